@@ -1,0 +1,1 @@
+"""Locked runtime environments, installed on first use."""

@@ -1,0 +1,24 @@
+"""The failures that a user sees as one message and an exit status, never as a traceback."""
+
+from enum import IntEnum
+
+
+class Exit(IntEnum):
+    OK = 0
+    DIVERGENCE = 1
+    BAD_INPUT = 2
+    HARNESS_FAILED = 3
+
+
+class OpparityError(Exception):
+    status = Exit.HARNESS_FAILED
+
+
+class BadInput(OpparityError):
+    """A file or an option is wrong. The message names the file and line where there is one."""
+
+    status = Exit.BAD_INPUT
+
+
+class Unavailable(OpparityError):
+    """A runtime cannot be installed or started."""
