@@ -1,0 +1,1 @@
+"""What operators mean: shapes, float64 references and error bounds."""

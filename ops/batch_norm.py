@@ -1,0 +1,119 @@
+"""Batch normalisation."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from opparity.ops.data import DataSet, Random
+from opparity.ops.draws import Draws
+from opparity.ops.operator import Example, Operator
+from opparity.ops.standardise import (
+    hard_statistics,
+    measured_bound,
+    moments,
+    standardise,
+    stored_bound,
+)
+from opparity.ops.tensor import (
+    Array,
+    Tensor,
+    Tensors,
+    require,
+    require_count,
+    require_float32,
+    require_scope,
+)
+
+FRESH = {"scale": 1.0, "bias": 0.0, "mean": 0.0, "variance": 1.0}
+
+
+@dataclass(frozen=True)
+class BatchNorm(Operator):
+    """y = (x - mean) / sqrt(variance + epsilon) * scale + bias, for each channel of axis 1.
+
+    Inputs: x, then one value per channel for each of scale and bias, where those attributes are
+    set, then mean and variance unless `training`. In training, the mean and the biased variance
+    are x's own, over all other axes. Running statistics are not an output.
+    """
+
+    name = "batch_norm"
+
+    epsilon: float = 1e-5
+    training: bool = False
+    scale: bool = True
+    bias: bool = True
+
+    @property
+    def parameters(self) -> list[str]:
+        """The names of the inputs after x."""
+        present = (self.scale, self.bias, not self.training, not self.training)
+        return [name for name, given in zip(FRESH, present, strict=True) if given]
+
+    def infer(self, inputs: Tensors) -> list[Tensor]:
+        require_count(inputs, 1 + len(self.parameters))
+        x, *parameters = inputs
+        require_scope(2 <= x.rank <= 5, "takes ranks 2 to 5")
+        require_scope(self.epsilon > 0, "is undefined at zero variance unless epsilon is positive")
+        require_float32(inputs)
+        for name, tensor in zip(self.parameters, parameters, strict=True):
+            require(tensor.shape == x.shape[1:2], f"the {name} is not one value per channel")
+        return [x]
+
+    def per_channel(self, values: Sequence[Array]) -> dict[str, Array]:
+        """All four parameters, shaped to broadcast against x."""
+        x, *given = values
+        named = {name: np.full(1, FRESH[name], x.dtype) for name in FRESH}
+        named |= dict(zip(self.parameters, given, strict=True))
+        named = {name: v.reshape(-1, *[1] * (x.ndim - 2)) for name, v in named.items()}
+        if self.training:
+            named["mean"], named["variance"] = moments(x, batch_axes(x.ndim))
+        return named
+
+    def reference(self, *values: Array) -> Array:
+        return standardise(values[0], epsilon=self.epsilon, **self.per_channel(values))
+
+    def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array:
+        """The standardising bound, with the statistics' own error in training."""
+        x, named = values[0], self.per_channel(values)
+        if self.training:
+            axes = batch_axes(x.ndim)
+            return measured_bound(x, axes, self.epsilon, named["scale"], named["bias"])
+        return stored_bound(x, epsilon=self.epsilon, **named)
+
+    def weights(self, inputs: Tensors) -> Mapping[int, float]:
+        return {position: FRESH[name] for position, name in enumerate(self.parameters, 1)}
+
+    def data(self, dataset: DataSet, inputs: Tensors, rng: Random) -> list[Array]:
+        values = super().data(dataset, inputs, rng)
+        if not self.training:
+            values[-1] = np.abs(values[-1])
+            if dataset == "edges":
+                values[-1][0] = 0
+        elif dataset == "edges":
+            values[0] = hard_statistics(inputs[0], batch_axes(inputs[0].rank), rng)
+        return values
+
+    def example(self, *shape: int) -> Example:
+        return self, [shape, *[shape[1:2]] * len(self.parameters)]
+
+    @classmethod
+    def edge_cases(cls) -> Iterable[Example]:
+        for training in (False, True):
+            yield cls(training=training).example(2, 3, 4, 4)
+            yield cls(training=training, scale=False, bias=False).example(2, 3, 2, 3)
+            yield cls(1e-3, training, bias=False).example(5, 4)
+            yield cls(0.5, training, scale=False).example(2, 17, 3)
+            yield cls(training=training).example(2, 3, 2, 3, 2)
+            yield cls(training=training).example(1, 1, 3, 2)
+        yield cls().example(1, 4, 1, 1)
+        yield cls(), [(2, 3, 2, 2), (4,), (4,), (4,), (4,)]
+
+    @classmethod
+    def draw(cls, draws: Draws) -> Example:
+        op = cls(draws.choice(1e-5, 1e-3, 0.5), draws.flag(), draws.flag(), draws.flag())
+        return op.example(*draws.shape(2, 5))
+
+
+def batch_axes(rank: int) -> tuple[int, ...]:
+    return (0, *range(2, rank))

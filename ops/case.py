@@ -1,0 +1,138 @@
+"""A case: an operator, its inputs, and where it was found."""
+
+import dataclasses
+import hashlib
+import json
+import math
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from opparity.ops.operator import Operator, operators
+from opparity.ops.tensor import Invalid, OutOfScope, Shape, Tensor, require_scope
+
+
+@dataclass(frozen=True)
+class Origin:
+    document: str
+    line: int
+    name: str
+    dialect: str | None = None
+    written: str | None = None
+    """The node's own type and fields in `dialect`, without names: the case also runs like this."""
+
+
+@dataclass(frozen=True)
+class Case:
+    """Build one with `Case.of`."""
+
+    op: Operator
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    invalid: str | None = None
+    """Why a runtime must refuse the case, which then has no outputs."""
+    origins: tuple[Origin, ...] = ()
+    assumed: tuple[str, ...] = ()
+
+    @classmethod
+    def of(
+        cls,
+        op: Operator,
+        inputs: Sequence[Tensor | Shape],
+        origins: Iterable[Origin] = (),
+        assumed: Iterable[str] = (),
+    ) -> "Case":
+        """Raises `OutOfScope` where the oracle defines neither an answer nor a refusal."""
+        tensors = tuple(t if isinstance(t, Tensor) else Tensor(tuple(t)) for t in inputs)
+        require_scope(tensors, "has no input")
+        require_scope(all(n > 0 for t in tensors for n in t.shape), "has an empty input")
+        op = make_operator(op.name, attributes(op)).canonical(tensors)
+        try:
+            outputs, invalid = tuple(op.infer(tensors)), None
+        except Invalid as problem:
+            outputs, invalid = (), str(problem)
+        require_scope(all(t.size > 0 for t in outputs), "has an empty output")
+        return cls(op, tensors, outputs, invalid, tuple(origins), tuple(assumed))
+
+    @cached_property
+    def id(self) -> str:
+        """Attributes at their defaults stay out, so that adding one changes no stored id."""
+        meaning = [self.stated_attributes(), [str(tensor) for tensor in self.inputs]]
+        digest = hashlib.sha256(json.dumps(meaning, sort_keys=True).encode()).hexdigest()
+        return f"{self.op.name}-{digest[:10]}"
+
+    def stated_attributes(self) -> dict[str, Any]:
+        defaults = {field.name: field.default for field in dataclasses.fields(self.op)}
+        return {k: v for k, v in attributes(self.op).items() if v != defaults[k]}
+
+    @property
+    def hint(self) -> str:
+        """A few characters that tell this case from its neighbours in a test's name."""
+
+        def short(value: object) -> str:
+            return "x".join(map(str, value)) if isinstance(value, tuple) else str(value)
+
+        words = [short(self.inputs[0].shape) or "scalar"]
+        for key, value in self.stated_attributes().items():
+            words.append(key if value is True else f"{key}{short(value)}")
+        hint = re.sub(r"[^\w.-]", "", "-".join(words))[:70]
+        return f"invalid-{hint}" if self.invalid else hint
+
+    def __str__(self) -> str:
+        stated = [f"{key}={value!r}" for key, value in self.stated_attributes().items()]
+        return f"{self.op.name}({', '.join([*map(str, self.inputs), *stated])})"
+
+    def shrunk(self) -> "Case":
+        """This case at the quick size, or itself where a smaller one would mean something else."""
+        try:
+            small = Case.of(*self.op.shrink(self.inputs), self.origins, self.assumed)
+        except OutOfScope:
+            return self
+        return small if small.invalid == self.invalid else self
+
+
+def attributes(op: Operator) -> dict[str, Any]:
+    return {field.name: getattr(op, field.name) for field in dataclasses.fields(op)}
+
+
+def make_operator(name: str, attrs: Mapping[str, Any]) -> Operator:
+    """Check the attributes' names and types, and round floats as every runtime will."""
+    require_scope(name in operators(), f"no operator is named {name!r}")
+    kind = operators()[name]
+    unknown = set(attrs) - {field.name for field in dataclasses.fields(kind)}
+    require_scope(not unknown, f"{name} has no attribute {', '.join(sorted(unknown))}")
+    try:
+        op = msgspec.convert(attrs, kind)
+    except msgspec.ValidationError as problem:
+        raise OutOfScope(f"{name}: {problem}") from None
+    return kind(**{key: _as_float32(value) for key, value in attributes(op).items()})
+
+
+def _as_float32(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map(_as_float32, value))
+    if isinstance(value, float):
+        in_range = math.isfinite(value) and abs(value) < 3.4028235677e38
+        require_scope(in_range, f"the attribute value {value} is no finite float32")
+        return float(str(np.float32(value))) + 0.0
+    return value
+
+
+def merge(cases: Iterable[Case]) -> list[Case]:
+    """One case for each meaning, in order of first appearance, with all the origins."""
+    groups: dict[str, list[Case]] = {}
+    for case in cases:
+        groups.setdefault(case.id, []).append(case)
+    return [
+        dataclasses.replace(
+            group[0],
+            origins=tuple(origin for case in group for origin in case.origins),
+            assumed=tuple(dict.fromkeys(note for case in group for note in case.assumed)),
+        )
+        for group in groups.values()
+    ]

@@ -1,0 +1,59 @@
+"""ShuffleNet's channel shuffle."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from opparity.ops.draws import Draws
+from opparity.ops.operator import Example, Operator
+from opparity.ops.tensor import Array, Tensor, Tensors, require, require_count, require_scope
+
+
+@dataclass(frozen=True)
+class ChannelShuffle(Operator):
+    """Interleave `groups` equal runs of the C channels of axis 1.
+
+    y[:, i * groups + g] = x[:, g * C / groups + i].
+    """
+
+    name = "channel_shuffle"
+
+    groups: int
+
+    def infer(self, inputs: Tensors) -> list[Tensor]:
+        require_count(inputs, 1)
+        (x,) = inputs
+        require_scope(x.rank >= 2 and self.groups > 0, "needs a channel axis and a group")
+        channels = x.shape[1]
+        require(
+            channels % self.groups == 0, f"{self.groups} groups do not divide {channels} channels"
+        )
+        return [x]
+
+    def reference(self, *values: Array) -> Array:
+        (x,) = values
+        grouped = x.reshape(len(x), self.groups, x.shape[1] // self.groups, -1)
+        return grouped.swapaxes(1, 2).reshape(x.shape)
+
+    def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> None:
+        """Exact: it only moves data."""
+
+    @classmethod
+    def edge_cases(cls) -> Iterable[Example]:
+        return [
+            (cls(1), [(1, 4, 2, 3)]),
+            (cls(4), [(1, 4, 2, 3)]),
+            (cls(2), [(2, 6, 2, 3)]),
+            (cls(3), [(2, 12, 1, 1)]),
+            # Groups that end in the middle of a vector, and groups that fill vectors.
+            (cls(2), [(1, 24, 3, 2)]),
+            (cls(4), [(1, 64, 2, 2)]),
+            (cls(5), [(2, 10, 3)]),
+            (cls(2), [(1, 6, 2, 2, 3)]),
+            (cls(4), [(1, 6, 2, 2)]),
+        ]
+
+    @classmethod
+    def draw(cls, draws: Draws) -> Example:
+        batch, per_group, *spatial = draws.shape(3, 5)
+        groups = draws.choice(1, 2, 3, 4, 8)
+        return cls(groups), [(batch, per_group * groups, *spatial)]

@@ -1,0 +1,168 @@
+"""Convolution."""
+
+import dataclasses
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from opparity.ops.draws import Draws
+from opparity.ops.operator import Example, Operator
+from opparity.ops.rounding import U, signed_sum_error
+from opparity.ops.tensor import (
+    Array,
+    Shape,
+    Tensor,
+    Tensors,
+    require,
+    require_float32,
+    require_scope,
+)
+from opparity.ops.windows import Window
+
+
+@dataclass(frozen=True)
+class Conv(Operator):
+    """Cross-correlation over one to three spatial axes, with zero padding.
+
+    Inputs: x (N, C, *spatial), weight (M, C / groups, *kernel), and optionally bias (M).
+    y[n, m, p] = bias[m] + sum over c, k of weight[m, c, k] * x[n, g + c, p * stride +
+    k * dilation - leading pad], where g is the first channel of the group that m belongs to.
+    `pads` holds every leading pad, then every trailing one. An empty attribute means ones, or no
+    padding.
+    """
+
+    name = "conv"
+
+    strides: Shape = ()
+    pads: Shape = ()
+    dilations: Shape = ()
+    groups: int = 1
+
+    def canonical(self, inputs: Tensors) -> Self:
+        rank = inputs[0].rank - 2
+        return dataclasses.replace(
+            self,
+            strides=self.strides or (1,) * rank,
+            pads=self.pads or (0, 0) * rank,
+            dilations=self.dilations or (1,) * rank,
+        )
+
+    def window(self, weight_shape: Shape) -> Window:
+        return Window(weight_shape[2:], self.strides, self.pads, self.dilations)
+
+    def infer(self, inputs: Tensors) -> list[Tensor]:
+        require_scope(len(inputs) in (2, 3), "takes x, a weight and optionally a bias")
+        x, weight, *bias = inputs
+        rank = x.rank - 2
+        require_scope(1 <= rank <= 3 and weight.rank == x.rank, "takes 1 to 3 spatial axes")
+        lengths = (len(self.strides), len(self.dilations), len(self.pads))
+        require_scope(lengths == (rank, rank, 2 * rank), f"needs attributes for {rank} axes")
+        require_scope(min(self.pads) >= 0, "has negative padding")
+        require_scope(min(self.groups, *self.strides, *self.dilations) > 0, "has a step below 1")
+        require_float32(inputs)
+        filters = weight.shape[0]
+        require(filters % self.groups == 0, f"{self.groups} groups do not divide {filters} filters")
+        require(
+            x.shape[1] == weight.shape[1] * self.groups,
+            f"x has {x.shape[1]} channels, the weight needs {weight.shape[1] * self.groups}",
+        )
+        require(all(b.shape == (filters,) for b in bias), "the bias is not one value per filter")
+        window = self.window(weight.shape)
+        require(min(window.slack(x.shape[2:])) >= 0, "the kernel is larger than the padded input")
+        return [Tensor((x.shape[0], filters, *window.positions(x.shape[2:])))]
+
+    def reference(self, *values: Array) -> Array:
+        x, weight, *bias = values
+        window = self.window(weight.shape)
+        positions = window.positions(x.shape[2:])
+        filters = weight.reshape(self.groups, len(weight) // self.groups, -1)
+        y = np.empty((len(x), *filters.shape[:2], math.prod(positions)), x.dtype)
+        # One image's columns at a time: a whole batch's would take gigabytes.
+        columns = np.empty((x.shape[1], math.prod(window.kernel), *positions), x.dtype)
+        for image, result in zip(x, y, strict=True):
+            for index, tap in enumerate(window.taps(image)):
+                columns[:, index] = tap
+            np.matmul(filters, columns.reshape(self.groups, filters.shape[2], -1), out=result)
+            if bias:
+                result += bias[0].reshape(self.groups, -1, 1)
+        return y.reshape(len(x), len(weight), *positions)
+
+    def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array:
+        """(min(K, 4 sqrt K) + 2) u S: K signed products a sum, S the sum of their magnitudes.
+
+        The two extra roundings are the products' and the bias's.
+        """
+        # A bound needs few digits, and float32 halves its cost.
+        magnitudes = self.reference(*(np.abs(value, dtype=np.float32) for value in values))
+        magnitudes *= signed_sum_error(values[1][0].size) + 2 * U
+        return magnitudes
+
+    @property
+    def exact_on_integers(self) -> bool:
+        return True
+
+    def weights(self, inputs: Tensors) -> Mapping[int, float]:
+        return {1: 1.0, 2: 0.0} if len(inputs) == 3 else {1: 1.0}
+
+    def shrink(self, inputs: Tensors) -> Example:
+        x, weight, *bias = inputs
+        spatial = self.window(weight.shape).shrunk(x.shape[2:])
+        return self, [Tensor((min(x.shape[0], 2), x.shape[1], *spatial), x.dtype), weight, *bias]
+
+    def facts(self, inputs: Tensors) -> Mapping[str, object]:
+        return {"kernel": inputs[1].shape[2:], "bias": len(inputs) == 3}
+
+    @classmethod
+    def edge_cases(cls) -> Iterable[Example]:
+        return [
+            (cls(), [(1, 1, 1, 1), (1, 1, 1, 1)]),
+            (cls(strides=(2,), pads=(1, 1)), [(2, 3, 8), (4, 3, 3), (4,)]),
+            (cls(pads=(2, 0), dilations=(2,), groups=2), [(1, 4, 7), (6, 2, 2)]),
+            (cls(strides=(2, 1), pads=(0, 1, 2, 0)), [(2, 3, 6, 5), (4, 3, 3, 2), (4,)]),
+            (cls(strides=(2, 2), pads=(0, 0, 1, 1)), [(1, 2, 6, 6), (3, 2, 3, 3)]),
+            (cls(pads=(2, 1, 2, 1), dilations=(2, 3)), [(1, 2, 5, 8), (3, 2, 3, 2), (3,)]),
+            (cls(strides=(2, 2), dilations=(2, 2)), [(1, 3, 8, 9), (2, 3, 2, 3)]),
+            (cls(groups=3), [(2, 6, 4, 5), (9, 2, 2, 3), (9,)]),
+            (cls(pads=(1, 1, 1, 1), groups=5), [(1, 5, 4, 5), (5, 1, 3, 3), (5,)]),
+            (cls(strides=(1, 2), groups=3), [(2, 3, 5, 6), (6, 1, 3, 2), (6,)]),
+            # A stride past the kernel, padding past the kernel, and a kernel that fills the input.
+            (cls(strides=(3, 4)), [(1, 2, 7, 7), (2, 2, 1, 2)]),
+            (cls(pads=(2, 3, 2, 3)), [(1, 2, 2, 3), (2, 2, 1, 2), (2,)]),
+            (cls(), [(2, 3, 4, 5), (2, 3, 4, 5), (2,)]),
+            # One channel past a vector's width, and a sum long enough to show a narrow accumulator.
+            (cls(pads=(1, 1, 1, 1)), [(1, 17, 6, 7), (33, 17, 3, 3), (33,)]),
+            (cls(), [(1, 512, 4, 5), (4, 512, 4, 4)]),
+            (cls((1, 2, 1), (1, 0, 1, 1, 0, 1)), [(1, 2, 3, 5, 4), (3, 2, 2, 3, 2), (3,)]),
+            (cls((2, 1, 1), (0, 1, 0, 1, 0, 0), (1, 1, 2), 2), [(2, 4, 4, 3, 5), (2, 2, 2, 2, 2)]),
+            # Invalid: mixed dtypes, channels that do not fit, and a kernel past the input.
+            (cls(), [Tensor((1, 2, 4, 4), "float64"), (3, 2, 3, 3)]),
+            (cls(groups=2), [(1, 3, 4, 4), (4, 1, 3, 3)]),
+            (cls(groups=2), [(1, 4, 4, 4), (3, 2, 3, 3)]),
+            (cls(), [(1, 2, 2, 5), (3, 2, 4, 3)]),
+            (cls(strides=(2, 2)), [(1, 2, 2, 2), (3, 2, 3, 3)]),
+        ]
+
+    @classmethod
+    def draw(cls, draws: Draws) -> Example:
+        rank = draws.choice(2, 1, 2, 3)
+        kernel = draws.several(rank, lambda: draws.choice(1, 2, 3, 3, 5))
+        pads = draws.several(rank, lambda: draws.integer(0, 2))
+        op = cls(
+            strides=draws.several(rank, lambda: draws.choice(1, 1, 2, 3)),
+            pads=pads
+            + (draws.several(rank, lambda: draws.integer(0, 2)) if draws.flag() else pads),
+            dilations=draws.several(rank, lambda: draws.choice(1, 1, 2, 3)),
+            groups=draws.choice(1, 1, 2, 3, 8),
+        )
+        narrow = op.groups > 1
+        channels, filters = draws.several(
+            2, lambda: draws.integer(1, 3) if narrow else draws.channels()
+        )
+        weight = (filters * op.groups, channels, *kernel)
+        needed = op.window(weight).slack((0,) * rank)
+        spatial = [max(1, -slack) + draws.integer(0, 5) for slack in needed]
+        x = (draws.integer(1, 2), channels * op.groups, *spatial)
+        return op, [x, weight, weight[:1]] if draws.flag() else [x, weight]

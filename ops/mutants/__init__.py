@@ -1,0 +1,52 @@
+"""Wrong and honest float32 implementations, which measure the judge. No back end uses them.
+
+Each is a function of the operator and its input arrays, in the inputs' own dtypes. Its outputs are
+rounded to the declared dtypes before they are judged.
+"""
+
+import functools
+import importlib
+import pkgutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from opparity.ops.operator import Arrays, Operator
+
+Function = TypeVar("Function", bound=Callable[..., Arrays])
+
+
+@dataclass(frozen=True)
+class Implementation:
+    op: type[Operator]
+    name: str
+    run: Callable[..., Arrays]
+    is_honest: bool
+
+
+_REGISTERED: list[Implementation] = []
+
+
+def _register(ops: tuple[type[Operator], ...], is_honest: bool) -> Callable[[Function], Function]:
+    def decorate(function: Function) -> Function:
+        _REGISTERED.extend(Implementation(op, function.__name__, function, is_honest) for op in ops)
+        return function
+
+    return decorate
+
+
+def mutant(*ops: type[Operator]) -> Callable[[Function], Function]:
+    """Marks a plausible mistake, which some case of each operator must expose."""
+    return _register(ops, is_honest=False)
+
+
+def honest(*ops: type[Operator]) -> Callable[[Function], Function]:
+    """Marks a right float32 implementation, which every case must accept."""
+    return _register(ops, is_honest=True)
+
+
+@functools.cache
+def implementations() -> list[Implementation]:
+    for module in pkgutil.iter_modules(__path__):
+        importlib.import_module(f"{__name__}.{module.name}")
+    return _REGISTERED

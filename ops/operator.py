@@ -1,0 +1,133 @@
+"""What every operator provides, and the table of operators by name."""
+
+import dataclasses
+import functools
+import importlib
+import pkgutil
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+
+import opparity.ops
+from opparity.ops.data import DataSet, Random, activation
+from opparity.ops.tensor import Array, Shape, Tensor, Tensors
+
+if TYPE_CHECKING:
+    from opparity.ops.draws import Draws
+
+Arrays = Array | Sequence[Array]
+"""One output, or several."""
+
+Example = tuple["Operator", Sequence[Tensor | Shape]]
+"""An operator and its inputs; a bare shape stands for a float32 tensor."""
+
+_BY_NAME: dict[str, type["Operator"]] = {}
+
+
+@dataclass(frozen=True)
+class Operator(ABC):
+    """An operator's attributes, free of any runtime's defaults. The docstring is its meaning."""
+
+    name: ClassVar[str]
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            _BY_NAME[cls.name] = cls
+
+    @abstractmethod
+    def infer(self, inputs: Tensors) -> list[Tensor]:
+        """The outputs' shapes and dtypes. Raises `Invalid` or `OutOfScope`."""
+
+    @abstractmethod
+    def reference(self, *values: Array) -> Arrays:
+        """The right outputs. Floating-point inputs arrive as float64."""
+
+    @abstractmethod
+    def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Arrays | None:
+        """How far honest float32 arithmetic can put each element; None if it must be exact.
+
+        An infinite bound marks an element that no specification defines.
+        """
+
+    @classmethod
+    @abstractmethod
+    def edge_cases(cls) -> Iterable[Example]:
+        """Small designed cases, invalid ones among them."""
+
+    @classmethod
+    @abstractmethod
+    def draw(cls, draws: "Draws") -> Example:
+        """A small valid case for the hunt."""
+
+    @property
+    def exact_on_integers(self) -> bool:
+        """Whether small integers make every intermediate value exact, in any order."""
+        return False
+
+    def weights(self, inputs: Tensors) -> Mapping[int, float]:
+        """The positions of the inputs that a model stores, each with its value in a fresh model."""
+        return {}
+
+    def data(self, dataset: DataSet, inputs: Tensors, rng: Random) -> list[Array]:
+        """Input values. Override to keep them in the domain and to add the operator's edges."""
+        if dataset != "fresh":
+            return [activation(dataset, tensor, rng) for tensor in inputs]
+        initial = self.weights(inputs)
+        fed = dict.fromkeys(t for position, t in enumerate(inputs) if position not in initial)
+        equal = {tensor: activation(dataset, tensor, rng) for tensor in fed}
+        return [
+            np.full(tensor.shape, initial[position], tensor.dtype)
+            if position in initial
+            else equal[tensor].copy()
+            for position, tensor in enumerate(inputs)
+        ]
+
+    def canonical(self, inputs: Tensors) -> Self:
+        """The one way to state these attributes, so that equal cases merge."""
+        return self.with_axes_from_front(inputs[0].rank)
+
+    def with_axes_from_front(self, rank: int) -> Self:
+        """Resolve negative `axis` and `axes`; to write them negative is a dialect's spelling."""
+
+        def resolve(axis: int) -> int:
+            return axis + rank if -rank <= axis < 0 else axis
+
+        changes: dict[str, Any] = {}
+        if isinstance(axis := vars(self).get("axis"), int):
+            changes["axis"] = resolve(axis)
+        if isinstance(axes := vars(self).get("axes"), tuple):
+            changes["axes"] = tuple(map(resolve, axes))
+        return dataclasses.replace(self, **changes)
+
+    def shrink(self, inputs: Tensors) -> Example:
+        """The case at the quick size: less batch and spatial extent, all else alike."""
+        rank = max(tensor.rank for tensor in inputs)
+        return self, [shrink_tensor(t) if t.rank == rank else t for t in inputs]
+
+    def facts(self, inputs: Tensors) -> Mapping[str, object]:
+        """Derived properties that a known divergence's predicate may name beside the attributes."""
+        return {}
+
+
+def shrink_extent(extent: int, keep_modulo: int = 4) -> int:
+    """A small extent with the same remainder."""
+    return min(extent, keep_modulo * -(-4 // keep_modulo) + extent % keep_modulo)
+
+
+def shrink_tensor(tensor: Tensor) -> Tensor:
+    if tensor.rank < 2:
+        return tensor
+    batch, channels, *spatial = tensor.shape
+    return Tensor((min(batch, 2), channels, *map(shrink_extent, spatial)), tensor.dtype)
+
+
+@functools.cache
+def operators() -> Mapping[str, type[Operator]]:
+    """Every operator defined in a module of this package."""
+    for module in pkgutil.iter_modules(opparity.ops.__path__):
+        if not module.ispkg:
+            importlib.import_module(f"opparity.ops.{module.name}")
+    return dict(sorted(_BY_NAME.items()))

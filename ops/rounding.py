@@ -1,0 +1,22 @@
+"""The float32 rounding model behind every bound; docs/operators.md gives the reasoning."""
+
+import math
+
+U = 2.0**-24
+"""Unit roundoff: one correctly rounded operation is off by at most this share of its result."""
+
+TINY = 2.0**-126
+"""The smallest normal number. A runtime may flush anything below it to zero."""
+
+FUNCTION = 8 * U
+"""The relative error of a function such as exp, log or pow: four units in the last place."""
+
+
+def sum_error(terms: int) -> float:
+    """The error of any summation order, as a share of the sum of the terms' magnitudes."""
+    return terms * U
+
+
+def signed_sum_error(terms: int) -> float:
+    """The same for terms of random sign, whose rounding errors add like a random walk."""
+    return min(terms, 4 * math.sqrt(terms)) * U

@@ -1,0 +1,161 @@
+"""Softmax cross-entropy."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from opparity.ops.data import DataSet, Random, class_indices, normal
+from opparity.ops.draws import Draws
+from opparity.ops.operator import Example, Operator
+from opparity.ops.rounding import FUNCTION, U, sum_error
+from opparity.ops.tensor import (
+    Array,
+    Tensor,
+    Tensors,
+    require,
+    require_count,
+    require_float32,
+    require_indices,
+    require_scope,
+)
+
+
+@dataclass(frozen=True)
+class SoftmaxCrossEntropy(Operator):
+    """Each sample's loss is -sum over c of target[c] * log softmax(logits)[c].
+
+    Inputs: logits (N, C, *rest), and labels. Dense labels are the targets themselves, and sum to 1
+    over C. Sparse labels (N, *rest) name the one class whose target is 1. A sample whose sparse
+    label is `ignore_index` has loss 0 and does not count in the mean. `all_ignored` is the mean
+    when no sample counts: "zero" as in Caffe, "nan" as elsewhere, "undefined" if it never occurs.
+    """
+
+    name = "softmax_cross_entropy"
+
+    labels: Literal["dense", "sparse"]
+    reduction: Literal["none", "sum", "mean"]
+    ignore_index: int | None = None
+    all_ignored: Literal["undefined", "zero", "nan"] = "undefined"
+
+    def infer(self, inputs: Tensors) -> list[Tensor]:
+        require_count(inputs, 2)
+        logits, labels = inputs
+        require_scope(logits.rank >= 2, "needs a batch axis and a class axis")
+        samples = (logits.shape[0], *logits.shape[2:])
+        if self.labels == "dense":
+            require_scope(self.ignore_index is None, "can ignore only sparse labels")
+            require_float32(inputs)
+            require(labels.shape == logits.shape, "the labels are not shaped like the logits")
+        else:
+            require_float32([logits])
+            require_indices(labels)
+            require(labels.shape == samples, "the labels are not one for each sample")
+        return [Tensor(samples if self.reduction == "none" else ())]
+
+    def targets(self, logits: Array, labels: Array) -> Array:
+        if self.labels == "dense":
+            return labels
+        hot = labels[..., None] == np.arange(logits.shape[1])
+        counted: Array = hot & (labels != self.ignore_index)[..., None]
+        return np.moveaxis(counted, -1, 1)
+
+    def reduce(self, losses: Array, labels: Array) -> Array:
+        if self.reduction == "none":
+            return losses
+        if self.reduction == "sum":
+            return np.asarray(losses.sum())
+        sparse = self.labels == "sparse"
+        count = np.count_nonzero(labels != self.ignore_index) if sparse else losses.size
+        if count == 0:
+            return np.asarray(0.0 if self.all_ignored == "zero" else np.nan)
+        return np.asarray(losses.sum() / count)
+
+    def reference(self, *values: Array) -> Array:
+        logits, labels = values
+        return self.reduce((self.targets(logits, labels) * surprise(logits)).sum(1), labels)
+
+    def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array:
+        """Per class: 2 (C + 2) u + 2 f for the sum of exps, and (f + (C + 4) u) of the loss itself.
+
+        The first part is absolute, because a relative error of the sum is an absolute one of its
+        log. 2 u |max| covers adding the maximum back before the logit is subtracted. A sum over
+        K samples adds (K + 2) u of the total.
+        """
+        logits, labels = values
+        classes, targets = logits.shape[1], self.targets(logits, labels)
+        loss = surprise(logits)
+        error = (
+            2 * sum_error(classes + 2) + 2 * FUNCTION + 2 * U * np.abs(logits.max(1, keepdims=True))
+        )
+        error = error + (FUNCTION + sum_error(classes + 4)) * loss
+        if self.reduction != "none":
+            error += sum_error(logits.size // classes + 2) * loss
+        return np.nan_to_num(self.reduce((targets * error).sum(1), labels))
+
+    def data(self, dataset: DataSet, inputs: Tensors, rng: Random) -> list[Array]:
+        logits = super().data(dataset, inputs[:1], rng)[0]
+        classes = logits.shape[1]
+        if dataset == "edges":
+            logits = normal(inputs[0], rng)
+        if self.labels == "dense":
+            weights = rng.random(logits.shape) + 0.01
+            labels = weights == weights.max(1, keepdims=True) if dataset == "integers" else weights
+            labels = labels / labels.sum(1, keepdims=True)
+        else:
+            labels = class_indices(inputs[1], classes, rng)
+            if self.ignore_index is not None:
+                self.ignore_some(labels, classes, every=dataset == "fresh")
+        if dataset == "edges":
+            # Past exp's range: a first class far above, then far below, the rest; and all offset.
+            logits[:, 0] += np.resize([120, -120, 87, 0], logits[:, 0].shape)
+            logits[1::2] += 1000
+        return [logits, labels]
+
+    def ignore_some(self, labels: Array, classes: int, every: bool) -> None:
+        assert self.ignore_index is not None
+        if every and self.all_ignored != "undefined":
+            labels[...] = self.ignore_index
+            return
+        labels.flat[1::3] = self.ignore_index
+        if labels.flat[0] == self.ignore_index:
+            labels.flat[0] = (self.ignore_index + 1) % classes
+
+    def example(self, *shape: int) -> Example:
+        sparse = Tensor((shape[0], *shape[2:]), "int32")
+        return self, [shape, shape if self.labels == "dense" else sparse]
+
+    @classmethod
+    def edge_cases(cls) -> Iterable[Example]:
+        for reduction in ("none", "sum", "mean"):
+            yield cls("dense", reduction).example(4, 5)
+            yield cls("sparse", reduction).example(8, 5)
+            yield cls("sparse", reduction, ignore_index=1).example(7, 3)
+        yield cls("dense", "mean").example(2, 3, 4)
+        yield cls("sparse", "none").example(2, 3, 2, 2)
+        yield cls("sparse", "mean", ignore_index=255).example(2, 4, 2, 3)
+        yield cls("sparse", "mean", ignore_index=-1, all_ignored="zero").example(6, 4)
+        yield cls("sparse", "mean", ignore_index=-100, all_ignored="nan").example(6, 4)
+        yield cls("sparse", "sum").example(2, 1)
+        yield cls("sparse", "mean").example(3, 1000)
+        yield cls("sparse", "mean"), [(4, 3), Tensor((5,), "int32")]
+
+    @classmethod
+    def draw(cls, draws: Draws) -> Example:
+        shape = draws.shape(2, 4)
+        reduction: Literal["none", "sum", "mean"] = draws.choice("none", "sum", "mean")
+        if draws.flag():
+            return cls("dense", reduction).example(*shape)
+        ignored = draws.choice(None, -1, 255, 0 if shape[1] > 1 else -100)
+        if ignored is None or reduction != "mean":
+            return cls("sparse", reduction, ignored).example(*shape)
+        return cls("sparse", "mean", ignored, draws.choice("undefined", "zero", "nan")).example(
+            *shape
+        )
+
+
+def surprise(logits: Array) -> Array:
+    """-log softmax over axis 1."""
+    shifted = logits - logits.max(1, keepdims=True)
+    return np.asarray(np.log(np.exp(shifted).sum(1, keepdims=True)) - shifted)

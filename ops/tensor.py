@@ -1,0 +1,82 @@
+"""The shape and dtype of a tensor, and the checks that operators make on them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Shape = tuple[int, ...]
+DType = Literal["float16", "float32", "float64", "int8", "uint8", "int32", "int64", "bool"]
+
+
+class Invalid(ValueError):
+    """The operator has no meaning on these inputs, so the right answer is a refusal."""
+
+
+class OutOfScope(ValueError):
+    """The case may have a meaning, but not one that the oracle defines."""
+
+
+@dataclass(frozen=True)
+class Tensor:
+    shape: Shape
+    dtype: DType = "float32"
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype.startswith("float")
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[{','.join(map(str, self.shape))}]"
+
+
+Tensors = Sequence[Tensor]
+
+
+def require(condition: object, problem: str) -> None:
+    if not condition:
+        raise Invalid(problem)
+
+
+def require_scope(condition: object, problem: str) -> None:
+    if not condition:
+        raise OutOfScope(problem)
+
+
+def require_count(inputs: Tensors, count: int) -> None:
+    """A missing input cannot even be put to a runtime, so it makes no invalid case."""
+    require_scope(len(inputs) == count, f"takes {count} inputs, not {len(inputs)}")
+
+
+def require_one_dtype(inputs: Tensors) -> None:
+    dtypes = sorted({tensor.dtype for tensor in inputs})
+    require(len(dtypes) == 1, f"mixes the dtypes {' and '.join(dtypes)}")
+
+
+def require_float32(inputs: Tensors) -> None:
+    """The error bounds are derived for float32 arithmetic."""
+    require_one_dtype(inputs)
+    require_scope(inputs[0].dtype == "float32", f"has no error bound for {inputs[0].dtype}")
+
+
+def require_indices(tensor: Tensor) -> None:
+    require_scope(tensor.dtype in ("int32", "int64"), f"takes integer indices, not {tensor.dtype}")
+
+
+def require_axis(axis: int, rank: int) -> None:
+    require(0 <= axis < rank, f"axis {axis} is outside rank {rank}")
+
+
+def with_extent(shape: Shape, axis: int, extent: int) -> Shape:
+    return (*shape[:axis], extent, *shape[axis + 1 :])
