@@ -1,0 +1,90 @@
+"""What the harness knows of a back end, and the table of back ends by name."""
+
+import functools
+import importlib
+import pkgutil
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import Any
+
+import opparity.harness.backends
+from opparity.harness.dialects.dialect import Dialect
+from opparity.harness.environments.environment import Environment
+from opparity.harness.errors import OpparityError
+from opparity.harness.results import Weights
+from opparity.ops.case import Case
+from opparity.ops.oracle import Expected
+from opparity.ops.tensor import Array
+
+DEFAULT_BACKENDS = ("caffe", "relay", "relay-caffe")
+ENTRY_POINT_GROUP = "opparity.backends"
+WORKER = Path(__file__).parent / "worker"
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """Accuracy that a runtime trades away by design. Results that need it say so."""
+
+    name: str
+    reason: str
+    applies: Callable[[Case], bool]
+    extra: Callable[[Case, Sequence[Array], Expected], Array | float]
+    """What to add to an output's bound, given the input values."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Backend:
+    name: str
+    summary: str
+    dialect: str | Dialect
+    """A dialect, or the name of a built-in one."""
+    driver: Path
+    environment: Environment | None = None
+    """Without one, the driver runs in a process of opparity's own Python."""
+    known: Path | None = None
+    weights: tuple[Weights, ...] = ("constant", "fed")
+    """The ways to pass weights that reach different code in the runtime."""
+    allowances: tuple[Allowance, ...] = ()
+    environ: Mapping[str, str] = field(default_factory=dict)
+    """Set before the runtime is imported; above all, whatever stops it from calling out."""
+    target: str | None = None
+    """The default of `--target`, which reaches the driver as `settings["target"]`."""
+    refusal: str | None = None
+    """A pattern in the last words of a runtime that refuses by aborting."""
+    unoptimised: Mapping[str, Any] | None = None
+    """Settings that switch the optimiser off, to tell whether it causes a mismatch."""
+    build_cache: Path | None = None
+    """A worker file whose `wrap(driver)` makes the driver keep its builds on disk."""
+    needs: tuple[Environment, ...] = ()
+    """Other environments that `extra_constants` reads."""
+    extra_constants: Callable[[], Mapping[str, Array]] | None = None
+    """Called once; the arrays join the constants of every program."""
+
+    def language(self) -> Dialect:
+        if isinstance(self.dialect, Dialect):
+            return self.dialect
+        module = importlib.import_module(f"opparity.harness.dialects.{self.dialect}")
+        dialect: Dialect = module.DIALECT
+        return dialect
+
+
+@functools.cache
+def backends() -> Mapping[str, Backend]:
+    """The default back ends, then the other built-in ones and those of installed packages."""
+    package = opparity.harness.backends
+    found: list[Backend] = [
+        importlib.import_module(f"{package.__name__}.{module.name}").BACKEND
+        for module in pkgutil.iter_modules(package.__path__)
+    ]
+    for entry in entry_points(group=ENTRY_POINT_GROUP):
+        try:
+            backend = entry.load()
+        except Exception as failure:
+            raise OpparityError(f"the back end {entry.value} does not load: {failure}") from failure
+        if not isinstance(backend, Backend) or backend.name in {b.name for b in found}:
+            raise OpparityError(f"{entry.value} is not a Backend with a name of its own")
+        found.append(backend)
+    found.sort(key=lambda backend: (backend.name not in DEFAULT_BACKENDS, backend.name))
+    return {backend.name: backend for backend in found}

@@ -1,0 +1,102 @@
+"""Programs for runtimes with a Python API: the lowering makes the calls, and they are recorded.
+
+The result is the source of `def model(x0, x1, ...)`. Only literals and recorded names reach it,
+so nothing that a document says can become code.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from opparity.harness.dialects.dialect import Builder, Program, Trial
+from opparity.ops.tensor import Array
+
+
+class Symbol:
+    """A name in the recorded function. Attributes, calls, indexing and + - * / are recorded."""
+
+    def __init__(self, text: str, lines: list[str]) -> None:
+        self._text = text
+        self._lines = lines
+
+    def __getattr__(self, name: str) -> "Symbol":
+        if name.startswith("__") or not name.isidentifier():
+            raise AttributeError(name)
+        return Symbol(f"{self._text}.{name}", self._lines)
+
+    def __call__(self, *args: object, **keywords: object) -> "Symbol":
+        arguments = [*map(literal, args), *(f"{k}={literal(v)}" for k, v in keywords.items())]
+        return self._assign(f"{self._text}({', '.join(arguments)})")
+
+    def __getitem__(self, index: object) -> "Symbol":
+        return Symbol(f"{self._text}[{literal(index)}]", self._lines)
+
+    __iter__ = None  # or unpacking would index without end
+
+    def __add__(self, other: object) -> "Symbol":
+        return self._assign(f"{self._text} + {literal(other)}")
+
+    def __sub__(self, other: object) -> "Symbol":
+        return self._assign(f"{self._text} - {literal(other)}")
+
+    def __mul__(self, other: object) -> "Symbol":
+        return self._assign(f"{self._text} * {literal(other)}")
+
+    def __truediv__(self, other: object) -> "Symbol":
+        return self._assign(f"{self._text} / {literal(other)}")
+
+    def _assign(self, expression: str) -> "Symbol":
+        name = f"v{len(self._lines)}"
+        self._lines.append(f"{name} = {expression}")
+        return Symbol(name, self._lines)
+
+
+def literal(value: object) -> str:
+    match value:
+        case Symbol():
+            return value._text
+        case float():
+            return repr(float(value)) if math.isfinite(value) else f"float('{value}')"
+        case None | bool() | int() | str():
+            return repr(value)
+        case list():
+            return f"[{', '.join(map(literal, value))}]"
+        case tuple():
+            return f"({', '.join(map(literal, value))}{',' * (len(value) == 1)})"
+        case slice():
+            return f"slice{literal((value.start, value.stop, value.step))}"
+    raise TypeError(f"{type(value).__name__} cannot be written as a literal")
+
+
+class CallBuilder(Builder):
+    """The driver runs the source, and calls `model` with the feeds and constants by name."""
+
+    def __init__(self, trial: Trial) -> None:
+        super().__init__(trial)
+        self._lines: list[str] = []
+        self._arguments: list[Symbol] = []
+        self._constants: dict[str, Array] = {}
+        self._feeds: dict[str, Array] = {}
+        for position, value in enumerate(trial.values):
+            arrays = self._constants if position in trial.constant_inputs else self._feeds
+            arrays[f"x{position}"] = value
+            self._arguments.append(self.name(f"x{position}"))
+
+    def name(self, name: str) -> Symbol:
+        """Something that the driver defines for the source, such as the runtime's module."""
+        return Symbol(name, self._lines)
+
+    def constant(self, value: Array) -> Symbol:
+        """An array that follows from the attributes and shapes alone, never from the data."""
+        name = f"c{len(self._constants)}"
+        self._constants[name] = value
+        self._arguments.append(self.name(name))
+        return self._arguments[-1]
+
+    def inputs(self) -> Sequence[Symbol]:
+        return self._arguments[: len(self.trial.values)]
+
+    def finish(self, outputs: Sequence[Any]) -> Program:
+        header = f"def model({', '.join(map(literal, self._arguments))}):"
+        source = "\n    ".join([header, *self._lines, f"return {literal(list(outputs))}"]) + "\n"
+        return Program(source, self._constants, self._feeds, composed=self.composed)

@@ -1,0 +1,1 @@
+"""One module or package for each document format: a file in, cases out."""

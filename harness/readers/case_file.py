@@ -1,0 +1,43 @@
+"""Case files, as `derive` and `hunt` write them. A `report.json` is one too."""
+
+import dataclasses
+import re
+
+import msgspec
+
+from opparity.harness.readers.document import Document, Reader
+from opparity.ops.case import Origin
+from opparity.ops.casefile import FORMAT, CaseFile
+from opparity.ops.tensor import OutOfScope
+
+
+def recognises(document: Document) -> bool:
+    return document.text.lstrip().startswith("{")
+
+
+def read(document: Document) -> None:
+    text = document.text
+    try:
+        content = msgspec.json.decode(text, type=CaseFile)
+    except (msgspec.DecodeError, RecursionError) as problem:
+        byte = re.search(r"\(byte (\d+)\)", str(problem))
+        before = text.encode()[: int(byte[1])] if byte else b""
+        line = (text if "truncated" in str(problem) else before.decode(errors="ignore")).count("\n")
+        raise document.error(line + 1, f"not a case file: {problem}") from None
+    if content.format != FORMAT:
+        raise document.error(1, f"format {content.format} needs a later opparity")
+    document.limits.check("nodes", len(content.cases), str(document.path))
+    lines = [n for n, line in enumerate(text.split("\n"), 1) for _ in re.findall(r'"op"\s*:', line)]
+    for record, line in zip(content.cases, lines + [1] * len(content.cases), strict=False):
+        try:
+            case = record.case()
+        except OutOfScope as problem:
+            raise document.error(line, str(problem)) from None
+        size = max(tensor.size for tensor in case.inputs + case.outputs)
+        document.limits.check("elements", size, f"{document.path}:{line}")
+        origins = case.origins or (Origin(document.path.name, line, case.id),)
+        document.cases.append(dataclasses.replace(case, origins=origins))
+    document.skipped += content.skipped
+
+
+READERS = [Reader("an opparity case file", recognises, read, order=5)]

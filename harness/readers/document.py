@@ -1,0 +1,118 @@
+"""What every reader is given, and the ledger in which it accounts for each node."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from opparity.harness.errors import BadInput
+from opparity.harness.limits import Limits
+from opparity.harness.text import read_text
+from opparity.ops.case import Case, Origin
+from opparity.ops.casefile import Skipped
+from opparity.ops.operator import Operator
+from opparity.ops.tensor import OutOfScope, Shape, Tensor
+
+
+class Skip(Exception):
+    """This node cannot become a case, for the reason given."""
+
+
+@dataclass(frozen=True)
+class Node:
+    line: int
+    type: str
+    name: str = ""
+
+
+@dataclass
+class Document:
+    path: Path
+    limits: Limits = field(default_factory=Limits)
+    input_shapes: Mapping[str, Shape] = field(default_factory=dict)
+    """What `--input` supplies."""
+    cases: list[Case] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    used_inputs: set[str] = field(default_factory=set)
+    lacking_inputs: list[str] = field(default_factory=list)
+
+    @cached_property
+    def text(self) -> str:
+        """Split it on "\\n" alone: `splitlines` also splits on form feeds, and miscounts lines."""
+        self.limits.check("text_mb", self.path.stat().st_size / 2**20, str(self.path))
+        return read_text(self.path)
+
+    def error(self, line: int, problem: str) -> BadInput:
+        return BadInput(f"{self.path}:{line}: {problem}")
+
+    def input_shape(self, name: str, declared: Shape | None, line: int) -> Shape | None:
+        """The shape of a graph's input: from `--input`, or else the file's own."""
+        self.used_inputs.add(name)
+        shape = self.input_shapes.get(name, declared)
+        if shape is None:
+            self.lacking_inputs.append(f"{self.path}:{line}: {lacks_shape(name)}")
+        return shape
+
+    def add(
+        self,
+        node: Node,
+        op: Operator,
+        inputs: Sequence[Tensor | Shape],
+        *,
+        declared: Sequence[Shape | None] = (),
+        assumed: Iterable[str] = (),
+        dialect: str | None = None,
+        written: str | None = None,
+    ) -> Case:
+        """Record the node as a case. An invalid one has no outputs. Use it inside `reading`."""
+        origin = Origin(self.path.name, node.line, node.name, dialect, written)
+        case = Case.of(op, inputs, [origin], assumed)
+        place = f"{self.path}:{node.line}"
+        self.limits.check("elements", max(t.size for t in case.inputs + case.outputs), place)
+        self._count(node)
+        self.cases.append(case)
+        inferred: list[Shape | None] = [tensor.shape for tensor in case.outputs]
+        for theirs, ours in zip(declared, inferred or [None] * len(declared), strict=False):
+            if theirs is not None and tuple(theirs) != ours:
+                gives = f"refuses it: {case.invalid}" if ours is None else f"gives {list(ours)}"
+                self.warnings.append(
+                    f"{place}: {node.type} declares {list(theirs)}, but the oracle {gives}"
+                )
+        return case
+
+    def skip(self, node: Node, reason: str, *, computes: bool = True) -> None:
+        self._count(node)
+        self.skipped.append(
+            Skipped(self.path.name, node.line, node.type, reason, node.name, computes)
+        )
+
+    @contextlib.contextmanager
+    def reading(self, node: Node) -> Iterator[None]:
+        """Whatever keeps this node from being a case skips it, and never stops the rest."""
+        try:
+            yield
+        except (Skip, OutOfScope) as reason:
+            self.skip(node, str(reason))
+
+    def _count(self, node: Node) -> None:
+        count = len(self.cases) + len(self.skipped) + 1
+        if count > self.limits.nodes:
+            self.limits.check("nodes", count, f"{self.path}:{node.line}")
+
+
+def lacks_shape(name: str) -> str:
+    return f"the file gives no shape for the input {name}; supply it as --input {name}=1x3x224x224"
+
+
+@dataclass(frozen=True)
+class Reader:
+    """A module or package of `readers` offers its formats as a list named `READERS`."""
+
+    format: str
+    recognises: Callable[[Document], bool]
+    """Judges by the content alone, and says yes to a truncated file of its format too."""
+    read: Callable[[Document], None]
+    order: int
+    """Lower is asked first: binary formats 0, exact marks 10, looser ones 20 and up."""

@@ -1,0 +1,55 @@
+"""Runs cases on back ends within one process, computing the oracle once for all of them."""
+
+from collections.abc import Sequence
+from typing import Self
+
+from opparity.harness.backend import backends
+from opparity.harness.examination import Examination, Sample
+from opparity.harness.results import Result
+from opparity.harness.runtime import Runtime
+from opparity.harness.settings import Settings
+from opparity.ops.case import Case
+from opparity.ops.data import DATA_SETS, DataSet
+from opparity.ops.oracle import expect, make_data
+
+
+class Runner:
+    """Workers start on first use; close the runner, or use it in a `with`, to end them."""
+
+    def __init__(self, settings: Settings | None = None) -> None:
+        self.settings = settings or Settings()
+        self._runtimes: dict[str, Runtime] = {}
+
+    def runtime(self, name: str) -> Runtime:
+        if name not in self._runtimes:
+            self._runtimes[name] = Runtime(backends()[name], self.settings)
+        return self._runtimes[name]
+
+    def run(self, case: Case, names: Sequence[str]) -> list[Result]:
+        examinations = [Examination(case, self.runtime(name)) for name in names]
+        for dataset in DATA_SETS[:1] if case.invalid else DATA_SETS:
+            self._run_dataset(case, dataset, [e for e in examinations if e.wants_more])
+        return [examination.result() for examination in examinations]
+
+    def _run_dataset(self, case: Case, dataset: DataSet, examinations: list[Examination]) -> None:
+        if not examinations:
+            return
+        try:
+            values = make_data(case, dataset, self.settings.seed)
+            sample = Sample(dataset, values, [] if case.invalid else expect(case, values, dataset))
+        except Exception:
+            for examination in examinations:
+                examination.fail()
+            return
+        for examination in examinations:
+            examination.take(sample)
+
+    def close(self) -> None:
+        for runtime in self._runtimes.values():
+            runtime.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

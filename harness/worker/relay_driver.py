@@ -1,0 +1,39 @@
+"""Builds a function of Relay operators with the graph executor."""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+import tvm
+from tvm import relay
+from tvm.contrib import graph_executor
+
+
+def versions() -> dict[str, str]:
+    return {"tvm": tvm.__version__, "llvm": tvm.support.libinfo()["LLVM_VERSION"]}
+
+
+def compile_module(module: Any, params: dict[str, Any], target: str) -> Any:
+    with tvm.transform.PassContext(opt_level=3):
+        library = relay.build(module, target=target, params=params)
+    return graph_executor.GraphModule(library["default"](tvm.device(target)))
+
+
+def build(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> Callable[..., Any]:
+    scope = {"relay": relay}
+    exec(source, scope)
+    types = settings["types"]
+    variables = {name: relay.var(name, shape=s, dtype=d) for name, (s, d) in types.items()}
+    outputs = scope["model"](**variables)
+    body = outputs[0] if len(outputs) == 1 else relay.Tuple(outputs)
+    module = tvm.IRModule.from_expr(relay.Function(list(variables.values()), body))
+    executor = compile_module(module, constants, settings["target"])
+
+    def run(feeds: dict[str, Any]) -> list[Any]:
+        # Unlike run(**feeds), this does not pass over a misspelt name.
+        for name, value in feeds.items():
+            executor.set_input(name, value)
+        executor.run()
+        return [executor.get_output(i).numpy() for i in range(executor.get_num_outputs())]
+
+    return run

@@ -1,0 +1,143 @@
+"""The worker's main program: `python -I serve.py DRIVER`.
+
+A driver is one file that stands alone, so that a reproducer can carry it. It defines
+`versions()`, with the runtime's own first, and `build(source, constants, settings)`, which returns
+a function from named feeds to a list of outputs. An exception from either step is a refusal.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.util
+import os
+import resource
+import sys
+import traceback
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Sequence
+
+import numpy as np
+
+KEPT_BUILDS = 8
+KEPT_BYTES = 256 << 20
+
+
+def load(path: Path) -> ModuleType:
+    """Import by path: the runtime's environment has no opparity."""
+    spec = importlib.util.spec_from_file_location(f"opparity_{path.stem}", path)
+    assert spec
+    assert spec.loader
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+wire = load(Path(__file__).with_name("wire.py"))
+lifetime = load(Path(__file__).with_name("lifetime.py"))
+
+
+class Channel:
+    """The pipes to the host, moved out of the way of a runtime that prints or reads."""
+
+    def __init__(self) -> None:
+        self.requests, self.replies = os.dup(0), os.dup(1)
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(2, 1)
+
+    def send(self, header: dict[str, Any], arrays: Sequence[Any] = ()) -> None:
+        for part in wire.encode(header, arrays):
+            while part:
+                part = part[os.write(self.replies, part) :]
+
+    def fill(self, buffer: memoryview) -> None:
+        while buffer:
+            count = os.readv(self.requests, [buffer])
+            if not count:
+                os._exit(0)
+            buffer = buffer[count:]
+
+
+class Session:
+    """Answers requests, keeping recent builds for the next data set."""
+
+    def __init__(self, driver: ModuleType) -> None:
+        self.driver = driver
+        self.builds: dict[str, tuple[Any, int]] = {}
+
+    def runnable(self, request: dict[str, Any], constants: dict[str, Any], size: int) -> Any:
+        build = self.builds.pop(request["key"], None)
+        while self.builds and (
+            len(self.builds) >= KEPT_BUILDS or sum(n for _, n in self.builds.values()) > KEPT_BYTES
+        ):
+            del self.builds[next(iter(self.builds))]
+        build = build or (
+            self.driver.build(request["source"], constants, request["settings"]),
+            size,
+        )
+        self.builds[request["key"]] = build
+        return build[0]
+
+    def answer(self, request: dict[str, Any], arrays: list[Any]) -> tuple[dict[str, Any], Any]:
+        constants = dict(zip(request["constants"], arrays))
+        feeds = dict(zip(request["feeds"], arrays[len(constants) :]))
+        try:
+            run = self.runnable(request, constants, sum(array.nbytes for array in arrays))
+            # Copies, because a runtime may write into its inputs and reuse its outputs.
+            first, second = (
+                [np.array(out) for out in run({name: v.copy() for name, v in feeds.items()})]
+                for _ in range(2)
+            )
+        except MemoryError:
+            return {"error": "the worker ran out of memory"}, []
+        except Exception as refusal:
+            return {"refused": f"{type(refusal).__name__}: {refusal}"}, []
+        if len(first) == len(second) and all(map(identical, first, second)):
+            second = []
+        return {"outputs": len(first)}, first + second
+
+    def serve(self, channel: Channel) -> None:
+        while True:
+            channel.send(*self.answer(*wire.decode(channel.fill)))
+
+
+def identical(one: Any, other: Any) -> bool:
+    return bool(one.shape == other.shape and one.tobytes() == other.tobytes())
+
+
+def serve_in_forks(session: Session, channel: Channel) -> None:
+    """After an abort, a new fork costs milliseconds where a new process costs seconds."""
+    while True:
+        child = os.fork()
+        if not child:
+            lifetime.die_with_parent()
+            try:
+                session.serve(channel)
+            finally:
+                traceback.print_exc()
+                os._exit(1)
+        status = os.waitpid(child, 0)[1]
+        if not (os.WIFSIGNALED(status) and os.WTERMSIG(status) in session.driver.FORK_AFTER):
+            os._exit(
+                128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+            )
+        channel.send({"died": -os.WTERMSIG(status)})
+
+
+def main(driver_path: str, *wrappers: str) -> None:
+    lifetime.die_with_parent()
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    channel = Channel()
+    driver = load(Path(driver_path))
+    for path in wrappers:
+        load(Path(path)).wrap(driver)
+    channel.send({"versions": {**driver.versions(), "numpy": np.__version__}})
+    with contextlib.suppress(BrokenPipeError):
+        if getattr(driver, "FORK_AFTER", ()):
+            serve_in_forks(Session(driver), channel)
+        else:
+            Session(driver).serve(channel)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
