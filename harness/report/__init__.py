@@ -1,0 +1,1 @@
+"""Results in; JSON, HTML, Markdown, JUnit XML and a terminal table out."""

@@ -1,0 +1,120 @@
+"""The results of a run as they arrive, one JSON line each, which outlive a killed process."""
+
+import dataclasses
+import fcntl
+import os
+import time
+import uuid
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO
+
+import msgspec
+
+from opparity.harness.errors import BadInput
+from opparity.harness.report.store import assemble, encode
+from opparity.harness.results import BackendInfo, Report, Result, Run
+from opparity.ops.casefile import FORMAT, CaseRecord, Skipped
+
+PATTERN = "journal-*.jsonl"
+
+
+@dataclass(frozen=True)
+class Header:
+    run: Run
+    skipped: tuple[Skipped, ...]
+    format: int = FORMAT
+
+
+@dataclass(frozen=True)
+class Entry:
+    """The case and the back end are given only when they are news."""
+
+    result: Result
+    seconds: float
+    case: CaseRecord | None = None
+    backend: BackendInfo | None = None
+
+
+@dataclass
+class Ledger:
+    """What the entries so far add up to."""
+
+    header: Header
+    cases: dict[str, CaseRecord] = field(default_factory=dict)
+    backends: dict[str, BackendInfo] = field(default_factory=dict)
+    results: dict[tuple[str, str], Result] = field(default_factory=dict)
+    seconds: float = 0.0
+
+    def enter(self, entry: Entry) -> None:
+        result = entry.result
+        if entry.case:
+            self.cases[result.case] = entry.case
+        if entry.backend:
+            self.backends[result.backend] = entry.backend
+        if result.case in self.cases and result.backend in self.backends:
+            self.results[result.case, result.backend] = result
+        self.seconds = entry.seconds
+
+    def report(self, complete: bool) -> Report:
+        run = dataclasses.replace(self.header.run, complete=complete, seconds=self.seconds)
+        return assemble(
+            run, self.backends, self.cases.values(), self.header.skipped, self.results.values()
+        )
+
+
+class Journal:
+    """Each run has its own file, and holds a lock on it for as long as the run lives."""
+
+    def __init__(self, folder: Path, header: Header) -> None:
+        stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+        self.path = folder / PATTERN.replace("*", f"{stamp}-{uuid.uuid4().hex[:6]}")
+        self._file = self.path.open("xb", buffering=0)
+        try:
+            claim(self._file)
+            self.append(header)
+        except OSError:
+            self.discard()
+            raise
+
+    def append(self, line: Header | Entry) -> None:
+        # No fsync: the kernel keeps what a killed process wrote.
+        data = encode(line) + b"\n"
+        while data:
+            data = data[os.write(self._file.fileno(), data) :]
+
+    def close(self) -> None:
+        self._file.close()
+
+    def discard(self) -> None:
+        self.path.unlink(missing_ok=True)
+        self.close()
+
+
+def claim(file: IO[bytes]) -> bool:
+    """Lock a journal. False if its run is still going."""
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    except OSError:
+        pass  # Some network file systems have no locks.
+    return True
+
+
+def replay(file: IO[bytes]) -> tuple[Report, int]:
+    """The report of a journal's results, and how many of its lines could not be read."""
+    try:
+        ledger = Ledger(msgspec.json.decode(file.readline(), type=Header))
+    except (ValueError, RecursionError) as problem:
+        raise BadInput(f"{file.name}:1: not an opparity journal: {problem}") from None
+    if ledger.header.format != FORMAT:
+        raise BadInput(f"{file.name}:1: format {ledger.header.format} needs a later opparity")
+    decoder, damaged = msgspec.json.Decoder(Entry), 0
+    for line in file:
+        try:
+            ledger.enter(decoder.decode(line))
+        except (ValueError, RecursionError):
+            damaged += 1
+    # A run whose last write failed has all its results here.
+    return ledger.report(complete=0 < ledger.header.run.planned == len(ledger.results)), damaged

@@ -1,0 +1,92 @@
+"""How results are grouped and counted wherever they are shown."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from opparity.harness.errors import Exit
+from opparity.harness.results import Report, Result
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A verdict, refined so that nothing else can be mistaken for a plain pass."""
+
+    name: str
+    letter: str
+    """Follows a count in plain text. Capitals fail the run."""
+    symbol: str
+    meaning: str
+    fails: bool = False
+
+
+OUTCOMES = {
+    outcome.name: outcome
+    for outcome in (
+        Outcome("pass", "", "✓", "within the bound, or an invalid case refused"),
+        Outcome("composed", "c", "◇", "passes, built from the runtime's other layers"),
+        Outcome("known", "k", "▲", "diverges, and the cause is recorded"),
+        Outcome("unsupported", "u", "∅", "the runtime cannot express the case"),
+        Outcome("mismatch", "M", "≠", "a wrong dtype, shape or value", fails=True),
+        Outcome("refused", "R", "⊣", "the runtime rejected a valid case", fails=True),
+        Outcome("crash", "X", "✕", "the runtime died", fails=True),
+        Outcome("timeout", "T", "∞", "the runtime hung", fails=True),
+        Outcome("stale", "S", "↺", "a known divergence no longer shows", fails=True),
+        Outcome("unimplemented", "I", "…", "nobody has written this lowering", fails=True),
+        Outcome("unavailable", "A", "↓", "the runtime is not installed", fails=True),
+        Outcome("error", "E", "!", "a fault of opparity", fails=True),
+    )
+}
+
+Tally = Counter[str]
+
+
+def outcome(result: Result) -> Outcome:
+    if result.status != Exit.OK:
+        only_stale = result.known or result.verdict in ("pass", "unsupported")
+        return OUTCOMES["stale" if result.stale and only_stale else result.verdict]
+    if result.known:
+        return OUTCOMES["known"]
+    return OUTCOMES["composed" if result.composed and result.verdict == "pass" else result.verdict]
+
+
+def tally(results: Iterable[Result]) -> Tally:
+    return Counter(outcome(result).name for result in results)
+
+
+def in_order(counts: Tally) -> list[tuple[Outcome, int]]:
+    return [(kind, counts[name]) for name, kind in OUTCOMES.items() if counts[name]]
+
+
+def in_words(counts: Tally) -> str:
+    return ", ".join(f"{count:,} {kind.name}" for kind, count in in_order(counts)) or "no results"
+
+
+def cells(report: Report) -> dict[str, dict[str, Tally]]:
+    """Counts by operator, then by back end."""
+    operator = {case.id: case.op for case in report.cases}
+    rows: dict[str, dict[str, Tally]] = defaultdict(lambda: {b: Tally() for b in report.backends})
+    for result in report.results:
+        rows[operator[result.case]][result.backend][outcome(result).name] += 1
+    return dict(sorted(rows.items()))
+
+
+def totals(report: Report) -> dict[str, Tally]:
+    """Counts by back end."""
+    counts = {backend: Tally() for backend in report.backends}
+    for result in report.results:
+        counts[result.backend][outcome(result).name] += 1
+    return counts
+
+
+def status(report: Report) -> Exit:
+    """The exit status that the results give the suite."""
+    return max((result.status for result in report.results), default=Exit.OK)
+
+
+def incompleteness(report: Report) -> str:
+    """A warning for a run that stopped early; otherwise empty."""
+    if report.run.complete:
+        return ""
+    planned = f" of {report.run.planned:,}" if report.run.planned else ""
+    return f"Incomplete: the run stopped after {len(report.results):,}{planned} results."

@@ -1,0 +1,79 @@
+"""Collects a run's results in the controlling process, and leaves the report."""
+
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from opparity.harness.errors import BadInput, OpparityError
+from opparity.harness.report.journal import Entry, Header, Journal, Ledger
+from opparity.harness.results import BackendInfo, Report, Result, Run
+from opparity.ops.casefile import CaseRecord, Skipped
+
+
+class Recorder:
+    def __init__(
+        self,
+        folder: Path | None,
+        run: Run,
+        skipped: Sequence[Skipped],
+        history: Path | None = None,
+    ) -> None:
+        self._folder = folder.absolute() if folder else None
+        self._history = history.absolute() if history else None
+        self._ledger = Ledger(Header(run, tuple(skipped)))
+        self._started = time.monotonic()
+        self._journal: Journal | None = None
+        self._journal_failed = False
+        if history and history.is_file():
+            raise BadInput(f"{history}: --history takes a folder of earlier reports")
+        if self._folder:
+            try:
+                self._folder.mkdir(parents=True, exist_ok=True)
+                self._journal = Journal(self._folder, self._ledger.header)
+            except OSError as failure:
+                reason = "it is a file" if self._folder.is_file() else failure.strerror
+                raise OpparityError(f"cannot write a report to {folder}: {reason}") from None
+
+    def add(self, case: CaseRecord, result: Result, backend: BackendInfo) -> None:
+        held = self._ledger.backends.get(result.backend)
+        is_better = held is None or (backend.version and not held.version)
+        entry = Entry(
+            result,
+            self._elapsed(),
+            case=None if result.case in self._ledger.cases else case,
+            backend=backend if is_better else None,
+        )
+        self._ledger.enter(entry)
+        if self._journal and not self._journal_failed:
+            try:
+                self._journal.append(entry)
+            except OSError as failure:
+                # The results are still in memory, and there may be room again by the end.
+                self._journal_failed = True
+                warning = f"{failure.strerror}; later results will not survive a kill"
+                print(f"opparity: {self._journal.path}: {warning}", file=sys.stderr)
+
+    def report(self, complete: bool) -> Report:
+        """The results so far. Writes nothing."""
+        self._ledger.seconds = self._elapsed()
+        return self._ledger.report(complete)
+
+    def finish(self, complete: bool) -> Report:
+        report = self.report(complete)
+        if self._folder is None or self._journal is None:
+            return report
+        # Imported late: a run without a report need not load the template engine.
+        from opparity.harness.report.files import write_report
+
+        try:
+            write_report(self._folder, report, self._history)
+        except OpparityError as failure:
+            self._journal.close()
+            advice = f"the results are in {self._journal.path.name}: see opparity recover"
+            raise OpparityError(f"{failure}; {advice}") from None
+        self._journal.discard()
+        return report
+
+    def _elapsed(self) -> float:
+        return round(time.monotonic() - self._started, 3)

@@ -1,0 +1,101 @@
+"""Reading and writing `report.json`."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from opparity.harness.errors import BadInput
+from opparity.harness.results import BackendInfo, Report, Result, Run
+from opparity.harness.text import read_text
+from opparity.ops.casefile import FORMAT, CaseRecord, Skipped
+
+REPORT = "report.json"
+
+
+@dataclass(frozen=True)
+class _Versioned:
+    format: int
+
+
+def assemble(
+    run: Run,
+    backends: Mapping[str, BackendInfo],
+    cases: Iterable[CaseRecord],
+    skipped: Iterable[Skipped],
+    results: Iterable[Result],
+) -> Report:
+    """A report in an order that does not depend on which worker or shard finished first."""
+    return Report(
+        run=run,
+        backends=dict(sorted(backends.items())),
+        cases=tuple(sorted(cases, key=lambda case: (case.op, case.id))),
+        skipped=tuple(skipped),
+        results=tuple(sorted(results, key=lambda result: (result.case, result.backend))),
+    )
+
+
+def encode(value: object) -> bytes:
+    """One line of JSON."""
+    try:
+        return msgspec.json.encode(value)
+    except UnicodeEncodeError:
+        # A file's name that is not UTF-8 reaches us with lone surrogates.
+        return json.dumps(msgspec.to_builtins(value), ensure_ascii=False).encode(errors="replace")
+
+
+def dumps(report: Report) -> str:
+    """One case or result to a line, so that grep works on the file."""
+    parts = []
+    for key, value in vars(report).items():
+        if isinstance(value, tuple):
+            text = "[" + ",".join(f"\n  {encode(row).decode()}" for row in value) + "\n]"
+        else:
+            text = encode(value).decode()
+        parts.append(f'"{key}": {text}')
+    return "{" + ",\n".join(parts) + "}\n"
+
+
+def load_report(path: Path) -> Report:
+    """Read a `report.json`, or the one in a folder."""
+    if path.is_dir():
+        if not (path / REPORT).exists() and any(path.glob("journal-*")):
+            raise BadInput(f"{path}: the run has left no {REPORT}; try: opparity recover {path}")
+        path /= REPORT
+    text = read_text(path)
+    try:
+        version = msgspec.json.decode(text, type=_Versioned).format
+        if version != FORMAT:
+            raise BadInput(f"{path}: format {version} needs a later opparity")
+        report = msgspec.json.decode(text, type=Report)
+    except (msgspec.DecodeError, RecursionError) as problem:
+        raise BadInput(f"{path}{_line(text)}: not an opparity report: {problem}") from None
+    if problem_found := _inconsistency(report):
+        raise BadInput(f"{path}: damaged report: {problem_found}")
+    return report
+
+
+def _line(text: str) -> str:
+    try:
+        json.loads(text)
+    except json.JSONDecodeError as problem:
+        return f":{problem.lineno}"
+    except (RecursionError, ValueError):
+        pass
+    return ""
+
+
+def _inconsistency(report: Report) -> str | None:
+    cases = {case.id for case in report.cases}
+    seen = Counter((result.case, result.backend) for result in report.results)
+    for (case, backend), count in seen.items():
+        if case not in cases:
+            return f'a result names the case {case}, which "cases" lacks'
+        if backend not in report.backends:
+            return f'a result names the back end {backend}, which "backends" lacks'
+        if count > 1:
+            return f"{case} has {count} results on {backend}"
+    return None

@@ -1,0 +1,40 @@
+"""The operator by back end table that ends every run."""
+
+from collections.abc import Sequence
+
+from opparity.harness.report import outcomes
+from opparity.harness.report.outcomes import Tally
+from opparity.harness.results import Report
+
+
+def matrix(report: Report) -> str:
+    """Plain ASCII, which survives any terminal and any log."""
+    everything = outcomes.tally(report.results)
+    present = [kind for kind, _ in outcomes.in_order(everything)]
+    totals = outcomes.totals(report).values()
+    head = ["operator", *report.backends]
+    body = [[op, *map(_cell, row.values())] for op, row in outcomes.cells(report).items()]
+    foot = [
+        [
+            f"{kind.name} ({kind.letter})" if kind.letter else kind.name,
+            *(f"{total[kind.name]}{kind.letter}" if total[kind.name] else "." for total in totals),
+        ]
+        for kind in present
+    ]
+    lines = _aligned([head], body, foot) if body else []
+    lines += [outcomes.in_words(everything), outcomes.incompleteness(report)]
+    return "\n".join(filter(None, lines))
+
+
+def _cell(counts: Tally) -> str:
+    return " ".join(f"{count}{kind.letter}" for kind, count in outcomes.in_order(counts)) or "."
+
+
+def _aligned(*blocks: Sequence[Sequence[str]]) -> list[str]:
+    columns = zip(*(row for block in blocks for row in block), strict=True)
+    widths = [max(map(len, column)) for column in columns]
+    lines = []
+    for block in blocks:
+        lines += ["  ".join(map(str.ljust, row, widths)).rstrip() for row in block]
+        lines.append("  ".join("-" * width for width in widths))
+    return lines
