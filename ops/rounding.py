@@ -1,4 +1,4 @@
-"""The float32 rounding model behind every bound; docs/operators.md gives the reasoning."""
+"""The float32 rounding model behind every bound; docs/judging.md gives the reasoning."""
 
 import math
 
@@ -20,3 +20,8 @@ def sum_error(terms: int) -> float:
 def signed_sum_error(terms: int) -> float:
     """The same for terms of random sign, whose rounding errors add like a random walk."""
     return min(terms, 4 * math.sqrt(terms)) * U
+
+
+def is_small_integer(value: float) -> bool:
+    """Whether an attribute keeps arithmetic on the small-integer data set exact."""
+    return value == round(value) and abs(value) <= 1024

@@ -1,0 +1,234 @@
+"""Arithmetic on two operands, with broadcasting or a scalar."""
+
+import dataclasses
+from abc import abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+import numpy as np
+
+from opparity.ops.data import DataSet, Random
+from opparity.ops.draws import Draws
+from opparity.ops.operator import Example, Operator, shrink_tensor
+from opparity.ops.power import RESULT_BINADES, power_error, safe_base
+from opparity.ops.rounding import FUNCTION, U, is_small_integer
+from opparity.ops.tensor import (
+    Array,
+    Invalid,
+    Shape,
+    Tensor,
+    Tensors,
+    require_count,
+    require_scope,
+)
+
+
+@dataclass(frozen=True)
+class Binary(Operator):
+    """Two float32 operands a and b, broadcast against each other as in NumPy.
+
+    With `scalar` there is one input, and the scalar is b; or a, if `scalar_first`.
+    """
+
+    function: ClassVar[np.ufunc]
+    scalars: ClassVar[tuple[tuple[float, bool], ...]] = ((0.2, False),)
+    """The `scalar` and `scalar_first` of the edge cases."""
+
+    scalar: float | None = None
+    scalar_first: bool = False
+
+    @abstractmethod
+    def error(self, a: Array, b: Array, y: Array) -> Array | None:
+        """The bound for the operands a and b, whose right result is y."""
+
+    def canonical(self, inputs: Tensors) -> Self:
+        return dataclasses.replace(self, scalar_first=False) if self.scalar is None else self
+
+    def infer(self, inputs: Tensors) -> list[Tensor]:
+        require_count(inputs, 2 if self.scalar is None else 1)
+        # Some runtimes promote mixed dtypes and some refuse them, so neither is wrong.
+        require_scope({t.dtype for t in inputs} == {"float32"}, "takes only float32")
+        return [Tensor(broadcast(inputs))]
+
+    def operands(self, values: Sequence[Array]) -> tuple[Array, Array]:
+        if self.scalar is None:
+            return values[0], values[1]
+        scalar = np.asarray(np.float32(self.scalar), values[0].dtype)
+        return (scalar, values[0]) if self.scalar_first else (values[0], scalar)
+
+    def reference(self, *values: Array) -> Array:
+        return np.asarray(self.function(*self.operands(values)))
+
+    def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array | None:
+        return self.error(*self.operands(values), expected[0])
+
+    @property
+    def exact_on_integers(self) -> bool:
+        closed = self.function in (np.add, np.subtract, np.multiply)
+        return closed and is_small_integer(self.scalar or 0)
+
+    def shrink(self, inputs: Tensors) -> Example:
+        try:
+            small = shrink_tensor(Tensor(broadcast(inputs))).shape
+        except Invalid:
+            return self, inputs
+        return self, [
+            Tensor(tuple(map(min, t.shape, small[len(small) - t.rank :])), t.dtype) for t in inputs
+        ]
+
+    def facts(self, inputs: Tensors) -> Mapping[str, object]:
+        return {"broadcasts": len({tensor.shape for tensor in inputs}) > 1}
+
+    @classmethod
+    def edge_cases(cls) -> Iterable[Example]:
+        yield cls(), [(2, 3, 3, 5), (2, 3, 3, 5)]
+        # Each operand stretches, and the first has the lower rank.
+        yield cls(), [(3, 1, 5), (2, 1, 3, 1)]
+        for scalar, first in cls.scalars:
+            yield cls(scalar, first), [(2, 3, 7)]
+
+    @classmethod
+    def draw(cls, draws: Draws) -> Example:
+        shape = draws.shape()
+        if draws.integer(0, 3) == 3:
+            first = draws.flag()
+            others = () if first else (-1.0, -2.0)
+            return cls(draws.choice(2.0, 1.0, 0.5, 0.2, 3.0, *others), first), [shape]
+
+        def operand() -> Shape:
+            if not draws.flag():
+                return shape
+            return tuple(draws.choice(n, 1) for n in shape[draws.integer(0, len(shape)) :])
+
+        return cls(), [operand(), operand()]
+
+
+def broadcast(inputs: Tensors) -> Shape:
+    rank = max(tensor.rank for tensor in inputs)
+    columns = list(zip(*((1,) * (rank - t.rank) + t.shape for t in inputs), strict=True))
+    if any(len(set(column) - {1}) > 1 for column in columns):
+        raise Invalid("the shapes do not broadcast")
+    return tuple(map(max, columns))
+
+
+def addition_error(a: Array, b: Array) -> Array:
+    return np.asarray(2 * U * (np.abs(a) + np.abs(b)))
+
+
+@dataclass(frozen=True)
+class Add(Binary):
+    """y = a + b."""
+
+    name = "add"
+    function = np.add
+
+    def error(self, a: Array, b: Array, y: Array) -> Array:
+        """2u (|a| + |b|): the sum, and a scalar that a model wrote in decimal."""
+        return addition_error(a, b)
+
+    @classmethod
+    def edge_cases(cls) -> Iterable[Example]:
+        yield from super().edge_cases()
+        # Equal extents, so that aligning the axes from the front raises no error.
+        yield cls(), [(3, 3, 3), (3,)]
+        yield cls(), [(2, 3), (2, 4)]
+
+
+@dataclass(frozen=True)
+class Sub(Binary):
+    """y = a - b."""
+
+    name = "sub"
+    function = np.subtract
+    scalars = ((0.5, False), (1.0, True))
+
+    def error(self, a: Array, b: Array, y: Array) -> Array:
+        """That of add."""
+        return addition_error(a, b)
+
+
+@dataclass(frozen=True)
+class Mul(Binary):
+    """y = a * b."""
+
+    name = "mul"
+    function = np.multiply
+
+    def error(self, a: Array, b: Array, y: Array) -> Array:
+        """2u |y|: the product, and a scalar that a model wrote in decimal."""
+        return np.asarray(2 * U * np.abs(y))
+
+
+@dataclass(frozen=True)
+class Div(Binary):
+    """y = a / b, for b other than zero."""
+
+    name = "div"
+    function = np.divide
+    scalars = ((3.0, False), (2.0, True))
+
+    def infer(self, inputs: Tensors) -> list[Tensor]:
+        require_scope(self.scalar != 0 or self.scalar_first, "divides by zero")
+        return super().infer(inputs)
+
+    def error(self, a: Array, b: Array, y: Array) -> Array:
+        """(f + 2u) |y|: a runtime may multiply by a reciprocal."""
+        return np.asarray((FUNCTION + 2 * U) * np.abs(y))
+
+    def data(self, dataset: DataSet, inputs: Tensors, rng: Random) -> list[Array]:
+        values = super().data(dataset, inputs, rng)
+        if self.scalar is None or self.scalar_first:
+            values[-1] = np.where(values[-1] == 0, 7, values[-1])
+        return values
+
+
+@dataclass(frozen=True)
+class Pow(Binary):
+    """y = a ^ b, where that is real and finite: a negative base takes whole exponents."""
+
+    name = "pow"
+    function = np.power
+    scalars = ((3.0, False), (-0.5, False), (2.0, True))
+
+    def infer(self, inputs: Tensors) -> list[Tensor]:
+        positive = not self.scalar_first or (self.scalar or 0) > 0
+        require_scope(positive, "needs a scalar base to be positive")
+        return super().infer(inputs)
+
+    def error(self, a: Array, b: Array, y: Array) -> Array:
+        """(f + (f + 2u) |log |y||) |y|: a runtime may take exp(b log a)."""
+        return power_error(y)
+
+    def data(self, dataset: DataSet, inputs: Tensors, rng: Random) -> list[Array]:
+        base, exponent = self.operands(super().data(dataset, inputs, rng))
+        if self.scalar is not None and not self.scalar_first:
+            return [safe_base(base, self.scalar)]
+        if self.scalar is None:
+            base = np.where(base == 0, 2, base if dataset == "integers" else np.abs(base))
+        # Any base may meet any exponent, so the most extreme base sets the limit.
+        limit = RESULT_BINADES / max(1, np.abs(np.log2(np.abs(base))).max())
+        exponent = np.where(np.abs(exponent) > limit, np.fmod(exponent, limit), exponent)
+        return [exponent] if self.scalar_first else [base, exponent]
+
+
+@dataclass(frozen=True)
+class Maximum(Binary):
+    """y = the larger of a and b."""
+
+    name = "maximum"
+    function = np.maximum
+
+    def error(self, a: Array, b: Array, y: Array) -> None:
+        """Exact."""
+
+
+@dataclass(frozen=True)
+class Minimum(Binary):
+    """y = the smaller of a and b."""
+
+    name = "minimum"
+    function = np.minimum
+
+    def error(self, a: Array, b: Array, y: Array) -> None:
+        """Exact."""

@@ -1,0 +1,73 @@
+"""Conversion between dtypes."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import get_args
+
+import numpy as np
+
+from opparity.ops.data import DataSet, Random, activation, sprinkle
+from opparity.ops.draws import Draws
+from opparity.ops.operator import Example, Operator
+from opparity.ops.tensor import Array, DType, Tensor, Tensors, require_count
+
+# Ties of rounding to an integer, to float16 and to float32, and the ends of the narrow ranges.
+FRACTIONS = (0.0, 0.5, -0.5, 1.5, -1.5, 2.5, 0.999, -0.999, 1 + 2**-11, 1 + 3 * 2**-11, 1 + 2**-24)
+WHOLE = (0, 127, -128, 255, 256, 2049, 2051, 65504, 2**24 + 1, 2**24 + 3, -(2**24) - 1)
+
+
+@dataclass(frozen=True)
+class Cast(Operator):
+    """Convert each element to the dtype `to`, for values inside its range.
+
+    To a float: the nearest value, ties to even. To an integer: toward zero. To bool: x != 0.
+    """
+
+    name = "cast"
+
+    to: DType
+
+    def infer(self, inputs: Tensors) -> list[Tensor]:
+        require_count(inputs, 1)
+        return [Tensor(inputs[0].shape, self.to)]
+
+    def reference(self, *values: Array) -> Array:
+        y = values[0].astype(self.to)
+        return y.astype(np.float64) if y.dtype.kind == "f" else y
+
+    def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> None:
+        """Exact: the rounding is specified."""
+
+    def data(self, dataset: DataSet, inputs: Tensors, rng: Random) -> list[Array]:
+        (x,) = inputs
+        values = np.array(activation(dataset, Tensor(x.shape), rng), np.float64)
+        if dataset == "edges":
+            sprinkle(values, FRACTIONS + WHOLE, rng)
+        elif dataset == "normal" and self.to != "float16":
+            # Digits beyond float32's. Two roundings on the way to float16 are common, and harmless.
+            values *= 1 + rng.random(x.shape) / 1024
+        if x.dtype == "bool":
+            return [values > 0]
+        for dtype in {x.dtype, self.to} - {"bool"}:
+            limits = np.finfo(dtype) if dtype.startswith("float") else np.iinfo(dtype)
+            values = np.clip(values, float(limits.min), float(limits.max))
+        return [values]
+
+    @classmethod
+    def edge_cases(cls) -> Iterable[Example]:
+        pairs: list[tuple[DType, DType]] = [
+            ("float32", "int32"),
+            ("float32", "float16"),
+            ("float32", "bool"),
+            ("float16", "float32"),
+            ("float64", "float32"),
+            ("int32", "float32"),
+            ("int64", "int32"),
+            ("uint8", "float32"),
+        ]
+        return [(cls(to), [Tensor((2, 3, 5), source)]) for source, to in pairs]
+
+    @classmethod
+    def draw(cls, draws: Draws) -> Example:
+        source, to = draws.several(2, lambda: draws.choice("float32", *get_args(DType)))
+        return cls(to), [Tensor(draws.shape(), source)]

@@ -1,0 +1,179 @@
+"""Activations built on exp or a quotient.
+
+Their textbook formulas add or subtract 1, so their bounds are absolute where the result is small.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from opparity.ops.rounding import FUNCTION, U
+from opparity.ops.tensor import Array, require_scope
+from opparity.ops.unary import Unary
+
+SELU_ALPHA = 1.6732632423543772
+SELU_SCALE = 1.0507009873554805
+
+SQUASHING = FUNCTION + 2 * U
+"""The absolute error of sigmoid or tanh, each of which runtimes compute from the other."""
+
+
+def sigmoid(x: Array) -> Array:
+    return np.asarray(np.exp(-np.logaddexp(0, -x)))
+
+
+def exponential_unit(x: Array, alpha: float, width: float = 1.0) -> Array:
+    return np.where(x > 0, x, alpha * np.expm1(np.minimum(x, 0) / width))
+
+
+def exponential_unit_error(y: Array, alpha: float) -> Array:
+    return np.asarray((FUNCTION + 4 * U) * abs(alpha) + 4 * U * np.abs(y))
+
+
+@dataclass(frozen=True)
+class ELU(Unary):
+    """y = x where x > 0, else alpha * (exp(x) - 1)."""
+
+    name = "elu"
+    designed = ((1.0,), (2.5,))
+
+    alpha: float = 1.0
+
+    def apply(self, x: Array) -> Array:
+        return exponential_unit(x, self.alpha)
+
+    def error(self, x: Array, y: Array) -> Array:
+        """(f + 4u) |alpha| + 4u |y|: exp is rounded before 1 is subtracted."""
+        return exponential_unit_error(y, self.alpha)
+
+
+@dataclass(frozen=True)
+class SELU(Unary):
+    """y = 1.0507... * elu(x), with alpha = 1.6732..."""
+
+    name = "selu"
+
+    def apply(self, x: Array) -> Array:
+        return SELU_SCALE * exponential_unit(x, SELU_ALPHA)
+
+    def error(self, x: Array, y: Array) -> Array:
+        """That of elu, with the product of the two constants for alpha."""
+        return exponential_unit_error(y, SELU_SCALE * SELU_ALPHA)
+
+
+@dataclass(frozen=True)
+class CELU(Unary):
+    """y = x where x > 0, else alpha * (exp(x / alpha) - 1), for positive alpha."""
+
+    name = "celu"
+    designed = ((1.0,), (0.4,))
+
+    alpha: float = 1.0
+
+    def check(self) -> None:
+        require_scope(self.alpha > 0, "needs a positive alpha")
+
+    def apply(self, x: Array) -> Array:
+        return exponential_unit(x, self.alpha, self.alpha)
+
+    def error(self, x: Array, y: Array) -> Array:
+        """That of elu."""
+        return exponential_unit_error(y, self.alpha)
+
+
+@dataclass(frozen=True)
+class Sigmoid(Unary):
+    """y = 1 / (1 + exp(-x))."""
+
+    name = "sigmoid"
+
+    def apply(self, x: Array) -> Array:
+        return sigmoid(x)
+
+    def error(self, x: Array, y: Array) -> float:
+        """f + 2u, absolute: (1 + tanh(x / 2)) / 2 is an honest formula."""
+        return SQUASHING
+
+
+@dataclass(frozen=True)
+class Tanh(Unary):
+    """y = tanh(x)."""
+
+    name = "tanh"
+
+    def apply(self, x: Array) -> Array:
+        return np.asarray(np.tanh(x))
+
+    def error(self, x: Array, y: Array) -> float:
+        """f + 2u, absolute: 2 sigmoid(2x) - 1 is an honest formula."""
+        return SQUASHING
+
+
+@dataclass(frozen=True)
+class TanhShrink(Unary):
+    """y = x - tanh(x)."""
+
+    name = "tanhshrink"
+
+    def apply(self, x: Array) -> Array:
+        return np.asarray(x - np.tanh(x))
+
+    def error(self, x: Array, y: Array) -> Array:
+        """That of tanh, plus 2u |y|."""
+        return np.asarray(SQUASHING + 2 * U * np.abs(y))
+
+
+@dataclass(frozen=True)
+class SiLU(Unary):
+    """y = x * sigmoid(x)."""
+
+    name = "silu"
+
+    def apply(self, x: Array) -> Array:
+        return np.asarray(x * sigmoid(x))
+
+    def error(self, x: Array, y: Array) -> Array:
+        """|x| times that of sigmoid, plus u |y|."""
+        return np.asarray(SQUASHING * np.abs(x) + U * np.abs(y))
+
+
+@dataclass(frozen=True)
+class Softsign(Unary):
+    """y = x / (1 + |x|)."""
+
+    name = "softsign"
+
+    def apply(self, x: Array) -> Array:
+        return np.asarray(x / (1 + np.abs(x)))
+
+    def error(self, x: Array, y: Array) -> Array:
+        """(f + 2u) |y|: a sum, a reciprocal and a product."""
+        return np.asarray((FUNCTION + 2 * U) * np.abs(y))
+
+
+@dataclass(frozen=True)
+class Softplus(Unary):
+    """y = log(1 + exp(beta * x)) / beta; or x where a threshold is set and beta * x exceeds it."""
+
+    name = "softplus"
+    designed = ((1.0, None), (1.0, 20.0), (2.0, 3.0))
+
+    beta: float = 1.0
+    threshold: float | None = None
+
+    def check(self) -> None:
+        require_scope(self.beta > 0, "needs a positive beta")
+
+    def apply(self, x: Array) -> Array:
+        curve = np.asarray(np.logaddexp(0, self.beta * x) / self.beta)
+        if self.threshold is None:
+            return curve
+        return np.where(self.beta * x > self.threshold, x, curve)
+
+    def error(self, x: Array, y: Array) -> Array:
+        """(f + 4u) (1 / beta + |y|), plus the jump where rounding decides the threshold's side."""
+        error = np.asarray((FUNCTION + 4 * U) * (1 / self.beta + np.abs(y)))
+        if self.threshold is None:
+            return error
+        undecided = np.abs(self.beta * x - self.threshold) <= 4 * U * abs(self.threshold)
+        return np.asarray(error + undecided * np.logaddexp(0, -self.threshold) / self.beta)

@@ -1,0 +1,156 @@
+"""The family of operators that map each element of one tensor, and its mathematical functions."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from opparity.ops.data import EDGE_VALUES, DataSet, Random, activation, normal, sprinkle
+from opparity.ops.draws import Draws
+from opparity.ops.operator import Example, Operator
+from opparity.ops.rounding import FUNCTION, U
+from opparity.ops.tensor import Array, Tensor, Tensors, require_count, require_float32
+
+# Each has room for all the edge values, and leaves a tail after any vector width.
+SHAPES = ((2, 3, 3, 5), (5, 13), (1, 17, 3))
+
+
+@dataclass(frozen=True)
+class Unary(Operator):
+    """One float32 input of any shape, and an output of that shape."""
+
+    designed: ClassVar[tuple[tuple[Any, ...], ...]] = ((),)
+    """The attributes of each edge case. The hunt combines the columns freely."""
+
+    @abstractmethod
+    def apply(self, x: Array) -> Array:
+        """The function itself, in x's own precision."""
+
+    @abstractmethod
+    def error(self, x: Array, y: Array) -> Array | float | None:
+        """The bound at x, whose right image is y."""
+
+    @property
+    def kinks(self) -> tuple[float, ...]:
+        """Where the formula changes."""
+        return ()
+
+    def check(self) -> None:
+        """Raise `OutOfScope` for attributes that have no agreed meaning."""
+
+    def into_domain(self, x: Array) -> Array:
+        return x
+
+    def infer(self, inputs: Tensors) -> list[Tensor]:
+        require_count(inputs, 1)
+        require_float32(inputs)
+        self.check()
+        return [inputs[0]]
+
+    def reference(self, *values: Array) -> Array:
+        return np.asarray(self.apply(values[0]))
+
+    def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array | None:
+        error = self.error(values[0], expected[0])
+        return None if error is None else np.asarray(error)
+
+    def data(self, dataset: DataSet, inputs: Tensors, rng: Random) -> list[Array]:
+        if dataset != "edges":
+            return [self.into_domain(activation(dataset, inputs[0], rng))]
+        edges = (*(value for kink in self.kinks for value in around(kink)), *EDGE_VALUES)
+        return [self.into_domain(sprinkle(normal(inputs[0], rng), edges, rng))]
+
+    @classmethod
+    def edge_cases(cls) -> Iterable[Example]:
+        return [(cls(*row), [SHAPES[n % len(SHAPES)]]) for n, row in enumerate(cls.designed)]
+
+    @classmethod
+    def draw(cls, draws: Draws) -> Example:
+        row = [draws.choice(*column) for column in zip(*cls.designed, strict=True)]
+        return cls(*row), [draws.shape()]
+
+
+def around(value: float) -> tuple[float, ...]:
+    """A value and its float32 neighbours; those of zero are subnormal, and may be flushed."""
+    middle = np.float32(value)
+    sides = np.nextafter(middle, np.array([-np.inf, np.inf], np.float32)) if value else ()
+    return (float(middle), *map(float, sides))
+
+
+@dataclass(frozen=True)
+class Abs(Unary):
+    """y = |x|."""
+
+    name = "abs"
+
+    def apply(self, x: Array) -> Array:
+        return np.asarray(np.abs(x))
+
+    def error(self, x: Array, y: Array) -> None:
+        """Exact."""
+
+
+@dataclass(frozen=True)
+class Neg(Unary):
+    """y = -x."""
+
+    name = "neg"
+
+    def apply(self, x: Array) -> Array:
+        return -x
+
+    def error(self, x: Array, y: Array) -> None:
+        """Exact."""
+
+
+@dataclass(frozen=True)
+class Exp(Unary):
+    """y = exp(x), tested up to x = 88, short of overflow."""
+
+    name = "exp"
+
+    def apply(self, x: Array) -> Array:
+        return np.asarray(np.exp(x))
+
+    def error(self, x: Array, y: Array) -> Array:
+        """(f + 2u |x|) y: a change of base rounds the argument twice."""
+        return np.asarray((FUNCTION + 2 * U * np.abs(x)) * y)
+
+    def into_domain(self, x: Array) -> Array:
+        return np.asarray(np.minimum(x, 88))
+
+
+@dataclass(frozen=True)
+class Log(Unary):
+    """y = the natural logarithm of x, for positive x."""
+
+    name = "log"
+
+    def apply(self, x: Array) -> Array:
+        return np.asarray(np.log(x))
+
+    def error(self, x: Array, y: Array) -> Array:
+        """f |y| + 2u: a rounding of the argument is an absolute error of its log."""
+        return np.asarray(FUNCTION * np.abs(y) + 2 * U)
+
+    def into_domain(self, x: Array) -> Array:
+        return np.where(x == 0, 1e-30, np.abs(x))
+
+
+@dataclass(frozen=True)
+class Sqrt(Unary):
+    """y = the square root of x, for x from zero up."""
+
+    name = "sqrt"
+
+    def apply(self, x: Array) -> Array:
+        return np.asarray(np.sqrt(x))
+
+    def error(self, x: Array, y: Array) -> Array:
+        """f y."""
+        return FUNCTION * y
+
+    def into_domain(self, x: Array) -> Array:
+        return np.asarray(np.abs(x))
