@@ -1,0 +1,130 @@
+"""Losses that are a function of the distance between a prediction and its target."""
+
+from abc import abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from opparity.ops.draws import Draws
+from opparity.ops.loss import PointwiseLoss, Reduction, reductions
+from opparity.ops.operator import Example
+from opparity.ops.rounding import U
+from opparity.ops.tensor import Array, Tensor, Tensors, require_scope
+
+
+@dataclass(frozen=True)
+class DistanceLoss(PointwiseLoss):
+    """Inputs: x and a target of the same shape, whose distance is d = |x - target|."""
+
+    reduction: Reduction
+
+    @abstractmethod
+    def penalty(self, distance: Array) -> Array: ...
+
+    def losses(self, *values: Array) -> Array:
+        x, target = values
+        return self.penalty(np.abs(x - target))
+
+    def errors(self, *values: Array) -> Array:
+        """8 u of the loss: the penalty at most doubles the u of d, and adds its own steps."""
+        return 8 * U * self.losses(*values)
+
+    @classmethod
+    def edge_cases(cls) -> Iterable[Example]:
+        return [
+            cls("mean").example(2, 3, 4),
+            cls("sum").example(3, 17),
+            cls("none").example(3, 5),
+            cls("mean").example(),
+        ]
+
+    @classmethod
+    def draw(cls, draws: Draws) -> Example:
+        return cls(reductions(draws)).example(*draws.shape(1, 4))
+
+
+@dataclass(frozen=True)
+class L1Loss(DistanceLoss):
+    """Each element's loss is |x - target|."""
+
+    name = "l1_loss"
+
+    def penalty(self, distance: Array) -> Array:
+        return distance
+
+
+@dataclass(frozen=True)
+class MseLoss(DistanceLoss):
+    """Each element's loss is (x - target)^2."""
+
+    name = "mse_loss"
+
+    def penalty(self, distance: Array) -> Array:
+        return distance**2
+
+    @classmethod
+    def edge_cases(cls) -> Iterable[Example]:
+        return [*super().edge_cases(), (cls("mean"), [(2, 3), (2, 4)])]
+
+
+@dataclass(frozen=True)
+class SmoothL1Loss(DistanceLoss):
+    """With d = |x - target|, each loss is d^2 / (2 beta) if d < beta, else d - beta / 2."""
+
+    name = "smooth_l1_loss"
+
+    beta: float = 1.0
+
+    def infer(self, inputs: Tensors) -> list[Tensor]:
+        require_scope(self.beta >= 0, "has a negative beta")
+        return super().infer(inputs)
+
+    def penalty(self, distance: Array) -> Array:
+        if self.beta == 0:
+            return distance
+        return np.where(
+            distance < self.beta, distance**2 / (2 * self.beta), distance - self.beta / 2
+        )
+
+    @classmethod
+    def edge_cases(cls) -> Iterable[Example]:
+        return [
+            cls("mean").example(2, 3, 4),
+            cls("none", beta=0.5).example(3, 9),
+            cls("sum", beta=0.0).example(3, 5),
+            cls("none", beta=2.0).example(),
+        ]
+
+    @classmethod
+    def draw(cls, draws: Draws) -> Example:
+        return cls(reductions(draws), draws.choice(1.0, 0.0, 0.1, 2.0)).example(*draws.shape(1, 4))
+
+
+@dataclass(frozen=True)
+class HuberLoss(DistanceLoss):
+    """With d = |x - target|, each loss is d^2 / 2 if d < delta, else delta (d - delta / 2)."""
+
+    name = "huber_loss"
+
+    delta: float = 1.0
+
+    def infer(self, inputs: Tensors) -> list[Tensor]:
+        require_scope(self.delta > 0, "needs a positive delta")
+        return super().infer(inputs)
+
+    def penalty(self, distance: Array) -> Array:
+        linear = self.delta * (distance - self.delta / 2)
+        return np.where(distance < self.delta, distance**2 / 2, linear)
+
+    @classmethod
+    def edge_cases(cls) -> Iterable[Example]:
+        return [
+            cls("mean").example(2, 3, 4),
+            cls("none", delta=0.5).example(3, 9),
+            cls("sum", delta=2.0).example(3, 5),
+        ]
+
+    @classmethod
+    def draw(cls, draws: Draws) -> Example:
+        return cls(reductions(draws), draws.choice(1.0, 0.1, 2.0)).example(*draws.shape(1, 4))

@@ -1,0 +1,80 @@
+"""Embedding."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from opparity.ops.data import DataSet, Random, class_indices
+from opparity.ops.draws import Draws
+from opparity.ops.operator import Example, Operator, shrink_tensor
+from opparity.ops.rounding import U
+from opparity.ops.tensor import (
+    Array,
+    Tensor,
+    Tensors,
+    require,
+    require_float32,
+    require_indices,
+    require_scope,
+)
+
+
+@dataclass(frozen=True)
+class Embed(Operator):
+    """y[..., d] = table[indices[...], d] + bias[d].
+
+    Inputs: integer indices of any shape, all in [0, V); table (V, D); and optionally bias (D).
+    """
+
+    name = "embed"
+
+    def infer(self, inputs: Tensors) -> list[Tensor]:
+        require_scope(len(inputs) in (2, 3), "takes indices, a table and optionally a bias")
+        indices, table, *bias = inputs
+        require_indices(indices)
+        require_float32(inputs[1:])
+        require_scope(table.rank == 2, "takes a table of rank 2")
+        require(all(b.shape == table.shape[1:] for b in bias), "the bias is not shaped like a row")
+        return [Tensor((*indices.shape, table.shape[1]))]
+
+    def reference(self, *values: Array) -> Array:
+        indices, table, *bias = values
+        return np.asarray(table[indices] + bias[0] if bias else table[indices])
+
+    def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array | None:
+        """u |y| for the bias's one addition; exact without a bias."""
+        return U * np.abs(expected[0]) if len(values) == 3 else None
+
+    @property
+    def exact_on_integers(self) -> bool:
+        return True
+
+    def weights(self, inputs: Tensors) -> Mapping[int, float]:
+        return {1: 1.0, 2: 0.0} if len(inputs) == 3 else {1: 1.0}
+
+    def data(self, dataset: DataSet, inputs: Tensors, rng: Random) -> list[Array]:
+        _, *stored = super().data(dataset, inputs, rng)
+        return [class_indices(inputs[0], inputs[1].shape[0], rng), *stored]
+
+    def shrink(self, inputs: Tensors) -> Example:
+        return self, [shrink_tensor(inputs[0]), *inputs[1:]]
+
+    def facts(self, inputs: Tensors) -> Mapping[str, object]:
+        return {"bias": len(inputs) == 3}
+
+    @classmethod
+    def edge_cases(cls) -> Iterable[Example]:
+        return [
+            (cls(), [Tensor((2, 4), "int64"), (10, 3)]),
+            (cls(), [Tensor((5,), "int32"), (300, 17), (17,)]),
+            # Axes of extent 1 must stay, in the indices and in the table.
+            (cls(), [Tensor((2, 1, 3, 1), "int32"), (4, 1), (1,)]),
+            (cls(), [Tensor((2,), "int32"), (4, 3), (2,)]),
+        ]
+
+    @classmethod
+    def draw(cls, draws: Draws) -> Example:
+        indices = Tensor(draws.shape(1, 3), draws.choice("int32", "int64"))
+        table = (draws.channels(), draws.channels())
+        return cls(), [indices, table, table[1:]] if draws.flag() else [indices, table]

@@ -1,0 +1,30 @@
+"""What the operators that only move data share."""
+
+from collections.abc import Container, Sequence
+from dataclasses import dataclass
+
+from opparity.ops.operator import Operator, shrink_tensor
+from opparity.ops.tensor import Array, Tensor, Tensors, require_count
+
+
+@dataclass(frozen=True)
+class Movement(Operator):
+    """Every output element is an input element or a constant, of any dtype."""
+
+    def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> None:
+        """Exact: it only moves data."""
+
+
+def only(inputs: Tensors) -> Tensor:
+    require_count(inputs, 1)
+    return inputs[0]
+
+
+def from_front(index: int, count: int) -> int:
+    """Resolve a negative index. One that is out of range stays so, for `infer` to reject."""
+    return index + count if -count <= index < 0 else index
+
+
+def shrink_except(tensor: Tensor, kept: Container[int]) -> Tensor:
+    extents = enumerate(zip(tensor.shape, shrink_tensor(tensor).shape, strict=True))
+    return Tensor(tuple(old if axis in kept else new for axis, (old, new) in extents), tensor.dtype)
