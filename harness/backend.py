@@ -69,6 +69,15 @@ class Backend:
         dialect: Dialect = module.DIALECT
         return dialect
 
+    def widen(
+        self, case: Case, values: Sequence[Array], expected: Sequence[Expected]
+    ) -> Sequence[Expected]:
+        """The right outputs, with the allowances that apply to the case added to their bounds."""
+        for allowance in self.allowances:
+            if allowance.applies(case):
+                expected = [e.widened(allowance.extra(case, values, e)) for e in expected]
+        return expected
+
 
 @functools.cache
 def backends() -> Mapping[str, Backend]:

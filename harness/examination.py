@@ -83,16 +83,22 @@ class Examination:
 
     def _spellings(self) -> list[str]:
         dialect = self.runtime.backend.language()
+        origins = self.case.origins
+        named = [o.spelling for o in origins if o.spelling and o.dialect == dialect.name]
+        if origins and len(named) == len(origins):
+            return list(dict.fromkeys(named))
         if not self.runtime.settings.as_written:
             return dialect.spellings(self.case)
-        written = dialect.written(self.case)
-        origins = self.case.origins
+        written = [*dialect.written(self.case), *dict.fromkeys(named)]
         all_written = all(origin.dialect == dialect.name and origin.written for origin in origins)
         return written if written and all_written else [PLAIN, *written]
 
     def _distinct_variants(self, sample: Sample) -> list[Variant]:
         ways = self.runtime.backend.weights
-        if not self.case.op.weights(self.case.inputs):
+        hunted = any(origin.spelling for origin in self.case.origins)
+        # A model ships its weights as constants, so `check` has no need of the other way.
+        as_shipped = self.runtime.settings.as_written and not hunted
+        if as_shipped or not self.case.op.weights(self.case.inputs):
             ways = ways[:1]
         distinct: dict[object, Variant] = {}
         reasons = []
@@ -151,10 +157,7 @@ class Examination:
         allowed = [a for a in self.runtime.backend.allowances if a.applies(self.case)]
         if not allowed:
             return judgement
-        widened = []
-        for right in sample.expected:
-            extra = sum(a.extra(self.case, sample.values, right) for a in allowed)
-            widened.append(right.widened(extra))
+        widened = self.runtime.backend.widen(self.case, sample.values, sample.expected)
         judgement = judge(self.case.outputs, widened, outputs)
         if not judgement.problem:
             self._allowances.update(allowance.name for allowance in allowed)
@@ -236,9 +239,10 @@ class Examination:
 
     def _stale(self) -> tuple[str, ...]:
         """The entries whose witness this case is, and which it no longer shows."""
-        if self.runtime.settings.as_written or (
+        partly_run = any(origin.spelling for origin in self.case.origins) or (
             self._stopped and self._stopped[0] != "unsupported"
-        ):
+        )
+        if self.runtime.settings.as_written or partly_run:
             return ()
         shown = {finding.known for finding in self._findings.values()}
         return tuple(

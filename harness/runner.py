@@ -1,5 +1,6 @@
 """Runs cases on back ends within one process, computing the oracle once for all of them."""
 
+import time
 from collections.abc import Sequence
 from typing import Self
 
@@ -11,6 +12,8 @@ from opparity.harness.settings import Settings
 from opparity.ops.case import Case
 from opparity.ops.data import DATA_SETS, DataSet
 from opparity.ops.oracle import expect, make_data
+
+IDLE_SECONDS = 60.0
 
 
 class Runner:
@@ -26,6 +29,7 @@ class Runner:
         return self._runtimes[name]
 
     def run(self, case: Case, names: Sequence[str]) -> list[Result]:
+        self._close_idle(keep=names)
         examinations = [Examination(case, self.runtime(name)) for name in names]
         for dataset in DATA_SETS[:1] if case.invalid else DATA_SETS:
             self._run_dataset(case, dataset, [e for e in examinations if e.wants_more])
@@ -43,6 +47,11 @@ class Runner:
             return
         for examination in examinations:
             examination.take(sample)
+
+    def _close_idle(self, keep: Sequence[str]) -> None:
+        for name, runtime in self._runtimes.items():
+            if name not in keep and time.monotonic() - runtime.last_used > IDLE_SECONDS:
+                runtime.close()
 
     def close(self) -> None:
         for runtime in self._runtimes.values():

@@ -3,6 +3,7 @@
 import dataclasses
 import re
 import sys
+import time
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
@@ -10,10 +11,10 @@ from typing import Any
 
 from opparity.harness import known
 from opparity.harness.backend import Backend, backends
+from opparity.harness.cache import builds_folder
 from opparity.harness.client import Reply, Worker
 from opparity.harness.dialects.dialect import Program
 from opparity.harness.errors import BadInput, Unavailable
-from opparity.harness.paths import cache_root
 from opparity.harness.results import BackendInfo
 from opparity.harness.settings import Settings
 from opparity.harness.threads import ONE_THREAD
@@ -29,6 +30,7 @@ class Runtime:
         self.settings = settings
         self.own_build = settings.pythons.get(backend.name)
         self.target = settings.targets.get(backend.name, backend.target)
+        self.last_used = 0.0
         self._worker: Worker | None = None
         self._failure: Unavailable | None = None
 
@@ -96,7 +98,7 @@ class Runtime:
         environment = self.backend.environment
         if self.own_build or environment is None or not self.settings.cache:
             return None
-        return cache_root() / "builds" / environment.prefix.name
+        return builds_folder() / environment.prefix.name
 
     def complete(self, program: Program, **settings: Any) -> Program:
         """The program as the driver gets it."""
@@ -109,6 +111,7 @@ class Runtime:
 
     def run(self, program: Program, **settings: Any) -> Reply:
         reply = self.start().run(self.complete(program, **settings), self.settings.timeout)
+        self.last_used = time.monotonic()
         refusal = self.backend.refusal
         if reply.kind == "crash" and refusal and (words := re.search(refusal, reply.message)):
             return Reply("refused", message=last_words(reply.message[words.start() :]))

@@ -1,4 +1,4 @@
-"""Reading a user's text file."""
+"""Reading a user's text, and showing it again."""
 
 from pathlib import Path
 
@@ -14,3 +14,8 @@ def read_text(path: Path) -> str:
     except UnicodeDecodeError as failure:
         line = failure.object.count(b"\n", 0, failure.start) + 1
         raise BadInput(f"{path}:{line}: not UTF-8 text; save the file as UTF-8") from None
+
+
+def printable(text: str) -> str:
+    """A layer's name must not move the cursor or recolour the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)

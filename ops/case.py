@@ -25,6 +25,8 @@ class Origin:
     dialect: str | None = None
     written: str | None = None
     """The node's own type and fields in `dialect`, without names: the case also runs like this."""
+    spelling: str | None = None
+    """The name of the one spelling of `dialect` in which a hunt saw the case fail."""
 
 
 @dataclass(frozen=True)
@@ -93,7 +95,9 @@ class Case:
             small = Case.of(*self.op.shrink(self.inputs), self.origins, self.assumed)
         except OutOfScope:
             return self
-        return small if small.invalid == self.invalid else self
+        # A node's own text states its attributes, and would contradict changed ones.
+        outgrown = small.op != self.op and any(origin.written for origin in self.origins)
+        return self if outgrown or small.invalid != self.invalid else small
 
 
 def attributes(op: Operator) -> dict[str, Any]:

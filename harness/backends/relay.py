@@ -14,4 +14,5 @@ BACKEND = Backend(
     known=Path(__file__).with_suffix(".toml"),
     environ={"TOPHUB_LOCATION": "NONE"},
     target="llvm",
+    build_cache=WORKER / "relay_cache.py",
 )

@@ -57,6 +57,10 @@ class Environment:
         """The size of every installed file. Written last, so a cut-off install has none."""
         return self.prefix / "opparity-manifest.json"
 
+    @property
+    def exists_for_platform(self) -> bool:
+        return self.conda_lock is None or has_conda_packages()
+
     def is_whole(self) -> bool:
         try:
             sizes = json.loads(self.manifest.read_bytes())
@@ -70,7 +74,7 @@ class Environment:
         """Install or repair the environment if it needs it, and return its interpreter."""
         if self.is_whole():
             return self.python
-        if self.conda_lock and not has_conda_packages():
+        if not self.exists_for_platform:
             raise Unavailable(
                 f"the {self.name} packages exist for Linux on x86-64 only, and this is "
                 f"{sys.platform} on {platform.machine()}; name your own build with "

@@ -1,0 +1,1 @@
+"""One module for each subcommand: a docstring, `configure(parser)` and `run(args)`."""

@@ -1,0 +1,59 @@
+"""Run a model's layers at their own sizes, and say which will come out wrong."""
+
+import argparse
+import contextlib
+import dataclasses
+from pathlib import Path
+
+from opparity.harness import cache, options, selection
+from opparity.harness.document_options import add_document_options, derive_from
+from opparity.harness.errors import BadInput, Exit, OpparityError
+from opparity.harness.layers import LayerReport
+from opparity.harness.report import outcomes
+from opparity.harness.report.files import write_report
+from opparity.harness.report.terminal import matrix
+from opparity.harness.results import DIVERGENT, Report
+from opparity.harness.runner import Runner
+from opparity.harness.selection import Job
+from opparity.harness.suite import run_jobs, start_recorder
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_document_options(parser)
+    options.add_suite_options(parser.add_argument, size="full")
+    options.add_process_option(parser.add_argument)
+
+
+def run(args: argparse.Namespace) -> int:
+    chosen, processes = options.selection_from(args), options.processes_from(args)
+    runner = Runner(dataclasses.replace(options.settings_from(args), as_written=True))
+    for name in chosen.backends:
+        _ = runner.runtime(name).divergences  # a bad file of them is refused before the run
+    derived = derive_from(args)
+    if derived.lacking_inputs:
+        raise BadInput("\n".join(derived.lacking_inputs))
+    cases = selection.at_size(derived.cases, chosen.size)
+    whole = selection.narrow([Job(case, chosen.backends) for case in cases], chosen)
+    if not whole:
+        reasons = [f"  {n.document}:{n.line}: {n.type}: {n.reason}" for n in derived.skipped]
+        cause = "no layer is among the chosen operators" if cases else "no layer can be tested"
+        raise BadInput("\n".join([f"{', '.join(map(str, args.files))}: {cause}", *reasons[:20]]))
+    jobs = selection.shard_of(whole, chosen.shard)
+    planned = len(jobs) * len(chosen.backends)
+    recorder = start_recorder(args, chosen, selection.digest(whole), planned, derived.skipped)
+    report = run_jobs(jobs, runner, recorder, processes)
+
+    diverges = any(result.verdict in DIVERGENT for result in report.results)
+    folder = Path(args.report) if args.report else keep_for_repro(report) if diverges else None
+    layers = LayerReport(report, cases, folder)
+    print(*layers.problems(), matrix(report), layers.summary(), sep="\n\n")
+    return max(outcomes.status(report), Exit.DIVERGENCE if diverges else Exit.OK)
+
+
+def keep_for_repro(report: Report) -> Path | None:
+    """`opparity repro` needs a report, whether or not the user asked for one."""
+    folder = cache.checks_folder() / f"{report.run.selection[:8]}-{report.run.seed}"
+    with contextlib.suppress(OpparityError):
+        write_report(folder, report)
+        return folder
+    return None

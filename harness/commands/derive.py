@@ -1,0 +1,20 @@
+"""Print the cases in documents or models as JSON."""
+
+import argparse
+import sys
+
+from opparity.harness.document_options import add_document_options, derive_from
+from opparity.harness.errors import Exit
+from opparity.harness.text import printable
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_document_options(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    derived = derive_from(args)
+    for message in derived.lacking_inputs:
+        print(f"opparity: {printable(message)}", file=sys.stderr)
+    sys.stdout.buffer.write(derived.case_file().dumps().encode())
+    return Exit.BAD_INPUT if derived.lacking_inputs and not derived.cases else Exit.OK

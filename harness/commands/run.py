@@ -1,0 +1,50 @@
+"""Run the built-in suite."""
+
+import argparse
+
+from opparity.harness import explain, options, selection
+from opparity.harness.errors import BadInput, Exit
+from opparity.harness.report import outcomes
+from opparity.harness.report.terminal import matrix
+from opparity.harness.runner import Runner
+from opparity.harness.selection import Job
+from opparity.harness.suite import run_jobs, start_recorder
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    options.add_suite_options(parser.add_argument)
+    options.add_process_option(parser.add_argument)
+    parser.add_argument(
+        "-k", dest="keyword", default="", metavar="TEXT", help="only tests whose id holds this text"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    chosen, processes = options.selection_from(args), options.processes_from(args)
+    runner = Runner(options.settings_from(args))
+    whole = selection.suite(chosen, runner)
+    if not matching(whole, args.keyword):
+        raise BadInput(f"-k: no test's id holds {args.keyword!r}")
+    jobs = matching(selection.shard_of(whole, chosen.shard), args.keyword)
+    planned = sum(len(job.backends) for job in jobs)
+    digest = selection.digest(whole, args.keyword)
+    recorder = start_recorder(args, chosen, digest, planned, selection.builtin_skipped())
+    report = run_jobs(jobs, runner, recorder, processes)
+
+    cases = {job.case.id: job.case for job in jobs}
+    unavailable = {r.backend: r.detail for r in report.results if r.verdict == "unavailable"}
+    for result in report.results:
+        if result.status != Exit.OK and result.verdict != "unavailable":
+            print(explain.failure(cases[result.case], result, chosen.size, args.seed), end="\n\n")
+    for name, reason in unavailable.items():
+        print(explain.block(f"{name} is unavailable", [reason]), end="\n\n")
+    print(matrix(report))
+    return outcomes.status(report)
+
+
+def matching(jobs: list[Job], keyword: str) -> list[Job]:
+    kept = (
+        Job(job.case, tuple(b for b in job.backends if keyword.lower() in job.test_id(b).lower()))
+        for job in jobs
+    )
+    return [job for job in kept if job.backends]
