@@ -13,9 +13,6 @@ from opparity.ops.movement import Movement, from_front, only
 from opparity.ops.operator import Example, shrink_tensor
 from opparity.ops.tensor import Array, Shape, Tensor, Tensors, require, require_axis, require_scope
 
-SMALL_ENOUGH = 4096
-"""A reshape this small keeps its `shape`, and so still runs as its document wrote it."""
-
 
 @dataclass(frozen=True)
 class Reshape(Movement):
@@ -41,7 +38,7 @@ class Reshape(Movement):
     def shrink(self, inputs: Tensors) -> Example:
         """Axes that were kept, merged or divided still are. The channels keep their extent."""
         (x,) = inputs
-        if x.size <= SMALL_ENOUGH or x.size != math.prod(self.shape):
+        if x.size != math.prod(self.shape):
             return self, inputs
         source, target = list(x.shape), list(self.shape)
         small_source, small_target = (shrink_tensor(t).shape for t in (x, Tensor(self.shape)))
