@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opparity.ops.tensor import Array, Shape
+from opparity.ops.tensor import Array, Shape, require_scope
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,14 @@ class Window:
         rank = len(self.kernel)
         return list(zip(self.pads[:rank], self.pads[rank:], strict=True))
 
+    def check(self, rank: int) -> None:
+        """Raises `OutOfScope` unless this is a window over `rank` spatial axes."""
+        require_scope(1 <= rank <= 3, "takes 1 to 3 spatial axes")
+        lengths = tuple(map(len, (self.kernel, self.strides, self.dilations, self.pads)))
+        require_scope(lengths == (rank, rank, rank, 2 * rank), f"needs attributes for {rank} axes")
+        require_scope(min(self.pads) >= 0, "has negative padding")
+        require_scope(min(self.kernel + self.strides + self.dilations) > 0, "has a step below 1")
+
     def slack(self, spatial: Shape) -> Shape:
         """How far the window can travel along each padded axis; negative if it does not fit."""
         axes = zip(spatial, self.pad_pairs, self.spans, strict=True)
@@ -45,12 +53,15 @@ class Window:
             )
         )
 
+    def cuts(self, counts: Shape) -> Iterator[tuple[slice, ...]]:
+        """For each kernel element in C order, where it lies at each of `counts` positions."""
+        for offsets in itertools.product(*map(range, self.kernel)):
+            axes = zip(offsets, self.dilations, self.strides, counts, strict=True)
+            yield tuple(slice(o * d, o * d + s * (n - 1) + 1, s) for o, d, s, n in axes)
+
     def taps(self, x: Array, fill: float = 0.0) -> Iterator[Array]:
         """For each kernel element in C order, what it sees at every position of x's last axes."""
         rank = len(self.kernel)
-        counts = self.positions(x.shape[-rank:])
         padded = np.pad(x, [(0, 0)] * (x.ndim - rank) + self.pad_pairs, constant_values=fill)
-        for offsets in itertools.product(*map(range, self.kernel)):
-            axes = zip(offsets, self.dilations, self.strides, counts, strict=True)
-            cuts = [slice(o * d, o * d + s * (n - 1) + 1, s) for o, d, s, n in axes]
-            yield padded[(slice(None),) * (x.ndim - rank) + tuple(cuts)]
+        for cuts in self.cuts(self.positions(x.shape[-rank:])):
+            yield padded[..., *cuts]

@@ -1,0 +1,166 @@
+"""Transposed convolution."""
+
+import dataclasses
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from opparity.ops.draws import Draws
+from opparity.ops.operator import Example, Operator, shrink_tensor
+from opparity.ops.rounding import U, signed_sum_error
+from opparity.ops.tensor import (
+    Array,
+    Shape,
+    Tensor,
+    Tensors,
+    require,
+    require_float32,
+    require_scope,
+)
+from opparity.ops.windows import Window
+
+
+@dataclass(frozen=True)
+class ConvTranspose(Operator):
+    """The adjoint of `conv` over one to three spatial axes: Caffe's Deconvolution.
+
+    Inputs: x (N, C, *spatial), weight (C, M / groups, *kernel), and optionally bias (M).
+    Each x[n, c, p] * weight[c, m, k] is added to y[n, g + m, p * stride + k * dilation - leading
+    pad], where g is the first filter of the group that c belongs to. So `pads`, every leading one
+    and then every trailing one, crop the output, and `output_padding` lengthens its trailing end.
+    An empty attribute means ones, or no padding.
+    """
+
+    name = "conv_transpose"
+
+    strides: Shape = ()
+    pads: Shape = ()
+    dilations: Shape = ()
+    groups: int = 1
+    output_padding: Shape = ()
+
+    def canonical(self, inputs: Tensors) -> Self:
+        rank = inputs[0].rank - 2
+        return dataclasses.replace(
+            self,
+            strides=self.strides or (1,) * rank,
+            pads=self.pads or (0, 0) * rank,
+            dilations=self.dilations or (1,) * rank,
+            output_padding=self.output_padding or (0,) * rank,
+        )
+
+    def window(self, weight_shape: Shape) -> Window:
+        return Window(weight_shape[2:], self.strides, self.pads, self.dilations)
+
+    def extents(self, x_shape: Shape, weight_shape: Shape) -> Shape:
+        """The output's spatial extents."""
+        window = self.window(weight_shape)
+        axes = (x_shape[2:], self.strides, window.spans, self.output_padding, window.pad_pairs)
+        return tuple(
+            (extent - 1) * stride + span + extra - sum(pads)
+            for extent, stride, span, extra, pads in zip(*axes, strict=True)
+        )
+
+    def infer(self, inputs: Tensors) -> list[Tensor]:
+        require_scope(len(inputs) in (2, 3), "takes x, a weight and optionally a bias")
+        x, weight, *bias = inputs
+        rank = x.rank - 2
+        require_scope(weight.rank == x.rank, "needs a weight of x's rank")
+        self.window(weight.shape).check(rank)
+        require_scope(len(self.output_padding) == rank, f"needs output padding for {rank} axes")
+        require_scope(self.groups > 0, "has no groups")
+        steps = zip(self.output_padding, self.strides, self.dilations, strict=True)
+        require_scope(
+            all(0 <= extra < max(stride, dilation) for extra, stride, dilation in steps),
+            "has output padding that is negative, or reaches both the stride and the dilation",
+        )
+        require_float32(inputs)
+        channels, filters = x.shape[1], weight.shape[1] * self.groups
+        require(
+            channels == weight.shape[0],
+            f"x has {channels} channels, the weight needs {weight.shape[0]}",
+        )
+        require(
+            channels % self.groups == 0, f"{self.groups} groups do not divide {channels} channels"
+        )
+        require(all(b.shape == (filters,) for b in bias), "the bias is not one value per filter")
+        extents = self.extents(x.shape, weight.shape)
+        require_scope(min(extents) > 0, "has padding that crops the whole output")
+        return [Tensor((x.shape[0], filters, *extents))]
+
+    def reference(self, *values: Array) -> Array:
+        x, weight, *bias = values
+        window, filters = self.window(weight.shape), weight.shape[1] * self.groups
+        extents = self.extents(x.shape, weight.shape)
+        axes = list(zip(extents, window.pad_pairs, strict=True))
+        y = np.zeros((len(x), filters, *(n + sum(pads) for n, pads in axes)), x.dtype)
+        taps = weight.reshape(self.groups, -1, weight.shape[1], math.prod(window.kernel)).T
+        for index, cuts in enumerate(window.cuts(x.shape[2:])):
+            mixing = np.ascontiguousarray(np.moveaxis(taps[index], -1, 0))
+            for image, result in zip(x, y, strict=True):
+                products = mixing @ image.reshape(self.groups, mixing.shape[2], -1)
+                result[:, *cuts] += products.reshape(filters, *x.shape[2:])
+        if bias:
+            y += bias[0].reshape(-1, *[1] * len(extents))
+        return y[:, :, *(slice(pads[0], pads[0] + n) for n, pads in axes)]
+
+    def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array:
+        """As for `conv`, with at most K = C / groups * prod(kernel) products in a sum."""
+        weight = values[1]
+        magnitudes = self.reference(*(np.abs(value, dtype=np.float32) for value in values))
+        magnitudes *= signed_sum_error(weight[:, 0].size // self.groups) + 2 * U
+        return magnitudes
+
+    @property
+    def exact_on_integers(self) -> bool:
+        return True
+
+    def weights(self, inputs: Tensors) -> Mapping[int, float]:
+        return dict(enumerate((1.0, 0.0)[: len(inputs) - 1], 1))
+
+    def shrink(self, inputs: Tensors) -> Example:
+        return self, [shrink_tensor(inputs[0]), *inputs[1:]]
+
+    def facts(self, inputs: Tensors) -> Mapping[str, object]:
+        return {"kernel": inputs[1].shape[2:], "bias": len(inputs) == 3}
+
+    @classmethod
+    def edge_cases(cls) -> Iterable[Example]:
+        return [
+            (cls((2,), (1, 0), output_padding=(1,)), [(2, 3, 4), (3, 2, 3), (2,)]),
+            (cls((2, 2), (1, 1, 1, 1)), [(2, 3, 4, 5), (3, 17, 4, 4), (17,)]),
+            (cls((2, 3), (0, 1, 2, 0), output_padding=(1, 2)), [(1, 2, 3, 4), (2, 3, 3, 2), (3,)]),
+            (cls(dilations=(2, 2)), [(1, 2, 3, 4), (2, 3, 2, 3)]),
+            (cls(groups=2), [(1, 4, 3, 3), (4, 3, 2, 2)]),
+            (cls((2, 2), groups=3), [(2, 3, 3, 4), (3, 1, 2, 2), (3,)]),
+            # A stride past the kernel leaves outputs that only the bias reaches.
+            (cls((3, 3)), [(1, 2, 2, 3), (2, 2, 1, 2), (2,)]),
+            (cls((1, 2, 1), (1, 0, 0, 1, 0, 0)), [(1, 2, 3, 2, 3), (2, 3, 3, 2, 2), (3,)]),
+            (cls(), [(1, 3, 2, 2), (2, 3, 2, 2)]),
+        ]
+
+    @classmethod
+    def draw(cls, draws: Draws) -> Example:
+        rank = draws.choice(2, 1, 2, 3)
+        kernel = draws.several(rank, lambda: draws.choice(1, 2, 3, 4))
+        strides = draws.several(rank, lambda: draws.choice(1, 2, 2, 3))
+        dilations = draws.several(rank, lambda: draws.choice(1, 1, 1, 2))
+        leading = draws.several(rank, lambda: draws.integer(0, 2))
+        trailing = draws.several(rank, lambda: draws.integer(0, 2)) if draws.flag() else leading
+        extra = tuple(draws.integer(0, stride - 1) for stride in strides) if draws.flag() else ()
+        op = cls(strides, leading + trailing, dilations, draws.choice(1, 1, 2, 3), extra)
+        channels, filters = draws.several(
+            2, lambda: draws.integer(1, 3) if op.groups > 1 else draws.channels()
+        )
+        spatial = [
+            math.ceil(max(0, 1 + slack) / stride) + draws.integer(1, 4)
+            for slack, stride in zip(
+                op.window((0, 0, *kernel)).slack((0,) * rank), strides, strict=True
+            )
+        ]
+        x = (draws.integer(1, 2), channels * op.groups, *spatial)
+        weight, bias = (x[1], filters, *kernel), (filters * op.groups,)
+        return op, [x, weight, bias] if draws.flag() else [x, weight]

@@ -1,0 +1,190 @@
+"""Matrix products, and the fully connected layer."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from opparity.ops.draws import Draws
+from opparity.ops.operator import Example, Operator, shrink_extent
+from opparity.ops.rounding import U, signed_sum_error
+from opparity.ops.tensor import (
+    Array,
+    Shape,
+    Tensor,
+    Tensors,
+    require,
+    require_axis,
+    require_count,
+    require_float32,
+    require_scope,
+)
+
+
+def shrink_features(shape: Shape, axis: int) -> Shape:
+    """A smaller batch and spatial extent; the first feature axis, `axis`, keeps its own."""
+    smaller = [min(shape[0], 2), *map(shrink_extent, shape[1:])] if shape else []
+    return tuple(shape[index] if index == axis else n for index, n in enumerate(smaller))
+
+
+class Product(Operator):
+    """Each output is one sum of products."""
+
+    def sum_bound(self, values: Sequence[Array], terms: int) -> Array:
+        """(min(K, 4 sqrt K) + 2) u S, as for `conv`: S is the sum of the K products' magnitudes."""
+        magnitudes = self.reference(*(np.abs(value, dtype=np.float32) for value in values))
+        return (signed_sum_error(terms) + 2 * U) * np.asarray(magnitudes)
+
+    @property
+    def exact_on_integers(self) -> bool:
+        return True
+
+
+@dataclass(frozen=True)
+class InnerProduct(Product):
+    """y = x W' + bias, with all of x's axes from `axis` on flattened into K features.
+
+    Inputs: x, weight (M, K), or (K, M) with `transpose`, and optionally bias (M).
+    The output is (*x.shape[:axis], M).
+    """
+
+    name = "inner_product"
+
+    axis: int = 1
+    transpose: bool = False
+
+    def weight_shape(self, x_shape: Shape, units: int) -> Shape:
+        features = math.prod(x_shape[self.axis :])
+        return (features, units) if self.transpose else (units, features)
+
+    def infer(self, inputs: Tensors) -> list[Tensor]:
+        require_scope(len(inputs) in (2, 3), "takes x, a weight and optionally a bias")
+        x, weight, *bias = inputs
+        require_scope(weight.rank == 2, "needs a weight of rank 2")
+        require_float32(inputs)
+        require_axis(self.axis, x.rank)
+        units = weight.shape[self.transpose]
+        fits = weight.shape == self.weight_shape(x.shape, units)
+        require(fits, "the weight does not fit x's features")
+        require(all(b.shape == (units,) for b in bias), "the bias is not one value per output")
+        return [Tensor((*x.shape[: self.axis], units))]
+
+    def reference(self, *values: Array) -> Array:
+        x, weight, *bias = values
+        rows = x.reshape(*x.shape[: self.axis], -1)
+        return np.asarray(rows @ (weight if self.transpose else weight.T) + sum(bias))
+
+    def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array:
+        """That of a sum of K products."""
+        return self.sum_bound(values, values[1].shape[not self.transpose])
+
+    def weights(self, inputs: Tensors) -> Mapping[int, float]:
+        return dict(enumerate((1.0, 0.0)[: len(inputs) - 1], 1))
+
+    def shrink(self, inputs: Tensors) -> Example:
+        x, weight, *bias = inputs
+        shape = shrink_features(x.shape, self.axis)
+        return self, [shape, self.weight_shape(shape, weight.shape[self.transpose]), *bias]
+
+    def facts(self, inputs: Tensors) -> Mapping[str, object]:
+        return {"bias": len(inputs) == 3}
+
+    @classmethod
+    def edge_cases(cls) -> Iterable[Example]:
+        return [
+            (cls(), [(2, 3, 2, 4), (17, 24), (17,)]),
+            (cls(), [(1, 4099), (3, 4099)]),
+            # A square weight, so that only the values show a transpose that was ignored.
+            (cls(transpose=True), [(2, 4), (4, 4), (4,)]),
+            (cls(transpose=True), [(2, 2, 3), (6, 5)]),
+            (cls(2), [(2, 3, 4), (5, 4), (5,)]),
+            (cls(0), [(2, 3), (4, 6), (4,)]),
+            (cls(), [(2, 5), (3, 4)]),
+        ]
+
+    @classmethod
+    def draw(cls, draws: Draws) -> Example:
+        shape, units = draws.shape(1, 4), draws.channels()
+        op = cls(draws.axis(len(shape)), draws.flag())
+        return op, [shape, op.weight_shape(shape, units), (units,)][: draws.integer(2, 3)]
+
+
+@dataclass(frozen=True)
+class Matmul(Product):
+    """NumPy's matmul of a and b, after swapping the last two axes of each that is transposed.
+
+    Leading axes broadcast. A vector is a row on the left and a column on the right, and leaves no
+    axis in the output.
+    """
+
+    name = "matmul"
+
+    transpose_a: bool = False
+    transpose_b: bool = False
+
+    def infer(self, inputs: Tensors) -> list[Tensor]:
+        require_count(inputs, 2)
+        require_scope(
+            inputs[0].rank > self.transpose_a and inputs[1].rank > self.transpose_b,
+            "multiplies a scalar or transposes a vector",
+        )
+        require_float32(inputs)
+        a = swapped(inputs[0].shape, self.transpose_a)
+        b = swapped(inputs[1].shape, self.transpose_b)
+        require(a[-1] == b[-2:][0], "the inner extents differ")
+        try:
+            batch = np.broadcast_shapes(a[:-2], b[:-2])
+        except ValueError:
+            batch = None
+        require(batch is not None, "the batch axes do not broadcast")
+        return [Tensor((*(batch or ()), *a[-2:-1], *b[1:][-1:]))]
+
+    def reference(self, *values: Array) -> Array:
+        a, b = values
+        a = a.swapaxes(-1, -2) if self.transpose_a else a
+        return np.asarray(a @ (b.swapaxes(-1, -2) if self.transpose_b else b))
+
+    def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array:
+        """That of a sum of K products."""
+        return self.sum_bound(values, values[0].shape[-1 - self.transpose_a])
+
+    def weights(self, inputs: Tensors) -> Mapping[int, float]:
+        """A plain matrix on the right is a layer's weight; a batch of them is an activation."""
+        return {1: 1.0} if inputs[1].rank == 2 else {}
+
+    def shrink(self, inputs: Tensors) -> Example:
+        a, b = swapped(inputs[0].shape, self.transpose_a), inputs[1].shape
+        a = (*(min(n, 2) for n in a[:-2]), *map(shrink_extent, a[-2:-1]), a[-1])
+        return self, [swapped(a, self.transpose_a), (*(min(n, 2) for n in b[:-2]), *b[-2:])]
+
+    @classmethod
+    def edge_cases(cls) -> Iterable[Example]:
+        return [
+            (cls(), [(3, 17), (17, 5)]),
+            (cls(transpose_b=True), [(2, 1031), (3, 1031)]),
+            (cls(transpose_a=True), [(2, 4, 4), (2, 4, 4)]),
+            (cls(transpose_a=True, transpose_b=True), [(4, 2), (3, 4)]),
+            (cls(), [(2, 1, 3, 4), (3, 4, 2)]),
+            (cls(), [(2, 3, 4), (4,)]),
+            (cls(), [(2, 3), (4, 2)]),
+        ]
+
+    @classmethod
+    def draw(cls, draws: Draws) -> Example:
+        rows, inner, columns = draws.several(3, draws.channels)
+        batch = draws.several(draws.integer(0, 2), lambda: draws.integer(1, 3))
+
+        def operand(*matrix: int) -> tuple[Shape, bool]:
+            if draws.choice(False, False, False, True):
+                return (inner,), False
+            own = [draws.choice(n, n, 1) for n in batch[draws.integer(0, len(batch)) :]]
+            transposed = draws.flag()
+            return swapped((*own, *matrix), transposed), transposed
+
+        (a, transpose_a), (b, transpose_b) = operand(rows, inner), operand(inner, columns)
+        return cls(transpose_a, transpose_b), [a, b]
+
+
+def swapped(shape: Shape, transposed: bool) -> Shape:
+    return (*shape[:-2], shape[-1], shape[-2]) if transposed else shape
