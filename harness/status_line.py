@@ -23,9 +23,12 @@ class StatusLine:
             self._logged = now
             print(line, file=sys.stderr, flush=True)
 
+    def clear(self) -> None:
+        if sys.stderr.isatty():
+            print(ERASE, end="", file=sys.stderr, flush=True)
+
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if sys.stderr.isatty():
-            print(ERASE, end="", file=sys.stderr, flush=True)
+        self.clear()

@@ -1,0 +1,82 @@
+"""Search for new divergences with Hypothesis.
+
+Each find is shrunk, and saved as a case file that `opparity check` accepts.
+"""
+
+import argparse
+import math
+import re
+import shlex
+import zlib
+from pathlib import Path
+
+from opparity.harness import cache, explain, options
+from opparity.harness.errors import BadInput, Exit
+from opparity.harness.hunt.finds import Find, in_spelling
+from opparity.harness.hunt.search import Hunt
+from opparity.harness.pool import Pool
+from opparity.harness.runner import Runner
+from opparity.harness.status_line import StatusLine
+from opparity.ops.casefile import FORMAT, CaseFile, CaseRecord
+
+DEFAULT_SECONDS = 60.0
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    options.add_trial_options(add)
+    options.add_process_option(add)
+    add("--time", type=float, metavar="SECONDS", help="default: 60, unless --examples is given")
+    add("--examples", type=int, metavar="N", help="how many cases to draw in all")
+    add("--out", type=Path, default=Path("finds"), metavar="DIR", help="default: finds")
+
+
+def run(args: argparse.Namespace) -> int:
+    seconds = DEFAULT_SECONDS if args.time is None and args.examples is None else args.time
+    if not all(limit is None or 0 < limit < math.inf for limit in (seconds, args.examples)):
+        raise BadInput("--time and --examples take positive numbers")
+    if args.out.exists() and not args.out.is_dir():
+        raise BadInput(f"{args.out}: --out takes a folder")
+    ops, names = options.ops_from(args), options.backends_from(args)
+    runner, processes = Runner(options.settings_from(args)), options.processes_from(args)
+    for runtime in map(runner.runtime, names):
+        _ = runtime.divergences, runtime.python
+    with Pool(runner, processes) as pool, StatusLine() as status:
+        hunt = Hunt(pool, ops, names, args.seed)
+        for find in hunt.run(seconds, args.examples):
+            if find:
+                status.clear()
+                print(describe(find, save(find, args.out), args), end="\n\n", flush=True)
+            status.show(f"{hunt.examples} examples, {len(hunt.finds)} finds")
+    cache.prune(runner.settings.cache_mb)
+
+    for case, result in hunt.our_failures.values():
+        print(explain.block(f"{result.backend}: {case}", [f"{result.verdict}: {result.detail}"]))
+    for find in hunt.finds:
+        print(f"{find.times:4} x {find.symptom.backend}: {find.symptom.verdict}: {find.case}")
+    print(
+        f"{hunt.examples} examples with seed {args.seed}: {len(hunt.finds)} finds; "
+        f"stepped over {len(hunt.known)} known divergences {hunt.known.total()} times"
+    )
+    if hunt.our_failures:
+        return Exit.HARNESS_FAILED
+    return Exit.DIVERGENCE if hunt.finds else Exit.OK
+
+
+def save(find: Find, folder: Path) -> Path:
+    symptom = find.symptom
+    stem = f"{symptom.backend}-{find.case.id}-{zlib.crc32(repr(symptom).encode()) & 0xFFFF:04x}"
+    path = folder / f"{re.sub(r'[^A-Za-z0-9_-]', '_', stem)}.json"
+    record = CaseRecord.of(in_spelling(find.case, symptom, path.name))
+    folder.mkdir(parents=True, exist_ok=True)
+    path.write_text(CaseFile(FORMAT, (record,)).dumps())
+    return path
+
+
+def describe(find: Find, path: Path, args: argparse.Namespace) -> str:
+    backend, finding = find.symptom.backend, find.finding
+    again = ["opparity", "check", str(path), "--backend", backend, "--seed", str(args.seed)]
+    again += [f"--python={text}" for text in args.python or ()]
+    again += [f"--target={text}" for text in args.target or ()]
+    lines = [f"{finding.verdict} [{explain.trial(finding)}]: {finding.detail}", shlex.join(again)]
+    return explain.block(f"{backend}: {find.case}", lines)

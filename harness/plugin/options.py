@@ -1,0 +1,38 @@
+"""The plugin's entry: its options, and which parts this pytest process needs."""
+
+import contextlib
+from collections.abc import Iterator
+
+import pytest
+
+from opparity.harness import interrupts, options
+from opparity.harness.errors import OpparityError
+from opparity.harness.plugin.reporting import Reporting
+from opparity.harness.plugin.running import Running
+from opparity.harness.runner import Runner
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    options.add_suite_options(parser.getgroup("opparity").addoption)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if config.option.help:
+        return
+    with exit_on_error():
+        runner = Runner(options.settings_from(config.option))
+        running = Running(options.selection_from(config.option), runner)
+        config.pluginmanager.register(running, "opparity-running")
+        config.add_cleanup(runner.close)
+        if not hasattr(config, "workerinput"):
+            config.pluginmanager.register(Reporting(config, running), "opparity-reporting")
+            interrupts.interrupt_on_sigterm()
+
+
+@contextlib.contextmanager
+def exit_on_error() -> Iterator[None]:
+    """pytest's own usage errors exit 4; ours keep the statuses of the commands."""
+    try:
+        yield
+    except OpparityError as failure:
+        pytest.exit(f"opparity: {failure}", returncode=failure.status)

@@ -1,0 +1,108 @@
+"""The part of the plugin that runs tests: in pytest itself, or in each xdist worker."""
+
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Generator
+
+import msgspec
+import pytest
+
+from opparity.harness import explain, selection
+from opparity.harness.errors import Exit
+from opparity.harness.results import BackendInfo, Result
+from opparity.harness.runner import Runner
+from opparity.harness.selection import Job, Selection
+from opparity.ops.case import Case
+from opparity.ops.casefile import CaseRecord
+
+FIXTURE = "conforms"
+"""A test that asks for this fixture is repeated for every case and back end."""
+
+Delivery = tuple[CaseRecord, Result, BackendInfo]
+"""What a test sends to the reporting process. It travels in pytest's own report, not in a file."""
+
+DELIVERY = pytest.StashKey[str]()
+
+
+class Running:
+    def __init__(self, chosen: Selection, runner: Runner) -> None:
+        self.chosen = chosen
+        self.runner = runner
+        self.whole = selection.suite(chosen, runner)
+        self._wanted: dict[str, list[str]] = defaultdict(list)
+        self._ready: dict[tuple[str, str], Result] = {}
+
+    def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
+        if FIXTURE in metafunc.fixturenames:
+            pairs = [
+                pytest.param((job.case, backend), id=job.test_id(backend))
+                for job in self.jobs
+                for backend in job.backends
+            ]
+            metafunc.parametrize(FIXTURE, pairs, indirect=True)
+
+    @property
+    def jobs(self) -> list[Job]:
+        return selection.shard_of(self.whole, self.chosen.shard)
+
+    def pytest_collection_modifyitems(
+        self, config: pytest.Config, items: list[pytest.Item]
+    ) -> None:
+        kept = {item for item in items if self._is_selected(item)}
+        config.hook.pytest_deselected(items=[item for item in items if item not in kept])
+        items[:] = [item for item in items if item in kept]
+
+    def _is_selected(self, item: pytest.Item) -> bool:
+        if FIXTURE in getattr(item, "fixturenames", ()):
+            return _pair(item) is not None  # pytest leaves a skipped stand-in for an empty shard
+        needed = {name for mark in item.iter_markers("runtime") for name in mark.args}
+        index, count = self.chosen.shard or (1, 1)
+        in_shard = zlib.crc32(item.nodeid.encode()) % count == index - 1
+        return in_shard and needed <= set(self.chosen.backends)
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        for case, backend in filter(None, map(_pair, session.items)):
+            self._wanted[case.id].append(backend)
+
+    def result(self, case: Case, backend: str) -> Result:
+        """A case's first test runs it on all its back ends, so that the oracle is computed once."""
+        if (case.id, backend) not in self._ready:
+            names = list(dict.fromkeys([backend, *self._wanted.pop(case.id, [])]))
+            self._ready.update({(case.id, r.backend): r for r in self.runner.run(case, names)})
+        return self._ready.pop((case.id, backend))
+
+    @pytest.fixture(name=FIXTURE)
+    def conforms(self, request: pytest.FixtureRequest) -> Callable[[], Result]:
+        """Call it to run the case: it fails the test, xfails it, skips it, or returns a pass."""
+        case, backend = request.param
+
+        def run() -> Result:
+            result = self.result(case, backend)
+            delivery = CaseRecord.of(case), result, self.runner.runtime(backend).info
+            request.node.stash[DELIVERY] = msgspec.json.encode(delivery).decode()
+            if result.status != Exit.OK:
+                seed = self.runner.settings.seed
+                pytest.fail(explain.failure(case, result, self.chosen.size, seed), pytrace=False)
+            if result.known:
+                causes = dict.fromkeys(f.known.cause for f in result.findings if f.known)
+                pytest.xfail(" ".join(causes))
+            if result.verdict == "unsupported":
+                pytest.skip(f"unsupported: {result.detail}")
+            return result
+
+        return run
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if report.when == "call" and DELIVERY in item.stash:
+            vars(report)["opparity"] = item.stash[DELIVERY]
+            del item.stash[DELIVERY]
+        return report
+
+
+def _pair(item: pytest.Item) -> tuple[Case, str] | None:
+    pair = item.callspec.params.get(FIXTURE) if hasattr(item, "callspec") else None
+    return pair if isinstance(pair, tuple) else None
