@@ -133,6 +133,8 @@ class Run:
     platform: str
     selection: str
     """A digest of the cases and back ends of the whole run, before sharding."""
+    command: Literal["run", "check"] = "run"
+    """`check` runs a model's own cases, and excuses no known divergence."""
     shard: tuple[int, int] | None = None
     planned: int = 0
     complete: bool = False

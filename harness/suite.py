@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
+from typing import Literal
 
 from opparity.harness import cache, interrupts, machine
 from opparity.harness.errors import Unavailable
@@ -26,6 +27,7 @@ def start_recorder(
     digest: str,
     planned: int,
     skipped: Sequence[Skipped],
+    command: Literal["run", "check"] = "run",
 ) -> Recorder:
     run = Run(
         opparity=version("opparity"),
@@ -36,6 +38,7 @@ def start_recorder(
         processor=machine.processor(),
         platform=machine.system(),
         selection=digest,
+        command=command,
         shard=selection.shard,
         planned=planned,
     )

@@ -40,7 +40,8 @@ def run(args: argparse.Namespace) -> int:
         raise BadInput("\n".join([f"{', '.join(map(str, args.files))}: {cause}", *reasons[:20]]))
     jobs = selection.shard_of(whole, chosen.shard)
     planned = len(jobs) * len(chosen.backends)
-    recorder = start_recorder(args, chosen, selection.digest(whole), planned, derived.skipped)
+    digest = selection.digest(whole)
+    recorder = start_recorder(args, chosen, digest, planned, derived.skipped, "check")
     report = run_jobs(jobs, runner, recorder, processes)
 
     diverges = any(result.verdict in DIVERGENT for result in report.results)
