@@ -51,6 +51,8 @@ class SoftmaxCrossEntropy(Operator):
         else:
             require_float32([logits])
             require_indices(labels)
+            all_gone = logits.shape[1] == 1 and self.ignore_index == 0 and self.reduction == "mean"
+            require_scope(not all_gone or self.all_ignored != "undefined", "ignores its only class")
             require(labels.shape == samples, "the labels are not one for each sample")
         return [Tensor(samples if self.reduction == "none" else ())]
 
@@ -105,6 +107,9 @@ class SoftmaxCrossEntropy(Operator):
             labels = labels / labels.sum(1, keepdims=True)
         else:
             labels = class_indices(inputs[1], classes, rng)
+            if dataset == "edges":
+                # Fixed, so that the largest losses below occur on every seed.
+                labels = np.resize([classes - 1, 0, classes - 1, classes - 1], labels.shape)
             if self.ignore_index is not None:
                 self.ignore_some(labels, classes, every=dataset == "fresh")
         if dataset == "edges":

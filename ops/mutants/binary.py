@@ -1,0 +1,101 @@
+"""Implementations of the binary family and of Eltwise."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from opparity.ops.binary import Add, Binary, Div, Maximum, Minimum, Mul, Pow, Sub
+from opparity.ops.eltwise import Eltwise
+from opparity.ops.mutants import honest, mutant
+from opparity.ops.mutants.arithmetic import tf32
+from opparity.ops.operator import operators
+from opparity.ops.tensor import Array
+
+FAMILY = [kind for kind in operators().values() if issubclass(kind, Binary)]
+
+
+@honest(*FAMILY, Eltwise)
+def in_float32(op: Binary | Eltwise, *values: Array) -> Array:
+    return op.reference(*values)
+
+
+@honest(Div)
+def times_the_reciprocal(op: Div, *values: Array) -> Array:
+    a, b = op.operands(values)
+    return np.asarray(a * (1 / b))
+
+
+@honest(Pow)
+def exp_of_a_logarithm(op: Pow, *values: Array) -> Array:
+    a, b = op.operands(values)
+    return np.asarray(np.sign(a) ** b * np.exp(b * np.log(np.abs(a) + (a == 0))))
+
+
+@honest(Eltwise)
+def last_input_first(op: Eltwise, *values: Array) -> Array:
+    return replace(op, coefficients=op.coefficients[::-1]).reference(*values[::-1])
+
+
+@mutant(*FAMILY, Eltwise)
+def ten_bit_inputs(op: Binary | Eltwise, *values: Array) -> Array:
+    return op.reference(*map(tf32, values))
+
+
+@mutant(*FAMILY)
+def tiled_instead_of_broadcast(op: Binary, *values: Array) -> Array:
+    shape = np.broadcast_shapes(*(x.shape for x in values))
+    return op.reference(*(np.resize(x, shape) for x in values))
+
+
+@mutant(Add)
+def axes_aligned_from_the_front(op: Add, *values: Array) -> Array:
+    a, b = op.operands(values)
+    return np.asarray(a + b.reshape(b.shape + (1,) * (a.ndim - b.ndim)))
+
+
+@mutant(Sub, Div, Pow)
+def scalar_always_second(op: Binary, *values: Array) -> Array:
+    return replace(op, scalar_first=False).reference(*values)
+
+
+@mutant(Sub, Div)
+def higher_rank_first(op: Binary, *values: Array) -> Array:
+    return op.reference(*sorted(values, key=lambda x: -x.ndim))
+
+
+@mutant(Mul)
+def scalar_kept_in_float16(op: Mul, *values: Array) -> Array:
+    return replace(op, scalar=op.scalar and float(np.float16(op.scalar))).reference(*values)
+
+
+@mutant(Div)
+def epsilon_in_the_divisor(op: Div, *values: Array) -> Array:
+    a, b = op.operands(values)
+    return np.asarray(a / (b + 1e-8))
+
+
+@mutant(Pow)
+def sign_of_the_base_lost(op: Pow, *values: Array) -> Array:
+    return np.asarray(np.abs(op.reference(*values)))
+
+
+@mutant(Maximum, Minimum)
+def bits_compared_as_integers(op: Binary, *values: Array) -> Array:
+    a, b = (operand.view(np.int32) for operand in op.operands(values))
+    return np.asarray(op.function(a, b)).view(np.float32)
+
+
+@mutant(Eltwise)
+def maximum_starts_from_zero(op: Eltwise, *values: Array) -> Array:
+    return op.reference(*values, *[np.zeros_like(values[0])] * (op.operation == "max"))
+
+
+@mutant(Eltwise)
+def coefficients_after_the_second_ignored(op: Eltwise, *values: Array) -> Array:
+    kept = op.coefficients[:2] + (1.0,) * len(op.coefficients[2:])
+    return replace(op, coefficients=kept).reference(*values)
+
+
+@mutant(Eltwise)
+def only_two_inputs(op: Eltwise, *values: Array) -> Array:
+    return replace(op, coefficients=op.coefficients[:2]).reference(*values[:2])

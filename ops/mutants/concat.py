@@ -1,0 +1,71 @@
+"""Implementations of concatenation."""
+
+import numpy as np
+
+from opparity.ops.concat import Concat
+from opparity.ops.mutants import honest, mutant
+from opparity.ops.mutants.arithmetic import bfloat16
+from opparity.ops.tensor import Array
+
+
+def copied(op: Concat, values: tuple[Array, ...], starts: list[int]) -> Array:
+    y = np.zeros_like(op.reference(*values))
+    for start, x in zip(starts, values, strict=True):
+        y.swapaxes(0, op.axis)[start : start + x.shape[op.axis]] = x.swapaxes(0, op.axis)
+    return y
+
+
+def extents(op: Concat, values: tuple[Array, ...]) -> list[int]:
+    return [x.shape[op.axis] for x in values]
+
+
+@honest(Concat)
+def copied_slice_by_slice(op: Concat, *values: Array) -> Array:
+    return copied(op, values, [0, *np.cumsum(extents(op, values)[:-1])])
+
+
+@mutant(Concat)
+def offset_not_accumulated(op: Concat, *values: Array) -> Array:
+    return copied(op, values, [0, *extents(op, values)[:-1]])
+
+
+@mutant(Concat)
+def inputs_reversed(op: Concat, *values: Array) -> Array:
+    return op.reference(*values[::-1])
+
+
+@mutant(Concat)
+def inputs_sorted_by_name(op: Concat, *values: Array) -> Array:
+    """Input 10 comes before input 2."""
+    return op.reference(*(values[n] for n in sorted(range(len(values)), key=str)))
+
+
+@mutant(Concat)
+def always_the_channel_axis(op: Concat, *values: Array) -> Array:
+    return np.concatenate(values, min(1, values[0].ndim - 1))
+
+
+@mutant(Concat)
+def buffers_joined_whole(op: Concat, *values: Array) -> Array:
+    return np.concatenate(values, None).reshape(op.reference(*values).shape)
+
+
+@mutant(Concat)
+def only_the_first_image(op: Concat, *values: Array) -> Array:
+    y = op.reference(*values)
+    return np.broadcast_to(y[:1], y.shape) if op.axis else y
+
+
+@mutant(Concat)
+def only_two_inputs(op: Concat, *values: Array) -> Array:
+    return op.reference(*values[:2], *map(np.zeros_like, values[2:]))
+
+
+@mutant(Concat)
+def equal_inputs_merged(op: Concat, *values: Array) -> Array:
+    return op.reference(*{(x.shape, x.tobytes()): x for x in values}.values())
+
+
+@mutant(Concat)
+def bfloat16_storage(op: Concat, *values: Array) -> Array:
+    return bfloat16(op.reference(*values))

@@ -1,0 +1,67 @@
+"""Implementations of one-hot encoding."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from opparity.ops.mutants import honest, mutant
+from opparity.ops.one_hot import OneHot
+from opparity.ops.tensor import Array
+
+
+@honest(OneHot)
+def rows_of_a_table(op: OneHot, indices: Array) -> Array:
+    table = np.where(np.eye(op.depth + 1, op.depth), np.float32(op.on), np.float32(op.off))
+    lowest = -op.depth if op.outside == "wrap" else 0
+    rows = np.where((lowest <= indices) & (indices < op.depth), indices % op.depth, op.depth)
+    return np.moveaxis(table[rows], -1, op.axis)
+
+
+@mutant(OneHot)
+def on_and_off_swapped(op: OneHot, indices: Array) -> Array:
+    return replace(op, on=op.off, off=op.on).reference(indices)
+
+
+@mutant(OneHot)
+def off_ignored(op: OneHot, indices: Array) -> Array:
+    return replace(op, off=0.0).reference(indices)
+
+
+@mutant(OneHot)
+def on_added_to_off(op: OneHot, indices: Array) -> Array:
+    return replace(op, on=op.on + op.off).reference(indices)
+
+
+@mutant(OneHot)
+def reshaped_but_not_transposed(op: OneHot, indices: Array) -> Array:
+    return replace(op, axis=-1).reference(indices).reshape(op.reference(indices).shape)
+
+
+@mutant(OneHot)
+def axis_swapped_instead_of_moved(op: OneHot, indices: Array) -> Array:
+    return replace(op, axis=-1).reference(indices).swapaxes(-1, op.axis)
+
+
+@mutant(OneHot)
+def negative_indices_always_wrap(op: OneHot, indices: Array) -> Array:
+    return replace(op, outside="wrap").reference(indices)
+
+
+@mutant(OneHot)
+def negative_indices_never_wrap(op: OneHot, indices: Array) -> Array:
+    return replace(op, outside="off").reference(indices)
+
+
+@mutant(OneHot)
+def large_indices_clamped(op: OneHot, indices: Array) -> Array:
+    return op.reference(np.minimum(indices, op.depth - 1))
+
+
+@mutant(OneHot)
+def wrapped_more_than_once(op: OneHot, indices: Array) -> Array:
+    return op.reference(indices % op.depth if op.outside == "wrap" else indices)
+
+
+@mutant(OneHot)
+def indices_kept_in_a_byte(op: OneHot, indices: Array) -> Array:
+    return op.reference(np.where(indices < 0, indices, indices % 256))
