@@ -1,6 +1,27 @@
 """Cases as calls of Relay's operators."""
 
-from opparity.harness.dialects.relay import convolution
+from opparity.harness.dialects.relay import (
+    activations,
+    arithmetic,
+    convolution,
+    losses,
+    movement,
+    normalisation,
+    pooling,
+    products,
+    reductions,
+)
 from opparity.harness.dialects.relay.builder import DIALECT
 
-__all__ = ["DIALECT", "convolution"]
+__all__ = [
+    "DIALECT",
+    "activations",
+    "arithmetic",
+    "convolution",
+    "losses",
+    "movement",
+    "normalisation",
+    "pooling",
+    "products",
+    "reductions",
+]

@@ -1,17 +1,42 @@
 """The builder that Relay lowerings write to."""
 
+import contextlib
 import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from opparity.harness.dialects.calls import CallBuilder
-from opparity.harness.dialects.dialect import Dialect, Program, Trial
+import numpy as np
+
+from opparity.harness.dialects.calls import CallBuilder, Symbol
+from opparity.harness.dialects.dialect import Dialect, Program, Trial, Unsupported
+from opparity.ops.tensor import Shape
 
 
 class RelayBuilder(CallBuilder):
     def __init__(self, trial: Trial) -> None:
         super().__init__(trial)
         self.relay = self.name("relay")
+        self.nn = self.relay.nn
+        self.shape = self.case.inputs[0].shape
+        """That of the first input."""
+
+    def number(self, value: float, dtype: str = "float32") -> Symbol:
+        """Relay's arithmetic takes no Python numbers."""
+        return self.relay.const(value, dtype)
+
+    def filled(self, value: float, shape: Shape) -> Symbol:
+        return self.relay.full(self.number(value), shape, "float32")
+
+    def cannot_state_invalid(self, reason: str) -> None:
+        """Give up on an invalid case that would turn into a valid program."""
+        if self.case.invalid:
+            raise Unsupported(f"the invalid case cannot be stated: {reason}")
+
+    def cannot_state_broadcast(self, *shapes: Shape) -> None:
+        """Give up on an invalid case whose operands Relay's arithmetic would rightly broadcast."""
+        with contextlib.suppress(ValueError):
+            np.broadcast_shapes(*shapes)
+            self.cannot_state_invalid("Relay's arithmetic broadcasts these shapes")
 
     def finish(self, outputs: Sequence[Any]) -> Program:
         program = super().finish(outputs)

@@ -3,12 +3,19 @@
 from opparity.harness.dialects.calls import Symbol
 from opparity.harness.dialects.relay.builder import DIALECT, RelayBuilder
 from opparity.ops.conv import Conv
+from opparity.ops.conv_transpose import ConvTranspose
 
 
-@DIALECT.lowers(Conv)
-def conv(b: RelayBuilder, op: Conv, x: Symbol, weight: Symbol, *bias: Symbol) -> Symbol:
-    filters, _, *kernel = b.case.inputs[1].shape
-    y: Symbol = getattr(b.relay.nn, f"conv{len(kernel)}d")(
+@DIALECT.lowers(Conv, ConvTranspose)
+def conv(
+    b: RelayBuilder, op: Conv | ConvTranspose, x: Symbol, weight: Symbol, *bias: Symbol
+) -> Symbol:
+    filters, per_group, *kernel = b.case.inputs[1].shape
+    name, extra = f"conv{len(kernel)}d", {}
+    if isinstance(op, ConvTranspose):
+        name, extra = f"{name}_transpose", {"output_padding": op.output_padding}
+        filters = per_group * op.groups
+    y: Symbol = getattr(b.nn, name)(
         x,
         weight,
         strides=op.strides,
@@ -18,5 +25,6 @@ def conv(b: RelayBuilder, op: Conv, x: Symbol, weight: Symbol, *bias: Symbol) ->
         # Optional in the API, but the layout pass of opt_level=3 needs both.
         channels=filters,
         kernel_size=kernel,
+        **extra,
     )
-    return b.relay.nn.bias_add(y, *bias) if bias else y
+    return b.nn.bias_add(y, *bias) if bias else y

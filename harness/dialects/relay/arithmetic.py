@@ -1,0 +1,64 @@
+"""Arithmetic on several tensors in Relay."""
+
+import functools
+
+from opparity.harness.dialects.calls import Symbol
+from opparity.harness.dialects.relay.builder import DIALECT, RelayBuilder
+from opparity.ops.binary import Add, Binary, Div, Maximum, Minimum, Mul, Pow, Sub
+from opparity.ops.eltwise import Eltwise
+from opparity.ops.scale import Aligned, BiasAdd, Scale
+
+FUNCTIONS: dict[type[Binary], str] = {
+    Add: "add",
+    Sub: "subtract",
+    Mul: "multiply",
+    Div: "divide",
+    Pow: "power",
+    Maximum: "maximum",
+    Minimum: "minimum",
+}
+ELTWISE = {"prod": "multiply", "sum": "add", "max": "maximum"}
+
+
+@DIALECT.lowers(*FUNCTIONS)
+def binary(b: RelayBuilder, op: Binary, *operands: Symbol) -> Symbol:
+    if op.scalar is not None:
+        scalar = b.number(op.scalar)
+        operands = (scalar, *operands) if op.scalar_first else (*operands, scalar)
+    y: Symbol = getattr(b.relay, FUNCTIONS[type(op)])(*operands)
+    return y
+
+
+@DIALECT.lowers(Eltwise)
+def eltwise(b: RelayBuilder, op: Eltwise, *terms: Symbol) -> Symbol:
+    b.cannot_state_broadcast(*(tensor.shape for tensor in b.case.inputs))
+    b.composed = len(terms) > 2 or bool(op.coefficients)
+    if op.coefficients:
+        terms = tuple(x * b.number(c) for x, c in zip(terms, op.coefficients, strict=False))
+    return functools.reduce(getattr(b.relay, ELTWISE[op.operation]), terms)
+
+
+def aligned(b: RelayBuilder, op: Aligned, *operands: Symbol) -> list[Symbol]:
+    """The inputs after x, with the trailing axes that make them broadcast from `axis`."""
+    tensors = b.case.inputs[1:]
+    shapes = [t.shape + (1,) * (len(b.shape) - op.axis - t.rank) for t in tensors]
+    b.cannot_state_broadcast(b.shape, *shapes)
+    return [
+        operand if tensor.shape in (shape, ()) else b.relay.reshape(operand, shape)
+        for operand, tensor, shape in zip(operands, tensors, shapes, strict=True)
+    ]
+
+
+@DIALECT.lowers(Scale)
+def scale(b: RelayBuilder, op: Scale, x: Symbol, *operands: Symbol) -> Symbol:
+    b.composed = True
+    factor, *bias = aligned(b, op, *operands)
+    return x * factor + bias[0] if bias else x * factor
+
+
+@DIALECT.lowers(BiasAdd)
+def bias_add(b: RelayBuilder, op: BiasAdd, x: Symbol, bias: Symbol) -> Symbol:
+    if b.case.inputs[1].rank == 1:
+        return b.nn.bias_add(x, bias, axis=b.axis(op.axis))
+    b.composed = True
+    return x + aligned(b, op, bias)[0]

@@ -1,0 +1,86 @@
+"""Normalisations in Relay."""
+
+import math
+from collections.abc import Sequence
+
+from opparity.harness.dialects.calls import Symbol
+from opparity.harness.dialects.relay.builder import DIALECT, RelayBuilder
+from opparity.harness.dialects.relay.pooling import kernel_means
+from opparity.ops.batch_norm import BatchNorm, batch_axes
+from opparity.ops.lrn import Lrn
+from opparity.ops.norms import GroupNorm, InstanceNorm, LayerNorm, Normalize, SampleNorm
+from opparity.ops.rounding import TINY
+
+
+def affine(
+    b: RelayBuilder, op: BatchNorm | SampleNorm, given: Sequence[Symbol], extent: int
+) -> dict[str, object]:
+    """The keywords that the norms share. They take a gamma and a beta even when switched off."""
+    named = dict(zip(op.parameters, given, strict=True))
+    # NaN shows if a norm uses what it was told to ignore.
+    unused = None if op.scale and op.bias else b.filled(math.nan, (extent,))
+    return {
+        "gamma": named.get("scale", unused),
+        "beta": named.get("bias", unused),
+        "epsilon": op.epsilon,
+        "center": op.bias,
+        "scale": op.scale,
+    }
+
+
+@DIALECT.lowers(BatchNorm)
+def batch_norm(b: RelayBuilder, op: BatchNorm, x: Symbol, *given: Symbol) -> Symbol:
+    b.composed = op.training
+    moments = b.relay.mean_variance(x, batch_axes(len(b.shape))) if op.training else given[-2:]
+    keywords = affine(b, op, given, b.shape[1])
+    return b.nn.batch_norm(x, moving_mean=moments[0], moving_var=moments[1], **keywords)[0]
+
+
+@DIALECT.lowers(InstanceNorm)
+def instance_norm(b: RelayBuilder, op: InstanceNorm, x: Symbol, *given: Symbol) -> Symbol:
+    return b.nn.instance_norm(x, **affine(b, op, given, b.shape[1]))
+
+
+@DIALECT.lowers(GroupNorm)
+def group_norm(b: RelayBuilder, op: GroupNorm, x: Symbol, *given: Symbol) -> Symbol:
+    return b.nn.group_norm(x, num_groups=op.groups, **affine(b, op, given, b.shape[1]))
+
+
+@DIALECT.lowers(LayerNorm)
+def layer_norm(b: RelayBuilder, op: LayerNorm, x: Symbol, *given: Symbol) -> Symbol:
+    extent = math.prod(b.shape[op.axis :])
+    if op.axis == len(b.shape) - 1:
+        return b.nn.layer_norm(x, **affine(b, op, given, extent))
+    b.composed = True
+    b.cannot_state_invalid("Relay normalises one axis, so the others are merged into it")
+    rows = b.relay.reshape(x, (-1, extent))
+    flat = [b.relay.reshape(parameter, (extent,)) for parameter in given]
+    return b.relay.reshape(b.nn.layer_norm(rows, **affine(b, op, flat, extent)), b.shape)
+
+
+@DIALECT.lowers(Normalize)
+def normalize(b: RelayBuilder, op: Normalize, x: Symbol) -> Symbol:
+    if (op.p, op.guard) == (2, "max") and TINY <= op.epsilon**2 <= 1 / TINY:
+        # Relay's epsilon is a floor under the sum of squares, not under its root.
+        return b.nn.l2_normalize(x, op.epsilon**2, op.axes)
+    b.composed = True
+    total = b.relay.sum(b.relay.power(b.relay.abs(x), b.number(op.p)), op.axes, keepdims=True)
+    if op.guard == "add":
+        return x / b.relay.power(total + b.number(op.epsilon), b.number(1 / op.p))
+    return x / b.relay.maximum(b.relay.power(total, b.number(1 / op.p)), b.number(op.epsilon))
+
+
+@DIALECT.lowers(Lrn)
+def lrn(b: RelayBuilder, op: Lrn, x: Symbol) -> Symbol:
+    is_own = (op.region, op.favours) == ("across", "after")
+    b.composed = not is_own or len(b.shape) != 4
+    if len(b.shape) != 4:
+        x = b.relay.reshape(x, (0, 0, 1, -1))
+    if is_own:
+        y = b.nn.lrn(x, op.size, bias=op.k, alpha=op.alpha, beta=op.beta)
+    else:
+        # The window spans channels, height and width: a volume with one channel of its own.
+        means = kernel_means(b, b.relay.expand_dims(x * x, 1), op.window(4))
+        base = b.relay.squeeze(means, [1]) * b.number(op.alpha) + b.number(op.k)
+        y = x / b.relay.power(base, b.number(op.beta))
+    return y if len(b.shape) == 4 else b.relay.reshape(y, b.shape)

@@ -1,0 +1,45 @@
+"""Matrix products in Relay."""
+
+import math
+
+from opparity.harness.dialects.calls import Symbol
+from opparity.harness.dialects.relay.builder import DIALECT, RelayBuilder
+from opparity.ops.matmul import InnerProduct, Matmul
+from opparity.ops.tensor import Shape
+
+
+@DIALECT.lowers(InnerProduct)
+def inner_product(
+    b: RelayBuilder, op: InnerProduct, x: Symbol, weight: Symbol, *bias: Symbol
+) -> Symbol:
+    if not 0 <= op.axis < len(b.shape):
+        b.cannot_state_invalid("dense has no axis")
+    leading = b.shape[: op.axis]
+    if (len(b.shape), op.axis) != (2, 1):
+        x = b.relay.reshape(x, (math.prod(leading), -1))
+    y = b.nn.matmul(x, weight) if op.transpose else b.nn.dense(x, weight)
+    if bias:
+        y = b.nn.bias_add(y, *bias)
+    return y if op.axis == 1 else b.relay.reshape(y, (*leading, -1))
+
+
+@DIALECT.lowers(Matmul)
+def matmul(b: RelayBuilder, op: Matmul, left: Symbol, right: Symbol) -> Symbol:
+    flags = {"transpose_a": op.transpose_a, "transpose_b": op.transpose_b}
+    first, second = (tensor.shape for tensor in b.case.inputs)
+    if len(first) == len(second) == 2:
+        return b.nn.matmul(left, right, **flags)
+    if len(first) == len(second) == 3:
+        return b.nn.batch_matmul(left, right, **flags)
+    b.composed = True
+    b.cannot_state_invalid("Relay multiplies only operands of rank 2 or 3")
+    output = b.case.outputs[0].shape
+    batch = output[: max(len(first), len(second), 2) - 2]
+
+    def stacked(operand: Symbol, shape: Shape) -> Symbol:
+        spread = b.relay.broadcast_to(b.relay.reshape(operand, shape), batch + shape[-2:])
+        return b.relay.reshape(spread, (-1, *shape[-2:]))
+
+    rows = stacked(left, first if len(first) > 1 else (1, *first))
+    columns = stacked(right, second if len(second) > 1 else (*second, 1))
+    return b.relay.reshape(b.nn.batch_matmul(rows, columns, **flags), output)

@@ -1,0 +1,51 @@
+"""Reductions and the softmax family in Relay."""
+
+from opparity.harness.dialects.calls import Symbol
+from opparity.harness.dialects.relay.builder import DIALECT, RelayBuilder
+from opparity.ops.reduce import (
+    ReduceAsum,
+    ReduceLogsumexp,
+    ReduceMax,
+    ReduceMean,
+    ReduceSum,
+    ReduceSumsq,
+    Reduction,
+)
+from opparity.ops.softmax import LogSoftmax, Softmax, SoftmaxFamily, Softmin
+
+FUNCTIONS: dict[type[Reduction], str] = {
+    ReduceSum: "sum",
+    ReduceAsum: "sum",
+    ReduceSumsq: "sum",
+    ReduceMean: "mean",
+    ReduceMax: "max",
+    ReduceLogsumexp: "logsumexp",
+}
+
+
+@DIALECT.lowers(*FUNCTIONS)
+def reduce(b: RelayBuilder, op: Reduction, x: Symbol) -> Symbol:
+    b.composed = op.coeff != 1 or isinstance(op, ReduceAsum | ReduceSumsq)
+    if isinstance(op, ReduceAsum):
+        x = b.relay.abs(x)
+    elif isinstance(op, ReduceSumsq):
+        x *= x
+    # The others resolve a negative axis with the same code as the sum.
+    axes = [*map(b.axis, op.axes)] if isinstance(op, ReduceSum | ReduceLogsumexp) else [*op.axes]
+    y: Symbol = getattr(b.relay, FUNCTIONS[type(op)])(x, axes, op.keepdims)
+    return y if op.coeff == 1 else y * b.number(op.coeff)
+
+
+@DIALECT.lowers(Softmax, Softmin, LogSoftmax)
+def softmax(b: RelayBuilder, op: SoftmaxFamily, x: Symbol) -> Symbol:
+    function = b.nn.log_softmax if isinstance(op, LogSoftmax) else b.nn.softmax
+    axis = op.axis
+    if isinstance(op, Softmin):
+        b.composed = True
+        x = b.relay.negative(x)
+    else:
+        axis = b.axis(axis)
+    if not op.flatten or b.case.invalid:
+        return function(x, axis)
+    b.composed = True
+    return b.relay.reshape(function(b.relay.reshape(x, (*b.shape[: op.axis], -1))), b.shape)
