@@ -27,6 +27,12 @@ class Window:
         rank = len(self.kernel)
         return list(zip(self.pads[:rank], self.pads[rank:], strict=True))
 
+    @property
+    def symmetric_pads(self) -> Shape | None:
+        """One pad for each axis, if both ends of every axis have the same."""
+        leading = self.pads[: len(self.kernel)]
+        return leading if self.pads == leading * 2 else None
+
     def check(self, rank: int) -> None:
         """Raises `OutOfScope` unless this is a window over `rank` spatial axes."""
         require_scope(1 <= rank <= 3, "takes 1 to 3 spatial axes")

@@ -1,0 +1,42 @@
+"""The builder that PyTorch lowerings write to."""
+
+from collections.abc import Sequence
+
+from opparity.harness.dialects.calls import CallBuilder, Symbol
+from opparity.harness.dialects.dialect import Dialect, Trial, Unsupported
+
+CHANNELS_LAST = "channels_last"
+"""The same call on an input in this memory format, for which PyTorch has separate kernels."""
+
+MEMORY_FORMATS = {4: "torch.channels_last", 5: "torch.channels_last_3d"}
+
+
+class TorchBuilder(CallBuilder):
+    def __init__(self, trial: Trial) -> None:
+        super().__init__(trial)
+        self.torch = self.name("torch")
+        self.F = self.name("F")
+        self.shape = self.case.inputs[0].shape
+
+    def inputs(self) -> Sequence[Symbol]:
+        x, *others = super().inputs()
+        if self.spelling == CHANNELS_LAST and len(self.shape) in MEMORY_FORMATS:
+            x = x.contiguous(memory_format=self.name(MEMORY_FORMATS[len(self.shape)]))
+        return [x, *others]
+
+    def compose(self) -> None:
+        """Mark the program as composed. Its parts need not refuse what the whole must."""
+        if self.case.invalid:
+            raise Unsupported("PyTorch has no single operator that could refuse this invalid case")
+        self.composed = True
+
+    def spatial(self, stem: str) -> Symbol:
+        """The function for the input's spatial rank, such as F.conv2d for "conv"."""
+        return self.name(f"F.{stem}{len(self.shape) - 2}d")
+
+    def padded(self, x: Symbol, pairs: Sequence[tuple[int, int]], **options: object) -> Symbol:
+        """Pad the last axes; PyTorch lists them from the last to the first."""
+        return self.F.pad(x, tuple(pad for pair in reversed(pairs) for pad in pair), **options)
+
+
+DIALECT = Dialect("torch", TorchBuilder)

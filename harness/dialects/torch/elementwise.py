@@ -1,0 +1,126 @@
+"""Activations, arithmetic and casts."""
+
+from opparity.harness.dialects.calls import Symbol
+from opparity.harness.dialects.dialect import Unsupported
+from opparity.harness.dialects.torch.builder import DIALECT, TorchBuilder
+from opparity.ops import binary, piecewise, smooth, unary
+from opparity.ops.case import attributes
+from opparity.ops.cast import Cast
+from opparity.ops.dropout import Dropout
+from opparity.ops.eltwise import Eltwise
+from opparity.ops.glu import GLU
+from opparity.ops.power import Power
+from opparity.ops.prelu import PReLU
+from opparity.ops.scale import Aligned, BiasAdd, Scale
+
+INPLACE = "inplace"
+
+# Each of these bears PyTorch's name, and has PyTorch's arguments as its attributes, in order.
+FUNCTIONS = (unary.Abs, unary.Neg, unary.Exp, unary.Log, unary.Sqrt, smooth.Sigmoid, smooth.Tanh)
+ACTIVATIONS = (piecewise.HardShrink, smooth.TanhShrink, smooth.Softsign)
+INPLACE_ACTIVATIONS = (
+    piecewise.ReLU6,
+    piecewise.HardTanh,
+    piecewise.Threshold,
+    piecewise.HardSwish,
+    smooth.ELU,
+    smooth.SELU,
+    smooth.CELU,
+    smooth.SiLU,
+)
+ARITHMETIC = (binary.Add, binary.Sub, binary.Mul, binary.Div, binary.Pow)
+EXTREMES = (binary.Maximum, binary.Minimum)
+ELTWISE = {"sum": "torch.sum", "prod": "torch.prod", "max": "torch.amax"}
+
+
+def in_place(b: TorchBuilder) -> dict[str, bool]:
+    return {INPLACE: True} if b.spelling == INPLACE else {}
+
+
+@DIALECT.lowers(*FUNCTIONS)
+def function(b: TorchBuilder, op: unary.Unary, x: Symbol) -> Symbol:
+    return b.name(f"torch.{op.name}")(x)
+
+
+@DIALECT.lowers(*ACTIVATIONS)
+@DIALECT.lowers(*INPLACE_ACTIVATIONS, spellings=[INPLACE])
+def activation(b: TorchBuilder, op: unary.Unary, x: Symbol) -> Symbol:
+    return b.name(f"F.{op.name}")(x, *attributes(op).values(), **in_place(b))
+
+
+@DIALECT.lowers(piecewise.ReLU, spellings=[INPLACE])
+def relu(b: TorchBuilder, op: piecewise.ReLU, x: Symbol) -> Symbol:
+    if op.negative_slope:
+        return b.F.leaky_relu(x, op.negative_slope, **in_place(b))
+    return b.F.relu(x, **in_place(b))
+
+
+@DIALECT.lowers(piecewise.HardSigmoid, spellings=[INPLACE])
+def hardsigmoid(b: TorchBuilder, op: piecewise.HardSigmoid, x: Symbol) -> Symbol:
+    if op == piecewise.HardSigmoid():
+        return b.F.hardsigmoid(x, **in_place(b))
+    b.compose()
+    return (x * op.alpha + op.beta).clamp(0, 1)
+
+
+@DIALECT.lowers(smooth.Softplus)
+def softplus(b: TorchBuilder, op: smooth.Softplus, x: Symbol) -> Symbol:
+    # Past PyTorch's default threshold, the curve and the line are one in float32.
+    return b.F.softplus(x, op.beta, *([] if op.threshold is None else [op.threshold]))
+
+
+@DIALECT.lowers(Dropout)
+def dropout(b: TorchBuilder, op: Dropout, x: Symbol) -> Symbol:
+    return b.F.dropout(x, op.ratio, training=False)
+
+
+@DIALECT.lowers(Power)
+def power(b: TorchBuilder, op: Power, x: Symbol) -> Symbol:
+    if (op.scale, op.shift) != (1, 0):
+        b.compose()
+        x = x * op.scale + op.shift
+    return x.pow(op.power)
+
+
+@DIALECT.lowers(PReLU)
+def prelu(b: TorchBuilder, op: PReLU, x: Symbol, slope: Symbol) -> Symbol:
+    return b.F.prelu(x, slope)
+
+
+@DIALECT.lowers(GLU)
+def glu(b: TorchBuilder, op: GLU, x: Symbol) -> Symbol:
+    return b.F.glu(x, b.axis(op.axis))
+
+
+@DIALECT.lowers(Cast)
+def cast(b: TorchBuilder, op: Cast, x: Symbol) -> Symbol:
+    return x.to(b.name(f"torch.{op.to}"))
+
+
+@DIALECT.lowers(*ARITHMETIC, *EXTREMES)
+def arithmetic(b: TorchBuilder, op: binary.Binary, *inputs: Symbol) -> Symbol:
+    operands: list[object] = [*inputs]
+    if op.scalar is not None:
+        scalar = inputs[0].new_tensor(op.scalar) if isinstance(op, EXTREMES) else op.scalar
+        operands.insert(0 if op.scalar_first else 1, scalar)
+    return b.name(f"torch.{op.name}")(*operands)
+
+
+@DIALECT.lowers(Eltwise)
+def eltwise(b: TorchBuilder, op: Eltwise, *inputs: Symbol) -> Symbol:
+    b.compose()
+    terms = [x * c for x, c in zip(inputs, op.coefficients, strict=False)] or list(inputs)
+    return b.name(ELTWISE[op.operation])(b.torch.stack(terms), 0)
+
+
+@DIALECT.lowers(Scale, BiasAdd)
+def aligned(b: TorchBuilder, op: Aligned, x: Symbol, *operands: Symbol) -> Symbol:
+    if b.case.invalid:
+        raise Unsupported("PyTorch broadcasts, and has no operand that is aligned to an axis")
+    shape = b.case.inputs[1].shape
+    first, *bias = (
+        v.reshape(shape + (1,) * (len(b.shape) - op.axis - len(shape))) for v in operands
+    )
+    if isinstance(op, BiasAdd):
+        return x + first
+    return b.torch.addcmul(bias[0], x, first) if bias else x * first

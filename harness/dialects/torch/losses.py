@@ -1,0 +1,54 @@
+"""The losses."""
+
+from opparity.harness.dialects.calls import Symbol
+from opparity.harness.dialects.torch.builder import DIALECT, TorchBuilder
+from opparity.ops.case import attributes
+from opparity.ops.distance_losses import HuberLoss, L1Loss, MseLoss, SmoothL1Loss
+from opparity.ops.loss import PointwiseLoss
+from opparity.ops.nll_loss import NllLoss
+from opparity.ops.probability_losses import (
+    BinaryCrossEntropy,
+    BinaryCrossEntropyWithLogits,
+    BinaryLoss,
+    KlDiv,
+)
+from opparity.ops.softmax_cross_entropy import SoftmaxCrossEntropy
+
+WEIGHTS = {"weighted": "weight", "pos_weighted": "pos_weight"}
+
+
+def ignoring(index: int | None) -> dict[str, int]:
+    return {} if index is None else {"ignore_index": index}
+
+
+@DIALECT.lowers(SoftmaxCrossEntropy)
+def cross_entropy(b: TorchBuilder, op: SoftmaxCrossEntropy, x: Symbol, labels: Symbol) -> Symbol:
+    if op.labels == "sparse":
+        labels = labels.long()
+    ignored = ignoring(op.ignore_index)
+    if not (ignored and op.reduction == "mean" and op.all_ignored == "zero"):
+        return b.F.cross_entropy(x, labels, reduction=op.reduction, **ignored)
+    b.compose()
+    count = labels.ne(op.ignore_index).sum().clamp(min=1)
+    return b.F.cross_entropy(x, labels, reduction="sum", **ignored) / count
+
+
+@DIALECT.lowers(NllLoss)
+def nll_loss(b: TorchBuilder, op: NllLoss, x: Symbol, labels: Symbol, *weight: Symbol) -> Symbol:
+    ignored = ignoring(op.ignore_index)
+    return b.F.nll_loss(x, labels.long(), *weight, reduction=op.reduction, **ignored)
+
+
+@DIALECT.lowers(L1Loss, MseLoss, SmoothL1Loss, HuberLoss, KlDiv)
+def pointwise_loss(b: TorchBuilder, op: PointwiseLoss, x: Symbol, target: Symbol) -> Symbol:
+    """These bear PyTorch's names, and so do their attributes."""
+    return b.name(f"F.{op.name}")(x, target, **attributes(op))
+
+
+@DIALECT.lowers(BinaryCrossEntropy, BinaryCrossEntropyWithLogits)
+def binary_loss(
+    b: TorchBuilder, op: BinaryLoss, x: Symbol, target: Symbol, *weights: Symbol
+) -> Symbol:
+    names = [keyword for flag, keyword in WEIGHTS.items() if attributes(op).get(flag)]
+    named = dict(zip(names, weights, strict=True))
+    return b.name(f"F.{op.name}")(x, target, reduction=op.reduction, **named)

@@ -1,0 +1,46 @@
+"""Reductions, and the softmax family."""
+
+from opparity.harness.dialects.calls import Symbol
+from opparity.harness.dialects.torch.builder import CHANNELS_LAST, DIALECT, TorchBuilder
+from opparity.ops.reduce import (
+    ReduceAsum,
+    ReduceLogsumexp,
+    ReduceMax,
+    ReduceMean,
+    ReduceSum,
+    ReduceSumsq,
+    Reduction,
+)
+from opparity.ops.softmax import LogSoftmax, Softmax, SoftmaxFamily, Softmin
+
+REDUCTIONS = {
+    ReduceSum: "torch.sum",
+    ReduceMean: "torch.mean",
+    ReduceAsum: "torch.linalg.vector_norm",
+    ReduceSumsq: "torch.sum",
+    ReduceMax: "torch.amax",
+    ReduceLogsumexp: "torch.logsumexp",
+}
+
+
+@DIALECT.lowers(*REDUCTIONS, spellings=[CHANNELS_LAST])
+def reduction(b: TorchBuilder, op: Reduction, x: Symbol) -> Symbol:
+    if isinstance(op, ReduceSumsq):
+        b.compose()
+        x = x.square()
+    order = {"ord": 1} if isinstance(op, ReduceAsum) else {}
+    axes = tuple(map(b.axis, op.axes))
+    y = b.name(REDUCTIONS[type(op)])(x, **order, dim=axes, keepdim=op.keepdims)
+    if op.coeff == 1:
+        return y
+    b.compose()
+    return y * op.coeff
+
+
+@DIALECT.lowers(Softmax, LogSoftmax, Softmin)
+def softmax(b: TorchBuilder, op: SoftmaxFamily, x: Symbol) -> Symbol:
+    function = b.name(f"F.{op.name}")
+    if not op.flatten:
+        return function(x, b.axis(op.axis))
+    b.compose()
+    return function(x.flatten(op.axis), op.axis).reshape(b.shape)
