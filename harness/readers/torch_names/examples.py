@@ -1,0 +1,151 @@
+"""A case for each name, in PyTorch's conventions. A variant's key is "FUNCTION VARIANT"."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterator
+
+from opparity.ops import distance_losses, piecewise, probability_losses, smooth
+from opparity.ops.adaptive_pool import AdaptiveAvgPool, AdaptiveMaxPool
+from opparity.ops.batch_norm import BatchNorm
+from opparity.ops.conv import Conv
+from opparity.ops.conv_transpose import ConvTranspose
+from opparity.ops.dropout import Dropout
+from opparity.ops.embed import Embed
+from opparity.ops.extending import Pad
+from opparity.ops.glu import GLU
+from opparity.ops.interpolate import Interpolate, Mode
+from opparity.ops.lrn import Lrn
+from opparity.ops.matmul import InnerProduct
+from opparity.ops.nll_loss import NllLoss
+from opparity.ops.norms import GroupNorm, InstanceNorm, LayerNorm, Normalize
+from opparity.ops.operator import Example, Operator
+from opparity.ops.pixel_shuffle import PixelShuffle, PixelUnshuffle
+from opparity.ops.pool import AvgPool, LpPool, MaxPool
+from opparity.ops.softmax import LogSoftmax, Softmax, Softmin
+from opparity.ops.softmax_cross_entropy import SoftmaxCrossEntropy
+from opparity.ops.tensor import Shape, Tensor
+
+Named = Iterator[tuple[str, Example]]
+
+BLOCK = (2, 4, 5)
+ROWS = (3, 5)
+LABELS = Tensor(ROWS[:1], "int64")
+
+ON_A_BLOCK: dict[str, Operator] = {
+    "dropout": Dropout(),
+    "threshold": piecewise.Threshold(0.1, 2.0),
+    "threshold inplace": piecewise.Threshold(0.1, 2.0),
+    "relu": piecewise.ReLU(),
+    "leaky_relu": piecewise.ReLU(0.02),
+    "relu6": piecewise.ReLU6(),
+    "hardtanh": piecewise.HardTanh(-0.5, 0.5),
+    "hardshrink": piecewise.HardShrink(0.4),
+    "elu": smooth.ELU(0.9),
+    "selu": smooth.SELU(),
+    "celu": smooth.CELU(0.9),
+    "tanhshrink": smooth.TanhShrink(),
+    "softsign": smooth.Softsign(),
+    "softplus": smooth.Softplus(threshold=20.0),
+    "tanh": smooth.Tanh(),
+    "sigmoid": smooth.Sigmoid(),
+    "silu": smooth.SiLU(),
+    "glu": GLU(1),
+    "softmax": Softmax(0),
+    "softmin": Softmin(0),
+    "log_softmax": LogSoftmax(0),
+    "normalize": Normalize((1,)),
+    "local_response_norm": Lrn(2, 1e-4, favours="before"),
+    "pad": Pad((0, 0, 1, 0, 0, 1)),
+}
+LOSSES: dict[str, Operator] = {
+    "l1_loss": distance_losses.L1Loss("mean"),
+    "mse_loss": distance_losses.MseLoss("mean"),
+    "smooth_l1_loss": distance_losses.SmoothL1Loss("mean"),
+    "huber_loss": distance_losses.HuberLoss("mean"),
+    "kl_div": probability_losses.KlDiv("mean"),
+    "binary_cross_entropy": probability_losses.BinaryCrossEntropy("mean"),
+    "binary_cross_entropy_with_logits": probability_losses.BinaryCrossEntropyWithLogits("mean"),
+}
+AFFINE = {
+    "": (False, False),
+    "with_only_weight": (True, False),
+    "with_only_bias": (False, True),
+    "with_weight_and_bias": (True, True),
+}
+"""Whether each variant of a normalisation has a scale, and a bias."""
+
+RESIZINGS: dict[str, tuple[Mode, tuple[int, ...]]] = {
+    "nearest": ("nearest", (3, 4, 5)),
+    "area": ("area", (3, 4, 5)),
+    "linear": ("linear", (3,)),
+    "bilinear": ("linear", (4,)),
+    "trilinear": ("linear", (5,)),
+    "bicubic": ("cubic", (4,)),
+}
+"""For each of PyTorch's modes: ours, and the ranks that it takes."""
+
+
+def image(axes: int) -> Shape:
+    return (2, 2, *(5, 4, 3)[:axes])
+
+
+def windows() -> Named:
+    for axes in (1, 2, 3):
+        x, kernel, sizes = image(axes), (3, 2, 2)[:axes], (3, 3, 2)[:axes]
+        yield f"conv{axes}d", (Conv(), [x, (3, 2, *kernel)])
+        yield f"conv_transpose{axes}d", (ConvTranspose(), [x, (2, 3, *kernel)])
+        yield f"avg_pool{axes}d", (AvgPool(kernel, (2,) * axes, divisor="padded"), [x])
+        yield f"max_pool{axes}d", (MaxPool(kernel), [x])
+        yield f"max_pool{axes}d with_indices", (MaxPool(kernel, indices=True), [x])
+        yield f"lp_pool{axes}d", (LpPool(kernel, (2,) * axes), [x])
+        yield f"adaptive_max_pool{axes}d", (AdaptiveMaxPool(sizes), [x])
+        yield f"adaptive_avg_pool{axes}d", (AdaptiveAvgPool(sizes), [x])
+
+
+def normalisations() -> Named:
+    yield "batch_norm", BatchNorm().example(*BLOCK)
+    yield "instance_norm", InstanceNorm(scale=False, bias=False).example(*BLOCK)
+    yield "group_norm", GroupNorm(2, bias=False).example(*BLOCK)
+    for variant, (scale, bias) in AFFINE.items():
+        yield f"layer_norm {variant}".strip(), LayerNorm(2, scale=scale, bias=bias).example(*BLOCK)
+        for phase in ("training", "inference"):
+            op = BatchNorm(training=phase == "training", scale=scale, bias=bias)
+            yield f"batch_norm {variant}{'_' * bool(variant)}{phase}", op.example(*ROWS)
+
+
+def resizings() -> Named:
+    for name, (mode, ranks) in RESIZINGS.items():
+        op = Interpolate(mode, coordinates="asymmetric" if mode == "nearest" else "half_pixel")
+        for rank, given in itertools.product(ranks, ("", "_with_size", "_with_scale")):
+            axes, variant = rank - 2, f"interpolate {name}_{rank}d{given}"
+            sizes = {"": (2,) * axes, "_with_size": (7, 3, 4)[:axes]}.get(given, ())
+            # Only a scale that leaves a fraction of an element shows whether it is recomputed.
+            for suffix, scale in (("", 2.0), ("_not_recompute_scale_factor", 1.5)):
+                sized = dataclasses.replace(
+                    op, sizes=sizes, scales=() if sizes else (scale,) * axes
+                )
+                yield variant + suffix, (sized, [image(axes)])
+
+
+EXAMPLES: dict[str, Example] = {
+    **{name: (op, [BLOCK]) for name, op in ON_A_BLOCK.items()},
+    **{name: (op, [ROWS, ROWS]) for name, op in LOSSES.items()},
+    **dict(itertools.chain(windows(), normalisations(), resizings())),
+    "binary_cross_entropy size_average": (
+        probability_losses.BinaryCrossEntropy("mean", weighted=True),
+        [ROWS] * 3,
+    ),
+    "nll_loss": (NllLoss("mean"), [ROWS, LABELS]),
+    "cross_entropy": (SoftmaxCrossEntropy("sparse", "mean"), [ROWS, LABELS]),
+    "linear": (InnerProduct(), [ROWS, (4, 5)]),
+    "linear addmm": (InnerProduct(), [ROWS, (4, 5), (4,)]),
+    "embedding": (Embed(), [Tensor((2, 4), "int64"), (6, 3)]),
+    "pixel_shuffle": (PixelShuffle(3), [(1, 18, 2, 3)]),
+    "pixel_unshuffle": (PixelUnshuffle(3), [(1, 2, 3, 6)]),
+}
+EXAMPLES |= {
+    "interpolate": EXAMPLES["interpolate nearest_4d"],
+    "upsample": EXAMPLES["interpolate nearest_4d"],
+    "upsample with_scale": EXAMPLES["interpolate nearest_4d_with_scale"],
+    "upsample with_size": EXAMPLES["interpolate nearest_4d_with_size"],
+}
