@@ -74,7 +74,7 @@ class BatchNorm(Operator):
         return standardise(values[0], epsilon=self.epsilon, **self.per_channel(values))
 
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array:
-        """The standardising bound, with the statistics' own error in training."""
+        """`standardise.stored_bound`; in training, `standardise.measured_bound`."""
         x, named = values[0], self.per_channel(values)
         if self.training:
             axes = batch_axes(x.ndim)

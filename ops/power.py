@@ -13,7 +13,7 @@ RESULT_BINADES = 60
 
 
 def power_error(result: Array) -> Array:
-    """exp(p log b) turns the relative error of p log b into |log result| times as much."""
+    """(f + (f + 2u) |log |y||) |y|: exp(p log b) magnifies its argument's relative error."""
     size = np.abs(result)
     logarithm = np.abs(np.log(np.where(size > 0, size, 1)))
     return np.asarray((FUNCTION + (FUNCTION + 2 * U) * logarithm) * size)

@@ -13,12 +13,12 @@ FUNCTION = 8 * U
 
 
 def sum_error(terms: int) -> float:
-    """The error of any summation order, as a share of the sum of the terms' magnitudes."""
+    """K u: the error of K terms summed in any order, as a share of their magnitudes' sum."""
     return terms * U
 
 
 def signed_sum_error(terms: int) -> float:
-    """The same for terms of random sign, whose rounding errors add like a random walk."""
+    """min(K, 4 sqrt K) u of the magnitudes' sum: with random signs, errors partly cancel."""
     return min(terms, 4 * math.sqrt(terms)) * U
 
 

@@ -125,7 +125,7 @@ class SoftmaxCrossEntropy(Operator):
             return
         labels.flat[1::3] = self.ignore_index
         if labels.flat[0] == self.ignore_index:
-            labels.flat[0] = (self.ignore_index + 1) % classes
+            labels.flat[0] = (self.ignore_index - 1) % classes
 
     def example(self, *shape: int) -> Example:
         sparse = Tensor((shape[0], *shape[2:]), "int32")

@@ -1,0 +1,106 @@
+"""The judge is sharp and raises no false alarm, and its score is counted fairly."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from opparity.harness import mutation
+from opparity.harness.cli import main
+from opparity.harness.commands import mutate
+from opparity.harness.mutation import CUSTOMARY, OURS, examine
+from opparity.harness.selection import builtin_cases
+from opparity.ops.case import Case
+from opparity.ops.casefile import designed_cases
+from opparity.ops.mutants import Implementation, implementations
+from opparity.ops.operator import operators
+from opparity.ops.oracle import expect, make_data
+from opparity.ops.piecewise import ReLU
+
+FIRST_SIX = ("conv", "batch_norm", "concat", "channel_shuffle", "one_hot", "softmax_cross_entropy")
+
+
+def own(name):
+    return [each for each in implementations() if each.op.name == name]
+
+
+@pytest.mark.parametrize("name", operators())
+def test_no_mutant_survives_and_no_honest_implementation_fails(name):
+    records = examine(own(name), builtin_cases([name]), [0])
+    assert {r.implementation.name: r.fault for r in records if r.fault} == {}
+
+
+@pytest.mark.parametrize("name", operators())
+def test_each_operator_has_enough_implementations(name):
+    counts = Counter(each.is_honest for each in own(name))
+    assert counts[False] >= (8 if name in FIRST_SIX else 2)
+    valid = [case for case in designed_cases(name) if not case.invalid]
+    rounds = any(expect(case, make_data(case, "normal", 0))[0].bound is not None for case in valid)
+    assert counts[True] or not rounds
+
+
+def record_of(function, is_honest=False):
+    implementation = Implementation(ReLU, function.__name__, function, is_honest)
+    return examine([implementation], [Case.of(ReLU(), [(40,)])], [0, 1])[0]
+
+
+def identity(op, x):
+    return x
+
+
+def broken(op, x):
+    raise IndexError("oops")
+
+
+def test_the_identity_passes_as_relu_only_by_the_customary_method():
+    record = record_of(identity)
+    assert record.misjudged(OURS) == []
+    assert record.misjudged(CUSTOMARY) == [0, 1]
+
+
+def test_raising_kills_no_mutant():
+    assert record_of(broken).fault.startswith("survives on seed 0, 1; it raises IndexError")
+
+
+def test_an_honest_implementation_must_not_raise():
+    assert "oops" in record_of(broken, is_honest=True).fault
+
+
+def test_writing_into_its_input_changes_nothing_for_the_others():
+    def vandal(op, x):
+        x[...] = 7
+        return x
+
+    both = [Implementation(ReLU, "vandal", vandal, False), *own("relu")]
+    assert not any(record.fault for record in examine(both, designed_cases("relu"), [0]))
+
+
+def test_uniform_data_keeps_labels_in_range():
+    case = Case.of(*operators()["softmax_cross_entropy"]("sparse", "sum").example(50, 3))
+    logits, labels = mutation.uniform_data(case, 0)
+    assert 0 <= logits.min() < logits.max() < 1
+    assert set(np.unique(labels)) == {0, 1, 2}
+
+
+def test_the_command_prints_each_methods_score(capsys):
+    assert main(["mutate", "--op", "relu", "--seed", "3", "--seeds", "2", "-v"]) == 0
+    printed = capsys.readouterr().out
+    assert "Seeds: 3 to 4" in printed
+    assert "(100.0%)" in printed
+    assert "customary misses relu/identity" in printed
+
+
+@pytest.mark.parametrize(
+    ("function", "is_honest", "words"),
+    [(ReLU.apply, False, "survives on seed 0"), (identity, True, "is honest, but fails")],
+)
+def test_the_command_fails_on_a_misjudgement(monkeypatch, capsys, function, is_honest, words):
+    planted = [Implementation(ReLU, "planted", function, is_honest)]
+    monkeypatch.setattr(mutate, "implementations", lambda: planted)
+    assert main(["mutate", "--op", "relu"]) == 1
+    assert f"FAILED relu/planted {words}" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("option", [["--op", "rleu"], ["--seeds", "0"], ["--seed", "-1"]])
+def test_a_bad_option_exits_2(option):
+    assert main(["mutate", *option]) == 2
