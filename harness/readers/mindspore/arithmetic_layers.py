@@ -1,0 +1,195 @@
+"""Elementwise primitives, normalisations, products, reductions and losses."""
+
+import functools
+
+from opparity.harness.readers.document import Skip
+from opparity.harness.readers.mindspore.arguments import Arguments, Layer, reads
+from opparity.harness.readers.mindspore.values import DTYPES, TypeName
+from opparity.ops import binary, piecewise, reduce, smooth, unary
+from opparity.ops.batch_norm import BatchNorm
+from opparity.ops.cast import Cast
+from opparity.ops.dropout import Dropout
+from opparity.ops.eltwise import Eltwise
+from opparity.ops.lrn import Lrn
+from opparity.ops.matmul import InnerProduct, Matmul
+from opparity.ops.norms import GroupNorm, LayerNorm
+from opparity.ops.one_hot import OneHot
+from opparity.ops.operator import Operator
+from opparity.ops.prelu import PReLU
+from opparity.ops.scale import BiasAdd
+from opparity.ops.softmax import LogSoftmax, Softmax, SoftmaxFamily
+from opparity.ops.softmax_cross_entropy import SoftmaxCrossEntropy
+from opparity.ops.tensor import Tensor
+
+UNARY: dict[str, Operator] = {
+    "Abs": unary.Abs(),
+    "Neg negative neg_tensor": unary.Neg(),
+    "Exp": unary.Exp(),
+    "Log": unary.Log(),
+    "Sqrt": unary.Sqrt(),
+    "Square": binary.Pow(2.0),
+    "ReLU": piecewise.ReLU(),
+    "ReLU6": piecewise.ReLU6(),
+    "HSigmoid": piecewise.HardSigmoid(),
+    "HSwish": piecewise.HardSwish(),
+    "Sigmoid": smooth.Sigmoid(),
+    "Tanh": smooth.Tanh(),
+    "SiLU": smooth.SiLU(),
+    "SeLU": smooth.SELU(),
+    "Softplus": smooth.Softplus(),
+    "Softsign": smooth.Softsign(),
+}
+BINARY: dict[str, type[binary.Binary]] = {
+    "Add TensorAdd add tensor_add": binary.Add,
+    "Sub sub tensor_sub": binary.Sub,
+    "Mul Muls mul tensor_mul": binary.Mul,
+    "Div Divs RealDiv div tensor_div": binary.Div,
+    "Pow pow tensor_pow": binary.Pow,
+    "Maximum": binary.Maximum,
+    "Minimum": binary.Minimum,
+}
+REDUCTIONS: dict[str, type[reduce.Reduction]] = {
+    "ReduceMean MeanExt mean": reduce.ReduceMean,
+    "ReduceSum SumExt": reduce.ReduceSum,
+    "ReduceMax": reduce.ReduceMax,
+}
+SOFTMAXES: dict[str, type[SoftmaxFamily]] = {"Softmax": Softmax, "LogSoftmax": LogSoftmax}
+
+
+def one_input(op: Operator, a: Arguments) -> Layer:
+    return Layer(op, (a.x,))
+
+
+def two_operands(kind: type[binary.Binary], a: Arguments) -> Layer:
+    for scalar, tensor in ("xy", "yx"):
+        if isinstance(a.values.get(scalar), int | float):
+            return Layer(kind(a.number(scalar), scalar == "x"), a.tensors(tensor))
+    return Layer(kind(), a.tensors("x", "y"))
+
+
+def reduction(kind: type[reduce.Reduction], a: Arguments) -> Layer:
+    axes = a.integers("axis", ()) or tuple(range(a.x.rank))
+    return Layer(kind(axes, a.flag("keep_dims")), (a.x,))
+
+
+def softmax(kind: type[SoftmaxFamily], a: Arguments) -> Layer:
+    axes = a.integers("axis", (-1,))
+    if len(axes) != 1:
+        raise Skip("the oracle takes one axis")
+    return Layer(kind(axes[0]), (a.x,))
+
+
+for _table, _signature, _read in (
+    (UNARY, "x", one_input),
+    (BINARY, "x y", two_operands),
+    (REDUCTIONS, "x axis keep_dims", reduction),
+    (SOFTMAXES, "x axis", softmax),
+):
+    for _names, _entry in _table.items():
+        reads(_names, _signature)(functools.partial(_read, _entry))
+
+
+@reads("Elu", "x alpha")
+def elu(a: Arguments) -> Layer:
+    return Layer(smooth.ELU(a.number("alpha", 1.0)), (a.x,))
+
+
+@reads("LeakyReLUExt", "x slope")
+def leaky_relu(a: Arguments) -> Layer:
+    return Layer(piecewise.ReLU(a.number("slope")), (a.x,))
+
+
+@reads("PReLU", "x slope")
+def prelu(a: Arguments) -> Layer:
+    return Layer(PReLU(), a.tensors("x", "slope"))
+
+
+@reads("Cast cast astype", "x dst_type")
+def cast(a: Arguments) -> Layer:
+    if isinstance(a.declared, Tensor):
+        return Layer(Cast(a.declared.dtype), (a.x,))
+    name = a.get("dst_type", TypeName).name
+    if name not in DTYPES:
+        raise Skip(f"the oracle lacks the dtype {name}")
+    return Layer(Cast(DTYPES[name]), (a.x,))
+
+
+@reads("Dropout", "x keep_prob")
+def dropout(a: Arguments) -> Layer:
+    op = Dropout(1 - a.number("keep_prob", 0.5))
+    return Layer(op, (a.x,), ("Dropout runs as at inference",), gives_tuple=True)
+
+
+@reads("AddN", "tensors")
+def add_n(a: Arguments) -> Layer:
+    return Layer(Eltwise(), a.tensor_list("tensors"))
+
+
+@reads("BiasAdd", "x bias format")
+def bias_add(a: Arguments) -> Layer:
+    a.require_channels_first()
+    return Layer(BiasAdd(), a.tensors("x", "bias"))
+
+
+@reads("BatchNorm", "x scale bias mean variance is_training epsilon momentum format")
+def batch_norm(a: Arguments) -> Layer:
+    a.require_channels_first()
+    op = BatchNorm(a.number("epsilon", 1e-5), a.flag("is_training"))
+    return Layer(op, a.tensors("x", *op.parameters), gives_tuple=True)
+
+
+@reads("FusedBatchNorm FusedBatchNormEx", "x scale bias")
+def fused_batch_norm(a: Arguments) -> Layer:
+    """MindSpore 1.0's name for training."""
+    return batch_norm(Arguments({**a.values, "is_training": True}, a.declared))
+
+
+@reads("LayerNorm", "x scale bias begin_norm_axis begin_params_axis epsilon")
+def layer_norm(a: Arguments) -> Layer:
+    axis = a.get("begin_norm_axis", int, 1)
+    if (axis - a.get("begin_params_axis", int, 1)) % max(a.x.rank, 1):
+        raise Skip("the oracle's parameters span the normalised axes")
+    op = LayerNorm(epsilon=a.number("epsilon", 1e-7), axis=axis)
+    return Layer(op, a.tensors("x", "scale", "bias"), gives_tuple=True)
+
+
+@reads("GroupNorm", "x num_groups scale bias eps")
+def group_norm(a: Arguments) -> Layer:
+    op = GroupNorm(epsilon=a.number("eps", 1e-5), groups=a.get("num_groups", int))
+    return Layer(op, a.tensors("x", "scale", "bias"), gives_tuple=True)
+
+
+@reads("LRN", "x")
+def lrn(a: Arguments) -> Layer:
+    size = 2 * a.get("depth_radius", int, 5) + 1
+    # MindSpore's alpha weighs the sum of the squares, not their mean.
+    op = Lrn(size, a.number("alpha", 1.0) * size, a.number("beta", 0.5), a.number("bias", 1.0))
+    return Layer(op, (a.x,))
+
+
+@reads("MatMul BatchMatMul MatMulExt", "x y transpose_a transpose_b")
+def matmul(a: Arguments) -> Layer:
+    return Layer(Matmul(a.flag("transpose_a"), a.flag("transpose_b")), a.tensors("x", "y"))
+
+
+@reads("Dense", "x weight bias")
+def dense(a: Arguments) -> Layer:
+    return Layer(InnerProduct(-1), a.tensors("x", "weight", *["bias"] * a.given("bias")))
+
+
+@reads("OneHot", "x depth on_value off_value axis")
+def one_hot(a: Arguments) -> Layer:
+    on, off = a.number("on_value", 1.0), a.number("off_value", 0.0)
+    return Layer(OneHot(a.get("depth", int), a.get("axis", int, -1), on, off, "off"), (a.x,))
+
+
+@reads("SoftmaxCrossEntropyWithLogits", "x labels")
+def dense_cross_entropy(a: Arguments) -> Layer:
+    return Layer(SoftmaxCrossEntropy("dense", "none"), a.tensors("x", "labels"), gives_tuple=True)
+
+
+@reads("SparseSoftmaxCrossEntropyWithLogits", "x labels")
+def sparse_cross_entropy(a: Arguments) -> Layer:
+    if a.flag("is_grad"):
+        raise Skip("gives the gradient, which the oracle does not define")
+    return Layer(SoftmaxCrossEntropy("sparse", "mean"), a.tensors("x", "labels"))

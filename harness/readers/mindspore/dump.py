@@ -1,0 +1,39 @@
+"""IR dumps: `analyze_fail.dat`, `analyze_fail.ir`, and the files of `save_graphs`."""
+
+from opparity.harness.readers.document import Document
+from opparity.harness.readers.mindspore.ledger import Ledger
+from opparity.harness.readers.mindspore.syntax import MARK, Dump, Parser
+from opparity.harness.readers.mindspore.values import Reference, Vague
+from opparity.harness.readers.mindspore.walk import Walk
+from opparity.ops.tensor import Tensor
+
+
+def recognises(document: Document) -> bool:
+    return bool(MARK.search(document.text))
+
+
+def read(document: Document) -> None:
+    for dump in Parser(document).dumps():
+        if dump.graphs:
+            ledger = Ledger()
+            Walk(dump, ledger).run(_inputs(dump, document))
+            ledger.write(dump, document)
+
+
+def _inputs(dump: Dump, document: Document) -> dict[str, Tensor]:
+    """The entry's untyped parameters: typed where a node uses them, or else by `--input`."""
+    listed = dump.parameters or dump.graphs[0].parameters
+    untyped = {p.key: p for p in listed if p.type is Vague.UNKNOWN}
+    found: dict[str, Tensor] = {}
+    for statement in (s for graph in dump.graphs for s in graph.statements if untyped):
+        for operand, declared in zip(statement.operands, statement.operand_types, strict=False):
+            if isinstance(operand, Reference) and operand.name in untyped:
+                if declared is not Vague.UNKNOWN:
+                    del untyped[operand.name]
+                if isinstance(declared, Tensor):
+                    found[operand.name] = declared
+    for key, parameter in untyped.items():
+        shape = document.input_shape(parameter.name or key[1:], None, parameter.line)
+        if shape is not None:
+            found[key] = Tensor(shape)
+    return found

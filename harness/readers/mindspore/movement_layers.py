@@ -1,0 +1,151 @@
+"""Primitives that only move data."""
+
+import math
+
+from opparity.harness.readers.document import Skip
+from opparity.harness.readers.mindspore.arguments import Arguments, Layer, reads
+from opparity.ops.channel_shuffle import ChannelShuffle
+from opparity.ops.concat import Concat
+from opparity.ops.embed import Embed
+from opparity.ops.extending import Pad, PadMode, Repeat
+from opparity.ops.movement import from_front
+from opparity.ops.pixel_shuffle import PixelShuffle, PixelUnshuffle
+from opparity.ops.reshaping import Flatten, Permute, Reshape, Unsqueeze
+from opparity.ops.slicing import Select, Slice, Split
+
+PAD_MODES: dict[str, PadMode] = {
+    "constant": "constant",
+    "reflect": "reflect",
+    "edge": "replicate",
+    "circular": "circular",
+}
+
+
+@reads("Concat", "tensors axis")
+def concat(a: Arguments) -> Layer:
+    axis = a.get("axis", int, 0)
+    spelling = "negative_axis" if axis < 0 else None
+    return Layer(Concat(axis), a.tensor_list("tensors"), spelling=spelling)
+
+
+@reads("ChannelShuffle", "x group")
+def channel_shuffle(a: Arguments) -> Layer:
+    return Layer(ChannelShuffle(a.get("group", int)), (a.x,))
+
+
+@reads("Reshape reshape", "x shape")
+def reshape(a: Arguments) -> Layer:
+    try:
+        shape = a.integers("shape")
+    except Skip:
+        if (declared := a.result_shape()) is None:
+            raise
+        shape = declared
+    if shape.count(-1) != 1 or 0 in shape:
+        return Layer(Reshape(shape), (a.x,))
+    rest = max(1, a.x.size // -math.prod(shape))
+    op = Reshape(tuple(rest if extent == -1 else extent for extent in shape))
+    return Layer(op, (a.x,))
+
+
+@reads("Flatten", "x")
+def flatten(a: Arguments) -> Layer:
+    return Layer(Flatten(1) if a.x.rank > 1 else Unsqueeze(-1), (a.x,))
+
+
+@reads("Squeeze squeeze", "x axis")
+def squeeze(a: Arguments) -> Layer:
+    axes = {from_front(axis, a.x.rank) for axis in a.integers("axis", ())}
+    kept = (n for axis, n in enumerate(a.x.shape) if (axis not in axes if axes else n != 1))
+    return Layer(Reshape(tuple(kept)), (a.x,))
+
+
+@reads("ExpandDims expand_dims unsqueeze", "x axis")
+def unsqueeze(a: Arguments) -> Layer:
+    return Layer(Unsqueeze(a.get("axis", int)), (a.x,))
+
+
+@reads("Transpose", "x perm")
+def transpose(a: Arguments) -> Layer:
+    return Layer(Permute(a.integers("perm")), (a.x,))
+
+
+@reads("Split", "x axis output_num")
+def split(a: Arguments) -> Layer:
+    axis, parts = from_front(a.get("axis", int, 0), a.x.rank), a.get("output_num", int, 1)
+    if not (0 <= axis < a.x.rank and 0 < parts <= min(a.x.shape[axis], 1 << 16)):
+        raise Skip("its axis or its output_num does not fit x")
+    return Layer(Split(axis, (a.x.shape[axis] // parts,) * parts), (a.x,), gives_tuple=True)
+
+
+@reads("Tile", "x multiples")
+def tile(a: Arguments) -> Layer:
+    counts = a.integers("multiples")
+    return Layer(Repeat((1,) * (a.x.rank - len(counts)) + counts), (a.x,))
+
+
+@reads("Slice", "x begin size")
+def sized_slice(a: Arguments) -> Layer:
+    starts, sizes = a.integers("begin"), a.integers("size")
+    axes = zip(starts, sizes, a.x.shape, strict=False)
+    ends = tuple(extent if size == -1 else start + size for start, size, extent in axes)
+    return Layer(Slice(tuple(range(len(starts))), starts, ends), (a.x,))
+
+
+@reads(
+    "StridedSlice",
+    "x begin end strides begin_mask end_mask ellipsis_mask new_axis_mask shrink_axis_mask",
+)
+def strided_slice(a: Arguments) -> Layer:
+    if a.get("ellipsis_mask", int, 0) or a.get("new_axis_mask", int, 0):
+        raise Skip("the oracle's slice has no ellipsis and no new axis")
+    masks = a.get("begin_mask", int, 0), a.get("end_mask", int, 0)
+    stated = zip(a.integers("begin"), a.integers("end"), a.integers("strides"), strict=False)
+    cuts = {}
+    for axis, (extent, (*limits, step)) in enumerate(zip(a.x.shape, stated, strict=False)):
+        whole = (0, extent) if step > 0 else (extent, -extent - 1)
+        start, end = (whole[i] if masks[i] >> axis & 1 else limits[i] for i in (0, 1))
+        cuts[axis] = start, end, step
+    if shrunk := a.get("shrink_axis_mask", int, 0):
+        axis = shrunk.bit_length() - 1
+        others = (cuts[i] == (0, a.x.shape[i], 1) for i in cuts if i != axis)
+        if shrunk != 1 << axis or axis not in cuts or not all(others):
+            raise Skip("both selects and slices, which no one operator does")
+        return Layer(Select(axis, cuts[axis][0]), (a.x,))
+    starts, ends, steps = (tuple(cut[i] for cut in cuts.values()) for i in range(3))
+    return Layer(Slice(tuple(cuts), starts, ends, steps), (a.x,))
+
+
+@reads("Pad", "x paddings")
+def pad(a: Arguments) -> Layer:
+    pairs = [Arguments({"paddings": pair}, None) for pair in a.get("paddings", tuple)]
+    flat = [side for pair in pairs for side in pair.integers("paddings")]
+    return Layer(Pad((*flat[::2], *flat[1::2])), (a.x,))
+
+
+@reads("PadV3", "x paddings value")
+def pad_v3(a: Arguments) -> Layer:
+    if not a.get("paddings_contiguous", int, True):
+        raise Skip("its paddings are not in pairs")
+    stated = a.integers("paddings")  # from the last axis backwards
+    stated += (0,) * (2 * a.x.rank - len(stated))
+    mode = PAD_MODES[a.choice("mode", list(PAD_MODES), "constant")]
+    op = Pad(stated[::2][::-1] + stated[1::2][::-1], mode, a.number("value", 0.0))
+    return Layer(op, (a.x,))
+
+
+@reads("Gather GatherV2", "table indices axis batch_dims")
+def gather(a: Arguments) -> Layer:
+    if a.get("axis", int, 0) or a.get("batch_dims", int, 0):
+        raise Skip("the oracle gathers only the rows of a table")
+    return Layer(Embed(), a.tensors("indices", "table"))
+
+
+@reads("DepthToSpace", "x block_size")
+def depth_to_space(a: Arguments) -> Layer:
+    return Layer(PixelShuffle(a.get("block_size", int), "DCR"), (a.x,))
+
+
+@reads("SpaceToDepth", "x block_size")
+def space_to_depth(a: Arguments) -> Layer:
+    return Layer(PixelUnshuffle(a.get("block_size", int), "DCR"), (a.x,))

@@ -1,0 +1,204 @@
+"""Types through a dump's graphs. A failed dump declares few, so the rest are inferred."""
+
+import re
+from collections import Counter
+from collections.abc import Generator, Sequence
+
+from opparity.harness.readers.mindspore.folding import fold
+from opparity.harness.readers.mindspore.ledger import Ledger
+from opparity.harness.readers.mindspore.syntax import Dump, Graph, Parameter, Statement
+from opparity.harness.readers.mindspore.values import (
+    Choice,
+    Constant,
+    Function,
+    Keywords,
+    Primitive,
+    PrimitiveClass,
+    Reference,
+    Vague,
+    flat_tuple,
+)
+from opparity.ops.tensor import Tensor
+
+VISITS = 20
+"""How often the walk may pass each operand on average, which keeps it linear and ends any loop."""
+
+CLASS_NAME = re.compile(r"\b(?:P|ops|operations)\.([A-Z]\w*)")
+
+Steps = Generator["Steps", object, object]
+"""Evaluates one graph. It yields the calls it makes, so that a deep model needs no deep stack."""
+
+
+class Walk:
+    """Follows the calls whose result has no declared type, then reads each graph that is left."""
+
+    def __init__(self, dump: Dump, ledger: Ledger) -> None:
+        self._dump = dump
+        self._ledger = ledger
+        self._graphs = {graph.name: graph for graph in reversed(dump.graphs)}
+        self._bound: dict[str, object] = {p.key: p.type for p in dump.parameters}
+        self._active: Counter[Graph] = Counter()
+        self._visited: set[Graph] = set()
+        self._passed_over: list[object] = []
+        self._dispatched: dict[object, list[object]] = {}
+        self._fuel = VISITS * sum(map(_size, dump.graphs))
+
+    def run(self, supplied: dict[str, Tensor]) -> None:
+        """`supplied` holds the types of the entry's inputs, where the dump has none."""
+        entry = self._dump.graphs[0]
+        self._bound |= {p.key: p.type for p in entry.parameters if _is_known(p.type)} | supplied
+        lasting = dict(self._bound)
+        _drive(self._evaluate(entry))
+        self._fuel, self._bound = 0, lasting
+        dead = self._dead_graphs()
+        for graph in self._dump.graphs:
+            if graph not in self._visited:
+                self._bound |= {parameter.key: parameter.type for parameter in graph.parameters}
+                self._ledger.dead = graph in dead
+                _drive(self._evaluate(graph))
+
+    def _dead_graphs(self) -> set[Graph]:
+        """Those that only a branch not taken leads to."""
+        dead, named = set(), self._passed_over
+        while named:
+            function = named.pop()
+            graph = self._graphs.get(function.name) if isinstance(function, Function) else None
+            if graph and graph not in self._visited and graph not in dead:
+                dead.add(graph)
+                named += (v for s in graph.statements for v in (s.callee, *s.operands))
+        return dead
+
+    def _evaluate(self, graph: Graph) -> Steps:
+        self._visited.add(graph)
+        local: dict[str, object] = {}
+        classes: Counter[str] = Counter()
+
+        def value(operand: object, statement: Statement) -> object:
+            if isinstance(operand, Reference):
+                name = operand.name
+                return local[name] if name in local else self._bound.get(name, Vague.UNKNOWN)
+            if isinstance(operand, PrimitiveClass):
+                names, index = CLASS_NAME.findall(statement.source), classes[statement.source]
+                classes[statement.source] += 1
+                return PrimitiveClass(names[index % len(names)] if names else "")
+            return operand
+
+        for statement in graph.statements:
+            callee = value(statement.callee, statement)
+            operands = [value(operand, statement) for operand in statement.operands]
+            if len(statement.operand_types) == len(operands):
+                operands = list(map(_merge, operands, statement.operand_types))
+            if not statement.target:
+                return operands[0] if operands else Vague.UNKNOWN
+            result = yield from self._apply(statement, callee, operands)
+            if result is Vague.NEVER and self._fuel > 0:
+                return result
+            local[statement.target] = _merge(result, statement.result_type)
+        return Vague.UNKNOWN
+
+    def _apply(self, statement: Statement, callee: object, operands: list[object]) -> Steps:
+        keywords: dict[object, object] = {}
+        if isinstance(callee, Primitive) and callee.name.startswith("UnpackCall") and operands:
+            callee, *packed = operands
+            operands = [item for part in packed if isinstance(part, tuple) for item in part]
+            keywords = {
+                k: v for part in packed if isinstance(part, Keywords) for k, v in part.items
+            }
+        if isinstance(callee, PrimitiveClass):
+            self._ledger.plumbing(statement, "ClassType", "makes a primitive")
+            return Primitive(callee.name or "ClassType", options=flat_tuple(tuple(operands)))
+        if isinstance(callee, Primitive):
+            operands = [*callee.bound, *self._with_scalars(statement, callee, operands)]
+            result = self._ledger.primitive(statement, callee, operands)
+            if result is None:
+                result = fold(callee.name, operands)
+                if callee.name in ("Switch", "switch") and isinstance(result, Function):
+                    self._passed_over += operands[1:]
+            return result
+        self._ledger.call(statement, callee, operands)
+        arms = callee.arms if isinstance(callee, Choice) else (callee,)
+        results = []
+        if statement.result_type in (Vague.UNKNOWN, Vague.PLAIN):
+            with self._ledger.inside(statement, uncertain=len(arms) > 1):
+                for arm in arms:
+                    results.append((yield self._call(arm, operands, keywords)))
+        return _join(results)
+
+    def _with_scalars(
+        self, statement: Statement, primitive: Primitive, operands: list[object]
+    ) -> list[object]:
+        """`x * 0.2` is dumped as `mul`, then as its body, which gives only the scalar's type."""
+        name = primitive.name.removeprefix("tensor_")
+        key = name, statement.scope, statement.operand_types
+        if name != primitive.name and Vague.PLAIN in operands:
+            return self._dispatched.get(key, operands)
+        if name in ("add", "sub", "mul", "div", "pow"):
+            self._dispatched[key] = operands
+        return operands
+
+    def _call(self, callee: object, given: Sequence[object], named: dict[object, object]) -> Steps:
+        graph = self._graphs.get(callee.name) if isinstance(callee, Function) else None
+        # A loop whose condition is open would never end.
+        if not graph or self._fuel <= 0 or (self._active[graph] and self._ledger.uncertain):
+            return Vague.UNKNOWN
+        self._fuel -= _size(graph) + len(given)
+        bound = _bind(graph.parameters, given, named)
+        if any(isinstance(p.type, Tensor) and p.type != bound[p.key] for p in graph.parameters):
+            return Vague.UNKNOWN  # the dump shows this graph as another call made it
+        outer = {key: self._bound[key] for key in bound} if self._active[graph] else {}
+        self._bound |= bound
+        self._active[graph] += 1
+        result = yield self._evaluate(graph)
+        self._active[graph] -= 1
+        self._bound |= outer
+        return result
+
+
+def _drive(first: Steps) -> None:
+    stack, result = [first], None
+    while stack:
+        try:
+            stack.append(stack[-1].send(result))
+            result = None
+        except StopIteration as done:
+            stack.pop()
+            result = done.value
+
+
+def _size(graph: Graph) -> int:
+    return 1 + len(graph.parameters) + sum(1 + len(s.operands) for s in graph.statements)
+
+
+def _bind(
+    parameters: Sequence[Parameter], given: Sequence[object], named: dict[object, object]
+) -> dict[str, object]:
+    values = list(given)
+    if len(values) > len(parameters) > 0:  # the last one is *args
+        values[len(parameters) - 1 :] = [flat_tuple(tuple(values[len(parameters) - 1 :]))]
+    values += [named.get(p.name, Vague.UNKNOWN) for p in parameters[len(values) :]]
+    return {p.key: value for p, value in zip(parameters, values, strict=False)}
+
+
+def _is_known(value: object) -> bool:
+    return value is not Vague.UNKNOWN
+
+
+def _merge(inferred: object, declared: object) -> object:
+    """The dump's word on a tensor stands; of anything else it gives only the type."""
+    if isinstance(inferred, Constant):
+        return inferred
+    if isinstance(declared, Tensor) or declared is Vague.FOREIGN or not _is_known(inferred):
+        return declared
+    if isinstance(declared, tuple) and any(isinstance(item, Tensor) for item in declared):
+        return declared
+    return inferred
+
+
+def _join(results: Sequence[object]) -> object:
+    """What an open condition's arms agree on. One that raises, or gives no type, has no say."""
+    known = [result for result in results if _is_known(result) and result is not Vague.NEVER]
+    if not known:
+        return Vague.NEVER if set(results) == {Vague.NEVER} else Vague.UNKNOWN
+    if len(known) < len(results) and Vague.UNKNOWN in results and not isinstance(known[0], Tensor):
+        return Vague.UNKNOWN
+    return known[0] if all(result == known[0] for result in known) else Vague.UNKNOWN

@@ -1,0 +1,132 @@
+"""Convolution, pooling and resizing primitives."""
+
+import functools
+
+from opparity.harness.readers.document import Skip
+from opparity.harness.readers.mindspore.arguments import Arguments, Layer, reads
+from opparity.ops.adaptive_pool import AdaptiveAvgPool, AdaptiveMaxPool, AdaptivePool
+from opparity.ops.conv import Conv
+from opparity.ops.conv_transpose import ConvTranspose
+from opparity.ops.interpolate import Coordinates, Interpolate, Mode, Rounding
+from opparity.ops.pool import AvgPool, MaxPool
+from opparity.ops.tensor import Shape
+from opparity.ops.windows import Window
+
+PAD_MODES = ("pad", "same", "valid")
+
+
+def spatial_rank(a: Arguments) -> int:
+    a.require_channels_first()
+    if a.x.rank not in (4, 5):
+        raise Skip("takes two or three spatial axes")
+    return a.x.rank - 2
+
+
+def window(a: Arguments, spatial: Shape, kernel: Shape) -> tuple[Window, str | None]:
+    """The window with explicit pads, and "same" if the primitive is to work them out."""
+    rank = len(spatial)
+    strides = a.spatial("strides" if a.given("strides") else "stride", rank)
+    dilations = a.spatial("dilations" if a.given("dilations") else "dilation", rank)
+    bare = Window(kernel, strides, (0, 0) * rank, dilations)
+    bare.check(rank)
+    mode = a.choice("pad_mode", PAD_MODES, "pad" if a.given("pads") else "valid")
+    if mode == "same":
+        axes = zip(spatial, strides, bare.spans, strict=True)
+        totals = [max(0, (n - 1) // stride * stride + span - n) for n, stride, span in axes]
+        pads = (*(total // 2 for total in totals), *(total - total // 2 for total in totals))
+        return Window(kernel, strides, pads, dilations), "same"
+    if mode == "valid":
+        return bare, None
+    if a.given("pads"):
+        pads = a.spatial("pads", rank) * 2
+    else:
+        paired = a.integers("pad" if a.given("pad") else "pad_list", (0,))
+        paired = paired * 2 * rank if len(paired) == 1 else paired
+        pads = paired[::2] + paired[1::2]
+    return Window(kernel, strides, pads, dilations), None
+
+
+@reads("Conv2D Conv3D", "x weight")
+def conv(a: Arguments) -> Layer:
+    spatial_rank(a)
+    x, weight = a.tensors("x", "weight")
+    w, spelling = window(a, x.shape[2:], weight.shape[2:])
+    op = Conv(w.strides, w.pads, w.dilations, a.get("group", int, 1))
+    return Layer(op, (x, weight), spelling=spelling)
+
+
+@reads("Conv2DTranspose Conv2DBackpropInput", "x weight input_size")
+def conv_transpose(a: Arguments) -> Layer:
+    rank = spatial_rank(a)
+    x, weight = a.tensors("x", "weight")
+    sizes = (a.result_shape() or a.integers("input_size"))[2:]
+    if len(sizes) != rank:
+        raise Skip("its input_size does not fit x")
+    w, _ = window(a, sizes, weight.shape[2:])
+    w.check(rank)
+    axes = zip(w.slack(sizes), x.shape[2:], w.strides, strict=True)
+    extra = tuple(slack - (n - 1) * stride for slack, n, stride in axes)
+    op = ConvTranspose(w.strides, w.pads, w.dilations, a.get("group", int, 1), extra)
+    return Layer(op, (x, weight))
+
+
+def pool_window(a: Arguments) -> tuple[Window, str | None]:
+    kernel = a.spatial("kernel_size" if a.given("kernel_size") else "ksize", spatial_rank(a))
+    return window(a, a.x.shape[2:], kernel)
+
+
+@reads("MaxPool MaxPool3D", "x")
+def max_pool(a: Arguments) -> Layer:
+    w, spelling = pool_window(a)
+    ceil = a.values.get("ceil_mode") == 1
+    return Layer(MaxPool(w.kernel, w.strides, w.pads, ceil), (a.x,), spelling=spelling)
+
+
+@reads("MaxPoolWithArgmaxV2 MaxPool3DWithArgmax", "x")
+def max_pool_with_argmax(a: Arguments) -> Layer:
+    w, _ = pool_window(a)
+    op = MaxPool(w.kernel, w.strides, w.pads, a.flag("ceil_mode"), w.dilations, indices=True)
+    return Layer(op, (a.x,), gives_tuple=True)
+
+
+@reads("AvgPool AvgPool3D", "x kernel_size strides pad_mode format")
+def avg_pool(a: Arguments) -> Layer:
+    w, spelling = pool_window(a)
+    if a.get("divisor_override", int, 0):
+        raise Skip("the oracle has no divisor_override")
+    padded = a.flag("count_include_pad") and any(w.pads)
+    op = AvgPool(w.kernel, w.strides, w.pads, a.flag("ceil_mode"), "padded" if padded else "input")
+    return Layer(op, (a.x,), spelling=spelling)
+
+
+def adaptive_pool(kind: type[AdaptivePool], rank: int, a: Arguments) -> Layer:
+    if a.x.rank != rank + 2:
+        raise Skip("the oracle pools only batches")
+    sizes = zip(a.spatial("output_size", rank), a.x.shape[2:], strict=True)
+    op = kind(tuple(extent if size == -1 else size for size, extent in sizes))
+    return Layer(op, (a.x,), gives_tuple=kind is AdaptiveMaxPool)
+
+
+for _name, _kind, _rank in (
+    ("AdaptiveAvgPool2D", AdaptiveAvgPool, 2),
+    ("AdaptiveAvgPool3D", AdaptiveAvgPool, 3),
+    ("AdaptiveMaxPool2D", AdaptiveMaxPool, 2),
+):
+    reads(_name, "x output_size")(functools.partial(adaptive_pool, _kind, _rank))
+
+
+def resize(mode: Mode, a: Arguments) -> Layer:
+    declared = a.result_shape()
+    sizes = declared[2:] if declared else a.integers("size")
+    coordinates: Coordinates = "half_pixel" if a.flag("half_pixel_centers") else "asymmetric"
+    if a.flag("align_corners"):
+        coordinates = "align_corners"
+    rounding: Rounding = "floor" if coordinates == "asymmetric" else "half_up"
+    return Layer(Interpolate(mode, sizes, coordinates=coordinates, rounding=rounding), (a.x,))
+
+
+_RESIZE = "x size align_corners half_pixel_centers"
+reads("ResizeNearestNeighbor ResizeNearestNeighborV2", _RESIZE)(
+    functools.partial(resize, "nearest")
+)
+reads("ResizeBilinear ResizeBilinearV2", _RESIZE)(functools.partial(resize, "linear"))
