@@ -1,0 +1,109 @@
+"""Operators that map each element of one tensor."""
+
+from opparity.harness.dialects.onnx.builder import DEFAULTS, EXPANDED, OnnxBuilder
+from opparity.harness.dialects.onnx.language import DIALECT
+from opparity.ops import piecewise, smooth, unary
+from opparity.ops.cast import Cast
+from opparity.ops.dropout import Dropout
+from opparity.ops.power import Power
+
+FUNCTIONS: dict[type[unary.Unary], str] = {
+    unary.Abs: "Abs",
+    unary.Neg: "Neg",
+    unary.Exp: "Exp",
+    unary.Log: "Log",
+    unary.Sqrt: "Sqrt",
+    smooth.Sigmoid: "Sigmoid",
+    smooth.Tanh: "Tanh",
+    smooth.Softsign: "Softsign",
+    smooth.ELU: "Elu",
+    smooth.SELU: "Selu",
+    piecewise.HardSigmoid: "HardSigmoid",
+    piecewise.HardShrink: "Shrink",
+}
+"""The operators that are one node, with attributes of the same names."""
+
+
+@DIALECT.lowers(*FUNCTIONS, spellings=[DEFAULTS])
+def function(b: OnnxBuilder, op: unary.Unary, x: str) -> str:
+    return b.node(FUNCTIONS[type(op)], x, **vars(op))
+
+
+@DIALECT.lowers(piecewise.ReLU, spellings=[DEFAULTS])
+def relu(b: OnnxBuilder, op: piecewise.ReLU, x: str) -> str:
+    slope = op.negative_slope
+    return b.node("LeakyRelu", x, alpha=slope) if slope else b.node("Relu", x)
+
+
+@DIALECT.lowers(piecewise.ReLU6, piecewise.HardTanh, spellings=["opset10"])
+def clip(b: OnnxBuilder, op: piecewise.ReLU6 | piecewise.HardTanh, x: str) -> str:
+    low, high = (op.min_value, op.max_value) if isinstance(op, piecewise.HardTanh) else (0.0, 6.0)
+    if b.opset < 11:
+        return b.node("Clip", x, min=low, max=high)
+    return b.node("Clip", x, b.constant(low), b.constant(high))
+
+
+@DIALECT.lowers(piecewise.Threshold, spellings=[DEFAULTS])
+def threshold(b: OnnxBuilder, op: piecewise.Threshold, x: str) -> str:
+    if op.value == 0:
+        return b.node("ThresholdedRelu", x, alpha=op.threshold)
+    b.composed = True
+    return b.node("Where", b.apply("Greater", x, op.threshold), x, b.constant(op.value))
+
+
+@DIALECT.lowers(piecewise.HardSwish, spellings=[EXPANDED])
+def hardswish(b: OnnxBuilder, op: piecewise.HardSwish, x: str) -> str:
+    if b.expands():
+        return b.node("Mul", x, b.node("HardSigmoid", x, alpha=1 / 6))
+    return b.node("HardSwish", x)
+
+
+@DIALECT.lowers(smooth.CELU, spellings=[DEFAULTS, EXPANDED])
+def celu(b: OnnxBuilder, op: smooth.CELU, x: str) -> str:
+    if b.expands():
+        return b.apply("Mul", b.node("Elu", b.apply("Div", x, op.alpha)), op.alpha)
+    return b.node("Celu", x, alpha=op.alpha)
+
+
+@DIALECT.lowers(smooth.TanhShrink)
+def tanhshrink(b: OnnxBuilder, op: smooth.TanhShrink, x: str) -> str:
+    b.composed = True
+    return b.node("Sub", x, b.node("Tanh", x))
+
+
+@DIALECT.lowers(smooth.SiLU)
+def silu(b: OnnxBuilder, op: smooth.SiLU, x: str) -> str:
+    """As exporters write it, which optimisers recognise and fuse."""
+    b.composed = True
+    return b.node("Mul", x, b.node("Sigmoid", x))
+
+
+@DIALECT.lowers(smooth.Softplus)
+def softplus(b: OnnxBuilder, op: smooth.Softplus, x: str) -> str:
+    b.composed = op != smooth.Softplus()
+    if op.beta == 1:
+        scaled, curve = x, b.node("Softplus", x)
+    else:
+        scaled = b.apply("Mul", x, op.beta)
+        curve = b.apply("Div", b.node("Softplus", scaled), op.beta)
+    if op.threshold is None:
+        return curve
+    return b.node("Where", b.apply("Greater", scaled, op.threshold), x, curve)
+
+
+@DIALECT.lowers(Power)
+def power(b: OnnxBuilder, op: Power, x: str) -> str:
+    if (op.scale, op.shift) != (1, 0):
+        b.composed = True
+        x = b.apply("Add", b.apply("Mul", x, op.scale), op.shift)
+    return b.apply("Pow", x, op.power)
+
+
+@DIALECT.lowers(Dropout, spellings=["opset10"])
+def dropout(b: OnnxBuilder, op: Dropout, x: str) -> str:
+    return b.node("Dropout", x, ratio=op.ratio) if b.opset < 12 else b.apply("Dropout", x, op.ratio)
+
+
+@DIALECT.lowers(Cast)
+def cast(b: OnnxBuilder, op: Cast, x: str) -> str:
+    return b.cast(x, op.to)

@@ -1,0 +1,43 @@
+"""Convolutions."""
+
+from typing import Any
+
+from opparity.harness.dialects.dialect import Unsupported
+from opparity.harness.dialects.onnx.builder import DEFAULTS, OnnxBuilder
+from opparity.harness.dialects.onnx.language import DIALECT
+from opparity.harness.dialects.onnx.padding import (
+    AUTO_PADS,
+    padding,
+    same_totals,
+    split_padding,
+    transposed_totals,
+)
+from opparity.ops.conv import Conv
+from opparity.ops.conv_transpose import ConvTranspose
+
+
+def geometry(b: OnnxBuilder, op: Conv | ConvTranspose, weight: str) -> dict[str, Any]:
+    return {
+        "kernel_shape": None if b.spelling == DEFAULTS else b.shape(weight)[2:],
+        "strides": op.strides,
+        "dilations": op.dilations,
+        "group": op.groups,
+    }
+
+
+@DIALECT.lowers(Conv, spellings=[DEFAULTS, *AUTO_PADS])
+def conv(b: OnnxBuilder, op: Conv, x: str, weight: str, *bias: str) -> str:
+    pads = padding(b.spelling, op.pads, same_totals(op.window(b.shape(weight)), b.shape(x)[2:]))
+    return b.node("Conv", x, weight, *bias, **geometry(b, op, weight), **pads)
+
+
+@DIALECT.lowers(ConvTranspose, spellings=[DEFAULTS, *AUTO_PADS, "output_shape"])
+def conv_transpose(b: OnnxBuilder, op: ConvTranspose, x: str, weight: str, *bias: str) -> str:
+    window = op.window(b.shape(weight))
+    pads = padding(b.spelling, op.pads, transposed_totals(window, op.output_padding))
+    if b.spelling == "output_shape":
+        if op.pads != split_padding([sum(pair) for pair in window.pad_pairs], "NOTSET"):
+            raise Unsupported("output_shape means other padding")
+        pads = {"output_shape": op.extents(b.shape(x), b.shape(weight))}
+    attributes = {**geometry(b, op, weight), **pads, "output_padding": op.output_padding}
+    return b.node("ConvTranspose", x, weight, *bias, **attributes)

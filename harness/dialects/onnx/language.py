@@ -1,0 +1,44 @@
+"""The dialect itself, and the replay of nodes that were read from a model."""
+
+import msgspec
+
+from opparity.harness.dialects.dialect import WRITTEN, Dialect
+from opparity.harness.dialects.onnx.builder import OnnxBuilder
+from opparity.harness.dialects.onnx.written import Input, Literal, loads
+from opparity.harness.errors import BadInput
+from opparity.ops.case import Case
+from opparity.ops.operator import Operator
+
+
+class OnnxDialect(Dialect):
+    def written(self, case: Case) -> list[str]:
+        """Only at the model's own sizes, since operands such as Reshape's shape depend on them."""
+        shapes = [tensor.shape for tensor in case.inputs]
+        try:
+            return [
+                spelling
+                for spelling in super().written(case)
+                if loads(spelling.removeprefix(WRITTEN)).shapes == shapes
+            ]
+        except msgspec.DecodeError as problem:
+            raise BadInput(f"{case.id}: an origin's `written` is no ONNX node: {problem}") from None
+
+
+DIALECT = OnnxDialect("onnx", OnnxBuilder)
+
+
+@DIALECT.lowers_written
+def replay(b: OnnxBuilder, op: Operator, *inputs: str) -> list[str]:
+    node = loads(b.trial.written or "")
+    b.opset = node.opset
+    b.stored = {inputs[o.position] for o in node.operands if isinstance(o, Input) and o.stored}
+
+    def handle(operand: Input | Literal | None) -> str:
+        if operand is None:
+            return ""
+        if isinstance(operand, Literal):
+            return b.constant(operand.array(), operand.dtype)
+        return b.laid_out(inputs[operand.position], operand.shape)
+
+    outputs = b.node_of(node.outputs, node.type, *map(handle, node.operands), **node.attributes)
+    return outputs[: len(b.case.outputs) or 1]

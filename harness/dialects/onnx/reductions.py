@@ -1,0 +1,42 @@
+"""Reductions, and the softmax family."""
+
+from opparity.harness.dialects.dialect import Unsupported
+from opparity.harness.dialects.onnx.builder import DEFAULTS, OnnxBuilder
+from opparity.harness.dialects.onnx.language import DIALECT
+from opparity.ops import reduce
+from opparity.ops.softmax import LogSoftmax, Softmax, SoftmaxFamily, Softmin
+
+REDUCTIONS: dict[type[reduce.Reduction], str] = {
+    reduce.ReduceSum: "ReduceSum",
+    reduce.ReduceMean: "ReduceMean",
+    reduce.ReduceAsum: "ReduceL1",
+    reduce.ReduceSumsq: "ReduceSumSquare",
+    reduce.ReduceMax: "ReduceMax",
+    reduce.ReduceLogsumexp: "ReduceLogSumExp",
+}
+
+
+@DIALECT.lowers(*REDUCTIONS, spellings=[DEFAULTS, "opset11"])
+def reduction(b: OnnxBuilder, op: reduce.Reduction, x: str) -> str:
+    op_type, keepdims = REDUCTIONS[type(op)], int(op.keepdims)
+    if b.spelling == DEFAULTS and op.axes == tuple(range(len(b.shape(x)))):
+        y = b.node(op_type, x, keepdims=keepdims)
+    else:
+        y = b.with_axes(op_type, x, [b.axis(axis) for axis in op.axes], keepdims=keepdims)
+    b.composed = op.coeff != 1
+    return b.apply("Mul", y, op.coeff) if b.composed else y
+
+
+@DIALECT.lowers(Softmax, LogSoftmax, Softmin, spellings=[DEFAULTS, "opset11"])
+def softmax(b: OnnxBuilder, op: SoftmaxFamily, x: str) -> str:
+    """Before opset 13, these work on all the axes from `axis` on."""
+    rank = len(b.shape(x))
+    if op.flatten:
+        b.opset = 11
+    elif b.opset < 13 and op.axis != rank - 1:
+        raise Unsupported("opset 11 flattens")
+    if isinstance(op, Softmin):
+        b.composed = True
+        x = b.node("Neg", x)
+    op_type = "LogSoftmax" if isinstance(op, LogSoftmax) else "Softmax"
+    return b.node(op_type, x, axis=b.last_by_default(op.axis, rank))

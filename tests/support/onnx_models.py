@@ -1,0 +1,55 @@
+"""ONNX models for tests: written with onnx.helper, or lowered from designed cases."""
+
+import contextlib
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from opparity.harness.dialects.dialect import Trial, Unsupported
+from opparity.harness.dialects.onnx import DIALECT
+from opparity.ops.casefile import designed_cases
+from opparity.ops.oracle import make_data
+
+
+def node(op_type, inputs, outputs, **attributes):
+    return helper.make_node(op_type, inputs.split(), outputs.split(), **attributes)
+
+
+def model(nodes, inputs, constants=None, opset=17, outputs=None):
+    """`inputs` and `outputs` map names to float32 shapes, and `constants` names to arrays."""
+
+    def described(shapes):
+        return [helper.make_tensor_value_info(n, TensorProto.FLOAT, s) for n, s in shapes.items()]
+
+    graph = helper.make_graph(
+        nodes,
+        "sample",
+        described(inputs),
+        described(outputs or {nodes[-1].output[0]: None}),
+        [numpy_helper.from_array(np.asarray(v), name) for name, v in (constants or {}).items()],
+    )
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=8)
+
+
+def ones(*shape):
+    return np.ones(shape, np.float32)
+
+
+def lowered(case, spelling="plain"):
+    return DIALECT.lower(Trial(case, spelling, make_data(case, "normal", 0), False))
+
+
+def model_of(program):
+    return onnx.ModelProto.FromString(program.constants["model"].tobytes())
+
+
+def valid_programs(op):
+    """Each distinct program of each valid designed case of the operator, with its case."""
+    programs = {}
+    for case in designed_cases(op):
+        for spelling in () if case.invalid else DIALECT.spellings(case):
+            with contextlib.suppress(Unsupported):
+                program = lowered(case, spelling)
+                programs.setdefault(program.source, (case, program))
+    return list(programs.values())
