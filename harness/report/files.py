@@ -8,6 +8,10 @@ from pathlib import Path
 
 from opparity.harness.errors import OpparityError
 from opparity.harness.report import store
+from opparity.harness.report.history import trend
+from opparity.harness.report.junit import junit
+from opparity.harness.report.page import page
+from opparity.harness.report.summary import summary
 from opparity.harness.results import Report
 
 
@@ -16,7 +20,7 @@ def write_report(folder: Path, report: Report, history: Path | None = None) -> N
     drafts: dict[Path, Path] = {}
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        for name, text in _contents(report, history):
+        for name, text in _contents(folder, report, history):
             if (folder / name).is_dir():
                 raise OpparityError(f"cannot write a report to {folder}: {name} is a folder")
             draft = drafts[folder / name] = folder / f".{name}.{uuid.uuid4().hex[:6]}.tmp"
@@ -34,5 +38,9 @@ def write_report(folder: Path, report: Report, history: Path | None = None) -> N
                 draft.unlink()
 
 
-def _contents(report: Report, history: Path | None) -> Iterator[tuple[str, str]]:
+def _contents(folder: Path, report: Report, history: Path | None) -> Iterator[tuple[str, str]]:
     yield store.REPORT, store.dumps(report)
+    past = trend(history, report) if history else None
+    yield "index.html", page(report, folder, past)
+    yield "summary.md", summary(report, folder, past)
+    yield "junit.xml", junit(report, folder)

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from opparity.harness.errors import Exit
-from opparity.harness.results import Report, Result
+from opparity.harness.report.wording import counted
+from opparity.harness.results import DIVERGENT, Report, Result
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,11 @@ def outcome(result: Result) -> Outcome:
     return OUTCOMES["composed" if result.composed and result.verdict == "pass" else result.verdict]
 
 
+def ran(result: Result) -> bool:
+    """Whether the runtime was put to the test."""
+    return result.verdict == "pass" or result.verdict in DIVERGENT
+
+
 def tally(results: Iterable[Result]) -> Tally:
     return Counter(outcome(result).name for result in results)
 
@@ -80,8 +86,34 @@ def totals(report: Report) -> dict[str, Tally]:
 
 
 def status(report: Report) -> Exit:
-    """The exit status that the results give the suite."""
-    return max((result.status for result in report.results), default=Exit.OK)
+    """The exit status that the results give the run."""
+    return max((_status(report, result) for result in report.results), default=Exit.OK)
+
+
+def fails(report: Report, result: Result) -> bool:
+    return _status(report, result) != Exit.OK
+
+
+def failures(report: Report) -> list[Result]:
+    """The results that fail the run, those without a known cause first."""
+    return sorted((r for r in report.results if fails(report, r)), key=lambda r: r.known)
+
+
+def _status(report: Report, result: Result) -> Exit:
+    # A user's model is wrong all the same when the cause is known.
+    if report.run.command == "check" and result.verdict in DIVERGENT:
+        return Exit.DIVERGENCE
+    return result.status
+
+
+def headline(report: Report) -> str:
+    failed, known = len(failures(report)), sum(result.known for result in report.results)
+    if failed:
+        return f"{counted(failed, 'result')} {'needs' if failed == 1 else 'need'} attention"
+    if not any(map(ran, report.results)):
+        return "Nothing ran"
+    found = "No unexplained divergence" if known else "No divergence"
+    return found if report.run.complete else f"{found} so far"
 
 
 def incompleteness(report: Report) -> str:

@@ -5,7 +5,8 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from opparity.harness.errors import BadInput, OpparityError
+from opparity.harness.errors import OpparityError
+from opparity.harness.report.history import check_folder
 from opparity.harness.report.journal import Entry, Header, Journal, Ledger
 from opparity.harness.results import BackendInfo, Report, Result, Run
 from opparity.ops.casefile import CaseRecord, Skipped
@@ -25,14 +26,13 @@ class Recorder:
         self._started = time.monotonic()
         self._journal: Journal | None = None
         self._journal_failed = False
-        if history and history.is_file():
-            raise BadInput(f"{history}: --history takes a folder of earlier reports")
+        check_folder(history)
         if self._folder:
             try:
                 self._folder.mkdir(parents=True, exist_ok=True)
                 self._journal = Journal(self._folder, self._ledger.header)
             except OSError as failure:
-                reason = "it is a file" if self._folder.is_file() else failure.strerror
+                reason = "it is a file" if isinstance(failure, FileExistsError) else failure.strerror
                 raise OpparityError(f"cannot write a report to {folder}: {reason}") from None
 
     def add(self, case: CaseRecord, result: Result, backend: BackendInfo) -> None:

@@ -1,10 +1,12 @@
 """Reading and writing `report.json`."""
 
 import json
+import shlex
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
@@ -19,6 +21,14 @@ REPORT = "report.json"
 @dataclass(frozen=True)
 class _Versioned:
     format: int
+
+
+@dataclass(frozen=True)
+class _Head:
+    run: Run
+
+
+Part = TypeVar("Part", Report, _Head)
 
 
 def assemble(
@@ -63,19 +73,29 @@ def load_report(path: Path) -> Report:
     """Read a `report.json`, or the one in a folder."""
     if path.is_dir():
         if not (path / REPORT).exists() and any(path.glob("journal-*")):
-            raise BadInput(f"{path}: the run has left no {REPORT}; try: opparity recover {path}")
+            advice = shlex.join(["opparity", "recover", str(path)])
+            raise BadInput(f"{path}: the run has left no {REPORT}; try: {advice}")
         path /= REPORT
+    report = _decode(path, Report)
+    if problem := _inconsistency(report):
+        raise BadInput(f"{path}: damaged report: {problem}")
+    return report
+
+
+def load_run(path: Path) -> Run:
+    """The run of a `report.json`, at a fraction of the cost of its results."""
+    return _decode(path, _Head).run
+
+
+def _decode(path: Path, kind: type[Part]) -> Part:
     text = read_text(path)
     try:
         version = msgspec.json.decode(text, type=_Versioned).format
         if version != FORMAT:
             raise BadInput(f"{path}: format {version} needs a later opparity")
-        report = msgspec.json.decode(text, type=Report)
+        return msgspec.json.decode(text, type=kind)
     except (msgspec.DecodeError, RecursionError) as problem:
         raise BadInput(f"{path}{_line(text)}: not an opparity report: {problem}") from None
-    if problem_found := _inconsistency(report):
-        raise BadInput(f"{path}: damaged report: {problem_found}")
-    return report
 
 
 def _line(text: str) -> str:
@@ -90,6 +110,8 @@ def _line(text: str) -> str:
 
 def _inconsistency(report: Report) -> str | None:
     cases = {case.id for case in report.cases}
+    if any((result.share or 0) < 0 for result in report.results):
+        return "a result has a negative share"
     seen = Counter((result.case, result.backend) for result in report.results)
     for (case, backend), count in seen.items():
         if case not in cases:

@@ -1,0 +1,153 @@
+"""What changed between two reports."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from opparity.harness.report.outcomes import ran
+from opparity.harness.report.wording import counted, one_line, percent
+from opparity.harness.results import DIVERGENT, OUR_FAILURES, BackendInfo, Report, Result, Run
+from opparity.ops.casefile import CaseRecord
+
+NEW = "New divergences"
+LOST = "Lost coverage"
+BROKEN = "New failures of opparity or an environment"
+DRIFT = "Errors that moved toward their bound"
+FIXED = "Fixes"
+ALTERED = "Other changes"
+VERSIONS = "Changed versions"
+HEADINGS = (NEW, LOST, BROKEN, DRIFT, FIXED, ALTERED, VERSIONS)
+
+MARKED_SHARE = 0.25
+MARKED_FACTOR = 4
+STEADY_ELEMENTS = 64
+"""The largest of fewer errors varies by more than `MARKED_FACTOR` from seed to seed."""
+
+
+@dataclass(frozen=True)
+class Change:
+    heading: str
+    text: str
+    regression: bool = False
+    backend: str = ""
+    case: str = ""
+
+    @property
+    def subject(self) -> str:
+        return " on ".join(filter(None, (self.case, self.backend)))
+
+
+@dataclass(frozen=True)
+class Comparison:
+    old: Run
+    changes: tuple[Change, ...]
+    added: int
+    """Results that only the new report has."""
+
+    @property
+    def regressions(self) -> int:
+        return sum(change.regression for change in self.changes)
+
+    @property
+    def conclusion(self) -> str:
+        if not self.changes and not self.added:
+            return "No changes."
+        added = f", {counted(self.added, 'new result')}" if self.added else ""
+        others = counted(len(self.changes) - self.regressions, "other change")
+        return f"{counted(self.regressions, 'regression')}, {others}{added}."
+
+    def sections(self) -> list[tuple[str, list[Change]]]:
+        """Regressions lead each section, so that a shortened list keeps them."""
+        ordered = sorted(self.changes, key=lambda change: not change.regression)
+        groups = ((h, [change for change in ordered if change.heading == h]) for h in HEADINGS)
+        return [(heading, changes) for heading, changes in groups if changes]
+
+
+def compare(old: Report, new: Report) -> Comparison:
+    before = {(result.case, result.backend): result for result in old.results}
+    cases = {case.id: case for case in new.cases}
+    same_data = old.run.seed == new.run.seed
+    changes = list(_versions(old, new))
+    added = 0
+    for result in new.results:
+        earlier = before.pop((result.case, result.backend), None)
+        added += earlier is None
+        change = _verdict_change(earlier, result)
+        if earlier and not change and earlier.verdict == result.verdict == "pass":
+            change = _pass_change(earlier, result, same_data or _is_steady(cases[result.case]))
+        if change:
+            heading, text, regression = change
+            changes.append(Change(heading, one_line(text), regression, result.backend, result.case))
+    for backend in old.backends:
+        if backend not in new.backends:
+            changes.append(Change(LOST, "the back end did not run", True, backend))
+    for (case, backend), earlier in before.items():
+        if backend in new.backends:
+            changes.append(Change(LOST, f"{_state(earlier)} -> no result", True, backend, case))
+    return Comparison(old.run, tuple(changes), added)
+
+
+def _state(result: Result | None) -> str:
+    if result is None:
+        return "no result"
+    return f"known {result.verdict}" if result.known else result.verdict
+
+
+def _verdict_change(old: Result | None, new: Result) -> tuple[str, str, bool] | None:
+    """A heading, a description, and whether it is a regression."""
+    if _state(old) == _state(new):
+        return None
+    step = f"{_state(old)} -> {_state(new)}"
+    explained = f"{step}: {new.detail}" if new.detail else step
+    diverged = old is not None and old.verdict in DIVERGENT
+    if new.verdict in DIVERGENT:
+        if diverged and new.known:
+            return ALTERED, explained, False
+        # A recorded cause does not mend what used to work.
+        return NEW, explained, not new.known or (old is not None and old.verdict == "pass")
+    if new.verdict == "pass":
+        return None if old is None else (FIXED if diverged else ALTERED, step, False)
+    if old is not None and ran(old):
+        return LOST, explained, True
+    if new.verdict in OUR_FAILURES:
+        return BROKEN, explained, True
+    return None if old is None else (ALTERED, explained, False)
+
+
+def _pass_change(old: Result, new: Result, comparable: bool) -> tuple[str, str, bool] | None:
+    if old.composed != new.composed:
+        return ALTERED, "native -> composed" if new.composed else "composed -> native", False
+    if not comparable or old.share is None or new.share is None:
+        return None
+    if new.share >= max(MARKED_SHARE, MARKED_FACTOR * old.share):
+        return DRIFT, f"{percent(old.share)} -> {percent(new.share)} of the bound", False
+    return None
+
+
+def _is_steady(case: CaseRecord) -> bool:
+    return all(tensor.size >= STEADY_ELEMENTS for tensor in case.outputs)
+
+
+def _versions(old: Report, new: Report) -> Iterator[Change]:
+    def facts(run: Run) -> dict[str, str | None]:
+        return {"opparity": run.opparity, "processor": run.processor}
+
+    yield from _differences("", facts(old.run), facts(new.run))
+    for name, info in new.backends.items():
+        earlier = old.backends.get(name)
+        if earlier and earlier.version and info.version:
+            yield from _differences(name, _build(earlier), _build(info))
+
+
+def _build(info: BackendInfo) -> dict[str, str | None]:
+    packages = info.packages if info.version in info.packages.values() else {}
+    versions = packages or {"version": info.version, **info.packages}
+    return {**versions, "lock": info.lock, "own build": info.python, "target": info.target}
+
+
+def _differences(
+    backend: str, old: Mapping[str, str | None], new: Mapping[str, str | None]
+) -> Iterator[Change]:
+    for key in {**old, **new}:
+        if old.get(key) != new.get(key):
+            text = f"{key} {old.get(key) or 'none'} -> {new.get(key) or 'none'}"
+            yield Change(VERSIONS, one_line(text), backend=backend)

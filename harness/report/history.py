@@ -1,0 +1,81 @@
+"""A folder of earlier reports: the trend, and the run to compare with."""
+
+import contextlib
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from opparity.harness.errors import BadInput
+from opparity.harness.report import outcomes, store
+from opparity.harness.report.changes import Comparison, compare
+from opparity.harness.report.outcomes import Tally
+from opparity.harness.results import Report, Run
+
+RUNS_SHOWN = 30
+
+
+@dataclass(frozen=True)
+class Point:
+    run: Run
+    counts: Tally
+    versions: dict[str, str]
+
+    @classmethod
+    def of(cls, report: Report) -> "Point":
+        versions = {name: info.version for name, info in report.backends.items()}
+        return cls(report.run, outcomes.tally(report.results), versions)
+
+
+@dataclass
+class Trend:
+    points: list[Point] = field(default_factory=list)
+    """The oldest first, and the present run last."""
+    comparison: Comparison | None = None
+    problems: list[str] = field(default_factory=list)
+    """A damaged earlier report must not cost the present one."""
+
+
+def check_folder(folder: Path | None) -> None:
+    """A missing folder is an empty history, as on the first night."""
+    if folder and folder.is_file():
+        raise BadInput(f"{folder}: --history takes a folder of earlier reports")
+
+
+def trend(folder: Path, report: Report) -> Trend:
+    found = Trend()
+    for _, path in _earlier(folder, report.run, found.problems)[:RUNS_SHOWN]:
+        try:
+            old = store.load_report(path)
+        except BadInput as problem:
+            found.problems.append(str(problem))
+            continue
+        found.points.append(Point.of(old))
+        if found.comparison is None and old.run.complete:
+            found.comparison = compare(old, report)
+    found.points = [*reversed(found.points), Point.of(report)]
+    return found
+
+
+def previous(folder: Path, run: Run) -> Path | None:
+    """The latest sound report of a complete run like this one."""
+    for earlier, path in _earlier(folder, run, []):
+        if earlier.complete:
+            with contextlib.suppress(BadInput):
+                store.load_report(path)
+                return path
+    return None
+
+
+def _earlier(folder: Path, run: Run, problems: list[str]) -> list[tuple[Run, Path]]:
+    """The runs of the same kind that began no later than this one, the latest first."""
+    found = []
+    for path in (*folder.glob(store.REPORT), *folder.glob(f"*/{store.REPORT}")):
+        try:
+            other = store.load_run(path)
+        except BadInput as problem:
+            problems.append(str(problem))
+            continue
+        alike = (other.command, other.size, other.shard) == (run.command, run.size, run.shard)
+        itself = (other.started, other.seed) == (run.started, run.seed)
+        if alike and not itself and other.started <= run.started:
+            found.append((other, path))
+    return sorted(found, key=lambda pair: (pair[0].started, pair[1]), reverse=True)

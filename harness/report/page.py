@@ -1,0 +1,75 @@
+"""`index.html`: the tables are drawn here, the list of results and each case by its script."""
+
+import base64
+import hashlib
+import shlex
+from pathlib import Path
+from urllib.parse import urlencode
+
+from markupsafe import Markup
+
+from opparity.harness.report import outcomes, repeat, store, tables, wording
+from opparity.harness.report.history import Trend
+from opparity.harness.report.rendering import TEMPLATES, render
+from opparity.harness.results import DIVERGENT, Report, Result
+from opparity.ops.casefile import CaseRecord
+
+STYLES = ("theme.css", "views.css", "case.css")
+SCRIPTS = ("data.js", "results.js", "case.js", "navigation.js")
+
+
+def page(report: Report, folder: Path, trend: Trend | None) -> str:
+    script = _joined(SCRIPTS)
+    return render(
+        "page.html",
+        report=report,
+        run=report.run,
+        counts=outcomes.tally(report.results),
+        tables=tables,
+        trend=trend,
+        divergent=DIVERGENT,
+        link=_link,
+        style=_joined(STYLES),
+        script=script,
+        script_digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        data=_data(report, folder),
+    )
+
+
+def _joined(names: tuple[str, ...]) -> Markup:
+    return Markup("\n".join((TEMPLATES / name).read_text(encoding="utf-8") for name in names))
+
+
+def _link(view: str = "results", **filters: str) -> str:
+    return "#" + urlencode({"view": view, **filters}, errors="replace")
+
+
+def _data(report: Report, folder: Path) -> Markup:
+    data = {
+        "outcomes": outcomes.OUTCOMES,
+        "divergent": DIVERGENT,
+        "backends": report.backends,
+        "commands": repeat.commands(report, folder),
+        "cases": [_case(case) for case in report.cases],
+        "results": [_result(report, result) for result in report.results],
+    }
+    # Without "<" no text can close the script element; Jinja's `tojson` is much slower.
+    return Markup(store.encode(data).decode().replace("<", "\\u003c"))
+
+
+def _case(case: CaseRecord) -> dict[str, object]:
+    """Attributes go as text: JavaScript would round a 64-bit integer."""
+    return {
+        **vars(case),
+        "quoted": shlex.quote(case.id),
+        "signature": wording.signature(case),
+        "attrs": {key: wording.attribute(value) for key, value in case.attrs.items()},
+        "inputs": [str(tensor) for tensor in case.inputs],
+        "outputs": [str(tensor) for tensor in case.outputs],
+    }
+
+
+def _result(report: Report, result: Result) -> dict[str, object]:
+    fields = {**vars(result), "fails": outcomes.fails(report, result)}
+    stated = {key: value for key, value in fields.items() if value}
+    return {**stated, "share": result.share, "outcome": outcomes.outcome(result).name}

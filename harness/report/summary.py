@@ -1,0 +1,19 @@
+"""`summary.md`: what a CI job shows."""
+
+from pathlib import Path
+
+from opparity.harness.report import repeat, tables
+from opparity.harness.report.history import Trend
+from opparity.harness.report.rendering import render
+from opparity.harness.results import Report
+
+
+def summary(report: Report, folder: Path, trend: Trend | None) -> str:
+    return render(
+        "summary.md.j2",
+        report=report,
+        cases={case.id: case for case in report.cases},
+        commands=repeat.commands(report, folder),
+        causes=tables.causes(report),
+        comparison=trend.comparison if trend else None,
+    )

@@ -1,0 +1,122 @@
+"""The figures behind the page's parity table, error plot, causes and coverage."""
+
+import math
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+from opparity.harness.report import outcomes
+from opparity.harness.report.outcomes import Tally
+from opparity.harness.results import Cause, Report, Result
+from opparity.ops.casefile import Skipped
+
+DECADES = 4
+BINS_PER_DECADE = 6
+BINS = DECADES * BINS_PER_DECADE
+
+
+@dataclass(frozen=True)
+class Parity:
+    """Of the cases that two back ends both ran, how many both got right."""
+
+    right: int
+    shared: int
+
+
+def parity(report: Report) -> dict[str, dict[str, Parity]]:
+    ran: dict[str, set[str]] = {name: set() for name in report.backends}
+    right: dict[str, set[str]] = {name: set() for name in report.backends}
+    for result in report.results:
+        if outcomes.ran(result):
+            ran[result.backend].add(result.case)
+        if result.verdict == "pass":
+            right[result.backend].add(result.case)
+    return {
+        one: {
+            other: Parity(len(right[one] & right[other]), len(ran[one] & ran[other]))
+            for other in ran
+        }
+        for one in ran
+    }
+
+
+@dataclass
+class Errors:
+    """One back end's errors as shares of their bounds."""
+
+    exact: int = 0
+    bins: list[int] = field(default_factory=lambda: [0] * BINS)
+    """Logarithmic, ending at the bound. The first takes everything smaller too."""
+    beyond: int = 0
+    median: float | None = None
+    nearest: Result | None = None
+
+
+def errors(report: Report) -> dict[str, Errors]:
+    spreads = {name: Errors() for name in report.backends}
+    inexact: dict[str, list[tuple[float, Result]]] = defaultdict(list)
+    for result in report.results:
+        if result.verdict == "pass" and result.share:
+            inexact[result.backend].append((result.share, result))
+        elif result.verdict == "pass" and result.share == 0:
+            spreads[result.backend].exact += 1
+        elif any(finding.evidence for finding in result.findings):
+            spreads[result.backend].beyond += 1
+    for name, passes in inexact.items():
+        spread = spreads[name]
+        passes.sort(key=lambda pair: pair[0])
+        spread.median, spread.nearest = passes[len(passes) // 2][0], passes[-1][1]
+        for share, _ in passes:
+            position = BINS + math.floor(BINS_PER_DECADE * math.log10(share))
+            spread.bins[min(max(position, 0), BINS - 1)] += 1
+    return spreads
+
+
+@dataclass(frozen=True)
+class Explained:
+    backend: str
+    cause: Cause
+    results: int
+
+
+def causes(report: Report) -> list[Explained]:
+    """The known divergences that showed."""
+    counts = Counter(
+        (result.backend, cause)
+        for result in report.results
+        for cause in {finding.known for finding in result.findings if finding.known}
+    )
+    found = (Explained(backend, cause, count) for (backend, cause), count in counts.items())
+    return sorted(found, key=lambda row: (row.backend, row.cause.id))
+
+
+@dataclass
+class Coverage:
+    """What became of one document's nodes."""
+
+    nodes: int = 0
+    """Those that became cases."""
+    cases: int = 0
+    untested: int = 0
+    bookkeeping: int = 0
+    skipped: dict[tuple[str, str], list[Skipped]] = field(default_factory=dict)
+    """By type and reason."""
+    backends: dict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
+
+
+def coverage(report: Report) -> dict[str, Coverage]:
+    documents: dict[str, Coverage] = defaultdict(Coverage)
+    sources = {}
+    for case in report.cases:
+        sources[case.id] = Counter(origin.document for origin in case.origins)
+        for document, nodes in sources[case.id].items():
+            documents[document].nodes += nodes
+            documents[document].cases += 1
+    for result in report.results:
+        for document in sources[result.case]:
+            documents[document].backends[result.backend][outcomes.outcome(result).name] += 1
+    for node in sorted(report.skipped, key=lambda node: not node.computes):
+        covered = documents[node.document]
+        covered.untested += node.computes
+        covered.bookkeeping += not node.computes
+        covered.skipped.setdefault((node.type, node.reason), []).append(node)
+    return dict(sorted(documents.items()))

@@ -1,0 +1,173 @@
+// One case in a dialog: its result on a back end, the evidence, and what the case is.
+
+const ORIGINS_SHOWN = 8;
+const WRITTEN = "written: ";
+
+function facts(pairs) {
+  const stated = pairs.filter(([, value]) => value);
+  return element("dl.facts", stated.map(([name, value]) => [element("dt", name), element("dd", value)]));
+}
+
+function table(kind, heads, rows) {
+  const head = element("thead", element("tr", heads.map((text) => element("th", text))));
+  const body = element("tbody", rows.map((cells) => element("tr", cells)));
+  return element("div.wide", element(`table.list.${kind}`, head, body));
+}
+
+function copyButton(label, text) {
+  const node = button(label, async () => {
+    try {
+      await navigator.clipboard.writeText(text());
+      node.textContent = "Copied";
+    } catch {
+      // A page served over plain HTTP has no clipboard.
+      prompt("Copy this:", text());
+    }
+  });
+  node.onblur = () => (node.textContent = label);
+  return node;
+}
+
+function axes(shape, from, to) {
+  if (from >= to) return "one";
+  const names = to - from > 1 ? `axes ${from} to ${to - 1}` : `axis ${from}`;
+  return `${names} (${shape.slice(from, to).join(" × ")})`;
+}
+
+function errorMap({ map, shape, wrong, output }) {
+  const size = shape.reduce((product, extent) => product * extent, 1);
+  const rowAxes = Math.max(0, Math.min(2, shape.length - 1));
+  const title = `${grouped(wrong)} of ${grouped(size)} elements of output ${output} are wrong`;
+  const cells = [...map.join("")].map((digit) => {
+    const cell = element("span");
+    cell.style.setProperty("--wrong", `${digit === "0" ? 0 : 46 + 6 * digit}%`);
+    return cell;
+  });
+  const grid = Object.assign(element("div", cells), { role: "img", ariaLabel: title });
+  grid.style.gridTemplateColumns = `repeat(${map[0].length}, minmax(0, 30px))`;
+  grid.style.gridAutoRows = `${map.length > 8 ? 10 : 18}px`;
+  const key = `Down: ${axes(shape, 0, rowAxes)}. Across: ${axes(shape, rowAxes, shape.length)}.`;
+  const caption = element("small", `${key} The stronger a block, the more of it is wrong.`);
+  return element("figure.map", element("b", title), grid, caption);
+}
+
+function elementsTable({ elements }) {
+  const rows = elements.map(({ index, expected, actual, bound }) => [
+    element("td", `[${index.join(", ")}]`),
+    element("td.expected", expected),
+    element("td.actual", actual),
+    element("td", bound),
+  ]);
+  return table("elements", ["Index, the worst first", "Expected", "Actual", "Bound"], rows);
+}
+
+function findingCard({ verdict, detail, spelling, dataset, weights, share, evidence, known }) {
+  const written = spelling.startsWith(WRITTEN) && spelling.slice(WRITTEN.length);
+  const how = written ? "as written" : `spelling “${spelling}”`;
+  return element(
+    "div.finding",
+    element("h3", `${known ? "Known" : "Unexplained"} ${verdict}`, element("span.quiet", `, ${how}`)),
+    known && element("p.notice", element("b", `${known.id} (${known.kind}): `), known.cause),
+    element("pre.message", detail),
+    facts([
+      ["Data set", `${dataset}, with ${weights} weights`],
+      ["Error of bound", share !== null && meter(share)],
+      ["Written", written && element("pre", written)],
+    ]),
+    evidence && [errorMap(evidence), elementsTable(evidence)],
+  );
+}
+
+function commandLine({ purpose, before, after }, item) {
+  const text = `${before} ${item.quoted} ${after}`;
+  return element("div.command", element("small", purpose), element("pre", text), copyButton("Copy", () => text));
+}
+
+function resultPart(result) {
+  const backend = data.backends[result.backend];
+  const allowance = (name) => element("p", element("b", `${name}: `), backend.allowances[name]);
+  const stale = (entry) => element("p.notice", `The known divergence ${entry} no longer shows.`);
+  const verdict = [badge(result), tags(result), element("b", result.backend), backend.version];
+  return [
+    element("p.verdict", verdict, element("span.quiet", data.outcomes[result.outcome].meaning)),
+    result.stale?.map(stale),
+    result.findings?.map(findingCard) ?? [
+      facts([
+        ["Data set", result.dataset],
+        ["Error of bound", result.share !== null && meter(result.share)],
+      ]),
+      result.detail && element("pre.message", result.detail),
+    ],
+    result.allowances && [element("h3", "Allowances it needed"), result.allowances.map(allowance)],
+    element("h3", "Repeat it"),
+    data.commands[result.backend].map((command) => commandLine(command, result.item)),
+  ];
+}
+
+function originsPart(origins) {
+  const rows = origins.map((origin) =>
+    [origin.document, String(origin.line), origin.name].map((text) => element("td", text)),
+  );
+  const part = (some) => table("origins", ["Document", "Line", "Node"], some);
+  const rest = rows.slice(ORIGINS_SHOWN);
+  return [
+    element("h3", "Origins"),
+    rows.length ? part(rows.slice(0, ORIGINS_SHOWN)) : element("p.quiet", "No document: a designed case."),
+    rest.length && element("details", element("summary", `${grouped(rest.length)} more`), part(rest)),
+  ];
+}
+
+function casePart(item) {
+  const code = (text) => text && element("code", text);
+  return [
+    element("h3", "Attributes"),
+    facts([
+      ["Inputs", code(item.inputs.join(", "))],
+      ["Outputs", code(item.outputs.join(", "))],
+      ["Invalid", item.invalid && `${item.invalid}. The right answer is a refusal.`],
+      ...Object.entries(item.attrs).map(([name, value]) => [name, code(value)]),
+      ["Assumed", item.assumed.length && item.assumed.map((note) => element("p", note))],
+    ]),
+    originsPart(item.origins),
+  ];
+}
+
+function backendLinks(item, shown) {
+  const links = [...item.results.values()].map((result) => {
+    const node = link(address({ on: result.backend }), badge(result, result.backend));
+    node.ariaLabel = `${result.backend}: ${verdictName(result)}`;
+    if (result === shown) node.ariaCurrent = "true";
+    return node;
+  });
+  return element("div.backends", links);
+}
+
+function showCase({ case: id, on }) {
+  const dialog = byId("case");
+  if (!id) return dialog.close();
+  const item = cases.get(id);
+  const results = [...(item?.results.values() ?? [])].sort((a, b) => ORDERS[""](b) - ORDERS[""](a));
+  const result = item?.results.get(on) ?? results[0];
+  const title = Object.assign(element("h2", id), { id: "case-title" });
+  const buttons = [copyButton("Copy link", () => location.href), button("Close", () => dialog.close())];
+  const body = result
+    ? [
+        element("code.signature", `${item.op}(${item.signature})`),
+        backendLinks(item, result),
+        on && on !== result.backend && element("p.notice", `This case has no result on ${on}.`),
+        resultPart(result),
+        casePart(item),
+      ]
+    : element("p.empty", "This report has no such case.");
+  dialog.replaceChildren(element("div", element("div.masthead", title, buttons), body));
+  if (!dialog.open) dialog.showModal();
+  dialog.querySelector("[aria-current]")?.focus();
+}
+
+byId("case").onclick = ({ target, currentTarget }) => {
+  if (target === currentTarget) currentTarget.close();
+};
+byId("case").onclose = ({ target }) => {
+  // The event comes late: another case may have opened since.
+  if (!target.open) history.replaceState(null, "", address({ case: "", on: "" }));
+};

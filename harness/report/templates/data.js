@@ -1,0 +1,70 @@
+// The report's data, the state in the address, and small pieces that every view uses.
+
+const data = JSON.parse(document.getElementById("data").textContent);
+const cases = new Map(data.cases.map((item) => [item.id, { ...item, results: new Map() }]));
+for (const result of data.results) {
+  result.item = cases.get(result.case);
+  result.item.results.set(result.backend, result);
+}
+
+const byId = (id) => document.getElementById(id);
+const grouped = (count) => count.toLocaleString("en");
+const state = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+
+function address(changes) {
+  const entries = Object.entries({ ...state(), ...changes }).filter(([, value]) => value);
+  return `#${new URLSearchParams(entries)}`;
+}
+
+// Strings among the children become text nodes: nothing on this page is parsed as markup.
+function element(tagAndClasses, ...children) {
+  const [tag, ...classes] = tagAndClasses.split(".");
+  const node = document.createElement(tag);
+  node.classList.add(...classes);
+  for (const child of children.flat(Infinity)) if (child) node.append(child);
+  return node;
+}
+
+function link(href, ...children) {
+  return Object.assign(element("a", children), { href });
+}
+
+function button(text, onclick) {
+  return Object.assign(element("button", text), { type: "button", onclick });
+}
+
+function percent(share) {
+  if (share > 1) return `${Number(share.toPrecision(3)).toLocaleString("en", notation(share))} ×`;
+  if (share < 1e-5) return share ? "<0.001%" : "exact";
+  return `${Number((100 * share).toPrecision(2))}%`;
+}
+
+function notation(number) {
+  return { notation: number < 1e6 ? "standard" : "scientific" };
+}
+
+function verdictName(result) {
+  if (result.outcome === "known") return `known ${result.verdict}`;
+  return result.outcome === "composed" ? "composed pass" : result.outcome;
+}
+
+function badge(result, text = verdictName(result)) {
+  const kind = data.outcomes[result.outcome];
+  const symbol = element("i", kind.symbol);
+  symbol.ariaHidden = "true";
+  const node = element(`span.badge.${kind.fails ? "bad" : kind.name}`, symbol, ` ${text}`);
+  return Object.assign(node, { title: `${verdictName(result)}: ${kind.meaning}` });
+}
+
+function tags(result) {
+  const composed = result.composed && result.outcome !== "composed";
+  const names = [composed && "composed", result.allowances && "allowance"];
+  return names.filter(Boolean).map((name) => element("span.tag", name));
+}
+
+function meter(share) {
+  if (share === null) return element("span.quiet", "–");
+  const fill = element("span");
+  fill.style.width = `${100 * Math.min(share, 1)}%`;
+  return element(`span.meter.${share > 1 ? "bad" : "pass"}`, element("span", fill), percent(share));
+}

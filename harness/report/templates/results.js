@@ -1,0 +1,114 @@
+// The filtered list of results. Only a page of rows is drawn, however many match.
+
+const PAGE = 100;
+const DIVERGENT = new Set(data.divergent);
+const ran = (result) => result && (result.verdict === "pass" || DIVERGENT.has(result.verdict));
+
+const FILTERS = {
+  op: (result, op) => result.item.op === op,
+  backend: (result, name, { versus }) => result.backend === name || result.backend === versus,
+  verdict: (result, wanted) =>
+    wanted === "failing" ? result.fails : [result.verdict, `is-${result.outcome}`].includes(wanted),
+  document: (result, name) => result.item.origins.some((origin) => origin.document === name),
+  cause: (result, id) => result.findings?.some((finding) => finding.known?.id === id),
+  versus: (result, other, { backend }) => {
+    const pair = [backend, other].map((name) => result.item.results.get(name));
+    return pair.every(ran) && pair.some((one) => one.verdict !== "pass");
+  },
+  text: (result, text) => {
+    const [own, shared] = [words(result), caseWords(result.item)];
+    const found = (word) => own.includes(word) || shared.includes(word);
+    return text.toLowerCase().split(" ").every(found);
+  },
+};
+
+// The filters that links set, and that have no field in the form.
+const NARROWED = {
+  document: (name) => `from ${name}`,
+  cause: (id) => `with the cause ${id}`,
+  versus: (other, { backend }) =>
+    other === backend ? `that ${other} got wrong` : `where ${backend} and ${other} are not both right`,
+};
+
+const GRAVITY = { known: 3, unsupported: 2, composed: 1, pass: 0 };
+const ORDERS = {
+  "": (result) => GRAVITY[result.outcome] ?? 4,
+  share: (result) => result.share ?? (result.findings?.[0].evidence ? Number.MAX_VALUE : -1),
+  seconds: (result) => result.seconds ?? 0,
+  case: () => 0,
+};
+
+let listed = { key: null, matches: [] };
+
+function words(result) {
+  result.words ??= [
+    result.backend,
+    verdictName(result),
+    result.detail,
+    result.allowances,
+    result.findings?.map(({ detail, spelling, known }) => [detail, spelling, known?.id, known?.cause]),
+  ].join(" ").toLowerCase();
+  return result.words;
+}
+
+function caseWords(item) {
+  item.words ??= [
+    item.id,
+    item.signature,
+    item.origins.map((origin) => [`${origin.document}:${origin.line}`, origin.name]),
+  ].join(" ").toLowerCase();
+  return item.words;
+}
+
+function resultRow(result) {
+  const cause = result.known && result.findings?.[0].known?.cause;
+  const note = (cause || result.detail || result.stale?.join(", ") || "").slice(0, 260);
+  const name = link(address({ case: result.case, on: result.backend }), result.case);
+  const row = element(
+    "tr",
+    element("td", badge(result), tags(result)),
+    element("td.main", name, " ", element("code", result.item.signature), note && element("p", note)),
+    element("td.name", result.backend),
+    element("td", meter(result.share)),
+  );
+  row.onclick = ({ target }) => {
+    if (target === name || !getSelection().isCollapsed) return;
+    name.focus();
+    name.click();
+  };
+  return row;
+}
+
+function showMore() {
+  const rows = byId("rows");
+  const start = rows.children.length;
+  rows.append(...listed.matches.slice(start, start + PAGE).map(resultRow));
+  byId("more").hidden = rows.children.length >= listed.matches.length;
+  return rows.children[start];
+}
+
+function showResults(wanted) {
+  const active = Object.keys(FILTERS).filter((name) => wanted[name]);
+  const key = JSON.stringify([wanted.order, active.map((name) => [name, wanted[name]])]);
+  if (key === listed.key) return;
+  for (const field of byId("filters").elements) field.value = wanted[field.name] ?? "";
+  const rank = ORDERS[Object.hasOwn(ORDERS, wanted.order) ? wanted.order : ""];
+  const matches = data.results
+    .filter((result) => active.every((name) => FILTERS[name](result, wanted[name], wanted)))
+    .sort((one, other) => rank(other) - rank(one));
+  listed = { key, matches };
+  byId("count").textContent = `${grouped(matches.length)} of ${grouped(data.results.length)} results`;
+  byId("narrowed").textContent = active.map((name) => NARROWED[name]?.(wanted[name], wanted)).join(" ");
+  byId("rows").replaceChildren();
+  showMore();
+}
+
+byId("more").onclick = () => showMore().querySelector("a").focus();
+byId("filters").onsubmit = (event) => event.preventDefault();
+byId("filters").oninput = ({ target }) => {
+  const changes = { [target.name]: target.value };
+  if (target.name === "backend") changes.versus = "";
+  // Typing must not fill the browser's history.
+  history.replaceState(null, "", address(changes));
+  showResults(state());
+};

@@ -1,0 +1,61 @@
+"""Short phrases for cases, numbers and runs."""
+
+import dataclasses
+import functools
+import json
+import re
+
+from opparity.harness.results import Run
+from opparity.harness.text import printable
+from opparity.ops.casefile import CaseRecord
+from opparity.ops.operator import operators
+
+
+def one_line(text: str, limit: int = 240) -> str:
+    line = printable(" ".join(text.split()))
+    return line if len(line) <= limit else f"{line[: limit - 3]}..."
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def percent(share: float) -> str:
+    if share == 0 or share >= 0.1:
+        return f"{share:,.0%}"
+    return f"{100 * share:.2g}%" if share >= 1e-5 else "<0.001%"
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes >= 60:
+        return f"{minutes // 60} h {minutes % 60} min"
+    return f"{minutes} min {rest} s" if minutes else f"{rest} s"
+
+
+def moment(started: str) -> str:
+    return re.sub(r"T(\d\d:\d\d):[\d.]+(Z|\+00:00)$", r" \1 UTC", started)
+
+
+def run_summary(run: Run) -> str:
+    shard = "shard {} of {}, ".format(*run.shard) if run.shard else ""
+    return f"{moment(run.started)}, {shard}{run.size} size, seed {run.seed}"
+
+
+def attribute(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def signature(case: CaseRecord) -> str:
+    """The inputs, and the attributes that are not at their defaults."""
+    defaults = _defaults(case.op)
+    values = ((key, attribute(value)) for key, value in case.attrs.items())
+    stated = [f"{key}={value}" for key, value in values if value != defaults.get(key)]
+    return ", ".join([*map(str, case.inputs), *stated])
+
+
+@functools.cache
+def _defaults(op: str) -> dict[str, str]:
+    """Empty for an operator of another release."""
+    fields = dataclasses.fields(operators()[op]) if op in operators() else ()
+    return {f.name: attribute(f.default) for f in fields if f.default is not dataclasses.MISSING}

@@ -1,0 +1,165 @@
+import contextlib
+import shlex
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+from reports import AWKWARD, CAUSE, large, report, result, save, varied
+
+from opparity.harness.report.files import write_report
+
+CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "google-chrome"))), None)
+
+pytestmark = [pytest.mark.browser, pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")]
+
+PATIENCE_MS = 60_000
+
+
+@pytest.fixture(scope="module")
+def browser():
+    expect.set_options(timeout=PATIENCE_MS)
+    with sync_playwright() as playwright:
+        chromium = playwright.chromium.launch(executable_path=CHROMIUM)
+        yield chromium
+        chromium.close()
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    nights = tmp_path_factory.mktemp("nights")
+    save(nights / "old", report([result("conv-1")], started="2026-03-01T01:00:00+00:00"))
+    write_report(nights / "last night", varied(), nights)
+    return nights / "last night"
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a report. Any console message, dialog or request for another file fails the test."""
+    trouble = []
+    with contextlib.closing(browser.new_context(offline=True)) as context:
+
+        def open_report(folder, at=""):
+            address = (folder / "index.html").as_uri()
+            page = context.new_page()
+            page.set_default_timeout(PATIENCE_MS)
+            for event in ("console", "pageerror", "dialog"):
+                page.on(event, lambda what: trouble.append(what))
+            page.on("request", lambda r: r.url.startswith(address) or trouble.append(r.url))
+            page.goto(f"{address}#{at}")
+            return page
+
+        yield open_report
+    assert trouble == []
+
+
+def test_filter_then_open_a_mismatch_and_find_its_details(visit, folder):
+    page = visit(folder)
+    rows, dialog = page.locator("#rows tr"), page.get_by_role("dialog")
+    page.get_by_role("link", name="conv on relay").click()
+    expect(rows).to_have_count(3)
+    page.select_option("[name=verdict]", "mismatch")
+    expect(rows.locator(".badge")).to_have_text(["≠ mismatch", "▲ known mismatch"])
+    page.get_by_role("searchbox").fill("LAST column")
+    expect(rows).to_have_count(1)
+    rows.get_by_role("link", name="conv-2").click()
+
+    expect(dialog).to_contain_text(CAUSE.cause)
+    worst = dialog.locator(".elements tbody tr").first.locator("td")
+    expect(worst).to_have_text(["[0, 1, 2, 7]", "1.5", "nan", "2e-07"])
+    picture = dialog.get_by_role("img", name="16 of 128 elements of output 0 are wrong")
+    blocks = picture.locator("span").evaluate_all("all => all.map(one => one.style.cssText)")
+    assert [index for index, style in enumerate(blocks) if " 0%" not in style] == [7, 15]
+    expect(dialog.locator(".origins td")).to_have_text(["net.prototxt", "30", "conv3"])
+    expect(dialog).to_contain_text("normal, with fed weights")
+    expect(dialog.locator(".command pre")).to_have_text(
+        [
+            "opparity run --case conv-2 --backend relay --seed 7 --size quick",
+            f"opparity repro {shlex.quote(str(folder))} conv-2 --backend relay",
+        ]
+    )
+
+    shared = visit(folder, page.url.partition("#")[2])
+    expect(shared.get_by_role("dialog")).to_contain_text(CAUSE.cause)
+    shared.get_by_role("link", name="caffe: pass").click()
+    expect(shared.get_by_role("dialog")).to_contain_text("90%")
+    expect(shared.get_by_role("dialog")).to_contain_text("winograd: fewer products")
+
+
+def test_names_stay_text(visit, folder):
+    page = visit(folder, "view=coverage&case=conv-1&on=relay")
+    expect(page.locator(".origins td").nth(2)).to_have_text(AWKWARD)
+    expect(page.get_by_role("dialog")).to_contain_text(str(2**63 - 1))
+    page.keyboard.press("Escape")
+    page.locator("#coverage th a", has_text="<script>alert(1)</script> a|b").click()
+    expect(page.locator("#count")).to_have_text("2 of 10 results")
+    expect(page.locator("script")).to_have_count(2)
+
+
+def test_the_keyboard_alone_is_enough(visit, folder):
+    page = visit(folder)
+    focused = page.locator(":focus")
+    page.focus("#only-divergent")
+    for key in ("Tab", "ArrowDown", "ArrowDown", "ArrowRight", "Enter"):
+        page.keyboard.press(key)
+    expect(page.locator("#count")).to_have_text("3 of 10 results")
+    page.keyboard.press("/")
+    page.keyboard.type("groups=2")
+    for key in ["Tab"] * 6 + ["Enter"]:
+        page.keyboard.press(key)
+    expect(page.locator("#case-title")).to_have_text("conv-1")
+    page.keyboard.press("Escape")
+    expect(focused).to_have_text("conv-1")
+    page.get_by_role("link", name="Matrix").press("Enter")
+    expect(page.locator("#matrix")).to_be_visible()
+
+
+def test_each_table_leads_to_its_results(visit, folder):
+    page = visit(folder)
+    for tab, link, count in [
+        ("Parity", "25% 1 of 4", 6),
+        ("Known causes", CAUSE.id, 1),
+        ("Coverage", "net.prototxt on caffe", 2),
+        ("Error against bound", "relay", 5),
+    ]:
+        page.get_by_role("navigation").get_by_role("link", name=tab).click()
+        page.get_by_role("region", name=tab).get_by_role("link", name=link).first.click()
+        expect(page.locator("#count")).to_have_text(f"{count} of 10 results")
+    page.get_by_role("link", name="Trend").click()
+    expect(page.locator("#runs tbody tr")).to_have_count(2)
+    expect(page.locator("#trend")).to_contain_text("pass -> mismatch")
+
+
+def test_nothing_else_looks_like_a_plain_pass(visit, folder):
+    page = visit(folder, "view=results")
+    badges = set(page.locator("#rows .badge").all_inner_texts())
+    assert {"✓ pass", "◇ composed pass", "▲ known mismatch", "∅ unsupported"} <= badges
+    page.select_option("[name=verdict]", "is-pass")
+    expect(page.locator("#rows tr")).to_have_count(3)
+
+
+def test_the_theme_follows_the_system_and_the_button(visit, folder):
+    page = visit(folder)
+    body, white = page.locator("body"), "rgb(255, 255, 255)"
+    expect(body).to_have_css("background-color", white)
+    page.emulate_media(color_scheme="dark")
+    expect(body).not_to_have_css("background-color", white)
+    page.get_by_role("button", name="Switch theme").click()
+    expect(body).to_have_css("background-color", white)
+
+
+def test_an_empty_report_and_an_outdated_link(visit, tmp_path):
+    write_report(tmp_path, report([], complete=False))
+    page = visit(tmp_path, "view=results&order=constructor&op=gone&case=gone-1")
+    expect(page.get_by_role("dialog")).to_contain_text("no such case")
+    expect(page.locator("#count")).to_have_text("0 of 0 results")
+
+
+def test_twenty_thousand_results_are_drawn_a_page_at_a_time(visit, tmp_path):
+    write_report(tmp_path, large(20_000))
+    page = visit(tmp_path, "view=results")
+    expect(page.locator("#count")).to_have_text("20,000 of 20,000 results")
+    expect(page.locator("#rows tr")).to_have_count(100)
+    page.click("#more")
+    expect(page.locator("#rows tr")).to_have_count(200)
+    page.fill("[name=text]", "layer-op49-001999")
+    expect(page.locator("#rows tr")).to_have_count(10)
