@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from opparity.ops.data import DataSet, Random
 from opparity.ops.draws import Draws
 from opparity.ops.loss import PointwiseLoss, Reduction, reductions
 from opparity.ops.operator import Example
@@ -29,6 +30,11 @@ class DistanceLoss(PointwiseLoss):
     def errors(self, *values: Array) -> Array:
         """8 u of the loss: the penalty at most doubles the u of d, and adds its own steps."""
         return 8 * U * self.losses(*values)
+
+    def data(self, dataset: DataSet, inputs: Tensors, rng: Random) -> list[Array]:
+        x, target = super().data(dataset, inputs, rng)
+        # Large values close together, as late in training, cancel in an expanded formula.
+        return [x + 1000, target + 1000] if dataset == "edges" else [x, target]
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:

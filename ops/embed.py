@@ -43,8 +43,8 @@ class Embed(Operator):
         return np.asarray(table[indices] + bias[0] if bias else table[indices])
 
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array | None:
-        """u |y| for the bias's one addition; exact without a bias."""
-        return U * np.abs(expected[0]) if len(values) == 3 else None
+        """2 u |y|, which is one unit in the last place of the sum with the bias; exact without."""
+        return 2 * U * np.abs(expected[0]) if len(values) == 3 else None
 
     @property
     def exact_on_integers(self) -> bool:

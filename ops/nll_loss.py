@@ -58,12 +58,12 @@ class NllLoss(Operator):
         return np.asarray(losses.sum() / (weights.sum() if self.reduction == "mean" else 1))
 
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array:
-        """u for the product; reducing K samples adds 2 (K + 1) u, for the sum and for its divisor.
+        """2 u for the product; reducing K samples adds 2 K u, for the sum and for its divisor.
 
         Both are shares of the same loss of |x|.
         """
         x, labels, *weight = values
-        share = U if self.reduction == "none" else U + 2 * sum_error(labels.size + 1)
+        share = 2 * U + (0 if self.reduction == "none" else 2 * sum_error(labels.size))
         return share * self.reference(-np.abs(x), labels, *weight)
 
     def weights(self, inputs: Tensors) -> Mapping[int, float]:
