@@ -1,0 +1,51 @@
+"""Running a layer as its model wrote it."""
+
+from typing import Any
+
+from opparity.harness.dialects.prototxt import moves
+from opparity.harness.dialects.prototxt.builder import DIALECT, Blob, NetBuilder
+from opparity.harness.dialects.prototxt.normalisation import FACTOR, statistics
+from opparity.harness.prototxt.layer import Layer, Meaning
+from opparity.harness.prototxt.meanings import meaning_of
+from opparity.harness.prototxt.syntax import Malformed
+from opparity.ops.case import Case
+from opparity.ops.operator import Operator
+from opparity.ops.tensor import OutOfScope
+
+
+def replayable(b: NetBuilder) -> tuple[Layer, Meaning] | None:
+    """The written layer, if this runtime's schema has it and it still means this very case.
+
+    At the quick size it may not, and a case file's text can say anything.
+    """
+    try:
+        layer = Layer.from_written(b.trial.written or "", [t.shape for t in b.case.inputs])
+        meaning = meaning_of(layer)
+        same = Case.of(meaning.op, meaning.inputs).id == b.case.id
+    except (Malformed, OutOfScope):
+        return None
+    known = b.extended or not layer.needs_extended_schema
+    return (layer, meaning) if same and known and meaning.as_written else None
+
+
+@DIALECT.lowers_written
+def as_written(b: NetBuilder, op: Operator, *inputs: Blob) -> Any:
+    if not (found := replayable(b)):
+        return DIALECT.lowering(op)(b, op, *inputs)
+    layer, meaning = found
+    kinds = zip(inputs, b.case.inputs, strict=True)
+    given = [blob if tensor.is_float else b.indices(blob) for blob, tensor in kinds]
+    positions = meaning.positions(layer)
+    bottoms = [given[at].viewed(*shape) for at, shape in zip(positions, layer.bottoms, strict=True)]
+    blobs = given[max(positions) + 1 :]
+    if layer.type == "BatchNorm":
+        blobs = statistics(b, inputs[0].shape[1], blobs, FACTOR)
+    elif layer.type == "PReLU" and layer.fields["channel_shared"]:
+        blobs = [blobs[0].viewed()]
+    shapes = meaning.top_shapes(layer, b.case) or [()] * layer.tops
+    tops = b.add(layer.type, bottoms, shapes, layer.blocks, blobs, layer.in_place)
+    b.own_layers += len(b.case.outputs)
+    return [
+        moves.reshape(b, top, output.shape) if top.size == output.size else top
+        for top, output in zip(tops, b.case.outputs, strict=False)
+    ] or tops
