@@ -38,6 +38,11 @@ class RelayBuilder(CallBuilder):
             np.broadcast_shapes(*shapes)
             self.cannot_state_invalid("Relay's arithmetic broadcasts these shapes")
 
+    def spare_bad_read(self, *, reads: bool, what: str) -> None:
+        """Give up on an invalid case that Relay accepts, if its kernel `reads` past a buffer."""
+        if self.case.invalid and reads:
+            raise Unsupported(f"Relay does not check {what}, and would read out of bounds")
+
     def finish(self, outputs: Sequence[Any]) -> Program:
         program = super().finish(outputs)
         arrays = sorted({**program.feeds, **program.constants}.items())

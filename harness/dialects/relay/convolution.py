@@ -15,6 +15,7 @@ def conv(
     if isinstance(op, ConvTranspose):
         name, extra = f"{name}_transpose", {"output_padding": op.output_padding}
         filters = per_group * op.groups
+    b.spare_bad_read(reads=filters % op.groups != 0, what="that the groups divide the filters")
     y: Symbol = getattr(b.nn, name)(
         x,
         weight,

@@ -5,7 +5,7 @@ from opparity.harness.dialects.relay.activations import log_one_plus_exp
 from opparity.harness.dialects.relay.builder import DIALECT, RelayBuilder
 from opparity.ops.distance_losses import HuberLoss, L1Loss, MseLoss, SmoothL1Loss
 from opparity.ops.loss import PointwiseLoss
-from opparity.ops.nll_loss import NllLoss
+from opparity.ops.nll_loss import NllLoss, samples
 from opparity.ops.probability_losses import BinaryCrossEntropy, BinaryCrossEntropyWithLogits, KlDiv
 from opparity.ops.softmax_cross_entropy import SoftmaxCrossEntropy
 
@@ -13,6 +13,8 @@ from opparity.ops.softmax_cross_entropy import SoftmaxCrossEntropy
 @DIALECT.lowers(NllLoss)
 def nll_loss(b: RelayBuilder, op: NllLoss, x: Symbol, labels: Symbol, *weight: Symbol) -> Symbol:
     classes, ignored = b.shape[1], op.ignore_index
+    extents = zip(b.case.inputs[1].shape, samples(b.shape), strict=False)
+    b.spare_bad_read(reads=any(given > known for given, known in extents), what="the labels' shape")
     weights = weight[0] if weight else b.filled(1, (classes,))
     if ignored is None:
         return b.nn.nll_loss(x, labels, weights, op.reduction)

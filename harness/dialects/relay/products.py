@@ -8,13 +8,19 @@ from opparity.ops.matmul import InnerProduct, Matmul
 from opparity.ops.tensor import Shape
 
 
+def spare_short_rows(b: RelayBuilder, features: int) -> None:
+    b.spare_bad_read(reads=b.case.inputs[1].shape[1] < features, what="the length of dense's rows")
+
+
 @DIALECT.lowers(InnerProduct)
 def inner_product(
     b: RelayBuilder, op: InnerProduct, x: Symbol, weight: Symbol, *bias: Symbol
 ) -> Symbol:
     if not 0 <= op.axis < len(b.shape):
         b.cannot_state_invalid("dense has no axis")
-    leading = b.shape[: op.axis]
+    leading, features = b.shape[: op.axis], math.prod(b.shape[op.axis :])
+    if not op.transpose:
+        spare_short_rows(b, features)
     if (len(b.shape), op.axis) != (2, 1):
         x = b.relay.reshape(x, (math.prod(leading), -1))
     y = b.nn.matmul(x, weight) if op.transpose else b.nn.dense(x, weight)
@@ -28,6 +34,8 @@ def matmul(b: RelayBuilder, op: Matmul, left: Symbol, right: Symbol) -> Symbol:
     flags = {"transpose_a": op.transpose_a, "transpose_b": op.transpose_b}
     first, second = (tensor.shape for tensor in b.case.inputs)
     if len(first) == len(second) == 2:
+        if op.transpose_b and not op.transpose_a:  # which Relay turns into dense
+            spare_short_rows(b, first[1])
         return b.nn.matmul(left, right, **flags)
     if len(first) == len(second) == 3:
         return b.nn.batch_matmul(left, right, **flags)
