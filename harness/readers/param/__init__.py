@@ -1,0 +1,27 @@
+"""PNNX and ncnn param files, which share a magic number and a layout."""
+
+import re
+
+from opparity.harness.readers.document import Document, Reader
+from opparity.harness.readers.param.lines import MAGIC
+from opparity.harness.readers.param.ncnn import NcnnGraph
+from opparity.harness.readers.param.pnnx import PnnxGraph
+
+PYTORCH_NODE = re.compile(
+    r"^[ \t]*(?:pnnx|nn|F|torch|Tensor)\.\w+[ \t]+[^ \t\n]+[ \t]+[0-9]", re.MULTILINE
+)
+
+
+def is_param(document: Document) -> bool:
+    return bool(MAGIC.search(document.text))
+
+
+def is_pnnx(document: Document) -> bool:
+    magic = MAGIC.search(document.text)
+    return bool(magic and PYTORCH_NODE.search(document.text, magic.end()))
+
+
+READERS = [
+    Reader("PNNX param", is_pnnx, lambda document: PnnxGraph(document).read(), order=10),
+    Reader("ncnn param", is_param, lambda document: NcnnGraph(document).read(), order=11),
+]

@@ -1,0 +1,74 @@
+"""The layout that PNNX and ncnn param files share: a magic number, two counts, a layer a line."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from opparity.harness.readers.document import Document, Node
+
+MAGIC = re.compile(r"^[ \t]*7767517[ \t]*$", re.MULTILINE)
+COUNT = re.compile(r"[0-9]{1,9}")
+# Not str.split, which would also cut a name at a non-ASCII space.
+WORD = re.compile(r"[^ \t]+")
+CUT_FIELD = re.compile(r"[^=]*|[^=]*=\([^)]*")
+
+
+@dataclass(frozen=True)
+class Line:
+    node: Node
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    fields: dict[str, str]
+
+
+def layer_lines(document: Document) -> Iterator[Line]:
+    """The layers that the header announces. Text before and after them is passed over."""
+    rows = _rows(document)
+    number, header = next(rows)
+    number, header = next(rows, (number, []))
+    if len(header) != 2 or not all(map(COUNT.fullmatch, header)):
+        raise document.error(number, "the counts of layers and blobs must follow the magic number")
+    count = int(header[0])
+    document.limits.check("nodes", count, f"{document.path}:{number}")
+    for found in range(count):
+        number, words = next(rows, (number, []))
+        if not words:
+            raise document.error(number, f"the file ends after {found} of its {count} layers")
+        if not (line := _layer(number, words)):
+            raise document.error(
+                number,
+                f"layer {found + 1} of {count} is not like "
+                "`type name 1 1 input output key=value`; is the file cut short?",
+            )
+        last = words[-1]
+        if line.fields and not last.endswith('"') and CUT_FIELD.fullmatch(last):
+            raise document.error(number, f"the field {last[:40]} is cut short")
+        yield line
+    for number, words in rows:
+        if not (line := _layer(number, words)):
+            break
+        document.skip(line.node, f"comes after the {count} layers that the header announces")
+
+
+def _rows(document: Document) -> Iterator[tuple[int, list[str]]]:
+    magic = MAGIC.search(document.text)
+    assert magic
+    first = document.text.count("\n", 0, magic.start()) + 1
+    for number, text in enumerate(document.text[magic.start() :].split("\n"), first):
+        if words := WORD.findall(text):
+            yield number, words
+
+
+def _layer(number: int, words: list[str]) -> Line | None:
+    if len(words) < 4 or not all(map(COUNT.fullmatch, words[2:4])):
+        return None
+    outputs = 4 + int(words[2])
+    fields = outputs + int(words[3])
+    if len(words) < fields:
+        return None
+    return Line(
+        Node(number, words[0], words[1]),
+        tuple(words[4:outputs]),
+        tuple(words[outputs:fields]),
+        {key: value for key, _, value in (word.partition("=") for word in words[fields:])},
+    )

@@ -1,0 +1,91 @@
+"""pnnx.Expression: nested calls such as add(mul(@0,2.0),@1), or [size(@0,0),-1] for a shape."""
+
+import operator
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from opparity.harness.readers.document import Skip
+from opparity.harness.readers.param.graph import Step, axis_of, need
+from opparity.harness.readers.param.operations import arithmetic, function
+from opparity.harness.readers.param.pnnx_fields import PnnxNode, number_of
+from opparity.ops.case import Case
+from opparity.ops.tensor import Tensor
+
+TOKEN = re.compile(r"[^()\[\],]*[(\[]|[)\]]|[^()\[\],]+")
+OPERAND = re.compile(r"@([0-9]{1,9})")
+LARGEST_NUMBER = 2.0**63
+ON_NUMBERS: Mapping[str, Callable[..., float]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": operator.truediv,
+    "floor_divide": operator.floordiv,
+    "remainder": operator.mod,
+    "neg": operator.neg,
+    "int": int,
+}
+
+Value = Tensor | float | tuple[object, ...]
+
+
+@dataclass
+class Expression:
+    """Works out shapes and numbers, and notes each operation on a tensor as a step."""
+
+    node: PnnxNode
+    steps: list[Step] = field(default_factory=list)
+
+    def value(self) -> Value:
+        document, line = self.node.graph.document, self.node.line
+        calls: list[tuple[str, list[Value]]] = [("", [])]
+        for token in TOKEN.findall(line.fields.get("expr", "")):
+            if token[-1] in "([":
+                calls.append((token[:-1], []))
+                place = f"{document.path}:{line.node.line}"
+                document.limits.check("nesting", len(calls) - 1, place)
+            elif token in ")]":
+                need(len(calls) > 1, "its expression closes a bracket that is not open")
+                result = self._call(*calls.pop())
+                calls[-1][1].append(result)
+            else:
+                calls[-1][1].append(self._leaf(token))
+        need(len(calls) == len(calls[0][1]) == 1, "its expression is not complete")
+        return calls[0][1][0]
+
+    def _leaf(self, token: str) -> Value:
+        if (number := number_of(token)) is not None:
+            return number
+        match, names = OPERAND.fullmatch(token), self.node.line.inputs
+        if not match or int(match[1]) >= len(names):
+            raise Skip(f"{token[:40]} in its expression is neither a number nor an operand")
+        constant = self.node.constants.get(name := names[int(match[1])])
+        return constant if isinstance(constant, int | float) else self.node.graph.tensor(name)
+
+    def _call(self, name: str, arguments: list[Value]) -> Value:
+        match name, arguments:
+            case "", _:
+                return tuple(arguments)
+            case "size", [Tensor() as x, int(axis)]:
+                return x.shape[axis_of(axis, x.rank)]
+            case _ if all(isinstance(argument, int | float) for argument in arguments):
+                return _folded(name, arguments)
+            case _, [Tensor() as x]:
+                step = function(name, x)
+            case _, [Tensor() | int() | float() as a, Tensor() | int() | float() as b]:
+                step = arithmetic(name, a, b)
+            case _:
+                raise Skip(f"no operator computes {name[:40]} of these operands")
+        case = Case.of(step.op, step.inputs)
+        need(not case.invalid, f"{name} in its expression is invalid: {case.invalid}")
+        self.steps.append(step)
+        return case.outputs[0]
+
+
+def _folded(name: str, numbers: list[Value]) -> float:
+    try:
+        result = ON_NUMBERS[name](*numbers)
+    except (KeyError, TypeError, ValueError, ArithmeticError):
+        raise Skip(f"{name[:40]} of numbers in its expression cannot be worked out") from None
+    need(abs(result) < LARGEST_NUMBER, "a number in its expression is too large")
+    return result

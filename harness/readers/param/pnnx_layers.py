@@ -1,0 +1,161 @@
+"""PyTorch's layers with weights or windows, as PNNX writes them."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from opparity.harness.readers.param.graph import Step, need
+from opparity.harness.readers.param.pnnx_fields import PnnxNode
+from opparity.ops.adaptive_pool import AdaptiveAvgPool, AdaptiveMaxPool, AdaptivePool
+from opparity.ops.batch_norm import BatchNorm
+from opparity.ops.conv import Conv
+from opparity.ops.conv_transpose import ConvTranspose
+from opparity.ops.embed import Embed
+from opparity.ops.interpolate import Interpolate
+from opparity.ops.lrn import Lrn
+from opparity.ops.matmul import InnerProduct, Matmul
+from opparity.ops.norms import GroupNorm, InstanceNorm, LayerNorm, Normalize
+from opparity.ops.pool import AvgPool, LpPool, MaxPool
+from opparity.ops.prelu import PReLU
+from opparity.ops.tensor import Shape, Tensor
+
+RESIZING: Mapping[str, Mapping[str, Any]] = {
+    "nearest": {"mode": "nearest"},
+    "nearest-exact": {"mode": "nearest", "coordinates": "half_pixel", "rounding": "half_up"},
+    "area": {"mode": "area"},
+    "bicubic": {"mode": "cubic", "coordinates": "half_pixel"},
+    **{f"{n}linear": {"mode": "linear", "coordinates": "half_pixel"} for n in ("", "bi", "tri")},
+}
+
+
+def weighted(node: PnnxNode) -> list[Tensor]:
+    need(node.weights("weight"), "has no weight")
+    return [node.x, *node.weights("weight", "bias")]
+
+
+def conv(node: PnnxNode) -> Step:
+    x, weight, *bias = weighted(node)
+    dilations, padding = node.per_axis("dilation", 1), node.value("padding", 0)
+    pads: Shape
+    if padding == "same":
+        totals = [d * (k - 1) for d, k in zip(dilations, weight.shape[2:], strict=False)]
+        pads = (*(total // 2 for total in totals), *(total - total // 2 for total in totals))
+    else:
+        pads = () if padding == "valid" else node.per_axis("padding", 0) * 2
+    mode = node.word("padding_mode", "zeros")
+    need(mode == "zeros" or not any(pads), f"pads by {mode}, and conv pads only with zeros")
+    op = Conv(node.per_axis("stride", 1), pads, dilations, node.integer("groups", 1))
+    return Step(op, [x, weight, *bias])
+
+
+def conv_transpose(node: PnnxNode) -> Step:
+    op = ConvTranspose(
+        strides=node.per_axis("stride", 1),
+        pads=node.per_axis("padding", 0) * 2,
+        dilations=node.per_axis("dilation", 1),
+        groups=node.integer("groups", 1),
+        output_padding=node.per_axis("output_padding", 0),
+    )
+    return Step(op, weighted(node))
+
+
+def window(node: PnnxNode) -> tuple[Shape, Shape, Shape, bool]:
+    kernel = node.per_axis("kernel_size")
+    strides = node.per_axis("stride", kernel) or kernel
+    return kernel, strides, node.per_axis("padding", 0) * 2, node.flag("ceil_mode")
+
+
+def max_pool(node: PnnxNode) -> Step:
+    op = MaxPool(*window(node), node.per_axis("dilation", 1), len(node.line.outputs) == 2)
+    return Step(op, [node.x])
+
+
+def avg_pool(node: PnnxNode) -> Step:
+    need(not node.has("divisor_override"), "has a divisor of its own, which avg_pool has not")
+    counts_pads = node.flag("count_include_pad", True)
+    return Step(AvgPool(*window(node), "padded" if counts_pads else "input"), [node.x])
+
+
+def adaptive(kind: type[AdaptivePool]) -> Callable[[PnnxNode], Step]:
+    def read(node: PnnxNode) -> Step:
+        need(len(node.line.outputs) == 1, "returns indices, which no adaptive pool does")
+        # PNNX writes 0 for PyTorch's None, which keeps the extent.
+        sizes = zip(node.per_axis("output_size"), node.x.shape[2:], strict=False)
+        return Step(kind(tuple(size or extent for size, extent in sizes)), [node.x])
+
+    return read
+
+
+def affine(node: PnnxNode) -> dict[str, Any]:
+    scale, bias = (bool(node.weights(name)) for name in ("weight", "bias"))
+    return {"epsilon": node.real("eps", 1e-5), "scale": scale, "bias": bias}
+
+
+def batch_norm(node: PnnxNode) -> Step:
+    op = BatchNorm(training=not node.weights("running_mean"), **affine(node))
+    return Step(op, [node.x, *node.weights("weight", "bias", "running_mean", "running_var")])
+
+
+def instance_norm(node: PnnxNode) -> Step:
+    if node.weights("running_mean"):
+        return batch_norm(node)
+    return Step(InstanceNorm(**affine(node)), [node.x, *node.weights("weight", "bias")])
+
+
+def group_norm(node: PnnxNode) -> Step:
+    op = GroupNorm(node.integer("num_groups"), **affine(node))
+    return Step(op, [node.x, *node.weights("weight", "bias")])
+
+
+def layer_norm(node: PnnxNode) -> Step:
+    op = LayerNorm(-len(node.integers("normalized_shape")), **affine(node))
+    return Step(op, [node.x, *node.weights("weight", "bias")])
+
+
+def lrn(node: PnnxNode) -> Step:
+    constants = node.real("alpha", 1e-4), node.real("beta", 0.75), node.real("k", 1.0)
+    return Step(Lrn(node.integer("size"), *constants, favours="before"), [node.x])
+
+
+def interpolate(node: PnnxNode, mode: str = "nearest", align_corners: bool = False) -> Step:
+    mode = node.word("mode", mode)
+    need(mode in RESIZING, f"has the unknown mode {mode}")
+    attributes = dict(RESIZING[mode])
+    if node.flag("align_corners", align_corners):
+        attributes["coordinates"] = "align_corners"
+    if node.has("size"):
+        return Step(Interpolate(sizes=node.per_axis("size"), **attributes), [node.x])
+    scales = node.scales("scale_factor")
+    if not node.flag("recompute_scale_factor"):
+        return Step(Interpolate(scales=scales, **attributes), [node.x])
+    need(all(abs(scale) < 2**31 for scale in scales), "its scale_factor is too large")
+    sizes = tuple(int(n * scale) for n, scale in zip(node.x.shape[2:], scales, strict=False))
+    return Step(Interpolate(sizes=sizes, **attributes), [node.x])
+
+
+RULES: Mapping[str, Callable[[PnnxNode], Step]] = {
+    "conv": conv,
+    "convtranspose": conv_transpose,
+    "linear": lambda node: Step(InnerProduct(-1), weighted(node)),
+    "embedding": lambda node: Step(Embed(), weighted(node)),
+    "prelu": lambda node: Step(PReLU(), weighted(node)),
+    **dict.fromkeys(("matmul", "mm", "bmm"), lambda node: Step(Matmul(), node.inputs)),
+    "maxpool": max_pool,
+    "avgpool": avg_pool,
+    "lppool": lambda node: Step(LpPool(*window(node), node.real("norm_type")), [node.x]),
+    "adaptivemaxpool": adaptive(AdaptiveMaxPool),
+    "adaptiveavgpool": adaptive(AdaptiveAvgPool),
+    "batchnorm": batch_norm,
+    "instancenorm": instance_norm,
+    "groupnorm": group_norm,
+    "layernorm": layer_norm,
+    "localresponsenorm": lrn,
+    "normalize": lambda node: Step(
+        Normalize(node.integers("dim", 1), node.real("p", 2.0), node.real("eps", 1e-12)), [node.x]
+    ),
+    **dict.fromkeys(
+        ("upsample", "interpolate", "upsamplenearest", "upsamplingnearest"), interpolate
+    ),
+    **dict.fromkeys(
+        ("upsamplebilinear", "upsamplingbilinear"), lambda node: interpolate(node, "bilinear", True)
+    ),
+}
