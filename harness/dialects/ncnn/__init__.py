@@ -1,0 +1,14 @@
+"""ncnn's param format. Importing a module registers its lowerings."""
+
+from opparity.harness.dialects.ncnn import (  # noqa: F401
+    elementwise,
+    linear,
+    losses,
+    movement,
+    normalisation,
+    pooling,
+    resizing,
+)
+from opparity.harness.dialects.ncnn.language import DIALECT
+
+__all__ = ["DIALECT"]

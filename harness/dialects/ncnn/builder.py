@@ -1,0 +1,261 @@
+"""Collects ncnn layers, and writes them as a param text with one array of weights."""
+
+import collections
+import dataclasses
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from opparity.harness.dialects.dialect import NEGATIVE_AXIS, Builder, Program, Trial, Unsupported
+from opparity.harness.dialects.ncnn_keys import (
+    ARRAY,
+    AXIS_NAMES,
+    BINARY_OPS,
+    KEYS,
+    MAGIC,
+    SHAPE_HINTS,
+    UNARY_OPS,
+)
+from opparity.ops.tensor import Array, Shape
+
+HINTED = "shape_hints"
+PLUMBING = ("Input", "MemoryData", "Split", "Reshape")
+RAW_FLOAT32 = np.zeros(1, np.float32)
+"""The tag that precedes the kinds of weights that a file may hold in other types."""
+
+
+def layout(shape: Shape) -> Shape:
+    """How ncnn holds a tensor: a batch count, then a Mat of one to four axes."""
+    if len(shape) > 5:
+        raise Unsupported("an ncnn blob has at most four axes and a batch")
+    return shape if len(shape) > 1 else (1, math.prod(shape))
+
+
+@dataclass(frozen=True, eq=False)
+class Blob:
+    """A tensor in the net. Arithmetic on it adds BinaryOp layers, which broadcast as in NumPy."""
+
+    net: "Net"
+    shape: Shape
+    name: str = ""
+    made_as: Shape = ()
+    """The layout in which a layer produced it."""
+    value: Array | None = None
+    """The data of an input or a constant, which enters the net in whatever layout is asked for."""
+    constant: bool = False
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def view(self, *shape: int) -> "Blob":
+        """The same elements in another shape. A Reshape is added once a layer needs it."""
+        return dataclasses.replace(self, shape=shape)
+
+    def lifted(self, rank: int) -> "Blob":
+        return self.view(*[1] * (rank - self.rank), *self.shape)
+
+    def stored(self) -> Array:
+        """The data, for a layer that keeps it among its weights."""
+        assert self.value is not None
+        if self.value.dtype != np.float32:
+            raise Unsupported(f"ncnn has no {self.value.dtype} weights")
+        return self.value
+
+    def then(self, kind: str, **fields: Any) -> "Blob":
+        """Add a layer that keeps the shape."""
+        return self.net.layer(kind, [self], self.shape, **fields)
+
+    def unary(self, function: str) -> "Blob":
+        return self.then("UnaryOp", op_type=UNARY_OPS.index(function))
+
+    def binary(self, function: str, other: "Blob | float") -> "Blob":
+        op_type = BINARY_OPS.index(function)
+        if not isinstance(other, Blob):
+            return self.then("BinaryOp", op_type=op_type, with_scalar=1, b=float(other))
+        operands = [x.lifted(max(self.rank, other.rank)) for x in (self, other)]
+        shape = tuple(map(max, *(x.shape for x in operands)))
+        return self.net.layer("BinaryOp", operands, shape, op_type=op_type)
+
+    def above(self, threshold: float) -> "Blob":
+        """1 where the element exceeds the threshold, else 0."""
+        return self.then("Threshold", threshold=float(threshold))
+
+    def __add__(self, other: "Blob | float") -> "Blob":
+        return self.binary("add", other)
+
+    def __sub__(self, other: "Blob | float") -> "Blob":
+        return self.binary("sub", other)
+
+    def __rsub__(self, other: float) -> "Blob":
+        return self.binary("rsub", other)
+
+    def __mul__(self, other: "Blob | float") -> "Blob":
+        return self.binary("mul", other)
+
+    def __truediv__(self, other: "Blob | float") -> "Blob":
+        return self.binary("div", other)
+
+    def __neg__(self) -> "Blob":
+        return self.unary("neg")
+
+    def __abs__(self) -> "Blob":
+        return self.unary("abs")
+
+
+@dataclass
+class Layer:
+    kind: str
+    inputs: list[str]
+    outputs: list[str]
+    fields: list[str] = field(default_factory=list)
+
+
+class Net(Builder):
+    def __init__(self, trial: Trial) -> None:
+        super().__init__(trial)
+        self.layers: list[Layer] = []
+        self.dtypes = {"float32"}
+        """What may be fed. A lowering adds to it for a layer that reads another type."""
+        self._weights: list[Array] = [np.zeros(0, np.float32)]
+        self._feeds: dict[str, Array] = {}
+        self._placed: dict[tuple[object, Shape], tuple[Blob, str]] = {}
+
+    def inputs(self) -> Sequence[Blob]:
+        return [
+            Blob(self, value.shape, value=value, constant=position in self.trial.constant_inputs)
+            for position, value in enumerate(self.trial.values)
+        ]
+
+    def constant(self, value: Array) -> Blob:
+        """An array that follows from the attributes and shapes alone, never from the data."""
+        return Blob(self, value.shape, value=value.astype(np.float32), constant=True)
+
+    def indices(self, x: Blob, dtype: str = "float32") -> Blob:
+        """Integer input in a type that ncnn reads: Embed takes int32, and all else float32."""
+        assert x.value is not None
+        self.dtypes.add(dtype)
+        return dataclasses.replace(x, value=x.value.astype(dtype))
+
+    def mat_axis(self, axis: int, rank: int) -> int:
+        """An axis of a batched tensor as a layer names it, which is without the batch."""
+        return axis - rank if self.spelling == NEGATIVE_AXIS and axis < rank else axis - 1
+
+    def layer(self, kind: str, inputs: Sequence[Blob], shape: Shape, **fields: Any) -> Blob:
+        return self.fork(kind, inputs, [shape], **fields)[0]
+
+    def fork(
+        self,
+        kind: str,
+        inputs: Sequence[Blob],
+        shapes: Sequence[Shape],
+        weights: Sequence[Array] = (),
+        **fields: Any,
+    ) -> list[Blob]:
+        """Add a layer with an output of each shape. A tuple is a value for each axis."""
+        names = [self._place(x) for x in inputs]
+        outputs = [
+            Blob(self, shape, f"b{len(self.layers)}_{position}", layout(shape))
+            for position, shape in enumerate(shapes)
+        ]
+        words = [word for name, value in fields.items() for word in _field(KEYS[kind][name], value)]
+        if self.spelling == HINTED and all(len(y.made_as) == 4 for y in outputs):
+            words += _field(SHAPE_HINTS, [n for y in outputs for n in (3, *y.made_as[:0:-1])])
+        self.layers.append(Layer(kind, names, [y.name for y in outputs], words))
+        self._weights += [array.reshape(-1) for array in weights]
+        return outputs
+
+    def reshape(self, x: Blob, shape: Shape, stated: Shape | None = None) -> Blob:
+        """Add a Reshape. `stated` is the target's layout with any 0 or -1 that it is to use."""
+        source, target = layout(x.shape), stated or layout(shape)
+        if source[0] == layout(shape)[0]:
+            return self.layer("Reshape", [x], shape, **extents(target[1:]))
+        expression = ",".join(map(str, target[::-1]))
+        return self.layer("Reshape", [x], shape, shape_expr=expression, batch_in=0, batch_out=0)
+
+    def _place(self, x: Blob) -> str:
+        """The name of a blob that holds x in the layout of its shape."""
+        wanted = layout(x.shape)
+        if x.made_as == wanted:
+            return x.name
+        key = x.name or id(x.value), wanted
+        if key not in self._placed:
+            # The entry keeps x alive, so that no other array takes over its id.
+            self._placed[key] = x, self._lay_out(x, wanted).name
+        return self._placed[key][1]
+
+    def _lay_out(self, x: Blob, wanted: Shape) -> Blob:
+        if x.value is None:
+            return self.reshape(x.view(*x.made_as), wanted)
+        if not x.constant:
+            if x.value.dtype.name not in self.dtypes:
+                raise Unsupported(f"ncnn has no {x.value.dtype} blobs")
+            fed = self.layer("Input", [], wanted, **extents(wanted[1:]))
+            self._feeds[fed.name] = x.value.reshape(wanted)
+            return fed
+        if wanted[0] > 1:
+            return self.reshape(x.view(x.size), wanted)
+        return self.layer("MemoryData", [], wanted, weights=[x.stored()], **extents(wanted[1:]))
+
+    def computing_layers(self) -> list[Layer]:
+        return [layer for layer in self.layers if layer.kind not in PLUMBING]
+
+    def finish(self, outputs: Sequence[Blob]) -> Program:
+        made = [y if y.value is None else y.then("Noop") for y in outputs]
+        # The oracle's shapes decide what is right; an invalid case has none.
+        right = [tensor.shape for tensor in self.case.outputs] or [y.shape for y in made]
+        assert [y.shape for y in made] == right, "the lowering foresees other shapes"
+        layers = _with_splits(self.layers)
+        lines = [str(MAGIC), f"{len(layers)} {sum(len(layer.outputs) for layer in layers)}"]
+        for number, layer in enumerate(layers):
+            counts = f"{layer.kind} l{number} {len(layer.inputs)} {len(layer.outputs)}"
+            lines.append(" ".join([counts, *layer.inputs, *layer.outputs, *layer.fields]))
+        described = [{"blob": y.name, "layout": y.made_as, "shape": y.shape} for y in made]
+        return Program(
+            "\n".join(lines) + "\n",
+            {"weights": np.concatenate(self._weights, dtype=np.float32)},
+            self._feeds,
+            {"outputs": described},
+            composed=self.composed or len(self.computing_layers()) > 1,
+        )
+
+
+def extents(mat: Shape) -> dict[str, int]:
+    return dict(zip(AXIS_NAMES[len(mat)], mat, strict=True))
+
+
+def _field(key: int | tuple[int, ...], value: Any) -> list[str]:
+    if isinstance(key, tuple):
+        return [f"{k}={_text(v)}" for k, v in zip(key[-len(value) :], value, strict=True)]
+    if isinstance(value, list):
+        return [f"{ARRAY - key}={len(value)},{','.join(map(_text, value))}"]
+    return [f"{key}={_text(value)}"]
+
+
+def _text(value: float | str) -> str:
+    """ncnn tells a float from an integer by its text, and reads 15 characters of it."""
+    if isinstance(value, str):
+        return f'"{value}"'
+    return f"{value:.8e}" if isinstance(value, float) else str(int(value))
+
+
+def _with_splits(layers: Sequence[Layer]) -> list[Layer]:
+    """A blob is freed by its first reader, so each further one needs a copy from a Split."""
+    readers = collections.Counter(name for layer in layers for name in layer.inputs)
+    copies: dict[str, list[str]] = {}
+    result = []
+    for layer in layers:
+        inputs = [copies[name].pop() if name in copies else name for name in layer.inputs]
+        result.append(dataclasses.replace(layer, inputs=inputs))
+        for name in layer.outputs:
+            if readers[name] > 1:
+                copies[name] = [f"{name}_{copy}" for copy in range(readers[name])]
+                result.append(Layer("Split", [name], list(copies[name])))
+    return result

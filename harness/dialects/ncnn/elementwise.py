@@ -1,0 +1,151 @@
+"""Activations, arithmetic and casts."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from opparity.harness.dialects.dialect import Unsupported
+from opparity.harness.dialects.ncnn.axes import along, chosen
+from opparity.harness.dialects.ncnn.builder import Blob, Net
+from opparity.harness.dialects.ncnn.language import DIALECT
+from opparity.harness.dialects.ncnn_keys import BINARY_OPS, UNSET
+from opparity.ops import binary, piecewise, smooth, unary
+from opparity.ops.cast import Cast
+from opparity.ops.dropout import Dropout
+from opparity.ops.eltwise import Eltwise
+from opparity.ops.glu import GLU
+from opparity.ops.power import Power
+from opparity.ops.prelu import PReLU
+from opparity.ops.scale import Aligned, BiasAdd, Scale
+from opparity.ops.tensor import with_extent
+
+OWN_LAYERS = {unary.Abs: "AbsVal", unary.Exp: "Exp", unary.Log: "Log", smooth.Tanh: "TanH"}
+ACTIVATIONS: Mapping[type[unary.Unary], Callable[[Any, Blob], Blob]] = {
+    piecewise.ReLU: lambda op, x: x.then("ReLU", slope=op.negative_slope),
+    piecewise.ReLU6: lambda op, x: x.then("Clip", min=0.0, max=6.0),
+    piecewise.HardTanh: lambda op, x: x.then("Clip", min=op.min_value, max=op.max_value),
+    piecewise.Threshold: lambda op, x: chosen(x.above(op.threshold), x, op.value),
+    piecewise.HardShrink: lambda op, x: x.then("Shrink", lambd=op.lambd),
+    piecewise.HardSigmoid: lambda op, x: x.then("HardSigmoid", alpha=op.alpha, beta=op.beta),
+    piecewise.HardSwish: lambda op, x: x.then("HardSwish", alpha=1 / 6, beta=0.5),
+    smooth.ELU: lambda op, x: x.then("ELU", alpha=op.alpha),
+    smooth.SELU: lambda op, x: x.then("SELU"),
+    smooth.CELU: lambda op, x: x.then("CELU", alpha=op.alpha),
+    smooth.Sigmoid: lambda op, x: x.then("Sigmoid"),
+    smooth.SiLU: lambda op, x: x.then("Swish"),
+    smooth.TanhShrink: lambda op, x: x - x.then("TanH"),
+    smooth.Softsign: lambda op, x: x / (abs(x) + 1),
+    Power: lambda op, x: x.then("Power", power=op.power, scale=op.scale, shift=op.shift),
+    Dropout: lambda op, x: x.then("Dropout"),
+}
+FUNCTIONS = {
+    binary.Add: "add",
+    binary.Sub: "sub",
+    binary.Mul: "mul",
+    binary.Div: "div",
+    binary.Pow: "pow",
+    binary.Maximum: "max",
+    binary.Minimum: "min",
+}
+CAST_TYPES = {"float32": 1, "float16": 2, "int8": 3}
+UNNOTICEABLE_THRESHOLD = 20
+"""Past it, softplus and the identity are the same float32."""
+
+
+@DIALECT.lowers(unary.Neg, unary.Sqrt, *OWN_LAYERS, spellings=["own_layer"])
+def function(net: Net, op: unary.Unary, x: Blob) -> Blob:
+    if net.spelling == "own_layer" and type(op) in OWN_LAYERS:
+        return x.then(OWN_LAYERS[type(op)])
+    return x.unary(op.name)
+
+
+@DIALECT.lowers(*ACTIVATIONS)
+def activation(net: Net, op: unary.Unary, x: Blob) -> Blob:
+    return ACTIVATIONS[type(op)](op, x)
+
+
+@DIALECT.lowers(smooth.Softplus, spellings=["bnll"])
+def softplus(net: Net, op: smooth.Softplus, x: Blob) -> Blob:
+    if op.beta == 1 and (op.threshold is None or op.threshold >= UNNOTICEABLE_THRESHOLD):
+        return x.then("BNLL" if net.spelling == "bnll" else "Softplus")
+    scaled = x * op.beta
+    curve = scaled.then("BNLL") / op.beta
+    return curve if op.threshold is None else chosen(scaled.above(op.threshold), x, curve)
+
+
+@DIALECT.lowers(*FUNCTIONS, spellings=["reversed", "short_operand"])
+def arithmetic(net: Net, op: binary.Binary, a: Blob, b: Blob | None = None) -> Blob:
+    name = FUNCTIONS[type(op)]
+    swapped = f"r{name}" if f"r{name}" in BINARY_OPS else name
+    if b is None:
+        assert op.scalar is not None
+        return a.binary(swapped if op.scalar_first else name, op.scalar)
+    if net.spelling == "reversed":
+        return b.binary(swapped, a)
+    if net.spelling != "short_operand":
+        return a.binary(name, b)
+    # Unlike NumPy, ncnn lines up a Mat of fewer axes with the other's outer ones.
+    shape = np.broadcast_shapes(a.shape, b.shape)
+    a, b = a.lifted(len(shape)), b.lifted(len(shape))
+    while b.rank > 2 and b.shape[-1] == 1:
+        b = b.view(*b.shape[:-1])
+    if b.rank == 2 < a.rank and b.shape[1] not in (1, a.shape[1]):
+        raise Unsupported("a vector that fits no outer axis is taken for a row")
+    return net.layer("BinaryOp", [a, b], shape, op_type=BINARY_OPS.index(name))
+
+
+@DIALECT.lowers(Eltwise)
+def eltwise(net: Net, op: Eltwise, *inputs: Blob) -> Blob:
+    fields = {"coeffs": list(op.coefficients)} if op.coefficients else {}
+    op_type = ("prod", "sum", "max").index(op.operation)
+    return net.layer("Eltwise", inputs, inputs[0].shape, op_type=op_type, **fields)
+
+
+def aligned(op: Aligned, x: Blob, operand: Blob) -> Blob:
+    return operand.view(*operand.shape, *[1] * (x.rank - op.axis - operand.rank))
+
+
+@DIALECT.lowers(Scale)
+def scale(net: Net, op: Scale, x: Blob, factor: Blob, *bias: Blob) -> Blob:
+    if (op.axis, factor.rank) != (1, 1):
+        y = x * aligned(op, x, factor)
+    elif factor.constant:
+        weights = [blob.stored() for blob in (factor, *bias)]
+        return x.then("Scale", scale_data_size=factor.size, bias_term=len(bias), weights=weights)
+    else:
+        y = net.layer("Scale", [x, factor], x.shape, scale_data_size=UNSET)
+    return y + aligned(op, x, bias[0]) if bias else y
+
+
+@DIALECT.lowers(BiasAdd)
+def bias_add(net: Net, op: BiasAdd, x: Blob, bias: Blob) -> Blob:
+    # To the Bias layer, a Mat of one or two axes is a single channel.
+    if (op.axis, bias.rank) == (1, 1) and x.rank >= 4 and bias.constant:
+        return x.then("Bias", bias_data_size=bias.size, weights=[bias.stored()])
+    return x + aligned(op, x, bias)
+
+
+@DIALECT.lowers(PReLU)
+def prelu(net: Net, op: PReLU, x: Blob, slope: Blob) -> Blob:
+    return x.then("PReLU", num_slope=slope.size, weights=[slope.stored()])
+
+
+@DIALECT.lowers(GLU)
+def glu(net: Net, op: GLU, x: Blob) -> Blob:
+    view, place = along(x, op.axis)
+    half = x.shape[op.axis] // 2
+    axis = net.mat_axis(place, view.rank)
+    y = net.layer("GLU", [view], with_extent(view.shape, place, half), axis=axis)
+    return y.view(*with_extent(x.shape, op.axis, half))
+
+
+@DIALECT.lowers(Cast)
+def cast(net: Net, op: Cast, x: Blob) -> Blob:
+    source = net.case.inputs[0].dtype
+    net.dtypes.add(source)
+    if (source, op.to) == ("int32", "float32"):
+        return x.then("Dequantize", weights=[np.ones(1, np.float32)])
+    if (source, op.to) == ("float32", "float16") or (source in CAST_TYPES and op.to == "float32"):
+        return x.then("Cast", type_from=CAST_TYPES[source], type_to=CAST_TYPES[op.to])
+    raise Unsupported(f"no ncnn layer converts {source} to {op.to}")

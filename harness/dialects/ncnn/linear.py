@@ -1,0 +1,127 @@
+"""Convolutions and matrix products."""
+
+import math
+from typing import Any
+
+from opparity.harness.dialects.dialect import Unsupported
+from opparity.harness.dialects.ncnn.axes import transposed
+from opparity.harness.dialects.ncnn.builder import HINTED, RAW_FLOAT32, Blob, Net
+from opparity.harness.dialects.ncnn.language import DIALECT
+from opparity.harness.dialects.ncnn_keys import RANK_SUFFIX, SAME_LOWER, SAME_UPPER, same_pads
+from opparity.ops.conv import Conv
+from opparity.ops.conv_transpose import ConvTranspose
+from opparity.ops.matmul import InnerProduct, Matmul, swapped
+from opparity.ops.tensor import Array, Shape
+from opparity.ops.windows import Window
+
+
+def same_side(window: Window, spatial: Shape) -> bool:
+    """Whether the pads are SAME_UPPER's, as opposed to SAME_LOWER's."""
+    for upper in (True, False):
+        if window.pads == same_pads(spatial, window.spans, window.strides, upper):
+            return upper
+    raise Unsupported("the pads are not those of SAME")
+
+
+def filter_layer(
+    kind: str,
+    op: Conv | ConvTranspose,
+    inputs: tuple[Blob, ...],
+    filters_first: Array,
+    shape: Shape,
+    **fields: Any,
+) -> Blob:
+    x, weight, *bias = inputs
+    rank = x.rank - 2
+    fields = {
+        "num_output": shape[1],
+        "kernel": weight.shape[2:],
+        "dilation": op.dilations,
+        "stride": op.strides,
+        "pad_before": op.pads[:rank],
+        "pad_after": op.pads[rank:],
+        "bias_term": len(bias),
+        "weight_data_size": weight.size,
+        **({"group": op.groups} if op.groups > 1 else {}),
+        **fields,
+    }
+    kind += "DepthWise" * (op.groups > 1) + RANK_SUFFIX[rank]
+    if weight.constant or rank == 3:
+        weights = [RAW_FLOAT32, filters_first, *(blob.stored() for blob in bias)]
+        return x.net.layer(kind, [x], shape, weights=weights, **fields)
+    blobs = [x, weight.view(1, *weight.shape), *bias]
+    return x.net.layer(kind, blobs, shape, dynamic_weight=1, **fields)
+
+
+@DIALECT.lowers(Conv, spellings=["same", HINTED])
+def conv(net: Net, op: Conv, *inputs: Blob) -> Blob:
+    x, weight, *_ = inputs
+    window, fields = op.window(weight.shape), {}
+    if net.spelling == "same":
+        pad = SAME_UPPER if same_side(window, x.shape[2:]) else SAME_LOWER
+        fields = dict.fromkeys(("pad_before", "pad_after"), (pad,) * (x.rank - 2))
+    shape = (x.shape[0], weight.shape[0], *window.positions(x.shape[2:]))
+    return filter_layer("Convolution", op, inputs, weight.stored(), shape, **fields)
+
+
+@DIALECT.lowers(ConvTranspose)
+def conv_transpose(net: Net, op: ConvTranspose, *inputs: Blob) -> Blob:
+    weight = inputs[1].stored()
+    # A file holds each group's filters before its channels.
+    stored = weight.reshape(op.groups, -1, *weight.shape[1:]).swapaxes(1, 2)
+    shape = net.case.outputs[0].shape
+    return filter_layer("Deconvolution", op, inputs, stored, shape, output_pad=op.output_padding)
+
+
+@DIALECT.lowers(InnerProduct, spellings=["gemm"])
+def inner_product(net: Net, op: InnerProduct, x: Blob, weight: Blob, *bias: Blob) -> Blob:
+    shape = net.case.outputs[0].shape
+    units, features = shape[-1], math.prod(x.shape[op.axis :])
+    rows = x.view(1, x.size // features, features)
+    product = (*rows.shape[:2], units)
+    if not weight.constant:
+        blobs = [rows, weight.lifted(3), *(blob.lifted(3) for blob in bias)]
+        return net.layer("Gemm", blobs, product, trans_b=not op.transpose).view(*shape)
+    if net.spelling == "gemm":
+        return net.layer(
+            "Gemm",
+            [rows],
+            product,
+            trans_b=not op.transpose,
+            constant_b=1,
+            constant_c=1,
+            n=units,
+            k=features,
+            broadcast_c=4 if bias else -1,
+            weights=[array for blob in (weight, *bias) for array in (RAW_FLOAT32, blob.stored())],
+        ).view(*shape)
+    # The layer flattens a Mat, unless it has two axes and its rows are as long as the features.
+    flattens = op.axis == 1 and x.rank <= 5 and not (x.rank == 3 and x.shape[1] == 1)
+    matrix = weight.stored().T if op.transpose else weight.stored()
+    return net.layer(
+        "InnerProduct",
+        [x if flattens else rows],
+        shape if flattens else product,
+        num_output=units,
+        bias_term=len(bias),
+        weight_data_size=weight.size,
+        weights=[RAW_FLOAT32, matrix, *(blob.stored() for blob in bias)],
+    ).view(*shape)
+
+
+@DIALECT.lowers(Matmul, spellings=["gemm", "batched"])
+def matmul(net: Net, op: Matmul, a: Blob, b: Blob) -> Blob:
+    shape = net.case.outputs[0].shape
+    if net.spelling == "gemm" and a.rank == b.rank == 2:
+        flags = {"trans_a": op.transpose_a, "trans_b": op.transpose_b}
+        return net.layer("Gemm", [a.lifted(3), b.lifted(3)], (1, *shape), **flags).view(*shape)
+    if op.transpose_a:
+        a = transposed(a, swapped(tuple(range(a.rank)), True))
+    rank = max(a.rank, b.rank)
+    if rank <= 4 and not (net.spelling == "batched" and rank > 2):
+        operands, product = [x.view(1, *x.shape) for x in (a, b)], (1, *shape)
+    else:
+        operands = [a.lifted(rank), (b if b.rank > 1 else b.view(b.size, 1)).lifted(rank)]
+        left, right = operands[0].shape, swapped(operands[1].shape, op.transpose_b)
+        product = (*map(max, left[:-2], right[:-2]), left[-2], right[-1])
+    return net.layer("MatMul", operands, product, trans_b=op.transpose_b).view(*shape)

@@ -1,0 +1,112 @@
+"""Normalisations and the softmax family."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from opparity.harness.dialects.ncnn import axes
+from opparity.harness.dialects.ncnn.builder import Blob, Net
+from opparity.harness.dialects.ncnn.language import DIALECT
+from opparity.ops.batch_norm import FRESH, BatchNorm
+from opparity.ops.lrn import Lrn
+from opparity.ops.norms import GroupNorm, InstanceNorm, LayerNorm, Normalize, SampleNorm
+from opparity.ops.softmax import LogSoftmax, Softmax, SoftmaxFamily, Softmin
+from opparity.ops.tensor import Array
+
+AFFINE = ("scale", "bias")
+
+
+def stored(op: BatchNorm | SampleNorm, given: Sequence[Blob], *names: str) -> list[Array]:
+    """The weights of these names. ncnn has both a scale and a bias, or neither."""
+    if not given:
+        return []
+    named = {name: blob.stored() for name, blob in zip(op.parameters, given, strict=True)}
+    return [named.get(name, np.full(given[0].size, FRESH[name], np.float32)) for name in names]
+
+
+def image(x: Blob) -> Blob:
+    """The view with two spatial axes, for the layers that know no other."""
+    return x if x.rank == 4 else x.view(*x.shape[:2], 1, math.prod(x.shape[2:]))
+
+
+@DIALECT.lowers(InstanceNorm)
+def instance_norm(net: Net, op: InstanceNorm | BatchNorm, x: Blob, *given: Blob) -> Blob:
+    view, weights = x if x.rank > 3 else image(x), stored(op, given, *AFFINE)
+    fields = {"channels": x.shape[1], "eps": op.epsilon, "affine": bool(given)}
+    return view.then("InstanceNorm", weights=weights, **fields).view(*x.shape)
+
+
+@DIALECT.lowers(BatchNorm)
+def batch_norm(net: Net, op: BatchNorm, x: Blob, *given: Blob) -> Blob:
+    if not op.training:
+        weights = stored(op, given, "scale", "mean", "variance", "bias")
+        return x.then("BatchNorm", channels=given[0].size, eps=op.epsilon, weights=weights)
+    # With the batch as a spatial axis, its statistics are those of one instance.
+    batch, channels = x.shape[:2]
+    swapped = axes.transposed(x.view(1, batch, channels, x.size // batch // channels), (0, 2, 1, 3))
+    return axes.transposed(instance_norm(net, op, swapped, *given), (0, 2, 1, 3)).view(*x.shape)
+
+
+@DIALECT.lowers(GroupNorm)
+def group_norm(net: Net, op: GroupNorm, x: Blob, *given: Blob) -> Blob:
+    fields = {"group": op.groups, "channels": x.shape[1], "eps": op.epsilon, "affine": bool(given)}
+    return x.then("GroupNorm", weights=stored(op, given, *AFFINE), **fields)
+
+
+@DIALECT.lowers(LayerNorm)
+def layer_norm(net: Net, op: LayerNorm, x: Blob, *given: Blob) -> Blob:
+    size = math.prod(x.shape[op.axis :])
+    # The layer never spans a Mat's outermost axis, unless that is its only one.
+    direct = x.rank <= 5 and (op.axis >= 2 or (x.rank, op.axis) == (2, 1))
+    view = x if direct else x.view(1, x.size // size, size)
+    fields = {"affine_size": size, "eps": op.epsilon, "affine": bool(given)}
+    return view.then("LayerNorm", weights=stored(op, given, *AFFINE), **fields).view(*x.shape)
+
+
+@DIALECT.lowers(Normalize)
+def normalize(net: Net, op: Normalize, x: Blob) -> Blob:
+    spatial = tuple(range(2, x.rank))
+    if op.p == 2 and x.rank >= 2 and op.axes in ((1,), spatial, (1, *spatial)):
+        y = (x if x.rank == 5 else image(x)).then(
+            "Normalize",
+            across_spatial=op.axes != (1,),
+            across_channel=1 in op.axes,
+            channel_shared=1,
+            eps=op.epsilon,
+            eps_mode=op.guard == "max",
+            scale_data_size=1,
+            weights=[np.ones(1, np.float32)],
+        )
+        return y.view(*x.shape)
+    total = axes.reduced(abs(x).then("Power", power=op.p), "sum", op.axes)
+    if op.guard == "add":
+        return x / total.then("Power", power=1 / op.p, shift=op.epsilon)
+    return x / total.then("Power", power=1 / op.p).binary("max", op.epsilon)
+
+
+@DIALECT.lowers(Lrn)
+def lrn(net: Net, op: Lrn, x: Blob) -> Blob:
+    # Within a channel, an even window favours the side before its centre.
+    mirrored = op.region == "within" and op.size % 2 == 0 and op.favours == "after"
+    view = x.then("Flip", axes=[1, 2]) if mirrored else image(x)
+    y = view.then(
+        "LRN",
+        region_type=op.region == "within",
+        local_size=op.size,
+        alpha=op.alpha,
+        beta=op.beta,
+        bias=op.k,
+    )
+    return y.then("Flip", axes=[1, 2]) if mirrored else y.view(*x.shape)
+
+
+@DIALECT.lowers(Softmax, Softmin, LogSoftmax)
+def softmax(net: Net, op: SoftmaxFamily, x: Blob) -> Blob:
+    if isinstance(op, LogSoftmax):
+        return axes.log_softmax(x, op.group_axes(x.rank))
+    rows = -x if isinstance(op, Softmin) else x
+    if op.flatten:
+        rows = rows.view(*x.shape[: op.axis], op.classes(x.shape))
+    view, place = axes.along(rows, op.axis)
+    return view.then("Softmax", axis=net.mat_axis(place, view.rank), fixbug0=1).view(*x.shape)

@@ -1,0 +1,68 @@
+"""Loads an ncnn param text with its weights, and runs it in float32 on one thread.
+
+Feeds and results have the Mat's batch count as their first axis.
+"""
+
+from __future__ import annotations
+
+import signal
+import tempfile
+from typing import Any, Callable
+
+import ncnn
+import numpy as np
+
+FORK_AFTER = (signal.SIGSEGV, signal.SIGABRT, signal.SIGFPE, signal.SIGBUS)
+NARROW = ("fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_packed", "bf16_storage")
+
+
+def versions() -> dict[str, str]:
+    return {"ncnn": ncnn.__version__}
+
+
+def check(status: int, step: str) -> None:
+    if status:
+        raise RuntimeError(f"{step} returned {status}")
+
+
+def to_mat(value: Any) -> Any:
+    if len(value) > 1:
+        return ncnn.Mat(value, batch_index=0)
+    # The clone has the channel alignment that ncnn's kernels rely on.
+    return ncnn.Mat(value[0]).clone()
+
+
+def from_mat(mat: Any) -> Any:
+    return mat.numpy(batch_index=0) if getattr(mat, "n", 1) > 1 else np.array(mat)[None]
+
+
+def build(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> Callable[..., Any]:
+    net = ncnn.Net()
+    net.opt.num_threads = 1
+    net.opt.use_vulkan_compute = False
+    for option in NARROW:
+        setattr(net.opt, f"use_{option}", False)
+    check(net.load_param_mem(source), "load_param")
+    # Through a file, because load_model_mem drops the status.
+    with tempfile.NamedTemporaryFile() as weights:
+        weights.write(constants["weights"].tobytes())
+        weights.flush()
+        check(net.load_model(weights.name), "load_model")
+
+    def run(feeds: dict[str, Any]) -> list[Any]:
+        results = []
+        with net.create_extractor() as extractor:
+            for name, value in feeds.items():
+                check(extractor.input(name, to_mat(value)), "input")
+            for output in settings["outputs"]:
+                status, mat = extractor.extract(output["blob"])
+                check(status, "extract")
+                if mat.empty():
+                    raise RuntimeError("extract returned an empty Mat")
+                result = from_mat(mat)
+                # Only a Mat of the foreseen layout stands for the tensor; any other is a finding.
+                foreseen = list(result.shape) == output["layout"]
+                results.append(result.reshape(output["shape"]) if foreseen else result)
+        return results
+
+    return run
