@@ -112,6 +112,7 @@ class Maximum(Operator):
     """What the maximum pools share: they only move data, and padding must lose to any value."""
 
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> None:
+        """Exact: a maximum is one of the inputs."""
         return None
 
     def data(self, dataset: DataSet, inputs: Tensors, rng: Random) -> list[Array]:

@@ -1,0 +1,110 @@
+"""Implementations of the normalisations that work within one sample."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from opparity.ops.lrn import Lrn
+from opparity.ops.mutants import honest, mutant
+from opparity.ops.mutants.arithmetic import bfloat16
+from opparity.ops.mutants.reductions import total
+from opparity.ops.norms import GROUP, GroupNorm, InstanceNorm, LayerNorm, Normalize, SampleNorm
+from opparity.ops.operator import Arrays, Operator
+from opparity.ops.standardise import moments, standardise
+from opparity.ops.tensor import Array
+
+STANDARDISING = (InstanceNorm, LayerNorm, GroupNorm)
+
+
+def with_variance(
+    op: SampleNorm, values: Sequence[Array], variance: Callable[[Array], Array]
+) -> Array:
+    x, scale, bias = op.operands(values)
+    y = standardise(x, x.mean(GROUP, keepdims=True), variance(x), op.epsilon, scale, bias)
+    return y.reshape(values[0].shape)
+
+
+@honest(*STANDARDISING, Normalize, Lrn)
+def in_float32(op: Operator, *values: Array) -> Arrays:
+    return op.reference(*values)
+
+
+@honest(*STANDARDISING)
+def running_sums_and_one_multiply_add(op: SampleNorm, *values: Array) -> Array:
+    x, scale, bias = op.operands(values)
+    mean = total(x, GROUP) / x[0, 0].size
+    gain = scale * (total((x - mean) ** 2, GROUP) / x[0, 0].size + op.epsilon) ** -0.5
+    return np.asarray(x * gain + (bias - mean * gain)).reshape(values[0].shape)
+
+
+@honest(Normalize)
+def times_the_reciprocal(op: Normalize, x: Array) -> Array:
+    return np.asarray(x * (1 / op.divisor(x)))
+
+
+@honest(Lrn)
+def power_by_exp_and_log(op: Lrn, x: Array) -> Array:
+    return np.asarray(x / np.exp(op.beta * np.log(op.base(x))))
+
+
+@mutant(*STANDARDISING, Normalize, Lrn)
+def bfloat16_inputs(op: Operator, *values: Array) -> Arrays:
+    return op.reference(*map(bfloat16, values))
+
+
+@mutant(*STANDARDISING)
+def mean_of_squares_minus_square_of_mean(op: SampleNorm, *values: Array) -> Array:
+    def variance(x: Array) -> Array:
+        return np.asarray(np.maximum(moments(x * x, GROUP)[0] - moments(x, GROUP)[0] ** 2, 0))
+
+    return with_variance(op, values, variance)
+
+
+@mutant(*STANDARDISING)
+def unbiased_variance(op: SampleNorm, *values: Array) -> Array:
+    return with_variance(
+        op, values, lambda x: x.var(GROUP, ddof=min(1, x[0, 0].size - 1), keepdims=True)
+    )
+
+
+@mutant(*STANDARDISING)
+def default_epsilon(op: SampleNorm, *values: Array) -> Array:
+    return dataclasses.replace(op, epsilon=1e-5).reference(*values)
+
+
+@mutant(GroupNorm)
+def each_channel_on_its_own(op: GroupNorm, *values: Array) -> Array:
+    return dataclasses.replace(op, groups=values[0].shape[1]).reference(*values)
+
+
+@mutant(Normalize)
+def unguarded(op: Normalize, x: Array) -> Array:
+    return dataclasses.replace(op, epsilon=0.0).reference(x)
+
+
+@mutant(Normalize)
+def epsilon_always_added(op: Normalize, x: Array) -> Array:
+    return dataclasses.replace(op, guard="add").reference(x)
+
+
+@mutant(Lrn)
+def alpha_not_divided_by_the_size(op: Lrn, x: Array) -> Array:
+    terms = math.prod(op.window(x.ndim).kernel)
+    return dataclasses.replace(op, alpha=op.alpha * terms).reference(x)
+
+
+@mutant(Lrn)
+def k_ignored_within_a_channel(op: Lrn, x: Array) -> Array:
+    return dataclasses.replace(op, k=1.0 if op.region == "within" else op.k).reference(x)
+
+
+@mutant(Lrn)
+def even_window_always_favours_later_channels(op: Lrn, x: Array) -> Array:
+    return dataclasses.replace(op, favours="after").reference(x)
+
+
+@mutant(Lrn)
+def region_ignored(op: Lrn, x: Array) -> Array:
+    return dataclasses.replace(op, region="across").reference(x)

@@ -1,0 +1,126 @@
+"""Implementations of the reductions and of the softmax family."""
+
+import dataclasses
+from collections.abc import Callable
+
+import numpy as np
+
+from opparity.ops.mutants import honest, mutant
+from opparity.ops.mutants.arithmetic import bfloat16, running_sum
+from opparity.ops.operator import Arrays, Operator
+from opparity.ops.reduce import (
+    ReduceAsum,
+    ReduceLogsumexp,
+    ReduceMax,
+    ReduceMean,
+    ReduceSum,
+    ReduceSumsq,
+    Reduction,
+)
+from opparity.ops.softmax import LogSoftmax, Softmax, SoftmaxFamily, Softmin
+from opparity.ops.tensor import Array, Shape, Tensor
+
+REDUCTIONS = (ReduceSum, ReduceMean, ReduceAsum, ReduceSumsq, ReduceMax, ReduceLogsumexp)
+SOFTMAXES = (Softmax, Softmin, LogSoftmax)
+
+
+def total(x: Array, axes: Shape) -> Array:
+    """A running sum along `axes`, which are kept."""
+    rows = np.moveaxis(x, axes, range(len(axes)))
+    return np.expand_dims(running_sum(rows.reshape(-1, *rows.shape[len(axes) :])), axes)
+
+
+def finished(op: Reduction, x: Array, groups: Array) -> Array:
+    return (op.coeff * groups).reshape(op.infer([Tensor(x.shape)])[0].shape)
+
+
+def softmax_with(op: SoftmaxFamily, x: Array, shift: Callable[[Array, Shape], Array]) -> Array:
+    axes = op.group_axes(x.ndim)
+    x = -x if isinstance(op, Softmin) else x
+    top = shift(x, axes)
+    exps = np.exp(x - top)
+    if isinstance(op, LogSoftmax):
+        return np.asarray(x - (top + np.log(total(exps, axes))))
+    return np.asarray(exps * (1 / total(exps, axes)))
+
+
+@honest(*REDUCTIONS, *SOFTMAXES)
+def in_float32(op: Operator, x: Array) -> Arrays:
+    return op.reference(x)
+
+
+@honest(ReduceSum, ReduceMean, ReduceAsum, ReduceSumsq)
+def one_term_after_another(op: Reduction, x: Array) -> Array:
+    terms = dataclasses.replace(op, axes=()).reduce(x)
+    if isinstance(op, ReduceMean):
+        terms = terms * np.float32(1 / op.terms(x.shape))
+    return finished(op, x, total(terms, op.axes))
+
+
+@honest(ReduceLogsumexp)
+def folded_pair_by_pair(op: ReduceLogsumexp, x: Array) -> Array:
+    groups = x
+    for axis in op.axes:
+        groups = np.logaddexp.reduce(groups, axis, keepdims=True)
+    return finished(op, x, groups)
+
+
+@honest(*SOFTMAXES)
+def shifted_by_the_maximum(op: SoftmaxFamily, x: Array) -> Array:
+    return softmax_with(op, x, lambda logits, axes: logits.max(axes, keepdims=True))
+
+
+@mutant(*REDUCTIONS, *SOFTMAXES)
+def bfloat16_input(op: Operator, x: Array) -> Arrays:
+    return op.reference(bfloat16(x))
+
+
+@mutant(*REDUCTIONS)
+def coefficient_ignored(op: Reduction, x: Array) -> Array:
+    return dataclasses.replace(op, coeff=1.0).reference(x)
+
+
+@mutant(*REDUCTIONS)
+def last_element_left_out(op: Reduction, x: Array) -> Array:
+    axis = op.axes[-1]
+    return op.reference(x.take(range(max(1, x.shape[axis] - 1)), axis))
+
+
+@mutant(ReduceMean)
+def divided_by_one_axis(op: ReduceMean, x: Array) -> Array:
+    return finished(op, x, total(x, op.axes) / x.shape[op.axes[0]])
+
+
+@mutant(ReduceAsum)
+def magnitude_of_the_sum(op: ReduceAsum, x: Array) -> Array:
+    return finished(op, x, np.abs(total(x, op.axes)))
+
+
+@mutant(ReduceMax)
+def maximum_starts_at_zero(op: ReduceMax, x: Array) -> Array:
+    return op.reference(np.maximum(x, 0))
+
+
+@mutant(ReduceLogsumexp)
+def log_of_unshifted_exps(op: ReduceLogsumexp, x: Array) -> Array:
+    return finished(op, x, np.log(total(np.exp(x), op.axes)))
+
+
+@mutant(*SOFTMAXES)
+def not_shifted(op: SoftmaxFamily, x: Array) -> Array:
+    return softmax_with(op, x, lambda logits, _: np.zeros_like(logits))
+
+
+@mutant(*SOFTMAXES)
+def shifted_by_the_maximum_of_all_groups(op: SoftmaxFamily, x: Array) -> Array:
+    return softmax_with(op, x, lambda logits, _: logits.max(keepdims=True))
+
+
+@mutant(*SOFTMAXES)
+def later_axes_flattened_or_not(op: SoftmaxFamily, x: Array) -> Arrays:
+    return dataclasses.replace(op, flatten=not op.flatten).reference(x)
+
+
+@mutant(LogSoftmax)
+def log_of_the_softmax(op: LogSoftmax, x: Array) -> Array:
+    return np.asarray(np.log(Softmax(op.axis, op.flatten).reference(x)))

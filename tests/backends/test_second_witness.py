@@ -1,0 +1,91 @@
+"""Every operator's reference against PyTorch in float64, which is independent of it."""
+
+import dataclasses
+import random
+
+import numpy as np
+import pytest
+
+from opparity.harness.dialects.dialect import PLAIN, Trial, Unsupported
+from opparity.harness.judge import judge
+from opparity.harness.results import Finding
+from opparity.harness.runner import Runner
+from opparity.ops.case import Case, attributes
+from opparity.ops.casefile import designed_cases
+from opparity.ops.draws import Draws
+from opparity.ops.operator import operators
+from opparity.ops.oracle import Expected, expect, make_data
+from opparity.ops.tensor import Tensor
+
+pytestmark = pytest.mark.runtime("torch")
+
+DRAWS = 12
+SHARE_OF_BOUND = 1e-3
+"""Far below any float32 error, and above softplus's switch to a line, which is off by e^-20."""
+
+
+@pytest.fixture(scope="module")
+def torch():
+    with Runner() as runner:
+        yield runner.runtime("torch")
+
+
+def exactly_float32(value):
+    if isinstance(value, tuple):
+        return tuple(map(exactly_float32, value))
+    return float(np.float32(value)) if isinstance(value, float) else value
+
+
+def with_one_reading(case):
+    """The case with attributes that mean the same in either precision."""
+    changes = {name: exactly_float32(value) for name, value in attributes(case.op).items()}
+    return dataclasses.replace(case, op=dataclasses.replace(case.op, **changes))
+
+
+def disagreement(torch, case, dataset):
+    """What is wrong, unless a known divergence of PyTorch explains it."""
+    values = make_data(case, dataset, seed=0)
+    precise = [v.astype(np.float64) if v.dtype == np.float32 else v for v in values]
+    program = torch.backend.language().lower(Trial(case, PLAIN, precise, False))
+    reply = torch.run(program)
+    verdict, problem = reply.kind, reply.message
+    if reply.kind == "outputs":
+        # The bound of nearest resizing is no rounding error, but the other side of a tie.
+        share = 1 if getattr(case.op, "mode", None) == "nearest" else SHARE_OF_BOUND
+        expected = [
+            Expected(e.value, None if e.bound is None else e.bound * share)
+            for e in expect(case, values, dataset)
+        ]
+        outputs = reply.runs[0]
+        declared = [
+            Tensor(t.shape, y.dtype.name) for t, y in zip(case.outputs, outputs, strict=True)
+        ]
+        verdict, problem = "mismatch", judge(declared, expected, outputs).problem
+    if problem is None:
+        return None
+    finding = Finding(
+        verdict=verdict, detail=problem, spelling=PLAIN, dataset=dataset, weights="fed"
+    )
+    known = any(entry.explains(case, finding, program.source) for entry in torch.divergences)
+    return None if known else f"{case} on {dataset} data: {problem}"
+
+
+@pytest.mark.parametrize("name", operators())
+def test_pytorch_agrees_with_the_reference(torch, name):
+    draws = Draws(random.Random(name).randint)
+    drawn = [Case.of(*operators()[name].draw(draws)) for _ in range(DRAWS)]
+    answers = []
+    for case in (case for case in designed_cases(name) + drawn if not case.invalid):
+        try:
+            answers += [disagreement(torch, with_one_reading(case), d) for d in ("normal", "edges")]
+        except Unsupported:
+            continue
+    assert len(answers) >= DRAWS, "PyTorch ran too few of the cases to be a witness"
+    assert not [problem for problem in answers if problem]
+
+
+def test_a_reference_that_is_off_by_a_float32_rounding_is_noticed(torch, monkeypatch):
+    kind = operators()["softmax"]
+    case, reference = designed_cases("softmax")[0], kind.reference
+    monkeypatch.setattr(kind, "reference", lambda op, x: reference(op, x).astype(np.float32) * 1.0)
+    assert "wrong values" in disagreement(torch, case, "normal")
