@@ -42,7 +42,8 @@ def one_hot(b: RelayBuilder, op: OneHot, indices: Symbol) -> Symbol:
         dtype = b.case.inputs[0].dtype
         is_negative = b.relay.less(indices, b.number(0, dtype))
         indices = b.relay.where(is_negative, indices + b.number(op.depth, dtype), indices)
-    axis = b.axis(op.axis, len(b.shape) + 1)
+    # The only negative axis that this operator defines is -1.
+    axis = -1 if op.axis == len(b.shape) else op.axis
     return b.relay.one_hot(indices, b.number(op.on), b.number(op.off), op.depth, axis, "float32")
 
 
@@ -84,7 +85,7 @@ def split(b: RelayBuilder, op: Split, x: Symbol) -> list[Symbol]:
 
 @DIALECT.lowers(Slice)
 def strided_slice(b: RelayBuilder, op: Slice, x: Symbol) -> Symbol:
-    return b.relay.strided_slice(x, op.starts, op.ends, op.steps, [*map(b.axis, op.axes)])
+    return b.relay.strided_slice(x, op.starts, op.ends, op.steps, op.axes)
 
 
 @DIALECT.lowers(Select)
