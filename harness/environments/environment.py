@@ -86,5 +86,8 @@ class Environment:
         installer = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
         if installer.returncode:
             cause = installer.stdout.strip() or f"the installer ended with {installer.returncode}"
-            raise Unavailable(f"cannot install {self.name} into {self.prefix}: {cause}")
+            raise Unavailable(
+                f"cannot install {self.name} into {self.prefix} (OPPARITY_CACHE_DIR chooses the "
+                f"folder): {cause}"
+            )
         return self.python

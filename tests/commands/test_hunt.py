@@ -1,0 +1,53 @@
+import json
+import math
+
+import pytest
+from commands import opparity
+from faults import FAULTY, ON_FAULTY
+
+from opparity.harness.hunt.drawing import Batch
+
+
+def saved(folder):
+    return {path: json.loads(path.read_text())["cases"][0] for path in sorted(folder.iterdir())}
+
+
+def elements(case):
+    return sum(math.prod(tensor["shape"]) for tensor in case["inputs"])
+
+
+def test_a_seed_repeats_its_draws():
+    assert Batch("conv", "1/0", 5).draw() == Batch("conv", "1/0", 5).draw()
+    assert Batch("conv", "1/0", 5).draw() != Batch("conv", "2/0", 5).draw()
+
+
+def test_one_cause_makes_one_smallest_find_on_any_number_of_cores(tmp_path):
+    outputs = []
+    for processes in (1, 2):
+        options = ["--target", "faulty=wrong", "--examples", 40, "-n", processes]
+        done = opparity("hunt", *ON_FAULTY, *options, env=FAULTY, cwd=tmp_path)
+        assert done.returncode == 1
+        outputs.append(done.stdout)
+    assert outputs[0] == outputs[1]
+    assert "40 examples with seed 0: 1 finds" in outputs[0]
+    assert [path.name for path in tmp_path.iterdir()] == ["finds"]
+    (case,) = saved(tmp_path / "finds").values()
+    assert elements(case) == 3
+
+
+@pytest.mark.runtime("relay-caffe")
+@pytest.mark.parametrize(("op", "entry"), [("batch_norm", "training"), ("concat", "concat_dim")])
+def test_it_finds_the_importer_faults_unaided(tmp_path, op, entry):
+    options = ["--op", op, "--backend", "relay-caffe", "--examples", 6, "--out", tmp_path, "-n", 1]
+    assert "stepped over 0" not in opparity("hunt", *options).stdout
+    assert not saved(tmp_path)
+    assert opparity("hunt", *options, "--no-known").returncode == 1
+    path, case = next(
+        (path, case)
+        for path, case in saved(tmp_path).items()
+        if case["attrs"].get(entry) or case["origins"][0]["spelling"] == entry
+    )
+    assert elements(case) <= 16
+    done = opparity("check", path, "--backend", "relay-caffe")
+    assert done.returncode == 1
+    assert "known bug" in done.stdout

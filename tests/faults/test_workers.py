@@ -1,0 +1,117 @@
+"""A worker that dies, hangs or floods costs one result, and leaves no process behind."""
+
+import json
+import signal
+
+import pytest
+from commands import (
+    OPPARITY,
+    PYTEST,
+    SUITE,
+    assert_no_orphans,
+    finish,
+    marked_processes,
+    opparity,
+    results,
+    start,
+    wait_until,
+)
+from faults import FAULTY, ON_FAULTY, case_file
+
+
+def check_with(fault, tmp_path, *options, env=None):
+    arguments = ["check", case_file(tmp_path, 2, 3, 1), *ON_FAULTY, "--target", f"faulty={fault}"]
+    env = {**FAULTY, "TEST_MARK": tmp_path, **(env or {})}
+    return [*OPPARITY, *arguments, "--report", tmp_path / "report", *options], env
+
+
+@pytest.mark.parametrize(
+    ("fault", "verdict", "words"),
+    [
+        ("kill", "crash", "killed by SIGKILL"),
+        ("segfault", "crash", "killed by SIGSEGV"),
+        ("abort", "crash", "heap is corrupt"),
+        ("exit", "crash", "exited with status 0"),
+        ("hang_with_child", "timeout", "waiting for a lock"),
+        ("flood_forever", "timeout", "chatter"),
+        ("refuse", "refused", "three are too many"),
+        ("stateful", "mismatch", "on the second run only"),
+    ],
+)
+def test_a_fault_costs_one_result(tmp_path, fault, verdict, words):
+    timeout = ["--timeout", "3"] if verdict == "timeout" else []
+    done = finish(start(*check_with(fault, tmp_path, "-n", "1", *timeout)))
+    found = sorted(results(tmp_path / "report"), key=lambda result: result["verdict"] == "pass")
+    assert [result["verdict"] for result in found] == [verdict, "pass", "pass"]
+    assert words in found[0]["detail"]
+    assert len(found[0]["detail"]) < 2000
+    assert done.returncode == 1
+    assert_no_orphans(tmp_path)
+
+
+def test_a_flood_that_ends_does_no_harm(tmp_path):
+    done = finish(start(*check_with("flood", tmp_path)))
+    assert done.returncode == 0
+    assert "chatter" not in done.stdout + done.stderr
+
+
+def test_a_runtime_that_cannot_start_is_unavailable(tmp_path):
+    done = finish(start(*check_with("none", tmp_path, env={"FAULTY_START": "fails"})))
+    assert done.returncode == 3
+    assert "libfaulty.so" in done.stdout
+    assert {result["verdict"] for result in results(tmp_path / "report")} == {"unavailable"}
+
+
+def start_hanging(command, env, tmp_path):
+    process = start(command, {**env, "FAULTY_HANGING": tmp_path / "hanging"})
+    wait_until((tmp_path / "hanging").exists)
+    wait_until(lambda: any('"result"' in p.read_text() for p in tmp_path.glob("report/journal-*")))
+    return process
+
+
+@pytest.mark.parametrize("processes", ["1", "2"])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_run_reports_what_it_finished(tmp_path, number, processes):
+    process = start_hanging(*check_with("hang", tmp_path, "-n", processes), tmp_path)
+    process.send_signal(number)
+    done = finish(process)
+    report = json.loads((tmp_path / "report" / "report.json").read_text())
+    assert done.returncode == 128 + number
+    assert "Incomplete" in done.stderr
+    assert not report["run"]["complete"]
+    assert {result["verdict"] for result in report["results"]} == {"pass"}
+    assert_no_orphans(tmp_path)
+
+
+@pytest.mark.parametrize("processes", ["0", "2"])
+def test_a_terminated_pytest_reports_what_it_finished(tmp_path, processes):
+    command = [*PYTEST, SUITE, *ON_FAULTY, "--target=faulty=hang", "-n", processes]
+    command.append(f"--report={tmp_path / 'report'}")
+    process = start_hanging(command, {**FAULTY, "TEST_MARK": tmp_path}, tmp_path)
+    process.terminate()
+    finish(process)
+    report = json.loads((tmp_path / "report" / "report.json").read_text())
+    assert not report["run"]["complete"]
+    assert report["results"]
+    assert_no_orphans(tmp_path)
+
+
+def test_a_killed_run_can_be_recovered(tmp_path):
+    process = start_hanging(*check_with("hang", tmp_path, "-n", "2"), tmp_path)
+    process.kill()
+    finish(process)
+    assert_no_orphans(tmp_path)
+    opparity("recover", tmp_path / "report")
+    assert {result["verdict"] for result in results(tmp_path / "report")} == {"pass"}
+
+
+def test_a_lost_process_of_our_own_fails_the_run(tmp_path):
+    process = start_hanging(*check_with("hang", tmp_path, "-n", "2"), tmp_path)
+    for child in marked_processes(tmp_path):
+        if child.is_running() and child.ppid() == process.pid:
+            child.kill()
+    done = finish(process)
+    assert done.returncode == 3
+    assert "killed by SIGKILL" in done.stderr
+    assert results(tmp_path / "report")
+    assert_no_orphans(tmp_path)

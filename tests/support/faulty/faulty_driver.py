@@ -1,0 +1,83 @@
+"""Joins arrays, but commits the fault named in its target when asked to join three of them."""
+
+import contextlib
+import itertools
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+RUNS = itertools.count()
+
+
+def versions():
+    if "FAULTY_START" in os.environ:
+        raise ImportError("libfaulty.so: cannot open shared object file")
+    return {"faulty": "1.5"}
+
+
+def abort(_):
+    print("heap is corrupt", file=sys.stderr, flush=True)
+    os.abort()
+
+
+def hang(_):
+    if "FAULTY_HANGING" in os.environ:
+        Path(os.environ["FAULTY_HANGING"]).touch()
+    print("waiting for a lock", flush=True)
+    time.sleep(3600)
+
+
+def hang_with_child(joined):
+    subprocess.Popen(["sleep", "3600"])
+    hang(joined)
+
+
+def flood(joined):
+    for _ in range(400):
+        os.write(1, b"\xff chatter\n" * 10_000)
+    return joined
+
+
+def flood_forever(joined):
+    while True:
+        flood(joined)
+
+
+def refuse(_):
+    raise ValueError("three are too many")
+
+
+def call_out(joined):
+    with contextlib.suppress(OSError):
+        socket.create_connection(("127.0.0.1", int(os.environ["FAULTY_PORT"])), 1).close()
+    return joined
+
+
+FAULTS = {
+    "none": lambda joined: joined,
+    "kill": lambda _: os.kill(os.getpid(), signal.SIGKILL),
+    "segfault": lambda _: os.kill(os.getpid(), signal.SIGSEGV),
+    "exit": lambda _: os._exit(0),
+    "wrong": lambda joined: joined + np.ones((), joined.dtype),
+    "stateful": lambda joined: joined + np.array(next(RUNS) % 2, joined.dtype),
+    **{
+        f.__name__: f
+        for f in (abort, hang, hang_with_child, flood, flood_forever, refuse, call_out)
+    },
+}
+
+
+def build(source, constants, settings):
+    def join(parts, axis):
+        joined = np.concatenate(parts, axis)
+        return FAULTS[settings["target"]](joined) if len(parts) == 3 else joined
+
+    scope = {"join": join}
+    exec(source, scope)
+    return lambda feeds: scope["model"](**feeds, **constants)

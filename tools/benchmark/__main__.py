@@ -1,0 +1,42 @@
+"""Measures speed and memory against their targets, each as a ratio within this one run."""
+
+import argparse
+import sys
+import tempfile
+from pathlib import Path
+
+from opparity.harness import machine
+from opparity.harness.threads import usable_cores, use_one_thread
+
+use_one_thread()
+
+import notebook  # noqa: E402  (NumPy must see the thread count)
+import peak_memory  # noqa: E402
+import scaling  # noqa: E402
+
+
+def main() -> None:
+    parts = {
+        "notebook": notebook.figures,
+        "oracle": lambda _: scaling.oracle_figures(),
+        "derive": lambda scratch: scaling.derive_figures(args.dump, scratch),
+        "report": scaling.report_figures,
+        "memory": peak_memory.figures,
+    }
+    parser = argparse.ArgumentParser(prog="tools/benchmark", description=__doc__)
+    parser.add_argument("--dump", type=Path, help="the ESRGAN dump, for the figures of derive")
+    parser.add_argument("--only", action="append", choices=parts, help="repeatable")
+    args = parser.parse_args()
+    if args.dump is None:
+        print("Without --dump, derive is not measured.", file=sys.stderr)
+        del parts["derive"]
+    print(f"{machine.processor()}, {usable_cores()} cores; {machine.system()}\n")
+    print("| Figure | Target | Measured |\n|---|---|---|", flush=True)
+    for name, figures in parts.items():
+        if name in (args.only or parts):
+            with tempfile.TemporaryDirectory() as scratch:
+                for row in figures(Path(scratch)):
+                    print(f"| {' | '.join(row)} |", flush=True)
+
+
+main()
