@@ -30,7 +30,7 @@ def baseline_seconds(path):
     for name in BACKENDS:
         runtime = Runtime(dataclasses.replace(backends()[name], build_cache=None), Settings())
         dialect, programs = runtime.backend.language(), []
-        for case, origin in ((case, origin) for case in cases for origin in case.origins):
+        for case, origin in [(c, origin) for c in cases for origin in c.origins]:
             (spelling,) = dialect.written(dataclasses.replace(case, origins=(origin,))) or [PLAIN]
             try:
                 trial = Trial(case, spelling, make_data(case, "normal", 0), constant_weights=True)

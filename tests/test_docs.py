@@ -1,0 +1,40 @@
+"""The manual matches the product."""
+
+import re
+import runpy
+
+import pytest
+from commands import ROOT
+
+from opparity.harness import known
+from opparity.harness.cli import build_parser
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+
+
+def test_the_divergences_page_is_current():
+    tool = runpy.run_path(str(ROOT / "tools" / "write_divergence_docs.py"))
+    assert tool["PAGE"].read_text() == tool["page"](), "run: make generated"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\(([\w./-]+\.(?:md|png|py|json))[#)]", page.read_text())
+    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_every_command_and_option_is_in_the_manual():
+    manual = "".join(page.read_text() for page in PAGES)
+    commands = build_parser(None)._subparsers._group_actions[0].choices
+    for name, parser in commands.items():
+        assert f"opparity {name}" in manual
+        for action in parser._actions[1:]:
+            words = action.option_strings
+            assert not words or any(word in manual for word in words), (name, words)
+
+
+def test_the_example_of_a_known_divergence_loads(tmp_path):
+    example = re.search(r"```toml\n(.*?)```", (ROOT / "docs/backends.md").read_text(), re.DOTALL)
+    (tmp_path / "known.toml").write_text(example[1])
+    (divergence,) = known.load(tmp_path / "known.toml")
+    assert divergence.witness.outputs[0].shape == (1, 1, 2, 1)
