@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from typing import Any, Callable
+import traceback
+from typing import Any, Callable, Iterator
 
 import tvm
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
 from tvm import relay
 from tvm.contrib import graph_executor
+from tvm.ir import diagnostics
 
 # What the importer reads beyond Caffe 1.0's schema: the SSD fork's Permute, and a later Caffe's
 # rounding. Each joins the schema only for a net that uses it, as it would for a user.
@@ -65,6 +68,24 @@ def unused_tops(net: Any) -> list[str]:
     return tops
 
 
+@contextlib.contextmanager
+def explained() -> Iterator[None]:
+    """A type error only points to a log, and the importer's own errors seldom name the layer."""
+    logged: list[str] = []
+    diagnostics.override_renderer(
+        lambda context: logged.extend(d.message for d in context.diagnostics)
+    )
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as failure:
+        frames = traceback.extract_tb(failure.__traceback__)
+        steps = [frame.name for frame in frames if frame.filename.endswith("frontend/caffe.py")]
+        said = " ".join(logged) or f"{type(failure).__name__}: {failure}"
+        raise RuntimeError(f"in {steps[-1] if steps else 'relay.build'}: {said}") from failure
+
+
 def compile_module(module: Any, params: dict[str, Any], target: str) -> Any:
     with tvm.transform.PassContext(opt_level=3):
         library = relay.build(module, target=target, params=params)
@@ -86,10 +107,11 @@ def build(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> C
         if layer.type == "Input"
     }
     dtypes = dict.fromkeys(shapes, "float32")
-    module, params = relay.frontend.from_caffe(weights, net, shapes, dtypes)
-    del weights
-    used = {variable.name_hint for variable in module["main"].params}
-    executor = compile_module(module, params, settings["target"])
+    with explained():
+        module, params = relay.frontend.from_caffe(weights, net, shapes, dtypes)
+        del weights
+        used = {variable.name_hint for variable in module["main"].params}
+        executor = compile_module(module, params, settings["target"])
 
     def run(feeds: dict[str, Any]) -> list[Any]:
         for name in used & set(feeds):

@@ -52,7 +52,7 @@ def arithmetic(b: NetBuilder, op: binary.Binary, x: Blob, *others: Blob) -> Blob
 @DIALECT.lowers(Eltwise, spellings=(STATED,))
 def eltwise(b: NetBuilder, op: Eltwise, *parts: Blob) -> Blob:
     states_ones = b.spelling == STATED and op.operation != "prod"
-    coeff = op.coefficients or (1,) * len(parts) * states_ones
+    coeff = op.coefficients or (1.0,) * len(parts) * states_ones
     return b.layer("Eltwise", *parts, operation=op.operation.upper(), coeff=coeff)
 
 

@@ -2,6 +2,7 @@
 
 import math
 
+from opparity.harness.dialects.dialect import Unsupported
 from opparity.harness.dialects.prototxt import maths, moves
 from opparity.harness.dialects.prototxt.builder import (
     DIALECT,
@@ -32,6 +33,8 @@ def statistics(b: NetBuilder, channels: int, given: list[Blob], factor: float) -
 
 @DIALECT.lowers(BatchNorm, spellings=(BY_PHASE, AVERAGED, IN_PLACE, OWN_TOP_NAMES))
 def batch_norm(b: NetBuilder, op: BatchNorm, x: Blob, *parameters: Blob) -> Blob:
+    if b.spelling == OWN_TOP_NAMES and (op.bias or not op.scale):
+        raise Unsupported("names are no attribute of the case, so one form of Scale tests them")
     named = dict(zip(op.parameters, parameters, strict=True))
     stored = [] if op.training else [named["mean"], named["variance"]]
     factor = FACTOR if b.spelling == AVERAGED and stored else 1.0

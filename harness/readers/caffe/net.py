@@ -15,9 +15,7 @@ from opparity.ops.case import Case
 from opparity.ops.tensor import OutOfScope, Shape
 
 MOST_AXES = 32
-UPGRADED = (
-    "the old `layers` syntax is upgraded as Caffe does; Relay's importer needs that done first"
-)
+UPGRADED = "the old `layers` syntax is upgraded, which Relay's importer needs done beforehand"
 
 
 @dataclass(frozen=True)
