@@ -1,0 +1,108 @@
+"""The builder that MindSpore lowerings write to."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from opparity.harness.dialects.calls import CallBuilder, Symbol, literal
+from opparity.harness.dialects.dialect import PLAIN, WRITTEN, Dialect, Program, Trial, Unsupported
+from opparity.ops.case import Case
+from opparity.ops.tensor import DType, Shape
+
+GRAPH = " graph"
+"""Ends a spelling that runs as a compiled graph, not eagerly."""
+
+FUNCTION = "function"
+"""The function of `ops` where the plain spelling is a primitive."""
+
+CELL = "cell"
+"""The layer of `nn`."""
+
+
+class MindSporeBuilder(CallBuilder):
+    def __init__(self, trial: Trial) -> None:
+        super().__init__(trial)
+        self.ms, self.ops, self.nn = map(self.name, ("ms", "ops", "nn"))
+        self.spelling = trial.spelling.removesuffix(GRAPH)
+        self.shape = self.case.inputs[0].shape
+        """The first input's."""
+        self._parameters = [f"x{i}" for i in self.case.op.weights(self.case.inputs)]
+
+    def finish(self, outputs: Sequence[Any]) -> Program:
+        program = super().finish(outputs)
+        inputs = [f"x{position}" for position in range(len(self.case.inputs))]
+        settings = {
+            "arguments": [*inputs, *(name for name in program.constants if name not in inputs)],
+            "parameters": self._parameters,
+            "graph": self.trial.spelling.endswith(GRAPH),
+        }
+        return dataclasses.replace(program, settings=settings)
+
+    def dtype(self, name: DType) -> Symbol:
+        symbol: Symbol = getattr(self.ms, "bool_" if name == "bool" else name)
+        return symbol
+
+    def scalar(self, value: float) -> Symbol:
+        return self.ms.Tensor(value, self.ms.float32)
+
+    def filled(self, shape: Shape, value: float) -> Symbol:
+        """A parameter that the case leaves out."""
+        parameter = self.constant(np.full(shape, value, np.float32))
+        self._parameters.append(literal(parameter))
+        return parameter
+
+    def reshape(self, x: Symbol, shape: Sequence[int]) -> Symbol:
+        return self.ops.Reshape()(x, tuple(shape))
+
+    def raised(self, x: Symbol, shape: Shape, spatial_rank: int) -> Symbol:
+        """With leading spatial axes of extent 1, as MindSpore's own 1-D layers add them."""
+        missing = spatial_rank + 2 - len(shape)
+        return self.reshape(x, (*shape[:2], *[1] * missing, *shape[2:])) if missing else x
+
+    def lowered(self, y: Symbol, spatial_rank: int) -> Symbol:
+        """The inverse of `raised`, which keeps the extents that the runtime chose."""
+        missing = spatial_rank + 2 - len(self.shape)
+        return self.ops.Squeeze(tuple(range(2, 2 + missing)))(y) if missing else y
+
+    def require_valid(self) -> None:
+        """For a lowering that would broadcast or reshape what is wrong with the case away."""
+        if self.case.invalid:
+            raise Unsupported(
+                f"MindSpore has no operator that could refuse it: {self.case.invalid}"
+            )
+
+
+def only_if(condition: object, reason: str = "the spelling does not apply") -> None:
+    if not condition:
+        raise Unsupported(reason)
+
+
+def widened(values: Shape, rank: int, fill: int = 1) -> Shape:
+    """An attribute of the spatial axes, to go with `raised`."""
+    return (fill,) * (rank - len(values)) + values
+
+
+def paired(pads: Shape, rank: int) -> Shape:
+    """Every leading pad and then every trailing one, as a pair for each of `rank` axes."""
+    half = len(pads) // 2
+    sides = zip(widened(pads[:half], rank, 0), widened(pads[half:], rank, 0), strict=True)
+    return tuple(pad for pair in sides for pad in pair)
+
+
+class MindSporeDialect(Dialect):
+    """Every case also runs as a graph. A dump's node is written as the name of a spelling."""
+
+    def spellings(self, case: Case) -> list[str]:
+        return [*super().spellings(case), PLAIN + GRAPH]
+
+    def written(self, case: Case) -> list[str]:
+        texts = (o.written for o in case.origins if o.dialect == self.name and o.written)
+        return [WRITTEN + text for text in dict.fromkeys(texts)]
+
+    def lower(self, trial: Trial) -> Program:
+        return super().lower(dataclasses.replace(trial, spelling=trial.written or trial.spelling))
+
+
+DIALECT = MindSporeDialect("mindspore", MindSporeBuilder)

@@ -1,0 +1,161 @@
+"""Elementwise operators in MindSpore."""
+
+import dataclasses
+import functools
+import operator
+
+from opparity.harness.dialects.calls import Symbol
+from opparity.harness.dialects.mindspore.builder import (
+    DIALECT,
+    FUNCTION,
+    MindSporeBuilder,
+    only_if,
+)
+from opparity.ops import binary, piecewise, smooth, unary
+from opparity.ops.cast import Cast
+from opparity.ops.dropout import Dropout
+from opparity.ops.eltwise import Eltwise
+from opparity.ops.glu import GLU
+from opparity.ops.operator import Operator
+from opparity.ops.power import Power
+from opparity.ops.prelu import PReLU
+from opparity.ops.scale import Aligned, BiasAdd, Scale
+
+PRIMITIVES: dict[type[Operator], str] = {
+    unary.Abs: "Abs",
+    unary.Neg: "Neg",
+    unary.Exp: "Exp",
+    unary.Log: "Log",
+    unary.Sqrt: "Sqrt",
+    piecewise.ReLU6: "ReLU6",
+    piecewise.HardShrink: "HShrink",
+    piecewise.HardSwish: "HSwish",
+    smooth.SELU: "SeLU",
+    smooth.CELU: "CeLU",
+    smooth.Sigmoid: "Sigmoid",
+    smooth.Tanh: "Tanh",
+    smooth.Softsign: "Softsign",
+    PReLU: "PReLU",
+}
+"""Each is made with the operator's attributes, in their order."""
+
+FUNCTIONS = (piecewise.HardTanh, piecewise.Threshold, smooth.TanhShrink, smooth.SiLU)
+"""Each has a function of its own name, which takes its attributes after x."""
+
+INFIX = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "div": operator.truediv}
+BINARY = (
+    binary.Add,
+    binary.Sub,
+    binary.Mul,
+    binary.Div,
+    binary.Pow,
+    binary.Maximum,
+    binary.Minimum,
+)
+
+
+@DIALECT.lowers(*PRIMITIVES)
+def primitive(b: MindSporeBuilder, op: Operator, *inputs: Symbol) -> Symbol:
+    kind: Symbol = getattr(b.ops, PRIMITIVES[type(op)])
+    return kind(*dataclasses.astuple(op))(*inputs)
+
+
+@DIALECT.lowers(*FUNCTIONS)
+def function(b: MindSporeBuilder, op: Operator, x: Symbol) -> Symbol:
+    named: Symbol = getattr(b.ops, op.name)
+    return named(x, *dataclasses.astuple(op))
+
+
+@DIALECT.lowers(piecewise.ReLU)
+def relu(b: MindSporeBuilder, op: piecewise.ReLU, x: Symbol) -> Symbol:
+    return b.ops.leaky_relu(x, op.negative_slope) if op.negative_slope else b.ops.ReLU()(x)
+
+
+@DIALECT.lowers(piecewise.HardSigmoid)
+def hard_sigmoid(b: MindSporeBuilder, op: piecewise.HardSigmoid, x: Symbol) -> Symbol:
+    if op == piecewise.HardSigmoid():
+        return b.ops.HSigmoid()(x)
+    b.composed = True
+    return b.ops.clamp(x * op.alpha + op.beta, 0.0, 1.0)
+
+
+@DIALECT.lowers(smooth.ELU)
+def elu(b: MindSporeBuilder, op: smooth.ELU, x: Symbol) -> Symbol:
+    y = b.ops.Elu()(x)
+    if op.alpha == 1:
+        return y
+    b.composed = True  # Elu is documented to take no other alpha
+    return b.ops.Select()(b.ops.Greater()(x, 0.0), y, y * op.alpha)
+
+
+@DIALECT.lowers(smooth.Softplus)
+def softplus(b: MindSporeBuilder, op: smooth.Softplus, x: Symbol) -> Symbol:
+    if op.threshold is not None:
+        return b.ops.softplus(x, op.beta, op.threshold)
+    b.composed = op.beta != 1
+    return b.ops.Softplus()(x * op.beta) / op.beta if b.composed else b.ops.Softplus()(x)
+
+
+@DIALECT.lowers(Power)
+def power(b: MindSporeBuilder, op: Power, x: Symbol) -> Symbol:
+    b.composed = (op.scale, op.shift) != (1, 0)
+    return b.ops.Pow()(x * op.scale + op.shift if b.composed else x, op.power)
+
+
+@DIALECT.lowers(Dropout)
+def dropout(b: MindSporeBuilder, op: Dropout, x: Symbol) -> Symbol:
+    return b.ops.dropout(x, op.ratio, training=False)
+
+
+@DIALECT.lowers(Cast)
+def cast(b: MindSporeBuilder, op: Cast, x: Symbol) -> Symbol:
+    return b.ops.Cast()(x, b.dtype(op.to))
+
+
+@DIALECT.lowers(GLU, spellings=[FUNCTION])
+def glu(b: MindSporeBuilder, op: GLU, x: Symbol) -> Symbol:
+    return b.ops.glu(x, op.axis) if b.spelling == FUNCTION else b.ops.GLU(b.axis(op.axis))(x)
+
+
+@DIALECT.lowers(*BINARY, spellings=["infix"])
+def two_operands(b: MindSporeBuilder, op: binary.Binary, *inputs: Symbol) -> Symbol:
+    operands = inputs if op.scalar is None else (*inputs, op.scalar)
+    y: Symbol
+    if b.spelling == "infix":
+        only_if(op.name in INFIX and not op.scalar_first)
+        y = INFIX[op.name](*operands)
+    else:
+        y = getattr(b.ops, op.name.capitalize())()(*operands[:: -1 if op.scalar_first else 1])
+    return y
+
+
+@DIALECT.lowers(Eltwise)
+def eltwise(b: MindSporeBuilder, op: Eltwise, *inputs: Symbol) -> Symbol:
+    if op.operation == "sum" and not op.coefficients:
+        return b.ops.AddN()(inputs)
+    b.require_valid()
+    b.composed = op.operation == "sum" or len(inputs) > 2
+    if op.operation == "sum":
+        return b.ops.AddN()([x * k for x, k in zip(inputs, op.coefficients, strict=True)])
+    return functools.reduce(b.ops.Mul() if op.operation == "prod" else b.ops.Maximum(), inputs)
+
+
+def aligned(b: MindSporeBuilder, op: Aligned, operand: Symbol) -> Symbol:
+    b.require_valid()
+    shape = b.case.inputs[1].shape
+    return b.reshape(operand, shape + (1,) * (len(b.shape) - op.axis - len(shape)))
+
+
+@DIALECT.lowers(BiasAdd)
+def bias_add(b: MindSporeBuilder, op: BiasAdd, x: Symbol, bias: Symbol) -> Symbol:
+    if op.axis == b.case.inputs[1].rank == 1 and 2 <= len(b.shape) <= 5:
+        return b.ops.BiasAdd()(x, bias)
+    b.composed = True
+    return x + aligned(b, op, bias)
+
+
+@DIALECT.lowers(Scale)
+def scale(b: MindSporeBuilder, op: Scale, x: Symbol, factor: Symbol, *bias: Symbol) -> Symbol:
+    b.composed = True
+    y = x * aligned(b, op, factor)
+    return y + aligned(b, op, *bias) if bias else y

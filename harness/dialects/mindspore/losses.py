@@ -1,0 +1,79 @@
+"""Losses in MindSpore."""
+
+from opparity.harness.dialects.calls import Symbol
+from opparity.harness.dialects.mindspore.builder import DIALECT, FUNCTION, MindSporeBuilder
+from opparity.ops.case import attributes
+from opparity.ops.distance_losses import DistanceLoss, HuberLoss, L1Loss, MseLoss, SmoothL1Loss
+from opparity.ops.nll_loss import NllLoss
+from opparity.ops.probability_losses import BinaryCrossEntropy, BinaryCrossEntropyWithLogits, KlDiv
+from opparity.ops.softmax_cross_entropy import SoftmaxCrossEntropy
+
+NEVER_A_LABEL = -100
+
+
+def ignored(op: SoftmaxCrossEntropy | NllLoss) -> int:
+    return NEVER_A_LABEL if op.ignore_index is None else op.ignore_index
+
+
+@DIALECT.lowers(SoftmaxCrossEntropy, spellings=[FUNCTION])
+def softmax_cross_entropy(
+    b: MindSporeBuilder, op: SoftmaxCrossEntropy, logits: Symbol, labels: Symbol
+) -> Symbol:
+    if op.all_ignored == "zero" and op.reduction == "mean" and op.labels == "sparse":
+        b.composed = True
+        total = b.ops.cross_entropy(logits, labels, None, ignored(op), "sum")
+        count = b.ops.Cast()(b.ops.NotEqual()(labels, ignored(op)), b.ms.float32).sum()
+        return total / b.ops.Maximum()(count, 1.0)
+    if b.spelling == FUNCTION or len(b.shape) > 2 or op.ignore_index is not None:
+        return b.ops.cross_entropy(logits, labels, None, ignored(op), op.reduction)
+    # The primitives that nn.SoftmaxCrossEntropyWithLogits runs.
+    if op.labels == "sparse":
+        if op.reduction == "mean":
+            return b.ops.SparseSoftmaxCrossEntropyWithLogits()(logits, labels)
+        labels = b.ops.OneHot(-1)(labels, b.shape[1], b.scalar(1.0), b.scalar(0.0))
+    losses = b.ops.SoftmaxCrossEntropyWithLogits()(logits, labels)[0]
+    if op.reduction == "none":
+        return losses
+    return (b.ops.ReduceSum if op.reduction == "sum" else b.ops.ReduceMean)()(losses)
+
+
+@DIALECT.lowers(NllLoss, spellings=[FUNCTION])
+def nll_loss(
+    b: MindSporeBuilder, op: NllLoss, x: Symbol, labels: Symbol, *weight: Symbol
+) -> Symbol:
+    if b.spelling == FUNCTION or len(b.shape) > 2:
+        return b.ops.nll_loss(x, labels, weight[0] if weight else None, ignored(op), op.reduction)
+    weights = weight[0] if weight else b.filled(b.shape[1:], 1.0)
+    return b.ops.NLLLoss(op.reduction, ignored(op))(x, labels, weights)[0]
+
+
+@DIALECT.lowers(L1Loss, MseLoss, SmoothL1Loss, HuberLoss)
+def distance_loss(b: MindSporeBuilder, op: DistanceLoss, x: Symbol, target: Symbol) -> Symbol:
+    function: Symbol = getattr(b.ops, op.name)
+    return function(x, target, **attributes(op))
+
+
+@DIALECT.lowers(KlDiv, spellings=["primitive"])
+def kl_div(b: MindSporeBuilder, op: KlDiv, x: Symbol, target: Symbol) -> Symbol:
+    if op.log_target:
+        b.composed, target = True, b.ops.Exp()(target)
+    if b.spelling == "primitive":
+        return b.ops.KLDivLoss(op.reduction)(x, target)
+    return b.ops.kl_div(x, target, op.reduction)
+
+
+@DIALECT.lowers(BinaryCrossEntropy)
+def binary_cross_entropy(b: MindSporeBuilder, op: BinaryCrossEntropy, *inputs: Symbol) -> Symbol:
+    if op.weighted and b.case.inputs[2].shape != b.shape:
+        # The kernel accepts a smaller weight, and reads past its end.
+        b.composed, inputs = True, (*inputs[:2], b.ops.BroadcastTo(b.shape)(inputs[2]))
+    return b.ops.binary_cross_entropy(*inputs, reduction=op.reduction)
+
+
+@DIALECT.lowers(BinaryCrossEntropyWithLogits)
+def with_logits(
+    b: MindSporeBuilder, op: BinaryCrossEntropyWithLogits, x: Symbol, target: Symbol, *rest: Symbol
+) -> Symbol:
+    weight = rest[0] if op.weighted else None
+    pos_weight = rest[-1] if op.pos_weighted else None
+    return b.ops.binary_cross_entropy_with_logits(x, target, weight, pos_weight, op.reduction)

@@ -1,0 +1,125 @@
+"""Normalisations, softmaxes and reductions in MindSpore."""
+
+import math
+from collections.abc import Sequence
+
+from opparity.harness.dialects.calls import Symbol
+from opparity.harness.dialects.mindspore.builder import (
+    DIALECT,
+    FUNCTION,
+    MindSporeBuilder,
+    only_if,
+    paired,
+)
+from opparity.ops import reduce
+from opparity.ops.batch_norm import FRESH, BatchNorm
+from opparity.ops.lrn import Lrn
+from opparity.ops.norms import GroupNorm, InstanceNorm, LayerNorm, Normalize
+from opparity.ops.rounding import TINY
+from opparity.ops.softmax import LogSoftmax, Softmax, SoftmaxFamily, Softmin
+from opparity.ops.tensor import Shape
+
+REDUCTIONS: dict[type[reduce.Reduction], tuple[str | None, str]] = {
+    reduce.ReduceSum: (None, "ReduceSum"),
+    reduce.ReduceMean: (None, "ReduceMean"),
+    reduce.ReduceMax: (None, "ReduceMax"),
+    reduce.ReduceAsum: ("Abs", "ReduceSum"),
+    reduce.ReduceSumsq: ("Square", "ReduceSum"),
+}
+"""The primitive for each element, if any, and the one that reduces."""
+
+
+def parameters(
+    b: MindSporeBuilder, given: dict[str, Symbol], names: Sequence[str], shape: Shape
+) -> list[Symbol]:
+    """The primitives take every parameter, so an absent one is a fresh model's."""
+    return [given[name] if name in given else b.filled(shape, FRESH[name]) for name in names]
+
+
+@DIALECT.lowers(BatchNorm, spellings=[FUNCTION])
+def batch_norm(b: MindSporeBuilder, op: BatchNorm, x: Symbol, *rest: Symbol) -> Symbol:
+    given = dict(zip(op.parameters, rest, strict=True))
+    scale, bias, mean, variance = parameters(b, given, list(FRESH), b.shape[1:2])
+    if b.spelling == FUNCTION:
+        only_if(len(b.shape) < 5)
+        return b.ops.batch_norm(x, mean, variance, scale, bias, op.training, eps=op.epsilon)
+    if len(b.shape) in (2, 4):
+        return b.ops.BatchNorm(op.training, op.epsilon)(x, scale, bias, mean, variance)[0]
+    # The primitive is for ranks 2 and 4; nn.BatchNorm3d reshapes too.
+    image = b.reshape(x, (*b.shape[:3], -1))
+    y = b.ops.BatchNorm(op.training, op.epsilon)(image, scale, bias, mean, variance)[0]
+    return b.reshape(y, b.shape)
+
+
+@DIALECT.lowers(LayerNorm)
+def layer_norm(b: MindSporeBuilder, op: LayerNorm, x: Symbol, *rest: Symbol) -> Symbol:
+    given = dict(zip(op.parameters, rest, strict=True))
+    scale, bias = parameters(b, given, ("scale", "bias"), b.shape[op.axis :])
+    # Of the negative axes, the primitive takes only -1.
+    axis = b.axis(op.axis) if op.axis == len(b.shape) - 1 else op.axis
+    return b.ops.LayerNorm(axis, axis, op.epsilon)(x, scale, bias)[0]
+
+
+@DIALECT.lowers(GroupNorm, InstanceNorm)
+def group_norm(
+    b: MindSporeBuilder, op: GroupNorm | InstanceNorm, x: Symbol, *rest: Symbol
+) -> Symbol:
+    given = dict(zip(op.parameters, rest, strict=True))
+    # InstanceNorm has no CPU kernel.
+    b.composed = isinstance(op, InstanceNorm)
+    groups = op.groups if isinstance(op, GroupNorm) else b.shape[1]
+    return b.ops.group_norm(x, groups, given.get("scale"), given.get("bias"), op.epsilon)
+
+
+@DIALECT.lowers(Normalize)
+def normalize(b: MindSporeBuilder, op: Normalize, x: Symbol) -> Symbol:
+    axes = tuple(map(b.axis, op.axes))
+    if (op.p, op.guard, len(axes)) == (2, "max", 1) and op.epsilon**2 >= TINY:
+        # Its epsilon guards the sum of the squares, not the norm.
+        return b.ops.L2Normalize(axes[0], op.epsilon**2)(x)
+    b.composed = True
+    total = b.ops.ReduceSum(True)(b.ops.Pow()(b.ops.Abs()(x), op.p), axes)
+    if op.guard == "add":
+        return x / b.ops.Pow()(total + op.epsilon, 1 / op.p)
+    return x / b.ops.Maximum()(b.ops.Pow()(total, 1 / op.p), op.epsilon)
+
+
+@DIALECT.lowers(Lrn)
+def lrn(b: MindSporeBuilder, op: Lrn, x: Symbol) -> Symbol:
+    image = (*b.shape[:3], math.prod(b.shape[3:]))
+    if op.region == "across" and op.size % 2:
+        # Its alpha weighs the sum of the squares, not their mean.
+        primitive = b.ops.LRN(op.size // 2, op.k, op.alpha / op.size, op.beta)
+        if len(b.shape) == 4:
+            return primitive(x)
+        return b.reshape(primitive(b.reshape(x, image)), b.shape)
+    b.composed = True
+    window = op.window(4)
+    squares = b.reshape(b.ops.Square()(x), (image[0], 1, *image[1:]))
+    means = b.ops.AvgPool3D(window.kernel, 1, "pad", paired(window.pads, 3))(squares)
+    return x / b.ops.Pow()(b.reshape(means, b.shape) * op.alpha + op.k, op.beta)
+
+
+@DIALECT.lowers(Softmax, Softmin, LogSoftmax)
+def softmax(b: MindSporeBuilder, op: SoftmaxFamily, x: Symbol) -> Symbol:
+    function: Symbol = getattr(b.ops, op.name)
+    if not op.flatten:
+        return function(x, b.axis(op.axis))
+    b.require_valid()
+    b.composed = True
+    return b.reshape(function(b.reshape(x, (*b.shape[: op.axis], -1)), -1), b.shape)
+
+
+@DIALECT.lowers(*REDUCTIONS, reduce.ReduceLogsumexp)
+def reduction(b: MindSporeBuilder, op: reduce.Reduction, x: Symbol) -> Symbol:
+    axes = tuple(map(b.axis, op.axes))
+    if isinstance(op, reduce.ReduceLogsumexp):
+        y = b.ops.logsumexp(x, axes, op.keepdims)
+    else:
+        each, over = REDUCTIONS[type(op)]
+        b.composed = each is not None
+        y = getattr(b.ops, over)(op.keepdims)(getattr(b.ops, each)()(x) if each else x, axes)
+    if op.coeff == 1:
+        return y
+    b.composed = True
+    return y * op.coeff

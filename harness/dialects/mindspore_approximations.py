@@ -1,0 +1,95 @@
+"""What the exp, log and tanh of MindSpore's vector kernels add to each operator's bound."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from opparity.ops.case import Case
+from opparity.ops.oracle import Expected
+from opparity.ops.rounding import TINY
+from opparity.ops.smooth import sigmoid
+from opparity.ops.tensor import Array
+
+TAYLOR = 3.5e-6
+"""The remainder of exp's series of degree 5 within ln 2 / 2 of zero, as a share of the result."""
+
+PER_UNIT = 2.7e-7
+"""ln 2 is written as 0.693147, which costs this much for each unit of exp's argument."""
+
+SIGMOID = 1e-6
+"""The largest of sigmoid(x) (1 - sigmoid(x)) times exp's error."""
+
+Extra = Callable[[Any, Sequence[Array], Array], Array | float]
+"""From the operator, its inputs and its right output."""
+
+
+def exp_error(argument: Array | float) -> Array:
+    """Relative."""
+    return np.asarray(TAYLOR + PER_UNIT * np.abs(argument))
+
+
+def log_error(result: Array | float) -> Array:
+    """Absolute: the remainder of its series, and the same ln 2."""
+    return np.asarray(3e-7 + PER_UNIT * np.abs(result))
+
+
+def log_sum_error(x: Array) -> Array:
+    """Of the log of a sum of exps. Weighed by their results, the arguments average under log K."""
+    return np.asarray(exp_error(np.log(x.size)) + log_error(np.log(x.size)))
+
+
+def tanh_error(x: Array) -> Array:
+    """A rational function that is 1e-4 off at 5, and from there on the constant 1."""
+    size = np.abs(x)
+    return np.where(size <= 5, 1.1e-4 * (np.minimum(size, 5) / 5) ** 7, 2 * np.exp(-2 * size))
+
+
+def _softmax(op: Any, values: Sequence[Array], y: Array) -> Array:
+    return np.asarray((exp_error(np.log(np.maximum(y, TINY))) + log_sum_error(values[0])) * y)
+
+
+def _softplus(op: Any, values: Sequence[Array], y: Array) -> Array:
+    x = op.beta * values[0].astype(np.float64)
+    return np.asarray((sigmoid(x) * exp_error(x) + log_error(op.beta * y)) / op.beta)
+
+
+def _cross_entropy(op: Any, values: Sequence[Array], y: Array) -> Array:
+    samples = values[0][:, 0].size if op.reduction == "sum" else 1
+    return np.asarray(samples * (log_sum_error(values[0]) + TAYLOR) + PER_UNIT * np.nan_to_num(y))
+
+
+def _kl_div(op: Any, values: Sequence[Array], y: Array) -> Array | float:
+    if not op.log_target:
+        return 0.0
+    x, log_t = (value.astype(np.float64) for value in values)
+    return np.asarray(op.reduce(np.exp(log_t) * exp_error(log_t) * (np.abs(log_t - x) + 1)))
+
+
+EXTRA: dict[str, dict[str, Extra]] = {
+    "fast-exp": {
+        "exp": lambda op, values, y: exp_error(values[0]) * y + 2 * TINY,
+        "elu": lambda op, values, y: abs(op.alpha) * exp_error(1),
+        "sigmoid": lambda op, values, y: SIGMOID,
+        "silu": lambda op, values, y: SIGMOID * np.abs(values[0]),
+        "glu": lambda op, values, y: SIGMOID * np.abs(np.split(values[0], 2, op.axis)[0]),
+        "softplus": _softplus,
+        "softmax": _softmax,
+        "softmin": _softmax,
+        "log_softmax": lambda op, values, y: log_sum_error(values[0]),
+        "reduce_logsumexp": lambda op, values, y: abs(op.coeff) * log_sum_error(values[0]),
+        "softmax_cross_entropy": _cross_entropy,
+        "kl_div": _kl_div,
+    },
+    "fast-log": {"log": lambda op, values, y: log_error(y)},
+    "fast-tanh": dict.fromkeys(("tanh", "tanhshrink"), lambda op, values, y: tanh_error(values[0])),
+}
+"""By allowance, then by operator."""
+
+
+def applies(allowance: str, case: Case) -> bool:
+    return case.op.name in EXTRA[allowance]
+
+
+def extra_bound(allowance: str, case: Case, values: Sequence[Array], y: Expected) -> Array | float:
+    return EXTRA[allowance][case.op.name](case.op, values, y.value)

@@ -1,0 +1,59 @@
+"""Runs a function of MindSpore's primitives on the CPU, eagerly or as a compiled graph."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import linecache
+import os
+import signal
+import sys
+import tempfile
+import types
+from typing import Any, Callable
+
+import mindspore as ms
+
+# The import takes seconds and starts no device, so a crash needs only a new fork.
+FORK_AFTER = (signal.SIGABRT, signal.SIGFPE, signal.SIGSEGV, signal.SIGBUS)
+
+
+def versions() -> dict[str, str]:
+    return {"mindspore": ms.__version__}
+
+
+@functools.lru_cache(maxsize=None)
+def start() -> None:
+    # A failed compile writes rank_0/ into the working folder. Nothing can be made in a deleted one.
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+    ms.set_device("CPU")
+    ms.device_context.cpu.op_tuning.threads_num(1)
+    # Otherwise a kernel's error surfaces in a later call, which may belong to another case.
+    ms.runtime.launch_blocking()
+
+
+def load_model(source: str) -> Any:
+    """The graph compiler reads a function's source through its module and file name."""
+    name = f"case_{hashlib.sha256(source.encode()).hexdigest()[:16]}"
+    module = sys.modules[name] = types.ModuleType(name)
+    vars(module).update(__file__=f"{name}.py", ms=ms, ops=ms.ops, nn=ms.nn)
+    linecache.cache[f"{name}.py"] = (len(source), None, source.splitlines(True), f"{name}.py")
+    exec(compile(source, f"{name}.py", "exec"), vars(module))
+    return module.model
+
+
+def build(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> Callable[..., Any]:
+    start()
+    model = load_model(source)
+    if settings["graph"]:
+        model = ms.jit(model)
+
+    def run(feeds: dict[str, Any]) -> list[Any]:
+        tensors = {name: ms.Tensor(array) for name, array in {**constants, **feeds}.items()}
+        for name in settings["parameters"]:
+            tensors[name] = ms.Parameter(tensors[name], name=name)
+        outputs = model(*(tensors[name] for name in settings["arguments"]))
+        return [output.asnumpy() for output in outputs]
+
+    return run
