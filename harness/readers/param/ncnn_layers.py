@@ -1,5 +1,6 @@
 """ncnn's layers with weights or windows."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Mapping
@@ -178,13 +179,11 @@ def interp(layer: NcnnLayer) -> Step:
         sizes = layer.inputs[-1].shape
     elif not all(sizes):
         sizes, scales = (), (layer.real("height_scale", 1), layer.real("width_scale", 1))[-rank:]
-    if mode == "nearest":
-        return Step(Interpolate(mode, sizes[-rank:], scales), [x])
-    # Whatever the scales, these modes step by the ratio of the extents.
-    need(all(abs(scale) < 2**31 for scale in scales), "its scale is too large")
-    sizes = sizes[-rank:] or tuple(int(n * s) for n, s in zip(x.shape[2:], scales, strict=True))
-    corners = layer.integer("align_corner")
-    return Step(Interpolate(mode, sizes, (), "align_corners" if corners else "half_pixel"), [x])
+    op = Interpolate(mode, sizes[-rank:], scales)
+    if mode != "nearest":
+        corners = layer.integer("align_corner")
+        op = dataclasses.replace(op, coordinates="align_corners" if corners else "half_pixel")
+    return Step(op, [x])
 
 
 def matmul(layer: NcnnLayer) -> Step:
