@@ -8,7 +8,8 @@ from pathlib import Path
 from opparity.harness import explain
 from opparity.harness.backend import backends
 from opparity.harness.dialects.dialect import PLAIN, WRITTEN
-from opparity.harness.results import OUR_FAILURES, Finding, Report, Result
+from opparity.harness.report.outcomes import ran
+from opparity.harness.results import Finding, Report, Result
 from opparity.ops.case import Case, Origin
 
 SHOWN_LAYERS = 8
@@ -44,7 +45,7 @@ class LayerReport:
         total = skipped + sum(len(case.origins) for case in self._cases.values())
         lines = []
         for name in self._report.backends:
-            results = [r for r in self._results if r.backend == name and _ran(r)]
+            results = [r for r in self._results if r.backend == name and ran(r)]
             tested = sum(len(self._cases[result.case].origins) for result in results)
             wrong = sum(len(layers) for r in results for layers in self._by_findings(r).values())
             lines.append(
@@ -96,15 +97,11 @@ class LayerReport:
                 yield f"{where} ({node.type}): {node.reason}"
         reasons = defaultdict[str, list[Origin]](list)
         for result in self._results:
-            if not _ran(result):
+            if not ran(result):
                 reason = f"{result.verdict} on {result.backend}: {result.detail}"
                 reasons[reason] += self._cases[result.case].origins
         for reason, origins in reasons.items():
             yield f"{_places(origins)}: {reason}"
-
-
-def _ran(result: Result) -> bool:
-    return result.verdict not in ("unsupported", *OUR_FAILURES)
 
 
 def _places(origins: Sequence[Origin]) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from opparity.harness import cache, options, selection
 from opparity.harness.document_options import add_document_options, derive_from
-from opparity.harness.errors import BadInput, Exit, OpparityError
+from opparity.harness.errors import BadInput, OpparityError
 from opparity.harness.layers import LayerReport
 from opparity.harness.report import outcomes
 from opparity.harness.report.files import write_report
@@ -48,7 +48,7 @@ def run(args: argparse.Namespace) -> int:
     folder = Path(args.report) if args.report else keep_for_repro(report) if diverges else None
     layers = LayerReport(report, cases, folder)
     print(*layers.problems(), matrix(report), layers.summary(), sep="\n\n")
-    return max(outcomes.status(report), Exit.DIVERGENCE if diverges else Exit.OK)
+    return outcomes.status(report)
 
 
 def keep_for_repro(report: Report) -> Path | None:
