@@ -1,7 +1,7 @@
 """Implementations of convolution."""
 
 import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 import numpy as np
 
@@ -27,8 +27,15 @@ def accumulate(
     return y.reshape(len(weight), len(x), *taps.shape[3:]).swapaxes(0, 1)
 
 
-def products(filters: Array, columns: Array) -> Iterable[Array]:
-    return (filters[:, :, k, None] * columns[:, None, k] for k in range(filters.shape[2]))
+def one_by_one(filters: Array, columns: Array, start: Array) -> Array:
+    """Add each product in turn to an accumulator of `start`'s dtype."""
+    # Filters go last and contiguous, which makes the inner loops long.
+    taps = np.ascontiguousarray(filters.transpose(2, 0, 1)[:, :, None])
+    total = np.repeat(start.swapaxes(1, 2), columns.shape[2], 1)
+    product = np.empty(total.shape, filters.dtype)
+    for tap, column in zip(taps, columns.swapaxes(0, 1)[..., None], strict=True):
+        total += np.multiply(tap, column, out=product)
+    return total.swapaxes(1, 2)
 
 
 @honest(Conv)
@@ -38,7 +45,7 @@ def matrix_product(op: Conv, *values: Array) -> Array:
 
 @honest(Conv)
 def one_by_one_from_the_bias(op: Conv, *values: Array) -> Array:
-    return accumulate(op, values, lambda f, c, bias: sum(products(f, c), bias))
+    return accumulate(op, values, one_by_one)
 
 
 @honest(Conv)
@@ -118,8 +125,4 @@ def tf32_products_in_long_sums(op: Conv, x: Array, weight: Array, *bias: Array) 
 
 @mutant(Conv)
 def float16_accumulator(op: Conv, *values: Array) -> Array:
-    def total(filters: Array, columns: Array, bias: Array) -> Array:
-        terms = (term.astype(np.float16) for term in products(filters, columns))
-        return np.asarray(sum(terms) + bias)
-
-    return accumulate(op, values, total)
+    return accumulate(op, values, lambda f, c, bias: one_by_one(f, c, bias.astype(np.float16)))
