@@ -7,6 +7,7 @@ from typing import Any, Callable
 import tvm
 from tvm import relay
 from tvm.contrib import graph_executor
+from tvm.ir import diagnostics
 
 
 def versions() -> dict[str, str]:
@@ -19,7 +20,17 @@ def compile_module(module: Any, params: dict[str, Any], target: str) -> Any:
     return graph_executor.GraphModule(library["default"](tvm.device(target)))
 
 
+def raise_diagnostics(context: Any) -> None:
+    """By default the reason goes to the terminal, and the exception only says to look there."""
+    errors = [
+        d.message for d in context.diagnostics if d.level <= diagnostics.DiagnosticLevel.ERROR
+    ]
+    if errors:
+        raise TypeError(" ".join(str(errors[0]).split()))
+
+
 def build(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> Callable[..., Any]:
+    diagnostics.override_renderer(raise_diagnostics)
     scope = {"relay": relay}
     exec(source, scope)
     types = settings["types"]

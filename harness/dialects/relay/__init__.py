@@ -10,6 +10,7 @@ from opparity.harness.dialects.relay import (
     pooling,
     products,
     reductions,
+    resizing,
 )
 from opparity.harness.dialects.relay.builder import DIALECT
 
@@ -24,4 +25,5 @@ __all__ = [
     "pooling",
     "products",
     "reductions",
+    "resizing",
 ]

@@ -1,16 +1,12 @@
-"""Pooling and resizing in Relay."""
+"""Pooling in Relay."""
 
 import math
 
 from opparity.harness.dialects.calls import Symbol
-from opparity.harness.dialects.dialect import Unsupported
 from opparity.harness.dialects.relay.builder import DIALECT, RelayBuilder
 from opparity.ops.adaptive_pool import AdaptiveAvgPool, AdaptiveMaxPool, AdaptivePool
-from opparity.ops.interpolate import Interpolate
 from opparity.ops.pool import AvgPool, LpPool, MaxPool
 from opparity.ops.windows import Window
-
-ROUNDINGS = {"half_down": "round_prefer_floor", "half_up": "round_prefer_ceil"}
 
 
 def pool(b: RelayBuilder, kind: str, x: Symbol, window: Window, **flags: bool) -> Symbol:
@@ -65,25 +61,4 @@ def adaptive_pool(b: RelayBuilder, op: AdaptivePool, x: Symbol) -> Symbol:
     if op.sizes == (1, 1):
         name, arguments = f"global_{kind}_pool2d", [x]
     y: Symbol = getattr(b.nn, name)(*arguments)
-    return y
-
-
-@DIALECT.lowers(Interpolate, spellings=["upsampling"])
-def interpolate(b: RelayBuilder, op: Interpolate, x: Symbol) -> Symbol:
-    sizes = op.extents(b.shape[2:])
-    if op.mode == "area":
-        return adaptive_pool(b, AdaptiveAvgPool(sizes), x)
-    if op.facts(b.case.inputs)["truncated"] and op.coordinates != "align_corners":
-        raise Unsupported("Relay's resize steps by the ratio of the extents, never by a scale")
-    is_upsampling = (op.mode, op.coordinates, op.rounding) == ("nearest", "asymmetric", "floor")
-    if b.spelling == "upsampling" and is_upsampling and len(op.scales) == 2:
-        return b.nn.upsampling(x, *op.scales)
-    y: Symbol = getattr(b.relay.image, f"resize{len(sizes)}d")(
-        x,
-        sizes,
-        method="nearest_neighbor" if op.mode == "nearest" else op.mode,
-        coordinate_transformation_mode=op.coordinates,
-        rounding_method=ROUNDINGS.get(op.rounding, op.rounding),
-        cubic_alpha=op.cubic_a,
-    )
     return y
