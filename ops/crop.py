@@ -47,7 +47,7 @@ class Crop(Movement):
 
     def reference(self, *values: Array) -> Array:
         x, reference = values
-        return x[(..., *self.cuts(reference.shape))]
+        return x[(slice(None),) * self.axis + tuple(self.cuts(reference.shape))]
 
     def shrink(self, inputs: Tensors) -> Example:
         """The offsets stay; the crop and what lies past it shrink."""

@@ -71,7 +71,7 @@ def count_rounded_down(op: Slice, x: Array) -> Array:
 @mutant(Slice)
 def backward_slice_read_forward(op: Slice, x: Array) -> Array:
     backward = [axis for axis, step in zip(op.axes, op.steps, strict=True) if step < 0]
-    return np.flip(op.reference(x), backward)
+    return np.flip(op.reference(x), tuple(backward))
 
 
 @mutant(Select)
