@@ -12,6 +12,7 @@ from opparity.harness.readers.document import Document, Node, Skip, lacks_shape
 from opparity.harness.readers.mindspore import literals
 from opparity.harness.readers.mindspore.arguments import LAYERS, read_layer
 from opparity.harness.readers.mindspore.values import DTYPES, Primitive, TypeName, Vague
+from opparity.ops.case import Case
 from opparity.ops.tensor import Tensor
 
 MINDSPORE = re.compile(r"\b(?:import mindspore|from mindspore|nn\.Cell|ms\.float32|P\.GetNext)\b")
@@ -19,7 +20,8 @@ CONSTRUCTION = re.compile(
     r"(?:\b(\w{1,100}) ?= ?)?\b(?:(P|ops|operations|nn)\.([A-Z]\w*)|Primitive)\("
 )
 SETTING = re.compile(r"\b(on_value|off_value) ?= ?(?:ms\.)?Tensor\((-?\d{1,19}(?:\.\d*)?)")
-KEYWORD = re.compile(r"(\w+) ?= ?(.*)")
+KEYWORD = re.compile(r"(\w++) ?= ?(.*)")
+AXIS_FIRST = ("OneHot", "Softmax", "LogSoftmax")
 FEEDER = "GetNext"
 INPUT = "x"
 
@@ -139,7 +141,11 @@ def _add(document: Document, construction: Construction, batches: Feeds, labelle
     elif LAYERS[node.type][0] == ["x", "y"]:
         operands.append(x)
         assumed.append("both operands have one shape")
+    elif node.type.startswith("Reduce"):
+        assumed.append("it reduces every axis")
     layer = read_layer(_primitive(construction), operands, Vague.UNKNOWN)
+    if problem := Case.of(layer.op, layer.inputs).invalid:
+        raise Skip(f"the only shapes in the code do not fit it: {problem}")
     document.add(node, layer.op, layer.inputs, assumed=[*assumed, *layer.assumed])
 
 
@@ -147,6 +153,8 @@ def _primitive(construction: Construction) -> Primitive:
     settings = {name: construction.nearby.get(name) for name in ("on_value", "off_value")}
     for argument in construction.arguments:
         keyword = KEYWORD.fullmatch(argument)
+        if keyword is None and construction.node.type in AXIS_FIRST:
+            keyword = KEYWORD.fullmatch(f"axis={argument}")
         if keyword is None:
             raise Skip(f"its argument {argument[:40]} has no keyword")
         value = literals.operand(keyword[2].replace("'", '"'))

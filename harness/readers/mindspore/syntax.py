@@ -15,7 +15,7 @@ MARK = re.compile(
 START = re.compile(r"# \[No\.1\] |# ?IR entry ?:")
 TOTAL = re.compile(r"# ?(?:Total subgraphs?|num of total function graphs) ?: (\d{1,18})")
 HEADER = re.compile(r"funcgraph (fg_\d+)|subgraph @([^ (]+)")
-PARAMETER = re.compile(r"(?:, )?(%para\d+)(\S*?)(?: ?: (.*))?")
+PARAMETER = re.compile(r"(?:, )?(%para\d++)(\S*?)(?: ?: (.*))?")
 TARGET = re.compile(r"(%\d+)(?:\([^ ]*\))?(?: : ([^=]*))? = (?:\$\([^ ]*?\):)?")
 RETURN = re.compile(r"(?=(?:Primitive::)?[Rr]eturn[({])")
 CALLEE = re.compile(r"%\d+(?:\([^()]*\)(?=\())?|(?:call )?[^[({]+")
