@@ -152,6 +152,10 @@ class ConvTranspose(Operator):
         trailing = draws.several(rank, lambda: draws.integer(0, 2)) if draws.flag() else leading
         extra = tuple(draws.integer(0, stride - 1) for stride in strides) if draws.flag() else ()
         op = cls(strides, leading + trailing, dilations, draws.choice(1, 1, 2, 3), extra)
+        if draws.choice(False, False, False, True):
+            # SAME padding, which multiplies each extent by its stride.
+            pads = op.window((0, 0, *kernel)).same_pads(strides, draws.flag())
+            op = dataclasses.replace(op, pads=pads)
         channels, filters = draws.several(
             2, lambda: draws.integer(1, 3) if op.groups > 1 else draws.channels()
         )

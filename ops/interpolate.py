@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, Self, get_args
 
@@ -31,7 +31,7 @@ Rounding = Literal["floor", "ceil", "half_down", "half_up"]
 Taps = list[tuple[Array, Array]]
 """Along one axis: for each term of the sum, every output's source index and its weight."""
 
-ROUNDINGS = {
+ROUNDINGS: dict[Rounding, Callable[[Array], Array]] = {
     "floor": np.floor,
     "ceil": np.ceil,
     "half_down": lambda place: np.ceil(place - 0.5),
@@ -184,7 +184,8 @@ class Interpolate(Operator):
         )
         if draws.flag():
             scales = tuple(
-                draws.choice(2.0, 1.0, 3.0, 1.5, 0.5 if n > 1 else 2.5) for n in shape[2:]
+                draws.choice(2.0, 1.0, 3.0, 1.5, 1.25, 2.25, 0.5 if n > 1 else 2.5)
+                for n in shape[2:]
             )
             return dataclasses.replace(op, scales=scales), [shape]
         sizes = draws.several(len(shape) - 2, lambda: draws.integer(1, 9))
@@ -194,7 +195,8 @@ class Interpolate(Operator):
 def keys(distance: Array, a: float) -> Array:
     """The cubic convolution kernel, for distances up to 2."""
     near = (a + 2) * distance**3 - (a + 3) * distance**2 + 1
-    return np.where(distance <= 1, near, a * (distance**3 - 5 * distance**2 + 8 * distance - 4))
+    far = a * (distance**3 - 5 * distance**2 + 8 * distance - 4)
+    return np.asarray(np.where(distance <= 1, near, far))
 
 
 def resample(x: Array, axes: Sequence[Taps]) -> Array:
@@ -223,5 +225,7 @@ def either_side(x: Array, y: Array, ends: Sequence[tuple[Taps, Taps]]) -> Array 
     sides = [(low, high) if moved(low, high).any() else (low,) for low, high in ends]
     if all(len(side) == 1 for side in sides):
         return None
-    distances = (np.abs(resample(x, choice) - y) for choice in itertools.product(*sides))
-    return functools.reduce(np.maximum, distances)
+    farthest = np.zeros_like(y)
+    for choice, n in itertools.product(itertools.product(*sides), range(len(x))):
+        farthest[n] = np.maximum(farthest[n], np.abs(resample(x[n : n + 1], choice)[0] - y[n]))
+    return farthest

@@ -9,6 +9,7 @@ from typing import Literal, Self
 
 import numpy as np
 
+from opparity.ops.data import DataSet, Random
 from opparity.ops.draws import Draws
 from opparity.ops.operator import Example, Operator
 from opparity.ops.rounding import FUNCTION, U, sum_error
@@ -86,6 +87,13 @@ class Lrn(Operator):
         terms = math.prod(self.window(x.ndim).kernel)
         of_base = sum_error(terms + 6) + FUNCTION * np.abs(np.log(self.base(x)))
         return np.asarray(np.abs(y) * (abs(self.beta) * of_base + FUNCTION + 2 * U))
+
+    def data(self, dataset: DataSet, inputs: Tensors, rng: Random) -> list[Array]:
+        [x] = super().data(dataset, inputs, rng)
+        if dataset == "edges":
+            # Squares that must leave no trace once the window has passed them.
+            x[0, 0] = 1e4 * (1 + rng.random(x.shape[2:]))
+        return [x]
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:

@@ -34,7 +34,7 @@ class Product(Operator):
     def sum_bound(self, values: Sequence[Array], terms: int) -> Array:
         """(min(K, 4 sqrt K) + 2) u S, as for `conv`: S is the sum of the K products' magnitudes."""
         magnitudes = self.reference(*(np.abs(value, dtype=np.float32) for value in values))
-        return (signed_sum_error(terms) + 2 * U) * np.asarray(magnitudes)
+        return np.asarray((signed_sum_error(terms) + 2 * U) * np.asarray(magnitudes))
 
     @property
     def exact_on_integers(self) -> bool:

@@ -105,6 +105,9 @@ class Pool(Operator):
         op = cls(kernel, strides, leading + trailing, draws.flag(), **attributes)
         needs = zip(op.window.slack((0,) * rank), op.window.dilations, strict=True)
         spatial = [max(step, -slack) + draws.integer(0, 5) for slack, step in needs]
+        if draws.choice(False, False, False, True):
+            pads = op.window.same_pads(tuple(spatial), draws.flag())
+            op = dataclasses.replace(op, pads=pads, ceil=False)
         return op, [(draws.integer(1, 2), draws.channels(), *spatial)]
 
 
@@ -113,7 +116,6 @@ class Maximum(Operator):
 
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> None:
         """Exact: a maximum is one of the inputs."""
-        return None
 
     def data(self, dataset: DataSet, inputs: Tensors, rng: Random) -> list[Array]:
         if dataset == "edges":

@@ -50,6 +50,13 @@ class Window:
         axes = zip(self.slack(spatial), self.strides, strict=True)
         return tuple(slack // stride + 1 for slack, stride in axes)
 
+    def same_pads(self, spatial: Shape, odd_first: bool) -> Shape:
+        """The least pads that give ceil(extent / stride) positions: what formats call SAME."""
+        axes = zip(spatial, self.strides, self.spans, strict=True)
+        totals = [max(0, span - (extent - 1) % stride - 1) for extent, stride, span in axes]
+        leading = [(total + odd_first) // 2 for total in totals]
+        return (*leading, *(total - pad for total, pad in zip(totals, leading, strict=True)))
+
     def shrunk(self, spatial: Shape) -> Shape:
         """Extents with about five positions each, and the remainders that strides leave."""
         return tuple(
@@ -70,4 +77,4 @@ class Window:
         rank = len(self.kernel)
         padded = np.pad(x, [(0, 0)] * (x.ndim - rank) + self.pad_pairs, constant_values=fill)
         for cuts in self.cuts(self.positions(x.shape[-rank:])):
-            yield padded[..., *cuts]
+            yield padded[(slice(None),) * (x.ndim - rank) + cuts]

@@ -106,5 +106,15 @@ def even_window_always_favours_later_channels(op: Lrn, x: Array) -> Array:
 
 
 @mutant(Lrn)
+def one_sum_slid_along_the_channels(op: Lrn, x: Array) -> Array:
+    if op.region == "within":
+        return op.reference(x)
+    before, after = op.reach
+    sums = np.cumsum(np.pad(x * x, [(0, 0), (before + 1, after), *[(0, 0)] * (x.ndim - 2)]), 1)
+    windows = sums[:, op.size :] - sums[:, : -op.size]
+    return np.asarray(x * (op.k + op.alpha / op.size * windows) ** -op.beta)
+
+
+@mutant(Lrn)
 def region_ignored(op: Lrn, x: Array) -> Array:
     return dataclasses.replace(op, region="across").reference(x)

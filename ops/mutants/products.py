@@ -43,9 +43,10 @@ def one_feature_after_another(op: InnerProduct, x: Array, weight: Array, *bias: 
 
 
 @honest(Matmul)
-def lanes_of_outer_products(op: Matmul, a: Array, b: Array) -> Array:
-    columns = np.split(a, a.shape[axis_a := -1 - op.transpose_a], axis_a)
-    rows = np.split(b, len(columns), -1 if op.transpose_b or b.ndim == 1 else -2)
+def blocks_in_lanes(op: Matmul, a: Array, b: Array) -> Array:
+    inner = -1 - op.transpose_a
+    columns = np.array_split(a, min(64, a.shape[inner]), inner)
+    rows = np.array_split(b, len(columns), -1 if op.transpose_b or b.ndim == 1 else -2)
     return lane_sum(np.stack([op.reference(*pair) for pair in zip(columns, rows, strict=True)]))
 
 

@@ -144,3 +144,9 @@ def test_the_quick_size_keeps_what_the_windows_meet_at_the_edge(op):
     small = case.shrunk()
     assert small.inputs[0].size < case.inputs[0].size / 20
     assert small.op.facts(small.inputs) == case.op.facts(case.inputs)
+
+
+def test_same_padding_puts_the_odd_pad_where_it_is_asked_to():
+    window = MaxPool((3, 4, 1), (2, 1, 3), (0,) * 6, dilations=(1, 1, 1)).window
+    assert window.same_pads((6, 5, 5), odd_first=False) == (0, 1, 0, 1, 2, 0)
+    assert window.same_pads((6, 5, 5), odd_first=True) == (1, 2, 0, 0, 1, 0)
