@@ -1,5 +1,6 @@
 """`junit.xml`: a suite for each back end, in which only a pass counts as passed."""
 
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,7 +32,13 @@ def junit(report: Report, folder: Path) -> str:
     if warning := outcomes.incompleteness(report):
         stopped = Test("opparity", "the run finished", 0.0, "error", "incomplete", warning)
         suites.setdefault("opparity", []).append(stopped)
-    return render("junit.xml.j2", suites=suites, run=report.run, backends=report.backends)
+    return render(
+        "junit.xml.j2",
+        suites=suites,
+        run=report.run,
+        backends=report.backends,
+        count_tags=lambda tests: Counter(test.tag for test in tests),
+    )
 
 
 def _tag(report: Report, result: Result) -> str:

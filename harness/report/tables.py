@@ -21,6 +21,10 @@ class Parity:
     right: int
     shared: int
 
+    @property
+    def shortfall(self) -> float:
+        return 1 - self.right / self.shared if self.shared else 0.0
+
 
 def parity(report: Report) -> dict[str, dict[str, Parity]]:
     ran: dict[str, set[str]] = {name: set() for name in report.backends}
@@ -37,6 +41,10 @@ def parity(report: Report) -> dict[str, dict[str, Parity]]:
         }
         for one in ran
     }
+
+
+def largest_shortfall(rows: dict[str, dict[str, Parity]]) -> float:
+    return max((pair.shortfall for row in rows.values() for pair in row.values()), default=0.0)
 
 
 @dataclass

@@ -116,7 +116,7 @@ def test_the_keyboard_alone_is_enough(visit, folder):
 def test_each_table_leads_to_its_results(visit, folder):
     page = visit(folder)
     for tab, link, count in [
-        ("Parity", "25% 1 of 4", 6),
+        ("Parity", "25.0% 1 of 4", 6),
         ("Known causes", CAUSE.id, 1),
         ("Coverage", "net.prototxt on caffe", 2),
         ("Error against bound", "relay", 5),

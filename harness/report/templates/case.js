@@ -61,21 +61,23 @@ function elementsTable({ elements }) {
   return table("elements", ["Index, the worst first", "Expected", "Actual", "Bound"], rows);
 }
 
-function findingCard({ verdict, detail, spelling, dataset, weights, share, evidence, known }) {
+function findingCard(finding, position) {
+  const { verdict, detail, spelling, dataset, weights, share, evidence, known } = finding;
   const written = spelling.startsWith(WRITTEN) && spelling.slice(WRITTEN.length);
   const how = written ? "as written" : `spelling “${spelling}”`;
-  return element(
-    "div.finding",
-    element("h3", `${known ? "Known" : "Unexplained"} ${verdict}`, element("span.quiet", `, ${how}`)),
+  const card = element(
+    "details.finding",
+    element("summary", `${known ? "Known" : "Unexplained"} ${verdict}`, element("span.quiet", how)),
     known && element("p.notice", element("b", `${known.id} (${known.kind}): `), known.cause),
     element("pre.message", detail),
     facts([
       ["Data set", `${dataset}, with ${weights} weights`],
-      ["Error of bound", share !== null && meter(share)],
+      ["Error / bound", share !== null && meter(share)],
       ["Written", written && element("pre", written)],
     ]),
     evidence && [errorMap(evidence), elementsTable(evidence)],
   );
+  return Object.assign(card, { open: position === 0 });
 }
 
 function commandLine({ purpose, before, after }, item) {
@@ -94,7 +96,7 @@ function resultPart(result) {
     result.findings?.map(findingCard) ?? [
       facts([
         ["Data set", result.dataset],
-        ["Error of bound", result.share !== null && meter(result.share)],
+        ["Error / bound", result.share !== null && meter(result.share)],
       ]),
       result.detail && element("pre.message", result.detail),
     ],
@@ -112,7 +114,7 @@ function originsPart(origins) {
   const rest = rows.slice(ORIGINS_SHOWN);
   return [
     element("h3", "Origins"),
-    rows.length ? part(rows.slice(0, ORIGINS_SHOWN)) : element("p.quiet", "No document: a designed case."),
+    rows.length ? part(rows.slice(0, ORIGINS_SHOWN)) : element("p.quiet", "No document: a designed case, or the witness of a known divergence."),
     rest.length && element("details", element("summary", `${grouped(rest.length)} more`), part(rest)),
   ];
 }
