@@ -7,4 +7,5 @@ BACKEND = Backend(
     summary="The evaluator that comes with the onnx package",
     dialect="onnx",
     driver=Path(__file__).with_name("driver.py"),
+    known=Path(__file__).with_name("known.toml"),
 )
