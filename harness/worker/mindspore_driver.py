@@ -48,11 +48,17 @@ def build(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> C
     model = load_model(source)
     if settings["graph"]:
         model = ms.jit(model)
+    # Kept from run to run, since a graph is compiled again for each new Parameter.
+    parameters: dict[str, Any] = {}
 
     def run(feeds: dict[str, Any]) -> list[Any]:
         tensors = {name: ms.Tensor(array) for name, array in {**constants, **feeds}.items()}
         for name in settings["parameters"]:
-            tensors[name] = ms.Parameter(tensors[name], name=name)
+            if name in parameters:
+                parameters[name].set_data(tensors[name])
+            else:
+                parameters[name] = ms.Parameter(tensors[name], name=name)
+        tensors.update(parameters)
         outputs = model(*(tensors[name] for name in settings["arguments"]))
         return [output.asnumpy() for output in outputs]
 

@@ -13,7 +13,7 @@ from opparity.ops.reduce import (
 )
 from opparity.ops.softmax import LogSoftmax, Softmax, SoftmaxFamily, Softmin
 
-REDUCTIONS = {
+REDUCTIONS: dict[type[Reduction], str] = {
     ReduceSum: "torch.sum",
     ReduceMean: "torch.mean",
     ReduceAsum: "torch.linalg.vector_norm",
