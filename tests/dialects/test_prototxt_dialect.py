@@ -11,7 +11,9 @@ from opparity.ops.concat import Concat
 from opparity.ops.oracle import make_data
 from opparity.ops.reshaping import Permute, Reshape
 
-OWN_LAYERS = ["adaptive_avg_pool", "bias_add", "concat", "conv", "conv_transpose", "crop", "dropout", "eltwise", "elu", "embed", "flatten", "inner_product", "lrn", "max_pool", "permute", "power", "prelu", "reduce_mean", "relu", "repeat", "reshape", "scale", "softmax", "split"]
+OWN_LAYERS = """adaptive_avg_pool bias_add concat conv conv_transpose crop dropout eltwise elu embed
+flatten inner_product lrn max_pool permute power prelu reduce_mean relu repeat reshape scale softmax
+split"""
 
 
 def lower(case, spelling=PLAIN, dialect=DIALECT):
@@ -19,12 +21,12 @@ def lower(case, spelling=PLAIN, dialect=DIALECT):
 
 
 def meaning(case):
-    """Without what a layer cannot say: the dtype of indices, and a rounding that changes nothing."""
+    """Without what a layer cannot say: the dtype of indices, and an idle rounding."""
     op = dataclasses.replace(case.op, ceil=True) if hasattr(case.op, "ceil") else case.op
     return op, [tensor.shape for tensor in case.inputs], case.outputs
 
 
-@pytest.mark.parametrize("name", OWN_LAYERS)
+@pytest.mark.parametrize("name", OWN_LAYERS.split())
 def test_every_spelling_reads_back_as_its_case_and_replays(tmp_path, name):
     path, count = tmp_path / "net.prototxt", 0
     for case in (case for case in designed_cases(name) if not case.invalid):

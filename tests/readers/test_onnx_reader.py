@@ -84,9 +84,7 @@ def test_a_node_is_replayed_as_it_was_written(read):
 
 
 def test_a_node_is_not_replayed_at_another_size(read):
-    (case,) = read(
-        model([node("Reshape", "x s", "y")], {"x": [1, 2, 32, 32]}, {"s": [1, 2, 1024]})
-    ).cases
+    (case,) = read(model([node("Relu", "x", "y")], {"x": [1, 2, 32, 32]})).cases
     assert DIALECT.written(case)
     assert not DIALECT.written(case.shrunk())
 
