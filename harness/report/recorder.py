@@ -32,7 +32,9 @@ class Recorder:
                 self._folder.mkdir(parents=True, exist_ok=True)
                 self._journal = Journal(self._folder, self._ledger.header)
             except OSError as failure:
-                reason = "it is a file" if isinstance(failure, FileExistsError) else failure.strerror
+                reason = (
+                    "it is a file" if isinstance(failure, FileExistsError) else failure.strerror
+                )
                 raise OpparityError(f"cannot write a report to {folder}: {reason}") from None
 
     def add(self, case: CaseRecord, result: Result, backend: BackendInfo) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from opparity.ops.mutants import honest, mutant
 from opparity.ops.mutants.arithmetic import tf32
 from opparity.ops.prelu import PReLU
-from opparity.ops.scale import Aligned, BiasAdd, Scale
+from opparity.ops.scale import BiasAdd, Scale
 from opparity.ops.tensor import Array
 
 
@@ -16,7 +16,7 @@ def sloped(x: Array, slope: Array) -> Array:
 
 
 @honest(Scale, BiasAdd, PReLU)
-def in_float32(op: Aligned | PReLU, *values: Array) -> Array:
+def in_float32(op: Scale | BiasAdd | PReLU, *values: Array) -> Array:
     return op.reference(*values)
 
 
@@ -26,12 +26,12 @@ def sum_of_the_two_sides(op: PReLU, x: Array, slope: Array) -> Array:
 
 
 @mutant(Scale, BiasAdd, PReLU)
-def ten_bit_parameters(op: Aligned | PReLU, x: Array, *parameters: Array) -> Array:
+def ten_bit_parameters(op: Scale | BiasAdd | PReLU, x: Array, *parameters: Array) -> Array:
     return op.reference(x, *map(tf32, parameters))
 
 
 @mutant(Scale, BiasAdd)
-def always_the_channel_axis(op: Aligned, x: Array, *parameters: Array) -> Array:
+def always_the_channel_axis(op: Scale | BiasAdd, x: Array, *parameters: Array) -> Array:
     moved = replace(op, axis=1)
     fits = moved.covered(x.shape, parameters[0].ndim) == parameters[0].shape
     return (moved if fits else op).reference(x, *parameters)

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import operator
+from collections.abc import Callable
 
 from opparity.harness.dialects.calls import Symbol
 from opparity.harness.dialects.mindspore.builder import (
@@ -120,12 +121,13 @@ def glu(b: MindSporeBuilder, op: GLU, x: Symbol) -> Symbol:
 @DIALECT.lowers(*BINARY, spellings=["infix"])
 def two_operands(b: MindSporeBuilder, op: binary.Binary, *inputs: Symbol) -> Symbol:
     operands = inputs if op.scalar is None else (*inputs, op.scalar)
-    y: Symbol
+    function: Callable[..., Symbol]
     if b.spelling == "infix":
         only_if(op.name in INFIX and not op.scalar_first)
-        y = INFIX[op.name](*operands)
+        function = INFIX[op.name]
     else:
-        y = getattr(b.ops, op.name.capitalize())()(*operands[:: -1 if op.scalar_first else 1])
+        function = getattr(b.ops, op.name.capitalize())()
+    y: Symbol = function(*operands[:: -1 if op.scalar_first else 1])
     return y
 
 

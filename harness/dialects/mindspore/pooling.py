@@ -106,10 +106,9 @@ def lp_pool(b: MindSporeBuilder, op: LpPool, x: Symbol) -> Symbol:
 
 @DIALECT.lowers(AdaptiveAvgPool, AdaptiveMaxPool, spellings=[FUNCTION])
 def adaptive_pool(b: MindSporeBuilder, op: AdaptivePool, x: Symbol) -> Symbol:
-    pooled: Symbol
     if b.spelling == FUNCTION:
         only_if(len(op.sizes) == 1 and b.shape[2] % op.sizes[0] == 0)
-        pooled = getattr(b.ops, f"{op.name}1d")(x, *op.sizes)
+        pooled: Symbol = getattr(b.ops, f"{op.name}1d")(x, *op.sizes)
         return pooled
     rank = max(len(op.sizes), 2)
     function = getattr(b.ops, f"{op.name}{rank}d")

@@ -31,7 +31,8 @@ def along(x: Blob, axis: int) -> tuple[Blob, int]:
 
 def join(parts: Sequence[Blob], axis: int) -> Blob:
     views, (place, *_) = zip(*(along(part, axis) for part in parts), strict=True)
-    first, total = views[0], sum(part.shape[axis] for part in parts)
+    first: Blob = views[0]
+    total = sum(part.shape[axis] for part in parts)
     stated = first.net.mat_axis(place, first.rank)
     y = first.net.layer("Concat", views, with_extent(first.shape, place, total), axis=stated)
     return y.view(*with_extent(parts[0].shape, axis, total))

@@ -20,7 +20,12 @@ from opparity.ops.prelu import PReLU
 from opparity.ops.scale import Aligned, BiasAdd, Scale
 from opparity.ops.tensor import with_extent
 
-OWN_LAYERS = {unary.Abs: "AbsVal", unary.Exp: "Exp", unary.Log: "Log", smooth.Tanh: "TanH"}
+OWN_LAYERS: Mapping[type[unary.Unary], str] = {
+    unary.Abs: "AbsVal",
+    unary.Exp: "Exp",
+    unary.Log: "Log",
+    smooth.Tanh: "TanH",
+}
 ACTIVATIONS: Mapping[type[unary.Unary], Callable[[Any, Blob], Blob]] = {
     piecewise.ReLU: lambda op, x: x.then("ReLU", slope=op.negative_slope),
     piecewise.ReLU6: lambda op, x: x.then("Clip", min=0.0, max=6.0),
@@ -39,7 +44,7 @@ ACTIVATIONS: Mapping[type[unary.Unary], Callable[[Any, Blob], Blob]] = {
     Power: lambda op, x: x.then("Power", power=op.power, scale=op.scale, shift=op.shift),
     Dropout: lambda op, x: x.then("Dropout"),
 }
-FUNCTIONS = {
+FUNCTIONS: Mapping[type[binary.Binary], str] = {
     binary.Add: "add",
     binary.Sub: "sub",
     binary.Mul: "mul",

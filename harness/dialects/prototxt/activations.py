@@ -13,7 +13,7 @@ from opparity.ops.operator import Operator
 from opparity.ops.power import Power
 from opparity.ops.prelu import PReLU
 
-LAYERS: dict[type[Operator], tuple[str, Callable[[Any], dict[str, float]]]] = {
+LAYERS: dict[type[Operator], tuple[str, Callable[[Any], dict[str, Any]]]] = {
     unary.Abs: ("AbsVal", lambda op: {}),
     unary.Neg: ("Power", lambda op: {"scale": -1}),
     unary.Exp: ("Exp", lambda op: {}),

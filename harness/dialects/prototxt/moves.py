@@ -7,6 +7,7 @@ tests the arithmetic; the importer's faults show in the operators whose own laye
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from opparity.harness.dialects.prototxt.builder import Blob, NetBuilder
 from opparity.ops.tensor import Shape, with_extent
@@ -77,7 +78,7 @@ def slide(b: NetBuilder, x: Blob, axis: int, pool: str, kernel: int, stride: int
     if kernel == 1 and count == x.shape[axis]:
         return x
     outer, extent, inner = around(x.shape, axis)
-    window = {"kernel_h": kernel, "kernel_w": 1, "stride_h": stride, "stride_w": 1}
+    window: dict[str, Any] = {"kernel_h": kernel, "kernel_w": 1, "stride_h": stride, "stride_w": 1}
     column = reshape(b, x, (outer, 1, extent, inner))
     y = b.layer("Pooling", column, top=(outer, 1, count, inner), pool=pool, **window)
     return reshape(b, y, with_extent(x.shape, axis, count))

@@ -1,6 +1,7 @@
 """BatchNorm and LRN, and the normalisations and softmaxes that are composed."""
 
 import math
+from typing import Any
 
 from opparity.harness.dialects.dialect import Unsupported
 from opparity.harness.dialects.prototxt import maths, moves
@@ -56,7 +57,12 @@ def lrn(b: NetBuilder, op: Lrn, x: Blob) -> Blob:
     if op.size % 2:
         image = x if x.rank == 4 else moves.reshape(b, x, (*moves.around(x.shape, 1), 1))
         region = "ACROSS_CHANNELS" if op.region == "across" else "WITHIN_CHANNEL"
-        fields = {"local_size": op.size, "alpha": op.alpha, "beta": op.beta, "k": op.k}
+        fields: dict[str, Any] = {
+            "local_size": op.size,
+            "alpha": op.alpha,
+            "beta": op.beta,
+            "k": op.k,
+        }
         return moves.reshape(b, b.layer("LRN", image, norm_region=region, **fields), x.shape)
     # Caffe's layer defines no even window.
     window = op.window(x.rank)

@@ -116,7 +116,7 @@ def interpolate(b: NetBuilder, op: Interpolate, x: Blob) -> Blob:
 
 @DIALECT.lowers(*OPERATIONS, spellings=(STATED,))
 def reduction(b: NetBuilder, op: reduce.Reduction, x: Blob) -> Blob:
-    fields = {"operation": OPERATIONS[type(op)], "coeff": op.coeff}
+    fields: dict[str, Any] = {"operation": OPERATIONS[type(op)], "coeff": op.coeff}
     trailing = op.axes == tuple(range(op.axes[0], max(x.rank, op.axes[0] + 1)))
     if trailing and not op.keepdims:
         return b.layer("Reduction", x, axis=b.axis(op.axes[0]), **fields)

@@ -79,7 +79,7 @@ def sequence(items: list[ast.expr], names: Mapping[str, Any]) -> tuple[Any, ...]
 
 
 def keywords(call: ast.Call, names: Mapping[str, Any]) -> dict[str, Any]:
-    given = {}
+    given: dict[str, Any] = {}
     for keyword in call.keywords:
         value = evaluate(keyword.value, names)
         if keyword.arg is None and not isinstance(value, dict):

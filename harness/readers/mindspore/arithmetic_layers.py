@@ -1,6 +1,8 @@
 """Elementwise primitives, normalisations, products, reductions and losses."""
 
 import functools
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from opparity.harness.readers.document import Skip
 from opparity.harness.readers.mindspore.arguments import Arguments, Layer, reads
@@ -79,14 +81,15 @@ def softmax(kind: type[SoftmaxFamily], a: Arguments) -> Layer:
     return Layer(kind(axes[0]), (a.x,))
 
 
-for _table, _signature, _read in (
-    (UNARY, "x", one_input),
-    (BINARY, "x y", two_operands),
-    (REDUCTIONS, "x axis keep_dims", reduction),
-    (SOFTMAXES, "x axis", softmax),
-):
-    for _names, _entry in _table.items():
-        reads(_names, _signature)(functools.partial(_read, _entry))
+def read_family(table: Mapping[str, Any], signature: str, read: Callable[..., Layer]) -> None:
+    for names, entry in table.items():
+        reads(names, signature)(functools.partial(read, entry))
+
+
+read_family(UNARY, "x", one_input)
+read_family(BINARY, "x y", two_operands)
+read_family(REDUCTIONS, "x axis keep_dims", reduction)
+read_family(SOFTMAXES, "x axis", softmax)
 
 
 @reads("Elu", "x alpha")

@@ -64,7 +64,8 @@ def _attribute(value: object, name: str) -> object:
 def _item(sequence: object, index: Any) -> object:
     if not isinstance(sequence, tuple):
         return Vague.UNKNOWN
-    return sequence[slice(*index.options) if isinstance(index, Primitive) else index]
+    key: Any = slice(*index.options) if isinstance(index, Primitive) else index
+    return sequence[key]
 
 
 def _first(value: object, *_: object) -> object:

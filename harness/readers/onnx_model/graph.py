@@ -151,7 +151,7 @@ class Walk:
             node,
             reading.op,
             [view.tensor(operand) for operand in reading.operands],
-            declared=[value and value.shape for value in declared],
+            declared=[value.shape if value else None for value in declared],
             assumed=view.assumed,
             dialect="onnx",
             written=view.written(reading.operands),
