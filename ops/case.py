@@ -95,8 +95,9 @@ class Case:
             small = Case.of(*self.op.shrink(self.inputs), self.origins, self.assumed)
         except OutOfScope:
             return self
-        # A node's own text states its attributes, and would contradict changed ones.
-        outgrown = small.op != self.op and any(origin.written for origin in self.origins)
+        # The numbers in a node's own text would contradict changed attributes.
+        stated = any(re.search(r"\d", origin.written or "") for origin in self.origins)
+        outgrown = stated and small.op != self.op
         return self if outgrown or small.invalid != self.invalid else small
 
 
