@@ -12,8 +12,8 @@ pytestmark = pytest.mark.runtime("caffe")
 OPTIONS = ["--backend", "caffe", "--op", "concat", "--op", "max_pool", "--seed", "3"]
 
 
-def run_pytest(folder, *options):
-    done = finish(start([*PYTEST, SUITE, *OPTIONS, f"--report={folder}", *options], cwd=ROOT))
+def run_pytest(folder, *options, tests=(SUITE,)):
+    done = finish(start([*PYTEST, *tests, *OPTIONS, f"--report={folder}", *options], cwd=ROOT))
     assert done.returncode == 0, done.stdout + done.stderr
     return done
 
@@ -39,7 +39,9 @@ def test_a_socket_worker(tmp_path, serial):
     server = start([PYTEST[0], "-u", script, "127.0.0.1:0"], cwd=ROOT)
     try:
         port = next(m[1] for line in server.stdout if (m := re.search(r"', (\d+)\)", line)))
-        run_pytest(tmp_path, "-d", "--tx", f"socket=127.0.0.1:{port}//chdir={ROOT}")
+        worker = f"socket=127.0.0.1:{port}//chdir={ROOT}"
+        # By keyword, because xdist refuses to pass a path to a remote worker.
+        run_pytest(tmp_path, "-d", "--tx", worker, tests=("-k", "test_suite.py"))
     finally:
         server.kill()
         server.communicate()
