@@ -1,9 +1,7 @@
 """However a run is spread over processes or machines, it gives the same verdicts."""
 
 import re
-from pathlib import Path
 
-import execnet
 import pytest
 from commands import PYTEST, ROOT, SUITE, finish, opparity, start, verdicts
 
@@ -35,8 +33,8 @@ def test_pytest_alone_and_with_two_workers(tmp_path, serial):
 
 
 def test_a_socket_worker(tmp_path, serial):
-    script = Path(execnet.__file__).parent / "script" / "socketserver.py"
-    server = start([PYTEST[0], "-u", script, "127.0.0.1:0"], cwd=ROOT)
+    module = "execnet.script.socketserver"
+    server = start([PYTEST[0], "-Pu", "-m", module, "127.0.0.1:0"], cwd=ROOT)
     try:
         port = next(m[1] for line in server.stdout if (m := re.search(r"', (\d+)\)", line)))
         worker = f"socket=127.0.0.1:{port}//chdir={ROOT}"
