@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from opparity.harness.dialects.calls import Symbol
 from opparity.harness.dialects.dialect import PLAIN
 from opparity.harness.dialects.mindspore.builder import (
@@ -16,6 +18,7 @@ from opparity.harness.dialects.mindspore.convolution import SAME, VALID, pads_sa
 from opparity.ops.adaptive_pool import AdaptiveAvgPool, AdaptiveMaxPool, AdaptivePool
 from opparity.ops.interpolate import CUBIC_A, Interpolate
 from opparity.ops.pool import AvgPool, LpPool, MaxPool, Pool
+from opparity.ops.tensor import Shape
 
 EXPLICIT = "explicit_pads"
 """The 3-D primitive, the only one that takes pads and `ceil_mode`."""
@@ -40,16 +43,29 @@ def by_mode(b: MindSporeBuilder, name: str, op: Pool, mode: str, x: Symbol) -> S
     return b.lowered(pool(b.raised(x, b.shape, rank)), rank)
 
 
+def has_wide_pads(op: Pool) -> bool:
+    """The primitives take no two pads that add up to more than the kernel."""
+    return any(sum(pair) > k for pair, k in zip(op.window.pad_pairs, op.kernel, strict=True))
+
+
+def padded(b: MindSporeBuilder, op: Pool, x: Symbol, value: float) -> tuple[Symbol, Shape]:
+    """x with all that the windows reach around it, and its shape."""
+    b.composed = True
+    pairs = op.floor_window(b.shape[2:]).pad_pairs
+    extents = (n + sum(pair) for n, pair in zip(b.shape[2:], pairs, strict=True))
+    x = b.ops.pad(x, [pad for pair in pairs[::-1] for pad in pair], value=value)
+    return x, (*b.shape[:2], *extents)
+
+
 def by_pads(b: MindSporeBuilder, name: str, op: Pool, x: Symbol, **keywords: object) -> Symbol:
+    shape, pads, ceil = b.shape, op.pads, op.ceil
+    if has_wide_pads(op):
+        x, shape = padded(b, op, x, -math.inf if name == "MaxPool" else 0.0)
+        pads, ceil = (), False
     pool = getattr(b.ops, f"{name}3D")(
-        widened(op.kernel, 3),
-        widened(op.strides, 3),
-        "pad",
-        paired(op.pads, 3),
-        op.ceil,
-        **keywords,
+        widened(op.kernel, 3), widened(op.strides, 3), "pad", paired(pads, 3), ceil, **keywords
     )
-    return b.lowered(pool(b.raised(x, b.shape, 3)), 3)
+    return b.lowered(pool(b.raised(x, shape, 3)), 3)
 
 
 @DIALECT.lowers(MaxPool, spellings=[SAME, EXPLICIT, ARGMAX])
@@ -63,10 +79,7 @@ def max_pool(b: MindSporeBuilder, op: MaxPool, x: Symbol) -> Symbol | list[Symbo
     pads, shape = op.pads[: len(op.kernel)], b.shape
     if op.pads != pads * 2 or any(2 * p > k for p, k in zip(pads, op.kernel, strict=True)):
         only_if(not op.indices, "MindSpore gives indices only with equal pads of half a kernel")
-        b.composed = True
-        pairs = op.floor_window(shape[2:]).pad_pairs
-        x = b.ops.pad(x, [pad for pair in pairs[::-1] for pad in pair], value=-math.inf)
-        shape = (*shape[:2], *(n + sum(pair) for n, pair in zip(shape[2:], pairs, strict=True)))
+        x, shape = padded(b, op, x, -math.inf)
         pads, ceil = (), False
     primitive = b.ops.MaxPoolWithArgmaxV2 if rank == 2 else b.ops.MaxPool3DWithArgmax
     pool = primitive(
@@ -85,6 +98,9 @@ def avg_pool(b: MindSporeBuilder, op: AvgPool, x: Symbol) -> Symbol:
     if mode := pad_mode(b, op):
         only_if(op.divisor == "input" or not any(op.pads))
         return by_mode(b, "AvgPool", op, mode, x)
+    if has_wide_pads(op):
+        counts = b.constant(op.counts(b.shape[2:], op.divisor).astype(np.float32))
+        return b.ops.RealDiv()(by_pads(b, "AvgPool", op, x, divisor_override=1), counts)
     if op.divisor == "kernel":
         return by_pads(b, "AvgPool", op, x, divisor_override=math.prod(op.kernel))
     return by_pads(b, "AvgPool", op, x, count_include_pad=op.divisor == "padded")
