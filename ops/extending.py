@@ -106,6 +106,7 @@ class Pad(Movement):
             # The widest pads that each mode allows.
             (cls((0, 0, 3, 0, 0, 1), "reflect"), [(2, 3, 4)]),
             (cls((0, 0, 1, 2, 0, 0, 2, 0), "reflect"), [(1, 8, 3, 4)]),
+            (cls((0, 0, 1, 0, 2, 0, 0, 0, 1, 1), "reflect"), [(1, 2, 2, 2, 3)]),
             (cls((0, 0, 4, 1, 0, 0, 0, 2), "replicate"), [(2, 3, 2, 3)]),
             (cls((0, 0, 1, 0, 2, 0, 0, 2, 1, 1), "replicate"), [(1, 2, 2, 3, 2)]),
             (cls((0, 0, 3, 1, 0, 0, 1, 2), "circular"), [(2, 2, 3, 4)]),

@@ -170,6 +170,7 @@ class Interpolate(Operator):
         yield cls("linear", (5, 3), (), "align_corners"), [(1, 3, 3, 6)]
         yield cls("linear", (7,)), [(1, 2, 4)]
         yield cls("cubic", (7, 3), (), "half_pixel"), [(1, 2, 4, 5)]
+        yield cls("cubic", (2, 4), (), "align_corners"), [(1, 2, 2, 2)]
         yield cls("area", (2, 3)), [(1, 2, 5, 6)]
 
     @classmethod

@@ -12,6 +12,7 @@ APPROXIMATIONS = {
     "for each unit of its argument",
     "fast-log": "log is a short series that takes ln 2 to six digits",
     "fast-tanh": "tanh is a rational function, off by up to 1e-4 near 5",
+    "cubic-table": "bicubic weights come from a table, which rounds each place to 1/1024 pixel",
 }
 
 BACKEND = Backend(

@@ -1,4 +1,4 @@
-"""What the exp, log and tanh of MindSpore's vector kernels add to each operator's bound."""
+"""What the approximations in MindSpore's kernels add to each operator's bound."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from opparity.ops.case import Case
+from opparity.ops.interpolate import Interpolate, resample
 from opparity.ops.oracle import Expected
 from opparity.ops.rounding import TINY
 from opparity.ops.smooth import sigmoid
@@ -19,6 +20,9 @@ PER_UNIT = 2.7e-7
 
 SIGMOID = 1e-6
 """The largest of sigmoid(x) (1 - sigmoid(x)) times exp's error."""
+
+CUBIC_TABLE = 1024
+"""The entries for each pixel in the table of bicubic weights."""
 
 Extra = Callable[[Any, Sequence[Array], Array], Array | float]
 """From the operator, its inputs and its right output."""
@@ -66,6 +70,14 @@ def _kl_div(op: Any, values: Sequence[Array], y: Array) -> Array | float:
     return np.asarray(op.reduce(np.exp(log_t) * exp_error(log_t) * (np.abs(log_t - x) + 1)))
 
 
+def _bicubic(op: Interpolate, values: Sequence[Array], y: Array) -> Array:
+    """On each axis a place moves by half an entry, and a weight by 1.5 times that."""
+    [x] = values
+    places = [op.places(x.shape[2:], axis)[0] for axis in range(x.ndim - 2)]
+    reach = [[(index, np.ones_like(index)) for index, _ in op.taps(some)] for some in places]
+    return np.asarray(len(places) * 0.75 / CUBIC_TABLE * resample(np.abs(x), reach))
+
+
 EXTRA: dict[str, dict[str, Extra]] = {
     "fast-exp": {
         "exp": lambda op, values, y: exp_error(values[0]) * y + 2 * TINY,
@@ -83,12 +95,14 @@ EXTRA: dict[str, dict[str, Extra]] = {
     },
     "fast-log": {"log": lambda op, values, y: log_error(y)},
     "fast-tanh": dict.fromkeys(("tanh", "tanhshrink"), lambda op, values, y: tanh_error(values[0])),
+    "cubic-table": {"interpolate": _bicubic},
 }
 """By allowance, then by operator."""
 
 
 def applies(allowance: str, case: Case) -> bool:
-    return case.op.name in EXTRA[allowance]
+    other_mode = isinstance(case.op, Interpolate) and case.op.mode != "cubic"
+    return case.op.name in EXTRA[allowance] and not other_mode
 
 
 def extra_bound(allowance: str, case: Case, values: Sequence[Array], y: Expected) -> Array | float:

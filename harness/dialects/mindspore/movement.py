@@ -139,7 +139,7 @@ def pad(b: MindSporeBuilder, op: Pad, x: Symbol) -> Symbol:
     backwards = [pad for pair in op.pairs[::-1] for pad in pair]
     if op.mode == "constant":
         return b.ops.pad(x, backwards, value=op.value)
-    if 3 <= len(b.shape) <= 5 and not any(backwards[-4:]):
+    if 3 <= len(b.shape) <= (4 if op.mode == "reflect" else 5) and not any(backwards[-4:]):
         return b.ops.pad(x, backwards[:-4], op.mode)
     # The other modes are for spatial axes, so each axis takes its turn as an image's height.
     b.composed, shape = True, b.shape
