@@ -1,6 +1,7 @@
 """However a run is spread over processes or machines, it gives the same verdicts."""
 
 import re
+import shutil
 
 import pytest
 from commands import PYTEST, ROOT, SUITE, finish, opparity, start, verdicts
@@ -33,17 +34,22 @@ def test_pytest_alone_and_with_two_workers(tmp_path, serial):
 
 
 def test_a_socket_worker(tmp_path, serial):
-    module = "execnet.script.socketserver"
-    server = start([PYTEST[0], "-Pu", "-m", module, "127.0.0.1:0"], cwd=ROOT)
+    """It has a checkout of its own, as on another machine."""
+    remote, module = tmp_path / "remote", "execnet.script.socketserver"
+    (remote / "tests").mkdir(parents=True)
+    for name in ("pyproject.toml", "conftest.py", "tests/test_suite.py"):
+        shutil.copy(ROOT / name, remote / name)
+    server = start([PYTEST[0], "-Pu", "-m", module, "127.0.0.1:0"], cwd=remote)
     try:
         port = next(m[1] for line in server.stdout if (m := re.search(r"', (\d+)\)", line)))
-        worker = f"socket=127.0.0.1:{port}//chdir={ROOT}"
+        worker = f"socket=127.0.0.1:{port}//chdir={remote}"
         # By keyword, because xdist refuses to pass a path to a remote worker.
-        run_pytest(tmp_path, "-d", "--tx", worker, tests=("-k", "test_suite.py"))
+        run_pytest(tmp_path / "report", "-d", "--tx", worker, tests=("-k", "test_suite.py"))
     finally:
         server.kill()
         server.communicate()
-    assert verdicts(tmp_path) == serial
+    assert verdicts(tmp_path / "report") == serial
+    assert not list(remote.rglob("report.json"))
 
 
 def test_three_merged_shards(tmp_path, serial):
