@@ -47,7 +47,7 @@ def baseline_seconds(path):
 
 
 def ours(path, scratch):
-    """The wall time of the whole command, and the harness's share of the CPU time."""
+    """The command's wall time, the harness's share of the CPU time, and the runtimes' CPU time."""
     times = scratch / "times"
     times.unlink(missing_ok=True)
     command = [sys.executable, __file__, times, "check", path, "-n", "2"]
@@ -61,7 +61,7 @@ def ours(path, scratch):
     rows = [line.split() for line in times.read_text().splitlines()]
     own, oracle = (sum(float(row[column]) for row in rows) for column in (0, 1))
     total = float(rows[-1][0]) + float(rows[-1][2])
-    return seconds, (own - oracle) / total
+    return seconds, (own - oracle) / total, total - own
 
 
 def figures(scratch):
@@ -71,10 +71,12 @@ def figures(scratch):
     baseline = baseline_seconds(CORPUS / DOCUMENT)
     (scratch / "cache").mkdir()
     (scratch / "cache" / "envs").symlink_to(cache_root() / "envs")
-    (cold, share), (warm, _) = (ours(CORPUS / DOCUMENT, scratch) for _ in range(2))
+    (cold, share, runtimes), (warm, *_) = (ours(CORPUS / DOCUMENT, scratch) for _ in range(2))
     for what, target, seconds in (("empty", "1.5", cold), ("warm", "5", warm)):
         measured = f"{baseline / seconds:.2f} ({baseline:.1f} s / {seconds:.1f} s)"
         yield f"Baseline's wall time over ours, {what} build cache", f"{target} or more", measured
+    floor = f"{2 * baseline / runtimes:.2f} ({baseline:.1f} s / {runtimes / 2:.1f} s)"
+    yield "The most that the runtimes' own CPU time allows, empty cache", "none", floor
     yield "The harness's share of CPU time in the cold run", "10% or less", f"{share:.1%}"
 
 
