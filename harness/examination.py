@@ -25,6 +25,9 @@ from opparity.ops.tensor import Array
 Variant = tuple[str, Weights]
 """A spelling, and a way to pass the weights."""
 
+LARGE_CASE = 1 << 20
+"""Past this many elements, the dialect's other spellings run on the first data set only."""
+
 
 @dataclasses.dataclass(frozen=True)
 class Sample:
@@ -60,6 +63,8 @@ class Examination:
             for variant in list(self._variants):
                 if variant in self._variants:
                     self._try(variant, sample)
+            if self.case.size > LARGE_CASE:
+                self._variants = [v for v in self._variants if self._is_own(v[0])]
         except Unsupported as reason:
             self._stopped = "unsupported", str(reason)
         except Unimplemented as reason:
@@ -92,6 +97,11 @@ class Examination:
         written = [*dialect.written(self.case), *dict.fromkeys(named)]
         all_written = all(origin.dialect == dialect.name and origin.written for origin in origins)
         return written if written and all_written else [PLAIN, *written]
+
+    def _is_own(self, spelling: str) -> bool:
+        """Whether it is plain, or the one in which a document or a hunt gave the case."""
+        named = any(origin.spelling == spelling for origin in self.case.origins)
+        return spelling == PLAIN or spelling.startswith(WRITTEN) or named
 
     def _distinct_variants(self, sample: Sample) -> list[Variant]:
         ways = self.runtime.backend.weights

@@ -87,7 +87,7 @@ def shard_of(jobs: Sequence[Job], shard: tuple[int, int] | None) -> list[Job]:
 
 
 def largest_first(jobs: Iterable[Job]) -> list[Job]:
-    return sorted(jobs, key=lambda job: -sum(t.size for t in job.case.inputs + job.case.outputs))
+    return sorted(jobs, key=lambda job: -job.case.size)
 
 
 def digest(jobs: Iterable[Job], keyword: str = "") -> str:

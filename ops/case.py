@@ -68,6 +68,11 @@ class Case:
         digest = hashlib.sha256(json.dumps(meaning, sort_keys=True).encode()).hexdigest()
         return f"{self.op.name}-{digest[:10]}"
 
+    @property
+    def size(self) -> int:
+        """The elements of all inputs and outputs."""
+        return sum(tensor.size for tensor in self.inputs + self.outputs)
+
     def stated_attributes(self) -> dict[str, Any]:
         defaults = {field.name: field.default for field in dataclasses.fields(self.op)}
         return {k: v for k, v in attributes(self.op).items() if v != defaults[k]}
