@@ -29,6 +29,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     add("--seed", type=int, default=secrets.randbelow(2**31), help="default: a fresh one")
     add("--reports", type=Path, default=Path("reports"), metavar="DIR", help="default: reports")
     add("-n", "--processes", metavar="N", help="default: one for each core")
+    add("--target", action="append", default=[], metavar="NAME=TEXT", help="as in opparity run")
     args = parser.parse_args(argv)
     args.time = args.time if args.seconds is None else args.seconds
     # Checked now, not after hours of the suite.
@@ -41,6 +42,7 @@ def steps(args: argparse.Namespace, folder: Path) -> Iterator[list[str]]:
     """Lazy, because the last step depends on the report that the first leaves."""
     common = ["--backend", "all", "--seed", str(args.seed)]
     common += ["-n", args.processes] if args.processes else []
+    common += [f"--target={target}" for target in args.target]
     reporting = ["--report", str(folder), "--history", str(args.reports)]
     yield ["run", *common, "--size", "full", "--no-cache", *reporting]
     yield ["hunt", *common, "--time", f"{args.time:g}", "--out", str(folder / "finds")]

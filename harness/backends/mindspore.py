@@ -28,5 +28,6 @@ BACKEND = Backend(
         Allowance(name, reason, partial(applies, name), partial(extra_bound, name))
         for name, reason in APPROXIMATIONS.items()
     ),
+    target="native",
     environ={"GLOG_v": "3", "GLOG_logtostderr": "1"},
 )

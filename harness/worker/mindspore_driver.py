@@ -23,7 +23,12 @@ def versions() -> dict[str, str]:
 
 
 @functools.lru_cache(maxsize=None)
-def start() -> None:
+def start(target: str) -> None:
+    if target == "avx2":
+        # oneDNN reads it at its first kernel.
+        os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX2"
+    elif target != "native":
+        raise ValueError(f"the target is native or avx2, not {target!r}")
     # A failed compile writes rank_0/ into the working folder. Nothing can be made in a deleted one.
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
@@ -44,7 +49,7 @@ def load_model(source: str) -> Any:
 
 
 def build(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> Callable[..., Any]:
-    start()
+    start(settings["target"])
     model = load_model(source)
     if settings["graph"]:
         model = ms.jit(model)

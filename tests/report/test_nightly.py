@@ -42,6 +42,11 @@ def nightly(tmp_path, monkeypatch):
     return call
 
 
+def test_a_target_reaches_the_suite_and_the_hunt(nightly):
+    _, (run, hunt) = nightly("--target", "mindspore=avx2")
+    assert "--target=mindspore=avx2" in set(run) & set(hunt)
+
+
 def test_every_step_runs_even_after_a_find(nightly):
     save(Path("tonight"), varied(size="full"))
     save(Path("reports/old"), varied(size="full", started="2026-03-01T01:00:00+00:00"))
