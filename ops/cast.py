@@ -14,6 +14,8 @@ from opparity.ops.tensor import Array, DType, Tensor, Tensors, require_count
 # Ties of rounding to an integer, to float16 and to float32, and the ends of the narrow ranges.
 FRACTIONS = (0.0, 0.5, -0.5, 1.5, -1.5, 2.5, 0.999, -0.999, 1 + 2**-11, 1 + 3 * 2**-11, 1 + 2**-24)
 WHOLE = (0, 127, -128, 255, 256, 2049, 2051, 65504, 2**24 + 1, 2**24 + 3, -(2**24) - 1)
+FLOAT16_SUBNORMAL = 2**-15
+FLOAT16_TIE = 2049
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,9 @@ class Cast(Operator):
         (x,) = inputs
         values = np.array(activation(dataset, Tensor(x.shape), rng), np.float64)
         if dataset == "edges":
-            sprinkle(values, FRACTIONS + WHOLE, rng)
+            sprinkle(values.reshape(-1)[:-1], (*FRACTIONS, *WHOLE, FLOAT16_SUBNORMAL), rng)
+            # Other code converts what is left after the last whole vector. Every seed must try it.
+            values.flat[-1] = FLOAT16_TIE
         elif dataset == "normal" and self.to != "float16":
             # Digits beyond float32's. Two roundings on the way to float16 are common, and harmless.
             values *= 1 + rng.random(x.shape) / 1024
@@ -65,7 +69,8 @@ class Cast(Operator):
             ("int64", "int32"),
             ("uint8", "float32"),
         ]
-        return [(cls(to), [Tensor((2, 3, 5), source)]) for source, to in pairs]
+        yield from ((cls(to), [Tensor((2, 3, 5), source)]) for source, to in pairs)
+        yield cls("float16"), [(2, 3, 16)]
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:

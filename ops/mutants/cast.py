@@ -30,3 +30,10 @@ def everything_through_float32(op: Cast, x: Array) -> Array:
 @mutant(Cast)
 def float16_ties_away_from_zero(op: Cast, x: Array) -> Array:
     return np.asarray(np.nextafter(x, 2 * x)) if op.to == "float16" else x
+
+
+@mutant(Cast)
+def float16_ties_away_from_zero_in_the_tail(op: Cast, x: Array) -> Array:
+    y = x.copy()
+    y.flat[-1] = float16_ties_away_from_zero(op, x).flat[-1]
+    return y
