@@ -104,6 +104,9 @@ class Lrn(Operator):
             (cls(2), [(1, 4, 2, 2)]),
             (cls(4, favours="before"), [(1, 5, 2, 2)]),
             (cls(3, beta=0.5), [(2, 4, 3)]),
+            (cls(3, k=2.5), [(1, 4, 2, 2, 3)]),
+            # AlexNet's window on whole vectors of channels, for which oneDNN has its own kernels.
+            (cls(5), [(1, 16, 3, 3)]),
             (cls(3, region="within"), [(1, 6, 5, 5)]),
             (cls(3, 0.5, k=2.0, region="within"), [(2, 2, 3, 4)]),
         ]

@@ -101,6 +101,11 @@ def k_ignored_within_a_channel(op: Lrn, x: Array) -> Array:
 
 
 @mutant(Lrn)
+def k_kept_in_an_integer(op: Lrn, x: Array) -> Array:
+    return dataclasses.replace(op, k=math.floor(op.k)).reference(x)
+
+
+@mutant(Lrn)
 def even_window_always_favours_later_channels(op: Lrn, x: Array) -> Array:
     return dataclasses.replace(op, favours="after").reference(x)
 
