@@ -131,6 +131,8 @@ class Slice(Movement):
             (cls((2, 3), (0, 1), (5, 8), (2, 3)), [(2, 3, 5, 8)]),
             (cls((2,), (-1,), (-6,), (-1,)), [(2, 3, 5)]),
             (cls((1,), (5,), (0,), (-2,)), [(2, 7, 3)]),
+            # A reversed axis keeps its extent, and so looks untouched beside one that is cut.
+            (cls((0, 1), (2, 1), (-4, 4), (-1, 1)), [(3, 4, 2)]),
         ]
 
     @classmethod
