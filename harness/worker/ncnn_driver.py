@@ -13,6 +13,8 @@ import ncnn
 import numpy as np
 
 FORK_AFTER = (signal.SIGSEGV, signal.SIGABRT, signal.SIGFPE, signal.SIGBUS)
+# Some layers write past their buffers and return, which would spoil a later case.
+FORK_FOR_EACH_REQUEST = True
 NARROW = ("fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_packed", "bf16_storage")
 
 

@@ -21,6 +21,8 @@ import numpy as np
 
 KEPT_BUILDS = 8
 KEPT_BYTES = 256 << 20
+# The exit status of a fork that has given its one answer.
+ANSWERED = 113
 
 
 def load(path: Path) -> ModuleType:
@@ -100,6 +102,13 @@ class Session:
         while True:
             channel.send(*self.answer(*wire.decode(channel.fill)))
 
+    def serve_once(self, channel: Channel) -> None:
+        """Frees nothing after the answer: a damaged heap could abort then, and so answer twice."""
+        request = wire.decode(channel.fill)
+        answer = self.answer(*request)
+        channel.send(*answer)
+        os._exit(ANSWERED)
+
 
 def identical(one: Any, other: Any) -> bool:
     return bool(one.shape == other.shape and one.tobytes() == other.tobytes())
@@ -107,16 +116,19 @@ def identical(one: Any, other: Any) -> bool:
 
 def serve_in_forks(session: Session, channel: Channel) -> None:
     """After an abort, a new fork costs milliseconds where a new process costs seconds."""
+    once = getattr(session.driver, "FORK_FOR_EACH_REQUEST", False)
     while True:
         child = os.fork()
         if not child:
             lifetime.die_with_parent()
             try:
-                session.serve(channel)
+                (session.serve_once if once else session.serve)(channel)
             finally:
                 traceback.print_exc()
                 os._exit(1)
         status = os.waitpid(child, 0)[1]
+        if once and os.WIFEXITED(status) and os.WEXITSTATUS(status) == ANSWERED:
+            continue
         if not (os.WIFSIGNALED(status) and os.WTERMSIG(status) in session.driver.FORK_AFTER):
             os._exit(
                 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
