@@ -168,6 +168,8 @@ class Matmul(Product):
             (cls(), [(2, 1, 3, 4), (3, 4, 2)]),
             (cls(), [(2, 3, 4), (4,)]),
             (cls(), [(2, 3), (4, 2)]),
+            # Equal ranks, and a batch axis of each operand to stretch.
+            (cls(), [(1, 2, 2, 3), (3, 1, 3, 4)]),
         ]
 
     @classmethod

@@ -89,7 +89,9 @@ def conv_transpose(
 @DIALECT.lowers(Matmul, spellings=[FUNCTION])
 def matmul(b: MindSporeBuilder, op: Matmul, left: Symbol, right: Symbol) -> Symbol:
     ranks = {tensor.rank for tensor in b.case.inputs}
-    if b.spelling != FUNCTION and len(ranks) == 1 and ranks != {1}:
+    # The primitives do not broadcast.
+    batches = {tensor.shape[:-2] for tensor in b.case.inputs}
+    if b.spelling != FUNCTION and len(batches) == 1 and 1 not in ranks:
         primitive = b.ops.MatMul if ranks == {2} else b.ops.BatchMatMul
         return primitive(op.transpose_a, op.transpose_b)(left, right)
     b.composed = op.transpose_a or op.transpose_b
