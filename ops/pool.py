@@ -180,6 +180,8 @@ class MaxPool(Maximum, Pool):
             # Rounding up would start a window beyond x: past its end, and in the padding.
             (cls((1, 1), (2, 2), ceil=True), [(1, 1, 1, 2)]),
             (cls((2, 2), (2, 2), (1, 1, 1, 1), ceil=True), [(1, 2, 5, 3)]),
+            # SAME pads, whose formula is negative for the axis that the windows do not use up.
+            (cls((2, 1), (1, 2), (1, 0, 0, 0)), [(1, 1, 3, 4)]),
             (cls((4, 2)), [(1, 2, 2, 3)]),
         ]
 
