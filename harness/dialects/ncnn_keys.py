@@ -5,8 +5,6 @@ A tuple holds the numbers of one field for several axes, with the innermost axis
 
 from collections.abc import Mapping
 
-from opparity.ops.tensor import Shape
-
 MAGIC = 7767517
 ARRAY = -23300
 """An array's key may be written as this minus its number, and then starts with its length."""
@@ -154,11 +152,3 @@ UNARY_OPS = (
 REDUCTIONS = (
     *("sum", "asum", "sumsq", "mean", "max", "min", "prod", "l1", "l2", "logsum", "logsumexp"),
 )
-
-
-def same_pads(spatial: Shape, spans: Shape, strides: Shape, upper: bool) -> Shape:
-    """The pads that give ceil(extent / stride) windows. An odd one trails if `upper`."""
-    axes = zip(spatial, spans, strides, strict=True)
-    totals = [max(0, span + (n - 1) // stride * stride - n) for n, span, stride in axes]
-    less, more = [total // 2 for total in totals], [total - total // 2 for total in totals]
-    return (*less, *more) if upper else (*more, *less)

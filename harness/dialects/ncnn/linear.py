@@ -7,7 +7,7 @@ from opparity.harness.dialects.dialect import Unsupported
 from opparity.harness.dialects.ncnn.axes import transposed
 from opparity.harness.dialects.ncnn.builder import HINTED, RAW_FLOAT32, Blob, Net
 from opparity.harness.dialects.ncnn.language import DIALECT
-from opparity.harness.dialects.ncnn_keys import RANK_SUFFIX, SAME_LOWER, SAME_UPPER, same_pads
+from opparity.harness.dialects.ncnn_keys import RANK_SUFFIX, SAME_LOWER, SAME_UPPER
 from opparity.ops.conv import Conv
 from opparity.ops.conv_transpose import ConvTranspose
 from opparity.ops.matmul import InnerProduct, Matmul, swapped
@@ -18,7 +18,7 @@ from opparity.ops.windows import Window
 def same_side(window: Window, spatial: Shape) -> bool:
     """Whether the pads are SAME_UPPER's, as opposed to SAME_LOWER's."""
     for upper in (True, False):
-        if window.pads == same_pads(spatial, window.spans, window.strides, upper):
+        if window.pads == window.same_pads(spatial, odd_first=not upper):
             return upper
     raise Unsupported("the pads are not those of SAME")
 

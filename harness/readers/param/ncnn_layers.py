@@ -6,13 +6,7 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from opparity.harness.dialects.ncnn_keys import (
-    RANK_SUFFIX,
-    SAME_LOWER,
-    SAME_UPPER,
-    UNSET,
-    same_pads,
-)
+from opparity.harness.dialects.ncnn_keys import RANK_SUFFIX, SAME_LOWER, SAME_UPPER, UNSET
 from opparity.harness.readers.param.graph import Step, need
 from opparity.harness.readers.param.ncnn_fields import NcnnLayer, words
 from opparity.ops.adaptive_pool import AdaptiveAvgPool, AdaptiveMaxPool
@@ -72,7 +66,7 @@ def convolution(rank: int, layer: NcnnLayer) -> Step:
         return Step(op, inputs, fused(layer), result=(x[0], mixing[0]))
     need(len(x) == rank + 2, f"has an input of {len(x) - 1} axes, not {rank + 1}")
     if set(pads) in ({SAME_UPPER}, {SAME_LOWER}):
-        pads = same_pads(x[2:], window.spans, window.strides, pads[0] == SAME_UPPER)
+        pads = window.same_pads(x[2:], odd_first=pads[0] == SAME_LOWER)
     need(not (layer.real("pad_value", 0) and any(pads)), "pads with a value other than zero")
     op = Conv(window.strides, pads, window.dilations, groups)
     return Step(op, [x, mixing + window.kernel, *bias], fused(layer), layer.written())
@@ -108,8 +102,11 @@ def pooling(rank: int, layer: NcnnLayer) -> Step:
     kernel, strides = layer.per_axis("kernel", rank, 0), layer.per_axis("stride", rank, 1)
     need(min(strides) > 0, "has a stride below 1")
     mode = layer.choice("pad_mode", ("ceil", "floor", "upper", "lower"))
-    stated = mode in ("ceil", "floor")
-    pads = layer.pads(rank) if stated else same_pads(x.shape[2:], kernel, strides, mode == "upper")
+    if mode in ("ceil", "floor"):
+        pads = layer.pads(rank)
+    else:
+        unpadded = Window(kernel, strides, (0, 0) * rank, (1,) * rank)
+        pads = unpadded.same_pads(x.shape[2:], odd_first=mode == "lower")
     window = kernel, strides, pads, mode == "ceil"
     counts_pads = layer.integer("count_include_pad")
     op = AvgPool(*window, "kernel" if counts_pads else "input") if average else MaxPool(*window)
