@@ -9,11 +9,9 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
-import opparity.harness.backends
-from opparity.harness.dialects.dialect import Dialect
+from opparity.harness.basics.errors import OpparityError
+from opparity.harness.dialects.dialect import Dialect, Weights
 from opparity.harness.environments.environment import Environment
-from opparity.harness.errors import OpparityError
-from opparity.harness.results import Weights
 from opparity.ops.case import Case
 from opparity.ops.oracle import Expected
 from opparity.ops.tensor import Array
@@ -82,7 +80,7 @@ class Backend:
 @functools.cache
 def backends() -> Mapping[str, Backend]:
     """The default back ends, then the other built-in ones and those of installed packages."""
-    package = opparity.harness.backends
+    package = importlib.import_module("opparity.harness.backends")
     found: list[Backend] = [
         importlib.import_module(f"{package.__name__}.{module.name}").BACKEND
         for module in pkgutil.iter_modules(package.__path__)

@@ -12,9 +12,9 @@ from collections.abc import Sequence
 from importlib.metadata import version
 
 import opparity.harness.commands
-from opparity.harness import interrupts
-from opparity.harness.errors import Exit, OpparityError
-from opparity.harness.text import printable
+from opparity.harness.basics import interrupts
+from opparity.harness.basics.errors import Exit, OpparityError
+from opparity.harness.basics.text import printable
 from opparity.harness.threads import use_one_thread
 
 
@@ -28,7 +28,7 @@ def build_parser(wanted: str | None) -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"opparity {version('opparity')}")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
     package = opparity.harness.commands
-    names = [module.name for module in pkgutil.iter_modules(package.__path__)]
+    names = [module.name for module in pkgutil.iter_modules(package.__path__) if not module.ispkg]
     for name in [wanted] if wanted in names else names:
         command = importlib.import_module(f"{package.__name__}.{name}")
         summary = (command.__doc__ or "").split("\n\n")[0]

@@ -6,8 +6,8 @@ import runpy
 import pytest
 from commands import ROOT
 
-from opparity.harness import known
 from opparity.harness.cli import build_parser
+from opparity.harness.judging import known
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 

@@ -5,11 +5,11 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from opparity.harness import mutation
 from opparity.harness.cli import main
 from opparity.harness.commands import mutate
-from opparity.harness.mutation import CUSTOMARY, OURS, examine
-from opparity.harness.selection import builtin_cases
+from opparity.harness.running import mutation
+from opparity.harness.running.mutation import CUSTOMARY, OURS, examine
+from opparity.harness.running.selection import builtin_cases
 from opparity.ops.case import Case
 from opparity.ops.casefile import designed_cases
 from opparity.ops.mutants import Implementation, implementations

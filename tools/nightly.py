@@ -14,7 +14,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from opparity.harness.errors import BadInput, Exit
+from opparity.harness.basics.errors import BadInput, Exit
 from opparity.harness.report import history, store, wording
 
 OPPARITY = (str(Path(sysconfig.get_path("scripts")) / "opparity"),)

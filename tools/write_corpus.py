@@ -3,8 +3,8 @@
 import sys
 from pathlib import Path
 
-from opparity.harness.derive import derive
-from opparity.harness.errors import BadInput
+from opparity.harness.basics.errors import BadInput
+from opparity.harness.readers.derive import derive
 from opparity.ops.casefile import CORPUS
 
 

@@ -3,8 +3,8 @@
 from collections import Counter
 from pathlib import Path
 
-from opparity.harness import known
 from opparity.harness.backend import backends
+from opparity.harness.judging import known
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "divergences.md"
 

@@ -1,1 +1,1 @@
-"""The built-in back ends: `NAME.py` holds the record, and `NAME.toml` the known divergences."""
+"""The built-in back ends, a folder each: its record, known divergences and allowances."""

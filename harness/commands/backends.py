@@ -2,10 +2,10 @@
 
 import argparse
 
-from opparity.harness import options
 from opparity.harness.backend import DEFAULT_BACKENDS, Backend, backends
-from opparity.harness.errors import Exit
-from opparity.harness.settings import Settings
+from opparity.harness.basics.errors import Exit
+from opparity.harness.commands import options
+from opparity.harness.runtimes.settings import Settings
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -2,9 +2,9 @@
 
 import argparse
 
-from opparity.harness import cache
-from opparity.harness.errors import Exit
-from opparity.harness.paths import cache_root
+from opparity.harness.basics.errors import Exit
+from opparity.harness.basics.paths import cache_root
+from opparity.harness.runtimes import cache
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -5,17 +5,19 @@ import contextlib
 import dataclasses
 from pathlib import Path
 
-from opparity.harness import cache, options, selection
-from opparity.harness.document_options import add_document_options, derive_from
-from opparity.harness.errors import BadInput, OpparityError
-from opparity.harness.layers import LayerReport
+from opparity.harness.basics.errors import BadInput, OpparityError
+from opparity.harness.commands import options
+from opparity.harness.commands.options.documents import add_document_options, derive_from
+from opparity.harness.judging.results import DIVERGENT, Report
 from opparity.harness.report import outcomes
 from opparity.harness.report.files import write_report
+from opparity.harness.report.layers import LayerReport
 from opparity.harness.report.terminal import matrix
-from opparity.harness.results import DIVERGENT, Report
-from opparity.harness.runner import Runner
-from opparity.harness.selection import Job
-from opparity.harness.suite import run_jobs, start_recorder
+from opparity.harness.running import selection
+from opparity.harness.running.runner import Runner
+from opparity.harness.running.selection import Job
+from opparity.harness.running.suite import run_jobs, start_recorder
+from opparity.harness.runtimes import cache
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +30,7 @@ def run(args: argparse.Namespace) -> int:
     chosen, processes = options.selection_from(args), options.processes_from(args)
     runner = Runner(dataclasses.replace(options.settings_from(args), as_written=True))
     for name in chosen.backends:
-        _ = runner.runtime(name).divergences  # a bad file of them is refused before the run
+        runner.divergences(name)  # a bad file of them is refused before the run
     derived = derive_from(args)
     if derived.lacking_inputs:
         raise BadInput("\n".join(derived.lacking_inputs))

@@ -3,9 +3,9 @@
 import argparse
 import sys
 
-from opparity.harness.document_options import add_document_options, derive_from
-from opparity.harness.errors import Exit
-from opparity.harness.text import printable
+from opparity.harness.basics.errors import Exit
+from opparity.harness.basics.text import printable
+from opparity.harness.commands.options.documents import add_document_options, derive_from
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

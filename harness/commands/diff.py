@@ -4,12 +4,12 @@ import argparse
 from collections.abc import Iterator
 from pathlib import Path
 
-from opparity.harness.errors import BadInput, Exit
+from opparity.harness.basics.errors import BadInput, Exit
+from opparity.harness.basics.text import printable
+from opparity.harness.judging.results import Report
 from opparity.harness.report import history, outcomes, store
 from opparity.harness.report.changes import Comparison, compare
 from opparity.harness.report.wording import run_summary
-from opparity.harness.results import Report
-from opparity.harness.text import printable
 
 LINES_PER_SECTION = 25
 

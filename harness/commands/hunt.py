@@ -10,13 +10,15 @@ import shlex
 import zlib
 from pathlib import Path
 
-from opparity.harness import cache, explain, options
-from opparity.harness.errors import BadInput, Exit
-from opparity.harness.hunt.finds import Find, in_spelling
-from opparity.harness.hunt.search import Hunt
-from opparity.harness.pool import Pool
-from opparity.harness.runner import Runner
-from opparity.harness.status_line import StatusLine
+from opparity.harness.basics.errors import BadInput, Exit
+from opparity.harness.basics.status_line import StatusLine
+from opparity.harness.commands import options
+from opparity.harness.report import explain
+from opparity.harness.running.hunt.finds import Find, in_spelling
+from opparity.harness.running.hunt.search import Hunt
+from opparity.harness.running.pool import Pool
+from opparity.harness.running.runner import Runner
+from opparity.harness.runtimes import cache
 from opparity.ops.casefile import FORMAT, CaseFile, CaseRecord
 
 DEFAULT_SECONDS = 60.0
@@ -39,8 +41,8 @@ def run(args: argparse.Namespace) -> int:
         raise BadInput(f"{args.out}: --out takes a folder")
     ops, names = options.ops_from(args), options.backends_from(args)
     runner, processes = Runner(options.settings_from(args)), options.processes_from(args)
-    for runtime in map(runner.runtime, names):
-        _ = runtime.divergences, runtime.python
+    for name in names:
+        _ = runner.divergences(name), runner.runtime(name).python
     with Pool(runner, processes) as pool, StatusLine() as status:
         hunt = Hunt(pool, ops, names, args.seed)
         for find in hunt.run(seconds, args.examples):

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from opparity.harness.errors import BadInput, Exit
+from opparity.harness.basics.errors import BadInput, Exit
 from opparity.harness.report import history, outcomes, shards, store, terminal
 from opparity.harness.report.files import write_report
 

@@ -11,11 +11,11 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from opparity.harness.errors import BadInput, Exit
-from opparity.harness.mutation import METHODS, Record, examine
-from opparity.harness.options import ops_from
-from opparity.harness.selection import builtin_cases
-from opparity.harness.status_line import StatusLine
+from opparity.harness.basics.errors import BadInput, Exit
+from opparity.harness.basics.status_line import StatusLine
+from opparity.harness.commands.options import ops_from
+from opparity.harness.running.mutation import METHODS, Record, examine
+from opparity.harness.running.selection import builtin_cases
 from opparity.ops.mutants import implementations
 
 

@@ -4,11 +4,11 @@ import argparse
 import contextlib
 from pathlib import Path
 
-from opparity.harness.errors import BadInput, Exit
+from opparity.harness.basics.errors import BadInput, Exit
+from opparity.harness.judging.results import Report
 from opparity.harness.report import history, journal, store, terminal
 from opparity.harness.report.files import write_report
 from opparity.harness.report.wording import counted, moment
-from opparity.harness.results import Report
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -4,17 +4,17 @@ import argparse
 import shlex
 from pathlib import Path
 
-from opparity.harness import options
 from opparity.harness.backend import backends
+from opparity.harness.basics.errors import BadInput, Exit
+from opparity.harness.commands import options
+from opparity.harness.commands.options.documents import add_limit_options
 from opparity.harness.dialects.dialect import Unimplemented, Unsupported
-from opparity.harness.document_options import add_limit_options
-from opparity.harness.errors import BadInput, Exit
-from opparity.harness.limits import Limits
+from opparity.harness.judging.results import DIVERGENT, Report, Result
+from opparity.harness.readers.limits import Limits
+from opparity.harness.report.reproducer import Reproducer
 from opparity.harness.report.store import load_report
-from opparity.harness.reproducer import Reproducer
-from opparity.harness.results import DIVERGENT, Report, Result
-from opparity.harness.runtime import Runtime
-from opparity.harness.settings import Settings
+from opparity.harness.runtimes.runtime import Runtime
+from opparity.harness.runtimes.settings import Settings
 from opparity.ops.case import Case
 from opparity.ops.casefile import CaseRecord
 from opparity.ops.data import DATA_SETS

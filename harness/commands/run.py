@@ -2,13 +2,14 @@
 
 import argparse
 
-from opparity.harness import explain, options, selection
-from opparity.harness.errors import BadInput, Exit
-from opparity.harness.report import outcomes
+from opparity.harness.basics.errors import BadInput, Exit
+from opparity.harness.commands import options
+from opparity.harness.report import explain, outcomes
 from opparity.harness.report.terminal import matrix
-from opparity.harness.runner import Runner
-from opparity.harness.selection import Job
-from opparity.harness.suite import run_jobs, start_recorder
+from opparity.harness.running import selection
+from opparity.harness.running.runner import Runner
+from opparity.harness.running.selection import Job
+from opparity.harness.running.suite import run_jobs, start_recorder
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -3,9 +3,9 @@
 import argparse
 import sys
 
-from opparity.harness import options
-from opparity.harness.errors import Exit, Unavailable
-from opparity.harness.runner import Runner
+from opparity.harness.basics.errors import Exit, Unavailable
+from opparity.harness.commands import options
+from opparity.harness.running.runner import Runner
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

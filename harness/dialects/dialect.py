@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from opparity.ops.case import Case
 from opparity.ops.operator import Operator
@@ -13,6 +13,7 @@ PLAIN = "plain"
 NEGATIVE_AXIS = "negative_axis"
 WRITTEN = "written: "
 
+Weights = Literal["constant", "fed"]
 Lowering = TypeVar("Lowering", bound=Callable[..., Any])
 
 

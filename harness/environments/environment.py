@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from opparity.harness.errors import Unavailable
-from opparity.harness.paths import cache_root
+from opparity.harness.basics.errors import Unavailable
+from opparity.harness.basics.paths import cache_root
 
 LOCKS = Path(__file__).parent / "locks"
 

@@ -14,8 +14,8 @@ from rich.console import Console
 from rich.progress import Progress
 from uv import find_uv_bin
 
+from opparity.harness.basics.errors import Unavailable
 from opparity.harness.environments.environment import Environment
-from opparity.harness.errors import Unavailable
 from opparity.harness.worker.lifetime import die_with_parent
 
 

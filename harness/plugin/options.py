@@ -5,11 +5,12 @@ from collections.abc import Iterator
 
 import pytest
 
-from opparity.harness import interrupts, options
-from opparity.harness.errors import OpparityError
+from opparity.harness.basics import interrupts
+from opparity.harness.basics.errors import OpparityError
+from opparity.harness.commands import options
 from opparity.harness.plugin.reporting import Reporting
 from opparity.harness.plugin.running import Running
-from opparity.harness.runner import Runner
+from opparity.harness.running.runner import Runner
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

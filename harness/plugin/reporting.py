@@ -7,13 +7,15 @@ import msgspec
 import pytest
 from xdist.scheduler import LoadScopeScheduling
 
-from opparity.harness import cache, interrupts, selection
-from opparity.harness.errors import Exit, OpparityError
+from opparity.harness.basics import interrupts
+from opparity.harness.basics.errors import Exit, OpparityError
 from opparity.harness.plugin.running import Delivery, Running
 from opparity.harness.report import outcomes
 from opparity.harness.report.recorder import Recorder
 from opparity.harness.report.terminal import matrix
-from opparity.harness.suite import install, start_recorder
+from opparity.harness.running import selection
+from opparity.harness.running.suite import install, start_recorder
+from opparity.harness.runtimes import cache
 
 
 class Reporting:

@@ -7,11 +7,13 @@ from collections.abc import Callable, Generator
 import msgspec
 import pytest
 
-from opparity.harness import explain, selection
-from opparity.harness.errors import Exit
-from opparity.harness.results import BackendInfo, Result
-from opparity.harness.runner import Runner
-from opparity.harness.selection import Job, Selection
+from opparity.harness.basics.errors import Exit
+from opparity.harness.judging.results import Result
+from opparity.harness.report import explain
+from opparity.harness.running import selection
+from opparity.harness.running.runner import Runner
+from opparity.harness.running.selection import Job, Selection
+from opparity.harness.runtimes.info import BackendInfo
 from opparity.ops.case import Case
 from opparity.ops.casefile import CaseRecord
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from opparity.harness.errors import BadInput
-from opparity.harness.limits import Limits
-from opparity.harness.text import read_text
+from opparity.harness.basics.errors import BadInput
+from opparity.harness.basics.text import read_text
+from opparity.harness.readers.limits import Limits
 from opparity.ops.case import Case, Origin
 from opparity.ops.casefile import Skipped
 from opparity.ops.operator import Operator

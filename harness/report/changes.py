@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from opparity.harness.judging.results import DIVERGENT, OUR_FAILURES, Report, Result, Run
 from opparity.harness.report.outcomes import ran
 from opparity.harness.report.wording import counted, one_line, percent
-from opparity.harness.results import DIVERGENT, OUR_FAILURES, BackendInfo, Report, Result, Run
+from opparity.harness.runtimes.info import BackendInfo
 from opparity.ops.casefile import CaseRecord
 
 NEW = "New divergences"

@@ -6,13 +6,13 @@ import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
-from opparity.harness.errors import OpparityError
+from opparity.harness.basics.errors import OpparityError
+from opparity.harness.judging.results import Report
 from opparity.harness.report import store
 from opparity.harness.report.history import trend
 from opparity.harness.report.junit import junit
 from opparity.harness.report.page import page
 from opparity.harness.report.summary import summary
-from opparity.harness.results import Report
 
 
 def write_report(folder: Path, report: Report, history: Path | None = None) -> None:

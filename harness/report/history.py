@@ -4,11 +4,11 @@ import contextlib
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from opparity.harness.errors import BadInput
+from opparity.harness.basics.errors import BadInput
+from opparity.harness.judging.results import Report, Run
 from opparity.harness.report import outcomes, store
 from opparity.harness.report.changes import Comparison, compare
 from opparity.harness.report.outcomes import Tally
-from opparity.harness.results import Report, Run
 
 RUNS_SHOWN = 30
 

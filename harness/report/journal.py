@@ -11,9 +11,10 @@ from typing import IO
 
 import msgspec
 
-from opparity.harness.errors import BadInput
+from opparity.harness.basics.errors import BadInput
+from opparity.harness.judging.results import Report, Result, Run
 from opparity.harness.report.store import assemble, encode
-from opparity.harness.results import BackendInfo, Report, Result, Run
+from opparity.harness.runtimes.info import BackendInfo
 from opparity.ops.casefile import FORMAT, CaseRecord, Skipped
 
 PATTERN = "journal-*.jsonl"

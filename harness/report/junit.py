@@ -4,9 +4,9 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
+from opparity.harness.judging.results import OUR_FAILURES, Report, Result
 from opparity.harness.report import outcomes, repeat, wording
 from opparity.harness.report.rendering import render
-from opparity.harness.results import OUR_FAILURES, Report, Result
 from opparity.ops.casefile import CaseRecord
 
 

@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from opparity.harness.errors import Exit
+from opparity.harness.basics.errors import Exit
+from opparity.harness.judging.results import DIVERGENT, Report, Result
 from opparity.harness.report.wording import counted
-from opparity.harness.results import DIVERGENT, Report, Result
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from urllib.parse import urlencode
 
 from markupsafe import Markup
 
+from opparity.harness.judging.results import DIVERGENT, Report, Result
 from opparity.harness.report import outcomes, repeat, store, tables, wording
 from opparity.harness.report.history import Trend
 from opparity.harness.report.rendering import TEMPLATES, render
-from opparity.harness.results import DIVERGENT, Report, Result
 from opparity.ops.casefile import CaseRecord
 
 STYLES = ("theme.css", "views.css", "case.css")

@@ -5,10 +5,11 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from opparity.harness.errors import OpparityError
+from opparity.harness.basics.errors import OpparityError
+from opparity.harness.judging.results import Report, Result, Run
 from opparity.harness.report.history import check_folder
 from opparity.harness.report.journal import Entry, Header, Journal, Ledger
-from opparity.harness.results import BackendInfo, Report, Result, Run
+from opparity.harness.runtimes.info import BackendInfo
 from opparity.ops.casefile import CaseRecord, Skipped
 
 

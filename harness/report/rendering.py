@@ -8,8 +8,8 @@ from pathlib import Path
 import jinja2
 from markupsafe import Markup
 
+from opparity.harness.basics.text import printable
 from opparity.harness.report import outcomes, wording
-from opparity.harness.text import printable
 
 TEMPLATES = Path(__file__).parent / "templates"
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from opparity.harness.backend import backends
-from opparity.harness.results import BackendInfo, Report
+from opparity.harness.judging.results import Report
+from opparity.harness.runtimes.info import BackendInfo
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from opparity.harness.results import Report
+from opparity.harness.judging.results import Report
 from opparity.ops.casefile import FORMAT
 
 SCHEMA = Path(__file__).parent / "report.schema.json"

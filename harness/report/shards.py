@@ -7,9 +7,10 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from opparity.harness.errors import BadInput
+from opparity.harness.basics.errors import BadInput
+from opparity.harness.judging.results import Report
 from opparity.harness.report.store import assemble
-from opparity.harness.results import BackendInfo, Report
+from opparity.harness.runtimes.info import BackendInfo
 
 Shard = tuple[Path, Report]
 

@@ -10,9 +10,10 @@ from typing import TypeVar
 
 import msgspec
 
-from opparity.harness.errors import BadInput
-from opparity.harness.results import BackendInfo, Report, Result, Run
-from opparity.harness.text import read_text
+from opparity.harness.basics.errors import BadInput
+from opparity.harness.basics.text import read_text
+from opparity.harness.judging.results import Report, Result, Run
+from opparity.harness.runtimes.info import BackendInfo
 from opparity.ops.casefile import FORMAT, CaseRecord, Skipped
 
 REPORT = "report.json"

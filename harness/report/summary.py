@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
+from opparity.harness.judging.results import Report
 from opparity.harness.report import repeat, tables
 from opparity.harness.report.history import Trend
 from opparity.harness.report.rendering import render
-from opparity.harness.results import Report
 
 
 def summary(report: Report, folder: Path, trend: Trend | None) -> str:

@@ -4,9 +4,9 @@ import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
+from opparity.harness.judging.results import Cause, Report, Result
 from opparity.harness.report import outcomes
 from opparity.harness.report.outcomes import Tally
-from opparity.harness.results import Cause, Report, Result
 from opparity.ops.casefile import Skipped
 
 DECADES = 4

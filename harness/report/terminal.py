@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from opparity.harness.judging.results import Report
 from opparity.harness.report import outcomes
 from opparity.harness.report.outcomes import Tally
-from opparity.harness.results import Report
 
 
 def matrix(report: Report) -> str:

@@ -5,8 +5,8 @@ import functools
 import json
 import re
 
-from opparity.harness.results import Run
-from opparity.harness.text import printable
+from opparity.harness.basics.text import printable
+from opparity.harness.judging.results import Run
 from opparity.ops.casefile import CaseRecord
 from opparity.ops.operator import operators
 

@@ -6,11 +6,11 @@ import subprocess
 import pytest
 from shared_files import SHARED, needs_shared
 
-from opparity.harness.derive import derive
 from opparity.harness.readers.caffe.net import blob_shapes
+from opparity.harness.readers.derive import derive
 from opparity.harness.readers.document import Document
-from opparity.harness.runner import Runner
-from opparity.harness.settings import Settings
+from opparity.harness.running.runner import Runner
+from opparity.harness.runtimes.settings import Settings
 
 pytestmark = pytest.mark.runtime("caffe")
 

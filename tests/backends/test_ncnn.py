@@ -3,8 +3,8 @@ import dataclasses
 import pytest
 from param_files import by_name, param_text, read_text
 
-from opparity.harness.runner import Runner
-from opparity.harness.settings import Settings
+from opparity.harness.running.runner import Runner
+from opparity.harness.runtimes.settings import Settings
 from opparity.ops.case import Case
 from opparity.ops.conv import Conv
 from opparity.ops.extending import Pad, Repeat

@@ -3,7 +3,7 @@ import dataclasses
 import pytest
 
 from opparity.harness.backend import backends
-from opparity.harness.runner import Runner
+from opparity.harness.running.runner import Runner
 from opparity.ops.binary import Add
 from opparity.ops.case import Case
 from opparity.ops.casefile import designed_cases

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 from opparity.harness.dialects.dialect import PLAIN, Trial, Unsupported
-from opparity.harness.judge import judge
-from opparity.harness.results import Finding
-from opparity.harness.runner import Runner
+from opparity.harness.judging.judge import judge
+from opparity.harness.judging.known import divergences_of
+from opparity.harness.judging.results import Finding
+from opparity.harness.running.runner import Runner
 from opparity.ops.case import Case, attributes
 from opparity.ops.casefile import designed_cases
 from opparity.ops.draws import Draws
@@ -66,7 +67,8 @@ def disagreement(torch, case, dataset):
     finding = Finding(
         verdict=verdict, detail=problem, spelling=PLAIN, dataset=dataset, weights="fed"
     )
-    known = any(entry.explains(case, finding, program.source) for entry in torch.divergences)
+    divergences = divergences_of(torch.backend, torch.settings)
+    known = any(entry.explains(case, finding, program.source) for entry in divergences)
     return None if known else f"{case} on {dataset} data: {problem}"
 
 

@@ -5,7 +5,7 @@ import pytest
 from commands import opparity
 from faults import FAULTY, ON_FAULTY
 
-from opparity.harness.hunt.drawing import Batch
+from opparity.harness.running.hunt.drawing import Batch
 
 
 def saved(folder):

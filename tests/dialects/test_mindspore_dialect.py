@@ -5,7 +5,7 @@ from commands import assert_no_orphans, opparity
 
 from opparity.harness.dialects.dialect import Program, Trial, Unsupported
 from opparity.harness.dialects.mindspore import DIALECT
-from opparity.harness.runner import Runner
+from opparity.harness.running.runner import Runner
 from opparity.ops.case import Case, Origin
 from opparity.ops.casefile import CaseFile, CaseRecord
 from opparity.ops.conv import Conv

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
+from opparity.harness.backends.ncnn.winograd import F23, F43, F63, applies, extra_bound
 from opparity.harness.dialects.dialect import PLAIN, WRITTEN, Trial, Unsupported
 from opparity.harness.dialects.ncnn import DIALECT
-from opparity.harness.dialects.ncnn_winograd import F23, F43, F63, applies, extra_bound
 from opparity.ops.binary import Add
 from opparity.ops.case import Case
 from opparity.ops.concat import Concat

@@ -4,9 +4,9 @@ import onnx
 import pytest
 from onnx_models import lowered, model_of, valid_programs
 
+from opparity.harness.basics.errors import BadInput
 from opparity.harness.dialects.dialect import Trial, Unsupported
 from opparity.harness.dialects.onnx import DIALECT
-from opparity.harness.errors import BadInput
 from opparity.ops.case import Case, Origin
 from opparity.ops.conv import Conv
 from opparity.ops.eltwise import Eltwise

@@ -2,9 +2,9 @@ import dataclasses
 
 import pytest
 
-from opparity.harness.derive import derive
 from opparity.harness.dialects.dialect import PLAIN, WRITTEN, Trial, Unsupported
 from opparity.harness.dialects.prototxt import DIALECT, extended
+from opparity.harness.readers.derive import derive
 from opparity.ops.case import Case
 from opparity.ops.casefile import designed_cases
 from opparity.ops.concat import Concat

@@ -7,11 +7,11 @@ import pytest
 from commands import opparity, results
 from faults import on_own_disk
 
-from opparity.harness import cache
 from opparity.harness.backend import backends
 from opparity.harness.dialects.dialect import PLAIN, Trial
-from opparity.harness.runtime import Runtime
-from opparity.harness.settings import Settings
+from opparity.harness.runtimes import cache
+from opparity.harness.runtimes.runtime import Runtime
+from opparity.harness.runtimes.settings import Settings
 from opparity.ops.case import Case
 from opparity.ops.conv import Conv
 from opparity.ops.oracle import make_data

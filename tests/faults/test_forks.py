@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from opparity.harness.client import Worker
 from opparity.harness.dialects.dialect import Program
+from opparity.harness.runtimes.client import Worker
 
 DRIVER = """
 import os, signal

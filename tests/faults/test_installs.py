@@ -16,8 +16,8 @@ import pytest
 from commands import OPPARITY, assert_no_orphans, finish, opparity, start
 from faults import FAULTY, case_file, on_own_disk
 
+from opparity.harness.basics.errors import Unavailable
 from opparity.harness.environments.environment import Environment
-from opparity.harness.errors import Unavailable
 
 pytestmark = pytest.mark.skipif(
     (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="needs Linux on x86-64"

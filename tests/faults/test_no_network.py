@@ -8,8 +8,8 @@ from commands import opparity
 from faults import FAULTY, case_file
 
 from opparity.harness.backend import backends
-from opparity.harness.runtime import Runtime
-from opparity.harness.settings import Settings
+from opparity.harness.runtimes.runtime import Runtime
+from opparity.harness.runtimes.settings import Settings
 
 pytestmark = pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
 

@@ -7,7 +7,7 @@ import pytest
 
 from opparity.harness.backend import backends
 from opparity.harness.dialects.dialect import Trial, Unsupported
-from opparity.harness.selection import builtin_cases
+from opparity.harness.running.selection import builtin_cases
 from opparity.ops.case import Case
 from opparity.ops.casefile import CaseRecord
 from opparity.ops.data import DATA_SETS

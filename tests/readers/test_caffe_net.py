@@ -5,9 +5,9 @@ import pytest
 from mangling import assert_survives_mangling
 from shared_files import SHARED, needs_shared
 
-from opparity.harness.derive import derive
-from opparity.harness.errors import BadInput
-from opparity.harness.limits import Limits
+from opparity.harness.basics.errors import BadInput
+from opparity.harness.readers.derive import derive
+from opparity.harness.readers.limits import Limits
 
 NET = """\
 name: "sample"  # a comment with a brace {

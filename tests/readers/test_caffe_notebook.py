@@ -4,8 +4,8 @@ import pytest
 from mangling import assert_survives_mangling
 from shared_files import SHARED, needs_shared
 
-from opparity.harness.derive import derive
-from opparity.harness.errors import BadInput
+from opparity.harness.basics.errors import BadInput
+from opparity.harness.readers.derive import derive
 
 NOTEBOOK = """\
 Layers (a heading)#

@@ -7,9 +7,9 @@ import pytest
 from mangling import assert_survives_mangling
 from shared_files import SHARED, needs_shared
 
-from opparity.harness.derive import derive
-from opparity.harness.errors import BadInput
-from opparity.harness.limits import Limits
+from opparity.harness.basics.errors import BadInput
+from opparity.harness.readers.derive import derive
+from opparity.harness.readers.limits import Limits
 
 DAT = """\
 # [No.1] net.1 @ctx.addr=0x1

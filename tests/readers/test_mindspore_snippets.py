@@ -2,8 +2,8 @@ import pytest
 from mangling import assert_survives_mangling
 from shared_files import SHARED, needs_shared
 
-from opparity.harness.derive import derive
-from opparity.harness.errors import BadInput
+from opparity.harness.basics.errors import BadInput
+from opparity.harness.readers.derive import derive
 
 CODE = """\
 import mindspore as ms feed = P.GetNext([ms.float32], [[1, 3, 5, 5]], 1, "") act = P.Tanh()

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from param_files import by_name, param_text, read_text, reasons
 
+from opparity.harness.basics.errors import BadInput
 from opparity.harness.dialects.dialect import Trial, Unsupported
 from opparity.harness.dialects.ncnn import DIALECT
-from opparity.harness.errors import BadInput
 from opparity.ops.binary import Mul
 from opparity.ops.case import Case
 from opparity.ops.casefile import designed_cases

@@ -9,11 +9,11 @@ from mangling import assert_survives_mangling
 from onnx import TensorProto, helper, numpy_helper
 from onnx_models import lowered, model, model_of, node, ones, valid_programs
 
-from opparity.harness.derive import derive
+from opparity.harness.basics.errors import BadInput
 from opparity.harness.dialects.onnx import DIALECT
-from opparity.harness.dialects.onnx.written import Input, loads
-from opparity.harness.errors import BadInput
-from opparity.harness.limits import Limits
+from opparity.harness.formats.onnx.written import Input, loads
+from opparity.harness.readers.derive import derive
+from opparity.harness.readers.limits import Limits
 from opparity.ops.operator import operators
 from opparity.ops.oracle import expect, make_data
 
@@ -230,7 +230,7 @@ def test_mangling(read, tmp_path):
 
 def test_listing_the_readers_does_not_import_onnx():
     script = (
-        "import sys; from opparity.harness.derive import readers; readers(); "
+        "import sys; from opparity.harness.readers.derive import readers; readers(); "
         "sys.exit('onnx' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0

@@ -7,9 +7,9 @@ from mangling import assert_survives_mangling
 from param_files import by_name, param_text, read_text, reasons
 from shared_files import SHARED, needs_shared
 
-from opparity.harness.derive import derive
-from opparity.harness.errors import BadInput
-from opparity.harness.limits import Limits
+from opparity.harness.basics.errors import BadInput
+from opparity.harness.readers.derive import derive
+from opparity.harness.readers.limits import Limits
 
 PNNX = param_text(
     "pnnx.Input in 0 1 0 #0=(1,4,8,8)f32",

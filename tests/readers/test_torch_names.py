@@ -5,8 +5,8 @@ import pytest
 from mangling import assert_survives_mangling
 from shared_files import SHARED, needs_shared
 
-from opparity.harness.derive import derive
-from opparity.harness.errors import BadInput
+from opparity.harness.basics.errors import BadInput
+from opparity.harness.readers.derive import derive
 from opparity.harness.readers.torch_names.examples import EXAMPLES
 from opparity.harness.readers.torch_names.uncovered import UNCOVERED
 from opparity.ops.case import Case

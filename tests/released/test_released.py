@@ -14,8 +14,10 @@ import pytest
 from commands import opparity, results
 
 from opparity.harness.dialects.dialect import NEGATIVE_AXIS, Trial
+from opparity.harness.report.files import write_report
 from opparity.harness.report.schema import SCHEMA
-from opparity.harness.selection import builtin_cases
+from opparity.harness.report.store import load_report
+from opparity.harness.running.selection import builtin_cases
 from opparity.ops.case import Case
 from opparity.ops.concat import Concat
 
@@ -68,7 +70,7 @@ def test_a_report_opens_whole(name, tmp_path):
     path, report = tmp_path / "old.json", json.loads(stored(name))
     path.write_text(stored(name))
     jsonschema.validate(report, json.loads(SCHEMA.read_text()))
-    opparity("merge", path, "--report", tmp_path / "new")
+    write_report(tmp_path / "new", load_report(path))
     assert_holds(json.loads((tmp_path / "new" / "report.json").read_text()), report)
     assert opparity("diff", path, tmp_path / "new").returncode == 0
 

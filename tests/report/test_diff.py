@@ -5,7 +5,7 @@ from opparity.harness.report import changes
 from opparity.harness.report.changes import ALTERED, BROKEN, DRIFT, FIXED, LOST, NEW, compare
 from opparity.harness.report.files import write_report
 from opparity.harness.report.history import trend
-from opparity.harness.results import BackendInfo
+from opparity.harness.runtimes.info import BackendInfo
 
 
 def with_state(state, **run):

@@ -9,13 +9,13 @@ import pytest
 from markdown_it import MarkdownIt
 from reports import AWKWARD, large, report, result, varied
 
-from opparity.harness.errors import BadInput
+from opparity.harness.basics.errors import BadInput
+from opparity.harness.basics.text import printable
 from opparity.harness.report import outcomes, repeat, tables, terminal
 from opparity.harness.report.files import write_report
 from opparity.harness.report.schema import SCHEMA, derive_schema
 from opparity.harness.report.store import dumps, load_report
-from opparity.harness.results import BackendInfo
-from opparity.harness.text import printable
+from opparity.harness.runtimes.info import BackendInfo
 
 FROZEN = Path(__file__).with_name("format-1.json")
 """Written by the first release. Never change it: every later release must open it."""

@@ -4,7 +4,7 @@ import pytest
 from reports import report, result, save, varied
 
 from opparity.harness.report.store import load_report
-from opparity.harness.results import BackendInfo
+from opparity.harness.runtimes.info import BackendInfo
 from opparity.ops.casefile import Skipped
 
 

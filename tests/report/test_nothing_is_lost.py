@@ -13,11 +13,11 @@ import pytest
 import reports
 from reports import RUN, case, result, save, varied
 
-from opparity.harness.errors import OpparityError
+from opparity.harness.basics.errors import OpparityError
 from opparity.harness.report.files import write_report
 from opparity.harness.report.recorder import Recorder
 from opparity.harness.report.store import load_report
-from opparity.harness.results import BackendInfo
+from opparity.harness.runtimes.info import BackendInfo
 
 NOBODY = 65534
 
@@ -25,7 +25,7 @@ KILLED_RUN = """
 import dataclasses, os, pathlib, signal, sys
 from reports import RUN, case, result
 from opparity.harness.report.recorder import Recorder
-from opparity.harness.results import BackendInfo
+from opparity.harness.runtimes.info import BackendInfo
 
 recorder = Recorder(pathlib.Path(sys.argv[1]), dataclasses.replace(RUN, planned=5), ())
 for name in ("conv-1", "conv-2", "conv-3"):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from opparity.harness.judge import judge
+from opparity.harness.judging.judge import judge
 from opparity.ops.oracle import Expected
 from opparity.ops.tensor import Tensor
 

@@ -4,9 +4,9 @@ import pytest
 from commands import PYTEST, SUITE, finish, opparity, results, start
 from faults import FAULTY, ON_FAULTY, case_file
 
-from opparity.harness import known
 from opparity.harness.backend import backends
-from opparity.harness.errors import BadInput
+from opparity.harness.basics.errors import BadInput
+from opparity.harness.judging import known
 
 ENTRY = """\
 format = 1

@@ -2,8 +2,8 @@
 
 import pytest
 
-from opparity.harness.examination import LARGE_CASE
-from opparity.harness.runner import Runner
+from opparity.harness.judging.examination import LARGE_CASE
+from opparity.harness.running.runner import Runner
 from opparity.ops.case import Case
 from opparity.ops.concat import Concat
 

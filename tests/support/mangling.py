@@ -4,8 +4,8 @@ import contextlib
 import random
 import re
 
-from opparity.harness.derive import derive
-from opparity.harness.errors import BadInput
+from opparity.harness.basics.errors import BadInput
+from opparity.harness.readers.derive import derive
 
 NUMBERS = [b"0", b"-1", b"1", b"7", b"-233", b"99999999999", b"1e99", b"nan", b"0.5", b"9" * 5000]
 JUNK = [*(bytes([c]) for c in b"(){}[]<>\"',=:#%\\\n\0 -"), "é".encode(), b"\xff"]

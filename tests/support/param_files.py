@@ -1,6 +1,6 @@
 """Writing small PNNX and ncnn param files, and reading them back."""
 
-from opparity.harness.derive import derive
+from opparity.harness.readers.derive import derive
 
 
 def param_text(*layers):

@@ -3,8 +3,9 @@
 import dataclasses
 import random
 
+from opparity.harness.judging.results import Cause, Element, Evidence, Finding, Result, Run
 from opparity.harness.report import store
-from opparity.harness.results import BackendInfo, Cause, Element, Evidence, Finding, Result, Run
+from opparity.harness.runtimes.info import BackendInfo
 from opparity.ops.case import Origin
 from opparity.ops.casefile import CaseRecord, Skipped
 from opparity.ops.tensor import Tensor

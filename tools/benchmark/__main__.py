@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from opparity.harness import machine
+from opparity.harness.basics import machine
 from opparity.harness.threads import usable_cores, use_one_thread
 
 use_one_thread()

@@ -19,10 +19,10 @@ DOCUMENT = "caffe-tvm-notebook.json"
 def baseline_seconds(path):
     """One worker at a time, one plain `relay.build` after another, one data set, no oracle."""
     from opparity.harness.backend import backends
-    from opparity.harness.derive import derive
     from opparity.harness.dialects.dialect import PLAIN, Trial, Unsupported
-    from opparity.harness.runtime import Runtime
-    from opparity.harness.settings import Settings
+    from opparity.harness.readers.derive import derive
+    from opparity.harness.runtimes.runtime import Runtime
+    from opparity.harness.runtimes.settings import Settings
     from opparity.ops.oracle import make_data
 
     cases = derive([path]).cases
@@ -65,7 +65,7 @@ def ours(path, scratch):
 
 
 def figures(scratch):
-    from opparity.harness.paths import cache_root
+    from opparity.harness.basics.paths import cache_root
     from opparity.ops.casefile import CORPUS
 
     baseline = baseline_seconds(CORPUS / DOCUMENT)
@@ -83,7 +83,8 @@ def figures(scratch):
 def run_and_note_times(times, *arguments):
     """Each process ends by closing its runner, the main one last."""
     use_one_thread()
-    from opparity.harness import cli, runner
+    from opparity.harness import cli
+    from opparity.harness.running import runner
 
     oracle_seconds, main_process = 0.0, os.getpid()
     expect, close = runner.expect, runner.Runner.close

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from opparity.harness.errors import Exit
+from opparity.harness.basics.errors import Exit
 
 POLL_SECONDS = 0.5
 

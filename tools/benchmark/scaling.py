@@ -6,10 +6,11 @@ import tracemalloc
 
 import numpy as np
 
-from opparity.harness.derive import derive
+from opparity.harness.judging.results import Report, Result, Run
+from opparity.harness.readers.derive import derive
 from opparity.harness.report.files import write_report
-from opparity.harness.results import BackendInfo, Report, Result, Run
-from opparity.harness.selection import builtin_cases
+from opparity.harness.running.selection import builtin_cases
+from opparity.harness.runtimes.info import BackendInfo
 from opparity.ops.casefile import CaseRecord
 from opparity.ops.oracle import expect, make_data
 

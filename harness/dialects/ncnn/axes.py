@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 
 from opparity.harness.dialects.ncnn.builder import Blob
-from opparity.harness.dialects.ncnn_keys import REDUCTIONS
+from opparity.harness.formats.ncnn import REDUCTIONS
 from opparity.ops.tensor import Shape, with_extent
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from opparity.harness.dialects.dialect import NEGATIVE_AXIS, Builder, Program, Trial, Unsupported
-from opparity.harness.dialects.ncnn_keys import (
+from opparity.harness.formats.ncnn import (
     ARRAY,
     AXIS_NAMES,
     BINARY_OPS,

@@ -9,7 +9,7 @@ from opparity.harness.dialects.dialect import Unsupported
 from opparity.harness.dialects.ncnn.axes import along, chosen
 from opparity.harness.dialects.ncnn.builder import Blob, Net
 from opparity.harness.dialects.ncnn.language import DIALECT
-from opparity.harness.dialects.ncnn_keys import BINARY_OPS, UNSET
+from opparity.harness.formats.ncnn import BINARY_OPS, UNSET
 from opparity.ops import binary, piecewise, smooth, unary
 from opparity.ops.cast import Cast
 from opparity.ops.dropout import Dropout

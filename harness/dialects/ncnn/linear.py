@@ -7,7 +7,7 @@ from opparity.harness.dialects.dialect import Unsupported
 from opparity.harness.dialects.ncnn.axes import transposed
 from opparity.harness.dialects.ncnn.builder import HINTED, RAW_FLOAT32, Blob, Net
 from opparity.harness.dialects.ncnn.language import DIALECT
-from opparity.harness.dialects.ncnn_keys import RANK_SUFFIX, SAME_LOWER, SAME_UPPER
+from opparity.harness.formats.ncnn import RANK_SUFFIX, SAME_LOWER, SAME_UPPER
 from opparity.ops.conv import Conv
 from opparity.ops.conv_transpose import ConvTranspose
 from opparity.ops.matmul import InnerProduct, Matmul, swapped

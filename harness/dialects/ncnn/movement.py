@@ -5,7 +5,7 @@ import itertools
 from opparity.harness.dialects.ncnn import axes
 from opparity.harness.dialects.ncnn.builder import RAW_FLOAT32, Blob, Net, layout
 from opparity.harness.dialects.ncnn.language import DIALECT
-from opparity.harness.dialects.ncnn_keys import AXIS_NAMES, UNSET
+from opparity.harness.formats.ncnn import AXIS_NAMES, UNSET
 from opparity.ops.channel_shuffle import ChannelShuffle
 from opparity.ops.concat import Concat
 from opparity.ops.crop import Crop

@@ -12,7 +12,7 @@ from opparity.harness.dialects.ncnn import axes
 from opparity.harness.dialects.ncnn.builder import Blob, Net
 from opparity.harness.dialects.ncnn.language import DIALECT
 from opparity.harness.dialects.ncnn.linear import same_side
-from opparity.harness.dialects.ncnn_keys import RANK_SUFFIX
+from opparity.harness.formats.ncnn import RANK_SUFFIX
 from opparity.ops import reduce
 from opparity.ops.adaptive_pool import AdaptiveAvgPool, AdaptiveMaxPool, AdaptivePool
 from opparity.ops.pool import AvgPool, LpPool, MaxPool, Pool

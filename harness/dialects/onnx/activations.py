@@ -2,26 +2,11 @@
 
 from opparity.harness.dialects.onnx.builder import DEFAULTS, EXPANDED, OnnxBuilder
 from opparity.harness.dialects.onnx.language import DIALECT
+from opparity.harness.formats.onnx.names import FUNCTIONS
 from opparity.ops import piecewise, smooth, unary
 from opparity.ops.cast import Cast
 from opparity.ops.dropout import Dropout
 from opparity.ops.power import Power
-
-FUNCTIONS: dict[type[unary.Unary], str] = {
-    unary.Abs: "Abs",
-    unary.Neg: "Neg",
-    unary.Exp: "Exp",
-    unary.Log: "Log",
-    unary.Sqrt: "Sqrt",
-    smooth.Sigmoid: "Sigmoid",
-    smooth.Tanh: "Tanh",
-    smooth.Softsign: "Softsign",
-    smooth.ELU: "Elu",
-    smooth.SELU: "Selu",
-    piecewise.HardSigmoid: "HardSigmoid",
-    piecewise.HardShrink: "Shrink",
-}
-"""The operators that are one node, with attributes of the same names."""
 
 
 @DIALECT.lowers(*FUNCTIONS, spellings=[DEFAULTS])

@@ -5,22 +5,13 @@ import functools
 from opparity.harness.dialects.dialect import Unsupported
 from opparity.harness.dialects.onnx.builder import DEFAULTS, OnnxBuilder
 from opparity.harness.dialects.onnx.language import DIALECT
+from opparity.harness.formats.onnx.names import BINARY
 from opparity.ops import binary
 from opparity.ops.eltwise import Eltwise
 from opparity.ops.glu import GLU
 from opparity.ops.matmul import InnerProduct, Matmul, swapped
 from opparity.ops.prelu import PReLU
 from opparity.ops.scale import BiasAdd, Scale
-
-BINARY: dict[type[binary.Binary], str] = {
-    binary.Add: "Add",
-    binary.Sub: "Sub",
-    binary.Mul: "Mul",
-    binary.Div: "Div",
-    binary.Pow: "Pow",
-    binary.Maximum: "Max",
-    binary.Minimum: "Min",
-}
 
 
 @DIALECT.lowers(*BINARY, spellings=["integer_exponent"])

@@ -9,6 +9,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from opparity.harness.dialects.dialect import PLAIN, Builder, Program, Trial, Unsupported
+from opparity.harness.formats.onnx.names import element_type
 from opparity.ops.tensor import Array, Shape
 
 OPSET = 22
@@ -150,10 +151,6 @@ class OnnxBuilder(Builder):
 
 def value_info(name: str, dtype: str, shape: Sequence[int | None] | None) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(name, element_type(dtype), shape)
-
-
-def element_type(dtype: str) -> int:
-    return int(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
 
 def is_default(op_type: str, opset: int, attribute: onnx.AttributeProto) -> bool:

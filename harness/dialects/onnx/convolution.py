@@ -5,13 +5,8 @@ from typing import Any
 from opparity.harness.dialects.dialect import Unsupported
 from opparity.harness.dialects.onnx.builder import DEFAULTS, OnnxBuilder
 from opparity.harness.dialects.onnx.language import DIALECT
-from opparity.harness.dialects.onnx.padding import (
-    AUTO_PADS,
-    padding,
-    same_totals,
-    split_padding,
-    transposed_totals,
-)
+from opparity.harness.dialects.onnx.padding import AUTO_PADS, padding
+from opparity.harness.formats.onnx.padding import same_totals, split_padding, transposed_totals
 from opparity.ops.conv import Conv
 from opparity.ops.conv_transpose import ConvTranspose
 

@@ -2,10 +2,10 @@
 
 import msgspec
 
+from opparity.harness.basics.errors import BadInput
 from opparity.harness.dialects.dialect import WRITTEN, Dialect
 from opparity.harness.dialects.onnx.builder import OnnxBuilder
-from opparity.harness.dialects.onnx.written import Input, Literal, loads
-from opparity.harness.errors import BadInput
+from opparity.harness.formats.onnx.written import Input, Literal, loads
 from opparity.ops.case import Case
 from opparity.ops.operator import Operator
 

@@ -8,18 +8,13 @@ import numpy as np
 from opparity.harness.dialects.dialect import Unsupported
 from opparity.harness.dialects.onnx.builder import DEFAULTS, OnnxBuilder
 from opparity.harness.dialects.onnx.language import DIALECT
-from opparity.harness.dialects.onnx.padding import AUTO_PADS, padding, same_totals
+from opparity.harness.dialects.onnx.padding import AUTO_PADS, padding
+from opparity.harness.formats.onnx.names import NEAREST_MODES
+from opparity.harness.formats.onnx.padding import same_totals
 from opparity.ops.adaptive_pool import AdaptiveAvgPool, AdaptiveMaxPool, bins
 from opparity.ops.interpolate import Interpolate
 from opparity.ops.pool import AvgPool, LpPool, MaxPool, Pool
 from opparity.ops.tensor import Shape
-
-NEAREST_MODES = {
-    "floor": "floor",
-    "ceil": "ceil",
-    "half_down": "round_prefer_floor",
-    "half_up": "round_prefer_ceil",
-}
 
 
 def window(b: OnnxBuilder, op: Pool, x: str) -> dict[str, Any]:

@@ -3,17 +3,9 @@
 from opparity.harness.dialects.dialect import Unsupported
 from opparity.harness.dialects.onnx.builder import DEFAULTS, OnnxBuilder
 from opparity.harness.dialects.onnx.language import DIALECT
+from opparity.harness.formats.onnx.names import REDUCTIONS
 from opparity.ops import reduce
 from opparity.ops.softmax import LogSoftmax, Softmax, SoftmaxFamily, Softmin
-
-REDUCTIONS: dict[type[reduce.Reduction], str] = {
-    reduce.ReduceSum: "ReduceSum",
-    reduce.ReduceMean: "ReduceMean",
-    reduce.ReduceAsum: "ReduceL1",
-    reduce.ReduceSumsq: "ReduceSumSquare",
-    reduce.ReduceMax: "ReduceMax",
-    reduce.ReduceLogsumexp: "ReduceLogSumExp",
-}
 
 
 @DIALECT.lowers(*REDUCTIONS, spellings=[DEFAULTS, "opset11"])

@@ -9,8 +9,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from opparity.harness.dialects.dialect import Builder, Dialect, Program, Trial, Unsupported
-from opparity.harness.prototxt.schema import BLOCKS, blocks_of
-from opparity.harness.prototxt.syntax import Quoted, dumps
+from opparity.harness.formats.prototxt.schema import BLOCKS, blocks_of
+from opparity.harness.formats.prototxt.syntax import Quoted, dumps
 from opparity.ops.operator import Operator
 from opparity.ops.tensor import Array, Shape
 

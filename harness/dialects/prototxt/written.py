@@ -5,9 +5,9 @@ from typing import Any
 from opparity.harness.dialects.prototxt import moves
 from opparity.harness.dialects.prototxt.builder import DIALECT, Blob, NetBuilder
 from opparity.harness.dialects.prototxt.normalisation import FACTOR, statistics
-from opparity.harness.prototxt.layer import Layer, Meaning
-from opparity.harness.prototxt.meanings import meaning_of
-from opparity.harness.prototxt.syntax import Malformed
+from opparity.harness.formats.prototxt.layer import Layer, Meaning
+from opparity.harness.formats.prototxt.meanings import meaning_of
+from opparity.harness.formats.prototxt.syntax import Malformed
 from opparity.ops.case import Case
 from opparity.ops.operator import Operator
 from opparity.ops.tensor import OutOfScope

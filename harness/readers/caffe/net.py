@@ -4,10 +4,10 @@ import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from opparity.harness.prototxt.layer import Layer
-from opparity.harness.prototxt.meanings import meaning_of
-from opparity.harness.prototxt.schema import PHASE, integer
-from opparity.harness.prototxt.syntax import Field, Malformed, Message
+from opparity.harness.formats.prototxt.layer import Layer
+from opparity.harness.formats.prototxt.meanings import meaning_of
+from opparity.harness.formats.prototxt.schema import PHASE, integer
+from opparity.harness.formats.prototxt.syntax import Field, Malformed, Message
 from opparity.harness.readers.caffe import scanning, sources, untested
 from opparity.harness.readers.caffe.recording import malformed_is_bad_input, record
 from opparity.harness.readers.document import Document, Node, Skip, lacks_shape

@@ -11,9 +11,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from opparity.harness.prototxt.layer import Layer
-from opparity.harness.prototxt.schema import blocks_of
-from opparity.harness.prototxt.syntax import Field, Malformed, Message
+from opparity.harness.formats.prototxt.layer import Layer
+from opparity.harness.formats.prototxt.schema import blocks_of
+from opparity.harness.formats.prototxt.syntax import Field, Malformed, Message
 from opparity.harness.readers.caffe.cells import Log, Statement, cells
 from opparity.harness.readers.caffe.recording import record
 from opparity.harness.readers.caffe.values import (

@@ -3,9 +3,9 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 
-from opparity.harness.prototxt.layer import Layer
-from opparity.harness.prototxt.meanings import meaning_of
-from opparity.harness.prototxt.syntax import Malformed, TooDeep
+from opparity.harness.formats.prototxt.layer import Layer
+from opparity.harness.formats.prototxt.meanings import meaning_of
+from opparity.harness.formats.prototxt.syntax import Malformed, TooDeep
 from opparity.harness.readers.document import Document, Node
 from opparity.ops.tensor import Shape, Tensor
 

@@ -2,7 +2,7 @@
 
 import re
 
-from opparity.harness.prototxt.syntax import GAP, STRING, Malformed, Message, Parser
+from opparity.harness.formats.prototxt.syntax import GAP, STRING, Malformed, Message, Parser
 
 BLOCK = rf"(?:layers?|input_shape|state){GAP}:?{GAP}[{{<\[]"
 VALUE = rf"(?:name|input)[ \t]*+:[ \t]*+\[?[ \t]*+(?:{STRING})|input_dim[ \t]*+:"

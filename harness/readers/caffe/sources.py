@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from opparity.harness.prototxt.schema import count, dims, flag, integer
-from opparity.harness.prototxt.syntax import Field, Malformed, Message
+from opparity.harness.formats.prototxt.schema import count, dims, flag, integer
+from opparity.harness.formats.prototxt.syntax import Field, Malformed, Message
 from opparity.ops.tensor import Shape
 
 Stated = list[Shape | None]

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Callable, Sequence
 
-from opparity.harness.prototxt.schema import flag, integer, real
-from opparity.harness.prototxt.syntax import Message
+from opparity.harness.formats.prototxt.schema import flag, integer, real
+from opparity.harness.formats.prototxt.syntax import Message
 from opparity.harness.readers.caffe.sources import merged, number
 from opparity.ops.tensor import Shape, with_extent
 

@@ -3,9 +3,8 @@
 import dataclasses
 import math
 
-from opparity.harness.dialects.onnx.activations import FUNCTIONS
-from opparity.harness.dialects.onnx.arithmetic import BINARY
-from opparity.harness.dialects.onnx.written import LARGEST
+from opparity.harness.formats.onnx.names import BINARY, FUNCTIONS
+from opparity.harness.formats.onnx.written import LARGEST
 from opparity.harness.readers.onnx_model.node import Operand, Reading, View, converts, require
 from opparity.harness.readers.onnx_model.values import Value
 from opparity.ops import binary, piecewise, smooth

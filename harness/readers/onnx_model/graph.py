@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import onnx
 from google.protobuf.message import DecodeError
 
-from opparity.harness.errors import BadInput
+from opparity.harness.basics.errors import BadInput
 from opparity.harness.readers.document import Document, Node, Skip, lacks_shape
 from opparity.harness.readers.onnx_model import (  # noqa: F401  (they fill CONVERTERS)
     elementwise,

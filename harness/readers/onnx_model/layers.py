@@ -1,6 +1,6 @@
 """Normalisations, reductions, matrix products and losses."""
 
-from opparity.harness.dialects.onnx.reductions import REDUCTIONS
+from opparity.harness.formats.onnx.names import REDUCTIONS
 from opparity.harness.readers.onnx_model.node import Operand, Reading, View, converts, require
 from opparity.ops.batch_norm import BatchNorm
 from opparity.ops.lrn import Lrn

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from opparity.harness.dialects.onnx.layout import PAD_MODES
+from opparity.harness.formats.onnx.names import PAD_MODES
 from opparity.harness.readers.onnx_model.node import Operand, Reading, View, converts, require
 from opparity.ops.concat import Concat
 from opparity.ops.embed import Embed

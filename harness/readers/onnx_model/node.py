@@ -8,7 +8,7 @@ from typing import Any
 import onnx
 from onnx import helper
 
-from opparity.harness.dialects.onnx.written import Input, Literal, Written
+from opparity.harness.formats.onnx.written import Input, Literal, Written
 from opparity.harness.readers.document import Skip
 from opparity.harness.readers.onnx_model.values import Value
 from opparity.ops.operator import Operator

@@ -7,7 +7,7 @@ from typing import get_args
 import onnx
 from onnx import numpy_helper
 
-from opparity.harness.dialects.onnx.builder import element_type
+from opparity.harness.formats.onnx.names import element_type
 from opparity.harness.readers.document import Skip
 from opparity.ops.tensor import Array, DType, Shape, Tensor
 

@@ -3,8 +3,8 @@
 import dataclasses
 from typing import Any, get_args
 
-from opparity.harness.dialects.onnx.padding import same_totals, split_padding, transposed_totals
-from opparity.harness.dialects.onnx.pooling import NEAREST_MODES
+from opparity.harness.formats.onnx.names import NEAREST_MODES
+from opparity.harness.formats.onnx.padding import same_totals, split_padding, transposed_totals
 from opparity.harness.readers.onnx_model.node import Reading, View, converts, require
 from opparity.ops.adaptive_pool import AdaptiveAvgPool, AdaptiveMaxPool
 from opparity.ops.conv import Conv

@@ -2,7 +2,7 @@
 
 import contextlib
 
-from opparity.harness.dialects.ncnn_keys import AXIS_NAMES, SHAPE_HINTS
+from opparity.harness.formats.ncnn import AXIS_NAMES, SHAPE_HINTS
 from opparity.harness.readers.document import Skip
 from opparity.harness.readers.param import ncnn_layers, ncnn_tensors
 from opparity.harness.readers.param.graph import Graph, Idle, Step, need

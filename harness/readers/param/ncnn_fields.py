@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import TypeVar
 
-from opparity.harness.dialects.ncnn_keys import ARRAY, KEYS
+from opparity.harness.formats.ncnn import ARRAY, KEYS
 from opparity.harness.readers.param.graph import Graph, axis_of, need
 from opparity.harness.readers.param.lines import Line
 from opparity.harness.readers.param.pnnx_fields import REAL

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from opparity.harness.dialects.ncnn_keys import RANK_SUFFIX, SAME_LOWER, SAME_UPPER, UNSET
+from opparity.harness.formats.ncnn import RANK_SUFFIX, SAME_LOWER, SAME_UPPER, UNSET
 from opparity.harness.readers.param.graph import Step, need
 from opparity.harness.readers.param.ncnn_fields import NcnnLayer, words
 from opparity.ops.adaptive_pool import AdaptiveAvgPool, AdaptiveMaxPool

@@ -5,7 +5,7 @@ import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 
-from opparity.harness.dialects.ncnn_keys import (
+from opparity.harness.formats.ncnn import (
     AXIS_NAMES,
     BINARY_OPS,
     REDUCTIONS,

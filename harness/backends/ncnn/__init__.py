@@ -1,0 +1,25 @@
+"""ncnn."""
+
+from pathlib import Path
+
+from opparity.harness.backend import WORKER, Allowance, Backend
+from opparity.harness.backends.ncnn import winograd
+from opparity.harness.environments.environment import Environment
+
+WINOGRAD = Allowance(
+    name="winograd",
+    reason="By default ncnn runs a dense 3x3 convolution of more than 8 channels by Winograd's "
+    "algorithm, whose transforms spread rounding errors over a tile of up to 8x8 inputs.",
+    applies=winograd.applies,
+    extra=winograd.extra_bound,
+)
+
+BACKEND = Backend(
+    name="ncnn",
+    summary="ncnn on the CPU, in float32",
+    dialect="ncnn",
+    driver=WORKER / "ncnn_driver.py",
+    environment=Environment.builtin("ncnn"),
+    known=Path(__file__).with_name("known.toml"),
+    allowances=(WINOGRAD,),
+)

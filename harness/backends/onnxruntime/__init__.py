@@ -1,0 +1,18 @@
+"""ONNX Runtime."""
+
+from pathlib import Path
+
+from opparity.harness.backend import WORKER, Backend
+from opparity.harness.environments.environment import Environment
+
+BACKEND = Backend(
+    name="onnxruntime",
+    summary="ONNX Runtime with its default optimisations",
+    dialect="onnx",
+    driver=WORKER / "onnxruntime_driver.py",
+    environment=Environment.builtin("onnxruntime"),
+    known=Path(__file__).with_name("known.toml"),
+    environ={"ORT_DISABLE_TELEMETRY": "1"},
+    target="CPUExecutionProvider",
+    unoptimised={"optimise": False},
+)

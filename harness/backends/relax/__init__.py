@@ -1,0 +1,18 @@
+"""TVM Relax."""
+
+from pathlib import Path
+
+from opparity.harness.backend import WORKER, Backend
+from opparity.harness.environments.environment import Environment
+
+BACKEND = Backend(
+    name="relax",
+    summary="TVM Relax, through its ONNX importer",
+    dialect="onnx",
+    driver=WORKER / "relax_driver.py",
+    environment=Environment.builtin("relax"),
+    known=Path(__file__).with_name("known.toml"),
+    # The default pipeline for a CPU folds no constants, so stored weights reach the same kernels.
+    weights=("fed",),
+    target="llvm",
+)

@@ -1,0 +1,18 @@
+"""TVM Relay, with each case built from Relay's own operators."""
+
+from pathlib import Path
+
+from opparity.harness.backend import WORKER, Backend
+from opparity.harness.environments.environment import Environment
+
+BACKEND = Backend(
+    name="relay",
+    summary="TVM Relay operators at opt_level=3",
+    dialect="relay",
+    driver=WORKER / "relay_driver.py",
+    environment=Environment.builtin("relay"),
+    known=Path(__file__).with_name("known.toml"),
+    environ={"TOPHUB_LOCATION": "NONE"},
+    target="llvm",
+    build_cache=WORKER / "relay_cache.py",
+)

@@ -1,0 +1,1 @@
+"""What every part uses: errors, text, paths, signals and the progress line."""

@@ -1,0 +1,21 @@
+"""Reading a user's text, and showing it again."""
+
+from pathlib import Path
+
+from opparity.harness.basics.errors import BadInput
+
+
+def read_text(path: Path) -> str:
+    """UTF-8, with or without a BOM, and with any line ends."""
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as failure:
+        raise BadInput(f"{path}: {failure.strerror}") from None
+    except UnicodeDecodeError as failure:
+        line = failure.object.count(b"\n", 0, failure.start) + 1
+        raise BadInput(f"{path}:{line}: not UTF-8 text; save the file as UTF-8") from None
+
+
+def printable(text: str) -> str:
+    """A layer's name must not move the cursor or recolour the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)

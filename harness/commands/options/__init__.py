@@ -1,0 +1,173 @@
+"""The options that pytest and the commands share, and what they come to.
+
+Parsed values stay plain text and numbers, because xdist sends them to its workers.
+"""
+
+import argparse
+import dataclasses
+import difflib
+import math
+import re
+import shutil
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from pathlib import Path
+
+from opparity.harness.backend import DEFAULT_BACKENDS, backends
+from opparity.harness.basics.errors import BadInput
+from opparity.harness.commands.options.project import load_project
+from opparity.harness.judging.results import Size
+from opparity.harness.running.selection import Selection
+from opparity.harness.runtimes.settings import Settings
+from opparity.harness.threads import usable_cores
+from opparity.ops.operator import operators
+
+Add = Callable[..., object]
+"""argparse's `add_argument`, or pytest's `addoption`."""
+
+
+def add_backend_options(add: Add) -> None:
+    add(
+        "--backend",
+        action="append",
+        metavar="NAME",
+        help=f"a back end, or all; repeatable (default: {', '.join(DEFAULT_BACKENDS)})",
+    )
+    add("--python", action="append", metavar="NAME=PATH", help="test your own build of a back end")
+    add("--target", action="append", metavar="NAME=TEXT", help="a target, provider or device")
+
+
+def add_trial_options(add: Add) -> None:
+    add("--op", action="append", metavar="NAME", help="an operator, or all; repeatable")
+    add_backend_options(add)
+    add("--seed", type=int, default=0, metavar="N", help="the seed of all data (default: 0)")
+    add("--no-cache", action="store_true", help="neither read nor write compiled builds")
+    add("--known", action="append", metavar="FILE", help="your own known divergences; repeatable")
+    add("--no-known", action="store_true", help="switch the built-in known divergences off")
+    add(
+        "--timeout",
+        type=float,
+        dest="runtime_timeout",
+        metavar="SECONDS",
+        help=f"for one build and its two runs (default: {Settings.timeout:g})",
+    )
+
+
+def add_suite_options(add: Add, size: Size = "quick") -> None:
+    add_trial_options(add)
+    add(
+        "--size",
+        default=size,
+        metavar="quick|full",
+        help=f"quick shrinks batch and spatial extent (default: {size})",
+    )
+    add("--case", action="append", metavar="ID", help="a case's id or its beginning; repeatable")
+    add("--sample", type=int, metavar="N", help="only the first N cases of each operator")
+    add("--shard", metavar="I/N", help="run the I-th of N parts, counting from 1")
+    add("--report", metavar="DIR", help="write report.json, index.html, summary.md and junit.xml")
+    add("--history", metavar="DIR", help="a folder of earlier reports, for the page's trend")
+
+
+def add_process_option(add: Add) -> None:
+    add("-n", "--processes", default="auto", metavar="N", help="default: auto, one for each core")
+
+
+def processes_from(args: argparse.Namespace) -> int:
+    if args.processes == "auto":
+        return usable_cores()
+    if not re.fullmatch(r"[0-9]{1,4}", args.processes):
+        raise BadInput(f"-n takes a number or auto, not {args.processes!r}")
+    return max(1, int(args.processes))
+
+
+def chosen(given: Iterable[str], known: Collection[str], what: str) -> tuple[str, ...]:
+    """The names that were given, in the order of `known`."""
+    names = set(given)
+    for name in sorted(names - {"all", *known}):
+        close = difflib.get_close_matches(name, known, 1)
+        hint = f"did you mean {close[0]}? " if close else ""
+        raise BadInput(f"no {what} is named {name!r}; {hint}there are: {', '.join(known)}")
+    return tuple(name for name in known if name in names or "all" in names)
+
+
+def backends_from(args: argparse.Namespace) -> tuple[str, ...]:
+    return chosen(
+        args.backend or load_project().backends or DEFAULT_BACKENDS, backends(), "back end"
+    )
+
+
+def ops_from(args: argparse.Namespace) -> tuple[str, ...]:
+    return chosen(args.op or ["all"], operators(), "operator")
+
+
+def selection_from(args: argparse.Namespace) -> Selection:
+    if args.size not in ("quick", "full"):
+        raise BadInput(f"--size is quick or full, not {args.size!r}")
+    if args.sample is not None and args.sample < 1:
+        raise BadInput("--sample takes a number from 1 up")
+    cases, shard = tuple(args.case or ()), _shard(args.shard)
+    return Selection(ops_from(args), backends_from(args), args.size, cases, args.sample, shard)
+
+
+def builds_from(args: argparse.Namespace) -> Settings:
+    """The settings that say which build of each runtime is meant."""
+    project = load_project()
+    pythons = _by_backend("--python", args.python, project.python)
+    targets = _by_backend("--target", args.target, project.target)
+    for name in targets:
+        if backends()[name].target is None:
+            raise BadInput(f"--target: {name} has no target to choose")
+    return Settings(
+        pythons={name: _interpreter(name, text) for name, text in pythons.items()},
+        targets=targets,
+        cache_mb=Settings.cache_mb if project.cache_mb is None else project.cache_mb,
+    )
+
+
+def settings_from(args: argparse.Namespace) -> Settings:
+    project = load_project()
+    timeouts = (args.runtime_timeout, project.timeout, Settings.timeout)
+    timeout = next(seconds for seconds in timeouts if seconds is not None)
+    if not 0 < timeout < math.inf:
+        raise BadInput("--timeout takes a positive number of seconds")
+    if not 0 <= args.seed < 2**53:
+        raise BadInput("--seed takes a number from 0 up to 2^53")
+    return dataclasses.replace(
+        builds_from(args),
+        seed=args.seed,
+        timeout=timeout,
+        cache=not args.no_cache,
+        builtin_known=not args.no_known,
+        known_files=tuple(map(Path, [*project.known, *(args.known or ())])),
+    )
+
+
+def _shard(text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    match = re.fullmatch(r"([0-9]{1,6})/([0-9]{1,6})", text)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise BadInput(f"--shard takes I/N with I from 1 to N, not {text!r}")
+    return int(match[1]), int(match[2])
+
+
+def _by_backend(
+    option: str, given: Sequence[str] | None, configured: Mapping[str, str]
+) -> dict[str, str]:
+    values = dict(configured)
+    for text in given or ():
+        name, _, value = text.partition("=")
+        if not value:
+            raise BadInput(f"{option} takes a back end's name, = and a value, not {text!r}")
+        values[name] = value
+    if "all" in values:
+        raise BadInput(f"{option} takes one back end at a time")
+    chosen(values, backends(), "back end")
+    return values
+
+
+def _interpreter(name: str, text: str) -> Path:
+    found = shutil.which(str(Path(text).expanduser()) if text.startswith("~") else text)
+    if found is None:
+        raise BadInput(f"--python {name}: {text} is not an executable file")
+    # Not resolved: a virtual environment is known by the place of its link.
+    return Path(found).absolute()

@@ -1,0 +1,58 @@
+"""The options of the commands that read documents."""
+
+import argparse
+import dataclasses
+import re
+import sys
+from pathlib import Path
+
+from opparity.harness.basics.errors import BadInput
+from opparity.harness.basics.text import printable
+from opparity.harness.readers.derive import Derived, derive
+from opparity.harness.readers.limits import Limits, option
+from opparity.ops.tensor import Shape
+
+
+def add_document_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("files", nargs="+", type=Path, metavar="FILE")
+    parser.add_argument(
+        "--input",
+        action="append",
+        default=[],
+        metavar="NAME=1x3x224x224",
+        help="the shape of a model's input; repeatable",
+    )
+    add_limit_options(parser)
+
+
+def add_limit_options(parser: argparse.ArgumentParser, *names: str) -> None:
+    group = parser.add_argument_group("limits")
+    for limit in dataclasses.fields(Limits):
+        if limit.name in names or not names:
+            text = f"{limit.metadata['help']} (default: {limit.default:,})"
+            group.add_argument(
+                option(limit.name),
+                dest=limit.name,
+                type=int,
+                default=limit.default,
+                metavar="N",
+                help=text,
+            )
+
+
+def derive_from(args: argparse.Namespace) -> Derived:
+    """Reads the files, and prints the readers' warnings."""
+    limits = Limits(
+        **{limit.name: getattr(args, limit.name) for limit in dataclasses.fields(Limits)}
+    )
+    derived = derive(args.files, dict(map(_input_shape, args.input)), limits)
+    for warning in derived.warnings:
+        print(f"opparity: {printable(warning)}", file=sys.stderr)
+    return derived
+
+
+def _input_shape(text: str) -> tuple[str, Shape]:
+    name, _, shape = text.rpartition("=")
+    if not name or not re.fullmatch(r"[1-9][0-9]{0,17}([x,][1-9][0-9]{0,17})*", shape):
+        raise BadInput(f"--input takes a name and a shape, as in data=1x3x224x224, not {text!r}")
+    return name, tuple(map(int, re.split("[x,]", shape)))

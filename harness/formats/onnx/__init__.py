@@ -1,0 +1,1 @@
+"""ONNX's names and rules."""

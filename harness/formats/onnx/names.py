@@ -1,0 +1,54 @@
+"""What ONNX calls operators, modes and dtypes."""
+
+import numpy as np
+from onnx import helper
+
+from opparity.ops import binary, piecewise, reduce, smooth, unary
+
+FUNCTIONS: dict[type[unary.Unary], str] = {
+    unary.Abs: "Abs",
+    unary.Neg: "Neg",
+    unary.Exp: "Exp",
+    unary.Log: "Log",
+    unary.Sqrt: "Sqrt",
+    smooth.Sigmoid: "Sigmoid",
+    smooth.Tanh: "Tanh",
+    smooth.Softsign: "Softsign",
+    smooth.ELU: "Elu",
+    smooth.SELU: "Selu",
+    piecewise.HardSigmoid: "HardSigmoid",
+    piecewise.HardShrink: "Shrink",
+}
+"""The operators that are one node, with attributes of the same names."""
+
+BINARY: dict[type[binary.Binary], str] = {
+    binary.Add: "Add",
+    binary.Sub: "Sub",
+    binary.Mul: "Mul",
+    binary.Div: "Div",
+    binary.Pow: "Pow",
+    binary.Maximum: "Max",
+    binary.Minimum: "Min",
+}
+
+REDUCTIONS: dict[type[reduce.Reduction], str] = {
+    reduce.ReduceSum: "ReduceSum",
+    reduce.ReduceMean: "ReduceMean",
+    reduce.ReduceAsum: "ReduceL1",
+    reduce.ReduceSumsq: "ReduceSumSquare",
+    reduce.ReduceMax: "ReduceMax",
+    reduce.ReduceLogsumexp: "ReduceLogSumExp",
+}
+
+PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+
+NEAREST_MODES = {
+    "floor": "floor",
+    "ceil": "ceil",
+    "half_down": "round_prefer_floor",
+    "half_up": "round_prefer_ceil",
+}
+
+
+def element_type(dtype: str) -> int:
+    return int(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))

@@ -1,0 +1,1 @@
+"""One case's trials, their verdicts, and the known causes of those."""

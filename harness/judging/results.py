@@ -1,0 +1,139 @@
+"""What a run found, as plain data: the contents of `report.json`."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from opparity.harness.basics.errors import Exit
+from opparity.harness.dialects.dialect import Weights
+from opparity.harness.runtimes.info import BackendInfo
+from opparity.ops.casefile import CaseRecord, Skipped
+
+Verdict = Literal[
+    "pass",
+    "mismatch",
+    "refused",
+    "crash",
+    "timeout",
+    "unsupported",
+    "unimplemented",
+    "unavailable",
+    "error",
+]
+Size = Literal["quick", "full"]
+
+DIVERGENT: tuple[Verdict, ...] = ("mismatch", "crash", "timeout", "refused")
+"""The runtime's failures, the gravest first."""
+
+OUR_FAILURES: tuple[Verdict, ...] = ("error", "unavailable", "unimplemented")
+
+
+@dataclass(frozen=True)
+class Element:
+    """One wrong element. The numbers are text because JSON has no NaN or infinity."""
+
+    index: tuple[int, ...]
+    expected: str
+    actual: str
+    bound: str
+
+
+@dataclass(frozen=True)
+class Evidence:
+    output: int
+    shape: tuple[int, ...]
+    wrong: int
+    elements: tuple[Element, ...]
+    """The worst element, then a few more from across the tensor."""
+    map: tuple[str, ...]
+    """Rows of digits, from 0 (all right) to 9 (all wrong), each for a block of the output.
+
+    Rows run over the first two axes (the first alone at rank 2), columns over the others.
+    """
+
+
+@dataclass(frozen=True)
+class Cause:
+    """The known divergence that explains a finding."""
+
+    id: str
+    kind: Literal["bug", "convention"]
+    cause: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    """One way in which a case failed on a back end: the first trial that showed it."""
+
+    verdict: Verdict
+    detail: str
+    spelling: str
+    """A spelling's name, or "written: " and an origin's `written` text."""
+    dataset: str
+    weights: Weights
+    share: float | None = None
+    evidence: Evidence | None = None
+    known: Cause | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """One case on one back end, over all spellings, data sets and ways to pass weights."""
+
+    case: str
+    backend: str
+    verdict: Verdict
+    known: bool = False
+    """Whether known divergences explain every finding."""
+    composed: bool = False
+    detail: str = ""
+    share: float | None = None
+    """The largest error as a share of its bound, among the trials that have one."""
+    dataset: str | None = None
+    """The data set of the first finding, or else of `share`."""
+    allowances: tuple[str, ...] = ()
+    """The named allowances without which the case would not have passed."""
+    findings: tuple[Finding, ...] = ()
+    """Unexplained ones first."""
+    stale: tuple[str, ...] = ()
+    """Known divergences whose witness this case is, and which it did not show."""
+    seconds: float = 0.0
+
+    @property
+    def status(self) -> Exit:
+        """What this result makes of the suite's exit status."""
+        if self.verdict in OUR_FAILURES:
+            return Exit.HARNESS_FAILED
+        if self.stale or (self.verdict in DIVERGENT and not self.known):
+            return Exit.DIVERGENCE
+        return Exit.OK
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    """What is needed to repeat a run, and to tell whether two shards belong to one."""
+
+    opparity: str
+    started: str
+    seed: int
+    size: Size
+    operators: tuple[str, ...]
+    processor: str
+    platform: str
+    selection: str
+    """A digest of the cases and back ends of the whole run, before sharding."""
+    command: Literal["run", "check"] = "run"
+    """`check` runs a model's own cases, and excuses no known divergence."""
+    shard: tuple[int, int] | None = None
+    planned: int = 0
+    complete: bool = False
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    format: int = 1
+    run: Run
+    backends: dict[str, BackendInfo]
+    cases: tuple[CaseRecord, ...]
+    skipped: tuple[Skipped, ...]
+    results: tuple[Result, ...]

@@ -1,0 +1,46 @@
+"""Results in words, for a terminal."""
+
+import shlex
+import textwrap
+from collections.abc import Iterable
+
+from opparity.harness.basics.text import printable
+from opparity.harness.dialects.dialect import WRITTEN
+from opparity.harness.judging.results import Finding, Result, Size
+from opparity.ops.case import Case, Origin
+
+SHOWN_FINDINGS = 3
+SHOWN_ORIGINS = 3
+
+
+def block(heading: str, lines: Iterable[str]) -> str:
+    return printable("\n".join([heading, *(textwrap.indent(line, "  ") for line in lines)]))
+
+
+def place(origin: Origin) -> str:
+    return f"{origin.document}:{origin.line} {origin.name}".strip().replace("\n", " ")
+
+
+def trial(finding: Finding) -> str:
+    spelling = "as written" if finding.spelling.startswith(WRITTEN) else finding.spelling
+    return f"{spelling}, {finding.dataset} data, {finding.weights} weights"
+
+
+def rerun_command(result: Result, size: Size, seed: int) -> str:
+    words = ["opparity", "run", "--case", result.case, "--backend", result.backend]
+    return shlex.join([*words, "--size", size, "--seed", str(seed)])
+
+
+def failure(case: Case, result: Result, size: Size, seed: int) -> str:
+    """Why a result fails the suite."""
+    unexplained = [finding for finding in result.findings if not finding.known]
+    lines = [f"{f.verdict} [{trial(f)}]: {f.detail}" for f in unexplained[:SHOWN_FINDINGS]]
+    if len(unexplained) > SHOWN_FINDINGS:
+        others = dict.fromkeys(trial(f) for f in unexplained[SHOWN_FINDINGS:])
+        lines.append(f"also: {'; '.join(others)}")
+    if not result.findings and not result.stale:
+        lines.append(f"{result.verdict}: {result.detail}")
+    lines += [f"the witness no longer shows {entry}: remove that entry" for entry in result.stale]
+    lines += [f"from {place(origin)}" for origin in case.origins[:SHOWN_ORIGINS]]
+    lines.append(f"rerun: {rerun_command(result, size, seed)}")
+    return block(f"{result.backend}: {case}", lines)

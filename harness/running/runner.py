@@ -1,0 +1,71 @@
+"""Runs cases on back ends within one process, computing the oracle once for all of them."""
+
+import time
+from collections.abc import Sequence
+from typing import Self
+
+from opparity.harness.backend import backends
+from opparity.harness.judging.examination import Examination, Sample
+from opparity.harness.judging.known import Divergence, divergences_of
+from opparity.harness.judging.results import Result
+from opparity.harness.runtimes.runtime import Runtime
+from opparity.harness.runtimes.settings import Settings
+from opparity.ops.case import Case
+from opparity.ops.data import DATA_SETS, DataSet
+from opparity.ops.oracle import expect, make_data
+
+IDLE_SECONDS = 60.0
+
+
+class Runner:
+    """Workers start on first use; close the runner, or use it in a `with`, to end them."""
+
+    def __init__(self, settings: Settings | None = None) -> None:
+        self.settings = settings or Settings()
+        self._runtimes: dict[str, Runtime] = {}
+        self._divergences: dict[str, list[Divergence]] = {}
+
+    def runtime(self, name: str) -> Runtime:
+        if name not in self._runtimes:
+            self._runtimes[name] = Runtime(backends()[name], self.settings)
+        return self._runtimes[name]
+
+    def divergences(self, name: str) -> list[Divergence]:
+        if name not in self._divergences:
+            self._divergences[name] = divergences_of(backends()[name], self.settings)
+        return self._divergences[name]
+
+    def run(self, case: Case, names: Sequence[str]) -> list[Result]:
+        self._close_idle(keep=names)
+        examinations = [Examination(case, self.runtime(n), self.divergences(n)) for n in names]
+        for dataset in DATA_SETS[:1] if case.invalid else DATA_SETS:
+            self._run_dataset(case, dataset, [e for e in examinations if e.wants_more])
+        return [examination.result() for examination in examinations]
+
+    def _run_dataset(self, case: Case, dataset: DataSet, examinations: list[Examination]) -> None:
+        if not examinations:
+            return
+        try:
+            values = make_data(case, dataset, self.settings.seed)
+            sample = Sample(dataset, values, [] if case.invalid else expect(case, values, dataset))
+        except Exception:
+            for examination in examinations:
+                examination.fail()
+            return
+        for examination in examinations:
+            examination.take(sample)
+
+    def _close_idle(self, keep: Sequence[str]) -> None:
+        for name, runtime in self._runtimes.items():
+            if name not in keep and time.monotonic() - runtime.last_used > IDLE_SECONDS:
+                runtime.close()
+
+    def close(self) -> None:
+        for runtime in self._runtimes.values():
+            runtime.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

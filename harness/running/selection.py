@@ -1,0 +1,95 @@
+"""Which cases run on which back ends."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from opparity.harness.basics.errors import BadInput
+from opparity.harness.judging.results import Size
+from opparity.harness.running.runner import Runner
+from opparity.ops.case import Case, merge
+from opparity.ops.casefile import Skipped, corpus, designed_cases
+from opparity.ops.operator import operators
+
+
+@dataclass(frozen=True)
+class Selection:
+    ops: tuple[str, ...]
+    backends: tuple[str, ...]
+    size: Size = "quick"
+    cases: tuple[str, ...] = ()
+    """Case ids, or their beginnings; none means all."""
+    sample: int | None = None
+    """At most this many cases of each operator."""
+    shard: tuple[int, int] | None = None
+
+
+@dataclass(frozen=True)
+class Job:
+    """A case and its back ends, which share one computation of the oracle."""
+
+    case: Case
+    backends: tuple[str, ...]
+
+    def test_id(self, backend: str) -> str:
+        return f"{self.case.id}-{self.case.hint}-{backend}"
+
+
+def builtin_cases(ops: Sequence[str] | None = None, size: Size = "quick") -> list[Case]:
+    """The operators' designed cases, then those derived from the documents."""
+    names = list(ops or operators())
+    derived = [record.case() for file in corpus() for record in file.cases if record.op in names]
+    designed = [case for name in names for case in designed_cases(name)]
+    return merge([*designed, *at_size(derived, size)])
+
+
+def builtin_skipped() -> list[Skipped]:
+    return [node for file in corpus() for node in file.skipped]
+
+
+def at_size(cases: Iterable[Case], size: Size) -> list[Case]:
+    return merge(case.shrunk() if size == "quick" else case for case in cases)
+
+
+def suite(selection: Selection, runner: Runner) -> list[Job]:
+    """The built-in cases, and each known divergence's witness on its own back end."""
+    cases = builtin_cases(selection.ops, selection.size)
+    jobs = {case.id: Job(case, selection.backends) for case in cases}
+    for name in selection.backends:
+        for divergence in runner.divergences(name):
+            job = jobs.get(divergence.witness.id, Job(divergence.witness, ()))
+            if job.case.op.name in selection.ops and name not in job.backends:
+                jobs[job.case.id] = Job(job.case, (*job.backends, name))
+    return narrow(sorted(jobs.values(), key=lambda job: job.case.op.name), selection)
+
+
+def narrow(jobs: Sequence[Job], selection: Selection) -> list[Job]:
+    """Apply `--op`, `--case` and `--sample`."""
+    jobs = [job for job in jobs if job.case.op.name in selection.ops]
+    for wanted in selection.cases:
+        if not any(job.case.id.startswith(wanted) for job in jobs):
+            raise BadInput(f"--case: no selected case is named {wanted} at --size {selection.size}")
+    by_op: dict[str, list[Job]] = {}
+    for job in jobs:
+        if job.case.id.startswith(selection.cases or ""):
+            by_op.setdefault(job.case.op.name, []).append(job)
+    return [job for some in by_op.values() for job in some[: selection.sample]]
+
+
+def shard_of(jobs: Sequence[Job], shard: tuple[int, int] | None) -> list[Job]:
+    """Dealt out by size, so that the shards take about as long as each other."""
+    if shard is None:
+        return list(jobs)
+    index, count = shard
+    ours = {job.case.id for job in largest_first(jobs)[index - 1 :: count]}
+    return [job for job in jobs if job.case.id in ours]
+
+
+def largest_first(jobs: Iterable[Job]) -> list[Job]:
+    return sorted(jobs, key=lambda job: -job.case.size)
+
+
+def digest(jobs: Iterable[Job], keyword: str = "") -> str:
+    listed = sorted((job.case.id, sorted(job.backends)) for job in jobs)
+    return hashlib.sha256(json.dumps([listed, keyword]).encode()).hexdigest()[:16]

@@ -1,0 +1,82 @@
+"""From jobs to a report: what `run`, `check` and the pytest plugin have in common."""
+
+import argparse
+import contextlib
+import sys
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import Literal
+
+from opparity.harness.basics import interrupts, machine
+from opparity.harness.basics.errors import Unavailable
+from opparity.harness.basics.status_line import StatusLine
+from opparity.harness.judging.results import Report, Result, Run
+from opparity.harness.report.recorder import Recorder
+from opparity.harness.report.terminal import matrix
+from opparity.harness.running.pool import Pool
+from opparity.harness.running.runner import Runner
+from opparity.harness.running.selection import Job, Selection, largest_first
+from opparity.harness.runtimes import cache
+from opparity.harness.runtimes.info import BackendInfo
+from opparity.ops.casefile import CaseRecord, Skipped
+
+
+def start_recorder(
+    args: argparse.Namespace,
+    selection: Selection,
+    digest: str,
+    planned: int,
+    skipped: Sequence[Skipped],
+    command: Literal["run", "check"] = "run",
+) -> Recorder:
+    run = Run(
+        opparity=version("opparity"),
+        started=datetime.now(UTC).isoformat(timespec="seconds"),
+        seed=args.seed,
+        size=selection.size,
+        operators=selection.ops,
+        processor=machine.processor(),
+        platform=machine.system(),
+        selection=digest,
+        command=command,
+        shard=selection.shard,
+        planned=planned,
+    )
+    folder, history = (Path(text) if text else None for text in (args.report, args.history))
+    return Recorder(folder, run, skipped, history)
+
+
+def install(runner: Runner, names: Iterable[str]) -> None:
+    """Ahead of the run, where its progress shows. A failure comes back as `unavailable` results."""
+    for name in dict.fromkeys(names):
+        with contextlib.suppress(Unavailable):
+            _ = runner.runtime(name).python
+
+
+def run_job(runner: Runner, job: Job) -> list[tuple[Result, BackendInfo]]:
+    results = runner.run(job.case, job.backends)
+    return [(result, runner.runtime(result.backend).info) for result in results]
+
+
+def run_jobs(jobs: Sequence[Job], runner: Runner, recorder: Recorder, processes: int) -> Report:
+    """Whatever ends the run early, the finished results are reported first."""
+    try:
+        install(runner, (name for job in jobs for name in job.backends))
+        with Pool(runner, processes) as pool, StatusLine() as status:
+            answers = pool.map(run_job, largest_first(jobs), last=True)
+            for done, (job, results) in enumerate(answers, 1):
+                record = CaseRecord.of(job.case)
+                with interrupts.deferred():
+                    for result, backend in results:
+                        recorder.add(record, result, backend)
+                status.show(f"{done} of {len(jobs)} cases")
+    except BaseException:
+        with interrupts.deferred():
+            print(matrix(recorder.finish(complete=False)), file=sys.stderr)
+        raise
+    with interrupts.deferred():
+        report = recorder.finish(complete=True)
+    cache.prune(runner.settings.cache_mb)
+    return report

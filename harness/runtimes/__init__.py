@@ -1,0 +1,1 @@
+"""A runtime's process and its build cache."""

@@ -1,0 +1,42 @@
+"""The part of the cache folder that grows with use: compiled builds, and `check`'s own reports."""
+
+import contextlib
+import shutil
+from pathlib import Path
+
+from opparity.harness.basics.paths import cache_root
+
+
+def builds_folder() -> Path:
+    return cache_root() / "builds"
+
+
+def checks_folder() -> Path:
+    return cache_root() / "checks"
+
+
+def entries() -> list[tuple[float, int, Path]]:
+    """Each file's time of last use, size and path, the most recently used first."""
+    found = []
+    for folder in (builds_folder(), checks_folder()):
+        for path in folder.glob("*/*"):
+            with contextlib.suppress(OSError):  # another run may be pruning too
+                status = path.stat()
+                found.append((status.st_mtime, status.st_size, path))
+    return sorted(found, reverse=True)
+
+
+def prune(limit_mb: int) -> None:
+    total = 0
+    for _, size, path in entries():
+        total += size
+        if total > limit_mb << 20:
+            with contextlib.suppress(OSError):
+                path.unlink()
+                path.parent.rmdir()
+
+
+def clear() -> None:
+    for folder in (builds_folder(), checks_folder()):
+        if folder.exists():
+            shutil.rmtree(folder)

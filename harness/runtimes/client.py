@@ -1,0 +1,190 @@
+"""The host's end of a worker process. A worker's death is an ordinary reply."""
+
+import contextlib
+import hashlib
+import json
+import os
+import select
+import signal
+import subprocess
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from opparity.harness.basics.errors import Unavailable
+from opparity.harness.dialects.dialect import Program
+from opparity.harness.worker import wire
+from opparity.ops.tensor import Array
+
+SERVE = Path(wire.__file__).with_name("serve.py")
+LAST_WORDS_BYTES = 8192
+START_SECONDS = 300.0
+
+
+@dataclass(frozen=True)
+class Reply:
+    kind: Literal["outputs", "refused", "crash", "timeout", "error"]
+    runs: Sequence[Sequence[Array]] = ()
+    """The first run's outputs, and the second's if they differ."""
+    message: str = ""
+
+
+class Worker:
+    """Starts on first use, and again after it dies."""
+
+    def __init__(self, python: Path, files: Sequence[Path], environ: Mapping[str, str]) -> None:
+        self._command = [str(python), "-I", str(SERVE), *map(str, files)]
+        self._environ = environ
+        self._process: subprocess.Popen[bytes] | None = None
+        self._requests = self._replies = self._log = -1
+        self._words = b""
+        self._deadline = 0.0
+        self.versions: dict[str, str] = {}
+
+    def start(self) -> None:
+        if self._process and self._process.poll() is None:
+            return
+        self.close()
+        pipe = subprocess.PIPE
+        try:
+            # Its own session: Ctrl-C reaches the host alone, and one signal ends all it spawns.
+            process = subprocess.Popen(
+                self._command,
+                stdin=pipe,
+                stdout=pipe,
+                stderr=pipe,
+                env={**os.environ, **self._environ},
+                start_new_session=True,
+            )
+        except OSError as failure:
+            raise Unavailable(f"cannot start {self._command[0]}: {failure.strerror}") from None
+        self._process, self._words = process, b""
+        self._requests, self._replies, self._log = (
+            stream.fileno() for stream in (process.stdin, process.stdout, process.stderr) if stream
+        )
+        for descriptor in (self._requests, self._log):
+            os.set_blocking(descriptor, False)
+        self._deadline = time.monotonic() + START_SECONDS
+        try:
+            self.versions = wire.decode(self._fill)[0]["versions"]
+        except (EOFError, TimeoutError, ValueError, MemoryError):
+            raise Unavailable(f"the runtime did not start: {self._bury()}") from None
+
+    def run(self, program: Program, timeout: float) -> Reply:
+        self.start()
+        request = {
+            "key": build_key(program),
+            "source": program.source,
+            "settings": program.settings,
+            "constants": list(program.constants),
+            "feeds": list(program.feeds),
+        }
+        self._words, self._deadline = b"", time.monotonic() + timeout
+        try:
+            for part in wire.encode(
+                request, [*program.constants.values(), *program.feeds.values()]
+            ):
+                while part:
+                    self._wait(self._requests, select.POLLOUT)
+                    part = part[os.write(self._requests, part) :]
+            header, arrays = wire.decode(self._fill)
+        except TimeoutError:
+            self._read_log()
+            self.close()
+            return Reply("timeout", message=f"no answer in {timeout:g} s\n{self._said()}".strip())
+        except (EOFError, BrokenPipeError):
+            return Reply("crash", message=self._bury())
+        except BaseException:
+            self.close()  # half a message is in the pipe
+            raise
+        return self._reply(header, arrays)
+
+    def close(self) -> None:
+        process, self._process = self._process, None
+        if process:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+            with process:
+                pass
+
+    def _reply(self, header: dict[str, Any], arrays: list[Array]) -> Reply:
+        if "outputs" in header:
+            first, second = arrays[: header["outputs"]], arrays[header["outputs"] :]
+            return Reply("outputs", [first, second] if second else [first])
+        self._read_log()
+        if "died" in header:
+            return Reply(
+                "crash", message=f"{describe_exit(header['died'])}\n{self._said()}".strip()
+            )
+        if "error" in header:
+            return Reply("error", message=header["error"])
+        return Reply("refused", message=header["refused"])
+
+    def _wait(self, descriptor: int, event: int) -> None:
+        """Drain the log meanwhile, or a talkative runtime would block on it."""
+        poller = select.poll()
+        poller.register(descriptor, event)
+        poller.register(self._log, select.POLLIN)
+        while (remaining := self._deadline - time.monotonic()) > 0:
+            ready = dict(poller.poll(min(remaining, 1.0) * 1000))
+            if descriptor in ready:
+                return
+            if self._log in ready and not self._read_log():
+                poller.unregister(self._log)
+            # A child of the runtime's may hold the pipes open after the worker is gone.
+            if not ready and self._process and self._process.poll() is not None:
+                raise EOFError
+        raise TimeoutError
+
+    def _fill(self, buffer: memoryview) -> None:
+        while buffer:
+            self._wait(self._replies, select.POLLIN)
+            count = os.readv(self._replies, [buffer])
+            if not count:
+                raise EOFError
+            buffer = buffer[count:]
+
+    def _read_log(self) -> bool:
+        """Keep the log's end, and say whether there was more of it."""
+        try:
+            more = os.read(self._log, 1 << 20)
+        except BlockingIOError:
+            return False
+        self._words = (self._words + more)[-LAST_WORDS_BYTES:]
+        return bool(more)
+
+    def _said(self) -> str:
+        return self._words.decode(errors="replace").strip()
+
+    def _bury(self) -> str:
+        assert self._process
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(2)
+        self._read_log()
+        status = self._process.returncode
+        self.close()
+        return f"{describe_exit(status)}\n{self._said()}".strip()
+
+
+def describe_exit(status: int | None) -> str:
+    if status is None:
+        return "it stopped answering"
+    if status >= 0:
+        return f"exited with status {status}"
+    names = {int(number): number.name for number in signal.Signals}
+    return f"killed by {names.get(-status, f'signal {-status}')}"
+
+
+def build_key(program: Program) -> str:
+    """A digest of everything but the feeds' values."""
+    arrays = [*program.constants.items(), *program.feeds.items()]
+    layout = [(name, array.dtype.name, array.shape) for name, array in arrays]
+    described = [program.source, program.settings, layout, len(program.constants)]
+    digest = hashlib.sha256(json.dumps(described).encode())
+    for array in program.constants.values():
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()

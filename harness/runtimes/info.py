@@ -1,0 +1,16 @@
+"""What a report records of a runtime."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True, kw_only=True)
+class BackendInfo:
+    version: str
+    """Empty if the runtime never started."""
+    packages: dict[str, str] = field(default_factory=dict)
+    lock: str | None = None
+    """The digest of the lock files; None for a user's own build."""
+    python: str | None = None
+    """The interpreter of a user's own build."""
+    target: str | None = None
+    allowances: dict[str, str] = field(default_factory=dict)

@@ -1,0 +1,120 @@
+"""A back end made ready for one run: its interpreter, its worker and its known divergences."""
+
+import dataclasses
+import re
+import sys
+import time
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from opparity.harness.backend import Backend
+from opparity.harness.basics.errors import Unavailable
+from opparity.harness.dialects.dialect import Program
+from opparity.harness.runtimes.cache import builds_folder
+from opparity.harness.runtimes.client import Reply, Worker
+from opparity.harness.runtimes.info import BackendInfo
+from opparity.harness.runtimes.settings import Settings
+from opparity.harness.threads import ONE_THREAD
+from opparity.ops.tensor import Array
+
+MESSAGE_CHARACTERS = 1500
+STACK_FRAME = re.compile(r"\s+(@|\d+:|at |File \"|\[bt\])|\*\*\* Check failure stack|Stack trace")
+
+
+class Runtime:
+    def __init__(self, backend: Backend, settings: Settings) -> None:
+        self.backend = backend
+        self.settings = settings
+        self.own_build = settings.pythons.get(backend.name)
+        self.target = settings.targets.get(backend.name, backend.target)
+        self.last_used = 0.0
+        self._worker: Worker | None = None
+        self._failure: Unavailable | None = None
+
+    @cached_property
+    def python(self) -> Path:
+        """Installs whatever is missing."""
+        if self._failure:
+            raise self._failure
+        environment = self.backend.environment
+        try:
+            for needed in self.backend.needs:
+                needed.ensure()
+            return self.own_build or (environment.ensure() if environment else Path(sys.executable))
+        except Unavailable as failure:
+            self._failure = failure
+            raise
+
+    @cached_property
+    def extra_constants(self) -> Mapping[str, Array]:
+        return self.backend.extra_constants() if self.backend.extra_constants else {}
+
+    @property
+    def info(self) -> BackendInfo:
+        versions = self._worker.versions if self._worker else {}
+        environment = self.backend.environment
+        return BackendInfo(
+            version=next(iter(versions.values()), ""),
+            packages=versions,
+            lock=environment.digest if environment and not self.own_build else None,
+            python=str(self.own_build) if self.own_build else None,
+            target=self.target,
+            allowances={allowance.name: allowance.reason for allowance in self.backend.allowances},
+        )
+
+    def start(self) -> Worker:
+        """A failure to start is final, so that every later case does not wait for it again."""
+        if self._failure:
+            raise self._failure
+        if self._worker is None:
+            files, environ = [self.backend.driver], {**ONE_THREAD, **self.backend.environ}
+            if self.backend.build_cache:
+                files.append(self.backend.build_cache)
+                environ["OPPARITY_BUILD_CACHE"] = str(self.cache_folder or "")
+            self._worker = Worker(self.python, files, environ)
+        try:
+            self._worker.start()
+        except Unavailable as failure:
+            self._failure = Unavailable(last_words(str(failure)))
+            raise self._failure from None
+        return self._worker
+
+    @property
+    def cache_folder(self) -> Path | None:
+        """Only a locked environment's builds are kept: a working copy can change unseen."""
+        environment = self.backend.environment
+        if self.own_build or environment is None or not self.settings.cache:
+            return None
+        return builds_folder() / environment.prefix.name
+
+    def complete(self, program: Program, **settings: Any) -> Program:
+        """The program as the driver gets it."""
+        target = {"target": self.target} if self.target else {}
+        return dataclasses.replace(
+            program,
+            constants={**program.constants, **self.extra_constants},
+            settings={**program.settings, **target, **settings},
+        )
+
+    def run(self, program: Program, **settings: Any) -> Reply:
+        reply = self.start().run(self.complete(program, **settings), self.settings.timeout)
+        self.last_used = time.monotonic()
+        refusal = self.backend.refusal
+        if reply.kind == "crash" and refusal and (words := re.search(refusal, reply.message)):
+            return Reply("refused", message=last_words(reply.message[words.start() :]))
+        return dataclasses.replace(reply, message=last_words(reply.message))
+
+    def close(self) -> None:
+        if self._worker:
+            self._worker.close()
+
+
+def last_words(message: str) -> str:
+    """A runtime's message without its stack frames, and cut in the middle if still long."""
+    lines = (line for line in message.splitlines() if line.strip() and not STACK_FRAME.match(line))
+    text = "\n".join(lines)
+    if len(text) <= MESSAGE_CHARACTERS:
+        return text
+    return f"{text[: MESSAGE_CHARACTERS // 3]} [...] {text[-2 * MESSAGE_CHARACTERS // 3 :]}"
