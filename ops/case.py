@@ -27,6 +27,10 @@ class Origin:
     """The node's own type and fields in `dialect`, without names: the case also runs like this."""
     spelling: str | None = None
     """The name of the one spelling of `dialect` in which a hunt saw the case fail."""
+    type: str = ""
+    """The node's type, in the document's own words."""
+    unspecified: str | None = None
+    """How the format's standard leaves this node's result open, so that runtimes differ."""
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,8 @@ class Skipped:
     name: str = ""
     computes: bool = True
     """False for inputs, outputs and bookkeeping, which leave no layer untested."""
+    follows: int | None = None
+    """The line of the node or input that is the cause, where it is not this node itself."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,14 +9,20 @@ from pathlib import Path
 from opparity.harness.basics.errors import BadInput
 from opparity.harness.basics.text import read_text
 from opparity.harness.readers.limits import Limits
+from opparity.harness.readers.wiring import Wiring
 from opparity.ops.case import Case, Origin
 from opparity.ops.casefile import Skipped
 from opparity.ops.operator import Operator
-from opparity.ops.tensor import OutOfScope, Shape, Tensor
+from opparity.ops.tensor import Array, OutOfScope, Shape, Tensor
 
 
 class Skip(Exception):
     """This node cannot become a case, for the reason given."""
+
+    def __init__(self, reason: str, follows: int | None = None) -> None:
+        super().__init__(reason)
+        self.follows = follows
+        """The line of an earlier node, or input, that is the cause."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +30,9 @@ class Node:
     line: int
     type: str
     name: str = ""
+    reads: Sequence[str] = ()
+    """The names of the values that it takes, without those that the model stores."""
+    writes: Sequence[str] = ()
 
 
 @dataclass
@@ -37,6 +46,7 @@ class Document:
     warnings: list[str] = field(default_factory=list)
     used_inputs: set[str] = field(default_factory=set)
     lacking_inputs: list[str] = field(default_factory=list)
+    wiring: Wiring = field(default_factory=Wiring)
 
     @cached_property
     def text(self) -> str:
@@ -65,14 +75,24 @@ class Document:
         assumed: Iterable[str] = (),
         dialect: str | None = None,
         written: str | None = None,
+        unspecified: str | None = None,
+        reads: Sequence[str | None] | None = None,
+        constants: Mapping[int, Array] | None = None,
     ) -> Case:
-        """Record the node as a case. An invalid one has no outputs. Use it inside `reading`."""
-        origin = Origin(self.path.name, node.line, node.name, dialect, written)
+        """Record the node as a case. An invalid one has no outputs. Use it inside `reading`.
+
+        `reads` names the value behind each input, where that is not the node's own order; None
+        stands for a stored one. `constants` has the known values of stored inputs, by position.
+        """
+        origin = Origin(
+            self.path.name, node.line, node.name, dialect, written, None, node.type, unspecified
+        )
         case = Case.of(op, inputs, [origin], assumed)
         place = f"{self.path}:{node.line}"
         self.limits.check("elements", max(t.size for t in case.inputs + case.outputs), place)
         self._count(node)
         self.cases.append(case)
+        self.wiring.add(case, node.reads if reads is None else reads, node.writes, constants or {})
         inferred: list[Shape | None] = [tensor.shape for tensor in case.outputs]
         for theirs, ours in zip(declared, inferred or [None] * len(declared), strict=False):
             if theirs is not None and tuple(theirs) != ours:
@@ -82,10 +102,15 @@ class Document:
                 )
         return case
 
-    def skip(self, node: Node, reason: str, *, computes: bool = True) -> None:
+    def skip(
+        self, node: Node, reason: str, *, computes: bool = True, follows: int | None = None
+    ) -> None:
+        """A node that does not compute leaves the wiring to its reader."""
         self._count(node)
+        if computes:
+            self.wiring.add_untested(node.reads, node.writes)
         self.skipped.append(
-            Skipped(self.path.name, node.line, node.type, reason, node.name, computes)
+            Skipped(self.path.name, node.line, node.type, reason, node.name, computes, follows)
         )
 
     @contextlib.contextmanager
@@ -93,7 +118,9 @@ class Document:
         """Whatever keeps this node from being a case skips it, and never stops the rest."""
         try:
             yield
-        except (Skip, OutOfScope) as reason:
+        except Skip as reason:
+            self.skip(node, str(reason), follows=reason.follows)
+        except OutOfScope as reason:
             self.skip(node, str(reason))
 
     def _count(self, node: Node) -> None:

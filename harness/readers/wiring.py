@@ -1,0 +1,66 @@
+"""A model's edges: which layer reads what another has written."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from opparity.ops.case import Case
+from opparity.ops.tensor import Array
+
+SMALL_CONSTANT = 64
+"""A constant of up to this many elements keeps its values, since a rewrite may look at them."""
+
+
+@dataclass(frozen=True)
+class Layer:
+    """Values are numbered, because a name that is written again means another value."""
+
+    case: Case
+    """With this layer as its one origin."""
+    reads: tuple[int | None, ...]
+    """For each input of the case; None for one that the model stores."""
+    writes: tuple[int, ...]
+    constants: Mapping[int, Array]
+    """The values of the small stored inputs, by position."""
+
+
+@dataclass
+class Wiring:
+    layers: list[Layer] = field(default_factory=list)
+    """In the order of the file."""
+    read_elsewhere: set[int] = field(default_factory=set)
+    """The model's outputs, and what its untested layers read."""
+    _values: dict[str, int] = field(default_factory=dict)
+    _count: int = 0
+
+    def add(
+        self,
+        case: Case,
+        reads: Sequence[str | None],
+        writes: Sequence[str],
+        constants: Mapping[int, Array],
+    ) -> None:
+        """Inputs beyond `reads` are stored ones."""
+        names = [*reads, *[None] * len(case.inputs)][: len(case.inputs)]
+        read = tuple(None if name is None else self._read(name) for name in names)
+        small = {at: value for at, value in constants.items() if value.size <= SMALL_CONSTANT}
+        self.layers.append(Layer(case, read, tuple(map(self._write, writes)), small))
+
+    def add_untested(self, reads: Sequence[str], writes: Sequence[str]) -> None:
+        self.read_elsewhere.update(map(self._read, reads))
+        for name in writes:
+            self._write(name)
+
+    def alias(self, name: str, source: str) -> None:
+        """For a node that only hands a value on, such as a Split or an Identity."""
+        self._values[name] = self._read(source)
+
+    def output(self, name: str) -> None:
+        self.read_elsewhere.add(self._read(name))
+
+    def _read(self, name: str) -> int:
+        return self._values[name] if name in self._values else self._write(name)
+
+    def _write(self, name: str) -> int:
+        self._count += 1
+        self._values[name] = self._count
+        return self._count
