@@ -13,7 +13,8 @@ from opparity.harness.basics.errors import OpparityError
 from opparity.harness.dialects.dialect import Dialect, Weights
 from opparity.harness.environments.environment import Environment
 from opparity.ops.case import Case
-from opparity.ops.oracle import Expected
+from opparity.ops.graphs.graph import Graph
+from opparity.ops.oracle import Expected, expect_of_graph
 from opparity.ops.tensor import Array
 
 DEFAULT_BACKENDS = ("caffe", "relay", "relay-caffe")
@@ -71,10 +72,27 @@ class Backend:
         self, case: Case, values: Sequence[Array], expected: Sequence[Expected]
     ) -> Sequence[Expected]:
         """The right outputs, with the allowances that apply to the case added to their bounds."""
-        for allowance in self.allowances:
-            if allowance.applies(case):
-                expected = [e.widened(allowance.extra(case, values, e)) for e in expected]
+        if isinstance(case.op, Graph):
+            return (
+                expect_of_graph(case.op, values, self._widen_step)
+                if self.allowed(case)
+                else expected
+            )
+        for allowance in self.allowed(case):
+            expected = [e.widened(allowance.extra(case, values, e)) for e in expected]
         return expected
+
+    def allowed(self, case: Case) -> list[Allowance]:
+        """The allowances that apply to the case, or to any of its steps."""
+        if not self.allowances:
+            return []
+        steps = [s.case for s in case.op.leaves] if isinstance(case.op, Graph) else [case]
+        return [allowance for allowance in self.allowances if any(map(allowance.applies, steps))]
+
+    def _widen_step(
+        self, step: Case, values: Sequence[Array], right: Array, bound: Array | None
+    ) -> Array | None:
+        return self.widen(step, values, [Expected(right, bound)])[0].bound
 
 
 @functools.cache

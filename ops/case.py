@@ -13,8 +13,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from opparity.ops.operator import Operator, operators
-from opparity.ops.tensor import Invalid, OutOfScope, Shape, Tensor, require_scope
+from opparity.ops.operator import GRAPH, Operator, operators
+from opparity.ops.tensor import Flaw, Invalid, OutOfScope, Shape, Tensor, require_scope
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,10 @@ class Origin:
     """How the format's standard leaves this node's result open, so that runtimes differ."""
 
 
+Chain = tuple[Origin | None, ...]
+"""For each step of a graph, its layer; None for a step that only joins two layers."""
+
+
 @dataclass(frozen=True)
 class Case:
     """Build one with `Case.of`."""
@@ -44,6 +48,10 @@ class Case:
     """Why a runtime must refuse the case, which then has no outputs."""
     origins: tuple[Origin, ...] = ()
     assumed: tuple[str, ...] = ()
+    chains: tuple[Chain, ...] = ()
+    """Where a graph stands in models. Its layers are the origins of other cases."""
+    flaw: Flaw | None = None
+    """The code of `invalid`."""
 
     @classmethod
     def of(
@@ -57,13 +65,14 @@ class Case:
         tensors = tuple(t if isinstance(t, Tensor) else Tensor(tuple(t)) for t in inputs)
         require_scope(tensors, "has no input")
         require_scope(all(n > 0 for t in tensors for n in t.shape), "has an empty input")
-        op = make_operator(op.name, attributes(op)).canonical(tensors)
+        if op.name != GRAPH:
+            op = make_operator(op.name, attributes(op)).canonical(tensors)
         try:
-            outputs, invalid = tuple(op.infer(tensors)), None
+            outputs, invalid, flaw = tuple(op.infer(tensors)), None, None
         except Invalid as problem:
-            outputs, invalid = (), str(problem)
+            outputs, invalid, flaw = (), str(problem), problem.flaw
         require_scope(all(t.size > 0 for t in outputs), "has an empty output")
-        return cls(op, tensors, outputs, invalid, tuple(origins), tuple(assumed))
+        return cls(op, tensors, outputs, invalid, tuple(origins), tuple(assumed), flaw=flaw)
 
     @cached_property
     def id(self) -> str:
@@ -78,25 +87,17 @@ class Case:
         return sum(tensor.size for tensor in self.inputs + self.outputs)
 
     def stated_attributes(self) -> dict[str, Any]:
-        defaults = {field.name: field.default for field in dataclasses.fields(self.op)}
-        return {k: v for k, v in attributes(self.op).items() if v != defaults[k]}
+        return self.op.stated()
 
     @property
     def hint(self) -> str:
         """A few characters that tell this case from its neighbours in a test's name."""
-
-        def short(value: object) -> str:
-            return "x".join(map(str, value)) if isinstance(value, tuple) else str(value)
-
-        words = [short(self.inputs[0].shape) or "scalar"]
-        for key, value in self.stated_attributes().items():
-            words.append(key if value is True else f"{key}{short(value)}")
+        words = ["x".join(map(str, self.inputs[0].shape)) or "scalar", *self.op.keywords()]
         hint = re.sub(r"[^\w.-]", "", "-".join(words))[:70]
         return f"invalid-{hint}" if self.invalid else hint
 
     def __str__(self) -> str:
-        stated = [f"{key}={value!r}" for key, value in self.stated_attributes().items()]
-        return f"{self.op.name}({', '.join([*map(str, self.inputs), *stated])})"
+        return self.op.call(list(map(str, self.inputs)))
 
     def shrunk(self) -> "Case":
         """This case at the quick size, or itself where a smaller one would mean something else."""
@@ -104,6 +105,7 @@ class Case:
             small = Case.of(*self.op.shrink(self.inputs), self.origins, self.assumed)
         except OutOfScope:
             return self
+        small = dataclasses.replace(small, chains=self.chains)
         # The numbers in a node's own text would contradict changed attributes.
         stated = any(re.search(r"\d", origin.written or "") for origin in self.origins)
         outgrown = stated and small.op != self.op
@@ -111,7 +113,7 @@ class Case:
 
 
 def attributes(op: Operator) -> dict[str, Any]:
-    return {field.name: getattr(op, field.name) for field in dataclasses.fields(op)}
+    return op.attributes()
 
 
 def make_operator(name: str, attrs: Mapping[str, Any]) -> Operator:
@@ -146,6 +148,7 @@ def merge(cases: Iterable[Case]) -> list[Case]:
         dataclasses.replace(
             group[0],
             origins=tuple(origin for case in group for origin in case.origins),
+            chains=tuple(chain for case in group for chain in case.chains),
             assumed=tuple(dict.fromkeys(note for case in group for note in case.assumed)),
         )
         for group in groups.values()

@@ -1,14 +1,16 @@
 """Case files: what `derive` prints, `hunt` saves and `ops/corpus` holds."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from opparity.ops.case import Case, Origin, attributes, make_operator
-from opparity.ops.operator import operators
-from opparity.ops.tensor import Tensor
+from opparity.ops.case import Case, Chain, Origin, attributes
+from opparity.ops.graphs.records import read_case
+from opparity.ops.graphs.sketch import as_graph
+from opparity.ops.operator import GRAPH, operators
+from opparity.ops.tensor import Tensor, require_scope
 
 FORMAT = 1
 CORPUS = Path(__file__).parent / "corpus"
@@ -41,6 +43,7 @@ class CaseRecord:
     invalid: str | None = None
     origins: tuple[Origin, ...] = ()
     assumed: tuple[str, ...] = ()
+    chains: tuple[Chain, ...] = ()
 
     @classmethod
     def of(cls, case: Case) -> "CaseRecord":
@@ -53,11 +56,17 @@ class CaseRecord:
             invalid=case.invalid,
             origins=case.origins,
             assumed=case.assumed,
+            chains=case.chains,
         )
 
     def case(self) -> Case:
         """Raises `OutOfScope` if the record names no operator or attribute that exists."""
-        return Case.of(make_operator(self.op, self.attrs), self.inputs, self.origins, self.assumed)
+        case = read_case(self.op, self.attrs, self.inputs)
+        steps = len(as_graph(case).steps) if self.chains else 0
+        require_scope(
+            all(len(c) == steps for c in self.chains), "a chain needs a layer for each step"
+        )
+        return replace(case, origins=self.origins, assumed=self.assumed, chains=self.chains)
 
 
 @dataclass(frozen=True)
@@ -83,4 +92,6 @@ def corpus() -> list[CaseFile]:
 
 
 def designed_cases(name: str) -> list[Case]:
+    if name == GRAPH:
+        return []
     return [Case.of(op, inputs) for op, inputs in operators()[name].edge_cases()]

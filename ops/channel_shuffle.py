@@ -25,7 +25,9 @@ class ChannelShuffle(Operator):
         require_scope(x.rank >= 2 and self.groups > 0, "needs a channel axis and a group")
         channels = x.shape[1]
         require(
-            channels % self.groups == 0, f"{self.groups} groups do not divide {channels} channels"
+            channels % self.groups == 0,
+            f"{self.groups} groups do not divide {channels} channels",
+            "groups",
         )
         return [x]
 

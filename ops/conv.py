@@ -64,14 +64,22 @@ class Conv(Operator):
         require_scope(min(self.groups, *self.strides, *self.dilations) > 0, "has a step below 1")
         require_float32(inputs)
         filters = weight.shape[0]
-        require(filters % self.groups == 0, f"{self.groups} groups do not divide {filters} filters")
+        require(
+            filters % self.groups == 0,
+            f"{self.groups} groups do not divide {filters} filters",
+            "groups",
+        )
         require(
             x.shape[1] == weight.shape[1] * self.groups,
             f"x has {x.shape[1]} channels, the weight needs {weight.shape[1] * self.groups}",
         )
         require(all(b.shape == (filters,) for b in bias), "the bias is not one value per filter")
         window = self.window(weight.shape)
-        require(min(window.slack(x.shape[2:])) >= 0, "the kernel is larger than the padded input")
+        require(
+            min(window.slack(x.shape[2:])) >= 0,
+            "the kernel is larger than the padded input",
+            "window",
+        )
         return [Tensor((x.shape[0], filters, *window.positions(x.shape[2:])))]
 
     def reference(self, *values: Array) -> Array:

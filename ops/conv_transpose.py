@@ -84,7 +84,9 @@ class ConvTranspose(Operator):
             f"x has {channels} channels, the weight needs {weight.shape[0]}",
         )
         require(
-            channels % self.groups == 0, f"{self.groups} groups do not divide {channels} channels"
+            channels % self.groups == 0,
+            f"{self.groups} groups do not divide {channels} channels",
+            "groups",
         )
         require(all(b.shape == (filters,) for b in bias), "the bias is not one value per filter")
         extents = self.extents(x.shape, weight.shape)

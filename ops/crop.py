@@ -40,7 +40,11 @@ class Crop(Movement):
         x, reference = inputs
         require(x.rank == reference.rank, "the inputs differ in rank")
         require_axis(self.axis, x.rank)
-        require(len(self.offsets) == x.rank - self.axis, "the offsets are not one for each axis")
+        require(
+            len(self.offsets) == x.rank - self.axis,
+            "the offsets are not one for each axis",
+            "attribute",
+        )
         for axis, cut in enumerate(self.cuts(reference.shape), self.axis):
             require(cut.start >= 0 and cut.stop <= x.shape[axis], f"the crop leaves axis {axis}")
         return [Tensor(x.shape[: self.axis] + reference.shape[self.axis :], x.dtype)]

@@ -42,8 +42,16 @@ class Eltwise(Operator):
     def infer(self, inputs: Tensors) -> list[Tensor]:
         require_scope(len(inputs) >= 2, "takes two or more inputs")
         require_float32(inputs)
-        require(len(self.coefficients) in (0, len(inputs)), "needs one coefficient for each input")
-        require(self.operation != "prod" or not self.coefficients, "a product has no coefficients")
+        require(
+            len(self.coefficients) in (0, len(inputs)),
+            "needs one coefficient for each input",
+            "attribute",
+        )
+        require(
+            self.operation != "prod" or not self.coefficients,
+            "a product has no coefficients",
+            "attribute",
+        )
         require(len({tensor.shape for tensor in inputs}) == 1, "the inputs differ in shape")
         return [inputs[0]]
 

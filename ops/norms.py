@@ -183,7 +183,9 @@ class GroupNorm(SampleNorm):
         require_scope(self.groups > 0, "has no groups")
         channels = x.shape[1]
         require(
-            channels % self.groups == 0, f"{self.groups} groups do not divide {channels} channels"
+            channels % self.groups == 0,
+            f"{self.groups} groups do not divide {channels} channels",
+            "groups",
         )
 
     def grouped(self, shape: Shape) -> Shape:

@@ -17,6 +17,10 @@ from opparity.ops.tensor import Array, Shape, Tensor, Tensors
 
 if TYPE_CHECKING:
     from opparity.ops.draws import Draws
+    from opparity.ops.graphs.sketch import Value
+
+GRAPH = "graph"
+"""What stands for the operator in a case of several steps."""
 
 Arrays = Array | Sequence[Array]
 """One output, or several."""
@@ -34,7 +38,7 @@ class Operator(ABC):
     name: ClassVar[str]
 
     def __init_subclass__(cls) -> None:
-        if "name" in vars(cls):
+        if vars(cls).get("name", GRAPH) != GRAPH:
             _BY_NAME[cls.name] = cls
 
     @abstractmethod
@@ -62,6 +66,35 @@ class Operator(ABC):
     def draw(cls, draws: "Draws") -> Example:
         """A small valid case for the hunt."""
 
+    def decomposed(self, *inputs: "Value") -> "Value | Sequence[Value] | None":
+        """The outputs, from simpler operators, for a runtime that lacks this one.
+
+        It must keep within `bound`. The oracle never uses it.
+        """
+        return None
+
+    def attributes(self) -> dict[str, Any]:
+        """As plain data."""
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    def stated(self) -> dict[str, Any]:
+        """The attributes that are not at their defaults."""
+        defaults = {field.name: field.default for field in dataclasses.fields(self)}
+        return {k: v for k, v in self.attributes().items() if v != defaults[k]}
+
+    def call(self, arguments: Sequence[str]) -> str:
+        """As people read it."""
+        stated = [f"{key}={value!r}" for key, value in self.stated().items()]
+        return f"{self.name}({', '.join([*arguments, *stated])})"
+
+    def keywords(self) -> list[str]:
+        """What tells it from its neighbours in a test's name."""
+
+        def short(value: object) -> str:
+            return "x".join(map(str, value)) if isinstance(value, tuple) else str(value)
+
+        return [key if v is True else f"{key}{short(v)}" for key, v in self.stated().items()]
+
     @property
     def exact_on_integers(self) -> bool:
         """Whether small integers make every intermediate value exact, in any order."""
@@ -69,6 +102,10 @@ class Operator(ABC):
 
     def weights(self, inputs: Tensors) -> Mapping[int, float]:
         """The positions of the inputs that a model stores, each with its value in a fresh model."""
+        return {}
+
+    def literals(self) -> Mapping[int, Array]:
+        """The inputs whose values are part of the case, by position. Only a graph has any."""
         return {}
 
     def data(self, dataset: DataSet, inputs: Tensors, rng: Random) -> list[Array]:
@@ -110,6 +147,11 @@ class Operator(ABC):
     def facts(self, inputs: Tensors) -> Mapping[str, object]:
         """Derived properties that a known divergence's predicate may name beside the attributes."""
         return {}
+
+
+def as_list(arrays: Arrays) -> list[Array]:
+    several = arrays if isinstance(arrays, list | tuple) else [arrays]
+    return [np.asarray(array) for array in several]
 
 
 def shrink_extent(extent: int, keep_modulo: int = 4) -> int:

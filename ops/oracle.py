@@ -7,8 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from opparity.ops.case import Case
-from opparity.ops.data import DATA_SETS, DataSet, small_integers
-from opparity.ops.operator import Arrays
+from opparity.ops.data import DATA_SETS, DataSet, Random, small_integers
+from opparity.ops.graphs.data import graph_data
+from opparity.ops.graphs.graph import Graph
+from opparity.ops.graphs.walk import Widen, walk
+from opparity.ops.operator import as_list as as_list
 from opparity.ops.tensor import Array
 
 
@@ -33,17 +36,19 @@ def make_data(case: Case, dataset: DataSet, seed: int) -> list[Array]:
             small_integers(t, rng) if t.is_float else np.zeros(t.shape, t.dtype)
             for t in case.inputs
         ]
-    rng = np.random.default_rng([seed, zlib.crc32(case.id.encode()), DATA_SETS.index(dataset)])
-    values = case.op.data(dataset, case.inputs, rng)
+
+    def generator(name: DataSet) -> Random:
+        return np.random.default_rng([seed, zlib.crc32(case.id.encode()), DATA_SETS.index(name)])
+
+    if isinstance(case.op, Graph):
+        return graph_data(case.op, dataset, generator)
+    values = case.op.data(dataset, case.inputs, generator(dataset))
     return [np.asarray(v, t.dtype) for v, t in zip(values, case.inputs, strict=True)]
 
 
-def as_list(arrays: Arrays) -> list[Array]:
-    several = arrays if isinstance(arrays, list | tuple) else [arrays]
-    return [np.asarray(array) for array in several]
-
-
 def expect(case: Case, values: Sequence[Array], dataset: DataSet = "normal") -> list[Expected]:
+    if isinstance(case.op, Graph):
+        return expect_of_graph(case.op, values)
     precise = [v.astype(np.float64) if v.dtype.kind == "f" else v for v in values]
     with np.errstate(all="ignore"):
         outputs = as_list(case.op.reference(*precise))
@@ -55,3 +60,20 @@ def expect(case: Case, values: Sequence[Array], dataset: DataSet = "normal") -> 
         Expected(output, np.broadcast_to(bound, output.shape))
         for output, bound in zip(outputs, as_list(bounds), strict=True)
     ]
+
+
+def expect_of_graph(
+    graph: Graph, values: Sequence[Array], widen: Widen | None = None
+) -> list[Expected]:
+    carried = walk(graph.leaves, dict(zip(graph.inputs, values, strict=True)), widen=widen)
+    return [Expected(carried[name].value, carried[name].error) for name in graph.outputs]
+
+
+def too_wide(expected: Sequence[Expected]) -> float:
+    """The share of elements whose bound is as large as they are, and as their tensor's mean."""
+    count = 0
+    for right in expected:
+        if right.bound is not None:
+            size = np.nan_to_num(np.abs(right.value, dtype=np.float64))
+            count += int(np.count_nonzero(right.bound >= np.maximum(size, size.mean() or 1)))
+    return count / sum(right.value.size for right in expected)

@@ -132,6 +132,10 @@ class HardSwish(Unary):
 
     name = "hardswish"
 
+    @property
+    def turns(self) -> tuple[float, ...]:
+        return (-1.5,)
+
     def apply(self, x: Array) -> Array:
         return np.asarray(x * np.clip(x / 6 + 0.5, 0, 1))
 

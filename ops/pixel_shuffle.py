@@ -36,7 +36,9 @@ class PixelShuffle(PixelBlocks):
     def infer(self, inputs: Tensors) -> list[Tensor]:
         x, r = self.image(inputs), self.factor
         n, channels, h, w = x.shape
-        require(channels % r**2 == 0, f"blocks of {r**2} do not divide {channels} channels")
+        require(
+            channels % r**2 == 0, f"blocks of {r**2} do not divide {channels} channels", "groups"
+        )
         return [Tensor((n, channels // r**2, h * r, w * r), x.dtype)]
 
     def reference(self, *values: Array) -> Array:
@@ -76,7 +78,7 @@ class PixelUnshuffle(PixelBlocks):
     def infer(self, inputs: Tensors) -> list[Tensor]:
         x, r = self.image(inputs), self.factor
         n, channels, h, w = x.shape
-        require(h % r == w % r == 0, f"the factor {r} does not divide the image")
+        require(h % r == w % r == 0, f"the factor {r} does not divide the image", "groups")
         return [Tensor((n, channels * r**2, h // r, w // r), x.dtype)]
 
     def reference(self, *values: Array) -> Array:

@@ -13,7 +13,7 @@ from opparity.ops.data import DataSet, Random, normal
 from opparity.ops.draws import Draws
 from opparity.ops.operator import Arrays, Example, Operator
 from opparity.ops.reduce import norm_error
-from opparity.ops.rounding import U, signed_sum_error
+from opparity.ops.rounding import U, sum_error
 from opparity.ops.tensor import (
     Array,
     Shape,
@@ -74,7 +74,7 @@ class Pool(Operator):
             "may have a window that holds only padding",
         )
         positions = self.floor_window(shape[2:]).positions(shape[2:])
-        require(min(positions) > 0, "the window is larger than the padded input")
+        require(min(positions) > 0, "the window is larger than the padded input", "window")
         return [Tensor((*shape[:2], *positions))]
 
     def sums(self, x: Array) -> Array:
@@ -227,8 +227,8 @@ class AvgPool(Pool):
         return np.asarray(self.sums(x) / self.counts(x.shape[2:], self.divisor).astype(x.dtype))
 
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array:
-        """A signed sum of K terms, and two roundings for a reciprocal and the product with it."""
-        share = signed_sum_error(math.prod(self.kernel)) + 2 * U
+        """K u for a sum of K terms, and two roundings for a reciprocal and the product with it."""
+        share = sum_error(math.prod(self.kernel)) + 2 * U
         return share * self.reference(np.abs(values[0]))
 
     @classmethod

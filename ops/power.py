@@ -46,6 +46,10 @@ class Power(Unary):
     scale: float = 1.0
     shift: float = 0.0
 
+    @property
+    def turns(self) -> tuple[float, ...]:
+        return (-self.shift / self.scale,) if self.scale else ()
+
     def check(self) -> None:
         real = self.shift >= 0 or self.power == round(self.power)
         finite = self.shift != 0 or self.power >= 0

@@ -119,7 +119,7 @@ class Flatten(Movement):
         require_axis(self.end_axis, x.rank)
         # Caffe inserts an axis here, and PyTorch refuses.
         require_scope(self.end_axis != self.axis - 1, "merges no axis")
-        require(self.axis <= self.end_axis, "the last axis comes before the first")
+        require(self.axis <= self.end_axis, "the last axis comes before the first", "axis")
         return [Tensor(self.merged(x.shape), x.dtype)]
 
     def reference(self, *values: Array) -> Array:
@@ -196,7 +196,11 @@ class Permute(Movement):
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
         x = only(inputs)
-        require(sorted(self.order) == list(range(x.rank)), "the order does not name each axis once")
+        require(
+            sorted(self.order) == list(range(x.rank)),
+            "the order does not name each axis once",
+            "axis",
+        )
         return [Tensor(tuple(x.shape[axis] for axis in self.order), x.dtype)]
 
     def reference(self, *values: Array) -> Array:

@@ -41,7 +41,11 @@ class Split(Movement):
         require_scope(min(self.sizes, default=0) > 0, "has an empty part")
         require_axis(self.axis, x.rank)
         extent = x.shape[self.axis]
-        require(sum(self.sizes) == extent, f"the parts do not add up to the extent {extent}")
+        require(
+            sum(self.sizes) == extent,
+            f"the parts do not add up to the extent {extent}",
+            "attribute",
+        )
         return [Tensor(with_extent(x.shape, self.axis, size), x.dtype) for size in self.sizes]
 
     def reference(self, *values: Array) -> list[Array]:
@@ -166,7 +170,11 @@ class Select(Movement):
         x = only(inputs)
         require_axis(self.axis, x.rank)
         extent = x.shape[self.axis]
-        require(0 <= self.index < extent, f"index {self.index} is outside the extent {extent}")
+        require(
+            0 <= self.index < extent,
+            f"index {self.index} is outside the extent {extent}",
+            "attribute",
+        )
         return [Tensor(x.shape[: self.axis] + x.shape[self.axis + 1 :], x.dtype)]
 
     def reference(self, *values: Array) -> Array:

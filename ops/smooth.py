@@ -9,7 +9,7 @@ import numpy as np
 
 from opparity.ops.rounding import FUNCTION, U
 from opparity.ops.tensor import Array, require_scope
-from opparity.ops.unary import Unary
+from opparity.ops.unary import Unary, around
 
 SELU_ALPHA = 1.6732632423543772
 SELU_SCALE = 1.0507009873554805
@@ -129,6 +129,10 @@ class SiLU(Unary):
 
     name = "silu"
 
+    @property
+    def turns(self) -> tuple[float, ...]:
+        return (-1.278464542761074,)
+
     def apply(self, x: Array) -> Array:
         return np.asarray(x * sigmoid(x))
 
@@ -160,6 +164,10 @@ class Softplus(Unary):
 
     beta: float = 1.0
     threshold: float | None = None
+
+    @property
+    def turns(self) -> tuple[float, ...]:
+        return () if self.threshold is None else around(self.threshold / self.beta)
 
     def check(self) -> None:
         require_scope(self.beta > 0, "needs a positive beta")

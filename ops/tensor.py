@@ -10,10 +10,14 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Shape = tuple[int, ...]
 DType = Literal["float16", "float32", "float64", "int8", "uint8", "int32", "int64", "bool"]
+Flaw = Literal["shape", "dtype", "axis", "groups", "window", "attribute"]
+"""What is wrong with an invalid case, as a code that does not change with the message."""
 
 
 class Invalid(ValueError):
     """The operator has no meaning on these inputs, so the right answer is a refusal."""
+
+    flaw: Flaw = "shape"
 
 
 class OutOfScope(ValueError):
@@ -44,9 +48,11 @@ class Tensor:
 Tensors = Sequence[Tensor]
 
 
-def require(condition: object, problem: str) -> None:
+def require(condition: object, problem: str, flaw: Flaw = "shape") -> None:
     if not condition:
-        raise Invalid(problem)
+        invalid = Invalid(problem)
+        invalid.flaw = flaw
+        raise invalid
 
 
 def require_scope(condition: object, problem: str) -> None:
@@ -61,7 +67,7 @@ def require_count(inputs: Tensors, count: int) -> None:
 
 def require_one_dtype(inputs: Tensors) -> None:
     dtypes = sorted({tensor.dtype for tensor in inputs})
-    require(len(dtypes) == 1, f"mixes the dtypes {' and '.join(dtypes)}")
+    require(len(dtypes) == 1, f"mixes the dtypes {' and '.join(dtypes)}", "dtype")
 
 
 def require_float32(inputs: Tensors) -> None:
@@ -75,7 +81,7 @@ def require_indices(tensor: Tensor) -> None:
 
 
 def require_axis(axis: int, rank: int) -> None:
-    require(0 <= axis < rank, f"axis {axis} is outside rank {rank}")
+    require(0 <= axis < rank, f"axis {axis} is outside rank {rank}", "axis")
 
 
 def with_extent(shape: Shape, axis: int, extent: int) -> Shape:

@@ -37,6 +37,11 @@ class Unary(Operator):
         """Where the formula changes."""
         return ()
 
+    @property
+    def turns(self) -> tuple[float, ...]:
+        """Where it turns, jumps or has a pole, besides zero and the kinks."""
+        return ()
+
     def check(self) -> None:
         """Raise `OutOfScope` for attributes that have no agreed meaning."""
 

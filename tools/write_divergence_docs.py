@@ -36,7 +36,7 @@ def describe(divergence: known.Divergence) -> str:
 
 
 def page() -> str:
-    found = {name: known.load(b.known, name) for name, b in backends().items() if b.known}
+    found = {name: known.builtin(b) for name, b in backends().items() if b.known}
     lines = [
         INTRODUCTION,
         "| Back end | Silent bugs | Loud bugs | Conventions |",

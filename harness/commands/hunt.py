@@ -20,6 +20,7 @@ from opparity.harness.running.pool import Pool
 from opparity.harness.running.runner import Runner
 from opparity.harness.runtimes import cache
 from opparity.ops.casefile import FORMAT, CaseFile, CaseRecord
+from opparity.ops.operator import GRAPH
 
 DEFAULT_SECONDS = 60.0
 
@@ -40,6 +41,7 @@ def run(args: argparse.Namespace) -> int:
     if args.out.exists() and not args.out.is_dir():
         raise BadInput(f"{args.out}: --out takes a folder")
     ops, names = options.ops_from(args), options.backends_from(args)
+    ops = tuple(name for name in ops if name != GRAPH)
     runner, processes = Runner(options.settings_from(args)), options.processes_from(args)
     for name in names:
         _ = runner.divergences(name), runner.runtime(name).python
@@ -80,5 +82,5 @@ def describe(find: Find, path: Path, args: argparse.Namespace) -> str:
     again = ["opparity", "check", str(path), "--backend", backend, "--seed", str(args.seed)]
     again += [f"--python={text}" for text in args.python or ()]
     again += [f"--target={text}" for text in args.target or ()]
-    lines = [f"{finding.verdict} [{explain.trial(finding)}]: {finding.detail}", shlex.join(again)]
+    lines = [f"{finding.verdict} [{finding.trial}]: {finding.detail}", shlex.join(again)]
     return explain.block(f"{backend}: {find.case}", lines)

@@ -13,7 +13,7 @@ from rich.table import Table
 
 from opparity.harness.basics.errors import BadInput, Exit
 from opparity.harness.basics.status_line import StatusLine
-from opparity.harness.commands.options import ops_from
+from opparity.harness.commands.options import add_operator_options, ops_from
 from opparity.harness.running.mutation import METHODS, Record, examine
 from opparity.harness.running.selection import builtin_cases
 from opparity.ops.mutants import implementations
@@ -21,7 +21,7 @@ from opparity.ops.mutants import implementations
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--op", action="append", metavar="NAME", help="an operator, or all; repeatable")
+    add_operator_options(add)
     add("--seed", type=int, default=0, metavar="N", help="the first seed (default: 0)")
     add("--seeds", type=int, default=1, metavar="N", help="how many seeds (default: 1)")
     add("-v", "--verbose", action="store_true", help="list what the other methods get wrong")

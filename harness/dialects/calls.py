@@ -6,30 +6,39 @@ so nothing that a document says can become code.
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from opparity.harness.dialects.dialect import Builder, Program, Trial
+from opparity.harness.dialects.dialect import Builder, Node, Program, Trial
 from opparity.ops.tensor import Array
+
+
+class Record(NamedTuple):
+    lines: list[str]
+    nodes: list[Node]
 
 
 class Symbol:
     """A name in the recorded function. Attributes, calls, indexing and + - * / are recorded."""
 
-    def __init__(self, text: str, lines: list[str]) -> None:
+    def __init__(self, text: str, record: Record) -> None:
         self._text = text
-        self._lines = lines
+        self._record = record
 
     def __getattr__(self, name: str) -> "Symbol":
         if name.startswith("__") or not name.isidentifier():
             raise AttributeError(name)
-        return Symbol(f"{self._text}.{name}", self._lines)
+        return Symbol(f"{self._text}.{name}", self._record)
 
     def __call__(self, *args: object, **keywords: object) -> "Symbol":
         arguments = [*map(literal, args), *(f"{k}={literal(v)}" for k, v in keywords.items())]
+        fields = {**{f"arg{at}": value for at, value in enumerate(args)}, **keywords}
+        self._record.nodes.append(
+            Node(self._text, {k: v for k, v in fields.items() if not isinstance(v, Symbol)})
+        )
         return self._assign(f"{self._text}({', '.join(arguments)})")
 
     def __getitem__(self, index: object) -> "Symbol":
-        return Symbol(f"{self._text}[{literal(index)}]", self._lines)
+        return Symbol(f"{self._text}[{literal(index)}]", self._record)
 
     __iter__ = None  # or unpacking would index without end
 
@@ -46,9 +55,9 @@ class Symbol:
         return self._assign(f"{self._text} / {literal(other)}")
 
     def _assign(self, expression: str) -> "Symbol":
-        name = f"v{len(self._lines)}"
-        self._lines.append(f"{name} = {expression}")
-        return Symbol(name, self._lines)
+        name = f"v{len(self._record.lines)}"
+        self._record.lines.append(f"{name} = {expression}")
+        return Symbol(name, self._record)
 
 
 def literal(value: object) -> str:
@@ -73,7 +82,9 @@ class CallBuilder(Builder):
 
     def __init__(self, trial: Trial) -> None:
         super().__init__(trial)
-        self._lines: list[str] = []
+        self._record = Record([], self.nodes)
+        self.shape = self.case.inputs[0].shape
+        """That of the step's first operand."""
         self._arguments: list[Symbol] = []
         self._constants: dict[str, Array] = {}
         self._feeds: dict[str, Array] = {}
@@ -82,9 +93,13 @@ class CallBuilder(Builder):
             arrays[f"x{position}"] = value
             self._arguments.append(self.name(f"x{position}"))
 
+    def turn_to(self, trial: Trial, handles: Sequence[Any]) -> None:
+        super().turn_to(trial, handles)
+        self.shape = self.case.inputs[0].shape
+
     def name(self, name: str) -> Symbol:
         """Something that the driver defines for the source, such as the runtime's module."""
-        return Symbol(name, self._lines)
+        return Symbol(name, self._record)
 
     def constant(self, value: Array) -> Symbol:
         """An array that follows from the attributes and shapes alone, never from the data."""
@@ -94,9 +109,11 @@ class CallBuilder(Builder):
         return self._arguments[-1]
 
     def inputs(self) -> Sequence[Symbol]:
-        return self._arguments[: len(self.trial.values)]
+        return self._arguments[: len(self.whole.values)]
 
     def finish(self, outputs: Sequence[Any]) -> Program:
         header = f"def model({', '.join(map(literal, self._arguments))}):"
-        source = "\n    ".join([header, *self._lines, f"return {literal(list(outputs))}"]) + "\n"
+        source = (
+            "\n    ".join([header, *self._record.lines, f"return {literal(list(outputs))}"]) + "\n"
+        )
         return Program(source, self._constants, self._feeds, composed=self.composed)

@@ -1,71 +1,70 @@
-"""What all dialects share: the table of lowerings, and the program that comes out."""
+"""What all dialects share: the table of lowerings, and the loop that lowers a graph with it."""
 
+import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
-from opparity.ops.case import Case
+from opparity.harness.dialects.expansion import expanded, steps_of
+from opparity.harness.dialects.trial import (
+    NEGATIVE_AXIS,
+    PLAIN,
+    WRITTEN,
+    Node,
+    Program,
+    Spelling,
+    Trial,
+    Unimplemented,
+    Unsupported,
+    Weights,
+)
+from opparity.ops.case import Case, Origin
+from opparity.ops.graphs.graph import Graph
+from opparity.ops.graphs.sketch import as_graph
 from opparity.ops.operator import Operator
-from opparity.ops.tensor import Array
 
-PLAIN = "plain"
-NEGATIVE_AXIS = "negative_axis"
-WRITTEN = "written: "
+__all__ = [
+    "NEGATIVE_AXIS",
+    "PLAIN",
+    "WRITTEN",
+    "Builder",
+    "Decompose",
+    "Dialect",
+    "Lowering",
+    "Node",
+    "Program",
+    "Spelling",
+    "Trial",
+    "Unimplemented",
+    "Unsupported",
+    "Weights",
+]
 
-Weights = Literal["constant", "fed"]
 Lowering = TypeVar("Lowering", bound=Callable[..., Any])
 
 
-class Unsupported(Exception):
-    """The model language cannot express the case, or not in the spelling asked for."""
+class Decompose(Exception):
+    """Raised by a lowering: the runtime's own operator does not cover this case."""
 
-
-class Unimplemented(Exception):
-    """Nobody has written this lowering."""
-
-
-@dataclass(frozen=True)
-class Program:
-    """What a driver gets. Programs that differ only in `feeds` share one build."""
-
-    source: str
-    """The model as text. Known divergences match on it, so it holds none of the user's names."""
-    constants: Mapping[str, Array] = field(default_factory=dict)
-    feeds: Mapping[str, Array] = field(default_factory=dict)
-    settings: Mapping[str, Any] = field(default_factory=dict)
-    """Whatever else the driver needs, as JSON values."""
-    composed: bool = False
-
-
-@dataclass(frozen=True)
-class Trial:
-    """One way to put a case to a runtime, with one data set's values."""
-
-    case: Case
-    spelling: str
-    values: Sequence[Array]
-    constant_weights: bool
-
-    @property
-    def constant_inputs(self) -> set[int]:
-        return set(self.case.op.weights(self.case.inputs)) if self.constant_weights else set()
-
-    @property
-    def written(self) -> str | None:
-        """The node as a document wrote it, if that is the spelling."""
-        return self.spelling.removeprefix(WRITTEN) if self.spelling.startswith(WRITTEN) else None
+    step = 0
 
 
 class Builder(ABC):
-    """Collects one program. A lowering gets it, the operator, and what `inputs` returns."""
+    """Collects one program. A lowering gets it, the operator, and a handle for each operand.
+
+    During a lowering, `trial`, `case` and `spelling` are those of the step. The step of a graph
+    has no `values`, since its operands may be computed.
+    """
 
     def __init__(self, trial: Trial) -> None:
-        self.trial = trial
+        self.whole = self.trial = trial
         self.case = trial.case
         self.spelling = trial.spelling
         self.composed = False
         """Set by a lowering that builds the operator from several of the runtime's own."""
+        self.may_overwrite = True
+        """Whether nothing else needs the step's first operand afterwards."""
+        self.nodes: list[Node] = []
 
     @abstractmethod
     def inputs(self) -> Sequence[Any]:
@@ -74,6 +73,10 @@ class Builder(ABC):
     @abstractmethod
     def finish(self, outputs: Sequence[Any]) -> Program:
         """The program that returns these handles."""
+
+    def turn_to(self, trial: Trial, handles: Sequence[Any]) -> None:
+        """Called before each step with its operands, and before `finish` with none."""
+        self.trial, self.case, self.spelling = trial, trial.case, trial.spelling
 
     def axis(self, axis: int, rank: int | None = None) -> int:
         """An axis of the first input, or of `rank` axes, as the spelling writes it."""
@@ -84,11 +87,14 @@ class Builder(ABC):
 class Dialect:
     """A model language, and how it says each operator."""
 
-    def __init__(self, name: str, builder: Callable[[Trial], Builder]) -> None:
+    def __init__(
+        self, name: str, builder: Callable[[Trial], Builder], graph_spellings: Sequence[str] = ()
+    ) -> None:
+        """`graph_spellings` are those that make sense for all steps of a graph at once."""
         self.name = name
         self._builder = builder
         self._lowerings: dict[type[Operator], Callable[..., Any]] = {}
-        self._spellings: dict[type[Operator], Sequence[str]] = {}
+        self._spellings: dict[type[Operator], Sequence[str]] = {Graph: graph_spellings}
         self._as_written: Callable[..., Any] | None = None
 
     def lowers(
@@ -122,14 +128,76 @@ class Dialect:
 
     def written(self, case: Case) -> list[str]:
         """The spellings in which the case's documents wrote it in this language."""
-        texts = (o.written for o in case.origins if o.dialect == self.name and o.written)
-        return [WRITTEN + text for text in dict.fromkeys(texts)] if self._as_written else []
+        found = [self.spelling_of(case, origin) for origin in case.origins]
+        found += [self.spelling_of_chain(case, chain) for chain in case.chains]
+        return [str(spelling) for spelling in dict.fromkeys(found) if spelling.is_written]
+
+    def replays(self, case: Case, written: str) -> bool:
+        """Whether this text can stand for the case."""
+        return self._as_written is not None
+
+    def spelling_of(self, case: Case, origin: Origin | None) -> Spelling:
+        """The one that answers for this layer: its own if it is in this language, or else plain."""
+        if origin is None or origin.dialect != self.name:
+            return Spelling()
+        if origin.spelling:
+            return Spelling.of(origin.spelling)
+        replayed = origin.written and self.replays(case, origin.written)
+        return Spelling(written=origin.written if replayed else None)
+
+    def spelling_of_chain(self, case: Case, chain: Sequence[Origin | None]) -> Spelling:
+        pairs = zip(as_graph(case).steps, chain, strict=True)
+        texts = tuple(self.spelling_of(step.case, origin).written for step, origin in pairs)
+        return Spelling(steps=texts if any(texts) else ())
 
     def lower(self, trial: Trial) -> Program:
-        op = trial.case.op
-        lowering = self._as_written if trial.written else self._lowerings.get(type(op))
-        if lowering is None:
-            raise Unimplemented(f"the {self.name} dialect has no lowering for {op.name}")
-        builder = self._builder(trial)
-        outputs = lowering(builder, op, *builder.inputs())
-        return builder.finish(outputs if isinstance(outputs, list) else [outputs])
+        composed = False
+        while True:
+            graph, spellings = steps_of(trial)
+            lowerings = [
+                self._lowering(s.case.op, spelling)
+                for s, spelling in zip(graph.steps, spellings, strict=True)
+            ]
+            lacking = {index for index, lowering in enumerate(lowerings) if lowering is None}
+            if not lacking:
+                try:
+                    program = self._build(trial, graph, spellings, lowerings)
+                    return dataclasses.replace(program, composed=True) if composed else program
+                except Decompose as declined:
+                    lacking = {declined.step}
+            composed |= any(not isinstance(graph.steps[at].case.op, Graph) for at in lacking)
+            trial = expanded(trial, lacking)
+
+    def _lowering(self, op: Operator, spelling: Spelling) -> Callable[..., Any] | None:
+        """None if the operator is to be decomposed."""
+        lowering = (spelling.written and self._as_written) or self._lowerings.get(type(op))
+        if lowering or isinstance(op, Graph) or type(op).decomposed is not Operator.decomposed:
+            return lowering
+        raise Unimplemented(f"the {self.name} dialect has no lowering for {op.name}")
+
+    def _build(
+        self, trial: Trial, graph: Graph, spellings: Sequence[Spelling], lowerings: Sequence[Any]
+    ) -> Program:
+        builder, composed = self._builder(trial), False
+        handles = dict(zip(graph.inputs, builder.inputs(), strict=True))
+        is_alone = not isinstance(trial.case.op, Graph) or trial.written
+        last_read = {name: at for at, step in enumerate(graph.steps) for name in step.inputs}
+        for index, step in enumerate(graph.steps):
+            operands, first = [handles[name] for name in step.inputs], step.inputs[0]
+            own = Trial(step.case, str(spellings[index]), (), trial.constant_weights)
+            builder.turn_to(trial if is_alone else own, operands)
+            builder.may_overwrite = last_read[first] == index and first not in graph.outputs
+            builder.composed = False
+            try:
+                made = lowerings[index](builder, step.case.op, *operands)
+            except Decompose as declined:
+                declined.step = index
+                raise
+            outputs = made if isinstance(made, list) else [made]
+            handles.update(zip(step.outputs, outputs, strict=False))
+            composed |= builder.composed
+        builder.turn_to(trial, ())
+        builder.composed = composed
+        # An invalid case has no outputs of its own, but its program does.
+        program = builder.finish(outputs if is_alone else [handles[name] for name in graph.outputs])
+        return dataclasses.replace(program, nodes=program.nodes or builder.nodes)

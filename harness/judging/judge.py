@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opparity.harness.judging.results import Element, Evidence
+from opparity.harness.judging.results import Element, Evidence, Kind
 from opparity.ops.oracle import Expected
 from opparity.ops.rounding import TINY
 from opparity.ops.tensor import Array, Tensor, Tensors
@@ -22,19 +22,25 @@ class Judgement:
     share: float | None = None
     """The largest error as a share of its bound; None where that is no finite number."""
     evidence: Evidence | None = None
+    kind: Kind | None = None
 
 
 def judge(declared: Tensors, expected: Sequence[Expected], actual: Sequence[Array]) -> Judgement:
     if len(actual) != len(declared):
-        return Judgement(f"wrong output count: {len(actual)}, expected {len(declared)}")
+        return Judgement(
+            f"wrong output count: {len(actual)}, expected {len(declared)}", kind="count"
+        )
     largest = 0.0
     for position, (tensor, right, got) in enumerate(zip(declared, expected, actual, strict=True)):
         where = f" in output {position}" if len(declared) > 1 else ""
         if got.dtype != tensor.dtype:
-            return Judgement(f"wrong dtype{where}: {got.dtype}, expected {tensor.dtype}")
+            return Judgement(
+                f"wrong dtype{where}: {got.dtype}, expected {tensor.dtype}", kind="dtype"
+            )
         if got.shape != tensor.shape:
             return Judgement(
-                f"wrong shape{where}: {list(got.shape)}, expected {list(tensor.shape)}"
+                f"wrong shape{where}: {list(got.shape)}, expected {list(tensor.shape)}",
+                kind="shape",
             )
         shares = error_shares(right, got)
         largest = max(largest, float(shares.max()))
@@ -45,7 +51,9 @@ def judge(declared: Tensors, expected: Sequence[Expected], actual: Sequence[Arra
                 f"wrong values{where}: {evidence.wrong} of {tensor.size}; at {list(worst.index)} "
                 f"expected {worst.expected}, got {worst.actual}, bound {worst.bound}"
             )
-            return Judgement(problem, largest if math.isfinite(largest) else None, evidence)
+            return Judgement(
+                problem, largest if math.isfinite(largest) else None, evidence, "values"
+            )
     return Judgement(share=largest)
 
 

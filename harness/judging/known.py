@@ -17,10 +17,12 @@ from simpleeval import EvalWithCompoundTypes
 from opparity.harness.backend import Backend, backends
 from opparity.harness.basics.errors import BadInput
 from opparity.harness.basics.text import read_text
-from opparity.harness.judging.results import Cause, Finding
+from opparity.harness.judging.attempt import Attempt
+from opparity.harness.judging.results import Cause
 from opparity.harness.runtimes.settings import Settings
-from opparity.ops.case import Case, attributes, make_operator
-from opparity.ops.operator import operators
+from opparity.ops.case import Case, attributes
+from opparity.ops.graphs.records import read_case
+from opparity.ops.operator import GRAPH, operators
 from opparity.ops.tensor import OutOfScope, Tensor
 
 FUNCTIONS = {f.__name__: f for f in (abs, all, any, len, max, min, sum, zip, math.prod)}
@@ -74,14 +76,14 @@ class Divergence:
         except InvalidVersion:
             return not self.entry.versions
 
-    def explains(self, case: Case, finding: Finding, source: str) -> bool:
-        entry = self.entry
+    def explains(self, attempt: Attempt) -> bool:
+        entry, case, finding = self.entry, attempt.sample.case, attempt.finding()
         if case.op.name not in entry.ops or finding.verdict != entry.verdict:
             return False
         if not re.search(entry.symptom, finding.detail):
             return False
         trial = {key: getattr(finding, key) for key in ("spelling", "dataset", "weights")}
-        names = {**case_names(case), **trial, "source": source}
+        names = {**case_names(case), **trial, "source": attempt.program.source}
         try:
             return bool(EvalWithCompoundTypes(None, FUNCTIONS, names).eval("", self.predicate))
         except Exception as failure:
@@ -110,7 +112,7 @@ def witness_case(witness: Witness) -> Case:
         shape = [int(extent) for extent in re.findall(r"\d+", match[2])]
         return msgspec.convert({"shape": shape, "dtype": match[1]}, Tensor)
 
-    return Case.of(make_operator(witness.op, witness.attrs), [*map(tensor, witness.inputs)])
+    return read_case(witness.op, witness.attrs, [*map(tensor, witness.inputs)])
 
 
 def load(path: Path, backend: str | None = None) -> list[Divergence]:
@@ -135,7 +137,7 @@ def _checked(entry: Entry, backend: str | None, place: str) -> Divergence:
     backend = entry.backend or backend
     if backend is None:
         raise BadInput(f"{place}: {entry.id} names no `backend`")
-    if unknown := set(entry.ops) - set(operators()):
+    if unknown := set(entry.ops) - {GRAPH, *operators()}:
         raise BadInput(f"{place}: no operator is named {', '.join(sorted(unknown))}")
     if entry.witness.op not in entry.ops:
         raise BadInput(f"{place}: the witness of {entry.id} is not one of its `ops`")
@@ -153,9 +155,17 @@ def _checked(entry: Entry, backend: str | None, place: str) -> Divergence:
     return divergence
 
 
+def builtin(backend: Backend) -> list[Divergence]:
+    """A back end's `known` is a file, or a folder of them."""
+    if backend.known is None:
+        return []
+    paths = sorted(backend.known.glob("*.toml")) if backend.known.is_dir() else [backend.known]
+    return [entry for path in paths for entry in load(path, backend.name)]
+
+
 def divergences_of(backend: Backend, settings: Settings) -> list[Divergence]:
     """The built-in entries of a back end, and the user's."""
-    found = load(backend.known, backend.name) if backend.known and settings.builtin_known else []
+    found = builtin(backend) if settings.builtin_known else []
     found += [entry for path in settings.known_files for entry in load(path)]
     for entry in found:
         if entry.backend not in backends():

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from opparity.harness.basics.errors import Exit
-from opparity.harness.dialects.dialect import Weights
+from opparity.harness.dialects.dialect import Spelling, Weights
 from opparity.harness.runtimes.info import BackendInfo
 from opparity.ops.casefile import CaseRecord, Skipped
+from opparity.ops.data import EXTREME
 
 Verdict = Literal[
     "pass",
@@ -20,6 +21,9 @@ Verdict = Literal[
     "error",
 ]
 Size = Literal["quick", "full"]
+
+Kind = Literal["count", "dtype", "shape", "values", "accepted"]
+"""What is wrong in a mismatch: the outputs' count, dtype, shape or values, or that it ran."""
 
 DIVERGENT: tuple[Verdict, ...] = ("mismatch", "crash", "timeout", "refused")
 """The runtime's failures, the gravest first."""
@@ -67,12 +71,26 @@ class Finding:
     verdict: Verdict
     detail: str
     spelling: str
-    """A spelling's name, or "written: " and an origin's `written` text."""
+    """A spelling's name, or "written: " and an origin's `written` text, or "written steps: " and
+    a JSON list of those."""
     dataset: str
     weights: Weights
     share: float | None = None
     evidence: Evidence | None = None
     known: Cause | None = None
+    kind: Kind | None = None
+    optimiser: bool | None = None
+    """Whether it is right without optimisations; None where that was not seen."""
+    steps: tuple[int, ...] = ()
+    """In a graph, the fewest steps that fail by themselves, from 0. The finding is theirs."""
+
+    @property
+    def trial(self) -> str:
+        return f"{Spelling.of(self.spelling).title}, {self.dataset} data, {self.weights} weights"
+
+    @property
+    def is_extreme(self) -> bool:
+        return self.dataset in EXTREME
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,6 +115,8 @@ class Result:
     stale: tuple[str, ...] = ()
     """Known divergences whose witness this case is, and which it did not show."""
     seconds: float = 0.0
+    unjudged: float = 0.0
+    """The share of a graph's output elements whose bound was too wide to judge them."""
 
     @property
     def status(self) -> Exit:

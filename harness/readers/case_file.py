@@ -2,17 +2,33 @@
 
 import dataclasses
 import re
+from collections.abc import Iterator
 
 import msgspec
 
 from opparity.harness.readers.document import Document, Reader
 from opparity.ops.case import Origin
 from opparity.ops.casefile import FORMAT, CaseFile
+from opparity.ops.graphs.sketch import as_graph
 from opparity.ops.tensor import OutOfScope
 
 
 def recognises(document: Document) -> bool:
     return document.text.lstrip().startswith("{")
+
+
+class RawCases(msgspec.Struct):
+    cases: list[msgspec.Raw]
+
+
+def case_lines(text: str) -> Iterator[int]:
+    """The line on which each case begins."""
+    data, start, line = text.encode(), 0, 1
+    for raw in msgspec.json.decode(data, type=RawCases).cases:
+        found = data.index(raw, start)
+        line += data.count(b"\n", start, found)
+        start = found + 1
+        yield line
 
 
 def read(document: Document) -> None:
@@ -27,15 +43,15 @@ def read(document: Document) -> None:
     if content.format != FORMAT:
         raise document.error(1, f"format {content.format} needs a later opparity")
     document.limits.check("nodes", len(content.cases), str(document.path))
-    lines = [n for n, line in enumerate(text.split("\n"), 1) for _ in re.findall(r'"op"\s*:', line)]
-    for record, line in zip(content.cases, lines + [1] * len(content.cases), strict=False):
+    for record, line in zip(content.cases, case_lines(text), strict=True):
         try:
             case = record.case()
         except OutOfScope as problem:
             raise document.error(line, str(problem)) from None
-        size = max(tensor.size for tensor in case.inputs + case.outputs)
+        size = max(tensor.size for tensor in [*case.inputs, *as_graph(case).tensors.values()])
         document.limits.check("elements", size, f"{document.path}:{line}")
-        origins = case.origins or (Origin(document.path.name, line, case.id),)
+        own = () if case.chains else (Origin(document.path.name, line, case.id),)
+        origins = case.origins or own
         document.cases.append(dataclasses.replace(case, origins=origins))
     document.skipped += content.skipped
 

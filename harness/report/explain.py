@@ -5,8 +5,7 @@ import textwrap
 from collections.abc import Iterable
 
 from opparity.harness.basics.text import printable
-from opparity.harness.dialects.dialect import WRITTEN
-from opparity.harness.judging.results import Finding, Result, Size
+from opparity.harness.judging.results import Result, Size
 from opparity.ops.case import Case, Origin
 
 SHOWN_FINDINGS = 3
@@ -21,11 +20,6 @@ def place(origin: Origin) -> str:
     return f"{origin.document}:{origin.line} {origin.name}".strip().replace("\n", " ")
 
 
-def trial(finding: Finding) -> str:
-    spelling = "as written" if finding.spelling.startswith(WRITTEN) else finding.spelling
-    return f"{spelling}, {finding.dataset} data, {finding.weights} weights"
-
-
 def rerun_command(result: Result, size: Size, seed: int) -> str:
     words = ["opparity", "run", "--case", result.case, "--backend", result.backend]
     return shlex.join([*words, "--size", size, "--seed", str(seed)])
@@ -34,9 +28,9 @@ def rerun_command(result: Result, size: Size, seed: int) -> str:
 def failure(case: Case, result: Result, size: Size, seed: int) -> str:
     """Why a result fails the suite."""
     unexplained = [finding for finding in result.findings if not finding.known]
-    lines = [f"{f.verdict} [{trial(f)}]: {f.detail}" for f in unexplained[:SHOWN_FINDINGS]]
+    lines = [f"{f.verdict} [{f.trial}]: {f.detail}" for f in unexplained[:SHOWN_FINDINGS]]
     if len(unexplained) > SHOWN_FINDINGS:
-        others = dict.fromkeys(trial(f) for f in unexplained[SHOWN_FINDINGS:])
+        others = dict.fromkeys(f.trial for f in unexplained[SHOWN_FINDINGS:])
         lines.append(f"also: {'; '.join(others)}")
     if not result.findings and not result.stale:
         lines.append(f"{result.verdict}: {result.detail}")

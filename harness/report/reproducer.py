@@ -13,7 +13,6 @@ import numpy as np
 from opparity.harness.basics.text import printable
 from opparity.harness.dialects.dialect import PLAIN, Trial
 from opparity.harness.judging.results import Finding, Result
-from opparity.harness.report import explain
 from opparity.harness.runtimes.info import BackendInfo
 from opparity.harness.runtimes.runtime import Runtime
 from opparity.harness.threads import ONE_THREAD
@@ -152,7 +151,7 @@ class Reproducer:
         lines = [
             "Written by opparity. It needs NumPy and the runtime, and fails if the runtime does.",
             "",
-            f"{self.case} on {self.runtime.backend.name} [{explain.trial(finding)}]",
+            f"{self.case} on {self.runtime.backend.name} [{finding.trial}]",
             f"Seen with {versions}",
             f"{finding.verdict}: {finding.detail}",
             *([f"Known {finding.known.kind}: {finding.known.cause}"] if finding.known else []),

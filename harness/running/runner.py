@@ -5,14 +5,15 @@ from collections.abc import Sequence
 from typing import Self
 
 from opparity.harness.backend import backends
-from opparity.harness.judging.examination import Examination, Sample
+from opparity.harness.judging.attempt import Sample
+from opparity.harness.judging.examination import Examination
 from opparity.harness.judging.known import Divergence, divergences_of
 from opparity.harness.judging.results import Result
+from opparity.harness.judging.trials import datasets
 from opparity.harness.runtimes.runtime import Runtime
 from opparity.harness.runtimes.settings import Settings
 from opparity.ops.case import Case
-from opparity.ops.data import DATA_SETS, DataSet
-from opparity.ops.oracle import expect, make_data
+from opparity.ops.data import DataSet
 
 IDLE_SECONDS = 60.0
 
@@ -38,7 +39,7 @@ class Runner:
     def run(self, case: Case, names: Sequence[str]) -> list[Result]:
         self._close_idle(keep=names)
         examinations = [Examination(case, self.runtime(n), self.divergences(n)) for n in names]
-        for dataset in DATA_SETS[:1] if case.invalid else DATA_SETS:
+        for dataset in datasets(case):
             self._run_dataset(case, dataset, [e for e in examinations if e.wants_more])
         return [examination.result() for examination in examinations]
 
@@ -46,8 +47,7 @@ class Runner:
         if not examinations:
             return
         try:
-            values = make_data(case, dataset, self.settings.seed)
-            sample = Sample(dataset, values, [] if case.invalid else expect(case, values, dataset))
+            sample = Sample.generated(case, dataset, self.settings.seed)
         except Exception:
             for examination in examinations:
                 examination.fail()

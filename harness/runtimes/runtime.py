@@ -11,7 +11,7 @@ from typing import Any
 
 from opparity.harness.backend import Backend
 from opparity.harness.basics.errors import Unavailable
-from opparity.harness.dialects.dialect import Program
+from opparity.harness.dialects.dialect import Dialect, Program, Trial
 from opparity.harness.runtimes.cache import builds_folder
 from opparity.harness.runtimes.client import Reply, Worker
 from opparity.harness.runtimes.info import BackendInfo
@@ -46,6 +46,10 @@ class Runtime:
         except Unavailable as failure:
             self._failure = failure
             raise
+
+    @cached_property
+    def dialect(self) -> Dialect:
+        return self.backend.language()
 
     @cached_property
     def extra_constants(self) -> Mapping[str, Array]:
@@ -88,6 +92,9 @@ class Runtime:
         if self.own_build or environment is None or not self.settings.cache:
             return None
         return builds_folder() / environment.prefix.name
+
+    def lower(self, trial: Trial) -> Program:
+        return self.dialect.lower(trial)
 
     def complete(self, program: Program, **settings: Any) -> Program:
         """The program as the driver gets it."""

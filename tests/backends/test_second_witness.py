@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from opparity.harness.dialects.dialect import PLAIN, Trial, Unsupported
-from opparity.harness.judging.judge import judge
+from opparity.harness.judging.attempt import Attempt, Sample, Variant
+from opparity.harness.judging.judge import Judgement, judge
 from opparity.harness.judging.known import divergences_of
-from opparity.harness.judging.results import Finding
 from opparity.harness.running.runner import Runner
 from opparity.ops.case import Case, attributes
 from opparity.ops.casefile import designed_cases
@@ -49,7 +49,7 @@ def disagreement(torch, case, dataset):
     precise = [v.astype(np.float64) if v.dtype == np.float32 else v for v in values]
     program = torch.backend.language().lower(Trial(case, PLAIN, precise, False))
     reply = torch.run(program)
-    verdict, problem = reply.kind, reply.message
+    verdict, judgement, outputs = reply.kind, Judgement(reply.message), ()
     if reply.kind == "outputs":
         # The bound of nearest resizing is no rounding error, but the other side of a tie.
         share = 1 if getattr(case.op, "mode", None) == "nearest" else SHARE_OF_BOUND
@@ -61,14 +61,13 @@ def disagreement(torch, case, dataset):
         declared = [
             Tensor(t.shape, y.dtype.name) for t, y in zip(case.outputs, outputs, strict=True)
         ]
-        verdict, problem = "mismatch", judge(declared, expected, outputs).problem
-    if problem is None:
+        verdict, judgement = "mismatch", judge(declared, expected, outputs)
+    if (problem := judgement.problem) is None:
         return None
-    finding = Finding(
-        verdict=verdict, detail=problem, spelling=PLAIN, dataset=dataset, weights="fed"
-    )
+    sample = Sample.of(case, dataset, values)
+    tried = Attempt(sample, Variant(PLAIN, "fed"), program, verdict, judgement, outputs)
     divergences = divergences_of(torch.backend, torch.settings)
-    known = any(entry.explains(case, finding, program.source) for entry in divergences)
+    known = any(entry.explains(tried) for entry in divergences)
     return None if known else f"{case} on {dataset} data: {problem}"
 
 

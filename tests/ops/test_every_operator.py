@@ -1,26 +1,18 @@
 """What holds for every operator, and so for a new one without a test of its own."""
 
-import random
-
 import numpy as np
 import pytest
+from drawn import drawn_cases
 
 from opparity.harness.backend import backends
 from opparity.harness.dialects.dialect import Trial, Unsupported
 from opparity.harness.running.selection import builtin_cases
-from opparity.ops.case import Case
 from opparity.ops.casefile import CaseRecord
 from opparity.ops.data import DATA_SETS
-from opparity.ops.draws import Draws
 from opparity.ops.operator import operators
 from opparity.ops.oracle import expect, make_data
 
 pytestmark = pytest.mark.parametrize("name", operators())
-
-
-def drawn_cases(name, count):
-    draws = Draws(random.Random(name).randint)
-    return [Case.of(*operators()[name].draw(draws)) for _ in range(count)]
 
 
 def test_draws_are_valid_and_survive_a_case_file(name):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from opparity.harness.judging.examination import LARGE_CASE
+from opparity.harness.judging.trials import LARGE_CASE
 from opparity.harness.running.runner import Runner
 from opparity.ops.case import Case
 from opparity.ops.concat import Concat

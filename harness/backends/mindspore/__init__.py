@@ -21,7 +21,7 @@ BACKEND = Backend(
     dialect="mindspore",
     driver=WORKER / "mindspore_driver.py",
     environment=Environment.builtin("mindspore"),
-    known=Path(__file__).with_name("known.toml"),
+    known=Path(__file__).parent,
     # Weights are parameters, which the compiler never folds.
     weights=("fed",),
     allowances=tuple(

@@ -20,6 +20,6 @@ BACKEND = Backend(
     dialect="ncnn",
     driver=WORKER / "ncnn_driver.py",
     environment=Environment.builtin("ncnn"),
-    known=Path(__file__).with_name("known.toml"),
+    known=Path(__file__).parent,
     allowances=(WINOGRAD,),
 )

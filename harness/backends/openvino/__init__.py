@@ -11,6 +11,6 @@ BACKEND = Backend(
     dialect="onnx",
     driver=WORKER / "openvino_driver.py",
     environment=Environment.builtin("openvino"),
-    known=Path(__file__).with_name("known.toml"),
+    known=Path(__file__).parent,
     target="CPU",
 )

@@ -11,7 +11,7 @@ BACKEND = Backend(
     dialect="onnx",
     driver=WORKER / "relax_driver.py",
     environment=Environment.builtin("relax"),
-    known=Path(__file__).with_name("known.toml"),
+    known=Path(__file__).parent,
     # The default pipeline for a CPU folds no constants, so stored weights reach the same kernels.
     weights=("fed",),
     target="llvm",

@@ -11,7 +11,7 @@ BACKEND = Backend(
     dialect="torch",
     driver=WORKER / "torch_driver.py",
     environment=Environment.builtin("torch"),
-    known=Path(__file__).with_name("known.toml"),
+    known=Path(__file__).parent,
     weights=("fed",),
     target="cpu",
 )

@@ -19,7 +19,7 @@ from opparity.harness.judging.results import Size
 from opparity.harness.running.selection import Selection
 from opparity.harness.runtimes.settings import Settings
 from opparity.harness.threads import usable_cores
-from opparity.ops.operator import operators
+from opparity.ops.operator import GRAPH, operators
 
 Add = Callable[..., object]
 """argparse's `add_argument`, or pytest's `addoption`."""
@@ -36,8 +36,13 @@ def add_backend_options(add: Add) -> None:
     add("--target", action="append", metavar="NAME=TEXT", help="a target, provider or device")
 
 
+def add_operator_options(add: Add) -> None:
+    add("--op", action="append", metavar="NAME", help="an operator, graph or all; repeatable")
+    add("--no-graphs", action="store_true", help="single layers only")
+
+
 def add_trial_options(add: Add) -> None:
-    add("--op", action="append", metavar="NAME", help="an operator, or all; repeatable")
+    add_operator_options(add)
     add_backend_options(add)
     add("--seed", type=int, default=0, metavar="N", help="the seed of all data (default: 0)")
     add("--no-cache", action="store_true", help="neither read nor write compiled builds")
@@ -96,7 +101,12 @@ def backends_from(args: argparse.Namespace) -> tuple[str, ...]:
 
 
 def ops_from(args: argparse.Namespace) -> tuple[str, ...]:
-    return chosen(args.op or ["all"], operators(), "operator")
+    names = chosen(args.op or ["all"], [*operators(), GRAPH], "operator")
+    if not args.no_graphs:
+        return names
+    if GRAPH in (args.op or ()):
+        raise BadInput("--op graph and --no-graphs exclude each other")
+    return tuple(name for name in names if name != GRAPH)
 
 
 def selection_from(args: argparse.Namespace) -> Selection:

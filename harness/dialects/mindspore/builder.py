@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opparity.harness.dialects.calls import CallBuilder, Symbol, literal
-from opparity.harness.dialects.dialect import PLAIN, WRITTEN, Dialect, Program, Trial, Unsupported
+from opparity.harness.dialects.dialect import PLAIN, Dialect, Program, Trial, Unsupported
 from opparity.ops.case import Case
 from opparity.ops.tensor import DType, Shape
 
@@ -25,10 +25,14 @@ class MindSporeBuilder(CallBuilder):
     def __init__(self, trial: Trial) -> None:
         super().__init__(trial)
         self.ms, self.ops, self.nn = map(self.name, ("ms", "ops", "nn"))
-        self.spelling = trial.spelling.removesuffix(GRAPH)
-        self.shape = self.case.inputs[0].shape
-        """The first input's."""
+        self._compiled = False
         self._parameters = [f"x{i}" for i in self.case.op.weights(self.case.inputs)]
+
+    def turn_to(self, trial: Trial, handles: Sequence[Any]) -> None:
+        super().turn_to(trial, handles)
+        spelling = trial.written or trial.spelling
+        self._compiled |= spelling.endswith(GRAPH)
+        self.spelling = spelling.removesuffix(GRAPH)
 
     def finish(self, outputs: Sequence[Any]) -> Program:
         program = super().finish(outputs)
@@ -36,7 +40,7 @@ class MindSporeBuilder(CallBuilder):
         settings = {
             "arguments": [*inputs, *(name for name in program.constants if name not in inputs)],
             "parameters": self._parameters,
-            "graph": self.trial.spelling.endswith(GRAPH),
+            "graph": self._compiled,
         }
         return dataclasses.replace(program, settings=settings)
 
@@ -97,12 +101,8 @@ class MindSporeDialect(Dialect):
     def spellings(self, case: Case) -> list[str]:
         return [*super().spellings(case), PLAIN + GRAPH]
 
-    def written(self, case: Case) -> list[str]:
-        texts = (o.written for o in case.origins if o.dialect == self.name and o.written)
-        return [WRITTEN + text for text in dict.fromkeys(texts)]
-
-    def lower(self, trial: Trial) -> Program:
-        return super().lower(dataclasses.replace(trial, spelling=trial.written or trial.spelling))
+    def replays(self, case: Case, written: str) -> bool:
+        return True
 
 
 DIALECT = MindSporeDialect("mindspore", MindSporeBuilder)

@@ -9,7 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from opparity.harness.dialects.dialect import NEGATIVE_AXIS, Builder, Program, Trial, Unsupported
+from opparity.harness.dialects.dialect import (
+    NEGATIVE_AXIS,
+    Builder,
+    Node,
+    Program,
+    Trial,
+    Unsupported,
+)
 from opparity.harness.formats.ncnn import (
     ARRAY,
     AXIS_NAMES,
@@ -224,11 +231,23 @@ class Net(Builder):
             self._feeds,
             {"outputs": described},
             composed=self.composed or len(self.computing_layers()) > 1,
+            nodes=[Node(layer.kind, _named(layer)) for layer in self.layers],
         )
 
 
 def extents(mat: Shape) -> dict[str, int]:
     return dict(zip(AXIS_NAMES[len(mat)], mat, strict=True))
+
+
+def _named(layer: Layer) -> dict[str, object]:
+    """The layer's numeric fields by name, each with a tuple if it has a key for each axis."""
+    given = dict(word.split("=", 1) for word in layer.fields)
+    numbers = {int(k): float(v) for k, v in given.items() if "," not in v and '"' not in v}
+    named: dict[str, object] = {}
+    for name, key in KEYS.get(layer.kind, {}).items():
+        if values := tuple(numbers[k] for k in np.ravel(key) if k in numbers):
+            named[name] = values if isinstance(key, tuple) else values[0]
+    return named
 
 
 def _field(key: int | tuple[int, ...], value: Any) -> list[str]:

@@ -8,9 +8,11 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from opparity.harness.dialects.dialect import PLAIN, Builder, Program, Trial, Unsupported
+from opparity.harness.dialects.dialect import PLAIN, Builder, Node, Program, Trial, Unsupported
 from opparity.harness.formats.onnx.names import element_type
-from opparity.ops.tensor import Array, Shape
+from opparity.ops.graphs.sketch import as_graph
+from opparity.ops.operator import GRAPH
+from opparity.ops.tensor import Array, Shape, Tensor
 
 OPSET = 22
 DEFAULTS = "defaults"
@@ -27,7 +29,12 @@ class OnnxBuilder(Builder):
 
     def __init__(self, trial: Trial) -> None:
         super().__init__(trial)
-        if trial.constant_inputs and self.spelling != PLAIN and not trial.written:
+        if (
+            trial.constant_inputs
+            and self.spelling != PLAIN
+            and not trial.written
+            and trial.case.op.name != GRAPH
+        ):
             # Constant weights cost a build for each data set, and no spelling concerns them.
             raise Unsupported("only the plain spelling runs with constant weights")
         version = self.spelling.removeprefix("opset")
@@ -36,19 +43,33 @@ class OnnxBuilder(Builder):
         self.stored = {f"x{position}" for position in trial.constant_inputs}
         self._constants: dict[str, Array] = {}
         self._nodes: list[onnx.NodeProto] = []
+        self._operands: dict[str, Tensor] = {}
 
     def inputs(self) -> Sequence[str]:
         return list(self.arrays)
 
+    def turn_to(self, trial: Trial, handles: Sequence[Any]) -> None:
+        super().turn_to(trial, handles)
+        self._operands = dict(zip(handles, self.case.inputs, strict=False))
+
     def shape(self, name: str) -> Shape:
-        """The shape of one of the case's inputs."""
-        return self.arrays[name].shape
+        """The shape of one of the step's operands."""
+        return self._operands[name].shape
 
     def laid_out(self, name: str, shape: Sequence[int], transposed: bool = False) -> str:
-        """One of the case's inputs, stored in the shape that ONNX wants."""
-        value = self.arrays[name]
-        self.arrays[name] = (value.T if transposed else value).reshape(shape)
-        return name
+        """An operand in the shape that ONNX wants. One that only this step reads is stored so."""
+        if name in self.arrays and self.reads(name) == 1:
+            value = self.arrays[name]
+            self.arrays[name] = (value.T if transposed else value).reshape(shape)
+            self._operands[name] = Tensor(self.arrays[name].shape, self._operands[name].dtype)
+            return name
+        own = self.shape(name)
+        if transposed:
+            name, own = self.node("Transpose", name), own[::-1]
+        return name if own == tuple(shape) else self.reshape(name, shape)
+
+    def reads(self, name: str) -> int:
+        return sum(step.inputs.count(name) for step in as_graph(self.whole.case).steps)
 
     def last_by_default(self, axis: int, rank: int) -> int:
         """An axis whose attribute is -1 by default."""
@@ -86,6 +107,8 @@ class OnnxBuilder(Builder):
             if self.spelling != DEFAULTS or not is_default(op_type, self.opset, attribute):
                 node.attribute.append(attribute)
         self._nodes.append(node)
+        stated = {a.name: attributes[a.name] for a in node.attribute}
+        self.nodes.append(Node(op_type, {**stated, "opset": self.opset}))
         return outputs
 
     def with_axes(self, op_type: str, x: str, axes: Sequence[int], **attributes: Any) -> str:

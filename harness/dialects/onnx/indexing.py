@@ -90,7 +90,9 @@ def from_end(index: int, extent: int) -> int:
 def crop(b: OnnxBuilder, op: Crop, x: str, reference: str) -> str:
     if b.case.invalid:
         raise Unsupported("ONNX's Slice clamps a crop that does not fit")
-    cuts = op.cuts(b.arrays.pop(reference).shape)
+    cuts = op.cuts(b.shape(reference))
+    if b.reads(reference) == 1:
+        b.arrays.pop(reference, None)
     axes = range(op.axis, len(b.shape(x)))
     operands = [cut.start for cut in cuts], [cut.stop for cut in cuts], [*map(b.axis, axes)]
     return b.node("Slice", x, *map(b.integers, operands))

@@ -3,7 +3,7 @@
 import msgspec
 
 from opparity.harness.basics.errors import BadInput
-from opparity.harness.dialects.dialect import WRITTEN, Dialect
+from opparity.harness.dialects.dialect import Dialect
 from opparity.harness.dialects.onnx.builder import OnnxBuilder
 from opparity.harness.formats.onnx.written import Input, Literal, loads
 from opparity.ops.case import Case
@@ -11,15 +11,10 @@ from opparity.ops.operator import Operator
 
 
 class OnnxDialect(Dialect):
-    def written(self, case: Case) -> list[str]:
+    def replays(self, case: Case, written: str) -> bool:
         """Only at the model's own sizes, since operands such as Reshape's shape depend on them."""
-        shapes = [tensor.shape for tensor in case.inputs]
         try:
-            return [
-                spelling
-                for spelling in super().written(case)
-                if loads(spelling.removeprefix(WRITTEN)).shapes == shapes
-            ]
+            return loads(written).shapes == [tensor.shape for tensor in case.inputs]
         except msgspec.DecodeError as problem:
             raise BadInput(f"{case.id}: an origin's `written` is no ONNX node: {problem}") from None
 
@@ -31,7 +26,8 @@ DIALECT = OnnxDialect("onnx", OnnxBuilder)
 def replay(b: OnnxBuilder, op: Operator, *inputs: str) -> list[str]:
     node = loads(b.trial.written or "")
     b.opset = node.opset
-    b.stored = {inputs[o.position] for o in node.operands if isinstance(o, Input) and o.stored}
+    if b.trial is b.whole:
+        b.stored = {inputs[o.position] for o in node.operands if isinstance(o, Input) and o.stored}
 
     def handle(operand: Input | Literal | None) -> str:
         if operand is None:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from opparity.harness.dialects.dialect import Builder, Dialect, Program, Trial, Unsupported
+from opparity.harness.dialects.dialect import Builder, Dialect, Node, Program, Trial, Unsupported
 from opparity.harness.formats.prototxt.schema import BLOCKS, blocks_of
 from opparity.harness.formats.prototxt.syntax import Quoted, dumps
 from opparity.ops.operator import Operator
@@ -131,6 +131,10 @@ class NetBuilder(Builder):
             self._stored[name].append(key)
             self._constants[key] = float32_value(blob)
         self._layers.append(layer_text(name, layer_type, [b.name for b in bottoms], names, fields))
+        stated = {
+            k: v for block in fields.values() if isinstance(block, dict) for k, v in block.items()
+        }
+        self.nodes.append(Node(layer_type, {**stated, "in_place": names[0] == bottoms[0].name}))
         return [Blob(top, shape) for top, shape in zip(names, tops, strict=True)]
 
     def _feed(self, blob: Blob) -> None:

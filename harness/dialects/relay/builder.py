@@ -17,8 +17,6 @@ class RelayBuilder(CallBuilder):
         super().__init__(trial)
         self.relay = self.name("relay")
         self.nn = self.relay.nn
-        self.shape = self.case.inputs[0].shape
-        """That of the first input."""
 
     def number(self, value: float, dtype: str = "float32") -> Symbol:
         """Relay's arithmetic takes no Python numbers."""

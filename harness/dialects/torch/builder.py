@@ -16,7 +16,6 @@ class TorchBuilder(CallBuilder):
         super().__init__(trial)
         self.torch = self.name("torch")
         self.F = self.name("F")
-        self.shape = self.case.inputs[0].shape
 
     def inputs(self) -> Sequence[Symbol]:
         x, *others = super().inputs()

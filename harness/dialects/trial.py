@@ -1,0 +1,102 @@
+"""What a dialect is given, and the program that it returns."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self
+
+from opparity.ops.case import Case
+from opparity.ops.tensor import Array
+
+PLAIN = "plain"
+NEGATIVE_AXIS = "negative_axis"
+WRITTEN = "written: "
+WRITTEN_STEPS = "written steps: "
+
+Weights = Literal["constant", "fed"]
+
+
+class Unsupported(Exception):
+    """The model language cannot express the case, or not in the spelling asked for."""
+
+
+class Unimplemented(Exception):
+    """Nobody has written this lowering."""
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """One way to write a case. Reports and trials hold it as text, which `of` reads back."""
+
+    name: str = PLAIN
+    written: str | None = None
+    """The layer as a document wrote it."""
+    steps: tuple[str | None, ...] = ()
+    """The same for each step of a chain; None for one that is lowered plainly."""
+
+    @classmethod
+    def of(cls, text: str) -> Self:
+        if text.startswith(WRITTEN):
+            return cls(written=text.removeprefix(WRITTEN))
+        if text.startswith(WRITTEN_STEPS):
+            return cls(steps=tuple(json.loads(text.removeprefix(WRITTEN_STEPS))))
+        return cls(text)
+
+    def __str__(self) -> str:
+        if any(self.steps):
+            return WRITTEN_STEPS + json.dumps(self.steps)
+        return WRITTEN + self.written if self.written else self.name
+
+    @property
+    def is_written(self) -> bool:
+        return bool(self.written) or any(self.steps)
+
+    @property
+    def title(self) -> str:
+        return "as written" if self.is_written else self.name
+
+    def of_step(self, index: int) -> "Spelling":
+        return Spelling(self.name, self.steps[index] if self.steps else None)
+
+
+@dataclass(frozen=True)
+class Node:
+    """One layer or call of a program, in the runtime's own words."""
+
+    type: str
+    fields: Mapping[str, object] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Program:
+    """What a driver gets. Programs that differ only in `feeds` share one build."""
+
+    source: str
+    """The model as text, with none of the user's names."""
+    constants: Mapping[str, Array] = field(default_factory=dict)
+    feeds: Mapping[str, Array] = field(default_factory=dict)
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """Whatever else the driver needs, as JSON values."""
+    composed: bool = False
+    nodes: Sequence[Node] = ()
+    """What known divergences match on."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One way to put a case to a runtime, with one data set's values."""
+
+    case: Case
+    spelling: str
+    values: Sequence[Array]
+    constant_weights: bool
+
+    @property
+    def constant_inputs(self) -> set[int]:
+        op = self.case.op
+        return {*(op.weights(self.case.inputs) if self.constant_weights else ()), *op.literals()}
+
+    @property
+    def written(self) -> str | None:
+        """The node as a document wrote it, if that is the spelling."""
+        return Spelling.of(self.spelling).written

@@ -1,0 +1,139 @@
+"""One trial, run and judged."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from opparity.harness.dialects.dialect import Program, Trial, Weights
+from opparity.harness.judging.judge import Judgement, judge
+from opparity.harness.judging.results import Finding, Verdict
+from opparity.harness.runtimes.runtime import Runtime
+from opparity.ops.case import Case
+from opparity.ops.data import DataSet
+from opparity.ops.oracle import Expected, expect, make_data, too_wide
+from opparity.ops.tensor import Array
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A case with one data set's inputs and right outputs, shared by all back ends."""
+
+    case: Case
+    dataset: DataSet
+    values: Sequence[Array]
+    expected: Sequence[Expected]
+
+    @classmethod
+    def of(cls, case: Case, dataset: DataSet, values: Sequence[Array]) -> "Sample":
+        return cls(case, dataset, values, [] if case.invalid else expect(case, values, dataset))
+
+    @classmethod
+    def generated(cls, case: Case, dataset: DataSet, seed: int) -> "Sample":
+        return cls.of(case, dataset, make_data(case, dataset, seed))
+
+    @cached_property
+    def unjudged(self) -> float:
+        return too_wide(self.expected)
+
+    @property
+    def is_undefined(self) -> bool:
+        """Whether any answer would do, even a crash."""
+        return self.unjudged == 1 and all(
+            np.isinf(e.bound).all() for e in self.expected if e.bound is not None
+        )
+
+
+@dataclass(frozen=True)
+class Variant:
+    spelling: str
+    weights: Weights
+
+    def lower(self, sample: Sample, runtime: Runtime) -> Program:
+        return runtime.lower(
+            Trial(sample.case, self.spelling, sample.values, self.weights == "constant")
+        )
+
+
+@dataclass(frozen=True)
+class Attempt:
+    sample: Sample
+    variant: Variant
+    program: Program
+    verdict: Verdict
+    judgement: Judgement
+    outputs: Sequence[Array] = ()
+    """Those of the run that `judgement` is about."""
+    allowances: Sequence[str] = ()
+    """Those without which it would not have passed."""
+    note: str = ""
+    optimiser: bool | None = None
+    """Whether it is right without optimisations; None where that was not seen."""
+
+    def finding(self) -> Finding:
+        return Finding(
+            verdict=self.verdict,
+            detail=self.judgement.problem or "",
+            spelling=self.variant.spelling,
+            dataset=self.sample.dataset,
+            weights=self.variant.weights,
+            share=self.judgement.share,
+            evidence=self.judgement.evidence,
+            kind=self.judgement.kind,
+            optimiser=self.optimiser,
+        )
+
+
+def attempt(
+    sample: Sample, variant: Variant, program: Program, runtime: Runtime, **settings: object
+) -> Attempt:
+    reply, case = runtime.run(program, **settings), sample.case
+    passed = Attempt(sample, variant, program, "pass", Judgement())
+    if reply.kind == "error":
+        raise RuntimeError(reply.message)
+    if reply.kind == "refused" and case.invalid:
+        return dataclasses.replace(passed, note=f"refused, rightly: {reply.message}")
+    if reply.kind != "outputs":
+        return Attempt(sample, variant, program, reply.kind, Judgement(reply.message))
+    if case.invalid:
+        shapes = ", ".join(str(list(output.shape)) for output in reply.runs[0])
+        problem = f"accepted an invalid case, giving {shapes}: {case.invalid}"
+        return Attempt(sample, variant, program, "mismatch", Judgement(problem, kind="accepted"))
+    first, *later = (_judged(passed, outputs, runtime) for outputs in reply.runs)
+    if first.verdict == "pass" and later and later[0].verdict != "pass":
+        return _remarked(later[0], " (on the second run only)")
+    return first
+
+
+def blame_optimiser(failed: Attempt, runtime: Runtime) -> Attempt:
+    """Run a mismatch again without optimisations, where the runtime can."""
+    settings = runtime.backend.unoptimised
+    if settings is None or failed.verdict != "mismatch" or failed.sample.case.invalid:
+        return failed
+    again = attempt(failed.sample, failed.variant, failed.program, runtime, **settings).verdict
+    words = {
+        "pass": "the optimiser is the cause: it is right without optimisations",
+        "mismatch": "the optimiser is not the cause: it is wrong without optimisations too",
+    }
+    blamed = _remarked(failed, f"; {words.get(again, f'without optimisations: {again}')}")
+    return dataclasses.replace(blamed, optimiser=again == "pass" if again in words else None)
+
+
+def _judged(passed: Attempt, outputs: Sequence[Array], runtime: Runtime) -> Attempt:
+    sample, backend = passed.sample, runtime.backend
+    judgement, needed = judge(sample.case.outputs, sample.expected, outputs), []
+    if judgement.kind == "values" and (allowed := backend.allowed(sample.case)):
+        widened = backend.widen(sample.case, sample.values, sample.expected)
+        judgement = judge(sample.case.outputs, widened, outputs)
+        needed = [] if judgement.problem else [allowance.name for allowance in allowed]
+    verdict: Verdict = "mismatch" if judgement.problem else "pass"
+    return Attempt(sample, passed.variant, passed.program, verdict, judgement, outputs, needed)
+
+
+def _remarked(failed: Attempt, remark: str) -> Attempt:
+    problem = f"{failed.judgement.problem}{remark}"
+    return dataclasses.replace(
+        failed, judgement=dataclasses.replace(failed.judgement, problem=problem)
+    )

@@ -1,0 +1,76 @@
+"""Reducing a graph that fails to the fewest of its steps that still do."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from opparity.harness.dialects.dialect import Spelling, Unsupported
+from opparity.harness.judging.attempt import Attempt, Sample, Variant, attempt
+from opparity.harness.runtimes.runtime import Runtime
+from opparity.ops.graphs.graph import Graph
+from opparity.ops.graphs.sketch import cut
+from opparity.ops.graphs.walk import walk
+from opparity.ops.oracle import expect
+
+
+class Parts:
+    """Cuts steps out of a graph. They are fed what the oracle computes for their inputs."""
+
+    def __init__(self, sample: Sample, variant: Variant) -> None:
+        assert isinstance(sample.case.op, Graph)
+        self.graph = sample.case.op
+        self._sample, self._variant = sample, variant
+        inputs = dict(zip(self.graph.inputs, sample.values, strict=True))
+        self._carried = walk(self.graph.leaves, inputs, bounds=False)
+
+    def of(self, steps: Sequence[int]) -> tuple[Sample, Variant]:
+        if len(steps) == len(self.graph.steps):
+            return self._sample, self._variant
+        case, sources = cut(self.graph, steps, self.graph.outputs)
+        if not all(self._carried[name].defined for name in sources):
+            raise Unsupported("an input of these steps is undefined on this data")
+        named = zip(sources, case.inputs, strict=True)
+        values = [np.asarray(self._carried[name].value, tensor.dtype) for name, tensor in named]
+        whole = Spelling.of(self._variant.spelling)
+        if case is self.graph.steps[steps[0]].case:
+            spelling = whole.of_step(steps[0])
+        else:
+            spelling = Spelling(whole.name, steps=tuple(whole.of_step(s).written for s in steps))
+        # Computed values are no small integers, whatever the data set is called.
+        sample = Sample(case, self._sample.dataset, values, expect(case, values))
+        return sample, Variant(str(spelling), self._variant.weights)
+
+
+def reduced(failed: Attempt, runtime: Runtime) -> tuple[tuple[int, ...], Attempt]:
+    """The steps, and their attempt. A step that fails alone is preferred to all others."""
+    parts = Parts(failed.sample, failed.variant)
+    kept = tuple(range(len(parts.graph.steps)))
+    if failed.verdict == "timeout" or len(kept) == 1:
+        return kept, failed
+
+    def try_only(steps: tuple[int, ...]) -> Attempt | None:
+        try:
+            sample, variant = parts.of(steps)
+            tried = attempt(sample, variant, variant.lower(sample, runtime), runtime)
+        except Unsupported:
+            return None
+        return tried if _accounts_for(tried, failed) else None
+
+    for step in kept:
+        if alone := try_only((step,)):
+            return (step,), reduced(alone, runtime)[1] if isinstance(
+                alone.sample.case.op, Graph
+            ) else alone
+    smallest, needed = failed, set[int]()
+    while len(kept) > 2 and (doubtful := [step for step in kept if step not in needed]):
+        rest = tuple(step for step in kept if step != doubtful[-1])
+        if smaller := try_only(rest):
+            kept, smallest, needed = rest, smaller, set()
+        else:
+            needed.add(doubtful[-1])
+    return kept, smallest
+
+
+def _accounts_for(part: Attempt, whole: Attempt) -> bool:
+    """A wrong shape or dtype can make a later step refuse or crash; wrong values cannot."""
+    return part.verdict == whole.verdict or part.judgement.kind in ("count", "dtype", "shape")

@@ -1,0 +1,71 @@
+"""What a case's trials on one back end add up to."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from opparity.harness.judging.attempt import Attempt
+from opparity.harness.judging.results import DIVERGENT, Cause, Finding, Result, Verdict
+
+
+@dataclass
+class Tally:
+    findings: dict[tuple[object, ...], Finding] = field(default_factory=dict)
+    stopped: tuple[Verdict, str] | None = None
+    note: str = ""
+    seconds: float = 0.0
+    unjudged: list[float] = field(default_factory=list)
+    """For each data set of a graph, the share of elements whose bound is too wide."""
+    _composed: list[bool] = field(default_factory=list)
+    _largest: tuple[float, str] | None = None
+    _allowances: set[str] = field(default_factory=set)
+
+    def count(self, attempt: Attempt) -> None:
+        self._composed.append(attempt.program.composed)
+        self._allowances.update(attempt.allowances)
+        self.note = self.note or attempt.note
+        if attempt.verdict == "pass" and (share := attempt.judgement.share) is not None:
+            self._largest = max(self._largest or (0.0, ""), (share, attempt.sample.dataset))
+
+    def record(self, finding: Finding, causes: Sequence[Cause | None]) -> None:
+        """Keeps one for each spelling and cause: the first, unless a later has ordinary data."""
+        for cause in causes or [None]:
+            key = finding.spelling, finding.verdict, cause
+            earlier = self.findings.get(key)
+            if earlier is None or (earlier.is_extreme and not finding.is_extreme):
+                self.findings[key] = dataclasses.replace(finding, known=cause)
+
+    def result(self, case: str, backend: str, stale: tuple[str, ...]) -> Result:
+        result = Result(
+            case=case,
+            backend=backend,
+            verdict="pass",
+            composed=bool(self._composed) and all(self._composed),
+            detail=self.note,
+            share=self._largest[0] if self._largest else None,
+            dataset=self._largest[1] if self._largest else None,
+            allowances=tuple(sorted(self._allowances)),
+            stale=stale,
+            seconds=round(self.seconds, 3),
+            unjudged=round(sum(self.unjudged) / max(len(self.unjudged), 1), 4),
+        )
+        stopped = self.stopped
+        if not (stopped or self.findings) and min(self.unjudged, default=0) == 1:
+            stopped = "unsupported", "the bound is too wide to judge any element"
+        if stopped:
+            return dataclasses.replace(result, verdict=stopped[0], detail=stopped[1], share=None)
+        if not self.findings:
+            return result
+        findings = sorted(
+            self.findings.values(), key=lambda f: (bool(f.known), DIVERGENT.index(f.verdict))
+        )
+        first = findings[0]
+        return dataclasses.replace(
+            result,
+            verdict=first.verdict,
+            known=bool(first.known),
+            detail=f"{first.detail} [{first.trial}]",
+            share=first.share,
+            dataset=first.dataset,
+            findings=tuple(findings),
+        )

@@ -1,0 +1,86 @@
+"""Which trials a case gets: its data sets, its spellings, and the ways to pass its weights."""
+
+from collections.abc import Sequence
+
+from opparity.harness.dialects.dialect import (
+    PLAIN,
+    Dialect,
+    Program,
+    Spelling,
+    Unsupported,
+    Weights,
+)
+from opparity.harness.judging.attempt import Sample, Variant
+from opparity.harness.runtimes.runtime import Runtime
+from opparity.ops.case import Case, Origin
+from opparity.ops.data import DATA_SETS, EXTREME, ORDINARY, DataSet
+from opparity.ops.operator import GRAPH
+
+LARGE_CASE = 1 << 20
+"""Past this many elements, the dialect's other spellings run on the first data set only."""
+
+LARGE_CHAIN = 1 << 14
+"""Past this many, a model's chain runs on one data set. Its layers run alone on all of them."""
+
+
+def datasets(case: Case) -> Sequence[DataSet]:
+    if case.invalid:
+        return DATA_SETS[:1]
+    if case.op.name != GRAPH:
+        return DATA_SETS
+    return ["normal"] if case.chains and case.size > LARGE_CHAIN else [*ORDINARY, *EXTREME]
+
+
+def is_bare(origin: Origin) -> bool:
+    """Whether it stands for no model's layer, as in a case file that someone wrote."""
+    return not (origin.type or origin.dialect)
+
+
+def spellings(case: Case, dialect: Dialect, as_written: bool) -> list[str]:
+    origins = [origin for origin in case.origins if not origin.unspecified]
+    if case.origins and not origins:
+        reason = case.origins[0].unspecified
+        raise Unsupported(f"the standard leaves the result open, and runtimes differ: {reason}")
+    own = [dialect.spelling_of(case, origin) for origin in origins]
+    own += [dialect.spelling_of_chain(case, chain) for chain in case.chains]
+    hunted = origins and all(o.spelling and o.dialect == dialect.name for o in origins)
+    if hunted or (as_written and own and not any(map(is_bare, origins))):
+        return list(dict.fromkeys(map(str, own)))
+    return dialect.spellings(case)
+
+
+def weight_ways(case: Case, runtime: Runtime) -> Sequence[Weights]:
+    if case.op.name == GRAPH:
+        return ["constant"]  # a graph says itself which inputs are stored
+    # A model ships its weights as constants, so `check` has no need of the other way.
+    is_layer = not any(origin.spelling or is_bare(origin) for origin in case.origins)
+    one_way = (runtime.settings.as_written and is_layer) or not case.op.weights(case.inputs)
+    return runtime.backend.weights[: 1 if one_way else None]
+
+
+def distinct_variants(sample: Sample, runtime: Runtime) -> dict[Variant, Program]:
+    """Raises `Unsupported` if the dialect can write the case in no way."""
+    case, as_written = sample.case, runtime.settings.as_written
+    distinct: dict[object, tuple[Variant, Program]] = {}
+    reasons = []
+    ways = weight_ways(case, runtime)
+    for spelling in spellings(case, runtime.dialect, as_written):
+        for variant in (Variant(spelling, way) for way in ways):
+            try:
+                program = variant.lower(sample, runtime)
+            except Unsupported as reason:
+                reasons.append(reason)
+                continue
+            # `check` answers for each layer by its own spelling, so none may stand in for another.
+            own = spelling if as_written and not any(map(is_bare, case.origins)) else None
+            shape = own, program.source, str(program.settings), tuple(program.feeds)
+            distinct.setdefault(shape, (variant, program))
+    if not distinct:
+        raise reasons[0]
+    return dict(distinct.values())
+
+
+def is_own(spelling: str, case: Case) -> bool:
+    """Whether it is plain, or the one in which a document or a hunt gave the case."""
+    named = any(origin.spelling == spelling for origin in case.origins)
+    return spelling == PLAIN or named or Spelling.of(spelling).is_written

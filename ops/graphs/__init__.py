@@ -1,0 +1,1 @@
+"""Cases of several steps: how they are written, their oracle and bound, and the patterns."""

@@ -1,0 +1,84 @@
+"""Where a step's result is undefined.
+
+Alone, an operator makes data that stays inside its domain. In a graph it takes what it is given.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from opparity.ops.binary import Binary, Div, Pow
+from opparity.ops.cast import Cast
+from opparity.ops.channel_shuffle import ChannelShuffle
+from opparity.ops.concat import Concat
+from opparity.ops.conv import Conv
+from opparity.ops.conv_transpose import ConvTranspose
+from opparity.ops.eltwise import Eltwise
+from opparity.ops.embed import Embed
+from opparity.ops.matmul import Product
+from opparity.ops.movement import Movement
+from opparity.ops.nll_loss import NllLoss
+from opparity.ops.one_hot import OneHot
+from opparity.ops.operator import Operator
+from opparity.ops.power import RESULT_BINADES, Power
+from opparity.ops.probability_losses import MARGIN, BinaryCrossEntropy, BinaryLoss, KlDiv
+from opparity.ops.softmax_cross_entropy import SoftmaxCrossEntropy
+from opparity.ops.tensor import Array
+from opparity.ops.unary import Exp, Log, Sqrt, Unary
+
+MOVES = (Movement, Concat, ChannelShuffle)
+PRODUCTS = (Conv, ConvTranspose, Product)
+ELEMENTWISE = (Unary, Binary, Eltwise, Cast)
+LOCAL = (*MOVES, *ELEMENTWISE)
+"""Through these, an undefined element spoils only those that come from it."""
+
+RESTRICTED = (
+    *(Exp, Log, Sqrt, Power, Pow, Div, Cast),
+    *(KlDiv, BinaryLoss, SoftmaxCrossEntropy, NllLoss, Embed, OneHot),
+)
+"""The operators that ordinary data can take outside their domain."""
+
+
+def indices_fit(op: Operator, values: Sequence[Array], errors: Sequence[Array | None]) -> bool:
+    match op:
+        case Embed():
+            at, count = 0, len(values[1])
+        case OneHot() if op.outside == "undefined":
+            at, count = 0, op.depth
+        case NllLoss() | SoftmaxCrossEntropy() if values[1].dtype.kind != "f":
+            at, count = 1, values[0].shape[1]
+        case _:
+            return True
+    indices, error = values[at], errors[at]
+    counted = indices[indices != getattr(op, "ignore_index", None)]
+    is_exact = error is None or not error.any()
+    return bool(is_exact and ((counted >= 0) & (counted < count)).all())
+
+
+def outside(op: Operator, values: Sequence[Array], y: Array) -> Array | bool:
+    """Which outputs are undefined, besides those that are not finite."""
+    x = values[0]
+    match op:
+        case Unary():
+            inside = op.into_domain(x)
+            return False if inside is x else np.asarray(inside != x)
+        case Pow():
+            base, exponent = op.operands(values)
+            natural = (exponent == np.round(exponent)) & (exponent > 0)
+            return np.asarray(
+                (np.abs(y) < 2.0**-RESULT_BINADES) & ~natural | (base == 0) & ~natural
+            )
+        case Cast() if op.to != "bool":
+            limits = np.finfo(op.to) if op.to.startswith("float") else np.iinfo(op.to)
+            return np.asarray(~((x >= float(limits.min)) & (x <= float(limits.max))))
+        case KlDiv():
+            return not op.log_target and bool((values[1] < 0).any())
+        case BinaryLoss():
+            margin = MARGIN if isinstance(op, BinaryCrossEntropy) else -np.inf
+            fits = x.min() >= margin and x.max() <= 1 - margin and values[1].max() <= 1
+            return not fits or any((value < 0).any() for value in values[1:])
+        case SoftmaxCrossEntropy() if op.labels == "dense":
+            return bool(values[1].min() < 0 or np.abs(values[1].sum(1) - 1).max() > 1e-6)
+        case NllLoss():
+            return any((weight <= 0).any() for weight in values[2:])
+    return False

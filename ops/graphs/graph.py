@@ -1,0 +1,142 @@
+"""A graph: steps, each a case, joined by named values."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from opparity.ops.case import Case
+from opparity.ops.draws import Draws
+from opparity.ops.graphs.walk import Steps, walk
+from opparity.ops.operator import GRAPH, Example, Operator
+from opparity.ops.tensor import Array, Tensor, Tensors, require_scope
+
+
+@dataclass(frozen=True)
+class Operand:
+    """An input of a graph. The one at position i is named `xi`."""
+
+    tensor: Tensor
+    stored: bool = False
+    """Whether the model holds it, as it does a weight."""
+    values: tuple[float, ...] | None = None
+    """Those of a stored one, flat, where they are part of the case."""
+
+    def array(self) -> Array:
+        return np.array(self.values, self.tensor.dtype).reshape(self.tensor.shape)
+
+
+@dataclass(frozen=True)
+class Step:
+    case: Case
+    """It may be a graph itself, as is a layer with a fused activation."""
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return f"{', '.join(self.outputs)} = {self.case.op.call(self.inputs)}"
+
+
+@dataclass(frozen=True)
+class Graph(Operator):
+    """It acts as one operator, so that whatever takes a case takes a graph. See `Sketch`."""
+
+    name = GRAPH
+
+    operands: tuple[Operand, ...]
+    steps: tuple[Step, ...]
+    """Each comes after those whose outputs it reads."""
+    outputs: tuple[str, ...]
+
+    @cached_property
+    def inputs(self) -> list[str]:
+        return [f"x{position}" for position in range(len(self.operands))]
+
+    @cached_property
+    def tensors(self) -> dict[str, Tensor]:
+        """Every value, by name."""
+        named = {name: x.tensor for name, x in zip(self.inputs, self.operands, strict=True)}
+        for step in self.steps:
+            named.update(zip(step.outputs, step.case.outputs, strict=True))
+        return named
+
+    @cached_property
+    def leaves(self) -> Steps:
+        """The steps, with each inner graph replaced by its own."""
+        found: list[Step] = []
+        for number, step in enumerate(self.steps):
+            inner = step.case.op
+            if not isinstance(inner, Graph):
+                found.append(step)
+                continue
+            names = {name: f"{number}.{name}" for name in inner.tensors}
+            outer = (*step.inputs, *step.outputs)
+            names.update(zip((*inner.inputs, *inner.outputs), outer, strict=True))
+            for part in inner.leaves:
+                ends = (tuple(names[n] for n in side) for side in (part.inputs, part.outputs))
+                found.append(Step(part.case, *ends))
+        return found
+
+    def infer(self, inputs: Tensors) -> list[Tensor]:
+        require_scope(list(inputs) == [x.tensor for x in self.operands], "has other inputs")
+        return [self.tensors[name] for name in self.outputs]
+
+    def reference(self, *values: Array) -> list[Array]:
+        carried = walk(self.leaves, dict(zip(self.inputs, values, strict=True)), bounds=False)
+        return [carried[name].value for name in self.outputs]
+
+    def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> list[Array]:
+        """What each step inherits from its operands' errors, plus its own bound."""
+        carried = walk(self.leaves, dict(zip(self.inputs, values, strict=True)))
+        return [carried[name].bound for name in self.outputs]
+
+    def weights(self, inputs: Tensors) -> Mapping[int, float]:
+        return {position: 1.0 for position, x in enumerate(self.operands) if x.stored}
+
+    def literals(self) -> Mapping[int, Array]:
+        return {at: x.array() for at, x in enumerate(self.operands) if x.values is not None}
+
+    def shrink(self, inputs: Tensors) -> Example:
+        return self, inputs
+
+    def attributes(self) -> dict[str, Any]:
+        named = list(zip(self.inputs, self.operands, strict=True))
+        return {
+            "steps": [
+                {
+                    "op": s.case.op.name,
+                    "attrs": s.case.op.stated(),
+                    "inputs": s.inputs,
+                    "outputs": s.outputs,
+                }
+                for s in self.steps
+            ],
+            "outputs": self.outputs,
+            "stored": [name for name, x in named if x.stored and x.values is None],
+            "constants": {name: x.values for name, x in named if x.values is not None},
+        }
+
+    def stated(self) -> dict[str, Any]:
+        return {key: value for key, value in self.attributes().items() if value}
+
+    def call(self, arguments: Sequence[str]) -> str:
+        inputs = []
+        for name, argument, x in zip(self.inputs, arguments, self.operands, strict=True):
+            shown = f" = {list(x.values)}" if x.values and len(x.values) <= 4 else ""
+            inputs.append(f"{name}: {argument}{shown or ' stored' * x.stored}")
+        steps = "; ".join(map(str, self.steps))
+        return f"graph({', '.join(inputs)}) {{{steps}; return {', '.join(self.outputs)}}}"
+
+    def keywords(self) -> list[str]:
+        return [step.case.op.name for step in self.leaves]
+
+    @classmethod
+    def edge_cases(cls) -> Iterable[Example]:
+        """None of its own: they come from the patterns."""
+        return []
+
+    @classmethod
+    def draw(cls, draws: Draws) -> Example:
+        raise NotImplementedError("graphs are drawn from the patterns")

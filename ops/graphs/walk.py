@@ -1,0 +1,134 @@
+"""The oracle's walk through a graph, which carries an error beside each value."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from opparity.ops.case import Case
+from opparity.ops.graphs.domains import ELEMENTWISE, LOCAL, indices_fit, outside
+from opparity.ops.graphs.inheritance import inherited
+from opparity.ops.graphs.magnitudes import is_linear, magnitudes
+from opparity.ops.operator import as_list
+from opparity.ops.rounding import TINY
+from opparity.ops.tensor import Array
+
+if TYPE_CHECKING:
+    from opparity.ops.graphs.graph import Step
+
+Steps = Sequence["Step"]
+Widen = Callable[[Case, Sequence[Array], Array, Array | None], Array | None]
+"""Adds what a runtime is allowed to a step's bound, given the inputs, one output and that bound."""
+
+LARGEST = 2.0**60
+"""Past this, a square overflows, so an honest rewrite may too."""
+
+SECOND_ORDER = 1.01
+"""A step also rounds the error that it inherits."""
+
+
+@dataclass(frozen=True)
+class Carried:
+    value: Array
+    error: Array | None = None
+    """None if the value is exact. Where it is undefined, this is infinite and the value is NaN."""
+    size: Array | None = None
+    """The value as linear steps would give it if nothing cancelled; None if that is its own."""
+    defined: bool = True
+    """Whether all elements are."""
+
+    @property
+    def bound(self) -> Array:
+        return np.zeros(self.value.shape) if self.error is None else self.error
+
+
+def walk(
+    steps: Steps, inputs: Mapping[str, Array], bounds: bool = True, widen: Widen | None = None
+) -> dict[str, Carried]:
+    """Every value by name. Without `bounds`, the errors only mark what is undefined."""
+    carried = {name: Carried(precise(value)) for name, value in inputs.items()}
+    read = {name for step in steps for name in step.inputs}
+    with np.errstate(all="ignore"):
+        for step in steps:
+            operands = [carried[name] for name in step.inputs]
+            if not indices_fit(
+                step.case.op, [x.value for x in operands], [x.error for x in operands]
+            ):
+                # The runtime may read anything, or die.
+                return carried | {name: x for each in steps for name, x in _undefined(each).items()}
+            if all(x.defined for x in operands) or isinstance(step.case.op, LOCAL):
+                is_read = not read.isdisjoint(step.outputs)
+                results = _take(step.case, operands, bounds, is_read, widen)
+                carried.update(zip(step.outputs, results, strict=True))
+            else:
+                carried.update(_undefined(step))
+    return carried
+
+
+def precise(value: Array) -> Array:
+    return value.astype(np.float64, copy=False) if value.dtype.kind == "f" else value
+
+
+def _undefined(step: "Step") -> dict[str, Carried]:
+    tensors = zip(step.outputs, step.case.outputs, strict=True)
+    return {
+        name: _checked(np.zeros(t.shape, "f8" if t.is_float else t.dtype), None, None, True)
+        for name, t in tensors
+    }
+
+
+def _take(
+    case: Case, operands: Sequence[Carried], bounds: bool, is_read: bool, widen: Widen | None
+) -> list[Carried]:
+    op, values = case.op, [x.value for x in operands]
+    outputs = as_list(op.reference(*values))
+    strays = outside(op, values, outputs[0])
+    if isinstance(op, ELEMENTWISE):
+        for x in operands:
+            if not x.defined:
+                # A comparison would hide a NaN.
+                strays = strays | np.isinf(x.bound)
+    elif not all(x.defined for x in operands) and outputs[0].dtype.kind != "f":
+        strays = True
+    if not bounds:
+        return [_checked(y, None, None, strays) for y in outputs]
+
+    # Optimisers fold and reassociate linear steps, so these may round terms that would cancel.
+    terms, sizes, is_elementwise = values, None, isinstance(op, ELEMENTWISE)
+    if is_linear(op):
+        terms = [x.value if x.size is None else np.copysign(x.size, x.value) for x in operands]
+        sizes = magnitudes(op, terms, values) if is_read or is_elementwise else None
+    own = op.bound(terms, as_list(sizes) if sizes is not None and is_elementwise else outputs)
+    errors: list[Array | None] = [None] * len(outputs)
+    if own is not None:
+        errors = [e + TINY * (y != 0) for e, y in zip(as_list(own), outputs, strict=True)]
+    if widen:
+        errors = [widen(case, values, y, e) for y, e in zip(outputs, errors, strict=True)]
+    if any(x.error is not None for x in operands) or getattr(op, "indices", False):
+        passed_on = as_list(inherited(op, values, [x.error for x in operands], outputs))
+        share = 1 if own is None else SECOND_ORDER
+        errors = [_plus(e, share * more) for e, more in zip(errors, passed_on, strict=True)]
+    sized = [None] * len(outputs) if sizes is None else as_list(sizes)
+    return [_checked(*each, strays) for each in zip(outputs, errors, sized, strict=True)]
+
+
+def _plus(error: Array | None, more: Array | float | None) -> Array | None:
+    if more is None:
+        return error
+    return np.asarray(more if error is None else error + more)
+
+
+def _checked(
+    value: Array, error: Array | None, size: Array | None, strays: Array | bool
+) -> Carried:
+    """Marks the elements of which nothing can be demanded."""
+    reach = np.abs(value, dtype=np.float64) if size is None else size
+    if error is not None:
+        error = np.broadcast_to(error, value.shape) if error.shape != value.shape else error
+        reach = reach + error
+    if reach.max() <= LARGEST and not np.any(strays):
+        return Carried(value, error, size)
+    undefined = ~(reach <= LARGEST) | strays
+    value = np.where(undefined, np.nan, value) if value.dtype.kind == "f" else value
+    return Carried(value, np.where(undefined, np.inf, 0 if error is None else error), size, False)

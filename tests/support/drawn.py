@@ -1,0 +1,28 @@
+"""Seeded cases, drawn as the hunt draws them."""
+
+import random
+
+from opparity.ops.case import Case
+from opparity.ops.draws import Draws
+from opparity.ops.graphs.sketch import Sketch, operands_of
+from opparity.ops.operator import operators
+from opparity.ops.piecewise import ReLU
+
+
+def drawn_cases(name, count):
+    draws = Draws(random.Random(name).randint)
+    return [Case.of(*operators()[name].draw(draws)) for _ in range(count)]
+
+
+def after(case, position, first=None):
+    """The graph in which a step, by default a ReLU, computes this operand of the case."""
+    sketch = Sketch()
+    inputs = list(map(sketch.operand, operands_of(case)))
+    inputs[position] = sketch.input(*case.inputs[position].shape).then(first or ReLU())
+    return sketch.case(*sketch.step(case.op, *inputs))
+
+
+def computable(case):
+    """The positions of the operands that a layer can compute: not weights, and not indices."""
+    stored = case.op.weights(case.inputs)
+    return [i for i, t in enumerate(case.inputs) if t.dtype == "float32" and i not in stored]
