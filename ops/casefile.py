@@ -29,6 +29,8 @@ class Skipped:
     """False for inputs, outputs and bookkeeping, which leave no layer untested."""
     follows: int | None = None
     """The line of the node or input that is the cause, where it is not this node itself."""
+    invalid: bool = False
+    """Whether the node breaks its format's rules, so that a runtime is right to refuse it."""
 
 
 @dataclass(frozen=True, kw_only=True)

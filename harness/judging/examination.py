@@ -96,10 +96,7 @@ class Examination:
 
     def _stale(self) -> tuple[str, ...]:
         """The entries whose witness this case is, and which it no longer shows."""
-        stopped = self._tally.stopped
-        partly_run = any(origin.spelling for origin in self.case.origins) or (
-            stopped and stopped[0] != "unsupported"
-        )
+        partly_run = self._tally.stopped or any(origin.spelling for origin in self.case.origins)
         witnessed = [entry for entry in self._divergences if entry.witness.id == self.case.id]
         if self.runtime.settings.as_written or partly_run or not witnessed:
             return ()

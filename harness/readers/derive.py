@@ -64,7 +64,7 @@ def derive(
     for document in documents:
         read_document(document)
     inputs = {name for document in documents for name in document.used_inputs}
-    if unused := set(shapes) - inputs:
+    if unused := set(shapes).difference(inputs, *(d.intermediates for d in documents)):
         raise BadInput(
             f"--input: no input is named {', '.join(sorted(unused))}; "
             f"the inputs are: {', '.join(sorted(inputs)) or 'none'}"

@@ -1,6 +1,7 @@
 """What every reader is given, and the ledger in which it accounts for each node."""
 
 import contextlib
+import shlex
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -15,12 +16,17 @@ from opparity.ops.casefile import Skipped
 from opparity.ops.operator import Operator
 from opparity.ops.tensor import Array, OutOfScope, Shape, Tensor
 
+Axes = Sequence[int | str | None]
+"""Each axis's extent or, where that is open, its name if it has one."""
+
 
 class Skip(Exception):
     """This node cannot become a case, for the reason given."""
 
-    def __init__(self, reason: str, follows: int | None = None) -> None:
+    def __init__(self, reason: str, follows: int | None = None, *, invalid: bool = False) -> None:
         super().__init__(reason)
+        self.invalid = invalid
+        """Whether the node breaks its format's rules, so that a runtime is right to refuse it."""
         self.follows = follows
         """The line of an earlier node, or input, that is the cause."""
 
@@ -45,6 +51,7 @@ class Document:
     skipped: list[Skipped] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     used_inputs: set[str] = field(default_factory=set)
+    intermediates: set[str] = field(default_factory=set)
     lacking_inputs: list[str] = field(default_factory=list)
     wiring: Wiring = field(default_factory=Wiring)
 
@@ -57,13 +64,23 @@ class Document:
     def error(self, line: int, problem: str) -> BadInput:
         return BadInput(f"{self.path}:{line}: {problem}")
 
-    def input_shape(self, name: str, declared: Shape | None, line: int) -> Shape | None:
-        """The shape of a graph's input: from `--input`, or else the file's own."""
+    def input_shape(
+        self, name: str, declared: Shape | None, line: int, axes: Axes | None = None
+    ) -> Shape | None:
+        """The shape of a graph's input: from `--input`, or else the file's own.
+
+        `axes` are what the file says of a shape that it leaves partly open.
+        """
         self.used_inputs.add(name)
         shape = self.input_shapes.get(name, declared)
         if shape is None:
-            self.lacking_inputs.append(f"{self.path}:{line}: {lacks_shape(name)}")
+            self.lacking_inputs.append(f"{self.path}:{line}: {lacks_shape(name, axes)}")
         return shape
+
+    def value_shape(self, name: str) -> Shape | None:
+        """What `--input` gives for a value that a node writes. Ask for each one."""
+        self.intermediates.add(name)
+        return self.input_shapes.get(name)
 
     def add(
         self,
@@ -89,7 +106,6 @@ class Document:
         )
         case = Case.of(op, inputs, [origin], assumed)
         place = f"{self.path}:{node.line}"
-        self.limits.check("elements", max(t.size for t in case.inputs + case.outputs), place)
         self._count(node)
         self.cases.append(case)
         self.wiring.add(case, node.reads if reads is None else reads, node.writes, constants or {})
@@ -103,14 +119,22 @@ class Document:
         return case
 
     def skip(
-        self, node: Node, reason: str, *, computes: bool = True, follows: int | None = None
+        self,
+        node: Node,
+        reason: str,
+        *,
+        computes: bool = True,
+        follows: int | None = None,
+        invalid: bool = False,
     ) -> None:
         """A node that does not compute leaves the wiring to its reader."""
         self._count(node)
         if computes:
             self.wiring.add_untested(node.reads, node.writes)
         self.skipped.append(
-            Skipped(self.path.name, node.line, node.type, reason, node.name, computes, follows)
+            Skipped(
+                self.path.name, node.line, node.type, reason, node.name, computes, follows, invalid
+            )
         )
 
     @contextlib.contextmanager
@@ -119,7 +143,7 @@ class Document:
         try:
             yield
         except Skip as reason:
-            self.skip(node, str(reason), follows=reason.follows)
+            self.skip(node, str(reason), follows=reason.follows, invalid=reason.invalid)
         except OutOfScope as reason:
             self.skip(node, str(reason))
 
@@ -129,8 +153,15 @@ class Document:
             self.limits.check("nodes", count, f"{self.path}:{node.line}")
 
 
-def lacks_shape(name: str) -> str:
-    return f"the file gives no shape for the input {name}; supply it as --input {name}=1x3x224x224"
+def lacks_shape(name: str, axes: Axes | None = None) -> str:
+    if not axes:
+        option = shlex.quote(f"{name}=1x3x224x224")
+        return f"the file gives no shape for the input {name}; supply it as --input {option}"
+    # Only a suggestion: one sample, and a short sequence or a small image.
+    guess = [n if isinstance(n, int) else 1 if at == 0 else 32 for at, n in enumerate(axes)]
+    option = shlex.quote(f"{name}={'x'.join(map(str, guess))}")
+    declared = ", ".join("?" if n is None else str(n) for n in axes)
+    return f"the input {name} has open axes, [{declared}]; supply them as in --input {option}"
 
 
 @dataclass(frozen=True)
