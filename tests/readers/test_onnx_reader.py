@@ -194,8 +194,8 @@ def test_external_data_is_never_loaded(read, tmp_path):
 
 def test_a_large_constant_is_never_computed(read):
     nodes = [node("ConstantOfShape", "s", "big"), node("Add", "x big", "y")]
-    with pytest.raises(BadInput, match="--max-elements"):
-        read(model(nodes, {"x": [1]}, {"s": [1 << 20, 1 << 20]}))
+    (case,) = read(model(nodes, {"x": [1]}, {"s": [1 << 20, 1 << 20]})).cases
+    assert case.inputs[1].size == 1 << 40
     with pytest.raises(BadInput, match="--max-nodes"):
         read(classifier(), {}, Limits(nodes=5))
 

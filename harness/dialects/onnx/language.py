@@ -3,7 +3,7 @@
 import msgspec
 
 from opparity.harness.basics.errors import BadInput
-from opparity.harness.dialects.dialect import Dialect
+from opparity.harness.dialects.dialect import Dialect, Spelling, Trial
 from opparity.harness.dialects.onnx.builder import OnnxBuilder
 from opparity.harness.formats.onnx.written import Input, Literal, loads
 from opparity.ops.case import Case
@@ -19,15 +19,22 @@ class OnnxDialect(Dialect):
             raise BadInput(f"{case.id}: an origin's `written` is no ONNX node: {problem}") from None
 
 
-DIALECT = OnnxDialect("onnx", OnnxBuilder)
+def builder(trial: Trial) -> OnnxBuilder:
+    """A program has one opset, so the steps between replayed nodes take the model's too."""
+    b, spelling = OnnxBuilder(trial), Spelling.of(trial.spelling)
+    if written := next(filter(None, (spelling.written, *spelling.steps)), None):
+        b.opset = loads(written).opset
+    return b
+
+
+DIALECT = OnnxDialect("onnx", builder)
 
 
 @DIALECT.lowers_written
 def replay(b: OnnxBuilder, op: Operator, *inputs: str) -> list[str]:
     node = loads(b.trial.written or "")
-    b.opset = node.opset
-    if b.trial is b.whole:
-        b.stored = {inputs[o.position] for o in node.operands if isinstance(o, Input) and o.stored}
+    taken = {inputs[o.position]: o.stored for o in node.operands if isinstance(o, Input)}
+    b.stored = {name for name in b.arrays if taken.get(name, name in b.stored)}
 
     def handle(operand: Input | Literal | None) -> str:
         if operand is None:

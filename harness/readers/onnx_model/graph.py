@@ -71,11 +71,18 @@ class Walk:
             if given.name not in self.values:
                 self.read_input(given)
         for line, proto in enumerate(self.graph.node, 1):
-            node = Node(line, text(proto.op_type), text(proto.name or next(iter(proto.output), "")))
+            name = text(proto.name or next(iter(proto.output), ""))
+            reads = [each for each in proto.input if each and not self.is_stored(each)]
+            node = Node(line, text(proto.op_type), name, reads, list(filter(None, proto.output)))
             outputs: Sequence[Value | None] = ()
             with self.document.reading(node):
                 outputs = self.read_node(node, self.view(proto))
             self.define(node, proto, outputs)
+        for output in self.graph.output:
+            self.document.wiring.output(output.name)
+
+    def is_stored(self, name: str) -> bool:
+        return name in self.values and self.values[name].constant
 
     def read_initializers(self) -> None:
         for tensor in self.graph.initializer:
@@ -137,6 +144,7 @@ class Walk:
             return outputs
         if view.type == "Identity":
             self.document.skip(node, "it passes its input on", computes=False)
+            self.document.wiring.alias(view.proto.output[0], view.proto.input[0])
             return view.values
         with self.document.reading(node):
             return self.read_case(node, view)
@@ -147,14 +155,19 @@ class Walk:
             raise Skip(f"opparity has no operator for {view.type}")
         reading = CONVERTERS[view.type](view)
         declared = [self.declared.get(name) for name in view.proto.output]
+        names = [view.proto.input[operand.index] for operand in reading.operands]
+        arrays = enumerate(view.value(operand.index).array for operand in reading.operands)
+        inputs = [view.tensor(operand) for operand in reading.operands]
         case = self.document.add(
             node,
             reading.op,
-            [view.tensor(operand) for operand in reading.operands],
+            inputs,
             declared=[value.shape if value else None for value in declared],
             assumed=view.assumed,
             dialect="onnx",
             written=view.written(reading.operands),
+            reads=[None if self.is_stored(name) else name for name in names],
+            constants={at: a.reshape(inputs[at].shape) for at, a in arrays if a is not None},
         )
         outputs: list[Value | None] = [Value.of(tensor) for tensor in case.outputs]
         if outputs and len(outputs) < len(view.proto.output):
