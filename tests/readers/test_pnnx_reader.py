@@ -95,16 +95,13 @@ def test_each_way_to_split_has_its_own_remainder(tmp_path, node, sizes):
     assert case.op == Split(2, sizes)
 
 
-def test_each_operation_of_an_expression_is_a_node(tmp_path):
+def test_an_expression_of_several_operations_is_one_graph(tmp_path):
     node = "pnnx.Expression e 2 1 0 1 2 expr=add(mul(@0,div(size(@0,1),8)),sqrt(@1))"
     text = param_text(INPUT, "pnnx.Attribute k 0 1 1 @data=(7,1)f32", node)
-    cases = by_name(read_text(tmp_path, text))
-    assert {name: case.op for name, case in cases.items()} == {
-        "e/1": Mul(0.5),
-        "e/2": Sqrt(),
-        "e": Add(),
-    }
-    assert [tensor.shape for tensor in cases["e"].inputs] == [X, (7, 1)]
+    [case] = read_text(tmp_path, text).cases
+    assert [step.case.op for step in case.op.steps] == [Mul(0.5), Sqrt(), Add()]
+    assert [(x.tensor.shape, x.stored) for x in case.op.operands] == [(X, False), ((7, 1), True)]
+    assert [origin.name for origin in case.origins] == ["e"]
 
 
 @pytest.mark.parametrize(

@@ -1,43 +1,20 @@
 """Walks a param file's layers in order, carrying each blob's shape to the layers that read it."""
 
-import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from opparity.harness.readers.document import Document, Skip
 from opparity.harness.readers.param.lines import Line, layer_lines
-from opparity.ops.operator import Operator
+from opparity.harness.readers.param.step import Blob, Idle, Step
 from opparity.ops.tensor import Shape, Tensor
-
-
-@dataclass(frozen=True)
-class Step:
-    """What a layer computes."""
-
-    op: Operator
-    inputs: Sequence[Tensor | Shape]
-    assumed: Sequence[str] = ()
-    written: str | None = None
-    """The layer as an ncnn file has it, if that text holds at any size of the input."""
-    result: Shape | None = None
-    """The output blob's shape, where it has other axes of extent 1 than the operator's output."""
-    inner: Sequence["Step"] = ()
-    """The operations nested in an expression, each of which is a node of its own."""
-
-
-@dataclass(frozen=True)
-class Idle:
-    """A layer that leaves nothing to test."""
-
-    reason: str
-    output: Tensor | None = None
 
 
 class Graph(ABC):
     def __init__(self, document: Document) -> None:
         self.document = document
         self.tensors: dict[str, Tensor] = {}
+        self._stored: set[str] = set()
+        self._unread: dict[str, None] = {}
         self._resized = False
         """`--input` has changed a shape, so those that the file declares no longer hold."""
 
@@ -62,11 +39,17 @@ class Graph(ABC):
                 self.tensors.pop(name, None)
                 if tensor := (None if self._resized else declared.get(name)) or inferred.get(name):
                     self.tensors[name] = tensor
+            for name in line.inputs:
+                self._unread.pop(name, None)
+            self._unread.update(dict.fromkeys(line.outputs))
+        for name in self._unread:
+            self.document.wiring.output(name)
 
-    def tensor(self, name: str) -> Tensor:
+    def tensor(self, name: str) -> Blob:
         if name not in self.tensors:
             raise Skip(f"the shape of its input {name} is not known")
-        return self.tensors[name]
+        tensor = self.tensors[name]
+        return Blob(tensor.shape, tensor.dtype, name, name in self._stored)
 
     def input_shape(self, name: str, line: Line, declared: Shape | None) -> Shape | None:
         shape = self.document.input_shape(name, declared, line.node.line)
@@ -77,27 +60,22 @@ class Graph(ABC):
         step = self.meaning(line)
         if isinstance(step, Idle):
             self.document.skip(line.node, step.reason, computes=False)
-            return [step.output] * len(line.outputs)
-        for number, part in enumerate(step.inner, 1):
-            node = dataclasses.replace(line.node, name=f"{line.node.name}/{number}")
-            self.document.add(node, part.op, part.inputs)
+            if step.stored or step.source in self._stored:
+                self._stored.update(line.outputs)
+            if step.source is None:
+                return [step.output] * len(line.outputs)
+            for name in line.outputs:
+                self.document.wiring.alias(name, step.source)
+            return [self.tensors.get(step.source)] * len(line.outputs)
+        self._stored.difference_update(line.outputs)
         case = self.document.add(
             line.node,
             step.op,
-            step.inputs,
+            step.tensors,
+            reads=step.reads,
             declared=[t.shape if t and t.shape != step.result else None for t in declared],
             assumed=step.assumed,
             dialect=step.written and "ncnn",
             written=step.written,
         )
         return case.outputs if step.result is None or case.invalid else [Tensor(step.result)]
-
-
-def need(condition: object, reason: str) -> None:
-    if not condition:
-        raise Skip(reason)
-
-
-def axis_of(axis: int, rank: int) -> int:
-    need(-rank <= axis < rank, f"axis {axis} is outside rank {rank}")
-    return axis % rank

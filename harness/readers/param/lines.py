@@ -1,7 +1,7 @@
 """The layout that PNNX and ncnn param files share: a magic number, two counts, a layer a line."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from opparity.harness.readers.document import Document, Node
@@ -16,9 +16,15 @@ CUT_FIELD = re.compile(r"[^=]*|[^=]*=\([^)]*")
 @dataclass(frozen=True)
 class Line:
     node: Node
-    inputs: tuple[str, ...]
-    outputs: tuple[str, ...]
     fields: dict[str, str]
+
+    @property
+    def inputs(self) -> Sequence[str]:
+        return self.node.reads
+
+    @property
+    def outputs(self) -> Sequence[str]:
+        return self.node.writes
 
 
 def layer_lines(document: Document) -> Iterator[Line]:
@@ -67,8 +73,6 @@ def _layer(number: int, words: list[str]) -> Line | None:
     if len(words) < fields:
         return None
     return Line(
-        Node(number, words[0], words[1]),
-        tuple(words[4:outputs]),
-        tuple(words[outputs:fields]),
+        Node(number, words[0], words[1], words[4:outputs], words[outputs:fields]),
         {key: value for key, _, value in (word.partition("=") for word in words[fields:])},
     )

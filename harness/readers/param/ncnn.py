@@ -5,9 +5,10 @@ import contextlib
 from opparity.harness.formats.ncnn import AXIS_NAMES, SHAPE_HINTS
 from opparity.harness.readers.document import Skip
 from opparity.harness.readers.param import ncnn_layers, ncnn_tensors
-from opparity.harness.readers.param.graph import Graph, Idle, Step, need
+from opparity.harness.readers.param.graph import Graph
 from opparity.harness.readers.param.lines import Line
 from opparity.harness.readers.param.ncnn_fields import NcnnLayer, whole, words
+from opparity.harness.readers.param.step import Idle, Step, need
 from opparity.ops.tensor import Shape, Tensor
 
 RULES = {**ncnn_layers.RULES, **ncnn_tensors.RULES}
@@ -38,9 +39,9 @@ class NcnnGraph(Graph):
                 return Idle("an input of the graph", self._input(layer))
             case "MemoryData":
                 shape = stated_shape(layer)
-                return Idle("a constant", Tensor(shape) if shape else None)
+                return Idle("a constant", Tensor(shape) if shape else None, stored=True)
             case "Split" | "Noop" | "DeepCopy":
-                return Idle("passes its input on", self.tensors.get(next(iter(line.inputs), "")))
+                return Idle("passes its input on", source=next(iter(line.inputs), None))
         need(kind in RULES, f"no operator computes {kind}")
         return RULES[kind](layer)
 

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from opparity.harness.formats.ncnn import ARRAY, KEYS
-from opparity.harness.readers.param.graph import Graph, axis_of, need
+from opparity.harness.readers.param.graph import Graph
 from opparity.harness.readers.param.lines import Line
 from opparity.harness.readers.param.pnnx_fields import REAL
-from opparity.ops.tensor import Shape, Tensor
+from opparity.harness.readers.param.step import Blob, axis_of, need
+from opparity.ops.tensor import Shape
 
 T = TypeVar("T")
 INT32 = re.compile(r"[+-]?[0-9]{1,10}")
@@ -23,12 +24,12 @@ class NcnnLayer:
         self._read: dict[int, int] = {}
 
     @property
-    def x(self) -> Tensor:
+    def x(self) -> Blob:
         need(self.line.inputs, "has no input")
         return self.graph.tensor(self.line.inputs[0])
 
     @property
-    def inputs(self) -> list[Tensor]:
+    def inputs(self) -> list[Blob]:
         return [self.graph.tensor(name) for name in self.line.inputs]
 
     def written(self) -> str:

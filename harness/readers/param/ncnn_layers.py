@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from opparity.harness.formats.ncnn import RANK_SUFFIX, SAME_LOWER, SAME_UPPER, UNSET
-from opparity.harness.readers.param.graph import Step, need
 from opparity.harness.readers.param.ncnn_fields import NcnnLayer, words
+from opparity.harness.readers.param.step import Input, Step, need
 from opparity.ops.adaptive_pool import AdaptiveAvgPool, AdaptiveMaxPool
 from opparity.ops.batch_norm import BatchNorm
 from opparity.ops.conv import Conv
@@ -62,14 +62,14 @@ def convolution(rank: int, layer: NcnnLayer) -> Step:
     window, groups, mixing, bias = filtering(layer, rank)
     x, pads = layer.x.shape, window.pads
     if len(x) == 2 and window.kernel == (1, 1) and not any(pads):
-        op, inputs = Conv(groups=groups), [(*x, 1, 1), (*mixing, 1, 1), *bias]
-        return Step(op, inputs, fused(layer), result=(x[0], mixing[0]))
+        inputs: list[Input] = [layer.x.view(*x, 1, 1), (*mixing, 1, 1), *bias]
+        return Step(Conv(groups=groups), inputs, fused(layer), result=(x[0], mixing[0]))
     need(len(x) == rank + 2, f"has an input of {len(x) - 1} axes, not {rank + 1}")
     if set(pads) in ({SAME_UPPER}, {SAME_LOWER}):
         pads = window.same_pads(x[2:], odd_first=pads[0] == SAME_LOWER)
     need(not (layer.real("pad_value", 0) and any(pads)), "pads with a value other than zero")
     op = Conv(window.strides, pads, window.dilations, groups)
-    return Step(op, [x, mixing + window.kernel, *bias], fused(layer), layer.written())
+    return Step(op, [layer.x, mixing + window.kernel, *bias], fused(layer), layer.written())
 
 
 def deconvolution(rank: int, layer: NcnnLayer) -> Step:
@@ -113,10 +113,10 @@ def pooling(rank: int, layer: NcnnLayer) -> Step:
     return Step(op, [x], written=layer.written())
 
 
-def affine(layer: NcnnLayer, shape: Shape) -> tuple[dict[str, Any], list[Shape]]:
+def affine(layer: NcnnLayer, shape: Shape) -> tuple[dict[str, Any], list[Input]]:
     given = bool(layer.integer("affine", 1))
     attributes = {"epsilon": layer.real("eps", 1e-3), "scale": given, "bias": given}
-    return attributes, [layer.x.shape, *[shape] * 2 * given]
+    return attributes, [layer.x, *[shape] * 2 * given]
 
 
 def instance_norm(layer: NcnnLayer) -> Step:
@@ -149,7 +149,7 @@ def scale(layer: NcnnLayer) -> Step:
     if size == UNSET:
         need(len(layer.inputs) == 2, "has no second input to scale by")
         factors = layer.inputs[1]
-        return Step(Scale(stored=False), [layer.x, (factors.size // factors.shape[0],)])
+        return Step(Scale(stored=False), [layer.x, factors.view(factors.size // factors.shape[0])])
     return Step(Scale(), [layer.x, *[(size,)] * (2 if layer.integer("bias_term") else 1)])
 
 
@@ -187,9 +187,8 @@ def matmul(layer: NcnnLayer) -> Step:
     mats = [tensor.shape[1:] for tensor in layer.inputs]
     need(len(mats) == 2 and min(map(len, mats)) > 1, "is not a product of two matrices")
     rank = max(map(len, mats))
-    batches = (tensor.shape[0] for tensor in layer.inputs)
-    shapes = [(n, *[1] * (rank - len(mat)), *mat) for n, mat in zip(batches, mats, strict=True)]
-    return Step(Matmul(transpose_b=bool(layer.integer("trans_b"))), shapes)
+    operands = [x.view(x.shape[0], *[1] * (rank + 1 - x.rank), *x.shape[1:]) for x in layer.inputs]
+    return Step(Matmul(transpose_b=bool(layer.integer("trans_b"))), operands)
 
 
 RULES: Mapping[str, Callable[[NcnnLayer], Step]] = {

@@ -12,10 +12,10 @@ from opparity.harness.formats.ncnn import (
     UNARY_OPS,
     UNSET,
 )
-from opparity.harness.readers.param.graph import Step, need
 from opparity.harness.readers.param.ncnn_fields import NcnnLayer
 from opparity.harness.readers.param.operations import arithmetic, function, reshape, split_at
 from opparity.harness.readers.param.pnnx_tensors import LARGEST
+from opparity.harness.readers.param.step import Blob, Step, need
 from opparity.ops import piecewise, reduce, smooth, unary
 from opparity.ops.channel_shuffle import ChannelShuffle
 from opparity.ops.concat import Concat
@@ -54,14 +54,14 @@ def binary_op(layer: NcnnLayer, operands: Sequence[Tensor]) -> Step:
     return arithmetic(layer.choice("op_type", BINARY_OPS), *both)
 
 
-def aligned(operands: Sequence[Tensor]) -> list[Tensor]:
+def aligned(operands: Sequence[Blob]) -> list[Blob]:
     """A Mat of fewer axes lines up with the other's outer ones; a vector that cannot is a row."""
     widest = max((tensor.shape for tensor in operands), key=len, default=())
 
-    def align(tensor: Tensor) -> Tensor:
+    def align(tensor: Blob) -> Blob:
         (batch, *mat), ones = tensor.shape, [1] * (len(widest) - tensor.rank)
         row = len(mat) == 1 and mat[0] != widest[1]
-        return Tensor((batch, *ones, *mat) if row else (batch, *mat, *ones))
+        return tensor.view(batch, *ones, *mat) if row else tensor.view(batch, *mat, *ones)
 
     return [align(tensor) for tensor in operands]
 

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Mapping, Sequence
 
-from opparity.harness.readers.param.graph import Step, need
+from opparity.harness.readers.param.step import Step, need
 from opparity.ops import binary, smooth, unary
 from opparity.ops.operator import Operator
 from opparity.ops.power import Power

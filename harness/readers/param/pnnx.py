@@ -1,16 +1,16 @@
 """PNNX graphs: PyTorch's operators under their own names, and at times ncnn's arithmetic."""
 
-import dataclasses
 import re
 
 from opparity.harness.readers.document import Document
 from opparity.harness.readers.param import pnnx_layers, pnnx_tensors
-from opparity.harness.readers.param.graph import Graph, Idle, Step, need
+from opparity.harness.readers.param.graph import Graph
 from opparity.harness.readers.param.lines import Line
 from opparity.harness.readers.param.ncnn_fields import NcnnLayer
 from opparity.harness.readers.param.ncnn_tensors import binary_op, unary_op
 from opparity.harness.readers.param.pnnx_expression import Expression
 from opparity.harness.readers.param.pnnx_fields import PnnxNode, tensor_of
+from opparity.harness.readers.param.step import Blob, Idle, Step, need
 from opparity.ops.tensor import Tensor
 
 # nn.MaxPool2d and F.max_pool2d are one rule, named maxpool.
@@ -34,10 +34,12 @@ class PnnxGraph(Graph):
             case "pnnx.Input":
                 return Idle("an input of the graph", self._input(line))
             case "pnnx.Output" | "prim::TupleConstruct":
+                for name in line.inputs:
+                    self.document.wiring.output(name)
                 return Idle("an output of the graph")
             case "pnnx.Attribute":
                 stored = (tensor_of(text) for key, text in line.fields.items() if key[:1] == "@")
-                return Idle("a constant", next(stored, None))
+                return Idle("a constant", next(stored, None), stored=True)
             case "pnnx.Expression":
                 return self._expression(node)
             # Here the operands keep their batch axis, and broadcast as in PyTorch.
@@ -47,7 +49,7 @@ class PnnxGraph(Graph):
                 return unary_op(NcnnLayer(self, line))
         name = DECORATION.sub("", kind).lower()
         if name in COPIES:
-            return Idle("passes its input on", node.x)
+            return Idle("passes its input on", source=next(iter(line.inputs), None))
         need(name in RULES, f"no operator computes {kind}")
         return RULES[name](node)
 
@@ -62,11 +64,10 @@ class PnnxGraph(Graph):
     def _expression(self, node: PnnxNode) -> Step | Idle:
         expression = Expression(node)
         value = expression.value()
-        if not isinstance(value, Tensor):
+        if not isinstance(value, Blob):
             need(not expression.steps, "computes a list of tensors")
             self.constants.update(dict.fromkeys(node.line.outputs, value))
             return Idle("computes numbers, not a tensor")
         if not expression.steps:
-            return Idle("passes its input on", value)
-        *inner, outermost = expression.steps
-        return dataclasses.replace(outermost, inner=inner)
+            return Idle("passes its input on", source=value.name)
+        return expression.step()

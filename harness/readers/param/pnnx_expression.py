@@ -6,11 +6,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from opparity.harness.readers.document import Skip
-from opparity.harness.readers.param.graph import Step, axis_of, need
 from opparity.harness.readers.param.operations import arithmetic, function
 from opparity.harness.readers.param.pnnx_fields import PnnxNode, number_of
+from opparity.harness.readers.param.step import Blob, Step, axis_of, need, sketched
 from opparity.ops.case import Case
-from opparity.ops.tensor import Tensor
+from opparity.ops.graphs import sketch
 
 TOKEN = re.compile(r"[^()\[\],]*[(\[]|[)\]]|[^()\[\],]+")
 OPERAND = re.compile(r"@([0-9]{1,9})")
@@ -26,7 +26,7 @@ ON_NUMBERS: Mapping[str, Callable[..., float]] = {
     "int": int,
 }
 
-Value = Tensor | float | tuple[object, ...]
+Value = Blob | float | tuple[object, ...]
 
 
 @dataclass
@@ -34,7 +34,8 @@ class Expression:
     """Works out shapes and numbers, and notes each operation on a tensor as a step."""
 
     node: PnnxNode
-    steps: list[Step] = field(default_factory=list)
+    steps: dict[Blob, Step] = field(default_factory=dict)
+    """By the tensor that each gives."""
 
     def value(self) -> Value:
         document, line = self.node.graph.document, self.node.line
@@ -66,20 +67,38 @@ class Expression:
         match name, arguments:
             case "", _:
                 return tuple(arguments)
-            case "size", [Tensor() as x, int(axis)]:
+            case "size", [Blob() as x, int(axis)]:
                 return x.shape[axis_of(axis, x.rank)]
             case _ if all(isinstance(argument, int | float) for argument in arguments):
                 return _folded(name, arguments)
-            case _, [Tensor() as x]:
+            case _, [Blob() as x]:
                 step = function(name, x)
-            case _, [Tensor() | int() | float() as a, Tensor() | int() | float() as b]:
+            case _, [Blob() | int() | float() as a, Blob() | int() | float() as b]:
                 step = arithmetic(name, a, b)
             case _:
                 raise Skip(f"no operator computes {name[:40]} of these operands")
-        case = Case.of(step.op, step.inputs)
+        case = Case.of(step.op, step.tensors)
         need(not case.invalid, f"{name} in its expression is invalid: {case.invalid}")
-        self.steps.append(step)
-        return case.outputs[0]
+        # No blob of the file has a space in its name.
+        result = Blob(case.outputs[0].shape, case.outputs[0].dtype, f"step {len(self.steps)}")
+        self.steps[result] = step
+        return result
+
+    def step(self) -> Step:
+        """The whole expression, once `value` has given a tensor."""
+        steps = list(self.steps.values())
+        if len(steps) == 1:
+            return steps[0]
+        operands = list(dict.fromkeys(x for s in steps for x in s.inputs if x not in self.steps))
+
+        def write(*values: sketch.Value) -> sketch.Value:
+            made = dict(zip(operands, values, strict=True))
+            for result, step in self.steps.items():
+                first, *others = (made[x] for x in step.inputs)
+                made[result] = first.then(step.op, *others)
+            return made[result]
+
+        return sketched(operands, write)
 
 
 def _folded(name: str, numbers: list[Value]) -> float:

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from opparity.harness.readers.document import Skip
-from opparity.harness.readers.param.graph import Graph, axis_of, need
+from opparity.harness.readers.param.graph import Graph
 from opparity.harness.readers.param.lines import Line
+from opparity.harness.readers.param.step import Blob, axis_of, need
 from opparity.ops.tensor import DType, Shape, Tensor
 
 DTYPES: Mapping[str, DType] = {
@@ -59,12 +60,12 @@ class PnnxNode:
     """The operands that hold numbers worked out from shapes."""
 
     @property
-    def x(self) -> Tensor:
+    def x(self) -> Blob:
         need(self.line.inputs, "has no input")
         return self.graph.tensor(self.line.inputs[0])
 
     @property
-    def inputs(self) -> list[Tensor]:
+    def inputs(self) -> list[Blob]:
         return [self.graph.tensor(name) for name in self.line.inputs]
 
     @property
@@ -73,7 +74,7 @@ class PnnxNode:
 
     def weights(self, *names: str) -> list[Tensor]:
         """Those that the node has: a module stores them, and a function takes them as operands."""
-        found = []
+        found: list[Tensor] = []
         for name in names:
             if stored := self.line.fields.get(f"@{name}"):
                 tensor = tensor_of(stored)

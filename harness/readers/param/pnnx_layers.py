@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from opparity.harness.readers.param.graph import Step, need
 from opparity.harness.readers.param.pnnx_fields import PnnxNode
+from opparity.harness.readers.param.step import Step, need
 from opparity.ops.adaptive_pool import AdaptiveAvgPool, AdaptiveMaxPool, AdaptivePool
 from opparity.ops.batch_norm import BatchNorm
 from opparity.ops.conv import Conv

@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from opparity.harness.readers.param.graph import Step, axis_of, need
 from opparity.harness.readers.param.operations import (
     ARITHMETIC,
     FUNCTIONS,
@@ -15,6 +14,7 @@ from opparity.harness.readers.param.operations import (
     split_at,
 )
 from opparity.harness.readers.param.pnnx_fields import PnnxNode
+from opparity.harness.readers.param.step import Step, axis_of, need
 from opparity.ops import piecewise, reduce, smooth
 from opparity.ops.cast import Cast
 from opparity.ops.channel_shuffle import ChannelShuffle
@@ -27,7 +27,7 @@ from opparity.ops.pixel_shuffle import PixelShuffle, PixelUnshuffle
 from opparity.ops.reshaping import Flatten, Permute, Reshape, Unsqueeze
 from opparity.ops.slicing import Select, Slice, Split
 from opparity.ops.softmax import LogSoftmax, Softmax, Softmin
-from opparity.ops.tensor import DType, Tensor
+from opparity.ops.tensor import DType
 
 LARGEST = float(np.finfo(np.float32).max)
 NO_SELECT = 2**31 - 1
@@ -167,7 +167,7 @@ ON_ONE_TENSOR: Mapping[str, Callable[[PnnxNode], Operator]] = {
 
 def repeat(node: PnnxNode) -> Step:
     x, sizes = node.x, node.integers("sizes")
-    return Step(Repeat(sizes), [Tensor((1,) * (len(sizes) - x.rank) + x.shape, x.dtype)])
+    return Step(Repeat(sizes), [x.view(*[1] * (len(sizes) - x.rank), *x.shape)])
 
 
 def on_two_tensors(name: str, node: PnnxNode) -> Step:

@@ -1,0 +1,88 @@
+"""What a rule makes of a layer."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from opparity.harness.readers.document import Skip
+from opparity.ops.graphs.graph import Operand
+from opparity.ops.graphs.sketch import Sketch, Value, cut
+from opparity.ops.operator import Operator
+from opparity.ops.tensor import Shape, Tensor
+
+
+@dataclass(frozen=True)
+class Blob(Tensor):
+    """A tensor that one layer hands to another."""
+
+    name: str = ""
+    stored: bool = False
+    """Whether it is a constant of the model."""
+
+    def view(self, *shape: int) -> "Blob":
+        """The same blob with other axes of extent 1."""
+        return dataclasses.replace(self, shape=shape)
+
+
+Input = Tensor | Shape
+"""A blob, or else one of the layer's own weights."""
+
+
+@dataclass(frozen=True)
+class Step:
+    """What a layer computes."""
+
+    op: Operator
+    inputs: Sequence[Input]
+    assumed: Sequence[str] = ()
+    written: str | None = None
+    """The layer as an ncnn file has it, if that text holds at any size of the input."""
+    result: Shape | None = None
+    """The output blob's shape, where it has other axes of extent 1 than the operator's output."""
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        return [tensor_of(x) for x in self.inputs]
+
+    @property
+    def reads(self) -> list[str | None]:
+        return [x.name if is_computed(x) and isinstance(x, Blob) else None for x in self.inputs]
+
+
+@dataclass(frozen=True)
+class Idle:
+    """A layer that leaves nothing to test."""
+
+    reason: str
+    output: Tensor | None = None
+    stored: bool = False
+    source: str | None = None
+    """The blob that it hands on."""
+
+
+def tensor_of(x: Input) -> Tensor:
+    return Tensor(x.shape, x.dtype) if isinstance(x, Tensor) else Tensor(x)
+
+
+def is_computed(x: Input) -> bool:
+    return isinstance(x, Blob) and not x.stored
+
+
+def sketched(inputs: Sequence[Input], write: Callable[..., Value]) -> Step:
+    """A layer of several operations. `write` gets a value for each input."""
+    sketch = Sketch()
+    values = [sketch.operand(Operand(tensor_of(x), not is_computed(x))) for x in inputs]
+    result = write(*values)
+    case, sources = cut(sketch.graph(result), range(len(sketch)), [result.name])
+    named = {value.name: x for value, x in zip(values, inputs, strict=True)}
+    return Step(case.op, [named[name] for name in sources])
+
+
+def need(condition: object, reason: str) -> None:
+    if not condition:
+        raise Skip(reason)
+
+
+def axis_of(axis: int, rank: int) -> int:
+    need(-rank <= axis < rank, f"axis {axis} is outside rank {rank}")
+    return axis % rank
