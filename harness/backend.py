@@ -21,6 +21,9 @@ DEFAULT_BACKENDS = ("caffe", "relay", "relay-caffe")
 ENTRY_POINT_GROUP = "opparity.backends"
 WORKER = Path(__file__).parent / "worker"
 
+Extra = Callable[[Case, Sequence[Array], Expected], Array | float]
+"""What to add to an output's bound, given the input values."""
+
 
 @dataclass(frozen=True)
 class Allowance:
@@ -29,8 +32,7 @@ class Allowance:
     name: str
     reason: str
     applies: Callable[[Case], bool]
-    extra: Callable[[Case, Sequence[Array], Expected], Array | float]
-    """What to add to an output's bound, given the input values."""
+    extra: Extra
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +48,8 @@ class Backend:
     weights: tuple[Weights, ...] = ("constant", "fed")
     """The ways to pass weights that reach different code in the runtime."""
     allowances: tuple[Allowance, ...] = ()
+    ceilings: Mapping[str, Extra] = field(default_factory=dict)
+    """How far a fault can move each element, by the name that a known divergence gives."""
     environ: Mapping[str, str] = field(default_factory=dict)
     """Set before the runtime is imported; above all, whatever stops it from calling out."""
     target: str | None = None
@@ -72,27 +76,35 @@ class Backend:
         self, case: Case, values: Sequence[Array], expected: Sequence[Expected]
     ) -> Sequence[Expected]:
         """The right outputs, with the allowances that apply to the case added to their bounds."""
-        if isinstance(case.op, Graph):
-            return (
-                expect_of_graph(case.op, values, self._widen_step)
-                if self.allowed(case)
-                else expected
-            )
-        for allowance in self.allowed(case):
-            expected = [e.widened(allowance.extra(case, values, e)) for e in expected]
-        return expected
+        return widened(self.allowances, case, values, expected)
 
     def allowed(self, case: Case) -> list[Allowance]:
-        """The allowances that apply to the case, or to any of its steps."""
-        if not self.allowances:
-            return []
-        steps = [s.case for s in case.op.leaves] if isinstance(case.op, Graph) else [case]
-        return [allowance for allowance in self.allowances if any(map(allowance.applies, steps))]
+        return _applying(self.allowances, case)
 
-    def _widen_step(
-        self, step: Case, values: Sequence[Array], right: Array, bound: Array | None
-    ) -> Array | None:
-        return self.widen(step, values, [Expected(right, bound)])[0].bound
+
+def widened(
+    allowances: Sequence[Allowance],
+    case: Case,
+    values: Sequence[Array],
+    expected: Sequence[Expected],
+) -> Sequence[Expected]:
+    """In a graph, an allowance joins its step's own bound, which later steps inherit."""
+    applying = _applying(allowances, case)
+
+    def of_step(step: Case, inputs: Sequence[Array], y: Array, bound: Array | None) -> Array | None:
+        return widened(applying, step, inputs, [Expected(y, bound)])[0].bound
+
+    if applying and isinstance(case.op, Graph):
+        return expect_of_graph(case.op, values, of_step)
+    for allowance in applying:
+        expected = [e.widened(allowance.extra(case, values, e)) for e in expected]
+    return expected
+
+
+def _applying(allowances: Sequence[Allowance], case: Case) -> list[Allowance]:
+    """Those that apply to the case, or to any of its steps."""
+    steps = [s.case for s in case.op.leaves] if isinstance(case.op, Graph) else [case]
+    return [allowance for allowance in allowances if any(map(allowance.applies, steps))]
 
 
 @functools.cache

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from opparity.harness.backend import backends
 from opparity.harness.judging import known
+from opparity.harness.judging.known.entry import Entry, listed
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "divergences.md"
 
@@ -25,14 +26,32 @@ def prose(text: str) -> str:
     return "`".join(p if i % 2 else p.translate(escapes) for i, p in enumerate(parts))
 
 
+def scope(entry: Entry) -> str:
+    where = f"the steps {', '.join(f'`{step}`' for step in entry.steps)}" if entry.steps else ""
+    parts = [f"In {where or ', '.join(entry.ops) or 'any operator'}"]
+    if entry.node:
+        parts.append("at a node " + " or ".join(f"`{node}`" for node in listed(entry.node)))
+    if entry.when != "True":
+        parts.append(f"when `{' '.join(entry.when.split())}`")
+    if entry.optimiser:
+        parts.append("only with optimisations")
+    if entry.ceiling:
+        parts.append(f"up to the ceiling `{entry.ceiling}`")
+    return ", ".join(parts)
+
+
 def describe(divergence: known.Divergence) -> str:
     entry, witness = divergence.entry, divergence.witness
     versions = f", versions `{entry.versions}`" if entry.versions else ""
-    return (
-        f"- **{entry.id}** ({entry.verdict}, {entry.kind}{versions}). {prose(entry.cause)}\n"
-        f"  - In {', '.join(entry.ops)}, when `{' '.join(entry.when.split())}`\n"
-        f"  - Witness `{witness.id}`: `{witness}`"
-    )
+    verdicts = " or ".join(listed(entry.verdict))
+    lines = [
+        f"- **{entry.id}** ({verdicts}, {entry.kind}{versions}). {prose(entry.cause)}",
+        scope(entry),
+        f"Witness `{witness.id}`: `{witness}`",
+        *(f"Specification: {prose(citation)}" for citation in listed(entry.spec)),
+        *(f"Report: {prose(citation)}" for citation in listed(entry.report)),
+    ]
+    return "\n  - ".join(lines)
 
 
 def page() -> str:
@@ -44,7 +63,7 @@ def page() -> str:
     ]
     for name, divergences in found.items():
         counts = Counter(
-            (d.entry.kind, d.entry.kind == "bug" and d.entry.verdict == "mismatch")
+            (d.entry.kind, d.entry.kind == "bug" and "mismatch" in listed(d.entry.verdict))
             for d in divergences
         )
         cells = [counts["bug", True], counts["bug", False], counts["convention", False]]

@@ -84,6 +84,20 @@ def test_a_witness_that_passes_names_the_entry_to_remove(tmp_path):
         ("float32[1]", "float[1]", ":3: three-inputs"),
         ('backend = "faulty"\n', "", ":3: three-inputs names no `backend`"),
         ('"It adds one."', '"It adds', "line 12"),
+        ("len(inputs)", "len(inpts)", ":3: .*nothing is named `inpts`; did you mean `inputs`"),
+        ("== 3", "== 3 or axs", ":3: .*did you mean `axis`"),
+        ("== 3", "== 3 or kernel", ":3: .*nothing is named `kernel`"),
+        ("== 3", "== 3 or fields", ":3: .*nothing is named `fields`"),
+        ("len(", "lenn(", ":3: .*no function is named `lenn`; did you mean `len`"),
+        ("== 3", "and op.startwith('c')", ":3: .*did you mean `startswith`"),
+        ("== 3", "and (lambda: 1)", ":3: .*`lambda: 1` is not allowed"),
+        ("when =", "wen =", ":3: no key is named `wen`; did you mean `when`"),
+        ("attrs =", "atrs =", ":3: no key is named `atrs`; did you mean `attrs`"),
+        ("[[divergence]]", "[[divergences]]", ":3: .*did you mean `divergence`"),
+        ('ops = ["concat"]', "", ":3: three-inputs names none of `ops`"),
+        ("when =", 'steps = ["relu"]\nwhen =', ":3: three-inputs has `steps`"),
+        ('"mismatch"', '"crash"\nfinding = "shape"', ":3: .*only a mismatch"),
+        ('"faulty"', '"caffe"\nceiling = "nope"', ":3: caffe has no ceiling named `nope`"),
     ],
 )
 def test_a_bad_file_names_its_line(tmp_path, old, new, words):
@@ -108,5 +122,5 @@ def test_a_file_saved_on_windows_reads_alike(tmp_path):
 
 @pytest.mark.parametrize("name", backends())
 def test_built_in_entries_have_distinct_ids(name):
-    ids = [divergence.entry.id for divergence in known.load(backends()[name].known, name)]
+    ids = [divergence.entry.id for divergence in known.builtin(backends()[name])]
     assert len(set(ids)) == len(ids)

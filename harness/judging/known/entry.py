@@ -1,0 +1,76 @@
+"""A known divergence as its file holds it. docs/backends.md says what each key means."""
+
+import re
+from typing import Annotated, Any, Literal, TypeVar
+
+import msgspec
+
+from opparity.harness.judging.results import Kind
+from opparity.ops.case import Case
+from opparity.ops.graphs.records import read_case
+from opparity.ops.operator import GRAPH
+from opparity.ops.tensor import OutOfScope, Tensor
+
+TENSOR = re.compile(r"(\w+)\[([\d, ]*)\]")
+
+Failure = Literal["mismatch", "refused", "crash", "timeout"]
+Word = TypeVar("Word", bound=str)
+
+
+class Witness(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    op: str
+    inputs: tuple[tuple[int, ...] | str, ...]
+    """Each a float32 shape, or text like "int32[2,3]"."""
+    attrs: dict[str, Any] = {}
+
+    def case(self) -> Case:
+        return read_case(self.op, self.attrs, [*map(_tensor, self.inputs)])
+
+
+class Entry(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+    id: str
+    backend: str | None = None
+    ops: tuple[str, ...] = ()
+    steps: tuple[str, ...] = ()
+    node: str | tuple[str, ...] = ()
+    when: str = "True"
+    versions: str = ""
+    verdict: Failure | tuple[Failure, ...]
+    finding: Kind | tuple[Kind, ...] = ()
+    optimiser: bool | None = None
+    symptom: str = ""
+    ceiling: str | Annotated[float, msgspec.Meta(gt=1)] | None = None
+    kind: Literal["bug", "convention"]
+    cause: str
+    spec: str | tuple[str, ...] = ()
+    report: str | tuple[str, ...] = ()
+    witness: Witness
+
+    @property
+    def operators(self) -> tuple[str, ...]:
+        """Empty if it is about a node, whichever operator uses it."""
+        return self.ops or ((GRAPH,) if self.steps else ())
+
+    @property
+    def choices(self) -> list[list[str]]:
+        """For each of `steps`, the operators that it may be."""
+        return [[name.strip() for name in step.split("|")] for step in self.steps]
+
+
+class KnownFile(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    format: Literal[1] = 1
+    divergence: tuple[Entry, ...] = ()
+
+
+def listed(given: Word | tuple[Word, ...]) -> tuple[Word, ...]:
+    """The values of a key that takes one or several."""
+    return given if isinstance(given, tuple) else (given,)
+
+
+def _tensor(given: tuple[int, ...] | str) -> Tensor:
+    if not isinstance(given, str):
+        return Tensor(given)
+    if not (match := TENSOR.fullmatch(given)):
+        raise OutOfScope(f'the input {given!r} is not like "int32[2,3]"')
+    shape = [int(extent) for extent in re.findall(r"\d+", match[2])]
+    return msgspec.convert({"shape": shape, "dtype": match[1]}, Tensor)

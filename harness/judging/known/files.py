@@ -1,0 +1,109 @@
+"""Reading files of known divergences. Whatever is wrong in one is refused before a run starts."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from opparity.harness.backend import Backend, backends
+from opparity.harness.basics.errors import BadInput
+from opparity.harness.basics.text import read_text
+from opparity.harness.judging.known import facts
+from opparity.harness.judging.known.divergence import Divergence
+from opparity.harness.judging.known.entry import Entry, KnownFile, Witness, listed
+from opparity.harness.judging.known.predicate import misspelt, mistakes
+from opparity.harness.runtimes.settings import Settings
+from opparity.ops.graphs.sketch import as_graph
+from opparity.ops.operator import GRAPH, operators
+from opparity.ops.tensor import OutOfScope
+
+HEADER = r"[ \t]*\[\[\s*divergence\s*\]\]"
+KEYS = {key for table in (KnownFile, Entry, Witness) for key in table.__struct_fields__}
+MALFORMED = (OutOfScope, msgspec.ValidationError, SyntaxError, re.error, InvalidSpecifier)
+
+
+def load(path: Path, owner: Backend | None = None) -> list[Divergence]:
+    """`owner` is the back end that the file belongs to; in a user's, each entry names its own."""
+    text = read_text(path)
+    try:
+        entries = msgspec.toml.decode(text, type=KnownFile).divergence
+    except msgspec.DecodeError as problem:
+        raise BadInput(_complaint(path, text, str(problem))) from None
+    return [_checked(entry, owner, _place(path, text, i)) for i, entry in enumerate(entries)]
+
+
+def builtin(backend: Backend) -> list[Divergence]:
+    """A back end's `known` is a file, or a folder of them."""
+    if backend.known is None:
+        return []
+    paths = sorted(backend.known.glob("*.toml")) if backend.known.is_dir() else [backend.known]
+    return [entry for path in paths for entry in load(path, backend)]
+
+
+def divergences_of(backend: Backend, settings: Settings) -> list[Divergence]:
+    """The built-in entries of a back end, and the user's."""
+    found = builtin(backend) if settings.builtin_known else []
+    found += [entry for path in settings.known_files for entry in load(path)]
+    for entry in found:
+        if entry.backend not in backends():
+            raise BadInput(f"{entry.place}: no back end is named {entry.backend}")
+    return [entry for entry in found if entry.backend == backend.name]
+
+
+def _complaint(path: Path, text: str, problem: str) -> str:
+    index = re.search(r"\$\.divergence\[(\d+)\]", problem)
+    place = _place(path, text, int(index[1])) if index else str(path)
+    if not (key := re.search(r"unknown field `(.*?)`", problem)):
+        return f"{place}: {problem}"
+    if not index:
+        line = _line(text, rf"[\[ \t]*{re.escape(key[1])}\b", 0)
+        place = f"{path}:{line}"
+    return f"{place}: no key is named {misspelt(key[1], KEYS - {key[1]})}"
+
+
+def _place(path: Path, text: str, index: int) -> str:
+    return f"{path}:{_line(text, HEADER, index)}"
+
+
+def _line(text: str, start: str, index: int) -> int:
+    """Among the lines that start so, the number of the one at `index`."""
+    found = list(re.finditer(f"^{start}", text, re.MULTILINE))
+    return text.count("\n", 0, found[index].start()) + 1 if index < len(found) else 1
+
+
+def _checked(entry: Entry, owner: Backend | None, place: str) -> Divergence:
+    record = backends().get(entry.backend) if entry.backend else owner
+    backend = record.name if record else entry.backend
+    if backend is None:
+        raise BadInput(f"{place}: {entry.id} names no `backend`")
+    try:
+        for problem in _contradictions(entry, record):
+            raise BadInput(f"{place}: {problem}")
+        for problem in mistakes(entry):
+            raise BadInput(f"{place}: `when` fails in {entry.id}: {problem}")
+        _ = re.compile(entry.symptom), SpecifierSet(entry.versions)
+        return Divergence(entry, backend, entry.witness.case(), place, record)
+    except MALFORMED as problem:
+        raise BadInput(f"{place}: {entry.id}: {problem}") from None
+
+
+def _contradictions(entry: Entry, record: Backend | None) -> Iterator[str]:
+    in_steps = {name for choice in entry.choices for name in choice}
+    if unknown := ({*entry.ops} - {GRAPH} | in_steps) - {*operators()}:
+        yield f"no operator is named {', '.join(sorted(unknown))}"
+    if not (entry.operators or entry.node):
+        yield f"{entry.id} names none of `ops`, `steps` and `node`"
+    if entry.steps and entry.operators != (GRAPH,):
+        yield f'{entry.id} has `steps`, so its `ops` can only be ["{GRAPH}"]'
+    if entry.operators and entry.witness.op not in entry.operators:
+        yield f"the witness of {entry.id} is not one of its `ops`"
+    if entry.steps and not any(
+        facts.bindings(as_graph(entry.witness.case()).leaves, entry.choices)
+    ):
+        yield f"the witness of {entry.id} does not have its `steps`"
+    if (entry.finding or entry.ceiling) and "mismatch" not in listed(entry.verdict):
+        yield f"{entry.id} has a `finding` or a `ceiling`, which only a mismatch can have"
+    if isinstance(entry.ceiling, str) and record and entry.ceiling not in record.ceilings:
+        yield f"{record.name} has no ceiling named {misspelt(entry.ceiling, record.ceilings)}"

@@ -1,0 +1,183 @@
+"""Which trials an entry explains. No runtime is needed: the failures are made up."""
+
+import re
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from opparity.harness.backend import Backend
+from opparity.harness.basics.errors import BadInput
+from opparity.harness.dialects.dialect import Node, Program, Spelling
+from opparity.harness.judging import known
+from opparity.harness.judging.attempt import Attempt, Sample, Variant
+from opparity.harness.judging.judge import Judgement, judge
+from opparity.harness.judging.known import facts
+from opparity.harness.judging.known.entry import Witness
+
+BACKEND = Backend(
+    name="mine",
+    summary="",
+    dialect="onnx",
+    driver=Path(),
+    ceilings={"a-thousandth": lambda case, values, y: 1e-3 * abs(y.value)},
+)
+EXP = {"op": "exp", "inputs": [[2, 3]]}
+NODES = [Node("Concat", {"axis": 1}), Node("Cast"), Node("Concat", {"axis": -1})]
+
+
+def step(op, inputs, output, **attrs):
+    return {"op": op, "inputs": inputs.split(), "outputs": [output], "attrs": attrs}
+
+
+def graph(inputs, *steps, **attrs):
+    return {"op": "graph", "inputs": inputs, "attrs": {"steps": steps, **attrs}}
+
+
+FUSED = graph([[2, 3]], step("exp", "x0", "a"), step("neg", "a", "b"))
+CHAIN = graph(
+    [[3, 2], [3]],
+    step("permute", "x0", "t", order=[1, 0]),
+    step("relu", "t", "r"),
+    step("matmul", "t x1", "y"),
+    constants={"x1": [1, 2, 3]},
+)
+
+
+def failure(case=EXP, verdict="mismatch", off=0.5, spelling="plain", words="", optimiser=None):
+    sample = Sample.generated(msgspec.convert(case, Witness).case(), "normal", 0)
+    outputs = [(e.value * (1 + off)).astype("float32") for e in sample.expected]
+    judgement = Judgement(words, kind="accepted" if sample.case.invalid else None)
+    if verdict == "mismatch" and outputs:
+        judgement = judge(sample.case.outputs, sample.expected, outputs)
+    variant, program = Variant(spelling, "fed"), Program("", nodes=NODES)
+    return Attempt(sample, variant, program, verdict, judgement, outputs, optimiser=optimiser)
+
+
+@pytest.fixture
+def entry(tmp_path):
+    def load(**keys):
+        table = {"id": "it", "verdict": "mismatch", "kind": "bug", "cause": "", "witness": EXP}
+        table |= keys if {"node", "steps"} & set(keys) else {"ops": ["exp"], **keys}
+        (tmp_path / "known.toml").write_bytes(
+            "\n".join(["[[divergence]]", *(f"{k} = {toml(v)}" for k, v in table.items())]).encode()
+        )
+        return known.load(tmp_path / "known.toml", BACKEND)[0]
+
+    return load
+
+
+def toml(value):
+    return re.sub(r'("\w+"):', r"\1 = ", msgspec.json.encode(value).decode())
+
+
+@pytest.mark.parametrize(
+    ("keys", "explains"),
+    [
+        ({}, True),
+        ({"finding": "values"}, True),
+        ({"finding": ["shape", "accepted"]}, False),
+        ({"optimiser": True}, False),
+        ({"optimiser": False}, False),
+        ({"node": "Cast"}, True),
+        ({"node": ["Relu", "Conv"]}, False),
+        ({"node": "Concat", "when": "fields['axis'] < 0"}, True),
+        ({"node": "Cast", "when": "'axis' in fields"}, False),
+        ({"node": "Cast", "when": "len(nodes['Concat']) == 2 and node == 'Cast'"}, True),
+        ({"node": "Cast", "ops": ["log"], "witness": {**EXP, "op": "log"}}, False),
+        ({"when": "spelling_name == 'plain' and not written and flaw is None"}, True),
+    ],
+    ids=str,
+)
+def test_each_key_narrows_the_entry(entry, keys, explains):
+    assert entry(**keys).explains(failure()) == explains
+
+
+def test_the_optimiser_is_a_fact(entry):
+    assert entry(optimiser=True).explains(failure(optimiser=True))
+    assert not entry(optimiser=True).explains(failure(optimiser=False))
+
+
+def test_an_invalid_case_has_a_code(entry):
+    case = {"op": "concat", "attrs": {"axis": 0}, "inputs": [[1], "int32[1]"]}
+    keys = {"ops": ["concat"], "finding": "accepted", "witness": case}
+    assert entry(when="flaw == 'dtype'", **keys).explains(failure(case))
+    assert not entry(when="flaw == 'shape'", **keys).explains(failure(case))
+
+
+def test_one_cause_can_have_several_symptoms(entry):
+    both = entry(verdict=["mismatch", "refused"], finding="values", symptom="no kernel")
+    assert both.explains(failure())
+    assert both.explains(failure(verdict="refused", words="no kernel for it"))
+    assert not both.explains(failure(verdict="refused", words="out of memory"))
+    assert not both.explains(failure(verdict="crash", words="no kernel for it"))
+
+
+@pytest.mark.parametrize("ceiling", ["a-thousandth", 10000])
+@pytest.mark.parametrize(("case", "spelling"), [(EXP, "plain"), (FUSED, "written: Exp 9=1")])
+def test_a_ceiling_excuses_lost_digits_only(entry, ceiling, case, spelling):
+    capped = entry(ceiling=ceiling)
+    assert capped.explains(failure(case, off=1e-4, spelling=spelling))
+    assert not capped.explains(failure(case, off=0.1, spelling=spelling))
+
+
+def test_a_ceiling_of_several_steps_is_about_the_outputs(entry):
+    capped = entry(steps=["exp", "neg"], ceiling="a-thousandth", witness=FUSED)
+    assert capped.explains(failure(FUSED, off=1e-4))
+    assert not capped.explains(failure(FUSED, off=0.1))
+
+
+@pytest.mark.parametrize("keys", [{}, {"node": "Cast"}], ids=str)
+def test_an_entry_of_one_step_explains_a_graph_only_if_that_is_one_layer(entry, keys):
+    assert entry(**keys).explains(failure(FUSED, spelling="written: Exp 9=1"))
+    assert not entry(**keys).explains(failure(FUSED))
+    chain = str(Spelling(steps=("Exp", "Neg")))
+    assert not entry(**keys).explains(failure(FUSED, spelling=chain))
+
+
+@pytest.mark.parametrize(
+    "when",
+    [
+        "s[0].order == (1, 0) and s[1].op == 'matmul' and s[1].inputs[1] == (3,)",
+        "s[1].reads == [0, None] and s[1].stored == [False, True]",
+        "s[1].constants == [None, (1, 2, 3)]",
+        "[(x.readers, x.is_output) for x in s] == [(2, False), (0, True)]",
+        "steps == ['permute', 'relu', 'matmul']",
+    ],
+)
+def test_steps_are_bound_in_order(entry, when):
+    keys = {"steps": ["permute", "matmul|inner_product"], "witness": CHAIN}
+    assert entry(when=when, **keys).explains(failure(CHAIN))
+    assert not entry(when=f"not ({when})", **keys).explains(failure(CHAIN))
+    assert not entry(**keys).explains(failure(FUSED))
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ({"when": "s[0].ordr"}, r"`s\[0\]` has no `ordr`; did you mean `order`"),
+        ({"when": "s[1].order"}, r"`s\[1\]` has no `order`"),
+        ({"when": "s[2].op"}, r"there is no `s\[2\]`"),
+        ({"when": "any(x.redes for x in s)"}, "`x` has no `redes`"),
+        ({"steps": ["matmul", "permute"]}, "does not have its `steps`"),
+        ({"steps": ["permute|nope"]}, "no operator is named nope"),
+    ],
+)
+def test_a_mistake_about_steps_is_refused(entry, keys, words):
+    with pytest.raises(BadInput, match=f"known.toml:1: .*{words}"):
+        entry(**{"steps": ["permute", "matmul"], "witness": CHAIN, **keys})
+
+
+def test_the_names_that_are_accepted_are_those_that_are_given():
+    failed = failure(CHAIN)
+    chain = failed.sample.case.op
+    assert set(facts.of_trial(failed)) == facts.OF_TRIAL
+    [bound] = facts.of_steps(chain, chain.leaves[2:])
+    assert set(vars(bound)) == facts.names_of(["matmul"]) | facts.OF_STEP
+
+
+def test_the_documented_example_of_steps_loads(tmp_path):
+    page = (Path(__file__).parents[2] / "docs/backends.md").read_text()
+    (tmp_path / "known.toml").write_text(re.findall(r"```toml\n(.*?)```", page, re.DOTALL)[1])
+    [divergence] = known.load(tmp_path / "known.toml")
+    assert divergence.explains(failure(CHAIN, optimiser=True))
