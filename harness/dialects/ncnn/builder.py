@@ -26,6 +26,7 @@ from opparity.harness.formats.ncnn import (
     SHAPE_HINTS,
     UNARY_OPS,
 )
+from opparity.ops.cast import Cast
 from opparity.ops.tensor import Array, Shape
 
 HINTED = "shape_hints"
@@ -71,7 +72,8 @@ class Blob:
 
     def stored(self) -> Array:
         """The data, for a layer that keeps it among its weights."""
-        assert self.value is not None
+        if self.value is None:
+            raise Unsupported("this ncnn layer stores its weights, so none can be computed")
         if self.value.dtype != np.float32:
             raise Unsupported(f"ncnn has no {self.value.dtype} weights")
         return self.value
@@ -134,12 +136,22 @@ class Net(Builder):
         self._weights: list[Array] = [np.zeros(0, np.float32)]
         self._feeds: dict[str, Array] = {}
         self._placed: dict[tuple[object, Shape], tuple[Blob, str]] = {}
+        self._step_start = 0
+        self._has_long_step = False
 
     def inputs(self) -> Sequence[Blob]:
         return [
             Blob(self, value.shape, value=value, constant=position in self.trial.constant_inputs)
             for position, value in enumerate(self.trial.values)
         ]
+
+    def turn_to(self, trial: Trial, handles: Sequence[Blob]) -> None:
+        super().turn_to(trial, handles)
+        self._has_long_step |= len(self.computing_layers()) > 1
+        self._step_start, self.dtypes = len(self.layers), {"float32"}
+        for x, tensor in zip(handles, self.case.inputs, strict=False):
+            if x.value is None and tensor.dtype != "float32" and not isinstance(self.case.op, Cast):
+                raise Unsupported(f"ncnn has no {tensor.dtype} blobs")
 
     def constant(self, value: Array) -> Blob:
         """An array that follows from the attributes and shapes alone, never from the data."""
@@ -149,7 +161,7 @@ class Net(Builder):
         """Integer input in a type that ncnn reads: Embed takes int32, and all else float32."""
         assert x.value is not None
         self.dtypes.add(dtype)
-        return dataclasses.replace(x, value=x.value.astype(dtype))
+        return Blob(self, x.shape, value=x.value.astype(dtype))
 
     def mat_axis(self, axis: int, rank: int) -> int:
         """An axis of a batched tensor as a layer names it, which is without the batch."""
@@ -192,6 +204,8 @@ class Net(Builder):
         wanted = layout(x.shape)
         if x.made_as == wanted:
             return x.name
+        if x.value is not None and not x.constant and x.value.dtype.name not in self.dtypes:
+            raise Unsupported(f"ncnn has no {x.value.dtype} blobs")
         key = x.name or id(x.value), wanted
         if key not in self._placed:
             # The entry keeps x alive, so that no other array takes over its id.
@@ -202,8 +216,6 @@ class Net(Builder):
         if x.value is None:
             return self.reshape(x.view(*x.made_as), wanted)
         if not x.constant:
-            if x.value.dtype.name not in self.dtypes:
-                raise Unsupported(f"ncnn has no {x.value.dtype} blobs")
             fed = self.layer("Input", [], wanted, **extents(wanted[1:]))
             self._feeds[fed.name] = x.value.reshape(wanted)
             return fed
@@ -212,25 +224,29 @@ class Net(Builder):
         return self.layer("MemoryData", [], wanted, weights=[x.stored()], **extents(wanted[1:]))
 
     def computing_layers(self) -> list[Layer]:
-        return [layer for layer in self.layers if layer.kind not in PLUMBING]
+        """Those of the step."""
+        return [layer for layer in self.layers[self._step_start :] if layer.kind not in PLUMBING]
 
     def finish(self, outputs: Sequence[Blob]) -> Program:
         made = [y if y.value is None else y.then("Noop") for y in outputs]
         # The oracle's shapes decide what is right; an invalid case has none.
         right = [tensor.shape for tensor in self.case.outputs] or [y.shape for y in made]
         assert [y.shape for y in made] == right, "the lowering foresees other shapes"
-        layers = _with_splits(self.layers)
+        layers, names = _with_splits(self.layers, [y.name for y in made])
         lines = [str(MAGIC), f"{len(layers)} {sum(len(layer.outputs) for layer in layers)}"]
         for number, layer in enumerate(layers):
             counts = f"{layer.kind} l{number} {len(layer.inputs)} {len(layer.outputs)}"
             lines.append(" ".join([counts, *layer.inputs, *layer.outputs, *layer.fields]))
-        described = [{"blob": y.name, "layout": y.made_as, "shape": y.shape} for y in made]
+        described = [
+            {"blob": name, "layout": y.made_as, "shape": y.shape}
+            for name, y in zip(names, made, strict=True)
+        ]
         return Program(
             "\n".join(lines) + "\n",
             {"weights": np.concatenate(self._weights, dtype=np.float32)},
             self._feeds,
             {"outputs": described},
-            composed=self.composed or len(self.computing_layers()) > 1,
+            composed=self.composed or self._has_long_step,
             nodes=[Node(layer.kind, _named(layer)) for layer in self.layers],
         )
 
@@ -265,9 +281,12 @@ def _text(value: float | str) -> str:
     return f"{value:.8e}" if isinstance(value, float) else str(int(value))
 
 
-def _with_splits(layers: Sequence[Layer]) -> list[Layer]:
-    """A blob is freed by its first reader, so each further one needs a copy from a Split."""
-    readers = collections.Counter(name for layer in layers for name in layer.inputs)
+def _with_splits(layers: Sequence[Layer], outputs: list[str]) -> tuple[list[Layer], list[str]]:
+    """A blob is freed by its first reader, so each further one needs a copy from a Split.
+
+    Also gives the new names of the net's outputs.
+    """
+    readers = collections.Counter([*outputs, *(name for layer in layers for name in layer.inputs)])
     copies: dict[str, list[str]] = {}
     result = []
     for layer in layers:
@@ -277,4 +296,4 @@ def _with_splits(layers: Sequence[Layer]) -> list[Layer]:
             if readers[name] > 1:
                 copies[name] = [f"{name}_{copy}" for copy in range(readers[name])]
                 result.append(Layer("Split", [name], list(copies[name])))
-    return result
+    return result, [copies[name].pop() if name in copies else name for name in outputs]

@@ -11,7 +11,7 @@ from opparity.harness.formats.ncnn import RANK_SUFFIX, SAME_LOWER, SAME_UPPER
 from opparity.ops.conv import Conv
 from opparity.ops.conv_transpose import ConvTranspose
 from opparity.ops.matmul import InnerProduct, Matmul, swapped
-from opparity.ops.tensor import Array, Shape
+from opparity.ops.tensor import Shape
 from opparity.ops.windows import Window
 
 
@@ -27,7 +27,6 @@ def filter_layer(
     kind: str,
     op: Conv | ConvTranspose,
     inputs: tuple[Blob, ...],
-    filters_first: Array,
     shape: Shape,
     **fields: Any,
 ) -> Blob:
@@ -47,7 +46,11 @@ def filter_layer(
     }
     kind += "DepthWise" * (op.groups > 1) + RANK_SUFFIX[rank]
     if weight.constant or rank == 3:
-        weights = [RAW_FLOAT32, filters_first, *(blob.stored() for blob in bias)]
+        filters = weight.stored()
+        if isinstance(op, ConvTranspose):
+            # A file holds each group's filters before its channels.
+            filters = filters.reshape(op.groups, -1, *weight.shape[1:]).swapaxes(1, 2)
+        weights = [RAW_FLOAT32, filters, *(blob.stored() for blob in bias)]
         return x.net.layer(kind, [x], shape, weights=weights, **fields)
     blobs = [x, weight.view(1, *weight.shape), *bias]
     return x.net.layer(kind, blobs, shape, dynamic_weight=1, **fields)
@@ -61,16 +64,13 @@ def conv(net: Net, op: Conv, *inputs: Blob) -> Blob:
         pad = SAME_UPPER if same_side(window, x.shape[2:]) else SAME_LOWER
         fields = dict.fromkeys(("pad_before", "pad_after"), (pad,) * (x.rank - 2))
     shape = (x.shape[0], weight.shape[0], *window.positions(x.shape[2:]))
-    return filter_layer("Convolution", op, inputs, weight.stored(), shape, **fields)
+    return filter_layer("Convolution", op, inputs, shape, **fields)
 
 
 @DIALECT.lowers(ConvTranspose)
 def conv_transpose(net: Net, op: ConvTranspose, *inputs: Blob) -> Blob:
-    weight = inputs[1].stored()
-    # A file holds each group's filters before its channels.
-    stored = weight.reshape(op.groups, -1, *weight.shape[1:]).swapaxes(1, 2)
     shape = net.case.outputs[0].shape
-    return filter_layer("Deconvolution", op, inputs, stored, shape, output_pad=op.output_padding)
+    return filter_layer("Deconvolution", op, inputs, shape, output_pad=op.output_padding)
 
 
 @DIALECT.lowers(InnerProduct, spellings=["gemm"])

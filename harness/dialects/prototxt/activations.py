@@ -31,15 +31,15 @@ LAYERS: dict[type[Operator], tuple[str, Callable[[Any], dict[str, Any]]]] = {
 @DIALECT.lowers(*LAYERS, spellings=(IN_PLACE, STATED))
 def neuron(b: NetBuilder, op: Operator, x: Blob) -> Blob:
     layer_type, fields = LAYERS[type(op)]
-    if layer_type == "AbsVal" and b.spelling == IN_PLACE:
-        b.spelling = STATED  # Caffe forbids AbsVal in place
-    return b.layer(layer_type, x, **fields(op))
+    in_place = b.spelling == IN_PLACE and layer_type != "AbsVal"  # which Caffe forbids
+    return b.layer(layer_type, x, in_place=in_place, **fields(op))
 
 
 @DIALECT.lowers(PReLU, spellings=(IN_PLACE,))
 def prelu(b: NetBuilder, op: PReLU, x: Blob, slope: Blob) -> Blob:
     shared = slope.size == 1
-    return b.layer("PReLU", x, blobs=[slope.viewed() if shared else slope], channel_shared=shared)
+    blobs = [slope.viewed() if shared else slope]
+    return b.layer("PReLU", x, blobs=blobs, in_place=b.spelling == IN_PLACE, channel_shared=shared)
 
 
 @DIALECT.lowers(Cast)

@@ -65,4 +65,4 @@ def aligned(b: NetBuilder, op: Aligned, x: Blob, operand: Blob, *bias: Blob) -> 
     to_the_last = b.spelling == TO_THE_LAST_AXIS and op.axis + operand.rank == x.rank
     num_axes = (-1 if to_the_last else operand.rank) if op.stored else None
     fields = b.blocks(layer_type, axis=axis, num_axes=num_axes, **flags)
-    return b.add(layer_type, bottoms, [x.shape], fields, blobs)[0]
+    return b.add(layer_type, bottoms, [x.shape], fields, blobs, b.spelling == IN_PLACE)[0]

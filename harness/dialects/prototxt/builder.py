@@ -1,5 +1,6 @@
 """The builder that prototxt lowerings write to: one net, and the blobs that its layers store."""
 
+import collections
 import copy
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -11,6 +12,7 @@ import numpy as np
 from opparity.harness.dialects.dialect import Builder, Dialect, Node, Program, Trial, Unsupported
 from opparity.harness.formats.prototxt.schema import BLOCKS, blocks_of
 from opparity.harness.formats.prototxt.syntax import Quoted, dumps
+from opparity.ops.graphs.sketch import as_graph
 from opparity.ops.operator import Operator
 from opparity.ops.tensor import Array, Shape
 
@@ -22,6 +24,8 @@ H_AND_W = "h_and_w"
 
 ONLY_FLOAT32 = "Caffe's blobs hold float32 only"
 EXACT_INTEGERS = 1 << 24
+VIEWS = ("Reshape", "Flatten", "Split", "Concat", "Slice")
+"""The layers whose tops may share their bottom's memory."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,10 +44,19 @@ class Blob:
         return math.prod(self.shape)
 
     def viewed(self, *shape: int) -> "Blob":
-        """The same stored values, in the shape that a layer wants of its weights."""
-        assert self.value is not None
+        """The same values in another shape. A Reshape is added if the net holds them otherwise."""
+        if self.value is None:
+            return Blob(self.name, np.broadcast_to(0, self.size).reshape(shape).shape)
         value = self.value.reshape(shape)
         return Blob(self.name, value.shape, value)
+
+    def stored(self) -> Array:
+        """The values, to be fed or kept among a layer's weights."""
+        if self.value is None:
+            raise Unsupported("Caffe's layers store their weights, so none can be computed")
+        if self.value.dtype != np.float32:
+            raise Unsupported(ONLY_FLOAT32)
+        return self.value
 
 
 class NetBuilder(Builder):
@@ -58,23 +71,40 @@ class NetBuilder(Builder):
         self._constants: dict[str, Array] = {}
         self._stored: dict[str, list[str]] = {}
         self._unused: set[str] = set()
+        self._shapes: dict[str, Shape] = {}
+        self._readers = collections.Counter[str]()
+        """How many steps so far have needed each blob's memory."""
         self._made = 0
+        self._step_start = 0
+        self._has_long_step = False
         self.own_layers = 1
-        """A net of more layers than this is a composition."""
+        """A step of more layers than this is a composition."""
 
     def inputs(self) -> Sequence[Blob]:
         return [Blob(f"x{i}", value.shape, value) for i, value in enumerate(self.trial.values)]
+
+    def turn_to(self, trial: Trial, handles: Sequence[Blob]) -> None:
+        super().turn_to(trial, handles)
+        self._has_long_step |= len(self._layers) - self._step_start > self.own_layers
+        self._step_start, self.own_layers = len(self._layers), 1
+        self._readers.update(blob.name for blob in handles)
+
+    @property
+    def top(self) -> Shape:
+        """The shape of the step's first output. An invalid case has none."""
+        return self.case.outputs[0].shape if self.case.outputs else ()
 
     def compose(self) -> Shape:
         """Begin a composition, and return the shape of its first output."""
         if self.case.invalid:
             raise Unsupported("Caffe has no layer of its own that could refuse this invalid case")
         self.composed = True
-        return self.case.outputs[0].shape
+        return self.top
 
     def indices(self, blob: Blob) -> Blob:
         """Caffe takes labels and indices as floats."""
-        assert blob.value is not None
+        if blob.value is None:
+            raise Unsupported(ONLY_FLOAT32)
         if np.abs(blob.value).max() > EXACT_INTEGERS:
             raise Unsupported(f"{ONLY_FLOAT32}, which rounds indices past 2^24")
         return Blob(blob.name, blob.shape, blob.value.astype(np.float32))
@@ -91,11 +121,13 @@ class NetBuilder(Builder):
         *bottoms: Blob,
         top: Shape | None = None,
         blobs: Sequence[Blob] = (),
+        in_place: bool = False,
         **fields: Any,
     ) -> Blob:
         """A layer with one top, by default shaped like the first bottom."""
         shape = bottoms[0].shape if top is None else top
-        return self.add(layer_type, bottoms, [shape], self.blocks(layer_type, **fields), blobs)[0]
+        blocks = self.blocks(layer_type, **fields)
+        return self.add(layer_type, bottoms, [shape], blocks, blobs, in_place)[0]
 
     def blocks(self, layer_type: str, **fields: Any) -> dict[str, Any]:
         """Each field in its block, without those at their defaults unless the spelling asks."""
@@ -115,21 +147,25 @@ class NetBuilder(Builder):
         blobs: Sequence[Blob] = (),
         in_place: bool = False,
     ) -> list[Blob]:
+        """A layer works `in_place` only where nothing else needs its first bottom."""
+        bottoms = [self._placed(bottom) for bottom in bottoms]
         name = f"{layer_type.lower()}{len(self._layers)}"
-        if in_place or (self.spelling == IN_PLACE and not self.composed):
+        is_shared = self._readers[bottoms[0].name] > (1 if self.may_overwrite else 0)
+        if in_place and not is_shared:
             names = [bottoms[0].name]
         elif len(tops) == 1 and self.spelling != OWN_TOP_NAMES:
             names = [name]
         else:
             names = [f"{name}_{index}" for index in range(len(tops))]
-        for bottom in bottoms:
-            self._feed(bottom)
-            self._unused.discard(bottom.name)
-        self._unused.update(names)
+        self._unused.difference_update(bottom.name for bottom in bottoms)
+        for top, shape in zip(names, tops, strict=True):
+            self._unused.add(top)
+            self._shapes[top] = shape
+            self._readers[top] = 2 if is_shared and layer_type in VIEWS else 0
         for blob in blobs:
             key = f"{name}_blob{len(self._stored.setdefault(name, []))}"
             self._stored[name].append(key)
-            self._constants[key] = float32_value(blob)
+            self._constants[key] = blob.stored()
         self._layers.append(layer_text(name, layer_type, [b.name for b in bottoms], names, fields))
         stated = {
             k: v for block in fields.values() if isinstance(block, dict) for k, v in block.items()
@@ -137,32 +173,32 @@ class NetBuilder(Builder):
         self.nodes.append(Node(layer_type, {**stated, "in_place": names[0] == bottoms[0].name}))
         return [Blob(top, shape) for top, shape in zip(names, tops, strict=True)]
 
-    def _feed(self, blob: Blob) -> None:
-        if blob.value is not None and blob.name not in self._feeds:
-            self._feeds[blob.name] = float32_value(blob)
+    def _placed(self, blob: Blob) -> Blob:
+        """The blob as a bottom. An input enters the net in the shape of its first use."""
+        if blob.name not in self._shapes:
+            self._feeds[blob.name], self._shapes[blob.name] = blob.stored(), blob.shape
             fields = {"input_param": {"shape": {"dim": blob.shape}}}
             self._inputs.append(layer_text(blob.name, "Input", [], [blob.name], fields))
+        held = Blob(blob.name, self._shapes[blob.name])
+        if held.shape == blob.shape:
+            return blob
+        return self.layer("Reshape", held, top=blob.shape, shape={"dim": blob.shape})
 
     def finish(self, outputs: Sequence[Any]) -> Program:
-        if any(tensor.dtype != "float32" for tensor in self.case.outputs):
+        steps = as_graph(self.case).steps
+        if any(tensor.dtype != "float32" for step in steps for tensor in step.case.outputs):
             raise Unsupported(ONLY_FLOAT32)
         names: list[str] = []
-        for blob in outputs:
+        for blob in map(self._placed, outputs):
             # Only a top that nothing consumes is an output of the net.
             if blob.name not in self._unused or blob.name in names:
-                self.composed = True
+                self.composed |= len(steps) == 1
                 blob = self.layer("Reshape", blob, shape={"dim": blob.shape})
             names.append(blob.name)
         source = "".join(self._inputs + self._layers)
         settings = {"outputs": names, "blobs": self._stored}
-        composed = self.composed or len(self._layers) > self.own_layers
+        composed = self.composed or self._has_long_step
         return Program(source, self._constants, self._feeds, settings, composed)
-
-
-def float32_value(blob: Blob) -> Array:
-    if blob.value is None or blob.value.dtype != np.float32:
-        raise Unsupported(ONLY_FLOAT32)
-    return blob.value
 
 
 def layer_text(
@@ -184,4 +220,4 @@ class Prototxt(Dialect):
         return self._lowerings[type(op)]
 
 
-DIALECT = Prototxt("prototxt", NetBuilder)
+DIALECT = Prototxt("prototxt", NetBuilder, graph_spellings=[IN_PLACE])

@@ -54,6 +54,7 @@ def conv(b: NetBuilder, op: Conv, x: Blob, weight: Blob, *bias: Blob) -> Blob:
     return b.layer(
         "Convolution",
         x,
+        top=b.top,
         blobs=[weight, *bias],
         num_output=weight.shape[0],
         bias_term=bool(bias),
@@ -63,7 +64,7 @@ def conv(b: NetBuilder, op: Conv, x: Blob, weight: Blob, *bias: Blob) -> Blob:
 
 @DIALECT.lowers(ConvTranspose, spellings=(PER_AXIS, H_AND_W, ND_IM2COL))
 def conv_transpose(b: NetBuilder, op: ConvTranspose, x: Blob, weight: Blob, *bias: Blob) -> Blob:
-    def deconvolve(pads: Shape, bias: tuple[Blob, ...], top: Shape | None = None) -> Blob:
+    def deconvolve(pads: Shape, bias: tuple[Blob, ...], top: Shape) -> Blob:
         return b.layer(
             "Deconvolution",
             x,
@@ -77,7 +78,7 @@ def conv_transpose(b: NetBuilder, op: ConvTranspose, x: Blob, weight: Blob, *bia
     axes = zip(op.window(weight.shape).pad_pairs, op.output_padding, strict=True)
     cuts = [(before, after - extra) for (before, after), extra in axes]
     if all(before == after for before, after in cuts):
-        return deconvolve(op.pads[: len(cuts)], bias)
+        return deconvolve(op.pads[: len(cuts)], bias, b.top)
     batch, filters, *extents = b.compose()
     uncut = (extent + sum(cut) for extent, cut in zip(extents, cuts, strict=True))
     y = deconvolve((0,) * len(cuts), (), (batch, filters, *uncut))
@@ -90,6 +91,7 @@ def inner_product(b: NetBuilder, op: InnerProduct, x: Blob, weight: Blob, *bias:
     return b.layer(
         "InnerProduct",
         x,
+        top=b.top,
         blobs=[weight, *bias],
         num_output=weight.shape[op.transpose],
         bias_term=bool(bias),
@@ -107,8 +109,7 @@ def matmul(b: NetBuilder, op: Matmul, left: Blob, right: Blob) -> Blob:
     shape = b.compose()
     left = transposed(b, left) if op.transpose_a else left
     terms = left.shape[-1]
-    if right.rank <= 2:
-        assert right.value is not None
+    if right.rank <= 2 and right.value is not None:
         # A weight is stored in the layer's own layout, one row for each output.
         rows = right.value if op.transpose_b else right.value.T
         weight = Blob(right.name, rows.shape, rows).viewed(-1, terms)
@@ -118,8 +119,8 @@ def matmul(b: NetBuilder, op: Matmul, left: Blob, right: Blob) -> Blob:
         y = b.layer("InnerProduct", x, top=(count, units), blobs=[weight], **fields)
         return moves.reshape(b, y, shape)
     if math.prod(shape) * terms > MOST_PRODUCTS:
-        raise Unsupported("Caffe has no batched product, and this one is too large to write out")
-    right = right if op.transpose_b else transposed(b, right)
+        raise Unsupported("Caffe has no layer for this product, and it is too large to write out")
+    right = right if op.transpose_b or right.rank == 1 else transposed(b, right)
     products = maths.multiply(
         b,
         moves.reshape(b, left, (*left.shape[:-1], 1, terms)),

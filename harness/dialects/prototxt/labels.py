@@ -70,6 +70,7 @@ def softmax_cross_entropy(b: NetBuilder, op: SoftmaxCrossEntropy, x: Blob, label
         "SoftmaxWithLoss",
         x,
         b.indices(labels),
+        top=(),
         ignore_label=op.ignore_index,
         normalization=None if mean else "NONE",
         normalize=True if mean and b.spelling == LEGACY_NORMALIZE else None,

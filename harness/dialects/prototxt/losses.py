@@ -72,7 +72,7 @@ def binary_cross_entropy_with_logits(
 ) -> Blob:
     if op.reduction != "none" and x.rank and not weights:
         normalization = "VALID" if op.reduction == "mean" else "NONE"
-        return b.layer("SigmoidCrossEntropyLoss", x, target, normalization=normalization)
+        return b.layer("SigmoidCrossEntropyLoss", x, target, top=(), normalization=normalization)
     b.compose()
     positive = weights[-1:] if op.pos_weighted else ()
     hit = maths.multiply(b, target, b.layer("BNLL", maths.negate(b, x)), *positive)

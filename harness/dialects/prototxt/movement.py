@@ -23,8 +23,8 @@ SHORT_ORDER = "short_order"
 @DIALECT.lowers(Concat, spellings=(CONCAT_DIM, STATED))
 def concat(b: NetBuilder, op: Concat, *parts: Blob) -> Blob:
     if b.spelling == CONCAT_DIM and op.axis >= 0:
-        return b.layer("Concat", *parts, concat_dim=op.axis)
-    return b.layer("Concat", *parts, axis=b.axis(op.axis))
+        return b.layer("Concat", *parts, top=b.top, concat_dim=op.axis)
+    return b.layer("Concat", *parts, top=b.top, axis=b.axis(op.axis))
 
 
 @DIALECT.lowers(Split, spellings=(SLICE_DIM, EQUAL_PARTS))
@@ -68,19 +68,20 @@ def reshape(b: NetBuilder, op: Reshape, x: Blob) -> Blob:
         dims = dims[start : len(dims) - retained]
         num_axes = x.rank - start - retained if retained else -1
     axis = b.axis(start, x.rank + 1)
-    return b.layer("Reshape", x, shape={"dim": dims}, axis=axis, num_axes=num_axes)
+    return b.layer("Reshape", x, top=b.top, shape={"dim": dims}, axis=axis, num_axes=num_axes)
 
 
 @DIALECT.lowers(Unsqueeze)
 def unsqueeze(b: NetBuilder, op: Unsqueeze, x: Blob) -> Blob:
-    return b.layer("Reshape", x, shape={"dim": 1}, axis=b.axis(op.axis, x.rank + 1), num_axes=0)
+    axis = b.axis(op.axis, x.rank + 1)
+    return b.layer("Reshape", x, top=b.top, shape={"dim": 1}, axis=axis, num_axes=0)
 
 
 @DIALECT.lowers(Flatten, spellings=(STATED,))
 def flatten(b: NetBuilder, op: Flatten, x: Blob) -> Blob:
     by_default = op.end_axis == x.rank - 1 and b.spelling != STATED
     end_axis = None if by_default else b.axis(op.end_axis)
-    return b.layer("Flatten", x, axis=b.axis(op.axis), end_axis=end_axis)
+    return b.layer("Flatten", x, top=b.top, axis=b.axis(op.axis), end_axis=end_axis)
 
 
 @DIALECT.lowers(Permute, spellings=(SHORT_ORDER,))
@@ -92,7 +93,7 @@ def permute(b: NetBuilder, op: Permute, x: Blob) -> Blob:
     if b.spelling == SHORT_ORDER and not b.case.invalid:
         # The axes that are left out follow in their own order.
         order = next(order[:n] for n in range(x.rank + 1) if sorted(order[n:]) == list(order[n:]))
-    return b.layer("Permute", x, order=order)
+    return b.layer("Permute", x, top=b.top, order=order)
 
 
 @DIALECT.lowers(Crop, spellings=(PER_AXIS,))
@@ -102,7 +103,7 @@ def crop(b: NetBuilder, op: Crop, x: Blob, reference: Blob) -> Blob:
         raise Unsupported("Crop's offsets are unsigned")
     if b.spelling != PER_AXIS and len(set(offsets)) == 1 and len(offsets) == x.rank - op.axis:
         offsets = offsets[:1] if offsets[0] else ()
-    return b.layer("Crop", x, reference, axis=b.axis(op.axis), offset=offsets)
+    return b.layer("Crop", x, reference, top=b.top, axis=b.axis(op.axis), offset=offsets)
 
 
 @DIALECT.lowers(Slice)

@@ -28,7 +28,7 @@ FACTOR = 1024.0
 def statistics(b: NetBuilder, channels: int, given: list[Blob], factor: float) -> list[Blob]:
     """BatchNorm's blobs: the mean and the variance, each times the third."""
     stored = given or [b.constant(0, (channels,)), b.constant(1, (channels,))]
-    scaled = [Blob(s.name, s.shape, s.value * factor) for s in stored if s.value is not None]
+    scaled = [Blob(s.name, s.shape, s.stored() * factor) for s in stored]
     return [*scaled, b.constant([factor])]
 
 
@@ -44,12 +44,13 @@ def batch_norm(b: NetBuilder, op: BatchNorm, x: Blob, *parameters: Blob) -> Blob
         fields = {"phase": phase, **b.blocks("BatchNorm", eps=op.epsilon)}
     else:
         fields = b.blocks("BatchNorm", use_global_stats=not op.training, eps=op.epsilon)
-    [y] = b.add("BatchNorm", [x], [x.shape], fields, statistics(b, x.shape[1], stored, factor))
+    blobs, in_place = statistics(b, x.shape[1], stored, factor), b.spelling == IN_PLACE
+    [y] = b.add("BatchNorm", [x], [x.shape], fields, blobs, in_place)
     if not (op.scale or op.bias):
         return y
     b.own_layers = 2  # BatchNorm and Scale are together Caffe's batch normalisation
     blobs = [named.get("scale") or b.constant(1, x.shape[1:2]), *filter(None, [named.get("bias")])]
-    return b.layer("Scale", y, blobs=blobs, bias_term=op.bias)
+    return b.layer("Scale", y, blobs=blobs, in_place=in_place, bias_term=op.bias)
 
 
 @DIALECT.lowers(Lrn, spellings=(STATED,))

@@ -66,7 +66,7 @@ def pool(b: NetBuilder, op: MaxPool | AvgPool, x: Blob) -> Blob:
     if fits_the_layer(op, spatial) and (rounds_up or states_rounding):
         fields = window_fields(b, op.kernel, op.strides, op.pads[:2])
         rounding = ("CEIL" if op.ceil else "FLOOR") if states_rounding else None
-        return b.layer("Pooling", x, pool=method, round_mode=rounding, **fields)
+        return b.layer("Pooling", x, top=b.top, pool=method, round_mode=rounding, **fields)
     b.compose()
     y = windows(b, op, x, method)
     if isinstance(op, MaxPool) or "kernel" in op.equal_divisors(spatial):
@@ -86,7 +86,7 @@ def lp_pool(b: NetBuilder, op: LpPool, x: Blob) -> Blob:
 def adaptive_pool(b: NetBuilder, op: AdaptivePool, x: Blob) -> Blob:
     method = "MAX" if isinstance(op, AdaptiveMaxPool) else "AVE"
     if op.sizes == (1, 1):
-        return b.layer("Pooling", x, pool=method, global_pooling=True)
+        return b.layer("Pooling", x, top=b.top, pool=method, global_pooling=True)
     b.compose()
     for axis, size in enumerate(op.sizes, 2):
         step, remainder = divmod(x.shape[axis], size)
@@ -119,7 +119,7 @@ def reduction(b: NetBuilder, op: reduce.Reduction, x: Blob) -> Blob:
     fields: dict[str, Any] = {"operation": OPERATIONS[type(op)], "coeff": op.coeff}
     trailing = op.axes == tuple(range(op.axes[0], max(x.rank, op.axes[0] + 1)))
     if trailing and not op.keepdims:
-        return b.layer("Reduction", x, axis=b.axis(op.axes[0]), **fields)
+        return b.layer("Reduction", x, top=b.top, axis=b.axis(op.axes[0]), **fields)
     shape, terms = b.compose(), op.terms(x.shape)
     others = [axis for axis in range(x.rank) if axis not in op.axes]
     rows = moves.reshape(b, moves.permute(b, x, [*others, *op.axes]), (x.size // terms, terms))

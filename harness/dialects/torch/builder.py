@@ -4,11 +4,22 @@ from collections.abc import Sequence
 
 from opparity.harness.dialects.calls import CallBuilder, Symbol
 from opparity.harness.dialects.dialect import Dialect, Trial, Unsupported
+from opparity.ops.cast import Cast
+from opparity.ops.crop import Crop
+from opparity.ops.dropout import Dropout
+from opparity.ops.extending import Pad
+from opparity.ops.graphs.sketch import as_graph
+from opparity.ops.reshaping import Flatten, Permute, Reshape, Unsqueeze
+from opparity.ops.slicing import Select, Slice, Split
 
 CHANNELS_LAST = "channels_last"
 """The same call on an input in this memory format, for which PyTorch has separate kernels."""
 
+INPLACE = "inplace"
+
 MEMORY_FORMATS = {4: "torch.channels_last", 5: "torch.channels_last_3d"}
+VIEWS = (Cast, Crop, Dropout, Flatten, Pad, Permute, Reshape, Select, Slice, Split, Unsqueeze)
+"""The operators whose outputs may share their input's memory."""
 
 
 class TorchBuilder(CallBuilder):
@@ -29,6 +40,12 @@ class TorchBuilder(CallBuilder):
             raise Unsupported("PyTorch has no single operator that could refuse this invalid case")
         self.composed = True
 
+    def in_place(self) -> dict[str, bool]:
+        """The keyword, if the spelling asks for it and it can harm no other value."""
+        has_views = any(isinstance(step.case.op, VIEWS) for step in as_graph(self.whole.case).steps)
+        is_safe = self.may_overwrite and not has_views
+        return {INPLACE: True} if self.spelling == INPLACE and is_safe else {}
+
     def spatial(self, stem: str) -> Symbol:
         """The function for the input's spatial rank, such as F.conv2d for "conv"."""
         return self.name(f"F.{stem}{len(self.shape) - 2}d")
@@ -38,4 +55,4 @@ class TorchBuilder(CallBuilder):
         return self.F.pad(x, tuple(pad for pair in reversed(pairs) for pad in pair), **options)
 
 
-DIALECT = Dialect("torch", TorchBuilder)
+DIALECT = Dialect("torch", TorchBuilder, graph_spellings=[INPLACE, CHANNELS_LAST])

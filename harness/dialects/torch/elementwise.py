@@ -2,7 +2,7 @@
 
 from opparity.harness.dialects.calls import Symbol
 from opparity.harness.dialects.dialect import Unsupported
-from opparity.harness.dialects.torch.builder import DIALECT, TorchBuilder
+from opparity.harness.dialects.torch.builder import DIALECT, INPLACE, TorchBuilder
 from opparity.ops import binary, piecewise, smooth, unary
 from opparity.ops.case import attributes
 from opparity.ops.cast import Cast
@@ -12,8 +12,6 @@ from opparity.ops.glu import GLU
 from opparity.ops.power import Power
 from opparity.ops.prelu import PReLU
 from opparity.ops.scale import Aligned, BiasAdd, Scale
-
-INPLACE = "inplace"
 
 # Each of these bears PyTorch's name, and has PyTorch's arguments as its attributes, in order.
 FUNCTIONS = (unary.Abs, unary.Neg, unary.Exp, unary.Log, unary.Sqrt, smooth.Sigmoid, smooth.Tanh)
@@ -33,10 +31,6 @@ EXTREMES = (binary.Maximum, binary.Minimum)
 ELTWISE = {"sum": "torch.sum", "prod": "torch.prod", "max": "torch.amax"}
 
 
-def in_place(b: TorchBuilder) -> dict[str, bool]:
-    return {INPLACE: True} if b.spelling == INPLACE else {}
-
-
 @DIALECT.lowers(*FUNCTIONS)
 def function(b: TorchBuilder, op: unary.Unary, x: Symbol) -> Symbol:
     return b.name(f"torch.{op.name}")(x)
@@ -45,20 +39,21 @@ def function(b: TorchBuilder, op: unary.Unary, x: Symbol) -> Symbol:
 @DIALECT.lowers(*ACTIVATIONS)
 @DIALECT.lowers(*INPLACE_ACTIVATIONS, spellings=[INPLACE])
 def activation(b: TorchBuilder, op: unary.Unary, x: Symbol) -> Symbol:
-    return b.name(f"F.{op.name}")(x, *attributes(op).values(), **in_place(b))
+    options = b.in_place() if isinstance(op, INPLACE_ACTIVATIONS) else {}
+    return b.name(f"F.{op.name}")(x, *attributes(op).values(), **options)
 
 
 @DIALECT.lowers(piecewise.ReLU, spellings=[INPLACE])
 def relu(b: TorchBuilder, op: piecewise.ReLU, x: Symbol) -> Symbol:
     if op.negative_slope:
-        return b.F.leaky_relu(x, op.negative_slope, **in_place(b))
-    return b.F.relu(x, **in_place(b))
+        return b.F.leaky_relu(x, op.negative_slope, **b.in_place())
+    return b.F.relu(x, **b.in_place())
 
 
 @DIALECT.lowers(piecewise.HardSigmoid, spellings=[INPLACE])
 def hardsigmoid(b: TorchBuilder, op: piecewise.HardSigmoid, x: Symbol) -> Symbol:
     if op == piecewise.HardSigmoid():
-        return b.F.hardsigmoid(x, **in_place(b))
+        return b.F.hardsigmoid(x, **b.in_place())
     b.compose()
     return (x * op.alpha + op.beta).clamp(0, 1)
 
