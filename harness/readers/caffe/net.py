@@ -61,11 +61,12 @@ class Entry:
     @classmethod
     def of(cls, item: Field) -> "Entry":
         layer = item.block
+        blobs = layer.texts("bottom"), layer.texts("top")
         if item.name == "layer":
-            return cls(Node(item.line, layer.text("type"), layer.text("name")), layer, ())
+            return cls(Node(item.line, layer.text("type"), layer.text("name"), *blobs), layer, ())
         named = sources.merged(layer, "layer") if layer.all("layer") else layer
         layer_type = scanning.upgraded_type(named.text("type"))
-        return cls(Node(item.line, layer_type, named.text("name")), layer, (UPGRADED,))
+        return cls(Node(item.line, layer_type, named.text("name"), *blobs), layer, (UPGRADED,))
 
 
 @dataclass
@@ -75,6 +76,8 @@ class Walk:
     document: Document
     state: State
     blobs: Blobs = field(default_factory=dict)
+    unread: set[str] = field(default_factory=set)
+    """What is left of these at the end are the net's outputs."""
 
     def source(self, name: str, stated: Shape | None, line: int, counts: bool) -> None:
         if stated is not None and min(stated, default=1) <= 0:
@@ -107,6 +110,13 @@ class Walk:
 
     def visit(self, entry: Entry, counts: bool) -> None:
         node, names = entry.node, entry.layer.texts("bottom")
+        self.unread.difference_update(names)
+        self.unread.update(node.writes)
+        if not counts or not names:
+            self.document.wiring.add_untested((), node.writes)
+        elif node.type == "Split":
+            for top in node.writes:
+                self.document.wiring.alias(top, names[0])
         if not names and entry.layer.all("top"):
             self.data_layer(entry, counts)
             return
@@ -181,3 +191,5 @@ def walk_phase(walk: Walk, net: Message, entries: Sequence[Entry], left: set[int
         if included:
             walk.visit(entry, counts=index in left)
             left.discard(index)
+    for blob in sorted(walk.unread):
+        walk.document.wiring.output(blob)

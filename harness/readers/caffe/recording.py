@@ -1,12 +1,14 @@
 """Putting one layer into a document's ledger."""
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator, Sequence
 
 from opparity.harness.formats.prototxt.layer import Layer
 from opparity.harness.formats.prototxt.meanings import meaning_of
 from opparity.harness.formats.prototxt.syntax import Malformed, TooDeep
 from opparity.harness.readers.document import Document, Node
+from opparity.ops.case import Case
 from opparity.ops.tensor import Shape, Tensor
 
 
@@ -31,8 +33,11 @@ def record(
     """Add the layer's case, and return its tops' shapes; none if the case is invalid."""
     meaning = meaning_of(layer)
     shapes = [given.shape if isinstance(given, Tensor) else given for given in meaning.inputs]
+    # Of a layer that shares its weights among several bottoms, the case is the first one's.
+    reads = node.reads[:1] if meaning.shared else node.reads
+    writes = node.writes[: len(Case.of(meaning.op, meaning.inputs).outputs)]
     case = document.add(
-        node,
+        dataclasses.replace(node, reads=reads, writes=writes),
         meaning.op,
         meaning.inputs,
         declared=declared,
@@ -40,4 +45,5 @@ def record(
         dialect="prototxt" if meaning.as_written else None,
         written=layer.written(shapes) if meaning.as_written else None,
     )
+    document.wiring.add_untested(node.reads[len(reads) :], node.writes[len(writes) :])
     return meaning.top_shapes(layer, case)

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from opparity.harness.readers.document import Skip
@@ -22,6 +22,15 @@ class Layer:
     spelling: str | None = None
     """The spelling of the mindspore dialect in which it was written, unless that is plain."""
 
+    def by_types(self) -> "Layer":
+        """Without the names and values of its inputs."""
+        return replace(self, inputs=tuple(Tensor(t.shape, t.dtype) for t in self.inputs))
+
+    def result(self, outputs: tuple[Tensor, ...]) -> object:
+        if not outputs:
+            return Vague.UNKNOWN
+        return outputs if self.gives_tuple else outputs[0]
+
 
 @dataclass(frozen=True)
 class Arguments:
@@ -34,8 +43,8 @@ class Arguments:
     def get(self, name: str, kind: type[T], default: T | None = None) -> T:
         value = self.values.get(name)
         value = default if value is None else value
-        if isinstance(value, Constant):
-            value = Tensor(value.shape, value.dtype) if kind is Tensor else value.value
+        if isinstance(value, Constant) and kind is not Tensor:
+            value = value.value
         if value is Vague.FOREIGN:
             raise Skip(f"its {name} has a dynamic shape, or a dtype that the oracle lacks")
         if not isinstance(value, kind):

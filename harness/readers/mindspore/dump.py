@@ -1,6 +1,7 @@
 """IR dumps: `analyze_fail.dat`, `analyze_fail.ir`, and the files of `save_graphs`."""
 
 from opparity.harness.readers.document import Document
+from opparity.harness.readers.mindspore.edges import Edges, Trace
 from opparity.harness.readers.mindspore.ledger import Ledger
 from opparity.harness.readers.mindspore.syntax import MARK, Dump, Parser
 from opparity.harness.readers.mindspore.values import Reference, Vague
@@ -15,9 +16,13 @@ def recognises(document: Document) -> bool:
 def read(document: Document) -> None:
     for dump in Parser(document).dumps():
         if dump.graphs:
-            ledger = Ledger()
-            Walk(dump, ledger).run(_inputs(dump, document))
-            ledger.write(dump, document)
+            ledger, inputs = Ledger(), _inputs(dump, document)
+            Walk(dump, ledger).run(inputs)
+            edges = Edges(ledger, label=str(dump.graphs[0].line))
+            Trace(dump, edges).run(inputs)
+            ledger.write(dump, document, edges.uses)
+            for name in edges.read_elsewhere:
+                document.wiring.output(name)
 
 
 def _inputs(dump: Dump, document: Document) -> dict[str, Tensor]:

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from opparity.harness.readers.document import Document, Node, Skip
@@ -11,7 +11,7 @@ from opparity.harness.readers.mindspore.folding import PLUMBING, RULES
 from opparity.harness.readers.mindspore.syntax import Dump, Statement
 from opparity.harness.readers.mindspore.values import Choice, Function, Primitive, Vague
 from opparity.ops.case import Case
-from opparity.ops.tensor import OutOfScope, Tensor
+from opparity.ops.tensor import Array, OutOfScope, Tensor
 
 UNCERTAIN = "the dump leaves open a condition on the way to the node; it is taken to hold"
 
@@ -32,13 +32,24 @@ class Tested:
     assumed: tuple[str, ...]
 
 
+@dataclass(frozen=True, slots=True)
+class Use:
+    """One run of a tested node, with the names of its values."""
+
+    node: Statement
+    reads: Sequence[str | None]
+    writes: Sequence[str]
+    constants: Mapping[int, Array]
+
+
 class Ledger:
     def __init__(self) -> None:
         self.dead = False
         """Whether the graph being read lies on a branch that the model does not take."""
         self.uncertain = 0
         self._entries: dict[Statement, Untested | Tested] = {}
-        self._seen: set[tuple[Statement, Layer]] = set()
+        self._owners: dict[tuple[Statement, Layer], tuple[Statement | None, tuple[Tensor, ...]]]
+        self._owners = {}
         self._free_calls: list[Statement] = []
         self._read = functools.cache(_read)
 
@@ -91,22 +102,21 @@ class Ledger:
             self._untested(node, primitive.name, read)
             return Vague.UNKNOWN
         layer, outputs = read
-        if (node, layer) not in self._seen:
-            self._seen.add((node, layer))
+        if (node, layer) not in self._owners:
             assumed = layer.assumed + (UNCERTAIN,) * bool(self.uncertain)
-            self._claim(Tested(primitive.name, layer, node, assumed))
-        if not outputs:
-            return Vague.UNKNOWN
-        return outputs if layer.gives_tuple else outputs[0]
+            owner = self._claim(Tested(primitive.name, layer, node, assumed))
+            self._owners[node, layer] = owner, outputs
+        return layer.result(outputs)
 
-    def _claim(self, tested: Tested) -> None:
+    def _claim(self, tested: Tested) -> Statement | None:
         """Cells can share a graph. A node's later shapes go to the nearest call that led to it."""
         node = tested.source
         while isinstance(self._entries.get(node), Tested):
             if not self._free_calls:
-                return
+                return None
             node = self._free_calls.pop()
         self._entries[node] = tested
+        return node
 
     def _untested(self, statement: Statement, type: str, reason: str) -> None:
         if self.dead:
@@ -114,7 +124,25 @@ class Ledger:
         elif not isinstance(self._entries.get(statement), Tested):
             self._entries[statement] = Untested(type, reason, computes=True)
 
-    def write(self, dump: Dump, document: Document) -> None:
+    def use_of(
+        self, node: Statement, primitive: Primitive, operands: tuple[object, ...]
+    ) -> tuple[Statement, Layer, tuple[Tensor, ...]] | None:
+        """The node that stands for this use, its layer on these very operands, and its outputs."""
+        try:
+            layer = read_layer(primitive, operands, node.result_type)
+        except (Skip, OutOfScope):  # the first walk has given the reason
+            return None
+        owner, outputs = self._owners.get((node, layer.by_types()), (None, ()))
+        return None if owner is None else (owner, layer, outputs)
+
+    def write(self, dump: Dump, document: Document, uses: Sequence[Use]) -> None:
+        """The layers go in as they run, which the wiring needs, and are then sorted by line."""
+        cases: dict[Statement, Case] = {}
+        for use in uses:
+            if use.node in cases:
+                document.wiring.add(cases[use.node], use.reads, use.writes, use.constants)
+            else:
+                cases[use.node] = self._add(use, document)
         unreached = Untested("node", "follows code that raises an exception", computes=False)
         for statement in (s for graph in dump.graphs for s in graph.statements if s.target):
             entry = self._entries.get(statement, unreached)
@@ -122,18 +150,26 @@ class Ledger:
                 name = statement.scope if entry.computes else ""
                 node = Node(statement.line, entry.type, name)
                 document.skip(node, entry.reason, computes=entry.computes)
-                continue
-            layer, declared = entry.layer, entry.source.result_type
-            results = declared if isinstance(declared, tuple) else (declared,)
-            document.add(
-                Node(statement.line, entry.type, statement.scope or statement.target),
-                layer.op,
-                layer.inputs,
-                declared=[t.shape if isinstance(t, Tensor) else None for t in results],
-                assumed=entry.assumed,
-                dialect="mindspore",
-                written=f"{layer.spelling or 'plain'} graph",
-            )
+            elif statement not in cases:
+                self._add(Use(statement, (), (), {}), document)
+        document.cases.sort(key=lambda case: case.origins[0].line)
+
+    def _add(self, use: Use, document: Document) -> Case:
+        statement, entry = use.node, self._entries[use.node]
+        assert isinstance(entry, Tested)
+        layer, declared = entry.layer, entry.source.result_type
+        results = declared if isinstance(declared, tuple) else (declared,)
+        return document.add(
+            Node(statement.line, entry.type, statement.scope or statement.target, (), use.writes),
+            layer.op,
+            layer.inputs,
+            declared=[t.shape if isinstance(t, Tensor) else None for t in results],
+            assumed=entry.assumed,
+            dialect="mindspore",
+            written=f"{layer.spelling or 'plain'} graph",
+            reads=use.reads,
+            constants=use.constants,
+        )
 
 
 def _read(
@@ -141,7 +177,7 @@ def _read(
 ) -> tuple[Layer, tuple[Tensor, ...]] | str:
     """The layer and its outputs, or why there is none."""
     try:
-        layer = read_layer(primitive, operands, declared)
+        layer = read_layer(primitive, operands, declared).by_types()
         return layer, Case.of(layer.op, layer.inputs).outputs
     except (Skip, OutOfScope) as reason:
         return str(reason)

@@ -4,6 +4,7 @@ Such code constructs primitives and gives no shapes, but for those that `GetNext
 """
 
 import bisect
+import dataclasses
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -146,7 +147,18 @@ def _add(document: Document, construction: Construction, batches: Feeds, labelle
     layer = read_layer(_primitive(construction), operands, Vague.UNKNOWN)
     if problem := Case.of(layer.op, layer.inputs).invalid:
         raise Skip(f"the only shapes in the code do not fit it: {problem}")
+    # The code does not show its calls, but a dense loss takes the labels that OneHot has spread.
+    spread = f"labels of line {line}, spread"
+    reads = [f"input {at} of line {line}" for at in range(len(layer.inputs))]
+    if node.type == "OneHot":
+        reads = [f"input 1 of line {line}"]
+    elif node.type == "SoftmaxCrossEntropyWithLogits":
+        reads[1] = spread
+    writes = [spread if node.type == "OneHot" else f"result of line {node.line}"]
+    node = dataclasses.replace(node, reads=reads, writes=writes)
     document.add(node, layer.op, layer.inputs, assumed=[*assumed, *layer.assumed])
+    if node.type != "OneHot":
+        document.wiring.output(writes[0])
 
 
 def _primitive(construction: Construction) -> Primitive:

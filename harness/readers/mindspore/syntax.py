@@ -20,6 +20,7 @@ TARGET = re.compile(r"(%\d+)(?:\([^ ]*\))?(?: : ([^=]*))? = (?:\$\([^ ]*?\):)?")
 RETURN = re.compile(r"(?=(?:Primitive::)?[Rr]eturn[({])")
 CALLEE = re.compile(r"%\d+(?:\([^()]*\)(?=\())?|(?:call )?[^[({]+")
 SCOPE = re.compile(r"# ?(?:[Ss]cope|[Ff]ullname with scope): \(?([^ )]*)")
+ADDRESS = re.compile(r"(?<!\()@ctx\.addr=(\w+)")
 SOURCE = re.compile(r"\d\)?/(.*)")
 
 
@@ -37,6 +38,8 @@ class Statement:
     """Whether the dump shows that the callee is a graph, though maybe not which."""
     source: str = ""
     """The line of Python that the dump quotes for it."""
+    address: str = ""
+    """That of the graph which it calls, where the dump tells a graph's copies apart so."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,12 +48,14 @@ class Parameter:
     name: str
     type: object
     line: int
+    stored: bool
 
 
 @dataclass(slots=True, eq=False)
 class Graph:
     name: str
     line: int
+    address: str = ""
     parameters: list[Parameter] = field(default_factory=list)
     statements: list[Statement] = field(default_factory=list)
 
@@ -73,6 +78,7 @@ class Parser:
         self._total: int | None = None
         self._nodes = 0
         self._line = 0
+        self._address = ""
 
     def dumps(self) -> Iterator[Dump]:
         """One at a time, since a log or a page may hold several."""
@@ -86,7 +92,7 @@ class Parser:
                 self._inside(self._graph, text)
             elif START.match(text):
                 yield self._finished()
-                self._started = True
+                self._started, self._address = True, _address(text)
             else:
                 self._outside(text)
         yield self._finished()
@@ -107,8 +113,10 @@ class Parser:
     def _outside(self, text: str) -> None:
         if total := TOTAL.match(text):
             self._total = int(total[1])
+        elif text.startswith("# [No."):
+            self._address = _address(text)
         elif header := HEADER.match(text):
-            self._graph = Graph(header[1] or header[2], self._line)
+            self._graph = Graph(header[1] or header[2], self._line, self._address)
             self._dump.graphs.append(self._graph)
             listed = text.rpartition("(")[2].rpartition(")")[0]
             for item in literals.split(listed):
@@ -120,7 +128,8 @@ class Parser:
         text, _, comment = text.partition(" # ")
         if found := PARAMETER.fullmatch(text):
             declared = literals.declared_type((found[3] or "").partition(" : ")[0])
-            parameters.append(Parameter(found[1], found[2][1:] or comment, declared, self._line))
+            name, stored = found[2][1:] or comment, "Ref[" in text or "has_default" in text
+            parameters.append(Parameter(found[1], name, declared, self._line, stored))
 
     def _inside(self, graph: Graph, text: str) -> None:
         if text.startswith(("#", ":")):
@@ -152,12 +161,17 @@ class Parser:
         self._within("nesting", depth)
         statement = Statement(self._line, target, callee, operands, types)
         statement.scope = scope.partition(" ")[0]
+        statement.address = _address(scope)
         statement.enters_graph = "@ctx.addr" in scope or text.startswith("%para")
         return statement
 
     def _within(self, limit: str, amount: int) -> None:
         if amount > getattr(self._document.limits, limit):
             self._document.limits.check(limit, amount, f"{self._document.path}:{self._line}")
+
+
+def _address(text: str) -> str:
+    return found[1] if (found := ADDRESS.search(text)) else ""
 
 
 @literals.remembered

@@ -1,6 +1,6 @@
 """What is known of a value in a dump: a tensor's type, a Python constant, or one of these."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 
 from opparity.ops.tensor import DType, Tensor
@@ -31,6 +31,18 @@ class Constant(Tensor):
     """A tensor that the dump prints with its value, if it is a scalar or a short vector."""
 
     value: object = Vague.UNKNOWN
+
+
+@dataclass(frozen=True)
+class Wire(Tensor):
+    """A tensor that is computed or fed. Two of one type are equal, as two `Tensor`s are."""
+
+    name: str = field(default="", compare=False)
+
+
+def plain(value: object) -> object:
+    """Of a tensor, only its type."""
+    return Tensor(value.shape, value.dtype) if isinstance(value, Tensor) else value
 
 
 @dataclass(frozen=True)

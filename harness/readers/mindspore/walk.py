@@ -17,6 +17,7 @@ from opparity.harness.readers.mindspore.values import (
     Reference,
     Vague,
     flat_tuple,
+    plain,
 )
 from opparity.ops.tensor import Tensor
 
@@ -36,7 +37,7 @@ class Walk:
         self._dump = dump
         self._ledger = ledger
         self._graphs = {graph.name: graph for graph in reversed(dump.graphs)}
-        self._bound: dict[str, object] = {p.key: p.type for p in dump.parameters}
+        self._bound: dict[str, object] = {}
         self._active: Counter[Graph] = Counter()
         self._visited: set[Graph] = set()
         self._passed_over: list[object] = []
@@ -46,16 +47,25 @@ class Walk:
     def run(self, supplied: dict[str, Tensor]) -> None:
         """`supplied` holds the types of the entry's inputs, where the dump has none."""
         entry = self._dump.graphs[0]
-        self._bound |= {p.key: p.type for p in entry.parameters if _is_known(p.type)} | supplied
+        for p in (*self._dump.parameters, *entry.parameters):
+            if _is_known(declared := supplied.get(p.key, p.type)):
+                self._bound[p.key] = self._start(p, declared)
         lasting = dict(self._bound)
-        _drive(self._evaluate(entry))
+        self._leave(_drive(self._evaluate(entry)))
         self._fuel, self._bound = 0, lasting
         dead = self._dead_graphs()
         for graph in self._dump.graphs:
             if graph not in self._visited:
-                self._bound |= {parameter.key: parameter.type for parameter in graph.parameters}
+                self._bound |= {p.key: self._start(p, p.type) for p in graph.parameters}
                 self._ledger.dead = graph in dead
-                _drive(self._evaluate(graph))
+                self._leave(_drive(self._evaluate(graph)))
+
+    def _start(self, parameter: Parameter, declared: object) -> object:
+        """The value of a parameter that no call binds."""
+        return declared
+
+    def _leave(self, *values: object) -> None:
+        """Told of values that the walk follows no further."""
 
     def _dead_graphs(self) -> set[Graph]:
         """Those that only a branch not taken leads to."""
@@ -87,13 +97,13 @@ class Walk:
             callee = value(statement.callee, statement)
             operands = [value(operand, statement) for operand in statement.operands]
             if len(statement.operand_types) == len(operands):
-                operands = list(map(_merge, operands, statement.operand_types))
+                operands = list(map(self._merge, operands, statement.operand_types))
             if not statement.target:
                 return operands[0] if operands else Vague.UNKNOWN
             result = yield from self._apply(statement, callee, operands)
             if result is Vague.NEVER and self._fuel > 0:
                 return result
-            local[statement.target] = _merge(result, statement.result_type)
+            local[statement.target] = self._merge(result, statement.result_type)
         return Vague.UNKNOWN
 
     def _apply(self, statement: Statement, callee: object, operands: list[object]) -> Steps:
@@ -116,13 +126,19 @@ class Walk:
                     self._passed_over += operands[1:]
             return result
         self._ledger.call(statement, callee, operands)
-        arms = callee.arms if isinstance(callee, Choice) else (callee,)
-        results = []
-        if statement.result_type in (Vague.UNKNOWN, Vague.PLAIN):
-            with self._ledger.inside(statement, uncertain=len(arms) > 1):
-                for arm in arms:
-                    results.append((yield self._call(arm, operands, keywords)))
+        arms, results = self._callees(statement, callee), []
+        with self._ledger.inside(statement, uncertain=len(arms) > 1):
+            for arm in arms:
+                results.append((yield self._call(arm, operands, keywords)))
         return _join(results)
+
+    def _callees(self, statement: Statement, callee: object) -> Sequence[Graph | None]:
+        typed = statement.result_type not in (Vague.UNKNOWN, Vague.PLAIN)
+        return [] if typed else self._graphs_of(callee)
+
+    def _graphs_of(self, callee: object) -> list[Graph | None]:
+        arms = callee.arms if isinstance(callee, Choice) else (callee,)
+        return [self._graphs.get(arm.name) if isinstance(arm, Function) else None for arm in arms]
 
     def _with_scalars(
         self, statement: Statement, primitive: Primitive, operands: list[object]
@@ -131,19 +147,24 @@ class Walk:
         name = primitive.name.removeprefix("tensor_")
         key = name, statement.scope, statement.operand_types
         if name != primitive.name and Vague.PLAIN in operands:
-            return self._dispatched.get(key, operands)
+            pairs = zip(operands, self._dispatched.get(key, operands), strict=False)
+            return [outer if own is Vague.PLAIN else own for own, outer in pairs]
         if name in ("add", "sub", "mul", "div", "pow"):
             self._dispatched[key] = operands
         return operands
 
-    def _call(self, callee: object, given: Sequence[object], named: dict[object, object]) -> Steps:
-        graph = self._graphs.get(callee.name) if isinstance(callee, Function) else None
+    def _call(
+        self, graph: Graph | None, given: Sequence[object], named: dict[object, object]
+    ) -> Steps:
         # A loop whose condition is open would never end.
         if not graph or self._fuel <= 0 or (self._active[graph] and self._ledger.uncertain):
+            self._leave(*given)
             return Vague.UNKNOWN
         self._fuel -= _size(graph) + len(given)
-        bound = _bind(graph.parameters, given, named)
-        if any(isinstance(p.type, Tensor) and p.type != bound[p.key] for p in graph.parameters):
+        bound = self._bind(graph, given, named)
+        typed = (p for p in graph.parameters if isinstance(p.type, Tensor))
+        if any(p.type != plain(bound[p.key]) for p in typed):
+            self._leave(*given)
             return Vague.UNKNOWN  # the dump shows this graph as another call made it
         outer = {key: self._bound[key] for key in bound} if self._active[graph] else {}
         self._bound |= bound
@@ -153,8 +174,27 @@ class Walk:
         self._bound |= outer
         return result
 
+    def _bind(
+        self, graph: Graph, given: Sequence[object], named: dict[object, object]
+    ) -> dict[str, object]:
+        values, parameters = list(given), graph.parameters
+        if len(values) > len(parameters) > 0:  # the last one is *args
+            values[len(parameters) - 1 :] = [flat_tuple(tuple(values[len(parameters) - 1 :]))]
+        values += [named.get(p.name, Vague.UNKNOWN) for p in parameters[len(values) :]]
+        return {p.key: value for p, value in zip(parameters, values, strict=False)}
 
-def _drive(first: Steps) -> None:
+    def _merge(self, inferred: object, declared: object) -> object:
+        """The dump's word on a tensor stands; of anything else it gives only the type."""
+        if isinstance(inferred, Constant):
+            return inferred
+        if isinstance(declared, Tensor) or declared is Vague.FOREIGN or not _is_known(inferred):
+            return declared
+        if isinstance(declared, tuple) and any(isinstance(item, Tensor) for item in declared):
+            return declared
+        return inferred
+
+
+def _drive(first: Steps) -> object:
     stack, result = [first], None
     while stack:
         try:
@@ -163,35 +203,15 @@ def _drive(first: Steps) -> None:
         except StopIteration as done:
             stack.pop()
             result = done.value
+    return result
 
 
 def _size(graph: Graph) -> int:
     return 1 + len(graph.parameters) + sum(1 + len(s.operands) for s in graph.statements)
 
 
-def _bind(
-    parameters: Sequence[Parameter], given: Sequence[object], named: dict[object, object]
-) -> dict[str, object]:
-    values = list(given)
-    if len(values) > len(parameters) > 0:  # the last one is *args
-        values[len(parameters) - 1 :] = [flat_tuple(tuple(values[len(parameters) - 1 :]))]
-    values += [named.get(p.name, Vague.UNKNOWN) for p in parameters[len(values) :]]
-    return {p.key: value for p, value in zip(parameters, values, strict=False)}
-
-
 def _is_known(value: object) -> bool:
     return value is not Vague.UNKNOWN
-
-
-def _merge(inferred: object, declared: object) -> object:
-    """The dump's word on a tensor stands; of anything else it gives only the type."""
-    if isinstance(inferred, Constant):
-        return inferred
-    if isinstance(declared, Tensor) or declared is Vague.FOREIGN or not _is_known(inferred):
-        return declared
-    if isinstance(declared, tuple) and any(isinstance(item, Tensor) for item in declared):
-        return declared
-    return inferred
 
 
 def _join(results: Sequence[object]) -> object:
