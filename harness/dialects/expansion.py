@@ -28,7 +28,7 @@ def expanded(trial: Trial, indices: Collection[int]) -> Trial:
     literals = case.op.literals()
     added = [literals[at] for at in range(len(trial.values), len(case.inputs))]
     spelling = Spelling(spellings[0].name, steps=texts)
-    return Trial(case, str(spelling), [*trial.values, *added], trial.constant_weights)
+    return Trial(case, str(spelling), [*trial.values, *added], trial.constant_weights, trial.opset)
 
 
 @functools.lru_cache(maxsize=64)

@@ -90,6 +90,8 @@ class Trial:
     spelling: str
     values: Sequence[Array]
     constant_weights: bool
+    opset: int | None = None
+    """The newest ONNX opset to write."""
 
     @property
     def constant_inputs(self) -> set[int]:

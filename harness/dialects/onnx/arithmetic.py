@@ -21,7 +21,7 @@ def arithmetic(b: OnnxBuilder, op: binary.Binary, *operands: str) -> str:
         dtype = "int64" if whole_exponent and b.spelling == "integer_exponent" else "float32"
         scalar = b.constant(op.scalar, dtype)
         operands = (scalar, *operands) if op.scalar_first else (*operands, scalar)
-    return b.node(BINARY[type(op)], *operands)
+    return b.binary(BINARY[type(op)], *operands)
 
 
 @DIALECT.lowers(Eltwise)
@@ -40,7 +40,7 @@ def aligned(b: OnnxBuilder, x: str, operand: str, axis: int) -> str:
     """ONNX aligns trailing axes, so the operand is stored with ones after its own."""
     shape = b.shape(operand)
     trailing = len(b.shape(x)) - axis - len(shape) if shape else 0
-    b.laid_out(operand, shape + (1,) * trailing)
+    operand = b.laid_out(operand, shape + (1,) * trailing)
     b.require_refusable(x, operand)
     return operand
 
@@ -65,8 +65,10 @@ def prelu(b: OnnxBuilder, op: PReLU, x: str, slope: str) -> str:
 @DIALECT.lowers(GLU)
 def glu(b: OnnxBuilder, op: GLU, x: str) -> str:
     # The last opset in which Split, given no sizes, must refuse parts that differ.
-    b.composed, b.opset = True, 17
-    value, gate = b.node_of(2, "Split", x, axis=b.axis(op.axis))
+    b.prefer_opset(17)
+    b.composed = True
+    count = 2 if b.opset >= 18 else None
+    value, gate = b.node_of(2, "Split", x, axis=b.axis(op.axis), num_outputs=count)
     return b.node("Mul", value, b.node("Sigmoid", gate))
 
 
@@ -75,7 +77,9 @@ def inner_product(b: OnnxBuilder, op: InnerProduct, x: str, weight: str, *bias: 
     shape = b.shape(x)
     if b.case.invalid and (op.axis >= len(shape) or any(b.shape(v) == (1,) for v in bias)):
         raise Unsupported("ONNX flattens at the rank and broadcasts a bias, so the case is valid")
-    if b.spelling == "matmul":
+    # Exporters write a product along the last of several axes as MatMul. Old Gemm needs a bias.
+    as_exported = not b.is_alone and op.axis == len(shape) - 1 > 1
+    if b.spelling == "matmul" or as_exported or (b.opset < 11 and not bias):
         b.composed = True
         rows = x if op.axis == len(shape) - 1 else b.reshape(x, [*shape[: op.axis], -1])
         columns = swapped(b.shape(weight), not op.transpose)

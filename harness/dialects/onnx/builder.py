@@ -2,26 +2,34 @@
 
 import contextlib
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from opparity.harness.dialects.dialect import PLAIN, Builder, Node, Program, Trial, Unsupported
+from opparity.harness.dialects.dialect import (
+    PLAIN,
+    Builder,
+    Decompose,
+    Node,
+    Program,
+    Spelling,
+    Trial,
+    Unsupported,
+)
+from opparity.harness.dialects.onnx.schemas import is_default, signature, type_name
 from opparity.harness.formats.onnx.names import element_type
-from opparity.ops.graphs.sketch import as_graph
+from opparity.ops.graphs.sketch import as_graph, decomposition
 from opparity.ops.operator import GRAPH
-from opparity.ops.tensor import Array, Shape, Tensor
+from opparity.ops.tensor import Array, Shape
 
 OPSET = 22
+"""The opset of a trial that names none."""
 DEFAULTS = "defaults"
 """The spelling that leaves out every attribute at its default."""
 EXPANDED = "expanded"
 """The spelling that writes an operator out in simpler ones, for runtimes that lack it."""
-
-FILLED_WITH = {"strides": 1, "dilations": 1, "pads": 0, "output_padding": 0}
-"""The defaults that depend on the rank, which ONNX's schemas give only in prose."""
 
 
 class OnnxBuilder(Builder):
@@ -37,47 +45,84 @@ class OnnxBuilder(Builder):
         ):
             # Constant weights cost a build for each data set, and no spelling concerns them.
             raise Unsupported("only the plain spelling runs with constant weights")
+        self.newest = trial.opset or OPSET
         version = self.spelling.removeprefix("opset")
-        self.opset = int(version) if version.isdecimal() else OPSET
+        self.opset = int(version) if version.isdecimal() else self.newest
         self.arrays = {f"x{position}": value for position, value in enumerate(trial.values)}
         self.stored = {f"x{position}" for position in trial.constant_inputs}
         self._constants: dict[str, Array] = {}
         self._nodes: list[onnx.NodeProto] = []
-        self._operands: dict[str, Tensor] = {}
+        self._shapes: dict[str, Shape] = {}
+        self._types: dict[str, str | None] = {}
 
     def inputs(self) -> Sequence[str]:
+        if self.opset > self.newest and self.whole.opset:
+            raise Unsupported(f"it needs opset {self.opset}; the newest here is {self.newest}")
         return list(self.arrays)
 
     def turn_to(self, trial: Trial, handles: Sequence[Any]) -> None:
         super().turn_to(trial, handles)
-        self._operands = dict(zip(handles, self.case.inputs, strict=False))
+        for name, tensor in zip(handles, self.case.inputs, strict=False):
+            self._shapes[name], self._types[name] = tensor.shape, type_name(tensor.dtype)
 
     def shape(self, name: str) -> Shape:
         """The shape of one of the step's operands."""
-        return self._operands[name].shape
+        return self._shapes[name]
 
     def laid_out(self, name: str, shape: Sequence[int], transposed: bool = False) -> str:
         """An operand in the shape that ONNX wants. One that only this step reads is stored so."""
-        if name in self.arrays and self.reads(name) == 1:
+        if name in self.arrays and self._is_private(name):
             value = self.arrays[name]
             self.arrays[name] = (value.T if transposed else value).reshape(shape)
-            self._operands[name] = Tensor(self.arrays[name].shape, self._operands[name].dtype)
+            self._shapes[name] = self.arrays[name].shape
             return name
         own = self.shape(name)
         if transposed:
             name, own = self.node("Transpose", name), own[::-1]
         return name if own == tuple(shape) else self.reshape(name, shape)
 
-    def reads(self, name: str) -> int:
-        return sum(step.inputs.count(name) for step in as_graph(self.whole.case).steps)
+    def _is_private(self, name: str) -> bool:
+        if self.is_alone:
+            return True
+        graph = as_graph(self.whole.case)
+        uses = [*graph.outputs, *(read for step in graph.steps for read in step.inputs)]
+        return uses.count(name) == 1
+
+    @property
+    def is_alone(self) -> bool:
+        """Whether the step is the whole model."""
+        return self.trial is self.whole
+
+    def prefer_opset(self, opset: int) -> None:
+        """Go back to an older opset, if no other step has a say in it."""
+        if self.is_alone and not Spelling.of(self.spelling).is_written:
+            self.opset = min(self.opset, opset)
+
+    def require_opset(self, since: int, what: str) -> None:
+        """For what the schemas say only in prose."""
+        if self.opset < since:
+            self.lacks(f"{what} came with opset {since}")
+
+    def lacks(self, reason: str) -> NoReturn:
+        if not self.case.invalid and decomposition(self.case):
+            raise Decompose(reason)
+        raise Unsupported(reason)
+
+    def axis(self, axis: int, rank: int | None = None) -> int:
+        """Negative axes came with opset 11."""
+        return super().axis(axis, rank) if self.opset >= 11 else axis
 
     def last_by_default(self, axis: int, rank: int) -> int:
         """An axis whose attribute is -1 by default."""
-        return -1 if self.spelling == DEFAULTS and axis == rank - 1 else self.axis(axis, rank)
+        implied = self.spelling == DEFAULTS and axis == rank - 1 and self.opset >= 11
+        return -1 if implied else self.axis(axis, rank)
 
-    def expands(self) -> bool:
-        """Whether to write the operator out. Only ONNX's own node has a duty to refuse."""
-        if self.spelling != EXPANDED or self.case.invalid:
+    def expands(self, before: int = 0) -> bool:
+        """Whether to write the operator out, as one must `before` the opset that has it.
+
+        Only ONNX's own node has a duty to refuse.
+        """
+        if (self.spelling != EXPANDED and self.opset >= before) or self.case.invalid:
             return False
         self.composed = True
         return True
@@ -86,6 +131,7 @@ class OnnxBuilder(Builder):
         """An initializer that follows from the attributes and shapes alone."""
         name = f"c{len(self._constants)}"
         self._constants[name] = np.asarray(value, dtype)
+        self._types[name] = type_name(dtype)
         return name
 
     def integers(self, values: int | Sequence[int]) -> str:
@@ -104,22 +150,51 @@ class OnnxBuilder(Builder):
                 continue
             kind = onnx.AttributeProto.INTS if value in ([], ()) else None
             attribute = helper.make_attribute(name, value, attr_type=kind)
-            if self.spelling != DEFAULTS or not is_default(op_type, self.opset, attribute):
+            if self._states(op_type, attribute):
                 node.attribute.append(attribute)
+        if not self.trial.written:
+            self._check(node)
         self._nodes.append(node)
         stated = {a.name: attributes[a.name] for a in node.attribute}
         self.nodes.append(Node(op_type, {**stated, "opset": self.opset}))
         return outputs
 
+    def _states(self, op_type: str, attribute: onnx.AttributeProto) -> bool:
+        """An attribute that an older opset lacks acts there as its later default."""
+        known = signature(op_type, self.opset)
+        if self.trial.written or known is None:
+            return True
+        if attribute.name in known.defaults:
+            return self.spelling != DEFAULTS or not is_default(op_type, self.opset, attribute)
+        if not is_default(op_type, OPSET, attribute):
+            self.lacks(f"{op_type} has no {attribute.name} in opset {self.opset}")
+        return False
+
+    def _check(self, node: onnx.NodeProto) -> None:
+        known = signature(node.op_type, self.opset)
+        if known is None:
+            self.lacks(f"opset {self.opset} has no {node.op_type}")
+        # The types of an invalid case may be what the runtime is to refuse.
+        types = [None if self.case.invalid else self._types.get(name) for name in node.input]
+        if misfit := known.misfit(types, len(node.output)):
+            self.lacks(f"{node.op_type} has no {misfit} in opset {self.opset}")
+        self._types.update((name, known.result(at, types)) for at, name in enumerate(node.output))
+
     def with_axes(self, op_type: str, x: str, axes: Sequence[int], **attributes: Any) -> str:
         """A node whose axes were an attribute before they became an input."""
-        if "axes" in onnx.defs.get_schema(op_type, self.opset).attributes:
+        known = signature(op_type, self.opset)
+        if known and "axes" in known.defaults:
             return self.node(op_type, x, axes=axes, **attributes)
         return self.node(op_type, x, self.integers(axes), **attributes)
 
     def apply(self, op_type: str, x: str, scalar: float) -> str:
         """A binary node whose second operand is a float32 constant."""
-        return self.node(op_type, x, self.constant(scalar))
+        return self.binary(op_type, x, self.constant(scalar))
+
+    def binary(self, op_type: str, left: str, right: str) -> str:
+        if op_type in ("Max", "Min") and self._shapes.get(left, 0) != self._shapes.get(right):
+            self.require_opset(8, f"broadcasting in {op_type}")
+        return self.node(op_type, left, right)
 
     def require_refusable(self, *operands: str) -> None:
         """ONNX broadcasts where other formats refuse, and would be right to run such a case."""
@@ -130,12 +205,20 @@ class OnnxBuilder(Builder):
             raise Unsupported("ONNX broadcasts, so the case is not invalid there")
 
     def cast(self, x: str, dtype: str) -> str:
-        return self.node("Cast", x, to=element_type(dtype))
+        y = self.node("Cast", x, to=element_type(dtype))
+        self._types[y] = type_name(dtype)
+        return y
 
     def reshape(self, x: str, shape: Sequence[int]) -> str:
         return self.node("Reshape", x, self.integers(shape))
 
     def finish(self, outputs: Sequence[Any]) -> Program:
+        # Each output needs a name of its own.
+        outputs = [
+            self.node("Identity", name) if name in self.arrays or name in outputs[:at] else name
+            for at, name in enumerate(outputs)
+        ]
+        self._prune(outputs)
         feeds = {name: value for name, value in self.arrays.items() if name not in self.stored}
         weights = {name: value for name, value in self.arrays.items() if name in self.stored}
         graph = helper.make_graph(
@@ -151,6 +234,17 @@ class OnnxBuilder(Builder):
         model = helper.make_model(graph, opset_imports=opsets, ir_version=ir_version)
         serialized = np.frombuffer(model.SerializeToString(), np.uint8)
         return Program(self._listing(outputs), {"model": serialized}, feeds, composed=self.composed)
+
+    def _prune(self, outputs: Sequence[str]) -> None:
+        """Drop what no output needs, such as a tensor that only lends Crop its shape."""
+        needed = set(outputs)
+        for at in reversed(range(len(self._nodes))):
+            if needed.isdisjoint(self._nodes[at].output):
+                del self._nodes[at], self.nodes[at]
+            else:
+                needed.update(self._nodes[at].input)
+        self.arrays = {name: v for name, v in self.arrays.items() if name in needed}
+        self._constants = {name: v for name, v in self._constants.items() if name in needed}
 
     def _output(self, position: int, name: str) -> onnx.ValueInfoProto:
         """Extents stay open, so that the shape that comes out is the runtime's own."""
@@ -174,13 +268,6 @@ class OnnxBuilder(Builder):
 
 def value_info(name: str, dtype: str, shape: Sequence[int | None] | None) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(name, element_type(dtype), shape)
-
-
-def is_default(op_type: str, opset: int, attribute: onnx.AttributeProto) -> bool:
-    if attribute.name in FILLED_WITH:
-        return set(attribute.ints) == {FILLED_WITH[attribute.name]}
-    default = onnx.defs.get_schema(op_type, opset).attributes[attribute.name].default_value
-    return bool(default == attribute)
 
 
 def node_text(node: onnx.NodeProto) -> str:

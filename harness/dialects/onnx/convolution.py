@@ -22,15 +22,16 @@ def geometry(b: OnnxBuilder, op: Conv | ConvTranspose, weight: str) -> dict[str,
 
 @DIALECT.lowers(Conv, spellings=[DEFAULTS, *AUTO_PADS])
 def conv(b: OnnxBuilder, op: Conv, x: str, weight: str, *bias: str) -> str:
-    pads = padding(b.spelling, op.pads, same_totals(op.window(b.shape(weight)), b.shape(x)[2:]))
+    pads = padding(b, op.pads, same_totals(op.window(b.shape(weight)), b.shape(x)[2:]))
     return b.node("Conv", x, weight, *bias, **geometry(b, op, weight), **pads)
 
 
 @DIALECT.lowers(ConvTranspose, spellings=[DEFAULTS, *AUTO_PADS, "output_shape"])
 def conv_transpose(b: OnnxBuilder, op: ConvTranspose, x: str, weight: str, *bias: str) -> str:
     window = op.window(b.shape(weight))
-    pads = padding(b.spelling, op.pads, transposed_totals(window, op.output_padding))
+    pads = padding(b, op.pads, transposed_totals(window, op.output_padding))
     if b.spelling == "output_shape":
+        b.require_opset(11, "today's rule for output_shape")
         if op.pads != split_padding([sum(pair) for pair in window.pad_pairs], "NOTSET"):
             raise Unsupported("output_shape means other padding")
         pads = {"output_shape": op.extents(b.shape(x), b.shape(weight))}

@@ -16,8 +16,8 @@ OPEN_END = 2**63 - 1
 def one_hot(b: OnnxBuilder, op: OneHot, indices: str) -> str:
     """A negative index is all off in opset 9, and counts from the end since opset 11."""
     dtype, rank = b.case.inputs[0].dtype, b.case.inputs[0].rank + 1
-    if b.opset < 11 and op.outside == "wrap":
-        raise Unsupported("negative indices came with opset 11")
+    if op.outside == "wrap":
+        b.require_opset(11, "negative indices")
     if b.opset >= 11 and op.outside == "off":
         b.composed = True
         negative = b.node("Less", indices, b.constant(0, dtype))
@@ -44,7 +44,7 @@ def select(b: OnnxBuilder, op: Select, x: str) -> str:
     if 0 <= op.axis < len(shape):
         if b.case.invalid:
             raise Unsupported("a runtime may read out of bounds at this index")
-        index -= shape[op.axis] * (b.spelling == FROM_END)
+        index -= shape[op.axis] * (b.spelling == FROM_END and b.opset >= 11)
     return b.node("Gather", x, b.integers(index), axis=b.axis(op.axis))
 
 
@@ -58,8 +58,8 @@ def split(b: OnnxBuilder, op: Split, x: str) -> list[str]:
     if implied and b.spelling == "num_outputs":
         return b.node_of(count, "Split", x, axis=axis, num_outputs=count)
     if implied and b.spelling == DEFAULTS and len(set(op.sizes)) == 1:
-        b.opset = 13
-        return b.node_of(count, "Split", x, axis=axis)
+        b.prefer_opset(13)
+        return b.node_of(count, "Split", x, axis=axis, num_outputs=count if b.opset >= 18 else None)
     return b.node_of(count, "Split", x, b.integers(op.sizes), axis=axis)
 
 
@@ -68,7 +68,7 @@ def slice_(b: OnnxBuilder, op: Slice, x: str) -> str:
     starts, ends, unit_steps = op.starts, op.ends, set(op.steps) == {1}
     if b.opset < 10:
         if not unit_steps:
-            raise Unsupported("steps came with opset 10")
+            b.lacks("steps came with opset 10")
         return b.node("Slice", x, starts=starts, ends=ends, axes=op.axes)
     if b.spelling == FROM_END and not b.case.invalid:
         extents = [b.shape(x)[axis] for axis in op.axes]
@@ -91,8 +91,8 @@ def crop(b: OnnxBuilder, op: Crop, x: str, reference: str) -> str:
     if b.case.invalid:
         raise Unsupported("ONNX's Slice clamps a crop that does not fit")
     cuts = op.cuts(b.shape(reference))
-    if b.reads(reference) == 1:
-        b.arrays.pop(reference, None)
-    axes = range(op.axis, len(b.shape(x)))
-    operands = [cut.start for cut in cuts], [cut.stop for cut in cuts], [*map(b.axis, axes)]
-    return b.node("Slice", x, *map(b.integers, operands))
+    starts, ends = [cut.start for cut in cuts], [cut.stop for cut in cuts]
+    axes = [b.axis(axis) for axis in range(op.axis, len(b.shape(x)))]
+    if b.opset < 10:
+        return b.node("Slice", x, starts=starts, ends=ends, axes=axes)
+    return b.node("Slice", x, *map(b.integers, (starts, ends, axes)))

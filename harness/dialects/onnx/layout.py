@@ -66,9 +66,9 @@ def repeat(b: OnnxBuilder, op: Repeat, x: str) -> str:
 @DIALECT.lowers(Pad, spellings=[DEFAULTS, "opset10", "axes"])
 def pad(b: OnnxBuilder, op: Pad, x: str) -> str:
     mode, dtype = PAD_MODES[op.mode], b.case.inputs[0].dtype
+    if mode == "wrap":
+        b.require_opset(19, "the pad mode wrap")
     if b.opset < 11:
-        if mode == "wrap" or not b.case.inputs[0].is_float:
-            raise Unsupported("opset 10 pads only floats, and does not wrap")
         return b.node("Pad", x, pads=op.pads, mode=mode, value=op.value)
     stated = mode == "constant" and (op.value or b.spelling != DEFAULTS)
     value = [b.constant(op.value, dtype)] if stated else []

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from opparity.harness.dialects.dialect import Unsupported
 from opparity.harness.dialects.onnx.builder import DEFAULTS, EXPANDED, OnnxBuilder
 from opparity.harness.dialects.onnx.language import DIALECT
 from opparity.ops.batch_norm import FRESH, BatchNorm
@@ -19,13 +18,15 @@ def batch_norm(b: OnnxBuilder, op: BatchNorm, x: str, *given: str) -> str:
     absent = FRESH if b.spelling == "fresh_statistics" else FRESH | RUNNING
     channels = b.shape(x)[1]
     operands = [named.get(name) or b.constant(np.full(channels, absent[name])) for name in FRESH]
-    if op.training and b.opset < 14:
-        raise Unsupported("training_mode came with opset 14")
-    mode = int(op.training) if b.opset >= 14 else None
     # In training, the node must also return the running statistics.
     count = 3 if op.training else 1
     return b.node_of(
-        count, "BatchNormalization", x, *operands, epsilon=op.epsilon, training_mode=mode
+        count,
+        "BatchNormalization",
+        x,
+        *operands,
+        epsilon=op.epsilon,
+        training_mode=int(op.training),
     )[0]
 
 
@@ -46,12 +47,13 @@ def layer_norm(b: OnnxBuilder, op: LayerNorm, x: str, *given: str) -> str:
     b.require_refusable(x, *given)
     scale, bias = affine(b, op, x, given)
     rank = len(b.shape(x))
-    if not b.expands():
+    if not b.expands(before=17):
         operands = [scale, bias] if op.bias else [scale]
         axis = b.last_by_default(op.axis, rank)
         return b.node("LayerNormalization", x, *operands, axis=axis, epsilon=op.epsilon)
     # As exporters wrote it before opset 17, which optimisers recognise and fuse.
-    b.opset, axes = 13, list(range(op.axis - rank, 0))
+    b.prefer_opset(13)
+    axes = [axis - rank * (b.opset >= 11) for axis in range(op.axis, rank)]
     centred = b.node("Sub", x, b.with_axes("ReduceMean", x, axes))
     variance = b.with_axes("ReduceMean", b.apply("Pow", centred, 2), axes)
     y = b.node("Div", centred, b.node("Sqrt", b.apply("Add", variance, op.epsilon)))
@@ -61,7 +63,7 @@ def layer_norm(b: OnnxBuilder, op: LayerNorm, x: str, *given: str) -> str:
 @DIALECT.lowers(GroupNorm, spellings=[DEFAULTS, EXPANDED])
 def group_norm(b: OnnxBuilder, op: GroupNorm, x: str, *given: str) -> str:
     operands = affine(b, op, x, given)
-    if not b.expands():
+    if not b.expands(before=21):
         return b.node("GroupNormalization", x, *operands, num_groups=op.groups, epsilon=op.epsilon)
     shape = b.shape(x)
     neutral = b.constant(np.ones(op.groups)), b.constant(np.zeros(op.groups))

@@ -22,7 +22,7 @@ def window(b: OnnxBuilder, op: Pool, x: str) -> dict[str, Any]:
         raise Unsupported("auto_pad has its own rule for the last window")
     if b.opset < 22 and op.facts(b.case.inputs)["drops"]:
         raise Unsupported("only opset 22 says that a window which starts past the input is dropped")
-    pads = padding(b.spelling, op.pads, same_totals(op.window, b.shape(x)[2:]))
+    pads = padding(b, op.pads, same_totals(op.window, b.shape(x)[2:]))
     return {"kernel_shape": op.kernel, "strides": op.strides, "ceil_mode": int(op.ceil), **pads}
 
 
@@ -124,4 +124,6 @@ def upsample(b: OnnxBuilder, op: Interpolate, x: str) -> str:
     if not fixed or min(op.scales, default=0) < 1:
         raise Unsupported("before opset 11, only enlarging by scales from the corner is defined")
     op_type = "Upsample" if b.opset < 10 else "Resize"
+    if b.opset < 9:
+        return b.node(op_type, x, mode=op.mode, scales=[1.0, 1.0, *map(float, op.scales)])
     return b.node(op_type, x, b.constant((1, 1, *op.scales)), mode=op.mode)

@@ -22,13 +22,22 @@ def reduction(b: OnnxBuilder, op: reduce.Reduction, x: str) -> str:
 @DIALECT.lowers(Softmax, LogSoftmax, Softmin, spellings=[DEFAULTS, "opset11"])
 def softmax(b: OnnxBuilder, op: SoftmaxFamily, x: str) -> str:
     """Before opset 13, these work on all the axes from `axis` on."""
-    rank = len(b.shape(x))
+    shape = b.shape(x)
+    rank = len(shape)
     if op.flatten:
-        b.opset = 11
-    elif b.opset < 13 and op.axis != rank - 1:
-        raise Unsupported("opset 11 flattens")
+        b.prefer_opset(11)
     if isinstance(op, Softmin):
         b.composed = True
         x = b.node("Neg", x)
     op_type = "LogSoftmax" if isinstance(op, LogSoftmax) else "Softmax"
-    return b.node(op_type, x, axis=b.last_by_default(op.axis, rank))
+    if op.flatten == (b.opset < 13) or op.axis == rank - 1:
+        return b.node(op_type, x, axis=b.last_by_default(op.axis, rank))
+    if b.case.invalid or (b.is_alone and b.spelling == "opset11"):
+        raise Unsupported("opset 11 flattens")
+    b.composed = True
+    if op.flatten:
+        return b.reshape(b.node(op_type, b.node("Flatten", x, axis=op.axis), axis=1), shape)
+    order = list(range(rank))
+    order[op.axis], order[-1] = order[-1], order[op.axis]
+    y = b.node(op_type, b.node("Transpose", x, perm=order), axis=rank - 1)
+    return b.node("Transpose", y, perm=order)
