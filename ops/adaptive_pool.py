@@ -10,7 +10,7 @@ import numpy as np
 from opparity.ops.draws import Draws
 from opparity.ops.operator import Example, Operator, shrink_extent
 from opparity.ops.pool import Maximum
-from opparity.ops.rounding import U, signed_sum_error
+from opparity.ops.rounding import SHORT_SUM, likeness, long_sum_error
 from opparity.ops.tensor import (
     Array,
     Shape,
@@ -111,8 +111,19 @@ class AdaptiveAvgPool(AdaptivePool):
         return self.pool(values[0], np.mean)
 
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array:
-        """A signed sum of the largest window's K terms, and two roundings for each axis's count."""
-        [x] = values
+        """`rounding.long_sum_error` of the largest window, and two roundings for each count."""
+        [x], [y] = values, expected
         axes = zip(x.shape[2:], self.sizes, strict=True)
         terms = math.prod(max(b - a for a, b in bins(extent, size)) for extent, size in axes)
-        return (signed_sum_error(terms) + 2 * len(self.sizes) * U) * self.reference(np.abs(x))
+        alike = 1.0 if terms <= SHORT_SUM else likeness(self.windows(x), (x.ndim,), terms)[..., 0]
+        return long_sum_error(terms, y, self.reference(np.abs(x)), alike, 2 * len(self.sizes))
+
+    def windows(self, x: Array) -> Array:
+        """Each window's elements along a new last axis. Zeros fill up the shorter ones."""
+        rank = x.ndim
+        for axis, size in enumerate(self.sizes, 2):
+            starts, stops = np.array(bins(x.shape[axis], size)).T[..., None]
+            places = starts + np.arange((stops - starts).max())
+            taken = np.moveaxis(x, axis, -1).take(places, -1, mode="clip") * (places < stops)
+            x = np.moveaxis(taken, -2, axis)
+        return x.reshape(*x.shape[:rank], -1)

@@ -10,7 +10,7 @@ import numpy as np
 
 from opparity.ops.draws import Draws
 from opparity.ops.operator import Example, Operator
-from opparity.ops.rounding import U, signed_sum_error
+from opparity.ops.rounding import likeness, long_sum_error
 from opparity.ops.tensor import (
     Array,
     Shape,
@@ -21,6 +21,14 @@ from opparity.ops.tensor import (
     require_scope,
 )
 from opparity.ops.windows import Window
+
+
+def alike_products(x: Array, filters: Array, y: Array) -> Array:
+    """The likeness for each image and filter. `filters` is (groups, filters in a group, K)."""
+    groups, _, terms = filters.shape
+    images = x.reshape(len(x), groups, 1, -1)
+    alike = np.maximum(likeness(images, (3,), terms), likeness(filters, (2,), terms))
+    return np.asarray(alike.reshape(*y.shape[:2], *[1] * (y.ndim - 2)))
 
 
 @dataclass(frozen=True)
@@ -99,14 +107,15 @@ class Conv(Operator):
         return y.reshape(len(x), len(weight), *positions)
 
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array:
-        """(min(K, 4 sqrt K) + 2) u S: K signed products a sum, S the sum of their magnitudes.
+        """`rounding.long_sum_error` of K products, and 2 u S for rounding them and adding the bias.
 
-        The two extra roundings are the products' and the bias's.
+        Products count as alike where a filter's weights are, or the image's values.
         """
+        (x, weight, *_), [y] = values, expected
         # A bound needs few digits, and float32 halves its cost.
-        magnitudes = self.reference(*(np.abs(value, dtype=np.float32) for value in values))
-        magnitudes *= signed_sum_error(values[1][0].size) + 2 * U
-        return magnitudes
+        size = self.reference(*(np.abs(value, dtype=np.float32) for value in values))
+        filters = weight.reshape(self.groups, -1, weight[0].size)
+        return long_sum_error(weight[0].size, y, size, alike_products(x, filters, y), more=2)
 
     @property
     def exact_on_integers(self) -> bool:

@@ -8,9 +8,10 @@ from typing import Self
 
 import numpy as np
 
+from opparity.ops.conv import alike_products
 from opparity.ops.draws import Draws
 from opparity.ops.operator import Example, Operator, shrink_tensor
-from opparity.ops.rounding import U, signed_sum_error
+from opparity.ops.rounding import long_sum_error
 from opparity.ops.tensor import (
     Array,
     Shape,
@@ -111,10 +112,12 @@ class ConvTranspose(Operator):
 
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array:
         """As for `conv`, with at most K = C / groups * prod(kernel) products in a sum."""
-        weight = values[1]
-        magnitudes = self.reference(*(np.abs(value, dtype=np.float32) for value in values))
-        magnitudes *= signed_sum_error(weight[:, 0].size // self.groups) + 2 * U
-        return magnitudes
+        (x, weight, *_), [y] = values, expected
+        size = self.reference(*(np.abs(value, dtype=np.float32) for value in values))
+        terms = weight[:, 0].size // self.groups
+        by_filter = weight.reshape(self.groups, -1, *weight.shape[1:]).swapaxes(1, 2)
+        alike = alike_products(x, by_filter.reshape(self.groups, -1, terms), y)
+        return long_sum_error(terms, y, size, alike, more=2)
 
     @property
     def exact_on_integers(self) -> bool:

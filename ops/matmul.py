@@ -8,7 +8,7 @@ import numpy as np
 
 from opparity.ops.draws import Draws
 from opparity.ops.operator import Example, Operator, shrink_extent
-from opparity.ops.rounding import U, signed_sum_error
+from opparity.ops.rounding import likeness, long_sum_error
 from opparity.ops.tensor import (
     Array,
     Shape,
@@ -31,10 +31,12 @@ def shrink_features(shape: Shape, axis: int) -> Shape:
 class Product(Operator):
     """Each output is one sum of products."""
 
-    def sum_bound(self, values: Sequence[Array], terms: int) -> Array:
-        """(min(K, 4 sqrt K) + 2) u S, as for `conv`: S is the sum of the K products' magnitudes."""
-        magnitudes = self.reference(*(np.abs(value, dtype=np.float32) for value in values))
-        return np.asarray((signed_sum_error(terms) + 2 * U) * np.asarray(magnitudes))
+    def sum_bound(self, values: Sequence[Array], y: Array, a: Array, b: Array) -> Array:
+        """As for `conv`. The rows of a and the columns of b are the factors."""
+        size = np.asarray(self.reference(*(np.abs(value, dtype=np.float32) for value in values)))
+        terms = a.shape[-1]
+        alike = np.maximum(likeness(a, (a.ndim - 1,), terms), likeness(b, (b.ndim - 2,), terms))
+        return long_sum_error(terms, y, size, alike.reshape(y.shape), more=2)
 
     @property
     def exact_on_integers(self) -> bool:
@@ -76,8 +78,10 @@ class InnerProduct(Product):
         return np.asarray(rows @ (weight if self.transpose else weight.T) + sum(bias))
 
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array:
-        """That of a sum of K products."""
-        return self.sum_bound(values, values[1].shape[not self.transpose])
+        """As for `conv`, with K features in a sum."""
+        x, weight, *_ = values
+        columns = weight if self.transpose else weight.T
+        return self.sum_bound(values, expected[0], x.reshape(-1, len(columns)), columns)
 
     def weights(self, inputs: Tensors) -> Mapping[int, float]:
         return dict(enumerate((1.0, 0.0)[: len(inputs) - 1], 1))
@@ -146,8 +150,11 @@ class Matmul(Product):
         return np.asarray(a @ (b.swapaxes(-1, -2) if self.transpose_b else b))
 
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array:
-        """That of a sum of K products."""
-        return self.sum_bound(values, values[0].shape[-1 - self.transpose_a])
+        """As for `conv`, with the inner extent for K."""
+        a, b = values
+        a = a.swapaxes(-1, -2) if self.transpose_a else a
+        b = b.swapaxes(-1, -2) if self.transpose_b else b
+        return self.sum_bound(values, expected[0], a, b if b.ndim > 1 else b[:, None])
 
     def weights(self, inputs: Tensors) -> Mapping[int, float]:
         """A plain matrix on the right is a layer's weight; a batch of them is an activation."""

@@ -12,7 +12,7 @@ import numpy as np
 from opparity.ops.data import DataSet, Random, normal
 from opparity.ops.draws import Draws
 from opparity.ops.operator import Example, Operator
-from opparity.ops.rounding import FUNCTION, TINY, U, signed_sum_error, sum_error
+from opparity.ops.rounding import FUNCTION, TINY, U, likeness, long_sum_error, sum_error
 from opparity.ops.tensor import (
     Array,
     Shape,
@@ -96,6 +96,12 @@ class Reduction(OverAxes):
     def error(self, x: Array) -> Array:
         """The bound of `reduce`."""
 
+    def signed_error(self, x: Array, more: int = 0) -> Array:
+        """The bound of a `reduce` that is a sum of x, and then rounds `more` times."""
+        terms = self.terms(x.shape)
+        alike = likeness(x, self.axes, terms)
+        return long_sum_error(terms, self.reduce(x), self.reduce(np.abs(x)), alike, more)
+
     def infer(self, inputs: Tensors) -> list[Tensor]:
         [x] = super().infer(inputs)
         kept = (1,) if self.keepdims else ()
@@ -150,8 +156,8 @@ class ReduceSum(Sum):
         return np.asarray(x.sum(self.axes, keepdims=True))
 
     def error(self, x: Array) -> Array:
-        """That of a signed sum."""
-        return signed_sum_error(self.terms(x.shape)) * self.reduce(np.abs(x))
+        """`rounding.long_sum_error`."""
+        return self.signed_error(x)
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
@@ -167,9 +173,8 @@ class ReduceMean(Reduction):
         return np.asarray(x.mean(self.axes, keepdims=True))
 
     def error(self, x: Array) -> Array:
-        """That of a signed sum, and two roundings for each axis's count."""
-        share = signed_sum_error(self.terms(x.shape)) + 2 * len(self.axes) * U
-        return share * self.reduce(np.abs(x))
+        """`rounding.long_sum_error`, and two roundings for each axis's count."""
+        return self.signed_error(x, more=2 * len(self.axes))
 
 
 class ReduceAsum(Sum):

@@ -1,6 +1,11 @@
 """The float32 rounding model behind every bound; docs/judging.md gives the reasoning."""
 
+import functools
 import math
+
+import numpy as np
+
+from opparity.ops.tensor import Array, Shape
 
 U = 2.0**-24
 """Unit roundoff: one correctly rounded operation is off by at most this share of its result."""
@@ -11,6 +16,9 @@ TINY = 2.0**-126
 FUNCTION = 8 * U
 """The relative error of a function such as exp, log or pow: four units in the last place."""
 
+SHORT_SUM = 16
+"""Up to so many terms, K is no more than 4 sqrt K, and every sum gets the worst case."""
+
 
 def sum_error(terms: int) -> float:
     """K u: the error of K terms summed in any order, as a share of their magnitudes' sum."""
@@ -20,6 +28,44 @@ def sum_error(terms: int) -> float:
 def signed_sum_error(terms: int) -> float:
     """min(K, 4 sqrt K) u of the magnitudes' sum: with random signs, errors partly cancel."""
     return min(terms, 4 * math.sqrt(terms)) * U
+
+
+def long_sum_error(terms: int, y: Array, size: Array, alike: Array | float, more: int = 0) -> Array:
+    """K c u S, for a sum y of K terms whose magnitudes sum to S.
+
+    c is the largest of 4 / sqrt K, for roundings that partly cancel; |y| / S, for terms of one
+    sign; and the share of terms that round alike. It is at most 1, the worst case.
+    """
+    share = np.maximum(signed_sum_error(terms), sum_error(terms) * alike) + more * U
+    one_signed = (sum_error(terms) + more * U) * np.abs(y, dtype=size.dtype)
+    return np.asarray(np.maximum(share.astype(size.dtype) * size, one_signed))
+
+
+def likeness(x: Array, axes: Shape, terms: int) -> Array:
+    """The share of x's values along `axes` that round alike in a sum of so many of them.
+
+    It is the root of the chance that two of them fall into one cell of width u S. A tiny value can
+    lose only itself, and counts for twice that, as it stands for a sample. The axes remain as 1s.
+    """
+    shape = [1 if axis in axes else n for axis, n in enumerate(x.shape)]
+    if terms <= SHORT_SUM:
+        return np.ones(shape)
+    rows = np.moveaxis(x, axes, range(-len(axes), 0)).reshape(math.prod(shape), -1)
+    width = sum_error(terms) * np.abs(rows).mean(1, np.float64, keepdims=True) + TINY
+    places = np.sort(rows[:, _sample(rows.shape[1], 8 * math.isqrt(terms))] / width)
+    cells, counts = np.floor(places), np.minimum(2 * np.abs(places), 1)
+    before = np.zeros_like(counts)
+    np.cumsum(counts[:, :-1], 1, out=before[:, 1:])
+    opens_a_cell = cells != np.roll(cells, 1, 1)
+    before_in_cell = before - np.maximum.accumulate(before * opens_a_cell, 1)
+    pairs = (counts * before_in_cell).sum(1)
+    return np.asarray(np.sqrt(pairs / math.comb(places.shape[1], 2)).reshape(shape))
+
+
+@functools.lru_cache(256)
+def _sample(length: int, count: int) -> Array:
+    """Scattered places, since a stride could fall in step with the data."""
+    return np.random.default_rng(0).choice(length, min(length, count), replace=False)
 
 
 def is_small_integer(value: float) -> bool:

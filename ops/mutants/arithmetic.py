@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from opparity.ops.tensor import Array
+from opparity.ops.tensor import Array, Shape
 
 
 def with_fraction_bits(x: Array, bits: int) -> Array:
@@ -22,6 +22,23 @@ def tf32(x: Array) -> Array:
 def running_sum(x: Array) -> Array:
     """Over the first axis, one term after another. NumPy's `sum` may work pairwise."""
     return np.asarray(np.cumsum(x, 0, x.dtype)[-1])
+
+
+def total(x: Array, axes: Shape) -> Array:
+    """A running sum along `axes`, which are kept."""
+    return np.expand_dims(running_sum(terms_first(x, axes)), axes)
+
+
+def terms_first(x: Array, axes: Shape) -> Array:
+    rows = np.moveaxis(x, axes, range(len(axes)))
+    return rows.reshape(-1, *rows.shape[len(axes) :])
+
+
+def pairwise_sum(x: Array) -> Array:
+    """Over the first axis, as a balanced tree."""
+    while half := len(x) // 2:
+        x = np.concatenate([x[:half] + x[half : 2 * half], x[2 * half :]])
+    return np.asarray(x[0])
 
 
 def lane_sum(x: Array, lanes: int = 8) -> Array:

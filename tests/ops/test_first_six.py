@@ -100,11 +100,11 @@ def test_conv_agrees_with_a_naive_loop(case):
 
 
 def test_conv_bound_follows_the_magnitudes_not_the_result():
-    case = Case.of(Conv(), [(1, 100, 1), (1, 100, 1)])
-    x = np.resize(np.float32([2, -2]), (1, 100, 1))
+    case = Case.of(Conv(), [(1, 16, 1), (1, 16, 1)])
+    x = np.resize(np.float32([2, -2]), (1, 16, 1))
     (expected,) = expect(case, [x, np.ones_like(x)])
     assert expected.value.item() == 0
-    assert expected.bound.item() == pytest.approx((4 * 10 + 2) * U * 200)
+    assert expected.bound.item() == pytest.approx((16 + 2) * U * 32)
 
 
 def test_batch_norm_may_lose_digits_to_a_large_mean_but_not_all_of_them():
