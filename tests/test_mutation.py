@@ -14,7 +14,7 @@ from opparity.ops.case import Case
 from opparity.ops.casefile import designed_cases
 from opparity.ops.mutants import Implementation, implementations
 from opparity.ops.operator import operators
-from opparity.ops.oracle import expect, make_data
+from opparity.ops.oracle import as_list, expect, make_data
 from opparity.ops.piecewise import ReLU
 
 FIRST_SIX = ("conv", "batch_norm", "concat", "channel_shuffle", "one_hot", "softmax_cross_entropy")
@@ -37,6 +37,24 @@ def test_each_operator_has_enough_implementations(name):
     valid = [case for case in designed_cases(name) if not case.invalid]
     rounds = any(expect(case, make_data(case, "normal", 0))[0].bound is not None for case in valid)
     assert counts[True] or not rounds
+
+
+@pytest.mark.parametrize("name", operators())
+def test_no_honest_implementation_asks_the_oracle(name, monkeypatch):
+    def refuse(*_):
+        raise AssertionError("an implementation that calls the reference cannot disagree with it")
+
+    valid = [case for case in designed_cases(name) if not case.invalid]
+    trials = [(case, make_data(case, "normal", 0)) for case in valid]
+    for kind in operators().values():
+        for method in ("reference", "apply", "function", "losses", "base", "sums", "pool"):
+            monkeypatch.setattr(kind, method, refuse, raising=False)
+    for each in (each for each in own(name) if each.is_honest):
+        for case, values in trials:
+            with np.errstate(all="ignore"):
+                outputs = as_list(each.run(case.op, *values))
+            # Nor may it compute in float64.
+            assert [y.dtype for y in outputs] == [t.dtype for t in case.outputs], each.name
 
 
 def record_of(function, is_honest=False):

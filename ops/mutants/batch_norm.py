@@ -6,7 +6,7 @@ import numpy as np
 
 from opparity.ops.batch_norm import BatchNorm
 from opparity.ops.mutants import honest, mutant
-from opparity.ops.mutants.arithmetic import bfloat16, lane_sum, running_sum
+from opparity.ops.mutants.arithmetic import bfloat16, lane_sum, pairwise_sum, running_sum
 from opparity.ops.standardise import moments, standardise
 from opparity.ops.tensor import Array
 
@@ -23,7 +23,9 @@ def parameters(op: BatchNorm, values: Sequence[Array], measure: Statistics) -> d
 
 
 def normalise(op: BatchNorm, values: Sequence[Array], measure: Statistics) -> Array:
-    return standardise(values[0], epsilon=op.epsilon, **parameters(op, values, measure))
+    named = parameters(op, values, measure)
+    inverse = 1 / np.sqrt(named["variance"] + op.epsilon)
+    return np.asarray((values[0] - named["mean"]) * inverse * named["scale"] + named["bias"])
 
 
 def two_passes(total: Callable[[Array], Array]) -> Statistics:
@@ -42,7 +44,7 @@ def altered(op: BatchNorm, values: Sequence[Array], **changes: Callable[[Array],
 
 @honest(BatchNorm)
 def pairwise_sums(op: BatchNorm, *values: Array) -> Array:
-    return op.reference(*values)
+    return normalise(op, values, two_passes(pairwise_sum))
 
 
 @honest(BatchNorm)

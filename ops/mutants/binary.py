@@ -1,5 +1,6 @@
 """Implementations of the binary family and of Eltwise."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -7,16 +8,25 @@ import numpy as np
 from opparity.ops.binary import Add, Binary, Div, Maximum, Minimum, Mul, Pow, Sub
 from opparity.ops.eltwise import Eltwise
 from opparity.ops.mutants import honest, mutant
-from opparity.ops.mutants.arithmetic import tf32
+from opparity.ops.mutants.arithmetic import running_sum, tf32
 from opparity.ops.operator import operators
 from opparity.ops.tensor import Array
 
 FAMILY = [kind for kind in operators().values() if issubclass(kind, Binary)]
 
 
-@honest(*FAMILY, Eltwise)
-def in_float32(op: Binary | Eltwise, *values: Array) -> Array:
-    return op.reference(*values)
+FORMULAS: dict[type[Binary], Callable[[Array, Array], Array]] = {
+    Add: lambda a, b: b + a,
+    Sub: lambda a, b: -b + a,
+    Mul: lambda a, b: b * a,
+    Maximum: lambda a, b: np.where(a < b, b, a),
+    Minimum: lambda a, b: np.where(b < a, b, a),
+}
+
+
+@honest(*FORMULAS)
+def usual_formula(op: Binary, *values: Array) -> Array:
+    return FORMULAS[type(op)](*op.operands(values))
 
 
 @honest(Div)
@@ -33,7 +43,11 @@ def exp_of_a_logarithm(op: Pow, *values: Array) -> Array:
 
 @honest(Eltwise)
 def last_input_first(op: Eltwise, *values: Array) -> Array:
-    return replace(op, coefficients=op.coefficients[::-1]).reference(*values[::-1])
+    rows = np.stack(values[::-1])
+    if op.operation != "sum":
+        return np.asarray(rows.prod(0) if op.operation == "prod" else rows.max(0))
+    factors = np.array(op.coefficients[::-1] or 1, np.float32)
+    return running_sum((rows.T * factors).T)
 
 
 @mutant(*FAMILY, Eltwise)

@@ -9,7 +9,9 @@ from opparity.ops.tensor import Array
 
 
 def copied(op: Concat, values: tuple[Array, ...], starts: list[int]) -> Array:
-    y = np.zeros_like(op.reference(*values))
+    shape = list(values[0].shape)
+    shape[op.axis] = sum(extents(op, values))
+    y = np.zeros(shape, values[0].dtype)
     for start, x in zip(starts, values, strict=True):
         y.swapaxes(0, op.axis)[start : start + x.shape[op.axis]] = x.swapaxes(0, op.axis)
     return y

@@ -40,7 +40,7 @@ def one_by_one(filters: Array, columns: Array, start: Array) -> Array:
 
 @honest(Conv)
 def matrix_product(op: Conv, *values: Array) -> Array:
-    return op.reference(*values)
+    return accumulate(op, values, lambda filters, columns, bias: filters @ columns + bias)
 
 
 @honest(Conv)

@@ -4,21 +4,33 @@ import dataclasses
 
 import numpy as np
 
+from opparity.ops.adaptive_pool import AdaptiveAvgPool, bins
 from opparity.ops.interpolate import Interpolate, resample
 from opparity.ops.mutants import honest, mutant
 from opparity.ops.mutants.arithmetic import bfloat16
+from opparity.ops.mutants.pooling import boxes
 from opparity.ops.tensor import Array
 
 
 @honest(Interpolate)
-def exact_places(op: Interpolate, x: Array) -> Array:
-    return op.reference(x)
+def a_matrix_for_each_axis(op: Interpolate, x: Array) -> Array:
+    spatial = x.shape[2:]
+    for axis, (extent, size) in enumerate(zip(spatial, op.extents(spatial), strict=True)):
+        matrix = np.zeros((extent, size), np.float32)
+        if op.mode == "area":
+            for output, (start, stop) in enumerate(bins(extent, size)):
+                matrix[start:stop, output] = 1 / (stop - start)
+        else:
+            for index, weight in op.taps(op.places(spatial, axis)[0]):
+                matrix[index.astype(int).clip(0, extent - 1), np.arange(size)] += weight
+        x = np.moveaxis(x, 2, -1) @ matrix
+    return x
 
 
 @honest(Interpolate)
 def places_and_weights_in_float32(op: Interpolate, x: Array) -> Array:
     if op.mode == "area":
-        return op.reference(x)
+        return boxes(AdaptiveAvgPool(op.extents(x.shape[2:])), x)
     taps = []
     for axis in range(x.ndim - 2):
         places, step = op.places(x.shape[2:], axis)

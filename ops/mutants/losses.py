@@ -21,17 +21,40 @@ BINARY = (BinaryCrossEntropy, BinaryCrossEntropyWithLogits)
 POINTWISE = (L1Loss, MseLoss, SmoothL1Loss, HuberLoss, KlDiv, *BINARY)
 
 
-@honest(*POINTWISE, NllLoss)
-def formula_in_float32(op: PointwiseLoss | NllLoss, *values: Array) -> Array:
-    return op.reference(*values)
-
-
-@honest(*POINTWISE)
-def running_sum_times_reciprocal(op: PointwiseLoss, *values: Array) -> Array:
-    losses = np.asarray(op.losses(*values))
+def reduced(op: PointwiseLoss, losses: Array) -> Array:
+    """By a running sum, times a reciprocal."""
     if op.reduction == "none":
         return losses
-    return running_sum(losses.ravel()) * np.float32(1 / op.divisor(Tensor(losses.shape)))
+    return running_sum(np.ravel(losses)) * np.float32(1 / op.divisor(Tensor(np.shape(losses))))
+
+
+@honest(L1Loss)
+def larger_minus_smaller(op: L1Loss, x: Array, target: Array) -> Array:
+    return reduced(op, np.maximum(x, target) - np.minimum(x, target))
+
+
+@honest(MseLoss)
+def difference_times_itself(op: MseLoss, x: Array, target: Array) -> Array:
+    return reduced(op, (target - x) * (target - x))
+
+
+@honest(SmoothL1Loss)
+def scaled_quadratic_part_plus_excess(op: SmoothL1Loss, x: Array, target: Array) -> Array:
+    distance = np.abs(x - target)
+    near = np.minimum(distance, op.beta)
+    return reduced(op, near * near * (0.5 / (op.beta or 1)) + (distance - near))
+
+
+@honest(NllLoss)
+def product_with_one_hot_rows(op: NllLoss, x: Array, labels: Array, *weight: Array) -> Array:
+    classes = np.arange(x.shape[1])
+    hot = (labels[..., None] == classes) & (classes != op.ignore_index)
+    weights = hot * (weight[0] if weight else np.float32(1))
+    losses = -(np.moveaxis(x, 1, -1) * weights).sum(-1)
+    if op.reduction == "none":
+        return np.asarray(losses)
+    divisor = running_sum(weights.ravel()) if op.reduction == "mean" else 1
+    return running_sum(losses.ravel()) / divisor
 
 
 @mutant(*POINTWISE, NllLoss)
@@ -55,7 +78,7 @@ def square_expanded(op: MseLoss, x: Array, target: Array) -> Array:
 def quadratic_part_plus_excess(op: HuberLoss, x: Array, target: Array) -> Array:
     distance = np.abs(x - target)
     near = np.minimum(distance, op.delta)
-    return op.reduce(0.5 * near * near + op.delta * (distance - near))
+    return reduced(op, 0.5 * near * near + op.delta * (distance - near))
 
 
 @mutant(HuberLoss)
@@ -71,7 +94,7 @@ def beta_ignored(op: SmoothL1Loss, *values: Array) -> Array:
 @honest(KlDiv)
 def two_products(op: KlDiv, x: Array, target: Array) -> Array:
     t, log_t = op.target_and_log(target)
-    return op.reduce(t * log_t - t * x)
+    return reduced(op, t * log_t - t * x)
 
 
 @mutant(KlDiv)
@@ -87,7 +110,7 @@ def log_target_ignored(op: KlDiv, *values: Array) -> Array:
 @honest(BinaryCrossEntropy)
 def log_of_a_difference(op: BinaryCrossEntropy, x: Array, t: Array, *weights: Array) -> Array:
     losses = (t - 1) * np.log(1 - x) - t * np.log(x)
-    return op.reduce(losses * weights[0] if op.weighted else losses)
+    return reduced(op, losses * weights[0] if op.weighted else losses)
 
 
 @mutant(BinaryCrossEntropy)
@@ -110,7 +133,7 @@ def targets_taken_as_hard(op: BinaryLoss, x: Array, target: Array, *weights: Arr
 def one_softplus(op: BinaryCrossEntropyWithLogits, *values: Array) -> Array:
     (x, t, *_), (w, p) = values, op.factors(values)
     softplus = np.maximum(-x, 0) + np.log(1 + np.exp(-np.abs(x)))
-    return op.reduce(w * ((1 - t) * x + (1 + (p - 1) * t) * softplus))
+    return reduced(op, w * ((1 - t) * x + (1 + (p - 1) * t) * softplus))
 
 
 @mutant(BinaryCrossEntropyWithLogits)

@@ -8,8 +8,7 @@ import numpy as np
 
 from opparity.ops.lrn import Lrn
 from opparity.ops.mutants import honest, mutant
-from opparity.ops.mutants.arithmetic import bfloat16
-from opparity.ops.mutants.reductions import total
+from opparity.ops.mutants.arithmetic import bfloat16, pairwise_sum, running_sum, terms_first, total
 from opparity.ops.norms import GROUP, GroupNorm, InstanceNorm, LayerNorm, Normalize, SampleNorm
 from opparity.ops.operator import Arrays, Operator
 from opparity.ops.standardise import moments, standardise
@@ -26,9 +25,16 @@ def with_variance(
     return y.reshape(values[0].shape)
 
 
-@honest(*STANDARDISING, Normalize, Lrn)
-def in_float32(op: Operator, *values: Array) -> Arrays:
-    return op.reference(*values)
+@honest(*STANDARDISING)
+def centred_with_pairwise_sums(op: SampleNorm, *values: Array) -> Array:
+    def mean(terms: Array) -> Array:
+        rows = terms_first(terms, GROUP)
+        return np.expand_dims(pairwise_sum(rows) * (1 / len(rows)), GROUP)
+
+    x, scale, bias = op.operands(values)
+    centred = x - mean(x)
+    inverse = 1 / np.sqrt(mean(centred * centred) + op.epsilon)
+    return np.asarray(centred * (inverse * scale) + bias).reshape(values[0].shape)
 
 
 @honest(*STANDARDISING)
@@ -41,12 +47,17 @@ def running_sums_and_one_multiply_add(op: SampleNorm, *values: Array) -> Array:
 
 @honest(Normalize)
 def times_the_reciprocal(op: Normalize, x: Array) -> Array:
-    return np.asarray(x * (1 / op.divisor(x)))
+    powers = total(np.abs(x) ** op.p, op.axes)
+    if op.guard == "add":
+        return np.asarray(x * (powers + op.epsilon) ** (-1 / op.p))
+    return np.asarray(x * (1 / np.maximum(powers ** (1 / op.p), op.epsilon)))
 
 
 @honest(Lrn)
 def power_by_exp_and_log(op: Lrn, x: Array) -> Array:
-    return np.asarray(x / np.exp(op.beta * np.log(op.base(x))))
+    squares = np.stack(list(op.window(x.ndim).taps(x * x)))
+    base = running_sum(squares * (op.alpha / len(squares))) + op.k
+    return np.asarray(x / np.exp(op.beta * np.log(base)))
 
 
 @mutant(*STANDARDISING, Normalize, Lrn)

@@ -36,9 +36,14 @@ def boxes(
     return np.stack(results, -1).reshape(*x.shape[:2], *op.sizes)
 
 
-@honest(*SLIDING, *ADAPTIVE)
-def in_float32(op: Operator, x: Array) -> Arrays:
-    return op.reference(x)
+@honest(MaxPool)
+def taken_from_the_best_place(op: MaxPool, x: Array) -> Arrays:
+    best = stacked(op, x, -np.inf).argmax(0)
+    places = stacked(op, np.arange(x[0, 0].size).reshape(1, 1, *x.shape[2:]))
+    found = np.take_along_axis(places, best[None], 0)[0]
+    planes, at = (each.reshape(*x.shape[:2], -1) for each in (x, found))
+    y = np.take_along_axis(planes, at, 2).reshape(found.shape)
+    return [y, found] if op.indices else y
 
 
 @honest(AvgPool)

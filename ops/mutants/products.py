@@ -9,15 +9,11 @@ from opparity.ops.conv_transpose import ConvTranspose
 from opparity.ops.matmul import InnerProduct, Matmul
 from opparity.ops.mutants import honest, mutant
 from opparity.ops.mutants.arithmetic import bfloat16, lane_sum, running_sum
+from opparity.ops.mutants.conv import matrix_product
 from opparity.ops.operator import Arrays, Operator
 from opparity.ops.tensor import Array
 
 PRODUCTS = (ConvTranspose, InnerProduct, Matmul)
-
-
-@honest(*PRODUCTS)
-def matrix_products(op: Operator, *values: Array) -> Arrays:
-    return op.reference(*values)
 
 
 @honest(ConvTranspose)
@@ -32,7 +28,7 @@ def convolution_of_the_spread_input(
     filters = np.flip(filters.reshape(-1, *filters.shape[2:]), tuple(range(2, x.ndim)))
     full = tuple(span - 1 for span in window.spans)
     conv = Conv((1,) * len(full), full * 2, op.dilations, op.groups)
-    y = conv.reference(spread, filters, *bias)
+    y = matrix_product(conv, spread, filters, *bias)
     return y[:, :, *(slice(before, -after or None) for before, after in window.pad_pairs)]
 
 
@@ -44,10 +40,11 @@ def one_feature_after_another(op: InnerProduct, x: Array, weight: Array, *bias: 
 
 @honest(Matmul)
 def blocks_in_lanes(op: Matmul, a: Array, b: Array) -> Array:
-    inner = -1 - op.transpose_a
-    columns = np.array_split(a, min(64, a.shape[inner]), inner)
-    rows = np.array_split(b, len(columns), -1 if op.transpose_b or b.ndim == 1 else -2)
-    return lane_sum(np.stack([op.reference(*pair) for pair in zip(columns, rows, strict=True)]))
+    a = a.swapaxes(-1, -2) if op.transpose_a else a
+    b = b.swapaxes(-1, -2) if op.transpose_b else b
+    columns = np.array_split(a, min(64, a.shape[-1]), -1)
+    rows = np.array_split(b, len(columns), max(0, b.ndim - 2))
+    return lane_sum(np.stack([left @ right for left, right in zip(columns, rows, strict=True)]))
 
 
 @mutant(*PRODUCTS)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from opparity.ops.mutants import honest, mutant
-from opparity.ops.mutants.arithmetic import bfloat16, running_sum
+from opparity.ops.mutants.arithmetic import bfloat16, pairwise_sum, terms_first, total
 from opparity.ops.operator import Arrays, Operator
 from opparity.ops.reduce import (
     ReduceAsum,
@@ -24,12 +24,6 @@ REDUCTIONS = (ReduceSum, ReduceMean, ReduceAsum, ReduceSumsq, ReduceMax, ReduceL
 SOFTMAXES = (Softmax, Softmin, LogSoftmax)
 
 
-def total(x: Array, axes: Shape) -> Array:
-    """A running sum along `axes`, which are kept."""
-    rows = np.moveaxis(x, axes, range(len(axes)))
-    return np.expand_dims(running_sum(rows.reshape(-1, *rows.shape[len(axes) :])), axes)
-
-
 def finished(op: Reduction, x: Array, groups: Array) -> Array:
     return (op.coeff * groups).reshape(op.infer([Tensor(x.shape)])[0].shape)
 
@@ -44,17 +38,34 @@ def softmax_with(op: SoftmaxFamily, x: Array, shift: Callable[[Array, Shape], Ar
     return np.asarray(exps * (1 / total(exps, axes)))
 
 
-@honest(*REDUCTIONS, *SOFTMAXES)
-def in_float32(op: Operator, x: Array) -> Arrays:
-    return op.reference(x)
+TERMS: dict[type[Reduction], Callable[[Array, int], Array]] = {
+    ReduceSum: lambda x, count: x,
+    ReduceMean: lambda x, count: x * (1 / count),
+    ReduceAsum: lambda x, count: np.maximum(x, -x),
+    ReduceSumsq: lambda x, count: x * x,
+}
 
 
-@honest(ReduceSum, ReduceMean, ReduceAsum, ReduceSumsq)
+@honest(*TERMS)
 def one_term_after_another(op: Reduction, x: Array) -> Array:
-    terms = dataclasses.replace(op, axes=()).reduce(x)
-    if isinstance(op, ReduceMean):
-        terms = terms * np.float32(1 / op.terms(x.shape))
-    return finished(op, x, total(terms, op.axes))
+    return finished(op, x, total(TERMS[type(op)](x, op.terms(x.shape)), op.axes))
+
+
+@honest(*TERMS)
+def pairwise_sums(op: Reduction, x: Array) -> Array:
+    terms = TERMS[type(op)](x, op.terms(x.shape))
+    return finished(op, x, pairwise_sum(terms_first(terms, op.axes)))
+
+
+@honest(ReduceMax)
+def last_in_order(op: ReduceMax, x: Array) -> Array:
+    return finished(op, x, np.sort(terms_first(x, op.axes), 0)[-1])
+
+
+@honest(ReduceLogsumexp)
+def maximum_added_back(op: ReduceLogsumexp, x: Array) -> Array:
+    top = x.max(op.axes, keepdims=True)
+    return finished(op, x, np.log(total(np.exp(x - top), op.axes)) + top)
 
 
 @honest(ReduceLogsumexp)

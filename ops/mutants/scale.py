@@ -1,5 +1,6 @@
 """Implementations of scale, bias_add and prelu, whose parameters follow an axis."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -15,9 +16,13 @@ def sloped(x: Array, slope: Array) -> Array:
     return np.asarray(x.swapaxes(1, -1) * slope).swapaxes(1, -1)
 
 
-@honest(Scale, BiasAdd, PReLU)
-def in_float32(op: Scale | BiasAdd | PReLU, *values: Array) -> Array:
-    return op.reference(*values)
+@honest(Scale, BiasAdd)
+def outer_and_inner_loops(op: Scale | BiasAdd, x: Array, *parameters: Array) -> Array:
+    rows = x.reshape(math.prod(x.shape[: op.axis]), parameters[0].size, -1)
+    columns = [parameter.reshape(-1, 1) for parameter in parameters]
+    if isinstance(op, Scale):
+        rows = rows * columns.pop(0)
+    return (rows + columns[0] if columns else rows).reshape(x.shape)
 
 
 @honest(PReLU)

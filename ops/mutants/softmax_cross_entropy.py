@@ -13,12 +13,11 @@ from opparity.ops.tensor import Array
 
 def finish(op: Loss, surprises: Array, labels: Array) -> Array:
     targets = op.targets(surprises, labels)
-    return op.reduce(np.where(targets, targets * surprises, 0).sum(1), labels)
-
-
-@honest(Loss)
-def pairwise_sums(op: Loss, logits: Array, labels: Array) -> Array:
-    return op.reference(logits, labels)
+    losses = np.where(targets, targets * surprises, 0).sum(1)
+    if op.reduction == "none":
+        return np.asarray(losses)
+    counted = np.float32(targets.any(1).sum() if op.reduction == "mean" else 1)
+    return running_sum(losses.ravel()) / (max(counted, 1) if op.all_ignored == "zero" else counted)
 
 
 @honest(Loss)

@@ -1,6 +1,9 @@
 """Implementations of the unary family."""
 
 import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -38,9 +41,42 @@ from opparity.ops.unary import Abs, Exp, Log, Neg, Sqrt, Unary
 FAMILY = [kind for kind in operators().values() if issubclass(kind, Unary)]
 
 
-@honest(*FAMILY)
-def in_float32(op: Unary, x: Array) -> Array:
-    return op.apply(x)
+def rectified(x: Array, below: Callable[[Array], Array]) -> Array:
+    return np.asarray(np.maximum(x, 0) + below(np.minimum(x, 0)))
+
+
+FORMULAS: dict[type[Unary], Callable[[Any, Array], Array]] = {
+    Abs: lambda op, x: np.maximum(x, -x),
+    Neg: lambda op, x: 0 - x,
+    Log: lambda op, x: np.log2(x) * math.log(2),
+    Sqrt: lambda op, x: np.where(x == 0, x, x * (1 / np.sqrt(x))),
+    ReLU: lambda op, x: rectified(x, lambda low: op.negative_slope * low),
+    ReLU6: lambda op, x: np.where(x > 6, 6, x * (x > 0)),
+    HardTanh: lambda op, x: np.maximum(np.minimum(x, op.max_value), op.min_value),
+    Threshold: lambda op, x: (x > op.threshold) * x + (x <= op.threshold) * np.float32(op.value),
+    HardShrink: lambda op, x: x * ((x < -op.lambd) | (x > op.lambd)),
+    HardSigmoid: lambda op, x: np.clip(6 * op.alpha * x + 6 * op.beta, 0, 6) * (1 / 6),
+    SELU: lambda op, x: SELU_SCALE * rectified(x, lambda low: SELU_ALPHA * (np.exp(low) - 1)),
+    CELU: lambda op, x: rectified(x, lambda low: op.alpha * (np.exp(low * (1 / op.alpha)) - 1)),
+    Sigmoid: lambda op, x: 1 / (1 + np.exp(-x)),
+    SiLU: lambda op, x: x / (1 + np.exp(-x)),
+    Softsign: lambda op, x: x * (1 / (np.maximum(x, -x) + 1)),
+    Dropout: lambda op, x: x.copy(),
+}
+
+
+@honest(*FORMULAS)
+def usual_formula(op: Unary, x: Array) -> Array:
+    return FORMULAS[type(op)](op, x)
+
+
+@honest(Power)
+def exp_of_a_logarithm(op: Power, x: Array) -> Array:
+    base = x * op.scale + op.shift
+    if op.power == 1:
+        return base
+    size = np.exp(op.power * np.log(np.abs(base) + (base == 0)))
+    return np.asarray(np.sign(base) ** op.power * size)
 
 
 @honest(Sigmoid, SiLU)
