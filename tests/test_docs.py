@@ -25,12 +25,13 @@ def test_links_lead_somewhere(page):
 
 def test_every_command_and_option_is_in_the_manual():
     manual = "".join(page.read_text() for page in PAGES)
+    mentioned = set(re.findall(r"(?<![\w-])-[\w-]+", manual))
     commands = build_parser(None)._subparsers._group_actions[0].choices
     for name, parser in commands.items():
         assert f"opparity {name}" in manual
         for action in parser._actions[1:]:
             words = action.option_strings
-            assert not words or any(word in manual for word in words), (name, words)
+            assert not words or mentioned.intersection(words), (name, words)
 
 
 def test_the_example_of_a_known_divergence_loads(tmp_path):

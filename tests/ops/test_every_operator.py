@@ -5,21 +5,24 @@ import pytest
 from drawn import drawn_cases
 
 from opparity.harness.backend import backends
-from opparity.harness.dialects.dialect import Trial, Unsupported
+from opparity.harness.dialects.dialect import Trial, Unimplemented, Unsupported
 from opparity.harness.running.selection import builtin_cases
-from opparity.ops.casefile import CaseRecord
+from opparity.ops.casefile import CaseRecord, designed_cases
 from opparity.ops.data import DATA_SETS
 from opparity.ops.operator import operators
 from opparity.ops.oracle import expect, make_data
 
 pytestmark = pytest.mark.parametrize("name", operators())
 
+INEXPRESSIBLE = {"cast": {"caffe", "relay-caffe"}}
+"""The back ends whose language can say no case of an operator."""
+
 
 def test_draws_are_valid_and_survive_a_case_file(name):
     for case in drawn_cases(name, 60):
         assert not case.invalid, case
         assert CaseRecord.of(case).case() == case
-        assert not case.shrunk().invalid, case
+        assert case.shrunk().size <= case.size, case
 
 
 def test_the_reference_has_the_inferred_shapes_and_a_usable_bound(name):
@@ -37,14 +40,22 @@ def test_the_reference_has_the_inferred_shapes_and_a_usable_bound(name):
         assert defined, f"{case} accepts any answer"
 
 
+def lowers(dialect, case):
+    """Whether some spelling gives a program. Each refusal must give a reason."""
+    values, programs = make_data(case, "normal", seed=0), []
+    for spelling in dialect.spellings(case):
+        try:
+            programs.append(dialect.lower(Trial(case, spelling, values, True)))
+        except Unsupported as reason:
+            assert str(reason) and not isinstance(reason, Unimplemented), (dialect.name, case)
+    assert all(program.source for program in programs), (dialect.name, case)
+    return bool(programs)
+
+
 def test_every_dialect_lowers_it_or_says_why_not(name):
-    dialects = {backend.language() for backend in backends().values()}
-    for case in drawn_cases(name, 5):
-        values = make_data(case, "normal", seed=0)
-        for dialect in dialects:
-            for spelling in dialect.spellings(case):
-                try:
-                    said = dialect.lower(Trial(case, spelling, values, True)).source
-                except Unsupported as reason:
-                    said = str(reason)
-                assert said, (dialect.name, spelling, case)
+    cases = [case for case in designed_cases(name) if not case.invalid] + drawn_cases(name, 5)
+    lacking = set()
+    for backend in backends().values():
+        if not sum(lowers(backend.language(), case) for case in cases):
+            lacking.add(backend.name)
+    assert lacking == INEXPRESSIBLE.get(name, set())

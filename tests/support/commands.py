@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -22,6 +23,8 @@ def environment(extra=None):
 
 
 def start(command, env=None, **options):
+    # A script's background job ignores SIGINT, and so would its children. They inherit no handler.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     return subprocess.Popen(
         list(map(str, command)),
         env=environment(env),
