@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from opparity.ops.case import Case, Chain, Origin, attributes
+from opparity.ops.graphs.drawing import suite_graphs
 from opparity.ops.graphs.records import read_case
 from opparity.ops.graphs.sketch import as_graph
 from opparity.ops.operator import GRAPH, operators
@@ -93,7 +94,14 @@ def corpus() -> list[CaseFile]:
     return [msgspec.json.decode(path.read_bytes(), type=CaseFile) for path in paths]
 
 
-def designed_cases(name: str) -> list[Case]:
+def corpus_chains() -> list[Case]:
+    """The documents' chains. They are stored at the quick size, and run at no other."""
+    paths = sorted((CORPUS / "chains").glob("*.json"))
+    files = (msgspec.json.decode(path.read_bytes(), type=CaseFile) for path in paths)
+    return [record.case() for file in files for record in file.cases]
+
+
+def designed_cases(name: str, quick: bool = True) -> list[Case]:
     if name == GRAPH:
-        return []
+        return list(suite_graphs(quick))
     return [Case.of(op, inputs) for op, inputs in operators()[name].edge_cases()]

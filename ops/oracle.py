@@ -65,7 +65,9 @@ def expect(case: Case, values: Sequence[Array], dataset: DataSet = "normal") -> 
 def expect_of_graph(
     graph: Graph, values: Sequence[Array], widen: Widen | None = None
 ) -> list[Expected]:
-    carried = walk(graph.leaves, dict(zip(graph.inputs, values, strict=True)), widen=widen)
+    carried = walk(
+        graph.leaves, dict(zip(graph.inputs, values, strict=True)), graph.outputs, widen=widen
+    )
     return [Expected(carried[name].value, carried[name].error) for name in graph.outputs]
 
 

@@ -21,7 +21,7 @@ class Parts:
         self.graph = sample.case.op
         self._sample, self._variant = sample, variant
         inputs = dict(zip(self.graph.inputs, sample.values, strict=True))
-        self._carried = walk(self.graph.leaves, inputs, bounds=False)
+        self._carried = walk(self.graph.leaves, inputs, self.graph.tensors, bounds=False)
 
     def of(self, steps: Sequence[int]) -> tuple[Sample, Variant]:
         if len(steps) == len(self.graph.steps):

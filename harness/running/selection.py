@@ -9,8 +9,8 @@ from opparity.harness.basics.errors import BadInput
 from opparity.harness.judging.results import Size
 from opparity.harness.running.runner import Runner
 from opparity.ops.case import Case, merge
-from opparity.ops.casefile import Skipped, corpus, designed_cases
-from opparity.ops.operator import operators
+from opparity.ops.casefile import Skipped, corpus, corpus_chains, designed_cases
+from opparity.ops.operator import GRAPH, operators
 
 
 @dataclass(frozen=True)
@@ -40,8 +40,12 @@ def builtin_cases(ops: Sequence[str] | None = None, size: Size = "quick") -> lis
     """The operators' designed cases, then those derived from the documents."""
     names = list(ops or operators())
     derived = [record.case() for file in corpus() for record in file.cases if record.op in names]
-    designed = [case for name in names for case in designed_cases(name)]
-    return merge([*designed, *at_size(derived, size)])
+    designed = [case for name in names for case in designed_cases(name, size == "quick")]
+    chains = corpus_chains() if GRAPH in names else []
+    if size == "quick":
+        # Chains of the same operators differ mostly in their channels.
+        chains = list({tuple(case.op.keywords()): case for case in reversed(chains)}.values())
+    return merge([*designed, *at_size(derived, size), *chains])
 
 
 def builtin_skipped() -> list[Skipped]:

@@ -1,7 +1,8 @@
 """A graph: steps, each a case, joined by named values."""
 
+import contextlib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +12,7 @@ from opparity.ops.case import Case
 from opparity.ops.draws import Draws
 from opparity.ops.graphs.walk import Steps, walk
 from opparity.ops.operator import GRAPH, Example, Operator
-from opparity.ops.tensor import Array, Tensor, Tensors, require_scope
+from opparity.ops.tensor import Array, OutOfScope, Tensor, Tensors, require_scope
 
 
 @dataclass(frozen=True)
@@ -84,12 +85,14 @@ class Graph(Operator):
         return [self.tensors[name] for name in self.outputs]
 
     def reference(self, *values: Array) -> list[Array]:
-        carried = walk(self.leaves, dict(zip(self.inputs, values, strict=True)), bounds=False)
+        carried = walk(
+            self.leaves, dict(zip(self.inputs, values, strict=True)), self.outputs, bounds=False
+        )
         return [carried[name].value for name in self.outputs]
 
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> list[Array]:
         """What each step inherits from its operands' errors, plus its own bound."""
-        carried = walk(self.leaves, dict(zip(self.inputs, values, strict=True)))
+        carried = walk(self.leaves, dict(zip(self.inputs, values, strict=True)), self.outputs)
         return [carried[name].bound for name in self.outputs]
 
     def weights(self, inputs: Tensors) -> Mapping[int, float]:
@@ -99,7 +102,36 @@ class Graph(Operator):
         return {at: x.array() for at, x in enumerate(self.operands) if x.values is not None}
 
     def shrink(self, inputs: Tensors) -> Example:
-        return self, inputs
+        """Spatial extents are all halved alike, as long as the steps still fit."""
+        smallest: Example = self, inputs
+        fed = [x.tensor for x in self.operands if not x.stored]
+        spatial = [extent for tensor in fed for extent in tensor.shape[2:] if extent > 1]
+        for halvings in range((min(spatial, default=4) // 4).bit_length() or 1):
+
+            def smaller(x: Operand, halvings: int = halvings) -> Tensor:
+                if x.stored or x.tensor.rank < 2:
+                    return x.tensor
+                batch, channels, *rest = x.tensor.shape
+                shape = (min(batch, 2), channels, *(-(-extent >> halvings) for extent in rest))
+                return Tensor(shape, x.tensor.dtype)
+
+            with contextlib.suppress(OutOfScope):
+                tensors = list(map(smaller, self.operands))
+                smallest = self.resized(tensors), tensors
+        return smallest
+
+    def resized(self, inputs: Tensors) -> "Graph":
+        """The same steps on other shapes. Raises `OutOfScope` if one no longer fits."""
+        named, steps = dict(zip(self.inputs, inputs, strict=True)), []
+        for step in self.steps:
+            op, given = step.case.op, [named[name] for name in step.inputs]
+            case = Case.of(op.resized(given) if isinstance(op, Graph) else op, given)
+            same = isinstance(op, Graph) or case.op == op
+            require_scope(same and not case.invalid, "no longer fits")
+            named.update(zip(step.outputs, case.outputs, strict=True))
+            steps.append(replace(step, case=case))
+        operands = (replace(x, tensor=t) for x, t in zip(self.operands, inputs, strict=True))
+        return Graph(tuple(operands), tuple(steps), self.outputs)
 
     def attributes(self) -> dict[str, Any]:
         named = list(zip(self.inputs, self.operands, strict=True))

@@ -111,6 +111,17 @@ class Sketch:
             named.update(zip(step.outputs, made, strict=True))
         return [named[name] for name in graph.outputs]
 
+    def is_input(self, value: Value) -> bool:
+        return value.name.startswith("x")
+
+    def is_stored(self, value: Value) -> bool:
+        return self.is_input(value) and self._operands[int(value.name[1:])].stored
+
+    def computed(self, like: Tensor) -> list[Value]:
+        """The steps' outputs so far that have this shape and dtype."""
+        made = (zip(step.outputs, step.case.outputs, strict=True) for step in self._steps)
+        return [Value(self, name, like) for some in made for name, t in some if t == like]
+
     def __len__(self) -> int:
         return len(self._steps)
 

@@ -1,6 +1,6 @@
 """The oracle's walk through a graph, which carries an error beside each value."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -44,11 +44,15 @@ class Carried:
 
 
 def walk(
-    steps: Steps, inputs: Mapping[str, Array], bounds: bool = True, widen: Widen | None = None
+    steps: Steps,
+    inputs: Mapping[str, Array],
+    wanted: Collection[str],
+    bounds: bool = True,
+    widen: Widen | None = None,
 ) -> dict[str, Carried]:
-    """Every value by name. Without `bounds`, the errors only mark what is undefined."""
+    """The wanted values by name. Without `bounds`, the errors only mark what is undefined."""
     carried = {name: Carried(precise(value)) for name, value in inputs.items()}
-    read = {name for step in steps for name in step.inputs}
+    last_reader = {name: step for step in steps for name in step.inputs}
     with np.errstate(all="ignore"):
         for step in steps:
             operands = [carried[name] for name in step.inputs]
@@ -58,11 +62,14 @@ def walk(
                 # The runtime may read anything, or die.
                 return carried | {name: x for each in steps for name, x in _undefined(each).items()}
             if all(x.defined for x in operands) or isinstance(step.case.op, LOCAL):
-                is_read = not read.isdisjoint(step.outputs)
+                is_read = any(name in last_reader for name in step.outputs)
                 results = _take(step.case, operands, bounds, is_read, widen)
                 carried.update(zip(step.outputs, results, strict=True))
             else:
                 carried.update(_undefined(step))
+            for name in step.inputs:
+                if last_reader[name] is step and name not in wanted:
+                    carried.pop(name, None)
     return carried
 
 

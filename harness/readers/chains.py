@@ -1,0 +1,167 @@
+"""A model's chains: the runs of layers that an optimiser or an importer may rewrite together."""
+
+import dataclasses
+import itertools
+from collections import defaultdict, deque
+from collections.abc import Collection, Iterable, Iterator
+
+import numpy as np
+
+from opparity.harness.readers.wiring import Layer, Wiring
+from opparity.ops.case import Case, Origin, merge
+from opparity.ops.graphs.domains import PRODUCTS
+from opparity.ops.graphs.graph import Operand
+from opparity.ops.graphs.sketch import Sketch, Value, as_graph, constant, operands_of
+from opparity.ops.graphs.walk import LARGEST
+from opparity.ops.tensor import Tensor
+
+WHOLE_MODEL = 16
+"""A model of up to this many layers also runs whole."""
+
+LONGEST = 32
+"""Over many more layers than this, the bound outgrows the values."""
+
+LARGEST_CHAIN = 1 << 25
+"""A chain whose layers give more elements than this runs at the quick size."""
+
+
+def chains(wiring: Wiring, longest: int = LONGEST) -> list[Case]:
+    """Every edge lies in one, and so does each stretch between two layers with weights."""
+    model = Model(wiring)
+    groups = dict.fromkeys(frozenset(group) for group in model.groups(longest) if len(group) > 1)
+    found = merge(model.chain(model.in_file_order(group)) for group in groups)
+    return [case.shrunk() if _computed(case) > LARGEST_CHAIN else case for case in found]
+
+
+def _computed(case: Case) -> int:
+    return sum(tensor.size for step in as_graph(case).steps for tensor in step.case.outputs)
+
+
+def has_weights(layer: Layer) -> bool:
+    """A weight matrix, at which most rewrites begin or end."""
+    is_product = any(isinstance(step.case.op, PRODUCTS) for step in as_graph(layer.case).steps)
+    return is_product and None in layer.reads
+
+
+class Model:
+    """Layers are known by their index, which is their order in the file."""
+
+    def __init__(self, wiring: Wiring) -> None:
+        self._shown = set(wiring.read_elsewhere)
+        self._layers: list[Layer] = []
+        for layer in wiring.layers:
+            if layer.case.invalid or any(origin.unspecified for origin in layer.case.origins):
+                self._shown.update(value for value in layer.reads if value)
+            else:
+                self._layers.append(layer)
+        self._weighted = list(map(has_weights, self._layers))
+        self._writer: dict[int, int] = {}
+        self._readers = defaultdict[int, list[int]](list)
+        for index, layer in enumerate(self._layers):
+            self._writer.update(dict.fromkeys(layer.writes, index))
+            for value in filter(None, layer.reads):
+                self._readers[value].append(index)
+
+    def groups(self, longest: int) -> Iterator[set[int]]:
+        if len(self._layers) <= WHOLE_MODEL:
+            yield from (self._touching(values) for values in self._regions(through_weights=True))
+        apart = {at for at in range(1, len(self._layers)) if self._may_merge(at - 1, at)}
+        for values in self._regions(through_weights=False):
+            whole = self._touching(values)
+            for group in [whole] if len(whole) <= longest else self._pieces(values, longest):
+                apart -= {at for at in group if at - 1 in group}
+                yield group
+        yield from ({at - 1, at} for at in sorted(apart))
+
+    def _may_merge(self, *indices: int) -> bool:
+        """An importer may merge a scaling layer into the one before it in the file, unasked."""
+        return all(None in self._layers[at].reads and not self._weighted[at] for at in indices)
+
+    def in_file_order(self, group: Collection[int]) -> list[int]:
+        """With a layer between any two that could be merged here, but not in the file."""
+        pairs = itertools.pairwise(sorted(group))
+        return sorted({*group, *(one + 1 for one, other in pairs if self._may_merge(one, other))})
+
+    def _regions(self, through_weights: bool) -> Iterator[set[int]]:
+        """The sets of values that layers join to each other."""
+        left = dict.fromkeys(self._readers)
+        while left:
+            region, waiting = set[int](), [next(iter(left))]
+            while waiting:
+                if (value := waiting.pop()) not in region:
+                    region.add(value)
+                    left.pop(value, None)
+                    for index in self._touching([value]):
+                        if through_weights or not self._weighted[index]:
+                            layer = self._layers[index]
+                            waiting += filter(None, (*layer.reads, *layer.writes))
+            yield region
+
+    def _touching(self, values: Iterable[int]) -> set[int]:
+        touching: set[int] = set()
+        for value in values:
+            touching.update(self._readers.get(value, ()))
+            if value in self._writer:
+                touching.add(self._writer[value])
+        return touching
+
+    def _pieces(self, values: set[int], longest: int) -> Iterator[set[int]]:
+        """A long region, such as a residual stream: a piece from each layer with weights on, and
+        from each value that no piece holds with all its readers."""
+        covered: set[int] = set()
+        for value in sorted(values):
+            writer = self._writer.get(value)
+            if value in covered and not (writer is not None and self._weighted[writer]):
+                continue
+            piece, waiting = self._touching([value]), deque([value])
+            reached = {value}
+            while waiting:
+                current = waiting.popleft()
+                readers = self._readers.get(current, [])
+                if len(piece.union(readers)) > longest and current != value:
+                    continue
+                piece.update(readers)
+                covered.add(current)
+                onward = (self._layers[at].writes for at in readers if not self._weighted[at])
+                waiting += (new := [v for some in onward for v in some if v not in reached])
+                reached.update(new)
+            yield piece
+
+    def chain(self, indices: list[int]) -> Case:
+        """A value that something outside the chain reads is one of its outputs."""
+        sketch, inside = Sketch(), set(indices)
+        made: dict[int, Value] = {}
+        fed: dict[tuple[int, Tensor], Value] = {}
+        origins: list[Origin | None] = []
+
+        def operand(layer: Layer, position: int) -> Value:
+            value, tensor = layer.reads[position], layer.case.inputs[position]
+            if value is None:
+                return sketch.operand(_stored(layer, position))
+            own = made.get(value)
+            if own and (own.tensor.size, own.tensor.dtype) == (tensor.size, tensor.dtype):
+                # A case may leave out a layer's axes of extent 1.
+                origins.extend([None] * (own.shape != tensor.shape))
+                return own.reshaped(*tensor.shape)
+            if (value, tensor) not in fed:
+                fed[value, tensor] = sketch.operand(Operand(tensor))
+            return fed[value, tensor]
+
+        for layer in map(self._layers.__getitem__, indices):
+            inputs = [operand(layer, position) for position in range(len(layer.reads))]
+            bare = Case(layer.case.op, layer.case.inputs, layer.case.outputs)
+            made.update(zip(layer.writes, sketch.place(bare, inputs), strict=False))
+            origins.append(layer.case.origins[0])
+        outputs = [
+            result
+            for value, result in made.items()
+            if value in self._shown or not inside.issuperset(self._readers.get(value, ()))
+        ]
+        return dataclasses.replace(sketch.case(*outputs), chains=(tuple(origins),))
+
+
+def _stored(layer: Layer, position: int) -> Operand:
+    own, values = operands_of(layer.case)[position], layer.constants.get(position)
+    if values is None or values.size != own.tensor.size or not np.abs(1.0 * values).max() < LARGEST:
+        return dataclasses.replace(own, stored=True)
+    return constant(values.reshape(own.tensor.shape), own.tensor.dtype)
