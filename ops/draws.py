@@ -1,4 +1,4 @@
-"""Hypothesis draws of shapes and attributes, biased to where faults live."""
+"""Draws of shapes and attributes, biased to where faults live."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ class Draws:
     """Every draw shrinks toward its first or lowest choice."""
 
     pick: Callable[[int, int], int]
-    """Draws an integer between two inclusive limits. It keeps Hypothesis out of other commands."""
+    """Draws an integer between two inclusive limits."""
 
     def integer(self, low: int, high: int) -> int:
         return self.pick(low, high)

@@ -1,4 +1,4 @@
-"""Search for new divergences with Hypothesis.
+"""Search for new divergences among drawn cases.
 
 Each find is shrunk, and saved as a case file that `opparity check` accepts.
 """
@@ -7,6 +7,7 @@ import argparse
 import math
 import re
 import shlex
+import statistics
 import zlib
 from pathlib import Path
 
@@ -29,6 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     options.add_trial_options(add)
     options.add_process_option(add)
+    add("--graphs", action="store_true", help="search among graphs, not single layers")
     add("--time", type=float, metavar="SECONDS", help="default: 60, unless --examples is given")
     add("--examples", type=int, metavar="N", help="how many cases to draw in all")
     add("--out", type=Path, default=Path("finds"), metavar="DIR", help="default: finds")
@@ -40,8 +42,7 @@ def run(args: argparse.Namespace) -> int:
         raise BadInput("--time and --examples take positive numbers")
     if args.out.exists() and not args.out.is_dir():
         raise BadInput(f"{args.out}: --out takes a folder")
-    ops, names = options.ops_from(args), options.backends_from(args)
-    ops = tuple(name for name in ops if name != GRAPH)
+    ops, names = ops_from(args), options.backends_from(args)
     runner, processes = Runner(options.settings_from(args)), options.processes_from(args)
     for name in names:
         _ = runner.divergences(name), runner.runtime(name).python
@@ -58,6 +59,10 @@ def run(args: argparse.Namespace) -> int:
         print(explain.block(f"{result.backend}: {case}", [f"{result.verdict}: {result.detail}"]))
     for find in hunt.finds:
         print(f"{find.times:4} x {find.symptom.backend}: {find.symptom.verdict}: {find.case}")
+    if GRAPH in ops and hunt.unjudged:
+        print(
+            f"{statistics.fmean(hunt.unjudged):.1%} of the elements had a bound too wide to judge"
+        )
     print(
         f"{hunt.examples} examples with seed {args.seed}: {len(hunt.finds)} finds; "
         f"stepped over {len(hunt.known)} known divergences {hunt.known.total()} times"
@@ -65,6 +70,15 @@ def run(args: argparse.Namespace) -> int:
     if hunt.our_failures:
         return Exit.HARNESS_FAILED
     return Exit.DIVERGENCE if hunt.finds else Exit.OK
+
+
+def ops_from(args: argparse.Namespace) -> tuple[str, ...]:
+    """Graphs only where they are asked for by name."""
+    if args.graphs and (args.no_graphs or set(args.op or ()) - {GRAPH}):
+        raise BadInput("--graphs draws from all operators, so it takes no --op or --no-graphs")
+    if args.graphs:
+        return (GRAPH,)
+    return tuple(op for op in options.ops_from(args) if op != GRAPH or op in (args.op or ()))
 
 
 def save(find: Find, folder: Path) -> Path:

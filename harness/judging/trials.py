@@ -43,8 +43,10 @@ def spellings(case: Case, dialect: Dialect, as_written: bool) -> list[str]:
         raise Unsupported(f"the standard leaves the result open, and runtimes differ: {reason}")
     own = [dialect.spelling_of(case, origin) for origin in origins]
     own += [dialect.spelling_of_chain(case, chain) for chain in case.chains]
-    hunted = origins and all(o.spelling and o.dialect == dialect.name for o in origins)
-    if hunted or (as_written and own and not any(map(is_bare, origins))):
+    hunted = [o.spelling for o in origins if o.spelling and o.dialect == dialect.name]
+    if hunted and all(origin.spelling for origin in origins):
+        return list(dict.fromkeys(hunted))
+    if as_written and own and not any(map(is_bare, origins)):
         return list(dict.fromkeys(map(str, own)))
     return dialect.spellings(case)
 

@@ -8,11 +8,13 @@ from collections.abc import Collection, Iterable, Iterator
 import numpy as np
 
 from opparity.harness.readers.wiring import Layer, Wiring
+from opparity.ops.batch_norm import BatchNorm
 from opparity.ops.case import Case, Origin, merge
 from opparity.ops.graphs.domains import PRODUCTS
 from opparity.ops.graphs.graph import Operand
 from opparity.ops.graphs.sketch import Sketch, Value, as_graph, constant, operands_of
 from opparity.ops.graphs.walk import LARGEST
+from opparity.ops.scale import Aligned
 from opparity.ops.tensor import Tensor
 
 WHOLE_MODEL = 16
@@ -75,7 +77,8 @@ class Model:
 
     def _may_merge(self, *indices: int) -> bool:
         """An importer may merge a scaling layer into the one before it in the file, unasked."""
-        return all(None in self._layers[at].reads and not self._weighted[at] for at in indices)
+        layers = [self._layers[at] for at in indices]
+        return all(isinstance(x.case.op, BatchNorm | Aligned) and any(x.reads) for x in layers)
 
     def in_file_order(self, group: Collection[int]) -> list[int]:
         """With a layer between any two that could be merged here, but not in the file."""

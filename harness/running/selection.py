@@ -12,6 +12,9 @@ from opparity.ops.case import Case, merge
 from opparity.ops.casefile import Skipped, corpus, corpus_chains, designed_cases
 from opparity.ops.operator import GRAPH, operators
 
+QUICK_CHAIN = 1 << 18
+"""A chain of more elements than this, which a reshape keeps from shrinking, is not quick."""
+
 
 @dataclass(frozen=True)
 class Selection:
@@ -44,7 +47,8 @@ def builtin_cases(ops: Sequence[str] | None = None, size: Size = "quick") -> lis
     chains = corpus_chains() if GRAPH in names else []
     if size == "quick":
         # Chains of the same operators differ mostly in their channels.
-        chains = list({tuple(case.op.keywords()): case for case in reversed(chains)}.values())
+        small = sorted((c for c in chains if c.size <= QUICK_CHAIN), key=lambda c: -c.size)
+        chains = list({tuple(case.op.keywords()): case for case in small}.values())
     return merge([*designed, *at_size(derived, size), *chains])
 
 

@@ -5,7 +5,7 @@ import pytest
 from commands import opparity
 from faults import FAULTY, ON_FAULTY
 
-from opparity.harness.running.hunt.drawing import Batch
+from opparity.harness.running.hunt.drawing import draw_seeded
 
 
 def saved(folder):
@@ -17,8 +17,8 @@ def elements(case):
 
 
 def test_a_seed_repeats_its_draws():
-    assert Batch("conv", "1/0", 5).draw() == Batch("conv", "1/0", 5).draw()
-    assert Batch("conv", "1/0", 5).draw() != Batch("conv", "2/0", 5).draw()
+    assert draw_seeded("conv", "1/0") == draw_seeded("conv", "1/0")
+    assert draw_seeded("conv", "1/0") != draw_seeded("conv", "2/0")
 
 
 def test_one_cause_makes_one_smallest_find_on_any_number_of_cores(tmp_path):

@@ -1,84 +1,102 @@
-"""Hypothesis's part of the hunt: seeded draws of valid cases, and shrinking one of them."""
+"""Seeded draws of valid cases, and smaller cases like one of them."""
 
 import contextlib
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-import hypothesis
-from hypothesis import strategies as st
-from hypothesis.configuration import set_hypothesis_home_dir
-from hypothesis.errors import NoSuchExample
-
-from opparity.harness.basics.paths import cache_root
 from opparity.ops.case import Case
 from opparity.ops.draws import Draws
-from opparity.ops.operator import operators
-from opparity.ops.tensor import OutOfScope
-
-
-@st.composite
-def cases(draw: st.DrawFn, op: str) -> Case | None:
-    """None stands for a draw that is no valid case."""
-    # Hypothesis always begins with all zeros. This spends that turn on nothing, and not on the
-    # operator's smallest case over and over.
-    if not draw(st.integers(0, 63)):
-        return None
-    draws = Draws(lambda low, high: draw(st.integers(low, high)))
-    try:
-        case = Case.of(*operators()[op].draw(draws))
-    except OutOfScope:
-        return None
-    return None if case.invalid else case
+from opparity.ops.graphs.drawing import draw_graph
+from opparity.ops.graphs.graph import Graph
+from opparity.ops.graphs.sketch import cut
+from opparity.ops.operator import GRAPH, operators
+from opparity.ops.tensor import OutOfScope, Tensor
 
 
 @dataclass(frozen=True)
-class Batch:
-    """A few cases of one operator. Drawing needs no runtime, and the same seed repeats it."""
+class Drawn:
+    case: Case
+    picks: tuple[int, ...]
+    """Each choice, counted from the lowest that it could have been."""
 
-    op: str
-    seed: str
-    count: int
 
-    def draw(self) -> list[Case]:
-        drawn: dict[str, Case] = {}
+def draw(op: str, choose: Callable[[int], int]) -> Drawn | None:
+    """`choose` picks a number from 0 up to its argument. None stands for no valid case."""
+    picks: list[int] = []
 
-        def collect(case: Case) -> bool:
-            drawn[case.id] = case
-            return False
+    def pick(low: int, high: int) -> int:
+        picks.append(choose(high - low))
+        return low + picks[-1]
 
-        self._find(collect)
-        return list(drawn.values())[: self.count]
-
-    def shrink(self, found: Case, still_fails: Callable[[Case], bool]) -> Case:
-        """Draws the batch again up to `found`, from where Hypothesis shrinks it."""
-        answers: dict[str, bool] = {}
-        reached = False
-
-        def is_interesting(case: Case) -> bool:
-            nonlocal reached
-            reached = reached or case.id == found.id
-            if reached and case.id not in answers:
-                answers[case.id] = case.id == found.id or still_fails(case)
-            return answers.get(case.id, False)
-
-        return self._find(is_interesting) or found
-
-    def _find(self, condition: Callable[[Case], bool]) -> Case | None:
-        # Or Hypothesis would leave its own folder wherever the hunt was started.
-        set_hypothesis_home_dir(cache_root() / "hypothesis")
-        settings = hypothesis.settings(
-            max_examples=self.count + 2,
-            database=None,
-            deadline=None,
-            derandomize=False,
-            verbosity=hypothesis.Verbosity.quiet,
+    try:
+        case = (
+            draw_graph(Draws(pick)) if op == GRAPH else Case.of(*operators()[op].draw(Draws(pick)))
         )
-        with contextlib.suppress(NoSuchExample):
-            return hypothesis.find(
-                cases(self.op),
-                lambda case: case is not None and condition(case),
-                settings=settings,
-                random=random.Random(self.seed),
-            )
+    except OutOfScope:
         return None
+    return None if case.invalid else Drawn(case, tuple(picks))
+
+
+def draw_seeded(op: str, seed: str) -> Drawn | None:
+    """Drawing needs no runtime, and the same seed repeats it."""
+    rng = random.Random(seed)
+    return draw(op, lambda most: rng.randint(0, most))
+
+
+def shrink(found: Drawn, still_fails: Callable[[Case], bool]) -> Case:
+    """Lowers one choice at a time, for as long as that helps."""
+    answers = {found.case.id: True}
+    while True:
+        for picks in _lowered(found.picks):
+            other = _replayed(found.case.op.name, picks)
+            if other and (len(other.picks), other.picks) < (len(found.picks), found.picks):
+                if other.case.id not in answers:
+                    answers[other.case.id] = still_fails(other.case)
+                if answers[other.case.id]:
+                    found = other
+                    break
+        else:
+            return found.case
+
+
+def _replayed(op: str, picks: Sequence[int]) -> Drawn | None:
+    rest = iter(picks)
+    return draw(op, lambda most: min(next(rest, 0), most))
+
+
+def _lowered(picks: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
+    """The boldest first. A lower choice may need fewer after it, so some of those go too."""
+    yield from (picks[:kept] for kept in range(len(picks)))
+    for at, pick in enumerate(picks):
+        for lower in dict.fromkeys((0, pick // 2, pick - 1)) if pick else ():
+            for dropped in range(3):
+                yield (*picks[:at], lower, *picks[at + 1 + dropped :])
+
+
+def shrink_graph(case: Case, still_fails: Callable[[Case], bool]) -> Case:
+    """For a graph that has its fewest steps already: fewer outputs, and smaller extents."""
+    seen = {case.id}
+    while True:
+        for other in _smaller(case):
+            if other.id not in seen:
+                seen.add(other.id)
+                if still_fails(other):
+                    case = other
+                    break
+        else:
+            return case
+
+
+def _smaller(case: Case) -> Iterator[Case]:
+    graph = case.op
+    if not isinstance(graph, Graph):
+        return
+    yield cut(graph, range(len(graph.steps)))[0]
+    fixed = {n for x in graph.operands if x.values for n in x.tensor.shape}
+    for extent in sorted({n for t in case.inputs for n in t.shape} - fixed, reverse=True):
+        for smaller in range(1, min(extent, 4)):
+            shapes = ([smaller if n == extent else n for n in t.shape] for t in case.inputs)
+            inputs = [Tensor(tuple(s), t.dtype) for s, t in zip(shapes, case.inputs, strict=True)]
+            with contextlib.suppress(OutOfScope):
+                yield Case.of(graph.resized(inputs), inputs)

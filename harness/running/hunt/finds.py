@@ -1,22 +1,32 @@
 """What a hunt finds, and when two finds count as one cause."""
 
 import dataclasses
+import random
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from opparity.harness.backend import backends
+from opparity.harness.dialects.dialect import PLAIN
 from opparity.harness.judging.results import Finding, Result
 from opparity.ops.case import Case, Origin
+from opparity.ops.graphs.graph import Graph
+from opparity.ops.graphs.sketch import cut
+from opparity.ops.operator import GRAPH, Operator
+from opparity.ops.reduce import Reduction
+from opparity.ops.softmax import SoftmaxFamily
+from opparity.ops.unary import Unary
 
 
 @dataclass(frozen=True)
 class Symptom:
     backend: str
     op: str
+    """For a graph, the families of its fewest failing steps."""
     verdict: str
     spelling: str
     words: str
-    """The start of the runtime's or the judge's message, without its numbers."""
+    """The kind of mismatch, or the start of the runtime's message without its numbers."""
 
 
 @dataclass
@@ -28,6 +38,11 @@ class Find:
 
     def accounts_for(self, symptom: Symptom, case: Case) -> bool:
         """A mode or flag that survived shrinking is part of the cause, so it must agree."""
+        if self.case.op.name == GRAPH or case.op.name == GRAPH:
+            # A rewrite does not depend on how its steps are spelt, or on which others are near.
+            own, steps = self.symptom, iter(symptom.op.split())
+            alike = dataclasses.replace(symptom, op=own.op, spelling=own.spelling) == own
+            return alike and all(step in steps for step in own.op.split())
         needed = {
             name: value
             for name, value in self.case.stated_attributes().items()
@@ -36,10 +51,25 @@ class Find:
         return symptom == self.symptom and all(getattr(case.op, n) == v for n, v in needed.items())
 
 
+def failing_part(case: Case, finding: Finding) -> Case:
+    if isinstance(case.op, Graph) and finding.steps:
+        return cut(case.op, finding.steps, case.op.outputs)[0]
+    return case
+
+
+def family(op: Operator) -> str:
+    """Rewrites take the members of these families alike."""
+    kinds = {Unary: "activation", Reduction: "reduction", SoftmaxFamily: "softmax"}
+    return next((name for kind, name in kinds.items() if isinstance(op, kind)), op.name)
+
+
 def symptom_of(case: Case, backend: str, finding: Finding) -> Symptom:
-    message = finding.detail.partition(":")[0] if finding.verdict == "mismatch" else finding.detail
-    words = " ".join(re.findall(r"\b[A-Za-z_]{3,}\b", message)[:24])
-    return Symptom(backend, case.op.name, finding.verdict, finding.spelling, words)
+    op = failing_part(case, finding).op
+    name = (
+        " ".join(family(step.case.op) for step in op.leaves) if isinstance(op, Graph) else op.name
+    )
+    words = finding.kind or " ".join(re.findall(r"\b[A-Za-z_]{3,}\b", finding.detail)[:24])
+    return Symptom(backend, name, finding.verdict, finding.spelling, words)
 
 
 def unexplained(case: Case, result: Result) -> dict[Symptom, Finding]:
@@ -57,3 +87,11 @@ def in_spelling(case: Case, symptom: Symptom, document: str = "") -> Case:
     dialect = backends()[symptom.backend].language().name
     origin = Origin(document, 2, case.id, dialect, spelling=symptom.spelling)
     return dataclasses.replace(case, origins=(origin,))
+
+
+def in_one_spelling(case: Case, names: Iterable[str], rng: random.Random) -> Case:
+    """The case, tied to a spelling for each back end: more graphs find more than more spellings."""
+    dialects = {(dialect := backends()[name].language()).name: dialect for name in names}
+    chosen = {name: rng.choice([PLAIN, *d.spellings(case)]) for name, d in dialects.items()}
+    origins = (Origin("", 2, "", name, spelling=spelling) for name, spelling in chosen.items())
+    return dataclasses.replace(case, origins=tuple(origins))

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import random
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -9,13 +10,22 @@ from dataclasses import dataclass
 
 from opparity.harness.basics.errors import Unavailable
 from opparity.harness.judging.results import OUR_FAILURES, Finding, Result
-from opparity.harness.running.hunt.drawing import Batch
-from opparity.harness.running.hunt.finds import Find, Symptom, in_spelling, symptom_of, unexplained
+from opparity.harness.running.hunt.drawing import Drawn, draw_seeded, shrink, shrink_graph
+from opparity.harness.running.hunt.finds import (
+    Find,
+    Symptom,
+    failing_part,
+    in_one_spelling,
+    in_spelling,
+    symptom_of,
+    unexplained,
+)
 from opparity.harness.running.pool import Pool
 from opparity.harness.running.runner import Runner
 from opparity.ops.case import Case
+from opparity.ops.operator import GRAPH
 
-ROUND_CASES = 16
+ROUND_CASES = 32
 SHRINK_TRIALS = 80
 SHRINK_GRACE_SECONDS = 60.0
 """How long past `--time` the last finds may still be shrunk."""
@@ -23,10 +33,13 @@ SHRINK_GRACE_SECONDS = 60.0
 
 @dataclass(frozen=True)
 class Example:
-    batch: Batch
-    case: Case
+    drawn: Drawn
     backends: tuple[str, ...]
     deadline: float
+
+    @property
+    def case(self) -> Case:
+        return self.drawn.case
 
 
 @dataclass(frozen=True)
@@ -58,7 +71,12 @@ def shrink_lead(runner: Runner, lead: Lead) -> Find:
                 return True
         return False
 
-    smallest = example.batch.shrink(example.case, still_fails)
+    if example.case.op.name != GRAPH:
+        smallest = shrink(example.drawn, still_fails)
+    elif still_fails(part := failing_part(example.case, lead.finding)):
+        smallest = shrink_graph(part, still_fails)
+    else:
+        smallest = example.case  # the part fails only on the data that the whole gives it
     return Find(lead.symptom, smallest, shown[smallest.id])
 
 
@@ -69,6 +87,8 @@ class Hunt:
         self.finds: list[Find] = []
         self.known = Counter[str]()
         """How often each known divergence was stepped over."""
+        self.unjudged: list[float] = []
+        """For each result, the share of elements whose bound was too wide."""
         self.our_failures: dict[tuple[str, str], tuple[Case, Result]] = {}
 
     def run(self, seconds: float | None, examples: int | None) -> Iterator[Find | None]:
@@ -87,16 +107,22 @@ class Hunt:
     def _draw(self, deadline: float) -> Iterator[Example]:
         """The operators take turns. It ends if they have no new case left to give."""
         seen: set[str] = set()
-        count, barren = max(1, ROUND_CASES // len(self._ops)), 0
+        barren = 0
         for turn in itertools.count():
             # A short hunt must not always spend itself on the first names of the alphabet.
-            op = self._ops[(turn + self._seed * ROUND_CASES) % len(self._ops)]
-            batch = Batch(op, f"{self._seed}/{turn}", count)
-            fresh = [case for case in batch.draw() if case.id not in seen]
-            seen.update(case.id for case in fresh)
-            yield from (Example(batch, case, self._backends, deadline) for case in fresh)
-            barren = 0 if fresh else barren + 1
-            if barren > 10 * len(self._ops):
+            op, seed = (
+                self._ops[(turn + self._seed * ROUND_CASES) % len(self._ops)],
+                f"{self._seed}/{turn}",
+            )
+            drawn = draw_seeded(op, seed)
+            if drawn and drawn.case.id not in seen:
+                seen.add(drawn.case.id)
+                barren = 0
+                if op == GRAPH:
+                    case = in_one_spelling(drawn.case, self._backends, random.Random(f"{seed}/"))
+                    drawn = Drawn(case, ())
+                yield Example(drawn, self._backends, deadline)
+            elif (barren := barren + 1) > 200 * len(self._ops):
                 return
 
     def _leads(self, example: Example, result: Result) -> list[Lead]:
@@ -105,6 +131,8 @@ class Hunt:
         if result.verdict in OUR_FAILURES:
             key = result.backend, example.case.op.name
             self.our_failures.setdefault(key, (example.case, result))
+        if result.verdict not in ("unsupported", *OUR_FAILURES) or result.unjudged:
+            self.unjudged.append(result.unjudged)
         self.known.update({f"{result.backend}/{f.known.id}" for f in result.findings if f.known})
         return [Lead(example, *shown) for shown in unexplained(example.case, result).items()]
 
