@@ -159,10 +159,10 @@ def test_unknown_nodes_do_not_stop_the_rest(read):
 @pytest.mark.parametrize(
     ("written", "constants", "reason"),
     [
-        (node("LayerNormalization", "x s", "y", axis=0), {"s": ones(3)}, "broadcasts"),
-        (node("Gemm", "x w b", "y"), {"w": ones(3, 4), "b": ones(2, 1)}, "bias"),
-        (node("Sum", "x x b", "y"), {"b": ones(3)}, "no Sum"),
-        (node("PRelu", "x s", "y"), {"s": ones(2, 1)}, "another axis"),
+        (node("LayerNormalization", "x s", "y"), {"s": ones(4, 1, 3)}, "does not broadcast"),
+        (node("Gemm", "x w b", "y"), {"w": ones(3, 4), "b": ones(2, 1, 1)}, "does not broadcast"),
+        (node("PRelu", "x s", "y"), {"s": ones(2, 1, 1)}, "does not broadcast"),
+        (node("LayerNormalization", "x s", "y", colour=1), {"s": ones(3)}, "attribute colour"),
         (node("Gather", "x i", "y"), {"i": 2}, "outside the extent"),
         (node("Reshape", "x x", "y"), {}, "not a small constant"),
     ],
@@ -207,13 +207,13 @@ def test_a_truncated_model_is_bad_input(read):
             read(data[:length])
 
 
-def test_a_damaged_initializer_and_an_ancient_opset_are_bad_input(read):
+def test_a_damaged_initializer_and_an_unknown_opset_are_bad_input(read):
     sample = classifier()
     sample.graph.initializer[0].raw_data = b"1234"
     with pytest.raises(BadInput, match="the initializer w is damaged"):
         read(sample)
-    with pytest.raises(BadInput, match="opset 6"):
-        read(model([helper.make_node("Relu", ["x"], ["y"])], {"x": [2]}, opset=6))
+    with pytest.raises(BadInput, match="opset 999"):
+        read(model([helper.make_node("Relu", ["x"], ["y"])], {"x": [2]}, opset=999))
 
 
 def test_mangling(read, tmp_path):

@@ -1,21 +1,13 @@
 import dataclasses
 
 import pytest
-from onnx_models import lowered, model, model_of, node, ones
+from onnx_models import document_of, lowered, model, model_of, node, ones
 from shared_files import SHARED, needs_shared
 
 from opparity.harness.dialects.onnx import DIALECT
 from opparity.harness.readers.derive import read_document
 from opparity.harness.readers.document import Document
 from opparity.ops.graphs.sketch import Sketch
-
-
-def wiring_of(sample, tmp_path):
-    path = tmp_path / "model.onnx"
-    path.write_bytes(sample.SerializeToString())
-    document = Document(path)
-    read_document(document)
-    return document.wiring
 
 
 def test_the_edges_are_kept(tmp_path):
@@ -27,7 +19,7 @@ def test_the_edges_are_kept(tmp_path):
         node("Mine", "c", "d", domain="example"),
         node("Tanh", "c", "y"),
     ]
-    wiring = wiring_of(model(nodes, {"x": [2, 3]}, {"w": 2 * ones(3)}), tmp_path)
+    wiring = document_of(model(nodes, {"x": [2, 3]}, {"w": 2 * ones(3)}), tmp_path).wiring
     relu, sub, tanh = wiring.layers
     assert sub.reads == (None, *relu.writes)
     assert sub.constants[0].tolist() == [2, 2, 2]
@@ -38,7 +30,7 @@ def test_the_edges_are_kept(tmp_path):
 def test_a_chain_is_replayed_as_it_was_written(tmp_path):
     nodes = [node("Mul", "x w", "a"), node("ReduceSum", "a", "y", axes=[-1])]
     sample = model(nodes, {"x": [2, 3]}, {"w": 2 * ones(3)}, opset=11)
-    mul, total = wiring_of(sample, tmp_path).layers
+    mul, total = document_of(sample, tmp_path).wiring.layers
     sketch = Sketch()
     product = sketch.place(mul.case, [sketch.input(2, 3), sketch.constant(mul.constants[1])])
     chain = sketch.case(*sketch.place(total.case, product))

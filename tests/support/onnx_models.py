@@ -8,6 +8,8 @@ from onnx import TensorProto, helper, numpy_helper
 
 from opparity.harness.dialects.dialect import Trial, Unsupported
 from opparity.harness.dialects.onnx import DIALECT
+from opparity.harness.readers.derive import read_document
+from opparity.harness.readers.document import Document
 from opparity.ops.casefile import designed_cases
 from opparity.ops.oracle import make_data
 
@@ -30,6 +32,14 @@ def model(nodes, inputs, constants=None, opset=17, outputs=None):
         [numpy_helper.from_array(np.asarray(v), name) for name, v in (constants or {}).items()],
     )
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=8)
+
+
+def document_of(sample, folder, **input_shapes):
+    path = folder / "model.onnx"
+    path.write_bytes(sample.SerializeToString())
+    document = Document(path, input_shapes=input_shapes)
+    read_document(document)
+    return document
 
 
 def ones(*shape):

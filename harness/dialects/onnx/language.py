@@ -44,4 +44,4 @@ def replay(b: OnnxBuilder, op: Operator, *inputs: str) -> list[str]:
         return b.laid_out(inputs[operand.position], operand.shape)
 
     outputs = b.node_of(node.outputs, node.type, *map(handle, node.operands), **node.attributes)
-    return outputs[: len(b.case.outputs) or 1]
+    return [outputs[at] for at in node.judged] or outputs[: len(b.case.outputs) or 1]

@@ -30,7 +30,7 @@ class Literal(msgspec.Struct, frozen=True, tag="literal"):
     dtype: DType
     shape: Shape
     values: list[bool | int | float | str]
-    """JSON has no infinity, so one is written as text."""
+    """JSON has no infinity, so one is written as text. Empty if any elements will do."""
 
     @classmethod
     def of(cls, array: Array) -> "Literal":
@@ -39,10 +39,12 @@ class Literal(msgspec.Struct, frozen=True, tag="literal"):
 
     def array(self) -> Array:
         values = [float(v) if isinstance(v, str) else v for v in self.values]
+        if not values:
+            return np.ones(self.shape, self.dtype)
         return np.array(values, self.dtype).reshape(self.shape)
 
 
-class Written(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class Written(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     type: Word
     opset: int
     attributes: dict[Word, Attribute]
@@ -50,6 +52,8 @@ class Written(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     outputs: int
     shapes: list[Shape]
     """The shapes of the case's inputs. At other sizes the node may mean something else."""
+    judged: list[int] = []
+    """Which of the node's outputs each of the case's is, unless they are the first in order."""
 
     def dumps(self) -> str:
         attributes = {name: finite(value) for name, value in self.attributes.items()}

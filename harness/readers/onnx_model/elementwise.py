@@ -1,11 +1,20 @@
 """Activations, casts and arithmetic."""
 
 import dataclasses
+import functools
 import math
 
 from opparity.harness.formats.onnx.names import BINARY, FUNCTIONS
 from opparity.harness.formats.onnx.written import LARGEST
-from opparity.harness.readers.onnx_model.node import Operand, Reading, View, converts, require
+from opparity.harness.readers.onnx_model.composition import Composition
+from opparity.harness.readers.onnx_model.node import (
+    CONVERTERS,
+    Operand,
+    Reading,
+    View,
+    converts,
+    require,
+)
 from opparity.harness.readers.onnx_model.values import Value
 from opparity.ops import binary, piecewise, smooth
 from opparity.ops.cast import Cast
@@ -17,21 +26,41 @@ from opparity.ops.unary import Unary
 UNARY: dict[str, type[Unary]] = {op_type: op for op, op_type in FUNCTIONS.items()} | {
     "Celu": smooth.CELU,
     "HardSwish": piecewise.HardSwish,
-    "Swish": smooth.SiLU,
 }
-FIXED = {
-    "Selu": {"alpha": smooth.SELU_ALPHA, "gamma": smooth.SELU_SCALE},
-    "Shrink": {"bias": 0.0},
-    "Swish": {"alpha": 1.0},
-}
-"""Attributes of the node that the operator has only one value for."""
 ARITHMETIC = {op_type: op for op, op_type in BINARY.items()} | {"Sum": binary.Add}
 
 
-@converts(*UNARY)
+@converts("Selu")
+def selu(n: View) -> Reading:
+    alpha, gamma = n.get("alpha"), n.get("gamma")
+    usual = zip((alpha, gamma), (smooth.SELU_ALPHA, smooth.SELU_SCALE), strict=True)
+    if all(math.isclose(*pair, rel_tol=1e-7) for pair in usual):
+        return Reading(smooth.SELU())
+    c = Composition(n)
+    return c.reading(c.operand(0).then(smooth.ELU(alpha)) * gamma)
+
+
+@converts("Swish")
+def swish(n: View) -> Reading:
+    if n.get("alpha") == 1:
+        return Reading(smooth.SiLU())
+    c = Composition(n)
+    return c.reading(c.operand(0) * (c.operand(0) * n.get("alpha")).then(smooth.Sigmoid()))
+
+
+@converts("Shrink")
+def shrink(n: View) -> Reading:
+    lambd, bias = n.get("lambd"), n.get("bias")
+    if not bias:
+        return Reading(piecewise.HardShrink(lambd))
+    require(lambd >= 0, "its lambd is negative")
+    c = Composition(n)
+    x, beyond = c.operand(0), piecewise.Threshold(lambd, bias)
+    return c.reading(x.then(beyond) - (-x).then(beyond))
+
+
+@converts(*UNARY.keys() - CONVERTERS.keys())
 def function(n: View) -> Reading:
-    for name, value in FIXED.get(n.type, {}).items():
-        require(math.isclose(n.get(name), value, rel_tol=1e-7), f"its {name} is not {value:.8g}")
     op = UNARY[n.type]
     return Reading(op(**{field.name: n.get(field.name) for field in dataclasses.fields(op)}))
 
@@ -58,7 +87,17 @@ def reciprocal(n: View) -> Reading:
 
 @converts("Clip")
 def clip(n: View) -> Reading:
+    if any(n.value(index).array is None for index in n.present[1:]):
+        c = Composition(n)
+        y = c.operand(0)
+        for index in n.present[1:]:
+            require(not n.shape(index), "its limits are not scalars")
+            y = y.binary(binary.Maximum if index == 1 else binary.Minimum, c.operand(index))
+        return c.reading(y)
     low, high = float(n.number("min", -LARGEST)), float(n.number("max", LARGEST))
+    if low >= high:
+        c = Composition(n)
+        return c.reading(c.operand(0).binary(binary.Maximum, low).binary(binary.Minimum, high))
     if high >= LARGEST:
         return Reading(binary.Maximum(max(low, -LARGEST)))
     if low <= -LARGEST:
@@ -68,26 +107,39 @@ def clip(n: View) -> Reading:
 
 @converts("Dropout")
 def dropout(n: View) -> Reading:
-    require(not n.number("training_mode", 0), "in training mode its output is random")
-    return Reading(Dropout(float(n.number("ratio", 0.5))))
+    n.ignore("seed")
+    ratio = float(n.number("ratio", 0.5))
+    require(not (ratio and n.number("training_mode", 0)), "in training mode its output is random")
+    if not n.uses(1):
+        return Reading(Dropout(ratio))
+    n.leaves_open(n.opset < 12, "before opset 12, ONNX does not say what the mask is at inference")
+    c = Composition(n)
+    y, positive = c.operand(0).then(Dropout(ratio)), c.operand(0).binary(binary.Maximum, 1)
+    return c.reading(y, positive.then(Cast("bool" if n.opset >= 10 else "float32")))
 
 
 @converts("Cast", "CastLike")
 def cast(n: View) -> Reading:
+    n.ignore("saturate", "round_mode")  # they concern only the floats of eight bits
     like = n.value(1) if n.type == "CastLike" else Value(n.get("to"), ())
     return Reading(Cast(like.tensor.dtype))
 
 
 @converts(*ARITHMETIC)
 def arithmetic(n: View) -> Reading:
-    if len(n.values) != 2:
-        alike = len({n.shape(index) for index in n.present}) == 1
-        require(alike and n.type != "Min", f"opparity has no {n.type} of these operands")
-        return Reading(Eltwise("sum" if n.type == "Sum" else "max"), n.present)
     op = ARITHMETIC[n.type]
+    if len(n.values) == 1:
+        return n.unchanged()
+    if len(n.values) > 2:
+        if len({n.shape(index) for index in n.present}) == 1 and n.type != "Min":
+            return Reading(Eltwise("sum" if n.type == "Sum" else "max"), n.present)
+        c = Composition(n)
+        return c.reading(functools.reduce(lambda a, b: a.binary(op, b), map(c.operand, n.present)))
     for index, other in ((1, 0), (0, 1)):
         array = n.value(index).array
-        if array is not None and array.size == 1 and array.ndim <= len(n.shape(other)):
+        if array is None or array.size != 1 or not math.isfinite(array.item()):
+            continue
+        if array.ndim <= len(n.shape(other)):
             return Reading(op(float(array.item()), scalar_first=index == 0), [other])
     return Reading(op(), [0, 1])
 
@@ -96,8 +148,10 @@ def arithmetic(n: View) -> Reading:
 def prelu(n: View) -> Reading:
     slope, count = n.shape(1), math.prod(n.shape(1))
     per_channel = (1, count, *[1] * (n.rank - 2))
-    require(
-        len(slope) <= n.rank and (1,) * (n.rank - len(slope)) + slope == per_channel,
-        "its slope varies along another axis than the channels",
-    )
-    return Reading(PReLU(), [0, Operand(1, (count,))])
+    if len(slope) <= n.rank and (1,) * (n.rank - len(slope)) + slope == per_channel:
+        return Reading(PReLU(), [0, Operand(1, (count,))])
+    c = Composition(n)
+    x = c.operand(0)
+    y = x.binary(binary.Maximum, 0) + x.binary(binary.Minimum, 0) * c.operand(1)
+    require(y.shape == x.shape, "its slope does not broadcast to its input")
+    return c.reading(y)

@@ -1,29 +1,37 @@
 """The walk through a model's graph, node by node."""
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Callable, Mapping
 
 import onnx
 from google.protobuf.message import DecodeError
 
 from opparity.harness.basics.errors import BadInput
-from opparity.harness.readers.document import Document, Node, Skip, lacks_shape
+from opparity.harness.readers.document import Document, Node, Skip
 from opparity.harness.readers.onnx_model import (  # noqa: F401  (they fill CONVERTERS)
     elementwise,
     layers,
     movement,
     windows,
 )
-from opparity.harness.readers.onnx_model.inference import (
-    constant_outputs,
-    inferred_outputs,
-    is_constant,
+from opparity.harness.readers.onnx_model.alone import Alone, Failed
+from opparity.harness.readers.onnx_model.constants import SOURCES, folded, is_constant
+from opparity.harness.readers.onnx_model.node import CONVERTERS, View, require
+from opparity.harness.readers.onnx_model.order import (
+    Placed,
+    in_order,
+    inlined,
+    opsets_of,
+    subgraphs,
 )
-from opparity.harness.readers.onnx_model.node import CONVERTERS, View
-from opparity.harness.readers.onnx_model.values import Value, stored, typed
+from opparity.harness.readers.onnx_model.scope import Scope
+from opparity.harness.readers.onnx_model.values import Value, text
+from opparity.ops.case import Case
 
-STANDARD = ("", "ai.onnx")
 OLDEST_OPSET = 7
-"""Before it, broadcasting had other rules, and runtimes no longer implement them."""
+"""Runtimes no longer implement the older ones, so such nodes are converted to this."""
+
+Outputs = Mapping[str, Value]
 
 
 def read_model(document: Document) -> None:
@@ -35,152 +43,154 @@ def read_model(document: Document) -> None:
     if not model.HasField("graph") or not model.opset_import:
         missing = "opset" if model.HasField("graph") else "graph"
         raise BadInput(f"{document.path}: the ONNX model is truncated: it has no {missing}")
+    opset, newest = opsets_of(model).get("", 1), onnx.defs.onnx_opset_version()
+    if not 1 <= opset <= newest:
+        raise BadInput(
+            f"{document.path}: the model has ONNX opset {opset}, and the installed onnx package "
+            f"knows 1 to {newest}"
+        )
     document.limits.check("nodes", len(model.graph.node), str(document.path))
     Walk(document, model).run()
-
-
-def text(name: str | bytes) -> str:
-    """Protobuf returns bytes for a name that is not UTF-8."""
-    return name.decode(errors="replace") if isinstance(name, bytes) else name
 
 
 class Walk:
     def __init__(self, document: Document, model: onnx.ModelProto) -> None:
         self.document = document
-        self.graph = model.graph
-        self.opset = next((o.version for o in model.opset_import if o.domain in STANDARD), 0)
-        newest = onnx.defs.onnx_opset_version()
-        if not OLDEST_OPSET <= self.opset <= newest:
-            raise BadInput(
-                f"{document.path}: the model has ONNX opset {self.opset}, and opparity reads "
-                f"{OLDEST_OPSET} to {newest}; convert it with onnx.version_converter"
-            )
-        self.context = onnx.checker.C.CheckerContext()
-        self.context.ir_version = onnx.IR_VERSION
-        self.context.opset_imports = {"": self.opset}
-        self.values: dict[str, Value] = {}
-        self.unknown: dict[str, str] = {}
-        """Why a value's shape is not known."""
-        self.declared = {
-            v.name: typed(v.type) for v in (*self.graph.value_info, *self.graph.output)
-        }
+        self.scope = Scope(document, model.graph)
+        self.nodes = in_order(inlined(document, model), self.scope.values)
+        self.results = [text(output.name) for output in model.graph.output]
+        self.used = {*self.results, *(name for placed in self.nodes for name in placed.reads)}
 
     def run(self) -> None:
-        self.read_initializers()
-        for given in self.graph.input:
-            if given.name not in self.values:
-                self.read_input(given)
-        for line, proto in enumerate(self.graph.node, 1):
-            name = text(proto.name or next(iter(proto.output), ""))
-            reads = [each for each in proto.input if each and not self.is_stored(each)]
-            node = Node(line, text(proto.op_type), name, reads, list(filter(None, proto.output)))
-            outputs: Sequence[Value | None] = ()
-            with self.document.reading(node):
-                outputs = self.read_node(node, self.view(proto))
-            self.define(node, proto, outputs)
-        for output in self.graph.output:
-            self.document.wiring.output(output.name)
+        for placed in self.nodes:
+            known = self.scope.values
+            values = {name: known[name] for name in placed.reads if name in known}
+            fed = [name for name, value in values.items() if not value.constant]
+            node = Node(placed.line, text(placed.proto.op_type), placed.name, fed, placed.writes)
+            self.scope.define(placed, *self.read_node(node, Alone(placed, values)))
+        for name in self.results:
+            self.document.wiring.output(name)
 
-    def is_stored(self, name: str) -> bool:
-        return name in self.values and self.values[name].constant
-
-    def read_initializers(self) -> None:
-        for tensor in self.graph.initializer:
-            try:
-                self.values[tensor.name] = stored(tensor)
-            except (ValueError, TypeError) as problem:
-                place = f"{self.document.path}: the initializer {text(tensor.name)}"
-                raise BadInput(f"{place} is damaged: {problem}") from None
-        for sparse in self.graph.sparse_initializer:
-            shape = tuple(sparse.dims)
-            self.values[sparse.values.name] = Value(sparse.values.data_type, shape, constant=True)
-
-    def read_input(self, given: onnx.ValueInfoProto) -> None:
-        name, own = text(given.name), typed(given.type)
-        if not given.type.HasField("tensor_type"):
-            self.unknown[given.name] = f"the input {name} is not a tensor"
-            return
-        shape = self.document.input_shape(name, own.shape if own else None, 1)
-        if shape is None:
-            self.unknown[given.name] = lacks_shape(name)
-            return
-        tensor = given.type.tensor_type
-        if tensor.HasField("shape") and len(shape) != len(tensor.shape.dim):
-            raise BadInput(
-                f"{self.document.path}: --input gives {name} {len(shape)} axes, "
-                f"and the model gives it {len(tensor.shape.dim)}"
-            )
-        if any(0 < dim.dim_value != n for dim, n in zip(tensor.shape.dim, shape, strict=False)):
-            self.declared = {}  # they were inferred from the shape that `--input` replaces
-        self.values[given.name] = Value(tensor.elem_type, shape)
-
-    def view(self, proto: onnx.NodeProto) -> View:
-        if proto.domain not in STANDARD:
-            raise Skip(f"it belongs to the domain {text(proto.domain)}, not to standard ONNX")
-        if any(a.HasField("g") for a in proto.attribute):
-            raise Skip("opparity does not read the subgraphs of control flow")
-        proto.domain = ""
-        # The checker would look for a tensor's external data.
-        if not any(a.t.data_location for a in proto.attribute):
-            try:
-                onnx.checker.check_node(proto, self.context)
-            except (onnx.checker.ValidationError, ValueError) as problem:
-                raise Skip(f"not valid ONNX: {str(problem).splitlines()[0]}") from None
-        elif proto.op_type != "Constant":
-            raise Skip("an attribute is stored outside the model file")
-        for name in filter(None, proto.input):
-            if name not in self.values:
-                raise Skip(self.unknown.get(name, f"nothing before it defines {text(name)}"))
-        values = [self.values[name] if name else None for name in proto.input]
-        return View(proto, onnx.defs.get_schema(proto.op_type, self.opset), self.opset, values)
-
-    def read_node(self, node: Node, view: View) -> Sequence[Value | None]:
-        if is_constant(view):
-            try:
-                outputs = constant_outputs(view)
-            except (ValueError, TypeError, OverflowError) as problem:
-                raise self.document.error(node.line, f"{node.type} is damaged: {problem}") from None
-            self.document.skip(node, "it yields a constant or a shape", computes=False)
-            return outputs
-        if view.type == "Identity":
+    def read_node(self, node: Node, alone: Alone) -> tuple[Outputs, bool]:
+        """Account for the node. Gives what is known of its outputs, and if they are constant."""
+        infer: Callable[[Alone], Outputs] = without_strange_attributes
+        with self.document.reading(node):
+            check(alone)
+            infer = Alone.inferred
+            view = self.view(alone)
+            if is_constant(view) and view.type != "Identity":
+                return self.read_constant(node, view), True
+            if view.type != "Identity":
+                return self.read_case(node, view), False
             self.document.skip(node, "it passes its input on", computes=False)
             self.document.wiring.alias(view.proto.output[0], view.proto.input[0])
-            return view.values
-        with self.document.reading(node):
-            return self.read_case(node, view)
-        return inferred_outputs(view)
+            return {view.proto.output[0]: view.value(0)}, view.value(0).constant
+        return self.attempt(node, infer, alone), False
 
-    def read_case(self, node: Node, view: View) -> Sequence[Value | None]:
-        if view.type not in CONVERTERS:
-            raise Skip(f"opparity has no operator for {view.type}")
-        reading = CONVERTERS[view.type](view)
-        declared = [self.declared.get(name) for name in view.proto.output]
-        names = [view.proto.input[operand.index] for operand in reading.operands]
-        arrays = enumerate(view.value(operand.index).array for operand in reading.operands)
-        inputs = [view.tensor(operand) for operand in reading.operands]
+    def view(self, alone: Alone) -> View:
+        placed = alone.placed
+        if placed.proto.domain or placed.opset >= OLDEST_OPSET:
+            return View(alone, self.used)
+        try:
+            newer = alone.converted(OLDEST_OPSET)
+        except Failed as problem:
+            raise next(
+                (value.cause.skip() for value in alone.values.values() if value.cause),
+                Skip(f"ONNX cannot convert it from opset {placed.opset}: {problem}"),
+            ) from None
+        note = f"opset {placed.opset} is converted to {OLDEST_OPSET}, the oldest that runtimes load"
+        return View(newer, self.used, [note])
+
+    def attempt(self, node: Node, infer: Callable[[Alone], Outputs], alone: Alone) -> Outputs:
+        try:
+            return infer(alone)
+        except Failed as problem:
+            said = f"ONNX cannot work out what {node.type} (node {node.line}) gives: {problem}"
+            # An operand that is not known has been reported, and is reason enough.
+            if not any(value.cause for value in alone.values.values()):
+                self.document.warnings.append(f"{self.document.path}:{node.line}: {said}")
+            return {}
+
+    def read_constant(self, node: Node, view: View) -> Outputs:
+        self.document.skip(node, "it yields a constant or a shape", computes=False)
+        try:
+            value = SOURCES[view.type](view) if view.type in SOURCES else None
+        except (ValueError, TypeError, OverflowError) as problem:
+            raise self.document.error(node.line, f"{node.type} is damaged: {problem}") from None
+        return {view.proto.output[0]: value} if value else self.attempt(node, folded, view.alone)
+
+    def read_case(self, node: Node, view: View) -> Outputs:
+        require(not subgraphs(view.proto), "opparity does not read the subgraphs of control flow")
+        require(not view.proto.domain, foreign(view.proto))
+        require(view.type in CONVERTERS, f"opparity has no operator for {view.type}")
+        reading = view.read()
+        inputs = view.tensors(reading)
+        writes = [view.proto.output[position] for position in reading.outputs]
+        doubts = [note for value in view.values if value for note in value.assumed]
+        if doubts and (flaw := Case.of(reading.op, inputs).invalid):
+            raise Skip(f"{flaw}, if {doubts[0]}")
+        declared = [self.scope.declared(name).known_shape for name in writes]
         case = self.document.add(
-            node,
+            dataclasses.replace(node, writes=writes),
             reading.op,
             inputs,
-            declared=[value.shape if value else None for value in declared],
-            assumed=view.assumed,
+            declared=() if view.open_points else declared,
+            assumed=dict.fromkeys([*view.assumed, *doubts]),
             dialect="onnx",
-            written=view.written(reading.operands),
-            reads=[None if self.is_stored(name) else name for name in names],
-            constants={at: a.reshape(inputs[at].shape) for at, a in arrays if a is not None},
+            written=view.written(reading),
+            unspecified="; ".join(view.open_points) or None,
+            reads=view.reads(reading),
+            constants=view.constants(reading),
         )
-        outputs: list[Value | None] = [Value.of(tensor) for tensor in case.outputs]
-        if outputs and len(outputs) < len(view.proto.output):
-            outputs += inferred_outputs(view)[len(outputs) :]
-        return outputs
+        outputs = dict(zip(writes, map(Value.of, case.outputs), strict=False))
+        if not view.open_points:
+            return outputs
+        note = f"{node.type} (node {node.line}), which ONNX leaves open, gives the usual shape"
+        return {
+            name: dataclasses.replace(value, axes=stated or value.axes, assumed=(note,))
+            for (name, value), stated in zip(outputs.items(), declared, strict=False)
+        }
 
-    def define(self, node: Node, proto: onnx.NodeProto, outputs: Sequence[Value | None]) -> None:
-        """Where nothing could be inferred, the model's own declaration lets the walk go on."""
-        inherited = next((self.unknown[name] for name in proto.input if name in self.unknown), None)
-        for position, name in enumerate(proto.output):
-            inferred = outputs[position] if position < len(outputs) else None
-            if value := inferred or self.declared.get(name):
-                self.values[name] = value
-            elif name:
-                own = f"the shape that {node.type} (node {node.line}) gives is not known"
-                self.unknown[name] = inherited or own
+
+def foreign(proto: onnx.NodeProto) -> str:
+    return f"it belongs to the domain {proto.domain}, not to standard ONNX"
+
+
+def schema_of(placed: Placed) -> onnx.defs.OpSchema | None:
+    kind, domain = text(placed.proto.op_type), placed.proto.domain
+    known = 0 < placed.opset < 2**31 and onnx.defs.has(kind, placed.opset, domain)
+    return onnx.defs.get_schema(kind, placed.opset, domain) if known else None
+
+
+def check(alone: Alone) -> None:
+    """Skips a node that ONNX does not define."""
+    placed, proto = alone.placed, alone.placed.proto
+    kind, schema = text(proto.op_type), schema_of(placed)
+    for name in placed.reads:
+        if name not in alone.values:
+            raise Skip(f"nothing before it defines {name}", invalid=True)
+    if schema is None:
+        # Runtimes keep operators of their own in ONNX's domain too, so it may well run.
+        raise Skip(foreign(proto) if proto.domain else f"opset {placed.opset} has no {kind}")
+    require(not schema.deprecated, f"ONNX has withdrawn the {kind} of opset {placed.opset}")
+    if alone.has_external_data:
+        is_sound = kind == "Constant" and len(proto.output) == len(proto.attribute) == 1
+        return require(is_sound, "an attribute is stored outside the model file")
+    try:
+        alone.check()
+    except Failed as problem:
+        raise Skip(f"not valid ONNX: {problem}", invalid=not subgraphs(proto)) from None
+
+
+def without_strange_attributes(alone: Alone) -> Outputs:
+    """The outputs of a node that `check` has skipped, if such attributes were the only reason."""
+    placed, schema = alone.placed, schema_of(alone.placed)
+    if schema is None or alone.has_external_data or set(placed.reads) - set(alone.values):
+        return {}
+    strange = [a for a in placed.proto.attribute if a.name not in schema.attributes]
+    if not strange:
+        return {}
+    for attribute in strange:
+        placed.proto.attribute.remove(attribute)
+    alone.check()
+    return alone.inferred()

@@ -1,25 +1,57 @@
 """Normalisations, reductions, matrix products and losses."""
 
 from opparity.harness.formats.onnx.names import REDUCTIONS
+from opparity.harness.readers.onnx_model.composition import Composition
 from opparity.harness.readers.onnx_model.node import Operand, Reading, View, converts, require
-from opparity.ops.batch_norm import BatchNorm
+from opparity.ops.batch_norm import BatchNorm, batch_axes
+from opparity.ops.binary import Pow
+from opparity.ops.graphs.sketch import Value
 from opparity.ops.lrn import Lrn
 from opparity.ops.matmul import InnerProduct, Matmul
 from opparity.ops.nll_loss import NllLoss
 from opparity.ops.norms import GroupNorm, InstanceNorm, LayerNorm, Normalize
+from opparity.ops.reduce import ReduceMean
 from opparity.ops.softmax import LogSoftmax, Softmax
 from opparity.ops.softmax_cross_entropy import SoftmaxCrossEntropy
+from opparity.ops.tensor import Shape
+from opparity.ops.unary import Abs, Sqrt
 
 REDUCING = {op_type: op for op, op_type in REDUCTIONS.items()}
 
 
+def moments(x: Value, axes: Shape) -> tuple[Value, Value]:
+    """The mean and the biased variance, with the axes kept."""
+    mean = x.then(ReduceMean(axes, keepdims=True))
+    centred = x - mean
+    return mean, (centred * centred).then(ReduceMean(axes, keepdims=True))
+
+
+def require_float32_statistics(n: View) -> None:
+    require(n.get("stash_type", 1) == 1, "its stash_type is not float32")
+
+
 @converts("BatchNormalization")
 def batch_norm(n: View) -> Reading:
-    require(n.get("spatial", 1), "it has statistics for each position")
     # ONNX allows it, so it is not the invalid case that the operator would make of it.
     require(len({n.value(i).element_type for i in n.present}) == 1, "it mixes precisions")
-    training = bool(n.get("training_mode", len(n.proto.output) > 1))
-    return Reading(BatchNorm(n.get("epsilon"), training), range(3 if training else 5))
+    training, momentum = bool(n.get("training_mode", n.output_count > 1)), n.get("momentum")
+    op, taken = BatchNorm(n.get("epsilon"), training), range(3 if training else 5)
+    c = Composition(n)
+    if not n.get("spatial", 1) and n.rank > 2:
+        fits = all(n.shape(index) == n.shape()[1:] for index in n.present[1:])
+        require(fits, "without `spatial` it needs statistics for each position")
+        x, *others = map(c.operand, taken)
+        count = others[0].tensor.size
+        y = x.reshaped(x.shape[0], count).then(op, *(each.reshaped(count) for each in others))
+        return c.reading(y.reshaped(*x.shape))
+    if not (training and n.opset >= 14 and (n.uses(1) or n.uses(2))):
+        return Reading(op, taken)
+    y = c.operand(0).then(op, c.operand(1), c.operand(2))
+    running = [
+        c.operand(index) * momentum + own.reshaped(y.shape[1]) * (1 - momentum)
+        for index, own in enumerate(moments(c.operand(0), batch_axes(n.rank)), 3)
+    ]
+    return c.reading(y, *running)
 
 
 @converts("InstanceNormalization")
@@ -29,16 +61,26 @@ def instance_norm(n: View) -> Reading:
 
 @converts("GroupNormalization")
 def group_norm(n: View) -> Reading:
-    require(n.opset >= 21, "before opset 21 its scale is one for each group")
+    require_float32_statistics(n)
     return Reading(GroupNorm(n.get("num_groups"), epsilon=n.get("epsilon")), n.present)
 
 
 @converts("LayerNormalization")
 def layer_norm(n: View) -> Reading:
-    axis = n.axis(n.get("axis"))
+    require_float32_statistics(n)
+    axis, epsilon, c = n.axis(n.get("axis")), n.get("epsilon"), Composition(n)
+    op = LayerNorm(axis, epsilon=epsilon, bias=2 in n.present)
     whole = all(n.shape(index) == n.shape()[axis:] for index in n.present[1:])
-    require(whole, "it broadcasts its scale or its bias")
-    return Reading(LayerNorm(axis, epsilon=n.get("epsilon"), bias=2 in n.present), n.present)
+    if whole and not n.uses(1) and not n.uses(2):
+        return Reading(op, n.present)
+    x, scale, *bias = map(c.operand, n.present)
+    if whole:
+        y = x.then(op, scale, *bias)
+    else:
+        y = sum(bias, x.then(LayerNorm(axis, epsilon=epsilon, scale=False, bias=False)) * scale)
+        require(y.shape == x.shape, "its scale or its bias does not broadcast to its input")
+    mean, variance = moments(x, tuple(range(axis, n.rank)))
+    return c.reading(y, mean, 1 / (variance + epsilon).then(Sqrt()))
 
 
 @converts("LpNormalization")
@@ -59,9 +101,13 @@ def softmax(n: View) -> Reading:
 
 @converts(*REDUCING)
 def reduction(n: View) -> Reading:
-    axes = n.setting("axes", ())
-    require(axes or not n.get("noop_with_empty_axes"), "it reduces no axis")
-    return Reading(REDUCING[n.type](axes or tuple(range(n.rank)), bool(n.get("keepdims"))))
+    every = () if n.get("noop_with_empty_axes") else tuple(range(n.rank))
+    axes, keepdims = n.integers("axes") or every, bool(n.get("keepdims"))
+    if axes:
+        return Reading(REDUCING[n.type](axes, keepdims))
+    # Each element is a group of its own.
+    own = {"ReduceL1": Reading(Abs()), "ReduceSumSquare": Reading(Pow(2.0))}
+    return own.get(n.type) or n.unchanged()
 
 
 @converts("MatMul")
@@ -71,22 +117,33 @@ def matmul(n: View) -> Reading:
 
 @converts("Gemm")
 def gemm(n: View) -> Reading:
-    biased = 2 in n.present
-    require(n.rank == len(n.shape(1)) == 2, "its operands are not matrices")
-    require(n.get("alpha") == 1 and (n.get("beta") == 1 or not biased), "it scales its terms")
-    transpose_a, transpose_b = bool(n.get("transA")), bool(n.get("transB"))
-    if not biased:
-        return Reading(Matmul(transpose_a, transpose_b), [0, 1])
-    units = n.shape(1)[not transpose_b]
-    require(not transpose_a, "it has both transA and a bias")
-    require(n.shape(2) in ((units,), (1, units)), "its bias is not one value for each output")
-    return Reading(InnerProduct(transpose=not transpose_b), [0, 1, Operand(2, (units,))])
+    # Opset 29 takes an A of any rank, and leaves a vector as it is.
+    fits = len(n.shape(1)) == 2 and (n.rank == 2 or n.opset >= 29)
+    require(fits, "its operands are not matrices")
+    op = Matmul(bool(n.get("transA")) and n.rank > 1, bool(n.get("transB")))
+    alpha, beta, units = n.get("alpha"), n.get("beta"), n.shape(1)[not op.transpose_b]
+    if alpha == 1 and 2 not in n.present:
+        return Reading(op, [0, 1])
+    is_plain = alpha == beta == 1 and n.rank == 2 and not op.transpose_a
+    if is_plain and n.shape(2) in ((units,), (1, units)):
+        return Reading(InnerProduct(transpose=not op.transpose_b), [0, 1, Operand(2, (units,))])
+    c = Composition(n)
+    product = c.operand(0).then(op, c.operand(1))
+    y = product if alpha == 1 else product * alpha
+    if 2 in n.present:
+        y = y + (c.operand(2) if beta == 1 else c.operand(2) * beta)
+    require(y.shape == product.shape, "its C does not broadcast to the product")
+    return c.reading(y)
 
 
 @converts("SoftmaxCrossEntropyLoss")
 def softmax_cross_entropy(n: View) -> Reading:
-    require(2 not in n.present, "it weighs its classes")
-    return Reading(SoftmaxCrossEntropy("sparse", n.get("reduction"), n.get("ignore_index")), [0, 1])
+    settings = n.get("reduction"), n.get("ignore_index")
+    if 2 not in n.present and not n.uses(1):
+        return Reading(SoftmaxCrossEntropy("sparse", *settings), [0, 1])
+    c = Composition(n)
+    logs = c.operand(0).then(LogSoftmax(1))
+    return c.reading(logs.then(NllLoss(*settings), *map(c.operand, n.present[1:])), logs)
 
 
 @converts("NegativeLogLikelihoodLoss")

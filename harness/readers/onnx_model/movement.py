@@ -4,7 +4,9 @@ import math
 from typing import Any
 
 from opparity.harness.formats.onnx.names import PAD_MODES
+from opparity.harness.readers.onnx_model.composition import Composition
 from opparity.harness.readers.onnx_model.node import Operand, Reading, View, converts, require
+from opparity.ops.cast import Cast
 from opparity.ops.concat import Concat
 from opparity.ops.embed import Embed
 from opparity.ops.extending import Pad, Repeat
@@ -18,7 +20,8 @@ PADDINGS = {mode: ours for ours, mode in PAD_MODES.items()}
 
 @converts("Concat")
 def concat(n: View) -> Reading:
-    return Reading(Concat(n.get("axis")), n.present)
+    filled = [index for index in n.present if math.prod(n.shape(index))]
+    return Reading(Concat(n.get("axis")), filled or n.present)
 
 
 @converts("Reshape")
@@ -42,7 +45,10 @@ def flatten(n: View) -> Reading:
 @converts("Squeeze")
 def squeeze(n: View) -> Reading:
     ones = {axis for axis, extent in enumerate(n.shape()) if extent == 1}
-    axes = {n.axis(axis) for axis in n.integers("axes")} or ones
+    axes = {n.axis(axis) for axis in n.integers("axes")}
+    is_empty = not axes and (1 in n.present or "axes" in n.attributes)
+    n.leaves_open(is_empty and ones, "ONNX does not say whether an empty list of axes means all")
+    axes = axes or ones
     return Reading(Reshape(tuple(e for axis, e in enumerate(n.shape()) if axis not in axes)))
 
 
@@ -51,7 +57,9 @@ def unsqueeze(n: View) -> Reading:
     axes, shape = n.integers("axes"), list(n.shape())
     if len(axes) == 1:
         return Reading(Unsqueeze(axes[0]))
-    for axis in sorted(n.axis(axis, n.rank + len(axes)) for axis in axes):
+    places = {n.axis(axis, n.rank + len(axes)) for axis in axes}
+    require(len(places) == len(axes), "it names an axis twice")
+    for axis in sorted(places):
         shape.insert(axis, 1)
     return Reading(Reshape(tuple(shape)))
 
@@ -66,50 +74,80 @@ def transpose(n: View) -> Reading:
 @converts("Split")
 def split(n: View) -> Reading:
     axis, count = n.axis(n.get("axis")), len(n.proto.output)
+    require(n.get("num_outputs", count) == count, "its num_outputs is not that of its outputs")
     extent = n.shape()[axis]
     part = -(-extent // count)
     last = extent - part * (count - 1) if n.opset >= 18 else part
     sizes = n.integers("split") or (*[part] * (count - 1), last)
     require(len(sizes) == count, "its sizes are not one for each output")
-    return Reading(Split(axis, sizes))
+    return Reading(Split(axis, sizes), outputs=range(count))
 
 
 @converts("Slice")
 def slice_(n: View) -> Reading:
     starts = n.integers("starts")
     axes = n.integers("axes") or tuple(range(len(starts)))
-    return Reading(Slice(axes, starts, n.integers("ends"), n.integers("steps")))
+    ends, steps = n.integers("ends"), n.integers("steps")
+    if not starts:
+        return n.unchanged()
+    require(len(axes) == len(starts), "its starts are not one for each axis")
+    # Going backwards from before the first element, Python takes nothing, and ONNX that element.
+    starts = tuple(max(at, -n.shape()[n.axis(axis)]) for axis, at in zip(axes, starts, strict=True))
+    return Reading(Slice(axes, starts, ends, steps))
 
 
 @converts("Gather")
 def gather(n: View) -> Reading:
-    axis = n.axis(n.get("axis"))
-    if n.value(1).constant and not n.shape(1):
-        (index,), extent = n.integers("indices"), n.shape()[axis]
+    axis, indices, shape = n.axis(n.get("axis")), n.value(1), n.shape()
+    before, extent, after = shape[:axis], shape[axis], shape[axis + 1 :]
+    fixed = () if indices.array is None else n.integers("indices")
+    for index in fixed:
         require(-extent <= index < extent, f"index {index} is outside the extent {extent}")
-        return Reading(Select(axis, index))
-    require((axis, n.rank) == (0, 2), "it gathers neither one fixed index nor the rows of a table")
-    return Reading(Embed(), [1, 0])
+    if fixed and not indices.shape:
+        return Reading(Select(axis, *fixed))
+    if min(fixed, default=0) < 0:
+        n.assumed.append("negative indices act as those that count from the front do")
+    if (axis, n.rank) == (0, 2) and n.value(0).tensor.dtype == "float32":
+        return Reading(Embed(), [1, 0])
+    if len(indices.shape) == 1 and (places := [index % extent for index in fixed]):
+        step = places[1] - places[0] if len(places) > 1 else 1
+        if step > 0 and places == list(range(places[0], places[-1] + 1, step)):
+            return Reading(Slice((axis,), (places[0],), (places[-1] + 1,), (step,)))
+    c, rows, columns = Composition(n), math.prod(before), math.prod(after)
+    table = c.operand(0)
+    if rows > 1:
+        table = table.reshaped(rows, extent, columns).then(Permute((1, 0, 2)))
+    y = c.operand(1).then(Embed(), table.reshaped(extent, rows * columns))
+    if rows > 1:
+        y = y.reshaped(indices.tensor.size, rows, columns).then(Permute((1, 0, 2)))
+    return c.reading(y.reshaped(*before, *indices.shape, *after))
 
 
 @converts("OneHot")
 def one_hot(n: View) -> Reading:
     values, depth = n.array(2), n.number("depth")
-    require(values.dtype == "float32" and values.size == 2, "its values are not two of float32")
+    exact = values.size == 2 and (values.astype("float32") == values).all()
+    require(exact, "its values are not two that float32 can hold")
     require(math.isfinite(depth), "its depth is not finite")
-    off, on = values.ravel().tolist()
-    return Reading(OneHot(int(depth), n.get("axis"), on, off, "wrap" if n.opset >= 11 else "off"))
+    off, on = map(float, values.ravel())
+    op = OneHot(int(depth), n.get("axis"), on, off, "wrap" if n.opset >= 11 else "off")
+    if values.dtype == "float32":
+        return Reading(op)
+    c = Composition(n)
+    return c.reading(c.operand(0).then(op).then(Cast(n.value(2).tensor.dtype)))
 
 
 @converts("Tile")
 def tile(n: View) -> Reading:
-    return Reading(Repeat(n.integers("repeats")))
+    return Reading(Repeat(n.integers("repeats"))) if n.rank else n.unchanged()
 
 
 @converts("Expand")
 def expand(n: View) -> Reading:
     wanted = n.integers("shape")
     rank = max(n.rank, len(wanted))
+    if not rank:
+        return n.unchanged()
     own, wanted = ((1,) * (rank - len(shape)) + shape for shape in (n.shape(), wanted))
     pairs = list(zip(own, wanted, strict=True))
     require(all(a == b or 1 in (a, b) for a, b in pairs), "the shapes do not broadcast")
@@ -125,7 +163,22 @@ def pad(n: View) -> Reading:
     require(len(given) == len(places), "its pads are not two for each axis")
     stated = dict(zip(places, given, strict=True))
     value = n.number("constant_value" if n.opset >= 11 else "value", 0)
-    return Reading(Pad(tuple(stated.get(i, 0) for i in range(2 * n.rank)), mode, float(value)))
+    pads = [stated.get(place, 0) for place in range(2 * n.rank)]
+    op = Pad(tuple(max(count, 0) for count in pads), mode, float(value))
+    if min(pads, default=0) >= 0:
+        return Reading(op)
+    starts = tuple(max(-count, 0) for count in pads[: n.rank])
+    ends = tuple(
+        max(e + min(count, 0), 0) for e, count in zip(n.shape(), pads[n.rank :], strict=True)
+    )
+    cut = Slice(tuple(range(n.rank)), starts, ends)
+    if not any(op.pads):
+        return Reading(cut)
+    both = any(a * b < 0 for a, b in zip(pads[: n.rank], pads[n.rank :], strict=True))
+    copies = mode in ("reflect", "circular")
+    n.leaves_open(both and copies, "ONNX does not say whether Pad removes or adds first")
+    c = Composition(n)
+    return c.reading(c.operand(0).then(cut).then(op))
 
 
 @converts("DepthToSpace", "SpaceToDepth")

@@ -1,17 +1,20 @@
 """One node with its operands, and the table that turns nodes into operators."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import onnx
 from onnx import helper
 
 from opparity.harness.formats.onnx.written import Input, Literal, Written
 from opparity.harness.readers.document import Skip
-from opparity.harness.readers.onnx_model.values import Value
+from opparity.harness.readers.onnx_model.alone import Alone
+from opparity.harness.readers.onnx_model.values import Value, text
 from opparity.ops.operator import Operator
+from opparity.ops.reshaping import Reshape
 from opparity.ops.tensor import Array, Shape, Tensor
 
 Kind = onnx.AttributeProto
@@ -29,23 +32,50 @@ class Operand:
 @dataclass(frozen=True)
 class Reading:
     op: Operator
-    inputs: Sequence[int | Operand] = (0,)
+    inputs: Sequence[int | Operand | None] = (0,)
+    """None for a constant of a graph's own."""
+    outputs: Sequence[int] = (0,)
+    """Which of the node's outputs each of the case's is."""
 
     @property
-    def operands(self) -> list[Operand]:
-        return [Operand(each) if isinstance(each, int) else each for each in self.inputs]
+    def operands(self) -> dict[int, Operand]:
+        """By their position in the case."""
+        given = ((at, each) for at, each in enumerate(self.inputs) if each is not None)
+        return {at: Operand(each) if isinstance(each, int) else each for at, each in given}
 
 
 @dataclass(frozen=True)
 class View:
     """A node that ONNX's checker has passed, so its attributes have the schema's types."""
 
-    proto: onnx.NodeProto
-    schema: onnx.defs.OpSchema
-    opset: int
-    values: Sequence[Value | None]
-    """None for an optional operand that is left out."""
+    alone: Alone
+    used: Container[str]
+    """The values that the model reads or returns."""
     assumed: list[str] = field(default_factory=list)
+    open_points: list[str] = field(default_factory=list)
+    """How the standard leaves the result open."""
+    heeded: set[str] = field(default_factory=set)
+
+    @property
+    def proto(self) -> onnx.NodeProto:
+        return self.alone.placed.proto
+
+    @property
+    def opset(self) -> int:
+        return self.alone.placed.opset
+
+    @cached_property
+    def schema(self) -> onnx.defs.OpSchema:
+        return onnx.defs.get_schema(self.type, self.opset, self.proto.domain)
+
+    @cached_property
+    def values(self) -> Sequence[Value | None]:
+        """None for an optional operand that is left out."""
+        return [self.alone.values.get(name) for name in self.proto.input]
+
+    @property
+    def output_count(self) -> int:
+        return max((at + 1 for at, name in enumerate(self.proto.output) if name), default=1)
 
     @property
     def type(self) -> str:
@@ -65,10 +95,22 @@ class View:
 
     def get(self, name: str, default: Any = None) -> Any:
         """An attribute, or else the schema's default for this opset, or else `default`."""
+        self.heeded.add(name)
         if name in self.attributes:
             return self.attributes[name]
         known = self.schema.attributes.get(name)
         return plain(known.default_value) if known and known.default_value.type else default
+
+    def ignore(self, *names: str) -> None:
+        """Attributes that cannot change what this node gives."""
+        self.heeded.update(names)
+
+    def leaves_open(self, condition: object, how: str) -> None:
+        if condition:
+            self.open_points.append(how)
+
+    def uses(self, output: int) -> bool:
+        return output < len(self.proto.output) and self.proto.output[output] in self.used
 
     def value(self, index: int) -> Value:
         if index not in self.present:
@@ -81,10 +123,13 @@ class View:
         return self.value(index).shape
 
     def array(self, index: int) -> Array:
-        if (array := self.value(index).array) is None:
-            what = self.schema.inputs[min(index, len(self.schema.inputs) - 1)].name
-            raise Skip(f"its {what} is not a small constant stored in the model file")
-        return array
+        value = self.value(index)
+        if value.array is not None:
+            return value.array
+        if value.constant and value.cause:
+            raise value.cause.skip()
+        what = self.schema.inputs[min(index, len(self.schema.inputs) - 1)].name
+        raise Skip(f"its {what} is not a small constant stored in the model file")
 
     def setting(self, name: str, default: Any = None) -> Any:
         """Numbers that are an attribute in older opsets and a constant operand in newer ones."""
@@ -112,13 +157,51 @@ class View:
             raise Skip(f"axis {axis} is outside rank {rank}")
         return axis % rank
 
-    def tensor(self, operand: Operand) -> Tensor:
-        tensor = self.value(operand.index).tensor
-        return tensor if operand.shape is None else Tensor(operand.shape, tensor.dtype)
+    def unchanged(self) -> Reading:
+        """For a node that, with these attributes, gives its input back."""
+        return Reading(Reshape(self.shape()))
 
-    def written(self, operands: Sequence[Operand]) -> str | None:
-        """None if the node cannot be replayed, so that its case runs in the plain spelling."""
-        positions = {operand.index: position for position, operand in enumerate(operands)}
+    def read(self) -> Reading:
+        """Skips the node rather than pass over an attribute, or an output that the model uses."""
+        for index in self.present:
+            self.shape(index)
+        reading = CONVERTERS[self.type](self)
+        for attribute in self.proto.attribute:
+            name = text(attribute.name)
+            # ONNX keeps names with two underscores for tools' own notes.
+            known = name in self.heeded or name.startswith("__")
+            require(known, f"opparity does not read its attribute {name}")
+        for at, name in enumerate(self.proto.output):
+            if name and at not in reading.outputs:
+                what = self.schema.outputs[min(at, len(self.schema.outputs) - 1)].name
+                require(not self.uses(at), f"opparity cannot judge its output {what}")
+                self.assumed.append(f"the output {what} is not judged, since nothing reads it")
+        return reading
+
+    def tensors(self, reading: Reading) -> list[Tensor]:
+        found = {at: Value.holding(array).tensor for at, array in reading.op.literals().items()}
+        for at, operand in reading.operands.items():
+            tensor = self.value(operand.index).tensor
+            found[at] = tensor if operand.shape is None else Tensor(operand.shape, tensor.dtype)
+        return [found[at] for at in range(len(reading.inputs))]
+
+    def reads(self, reading: Reading) -> list[str | None]:
+        names: list[str | None] = [None] * len(reading.inputs)
+        for at, operand in reading.operands.items():
+            name = self.proto.input[operand.index]
+            names[at] = None if self.value(operand.index).constant else name
+        return names
+
+    def constants(self, reading: Reading) -> dict[int, Array]:
+        found, tensors = dict(reading.op.literals()), self.tensors(reading)
+        for at, operand in reading.operands.items():
+            array = self.value(operand.index).array
+            if array is not None and np.isfinite(array).all():
+                found[at] = array.reshape(tensors[at].shape)
+        return found
+
+    def written(self, reading: Reading) -> str:
+        positions = {operand.index: position for position, operand in reading.operands.items()}
         replayed: list[Input | Literal | None] = []
         for index, value in enumerate(self.values):
             if value is None:
@@ -128,10 +211,14 @@ class View:
             elif value.array is not None:
                 replayed.append(Literal.of(value.array))
             else:
-                return None
-        shapes = [self.tensor(operand).shape for operand in operands]
-        count = len(self.proto.output)
-        return Written(self.type, self.opset, self.attributes, replayed, count, shapes).dumps()
+                # The case does not take it, so its elements make no difference.
+                replayed.append(Literal(value.tensor.dtype, value.shape, []))
+        shapes = [tensor.shape for tensor in self.tensors(reading)]
+        attributes = {name: v for name, v in self.attributes.items() if name in self.heeded}
+        judged = list(reading.outputs)
+        judged = [] if judged == list(range(len(judged))) else judged
+        count = self.output_count
+        return Written(self.type, self.opset, attributes, replayed, count, shapes, judged).dumps()
 
 
 def plain(attribute: onnx.AttributeProto) -> Any:

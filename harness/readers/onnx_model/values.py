@@ -2,13 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from typing import get_args
+from typing import cast, get_args
 
 import onnx
-from onnx import numpy_helper
+from onnx import helper, numpy_helper
 
 from opparity.harness.formats.onnx.names import element_type
-from opparity.harness.readers.document import Skip
+from opparity.harness.readers.document import Axes, Skip
 from opparity.ops.tensor import Array, DType, Shape, Tensor
 
 SMALL = 4096
@@ -18,12 +18,30 @@ DTYPES: dict[int, DType] = {element_type(name): name for name in get_args(DType)
 
 
 @dataclass(frozen=True)
+class Cause:
+    """Why something is not known, and the line from which that follows."""
+
+    reason: str
+    line: int
+
+    def skip(self) -> Skip:
+        return Skip(self.reason, self.line)
+
+
+@dataclass(frozen=True)
 class Value:
-    element_type: int
-    shape: Shape
+    element_type: int = onnx.TensorProto.UNDEFINED
+    axes: Axes | None = None
+    """None if even the rank is not known."""
     constant: bool = False
     array: Array | None = None
     """The elements of a small constant."""
+    container: onnx.TypeProto | None = None
+    """The type of a value that is no tensor, such as a sequence."""
+    cause: Cause | None = None
+    """Why its shape, or a constant's elements, are not known."""
+    assumed: tuple[str, ...] = ()
+    """What its shape and dtype rest on."""
 
     @classmethod
     def of(cls, tensor: Tensor) -> "Value":
@@ -34,16 +52,34 @@ class Value:
         return cls(element_type(array.dtype.name), array.shape, True, array)
 
     @property
+    def known_shape(self) -> Shape | None:
+        if self.axes is None or not all(isinstance(extent, int) for extent in self.axes):
+            return None
+        return cast(Shape, tuple(self.axes))
+
+    @property
+    def shape(self) -> Shape:
+        if (shape := self.known_shape) is None:
+            raise self.cause.skip() if self.cause else Skip("an operand is not a tensor")
+        return shape
+
+    @property
     def tensor(self) -> Tensor:
+        shape = self.shape
         if self.element_type not in DTYPES:
             names = {number: name for name, number in onnx.TensorProto.DataType.items()}
             name = names.get(self.element_type, "an unknown type").lower()
             raise Skip(f"opparity has no tensors of {name}")
-        return Tensor(self.shape, DTYPES[self.element_type])
+        return Tensor(shape, DTYPES[self.element_type])
 
     @property
     def is_small(self) -> bool:
-        return self.element_type in DTYPES and math.prod(n or 1 for n in self.shape) <= SMALL
+        few = self.known_shape is not None and math.prod(n or 1 for n in self.shape) <= SMALL
+        return few and self.element_type in DTYPES
+
+    @property
+    def type(self) -> onnx.TypeProto:
+        return self.container or helper.make_tensor_type_proto(self.element_type, self.axes)
 
 
 def stored(tensor: onnx.TensorProto) -> Value:
@@ -56,10 +92,21 @@ def stored(tensor: onnx.TensorProto) -> Value:
     return Value.holding(numpy_helper.to_array(tensor))
 
 
-def typed(declared: onnx.TypeProto, *, empty: bool = False) -> Value | None:
-    """None if any extent is symbolic. Exporters also write one as -1, or as 0 unless `empty`."""
-    tensor = declared.tensor_type
-    shape = tuple(dim.dim_value if dim.HasField("dim_value") else -1 for dim in tensor.shape.dim)
-    if not tensor.HasField("shape") or min(shape, default=1) < (0 if empty else 1):
-        return None
-    return Value(tensor.elem_type, shape)
+def typed(given: onnx.TypeProto, *, inferred: bool = False) -> Value:
+    """Exporters also declare an open axis as -1 or 0. Inferred names mean nothing elsewhere."""
+
+    def extent(dim: onnx.TensorShapeProto.Dimension) -> int | str | None:
+        if dim.HasField("dim_value") and dim.dim_value >= (0 if inferred else 1):
+            return int(dim.dim_value)
+        return None if inferred else text(dim.dim_param) or None
+
+    if given.WhichOneof("value") not in ("tensor_type", None):
+        return Value(container=given)
+    tensor = given.tensor_type
+    axes = tuple(map(extent, tensor.shape.dim)) if tensor.HasField("shape") else None
+    return Value(tensor.elem_type, axes)
+
+
+def text(name: str | bytes) -> str:
+    """Protobuf returns bytes for a name that is not UTF-8."""
+    return name.decode(errors="replace") if isinstance(name, bytes) else name

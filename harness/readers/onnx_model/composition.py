@@ -1,0 +1,31 @@
+"""A node that is several of opparity's operators."""
+
+from opparity.harness.readers.onnx_model.node import Reading, View
+from opparity.ops.graphs.graph import Operand
+from opparity.ops.graphs.sketch import Sketch, Value, cut
+
+
+class Composition:
+    def __init__(self, view: View) -> None:
+        self.view = view
+        self.sketch = Sketch()
+        self._operands: dict[int, Value] = {}
+
+    def operand(self, index: int) -> Value:
+        if index not in self._operands:
+            value = self.view.value(index)
+            self._operands[index] = self.sketch.operand(Operand(value.tensor, value.constant))
+        return self._operands[index]
+
+    def reading(self, *outputs: Value) -> Reading:
+        """Takes the node's outputs in order. Steps for those that the model leaves unused go."""
+        wanted = {y.name: at for at, y in enumerate(outputs) if at == 0 or self.view.uses(at)}
+        graph, needed, kept = self.sketch.graph(), set(wanted), []
+        for index, step in reversed(list(enumerate(graph.steps))):
+            if needed.intersection(step.outputs):
+                kept.append(index)
+                needed.update(step.inputs)
+        case, sources = cut(graph, kept, wanted)
+        indices = {value.name: index for index, value in self._operands.items()}
+        order = [wanted[name] for step in graph.steps for name in step.outputs if name in wanted]
+        return Reading(case.op, [indices.get(name) for name in sources], order)

@@ -1,0 +1,153 @@
+"""The nodes that a model runs, in an order in which they can run."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import onnx
+
+from opparity.harness.readers.document import Document
+from opparity.harness.readers.onnx_model.values import text
+
+Opsets = Mapping[str, int]
+DEEPEST_CALL = 50
+
+
+@dataclass(frozen=True)
+class Placed:
+    """A node of the graph, or of the body of a function, which has the line of its call."""
+
+    line: int
+    name: str
+    proto: onnx.NodeProto
+    opsets: Opsets
+
+    @cached_property
+    def reads(self) -> list[str]:
+        return reads(self.proto)
+
+    @property
+    def writes(self) -> list[str]:
+        return list(filter(None, self.proto.output))
+
+    @property
+    def opset(self) -> int:
+        return self.opsets.get(self.proto.domain, 0)
+
+
+def domain(name: str) -> str:
+    return "" if name == "ai.onnx" else text(name)
+
+
+def opsets_of(owner: onnx.ModelProto | onnx.FunctionProto) -> Opsets:
+    return {domain(each.domain): each.version for each in owner.opset_import}
+
+
+def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+
+
+def nested(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
+    """The node, and all those in its subgraphs."""
+    yield node
+    for graph in subgraphs(node):
+        for inner in graph.node:
+            yield from nested(inner)
+
+
+def reads(node: onnx.NodeProto) -> list[str]:
+    """Its operands, then what its subgraphs take from around it."""
+    names = list(node.input)
+    for graph in subgraphs(node):
+        own = {x.name for x in graph.input} | {tensor.name for tensor in graph.initializer}
+        own.update(name for inner in graph.node for name in inner.output)
+        taken = [name for inner in graph.node for name in reads(inner)]
+        names += [name for name in taken + [y.name for y in graph.output] if name not in own]
+    return list(filter(None, names))
+
+
+def rename(node: onnx.NodeProto, new: Callable[[str], str]) -> None:
+    for each in nested(node):
+        for names in (each.input, each.output):
+            names[:] = [name and new(text(name)) for name in names]
+        for graph in subgraphs(each):
+            for value in (*graph.input, *graph.output, *graph.value_info):
+                value.name = new(text(value.name))
+            for tensor in graph.initializer:
+                tensor.name = new(text(tensor.name))
+
+
+def name_of(node: onnx.NodeProto) -> str:
+    return text(node.name or next(iter(node.output), ""))
+
+
+def body(call: Placed, function: onnx.FunctionProto) -> Iterator[Placed]:
+    """The function's nodes, with the call's values and attributes."""
+    actual = dict.fromkeys(map(text, function.input), "")
+    actual.update(zip(map(text, function.input), call.proto.input, strict=False))
+    results = zip(map(text, function.output), call.proto.output, strict=False)
+    actual.update(pair for pair in results if pair[1])
+    scope = next(iter(call.writes), call.name)
+    given = {a.name: a for a in (*function.attribute_proto, *call.proto.attribute)}
+    # ONNX demands that both opsets give a node the same meaning, and a chain needs one opset.
+    opsets = {**opsets_of(function), **call.opsets}
+    for original in function.node:
+        node = onnx.NodeProto()
+        node.CopyFrom(original)
+        for each in nested(node):
+            for attribute in [a for a in each.attribute if a.ref_attr_name]:
+                if (source := given.get(attribute.ref_attr_name)) is None:
+                    each.attribute.remove(attribute)
+                else:
+                    name = text(attribute.name)
+                    attribute.CopyFrom(source)
+                    attribute.name = name
+        rename(node, lambda name: actual.get(name, f"{scope}/{name}"))
+        yield Placed(call.line, f"{call.name}/{name_of(original)}", node, opsets)
+
+
+def inlined(document: Document, model: onnx.ModelProto) -> list[Placed]:
+    """Each call of a local function gives way to its body."""
+    functions = {(domain(f.domain), f.name, f.overload): f for f in model.functions if f.node}
+    found: list[Placed] = []
+
+    def visit(placed: Placed, depth: int) -> None:
+        node = placed.proto
+        node.domain = domain(node.domain)
+        function = functions.get((node.domain, node.op_type, node.overload))
+        if function is None:
+            found.append(placed)
+            document.limits.check("nodes", len(found), str(document.path))
+        elif depth == DEEPEST_CALL:
+            problem = f"calls of the function {text(node.op_type)} nest more than {depth} deep"
+            raise document.error(placed.line, problem)
+        else:
+            for inner in body(placed, function):
+                visit(inner, depth + 1)
+
+    opsets = opsets_of(model)
+    for line, node in enumerate(model.graph.node, 1):
+        rename(node, str)
+        visit(Placed(line, name_of(node), node, opsets), 0)
+    return found
+
+
+def in_order(nodes: Sequence[Placed], given: Collection[str]) -> list[Placed]:
+    """The file's order, but a node waits for those that it reads. Cycles come last."""
+    written = {name for node in nodes for name in node.writes}.difference(given)
+    awaited = [written.intersection(node.reads) for node in nodes]
+    waiting = defaultdict(list)
+    for index, names in enumerate(awaited):
+        for name in names:
+            waiting[name].append(index)
+    ready, ordered = [index for index, names in enumerate(awaited) if not names], []
+    while ready:
+        ordered.append(nodes[heapq.heappop(ready)])
+        for name in ordered[-1].writes:
+            for index in waiting.pop(name, ()):
+                awaited[index].remove(name)
+                if not awaited[index]:
+                    heapq.heappush(ready, index)
+    return ordered + [node for node, names in zip(nodes, awaited, strict=True) if names]

@@ -1,0 +1,100 @@
+"""The values that are defined so far, from the file, from `--input` and from inference."""
+
+import dataclasses
+from collections.abc import Mapping
+
+import onnx
+
+from opparity.harness.basics.errors import BadInput
+from opparity.harness.readers.document import Document, lacks_shape
+from opparity.harness.readers.onnx_model.order import Placed
+from opparity.harness.readers.onnx_model.values import Cause, Value, stored, text, typed
+
+NAMELESS = ("?", "None")
+"""What exporters call open axes that have nothing to do with each other."""
+
+
+class Scope:
+    def __init__(self, document: Document, graph: onnx.GraphProto) -> None:
+        self.document = document
+        self.values: dict[str, Value] = {}
+        self._declared = {text(v.name): typed(v.type) for v in (*graph.value_info, *graph.output)}
+        self._extents: dict[str, set[int]] = {}
+        """What the inputs make of each named axis."""
+        self._read_initializers(graph)
+        for given in graph.input:
+            if (name := text(given.name)) not in self.values:
+                self.values[name] = self._input(name, typed(given.type))
+
+    def declared(self, name: str) -> Value:
+        return self._declared.get(name, Value())
+
+    def define(self, placed: Placed, outputs: Mapping[str, Value], constant: bool = False) -> None:
+        """`outputs` are what could be inferred. `--input` and the model's word fill the gaps."""
+        operands = [self.values[name] for name in placed.reads if name in self.values]
+        inherited = next((value.cause for value in operands if value.cause), None)
+        assumed = [note for value in operands for note in value.assumed]
+        for name in placed.writes:
+            value = self._completed(placed, name, outputs.get(name, Value()))
+            cause = None
+            if value.known_shape is None and not value.container:
+                node = f"{text(placed.proto.op_type)} (node {placed.line})"
+                own = f"the shape that {node} gives is not known: {lacks_shape(name, value.axes)}"
+                cause = inherited or Cause(own, placed.line)
+            elif value.array is None and (constant or value.container):
+                cause = value.cause or inherited
+            notes = tuple(dict.fromkeys([*assumed, *value.assumed]))
+            value = dataclasses.replace(value, constant=constant, cause=cause, assumed=notes)
+            self.values[name] = value
+
+    def _completed(self, placed: Placed, name: str, value: Value) -> Value:
+        declared, supplied = self.declared(name), self.document.value_shape(name)
+        if supplied is not None and value.known_shape not in (None, supplied):
+            problem = f"--input gives {name} the shape {list(supplied)}"
+            raise self.document.error(placed.line, f"{problem}, but it is {list(value.shape)}")
+        if container := value.container or declared.container:
+            return Value(container=container)
+        axes = value.axes
+        if supplied is not None:
+            axes = supplied
+        elif declared.axes is not None and (axes is None or len(axes) == len(declared.axes)):
+            pairs = zip(axes or [None] * len(declared.axes), declared.axes, strict=True)
+            axes = tuple(self._extent(theirs) if own is None else own for own, theirs in pairs)
+        if element_type := value.element_type or declared.element_type:
+            return dataclasses.replace(value, element_type=element_type, axes=axes)
+        guess = f"what {text(placed.proto.op_type)} gives is taken to be float32"
+        return Value(onnx.TensorProto.FLOAT, axes, assumed=(guess,))
+
+    def _extent(self, declared: int | str | None) -> int | str | None:
+        extents = self._extents.get(declared, set()) if isinstance(declared, str) else set()
+        return min(extents) if len(extents) == 1 else declared
+
+    def _read_initializers(self, graph: onnx.GraphProto) -> None:
+        for tensor in graph.initializer:
+            try:
+                self.values[text(tensor.name)] = stored(tensor)
+            except (ValueError, TypeError) as problem:
+                place = f"{self.document.path}: the initializer {text(tensor.name)}"
+                raise BadInput(f"{place} is damaged: {problem}") from None
+        for sparse in graph.sparse_initializer:
+            value = Value(sparse.values.data_type, tuple(sparse.dims), constant=True)
+            self.values[text(sparse.values.name)] = value
+
+    def _input(self, name: str, own: Value) -> Value:
+        if own.container:
+            return dataclasses.replace(own, cause=Cause(f"the input {name} is not a tensor", 0))
+        shape = self.document.input_shape(name, own.known_shape, 1, own.axes)
+        if shape is None:
+            return dataclasses.replace(own, cause=Cause(lacks_shape(name, own.axes), 0))
+        if own.axes is not None and len(shape) != len(own.axes):
+            raise BadInput(
+                f"{self.document.path}: --input gives {name} {len(shape)} axes, "
+                f"and the model gives it {len(own.axes)}"
+            )
+        for declared, extent in zip(own.axes or (), shape, strict=False):
+            if isinstance(declared, str) and declared not in NAMELESS:
+                self._extents.setdefault(declared, set()).add(extent)
+            elif isinstance(declared, int) and declared != extent:
+                # They were inferred from the shape that `--input` replaces.
+                self._declared = {n: Value(v.element_type) for n, v in self._declared.items()}
+        return Value(own.element_type, shape)

@@ -1,0 +1,209 @@
+"""A node that cannot be tested costs that node, and no other."""
+
+import numpy as np
+import pytest
+from mangling import assert_survives_mangling
+from onnx import AttributeProto, TensorProto, helper
+from onnx_models import document_of, lowered, model, node, ones
+from shared_files import SHARED, needs_shared
+
+from opparity.harness.basics.errors import BadInput
+from opparity.harness.dialects.onnx import DIALECT
+from opparity.harness.readers.derive import derive
+from opparity.ops.operator import as_list
+
+
+def layers(document):
+    return [(case.origins[0].line, str(case)) for case in document.cases]
+
+
+def untested(document):
+    return {each.type: each for each in document.skipped if each.computes}
+
+
+def fault(name):
+    return derive([SHARED / "faults/reading" / f"{name}.onnx"])
+
+
+@needs_shared
+@pytest.mark.parametrize(
+    ("name", "cases", "lost"),
+    [
+        ("view-opset11", ["reshape(float32[1,4,2,2], shape=(1, 16))", "softmax(float32[1,16]"], []),
+        ("greater-or-equal-opset15", ["relu(float32[4,5])"], ["GreaterOrEqual", "Where"]),
+        ("local-function", ["lrn(float32[1,4,2,2], size=3, alpha=0.0001, k=2.5)"], []),
+    ],
+)
+def test_a_file_that_lost_layers_keeps_them(name, cases, lost):
+    derived = fault(name)
+    assert all(str(case).startswith(text) for case, text in zip(derived.cases, cases, strict=True))
+    assert list(untested(derived)) == lost
+
+
+@needs_shared
+def test_a_start_before_the_first_element_is_clamped_to_it():
+    (case,) = fault("slice-start-clamped").cases
+    assert case.op.reference(np.arange(1.0, 6)).tolist() == [1]
+
+
+@needs_shared
+def test_indices_count_by_columns_through_the_whole_tensor():
+    (case,) = fault("max-pool-indices").cases
+    x = np.arange(32.0).reshape(1, 2, 4, 4)
+    y, indices = as_list(case.op.reference(x, *case.op.literals().values()))
+    assert y[0, :, 0].tolist() == [[5, 6, 7], [21, 22, 23]]
+    assert indices[0, :, 0].tolist() == [[5, 9, 13], [21, 25, 29]]
+
+
+@needs_shared
+@pytest.mark.parametrize(
+    ("name", "words"), [("pool-opset17", "opset 22"), ("conv-same-negative", "negative")]
+)
+def test_a_file_whose_result_is_open_says_so(name, words):
+    origins = [origin for case in fault(name).cases for origin in case.origins]
+    assert origins
+    assert all(words in origin.unspecified for origin in origins)
+
+
+def old_model():
+    nodes = [
+        node("Mul", "x w", "a", broadcast=1, axis=1, name="scale"),
+        node("Add", "a z", "b", broadcast=1, axis=1),
+        node("Dropout", "b", "c", is_test=0),
+        node("Relu", "c", "y"),
+    ]
+    return model(nodes, {"x": [2, 3, 3], "z": [3]}, {"w": ones(3)}, opset=6)
+
+
+def test_an_old_opset_is_converted_node_by_node(tmp_path):
+    document = document_of(old_model(), tmp_path)
+    assert layers(document) == [
+        (1, "mul(float32[2,3,3], float32[3,1])"),
+        (2, "add(float32[2,3,3], float32[3,1])"),
+        (4, "relu(float32[2,3,3])"),
+    ]
+    assert "cannot convert it from opset 6" in untested(document)["Dropout"].reason
+    scale = document.cases[0]
+    assert scale.origins[0].name == "scale"
+    assert "opset 6 is converted to 7" in scale.assumed[0]
+    assert lowered(scale, *DIALECT.written(scale)).source.startswith("opset 7\n")
+    assert [layer.reads[1] is None for layer in document.wiring.layers[:2]] == [True, False]
+
+
+def test_nodes_out_of_order_keep_their_lines(tmp_path):
+    nodes = [node("Tanh", "a", "y"), node("Relu", "x", "a")]
+    nodes += [node("Abs", "q", "p"), node("Neg", "p", "q")]
+    document = document_of(model(nodes, {"x": [2]}), tmp_path)
+    assert layers(document) == [(2, "relu(float32[2])"), (1, "tanh(float32[2])")]
+    assert untested(document)["Abs"].invalid
+    assert untested(document)["Neg"].follows == 3
+
+
+def with_functions(inner_type="LeakyRelu", domain=""):
+    def function(name, nodes, **attributes):
+        opsets = [helper.make_opsetid("", 17), helper.make_opsetid("local", 1)]
+        return helper.make_function("local", name, ["i"], ["o"], nodes, opsets, **attributes)
+
+    def referring(written, name, to):
+        written.attribute.add(name=name, ref_attr_name=to, type=AttributeProto.FLOAT)
+        return written
+
+    leaky = referring(node(inner_type, "i", "o", domain=domain), "alpha", "slope")
+    call = referring(node("Inner", "t", "o", domain="local", name="inner"), "slope", "given")
+    calls = [
+        node("Outer", "x", "t", domain="local", name="first", given=0.25),
+        node("Outer", "t", "y", domain="local", name="second"),
+    ]
+    sample = model(calls, {"x": [2]})
+    sample.functions.extend(
+        [
+            function("Inner", [leaky], attribute_protos=[helper.make_attribute("slope", 0.5)]),
+            function("Outer", [node("Erf", "i", "t"), call], attributes=["given"]),
+        ]
+    )
+    return sample
+
+
+def test_the_body_of_a_function_takes_the_place_of_each_call(tmp_path):
+    document = document_of(with_functions(), tmp_path)
+    assert layers(document) == [
+        (1, "relu(float32[2], negative_slope=0.25)"),
+        (2, "relu(float32[2], negative_slope=0.5)"),
+    ]
+    assert [case.origins[0].name for case in document.cases] == ["first/inner/o", "second/inner/o"]
+    assert [(each.line, each.name) for each in document.skipped] == [
+        (1, "first/t"),
+        (2, "second/t"),
+    ]
+
+
+def test_a_function_that_calls_itself_is_bad_input(tmp_path):
+    with pytest.raises(BadInput, match=r"model\.onnx:1: calls of the function Inner nest"):
+        document_of(with_functions("Inner", "local"), tmp_path)
+
+
+def after_a_foreign_node(declared=None):
+    nodes = [node("Mine", "x", "m", domain="example"), node("Relu", "m", "r")]
+    nodes += [node("Tanh", "r", "t"), node("Reshape", "t s", "f"), node("Abs", "f", "y")]
+    return model(nodes, {"x": ["batch", 3]}, {"s": [6]}, outputs={"y": None, **(declared or {})})
+
+
+def test_followers_share_one_reason_until_the_shape_is_known_again(tmp_path):
+    document = document_of(after_a_foreign_node(), tmp_path, x=(2, 3))
+    assert layers(document) == [(5, "abs(float32[6])")]
+    _, *followers = document.skipped
+    ((reason, follows),) = {(each.reason, each.follows) for each in followers}
+    assert follows == 1
+    assert "--input m=" in reason
+
+
+def test_input_gives_the_shape_of_an_intermediate_value(tmp_path):
+    document = document_of(after_a_foreign_node(), tmp_path, x=(2, 3), m=(3, 2))
+    assert list(untested(document)) == ["Mine"]
+    assert layers(document)[0] == (2, "relu(float32[3,2])")
+    assert document.cases[0].assumed == ("what Mine gives is taken to be float32",)
+    with pytest.raises(BadInput, match=r"gives r the shape \[6\], but it is \[3, 2\]"):
+        document_of(after_a_foreign_node(), tmp_path, x=(2, 3), m=(3, 2), r=(6,))
+
+
+def test_a_named_axis_has_the_extent_that_the_input_gives_it(tmp_path):
+    document = document_of(after_a_foreign_node({"m": [3, "batch"]}), tmp_path, x=(2, 3))
+    assert layers(document)[0] == (2, "relu(float32[3,2])")
+
+
+def test_an_open_axis_is_named_with_a_line_to_paste(tmp_path):
+    (message,) = document_of(after_a_foreign_node(), tmp_path).lacking_inputs
+    assert "[batch, 3]" in message
+    assert message.endswith("--input x=1x3")
+
+
+def with_control_flow():
+    def branch(inner):
+        result = helper.make_tensor_value_info(inner.output[0], TensorProto.FLOAT, None)
+        return helper.make_graph([inner], "branch", [], [result])
+
+    branches = {
+        "then_branch": branch(node("Flatten", "r", "flat")),
+        "else_branch": branch(node("Identity", "r", "same")),
+    }
+    nodes = [node("Relu", "x", "r"), node("If", "yes", "i", **branches), node("Abs", "i", "a")]
+    nodes += [node("SplitToSequence", "a", "s"), node("SequenceAt", "s first", "e")]
+    return model([*nodes, node("Tanh", "e", "y")], {"x": [2, 3, 4]}, {"yes": True, "first": 0})
+
+
+def test_shapes_pass_through_a_known_branch_and_a_sequence(tmp_path):
+    document = document_of(with_control_flow(), tmp_path)
+    assert layers(document)[1:] == [(3, "abs(float32[2,12])"), (6, "tanh(float32[1,12])")]
+    assert document.wiring.layers[0].writes[0] in document.wiring.read_elsewhere
+
+
+def test_what_onnx_cannot_work_out_is_reported(tmp_path):
+    sample = model([node("Greater", "x z", "y")], {"x": [2], "z": [3]})
+    (warning,) = document_of(sample, tmp_path).warnings
+    assert "Greater (node 1)" in warning
+    assert "Incompatible dimensions" in warning
+
+
+@pytest.mark.parametrize("sample", [old_model, with_functions, with_control_flow])
+def test_mangling(sample, tmp_path):
+    assert_survives_mangling(sample().SerializeToString(), tmp_path, examples=30)
