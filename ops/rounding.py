@@ -51,8 +51,9 @@ def likeness(x: Array, axes: Shape, terms: int) -> Array:
     if terms <= SHORT_SUM:
         return np.ones(shape)
     rows = np.moveaxis(x, axes, range(-len(axes), 0)).reshape(math.prod(shape), -1)
-    width = sum_error(terms) * np.abs(rows).mean(1, np.float64, keepdims=True) + TINY
-    places = np.sort(rows[:, _sample(rows.shape[1], 8 * math.isqrt(terms))] / width)
+    width = sum_error(terms) * np.abs(rows, dtype=np.float32).mean(1, keepdims=True) + TINY
+    sample = rows[:, _sample(rows.shape[1], 4 * math.isqrt(terms))].astype(np.float32, order="C")
+    places = np.sort(sample / width)
     cells, counts = np.floor(places), np.minimum(2 * np.abs(places), 1)
     before = np.zeros_like(counts)
     np.cumsum(counts[:, :-1], 1, out=before[:, 1:])
