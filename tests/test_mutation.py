@@ -8,10 +8,12 @@ import pytest
 from opparity.harness.cli import main
 from opparity.harness.commands import mutate
 from opparity.harness.running import mutation
-from opparity.harness.running.mutation import CUSTOMARY, OURS, examine
-from opparity.harness.running.selection import builtin_cases
+from opparity.harness.running.mutation import CUSTOMARY, OURS, examine, mutation_cases
 from opparity.ops.case import Case
 from opparity.ops.casefile import designed_cases
+from opparity.ops.graphs.graph import Graph
+from opparity.ops.graphs.sketch import Sketch
+from opparity.ops.movement import Movement
 from opparity.ops.mutants import Implementation, implementations
 from opparity.ops.operator import operators
 from opparity.ops.oracle import as_list, expect, make_data
@@ -24,9 +26,9 @@ def own(name):
     return [each for each in implementations() if each.op.name == name]
 
 
-@pytest.mark.parametrize("name", operators())
+@pytest.mark.parametrize("name", [*operators(), "graph"])
 def test_no_mutant_survives_and_no_honest_implementation_fails(name):
-    records = examine(own(name), builtin_cases([name]), [0])
+    records = examine(own(name), mutation_cases([name]), [0])
     assert {r.implementation.name: r.fault for r in records if r.fault} == {}
 
 
@@ -39,22 +41,26 @@ def test_each_operator_has_enough_implementations(name):
     assert counts[True] or not rounds
 
 
-@pytest.mark.parametrize("name", operators())
+@pytest.mark.parametrize("name", [*operators(), "graph"])
 def test_no_honest_implementation_asks_the_oracle(name, monkeypatch):
     def refuse(*_):
         raise AssertionError("an implementation that calls the reference cannot disagree with it")
 
     valid = [case for case in designed_cases(name) if not case.invalid]
     trials = [(case, make_data(case, "normal", 0)) for case in valid]
-    for kind in operators().values():
+    # Between its other steps, a graph moves data as the reference does.
+    moves = Movement if name == "graph" else ()
+    for kind in (kind for kind in operators().values() if not issubclass(kind, moves)):
         for method in ("reference", "apply", "function", "losses", "base", "sums", "pool"):
             monkeypatch.setattr(kind, method, refuse, raising=False)
     for each in (each for each in own(name) if each.is_honest):
         for case, values in trials:
             with np.errstate(all="ignore"):
-                outputs = as_list(each.run(case.op, *values))
-            # Nor may it compute in float64.
-            assert [y.dtype for y in outputs] == [t.dtype for t in case.outputs], each.name
+                answer = each.run(case.op, *values)
+            if answer is not None or name != "graph":
+                # Nor may it compute in float64.
+                dtypes = [y.dtype for y in as_list(answer)]
+                assert dtypes == [t.dtype for t in case.outputs], each.name
 
 
 def record_of(function, is_honest=False):
@@ -82,6 +88,29 @@ def test_raising_kills_no_mutant():
 
 def test_an_honest_implementation_must_not_raise():
     assert "oops" in record_of(broken, is_honest=True).fault
+
+
+def test_a_rewrite_that_matches_no_graph_proves_nothing():
+    def never(op, x):
+        return None
+
+    assert record_of(never, is_honest=True).fault == "is honest, but applies to no case"
+    assert record_of(never).fault.startswith("survives")
+
+
+def test_uniform_data_keeps_the_constants_of_a_graph():
+    sketch = Sketch()
+    case = sketch.case(-sketch.input(2) * sketch.constant([-3, 5]))
+    assert mutation.uniform_data(case, 0)[1].tolist() == [-3, 5]
+
+
+@pytest.mark.parametrize(("options", "examined"), [([], True), (["--no-graphs"], False)])
+def test_graphs_are_examined_unless_left_out(monkeypatch, capsys, options, examined):
+    planted = [Implementation(Graph, "planted", lambda *_: None, False)]
+    monkeypatch.setattr(mutate, "implementations", lambda: planted)
+    monkeypatch.setattr(mutate, "mutation_cases", lambda names: [])
+    assert main(["mutate", *options]) == examined
+    assert ("FAILED graph/planted survives" in capsys.readouterr().out) == examined
 
 
 def test_writing_into_its_input_changes_nothing_for_the_others():

@@ -1,7 +1,7 @@
-"""Measure the judge on wrong and honest implementations of the operators.
+"""Measure the judge on wrong and honest implementations of the operators, and of graphs.
 
-They run on the cases of the quick suite, and need no runtime. Exits 1 if a mutant survives on any
-seed, or an honest implementation fails.
+They run on small cases, and need no runtime. Exits 1 if a mutant survives on any seed, or an
+honest implementation fails.
 """
 
 import argparse
@@ -14,9 +14,9 @@ from rich.table import Table
 from opparity.harness.basics.errors import BadInput, Exit
 from opparity.harness.basics.status_line import StatusLine
 from opparity.harness.commands.options import add_operator_options, ops_from
-from opparity.harness.running.mutation import METHODS, Record, examine
-from opparity.harness.running.selection import builtin_cases
+from opparity.harness.running.mutation import METHODS, Record, examine, mutation_cases
 from opparity.ops.mutants import implementations
+from opparity.ops.operator import GRAPH
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -31,15 +31,19 @@ def run(args: argparse.Namespace) -> int:
     if args.seed < 0 or args.seeds < 1:
         raise BadInput("--seed takes a number from 0 up, and --seeds one from 1 up")
     names, seeds = ops_from(args), range(args.seed, args.seed + args.seeds)
-    cases = builtin_cases(names, "quick")
+    cases = mutation_cases(names)
     records: list[Record] = []
     with StatusLine() as status:
         for done, name in enumerate(names):
             status.show(f"{name}, operator {done + 1} of {len(names)}")
             own = [each for each in implementations() if each.op.name == name]
             records += examine(own, [case for case in cases if case.op.name == name], seeds)
-    valid = sum(not case.invalid for case in cases)
-    print(f"Operators: {len(names)}. Valid cases: {valid}. Seeds: {seeds[0]} to {seeds[-1]}.")
+    graphs = sum(case.op.name == GRAPH for case in cases)
+    print(
+        f"Operators: {len(set(names) - {GRAPH})}.",
+        f"Valid cases: {sum(not case.invalid for case in cases) - graphs}. Graphs: {graphs}.",
+        f"Seeds: {seeds[0]} to {seeds[-1]}.",
+    )
     Console(width=120, highlight=False, markup=False).print(scores(records))
     honest = [record for record in records if record.implementation.is_honest]
     if closest := max(honest, key=lambda record: record.share, default=None):

@@ -7,9 +7,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from opparity.harness.judging.judge import Judgement, judge
-from opparity.ops.case import Case
+from opparity.harness.running.selection import builtin_cases
+from opparity.ops.case import Case, merge
 from opparity.ops.data import DATA_SETS, DataSet
+from opparity.ops.graphs.traps import traps
 from opparity.ops.mutants import Implementation
+from opparity.ops.operator import GRAPH
 from opparity.ops.oracle import Expected, as_list, expect, make_data
 from opparity.ops.tensor import Array, Tensors
 
@@ -19,9 +22,13 @@ CUSTOMARY_TOLERANCE = 1e-5
 def judge_by_tolerance(
     declared: Tensors, expected: Sequence[Expected], actual: Sequence[Array]
 ) -> Judgement:
+    def is_close(right: Expected, got: Array) -> bool:
+        undefined = right.bound is not None and np.isinf(right.bound)
+        close = np.isclose(got, right.value, CUSTOMARY_TOLERANCE, CUSTOMARY_TOLERANCE, True)
+        return bool((close | undefined).all())
+
     close = len(actual) == len(declared) and all(
-        got.shape == right.value.shape
-        and np.allclose(got, right.value, CUSTOMARY_TOLERANCE, CUSTOMARY_TOLERANCE, equal_nan=True)
+        got.shape == right.value.shape and is_close(right, got)
         for right, got in zip(expected, actual, strict=True)
     )
     return Judgement(None if close else "outside the tolerance")
@@ -54,6 +61,9 @@ class Record:
     share: float = 0.0
     """The largest accepted error, as a share of its bound."""
 
+    answered: bool = False
+    """Whether it gave any answer. A rewrite gives none for a graph that it does not match."""
+
     def misjudged(self, method: Method) -> list[int]:
         """The seeds on which a mutant survived, or an honest implementation was rejected."""
         honest = self.implementation.is_honest
@@ -68,7 +78,13 @@ class Record:
             return f"survives on seed {', '.join(map(str, seeds))}{note}" if seeds else None
         if seeds:
             return f"is honest, but fails on seed {seeds[0]}: {self.rejections[OURS, seeds[0]]}"
-        return self.raised and f"is honest, but {self.raised}"
+        if self.raised or not self.answered:
+            return f"is honest, but {self.raised or 'applies to no case'}"
+        return None
+
+
+def mutation_cases(names: Sequence[str]) -> list[Case]:
+    return merge([*builtin_cases(names), *(traps() if GRAPH in names else ())])
 
 
 def examine(
@@ -81,23 +97,29 @@ def examine(
     with np.errstate(all="ignore"):
         for seed in seeds:
             for case in valid:
+                applicable = records
                 for dataset in (*DATA_SETS, None):
-                    _try_all(records, case, dataset, seed)
+                    applicable = _try_all(applicable, case, dataset, seed)
     return records
 
 
 def uniform_data(case: Case, seed: int) -> list[Array]:
-    """Indices and labels stay as the operator makes them, since they must be in range."""
+    """Indices and labels, which must be in range, and a graph's own constants stay as they are."""
     rng = np.random.default_rng([seed, zlib.crc32(case.id.encode())])
     values = [np.asarray(rng.random(t.shape, np.float32), t.dtype) for t in case.inputs]
+    for position, literal in case.op.literals().items():
+        values[position] = literal
     if all(tensor.is_float for tensor in case.inputs):
         return values
     choices = zip(case.inputs, values, make_data(case, "normal", seed), strict=True)
     return [uniform if tensor.is_float else usual for tensor, uniform, usual in choices]
 
 
-def _try_all(records: Sequence[Record], case: Case, dataset: DataSet | None, seed: int) -> None:
-    """One data set, or else uniform data, for every question that is still open."""
+def _try_all(records: list[Record], case: Case, dataset: DataSet | None, seed: int) -> list[Record]:
+    """One data set, or else uniform data, for every question that is still open.
+
+    Returns the records, less those that turn out not to apply to the case.
+    """
     methods = [method for method in METHODS if method.uniform_data == (dataset is None)]
     questions = [
         (record, undecided)
@@ -105,7 +127,7 @@ def _try_all(records: Sequence[Record], case: Case, dataset: DataSet | None, see
         if (undecided := [m for m in methods if (m, seed) not in record.rejections])
     ]
     if not questions:
-        return
+        return records
     values = make_data(case, dataset, seed) if dataset else uniform_data(case, seed)
     expected = expect(case, values, dataset or "normal")
     where = f"{case} with {dataset or 'uniform'} data"
@@ -115,16 +137,24 @@ def _try_all(records: Sequence[Record], case: Case, dataset: DataSet | None, see
         except Exception as failure:
             record.raised = record.raised or f"raises {failure!r} on {where}"
             continue
+        if actual is None:
+            records = [other for other in records if other is not record]
+            continue
+        record.answered = True
         for method in undecided:
             judgement = method.judge(case.outputs, expected, actual)
             if judgement.problem:
                 record.rejections[method, seed] = f"{where}: {judgement.problem}"
             else:
                 record.share = max(record.share, judgement.share or 0.0)
+    return records
 
 
-def _run(implementation: Implementation, case: Case, values: Sequence[Array]) -> list[Array]:
-    outputs = as_list(implementation.run(case.op, *(value.copy() for value in values)))
+def _run(implementation: Implementation, case: Case, values: Sequence[Array]) -> list[Array] | None:
+    answer = implementation.run(case.op, *(value.copy() for value in values))
+    if answer is None:
+        return None
+    outputs = as_list(answer)
     if len(outputs) != len(case.outputs):
         return outputs
     return [y.astype(t.dtype, copy=False) for y, t in zip(outputs, case.outputs, strict=True)]

@@ -1,7 +1,8 @@
 """Wrong and honest float32 implementations, which measure the judge. No back end uses them.
 
 Each is a function of the operator and its input arrays, in the inputs' own dtypes. Its outputs are
-rounded to the declared dtypes before they are judged.
+rounded to the declared dtypes before they are judged. That of a graph gives None for a graph
+that it does not rewrite.
 """
 
 import functools
@@ -13,14 +14,14 @@ from typing import TypeVar
 
 from opparity.ops.operator import Arrays, Operator
 
-Function = TypeVar("Function", bound=Callable[..., Arrays])
+Function = TypeVar("Function", bound=Callable[..., Arrays | None])
 
 
 @dataclass(frozen=True)
 class Implementation:
     op: type[Operator]
     name: str
-    run: Callable[..., Arrays]
+    run: Callable[..., Arrays | None]
     is_honest: bool
 
 
