@@ -114,6 +114,7 @@ def backends() -> Mapping[str, Backend]:
     found: list[Backend] = [
         importlib.import_module(f"{package.__name__}.{module.name}").BACKEND
         for module in pkgutil.iter_modules(package.__path__)
+        if not module.name.startswith("_")
     ]
     for entry in entry_points(group=ENTRY_POINT_GROUP):
         try:

@@ -1,5 +1,6 @@
 """Which trials an entry explains. No runtime is needed: the failures are made up."""
 
+import dataclasses
 import re
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from opparity.harness.judging.attempt import Attempt, Sample, Variant
 from opparity.harness.judging.judge import Judgement, judge
 from opparity.harness.judging.known import facts
 from opparity.harness.judging.known.entry import Witness
+from opparity.ops.operator import operators
 
 BACKEND = Backend(
     name="mine",
@@ -22,6 +24,7 @@ BACKEND = Backend(
     driver=Path(),
     ceilings={"a-thousandth": lambda case, values, y: 1e-3 * abs(y.value)},
 )
+Exp = operators()["exp"]
 EXP = {"op": "exp", "inputs": [[2, 3]]}
 NODES = [Node("Concat", {"axis": 1}), Node("Cast"), Node("Concat", {"axis": -1})]
 
@@ -80,6 +83,8 @@ def toml(value):
         ({"optimiser": True}, False),
         ({"optimiser": False}, False),
         ({"node": "Cast"}, True),
+        ({"node": "Ca*"}, True),
+        ({"when": "len(got) == 6 and min(got) > 0"}, True),
         ({"node": ["Relu", "Conv"]}, False),
         ({"node": "Concat", "when": "fields['axis'] < 0"}, True),
         ({"node": "Cast", "when": "'axis' in fields"}, False),
@@ -119,6 +124,32 @@ def test_a_ceiling_excuses_lost_digits_only(entry, ceiling, case, spelling):
     capped = entry(ceiling=ceiling)
     assert capped.explains(failure(case, off=1e-4, spelling=spelling))
     assert not capped.explains(failure(case, off=0.1, spelling=spelling))
+
+
+@dataclasses.dataclass(frozen=True)
+class NegatedExp(Exp):
+    def apply(self, x):
+        return -super().apply(x)
+
+    def decomposed(self, x):
+        return -x.then(Exp())
+
+
+def test_an_entry_follows_its_node_into_a_decomposition(entry, monkeypatch):
+    monkeypatch.setattr(NegatedExp, "name", "negated_exp")
+    capped = entry(ops=["exp"], node="Cast", ceiling="a-thousandth")
+    plain = failure().sample.case
+    sample = Sample.generated(dataclasses.replace(plain, op=NegatedExp()), "normal", 0)
+
+    def explained(off, composed):
+        outputs = [(sample.expected[0].value * (1 + off)).astype("float32")]
+        program = Program("", composed=composed, nodes=NODES)
+        changes = {"sample": sample, "outputs": outputs, "program": program}
+        return capped.explains(dataclasses.replace(failure(), **changes))
+
+    assert explained(1e-4, composed=True)
+    assert not explained(0.1, composed=True)
+    assert not explained(1e-4, composed=False)
 
 
 def test_a_ceiling_of_several_steps_is_about_the_outputs(entry):

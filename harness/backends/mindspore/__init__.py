@@ -5,6 +5,7 @@ from pathlib import Path
 
 from opparity.harness.backend import WORKER, Allowance, Backend
 from opparity.harness.backends.mindspore.approximations import applies, extra_bound
+from opparity.harness.backends.mindspore.ceilings import CEILINGS
 from opparity.harness.environments.environment import Environment
 
 APPROXIMATIONS = {
@@ -22,6 +23,7 @@ BACKEND = Backend(
     driver=WORKER / "mindspore_driver.py",
     environment=Environment.builtin("mindspore"),
     known=Path(__file__).parent,
+    ceilings=CEILINGS,
     # Weights are parameters, which the compiler never folds.
     weights=("fed",),
     allowances=tuple(

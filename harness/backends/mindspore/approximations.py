@@ -1,5 +1,7 @@
 """What the approximations in MindSpore's kernels add to each operator's bound."""
 
+import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,7 +10,7 @@ import numpy as np
 from opparity.ops.case import Case
 from opparity.ops.interpolate import Interpolate, resample
 from opparity.ops.oracle import Expected
-from opparity.ops.rounding import TINY
+from opparity.ops.rounding import TINY, U
 from opparity.ops.smooth import sigmoid
 from opparity.ops.tensor import Array
 
@@ -71,11 +73,15 @@ def _kl_div(op: Any, values: Sequence[Array], y: Array) -> Array | float:
 
 
 def _bicubic(op: Interpolate, values: Sequence[Array], y: Array) -> Array:
-    """On each axis a place moves by half an entry, and a weight by 1.5 times that."""
-    [x] = values
-    places = [op.places(x.shape[2:], axis)[0] for axis in range(x.ndim - 2)]
-    reach = [[(index, np.ones_like(index)) for index, _ in op.taps(some)] for some in places]
-    return np.asarray(len(places) * 0.75 / CUBIC_TABLE * resample(np.abs(x), reach))
+    """As far as y moves when each place goes to its nearest entry, or to either of two."""
+    x, choices = values[0].astype(np.float64), []
+    for axis in range(x.ndim - 2):
+        places, _ = op.places(x.shape[2:], axis)
+        doubt = 4 * U * (np.abs(places) + 1)
+        entries = (np.round((places + side * doubt) * CUBIC_TABLE) for side in (-1, 1))
+        choices.append([op.taps(entry / CUBIC_TABLE) for entry in entries])
+    moves = (np.abs(resample(x, taps) - y) for taps in itertools.product(*choices))
+    return np.asarray(functools.reduce(np.maximum, moves))
 
 
 EXTRA: dict[str, dict[str, Extra]] = {

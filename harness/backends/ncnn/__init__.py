@@ -4,6 +4,7 @@ from pathlib import Path
 
 from opparity.harness.backend import WORKER, Allowance, Backend
 from opparity.harness.backends.ncnn import winograd
+from opparity.harness.backends.ncnn.ceilings import CEILINGS
 from opparity.harness.environments.environment import Environment
 
 WINOGRAD = Allowance(
@@ -21,5 +22,6 @@ BACKEND = Backend(
     driver=WORKER / "ncnn_driver.py",
     environment=Environment.builtin("ncnn"),
     known=Path(__file__).parent,
+    ceilings=CEILINGS,
     allowances=(WINOGRAD,),
 )

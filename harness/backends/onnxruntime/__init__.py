@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from opparity.harness.backend import WORKER, Backend
+from opparity.harness.backends._ceilings import running_sum, scale_of_extents, variance_of_squares
 from opparity.harness.environments.environment import Environment
 
 BACKEND = Backend(
@@ -12,6 +13,11 @@ BACKEND = Backend(
     driver=WORKER / "onnxruntime_driver.py",
     environment=Environment.builtin("onnxruntime"),
     known=Path(__file__).parent,
+    ceilings={
+        "running-sum": running_sum,
+        "scale-of-extents": scale_of_extents,
+        "variance-of-squares": variance_of_squares,
+    },
     environ={"ORT_DISABLE_TELEMETRY": "1"},
     target="CPUExecutionProvider",
     unoptimised={"optimise": False},

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from opparity.harness.backend import WORKER, Backend
+from opparity.harness.backends.openvino.ceilings import CEILINGS
 from opparity.harness.environments.environment import Environment
 
 BACKEND = Backend(
@@ -12,5 +13,6 @@ BACKEND = Backend(
     driver=WORKER / "openvino_driver.py",
     environment=Environment.builtin("openvino"),
     known=Path(__file__).parent,
+    ceilings=CEILINGS,
     target="CPU",
 )

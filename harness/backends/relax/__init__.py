@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from opparity.harness.backend import WORKER, Backend
+from opparity.harness.backends._ceilings import scale_of_extents, variance_of_squares
 from opparity.harness.environments.environment import Environment
 
 BACKEND = Backend(
@@ -12,6 +13,7 @@ BACKEND = Backend(
     driver=WORKER / "relax_driver.py",
     environment=Environment.builtin("relax"),
     known=Path(__file__).parent,
+    ceilings={"scale-of-extents": scale_of_extents, "variance-of-squares": variance_of_squares},
     # The default pipeline for a CPU folds no constants, so stored weights reach the same kernels.
     weights=("fed",),
     target="llvm",

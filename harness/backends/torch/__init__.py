@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from opparity.harness.backend import WORKER, Backend
+from opparity.harness.backends._ceilings import variance_of_squares
 from opparity.harness.environments.environment import Environment
 
 BACKEND = Backend(
@@ -12,6 +13,7 @@ BACKEND = Backend(
     driver=WORKER / "torch_driver.py",
     environment=Environment.builtin("torch"),
     known=Path(__file__).parent,
+    ceilings={"variance-of-squares": variance_of_squares},
     weights=("fed",),
     target="cpu",
 )

@@ -4,6 +4,7 @@ import ast
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from functools import cached_property
 
 from packaging.specifiers import SpecifierSet
@@ -11,14 +12,16 @@ from packaging.version import InvalidVersion
 
 from opparity.harness.backend import Allowance, Backend, widened
 from opparity.harness.basics.errors import BadInput
-from opparity.harness.dialects.dialect import Spelling
-from opparity.harness.judging.attempt import Attempt
+from opparity.harness.dialects.dialect import PLAIN, Spelling, Trial
+from opparity.harness.dialects.expansion import expanded
+from opparity.harness.judging.attempt import Attempt, Sample
 from opparity.harness.judging.judge import judge
 from opparity.harness.judging.known import facts, predicate
 from opparity.harness.judging.known.entry import Entry, listed
 from opparity.harness.judging.results import Cause
 from opparity.ops.case import Case
 from opparity.ops.graphs.graph import Graph
+from opparity.ops.graphs.sketch import as_graph, decomposition
 from opparity.ops.operator import GRAPH
 from opparity.ops.oracle import Expected
 
@@ -50,13 +53,22 @@ class Divergence:
     def explains(self, attempt: Attempt) -> bool:
         if not self._shows_in(attempt):
             return False
-        culprits = [case for case in self._suspects(attempt) if self._holds(case, attempt)]
-        return bool(culprits) and self._is_under_ceiling(attempt, culprits)
+        sample = attempt.sample
+        if GRAPH in self.entry.operators:
+            suspects = [sample.case]
+        elif _is_one_layer(attempt):
+            if self.entry.ops and self.entry.node and attempt.program.composed:
+                sample = _decomposed(sample, self.entry.ops)
+            suspects = _steps(sample.case)
+        else:
+            return False
+        culprits = [case for case in suspects if self._holds(case, attempt)]
+        return bool(culprits) and self._is_under_ceiling(attempt, sample, culprits)
 
     def _shows_in(self, attempt: Attempt) -> bool:
         entry, verdicts = self.entry, listed(self.entry.verdict)
         is_mismatch = attempt.verdict == "mismatch"
-        if attempt.verdict not in verdicts:
+        if attempt.verdict not in verdicts or (entry.node and not self._nodes(attempt)):
             return False
         if is_mismatch and entry.finding and attempt.judgement.kind not in listed(entry.finding):
             return False
@@ -67,17 +79,16 @@ class Divergence:
         is_silent = is_mismatch and len(verdicts) > 1
         return is_silent or bool(re.search(entry.symptom, attempt.judgement.problem or ""))
 
-    def _suspects(self, attempt: Attempt) -> list[Case]:
-        """The case, or else the steps of a graph that is one layer, and so was not reduced."""
-        case, ops = attempt.sample.case, self.entry.operators
-        cases = [case]
-        if isinstance(graph := case.op, Graph) and GRAPH not in ops:
-            spelling = Spelling.of(attempt.variant.spelling)
-            is_layer = spelling.written or (len(graph.steps) == 1 and spelling.is_written)
-            cases = [step.case for step in graph.leaves if is_layer or len(graph.leaves) == 1]
-        return [case for case in cases if not ops or case.op.name in ops]
+    def _nodes(self, attempt: Attempt) -> list[facts.Facts]:
+        return [
+            {"node": node.type, "fields": node.fields}
+            for node in attempt.program.nodes
+            if any(fnmatchcase(node.type, wanted) for wanted in listed(self.entry.node))
+        ]
 
     def _holds(self, case: Case, attempt: Attempt) -> bool:
+        if self.entry.operators and case.op.name not in self.entry.operators:
+            return False
         try:
             return any(predicate.holds(self.predicate, n) for n in self._readings(case, attempt))
         except Exception as failure:
@@ -86,32 +97,26 @@ class Divergence:
     def _readings(self, case: Case, attempt: Attempt) -> Iterator[facts.Facts]:
         """The names, once for each node and each choice of steps that the entry could mean."""
         entry = self.entry
-        nodes: list[facts.Facts] = [
-            {"node": node.type, "fields": node.fields}
-            for node in attempt.program.nodes
-            if node.type in listed(entry.node)
-        ]
         own = facts.of_operator(case) if entry.operators else {}
         names = {**own, **facts.of_case(case), **facts.of_trial(attempt)}
-        for node in nodes if entry.node else [{}]:
+        for node in self._nodes(attempt) if entry.node else [{}]:
             if isinstance(case.op, Graph):
                 for bound in facts.bindings(case.op.leaves, entry.choices):
                     yield {**names, **node, "s": facts.of_steps(case.op, bound)}
             else:
                 yield {**names, **node}
 
-    def _is_under_ceiling(self, attempt: Attempt, culprits: Sequence[Case]) -> bool:
+    def _is_under_ceiling(self, attempt: Attempt, sample: Sample, culprits: Sequence[Case]) -> bool:
         if self.entry.ceiling is None or attempt.verdict != "mismatch":
             return True
         if attempt.judgement.kind != "values":
             return False
-        ceiling = self._ceiling(attempt, culprits)
+        ceiling = self._ceiling(sample, culprits)
         return judge(attempt.sample.case.outputs, ceiling, attempt.outputs).problem is None
 
-    def _ceiling(self, attempt: Attempt, culprits: Sequence[Case]) -> Sequence[Expected]:
+    def _ceiling(self, sample: Sample, culprits: Sequence[Case]) -> Sequence[Expected]:
         """The right outputs, with bounds that leave room for this fault and no other."""
-        sample, ceiling = attempt.sample, self.entry.ceiling
-        case, values = sample.case, sample.values
+        case, values, ceiling = sample.case, sample.values, self.entry.ceiling
         allowances = self.record.allowances if self.record else ()
         if isinstance(ceiling, str) and self.record:
             extra = self.record.ceilings[ceiling]
@@ -123,3 +128,28 @@ class Divergence:
         assert isinstance(ceiling, float)
         allowed = widened(allowances, case, values, sample.expected)
         return [e if e.bound is None else Expected(e.value, e.bound * ceiling) for e in allowed]
+
+
+def _steps(case: Case) -> list[Case]:
+    return [step.case for step in case.op.leaves] if isinstance(case.op, Graph) else [case]
+
+
+def _is_one_layer(attempt: Attempt) -> bool:
+    """Whether it is a single step, or a graph that is replayed whole and so was not reduced."""
+    graph, spelling = attempt.sample.case.op, Spelling.of(attempt.variant.spelling)
+    if not isinstance(graph, Graph) or len(graph.leaves) == 1:
+        return True
+    return bool(spelling.written) or (len(graph.steps) == 1 and spelling.is_written)
+
+
+def _decomposed(sample: Sample, kept: Sequence[str]) -> Sample:
+    """The same in simpler steps, if that brings out one of the operators that are `kept`."""
+    trial = Trial(sample.case, PLAIN, sample.values, constant_weights=False)
+    while not sample.case.invalid:
+        steps = enumerate(step.case for step in as_graph(trial.case).steps)
+        if not (others := [at for at, c in steps if c.op.name not in kept and decomposition(c)]):
+            break
+        trial = expanded(trial, others)
+    if trial.case is sample.case or not any(c.op.name in kept for c in _steps(trial.case)):
+        return sample
+    return Sample.of(trial.case, sample.dataset, trial.values)

@@ -15,7 +15,7 @@ Facts = Mapping[str, object]
 
 OF_CASE = frozenset({"op", "inputs", "outputs", "dtypes", "rank", "invalid", "flaw"})
 OF_TRIAL = frozenset(
-    {"spelling", "spelling_name", "written", "dataset", "weights", "nodes", "source"}
+    {"spelling", "spelling_name", "written", "dataset", "weights", "nodes", "got", "source"}
 )
 OF_NODE = frozenset({"node", "fields"})
 OF_STEP = frozenset({"reads", "constants", "stored", "readers", "is_output"})
@@ -42,6 +42,7 @@ def of_operator(case: Case) -> Facts:
 
 def of_trial(attempt: Attempt) -> Facts:
     spelling = Spelling.of(attempt.variant.spelling)
+    evidence = attempt.judgement.evidence
     nodes: dict[str, list[Facts]] = {}
     for node in attempt.program.nodes:
         nodes.setdefault(node.type, []).append(node.fields)
@@ -52,6 +53,7 @@ def of_trial(attempt: Attempt) -> Facts:
         "dataset": attempt.sample.dataset,
         "weights": attempt.variant.weights,
         "nodes": nodes,
+        "got": [float(element.actual) for element in evidence.elements] if evidence else [],
         "source": attempt.program.source,
     }
 

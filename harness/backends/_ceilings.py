@@ -1,0 +1,59 @@
+"""How far faults that several runtimes share can move each element."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from opparity.harness.backend import Extra
+from opparity.ops.case import Case
+from opparity.ops.lrn import Lrn
+from opparity.ops.norms import GROUP, SampleNorm
+from opparity.ops.oracle import Expected, expect
+from opparity.ops.rounding import U, sum_error
+from opparity.ops.standardise import moments
+from opparity.ops.tensor import Array
+
+
+def as_if(changes: Callable[[Case], dict[str, Any]]) -> Extra:
+    """For a runtime that computes the operator with other attributes: as far as that is off."""
+
+    def extra(case: Case, values: Sequence[Array], y: Expected) -> Array:
+        misread = dataclasses.replace(case, op=dataclasses.replace(case.op, **changes(case)))
+        [other] = expect(misread, values)
+        off = np.abs(other.value - y.value) + (0 if other.bound is None else other.bound)
+        return np.where(np.isnan(off), np.inf, off)
+
+    return extra
+
+
+whole_kernel = as_if(lambda case: {"divisor": "kernel"})
+scale_of_extents = as_if(lambda case: {"scales": (), "sizes": case.outputs[0].shape[2:]})
+
+
+def running_sum(case: Case, values: Sequence[Array], y: Expected) -> Array:
+    """Each channel's base enters and leaves LRN's running sum, at two roundings each time.
+
+    So a base is off by 4u of all the bases up to it. Where that reaches the base itself, the
+    runtime's may be zero or negative, and the element is not judged.
+    """
+    assert isinstance(case.op, Lrn)
+    base = case.op.base(values[0].astype(np.float64))
+    remaining = 1 - 4 * U * np.cumsum(base, 1) / base
+    growth = np.where(remaining > 0, remaining, 1) ** -abs(case.op.beta)
+    return np.where(remaining > 0, np.abs(y.value) * (growth - 1), np.inf)
+
+
+def variance_of_squares(case: Case, values: Sequence[Array], y: Expected) -> Array:
+    """E[x^2] - E[x]^2 of K values is off by 3 (K + 2) u E[x^2]: once for E[x^2], twice for E[x].
+
+    Where that reaches the variance and epsilon, the root may be of a negative number.
+    """
+    assert isinstance(case.op, SampleNorm)
+    x, scale, _ = case.op.operands([value.astype(np.float64) for value in values])
+    mean, variance = moments(x, GROUP)
+    under_root = variance + case.op.epsilon
+    least = under_root - 3 * sum_error(x[0, 0].size + 2) * (variance + mean**2)
+    gained = np.where(least > 0, least, 1) ** -0.5 - under_root**-0.5
+    return np.where(least > 0, np.abs((x - mean) * scale) * gained, np.inf).reshape(y.value.shape)

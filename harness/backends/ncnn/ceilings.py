@@ -1,0 +1,53 @@
+"""How far ncnn's known faults can move each element."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from opparity.harness.backend import Extra
+from opparity.harness.backends._ceilings import whole_kernel
+from opparity.ops.case import Case
+from opparity.ops.oracle import Expected
+from opparity.ops.reduce import ReduceLogsumexp
+from opparity.ops.rounding import TINY
+from opparity.ops.tensor import Array
+
+OVERFLOW = 88.37
+"""The vector kernel of exp clamps its argument here; the scalar one overflows a little later."""
+
+
+def anything_where(affected: Array) -> Array:
+    return np.where(affected, np.inf, 0)
+
+
+def plain_sum_of_exps(case: Case, values: Sequence[Array], y: Expected) -> Array:
+    """Anything once the sum overflows. At the other end, each term may be lost to underflow."""
+    op, x = case.op, values[0].astype(np.float64)
+    assert isinstance(op, ReduceLogsumexp)
+    log_sum = op.reduce(x).reshape(y.value.shape)
+    kept = 1 - op.terms(x.shape) * TINY * np.exp(-np.maximum(log_sum, -OVERFLOW))
+    moved = -abs(op.coeff) * np.log(np.where(kept > 0, kept, 1))
+    return np.asarray(moved + anything_where((log_sum > OVERFLOW) | (kept <= 0)))
+
+
+def closed_gate(case: Case, values: Sequence[Array], y: Expected) -> Array:
+    _, gate = np.split(values[0], 2, case.op.attributes()["axis"])
+    return anything_where(gate < -OVERFLOW)
+
+
+def ties_and_subnormals(case: Case, values: Sequence[Array], y: Expected) -> Array:
+    """A tie may go to its other neighbour, and what is below float16's normal range to zero."""
+    x = values[0].astype(np.float64)
+    mirrored = np.clip(2 * x - y.value, np.finfo("f2").min, np.finfo("f2").max)
+    step = np.abs(mirrored - y.value) * (mirrored.astype(np.float16) == mirrored)
+    return np.where(np.abs(x) < np.finfo("f2").smallest_normal, np.abs(y.value), step)
+
+
+CEILINGS: dict[str, Extra] = {
+    "closed-gate": closed_gate,
+    "nonpositive-base": lambda case, values, y: anything_where(values[0] <= 0),
+    "overflowing-softplus": lambda case, values, y: anything_where(values[0] > OVERFLOW),
+    "plain-sum-of-exps": plain_sum_of_exps,
+    "ties-and-subnormals": ties_and_subnormals,
+    "whole-kernel": whole_kernel,
+}

@@ -1,0 +1,30 @@
+"""How far OpenVINO's known faults can move each element."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from opparity.harness.backend import Extra
+from opparity.harness.backends._ceilings import as_if, whole_kernel
+from opparity.ops.case import Case
+from opparity.ops.oracle import Expected
+from opparity.ops.rounding import TINY, U
+from opparity.ops.smooth import Softplus
+from opparity.ops.tensor import Array
+
+
+def cancelling_softplus(case: Case, values: Sequence[Array], y: Expected) -> Array:
+    """Below zero, two terms as large as x cancel, each after two roundings. x stops at -87."""
+    assert isinstance(case.op, Softplus)
+    terms = np.clip(-case.op.beta * values[0].astype(np.float64), 0, -math.log(TINY))
+    return np.asarray(4 * U * terms / case.op.beta)
+
+
+CEILINGS: dict[str, Extra] = {
+    "added-epsilon": as_if(lambda case: {"guard": "add", "epsilon": 2 * U}),
+    "cancelling-softplus": cancelling_softplus,
+    "float32-rounding": lambda case, values, y: U * np.abs(y.value),
+    "whole-k": as_if(lambda case: {"k": case.op.attributes()["k"] // 1}),
+    "whole-kernel": whole_kernel,
+}

@@ -1,0 +1,99 @@
+"""The built-in known divergences and allowances are no wider than their faults."""
+
+import ast
+import re
+
+import numpy as np
+import pytest
+
+from opparity.harness.backend import backends
+from opparity.harness.dialects.dialect import Trial, Unsupported
+from opparity.harness.judging import known
+from opparity.harness.judging.attempt import Attempt, Sample, Variant
+from opparity.harness.judging.judge import judge
+from opparity.harness.judging.known.entry import listed
+from opparity.ops.case import Case
+from opparity.ops.interpolate import Interpolate
+
+BUILT_IN = [d for b in backends().values() for d in known.builtin(b)]
+CAPPED = [d for d in BUILT_IN if d.entry.ceiling and not d.entry.steps]
+LOST_DIGITS = {
+    ("onnxruntime", "lrn-running-sum"),
+    ("onnxruntime", "group-norm-variance-cancels"),
+    ("relax", "group-norm-variance-cancels"),
+    ("openvino", "lp-normalization-epsilon"),
+    ("openvino", "softplus-cancels"),
+    ("openvino", "float64-through-float32"),
+    ("ncnn", "float16-tail-rounds-otherwise"),
+    ("torch", "group-norm-channels-last-variance"),
+}
+JUDGES_WORDS = r"wrong (\(|values|shape|dtype|output)|invalid case|the optimiser is"
+
+
+def title(divergence):
+    return f"{divergence.backend}-{divergence.entry.id}"
+
+
+def test_none_searches_a_program_or_a_message_of_ours():
+    assert {d.backend for d in BUILT_IN} >= {"caffe", "relay-caffe", "torch"}
+    for divergence in BUILT_IN:
+        entry = divergence.entry
+        names = {n.id for n in ast.walk(divergence.predicate) if isinstance(n, ast.Name)}
+        assert not names & {"source", "invalid"}, title(divergence)
+        assert not re.search(JUDGES_WORDS, entry.symptom), title(divergence)
+        # A mismatch has only the judge's words.
+        assert not (entry.symptom and listed(entry.verdict) == ("mismatch",)), title(divergence)
+        assert entry.finding or "mismatch" not in listed(entry.verdict), title(divergence)
+
+
+def test_lost_digits_have_a_ceiling():
+    assert {(d.backend, d.entry.id) for d in CAPPED} >= LOST_DIGITS
+
+
+def excused(divergence, dataset, spoil):
+    """Whether the entry explains this fault, planted in its witness, in any spelling."""
+    case, dialect = divergence.witness, divergence.record.language()
+    sample = Sample.generated(case, dataset, 0)
+    outputs = [
+        np.asarray(spoil(right.value), tensor.dtype)
+        for right, tensor in zip(sample.expected, case.outputs, strict=True)
+    ]
+    judgement = judge(case.outputs, sample.expected, outputs)
+    assert judgement.kind == "values"
+    for spelling in dialect.spellings(case):
+        try:
+            program = dialect.lower(Trial(case, spelling, sample.values, True))
+        except Unsupported:
+            continue
+        failed = Attempt(sample, Variant(spelling, "fed"), program, "mismatch", judgement, outputs)
+        if divergence.explains(failed):
+            return True
+    return False
+
+
+@pytest.mark.filterwarnings("ignore:overflow encountered in cast")
+@pytest.mark.parametrize("divergence", CAPPED, ids=title)
+@pytest.mark.parametrize("dataset", ["normal", "edges"])
+def test_a_gross_fault_is_above_the_ceiling(divergence, dataset):
+    assert not excused(divergence, dataset, np.zeros_like)
+    # The other faults, such as an attribute that is ignored, are themselves worse than this.
+    if (divergence.backend, divergence.entry.id) in LOST_DIGITS:
+        assert not excused(divergence, dataset, lambda y: y * 1.01)
+
+
+@pytest.mark.parametrize("divergence", CAPPED, ids=title)
+@pytest.mark.parametrize("value", [np.inf, np.nan, 2.405e38])
+@pytest.mark.filterwarnings("ignore:overflow encountered in cast")
+def test_the_symptom_of_an_overflow_is_not_excused_on_ordinary_data(divergence, value):
+    assert not excused(divergence, "normal", lambda y: np.full_like(y, value))
+
+
+@pytest.mark.parametrize("coordinates", ["asymmetric", "align_corners"])
+@pytest.mark.parametrize("sizes", [(7, 9), (10, 12), (3, 4)])
+def test_the_cubic_table_does_not_excuse_bfloat16(sizes, coordinates):
+    case = Case.of(Interpolate("cubic", sizes, coordinates=coordinates), [(1, 2, 5, 6)])
+    sample = Sample.generated(case, "normal", 0)
+    allowed = backends()["mindspore"].widen(case, sample.values, sample.expected)
+    bits = sample.expected[0].value.astype(np.float32).view(np.uint32)
+    rounded = ((bits + 0x8000) & 0xFFFF0000).view(np.float32)
+    assert judge(case.outputs, allowed, [rounded]).evidence.wrong > rounded.size / 3
