@@ -16,6 +16,11 @@ def read_text(path: Path) -> str:
         raise BadInput(f"{path}:{line}: not UTF-8 text; save the file as UTF-8") from None
 
 
+def as_utf8(name: str) -> str:
+    """A file's name in another encoding reaches us with lone surrogates, which JSON cannot hold."""
+    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
 def printable(text: str) -> str:
     """A layer's name must not move the cursor or recolour the terminal."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)

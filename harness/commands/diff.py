@@ -49,9 +49,10 @@ def run(args: argparse.Namespace) -> int:
 def _baseline(path: Path, new: Report) -> Path:
     if (path / store.REPORT).exists() or not any(path.glob(f"*/{store.REPORT}")):
         return path
-    if found := history.previous(path, new.run):
+    if found := history.previous(path, new):
         return found
-    raise BadInput(f"{path}: holds no earlier complete report of {new.run.size} size")
+    model = " of this model" * (new.run.command == "check")
+    raise BadInput(f"{path}: holds no earlier complete report of {new.run.size} size{model}")
 
 
 def _lines(comparison: Comparison, limit: int | None) -> Iterator[str]:

@@ -4,8 +4,9 @@ import argparse
 from pathlib import Path
 
 from opparity.harness.basics.errors import BadInput, Exit
-from opparity.harness.report import history, outcomes, shards, store, terminal
+from opparity.harness.report import history, outcomes, shards, store
 from opparity.harness.report.files import write_report
+from opparity.harness.report.layer_text import conclusion
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -30,7 +31,7 @@ def run(args: argparse.Namespace) -> int:
             raise BadInput(f"{args.report} is one of the shards; give --report another folder")
     report = shards.merge([(path, store.load_report(path)) for path in args.shards])
     write_report(args.report, report, args.history)
-    print(terminal.matrix(report))
+    print(conclusion(report, args.report))
     print(f"Report: {args.report / 'index.html'}")
     # An interrupted shard must not let a CI job pass.
     return outcomes.status(report) if report.run.complete else Exit.HARNESS_FAILED

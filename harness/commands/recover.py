@@ -6,8 +6,9 @@ from pathlib import Path
 
 from opparity.harness.basics.errors import BadInput, Exit
 from opparity.harness.judging.results import Report
-from opparity.harness.report import history, journal, store, terminal
+from opparity.harness.report import history, journal, store
 from opparity.harness.report.files import write_report
+from opparity.harness.report.layer_text import conclusion
 from opparity.harness.report.wording import counted, moment
 
 
@@ -33,7 +34,7 @@ def run(args: argparse.Namespace) -> int:
     if args.report is None:
         with contextlib.suppress(OSError):
             path.unlink()
-    print(terminal.matrix(report))
+    print(conclusion(report, folder))
     if damaged:
         print(f"Left out {counted(damaged, 'line')} of {path.name}: cut off or damaged.")
     for other in others:

@@ -4,12 +4,12 @@ import argparse
 
 from opparity.harness.basics.errors import BadInput, Exit
 from opparity.harness.commands import options
-from opparity.harness.report import explain, outcomes
+from opparity.harness.report import explain, outcomes, repeat
 from opparity.harness.report.terminal import matrix
 from opparity.harness.running import selection
 from opparity.harness.running.runner import Runner
 from opparity.harness.running.selection import Job
-from opparity.harness.running.suite import run_jobs, start_recorder
+from opparity.harness.running.suite import describe_run, run_jobs, start_recorder
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -29,14 +29,18 @@ def run(args: argparse.Namespace) -> int:
     jobs = matching(selection.shard_of(whole, chosen.shard), args.keyword)
     planned = sum(len(job.backends) for job in jobs)
     digest = selection.digest(whole, args.keyword)
-    recorder = start_recorder(args, chosen, digest, planned, selection.builtin_skipped())
+    described = describe_run(args, chosen, digest, planned)
+    recorder = start_recorder(args, described, selection.builtin_skipped())
     report = run_jobs(jobs, runner, recorder, processes)
 
     cases = {job.case.id: job.case for job in jobs}
     unavailable = {r.backend: r.detail for r in report.results if r.verdict == "unavailable"}
     for result in report.results:
         if result.status != Exit.OK and result.verdict != "unavailable":
-            print(explain.failure(cases[result.case], result, chosen.size, args.seed), end="\n\n")
+            again = repeat.rerun(
+                result.backend, report.backends[result.backend], chosen.size, args.seed
+            )
+            print(explain.failure(cases[result.case], result, again), end="\n\n")
     for name, reason in unavailable.items():
         print(explain.block(f"{name} is unavailable", [reason]), end="\n\n")
     print(matrix(report))

@@ -22,6 +22,8 @@ Verdict = Literal[
 ]
 Size = Literal["quick", "full"]
 
+Status = Literal["right", "wrong", "fragile", "fails", "untested"]
+
 Kind = Literal["count", "dtype", "shape", "values", "accepted"]
 """What is wrong in a mismatch: the outputs' count, dtype, shape or values, or that it ran."""
 
@@ -147,6 +149,26 @@ class Run:
     planned: int = 0
     complete: bool = False
     seconds: float = 0.0
+    documents: tuple[str, ...] = ()
+    """The names of the files that `check` was given."""
+    min_coverage: float | None = None
+    """The percentage of the layers that each back end must have tested."""
+    chains_left_out: int = 0
+    """The model's chains that a limit or an option kept from running."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class LayerRow:
+    """One computing layer of a model on one back end."""
+
+    document: str
+    line: int
+    name: str
+    type: str
+    backend: str
+    status: Status
+    reason: str
+    """Why it is not right, and what the verdict rests on."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -157,3 +179,5 @@ class Report:
     cases: tuple[CaseRecord, ...]
     skipped: tuple[Skipped, ...]
     results: tuple[Result, ...]
+    layers: tuple[LayerRow, ...] = ()
+    """Only `check` has any."""

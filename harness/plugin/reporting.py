@@ -14,7 +14,7 @@ from opparity.harness.report import outcomes
 from opparity.harness.report.recorder import Recorder
 from opparity.harness.report.terminal import matrix
 from opparity.harness.running import selection
-from opparity.harness.running.suite import install, start_recorder
+from opparity.harness.running.suite import describe_run, install, start_recorder
 from opparity.harness.runtimes import cache
 
 
@@ -42,9 +42,8 @@ class Reporting:
         self._awaited = len(names)
         digest = selection.digest(self._running.whole, args.keyword)
         try:
-            self._recorder = start_recorder(
-                args, self._running.chosen, digest, len(names), selection.builtin_skipped()
-            )
+            run = describe_run(args, self._running.chosen, digest, len(names))
+            self._recorder = start_recorder(args, run, selection.builtin_skipped())
         except OpparityError as failure:
             pytest.exit(f"opparity: {failure}", returncode=failure.status)
         if runs_here:

@@ -9,7 +9,7 @@ import pytest
 
 from opparity.harness.basics.errors import Exit
 from opparity.harness.judging.results import Result
-from opparity.harness.report import explain
+from opparity.harness.report import explain, repeat
 from opparity.harness.running import selection
 from opparity.harness.running.runner import Runner
 from opparity.harness.running.selection import Job, Selection
@@ -80,11 +80,12 @@ class Running:
 
         def run() -> Result:
             result = self.result(case, backend)
-            delivery = CaseRecord.of(case), result, self.runner.runtime(backend).info
+            info = self.runner.runtime(backend).info
+            delivery = CaseRecord.of(case), result, info
             request.node.stash[DELIVERY] = msgspec.json.encode(delivery).decode()
             if result.status != Exit.OK:
-                seed = self.runner.settings.seed
-                pytest.fail(explain.failure(case, result, self.chosen.size, seed), pytrace=False)
+                again = repeat.rerun(backend, info, self.chosen.size, self.runner.settings.seed)
+                pytest.fail(explain.failure(case, result, again), pytrace=False)
             if result.known:
                 causes = dict.fromkeys(f.known.cause for f in result.findings if f.known)
                 pytest.xfail(" ".join(causes))

@@ -9,7 +9,6 @@ import msgspec
 from opparity.harness.readers.document import Document, Reader
 from opparity.ops.case import Origin
 from opparity.ops.casefile import FORMAT, CaseFile
-from opparity.ops.graphs.sketch import as_graph
 from opparity.ops.tensor import OutOfScope
 
 
@@ -48,9 +47,7 @@ def read(document: Document) -> None:
             case = record.case()
         except OutOfScope as problem:
             raise document.error(line, str(problem)) from None
-        size = max(tensor.size for tensor in [*case.inputs, *as_graph(case).tensors.values()])
-        document.limits.check("elements", size, f"{document.path}:{line}")
-        own = () if case.chains else (Origin(document.path.name, line, case.id),)
+        own = () if any(map(any, case.chains)) else (Origin(document.path.name, line, case.id),)
         origins = case.origins or own
         document.cases.append(dataclasses.replace(case, origins=origins))
     document.skipped += content.skipped

@@ -1,18 +1,35 @@
 """From files to cases: recognise each file's format, read it, and merge equal cases."""
 
+import dataclasses
 import functools
 import importlib
 import pkgutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from opparity.harness.basics.errors import BadInput
+from opparity.harness.basics.text import as_utf8
+from opparity.harness.readers.chains import chains
 from opparity.harness.readers.document import Document, Reader
+from opparity.harness.readers.foreign import what_else
 from opparity.harness.readers.limits import Limits
-from opparity.ops.case import Case, merge
+from opparity.ops.case import Case, Origin, merge
 from opparity.ops.casefile import FORMAT, CaseFile, CaseRecord, Skipped
 from opparity.ops.tensor import Shape
+
+Placed = TypeVar("Placed", Origin, Skipped)
+
+NATIVE_DIALECTS = {
+    "Caffe": "prototxt",
+    "MindSpore": "mindspore",
+    "ncnn": "ncnn",
+    "ONNX": "onnx",
+    "PNNX": "torch",
+    "PyTorch": "torch",
+}
+"""By a word of a format's name."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +40,8 @@ class Derived:
     """Declared shapes with which the oracle disagrees, and the like."""
     lacking_inputs: list[str]
     """A message for each input whose shape neither the file nor `--input` gives."""
+    dialects: set[str]
+    """Those of the back ends that read the files' own formats."""
 
     def case_file(self) -> CaseFile:
         return CaseFile(FORMAT, tuple(map(CaseRecord.of, self.cases)), tuple(self.skipped))
@@ -36,7 +55,7 @@ def readers() -> list[Reader]:
     return sorted((reader for some in found for reader in some), key=lambda r: (r.order, r.format))
 
 
-def read_document(document: Document) -> None:
+def read_document(document: Document) -> Reader:
     path = document.path
     try:
         if path.is_dir() or (path.exists() and not path.is_file()):
@@ -44,12 +63,16 @@ def read_document(document: Document) -> None:
         size = path.stat().st_size
         if not size:
             raise BadInput(f"{path}: the file is empty")
+        is_binary_model = any(r.order == 0 and r.recognises(document) for r in readers())
+        if not is_binary_model and (other := what_else(path)):
+            raise BadInput(f"{path}: this is {other}")
         document.limits.check("file_mb", size / 2**20, str(path))
         reader = next((reader for reader in readers() if reader.recognises(document)), None)
         if reader is None:
             formats = ", ".join(reader.format for reader in readers())
             raise BadInput(f"{path}: not a format that opparity reads; it reads {formats}")
         reader.read(document)
+        return reader
     except OSError as failure:
         raise BadInput(f"{path}: {failure.strerror}") from None
 
@@ -58,20 +81,36 @@ def derive(
     paths: Sequence[Path],
     input_shapes: Mapping[str, Shape] | None = None,
     limits: Limits | None = None,
+    with_chains: bool = False,
 ) -> Derived:
     shapes = input_shapes or {}
     documents = [Document(Path(p), limits or Limits(), shapes) for p in dict.fromkeys(paths)]
-    for document in documents:
-        read_document(document)
+    words = [word for document in documents for word in read_document(document).format.split()]
     inputs = {name for document in documents for name in document.used_inputs}
     if unused := set(shapes).difference(inputs, *(d.intermediates for d in documents)):
         raise BadInput(
             f"--input: no input is named {', '.join(sorted(unused))}; "
             f"the inputs are: {', '.join(sorted(inputs)) or 'none'}"
         )
+    found = [case for document in documents for case in document.cases]
+    found += [chain for d in documents if with_chains for chain in chains(d.wiring)]
+    cases = merge(map(_renamed, found))
+    dialects = {NATIVE_DIALECTS.get(word) for word in words}
+    dialects.update(origin.dialect for case in cases for origin in case.origins)
     return Derived(
-        merge(case for document in documents for case in document.cases),
-        [node for document in documents for node in document.skipped],
+        cases,
+        [_in_utf8(node) for document in documents for node in document.skipped],
         [warning for document in documents for warning in document.warnings],
         [message for document in documents for message in document.lacking_inputs],
+        set(filter(None, dialects)),
     )
+
+
+def _in_utf8(node: Placed) -> Placed:
+    name = as_utf8(node.document)
+    return node if name == node.document else dataclasses.replace(node, document=name)
+
+
+def _renamed(case: Case) -> Case:
+    places = tuple(tuple(layer and _in_utf8(layer) for layer in chain) for chain in case.chains)
+    return dataclasses.replace(case, origins=tuple(map(_in_utf8, case.origins)), chains=places)

@@ -1,12 +1,15 @@
 """Results in words, for a terminal."""
 
-import shlex
 import textwrap
 from collections.abc import Iterable
 
 from opparity.harness.basics.text import printable
-from opparity.harness.judging.results import Result, Size
+from opparity.harness.judging.results import Result
+from opparity.harness.report.repeat import Command
+from opparity.harness.report.wording import steps
 from opparity.ops.case import Case, Origin
+from opparity.ops.casefile import CaseRecord
+from opparity.ops.operator import GRAPH
 
 SHOWN_FINDINGS = 3
 SHOWN_ORIGINS = 3
@@ -20,12 +23,7 @@ def place(origin: Origin) -> str:
     return f"{origin.document}:{origin.line} {origin.name}".strip().replace("\n", " ")
 
 
-def rerun_command(result: Result, size: Size, seed: int) -> str:
-    words = ["opparity", "run", "--case", result.case, "--backend", result.backend]
-    return shlex.join([*words, "--size", size, "--seed", str(seed)])
-
-
-def failure(case: Case, result: Result, size: Size, seed: int) -> str:
+def failure(case: Case, result: Result, again: Command) -> str:
     """Why a result fails the suite."""
     unexplained = [finding for finding in result.findings if not finding.known]
     lines = [f"{f.verdict} [{f.trial}]: {f.detail}" for f in unexplained[:SHOWN_FINDINGS]]
@@ -36,5 +34,8 @@ def failure(case: Case, result: Result, size: Size, seed: int) -> str:
         lines.append(f"{result.verdict}: {result.detail}")
     lines += [f"the witness no longer shows {entry}: remove that entry" for entry in result.stale]
     lines += [f"from {place(origin)}" for origin in case.origins[:SHOWN_ORIGINS]]
-    lines.append(f"rerun: {rerun_command(result, size, seed)}")
-    return block(f"{result.backend}: {case}", lines)
+    lines.append(f"rerun: {again.of(case.id)}")
+    if case.op.name != GRAPH:
+        return block(f"{result.backend}: {case}", lines)
+    listing = steps(CaseRecord.of(case), unexplained[0].steps if unexplained else ())
+    return block(f"{result.backend}: {case.id}", [*listing, *lines])

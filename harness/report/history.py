@@ -1,6 +1,8 @@
 """A folder of earlier reports: the trend, and the run to compare with."""
 
-import contextlib
+import itertools
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -42,12 +44,7 @@ def check_folder(folder: Path | None) -> None:
 
 def trend(folder: Path, report: Report) -> Trend:
     found = Trend()
-    for _, path in _earlier(folder, report.run, found.problems)[:RUNS_SHOWN]:
-        try:
-            old = store.load_report(path)
-        except BadInput as problem:
-            found.problems.append(str(problem))
-            continue
+    for _, old in itertools.islice(_comparable(folder, report, found.problems), RUNS_SHOWN):
         found.points.append(Point.of(old))
         if found.comparison is None and old.run.complete:
             found.comparison = compare(old, report)
@@ -55,14 +52,37 @@ def trend(folder: Path, report: Report) -> Trend:
     return found
 
 
-def previous(folder: Path, run: Run) -> Path | None:
+def previous(folder: Path, report: Report) -> Path | None:
     """The latest sound report of a complete run like this one."""
-    for earlier, path in _earlier(folder, run, []):
-        if earlier.complete:
-            with contextlib.suppress(BadInput):
-                store.load_report(path)
-                return path
-    return None
+    return next((path for path, old in _comparable(folder, report, []) if old.run.complete), None)
+
+
+def _comparable(folder: Path, report: Report, problems: list[str]) -> Iterator[tuple[Path, Report]]:
+    for _, path in _earlier(folder, report.run, problems):
+        try:
+            old = store.load_report(path)
+        except BadInput as problem:
+            problems.append(str(problem))
+            continue
+        if report.run.command != "check" or _same_model(old, report):
+            yield path, old
+
+
+def _same_model(one: Report, other: Report) -> bool:
+    """By its layers, since many files are called model.onnx. One run may have tested more."""
+
+    def cases(report: Report) -> Counter[tuple[str, str]]:
+        return Counter((origin.name, case.id) for case in report.cases for origin in case.origins)
+
+    def skipped(report: Report) -> Counter[tuple[str, str]]:
+        return Counter((node.name, node.type) for node in report.skipped if node.computes)
+
+    def names(report: Report) -> Counter[str]:
+        return Counter(name for name, _ in (cases(report) + skipped(report)).elements())
+
+    fewer, more = sorted((one, other), key=lambda report: cases(report).total())
+    is_part = cases(fewer) <= cases(more) and skipped(more) <= skipped(fewer)
+    return is_part and names(one) == names(other)
 
 
 def _earlier(folder: Path, run: Run, problems: list[str]) -> list[tuple[Run, Path]]:

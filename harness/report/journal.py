@@ -24,6 +24,9 @@ PATTERN = "journal-*.jsonl"
 class Header:
     run: Run
     skipped: tuple[Skipped, ...]
+    cases: tuple[CaseRecord, ...] = ()
+    """Those of a model, which its report lists even if they get no result."""
+    backends: tuple[str, ...] = ()
     format: int = FORMAT
 
 
@@ -47,6 +50,9 @@ class Ledger:
     results: dict[tuple[str, str], Result] = field(default_factory=dict)
     seconds: float = 0.0
 
+    def __post_init__(self) -> None:
+        self.cases.update((case.id, case) for case in self.header.cases)
+
     def enter(self, entry: Entry) -> None:
         result = entry.result
         if entry.case:
@@ -59,8 +65,9 @@ class Ledger:
 
     def report(self, complete: bool) -> Report:
         run = dataclasses.replace(self.header.run, complete=complete, seconds=self.seconds)
+        backends = dict.fromkeys(self.header.backends, BackendInfo(version="")) | self.backends
         return assemble(
-            run, self.backends, self.cases.values(), self.header.skipped, self.results.values()
+            run, backends, self.cases.values(), self.header.skipped, self.results.values()
         )
 
 

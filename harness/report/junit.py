@@ -1,13 +1,19 @@
 """`junit.xml`: a suite for each back end, in which only a pass counts as passed."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from opparity.harness.judging.results import OUR_FAILURES, Report, Result
 from opparity.harness.report import outcomes, repeat, wording
+from opparity.harness.report.answer import Answer
 from opparity.harness.report.rendering import render
 from opparity.ops.casefile import CaseRecord
+
+LAYER_TAGS = {"right": "", "untested": "skipped"}
+
+Commands = dict[str, list[repeat.Command]]
 
 
 @dataclass(frozen=True)
@@ -23,12 +29,11 @@ class Test:
 
 
 def junit(report: Report, folder: Path) -> str:
-    cases = {case.id: case for case in report.cases}
-    commands = repeat.commands(report, folder)
     suites: dict[str, list[Test]] = {name: [] for name in report.backends}
-    for result in report.results:
-        test = _test(result, cases[result.case], _tag(report, result), commands[result.backend])
-        suites[result.backend].append(test)
+    commands = repeat.commands(report, folder)
+    answer = Answer(report) if report.layers else None
+    for suite, test in _of_layers(answer, commands) if answer else _of_cases(report, commands):
+        suites.setdefault(suite, []).append(test)
     if warning := outcomes.incompleteness(report):
         stopped = Test("opparity", "the run finished", 0.0, "error", "incomplete", warning)
         suites.setdefault("opparity", []).append(stopped)
@@ -37,8 +42,40 @@ def junit(report: Report, folder: Path) -> str:
         suites=suites,
         run=report.run,
         backends=report.backends,
+        answer=answer,
         count_tags=lambda tests: Counter(test.tag for test in tests),
     )
+
+
+def _of_cases(report: Report, commands: Commands) -> Iterator[tuple[str, Test]]:
+    cases = {case.id: case for case in report.cases}
+    for result in report.results:
+        case, name = cases[result.case], result.backend
+        yield name, _test(result, case, _tag(report, result), commands[name])
+
+
+def _of_layers(answer: Answer, commands: Commands) -> Iterator[tuple[str, Test]]:
+    """A test for each layer, and one for whatever else fails the run."""
+    report = answer.report
+    results = {(result.case, result.backend): result for result in report.results}
+    for each in answer.standings:
+        layer, name, reason = each.layer, each.backend, each.row().reason
+        # Equal layers share one result, and so its time.
+        result, tag = results.pop((each.case, name), None), LAYER_TAGS.get(each.status, "failure")
+        lines = [reason]
+        if each.case and tag == "failure":
+            lines += [command.of(each.case) for command in commands[name]]
+        message = wording.one_line(f"{each.status}: {reason}")
+        seconds, text = result.seconds if result else 0.0, "\n".join(lines)
+        yield (
+            name,
+            Test(f"{name}.{layer.type}", str(layer), seconds, tag, each.status, message, text),
+        )
+    for _, test in _of_cases(report, commands):
+        if test.tag == "error":
+            yield "opparity", test
+    if shortfall := "; ".join(outcomes.shortfalls(report)):
+        yield "opparity", Test("opparity", "--min-coverage", 0.0, "failure", "coverage", shortfall)
 
 
 def _tag(report: Report, result: Result) -> str:
@@ -53,14 +90,12 @@ def _test(result: Result, case: CaseRecord, tag: str, commands: list[repeat.Comm
     kind = outcomes.outcome(result)
     group = f"{result.backend}.{case.op}"
     if not tag:
-        notes = [f"composed: {kind.meaning}"] if result.composed else []
-        notes += [f"needed the allowance {name}" for name in result.allowances]
-        return Test(group, result.case, result.seconds, text="\n".join(notes))
+        return Test(group, result.case, result.seconds, text="\n".join(outcomes.caveats(result)))
     causes = {finding.known: None for finding in result.findings if finding.known}
     lines = [
         *(f"no longer shows: {entry}" for entry in result.stale),
         result.detail or kind.meaning,
-        f"{case.op}({wording.signature(case)})",
+        *wording.steps(case, result.findings[0].steps if result.findings else ()),
         *(f"from {origin.name} at {origin.document}:{origin.line}" for origin in case.origins[:3]),
         *(f"known {cause.kind} {cause.id}: {cause.cause}" for cause in causes),
         *(command.of(result.case) for command in commands),

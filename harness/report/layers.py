@@ -1,110 +1,133 @@
-"""A report in the terms of the user's model: layers by name and line, not cases."""
+"""The status of each of a model's layers on each back end."""
 
-import shlex
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterator
+from dataclasses import dataclass
 
-from opparity.harness.backend import backends
-from opparity.harness.dialects.dialect import PLAIN, WRITTEN
-from opparity.harness.judging.results import Finding, Report, Result
-from opparity.harness.report import explain
-from opparity.harness.report.outcomes import ran
-from opparity.ops.case import Case, Origin
+from opparity.harness.judging.results import LayerRow, Report, Result, Status
+from opparity.harness.report import blame, outcomes
+from opparity.harness.report.blame import Layer, Place, Problem
+from opparity.harness.report.wording import one_line
+from opparity.ops.case import Origin
+from opparity.ops.casefile import CaseRecord, Skipped
 
-SHOWN_LAYERS = 8
-WHAT_HAPPENS = {
-    "mismatch": "comes out wrong",
-    "refused": "is refused",
-    "crash": "crashes",
-    "timeout": "hangs",
-}
+INVALID = "the layer is invalid"
 
 
-class LayerReport:
-    def __init__(self, report: Report, cases: Sequence[Case], folder: Path | None) -> None:
-        """`cases` are all those of the model, tested or not; `folder` holds the report."""
-        self._report = report
-        self._cases = {case.id: case for case in cases}
-        self._folder = folder
-        order = {case.id: position for position, case in enumerate(cases)}
-        self._results = sorted(report.results, key=lambda result: order[result.case])
+@dataclass(frozen=True)
+class Standing:
+    """A row of `layers`, with what lies behind it."""
 
-    def problems(self) -> Iterator[str]:
-        for result in self._results:
-            yield from self._divergences(result)
-        for case in self._cases.values():
-            if case.invalid:
-                lines = [f"{case} is invalid: {case.invalid}", "a runtime is right to refuse it"]
-                yield explain.block(_places(case.origins), lines)
-        if untested := list(self._untested()):
-            yield explain.block("Not tested:", untested)
+    layer: Layer
+    backend: str
+    status: Status
+    reason: str
+    case: str = ""
+    """The id of the case whose result decides, if there is one."""
+    follows: int | None = None
+    caveats: tuple[str, ...] = ()
+    """What the verdict rests on."""
 
-    def summary(self) -> str:
-        skipped = sum(node.computes for node in self._report.skipped)
-        total = skipped + sum(len(case.origins) for case in self._cases.values())
-        lines = []
-        for name in self._report.backends:
-            results = [r for r in self._results if r.backend == name and ran(r)]
-            tested = sum(len(self._cases[result.case].origins) for result in results)
-            wrong = sum(len(layers) for r in results for layers in self._by_findings(r).values())
-            lines.append(
-                f"{name}: {tested} of {total} layers tested, {wrong} diverging, "
-                f"{total - tested} not tested"
-            )
-        return "\n".join(lines)
+    @property
+    def is_invalid(self) -> bool:
+        return self.status == "fails" and self.reason.startswith(INVALID)
 
-    def _by_findings(self, result: Result) -> dict[tuple[Finding, ...], list[Origin]]:
-        """Equal layers can be written differently, and only one way of writing may fail."""
-        grouped = defaultdict(list)
-        if result.findings:
-            dialect = backends()[result.backend].language()
-            case = self._cases[result.case]
-            replayed = dialect.written(case)
+    def row(self) -> LayerRow:
+        reason = "; ".join(filter(None, (self.reason, *self.caveats)))
+        return LayerRow(**vars(self.layer), backend=self.backend, status=self.status, reason=reason)
+
+
+def standings(report: Report, problems: list[Problem]) -> list[Standing]:
+    """In the order of the files."""
+    blamed: dict[tuple[str, Layer], list[tuple[Problem, Place]]] = defaultdict(list)
+    for problem in problems:
+        for place in problem.places:
+            for layer in place:
+                blamed[problem.backend, layer].append((problem, place))
+    found = []
+    for alone in _alone(report):
+        # Two files of one name can have different layers in the same place.
+        own = blamed.get((alone.backend, alone.layer), ())
+        gravest = next(((p, at) for p, at in own if p.in_chain or p.case.id == alone.case), None)
+        found.append(_blamed(alone, *gravest) if gravest else alone)
+    return sorted(found, key=lambda each: each.layer)
+
+
+def rows(report: Report) -> tuple[LayerRow, ...]:
+    return tuple(standing.row() for standing in standings(report, blame.problems(report)))
+
+
+def _alone(report: Report) -> Iterator[Standing]:
+    """Each layer's standing, but for the findings."""
+    results = {(result.case, result.backend): result for result in report.results}
+    skipped = [node for node in report.skipped if node.computes]
+    named = {*map(Layer.of, skipped), *(Layer.of(o) for c in report.cases for o in c.origins)}
+    chained = {Layer.of(o) for c in report.cases for chain in c.chains for o in chain if o}
+    for backend in report.backends:
+        for case in report.cases:
+            result = results.get((case.id, backend))
             for origin in case.origins:
-                spelling = PLAIN
-                if origin.dialect == dialect.name:
-                    written = f"{WRITTEN}{origin.written}"
-                    spelling = origin.spelling or (written if written in replayed else PLAIN)
-                if own := tuple(f for f in result.findings if f.spelling == spelling):
-                    grouped[own].append(origin)
-        return grouped
-
-    def _divergences(self, result: Result) -> Iterator[str]:
-        for findings, origins in self._by_findings(result).items():
-            first = findings[0]
-            lines = [str(self._cases[result.case]), f"{first.detail} [{first.dataset} data]"]
-            causes = dict.fromkeys(finding.known for finding in findings)
-            lines += [
-                f"known {c.kind} ({c.id}): {c.cause}" if c else "cause: not known" for c in causes
-            ]
-            words = [
-                "opparity",
-                "repro",
-                str(self._folder),
-                result.case,
-                "--backend",
-                result.backend,
-            ]
-            command = shlex.join(words) if self._folder else "check again with --report DIR"
-            heading = f"{_places(origins)}: {WHAT_HAPPENS[first.verdict]} on {result.backend}"
-            yield explain.block(heading, [*lines, f"reproducer: {command}"])
-
-    def _untested(self) -> Iterator[str]:
-        for node in self._report.skipped:
-            if node.computes:
-                where = explain.place(Origin(node.document, node.line, node.name))
-                yield f"{where} ({node.type}): {node.reason}"
-        reasons = defaultdict[str, list[Origin]](list)
-        for result in self._results:
-            if not ran(result):
-                reason = f"{result.verdict} on {result.backend}: {result.detail}"
-                reasons[reason] += self._cases[result.case].origins
-        for reason, origins in reasons.items():
-            yield f"{_places(origins)}: {reason}"
+                status, reason = _verdict(report, case, origin, result)
+                caveats = _caveats(case, result) if result and status == "right" else ()
+                layer, decides = Layer.of(origin, case.op), case.id if result else ""
+                yield Standing(layer, backend, status, reason, decides, caveats=caveats)
+        yield from (_skipped(node, backend) for node in skipped)
+        for layer in chained - named:
+            yield Standing(layer, backend, "untested", "the file holds it only within a chain")
 
 
-def _places(origins: Sequence[Origin]) -> str:
-    more = len(origins) - SHOWN_LAYERS
-    shown = ", ".join(map(explain.place, origins[:SHOWN_LAYERS]))
-    return f"{shown} and {more} more" if more > 0 else shown
+def _skipped(node: Skipped, backend: str) -> Standing:
+    if node.invalid:
+        return Standing(Layer.of(node), backend, "fails", f"{INVALID}: {node.reason}")
+    return Standing(Layer.of(node), backend, "untested", node.reason, follows=node.follows)
+
+
+def _verdict(
+    report: Report, case: CaseRecord, origin: Origin, result: Result | None
+) -> tuple[Status, str]:
+    if origin.unspecified:
+        reason = "the standard leaves the result open, and runtimes differ"
+        return "untested", f"{reason}: {origin.unspecified}"
+    if blame.is_invalid_layer(case, origin):
+        return "fails", f"{INVALID}: {case.invalid}"
+    if result is None:
+        return "untested", absence(report)
+    if not outcomes.ran(result):
+        return "untested", why_not_run(result)
+    if result.unjudged == 1:
+        return "untested", "the bound is too wide to judge any element"
+    if any(finding.verdict == "timeout" for finding in result.findings):
+        return "untested", "its trials ended when an equal layer or a chain hung"
+    return "right", "an invalid case, rightly refused" if case.invalid else ""
+
+
+def absence(report: Report) -> str:
+    """Why a case has no result."""
+    reasons = {
+        "it is in another shard": report.run.shard,
+        "the run stopped before it": not (report.run.shard and report.run.complete),
+    }
+    return ", or ".join(reason for reason, holds in reasons.items() if holds)
+
+
+def why_not_run(result: Result) -> str:
+    """The last line of a traceback is the one that says what happened."""
+    detail = result.detail.strip()
+    detail = detail.rpartition("\n")[2] if result.verdict == "error" else detail
+    return f"{result.verdict}: {one_line(detail, 600)}"
+
+
+def _caveats(case: CaseRecord, result: Result) -> tuple[str, ...]:
+    partly = [result.detail] if result.detail and not (result.findings or case.invalid) else []
+    return (*outcomes.caveats(result), *partly, *(f"assumed: {note}" for note in case.assumed))
+
+
+def _blamed(alone: Standing, problem: Problem, place: Place) -> Standing:
+    what = ", ".join(filter(None, (problem.happening, problem.circumstance)))
+    if len(place) > 1:
+        what = f"the chain {' -> '.join(layer.title for layer in place)} {problem.happening}"
+    causes = [f"known {c.kind} ({c.id}): {c.cause}" for c in problem.causes if c]
+    reason = "; ".join([f"{what}: {one_line(problem.evidence, 600)}", *causes])
+    return Standing(
+        alone.layer, alone.backend, problem.status, reason, problem.case.id, caveats=alone.caveats
+    )

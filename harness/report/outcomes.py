@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from opparity.harness.basics.errors import Exit
-from opparity.harness.judging.results import DIVERGENT, Report, Result
-from opparity.harness.report.wording import counted
+from opparity.harness.judging.results import DIVERGENT, OUR_FAILURES, Report, Result, Status
+from opparity.harness.report.wording import counted, percent
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,16 @@ OUTCOMES = {
 
 Tally = Counter[str]
 
+MUCH_UNJUDGED = 0.1
+
+VERBS: dict[Status, tuple[str, str]] = {
+    "wrong": ("is wrong", "are wrong"),
+    "fails": ("fails", "fail"),
+    "fragile": ("is fragile", "are fragile"),
+    "untested": ("is untested", "are untested"),
+}
+"""What a headline says of layers that are not right, the gravest first."""
+
 
 def outcome(result: Result) -> Outcome:
     if result.status != Exit.OK:
@@ -54,6 +64,28 @@ def outcome(result: Result) -> Outcome:
 def ran(result: Result) -> bool:
     """Whether the runtime was put to the test."""
     return result.verdict == "pass" or result.verdict in DIVERGENT
+
+
+def is_partly_judged(result: Result) -> bool:
+    return ran(result) and result.unjudged >= MUCH_UNJUDGED
+
+
+def caveats(result: Result) -> list[str]:
+    """What a verdict rests on."""
+    notes = ["composed from the runtime's other layers, so not its own"] * result.composed
+    notes += [f"needed the allowance {name}" for name in result.allowances]
+    if is_partly_judged(result):
+        notes.append(f"the bound was too wide to judge {percent(result.unjudged)} of the output")
+    return notes
+
+
+def partly_judged(report: Report) -> str:
+    """A warning for passes that say little; otherwise empty."""
+    count = sum(r.verdict == "pass" and is_partly_judged(r) for r in report.results)
+    if not count:
+        return ""
+    share = f"{MUCH_UNJUDGED:.0%} or more of the output"
+    return f"In {counted(count, 'passing result')} the bound was too wide to judge {share}."
 
 
 def tally(results: Iterable[Result]) -> Tally:
@@ -87,7 +119,43 @@ def totals(report: Report) -> dict[str, Tally]:
 
 def status(report: Report) -> Exit:
     """The exit status that the results give the run."""
-    return max((_status(report, result) for result in report.results), default=Exit.OK)
+    if not report.layers:
+        return max((_status(report, result) for result in report.results), default=Exit.OK)
+    if any(result.verdict in OUR_FAILURES for result in report.results):
+        return Exit.HARNESS_FAILED
+    is_faulty = any(row.status not in ("right", "untested") for row in report.layers)
+    return Exit.DIVERGENCE if is_faulty or shortfalls(report) else Exit.OK
+
+
+def layer_counts(report: Report) -> dict[str, Counter[Status]]:
+    counts = {backend: Counter[Status]() for backend in report.backends}
+    for row in report.layers:
+        counts[row.backend][row.status] += 1
+    return counts
+
+
+def shortfalls(report: Report) -> list[str]:
+    """Where `--min-coverage` is not met. A shard leaves that to `merge`."""
+    least, found = report.run.min_coverage, []
+    for backend, counts in layer_counts(report).items() if least and not report.run.shard else ():
+        tested, total = counts.total() - counts["untested"], counts.total()
+        if least and 100 * tested < least * total:
+            share = 1000 * tested // total / 10
+            found.append(
+                f"{backend} tested {share:g}% of the layers: below --min-coverage {least:g}"
+            )
+    return found
+
+
+def tone(report: Report) -> str:
+    """Good only if nothing is left unknown."""
+    if status(report):
+        return "bad"
+    is_whole = report.run.complete and any(map(ran, report.results))
+    if report.run.command == "check":
+        # Earlier releases did not record the layers that an option left out.
+        is_whole &= bool(report.run.documents) and all(r.status == "right" for r in report.layers)
+    return "good" if is_whole else "warn"
 
 
 def fails(report: Report, result: Result) -> bool:
@@ -107,13 +175,34 @@ def _status(report: Report, result: Result) -> Exit:
 
 
 def headline(report: Report) -> str:
+    if report.layers:
+        return _layer_headline(report)
     failed, known = len(failures(report)), sum(result.known for result in report.results)
     if failed:
         return f"{counted(failed, 'result')} {'needs' if failed == 1 else 'need'} attention"
     if not any(map(ran, report.results)):
         return "Nothing ran"
     found = "No unexplained divergence" if known else "No divergence"
+    if report.run.command == "check":
+        found = "The layers that were tested are right"
     return found if report.run.complete else f"{found} so far"
+
+
+def _layer_headline(report: Report) -> str:
+    """A layer counts once, by its gravest status on any back end."""
+    by_backend = [[r.status for r in report.layers if r.backend == b] for b in report.backends]
+    gravest = Counter(
+        next((status for status in VERBS if status in statuses), "right")
+        for statuses in zip(*by_backend, strict=False)
+    )
+    total = counted(gravest.total(), "layer")
+    parts = [(f"{n:,}", verbs[n > 1]) for s, verbs in VERBS.items() if (n := gravest[s])]
+    if not parts:
+        everything = f"All {total} are right" if gravest.total() > 1 else "Its one layer is right"
+        found = everything if report.run.documents else "The layers that were tested are right"
+        return found if report.run.complete else f"{found} so far"
+    (count, verb), *others = parts
+    return ", ".join([f"{count} of {total} {verb}", *map(" ".join, others)])
 
 
 def incompleteness(report: Report) -> str:

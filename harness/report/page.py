@@ -10,11 +10,13 @@ from markupsafe import Markup
 
 from opparity.harness.judging.results import DIVERGENT, Report, Result
 from opparity.harness.report import outcomes, repeat, store, tables, wording
+from opparity.harness.report.answer import MEANINGS, Answer
 from opparity.harness.report.history import Trend
 from opparity.harness.report.rendering import TEMPLATES, render
 from opparity.ops.casefile import CaseRecord
+from opparity.ops.operator import GRAPH
 
-STYLES = ("theme.css", "views.css", "case.css")
+STYLES = ("theme.css", "views.css", "case.css", "layers.css")
 SCRIPTS = ("data.js", "results.js", "case.js", "navigation.js")
 
 
@@ -24,6 +26,8 @@ def page(report: Report, folder: Path, trend: Trend | None) -> str:
         "page.html",
         report=report,
         run=report.run,
+        answer=Answer(report) if report.layers else None,
+        meanings=MEANINGS,
         counts=outcomes.tally(report.results),
         tables=tables,
         trend=trend,
@@ -48,6 +52,7 @@ def _data(report: Report, folder: Path) -> Markup:
     data = {
         "outcomes": outcomes.OUTCOMES,
         "divergent": DIVERGENT,
+        "muchUnjudged": outcomes.MUCH_UNJUDGED,
         "backends": report.backends,
         "commands": repeat.commands(report, folder),
         "cases": [_case(case) for case in report.cases],
@@ -59,13 +64,23 @@ def _data(report: Report, folder: Path) -> Markup:
 
 def _case(case: CaseRecord) -> dict[str, object]:
     """Attributes go as text: JavaScript would round a 64-bit integer."""
+    attrs = {key: wording.attribute(value) for key, value in case.attrs.items()}
     return {
         **vars(case),
         "quoted": shlex.quote(case.id),
         "signature": wording.signature(case),
-        "attrs": {key: wording.attribute(value) for key, value in case.attrs.items()},
+        "attrs": attrs,
         "inputs": [str(tensor) for tensor in case.inputs],
         "outputs": [str(tensor) for tensor in case.outputs],
+        **(_graph(case) if case.op == GRAPH else {}),
+    }
+
+
+def _graph(case: CaseRecord) -> dict[str, object]:
+    return {
+        "attrs": {"Returns": ", ".join(case.attrs["outputs"])},
+        "inputs": [wording.operands(case)],
+        "steps": [wording.step_text(step) for step in case.attrs["steps"]],
     }
 
 

@@ -20,18 +20,21 @@ class Recorder:
         run: Run,
         skipped: Sequence[Skipped],
         history: Path | None = None,
+        cases: Sequence[CaseRecord] = (),
+        backends: Sequence[str] = (),
     ) -> None:
-        self._folder = folder.absolute() if folder else None
+        """`cases` and `backends` are in the report even if they get no result."""
+        self.folder = folder.absolute() if folder else None
         self._history = history.absolute() if history else None
-        self._ledger = Ledger(Header(run, tuple(skipped)))
+        self._ledger = Ledger(Header(run, tuple(skipped), tuple(cases), tuple(backends)))
         self._started = time.monotonic()
         self._journal: Journal | None = None
         self._journal_failed = False
         check_folder(history)
-        if self._folder:
+        if self.folder:
             try:
-                self._folder.mkdir(parents=True, exist_ok=True)
-                self._journal = Journal(self._folder, self._ledger.header)
+                self.folder.mkdir(parents=True, exist_ok=True)
+                self._journal = Journal(self.folder, self._ledger.header)
             except OSError as failure:
                 reason = (
                     "it is a file" if isinstance(failure, FileExistsError) else failure.strerror
@@ -64,13 +67,13 @@ class Recorder:
 
     def finish(self, complete: bool) -> Report:
         report = self.report(complete)
-        if self._folder is None or self._journal is None:
+        if self.folder is None or self._journal is None:
             return report
         # Imported late: a run without a report need not load the template engine.
         from opparity.harness.report.files import write_report
 
         try:
-            write_report(self._folder, report, self._history)
+            write_report(self.folder, report, self._history)
         except OpparityError as failure:
             self._journal.close()
             advice = f"the results are in {self._journal.path.name}: see opparity recover"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from opparity.harness.backend import backends
-from opparity.harness.judging.results import Report
+from opparity.harness.judging.results import Report, Size
 from opparity.harness.runtimes.info import BackendInfo
 
 
@@ -26,12 +26,15 @@ def commands(report: Report, folder: Path) -> dict[str, list[Command]]:
     run, ways = report.run, {}
     repro = shlex.join(["opparity", "repro", _as_typed(folder)])
     for name, info in report.backends.items():
-        backend = ["--backend", name]
-        options = [*backend, "--seed", str(run.seed), "--size", run.size, *_build(name, info)]
-        again = Command("Run it again", "opparity run --case", shlex.join(options))
-        script = Command("Write a script that shows it", repro, shlex.join(backend))
-        ways[name] = [again, script] if run.command == "run" else [script]
+        script = Command("Write a script that shows it", repro, shlex.join(["--backend", name]))
+        again = [rerun(name, info, run.size, run.seed)] if run.command == "run" else []
+        ways[name] = [*again, script]
     return ways
+
+
+def rerun(name: str, info: BackendInfo, size: Size, seed: int) -> Command:
+    options = ["--backend", name, "--seed", str(seed), "--size", size, *_build(name, info)]
+    return Command("Run it again", "opparity run --case", shlex.join(options))
 
 
 def _build(name: str, info: BackendInfo) -> list[str]:

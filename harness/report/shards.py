@@ -20,6 +20,8 @@ SAME_RUN = {
     "seed": "seed",
     "size": "size",
     "selection": "selection of cases and back ends",
+    "documents": "model",
+    "min_coverage": "--min-coverage",
 }
 SAME_BACKEND = ("version", "lock", "target")
 
@@ -37,7 +39,7 @@ def merge(shards: Sequence[Shard]) -> Report:
         platform="; ".join(dict.fromkeys(run.platform for run in runs)),
         shard=None,
         planned=sum(run.planned for run in runs),
-        complete=all(run.complete for run in runs),
+        complete=all(r.run.complete and len(r.results) >= r.run.planned for r in reports),
         seconds=max(run.seconds for run in runs),
     )
     # Every shard lists the same skipped nodes, and two nodes on one line may look alike.

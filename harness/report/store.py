@@ -4,7 +4,7 @@ import json
 import shlex
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -13,6 +13,7 @@ import msgspec
 from opparity.harness.basics.errors import BadInput
 from opparity.harness.basics.text import read_text
 from opparity.harness.judging.results import Report, Result, Run
+from opparity.harness.report import layers
 from opparity.harness.runtimes.info import BackendInfo
 from opparity.ops.casefile import FORMAT, CaseRecord, Skipped
 
@@ -40,13 +41,14 @@ def assemble(
     results: Iterable[Result],
 ) -> Report:
     """A report in an order that does not depend on which worker or shard finished first."""
-    return Report(
+    report = Report(
         run=run,
         backends=dict(sorted(backends.items())),
         cases=tuple(sorted(cases, key=lambda case: (case.op, case.id))),
         skipped=tuple(skipped),
         results=tuple(sorted(results, key=lambda result: (result.case, result.backend))),
     )
+    return replace(report, layers=layers.rows(report)) if run.command == "check" else report
 
 
 def encode(value: object) -> bytes:
@@ -114,6 +116,8 @@ def _inconsistency(report: Report) -> str | None:
     if any((result.share or 0) < 0 for result in report.results):
         return "a result has a negative share"
     seen = Counter((result.case, result.backend) for result in report.results)
+    if unknown := {row.backend for row in report.layers}.difference(report.backends):
+        return f'a layer names the back end {min(unknown)}, which "backends" lacks'
     for (case, backend), count in seen.items():
         if case not in cases:
             return f'a result names the case {case}, which "cases" lacks'

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from opparity.harness.judging.results import Report
 from opparity.harness.report import repeat, tables
+from opparity.harness.report.answer import Answer
 from opparity.harness.report.history import Trend
 from opparity.harness.report.rendering import render
 
@@ -12,6 +13,7 @@ def summary(report: Report, folder: Path, trend: Trend | None) -> str:
     return render(
         "summary.md.j2",
         report=report,
+        answer=Answer(report) if report.layers else None,
         cases={case.id: case for case in report.cases},
         commands=repeat.commands(report, folder),
         causes=tables.causes(report),

@@ -114,9 +114,13 @@ class Coverage:
 def coverage(report: Report) -> dict[str, Coverage]:
     documents: dict[str, Coverage] = defaultdict(Coverage)
     sources = {}
+    answered = {result.case for result in report.results}
     for case in report.cases:
         sources[case.id] = Counter(origin.document for origin in case.origins)
         for document, nodes in sources[case.id].items():
+            if case.id not in answered:
+                documents[document].untested += nodes
+                continue
             documents[document].nodes += nodes
             documents[document].cases += 1
     for result in report.results:

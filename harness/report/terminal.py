@@ -22,7 +22,11 @@ def matrix(report: Report) -> str:
         for kind in present
     ]
     lines = _aligned([head], body, foot) if body else []
-    lines += [outcomes.in_words(everything), outcomes.incompleteness(report)]
+    lines += [
+        outcomes.in_words(everything),
+        outcomes.partly_judged(report),
+        outcomes.incompleteness(report),
+    ]
     return "\n".join(filter(None, lines))
 
 

@@ -4,11 +4,13 @@ import dataclasses
 import functools
 import json
 import re
+from collections.abc import Collection, Sequence
+from typing import Any
 
 from opparity.harness.basics.text import printable
 from opparity.harness.judging.results import Run
 from opparity.ops.casefile import CaseRecord
-from opparity.ops.operator import operators
+from opparity.ops.operator import GRAPH, operators
 
 
 def one_line(text: str, limit: int = 240) -> str:
@@ -18,6 +20,11 @@ def one_line(text: str, limit: int = 240) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Sequence[str], most: int = 8) -> str:
+    shown = ", ".join(names[:most])
+    return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown
 
 
 def percent(share: float) -> str:
@@ -48,10 +55,42 @@ def attribute(value: object) -> str:
 
 def signature(case: CaseRecord) -> str:
     """The inputs, and the attributes that are not at their defaults."""
+    if case.op == GRAPH:
+        return f"{case.inputs[0]}: {', '.join(step['op'] for step in case.attrs['steps'])}"
     defaults = _defaults(case.op)
     values = ((key, attribute(value)) for key, value in case.attrs.items())
     stated = [f"{key}={value}" for key, value in values if value != defaults.get(key)]
     return ", ".join([*map(str, case.inputs), *stated])
+
+
+def operands(graph: CaseRecord) -> str:
+    stored, constants = graph.attrs.get("stored", ()), graph.attrs.get("constants", {})
+    texts = []
+    for position, tensor in enumerate(graph.inputs):
+        name = f"x{position}"
+        values = f" = {one_line(attribute(constants[name]), 40)}" if name in constants else ""
+        texts.append(f"{name}: {tensor}{values}{' stored' * (name in stored)}")
+    return ", ".join(texts)
+
+
+def step_text(step: dict[str, Any]) -> str:
+    attrs = step.get("attrs", {})
+    stated = [f"{key}={attribute(value)}" for key, value in attrs.items()]
+    if step["op"] == GRAPH:
+        stated = ["; ".join(map(step_text, attrs["steps"]))]
+    return f"{', '.join(step['outputs'])} = {step['op']}({', '.join([*step['inputs'], *stated])})"
+
+
+def steps(case: CaseRecord, failing: Collection[int] = ()) -> list[str]:
+    """A case as lines: one, or one for each step of a graph, with a mark on those that fail."""
+    if case.op != GRAPH:
+        return [f"{case.op}({signature(case)})"]
+    lines = [f"graph({operands(case)})"]
+    for at, step in enumerate(case.attrs["steps"]):
+        layer = case.chains[0][at] if case.chains else None
+        name = f"  # {one_line(layer.name)}" if layer and layer.name else ""
+        lines.append(f"{'>' if at in failing else ' '} {step_text(step)}{name}")
+    return [*lines, f"  return {', '.join(case.attrs['outputs'])}"]
 
 
 @functools.cache

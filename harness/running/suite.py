@@ -7,14 +7,13 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
-from typing import Literal
 
 from opparity.harness.basics import interrupts, machine
 from opparity.harness.basics.errors import Unavailable
 from opparity.harness.basics.status_line import StatusLine
 from opparity.harness.judging.results import Report, Result, Run
+from opparity.harness.report.layer_text import conclusion
 from opparity.harness.report.recorder import Recorder
-from opparity.harness.report.terminal import matrix
 from opparity.harness.running.pool import Pool
 from opparity.harness.running.runner import Runner
 from opparity.harness.running.selection import Job, Selection, largest_first
@@ -23,15 +22,8 @@ from opparity.harness.runtimes.info import BackendInfo
 from opparity.ops.casefile import CaseRecord, Skipped
 
 
-def start_recorder(
-    args: argparse.Namespace,
-    selection: Selection,
-    digest: str,
-    planned: int,
-    skipped: Sequence[Skipped],
-    command: Literal["run", "check"] = "run",
-) -> Recorder:
-    run = Run(
+def describe_run(args: argparse.Namespace, selection: Selection, digest: str, planned: int) -> Run:
+    return Run(
         opparity=version("opparity"),
         started=datetime.now(UTC).isoformat(timespec="seconds"),
         seed=args.seed,
@@ -40,12 +32,20 @@ def start_recorder(
         processor=machine.processor(),
         platform=machine.system(),
         selection=digest,
-        command=command,
         shard=selection.shard,
         planned=planned,
     )
+
+
+def start_recorder(
+    args: argparse.Namespace,
+    run: Run,
+    skipped: Sequence[Skipped],
+    cases: Sequence[CaseRecord] = (),
+    backends: Sequence[str] = (),
+) -> Recorder:
     folder, history = (Path(text) if text else None for text in (args.report, args.history))
-    return Recorder(folder, run, skipped, history)
+    return Recorder(folder, run, skipped, history, cases, backends)
 
 
 def install(runner: Runner, names: Iterable[str]) -> None:
@@ -74,7 +74,7 @@ def run_jobs(jobs: Sequence[Job], runner: Runner, recorder: Recorder, processes:
                 status.show(f"{done} of {len(jobs)} cases")
     except BaseException:
         with interrupts.deferred():
-            print(matrix(recorder.finish(complete=False)), file=sys.stderr)
+            print(conclusion(recorder.finish(complete=False), recorder.folder), file=sys.stderr)
         raise
     with interrupts.deferred():
         report = recorder.finish(complete=True)

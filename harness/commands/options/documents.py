@@ -40,12 +40,14 @@ def add_limit_options(parser: argparse.ArgumentParser, *names: str) -> None:
             )
 
 
-def derive_from(args: argparse.Namespace) -> Derived:
+def limits_from(args: argparse.Namespace) -> Limits:
+    return Limits(**{limit.name: getattr(args, limit.name) for limit in dataclasses.fields(Limits)})
+
+
+def derive_from(args: argparse.Namespace, with_chains: bool = False) -> Derived:
     """Reads the files, and prints the readers' warnings."""
-    limits = Limits(
-        **{limit.name: getattr(args, limit.name) for limit in dataclasses.fields(Limits)}
-    )
-    derived = derive(args.files, dict(map(_input_shape, args.input)), limits)
+    shapes = dict(map(_input_shape, args.input))
+    derived = derive(args.files, shapes, limits_from(args), with_chains)
     for warning in derived.warnings:
         print(f"opparity: {printable(warning)}", file=sys.stderr)
     return derived

@@ -2,6 +2,7 @@
 
 const ORIGINS_SHOWN = 8;
 const WRITTEN = "written: ";
+const WRITTEN_STEPS = "written steps: ";
 
 function facts(pairs) {
   const stated = pairs.filter(([, value]) => value);
@@ -61,9 +62,32 @@ function elementsTable({ elements }) {
   return table("elements", ["Index, the worst first", "Expected", "Actual", "Bound"], rows);
 }
 
+function writtenText({ spelling }) {
+  if (spelling.startsWith(WRITTEN)) return spelling.slice(WRITTEN.length);
+  if (!spelling.startsWith(WRITTEN_STEPS)) return "";
+  const texts = JSON.parse(spelling.slice(WRITTEN_STEPS.length));
+  return texts.map((text, at) => text && `${at + 1}. ${text}`).filter(Boolean).join("\n");
+}
+
+function stepsPart({ steps, chains }, result) {
+  const failing = new Set(result.findings?.flatMap((finding) => finding.steps));
+  const rows = steps.map((text, at) => {
+    const names = [...new Set(chains.map((chain) => chain[at]?.name).filter(Boolean))];
+    const more = names.length > 3 && ` and ${grouped(names.length - 3)} more`;
+    return [
+      element("td", String(at + 1)),
+      element("td.main", element("code", text)),
+      chains.length && element("td", names.slice(0, 3).join(", "), more),
+      element("td", failing.has(at) && element("span.badge.bad", "fails")),
+    ];
+  });
+  const heads = ["Step", "Computes", ...(chains.length ? ["Layer"] : []), ""];
+  return [element("h3", "Steps"), table("steps", heads, rows)];
+}
+
 function findingCard(finding, position) {
   const { verdict, detail, spelling, dataset, weights, share, evidence, known } = finding;
-  const written = spelling.startsWith(WRITTEN) && spelling.slice(WRITTEN.length);
+  const written = writtenText(finding);
   const how = written ? "as written" : `spelling “${spelling}”`;
   const card = element(
     "details.finding",
@@ -73,6 +97,7 @@ function findingCard(finding, position) {
     facts([
       ["Data set", `${dataset}, with ${weights} weights`],
       ["Error / bound", share !== null && meter(share)],
+      ["Fewest failing steps", finding.steps.map((at) => at + 1).join(", ")],
       ["Written", written && element("pre", written)],
     ]),
     evidence && [errorMap(evidence), elementsTable(evidence)],
@@ -93,6 +118,9 @@ function resultPart(result) {
   return [
     element("p.verdict", verdict, element("span.quiet", data.outcomes[result.outcome].meaning)),
     result.stale?.map(stale),
+    isPartlyJudged(result) &&
+      element("p.notice", `The bound was too wide to judge ${percent(result.unjudged)} of the output.`),
+    result.item.steps && stepsPart(result.item, result),
     result.findings?.map(findingCard) ?? [
       facts([
         ["Data set", result.dataset],
@@ -130,7 +158,7 @@ function casePart(item) {
       ...Object.entries(item.attrs).map(([name, value]) => [name, code(value)]),
       ["Assumed", item.assumed.length && item.assumed.map((note) => element("p", note))],
     ]),
-    originsPart(item.origins),
+    originsPart(layersOf(item)),
   ];
 }
 

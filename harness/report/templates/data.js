@@ -9,6 +9,8 @@ for (const result of data.results) {
 
 const byId = (id) => document.getElementById(id);
 const grouped = (count) => count.toLocaleString("en");
+const layersOf = (item) => [...item.origins, ...item.chains.flat().filter(Boolean)];
+const isPartlyJudged = (result) => result.unjudged >= data.muchUnjudged;
 const state = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
 
 function address(changes) {
@@ -58,7 +60,7 @@ function badge(result, text = verdictName(result)) {
 
 function tags(result) {
   const composed = result.composed && result.outcome !== "composed";
-  const names = [composed && "composed", result.allowances && "allowance"];
+  const names = [composed && "composed", result.allowances && "allowance", isPartlyJudged(result) && "partly judged"];
   return names.filter(Boolean).map((name) => element("span.tag", name));
 }
 

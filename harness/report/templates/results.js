@@ -55,7 +55,8 @@ function caseWords(item) {
   item.words ??= [
     item.id,
     item.signature,
-    item.origins.map((origin) => [`${origin.document}:${origin.line}`, origin.name]),
+    item.steps,
+    layersOf(item).map((origin) => [`${origin.document}:${origin.line}`, origin.name]),
   ].join(" ").toLowerCase();
   return item.words;
 }

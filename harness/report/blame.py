@@ -1,0 +1,177 @@
+"""Which of a model's layers answer for each finding."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+from opparity.harness.backend import backends
+from opparity.harness.judging.results import Cause, Finding, Report, Result, Status
+from opparity.harness.judging.trials import is_bare
+from opparity.harness.report.wording import listed
+from opparity.ops.case import Case, Chain, Origin
+from opparity.ops.casefile import CaseRecord, Skipped
+from opparity.ops.tensor import OutOfScope
+
+GRAVEST_FIRST: tuple[Status, ...] = ("wrong", "fails", "fragile", "untested", "right")
+
+WHAT_HAPPENS = {
+    "mismatch": "comes out wrong",
+    "refused": "is refused",
+    "crash": "crashes",
+    "timeout": "hangs",
+}
+
+
+@dataclass(frozen=True, order=True)
+class Layer:
+    document: str
+    line: int
+    name: str
+    type: str = field(compare=False)
+
+    @classmethod
+    def of(cls, node: Origin | Skipped, op: str = "") -> Self:
+        return cls(node.document, node.line, node.name, node.type or op)
+
+    @property
+    def title(self) -> str:
+        return " ".join(self.name.split()) or f"{self.type} at {self.line}"
+
+    def __str__(self) -> str:
+        return " ".join(f"{self.document}:{self.line} {self.name}".split())
+
+
+Place = tuple[Layer, ...]
+"""One layer, or the fewest that fail together."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One way to fail on one back end, wherever the model has it."""
+
+    backend: str
+    case: CaseRecord
+    findings: tuple[Finding, ...]
+    """The gravest first."""
+    in_chain: bool
+    places: list[Place] = field(default_factory=list)
+
+    @property
+    def status(self) -> Status:
+        return status_of(self.findings[0])
+
+    @property
+    def where(self) -> str:
+        return listed([" -> ".join(map(str, place)) for place in self.places])
+
+    @property
+    def causes(self) -> list[Cause | None]:
+        return list(dict.fromkeys(finding.known for finding in self.findings))
+
+    @property
+    def happening(self) -> str:
+        first = self.findings[0]
+        if self.status == "fragile":
+            sets = dict.fromkeys(finding.dataset for finding in self.findings)
+            return f"comes out wrong only on extreme data ({', '.join(sets)})"
+        return WHAT_HAPPENS[first.verdict]
+
+    @property
+    def circumstance(self) -> str:
+        if len(self.places[0]) > 1:
+            return "only together"
+        return "on the values that a chain of the model gives it" if self.in_chain else ""
+
+    @property
+    def evidence(self) -> str:
+        return f"{self.findings[0].detail} [{self.findings[0].dataset} data]"
+
+
+def status_of(finding: Finding) -> Status:
+    if finding.verdict != "mismatch":
+        return "fails"
+    return "fragile" if finding.is_extreme else "wrong"
+
+
+def is_invalid_layer(case: Case | CaseRecord, origin: Origin) -> bool:
+    """A case file may hold an invalid case on purpose, to see it refused."""
+    return bool(case.invalid) and not is_bare(origin)
+
+
+def problems(report: Report) -> list[Problem]:
+    """The gravest first. What some of a chain's layers show by themselves is not told again."""
+    cases = {case.id: case for case in report.cases}
+    shown = [
+        pair
+        for result in report.results
+        if result.findings
+        for pair in _shown(cases[result.case], result)
+    ]
+    shown.sort(key=lambda pair: _precedence(*pair))
+    told: dict[tuple[str, Layer], list[set[Layer]]] = defaultdict(list)
+    kept: dict[object, Problem] = {}
+    for problem, place in shown:
+        backend, layers = problem.backend, set(place)
+        if problem.in_chain and any(e <= layers for one in place for e in told[backend, one]):
+            continue
+        told[backend, place[0]].append(layers)
+        key = backend, problem.case.id, problem.findings, problem.in_chain
+        kept.setdefault(key, problem).places.append(place)
+    return sorted(kept.values(), key=lambda p: (GRAVEST_FIRST.index(p.status), p.places[0]))
+
+
+def _precedence(problem: Problem, place: Place) -> tuple[object, ...]:
+    steps = len(problem.case.chains[0]) if problem.in_chain else 0
+    gravity = GRAVEST_FIRST.index(problem.status)
+    return gravity, len(place), steps, place, problem.case.id, problem.backend
+
+
+def _shown(case: CaseRecord, result: Result) -> Iterator[tuple[Problem, Place]]:
+    origins = [origin for origin in case.origins if not origin.unspecified]
+    of_origins, of_chains = _own_findings(case, origins, result)
+    for origin, own in zip(origins, of_origins, strict=True):
+        if own and not is_invalid_layer(case, origin):
+            yield Problem(result.backend, case, own, False), (Layer.of(origin, case.op),)
+    for chain, own in zip(case.chains, of_chains, strict=True):
+        for steps in dict.fromkeys(finding.steps for finding in own):
+            if place := failing_layers(chain, steps):
+                alike = tuple(finding for finding in own if finding.steps == steps)
+                yield Problem(result.backend, case, alike, True), place
+
+
+def failing_layers(chain: Chain, steps: Sequence[int]) -> Place:
+    """No layer answers for steps that only join layers, or that the standard leaves open."""
+    origins = [origin for at, origin in enumerate(chain) if origin and (at in steps or not steps)]
+    if any(origin.unspecified for origin in origins):
+        return ()
+    return tuple(dict.fromkeys(map(Layer.of, origins)))
+
+
+def _own_findings(
+    record: CaseRecord, origins: Sequence[Origin], result: Result
+) -> tuple[list[tuple[Finding, ...]], list[tuple[Finding, ...]]]:
+    """For each origin, and each chain: equal layers can be written in ways of which one fails."""
+    spellings = _spellings(record, origins, result.backend)
+    claimed = set(spellings)
+    ordered = sorted(result.findings, key=lambda f: GRAVEST_FIRST.index(status_of(f)))
+
+    def is_own(finding: Finding, spelling: str | None) -> bool:
+        # A finding that nobody claims must not get lost.
+        is_unclaimed = None not in claimed and finding.spelling not in claimed
+        return spelling in (None, finding.spelling) or is_unclaimed
+
+    own = [tuple(f for f in ordered if is_own(f, spelling)) for spelling in spellings]
+    return own[: len(origins)], own[len(origins) :]
+
+
+def _spellings(record: CaseRecord, origins: Sequence[Origin], backend: str) -> list[str | None]:
+    """None stands for all, also where this installation lacks the back end or the operator."""
+    try:
+        dialect, case = backends()[backend].language(), record.case()
+    except (KeyError, OutOfScope):
+        return [None] * (len(origins) + len(record.chains))
+    return [
+        *(None if is_bare(o) else str(dialect.spelling_of(case, o)) for o in origins),
+        *(str(dialect.spelling_of_chain(case, chain)) for chain in record.chains),
+    ]

@@ -1,0 +1,86 @@
+"""The answer about a model's layers, for a terminal."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from opparity.harness.judging.results import OUR_FAILURES, Report
+from opparity.harness.report import explain, outcomes, repeat
+from opparity.harness.report.answer import Answer, Group
+from opparity.harness.report.blame import Layer, Problem
+from opparity.harness.report.terminal import matrix
+from opparity.harness.report.wording import counted, listed, steps
+
+SHOWN_LAYERS = 8
+SHOWN_REASONS = 30
+
+
+def conclusion(report: Report, folder: Path | None) -> str:
+    """What ends a command. `folder` holds the report."""
+    if not report.layers:
+        return matrix(report)
+    answer = Answer(report)
+    parts = [
+        explain.block(f"{answer.model}: {outcomes.headline(report)}", _overview(answer)),
+        *(_problem(problem, report, folder) for problem in answer.problems),
+        _section("Invalid, so that a runtime is right to refuse it:", answer.invalid),
+        _section("Not tested:", answer.gaps),
+        _section("The verdict rests on this:", answer.caveats),
+        explain.block("Chains:", answer.chain_notes) if answer.chain_notes else "",
+        *_our_failures(report),
+        matrix(report),
+        "\n".join([*_coverage(answer), *outcomes.shortfalls(report)]),
+    ]
+    return "\n\n".join(filter(None, parts))
+
+
+def _overview(answer: Answer) -> Iterator[str]:
+    width, statuses = max(map(len, answer.counts)), answer.statuses
+    for name, counts in answer.counts.items():
+        yield f"{name:{width}}  {', '.join(f'{counts[s]:,} {s}' for s in statuses)}"
+    for status, group in answer.named():
+        names = listed([layer.title for layer in group.layers], SHOWN_LAYERS)
+        yield f"{status} {group.where}".rstrip() + f": {names}"
+
+
+def _problem(problem: Problem, report: Report, folder: Path | None) -> str:
+    words = [f"{problem.where}: {problem.happening} on {problem.backend}", problem.circumstance]
+    lines = [*steps(problem.case, problem.findings[0].steps), problem.evidence]
+    lines += [
+        f"known {c.kind} ({c.id}): {c.cause}" if c else "cause: not known" for c in problem.causes
+    ]
+    command = "check again with --report DIR"
+    if folder:
+        command = repeat.commands(report, folder)[problem.backend][-1].of(problem.case.id)
+    return explain.block(", ".join(filter(None, words)), [*lines, f"reproducer: {command}"])
+
+
+def _section(heading: str, groups: Sequence[Group]) -> str:
+    lines = []
+    for group in groups[:SHOWN_REASONS]:
+        lines.append(f"{_places(group.layers)} ({group.types}): {group.statement}")
+        if group.followers:
+            names = listed([layer.title for layer in group.followers], SHOWN_LAYERS)
+            lines.append(f"  that {group.consequence}: {names}")
+    if rest := groups[SHOWN_REASONS:]:
+        lines.append(f"and {counted(len(rest), 'more reason')}; --report DIR lists them")
+    return explain.block(heading, lines) if lines else ""
+
+
+def _places(layers: Sequence[Layer]) -> str:
+    return listed(list(map(str, layers)), SHOWN_LAYERS // 2)
+
+
+def _our_failures(report: Report) -> Iterator[str]:
+    """In full, since a layer's reason holds only one line of it."""
+    failed = (r for r in report.results if r.verdict in OUR_FAILURES and "\n" in r.detail.strip())
+    for result in {(r.backend, r.detail): r for r in failed}.values():
+        yield explain.block(f"{result.verdict} on {result.backend}, {result.case}", [result.detail])
+
+
+def _coverage(answer: Answer) -> Iterator[str]:
+    for name, counts in answer.counts.items():
+        total, untested = counts.total(), counts["untested"]
+        invalid = sum(each.is_invalid for each in answer.standings if each.backend == name)
+        diverging = total - untested - invalid - counts["right"]
+        line = f"{total - untested} of {total} layers tested, {diverging} diverging"
+        yield f"{name}: {line}, {untested} not tested" + f", {invalid} invalid" * bool(invalid)
