@@ -7,7 +7,6 @@ from shared_files import SHARED, needs_shared
 
 from opparity.harness.basics.errors import BadInput
 from opparity.harness.readers.derive import derive
-from opparity.harness.readers.limits import Limits
 
 NET = """\
 name: "sample"  # a comment with a brace {
@@ -108,12 +107,13 @@ def test_each_layer_is_read_in_a_phase_that_has_it(tmp_path):
             layer("BatchNorm", "include { phase: TRAIN }", top="train"),
             layer("BatchNorm", "exclude { phase: TRAIN }", top="test"),
             layer("BatchNorm", top="both"),
-            layer("ReLU", 'include { stage: "other" }', top="neither"),
+            layer("BatchNorm", 'include { stage: "deploy" phase: TRAIN }', top="staged"),
+            layer("ReLU", "exclude { }", top="neither"),
         ]
     )
     derived = read(tmp_path, text)
     training = {name: case.op.training for name, case in by_name(derived).items()}
-    assert training == {"train": True, "test": False, "both": False}
+    assert training == {"train": True, "test": False, "both": False, "staged": True}
     assert [node.name for node in derived.skipped] == ["neither"]
 
 
@@ -139,7 +139,9 @@ def test_the_layers_of_forks_run_as_stock_ones(tmp_path):
     )
     shuffle, depthwise, pool = cases = read(tmp_path, text).cases
     assert (shuffle.op.groups, depthwise.op.groups, pool.outputs[0].shape) == (2, 4, (2, 4, 2, 2))
-    assert all(case.assumed and not case.origins[0].written for case in cases)
+    assert all(case.assumed for case in cases)
+    assert [bool(case.origins[0].written) for case in cases] == [False, False, True]
+    assert "no field ceil_mode (line 4)" in pool.assumed[0]
 
 
 def test_what_is_unknown_stops_only_what_depends_on_it(tmp_path):
@@ -148,13 +150,16 @@ def test_what_is_unknown_stops_only_what_depends_on_it(tmp_path):
             layer("Homemade", "homemade_param { knob: 1 }", top="lost"),
             layer("ReLU", bottom="lost", top="after"),
             layer("Homemade", top="x"),
-            layer("Softmax", "softmax_param { temperature: 2 }"),
+            layer("Softmax"),
         ]
     )
     derived = read(tmp_path, text)
     assert [node.name for node in derived.skipped] == ["lost", "after", "x"]
     assert "follows lost on line 2" in derived.skipped[1].reason
-    assert "temperature" in by_name(derived)["y"].assumed[0]
+    assert [node.follows for node in derived.skipped] == [None, 2, None]
+    assert list(by_name(derived)) == ["y"]
+    supplied = by_name(read(tmp_path, text, {"lost": (3, 7)}))
+    assert supplied["after"].inputs[0].shape == (3, 7)
 
 
 @pytest.mark.parametrize(
@@ -174,11 +179,6 @@ def test_what_is_unknown_stops_only_what_depends_on_it(tmp_path):
 def test_a_damaged_file_names_the_line(tmp_path, text, message):
     with pytest.raises(BadInput, match=message):
         read(tmp_path, text)
-
-
-def test_a_tensor_past_the_limit_is_refused(tmp_path):
-    with pytest.raises(BadInput, match=r":4: .*--max-elements"):
-        read(tmp_path, NET, {}, Limits(elements=100))
 
 
 def test_mangled_nets(tmp_path):

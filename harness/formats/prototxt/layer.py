@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from opparity.harness.formats.prototxt.schema import PHASE, Fields, dims
+from opparity.harness.formats.prototxt.schema import PHASE, Fields, dims, require_valid
 from opparity.harness.formats.prototxt.syntax import Message, Parser, Quoted, dumps
 from opparity.ops.case import Case
 from opparity.ops.operator import Operator
-from opparity.ops.tensor import Shape, Tensor, require_scope
+from opparity.ops.tensor import Shape, Tensor
 
 
 @dataclass(frozen=True)
@@ -62,23 +62,19 @@ class Layer:
         return phase | {block: values for block, values in self.fields.stated.items() if values}
 
     @property
-    def needs_extended_schema(self) -> bool:
-        return self.type == "Permute" or "round_mode" in self.fields
-
-    @property
     def x(self) -> Shape:
         """The only bottom."""
         return self.exactly(1)[0]
 
     def exactly(self, count: int) -> tuple[Shape, ...]:
         given = len(self.bottoms)
-        require_scope(given == count, f"{self.type} takes {count} bottoms, not {given}")
+        require_valid(given == count, f"{self.type} takes {count} bottoms, not {given}")
         return self.bottoms
 
     def axis(self, name: str = "axis") -> int:
         """An axis field that must lie within the first bottom, counted from the front."""
         axis, rank = self.fields[name], len(self.bottoms[0])
-        require_scope(-rank <= axis < rank, f"Caffe refuses {name}: {axis} on {rank} axes")
+        require_valid(-rank <= axis < rank, f"Caffe refuses {name}: {axis} on {rank} axes")
         return int(axis % rank)
 
 

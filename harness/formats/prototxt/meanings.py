@@ -2,13 +2,14 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from opparity.harness.formats.prototxt import losses, windowed
 from opparity.harness.formats.prototxt.layer import Layer, Meaning
+from opparity.harness.formats.prototxt.schema import FORK_FIELDS, require_valid
 from opparity.ops import piecewise, reduce, smooth, unary
 from opparity.ops.batch_norm import BatchNorm
-from opparity.ops.binary import Pow
+from opparity.ops.binary import Maximum, Minimum, Pow
 from opparity.ops.channel_shuffle import ChannelShuffle
 from opparity.ops.concat import Concat
 from opparity.ops.crop import Crop
@@ -49,7 +50,7 @@ def optional_bias(layer: Layer, shape: Shape) -> list[Shape]:
 
 def legacy_axis(layer: Layer, legacy: str) -> str:
     both = legacy in layer.fields and "axis" in layer.fields
-    require_scope(not both, f"Caffe takes axis or {legacy}, not both")
+    require_valid(not both, f"Caffe takes axis or {legacy}, not both")
     return legacy if legacy in layer.fields else "axis"
 
 
@@ -69,16 +70,19 @@ def crop(layer: Layer) -> Meaning:
 
 
 def eltwise(layer: Layer) -> Meaning:
+    require_valid(len(layer.bottoms) > 1, "Eltwise takes two or more bottoms")
     return Meaning(Eltwise(layer.fields["operation"].lower(), layer.fields["coeff"]), layer.bottoms)
 
 
 def embed(layer: Layer) -> Meaning:
     table = (layer.fields["input_dim"], layer.fields["num_output"])
+    require_valid(min(table) > 0, "needs an input_dim and a num_output")
     return Meaning(Embed(), [Tensor(layer.x, "int32"), table, *optional_bias(layer, table[1:])])
 
 
 def exponential(layer: Layer) -> Meaning:
     base, scale, shift = (layer.fields[name] for name in ("base", "scale", "shift"))
+    require_valid(base == -1 or base > 0, "Caffe needs a base above 0")
     plain = (scale, shift) == (1, 0) and (base == -1 or layer.type == "Exp")
     require_scope(plain, f"no operator has {layer.type}'s base, scale and shift")
     if layer.type == "Log":
@@ -88,12 +92,14 @@ def exponential(layer: Layer) -> Meaning:
 
 def inner_product(layer: Layer) -> Meaning:
     op, units = InnerProduct(layer.axis(), layer.fields["transpose"]), layer.fields["num_output"]
+    require_valid(units, "needs a num_output")
     return Meaning(op, [layer.x, op.weight_shape(layer.x, units), *optional_bias(layer, (units,))])
 
 
 def lrn(layer: Layer) -> Meaning:
     size, alpha, beta, k = (layer.fields[name] for name in ("local_size", "alpha", "beta", "k"))
-    require_scope(size % 2, "Caffe refuses an even local_size")
+    require_valid(size % 2, "Caffe refuses an even local_size")
+    require_valid(len(layer.x) == 4, "Caffe's LRN takes only tensors of four axes")
     within = layer.fields["norm_region"] == "WITHIN_CHANNEL"
     return Meaning(Lrn(size, alpha, beta, k, "within" if within else "across"), [layer.x])
 
@@ -105,6 +111,7 @@ def normalize(layer: Layer) -> Meaning:
 
 
 def prelu(layer: Layer) -> Meaning:
+    require_valid(len(layer.x) > 1, "Caffe's PReLU needs a channel axis")
     return Meaning(PReLU(), [layer.x, (1,) if layer.fields["channel_shared"] else layer.x[1:2]])
 
 
@@ -118,10 +125,10 @@ def reshape(layer: Layer) -> Meaning:
     x, axis, count = layer.x, layer.fields["axis"], layer.fields["num_axes"]
     start = axis if axis >= 0 else len(x) + axis + 1
     stop = len(x) if count == -1 else start + count
-    require_scope(0 <= start <= stop <= len(x), "Caffe refuses this axis and num_axes")
+    require_valid(0 <= start <= stop <= len(x), "Caffe refuses this axis and num_axes")
     dims = (layer.fields["shape"] or {"dim": ()})["dim"]
-    require_scope(0 not in dims[len(x) - start :], "has a dim of 0 with no axis to copy")
-    require_scope(min(dims, default=0) >= -1 and dims.count(-1) <= 1, "can infer only one dim")
+    require_valid(0 not in dims[len(x) - start :], "has a dim of 0 with no axis to copy")
+    require_valid(min(dims, default=0) >= -1 and dims.count(-1) <= 1, "can infer only one dim")
     shape = [*x[:start], *(n or x[at] for at, n in enumerate(dims, start)), *x[stop:]]
     if -1 in shape:
         shape[shape.index(-1)] = max(1, math.prod(x) // -math.prod(shape))
@@ -130,12 +137,12 @@ def reshape(layer: Layer) -> Meaning:
 
 def scale_or_bias(layer: Layer) -> Meaning:
     x, *second = layer.bottoms
-    require_scope(len(second) <= 1, f"{layer.type} takes one or two bottoms")
+    require_valid(len(second) <= 1, f"{layer.type} takes one or two bottoms")
     axis, count = 0 if second == [()] else layer.axis(), layer.fields["num_axes"]
     if second:
         operand = second[0]
     else:
-        require_scope(-1 <= count <= len(x) - axis, f"Caffe refuses num_axes: {count} here")
+        require_valid(-1 <= count <= len(x) - axis, f"Caffe refuses num_axes: {count} here")
         operand = x[axis:] if count == -1 else x[axis : axis + count]
     if layer.type == "Bias":
         return Meaning(BiasAdd(axis, stored=not second), [x, operand])
@@ -145,8 +152,9 @@ def scale_or_bias(layer: Layer) -> Meaning:
 def slice_(layer: Layer) -> Meaning:
     axis, points = layer.axis(legacy_axis(layer, "slice_dim")), layer.fields["slice_point"]
     extent = layer.x[axis]
-    require_scope(len(points) in (0, layer.tops - 1), "needs one top more than slice points")
+    require_valid(len(points) in (0, layer.tops - 1), "needs one top more than slice points")
     sizes = [stop - start for start, stop in zip((0, *points), (*points, extent), strict=True)]
+    require_valid(min(sizes) > 0, "Caffe needs slice points that rise within the axis")
     equal = [extent // layer.tops] * layer.tops
     return Meaning(Split(axis, tuple(sizes if points else equal)), [layer.x])
 
@@ -157,13 +165,17 @@ def swish(layer: Layer) -> Meaning:
 
 
 def tile(layer: Layer) -> Meaning:
+    require_valid(layer.fields["tiles"] > 0, "needs tiles above 0")
     repeats = with_extent((1,) * len(layer.x), layer.axis(), layer.fields["tiles"])
     return Meaning(Repeat(repeats), [layer.x])
 
 
 def clip(layer: Layer) -> Meaning:
-    require_scope("min" in layer.fields and "max" in layer.fields, "needs a min and a max")
-    return by_fields(piecewise.HardTanh, "min", "max")(layer)
+    require_valid("min" in layer.fields and "max" in layer.fields, "needs a min and a max")
+    low, high = layer.fields["min"], layer.fields["max"]
+    if high == math.inf:
+        return Meaning(Power() if low == -math.inf else Maximum(low), [layer.x])
+    return Meaning(Minimum(high) if low == -math.inf else piecewise.HardTanh(low, high), [layer.x])
 
 
 STOCK: dict[str, Rule] = {
@@ -213,19 +225,33 @@ FORKS: dict[str, Rule] = {
     "Swish": swish,
 }
 
+RULES = STOCK | FORKS
+
 MANY_TOPS = ("Convolution", "Deconvolution", "Pooling", "Slice", "SoftmaxWithLoss")
+NEVER_IN_PLACE = ("AbsVal", "Flatten", "Reshape")
+
+
+def notes(layer: Layer) -> Iterator[str]:
+    given = layer.fields.given
+    for name in (name for name in FORK_FIELDS if name in layer.fields):
+        stated = f"{name} (line {given[name].line})"
+        yield f"Caffe 1.0 has no field {stated}; it is read as in {FORK_FIELDS[name]}"
+    if "engine" in given and given["engine"].text in ("CUDNN", "2"):
+        yield "engine: CUDNN is left out, since the layer runs on the CPU"
+    if layer.type == "Dropout" and layer.training:
+        yield "Dropout runs as at inference"
 
 
 def meaning_of(layer: Layer) -> Meaning:
-    """Raises `OutOfScope` if the layer means no case."""
-    rule = STOCK.get(layer.type) or FORKS.get(layer.type)
-    if rule is None:
+    """Raises `OutOfScope` if the layer means no case, and `Refused` if that is its own fault."""
+    if layer.type not in RULES:
         raise OutOfScope(f"no operator stands for the layer type {layer.type}")
-    require_scope(layer.bottoms, "has no bottom")
-    require_scope(layer.tops == 1 or (layer.tops and layer.type in MANY_TOPS), "needs one top")
-    meaning = rule(layer)
-    notes = (f"Caffe 1.0 has no field {name}; it is left out" for name in layer.fields.unknown)
-    meaning = dataclasses.replace(meaning, assumed=(*meaning.assumed, *notes))
+    require_valid(layer.bottoms, "has no bottom")
+    require_valid(layer.tops == 1 or (layer.tops and layer.type in MANY_TOPS), "needs one top")
+    in_place = layer.in_place and layer.type in NEVER_IN_PLACE
+    require_valid(not in_place, f"Caffe refuses {layer.type} in place")
+    meaning = RULES[layer.type](layer)
+    meaning = dataclasses.replace(meaning, assumed=(*meaning.assumed, *notes(layer)))
     if layer.type in FORKS:
         return meaning.restated(
             f"neither Caffe 1.0 nor Relay's importer has {layer.type}; "

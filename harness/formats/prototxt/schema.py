@@ -1,21 +1,41 @@
 """The fields of caffe.proto that bear on a layer's result, with their types and defaults."""
 
-import contextlib
-import math
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from opparity.harness.formats.prototxt.syntax import Field, Malformed, Message
+from opparity.harness.formats.prototxt.syntax import Field, Malformed, Message, Quoted
 from opparity.ops.tensor import OutOfScope
 
 INTEGER = re.compile(r"[+-]?(?:(0[xX][\da-fA-F]{1,16})|(0[0-7]{0,22})|([1-9]\d{0,18}))", re.ASCII)
-BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
+REAL = re.compile(
+    r"([+-]?(?:(?:\d++\.?\d*+|\.\d++)(?:e[+-]?\d++)?|inf(?:inity)?|nan))f?",
+    re.ASCII | re.IGNORECASE,
+)
+BOOLEANS = {
+    **dict.fromkeys(("true", "True", "t", "1"), True),
+    **dict.fromkeys(("false", "False", "f", "0"), False),
+}
+
+
+class Refused(OutOfScope):
+    """Caffe refuses the layer, in a way that no invalid case can stand for."""
+
+
+def require_valid(condition: object, problem: str) -> None:
+    if not condition:
+        raise Refused(problem)
+
+
+def bare(field: Field) -> str:
+    if isinstance(field.text, Quoted):
+        raise Malformed(field.line, f"{field.name} takes no quotes")
+    return field.text
 
 
 def integer(field: Field) -> int:
-    if not (digits := INTEGER.fullmatch(field.text)):
+    if not (digits := INTEGER.fullmatch(bare(field))):
         raise Malformed(field.line, f"{field.name} takes an integer, not {field.text[:40]!r}")
     return int(field.text, 16 if digits[1] else 8 if digits[2] else 10)
 
@@ -27,18 +47,15 @@ def count(field: Field) -> int:
 
 
 def real(field: Field) -> float:
-    text = field.text
-    with contextlib.suppress(ValueError):
-        value = float(re.sub(r"(?<=[\d.])[fF]$", "", text))
-        if math.isfinite(value):
-            return value
-    raise Malformed(field.line, f"{field.name} takes a finite number, not {text[:40]!r}")
+    if not (number := REAL.fullmatch(bare(field))):
+        raise Malformed(field.line, f"{field.name} takes a number, not {field.text[:40]!r}")
+    return float(number[1])
 
 
 def flag(field: Field) -> bool:
-    if field.text.lower() not in BOOLEANS:
+    if bare(field) not in BOOLEANS:
         raise Malformed(field.line, f"{field.name} takes true or false, not {field.text[:40]!r}")
-    return BOOLEANS[field.text.lower()]
+    return BOOLEANS[field.text]
 
 
 def dims(field: Field) -> Mapping[str, tuple[int, ...]]:
@@ -51,8 +68,9 @@ def one_of(*names: str, first: int = 0) -> Callable[[Field], str]:
     spellings |= {name: name for name in names}
 
     def enum(field: Field) -> str:
-        if field.text not in spellings:
-            raise OutOfScope(f"{field.name}: {field.text[:40]} is not among {', '.join(names)}")
+        if bare(field) not in spellings:
+            stated = f"{field.name}: {field.text[:40]} on line {field.line}"
+            raise Refused(f"{stated} is not among {', '.join(names)}")
         return spellings[field.text]
 
     return enum
@@ -155,8 +173,9 @@ BLOCKS: Mapping[str, Mapping[str, Rule]] = {
     "swish_param": {"beta": (real, 1.0)},
 }
 
-WITHOUT_EFFECT = re.compile(r"engine|stable_prod_grad|\w*filler")
-"""Fields that choose a library, a gradient or initial weights."""
+FORK_BLOCKS = ("clip_param", "norm_param", "permute_param", "shuffle_channel_param", "swish_param")
+FORK_FIELDS = {"round_mode": "a later Caffe", "ceil_mode": "a fork"}
+"""The fields above that Caffe 1.0 lacks in a layer of its own, and who has them."""
 
 CONVOLUTION = ("convolution_param",)
 BLOCKS_BY_TYPE = {
@@ -181,25 +200,23 @@ class Fields:
     """A layer's typed fields by block. Indexing falls back on the defaults; `in` does not."""
 
     stated: Mapping[str, Mapping[str, Any]]
-    unknown: tuple[str, ...]
+    given: Mapping[str, Field]
+    """As the file has them, those without effect too."""
 
     @classmethod
     def of(cls, layer_type: str, layer: Message) -> "Fields":
+        """Other fields than those of `BLOCKS` are for `vocabulary` to judge."""
         stated: dict[str, dict[str, Any]] = {block: {} for block in blocks_of(layer_type)}
-        unknown = []
+        given = {}
         for block, values in stated.items():
             repeats: dict[str, list[Any]] = {}
             for field in (field for item in layer.all(block) for field in item.block.fields):
+                given[field.name] = field
                 if field.name in BLOCKS[block]:
                     repeats.setdefault(field.name, []).append(BLOCKS[block][field.name][0](field))
-                elif not WITHOUT_EFFECT.fullmatch(field.name):
-                    unknown.append(field.name)
-            for name, given in repeats.items():
-                repeated = BLOCKS[block][name][1] == ()
-                if len(given) > 1 and not repeated:
-                    raise OutOfScope(f"{name} is given {len(given)} times; Caffe takes it once")
-                values[name] = tuple(given) if repeated else given[0]
-        return cls(stated, tuple(dict.fromkeys(unknown)))
+            for name, items in repeats.items():
+                values[name] = tuple(items) if BLOCKS[block][name][1] == () else items[-1]
+        return cls(stated, given)
 
     def __contains__(self, name: str) -> bool:
         return any(name in values for values in self.stated.values())

@@ -10,6 +10,8 @@ STRING = r""""(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'"""
 TOKEN = re.compile(rf"{GAP}({STRING}|[\w.+-]++|\S|\Z)")
 NAME = re.compile(r"[A-Za-z_]\w*")
 WORD = re.compile(r"[\w.+-]+")
+ESCAPE = re.compile(rb"\\(?:([0-7]{1,3})|[xX]([\da-fA-F]{1,2})|u([\da-fA-F]{4})|(.))")
+CONTROLS = dict(zip(b"abfnrtv", b"\a\b\f\n\r\t\v", strict=True))
 CLOSERS = {"{": "}", "<": ">"}
 
 
@@ -23,6 +25,10 @@ class Malformed(ValueError):
 
 class TooDeep(Malformed):
     pass
+
+
+class Quoted(str):
+    """A string value; a bare `str` is a number, or the name of an enum's value."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +59,7 @@ class Message:
         return [item for item in self.fields if item.name == name]
 
     def texts(self, name: str) -> list[str]:
-        return [item.text for item in self.all(name)]
+        return [str(item.text) for item in self.all(name)]
 
     def text(self, name: str) -> str:
         return next(reversed(self.texts(name)), "")
@@ -136,14 +142,26 @@ class Parser:
             # Adjacent strings join; on a later line, one may be a page's text after the net.
             while depth and len(token := self._peek()[1]) > 1 and token[0] in "\"'":
                 pieces.append(self._take())
-            return re.sub(r"\\([\"'\\])", r"\1", "".join(piece[1:-1] for piece in pieces))
+            return Quoted(unescaped("".join(piece[1:-1] for piece in pieces)))
+        if token == "-":
+            token += self._take()
         if not WORD.fullmatch(token):
             raise self._unexpected(token, f"a value for {name[:40]}")
         return token
 
 
-class Quoted(str):
-    """A string value; a bare `str` is written as the name of an enum's value."""
+def unescaped(text: str) -> str:
+    """Escapes stand for bytes: protobuf prints all that is not ASCII as its UTF-8, in octal."""
+
+    def meant(escape: re.Match[bytes]) -> bytes:
+        octal, hexadecimal, code_point, other = escape.groups()
+        if code_point:
+            return chr(int(code_point, 16)).encode(errors="backslashreplace")
+        if other:
+            return bytes([CONTROLS.get(other[0], other[0])])
+        return bytes([int(octal, 8) & 255 if octal else int(hexadecimal, 16)])
+
+    return ESCAPE.sub(meant, text.encode(errors="replace")).decode(errors="backslashreplace")
 
 
 def dumps(fields: Mapping[str, Any]) -> str:

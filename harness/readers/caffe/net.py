@@ -1,21 +1,24 @@
 """Reads a prototxt, and infers its blobs' shapes layer by layer."""
 
-import contextlib
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from opparity.harness.formats.prototxt.layer import Layer
-from opparity.harness.formats.prototxt.meanings import meaning_of
-from opparity.harness.formats.prototxt.schema import PHASE, integer
-from opparity.harness.formats.prototxt.syntax import Field, Malformed, Message
+from opparity.harness.formats.prototxt.meanings import RULES, meaning_of
+from opparity.harness.formats.prototxt.schema import Refused, require_valid
+from opparity.harness.formats.prototxt.syntax import Malformed, Message
+from opparity.harness.formats.prototxt.vocabulary import TYPES, Foreign
 from opparity.harness.readers.caffe import scanning, sources, untested
+from opparity.harness.readers.caffe.entries import Entry, State, homes, states_of
 from opparity.harness.readers.caffe.recording import malformed_is_bad_input, record
-from opparity.harness.readers.document import Document, Node, Skip, lacks_shape
+from opparity.harness.readers.document import Document, Node, lacks_shape
 from opparity.ops.case import Case
 from opparity.ops.tensor import OutOfScope, Shape
 
 MOST_AXES = 32
 UPGRADED = "the old `layers` syntax is upgraded, which Relay's importer needs done beforehand"
+OLDEST = "is in Caffe's oldest syntax; convert the file with upgrade_net_proto_text"
 
 
 @dataclass(frozen=True)
@@ -23,131 +26,182 @@ class Unknown:
     """A blob without a shape. Every layer that depends on it is skipped for the same reason."""
 
     reason: str
-
-
-Blobs = dict[str, Shape | Unknown]
-
-
-@dataclass(frozen=True)
-class State:
-    """What a layer's `include` and `exclude` rules ask about."""
-
-    phase: str
-    level: int
-    stages: frozenset[str]
-
-    def meets(self, rule: Message) -> bool:
-        return (
-            all(PHASE(phase) == self.phase for phase in rule.all("phase"))
-            and all(integer(level) <= self.level for level in rule.all("min_level"))
-            and all(integer(level) >= self.level for level in rule.all("max_level"))
-            and self.stages.issuperset(rule.texts("stage"))
-            and self.stages.isdisjoint(rule.texts("not_stage"))
-        )
-
-    def includes(self, layer: Message) -> bool:
-        included, excluded = (
-            [self.meets(rule.block) for rule in layer.all(name)] for name in ("include", "exclude")
-        )
-        return any(included) if included else not any(excluded)
-
-
-@dataclass(frozen=True)
-class Entry:
-    node: Node
-    layer: Message
-    assumed: tuple[str, ...]
+    line: int
+    """That of the layer or input which is the cause."""
 
     @classmethod
-    def of(cls, item: Field) -> "Entry":
-        layer = item.block
-        blobs = layer.texts("bottom"), layer.texts("top")
-        if item.name == "layer":
-            return cls(Node(item.line, layer.text("type"), layer.text("name"), *blobs), layer, ())
-        named = sources.merged(layer, "layer") if layer.all("layer") else layer
-        layer_type = scanning.upgraded_type(named.text("type"))
-        return cls(Node(item.line, layer_type, named.text("name"), *blobs), layer, (UPGRADED,))
+    def after(cls, node: Node, top: str, what: str) -> "Unknown":
+        cause = f"{node.name or node.type} on line {node.line}"
+        return cls(f"follows {cause}, {what}; {supply(top)}", node.line)
+
+
+Blob = Shape | Unknown
+
+
+def supply(name: str) -> str:
+    return f"supply the shape with --input {shlex.quote(f'{name}=SHAPE')}"
+
+
+def lacking(name: str, stated: Shape | None) -> str:
+    axes = [extent if extent > 0 else None for extent in stated or ()]
+    match axes:
+        case [int(batch), None, int(height), int(width)]:  # only the database knows
+            option = shlex.quote(f"{name}={batch}x3x{height}x{width}")
+            declared = f"[{batch}, channels, {height}, {width}]"
+            return f"the input {name} has open axes, {declared}; for colour, use --input {option}"
+    return lacks_shape(name, axes)
 
 
 @dataclass
 class Walk:
-    """One phase's net. A layer goes into the ledger from the first phase that has it."""
+    """The net in one state. Only the layers whose home it is go into the ledger."""
 
     document: Document
     state: State
-    blobs: Blobs = field(default_factory=dict)
+    homes: dict[Entry, State]
+    blobs: dict[str, Blob] = field(default_factory=dict)
     unread: set[str] = field(default_factory=set)
     """What is left of these at the end are the net's outputs."""
 
-    def source(self, name: str, stated: Shape | None, line: int, counts: bool) -> None:
-        if stated is not None and min(stated, default=1) <= 0:
-            stated = None
-        if counts:
-            shape = self.document.input_shape(name, stated, line)
+    def run(self, net: Message, entries: Sequence[Entry]) -> None:
+        for name, shape in sources.net_inputs(net):
+            self.source(name.text, shape, name.line, is_needed=True)
+        for entry in entries:
+            if entry.is_in(self.state):
+                self.visit(entry)
+        for blob in sorted(self.unread):
+            self.document.wiring.output(blob)
+
+    def counts(self, entry: Entry) -> bool:
+        return self.homes[entry] == self.state
+
+    def skip(self, entry: Entry, why: OutOfScope | Unknown) -> None:
+        node, invalid = entry.node, isinstance(why, Refused)
+        if not self.counts(entry):
+            return
+        if node.type in untested.BOOKKEEPING and not invalid:
+            self.document.skip(node, "only passes blobs on", computes=False)
+        elif isinstance(why, Unknown):
+            self.document.skip(node, why.reason, follows=why.line)
         else:
-            shape = self.document.input_shapes.get(name, stated)
+            self.document.skip(node, str(why), invalid=invalid)
+
+    def source(self, name: str, stated: Shape | None, line: int, is_needed: bool) -> None:
+        """An extent of 0 or less is open. A shape that `is_needed` is asked for, once."""
+        document = self.document
+        is_whole = stated is not None and min(stated, default=1) > 0
+        shape = document.input_shapes.get(name, stated if is_whole else None)
+        if shape is None and is_needed and name not in document.used_inputs:
+            document.lacking_inputs.append(f"{document.path}:{line}: {lacking(name, stated)}")
+        document.used_inputs.add(name)
         if shape is not None and len(shape) > MOST_AXES:
             raise Malformed(line, f"a blob has at most {MOST_AXES} axes, not {len(shape)}")
-        self.blobs[name] = Unknown(lacks_shape(name)) if shape is None else shape
+        self.blobs[name] = Unknown(lacking(name, stated), line) if shape is None else shape
 
-    def data_layer(self, entry: Entry, counts: bool) -> None:
-        node, tops = entry.node, entry.layer.texts("top")
+    def data_layer(self, entry: Entry) -> None:
+        """Labels and boxes reach only a few layers, so the rest can be read without them."""
+        node, document = entry.node, self.document
         stated = sources.SOURCES[node.type](entry.layer) if node.type in sources.SOURCES else []
-        # The other phase's data goes by the same names, and one message is enough.
-        asks = counts and not self.document.used_inputs.issuperset(tops)
-        for index, top in enumerate(tops):
+        for index, top in enumerate(node.writes):
             shape = stated[index] if index < len(stated) else None
             if index == 1 and node.type in sources.LABELLED:
-                images = self.blobs[tops[0]]
-                if isinstance(images, Unknown):
-                    self.document.used_inputs.add(top)
-                    self.blobs[top] = self.document.input_shapes.get(top, images)
-                    continue
-                shape = images[:1]
-            self.source(top, shape, node.line, asks)
-        if counts:
-            self.document.skip(node, "an input of the net", computes=False)
+                images = self.blobs[node.writes[0]]
+                shape = None if isinstance(images, Unknown) else images[:1]
+            is_needed = self.counts(entry) and (index == 0 or node.type == "Input")
+            self.source(top, shape, node.line, is_needed)
+        if not self.counts(entry):
+            return
+        try:
+            entry.check()
+        except Refused as refusal:
+            self.skip(entry, refusal)
+            return
+        except Foreign as foreign:
+            document.warnings.append(f"{document.path}:{node.line}: {foreign}")
+        document.skip(node, "an input of the net", computes=False)
 
-    def visit(self, entry: Entry, counts: bool) -> None:
-        node, names = entry.node, entry.layer.texts("bottom")
-        self.unread.difference_update(names)
+    def visit(self, entry: Entry) -> None:
+        node, wiring = entry.node, self.document.wiring
+        self.unread.difference_update(node.reads)
         self.unread.update(node.writes)
-        if not counts or not names:
-            self.document.wiring.add_untested((), node.writes)
+        if not self.counts(entry) or not node.reads:
+            wiring.add_untested((), node.writes)
         elif node.type == "Split":
             for top in node.writes:
-                self.document.wiring.alias(top, names[0])
-        if not names and entry.layer.all("top"):
-            self.data_layer(entry, counts)
+                wiring.alias(top, node.reads[0])
+        if node.writes and not node.reads and node.type not in RULES:
+            self.data_layer(entry)
             return
-        bottoms = [self.blobs.get(n, Unknown(f"no earlier layer has the top {n}")) for n in names]
-        known = [shape for shape in bottoms if not isinstance(shape, Unknown)]
-        unknown = next((shape for shape in bottoms if isinstance(shape, Unknown)), None)
-        tops: Sequence[Shape] = []
-        try:
-            if unknown:
-                raise Skip(unknown.reason)
-            tops = self.compute(entry, known, counts)
-            unknown = Unknown(f"follows {node.name} on line {node.line}, which is invalid")
-        except (Skip, OutOfScope) as reason:
-            computes = node.type not in untested.BOOKKEEPING
-            if counts:
-                why = str(reason) if computes else "only passes blobs on"
-                self.document.skip(node, why, computes=computes)
-            if known and not unknown:
-                tops = untested.top_shapes(node.type, entry.layer, known)
-        unknown = unknown or Unknown(f"follows {node.name} on line {node.line}, of unknown shape")
-        for index, top in enumerate(entry.layer.texts("top")):
-            self.blobs[top] = tops[index] if index < len(tops) else unknown
+        for name in node.reads:
+            if name not in self.blobs and (given := self.document.value_shape(name)) is not None:
+                self.source(name, given, node.line, is_needed=False)
+        tops, cause = self.compute(entry)
+        for index, top in enumerate(node.writes):
+            lost = cause if isinstance(cause, Unknown) else Unknown.after(node, top, cause)
+            self.write(node, top, tops[index] if index < len(tops) else lost)
 
-    def compute(self, entry: Entry, bottoms: Sequence[Shape], counts: bool) -> list[Shape]:
-        if entry.layer.all("layer"):
-            raise Skip("is in Caffe's oldest syntax; convert the file with upgrade_net_proto_text")
+    def write(self, node: Node, top: str, blob: Blob) -> None:
+        """`--input` stands in only where the shape cannot be inferred."""
+        given = self.document.value_shape(top)
+        if given is not None and isinstance(blob, Unknown):
+            self.source(top, given, node.line, is_needed=False)
+            return
+        if given not in (None, blob) and top not in self.blobs and isinstance(blob, tuple):
+            problem = f"--input {top} is not used, since the layer gives {list(blob)}"
+            self.document.warnings.append(f"{self.document.path}:{node.line}: {problem}")
+        self.blobs[top] = blob
+
+    def compute(self, entry: Entry) -> tuple[Sequence[Shape], Unknown | str]:
+        """The shapes of the first tops, and why any others have none."""
+        node = entry.node
+        bottoms = [self.blobs.get(name) for name in node.reads]
+        shapes = untested.bottom_shapes(
+            node.type, entry.layer, [blob if isinstance(blob, tuple) else None for blob in bottoms]
+        )
+        known = [shape for shape in shapes if shape is not None]
+        pairs = zip(bottoms, shapes, strict=True)
+        unknown = next((b for b, shape in pairs if shape is None and isinstance(b, Unknown)), None)
+        tops, what = None, "of unknown shape"
+        try:
+            self.check(entry)
+            if unknown is None:
+                return self.case_shapes(entry, known, self.counts(entry)), "which is invalid"
+            self.skip(entry, unknown)
+        except OutOfScope as why:
+            self.skip(entry, why)
+            what = "which is invalid" if isinstance(why, Refused) else what
+            if isinstance(why, Foreign) and why.keeps_shape and known == shapes:
+                tops = self.stock_shapes(entry, known)
+        return tops or untested.top_shapes(node, entry.layer, shapes), unknown or what
+
+    def check(self, entry: Entry) -> None:
+        """What keeps a layer from being a case whatever its shapes."""
+        node = entry.node
+        if entry.is_old and entry.layer.all("layer"):
+            raise OutOfScope(OLDEST)
+        if node.type in TYPES or node.type in RULES or entry.refusal:
+            entry.check()
+        require_valid(node.type, "has no type")
+        for name in node.reads:
+            require_valid(
+                name in self.blobs, f"no earlier layer has the top {name}; {supply(name)}"
+            )
+        if node.type not in RULES:
+            raise OutOfScope(f"no operator stands for the layer type {node.type}")
+
+    def case_shapes(self, entry: Entry, bottoms: Sequence[Shape], counts: bool) -> list[Shape]:
         layer = Layer.of(entry.node.type, entry.layer, bottoms, self.state.phase)
         if counts:
-            return record(self.document, entry.node, layer, assumed=entry.assumed)
+            return record(self.document, entry.node, layer, assumed=[UPGRADED] * entry.is_old)
         meaning = meaning_of(layer)
         return meaning.top_shapes(layer, Case.of(meaning.op, meaning.inputs))
+
+    def stock_shapes(self, entry: Entry, bottoms: Sequence[Shape]) -> list[Shape]:
+        """Those of a layer without its fork's fields."""
+        try:
+            return self.case_shapes(entry, bottoms, counts=False)
+        except OutOfScope:  # it is skipped already, and the layers after it will say so
+            return []
 
 
 def recognises(document: Document) -> bool:
@@ -158,38 +212,26 @@ def read(document: Document) -> None:
     blob_shapes(document)
 
 
-def blob_shapes(document: Document) -> Blobs:
+def blob_shapes(document: Document) -> dict[str, Blob]:
     """Account for every layer, and return the blobs of the TEST phase."""
     with malformed_is_bad_input(document):
         net = scanning.scan(document.text, document.limits.nesting)
-        entries = [Entry.of(item) for item in net.fields if item.name in ("layer", "layers")]
+        entries = [Entry.of(item) for item in net.fields if scanning.is_layer(item)]
         if not entries:
             raise Malformed(document.text.count("\n") + 1, "the net has no layer; is it truncated?")
-        stated = sources.merged(net, "state")
-        level = [0, *map(integer, stated.all("level"))][-1]
-        left = set(range(len(entries)))
-        test, train = (
-            Walk(document, State(phase, level, frozenset(stated.texts("stage"))))
-            for phase in ("TEST", "TRAIN")
-        )
-        for walk in (test, train):
-            if left:
-                walk_phase(walk, net, entries, left)
-        for index in sorted(left):
-            document.skip(entries[index].node, "its include and exclude rules leave it out")
+        for line, problem in scanning.flaws(net):
+            document.warnings.append(f"{document.path}:{line}: {problem}")
+        states = states_of(net, entries)
+        written = {top for entry in entries for top in entry.node.writes}
+        inputs = set(net.texts("input")) | (set(document.input_shapes) - written)
+        home_of = homes(entries, states, inputs)
+        walks = [Walk(document, state, home_of) for state in states]
+        for walk in walks:
+            if walk is walks[0] or walk.state in home_of.values():
+                walk.run(net, entries)
+        for node in (entry.node for entry in entries if entry not in home_of):
+            reason = "its include and exclude rules leave it out"
+            document.skip(node, reason, computes=bool(node.reads))
         document.skipped.sort(key=lambda skipped: skipped.line)
-        return test.blobs
-
-
-def walk_phase(walk: Walk, net: Message, entries: Sequence[Entry], left: set[int]) -> None:
-    for name, shape in sources.net_inputs(net):
-        walk.source(name.text, shape, name.line, counts=walk.state.phase == "TEST")
-    for index, entry in enumerate(entries):
-        included = False
-        with contextlib.suppress(OutOfScope):  # a fork's phase
-            included = walk.state.includes(entry.layer)
-        if included:
-            walk.visit(entry, counts=index in left)
-            left.discard(index)
-    for blob in sorted(walk.unread):
-        walk.document.wiring.output(blob)
+        document.warnings[:] = dict.fromkeys(document.warnings)
+        return walks[0].blobs

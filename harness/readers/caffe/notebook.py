@@ -11,8 +11,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from opparity.harness.formats.prototxt import vocabulary
 from opparity.harness.formats.prototxt.layer import Layer
-from opparity.harness.formats.prototxt.schema import blocks_of
+from opparity.harness.formats.prototxt.schema import Refused, blocks_of
 from opparity.harness.formats.prototxt.syntax import Field, Malformed, Message
 from opparity.harness.readers.caffe.cells import Log, Statement, cells
 from opparity.harness.readers.caffe.recording import record
@@ -55,7 +56,7 @@ class Use:
     """One layer that the notebook builds, or why that cannot be told."""
 
     node: Node
-    layer: Layer | str
+    layer: Layer | Exception
     declared: list[Shape] = field(default_factory=list)
 
 
@@ -99,11 +100,14 @@ def layer_of(node: Node, call: ast.Call, names: Mapping[str, Any]) -> Layer:
     # NetSpec puts a keyword that is no block into the block named after the layer's type.
     loose = {name: given.pop(name) for name in list(given) if not str(name).endswith("_param")}
     given |= {"top": tuple(f"y{index}" for index in range(tops))}
-    budget = iter(range(2 * MOST_FIELDS))
-    message = fields_of(given, node.line, budget, 4)
-    message.fields += fields_of(
-        dict.fromkeys(blocks_of(node.type)[:1], loose), node.line, budget, 4
-    ).fields
+    if loose and not blocks_of(node.type):
+        raise Skip(f"opparity knows no field {next(iter(loose))} of {node.type}")
+    for block in blocks_of(node.type)[:1]:
+        if not isinstance(stated := given.get(block, {}), dict):
+            raise Skip(f"the value of {block} is no field of a layer")
+        given[block] = stated | loose
+    message = fields_of(given, node.line, iter(range(2 * MOST_FIELDS)), 4)
+    vocabulary.check(node.type, message)
     return Layer.of(node.type, message, bottoms_of(evaluate(call.args[0], names)))
 
 
@@ -150,7 +154,7 @@ class Reading:
             names = ChainMap(wrapper.bind(call, self.names), self.names) if wrapper else self.names
             return Use(node, layer_of(node, inner, names))
         except (Skip, Malformed, ValueError, RecursionError) as reason:
-            return Use(node, str(reason))
+            return Use(node, reason)
 
     def passes_parameter(self, call: ast.Call) -> bool:
         assert self.function
@@ -194,6 +198,9 @@ def read(document: Document) -> None:
         raise document.error(document.text.count("\n") + 1, "the notebook ends before any case")
     for use in uses:
         with document.reading(use.node):
-            if isinstance(use.layer, str):
-                raise Skip(use.layer)
-            record(document, use.node, use.layer, use.declared)
+            if isinstance(use.layer, Exception):
+                raise Skip(str(use.layer), invalid=isinstance(use.layer, Refused))
+            try:
+                record(document, use.node, use.layer, use.declared)
+            except Refused as refusal:
+                raise Skip(str(refusal), invalid=True) from None

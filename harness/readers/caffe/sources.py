@@ -7,7 +7,7 @@ from opparity.harness.formats.prototxt.syntax import Field, Malformed, Message
 from opparity.ops.tensor import Shape
 
 Stated = list[Shape | None]
-"""A shape for each of the first tops, as far as the file states them."""
+"""A shape for each of the first tops, as far as the file states them. An open extent is 0."""
 
 
 def merged(layer: Message, *blocks: str) -> Message:
@@ -53,11 +53,30 @@ def memory_data(layer: Message) -> Stated:
     return [tuple(number(block, name) for name in ("batch_size", "channels", "height", "width"))]
 
 
+def images(layer: Message, block: Message, channels: int) -> Stated:
+    """`block` has the layer's own fields, among which old files keep the transformation's."""
+    block = Message(block.fields + merged(layer, "transform_param").fields)
+    resized = merged(block, "resize_param")  # the SSD fork's
+    sides = [
+        number(block, "crop_size") or number(block, f"new_{side}") or number(resized, side)
+        for side in ("height", "width")
+    ]
+    if any(map(flag, block.all("force_gray"))):
+        channels = 1
+    elif any(map(flag, block.all("force_color"))):
+        channels = 3
+    elif len(means := block.all("mean_value")) > 1:  # a single one serves every channel
+        channels = len(means)
+    return [(number(block, "batch_size") or 1, channels, *sides) if all(sides) else None]
+
+
 def image_data(layer: Message) -> Stated:
-    block = merged(layer, "image_data_param", "transform_param")
-    channels = 3 if all(map(flag, block.all("is_color"))) else 1
-    sides = (number(block, "crop_size") or number(block, f"new_{s}") for s in ("height", "width"))
-    return [(number(block, "batch_size") or 1, channels, *sides)]
+    block = merged(layer, "image_data_param")
+    return images(layer, block, 3 if all(map(flag, block.all("is_color"))) else 1)
+
+
+def database(layer: Message) -> Stated:
+    return images(layer, merged(layer, "data_param"), channels=0)
 
 
 SOURCES: dict[str, Callable[[Message], Stated]] = {
@@ -65,6 +84,9 @@ SOURCES: dict[str, Callable[[Message], Stated]] = {
     "DummyData": dummy_data,
     "MemoryData": memory_data,
     "ImageData": image_data,
+    "WindowData": lambda layer: images(layer, merged(layer, "window_data_param"), channels=3),
+    "Data": database,
+    "AnnotatedData": database,
     "Parameter": lambda layer: shapes(merged(layer, "parameter_param").all("shape")),
 }
 
