@@ -26,15 +26,16 @@ def replayable(b: NetBuilder) -> tuple[Layer, Meaning] | None:
         same = Case.of(meaning.op, meaning.inputs).id == b.case.id
     except (Malformed, OutOfScope):
         return None
+    require_runnable(b, layer, meaning)
     known = b.extended or layer.type != "Permute"
     return (layer, meaning) if same and known and meaning.as_written else None
 
 
 def require_runnable(b: NetBuilder, layer: Layer, meaning: Meaning) -> None:
     """Where the model's own layer cannot run, no other may be called right in its place."""
-    if "ceil_mode" in layer.fields or ("round_mode" in layer.fields and not b.extended):
-        name = "ceil_mode" if "ceil_mode" in layer.fields else "round_mode"
-        raise Unsupported(f"Caffe 1.0 has no field {name}, which belongs to {FORK_FIELDS[name]}")
+    for name, fork in FORK_FIELDS.items():
+        if name in layer.fields and not (b.extended and name == "round_mode"):
+            raise Unsupported(f"Caffe 1.0 has no field {name}, which belongs to {fork}")
     reshapes = meaning.top_shapes(layer, b.case)[:1] not in ([], [layer.bottoms[0]])
     if layer.in_place and reshapes and not b.extended:
         raise Unsupported(f"in place, Caffe's {layer.type} would reshape the blob that it reads")
@@ -45,7 +46,6 @@ def as_written(b: NetBuilder, op: Operator, *inputs: Blob) -> Any:
     if not (found := replayable(b)):
         return DIALECT.lowering(op)(b, op, *inputs)
     layer, meaning = found
-    require_runnable(b, layer, meaning)
     if [blob.size for blob in inputs] != [tensor.size for tensor in b.case.inputs]:
         raise Unsupported("Caffe gives an earlier step another shape than this one takes")
     kinds = zip(inputs, b.case.inputs, strict=True)
