@@ -3,13 +3,22 @@
 A tuple holds the numbers of one field for several axes, with the innermost axis last.
 """
 
+import re
 from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
 
 MAGIC = 7767517
 ARRAY = -23300
 """An array's key may be written as this minus its number, and then starts with its length."""
 
 SHAPE_HINTS = 30
+FEATURE_MASK = 31
+"""The last key. It turns kernels off, and leaves the meaning alone."""
+
+NUMBER = r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
+FIELD = re.compile(rf'-?[0-9]{{1,5}}=(?:{NUMBER}(?:,{NUMBER})*|"[!#-~]*")')
+
 UNSET = -233
 SAME_UPPER, SAME_LOWER = -233, -234
 
@@ -33,6 +42,7 @@ _FILTERS = _numbered(
     group=7,
     int8_scale_term=8,
     activation_type=9,
+    activation_params=10,
 )
 _CONVOLUTION = {**_FILTERS, "pad_value": 18, "dynamic_weight": 19}
 _DECONVOLUTION = {**_FILTERS, "output_pad": (20, 19, 18), "dynamic_weight": 28}
@@ -78,6 +88,8 @@ KEYS: Mapping[str, Keys] = {
         outd=14,
         doffset2=15,
         starts_expr=19,
+        ends_expr=20,
+        axes_expr=21,
     ),
     "Dropout": _numbered("scale"),
     "Eltwise": _numbered("op_type coeffs"),
@@ -90,7 +102,10 @@ KEYS: Mapping[str, Keys] = {
     "Gemm": _numbered(
         "alpha beta trans_a trans_b constant_a constant_b constant_c m n k broadcast_c",
         output_n1m=11,
+        output_elempack=12,
+        output_elemtype=13,
         output_transpose=14,
+        tile=(20, 21, 22),
         int8_scale_term=18,
     ),
     "GLU": _numbered("axis"),
@@ -98,7 +113,10 @@ KEYS: Mapping[str, Keys] = {
     "HardSigmoid": _numbered("alpha beta"),
     "HardSwish": _numbered("alpha beta"),
     "InnerProduct": _numbered(
-        "num_output bias_term weight_data_size", int8_scale_term=8, activation_type=9
+        "num_output bias_term weight_data_size",
+        int8_scale_term=8,
+        activation_type=9,
+        activation_params=10,
     ),
     "Input": _SHAPE,
     "InstanceNorm": _numbered("channels eps affine"),
@@ -115,6 +133,13 @@ KEYS: Mapping[str, Keys] = {
     "LRN": _numbered("region_type local_size alpha beta bias"),
     "MatMul": _numbered("trans_b"),
     "MemoryData": _SHAPE,
+    "LSTM": _numbered("num_output weight_data_size direction hidden_size"),
+    **dict.fromkeys(("GRU", "RNN"), _numbered("num_output weight_data_size direction")),
+    "Einsum": _numbered("equation"),
+    "PriorBox": _numbered("min_sizes max_sizes aspect_ratios", flip=7, image_size=(10, 9)),
+    **dict.fromkeys(("ROIAlign", "ROIPooling"), _numbered("pooled_width pooled_height")),
+    "GridSample": {"permute_fusion": 3},
+    "DeformableConv2D": _FILTERS,
     "Normalize": _numbered(
         "across_spatial channel_shared eps scale_data_size across_channel", eps_mode=9
     ),
@@ -152,3 +177,85 @@ UNARY_OPS = (
 REDUCTIONS = (
     *("sum", "asum", "sumsq", "mean", "max", "min", "prod", "l1", "l2", "logsum", "logsumexp"),
 )
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A blob that a layer reads: `x1`, `x0:1x6`, or `:1x3x8x8` where only its shape counts."""
+
+    position: int | None
+    """Among the inputs of the case."""
+    shape: tuple[int, ...] = ()
+    """Where it has other axes of extent 1 than that input, or the layer `follows_size`."""
+
+    @classmethod
+    def of(cls, text: str) -> Self:
+        name, _, shape = text.partition(":")
+        return cls(int(name[1:]) if name else None, _shape_of(shape))
+
+    def __str__(self) -> str:
+        name = "" if self.position is None else f"x{self.position}"
+        return f"{name}:{_shape_text(self.shape)}".rstrip(":")
+
+
+@dataclass(frozen=True)
+class Written:
+    """A user's layer without its names, as in `Bias 0=1 reads=x0:1x3x4 writes=1x3x4`."""
+
+    kind: str
+    fields: tuple[str, ...] = ()
+    reads: tuple[Operand, ...] = ()
+    """Empty if it reads, in order and as they are, the case's inputs that are not weights."""
+    writes: tuple[int, ...] = ()
+    """The output blob's shape, where it has other axes of extent 1 than the case's output."""
+
+    @classmethod
+    def of(cls, text: str) -> Self | None:
+        if not (match := _WRITTEN.fullmatch(text)):
+            return None
+        reads = tuple(Operand.of(part) for part in (match["reads"] or "").split(",") if part)
+        fields = tuple(match["fields"].split())
+        return cls(match["kind"], fields, reads, _shape_of(match["writes"] or ""))
+
+    def stated(self, name: str, axis: int = -1) -> str:
+        """The text of a field, or nothing."""
+        key = KEYS.get(self.kind, {}).get(name)
+        number = key[axis] if isinstance(key, tuple) else key
+        return dict(word.split("=", 1) for word in self.fields).get(str(number), "")
+
+    @property
+    def pads_same(self) -> bool:
+        by_pads = self.stated("pad_before") in (str(SAME_UPPER), str(SAME_LOWER))
+        by_mode = self.stated("pad_mode") in ("2", "3")
+        return by_mode or (by_pads and self.kind.startswith("Convolution"))
+
+    @property
+    def follows_size(self) -> bool:
+        """Whether the fields may mean other attributes on an input of another size."""
+        copies = self.kind.startswith("Pooling") and any(f"={UNSET}" in w for w in self.fields)
+        return self.kind == "Crop" or self.pads_same or copies or bool(self.stated("size_expr"))
+
+    def __str__(self) -> str:
+        notes = {"reads": ",".join(map(str, self.reads)), "writes": _shape_text(self.writes)}
+        return " ".join([self.kind, *self.fields, *(f"{k}={v}" for k, v in notes.items() if v)])
+
+
+_EXTENTS = r"[0-9]{1,12}(?:x[0-9]{1,12})*"
+_OPERAND = rf"(?:x[0-9]{{1,9}}(?::{_EXTENTS})?|:{_EXTENTS})"
+_WRITTEN = re.compile(
+    rf"(?P<kind>\w+)(?P<fields>(?: {FIELD.pattern})*)"
+    rf"(?: reads=(?P<reads>{_OPERAND}(?:,{_OPERAND})*))?(?: writes=(?P<writes>{_EXTENTS}))?"
+)
+
+
+def _shape_of(text: str) -> tuple[int, ...]:
+    return tuple(int(extent) for extent in text.split("x") if extent)
+
+
+def _shape_text(shape: tuple[int, ...]) -> str:
+    return "x".join(map(str, shape))
+
+
+def key_number(key: str) -> int:
+    """The same whether or not the field is written as an array."""
+    return ARRAY - int(key) if int(key) <= ARRAY else int(key)

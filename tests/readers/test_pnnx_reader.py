@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from param_files import by_name, param_text, read_text, reasons
 
@@ -12,6 +13,7 @@ from opparity.ops.interpolate import Interpolate
 from opparity.ops.lrn import Lrn
 from opparity.ops.matmul import InnerProduct
 from opparity.ops.norms import GroupNorm, LayerNorm
+from opparity.ops.oracle import expect
 from opparity.ops.piecewise import ReLU
 from opparity.ops.pool import AvgPool, MaxPool
 from opparity.ops.reduce import ReduceMean
@@ -114,7 +116,7 @@ def test_an_expression_of_several_operations_is_one_graph(tmp_path):
         ("pnnx.Expression n 1 1 0 1 expr=neg(@0", "not complete"),
         ("F.softmax n 2 1 0 0 1 $dim=0", "only known at run time"),
         ("torch.flatten n 1 1 0 1 start_dim=one", "not of the type int"),
-        ("nn.Conv2d n 1 1 0 1 padding=1 padding_mode=reflect @weight=(4,4,3,3)f32", "by reflect"),
+        ("F.interpolate n 1 1 0 1 antialias=True mode=bilinear size=(3,5)", "antialiases"),
     ],
 )
 def test_a_skipped_node_hands_on_the_shape_that_the_file_declares(tmp_path, node, reason):
@@ -134,7 +136,7 @@ def test_a_symbolic_input_needs_the_option(tmp_path):
     text = param_text("pnnx.Input x 0 1 0 #0=(1,3,?,?)f32", "nn.ReLU n 1 1 0 1 #1=(1,3,?,?)f32")
     lacking = read_text(tmp_path, text)
     assert not lacking.cases
-    assert "--input x=" in lacking.lacking_inputs[0]
+    assert "[1, 3, ?, ?]; supply them as in --input x=1x3x32x32" in lacking.lacking_inputs[0]
     [case] = read_text(tmp_path, text, input_shapes={"x": (1, 3, 5, 5)}).cases
     assert case.inputs[0].shape == (1, 3, 5, 5)
 
@@ -144,3 +146,73 @@ def test_another_input_shape_outdates_the_declared_ones(tmp_path):
     derived = read_text(tmp_path, text, input_shapes={"x": (1, 4, 9, 9)})
     assert not derived.warnings
     assert by_name(derived)["b"].inputs[0].shape == (1, 4, 9, 9)
+
+
+@pytest.mark.parametrize(
+    ("node", "shape", "right"),
+    [
+        ("nn.LPPool1d kernel_size=2 norm_type=1 stride=2", "1,1,4", [[[-1, -1]]]),
+        ("nn.LPPool1d kernel_size=2 norm_type=1 stride=2", "1,4", [[-1, -1]]),
+        ("F.lp_pool1d ceil_mode=True kernel_size=3 norm_type=2", "1,1,4", [[[14**0.5, 48**0.5]]]),
+        ("nn.AvgPool2d divisor_override=2 kernel_size=2", "1,1,2,2", [[[[-1]]]]),
+        ("nn.InstanceNorm2d eps=1.0e-09 num_features=2", "2,1,2", [[[1, -1]], [[1, -1]]]),
+        ("nn.InstanceNorm1d eps=1.0e-09 num_features=2", "2,2", [[1, -1], [1, -1]]),
+        ("nn.MaxPool2d kernel_size=(2,1)", "1,2,2", [[[3, -2]]]),
+        ("F.softmax dim=None", "4,1", [[1], [1], [1], [1]]),
+        ("torch.clamp max=0.0 min=-inf", "4", [0, -2, 0, -4]),
+        ("torch.flip dims=(-1)", "2,2", [[-2, 1], [-4, 3]]),
+        (
+            "Tensor.slice dims=(0,1) ends=(0,2) selects=(-1,2147483647) starts=(0,1) steps=(0,1)",
+            "2,2",
+            [-4],
+        ),
+        ("F.mish", "4", [0.865098, -0.252501, 2.986535, -0.072592]),
+    ],
+)
+def test_a_node_gives_what_pytorch_gives(tmp_path, node, shape, right):
+    kind, _, fields = node.partition(" ")
+    first = f"pnnx.Input x 0 1 0 #0=({shape})f32"
+    text = param_text(first, f"{kind} n 1 1 0 1 {fields}", "F.relu after 1 1 1 2")
+    derived = read_text(tmp_path, text)
+    case, after = by_name(derived).values()
+    [y] = expect(case, [np.float32([1, -2, 3, -4]).reshape(case.inputs[0].shape)])
+    np.testing.assert_allclose(y.value.ravel(), np.ravel(right), atol=1e-6)
+    assert after.inputs[0].shape == np.shape(right)
+    assert not derived.warnings
+
+
+def test_a_convolution_that_reflects_pads_first(tmp_path):
+    node = "nn.Conv2d n 1 1 0 1 padding=(1,0) padding_mode=reflect @weight=(4,4,3,3)f32"
+    [case] = read_text(tmp_path, param_text(INPUT, node)).cases
+    assert case.op.steps[0].case.op == Pad((0, 0, 1, 0, 0, 0, 1, 0), "reflect")
+    assert case.outputs[0].shape == (2, 4, 7, 4)
+
+
+def test_an_unknown_field_is_named(tmp_path):
+    derived = read_text(tmp_path, param_text(INPUT, "nn.ReLU n 1 1 0 1 inplace=True leak=0.1"))
+    assert derived.cases[0].assumed == ("the field leak of nn.ReLU changes nothing",)
+    assert "has the field leak" in derived.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("node", "shape"),
+    [
+        ("nn.GELU n 1 1 0 1", (1, 4, 9, 9)),
+        ("pnnx.Expression n 1 1 0 1 expr=mul(erf(@0),0.5)", (1, 4, 9, 9)),
+        ("torch.stack n 2 1 0 0 1 dim=-1", (1, 4, 9, 9, 2)),
+        ("torch.var n 1 1 0 1 dim=(1,-1) keepdim=False", (1, 9)),
+        ("Tensor.expand n 1 1 0 1 sizes=(3,-1,-1,-1)", (3, 4, 9, 9)),
+        ("torch.einsum n 2 1 0 0 1 equation=ijkl,ijml->jkm", (4, 9, 9)),
+    ],
+)
+def test_a_rule_gives_an_untested_node_its_shape_at_another_size(tmp_path, node, shape):
+    text = param_text(INPUT, f"{node} #1=(2,4,7,6)f32", "nn.ReLU after 1 1 1 2")
+    [case] = read_text(tmp_path, text, input_shapes={"x": (1, 4, 9, 9)}).cases
+    assert case.inputs[0].shape == shape
+
+
+def test_declared_shapes_hold_again_after_a_node_that_fixes_the_size(tmp_path):
+    pool = "nn.AdaptiveAvgPool2d pool 1 1 0 1 output_size=(1,1) #1=(2,4,1,1)f32"
+    text = param_text(INPUT, pool, "nn.Mystery n 1 1 1 2 #2=(2,5)f32", "F.relu after 1 1 2 3")
+    derived = read_text(tmp_path, text, input_shapes={"x": (2, 4, 9, 9)})
+    assert by_name(derived)["after"].inputs[0].shape == (2, 5)

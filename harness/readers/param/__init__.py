@@ -10,6 +10,7 @@ from opparity.harness.readers.param.pnnx import PnnxGraph
 PYTORCH_NODE = re.compile(
     r"^[ \t]*(?:pnnx|nn|F|torch|Tensor)\.\w+[ \t]+[^ \t\n]+[ \t]+[0-9]", re.MULTILINE
 )
+NCNN_INPUT = re.compile(r"^[ \t]*Input[ \t]+[^ \t\n]+[ \t]+0[ \t]+1[ \t]", re.MULTILINE)
 
 
 def is_param(document: Document) -> bool:
@@ -18,7 +19,10 @@ def is_param(document: Document) -> bool:
 
 def is_pnnx(document: Document) -> bool:
     magic = MAGIC.search(document.text)
-    return bool(magic and PYTORCH_NODE.search(document.text, magic.end()))
+    # An ncnn file keeps the PyTorch nodes that its converter could not translate.
+    if not magic or NCNN_INPUT.search(document.text, magic.end()):
+        return False
+    return bool(PYTORCH_NODE.search(document.text, magic.end()))
 
 
 READERS = [

@@ -4,10 +4,10 @@ import re
 from collections.abc import Sequence
 from typing import TypeVar
 
-from opparity.harness.formats.ncnn import ARRAY, KEYS
+from opparity.harness.formats.ncnn import ARRAY, KEYS, NUMBER
 from opparity.harness.readers.param.graph import Graph
 from opparity.harness.readers.param.lines import Line
-from opparity.harness.readers.param.pnnx_fields import REAL
+from opparity.harness.readers.param.ncnn_expression import evaluate
 from opparity.harness.readers.param.step import Blob, axis_of, need
 from opparity.ops.tensor import Shape
 
@@ -21,7 +21,6 @@ class NcnnLayer:
     def __init__(self, graph: Graph, line: Line) -> None:
         self.graph = graph
         self.line = line
-        self._read: dict[int, int] = {}
 
     @property
     def x(self) -> Blob:
@@ -30,12 +29,21 @@ class NcnnLayer:
 
     @property
     def inputs(self) -> list[Blob]:
+        need(self.line.inputs, "has no input")
         return [self.graph.tensor(name) for name in self.line.inputs]
 
-    def written(self) -> str:
-        """The layer with the integer fields read so far: no others may reach the runtime."""
-        fields = (f"{key}={value}" for key, value in sorted(self._read.items()))
-        return " ".join([self.line.node.type, *fields])
+    def image(self, rank: int) -> Blob:
+        """The input with `rank` spatial axes. A Mat of fewer axes is one channel, or one row."""
+        x = self.x
+        need(x.rank <= rank + 2, f"has an input of {x.rank - 1} axes, not {rank + 1}")
+        if rank == 3 and x.rank == 4:
+            return x.view(*x.shape[:2], 1, *x.shape[2:])
+        return x.view(x.shape[0], *[1] * (rank + 2 - x.rank), *x.shape[1:])
+
+    def sizes(self, name: str) -> Shape:
+        """The values of a field that holds an expression."""
+        text = self.line.fields.get(str(self._key(name)), "")
+        return evaluate(text.strip('"'), self.inputs)
 
     def _key(self, name: str) -> int:
         key = KEYS[self.line.node.type][name]
@@ -43,13 +51,11 @@ class NcnnLayer:
         return key
 
     def _integer(self, key: int, default: int) -> int:
-        if (text := self.line.fields.get(str(key))) is None:
-            return default
-        self._read[key] = whole(text)
-        return self._read[key]
+        text = self.line.fields.get(str(key))
+        return default if text is None else whole(text)
 
     def has(self, name: str) -> bool:
-        return bool(words(self.line, self._key(name)))
+        return words(self.line, self._key(name)) not in ([], ['""'])
 
     def integer(self, name: str, default: int = 0) -> int:
         return self._integer(self._key(name), default)
@@ -62,7 +68,7 @@ class NcnnLayer:
 
     def reals(self, name: str) -> tuple[float, ...]:
         texts = words(self.line, self._key(name))
-        need(all(map(REAL.fullmatch, texts)), f"its {name} is not a number")
+        need(all(re.fullmatch(NUMBER, text) for text in texts), f"its {name} is not a number")
         return tuple(map(float, texts))
 
     def choice(self, name: str, options: Sequence[T], default: int = 0) -> T:

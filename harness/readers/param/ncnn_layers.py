@@ -3,96 +3,115 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from opparity.harness.formats.ncnn import RANK_SUFFIX, SAME_LOWER, SAME_UPPER, UNSET
-from opparity.harness.readers.param.ncnn_fields import NcnnLayer, words
-from opparity.harness.readers.param.step import Input, Step, need
+from opparity.harness.readers.param.ncnn_activations import fused
+from opparity.harness.readers.param.ncnn_fields import NcnnLayer
+from opparity.harness.readers.param.ncnn_products import (
+    embed,
+    gemm,
+    inner_product,
+    matmul,
+    quantised,
+    row_length,
+)
+from opparity.harness.readers.param.operations import padded_conv
+from opparity.harness.readers.param.step import Input, Step, need, sketched, tensor_of
 from opparity.ops.adaptive_pool import AdaptiveAvgPool, AdaptiveMaxPool
 from opparity.ops.batch_norm import BatchNorm
+from opparity.ops.binary import Mul
 from opparity.ops.conv import Conv
 from opparity.ops.conv_transpose import ConvTranspose
 from opparity.ops.interpolate import Interpolate, Mode
 from opparity.ops.lrn import Lrn
-from opparity.ops.matmul import InnerProduct, Matmul
-from opparity.ops.norms import GroupNorm, InstanceNorm, LayerNorm
+from opparity.ops.norms import GroupNorm, InstanceNorm, LayerNorm, Normalize
+from opparity.ops.operator import Operator
 from opparity.ops.pool import AvgPool, MaxPool
 from opparity.ops.prelu import PReLU
 from opparity.ops.scale import BiasAdd, Scale
 from opparity.ops.tensor import Shape
 from opparity.ops.windows import Window
 
-ACTIVATION_KEY = 9
-FUSED = {"1": "ReLU", "2": "leaky ReLU", "3": "Clip", "4": "Sigmoid", "5": "Mish", "6": "HardSwish"}
 MODES: tuple[Mode, ...] = ("nearest", "nearest", "linear", "cubic")
 
 
-def fused(layer: NcnnLayer) -> list[str]:
-    """Not read as a field, so that it stays out of the layer as written."""
-    numbers = (word for word in words(layer.line, ACTIVATION_KEY) if word != "0")
-    return [f"without the layer's fused {FUSED.get(n, 'activation')}" for n in numbers]
-
-
-def row_length(layer: NcnnLayer, rows: int) -> int:
-    """A param file gives the number of weights, from which the input channels follow."""
-    need(not layer.integer("int8_scale_term"), "is quantised")
-    size = layer.integer("weight_data_size")
-    need(rows > 0 and size % rows == 0, "its weight_data_size does not fit its other fields")
-    return size // rows
-
-
-def filtering(layer: NcnnLayer, rank: int) -> tuple[Window, int, Shape, list[Shape]]:
-    """The window, the groups, the filters with the channels of each, and any bias."""
-    need(not layer.integer("dynamic_weight"), "takes its weights from another layer")
+def window_of(layer: NcnnLayer, rank: int, kernel: Shape = ()) -> Window:
     window = Window(
-        layer.per_axis("kernel", rank, 0),
+        kernel or layer.per_axis("kernel", rank, 0),
         layer.per_axis("stride", rank, 1),
         layer.pads(rank),
         layer.per_axis("dilation", rank, 1),
     )
+    need(min(*window.strides, *window.kernel) > 0, "has a kernel or stride below 1")
+    return window
+
+
+def groups_of(layer: NcnnLayer) -> int:
     groups = layer.integer("group", 1) if "DepthWise" in layer.line.node.type else 1
-    need(min(groups, *window.strides, *window.kernel) > 0, "has a kernel, stride or group below 1")
-    filters = layer.integer("num_output")
-    channels = row_length(layer, filters * math.prod(window.kernel))
-    return window, groups, (filters, channels), [(filters,)] * bool(layer.integer("bias_term"))
+    need(groups > 0, "has no groups")
+    return groups
+
+
+def stored_filters(layer: NcnnLayer, rank: int) -> list[Shape]:
+    """The filters, each with its channels and its kernel, and any bias."""
+    filters, kernel = layer.integer("num_output"), window_of(layer, rank).kernel
+    weight = (filters, row_length(layer, filters * math.prod(kernel)), *kernel)
+    return [weight, *[(filters,)] * bool(layer.integer("bias_term"))]
+
+
+def computed_filters(layer: NcnnLayer, rank: int) -> list[Input]:
+    _, *given = layer.inputs
+    ranks = [rank + 3, *[2] * bool(layer.integer("bias_term"))]
+    fit = [x.rank for x in given] == ranks and all(x.shape[0] == 1 for x in given)
+    need(fit, "the weights that it takes from other layers are not shaped like filters")
+    return [x.view(*x.shape[1:]) for x in given]
 
 
 def convolution(rank: int, layer: NcnnLayer) -> Step:
-    window, groups, mixing, bias = filtering(layer, rank)
-    x, pads = layer.x.shape, window.pads
-    if len(x) == 2 and window.kernel == (1, 1) and not any(pads):
-        inputs: list[Input] = [layer.x.view(*x, 1, 1), (*mixing, 1, 1), *bias]
-        return Step(Conv(groups=groups), inputs, fused(layer), result=(x[0], mixing[0]))
-    need(len(x) == rank + 2, f"has an input of {len(x) - 1} axes, not {rank + 1}")
+    is_dynamic = layer.integer("dynamic_weight")
+    weights = computed_filters(layer, rank) if is_dynamic else stored_filters(layer, rank)
+    window = window_of(layer, rank, tensor_of(weights[0]).shape[2:])
+    x, pads, result = layer.image(rank), window.pads, None
+    if layer.x.rank == 2 and window.kernel == (1, 1) and not any(pads):
+        x, result = x.view(*layer.x.shape, 1, 1), (x.shape[0], tensor_of(weights[0]).shape[0])
     if set(pads) in ({SAME_UPPER}, {SAME_LOWER}):
-        pads = window.same_pads(x[2:], odd_first=pads[0] == SAME_LOWER)
-    need(not (layer.real("pad_value", 0) and any(pads)), "pads with a value other than zero")
-    op = Conv(window.strides, pads, window.dilations, groups)
-    return Step(op, [layer.x, mixing + window.kernel, *bias], fused(layer), layer.written())
+        pads = window.same_pads(x.shape[2:], odd_first=pads[0] == SAME_LOWER)
+    op = Conv(window.strides, pads, window.dilations, groups_of(layer))
+    step = Step(op, [x, *weights], result=result, untested=quantised(layer))
+    if (value := layer.real("pad_value", 0)) and not step.untested:
+        step = padded_conv(op, step.inputs, "constant", value)
+    return fused(layer, dataclasses.replace(step, result=result))
 
 
 def deconvolution(rank: int, layer: NcnnLayer) -> Step:
-    window, groups, (filters, channels), bias = filtering(layer, rank)
-    need(not any(layer.per_axis("out_size", rank, 0)), "states its output's size, not its pads")
+    need(not layer.integer("dynamic_weight"), "takes its weights from another layer")
+    x, window, groups = layer.image(rank), window_of(layer, rank), groups_of(layer)
+    (filters, channels, *kernel), *bias = stored_filters(layer, rank)
     need(filters % groups == 0, "its groups do not divide its filters")
-    extra = layer.per_axis("output_pad", rank, 0)
-    op = ConvTranspose(window.strides, window.pads, window.dilations, groups, extra)
-    weight = (channels * groups, filters // groups, *window.kernel)
-    return Step(op, [layer.x, weight, *bias], fused(layer), layer.written())
+    extra, pads = layer.per_axis("output_pad", rank, 0), window.pads
+    if max(pads) <= 0:
+        axes = zip(x.shape[2:], window.strides, window.spans, extra, strict=True)
+        pads = cut_to_size(layer, [(n - 1) * s + span + e for n, s, span, e in axes])
+    op = ConvTranspose(window.strides, pads, window.dilations, groups, extra)
+    return fused(layer, Step(op, [x, (channels * groups, filters // groups, *kernel), *bias]))
 
 
-def inner_product(layer: NcnnLayer) -> Step:
-    x, units = layer.x, layer.integer("num_output")
-    features = row_length(layer, units)
-    by_rows = x.rank == 3 and x.shape[2] == features
-    bias = [(units,)] * bool(layer.integer("bias_term"))
-    return Step(InnerProduct(2 if by_rows else 1), [x, (units, features), *bias], fused(layer))
+def cut_to_size(layer: NcnnLayer, uncut: Sequence[int]) -> Shape:
+    """The pads of a deconvolution that states none. Without a size, SAME cuts nothing."""
+    rank = len(uncut)
+    sizes, modes = layer.per_axis("out_size", rank, 0), layer.pads(rank)
+    if min(sizes) <= 0:
+        return (0, 0) * rank
+    need({SAME_UPPER, SAME_LOWER} & set(modes), "states its output's size, but not where to cut")
+    cuts = [n - size for n, size in zip(uncut, sizes, strict=True)]
+    before = [(cut + (SAME_UPPER not in modes)) // 2 for cut in cuts]
+    return (*before, *(cut - pad for cut, pad in zip(cuts, before, strict=True)))
 
 
 def pooling(rank: int, layer: NcnnLayer) -> Step:
-    x, average = layer.x, layer.choice("pooling_type", (False, True))
-    need(x.rank == rank + 2, f"has an input of {x.rank - 1} axes, not {rank + 1}")
+    x, average = layer.image(rank), layer.choice("pooling_type", (False, True))
     adaptive = AdaptiveAvgPool if average else AdaptiveMaxPool
     if layer.integer("global_pooling"):
         return Step(adaptive((1,) * rank), [x], result=x.shape[:2])
@@ -110,7 +129,16 @@ def pooling(rank: int, layer: NcnnLayer) -> Step:
     window = kernel, strides, pads, mode == "ceil"
     counts_pads = layer.integer("count_include_pad")
     op = AvgPool(*window, "kernel" if counts_pads else "input") if average else MaxPool(*window)
-    return Step(op, [x], written=layer.written())
+    return Step(op, [x])
+
+
+def per_channel(layer: NcnnLayer, op: Operator, channels: int, count: int) -> Step:
+    """For the layers that take a Mat of one or two axes for a single channel.
+
+    If one has as many channels as that Mat has rows, its author meant the rows.
+    """
+    x = layer.x if layer.x.rank > 3 or layer.x.shape[1] == channels > 1 else layer.image(2)
+    return Step(op, [x, *[(channels,)] * count], result=layer.x.shape)
 
 
 def affine(layer: NcnnLayer, shape: Shape) -> tuple[dict[str, Any], list[Input]]:
@@ -120,8 +148,10 @@ def affine(layer: NcnnLayer, shape: Shape) -> tuple[dict[str, Any], list[Input]]
 
 
 def instance_norm(layer: NcnnLayer) -> Step:
-    attributes, inputs = affine(layer, (layer.integer("channels"),))
-    return Step(InstanceNorm(**attributes), inputs)
+    attributes, inputs = affine(layer, ())
+    return per_channel(
+        layer, InstanceNorm(**attributes), layer.integer("channels"), len(inputs) - 1
+    )
 
 
 def group_norm(layer: NcnnLayer) -> Step:
@@ -148,8 +178,14 @@ def scale(layer: NcnnLayer) -> Step:
     size = layer.integer("scale_data_size")
     if size == UNSET:
         need(len(layer.inputs) == 2, "has no second input to scale by")
-        factors = layer.inputs[1]
-        return Step(Scale(stored=False), [layer.x, factors.view(factors.size // factors.shape[0])])
+        need(not layer.integer("bias_term"), "has a bias, which ncnn does not load for two inputs")
+        x, factors = layer.inputs
+        if factors.shape[0] > 1:
+            ones = [1] * (x.rank - 2)
+            return Step(
+                Mul(), [x, factors.view(factors.shape[0], factors.size // factors.shape[0], *ones)]
+            )
+        return Step(Scale(stored=False), [x, factors.view(factors.size)])
     return Step(Scale(), [layer.x, *[(size,)] * (2 if layer.integer("bias_term") else 1)])
 
 
@@ -162,17 +198,34 @@ def lrn(layer: NcnnLayer) -> Step:
         "within" if layer.integer("region_type") else "across",
         favours="before",
     )
-    return Step(op, [layer.x])
+    return Step(op, [layer.image(2)], result=layer.x.shape)
+
+
+def normalize(layer: NcnnLayer) -> Step:
+    x = layer.x if layer.x.rank > 3 else layer.image(2)
+    spatial = tuple(range(2, x.rank)) if layer.integer("across_spatial") else ()
+    axes = (1,) * bool(layer.integer("across_channel", 1)) + spatial
+    need(axes, "normalises over no axis")
+    epsilon, mode = layer.real("eps", 1e-4), layer.choice("eps_mode", range(3))
+    need(epsilon > 0, "is undefined at zero unless epsilon is positive")
+    op = Normalize(axes, 2.0, epsilon**0.5 if mode == 2 else epsilon, "max" if mode else "add")
+    size, is_shared = layer.integer("scale_data_size"), layer.integer("channel_shared")
+    need(size == (1 if is_shared else x.shape[1]), "its scale_data_size does not fit its channels")
+    step = sketched([x, () if is_shared else (size,)], lambda x, by: x.then(op).then(Scale(), by))
+    return dataclasses.replace(step, result=layer.x.shape)
 
 
 def interp(layer: NcnnLayer) -> Step:
     x, mode = layer.x, layer.choice("resize_type", MODES)
-    need(x.rank in (3, 4), "resizes a Mat of neither two nor three axes")
-    need(not layer.has("size_expr"), "takes its size from an expression")
+    need(x.rank < 5, "resizes a Mat of four axes")
+    x = x.view(*x.shape, 1, 1) if x.rank == 2 else x
     rank = x.rank - 2
     sizes = layer.per_axis("out_size", 2, 0, linked=False)
     scales: tuple[float, ...] = ()
-    if layer.integer("dynamic_target_size"):
+    if layer.has("size_expr"):
+        sizes = layer.sizes("size_expr")[::-1]
+        need(len(sizes) >= rank, "its size_expr does not give a size for each axis")
+    elif layer.integer("dynamic_target_size"):
         sizes = layer.inputs[-1].shape
     elif not all(sizes):
         sizes, scales = (), (layer.real("height_scale", 1), layer.real("width_scale", 1))[-rank:]
@@ -181,14 +234,6 @@ def interp(layer: NcnnLayer) -> Step:
         corners = layer.integer("align_corner")
         op = dataclasses.replace(op, coordinates="align_corners" if corners else "half_pixel")
     return Step(op, [x])
-
-
-def matmul(layer: NcnnLayer) -> Step:
-    mats = [tensor.shape[1:] for tensor in layer.inputs]
-    need(len(mats) == 2 and min(map(len, mats)) > 1, "is not a product of two matrices")
-    rank = max(map(len, mats))
-    operands = [x.view(x.shape[0], *[1] * (rank + 1 - x.rank), *x.shape[1:]) for x in layer.inputs]
-    return Step(Matmul(transpose_b=bool(layer.integer("trans_b"))), operands)
 
 
 RULES: Mapping[str, Callable[[NcnnLayer], Step]] = {
@@ -205,13 +250,16 @@ RULES: Mapping[str, Callable[[NcnnLayer], Step]] = {
     },
     "InnerProduct": inner_product,
     "MatMul": matmul,
+    "Gemm": gemm,
+    "Embed": embed,
+    "Normalize": normalize,
     "BatchNorm": batch_norm,
     "InstanceNorm": instance_norm,
     "GroupNorm": group_norm,
     "LayerNorm": layer_norm,
     "LRN": lrn,
     "Scale": scale,
-    "Bias": lambda layer: Step(BiasAdd(), [layer.x, (layer.integer("bias_data_size"),)]),
+    "Bias": lambda layer: per_channel(layer, BiasAdd(), layer.integer("bias_data_size"), 1),
     "PReLU": lambda layer: Step(PReLU(), [layer.x, (layer.integer("num_slope"),)]),
     "Interp": interp,
 }

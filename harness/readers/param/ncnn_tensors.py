@@ -1,8 +1,7 @@
-"""ncnn's activations, arithmetic, reductions and data movement."""
+"""ncnn's arithmetic, reductions and data movement."""
 
 import dataclasses
 import itertools
-import math
 from collections.abc import Callable, Mapping, Sequence
 
 from opparity.harness.formats.ncnn import (
@@ -13,19 +12,16 @@ from opparity.harness.formats.ncnn import (
     UNSET,
 )
 from opparity.harness.readers.param.ncnn_fields import NcnnLayer
-from opparity.harness.readers.param.operations import arithmetic, function, reshape, split_at
-from opparity.harness.readers.param.pnnx_tensors import LARGEST
-from opparity.harness.readers.param.step import Blob, Step, need
-from opparity.ops import piecewise, reduce, smooth, unary
+from opparity.harness.readers.param.operations import arithmetic, flip, function, reshape, split_at
+from opparity.harness.readers.param.step import Blob, Step, need, require
+from opparity.ops import reduce
 from opparity.ops.channel_shuffle import ChannelShuffle
 from opparity.ops.concat import Concat
-from opparity.ops.dropout import Dropout
 from opparity.ops.eltwise import Eltwise
 from opparity.ops.extending import Pad, Repeat
 from opparity.ops.glu import GLU
 from opparity.ops.operator import Operator
 from opparity.ops.pixel_shuffle import PixelBlocks, PixelShuffle, PixelUnshuffle
-from opparity.ops.power import Power
 from opparity.ops.reshaping import Flatten, Permute, Reshape
 from opparity.ops.slicing import Slice, Split
 from opparity.ops.softmax import Softmax
@@ -66,48 +62,25 @@ def aligned(operands: Sequence[Blob]) -> list[Blob]:
     return [align(tensor) for tensor in operands]
 
 
-def with_defaults(op: Operator, **defaults: float) -> Callable[[NcnnLayer], Operator]:
-    """For a layer that is the operator only while these fields keep these values."""
-
-    def read(layer: NcnnLayer) -> Operator:
-        for name, value in defaults.items():
-            same = math.isclose(layer.real(name, value), value, rel_tol=1e-4)
-            need(same, f"no operator computes it with this {name}")
-        return op
-
-    return read
+def pixel_blocks(kind: type[PixelBlocks], layer: NcnnLayer) -> Step:
+    op = kind(layer.integer("factor", 1), "DCR" if layer.integer("mode") else "CRD")
+    return Step(op, [layer.image(2)])
 
 
-def hard_swish(layer: NcnnLayer) -> Operator:
-    need(layer.has("alpha"), "no operator computes it with this alpha")
-    return with_defaults(piecewise.HardSwish(), alpha=1 / 6, beta=0.5)(layer)
-
-
-def shrink(layer: NcnnLayer) -> Operator:
-    return with_defaults(piecewise.HardShrink(layer.real("lambd", 0.5)), bias=0)(layer)
-
-
-def dropout(layer: NcnnLayer) -> Operator:
-    factor = layer.real("scale", 1)
-    return Dropout() if factor == 1 else Power(scale=factor)
-
-
-def pixel_blocks(kind: type[PixelBlocks], layer: NcnnLayer) -> Operator:
-    return kind(layer.integer("factor", 1), "DCR" if layer.integer("mode") else "CRD")
-
-
-def reshape_(layer: NcnnLayer) -> Operator:
-    need(not layer.has("shape_expr"), "takes its shape from an expression")
-    plain = (
-        not layer.integer("permute") and not layer.has("batch_in") and not layer.has("batch_out")
-    )
-    need(plain, "moves axes as it reshapes")
+def reshape_(layer: NcnnLayer) -> Step:
     batch, *mat = layer.x.shape
+    stated = tuple(itertools.takewhile(UNSET.__ne__, (layer.integer(n, UNSET) for n in "whcd")))
+    target = [stated["whcd".index(name)] for name in AXIS_NAMES.get(len(stated), "")]
+    if layer.has("shape_expr"):
+        target = list(layer.sizes("shape_expr")[::-1])
+    is_batched = any(layer.integer(name, 233) != 233 for name in ("batch_in", "batch_out"))
+    need(not is_batched, "moves the batch axis as it reshapes")
+    need(len(target) in AXIS_NAMES, "has no target shape")
     old = dict(zip(AXIS_NAMES[len(mat)], mat, strict=True))
-    stated = {name: layer.integer(name, UNSET) for name in "whcd"}
-    rank = len(list(itertools.takewhile(UNSET.__ne__, stated.values())))
-    need(rank, "has no target shape")
-    return reshape(layer.x, [batch, *(stated[n] or old.get(n, 1) for n in AXIS_NAMES[rank])]).op
+    named = zip(AXIS_NAMES[len(target)], target, strict=True)
+    step = reshape(layer.x, [batch, *(n or old.get(name, 1) for name, n in named)])
+    untested = "moves axes as it reshapes" if layer.integer("permute") else ""
+    return dataclasses.replace(step, untested=untested)
 
 
 def squeeze(layer: NcnnLayer) -> Operator:
@@ -132,25 +105,33 @@ def permute(layer: NcnnLayer) -> Operator:
     return Permute((0, *layer.choice("order_type", orders)))
 
 
-def slice_(layer: NcnnLayer) -> Operator:
-    axis = layer.axis()
+def slice_(layer: NcnnLayer) -> Step:
+    x, axis = layer.x, layer.axis()
     if layer.has("indices"):
-        return split_at(layer.x, axis, layer.integers("indices")).op
-    stated, left, sizes = layer.integers("slices"), layer.x.shape[axis], []
+        return split_at(x, axis, layer.integers("indices"))
+    stated, left, sizes = layer.integers("slices"), x.shape[axis], []
     for position, size in enumerate(stated):
         sizes.append(left // (len(stated) - position) if size == UNSET else size)
         left -= sizes[-1]
-    need(not left, "its slices do not cover its input")
-    return Split(axis, tuple(sizes))
+    if left > 0:
+        covered = with_extent(x.shape, axis, sum(sizes))
+        return Step(
+            Split(axis, tuple(sizes)), [covered], untested="its slices do not cover its input"
+        )
+    return Step(Split(axis, tuple(sizes)), [x])
 
 
 def crop(layer: NcnnLayer) -> Operator:
-    need(not layer.has("starts_expr"), "takes its bounds from an expression")
     _, *mat = layer.x.shape
-    if layer.has("starts"):
-        axes = [layer.tensor_axis(axis) for axis in layer.integers("axes") or range(len(mat))]
-        starts = [0 if start == UNSET else start for start in layer.integers("starts")]
-        ends = [max(mat) if end in (0, UNSET) else end for end in layer.integers("ends")]
+    by_expression = layer.has("starts_expr")
+    if by_expression or layer.has("starts"):
+        firsts, lasts, stated = (
+            layer.sizes(f"{name}_expr") if by_expression else layer.integers(name)
+            for name in ("starts", "ends", "axes")
+        )
+        axes = [layer.tensor_axis(axis) for axis in stated or range(len(mat))]
+        starts = [0 if start == UNSET else start for start in firsts]
+        ends = [max(mat) if end in (0, UNSET) else end for end in lasts]
         return Slice(tuple(axes), tuple(starts), tuple(ends))
     names, (_, *reference) = AXIS_NAMES[len(mat)], layer.inputs[-1].shape
     starts = [layer.integer(f"{name}offset") for name in names]
@@ -163,61 +144,37 @@ def crop(layer: NcnnLayer) -> Operator:
     return Slice(tuple(range(1, len(mat) + 1)), tuple(starts), tuple(ends))
 
 
-def padding(layer: NcnnLayer) -> Operator:
-    need(not layer.integer("per_channel"), "pads each channel with a value of its own")
+def padding(layer: NcnnLayer) -> Step:
     rank = min(layer.x.rank - 1, 3)
     before, after = (
         (0,) * (layer.x.rank - rank) + layer.per_axis(side, rank, 0, linked=False)
         for side in ("before", "after")
     )
     mode = layer.choice("type", range(3))
-    return Pad(before + after, ("constant", "replicate", "reflect")[mode], layer.real("value", 0))
+    op = Pad(before + after, ("constant", "replicate", "reflect")[mode], layer.real("value", 0))
+    untested = "pads each channel with a value of its own" if layer.integer("per_channel") else ""
+    return Step(op, [layer.x], untested=untested)
 
 
-def tile(layer: NcnnLayer) -> Operator:
-    ones = (1,) * layer.x.rank
-    if repeats := layer.integers("repeats"):
-        need(len(repeats) < len(ones), "adds axes as it repeats")
-        return Repeat(ones[len(repeats) :] + repeats)
-    return Repeat(with_extent(ones, layer.axis(), layer.integer("tiles", 1)))
+def tile(layer: NcnnLayer) -> Step:
+    x, repeats = layer.x, layer.integers("repeats")
+    if not repeats:
+        return Step(
+            Repeat(with_extent((1,) * x.rank, layer.axis(), layer.integer("tiles", 1))), [x]
+        )
+    need(len(repeats) < 5 and (x.rank, len(repeats)) != (4, 4), "adds axes as it repeats")
+    x = x.view(x.shape[0], *[1] * (len(repeats) + 1 - x.rank), *x.shape[1:])
+    return Step(Repeat((1,) * (x.rank - len(repeats)) + repeats), [x])
 
 
 ON_ONE_TENSOR: Mapping[str, Callable[[NcnnLayer], Operator]] = {
-    "ReLU": lambda layer: piecewise.ReLU(layer.real("slope", 0)),
-    "Clip": lambda layer: piecewise.HardTanh(
-        max(layer.real("min", -LARGEST), -LARGEST), min(layer.real("max", LARGEST), LARGEST)
-    ),
-    "HardSigmoid": lambda layer: piecewise.HardSigmoid(
-        layer.real("alpha", 0.2), layer.real("beta", 0.5)
-    ),
-    "HardSwish": hard_swish,
-    "Shrink": shrink,
-    "ELU": lambda layer: smooth.ELU(layer.real("alpha", 0.1)),
-    "CELU": lambda layer: smooth.CELU(layer.real("alpha", 1)),
-    "SELU": with_defaults(smooth.SELU(), alpha=smooth.SELU_ALPHA, scale=smooth.SELU_SCALE),
-    "Sigmoid": with_defaults(smooth.Sigmoid()),
-    "Swish": with_defaults(smooth.SiLU()),
-    "TanH": with_defaults(smooth.Tanh()),
-    "Softplus": with_defaults(smooth.Softplus()),
-    "AbsVal": with_defaults(unary.Abs()),
-    "Exp": with_defaults(unary.Exp(), base=-1, scale=1, shift=0),
-    "Log": with_defaults(unary.Log(), base=-1, scale=1, shift=0),
-    "Power": lambda layer: Power(
-        layer.real("power", 1), layer.real("scale", 1), layer.real("shift", 0)
-    ),
-    "Dropout": dropout,
     "GLU": lambda layer: GLU(layer.axis()),
-    "PixelShuffle": lambda layer: pixel_blocks(PixelShuffle, layer),
-    "Reorg": lambda layer: pixel_blocks(PixelUnshuffle, layer),
     "Flatten": lambda layer: Flatten(1),
-    "Reshape": reshape_,
     "Squeeze": squeeze,
     "ExpandDims": expand_dims,
     "Permute": permute,
-    "Slice": slice_,
     "Crop": crop,
-    "Padding": padding,
-    "Tile": tile,
+    "Flip": lambda layer: flip(layer.x, tuple(map(layer.tensor_axis, layer.integers("axes")))),
 }
 
 
@@ -226,21 +183,21 @@ def shuffle_channel(layer: NcnnLayer) -> Step:
     need(x.rank >= 4 and groups > 0, "has no channels or no groups")
     if layer.integer("reverse") and x.shape[1] % groups == 0:
         groups = x.shape[1] // groups
-    return Step(ChannelShuffle(groups), [x], written=layer.written())
+    return Step(ChannelShuffle(groups), [x])
 
 
 def softmax(layer: NcnnLayer) -> Step:
-    need(layer.integer("fixbug0") or not layer.integer("axis"), TOO_OLD)
-    return Step(Softmax(layer.axis()), [layer.x], written=layer.written())
+    require(layer.integer("fixbug0") or not layer.integer("axis"), TOO_OLD)
+    return Step(Softmax(layer.axis()), [layer.x])
 
 
 def reduction(layer: NcnnLayer) -> Step:
     x, name = layer.x, layer.choice("operation", REDUCTIONS)
-    need(name in REDUCERS, f"no operator reduces by {name}")
-    need(layer.integer("fixbug0") or not layer.has("axes"), TOO_OLD)
+    require(layer.integer("fixbug0") or not layer.has("axes"), TOO_OLD)
     stated = range(x.rank - 1) if layer.integer("reduce_all", 1) else layer.integers("axes")
     axes, keep = tuple(map(layer.tensor_axis, stated)), bool(layer.integer("keepdims"))
-    step = Step(REDUCERS[name](axes, keep, layer.real("coeff", 1)), [x])
+    op = REDUCERS.get(name, reduce.ReduceSum)(axes, keep, layer.real("coeff", 1))
+    step = Step(op, [x], untested="" if name in REDUCERS else f"no operator reduces by {name}")
     # A Mat has at least one axis.
     emptied = len(axes) == x.rank - 1 and not keep
     return dataclasses.replace(step, result=(x.shape[0], 1)) if emptied else step
@@ -256,10 +213,16 @@ RULES: Mapping[str, Callable[[NcnnLayer], Step]] = {
     **dict.fromkeys(
         ON_ONE_TENSOR, lambda layer: Step(ON_ONE_TENSOR[layer.line.node.type](layer), [layer.x])
     ),
+    "PixelShuffle": lambda layer: pixel_blocks(PixelShuffle, layer),
+    "Reorg": lambda layer: pixel_blocks(PixelUnshuffle, layer),
+    "Reshape": reshape_,
+    "Slice": slice_,
+    "Padding": padding,
+    "Tile": tile,
     "UnaryOp": unary_op,
     "BinaryOp": lambda layer: binary_op(layer, aligned(layer.inputs)),
     "Eltwise": eltwise,
-    "Concat": lambda layer: Step(Concat(layer.axis()), layer.inputs, written=layer.written()),
+    "Concat": lambda layer: Step(Concat(layer.axis()), layer.inputs),
     "ShuffleChannel": shuffle_channel,
     "Softmax": softmax,
     "Reduction": reduction,

@@ -1,17 +1,24 @@
 """What both formats say alike."""
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Mapping, Sequence
 
-from opparity.harness.readers.param.step import Step, need
-from opparity.ops import binary, smooth, unary
+import numpy as np
+
+from opparity.harness.readers.param.step import Input, Step, need, sketched
+from opparity.ops import binary, piecewise, smooth, unary
+from opparity.ops.conv import Conv
+from opparity.ops.extending import Pad, PadMode
+from opparity.ops.graphs.sketch import Value
 from opparity.ops.operator import Operator
 from opparity.ops.power import Power
 from opparity.ops.reshaping import Reshape
-from opparity.ops.slicing import Split
-from opparity.ops.tensor import Tensor
+from opparity.ops.slicing import Slice, Split
+from opparity.ops.tensor import Shape, Tensor
 
+LARGEST = float(np.finfo(np.float32).max)
 FUNCTIONS: Mapping[str, Operator] = {
     "abs": unary.Abs(),
     "neg": unary.Neg(),
@@ -46,6 +53,8 @@ def arithmetic(name: str, a: Tensor | float, b: Tensor | float) -> Step:
     if name not in ARITHMETIC and name.removeprefix("r") in ARITHMETIC:
         return arithmetic(name[1:], b, a)
     need(name in ARITHMETIC, f"no operator computes {name}")
+    dtypes = {x.dtype for x in (a, b) if isinstance(x, Tensor)}
+    need(len(dtypes) == 1, "promotes a dtype, which no operator does")
     scalars = [float(x) for x in (a, b) if not isinstance(x, Tensor)]
     op = ARITHMETIC[name](scalars[0] if scalars else None, not isinstance(a, Tensor))
     return Step(op, [x for x in (a, b) if isinstance(x, Tensor)])
@@ -62,3 +71,42 @@ def split_at(x: Tensor, axis: int, points: Sequence[int]) -> Step:
     extent = x.shape[axis]
     ends = [0, *(point + extent if point < 0 else point for point in points), extent]
     return Step(Split(axis, tuple(b - a for a, b in itertools.pairwise(ends))), [x])
+
+
+def clip(low: float, high: float) -> Operator:
+    return piecewise.HardTanh(max(low, -LARGEST), min(high, LARGEST))
+
+
+def mish(x: Value) -> Value:
+    return x * x.then(smooth.Softplus()).then(smooth.Tanh())
+
+
+def flip(x: Tensor, axes: Shape) -> Operator:
+    ends = tuple(-x.shape[axis] - 1 for axis in axes)
+    return Slice(axes, (-1,) * len(axes), ends, (-1,) * len(axes))
+
+
+def broadcast_shape(operands: Sequence[Tensor]) -> Shape:
+    columns = itertools.zip_longest(*(x.shape[::-1] for x in operands), fillvalue=1)
+    extents = [set(column) - {1} or {1} for column in columns]
+    need(all(len(found) == 1 for found in extents), "its operands do not broadcast")
+    return tuple(min(found) for found in reversed(extents))
+
+
+def einsum_shape(equation: str, shapes: Sequence[Shape]) -> Shape:
+    left, arrow, result = equation.partition("->")
+    terms = left.split(",")
+    fits = [len(term) for term in terms] == [len(shape) for shape in shapes]
+    need(arrow and fits and set(result) <= set("".join(terms)), "its equation is not understood")
+    pairs = list(zip("".join(terms), itertools.chain(*shapes), strict=True))
+    return tuple(max(n for letter, n in pairs if letter == wanted) for wanted in result)
+
+
+def padded_conv(op: Conv, inputs: Sequence[Input], mode: PadMode, value: float = 0.0) -> Step:
+    """A convolution that pads with something other than zeros."""
+    if not any(op.pads):
+        return Step(op, inputs)
+    rank = len(op.pads) // 2
+    pad = Pad((0, 0, *op.pads[:rank], 0, 0, *op.pads[rank:]), mode, value)
+    unpadded = dataclasses.replace(op, pads=())
+    return sketched(inputs, lambda x, *weights: x.then(pad).then(unpadded, *weights))

@@ -1,5 +1,6 @@
 """pnnx.Expression: nested calls such as add(mul(@0,2.0),@1), or [size(@0,0),-1] for a shape."""
 
+import math
 import operator
 import re
 from collections.abc import Callable, Mapping
@@ -24,6 +25,14 @@ ON_NUMBERS: Mapping[str, Callable[..., float]] = {
     "remainder": operator.mod,
     "neg": operator.neg,
     "int": int,
+    "trunc": math.trunc,
+    "floor": math.floor,
+    "ceil": math.ceil,
+    "sqrt": math.sqrt,
+    "pow": math.pow,
+    "reciprocal": lambda a: 1 / a,
+    **dict.fromkeys(("max", "maximum"), max),
+    **dict.fromkeys(("min", "minimum"), min),
 }
 
 Value = Blob | float | tuple[object, ...]
@@ -39,6 +48,7 @@ class Expression:
 
     def value(self) -> Value:
         document, line = self.node.graph.document, self.node.line
+        self.node.asked.add("expr")
         calls: list[tuple[str, list[Value]]] = [("", [])]
         for token in TOKEN.findall(line.fields.get("expr", "")):
             if token[-1] in "([":
@@ -60,7 +70,7 @@ class Expression:
         match, names = OPERAND.fullmatch(token), self.node.line.inputs
         if not match or int(match[1]) >= len(names):
             raise Skip(f"{token[:40]} in its expression is neither a number nor an operand")
-        constant = self.node.constants.get(name := names[int(match[1])])
+        constant = self.node.graph.constants.get(name := names[int(match[1])])
         return constant if isinstance(constant, int | float) else self.node.graph.tensor(name)
 
     def _call(self, name: str, arguments: list[Value]) -> Value:
@@ -69,6 +79,8 @@ class Expression:
                 return tuple(arguments)
             case "size", [Blob() as x, int(axis)]:
                 return x.shape[axis_of(axis, x.rank)]
+            case "size", [Blob() as x]:
+                return x.shape
             case _ if all(isinstance(argument, int | float) for argument in arguments):
                 return _folded(name, arguments)
             case _, [Blob() as x]:

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from opparity.harness.readers.document import Skip
+from opparity.harness.formats.ncnn import NUMBER
+from opparity.harness.readers.document import Axes, Skip
 from opparity.harness.readers.param.graph import Graph
 from opparity.harness.readers.param.lines import Line
 from opparity.harness.readers.param.step import Blob, axis_of, need
@@ -23,9 +24,24 @@ DTYPES: Mapping[str, DType] = {
 }
 TENSOR = re.compile(r"\(((?:[0-9]{1,12}(?:,[0-9]{1,12}){0,15})?)\)(\w+)")
 INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
-REAL = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
+REAL = re.compile(rf"{NUMBER}|[+-]?inf")
 WORDS = {"None": None, "True": True, "False": False}
 REQUIRED: Any = object()
+REDUNDANT = {
+    *("in_channels", "out_channels", "kernel_size", "in_features", "out_features", "bias"),
+    *("num_features", "num_channels", "num_parameters", "num_embeddings", "embedding_dim"),
+    *("affine", "elementwise_affine", "track_running_stats", "return_indices"),
+    *(
+        "momentum",
+        "sparse",
+        "scale_grad_by_freq",
+        "padding_idx",
+        "inplace",
+        "copy",
+        "memory_format",
+    ),
+}
+"""These repeat what the weights and outputs show, or do not bear on inference."""
 
 
 def tensor_of(text: str) -> Tensor | None:
@@ -34,6 +50,12 @@ def tensor_of(text: str) -> Tensor | None:
     if not match or match[2] not in DTYPES:
         return None
     return Tensor(tuple(int(n) for n in match[1].split(",") if n), DTYPES[match[2]])
+
+
+def axes_of(text: str) -> Axes:
+    """(1,3,?,%height)f32 has two open axes."""
+    extents = text.partition(")")[0].removeprefix("(").split(",")
+    return [int(n) if INTEGER.fullmatch(n) else n.lstrip("%?") or None for n in extents if n]
 
 
 def number_of(text: str) -> float | None:
@@ -56,16 +78,27 @@ def value_of(text: str) -> object:
 class PnnxNode:
     graph: Graph
     line: Line
-    constants: Mapping[str, object]
-    """The operands that hold numbers worked out from shapes."""
+    lacks_batch: bool = False
+    """Its input is one sample, to which `x` adds a batch axis."""
+    asked: set[str] = field(default_factory=set)
+
+    def unread(self) -> list[str]:
+        """The fields that no rule has asked for, though they may change the result."""
+        return [
+            key
+            for key, text in self.line.fields.items()
+            if key[:1] not in "#$" and key not in self.asked | REDUNDANT and text != "None"
+        ]
 
     @property
     def x(self) -> Blob:
         need(self.line.inputs, "has no input")
-        return self.graph.tensor(self.line.inputs[0])
+        x = self.graph.tensor(self.line.inputs[0])
+        return x.view(1, *x.shape) if self.lacks_batch else x
 
     @property
     def inputs(self) -> list[Blob]:
+        need(self.line.inputs, "has no input")
         return [self.graph.tensor(name) for name in self.line.inputs]
 
     @property
@@ -75,6 +108,7 @@ class PnnxNode:
     def weights(self, *names: str) -> list[Tensor]:
         """Those that the node has: a module stores them, and a function takes them as operands."""
         found: list[Tensor] = []
+        self.asked.update(f"@{name}" for name in names)
         for name in names:
             if stored := self.line.fields.get(f"@{name}"):
                 tensor = tensor_of(stored)
@@ -89,10 +123,13 @@ class PnnxNode:
         return self.value(key, None) is not None
 
     def value(self, key: str, default: object = REQUIRED) -> object:
-        fields = self.line.fields
+        fields, constants = self.line.fields, self.graph.constants
+        self.asked.add(key)
         if key not in fields and (operand := fields.get(f"${key}")):
-            need(operand in self.constants, f"its {key} is only known at run time")
-            return self.constants[operand]
+            if operand not in constants:
+                self.graph.tensor(operand)
+                raise Skip(f"its {key} is only known at run time")
+            return constants[operand]
         value = value_of(fields.get(key, "None"))
         need(value is not None or default is not REQUIRED, f"has no {key}")
         return default if value is None else value

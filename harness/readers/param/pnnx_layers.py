@@ -1,20 +1,26 @@
 """PyTorch's layers with weights or windows, as PNNX writes them."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from opparity.harness.readers.param.operations import padded_conv
 from opparity.harness.readers.param.pnnx_fields import PnnxNode
-from opparity.harness.readers.param.step import Step, need
+from opparity.harness.readers.param.pnnx_tensors import PAD_MODES
+from opparity.harness.readers.param.step import Step, need, sketched, tensor_of
 from opparity.ops.adaptive_pool import AdaptiveAvgPool, AdaptiveMaxPool, AdaptivePool
 from opparity.ops.batch_norm import BatchNorm
+from opparity.ops.case import Case
 from opparity.ops.conv import Conv
 from opparity.ops.conv_transpose import ConvTranspose
 from opparity.ops.embed import Embed
+from opparity.ops.graphs.sketch import Value
 from opparity.ops.interpolate import Interpolate
 from opparity.ops.lrn import Lrn
 from opparity.ops.matmul import InnerProduct, Matmul
 from opparity.ops.norms import GroupNorm, InstanceNorm, LayerNorm, Normalize
 from opparity.ops.pool import AvgPool, LpPool, MaxPool
+from opparity.ops.power import Power
 from opparity.ops.prelu import PReLU
 from opparity.ops.tensor import Shape, Tensor
 
@@ -41,10 +47,12 @@ def conv(node: PnnxNode) -> Step:
         pads = (*(total // 2 for total in totals), *(total - total // 2 for total in totals))
     else:
         pads = () if padding == "valid" else node.per_axis("padding", 0) * 2
-    mode = node.word("padding_mode", "zeros")
-    need(mode == "zeros" or not any(pads), f"pads by {mode}, and conv pads only with zeros")
     op = Conv(node.per_axis("stride", 1), pads, dilations, node.integer("groups", 1))
-    return Step(op, [x, weight, *bias])
+    mode = node.word("padding_mode", "zeros")
+    if mode == "zeros":
+        return Step(op, [x, weight, *bias])
+    need(mode in PAD_MODES, f"has the unknown padding_mode {mode}")
+    return padded_conv(op, [x, weight, *bias], PAD_MODES[mode])
 
 
 def conv_transpose(node: PnnxNode) -> Step:
@@ -70,17 +78,48 @@ def max_pool(node: PnnxNode) -> Step:
 
 
 def avg_pool(node: PnnxNode) -> Step:
-    need(not node.has("divisor_override"), "has a divisor of its own, which avg_pool has not")
     counts_pads = node.flag("count_include_pad", True)
-    return Step(AvgPool(*window(node), "padded" if counts_pads else "input"), [node.x])
+    if not node.has("divisor_override"):
+        return Step(AvgPool(*window(node), "padded" if counts_pads else "input"), [node.x])
+    op, divisor = AvgPool(*window(node), "kernel"), node.integer("divisor_override")
+    need(divisor, "has a divisor of 0")
+    return Step(op, [node.x]).then(lambda means: means * (math.prod(op.kernel) / divisor))
+
+
+def lp_pool(node: PnnxNode) -> Step:
+    """PyTorch keeps the signs of the powers, and scales their mean by the whole kernel."""
+    p, means = node.real("norm_type"), AvgPool(*window(node), "padded")
+    need(0 < p < math.inf, "no operator computes it with this norm_type")
+    case = Case.of(means, [tensor_of(node.x)])
+    if case.invalid or (p % 2 == 0 and not case.op.facts(case.inputs)["overhangs"]):
+        return Step(LpPool(*window(node), p), [node.x])
+    root = Power(1 / p, float(math.prod(means.kernel)))
+    return sketched([node.x], lambda x: (x if p == 1 else x.then(Power(p))).then(means).then(root))
+
+
+def embedding(node: PnnxNode) -> Step:
+    untested = "limits the norms of its rows" if node.has("max_norm") else ""
+    return Step(Embed(), weighted(node), untested=untested)
+
+
+def added_product(node: PnnxNode) -> Step:
+    need(len(node.inputs) == 3, "has not three operands")
+    alpha, beta = node.real("alpha", 1), node.real("beta", 1)
+
+    def write(c: Value, a: Value, b: Value) -> Value:
+        product = a.then(Matmul(), b)
+        return (product if alpha == 1 else product * alpha) + (c if beta == 1 else c * beta)
+
+    return sketched(node.inputs, write)
 
 
 def adaptive(kind: type[AdaptivePool]) -> Callable[[PnnxNode], Step]:
     def read(node: PnnxNode) -> Step:
-        need(len(node.line.outputs) == 1, "returns indices, which no adaptive pool does")
+        untested = "returns indices, which no adaptive pool does" * (len(node.line.outputs) > 1)
         # PNNX writes 0 for PyTorch's None, which keeps the extent.
         sizes = zip(node.per_axis("output_size"), node.x.shape[2:], strict=False)
-        return Step(kind(tuple(size or extent for size, extent in sizes)), [node.x])
+        op = kind(tuple(size or extent for size, extent in sizes))
+        return Step(op, [node.x], untested=untested)
 
     return read
 
@@ -122,26 +161,32 @@ def interpolate(node: PnnxNode, mode: str = "nearest", align_corners: bool = Fal
     attributes = dict(RESIZING[mode])
     if node.flag("align_corners", align_corners):
         attributes["coordinates"] = "align_corners"
+    recomputes = node.flag("recompute_scale_factor")
     if node.has("size"):
-        return Step(Interpolate(sizes=node.per_axis("size"), **attributes), [node.x])
-    scales = node.scales("scale_factor")
-    if not node.flag("recompute_scale_factor"):
-        return Step(Interpolate(scales=scales, **attributes), [node.x])
-    need(all(abs(scale) < 2**31 for scale in scales), "its scale_factor is too large")
-    sizes = tuple(int(n * scale) for n, scale in zip(node.x.shape[2:], scales, strict=False))
-    return Step(Interpolate(sizes=sizes, **attributes), [node.x])
+        attributes["sizes"] = node.per_axis("size")
+    elif not recomputes:
+        attributes["scales"] = node.scales("scale_factor")
+    else:
+        scales = node.scales("scale_factor")
+        need(all(abs(scale) < 2**31 for scale in scales), "its scale_factor is too large")
+        attributes["sizes"] = tuple(
+            int(n * s) for n, s in zip(node.x.shape[2:], scales, strict=False)
+        )
+    untested = "antialiases, which no operator does" if node.flag("antialias") else ""
+    return Step(Interpolate(**attributes), [node.x], untested=untested)
 
 
 RULES: Mapping[str, Callable[[PnnxNode], Step]] = {
     "conv": conv,
     "convtranspose": conv_transpose,
     "linear": lambda node: Step(InnerProduct(-1), weighted(node)),
-    "embedding": lambda node: Step(Embed(), weighted(node)),
+    "embedding": embedding,
     "prelu": lambda node: Step(PReLU(), weighted(node)),
-    **dict.fromkeys(("matmul", "mm", "bmm"), lambda node: Step(Matmul(), node.inputs)),
+    **dict.fromkeys(("matmul", "mm", "bmm", "mv"), lambda node: Step(Matmul(), node.inputs)),
+    **dict.fromkeys(("addmm", "baddbmm"), added_product),
     "maxpool": max_pool,
     "avgpool": avg_pool,
-    "lppool": lambda node: Step(LpPool(*window(node), node.real("norm_type")), [node.x]),
+    "lppool": lp_pool,
     "adaptivemaxpool": adaptive(AdaptiveMaxPool),
     "adaptiveavgpool": adaptive(AdaptiveAvgPool),
     "batchnorm": batch_norm,

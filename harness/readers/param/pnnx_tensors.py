@@ -1,20 +1,22 @@
 """PyTorch's activations, reductions and data movement, as PNNX writes them."""
 
 import functools
+import math
 from collections.abc import Callable, Mapping
-
-import numpy as np
 
 from opparity.harness.readers.param.operations import (
     ARITHMETIC,
     FUNCTIONS,
     arithmetic,
+    clip,
+    flip,
     function,
+    mish,
     reshape,
     split_at,
 )
 from opparity.harness.readers.param.pnnx_fields import PnnxNode
-from opparity.harness.readers.param.step import Step, axis_of, need
+from opparity.harness.readers.param.step import Step, axis_of, need, sketched
 from opparity.ops import piecewise, reduce, smooth
 from opparity.ops.cast import Cast
 from opparity.ops.channel_shuffle import ChannelShuffle
@@ -29,7 +31,6 @@ from opparity.ops.slicing import Select, Slice, Split
 from opparity.ops.softmax import LogSoftmax, Softmax, Softmin
 from opparity.ops.tensor import DType
 
-LARGEST = float(np.finfo(np.float32).max)
 NO_SELECT = 2**31 - 1
 PAD_MODES: Mapping[str, PadMode] = {
     "constant": "constant",
@@ -64,13 +65,25 @@ def squeeze(node: PnnxNode) -> Operator:
     return Reshape(tuple(n for axis, n in enumerate(shape) if n > 1 or axis not in axes))
 
 
-def slice_(node: PnnxNode) -> Operator:
-    selects = node.integers("selects" if node.has("selects") else "select", NO_SELECT)
-    need(set(selects) == {NO_SELECT}, "slices and selects at once")
+def slice_(node: PnnxNode) -> Step:
+    """PNNX merges the slices and selections of one subscript."""
     s = "s" if node.has("dims") else ""
     axes = node.integers(f"dim{s}")
     starts, ends = node.integers(f"start{s}", 0), node.integers(f"end{s}", NO_SELECT)
-    return Slice(axes, starts, ends, node.integers(f"step{s}", ()))
+    steps = node.integers(f"step{s}", (1,) * len(axes))
+    selects = node.integers(f"select{s}", (NO_SELECT,) * len(axes))
+    if set(selects) == {NO_SELECT}:
+        return Step(Slice(axes, starts, ends, steps), [node.x])
+    need(len({*map(len, (axes, starts, ends, steps, selects))}) == 1, "its lists differ in length")
+    chosen = {
+        axis_of(a, node.x.rank): n for a, n in zip(axes, selects, strict=True) if n != NO_SELECT
+    }
+    rows = [
+        (axis, *bounds) if n == NO_SELECT else (axis, n, n + 1 or NO_SELECT, 1)
+        for n, axis, *bounds in zip(selects, axes, starts, ends, steps, strict=True)
+    ]
+    step = Step(Slice(*zip(*rows, strict=True)), [node.x])
+    return step.then(lambda y: y.reshaped(*(n for at, n in enumerate(y.shape) if at not in chosen)))
 
 
 def parts_of(node: PnnxNode, size: int) -> Operator:
@@ -111,6 +124,27 @@ def reduction(kind: type[reduce.Reduction], node: PnnxNode) -> Operator:
     return kind(node.integers("dim", ()) or tuple(range(node.x.rank)), node.flag("keepdim"))
 
 
+def softmax_axis(node: PnnxNode) -> int:
+    """Without a `dim`, PyTorch goes by the rank."""
+    return node.integer("dim", int(node.x.rank not in (0, 1, 3)))
+
+
+def dropout(node: PnnxNode) -> Operator:
+    need(not node.flag("training"), "drops at random")
+    return Dropout(node.real("p", 0.5))
+
+
+def unflatten(node: PnnxNode) -> Operator:
+    shape, axis = node.x.shape, node.axis()
+    return reshape(node.x, (*shape[:axis], *node.integers("sizes"), *shape[axis + 1 :])).op
+
+
+def narrow(node: PnnxNode) -> Operator:
+    axis = node.axis()
+    start = node.integer("start") % max(node.x.shape[axis], 1)
+    return Slice((axis,), (start,), (start + node.integer("length"),))
+
+
 def cast(node: PnnxNode) -> Operator:
     dtype = node.word("dtype")
     need(dtype in TORCH_DTYPES, f"casts to {dtype}, which no case can hold")
@@ -122,7 +156,7 @@ ON_ONE_TENSOR: Mapping[str, Callable[[PnnxNode], Operator]] = {
     "leakyrelu": lambda node: piecewise.ReLU(node.real("negative_slope", 0.01)),
     "relu6": lambda node: piecewise.ReLU6(),
     "hardtanh": lambda node: piecewise.HardTanh(node.real("min_val", -1), node.real("max_val", 1)),
-    "clamp": lambda node: piecewise.HardTanh(node.real("min", -LARGEST), node.real("max", LARGEST)),
+    "clamp": lambda node: clip(node.real("min", -math.inf), node.real("max", math.inf)),
     "threshold": lambda node: piecewise.Threshold(node.real("threshold"), node.real("value")),
     "hardshrink": lambda node: piecewise.HardShrink(node.real("lambd", 0.5)),
     "hardsigmoid": lambda node: piecewise.HardSigmoid(),
@@ -136,10 +170,10 @@ ON_ONE_TENSOR: Mapping[str, Callable[[PnnxNode], Operator]] = {
     "softsign": lambda node: smooth.Softsign(),
     "softplus": lambda node: smooth.Softplus(node.real("beta", 1), node.real("threshold", 20)),
     "glu": lambda node: GLU(node.integer("dim", -1)),
-    "dropout": lambda node: Dropout(node.real("p", 0.5)),
-    "softmax": lambda node: Softmax(node.integer("dim", -3)),
-    "softmin": lambda node: Softmin(node.integer("dim")),
-    "logsoftmax": lambda node: LogSoftmax(node.integer("dim")),
+    "dropout": dropout,
+    "softmax": lambda node: Softmax(softmax_axis(node)),
+    "softmin": lambda node: Softmin(softmax_axis(node)),
+    "logsoftmax": lambda node: LogSoftmax(softmax_axis(node)),
     "sum": functools.partial(reduction, reduce.ReduceSum),
     "mean": functools.partial(reduction, reduce.ReduceMean),
     "amax": functools.partial(reduction, reduce.ReduceMax),
@@ -151,12 +185,18 @@ ON_ONE_TENSOR: Mapping[str, Callable[[PnnxNode], Operator]] = {
     "view": lambda node: reshape(node.x, node.integers("shape")).op,
     "reshape": lambda node: reshape(node.x, node.integers("shape")).op,
     "flatten": lambda node: Flatten(node.integer("start_dim", 0), node.integer("end_dim", -1)),
+    **dict.fromkeys(("viewas", "reshapeas"), lambda node: Reshape(node.inputs[-1].shape)),
+    "unflatten": unflatten,
+    "t": lambda node: Permute(tuple(reversed(range(node.x.rank)))),
+    "narrow": narrow,
+    "flip": lambda node: flip(
+        node.x, tuple(axis_of(n, node.x.rank) for n in node.integers("dims"))
+    ),
     "squeeze": squeeze,
     "unsqueeze": lambda node: Unsqueeze(node.integer("dim")),
     "permute": lambda node: Permute(node.integers("dims")),
     "transpose": transpose,
     "select": lambda node: Select(node.integer("dim"), node.integer("index")),
-    "slice": slice_,
     "chunk": chunk,
     "split": split,
     "tensorsplit": tensor_split,
@@ -166,12 +206,19 @@ ON_ONE_TENSOR: Mapping[str, Callable[[PnnxNode], Operator]] = {
 
 
 def repeat(node: PnnxNode) -> Step:
-    x, sizes = node.x, node.integers("sizes")
+    x, sizes = node.x, node.integers("sizes" if node.has("sizes") else "dims")
+    sizes = (1,) * (x.rank - len(sizes)) + sizes
     return Step(Repeat(sizes), [x.view(*[1] * (len(sizes) - x.rank), *x.shape)])
+
+
+def cat(node: PnnxNode) -> Step:
+    need(len({x.dtype for x in node.inputs}) < 2, "promotes a dtype, which no operator does")
+    return Step(Concat(node.integer("dim", 0)), node.inputs)
 
 
 def on_two_tensors(name: str, node: PnnxNode) -> Step:
     need(len(node.line.inputs) == 2 and node.real("alpha", 1) == 1, "is not of two plain tensors")
+    need(not node.has("rounding_mode"), "rounds its quotient, which no operator does")
     return arithmetic(name, *node.inputs)
 
 
@@ -184,6 +231,8 @@ def on_one_tensor(name: str, node: PnnxNode) -> Step:
 RULES: Mapping[str, Callable[[PnnxNode], Step]] = {
     **{name: functools.partial(on_one_tensor, name) for name in (*ON_ONE_TENSOR, *FUNCTIONS)},
     **{name: functools.partial(on_two_tensors, name) for name in ARITHMETIC},
-    "cat": lambda node: Step(Concat(node.integer("dim", 0)), node.inputs),
-    "repeat": repeat,
+    "slice": slice_,
+    "cat": cat,
+    **dict.fromkeys(("repeat", "tile"), repeat),
+    "mish": lambda node: sketched([node.x], mish),
 }

@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from opparity.harness.readers.document import Skip
+from opparity.ops.case import Case
 from opparity.ops.graphs.graph import Operand
-from opparity.ops.graphs.sketch import Sketch, Value, cut
+from opparity.ops.graphs.sketch import Sketch, Value, as_graph, cut
 from opparity.ops.operator import Operator
 from opparity.ops.tensor import Shape, Tensor
 
@@ -35,10 +36,12 @@ class Step:
     op: Operator
     inputs: Sequence[Input]
     assumed: Sequence[str] = ()
-    written: str | None = None
-    """The layer as an ncnn file has it, if that text holds at any size of the input."""
     result: Shape | None = None
     """The output blob's shape, where it has other axes of extent 1 than the operator's output."""
+    untested: str = ""
+    """Why the layer is not this operator, though it gives the same shapes."""
+    written: str | None = None
+    """The layer as an ncnn file has it."""
 
     @property
     def tensors(self) -> list[Tensor]:
@@ -47,6 +50,18 @@ class Step:
     @property
     def reads(self) -> list[str | None]:
         return [x.name if is_computed(x) and isinstance(x, Blob) else None for x in self.inputs]
+
+    def then(self, write: Callable[..., Value]) -> "Step":
+        """For a layer that goes on from this step's output, as a fused activation does."""
+        case = Case.of(self.op, self.tensors)
+        if case.invalid or self.untested:
+            return self
+
+        def whole(*inputs: Value) -> Value:
+            return write(*inputs[0].sketch.inline(as_graph(case), inputs))
+
+        graph = sketched(self.inputs, whole)
+        return dataclasses.replace(self, op=graph.op, inputs=graph.inputs)
 
 
 @dataclass(frozen=True)
@@ -81,6 +96,12 @@ def sketched(inputs: Sequence[Input], write: Callable[..., Value]) -> Step:
 def need(condition: object, reason: str) -> None:
     if not condition:
         raise Skip(reason)
+
+
+def require(condition: object, flaw: str) -> None:
+    """Where the layer breaks the format's own rules."""
+    if not condition:
+        raise Skip(flaw, invalid=True)
 
 
 def axis_of(axis: int, rank: int) -> int:
