@@ -49,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
 def _baseline(path: Path, new: Report) -> Path:
     if (path / store.REPORT).exists() or not any(path.glob(f"*/{store.REPORT}")):
         return path
-    if found := history.previous(path, new):
+    if found := history.previous(path, new.run, new):
         return found
     model = " of this model" * (new.run.command == "check")
     raise BadInput(f"{path}: holds no earlier complete report of {new.run.size} size{model}")

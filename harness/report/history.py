@@ -44,7 +44,8 @@ def check_folder(folder: Path | None) -> None:
 
 def trend(folder: Path, report: Report) -> Trend:
     found = Trend()
-    for _, old in itertools.islice(_comparable(folder, report, found.problems), RUNS_SHOWN):
+    earlier = _comparable(folder, report.run, report, found.problems)
+    for _, old in itertools.islice(earlier, RUNS_SHOWN):
         found.points.append(Point.of(old))
         if found.comparison is None and old.run.complete:
             found.comparison = compare(old, report)
@@ -52,19 +53,22 @@ def trend(folder: Path, report: Report) -> Trend:
     return found
 
 
-def previous(folder: Path, report: Report) -> Path | None:
-    """The latest sound report of a complete run like this one."""
-    return next((path for path, old in _comparable(folder, report, []) if old.run.complete), None)
+def previous(folder: Path, run: Run, model: Report | None = None) -> Path | None:
+    """The latest sound report of a complete run like this one; after `check`, of `model`."""
+    found = _comparable(folder, run, model, [])
+    return next((path for path, old in found if old.run.complete), None)
 
 
-def _comparable(folder: Path, report: Report, problems: list[str]) -> Iterator[tuple[Path, Report]]:
-    for _, path in _earlier(folder, report.run, problems):
+def _comparable(
+    folder: Path, run: Run, model: Report | None, problems: list[str]
+) -> Iterator[tuple[Path, Report]]:
+    for _, path in _earlier(folder, run, problems):
         try:
             old = store.load_report(path)
         except BadInput as problem:
             problems.append(str(problem))
             continue
-        if report.run.command != "check" or _same_model(old, report):
+        if run.command != "check" or (model and _same_model(old, model)):
             yield path, old
 
 
