@@ -16,6 +16,7 @@ from opparity.ops.reshaping import Flatten, Permute, Reshape, Unsqueeze
 from opparity.ops.slicing import Select, Slice, Split
 
 PADDINGS = {mode: ours for ours, mode in PAD_MODES.items()}
+HELD_BY_FLOAT32 = ("bool", "int8", "uint8", "float16")
 
 
 @converts("Concat")
@@ -114,13 +115,16 @@ def gather(n: View) -> Reading:
         if step > 0 and places == list(range(places[0], places[-1] + 1, step)):
             return Reading(Slice((axis,), (places[0],), (places[-1] + 1,), (step,)))
     c, rows, columns = Composition(n), math.prod(before), math.prod(after)
-    table = c.operand(0)
+    table, dtype = c.operand(0), n.value(0).tensor.dtype
+    if dtype in HELD_BY_FLOAT32:
+        table = table.then(Cast("float32"))
     if rows > 1:
         table = table.reshaped(rows, extent, columns).then(Permute((1, 0, 2)))
     y = c.operand(1).then(Embed(), table.reshaped(extent, rows * columns))
     if rows > 1:
         y = y.reshaped(indices.tensor.size, rows, columns).then(Permute((1, 0, 2)))
-    return c.reading(y.reshaped(*before, *indices.shape, *after))
+    y = y.reshaped(*before, *indices.shape, *after)
+    return c.reading(y if dtype == "float32" else y.then(Cast(dtype)))
 
 
 @converts("OneHot")
