@@ -53,6 +53,7 @@ SAMPLES = {
         node("MaxPool", "x", "y i", **WINDOW, storage_order=1), {"x": IMAGE}
     ),
     "gather-inner": sample(node("Gather", "x i", "y", axis=2), {"x": IMAGE}, {"i": [[3, 0, 0]]}),
+    "gather-bytes": sample(node("Gather", "t i", "y"), {"i": [4]}, {"t": np.ones((5, 3), "uint8")}),
     "gather-run": sample(node("Gather", "x i", "y", axis=-1), {"x": IMAGE}, {"i": [0, 2, -1]}),
     "pad-negative": sample(node("Pad", "x p", "y"), {"x": [4, 5]}, {"p": [-1, 2, 1, -2]}),
     "concat-empty": sample(node("Concat", "e x", "y", axis=0), {"x": [4]}, {"e": ones(0)}),
@@ -76,6 +77,7 @@ SAMPLES["weighted-loss"] = sample(
     node("SoftmaxCrossEntropyLoss", "x t w", "y logs"), {"x": [4, 3], "t": [4], "w": [3]}
 )
 SAMPLES["weighted-loss"].graph.input[1].type.tensor_type.elem_type = TensorProto.INT64
+SAMPLES["gather-bytes"].graph.input[0].type.tensor_type.elem_type = TensorProto.INT64
 
 
 @pytest.mark.parametrize("name", SAMPLES)

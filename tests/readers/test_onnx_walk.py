@@ -90,6 +90,16 @@ def test_an_old_opset_is_converted_node_by_node(tmp_path):
     assert [layer.reads[1] is None for layer in document.wiring.layers[:2]] == [True, False]
 
 
+def test_an_old_slope_is_one_for_each_channel(tmp_path):
+    sample = model([node("PRelu", "x s", "y")], {"x": [1, 3, 3]}, {"s": ones(3)}, opset=6)
+    assert layers(document_of(sample, tmp_path)) == [(1, "prelu(float32[1,3,3], float32[3])")]
+
+
+def test_an_old_attribute_becomes_an_operand(tmp_path):
+    sample = model([node("Reshape", "x", "y", shape=[3, -1])], {"x": [6]}, opset=4)
+    assert layers(document_of(sample, tmp_path)) == [(1, "reshape(float32[6], shape=(3, 2))")]
+
+
 def test_nodes_out_of_order_keep_their_lines(tmp_path):
     nodes = [node("Tanh", "a", "y"), node("Relu", "x", "a")]
     nodes += [node("Abs", "q", "p"), node("Neg", "p", "q")]

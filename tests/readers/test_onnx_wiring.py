@@ -39,6 +39,8 @@ def test_a_chain_is_replayed_as_it_was_written(tmp_path):
     assert source.startswith("opset 11\n")
     assert "weight x1: float32[3]\nv0 = Mul(x0, x1)\nv1 = ReduceSum(v0, axes=[-1])\n" in source
     assert model_of(lowered(chain, *DIALECT.written(chain))).opset_import[0].version == 11
+    unwritten = dataclasses.replace(total.case.origins[0], written=None)
+    assert not DIALECT.written(dataclasses.replace(chain, chains=((*mul.case.origins, unwritten),)))
 
 
 @needs_shared

@@ -1,12 +1,14 @@
 """The dialect itself, and the replay of nodes that were read from a model."""
 
+from collections.abc import Sequence
+
 import msgspec
 
 from opparity.harness.basics.errors import BadInput
 from opparity.harness.dialects.dialect import Dialect, Spelling, Trial
 from opparity.harness.dialects.onnx.builder import OnnxBuilder
 from opparity.harness.formats.onnx.written import Input, Literal, loads
-from opparity.ops.case import Case
+from opparity.ops.case import Case, Origin
 from opparity.ops.operator import Operator
 
 
@@ -17,6 +19,13 @@ class OnnxDialect(Dialect):
             return loads(written).shapes == [tensor.shape for tensor in case.inputs]
         except msgspec.DecodeError as problem:
             raise BadInput(f"{case.id}: an origin's `written` is no ONNX node: {problem}") from None
+
+    def spelling_of_chain(self, case: Case, chain: Sequence[Origin | None]) -> Spelling:
+        """All its layers or none, since a plain lowering may not exist at the model's opset."""
+        spelling = super().spelling_of_chain(case, chain)
+        texts = [text for text, origin in zip(spelling.steps, chain, strict=False) if origin]
+        opsets = {loads(text).opset if text else None for text in texts}
+        return spelling if len(opsets) == 1 else Spelling()
 
 
 def builder(trial: Trial) -> OnnxBuilder:

@@ -6,12 +6,18 @@ from collections.abc import Mapping
 import onnx
 
 from opparity.harness.basics.errors import BadInput
-from opparity.harness.readers.document import Document, lacks_shape
+from opparity.harness.readers.document import Axes, Document, lacks_shape
 from opparity.harness.readers.onnx_model.order import Placed
 from opparity.harness.readers.onnx_model.values import Cause, Value, stored, text, typed
+from opparity.ops.tensor import Shape
 
 NAMELESS = ("?", "None")
 """What exporters call open axes that have nothing to do with each other."""
+
+
+def fits(shape: Shape, axes: Axes) -> bool:
+    pairs = zip(shape, axes, strict=False)
+    return len(shape) == len(axes) and all(known in (None, extent) for extent, known in pairs)
 
 
 class Scope:
@@ -39,7 +45,8 @@ class Scope:
             cause = None
             if value.known_shape is None and not value.container:
                 node = f"{text(placed.proto.op_type)} (node {placed.line})"
-                own = f"the shape that {node} gives is not known: {lacks_shape(name, value.axes)}"
+                advice = lacks_shape(name, value.axes).replace("the input", "the value", 1)
+                own = f"the shape that {node} gives is not known: {advice}"
                 cause = inherited or Cause(own, placed.line)
             elif value.array is None and (constant or value.container):
                 cause = value.cause or inherited
@@ -49,9 +56,10 @@ class Scope:
 
     def _completed(self, placed: Placed, name: str, value: Value) -> Value:
         declared, supplied = self.declared(name), self.document.value_shape(name)
-        if supplied is not None and value.known_shape not in (None, supplied):
-            problem = f"--input gives {name} the shape {list(supplied)}"
-            raise self.document.error(placed.line, f"{problem}, but it is {list(value.shape)}")
+        if supplied is not None and value.axes is not None and not fits(supplied, value.axes):
+            axes_text = ", ".join("?" if extent is None else str(extent) for extent in value.axes)
+            problem = f"--input gives {name} the shape {list(supplied)}, but it is [{axes_text}]"
+            raise self.document.error(placed.line, problem)
         if container := value.container or declared.container:
             return Value(container=container)
         axes = value.axes
