@@ -13,7 +13,7 @@ from opparity.harness.dialects.dialect import (
 from opparity.harness.judging.attempt import Sample, Variant
 from opparity.harness.runtimes.runtime import Runtime
 from opparity.ops.case import Case, Origin
-from opparity.ops.data import DATA_SETS, EXTREME, ORDINARY, DataSet
+from opparity.ops.data import DATA_SETS, EXTREME, DataSet
 from opparity.ops.operator import GRAPH
 
 LARGE_CASE = 1 << 20
@@ -22,13 +22,16 @@ LARGE_CASE = 1 << 20
 LARGE_CHAIN = 1 << 14
 """Past this many, a model's chain runs on one data set. Its layers run alone on all of them."""
 
+GRAPH_DATA_SETS: tuple[DataSet, ...] = ("integers", "normal", *EXTREME)
+"""Fresh weights would cost another build; the patterns have them among their near misses."""
+
 
 def datasets(case: Case) -> Sequence[DataSet]:
     if case.invalid:
         return DATA_SETS[:1]
     if case.op.name != GRAPH:
         return DATA_SETS
-    return ["normal"] if case.chains and case.size > LARGE_CHAIN else [*ORDINARY, *EXTREME]
+    return ["normal"] if case.chains and case.size > LARGE_CHAIN else GRAPH_DATA_SETS
 
 
 def is_bare(origin: Origin) -> bool:

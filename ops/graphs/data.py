@@ -19,11 +19,10 @@ Values = dict[str, Array]
 def graph_data(
     graph: Graph, dataset: DataSet, generator: Callable[[DataSet], Random]
 ) -> list[Array]:
-    """All data sets but `fresh` have the same weights, and so share one build."""
+    """All data sets have the same weights, and so share one build."""
     literals = {graph.inputs[at]: value for at, value in graph.literals().items()}
     stored = {name for name, x in zip(graph.inputs, graph.operands, strict=True) if x.stored}
-    of_weights: DataSet = "fresh" if dataset == "fresh" else "normal"
-    weights = _as_first_read(graph, stored - set(literals), of_weights, generator(of_weights))
+    weights = _as_first_read(graph, stored - set(literals), "normal", generator("normal"))
     rng = generator(dataset).spawn(1)[0]
     fed = _as_first_read(graph, set(graph.inputs) - stored, dataset, rng)
     values = {**fed, **weights, **literals}

@@ -74,7 +74,7 @@ def suite_graphs(quick: bool) -> list[Case]:
 
 def draw_graph(draws: Draws) -> Case:
     """A pattern or a few random layers, with up to two changes. Raises `OutOfScope` at times."""
-    pattern = draws.choice(*PATTERNS)
+    pattern = draws.choice(*_by_length())
     is_random = draws.integer(0, 3) == 3
     rank = draws.choice(*[pattern.rank] * 6, 2, 3, 4, 1, 5)
     before, after = (draws.choice(0, 0, 0, 1) for _ in range(2))
@@ -89,14 +89,8 @@ def draw_graph(draws: Draws) -> Case:
         return picks[-1]
 
     sketch, y = _written(series(*blocks), shape, Draws(recorded), {})
-    if count := draws.choice(0, 1, 1, 1, 2):
-        options = [
-            (index, kind)
-            for index, call in enumerate(sketch.calls)
-            for kind in KINDS
-            if kind not in CHANGES or next(CHANGES[kind](*call), None)
-        ]
-        chosen = [draws.choice(*options) for _ in range(count)]
+    if count := draws.choice(0, 1, 1, 1, 1, 2):
+        chosen = [_place_of_change(sketch, draws) for _ in range(count)]
         changes = {index: (kind, lambda n: draws.integer(0, n - 1)) for index, kind in chosen}
         again = iter(picks)
         replayed = Draws(lambda low, high: min(max(next(again, low), low), high))
@@ -105,6 +99,22 @@ def draw_graph(draws: Draws) -> Case:
     tensors = as_graph(case).tensors.values()
     require_scope(max(tensor.size for tensor in tensors) <= LARGEST_VALUE, "is too large")
     return case
+
+
+def _place_of_change(sketch: Varied, draws: Draws) -> tuple[int, str]:
+    kind = draws.choice(*KINDS, "attribute", "attribute", "rank", "swap")
+    fitting = [
+        index
+        for index, call in enumerate(sketch.calls)
+        if kind not in CHANGES or next(CHANGES[kind](*call), None)
+    ]
+    return (draws.choice(*fitting), kind) if fitting else (0, "output")
+
+
+@functools.cache
+def _by_length() -> list[Pattern]:
+    """Each once for each of its steps, since a long one has more near misses."""
+    return [pattern for pattern in PATTERNS for _ in as_graph(usual(pattern)).steps]
 
 
 def _shape(draws: Draws, rank: int) -> Shape:

@@ -117,7 +117,7 @@ def swap(op: Operator, inputs: Sequence[Value]) -> Iterator[Change]:
 
 
 def constant(op: Operator, inputs: Sequence[Value]) -> Iterator[Change]:
-    """Another value."""
+    """Another value, such as those of a fresh model."""
     if isinstance(op, Binary) and op.scalar is not None:
         own = op.scalar
         for value in dict.fromkeys(
@@ -125,6 +125,16 @@ def constant(op: Operator, inputs: Sequence[Value]) -> Iterator[Change]:
         ):
             if value != own:
                 yield _just(dataclasses.replace(op, scalar=value), inputs)
+    fresh = op.weights([x.tensor for x in inputs])
+    if len(fresh) > 1 and all(inputs[at].tensor.size <= 64 for at in fresh):
+        sketch = inputs[0].sketch
+        yield lambda: (
+            op,
+            [
+                sketch.constant(np.full(x.shape, fresh[at])) if at in fresh else x
+                for at, x in enumerate(inputs)
+            ],
+        )
     for at, x in enumerate(inputs):
         if x.sketch.is_stored(x) and x.rank < 2 + 3 * isinstance(op, Binary):
             for value in (1.0, 0.0, -2.0):
