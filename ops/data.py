@@ -8,8 +8,8 @@ from opparity.ops.tensor import Array, Tensor
 
 DataSet = Literal["integers", "normal", "wide", "fresh", "edges"]
 DATA_SETS: tuple[DataSet, ...] = get_args(DataSet)
-ORDINARY: tuple[DataSet, ...] = ("integers", "normal", "fresh")
 EXTREME: tuple[DataSet, ...] = ("wide", "edges")
+"""The data sets that a working model seldom meets."""
 Random = np.random.Generator
 
 WIDE_BINADES = 12

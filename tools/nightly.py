@@ -1,4 +1,4 @@
-"""The nightly run: the full suite, a hunt, and the comparison with the previous report.
+"""The nightly run: the full suite, two hunts, and the comparison with the previous report.
 
 Every step runs whatever an earlier one found. The exit status is the gravest of theirs.
 """
@@ -25,7 +25,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("seconds", nargs="?", type=float, metavar="SECONDS", help="the same as --time")
-    add("--time", type=float, default=600, metavar="SECONDS", help="of the hunt (default: 600)")
+    add("--time", type=float, default=600, metavar="SECONDS", help="of each hunt (default: 600)")
     add("--seed", type=int, default=secrets.randbelow(2**31), help="default: a fresh one")
     add("--reports", type=Path, default=Path("reports"), metavar="DIR", help="default: reports")
     add("-n", "--processes", metavar="N", help="default: one for each core")
@@ -45,7 +45,8 @@ def steps(args: argparse.Namespace, folder: Path) -> Iterator[list[str]]:
     common += [f"--target={target}" for target in args.target]
     reporting = ["--report", str(folder), "--history", str(args.reports)]
     yield ["run", *common, "--size", "full", "--no-cache", *reporting]
-    yield ["hunt", *common, "--time", f"{args.time:g}", "--out", str(folder / "finds")]
+    hunt = ["hunt", *common, "--time", f"{args.time:g}", "--out", str(folder / "finds")]
+    yield from (hunt, [*hunt, "--graphs"])
     try:
         previous = history.previous(args.reports, store.load_run(folder / store.REPORT))
     except BadInput as problem:
@@ -85,9 +86,9 @@ def main(argv: list[str] | None = None) -> int:
         status, stop = perform(step)
         if stop:
             return 128 + stop
-        lines.append(
-            f"{step[0]}: status {status} after {wording.duration(time.monotonic() - started)}"
-        )
+        name = "hunt --graphs" if "--graphs" in step else step[0]
+        took = wording.duration(time.monotonic() - started)
+        lines.append(f"{name}: status {status} after {took}")
         gravest = max(gravest, status if 0 <= status <= max(Exit) else Exit.HARNESS_FAILED)
     print(*(f"nightly: {line}" for line in lines), sep="\n")
     return int(gravest)

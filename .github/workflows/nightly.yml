@@ -46,16 +46,20 @@ jobs:
   hunt:
     runs-on: ubuntu-24.04
     timeout-minutes: 90
+    strategy:
+      fail-fast: false
+      matrix:
+        among: [no-graphs, graphs]
     steps:
       - uses: actions/checkout@v5
       - uses: ./.github/actions/install
         with:
           runtimes: all
-      - run: opparity hunt --backend all --time 1800 --seed "$SEED" --out finds
+      - run: opparity hunt --${{ matrix.among }} --backend all --time 1800 --seed "$SEED" --out finds
       - if: always()
         uses: actions/upload-artifact@v4
         with:
-          name: finds
+          name: finds-${{ matrix.among }}
           path: finds
           overwrite: true
           if-no-files-found: ignore

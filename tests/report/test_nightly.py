@@ -43,14 +43,14 @@ def nightly(tmp_path, monkeypatch):
 
 
 def test_a_target_reaches_the_suite_and_the_hunt(nightly):
-    _, (run, hunt) = nightly("--target", "mindspore=avx2")
-    assert "--target=mindspore=avx2" in set(run) & set(hunt)
+    _, (run, hunt, graphs) = nightly("--target", "mindspore=avx2")
+    assert "--target=mindspore=avx2" in set(run) & set(hunt) & set(graphs)
 
 
 def test_every_step_runs_even_after_a_find(nightly):
     save(Path("tonight"), varied(size="full"))
     save(Path("reports/old"), varied(size="full", started="2026-03-01T01:00:00+00:00"))
-    status, (run, hunt, diff) = nightly("--time", "90", run=1)
+    status, (run, hunt, graphs, diff) = nightly("--time", "90", run=1)
     seed, folder = run[run.index("--seed") + 1], run[run.index("--report") + 1]
     assert status == 1 and Path(folder).parent == Path("reports")
     assert " ".join(run) == (
@@ -58,19 +58,20 @@ def test_every_step_runs_even_after_a_find(nightly):
         f"--report {folder} --history reports"
     )
     assert " ".join(hunt) == f"hunt --backend all --seed {seed} --time 90 --out {folder}/finds"
+    assert graphs == [*hunt, "--graphs"]
     assert diff == ["diff", "reports/old/report.json", folder]
 
 
 def test_the_first_night_has_nothing_to_compare(nightly):
     save(Path("tonight"), varied(size="full"))
     status, steps = nightly()
-    assert status == 0 and [step[0] for step in steps] == ["run", "hunt"]
+    assert status == 0 and [step[0] for step in steps] == ["run", "hunt", "hunt"]
 
 
 @pytest.mark.parametrize("run", [3, "die"])
 def test_a_missing_back_end_or_a_dead_run_outweighs_a_find(nightly, run):
     status, steps = nightly(run=run, hunt=1)
-    assert status == 3 and len(steps) == 2
+    assert status == 3 and len(steps) == 3
 
 
 def test_sigterm_reaches_the_step_and_ends_the_night(nightly):
