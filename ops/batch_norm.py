@@ -2,17 +2,21 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from opparity.ops.binary import Pow
 from opparity.ops.data import DataSet, Random
 from opparity.ops.draws import Draws
 from opparity.ops.operator import Example, Operator
+from opparity.ops.scale import affine, aligned
 from opparity.ops.standardise import (
     hard_statistics,
     measured_bound,
     moments,
     standardise,
+    standardised,
     stored_bound,
 )
 from opparity.ops.tensor import (
@@ -24,6 +28,9 @@ from opparity.ops.tensor import (
     require_float32,
     require_scope,
 )
+
+if TYPE_CHECKING:
+    from opparity.ops.graphs.sketch import Value
 
 FRESH = {"scale": 1.0, "bias": 0.0, "mean": 0.0, "variance": 1.0}
 
@@ -80,6 +87,16 @@ class BatchNorm(Operator):
             axes = batch_axes(x.ndim)
             return measured_bound(x, axes, self.epsilon, named["scale"], named["bias"])
         return stored_bound(x, epsilon=self.epsilon, **named)
+
+    def decomposed(self, *inputs: "Value") -> "Value":
+        x, *given = inputs
+        named = dict(zip(self.parameters, given, strict=True))
+        if self.training:
+            y = standardised(x, batch_axes(x.rank), self.epsilon)
+        else:
+            gain = (named.pop("variance") + self.epsilon).then(Pow(-0.5))
+            y = affine(x - aligned(named.pop("mean"), x, 1), 1, gain)
+        return affine(y, 1, **named)
 
     def weights(self, inputs: Tensors) -> Mapping[int, float]:
         return {position: FRESH[name] for position, name in enumerate(self.parameters, 1)}

@@ -4,14 +4,13 @@ import dataclasses
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 
 from opparity.ops.data import DataSet, Random
 from opparity.ops.draws import Draws
 from opparity.ops.operator import Example, Operator, shrink_tensor
-from opparity.ops.power import RESULT_BINADES, power_error, safe_base
 from opparity.ops.rounding import FUNCTION, U, is_small_integer
 from opparity.ops.tensor import (
     Array,
@@ -22,6 +21,13 @@ from opparity.ops.tensor import (
     require_count,
     require_scope,
 )
+
+if TYPE_CHECKING:
+    from opparity.ops.graphs.sketch import Value
+
+
+RESULT_BINADES = 60
+"""Data keeps a power between 2^-60 and 2^60."""
 
 
 @dataclass(frozen=True)
@@ -183,6 +189,22 @@ class Div(Binary):
         return values
 
 
+def power_error(result: Array) -> Array:
+    """(f + (f + 2u) |log |y||) |y|: exp(p log b) magnifies its argument's relative error."""
+    size = np.abs(result)
+    logarithm = np.abs(np.log(np.where(size > 0, size, 1)))
+    return np.asarray((FUNCTION + (FUNCTION + 2 * U) * logarithm) * size)
+
+
+def safe_base(base: Array, exponent: Array | float, floor: float = 0.0) -> Array:
+    """The nearest base whose power is real and finite. Only a natural exponent keeps zero."""
+    whole = exponent == np.round(exponent)
+    ceiling = np.exp2(RESULT_BINADES / np.maximum(np.abs(exponent), 1))
+    lowest = np.where(whole & (exponent >= 0), 0, np.maximum(1 / ceiling, floor))
+    size = np.maximum(np.minimum(np.abs(base), ceiling), lowest)
+    return np.where(whole & (base < 0), -size, size)
+
+
 @dataclass(frozen=True)
 class Pow(Binary):
     """y = a ^ b, where that is real and finite: a negative base takes whole exponents."""
@@ -232,3 +254,13 @@ class Minimum(Binary):
 
     def error(self, a: Array, b: Array, y: Array) -> None:
         """Exact."""
+
+    def decomposed(self, *inputs: "Value") -> "Value":
+        scalar = None if self.scalar is None else -self.scalar
+        first, *others = (-x for x in inputs)
+        return -first.then(Maximum(scalar), *others)
+
+
+def magnitude(x: "Value") -> "Value":
+    """|x|, for decompositions. Relay's Caffe importer has a maximum, but no abs."""
+    return x.then(Maximum(), -x)

@@ -1,11 +1,17 @@
 """ShuffleNet's channel shuffle."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from opparity.ops.draws import Draws
 from opparity.ops.operator import Example, Operator
+from opparity.ops.reshaping import Permute
 from opparity.ops.tensor import Array, Tensor, Tensors, require, require_count, require_scope
+
+if TYPE_CHECKING:
+    from opparity.ops.graphs.sketch import Value
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,12 @@ class ChannelShuffle(Operator):
 
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> None:
         """Exact: it only moves data."""
+
+    def decomposed(self, *inputs: "Value") -> "Value":
+        (x,) = inputs
+        batch, channels, *spatial = x.shape
+        grouped = x.reshaped(batch, self.groups, channels // self.groups, math.prod(spatial))
+        return grouped.then(Permute((0, 2, 1, 3))).reshaped(*x.shape)
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:

@@ -2,12 +2,16 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from opparity.ops.draws import Draws
 from opparity.ops.movement import Movement, from_front
 from opparity.ops.operator import Example, shrink_extent, shrink_tensor
+from opparity.ops.slicing import Slice
 from opparity.ops.tensor import Array, Shape, Tensor, Tensors, require, require_axis, require_count
+
+if TYPE_CHECKING:
+    from opparity.ops.graphs.sketch import Value
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,11 @@ class Crop(Movement):
     def reference(self, *values: Array) -> Array:
         x, reference = values
         return x[(slice(None),) * self.axis + tuple(self.cuts(reference.shape))]
+
+    def decomposed(self, *inputs: "Value") -> "Value":
+        x, reference = inputs
+        ends = tuple(cut.stop for cut in self.cuts(reference.shape))
+        return x.then(Slice(tuple(range(self.axis, x.rank)), self.offsets, ends))
 
     def shrink(self, inputs: Tensors) -> Example:
         """The offsets stay; the crop and what lies past it shrink."""

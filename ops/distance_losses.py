@@ -3,15 +3,20 @@
 from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from opparity.ops.binary import Minimum, magnitude
 from opparity.ops.data import DataSet, Random
 from opparity.ops.draws import Draws
 from opparity.ops.loss import PointwiseLoss, Reduction, reductions
 from opparity.ops.operator import Example
 from opparity.ops.rounding import U
 from opparity.ops.tensor import Array, Tensor, Tensors, require_scope
+
+if TYPE_CHECKING:
+    from opparity.ops.graphs.sketch import Value
 
 
 @dataclass(frozen=True)
@@ -59,6 +64,9 @@ class L1Loss(DistanceLoss):
     def penalty(self, distance: Array) -> Array:
         return distance
 
+    def decomposed_losses(self, *inputs: "Value") -> "Value":
+        return magnitude(inputs[0] - inputs[1])
+
 
 @dataclass(frozen=True)
 class MseLoss(DistanceLoss):
@@ -68,6 +76,10 @@ class MseLoss(DistanceLoss):
 
     def penalty(self, distance: Array) -> Array:
         return distance**2
+
+    def decomposed_losses(self, *inputs: "Value") -> "Value":
+        difference = inputs[0] - inputs[1]
+        return difference * difference
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
@@ -92,6 +104,11 @@ class SmoothL1Loss(DistanceLoss):
         return np.where(
             distance < self.beta, distance**2 / (2 * self.beta), distance - self.beta / 2
         )
+
+    def decomposed_losses(self, *inputs: "Value") -> "Value":
+        if self.beta == 0:
+            return inputs[0].then(L1Loss("none"), inputs[1])
+        return inputs[0].then(HuberLoss("none", self.beta), inputs[1]) / self.beta
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
@@ -122,6 +139,11 @@ class HuberLoss(DistanceLoss):
     def penalty(self, distance: Array) -> Array:
         linear = self.delta * (distance - self.delta / 2)
         return np.where(distance < self.delta, distance**2 / 2, linear)
+
+    def decomposed_losses(self, *inputs: "Value") -> "Value":
+        distance = magnitude(inputs[0] - inputs[1])
+        near = distance.then(Minimum(self.delta))
+        return near * (distance - near * 0.5)
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:

@@ -1,9 +1,13 @@
 """Dropout at inference."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from opparity.ops.tensor import Array, require_scope
 from opparity.ops.unary import Unary
+
+if TYPE_CHECKING:
+    from opparity.ops.graphs.sketch import Value
 
 
 @dataclass(frozen=True)
@@ -23,3 +27,6 @@ class Dropout(Unary):
 
     def error(self, x: Array, y: Array) -> None:
         """Exact."""
+
+    def decomposed(self, *inputs: "Value") -> "Value":
+        return inputs[0] * 1

@@ -4,18 +4,23 @@ import dataclasses
 import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
 
+from opparity.ops.binary import Add, Binary, Maximum, Mul
 from opparity.ops.data import DataSet, Random
 from opparity.ops.draws import Draws
 from opparity.ops.operator import Example, Operator
 from opparity.ops.rounding import is_small_integer, sum_error
 from opparity.ops.tensor import Array, Tensor, Tensors, require, require_float32, require_scope
 
+if TYPE_CHECKING:
+    from opparity.ops.graphs.sketch import Value
+
 FUNCTIONS: dict[str, np.ufunc] = {"prod": np.multiply, "sum": np.add, "max": np.maximum}
 
+BINARY: dict[str, type[Binary]] = {"prod": Mul, "sum": Add, "max": Maximum}
 SAFE_FACTORS = 6
 """How many wide values can be multiplied with no risk of overflow."""
 
@@ -72,6 +77,11 @@ class Eltwise(Operator):
             return None
         terms = expected if self.operation == "prod" else self.terms(values)
         return np.asarray(sum_error(len(values) + 2) * sum(map(np.abs, terms)))
+
+    def decomposed(self, *inputs: "Value") -> "Value":
+        terms = [x * factor for x, factor in zip(inputs, self.coefficients, strict=False)]
+        kind = BINARY[self.operation]
+        return functools.reduce(lambda x, y: x.binary(kind, y), terms or inputs)
 
     @property
     def exact_on_integers(self) -> bool:

@@ -1,18 +1,30 @@
 """Operators that extend a tensor with its own elements or with a constant."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
 
+from opparity.ops.concat import Concat
 from opparity.ops.draws import Draws
 from opparity.ops.movement import Movement, only
 from opparity.ops.operator import Example, shrink_tensor
-from opparity.ops.tensor import Array, Shape, Tensor, Tensors, require_scope
+from opparity.ops.slicing import Slice
+from opparity.ops.tensor import Array, Shape, Tensor, Tensors, require_scope, with_extent
+
+if TYPE_CHECKING:
+    from opparity.ops.graphs.sketch import Value
 
 PadMode = Literal["constant", "reflect", "replicate", "circular"]
+
+SOURCES: dict[str, Callable[[int, int], int]] = {
+    "reflect": lambda place, last: last - abs(last - abs(place)),
+    "replicate": lambda place, last: min(max(place, 0), last),
+    "circular": lambda place, last: place % (last + 1),
+}
+"""Which element fills a place outside an axis, given the axis's last index."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +43,13 @@ class Repeat(Movement):
 
     def reference(self, *values: Array) -> Array:
         return np.tile(values[0], self.repeats)
+
+    def decomposed(self, *inputs: "Value") -> "Value":
+        (x,) = inputs
+        for axis, count in enumerate(self.repeats):
+            if count > 1:
+                x = x.then(Concat(axis), *[x] * (count - 1))
+        return x
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
@@ -93,6 +112,30 @@ class Pad(Movement):
         modes: dict[str, Literal["reflect", "edge", "wrap"]]
         modes = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
         return np.pad(x, self.pairs, modes[self.mode])
+
+    def decomposed(self, *inputs: "Value") -> "Value":
+        (x,) = inputs
+        for axis, (before, after) in enumerate(self.pairs):
+            if before or after:
+                extent = x.shape[axis]
+                leading = self._margin(x, axis, range(-before, 0))
+                trailing = self._margin(x, axis, range(extent, extent + after))
+                first, *others = *leading, x, *trailing
+                x = first.then(Concat(axis), *others)
+        return x
+
+    def _margin(self, x: "Value", axis: int, places: range) -> list["Value"]:
+        """The parts that fill these places, which all lie on one side of x."""
+        if not places:
+            return []
+        if self.mode == "constant":
+            shape = with_extent(x.shape, axis, len(places))
+            return [x.sketch.constant(np.full(shape, self.value), x.tensor.dtype)]
+        sources = [SOURCES[self.mode](place, x.shape[axis] - 1) for place in places]
+        if self.mode == "circular":
+            return [x.then(Slice((axis,), (sources[0],), (sources[-1] + 1,)))]
+        cuts = {at: x.then(Slice((axis,), (at,), (at + 1,))) for at in dict.fromkeys(sources)}
+        return [cuts[at] for at in sources]
 
     def shrink(self, inputs: Tensors) -> Example:
         return self, [Tensor(self.fitted(shrink_tensor(inputs[0]).shape), inputs[0].dtype)]

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from opparity.ops.draws import Draws
 from opparity.ops.operator import Example, Operator
 from opparity.ops.rounding import U
-from opparity.ops.smooth import SQUASHING, sigmoid
+from opparity.ops.slicing import Split
+from opparity.ops.smooth import SQUASHING, Sigmoid, sigmoid
 from opparity.ops.tensor import (
     Array,
     Tensor,
@@ -19,6 +21,9 @@ from opparity.ops.tensor import (
     require_float32,
     with_extent,
 )
+
+if TYPE_CHECKING:
+    from opparity.ops.graphs.sketch import Value
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,11 @@ class GLU(Operator):
         """(f + 2u) |a| + u |y|: the sigmoid's absolute error, and the product."""
         a, _ = np.split(values[0], 2, self.axis)
         return np.asarray(SQUASHING * np.abs(a) + U * np.abs(expected[0]))
+
+    def decomposed(self, *inputs: "Value") -> "Value":
+        (x,) = inputs
+        values, gates = x.sketch.step(Split(self.axis, (x.shape[self.axis] // 2,) * 2), x)
+        return values * gates.then(Sigmoid())
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:

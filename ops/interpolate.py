@@ -6,11 +6,12 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, Self, get_args
+from typing import TYPE_CHECKING, Literal, Self, get_args
 
 import numpy as np
 
 from opparity.ops.adaptive_pool import AdaptiveAvgPool, shrink_resizing
+from opparity.ops.conv import Conv
 from opparity.ops.draws import Draws
 from opparity.ops.operator import Example, Operator
 from opparity.ops.rounding import U
@@ -22,7 +23,11 @@ from opparity.ops.tensor import (
     require_count,
     require_float32,
     require_scope,
+    with_extent,
 )
+
+if TYPE_CHECKING:
+    from opparity.ops.graphs.sketch import Value
 
 Mode = Literal["nearest", "linear", "cubic", "area"]
 Coordinates = Literal["asymmetric", "half_pixel", "pytorch_half_pixel", "align_corners"]
@@ -147,6 +152,22 @@ class Interpolate(Operator):
         sums = resample(np.abs(x, dtype=np.float32), reach)
         sums *= functools.reduce(np.add.outer, shares)
         return sums
+
+    def decomposed(self, *inputs: "Value") -> "Value":
+        """Along each axis, a 1x1 convolution with the matrix of its taps."""
+        (x,) = inputs
+        spatial = x.shape[2:]
+        if self.mode == "area":
+            return x.then(AdaptiveAvgPool(self.extents(spatial)))
+        for axis, (extent, size) in enumerate(zip(spatial, self.extents(spatial), strict=True), 2):
+            matrix = np.zeros((size, extent, 1, 1))
+            for index, weight in self.taps(self.places(spatial, axis - 2)[0]):
+                matrix[np.arange(size), np.clip(index, 0, extent - 1).astype(int), 0, 0] += weight
+            rows = x.reshaped(math.prod(x.shape[:axis]), extent, 1, math.prod(x.shape[axis + 1 :]))
+            x = rows.then(Conv(), x.sketch.constant(matrix)).reshaped(
+                *with_extent(x.shape, axis, size)
+            )
+        return x
 
     def shrink(self, inputs: Tensors) -> Example:
         if self.scales:

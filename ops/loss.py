@@ -3,13 +3,14 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from opparity.ops.data import DataSet, Random, activation
 from opparity.ops.draws import Draws
 from opparity.ops.operator import Example, Operator
+from opparity.ops.reduce import ReduceSum
 from opparity.ops.rounding import sum_error
 from opparity.ops.tensor import (
     Array,
@@ -21,6 +22,9 @@ from opparity.ops.tensor import (
     require_float32,
     require_scope,
 )
+
+if TYPE_CHECKING:
+    from opparity.ops.graphs.sketch import Value
 
 Reduction = Literal["none", "sum", "mean"]
 
@@ -41,6 +45,10 @@ class PointwiseLoss(Operator):
     @abstractmethod
     def errors(self, *values: Array) -> Array:
         """The bound of each element's loss."""
+
+    def decomposed_losses(self, *inputs: "Value") -> "Value | None":
+        """Each element's loss, from simpler operators."""
+        return None
 
     @property
     def weight_count(self) -> int:
@@ -77,6 +85,13 @@ class PointwiseLoss(Operator):
             errors = errors + sum_error(errors.size + 2) * np.abs(self.losses(*values))
         return self.reduce(errors)
 
+    def decomposed(self, *inputs: "Value") -> "Value | None":
+        losses = self.decomposed_losses(*inputs)
+        if losses is None or self.reduction == "none":
+            return losses
+        divisor = self.divisor(losses.tensor)
+        return total(losses) if divisor == 1 else total(losses) / divisor
+
     def example(self, *shape: int) -> Example:
         weights: list[Shape] = [shape[-1:]] * self.weight_count
         return self, [shape, shape, *weights]
@@ -90,3 +105,8 @@ def positive_weights(dataset: DataSet, tensor: Tensor, rng: Random) -> Array:
     if dataset == "fresh":
         return np.ones(tensor.shape, tensor.dtype)
     return np.asarray(np.abs(activation(dataset, tensor, rng)) + 0.25)
+
+
+def total(x: "Value") -> "Value":
+    """Over one axis, since Relay's Caffe importer misreads a sum over several."""
+    return x.reshaped(x.tensor.size).then(ReduceSum((0,)))

@@ -5,13 +5,15 @@ import functools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
 
+from opparity.ops.binary import Pow
 from opparity.ops.data import DataSet, Random
 from opparity.ops.draws import Draws
 from opparity.ops.operator import Example, Operator
+from opparity.ops.pool import AvgPool
 from opparity.ops.rounding import FUNCTION, U, sum_error
 from opparity.ops.tensor import (
     Array,
@@ -22,6 +24,9 @@ from opparity.ops.tensor import (
     require_scope,
 )
 from opparity.ops.windows import Window
+
+if TYPE_CHECKING:
+    from opparity.ops.graphs.sketch import Value
 
 
 @dataclass(frozen=True)
@@ -87,6 +92,19 @@ class Lrn(Operator):
         terms = math.prod(self.window(x.ndim).kernel)
         of_base = sum_error(terms + 6) + FUNCTION * np.abs(np.log(self.base(x)))
         return np.asarray(np.abs(y) * (abs(self.beta) * of_base + FUNCTION + 2 * U))
+
+    def decomposed(self, *inputs: "Value") -> "Value":
+        (x,) = inputs
+        squares, (before, after) = x * x, self.reach
+        if self.region == "within":
+            pool = AvgPool(
+                (self.size, self.size), (), (before, before, after, after), divisor="kernel"
+            )
+        else:
+            squares = squares.reshaped(x.shape[0], 1, x.shape[1], math.prod(x.shape[2:]))
+            pool = AvgPool((self.size, 1), (), (before, 0, after, 0), divisor="kernel")
+        base = squares.then(pool).reshaped(*x.shape) * self.alpha + self.k
+        return x * base.then(Pow(-self.beta))
 
     def data(self, dataset: DataSet, inputs: Tensors, rng: Random) -> list[Array]:
         [x] = super().data(dataset, inputs, rng)

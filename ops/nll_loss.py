@@ -2,14 +2,18 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from opparity.ops.data import DataSet, Random, activation, class_indices
 from opparity.ops.draws import Draws
-from opparity.ops.loss import Reduction, positive_weights, reductions
+from opparity.ops.loss import Reduction, positive_weights, reductions, total
+from opparity.ops.one_hot import OneHot
 from opparity.ops.operator import Example, Operator, shrink_tensor
+from opparity.ops.reduce import ReduceSum
 from opparity.ops.rounding import U, sum_error
+from opparity.ops.scale import affine
 from opparity.ops.tensor import (
     Array,
     Shape,
@@ -20,6 +24,9 @@ from opparity.ops.tensor import (
     require_indices,
     require_scope,
 )
+
+if TYPE_CHECKING:
+    from opparity.ops.graphs.sketch import Value
 
 
 @dataclass(frozen=True)
@@ -65,6 +72,14 @@ class NllLoss(Operator):
         x, labels, *weight = values
         share = 2 * U + (0 if self.reduction == "none" else 2 * sum_error(labels.size))
         return share * self.reference(-np.abs(x), labels, *weight)
+
+    def decomposed(self, *inputs: "Value") -> "Value":
+        x, labels, *weight = inputs
+        weights = affine(one_hot_targets(labels, x.shape[1], self.ignore_index), 1, *weight)
+        losses = -(x * weights).then(ReduceSum((1,)))
+        if self.reduction == "none":
+            return losses
+        return total(losses) / total(weights) if self.reduction == "mean" else total(losses)
 
     def weights(self, inputs: Tensors) -> Mapping[int, float]:
         return {2: 1.0} if len(inputs) == 3 else {}
@@ -112,3 +127,13 @@ class NllLoss(Operator):
 
 def samples(shape: Shape) -> Shape:
     return shape[:1] + shape[2:]
+
+
+def one_hot_targets(labels: "Value", classes: int, ignore_index: int | None) -> "Value":
+    """One-hot along axis 1, and all zero for an ignored label."""
+    if ignore_index is not None and not 0 <= ignore_index < classes:
+        return labels.then(OneHot(classes, 1, outside="off"))
+    hot = labels.then(OneHot(classes, 1))
+    if ignore_index is None:
+        return hot
+    return affine(hot, 1, labels.sketch.constant(np.arange(classes) != ignore_index))

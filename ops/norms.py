@@ -4,17 +4,26 @@ import math
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from opparity.ops.binary import Maximum, magnitude
 from opparity.ops.data import DataSet, Random, normal
 from opparity.ops.draws import Draws
 from opparity.ops.matmul import shrink_features
 from opparity.ops.operator import Example, Operator
-from opparity.ops.reduce import OverAxes, draw_axes, norm_error
+from opparity.ops.power import Power
+from opparity.ops.reduce import OverAxes, ReduceSum, draw_axes, norm_error
 from opparity.ops.rounding import TINY, U
-from opparity.ops.standardise import hard_statistics, measured_bound, moments, standardise
+from opparity.ops.scale import affine
+from opparity.ops.standardise import (
+    hard_statistics,
+    measured_bound,
+    moments,
+    standardise,
+    standardised,
+)
 from opparity.ops.tensor import (
     Array,
     Shape,
@@ -26,6 +35,9 @@ from opparity.ops.tensor import (
     require_float32,
     require_scope,
 )
+
+if TYPE_CHECKING:
+    from opparity.ops.graphs.sketch import Value
 
 FRESH = {"scale": 1.0, "bias": 0.0}
 GROUP = (2, 3)
@@ -87,6 +99,13 @@ class SampleNorm(Operator):
         """The standardising bound, with the statistics' own error."""
         x, scale, bias = self.operands(values)
         return measured_bound(x, GROUP, self.epsilon, scale, bias).reshape(values[0].shape)
+
+    def decomposed(self, *inputs: "Value") -> "Value":
+        x, *given = inputs
+        samples, groups, *within = self.grouped(x.shape)
+        y = standardised(x.reshaped(samples * groups, math.prod(within)), (1,), self.epsilon)
+        named = dict(zip(self.parameters, given, strict=True))
+        return affine(y.reshaped(*x.shape), getattr(self, "axis", 1), **named)
 
     def weights(self, inputs: Tensors) -> Mapping[int, float]:
         return {position: FRESH[name] for position, name in enumerate(self.parameters, 1)}
@@ -239,6 +258,13 @@ class Normalize(OverAxes):
         divisor = self.divisor(values[0])
         share = norm_error(divisor, self.p, self.terms(values[0].shape)) / divisor + 2 * U
         return np.asarray(share * np.abs(expected[0]))
+
+    def decomposed(self, *inputs: "Value") -> "Value":
+        (x,) = inputs
+        total = magnitude(x).then(Power(self.p)).then(ReduceSum(self.axes, keepdims=True))
+        if self.guard == "add":
+            return x / (total + self.epsilon).then(Power(1 / self.p))
+        return x / total.then(Power(1 / self.p)).then(Maximum(self.epsilon))
 
     def data(self, dataset: DataSet, inputs: Tensors, rng: Random) -> list[Array]:
         if dataset != "edges":

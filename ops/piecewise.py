@@ -1,12 +1,17 @@
 """Activations made of straight pieces."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from opparity.ops.binary import Maximum, Minimum
 from opparity.ops.rounding import U
 from opparity.ops.tensor import Array, require_scope
 from opparity.ops.unary import Unary
+
+if TYPE_CHECKING:
+    from opparity.ops.graphs.sketch import Value
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,11 @@ class ReLU(Unary):
         """Exact without a slope; else 3u |y|, for the slope, the product and a sum of the sides."""
         return 3 * U * np.abs(y) if self.negative_slope else None
 
+    def decomposed(self, *inputs: "Value") -> "Value":
+        (x,) = inputs
+        above = x.then(Maximum(0.0))
+        return above + x.then(Minimum(0.0)) * self.negative_slope if self.negative_slope else above
+
 
 @dataclass(frozen=True)
 class ReLU6(Unary):
@@ -38,6 +48,9 @@ class ReLU6(Unary):
 
     def error(self, x: Array, y: Array) -> None:
         """Exact."""
+
+    def decomposed(self, *inputs: "Value") -> "Value":
+        return inputs[0].then(HardTanh(0.0, 6.0))
 
 
 @dataclass(frozen=True)
@@ -62,6 +75,9 @@ class HardTanh(Unary):
 
     def error(self, x: Array, y: Array) -> None:
         """Exact."""
+
+    def decomposed(self, *inputs: "Value") -> "Value":
+        return inputs[0].then(Maximum(self.min_value)).then(Minimum(self.max_value))
 
 
 @dataclass(frozen=True)
@@ -107,6 +123,11 @@ class HardShrink(Unary):
     def error(self, x: Array, y: Array) -> None:
         """Exact."""
 
+    def decomposed(self, *inputs: "Value") -> "Value":
+        (x,) = inputs
+        beyond = Threshold(self.lambd, 0.0)
+        return x.then(beyond) - (-x).then(beyond)
+
 
 @dataclass(frozen=True)
 class HardSigmoid(Unary):
@@ -125,6 +146,9 @@ class HardSigmoid(Unary):
         """4u (1 + 2 |beta|): four roundings of terms that the clipping keeps this small."""
         return 4 * U * (1 + 2 * abs(self.beta))
 
+    def decomposed(self, *inputs: "Value") -> "Value":
+        return (inputs[0] * self.alpha + self.beta).then(HardTanh(0.0, 1.0))
+
 
 @dataclass(frozen=True)
 class HardSwish(Unary):
@@ -142,3 +166,7 @@ class HardSwish(Unary):
     def error(self, x: Array, y: Array) -> Array:
         """10u |x|: the gate's 8u, as in hardsigmoid, and two roundings of the product."""
         return np.asarray(10 * U * np.abs(x))
+
+    def decomposed(self, *inputs: "Value") -> "Value":
+        (x,) = inputs
+        return x * x.then(HardSigmoid())

@@ -2,12 +2,17 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
+from opparity.ops.channel_shuffle import ChannelShuffle
 from opparity.ops.draws import Draws
 from opparity.ops.movement import Movement, only
 from opparity.ops.operator import Example, shrink_tensor
+from opparity.ops.reshaping import Permute
 from opparity.ops.tensor import Array, Tensor, Tensors, require, require_scope
+
+if TYPE_CHECKING:
+    from opparity.ops.graphs.sketch import Value
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,14 @@ class PixelShuffle(PixelBlocks):
             blocks = x.reshape(n, r, r, -1, h, w).transpose(0, 3, 4, 1, 5, 2)
         return blocks.reshape(n, -1, h * r, w * r)
 
+    def decomposed(self, *inputs: "Value") -> "Value":
+        (x,), r = inputs, self.factor
+        n, channels, h, w = x.shape
+        if self.mode == "DCR":
+            x = x.then(ChannelShuffle(r**2))
+        blocks = x.reshaped(n * channels // r**2, r, r, h, w).then(Permute((0, 3, 1, 4, 2)))
+        return blocks.reshaped(n, channels // r**2, h * r, w * r)
+
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
         return [
@@ -87,6 +100,13 @@ class PixelUnshuffle(PixelBlocks):
         order = (0, 1, 3, 5, 2, 4) if self.mode == "CRD" else (0, 3, 5, 1, 2, 4)
         blocks = x.reshape(n, channels, h // r, r, w // r, r).transpose(order)
         return blocks.reshape(n, -1, h // r, w // r)
+
+    def decomposed(self, *inputs: "Value") -> "Value":
+        (x,), r = inputs, self.factor
+        n, channels, h, w = x.shape
+        blocks = x.reshaped(n * channels, h // r, r, w // r, r).then(Permute((0, 2, 4, 1, 3)))
+        y = blocks.reshaped(n, channels * r**2, h // r, w // r)
+        return y.then(ChannelShuffle(channels)) if self.mode == "DCR" else y
 
     def shrink(self, inputs: Tensors) -> Example:
         (x,), r = inputs, self.factor

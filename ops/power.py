@@ -1,31 +1,18 @@
-"""Caffe's Power layer, and what it shares with the binary pow."""
+"""Caffe's Power layer."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from opparity.ops.rounding import FUNCTION, U
+from opparity.ops.binary import RESULT_BINADES as RESULT_BINADES
+from opparity.ops.binary import Pow, power_error, safe_base
+from opparity.ops.rounding import U
 from opparity.ops.tensor import Array, require_scope
 from opparity.ops.unary import Unary
 
-RESULT_BINADES = 60
-"""Data keeps a power between 2^-60 and 2^60."""
-
-
-def power_error(result: Array) -> Array:
-    """(f + (f + 2u) |log |y||) |y|: exp(p log b) magnifies its argument's relative error."""
-    size = np.abs(result)
-    logarithm = np.abs(np.log(np.where(size > 0, size, 1)))
-    return np.asarray((FUNCTION + (FUNCTION + 2 * U) * logarithm) * size)
-
-
-def safe_base(base: Array, exponent: Array | float, floor: float = 0.0) -> Array:
-    """The nearest base whose power is real and finite. Only a natural exponent keeps zero."""
-    whole = exponent == np.round(exponent)
-    ceiling = np.exp2(RESULT_BINADES / np.maximum(np.abs(exponent), 1))
-    lowest = np.where(whole & (exponent >= 0), 0, np.maximum(1 / ceiling, floor))
-    size = np.maximum(np.minimum(np.abs(base), ceiling), lowest)
-    return np.where(whole & (base < 0), -size, size)
+if TYPE_CHECKING:
+    from opparity.ops.graphs.sketch import Value
 
 
 @dataclass(frozen=True)
@@ -65,6 +52,11 @@ class Power(Unary):
         ends = (base + slip, np.maximum(base - slip, 0))
         moved = np.maximum(*(np.abs(end**self.power - np.abs(y)) for end in ends))
         return np.asarray(moved if self.power == 1 else moved + power_error(y))
+
+    def decomposed(self, *inputs: "Value") -> "Value":
+        (x,) = inputs
+        base = x if self.scale == 1 else x * self.scale
+        return (base + self.shift if self.shift else base).then(Pow(self.power))
 
     def into_domain(self, x: Array) -> Array:
         if not self.scale:

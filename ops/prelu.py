@@ -2,12 +2,16 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from opparity.ops.binary import Minimum
 from opparity.ops.draws import Draws
 from opparity.ops.operator import Example, Operator
+from opparity.ops.piecewise import ReLU
 from opparity.ops.rounding import U
+from opparity.ops.scale import aligned
 from opparity.ops.tensor import (
     Array,
     Tensor,
@@ -17,6 +21,9 @@ from opparity.ops.tensor import (
     require_float32,
     require_scope,
 )
+
+if TYPE_CHECKING:
+    from opparity.ops.graphs.sketch import Value
 
 
 @dataclass(frozen=True)
@@ -43,6 +50,10 @@ class PReLU(Operator):
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array:
         """2u |y|: the product, and a sum of the two sides."""
         return np.asarray(2 * U * np.abs(expected[0]))
+
+    def decomposed(self, *inputs: "Value") -> "Value":
+        x, slope = inputs
+        return x.then(ReLU()) + x.then(Minimum(0.0)) * aligned(slope, x, 1)
 
     @property
     def exact_on_integers(self) -> bool:

@@ -2,15 +2,22 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from opparity.ops.binary import Maximum
 from opparity.ops.data import DataSet, Random, activation, sprinkle
 from opparity.ops.draws import Draws
 from opparity.ops.loss import PointwiseLoss, Reduction, positive_weights, reductions
 from opparity.ops.operator import Example
-from opparity.ops.rounding import FUNCTION, U
+from opparity.ops.rounding import FUNCTION, TINY, U
+from opparity.ops.smooth import log_one_plus_exp
 from opparity.ops.tensor import Array, Tensor, Tensors
+from opparity.ops.unary import Exp, Log
+
+if TYPE_CHECKING:
+    from opparity.ops.graphs.sketch import Value
 
 MARGIN = 2.0**-16
 """How near a probability comes to 0 or 1 where its log is taken. Nearer, runtimes clamp at will."""
@@ -50,6 +57,12 @@ class KlDiv(PointwiseLoss):
         x, target = values
         t, log_t = self.target_and_log(target)
         return np.asarray((FUNCTION + 3 * U) * t * (np.abs(log_t) + np.abs(x)))
+
+    def decomposed_losses(self, *inputs: "Value") -> "Value":
+        x, target = inputs
+        if self.log_target:
+            return target.then(Exp()) * (target - x)
+        return target * (target.then(Maximum(TINY)).then(Log()) - x)
 
     def data(self, dataset: DataSet, inputs: Tensors, rng: Random) -> list[Array]:
         x = -np.abs(activation(dataset, inputs[0], rng))
@@ -120,6 +133,11 @@ class BinaryCrossEntropy(BinaryLoss):
         w = values[2] if self.weighted else 1
         return np.asarray((FUNCTION + 4 * U) * self.losses(*values) + 2 * U * w)
 
+    def decomposed_losses(self, *inputs: "Value") -> "Value":
+        x, t, *weights = inputs
+        losses = (t - 1) * (1 - x).then(Log()) - t * x.then(Log())
+        return losses * weights[0] if self.weighted else losses
+
     def predictions(self, dataset: DataSet, tensor: Tensor, rng: Random) -> Array:
         drawn = probabilities("normal" if dataset == "integers" else dataset, tensor, rng)
         return np.asarray(np.clip(drawn, MARGIN, 1 - MARGIN))
@@ -168,6 +186,12 @@ class BinaryCrossEntropyWithLogits(BinaryLoss):
         """
         w, p = self.factors(values)
         return np.asarray(w * np.maximum(p, 1) * (12 * U * (np.abs(values[0]) + 1) + 2 * FUNCTION))
+
+    def decomposed_losses(self, *inputs: "Value") -> "Value":
+        x, t, *weights = inputs
+        hit, miss = t * log_one_plus_exp(-x), (1 - t) * log_one_plus_exp(x)
+        losses = (hit * weights[-1] if self.pos_weighted else hit) + miss
+        return losses * weights[0] if self.weighted else losses
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:

@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -12,6 +12,9 @@ from opparity.ops.draws import Draws
 from opparity.ops.movement import Movement, from_front, only
 from opparity.ops.operator import Example, shrink_tensor
 from opparity.ops.tensor import Array, Shape, Tensor, Tensors, require, require_axis, require_scope
+
+if TYPE_CHECKING:
+    from opparity.ops.graphs.sketch import Value
 
 
 @dataclass(frozen=True)
@@ -125,6 +128,10 @@ class Flatten(Movement):
     def reference(self, *values: Array) -> Array:
         return values[0].reshape(self.merged(values[0].shape))
 
+    def decomposed(self, *inputs: "Value") -> "Value":
+        (x,) = inputs
+        return x.then(Reshape(self.merged(x.shape)))
+
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
         return [
@@ -161,6 +168,10 @@ class Unsqueeze(Movement):
 
     def reference(self, *values: Array) -> Array:
         return np.expand_dims(values[0], self.axis)
+
+    def decomposed(self, *inputs: "Value") -> "Value":
+        (x,) = inputs
+        return x.then(Reshape((*x.shape[: self.axis], 1, *x.shape[self.axis :])))
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -21,6 +21,9 @@ from opparity.ops.tensor import (
     require_float32,
     require_scope,
 )
+
+if TYPE_CHECKING:
+    from opparity.ops.graphs.sketch import Value
 
 
 @dataclass(frozen=True)
@@ -95,6 +98,10 @@ class Scale(Aligned):
         """3u (|x * scale| + |bias|): the product, the sum, and the one's effect on the other."""
         return 3 * U * self.reference(*map(np.abs, values))
 
+    def decomposed(self, *inputs: "Value") -> "Value":
+        x, scale, *bias = inputs
+        return affine(x, self.axis, scale, *bias)
+
     def weights(self, inputs: Tensors) -> Mapping[int, float]:
         return ({1: 1.0} if self.stored else {}) | ({2: 0.0} if len(inputs) == 3 else {})
 
@@ -139,6 +146,9 @@ class BiasAdd(Aligned):
         """2u (|x| + |bias|), as for add."""
         return 2 * U * self.reference(*map(np.abs, values))
 
+    def decomposed(self, *inputs: "Value") -> "Value":
+        return affine(inputs[0], self.axis, bias=inputs[1])
+
     def weights(self, inputs: Tensors) -> Mapping[int, float]:
         return {1: 0.0} if self.stored else {}
 
@@ -151,3 +161,15 @@ class BiasAdd(Aligned):
             (cls(0, stored=False), [(2, 3, 2, 3), (2, 3)]),
             (cls(stored=False), [(2, 3, 2, 2), (4,)]),
         ]
+
+
+def aligned(operand: "Value", x: "Value", axis: int) -> "Value":
+    """With the trailing axes that make it broadcast against x from `axis` on."""
+    return operand.reshaped(*operand.shape, *[1] * (x.rank - axis - operand.rank))
+
+
+def affine(
+    x: "Value", axis: int, scale: "Value | None" = None, bias: "Value | None" = None
+) -> "Value":
+    y = x * aligned(scale, x, axis) if scale else x
+    return y + aligned(bias, x, axis) if bias else y

@@ -4,15 +4,24 @@ Their textbook formulas add or subtract 1, so their bounds are absolute where th
 """
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from opparity.ops.binary import Minimum, magnitude
+from opparity.ops.piecewise import ReLU, Threshold
 from opparity.ops.rounding import FUNCTION, U
 from opparity.ops.tensor import Array, require_scope
-from opparity.ops.unary import Unary, around
+from opparity.ops.unary import Exp, Log, Unary, around
+
+if TYPE_CHECKING:
+    from opparity.ops.graphs.sketch import Value
 
 SELU_ALPHA = 1.6732632423543772
 SELU_SCALE = 1.0507009873554805
+
+FAR = 200.0
+"""exp(-FAR) is zero in float32."""
 
 SQUASHING = FUNCTION + 2 * U
 """The absolute error of sigmoid or tanh, each of which runtimes compute from the other."""
@@ -46,6 +55,10 @@ class ELU(Unary):
         """(f + 4u) |alpha| + 4u |y|: exp is rounded before 1 is subtracted."""
         return exponential_unit_error(y, self.alpha)
 
+    def decomposed(self, *inputs: "Value") -> "Value":
+        (x,) = inputs
+        return x.then(ReLU()) + (x.then(Minimum(0.0)).then(Exp()) - 1) * self.alpha
+
 
 @dataclass(frozen=True)
 class SELU(Unary):
@@ -59,6 +72,9 @@ class SELU(Unary):
     def error(self, x: Array, y: Array) -> Array:
         """That of elu, with the product of the two constants for alpha."""
         return exponential_unit_error(y, SELU_SCALE * SELU_ALPHA)
+
+    def decomposed(self, *inputs: "Value") -> "Value":
+        return inputs[0].then(ELU(SELU_ALPHA)) * SELU_SCALE
 
 
 @dataclass(frozen=True)
@@ -80,6 +96,9 @@ class CELU(Unary):
         """That of elu."""
         return exponential_unit_error(y, self.alpha)
 
+    def decomposed(self, *inputs: "Value") -> "Value":
+        return (inputs[0] / self.alpha).then(ELU()) * self.alpha
+
 
 @dataclass(frozen=True)
 class Sigmoid(Unary):
@@ -93,6 +112,9 @@ class Sigmoid(Unary):
     def error(self, x: Array, y: Array) -> float:
         """f + 2u, absolute: (1 + tanh(x / 2)) / 2 is an honest formula."""
         return SQUASHING
+
+    def decomposed(self, *inputs: "Value") -> "Value":
+        return 1 / ((-inputs[0]).then(Exp()) + 1)
 
 
 @dataclass(frozen=True)
@@ -108,6 +130,9 @@ class Tanh(Unary):
         """f + 2u, absolute: 2 sigmoid(2x) - 1 is an honest formula."""
         return SQUASHING
 
+    def decomposed(self, *inputs: "Value") -> "Value":
+        return (inputs[0] * 2).then(Sigmoid()) * 2 - 1
+
 
 @dataclass(frozen=True)
 class TanhShrink(Unary):
@@ -121,6 +146,10 @@ class TanhShrink(Unary):
     def error(self, x: Array, y: Array) -> Array:
         """That of tanh, plus 2u |y|."""
         return np.asarray(SQUASHING + 2 * U * np.abs(y))
+
+    def decomposed(self, *inputs: "Value") -> "Value":
+        (x,) = inputs
+        return x - x.then(Tanh())
 
 
 @dataclass(frozen=True)
@@ -140,6 +169,10 @@ class SiLU(Unary):
         """|x| times that of sigmoid, plus u |y|."""
         return np.asarray(SQUASHING * np.abs(x) + U * np.abs(y))
 
+    def decomposed(self, *inputs: "Value") -> "Value":
+        (x,) = inputs
+        return x * x.then(Sigmoid())
+
 
 @dataclass(frozen=True)
 class Softsign(Unary):
@@ -153,6 +186,10 @@ class Softsign(Unary):
     def error(self, x: Array, y: Array) -> Array:
         """(f + 2u) |y|: a sum, a reciprocal and a product."""
         return np.asarray((FUNCTION + 2 * U) * np.abs(y))
+
+    def decomposed(self, *inputs: "Value") -> "Value":
+        (x,) = inputs
+        return x / (magnitude(x) + 1)
 
 
 @dataclass(frozen=True)
@@ -185,3 +222,19 @@ class Softplus(Unary):
             return error
         undecided = np.abs(self.beta * x - self.threshold) <= 4 * U * abs(self.threshold)
         return np.asarray(error + undecided * np.logaddexp(0, -self.threshold) / self.beta)
+
+    def decomposed(self, *inputs: "Value") -> "Value":
+        scaled = inputs[0] if self.beta == 1 else inputs[0] * self.beta
+        if self.threshold is None:
+            y = log_one_plus_exp(scaled)
+        else:
+            # Past the threshold, the curve is taken so far to the left that it is zero.
+            edge = float(np.nextafter(np.float32(-self.threshold), np.float32(-np.inf)))
+            curve = log_one_plus_exp(-(-scaled).then(Threshold(edge, FAR)))
+            y = curve + scaled.then(Threshold(self.threshold, 0.0))
+        return y if self.beta == 1 else y / self.beta
+
+
+def log_one_plus_exp(x: "Value") -> "Value":
+    """In the form that cannot overflow, as some runtimes' own softplus does."""
+    return x.then(ReLU()) + ((-magnitude(x)).then(Exp()) + 1).then(Log())

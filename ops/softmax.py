@@ -4,16 +4,15 @@ import dataclasses
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from opparity.ops.data import DataSet, Random
 from opparity.ops.draws import Draws
 from opparity.ops.operator import Example, Operator
-from opparity.ops.reduce import past_exp
+from opparity.ops.reduce import ReduceMax, ReduceSum, past_exp
 from opparity.ops.rounding import FUNCTION, TINY, U, sum_error
-from opparity.ops.softmax_cross_entropy import surprise
 from opparity.ops.tensor import (
     Array,
     Shape,
@@ -23,6 +22,10 @@ from opparity.ops.tensor import (
     require_count,
     require_float32,
 )
+from opparity.ops.unary import Exp, Log
+
+if TYPE_CHECKING:
+    from opparity.ops.graphs.sketch import Value
 
 
 @dataclass(frozen=True)
@@ -88,6 +91,14 @@ class Softmax(SoftmaxFamily):
     def reference(self, *values: Array) -> Array:
         return np.asarray(np.exp(self.log_softmax(values[0])))
 
+    def decomposed(self, *inputs: "Value") -> "Value":
+        (x,) = inputs
+        if self.flatten:
+            rows = x.reshaped(math.prod(x.shape[: self.axis]), self.classes(x.shape))
+            return rows.then(Softmax(1)).reshaped(*x.shape)
+        exps = (x - x.then(ReduceMax((self.axis,), keepdims=True))).then(Exp())
+        return exps / exps.then(ReduceSum((self.axis,), keepdims=True))
+
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
         yield from super().edge_cases()
@@ -104,6 +115,9 @@ class Softmin(SoftmaxFamily):
 
     def reference(self, *values: Array) -> Array:
         return np.asarray(np.exp(self.log_softmax(-values[0])))
+
+    def decomposed(self, *inputs: "Value") -> "Value":
+        return (-inputs[0]).then(Softmax(self.axis, self.flatten))
 
 
 class LogSoftmax(SoftmaxFamily):
@@ -123,3 +137,15 @@ class LogSoftmax(SoftmaxFamily):
         top = np.abs(x.max(self.group_axes(x.ndim), keepdims=True))
         floor = 2 * sum_error(self.classes(x.shape) + 2) + 2 * FUNCTION
         return np.asarray(floor + 2 * U * top + (FUNCTION + 4 * U) * np.abs(y))
+
+    def decomposed(self, *inputs: "Value") -> "Value":
+        (x,) = inputs
+        axes = self.group_axes(x.rank)
+        shifted = x - x.then(ReduceMax(axes, keepdims=True))
+        return shifted - shifted.then(Exp()).then(ReduceSum(axes, keepdims=True)).then(Log())
+
+
+def surprise(logits: Array) -> Array:
+    """-log softmax over axis 1."""
+    shifted = logits - logits.max(1, keepdims=True)
+    return np.asarray(np.log(np.exp(shifted).sum(1, keepdims=True)) - shifted)

@@ -2,14 +2,20 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
+from opparity.ops.binary import Maximum
 from opparity.ops.data import DataSet, Random, class_indices, normal
 from opparity.ops.draws import Draws
+from opparity.ops.loss import total
+from opparity.ops.nll_loss import one_hot_targets
 from opparity.ops.operator import Example, Operator
+from opparity.ops.reduce import ReduceSum
 from opparity.ops.rounding import FUNCTION, U, sum_error
+from opparity.ops.softmax import LogSoftmax
+from opparity.ops.softmax import surprise as surprise
 from opparity.ops.tensor import (
     Array,
     Tensor,
@@ -20,6 +26,9 @@ from opparity.ops.tensor import (
     require_indices,
     require_scope,
 )
+
+if TYPE_CHECKING:
+    from opparity.ops.graphs.sketch import Value
 
 
 @dataclass(frozen=True)
@@ -55,6 +64,15 @@ class SoftmaxCrossEntropy(Operator):
             require_scope(not all_gone or self.all_ignored != "undefined", "ignores its only class")
             require(labels.shape == samples, "the labels are not one for each sample")
         return [Tensor(samples if self.reduction == "none" else ())]
+
+    @property
+    def guards_count(self) -> bool:
+        """Whether it is a mean that must be zero, and not NaN, if every label is ignored."""
+        return (
+            self.reduction == "mean"
+            and self.ignore_index is not None
+            and self.all_ignored == "zero"
+        )
 
     def targets(self, logits: Array, labels: Array) -> Array:
         if self.labels == "dense":
@@ -95,6 +113,20 @@ class SoftmaxCrossEntropy(Operator):
         if self.reduction != "none":
             error += sum_error(logits.size // classes + 2) * loss
         return np.nan_to_num(self.reduce((targets * error).sum(1), labels))
+
+    def decomposed(self, *inputs: "Value") -> "Value":
+        logits, labels = inputs
+        is_dense = self.labels == "dense"
+        targets = (
+            labels if is_dense else one_hot_targets(labels, logits.shape[1], self.ignore_index)
+        )
+        losses = -(logits.then(LogSoftmax(1)) * targets).then(ReduceSum((1,)))
+        if self.reduction != "mean":
+            return losses if self.reduction == "none" else total(losses)
+        if self.ignore_index is None:
+            return total(losses) / losses.tensor.size
+        count = total(targets)
+        return total(losses) / (count.then(Maximum(1.0)) if self.guards_count else count)
 
     def data(self, dataset: DataSet, inputs: Tensors, rng: Random) -> list[Array]:
         logits = super().data(dataset, inputs[:1], rng)[0]
@@ -158,9 +190,3 @@ class SoftmaxCrossEntropy(Operator):
         return cls("sparse", "mean", ignored, draws.choice("undefined", "zero", "nan")).example(
             *shape
         )
-
-
-def surprise(logits: Array) -> Array:
-    """-log softmax over axis 1."""
-    shifted = logits - logits.max(1, keepdims=True)
-    return np.asarray(np.log(np.exp(shifted).sum(1, keepdims=True)) - shifted)

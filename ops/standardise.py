@@ -1,12 +1,18 @@
 """What the normalisations share: subtracting a mean, dividing by a deviation, and the error."""
 
 import math
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from opparity.ops.binary import Pow
 from opparity.ops.data import Random, normal
+from opparity.ops.reduce import ReduceMean
 from opparity.ops.rounding import FUNCTION, U, sum_error
 from opparity.ops.tensor import Array, Shape, Tensor
+
+if TYPE_CHECKING:
+    from opparity.ops.graphs.sketch import Value
 
 
 def moments(x: Array, axes: Shape) -> tuple[Array, Array]:
@@ -55,3 +61,10 @@ def hard_statistics(tensor: Tensor, axes: Shape, rng: Random) -> Array:
     offset = np.resize([1e4, 3, 0], groups)
     noise = np.resize([1, 0, 3e-3], groups)
     return np.asarray(offset + noise * normal(tensor, rng))
+
+
+def standardised(x: "Value", axes: Shape, epsilon: float) -> "Value":
+    """By x's own statistics, for decompositions."""
+    mean = ReduceMean(axes, keepdims=True)
+    centred = x - x.then(mean)
+    return centred * ((centred * centred).then(mean) + epsilon).then(Pow(-0.5))

@@ -3,15 +3,19 @@
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from opparity.ops.binary import magnitude
 from opparity.ops.data import EDGE_VALUES, DataSet, Random, activation, normal, sprinkle
 from opparity.ops.draws import Draws
 from opparity.ops.operator import Example, Operator
 from opparity.ops.rounding import FUNCTION, U
 from opparity.ops.tensor import Array, Tensor, Tensors, require_count, require_float32
+
+if TYPE_CHECKING:
+    from opparity.ops.graphs.sketch import Value
 
 # Each has room for all the edge values, and leaves a tail after any vector width.
 SHAPES = ((2, 3, 3, 5), (5, 13), (1, 17, 3))
@@ -96,6 +100,9 @@ class Abs(Unary):
     def error(self, x: Array, y: Array) -> None:
         """Exact."""
 
+    def decomposed(self, *inputs: "Value") -> "Value":
+        return magnitude(inputs[0])
+
 
 @dataclass(frozen=True)
 class Neg(Unary):
@@ -108,6 +115,9 @@ class Neg(Unary):
 
     def error(self, x: Array, y: Array) -> None:
         """Exact."""
+
+    def decomposed(self, *inputs: "Value") -> "Value":
+        return inputs[0] * -1
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from opparity.ops.case import Case
 from opparity.ops.casefile import designed_cases
 from opparity.ops.conv import Conv
 from opparity.ops.eltwise import Eltwise
+from opparity.ops.graphs.sketch import decomposition
 from opparity.ops.interpolate import Interpolate
 from opparity.ops.matmul import InnerProduct, Matmul
 from opparity.ops.nll_loss import NllLoss
@@ -24,7 +25,9 @@ def lower(case, spelling=PLAIN):
 @pytest.mark.parametrize("name", operators())
 def test_every_valid_designed_case_lowers_with_no_array_from_the_host(name):
     for case in (case for case in designed_cases(name) if not case.invalid):
-        assert len(lower(case).settings["types"]) == len(case.inputs)
+        # A decomposition's constants follow from the attributes, never from the data.
+        literals = parts.literals() if (parts := decomposition(case)) else {}
+        assert len(lower(case).settings["types"]) - len(case.inputs) in (0, len(literals))
 
 
 @pytest.mark.parametrize(

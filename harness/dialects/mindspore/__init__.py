@@ -1,6 +1,6 @@
-"""Cases as calls of MindSpore's primitives and functions."""
+"""Cases as MindSpore's primitives and functions. Importing a module registers its lowerings."""
 
-from opparity.harness.dialects.mindspore import (
+from opparity.harness.dialects.mindspore import (  # noqa: F401
     convolution,
     elementwise,
     losses,
@@ -10,12 +10,4 @@ from opparity.harness.dialects.mindspore import (
 )
 from opparity.harness.dialects.mindspore.builder import DIALECT
 
-__all__ = [
-    "DIALECT",
-    "convolution",
-    "elementwise",
-    "losses",
-    "movement",
-    "normalisation",
-    "pooling",
-]
+__all__ = ["DIALECT"]

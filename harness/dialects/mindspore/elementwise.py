@@ -1,11 +1,11 @@
 """Elementwise operators in MindSpore."""
 
 import dataclasses
-import functools
 import operator
 from collections.abc import Callable
 
 from opparity.harness.dialects.calls import Symbol
+from opparity.harness.dialects.dialect import Decompose
 from opparity.harness.dialects.mindspore.builder import (
     DIALECT,
     FUNCTION,
@@ -20,7 +20,7 @@ from opparity.ops.glu import GLU
 from opparity.ops.operator import Operator
 from opparity.ops.power import Power
 from opparity.ops.prelu import PReLU
-from opparity.ops.scale import Aligned, BiasAdd, Scale
+from opparity.ops.scale import BiasAdd
 
 PRIMITIVES: dict[type[Operator], str] = {
     unary.Abs: "Abs",
@@ -74,27 +74,25 @@ def relu(b: MindSporeBuilder, op: piecewise.ReLU, x: Symbol) -> Symbol:
 
 @DIALECT.lowers(piecewise.HardSigmoid)
 def hard_sigmoid(b: MindSporeBuilder, op: piecewise.HardSigmoid, x: Symbol) -> Symbol:
-    if op == piecewise.HardSigmoid():
-        return b.ops.HSigmoid()(x)
-    b.composed = True
-    return b.ops.clamp(x * op.alpha + op.beta, 0.0, 1.0)
+    if op != piecewise.HardSigmoid():
+        raise Decompose
+    return b.ops.HSigmoid()(x)
 
 
 @DIALECT.lowers(smooth.ELU)
 def elu(b: MindSporeBuilder, op: smooth.ELU, x: Symbol) -> Symbol:
-    y = b.ops.Elu()(x)
-    if op.alpha == 1:
-        return y
-    b.composed = True  # Elu is documented to take no other alpha
-    return b.ops.Select()(b.ops.Greater()(x, 0.0), y, y * op.alpha)
+    if op.alpha != 1:
+        raise Decompose  # Elu is documented to take no other
+    return b.ops.Elu()(x)
 
 
 @DIALECT.lowers(smooth.Softplus)
 def softplus(b: MindSporeBuilder, op: smooth.Softplus, x: Symbol) -> Symbol:
     if op.threshold is not None:
         return b.ops.softplus(x, op.beta, op.threshold)
-    b.composed = op.beta != 1
-    return b.ops.Softplus()(x * op.beta) / op.beta if b.composed else b.ops.Softplus()(x)
+    if op.beta != 1:
+        raise Decompose
+    return b.ops.Softplus()(x)
 
 
 @DIALECT.lowers(Power)
@@ -135,29 +133,13 @@ def two_operands(b: MindSporeBuilder, op: binary.Binary, *inputs: Symbol) -> Sym
 def eltwise(b: MindSporeBuilder, op: Eltwise, *inputs: Symbol) -> Symbol:
     if op.operation == "sum" and not op.coefficients:
         return b.ops.AddN()(inputs)
-    b.require_valid()
-    b.composed = op.operation == "sum" or len(inputs) > 2
-    if op.operation == "sum":
-        return b.ops.AddN()([x * k for x, k in zip(inputs, op.coefficients, strict=True)])
-    return functools.reduce(b.ops.Mul() if op.operation == "prod" else b.ops.Maximum(), inputs)
-
-
-def aligned(b: MindSporeBuilder, op: Aligned, operand: Symbol) -> Symbol:
-    b.require_valid()
-    shape = b.case.inputs[1].shape
-    return b.reshape(operand, shape + (1,) * (len(b.shape) - op.axis - len(shape)))
+    if op.operation == "sum" or len(inputs) > 2 or b.case.invalid:
+        raise Decompose
+    return (b.ops.Mul if op.operation == "prod" else b.ops.Maximum)()(*inputs)
 
 
 @DIALECT.lowers(BiasAdd)
 def bias_add(b: MindSporeBuilder, op: BiasAdd, x: Symbol, bias: Symbol) -> Symbol:
     if op.axis == b.case.inputs[1].rank == 1 and 2 <= len(b.shape) <= 5:
         return b.ops.BiasAdd()(x, bias)
-    b.composed = True
-    return x + aligned(b, op, bias)
-
-
-@DIALECT.lowers(Scale)
-def scale(b: MindSporeBuilder, op: Scale, x: Symbol, factor: Symbol, *bias: Symbol) -> Symbol:
-    b.composed = True
-    y = x * aligned(b, op, factor)
-    return y + aligned(b, op, *bias) if bias else y
+    raise Decompose

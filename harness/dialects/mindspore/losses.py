@@ -1,6 +1,7 @@
 """Losses in MindSpore."""
 
 from opparity.harness.dialects.calls import Symbol
+from opparity.harness.dialects.dialect import Decompose
 from opparity.harness.dialects.mindspore.builder import DIALECT, FUNCTION, MindSporeBuilder
 from opparity.ops.case import attributes
 from opparity.ops.distance_losses import DistanceLoss, HuberLoss, L1Loss, MseLoss, SmoothL1Loss
@@ -19,11 +20,8 @@ def ignored(op: SoftmaxCrossEntropy | NllLoss) -> int:
 def softmax_cross_entropy(
     b: MindSporeBuilder, op: SoftmaxCrossEntropy, logits: Symbol, labels: Symbol
 ) -> Symbol:
-    if op.all_ignored == "zero" and op.reduction == "mean" and op.labels == "sparse":
-        b.composed = True
-        total = b.ops.cross_entropy(logits, labels, None, ignored(op), "sum")
-        count = b.ops.Cast()(b.ops.NotEqual()(labels, ignored(op)), b.ms.float32).sum()
-        return total / b.ops.Maximum()(count, 1.0)
+    if op.guards_count:
+        raise Decompose
     if b.spelling == FUNCTION or len(b.shape) > 2 or op.ignore_index is not None:
         return b.ops.cross_entropy(logits, labels, None, ignored(op), op.reduction)
     # The primitives that nn.SoftmaxCrossEntropyWithLogits runs.

@@ -1,9 +1,7 @@
 """Data movement in MindSpore."""
 
-import math
-
 from opparity.harness.dialects.calls import Symbol
-from opparity.harness.dialects.dialect import NEGATIVE_AXIS
+from opparity.harness.dialects.dialect import NEGATIVE_AXIS, Decompose
 from opparity.harness.dialects.mindspore.builder import (
     CELL,
     DIALECT,
@@ -19,7 +17,6 @@ from opparity.ops.one_hot import OneHot
 from opparity.ops.pixel_shuffle import PixelShuffle, PixelUnshuffle
 from opparity.ops.reshaping import Flatten, Permute, Reshape, Unsqueeze
 from opparity.ops.slicing import Select, Slice, Split
-from opparity.ops.tensor import with_extent
 
 INDEXING = "indexing"
 
@@ -141,14 +138,7 @@ def pad(b: MindSporeBuilder, op: Pad, x: Symbol) -> Symbol:
         return b.ops.pad(x, backwards, value=op.value)
     if 3 <= len(b.shape) <= (4 if op.mode == "reflect" else 5) and not any(backwards[-4:]):
         return b.ops.pad(x, backwards[:-4], op.mode)
-    # The other modes are for spatial axes, so each axis takes its turn as an image's height.
-    b.composed, shape = True, b.shape
-    for axis, pair in enumerate(op.pairs):
-        if any(pair):
-            image = b.reshape(x, (1, math.prod(shape[:axis]), shape[axis], -1))
-            shape = with_extent(shape, axis, shape[axis] + sum(pair))
-            x = b.reshape(b.ops.pad(image, (0, 0, *pair), op.mode), shape)
-    return x
+    raise Decompose  # the other modes are for spatial axes
 
 
 @DIALECT.lowers(PixelShuffle, PixelUnshuffle)

@@ -4,12 +4,12 @@ import math
 from collections.abc import Sequence
 
 from opparity.harness.dialects.calls import Symbol
+from opparity.harness.dialects.dialect import Decompose
 from opparity.harness.dialects.mindspore.builder import (
     DIALECT,
     FUNCTION,
     MindSporeBuilder,
     only_if,
-    paired,
 )
 from opparity.ops import reduce
 from opparity.ops.batch_norm import FRESH, BatchNorm
@@ -77,37 +77,25 @@ def normalize(b: MindSporeBuilder, op: Normalize, x: Symbol) -> Symbol:
     if (op.p, op.guard, len(axes)) == (2, "max", 1) and op.epsilon**2 >= TINY:
         # Its epsilon guards the sum of the squares, not the norm.
         return b.ops.L2Normalize(axes[0], op.epsilon**2)(x)
-    b.composed = True
-    total = b.ops.ReduceSum(True)(b.ops.Pow()(b.ops.Abs()(x), op.p), axes)
-    if op.guard == "add":
-        return x / b.ops.Pow()(total + op.epsilon, 1 / op.p)
-    return x / b.ops.Maximum()(b.ops.Pow()(total, 1 / op.p), op.epsilon)
+    raise Decompose
 
 
 @DIALECT.lowers(Lrn)
 def lrn(b: MindSporeBuilder, op: Lrn, x: Symbol) -> Symbol:
-    image = (*b.shape[:3], math.prod(b.shape[3:]))
-    if op.region == "across" and op.size % 2:
-        # Its alpha weighs the sum of the squares, not their mean.
-        primitive = b.ops.LRN(op.size // 2, op.k, op.alpha / op.size, op.beta)
-        if len(b.shape) == 4:
-            return primitive(x)
-        return b.reshape(primitive(b.reshape(x, image)), b.shape)
-    b.composed = True
-    window = op.window(4)
-    squares = b.reshape(b.ops.Square()(x), (image[0], 1, *image[1:]))
-    means = b.ops.AvgPool3D(window.kernel, 1, "pad", paired(window.pads, 3))(squares)
-    return x / b.ops.Pow()(b.reshape(means, b.shape) * op.alpha + op.k, op.beta)
+    if op.region != "across" or op.size % 2 == 0:
+        raise Decompose
+    # Its alpha weighs the sum of the squares, not their mean.
+    primitive = b.ops.LRN(op.size // 2, op.k, op.alpha / op.size, op.beta)
+    if len(b.shape) == 4:
+        return primitive(x)
+    return b.reshape(primitive(b.reshape(x, (*b.shape[:3], math.prod(b.shape[3:])))), b.shape)
 
 
 @DIALECT.lowers(Softmax, Softmin, LogSoftmax)
 def softmax(b: MindSporeBuilder, op: SoftmaxFamily, x: Symbol) -> Symbol:
-    function: Symbol = getattr(b.ops, op.name)
-    if not op.flatten:
-        return function(x, b.axis(op.axis))
-    b.require_valid()
-    b.composed = True
-    return b.reshape(function(b.reshape(x, (*b.shape[: op.axis], -1)), -1), b.shape)
+    if op.flatten:
+        raise Decompose
+    return b.name(f"ops.{op.name}")(x, b.axis(op.axis))
 
 
 @DIALECT.lowers(*REDUCTIONS, reduce.ReduceLogsumexp)

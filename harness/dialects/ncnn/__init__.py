@@ -3,7 +3,6 @@
 from opparity.harness.dialects.ncnn import (  # noqa: F401
     elementwise,
     linear,
-    losses,
     movement,
     normalisation,
     pooling,

@@ -29,15 +29,6 @@ def along(x: Blob, axis: int) -> tuple[Blob, int]:
     return view, place
 
 
-def join(parts: Sequence[Blob], axis: int) -> Blob:
-    views, (place, *_) = zip(*(along(part, axis) for part in parts), strict=True)
-    first: Blob = views[0]
-    total = sum(part.shape[axis] for part in parts)
-    stated = first.net.mat_axis(place, first.rank)
-    y = first.net.layer("Concat", views, with_extent(first.shape, place, total), axis=stated)
-    return y.view(*with_extent(parts[0].shape, axis, total))
-
-
 def cut(x: Blob, spans: dict[int, tuple[int, int]]) -> Blob:
     """x[start:stop] along each axis of `spans`."""
     shape = tuple(len(range(*spans.get(axis, (0, n)))) for axis, n in enumerate(x.shape))
@@ -132,15 +123,6 @@ def reduced(
     return y.view(*shape)
 
 
-def total(x: Blob) -> Blob:
-    return reduced(x.view(x.size), "sum", [0], keepdims=False)
-
-
 def chosen(mask: Blob, where_one: Blob | float, where_zero: Blob | float) -> Blob:
     """Exact for finite values, since one of the two products is zero."""
     return mask * where_one + (1 - mask) * where_zero
-
-
-def log_softmax(x: Blob, axes: Sequence[int]) -> Blob:
-    shifted = x - reduced(x, "max", axes)
-    return shifted - reduced(shifted, "logsumexp", axes)

@@ -109,12 +109,6 @@ class Blob:
     def __mul__(self, other: "Blob | float") -> "Blob":
         return self.binary("mul", other)
 
-    def __truediv__(self, other: "Blob | float") -> "Blob":
-        return self.binary("div", other)
-
-    def __neg__(self) -> "Blob":
-        return self.unary("neg")
-
     def __abs__(self) -> "Blob":
         return self.unary("abs")
 

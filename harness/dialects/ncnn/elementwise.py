@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from opparity.harness.dialects.dialect import Unsupported
+from opparity.harness.dialects.dialect import Decompose, Unsupported
 from opparity.harness.dialects.ncnn.axes import along, chosen
 from opparity.harness.dialects.ncnn.builder import Blob, Net
 from opparity.harness.dialects.ncnn.language import DIALECT
@@ -17,7 +17,7 @@ from opparity.ops.eltwise import Eltwise
 from opparity.ops.glu import GLU
 from opparity.ops.power import Power
 from opparity.ops.prelu import PReLU
-from opparity.ops.scale import Aligned, BiasAdd, Scale
+from opparity.ops.scale import BiasAdd, Scale
 from opparity.ops.tensor import with_extent
 
 OWN_LAYERS: Mapping[type[unary.Unary], str] = {
@@ -39,8 +39,6 @@ ACTIVATIONS: Mapping[type[unary.Unary], Callable[[Any, Blob], Blob]] = {
     smooth.CELU: lambda op, x: x.then("CELU", alpha=op.alpha),
     smooth.Sigmoid: lambda op, x: x.then("Sigmoid"),
     smooth.SiLU: lambda op, x: x.then("Swish"),
-    smooth.TanhShrink: lambda op, x: x - x.then("TanH"),
-    smooth.Softsign: lambda op, x: x / (abs(x) + 1),
     Power: lambda op, x: x.then("Power", power=op.power, scale=op.scale, shift=op.shift),
     Dropout: lambda op, x: x.then("Dropout"),
 }
@@ -72,11 +70,9 @@ def activation(net: Net, op: unary.Unary, x: Blob) -> Blob:
 
 @DIALECT.lowers(smooth.Softplus, spellings=["bnll"])
 def softplus(net: Net, op: smooth.Softplus, x: Blob) -> Blob:
-    if op.beta == 1 and (op.threshold is None or op.threshold >= UNNOTICEABLE_THRESHOLD):
-        return x.then("BNLL" if net.spelling == "bnll" else "Softplus")
-    scaled = x * op.beta
-    curve = scaled.then("BNLL") / op.beta
-    return curve if op.threshold is None else chosen(scaled.above(op.threshold), x, curve)
+    if op.beta != 1 or (op.threshold is not None and op.threshold < UNNOTICEABLE_THRESHOLD):
+        raise Decompose
+    return x.then("BNLL" if net.spelling == "bnll" else "Softplus")
 
 
 @DIALECT.lowers(*FUNCTIONS, spellings=["reversed", "short_operand"])
@@ -107,20 +103,14 @@ def eltwise(net: Net, op: Eltwise, *inputs: Blob) -> Blob:
     return net.layer("Eltwise", inputs, inputs[0].shape, op_type=op_type, **fields)
 
 
-def aligned(op: Aligned, x: Blob, operand: Blob) -> Blob:
-    return operand.view(*operand.shape, *[1] * (x.rank - op.axis - operand.rank))
-
-
 @DIALECT.lowers(Scale)
 def scale(net: Net, op: Scale, x: Blob, factor: Blob, *bias: Blob) -> Blob:
-    if (op.axis, factor.rank) != (1, 1):
-        y = x * aligned(op, x, factor)
-    elif factor.constant:
-        weights = [blob.stored() for blob in (factor, *bias)]
-        return x.then("Scale", scale_data_size=factor.size, bias_term=len(bias), weights=weights)
-    else:
-        y = net.layer("Scale", [x, factor], x.shape, scale_data_size=UNSET)
-    return y + aligned(op, x, bias[0]) if bias else y
+    if (op.axis, factor.rank) != (1, 1) or (bias and not factor.constant):
+        raise Decompose
+    if not factor.constant:
+        return net.layer("Scale", [x, factor], x.shape, scale_data_size=UNSET)
+    weights = [blob.stored() for blob in (factor, *bias)]
+    return x.then("Scale", scale_data_size=factor.size, bias_term=len(bias), weights=weights)
 
 
 @DIALECT.lowers(BiasAdd)
@@ -128,7 +118,7 @@ def bias_add(net: Net, op: BiasAdd, x: Blob, bias: Blob) -> Blob:
     # To the Bias layer, a Mat of one or two axes is a single channel.
     if (op.axis, bias.rank) == (1, 1) and x.rank >= 4 and bias.constant:
         return x.then("Bias", bias_data_size=bias.size, weights=[bias.stored()])
-    return x + aligned(op, x, bias)
+    return x + bias.view(*bias.shape, *[1] * (x.rank - op.axis - bias.rank))
 
 
 @DIALECT.lowers(PReLU)

@@ -1,7 +1,11 @@
 """Operators that only move data."""
 
 import itertools
+import math
 
+import numpy as np
+
+from opparity.harness.dialects.dialect import Decompose
 from opparity.harness.dialects.ncnn import axes
 from opparity.harness.dialects.ncnn.builder import RAW_FLOAT32, Blob, Net, layout
 from opparity.harness.dialects.ncnn.language import DIALECT
@@ -11,6 +15,7 @@ from opparity.ops.concat import Concat
 from opparity.ops.crop import Crop
 from opparity.ops.embed import Embed
 from opparity.ops.extending import Pad, Repeat
+from opparity.ops.one_hot import OneHot
 from opparity.ops.pixel_shuffle import PixelBlocks, PixelShuffle, PixelUnshuffle
 from opparity.ops.reshaping import Flatten, Permute, Reshape, Unsqueeze
 from opparity.ops.slicing import Select, Slice, Split
@@ -21,7 +26,10 @@ PAD_TYPES = ("constant", "replicate", "reflect")
 
 @DIALECT.lowers(Concat)
 def concat(net: Net, op: Concat, *inputs: Blob) -> Blob:
-    return axes.join(inputs, op.axis)
+    views, (place, *_) = zip(*(axes.along(x, op.axis) for x in inputs), strict=True)
+    shape = net.case.outputs[0].shape
+    joined = with_extent(views[0].shape, place, shape[op.axis])
+    return net.layer("Concat", views, joined, axis=net.mat_axis(place, len(joined))).view(*shape)
 
 
 @DIALECT.lowers(ChannelShuffle, spellings=["reverse"])
@@ -133,14 +141,9 @@ def repeat(net: Net, op: Repeat, x: Blob) -> Blob:
 
 @DIALECT.lowers(Pad)
 def pad(net: Net, op: Pad, x: Blob) -> Blob:
-    if op.mode != "circular":
-        return axes.padded(x, op.pairs, PAD_TYPES.index(op.mode), op.value)
-    for axis, (before, after) in enumerate(op.pairs):
-        extent = x.shape[axis]
-        head = [axes.cut(x, {axis: (extent - before, extent)})] if before else []
-        tail = [axes.cut(x, {axis: (0, after)})] if after else []
-        x = axes.join([*head, x, *tail], axis) if head or tail else x
-    return x
+    if op.mode == "circular":
+        raise Decompose
+    return axes.padded(x, op.pairs, PAD_TYPES.index(op.mode), op.value)
 
 
 @DIALECT.lowers(PixelShuffle, PixelUnshuffle)
@@ -167,3 +170,15 @@ def embed(net: Net, op: Embed, indices: Blob, table: Blob, *bias: Blob) -> Blob:
         weights=[RAW_FLOAT32, *(blob.stored() for blob in (table, *bias))],
     )
     return y.view(*indices.shape, table.shape[1])
+
+
+@DIALECT.lowers(OneHot)
+def one_hot(net: Net, op: OneHot, indices: Blob) -> Blob:
+    indices = net.indices(indices)
+    if op.outside == "wrap":
+        indices += (1 - indices.above(-0.5)) * op.depth
+    before, after = indices.shape[: op.axis], indices.shape[op.axis :]
+    classes = net.constant(np.arange(op.depth)).view(1, 1, op.depth, 1)
+    distances = abs(indices.view(1, math.prod(before), 1, math.prod(after)) - classes)
+    cold = distances.above(0.5).view(distances.size)
+    return axes.chosen(cold, op.off, op.on).view(*before, op.depth, *after)

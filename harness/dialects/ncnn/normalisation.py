@@ -5,13 +5,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from opparity.harness.dialects.dialect import Decompose
 from opparity.harness.dialects.ncnn import axes
 from opparity.harness.dialects.ncnn.builder import Blob, Net
 from opparity.harness.dialects.ncnn.language import DIALECT
 from opparity.ops.batch_norm import FRESH, BatchNorm
 from opparity.ops.lrn import Lrn
 from opparity.ops.norms import GroupNorm, InstanceNorm, LayerNorm, Normalize, SampleNorm
-from opparity.ops.softmax import LogSoftmax, Softmax, SoftmaxFamily, Softmin
+from opparity.ops.softmax import Softmax
 from opparity.ops.tensor import Array
 
 AFFINE = ("scale", "bias")
@@ -31,7 +32,7 @@ def image(x: Blob) -> Blob:
 
 
 @DIALECT.lowers(InstanceNorm)
-def instance_norm(net: Net, op: InstanceNorm | BatchNorm, x: Blob, *given: Blob) -> Blob:
+def instance_norm(net: Net, op: InstanceNorm, x: Blob, *given: Blob) -> Blob:
     view, weights = x if x.rank > 3 else image(x), stored(op, given, *AFFINE)
     fields = {"channels": x.shape[1], "eps": op.epsilon, "affine": bool(given)}
     return view.then("InstanceNorm", weights=weights, **fields).view(*x.shape)
@@ -39,13 +40,10 @@ def instance_norm(net: Net, op: InstanceNorm | BatchNorm, x: Blob, *given: Blob)
 
 @DIALECT.lowers(BatchNorm)
 def batch_norm(net: Net, op: BatchNorm, x: Blob, *given: Blob) -> Blob:
-    if not op.training:
-        weights = stored(op, given, "scale", "mean", "variance", "bias")
-        return x.then("BatchNorm", channels=given[0].size, eps=op.epsilon, weights=weights)
-    # With the batch as a spatial axis, its statistics are those of one instance.
-    batch, channels = x.shape[:2]
-    swapped = axes.transposed(x.view(1, batch, channels, x.size // batch // channels), (0, 2, 1, 3))
-    return axes.transposed(instance_norm(net, op, swapped, *given), (0, 2, 1, 3)).view(*x.shape)
+    if op.training:
+        raise Decompose
+    weights = stored(op, given, "scale", "mean", "variance", "bias")
+    return x.then("BatchNorm", channels=given[0].size, eps=op.epsilon, weights=weights)
 
 
 @DIALECT.lowers(GroupNorm)
@@ -79,10 +77,7 @@ def normalize(net: Net, op: Normalize, x: Blob) -> Blob:
             weights=[np.ones(1, np.float32)],
         )
         return y.view(*x.shape)
-    total = axes.reduced(abs(x).then("Power", power=op.p), "sum", op.axes)
-    if op.guard == "add":
-        return x / total.then("Power", power=1 / op.p, shift=op.epsilon)
-    return x / total.then("Power", power=1 / op.p).binary("max", op.epsilon)
+    raise Decompose
 
 
 @DIALECT.lowers(Lrn)
@@ -101,12 +96,8 @@ def lrn(net: Net, op: Lrn, x: Blob) -> Blob:
     return y.then("Flip", axes=[1, 2]) if mirrored else y.view(*x.shape)
 
 
-@DIALECT.lowers(Softmax, Softmin, LogSoftmax)
-def softmax(net: Net, op: SoftmaxFamily, x: Blob) -> Blob:
-    if isinstance(op, LogSoftmax):
-        return axes.log_softmax(x, op.group_axes(x.rank))
-    rows = -x if isinstance(op, Softmin) else x
-    if op.flatten:
-        rows = rows.view(*x.shape[: op.axis], op.classes(x.shape))
+@DIALECT.lowers(Softmax)
+def softmax(net: Net, op: Softmax, x: Blob) -> Blob:
+    rows = x.view(*x.shape[: op.axis], op.classes(x.shape)) if op.flatten else x
     view, place = axes.along(rows, op.axis)
     return view.then("Softmax", axis=net.mat_axis(place, view.rank), fixbug0=1).view(*x.shape)

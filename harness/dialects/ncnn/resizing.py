@@ -1,15 +1,12 @@
 """Interpolation."""
 
-import numpy as np
-
-from opparity.harness.dialects.dialect import Unsupported
-from opparity.harness.dialects.ncnn.axes import around
+from opparity.harness.dialects.dialect import Decompose, Unsupported
 from opparity.harness.dialects.ncnn.builder import Blob, Net
 from opparity.harness.dialects.ncnn.language import DIALECT
 from opparity.harness.dialects.ncnn.pooling import adaptive_pool
 from opparity.ops.adaptive_pool import AdaptiveAvgPool
 from opparity.ops.interpolate import CUBIC_A, Interpolate
-from opparity.ops.tensor import Shape, with_extent
+from opparity.ops.tensor import Shape
 
 TAPS = {"nearest": 1, "linear": 2, "cubic": 4}
 
@@ -38,21 +35,6 @@ def interp(x: Blob, op: Interpolate, sizes: Shape) -> Blob:
     )
 
 
-def by_matrices(x: Blob, op: Interpolate) -> Blob:
-    """Along each axis, resizing is a product with a matrix that the attributes fix."""
-    x.net.composed = True
-    spatial = x.shape[2:]
-    for axis, (extent, size) in enumerate(zip(spatial, op.extents(spatial), strict=True)):
-        matrix = np.zeros((size, extent))
-        for source, weight in op.taps(op.places(spatial, axis)[0]):
-            matrix[np.arange(size), np.clip(source, 0, extent - 1).astype(int)] += weight
-        view = around(x, axis + 2)
-        operands = [x.net.constant(matrix).lifted(3), view]
-        y = x.net.layer("MatMul", operands, with_extent(view.shape, 2, size))
-        x = y.view(*with_extent(x.shape, axis + 2, size))
-    return x
-
-
 @DIALECT.lowers(Interpolate)
 def interpolate(net: Net, op: Interpolate, x: Blob) -> Blob:
     sizes = op.extents(x.shape[2:])
@@ -60,4 +42,4 @@ def interpolate(net: Net, op: Interpolate, x: Blob) -> Blob:
         return adaptive_pool(net, AdaptiveAvgPool(sizes), x)
     if len(sizes) < 3 and interp_means_it(op, sizes):
         return interp(x, op, sizes)
-    return by_matrices(x, op)
+    raise Decompose

@@ -1,5 +1,6 @@
 """Operators that map each element of one tensor."""
 
+from opparity.harness.dialects.dialect import Decompose
 from opparity.harness.dialects.onnx.builder import DEFAULTS, EXPANDED, OnnxBuilder
 from opparity.harness.dialects.onnx.language import DIALECT
 from opparity.harness.formats.onnx.names import FUNCTIONS
@@ -39,48 +40,28 @@ def threshold(b: OnnxBuilder, op: piecewise.Threshold, x: str) -> str:
 @DIALECT.lowers(piecewise.HardSwish, spellings=[EXPANDED])
 def hardswish(b: OnnxBuilder, op: piecewise.HardSwish, x: str) -> str:
     if b.expands():
-        return b.node("Mul", x, b.node("HardSigmoid", x, alpha=1 / 6))
+        raise Decompose
     return b.node("HardSwish", x)
 
 
 @DIALECT.lowers(smooth.CELU, spellings=[DEFAULTS, EXPANDED])
 def celu(b: OnnxBuilder, op: smooth.CELU, x: str) -> str:
     if b.expands():
-        return b.apply("Mul", b.node("Elu", b.apply("Div", x, op.alpha)), op.alpha)
+        raise Decompose
     return b.node("Celu", x, alpha=op.alpha)
-
-
-@DIALECT.lowers(smooth.TanhShrink)
-def tanhshrink(b: OnnxBuilder, op: smooth.TanhShrink, x: str) -> str:
-    b.composed = True
-    return b.node("Sub", x, b.node("Tanh", x))
-
-
-@DIALECT.lowers(smooth.SiLU)
-def silu(b: OnnxBuilder, op: smooth.SiLU, x: str) -> str:
-    """As exporters write it, which optimisers recognise and fuse."""
-    b.composed = True
-    return b.node("Mul", x, b.node("Sigmoid", x))
 
 
 @DIALECT.lowers(smooth.Softplus)
 def softplus(b: OnnxBuilder, op: smooth.Softplus, x: str) -> str:
-    b.composed = op != smooth.Softplus()
-    if op.beta == 1:
-        scaled, curve = x, b.node("Softplus", x)
-    else:
-        scaled = b.apply("Mul", x, op.beta)
-        curve = b.apply("Div", b.node("Softplus", scaled), op.beta)
-    if op.threshold is None:
-        return curve
-    return b.node("Where", b.apply("Greater", scaled, op.threshold), x, curve)
+    if op != smooth.Softplus():
+        raise Decompose
+    return b.node("Softplus", x)
 
 
 @DIALECT.lowers(Power)
 def power(b: OnnxBuilder, op: Power, x: str) -> str:
     if (op.scale, op.shift) != (1, 0):
-        b.composed = True
-        x = b.apply("Add", b.apply("Mul", x, op.scale), op.shift)
+        raise Decompose
     return b.apply("Pow", x, op.power)
 
 

@@ -1,10 +1,9 @@
-"""Cases as Caffe nets."""
+"""Cases as Caffe nets. Importing a module registers its lowerings."""
 
-from opparity.harness.dialects.prototxt import (
+from opparity.harness.dialects.prototxt import (  # noqa: F401
     activations,
     arithmetic,
     convolution,
-    labels,
     losses,
     movement,
     normalisation,
@@ -13,15 +12,4 @@ from opparity.harness.dialects.prototxt import (
 )
 from opparity.harness.dialects.prototxt.builder import DIALECT
 
-__all__ = [
-    "DIALECT",
-    "activations",
-    "arithmetic",
-    "convolution",
-    "labels",
-    "losses",
-    "movement",
-    "normalisation",
-    "pooling",
-    "written",
-]
+__all__ = ["DIALECT"]

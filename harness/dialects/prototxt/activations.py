@@ -1,14 +1,14 @@
-"""Functions of one input: Caffe's neuron layers, and what can be made of them."""
+"""Functions of one input: Caffe's neuron layers."""
 
 from collections.abc import Callable
 from typing import Any
 
-from opparity.harness.dialects.prototxt import maths, moves
+from opparity.harness.dialects.dialect import Decompose
+from opparity.harness.dialects.prototxt import maths
 from opparity.harness.dialects.prototxt.builder import DIALECT, IN_PLACE, STATED, Blob, NetBuilder
 from opparity.ops import piecewise, smooth, unary
 from opparity.ops.cast import Cast
 from opparity.ops.dropout import Dropout
-from opparity.ops.glu import GLU
 from opparity.ops.operator import Operator
 from opparity.ops.power import Power
 from opparity.ops.prelu import PReLU
@@ -48,74 +48,16 @@ def cast(b: NetBuilder, op: Cast, x: Blob) -> Blob:
     return x
 
 
-@DIALECT.lowers(piecewise.ReLU6)
-def relu6(b: NetBuilder, op: piecewise.ReLU6, x: Blob) -> Blob:
-    return maths.clamp(b, x, 0, 6)
-
-
-@DIALECT.lowers(piecewise.HardTanh)
-def hardtanh(b: NetBuilder, op: piecewise.HardTanh, x: Blob) -> Blob:
-    return maths.clamp(b, x, op.min_value, op.max_value)
-
-
 @DIALECT.lowers(piecewise.Threshold)
 def threshold(b: NetBuilder, op: piecewise.Threshold, x: Blob) -> Blob:
     """Caffe's Threshold gives only the mask."""
     above = b.layer("Threshold", x, threshold=op.threshold)
-    return maths.choose(b, above, x, b.constant(op.value, x.shape))
-
-
-@DIALECT.lowers(piecewise.HardShrink)
-def hardshrink(b: NetBuilder, op: piecewise.HardShrink, x: Blob) -> Blob:
-    return maths.multiply(b, x, b.layer("Threshold", maths.absolute(b, x), threshold=op.lambd))
-
-
-@DIALECT.lowers(piecewise.HardSigmoid)
-def hardsigmoid(b: NetBuilder, op: piecewise.HardSigmoid, x: Blob) -> Blob:
-    return maths.clamp(b, maths.power(b, x, scale=op.alpha, shift=op.beta), 0, 1)
-
-
-@DIALECT.lowers(piecewise.HardSwish)
-def hardswish(b: NetBuilder, op: piecewise.HardSwish, x: Blob) -> Blob:
-    return maths.multiply(b, x, hardsigmoid(b, piecewise.HardSigmoid(1 / 6, 0.5), x))
-
-
-@DIALECT.lowers(smooth.SELU)
-def selu(b: NetBuilder, op: smooth.SELU, x: Blob) -> Blob:
-    return maths.power(b, b.layer("ELU", x, alpha=smooth.SELU_ALPHA), scale=smooth.SELU_SCALE)
-
-
-@DIALECT.lowers(smooth.CELU)
-def celu(b: NetBuilder, op: smooth.CELU, x: Blob) -> Blob:
-    return maths.power(b, b.layer("ELU", maths.power(b, x, scale=1 / op.alpha)), scale=op.alpha)
-
-
-@DIALECT.lowers(smooth.TanhShrink)
-def tanhshrink(b: NetBuilder, op: smooth.TanhShrink, x: Blob) -> Blob:
-    return maths.subtract(b, x, b.layer("TanH", x))
-
-
-@DIALECT.lowers(smooth.SiLU)
-def silu(b: NetBuilder, op: smooth.SiLU, x: Blob) -> Blob:
-    return maths.multiply(b, x, b.layer("Sigmoid", x))
-
-
-@DIALECT.lowers(smooth.Softsign)
-def softsign(b: NetBuilder, op: smooth.Softsign, x: Blob) -> Blob:
-    return maths.multiply(b, x, maths.power(b, maths.absolute(b, x), -1, shift=1))
+    elsewhere = maths.power(b, maths.power(b, above, scale=-1, shift=1), scale=op.value)
+    return maths.add(b, maths.multiply(b, above, x), elsewhere)
 
 
 @DIALECT.lowers(smooth.Softplus)
 def softplus(b: NetBuilder, op: smooth.Softplus, x: Blob) -> Blob:
-    scaled = maths.power(b, x, scale=op.beta)
-    curve = maths.power(b, b.layer("BNLL", scaled), scale=1 / op.beta)
-    if op.threshold is None:
-        return curve
-    return maths.choose(b, b.layer("Threshold", scaled, threshold=op.threshold), x, curve)
-
-
-@DIALECT.lowers(GLU)
-def glu(b: NetBuilder, op: GLU, x: Blob) -> Blob:
-    half = b.compose()[op.axis]
-    values, gates = moves.cut(b, x, op.axis, [half, half])
-    return maths.multiply(b, values, b.layer("Sigmoid", gates))
+    if op != smooth.Softplus():
+        raise Decompose
+    return b.layer("BNLL", x)

@@ -17,7 +17,6 @@ WITH_TENSOR: dict[type[binary.Binary], Callable[[NetBuilder, Blob, Blob], Blob]]
     binary.Mul: maths.multiply,
     binary.Div: lambda b, x, y: maths.multiply(b, x, maths.power(b, y, -1)),
     binary.Maximum: maths.maximum,
-    binary.Minimum: maths.minimum,
 }
 
 WithScalar = Callable[[NetBuilder, Blob, float], Blob]
@@ -28,7 +27,6 @@ SCALAR_SECOND: dict[type[binary.Binary], WithScalar] = {
     binary.Div: lambda b, x, s: b.layer("Power", x, scale=1 / s),
     binary.Pow: lambda b, x, s: b.layer("Power", x, power=s),
     binary.Maximum: lambda b, x, s: maths.maximum(b, x, b.constant(s, x.shape)),
-    binary.Minimum: lambda b, x, s: maths.clamp(b, x, None, s),
 }
 SCALAR_FIRST: dict[type[binary.Binary], WithScalar] = {
     **SCALAR_SECOND,

@@ -1,6 +1,5 @@
 """The steps by which compositions compute; like `moves`, they spare the importer where they can."""
 
-import math
 from collections.abc import Sequence
 
 from opparity.harness.dialects.prototxt.builder import Blob, NetBuilder
@@ -56,10 +55,6 @@ def total(b: NetBuilder, x: Blob, axes: Sequence[int]) -> Blob:
     return reshape(b, x, shape)
 
 
-def mean(b: NetBuilder, x: Blob, axes: Sequence[int]) -> Blob:
-    return power(b, total(b, x, axes), scale=1 / math.prod(x.shape[axis] for axis in axes))
-
-
 def largest(b: NetBuilder, x: Blob, axes: Sequence[int]) -> Blob:
     """The maximum over axes, which stay with extent 1."""
     shape = x.shape
@@ -101,24 +96,8 @@ def maximum(b: NetBuilder, *parts: Blob) -> Blob:
     return eltwise(b, "MAX", *parts)
 
 
-def negate(b: NetBuilder, x: Blob) -> Blob:
-    return power(b, x, scale=-1)
-
-
-def minimum(b: NetBuilder, *parts: Blob) -> Blob:
-    return negate(b, maximum(b, *(negate(b, part) for part in parts)))
-
-
 def absolute(b: NetBuilder, x: Blob) -> Blob:
     return b.layer("ReLU", x, negative_slope=-1)
-
-
-def clamp(b: NetBuilder, x: Blob, low: float | None, high: float | None) -> Blob:
-    if low is not None:
-        x = b.layer("ReLU", x) if low == 0 else maximum(b, x, b.constant(low, x.shape))
-    if high is not None:
-        x = negate(b, maximum(b, negate(b, x), b.constant(-high, x.shape)))
-    return x
 
 
 def matches(b: NetBuilder, indices: Blob, axis: int, classes: Sequence[float]) -> Blob:
@@ -127,12 +106,6 @@ def matches(b: NetBuilder, indices: Blob, axis: int, classes: Sequence[float]) -
     offsets = b.constant([-value for value in classes])
     distance = pointwise(b, column, axis, b.constant(1, (len(classes), 1)), offsets)
     return b.layer("ReLU", power(b, absolute(b, distance), scale=-1, shift=1))
-
-
-def choose(b: NetBuilder, mask: Blob, where_set: Blob, elsewhere: Blob) -> Blob:
-    """Exact, for a mask of zeros and ones and finite values."""
-    unset = power(b, mask, scale=-1, shift=1)
-    return add(b, multiply(b, mask, where_set), multiply(b, unset, elsewhere))
 
 
 def affine(b: NetBuilder, x: Blob, axis: int, scale: Blob | None, bias: Blob | None) -> Blob:
@@ -144,13 +117,3 @@ def affine(b: NetBuilder, x: Blob, axis: int, scale: Blob | None, bias: Blob | N
     planes = reshape(b, x, (*around(x.shape, axis, axis + given.rank - 1), 1))
     y = b.layer("Scale", planes, blobs=[blob.viewed(-1) for blob in blobs], bias_term=bool(bias))
     return reshape(b, y, x.shape)
-
-
-def log_sum_exp(b: NetBuilder, shifted: Blob, axes: Sequence[int]) -> Blob:
-    """Safe from overflow once the maximum has been subtracted."""
-    return b.layer("Log", total(b, b.layer("Exp", shifted), axes))
-
-
-def log_softmax(b: NetBuilder, x: Blob, axes: Sequence[int]) -> Blob:
-    shifted = subtract(b, x, largest(b, x, axes))
-    return subtract(b, shifted, log_sum_exp(b, shifted, axes))

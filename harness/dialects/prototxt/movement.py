@@ -1,13 +1,12 @@
 """Layers that only move data."""
 
-from opparity.harness.dialects.dialect import NEGATIVE_AXIS, Unsupported
+from opparity.harness.dialects.dialect import NEGATIVE_AXIS, Decompose, Unsupported
 from opparity.harness.dialects.prototxt import moves
 from opparity.harness.dialects.prototxt.builder import DIALECT, PER_AXIS, STATED, Blob, NetBuilder
 from opparity.ops.channel_shuffle import ChannelShuffle
 from opparity.ops.concat import Concat
 from opparity.ops.crop import Crop
 from opparity.ops.extending import Pad, Repeat
-from opparity.ops.pixel_shuffle import PixelShuffle, PixelUnshuffle
 from opparity.ops.reshaping import Flatten, Permute, Reshape, Unsqueeze
 from opparity.ops.slicing import Select, Slice, Split
 from opparity.ops.tensor import Shape, with_extent
@@ -42,12 +41,10 @@ def split(b: NetBuilder, op: Split, x: Blob) -> list[Blob]:
 
 @DIALECT.lowers(ChannelShuffle)
 def channel_shuffle(b: NetBuilder, op: ChannelShuffle, x: Blob) -> Blob:
-    b.composed = True
-    if b.case.invalid:
-        return b.add("Slice", [x], [x.shape] * op.groups, {})[0]
-    batch, channels, inner = moves.around(x.shape, 1)
-    y = moves.swap(b, x, batch, op.groups, channels // op.groups, inner)
-    return moves.reshape(b, y, x.shape)
+    if not b.case.invalid:
+        raise Decompose
+    b.composed = True  # Slice must refuse groups that do not divide the channels
+    return b.add("Slice", [x], [x.shape] * op.groups, {})[0]
 
 
 def shared_start(one: Shape, other: Shape) -> int:
@@ -134,39 +131,9 @@ def repeat(b: NetBuilder, op: Repeat, x: Blob) -> Blob:
     return x
 
 
-SOURCES = {
-    "reflect": lambda index, last: last - abs(last - abs(index)),
-    "replicate": lambda index, last: min(max(index, 0), last),
-    "circular": lambda index, last: index % (last + 1),
-}
-
-
 @DIALECT.lowers(Pad)
 def pad(b: NetBuilder, op: Pad, x: Blob) -> Blob:
+    if op.mode != "constant":
+        raise Decompose
     b.compose()
-    if op.mode == "constant":
-        return moves.pad(b, x, op.pairs, op.value)
-    for axis, (before, after) in enumerate(op.pairs):
-        extent = x.shape[axis]
-        indices = [SOURCES[op.mode](index, extent - 1) for index in range(-before, extent + after)]
-        x = moves.gather(b, x, axis, indices)
-    return x
-
-
-@DIALECT.lowers(PixelShuffle)
-def pixel_shuffle(b: NetBuilder, op: PixelShuffle, x: Blob) -> Blob:
-    shape, r = b.compose(), op.factor
-    channels, order = {
-        "CRD": ((shape[1], r, r), (0, 1, 4, 2, 5, 3)),
-        "DCR": ((r, r, shape[1]), (0, 3, 4, 1, 5, 2)),
-    }[op.mode]
-    blocks = moves.reshape(b, x, (shape[0], *channels, *x.shape[2:]))
-    return moves.reshape(b, moves.permute(b, blocks, order), shape)
-
-
-@DIALECT.lowers(PixelUnshuffle)
-def pixel_unshuffle(b: NetBuilder, op: PixelUnshuffle, x: Blob) -> Blob:
-    shape, r = b.compose(), op.factor
-    order = (0, 1, 3, 5, 2, 4) if op.mode == "CRD" else (0, 3, 5, 1, 2, 4)
-    blocks = moves.reshape(b, x, (*x.shape[:2], shape[2], r, shape[3], r))
-    return moves.reshape(b, moves.permute(b, blocks, order), shape)
+    return moves.pad(b, x, op.pairs, op.value)

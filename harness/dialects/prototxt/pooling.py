@@ -1,4 +1,4 @@
-"""Pooling, Reduction, and resizing."""
+"""Pooling and Reduction."""
 
 import math
 from typing import Any
@@ -10,7 +10,6 @@ from opparity.harness.dialects.prototxt import maths, moves
 from opparity.harness.dialects.prototxt.builder import DIALECT, H_AND_W, STATED, Blob, NetBuilder
 from opparity.ops import reduce
 from opparity.ops.adaptive_pool import AdaptiveAvgPool, AdaptiveMaxPool, AdaptivePool, bins
-from opparity.ops.interpolate import Interpolate
 from opparity.ops.pool import AvgPool, LpPool, MaxPool, Pool
 from opparity.ops.tensor import Shape
 
@@ -100,20 +99,6 @@ def adaptive_pool(b: NetBuilder, op: AdaptivePool, x: Blob) -> Blob:
     return x
 
 
-@DIALECT.lowers(Interpolate)
-def interpolate(b: NetBuilder, op: Interpolate, x: Blob) -> Blob:
-    """Caffe cannot resize, so each axis is multiplied by the matrix of its taps."""
-    spatial, sizes = x.shape[2:], b.compose()[2:]
-    if op.mode == "area":
-        return adaptive_pool(b, AdaptiveAvgPool(sizes), x)
-    for axis, (extent, size) in enumerate(zip(spatial, sizes, strict=True)):
-        matrix = np.zeros((size, extent))
-        for index, weight in op.taps(op.places(spatial, axis)[0]):
-            matrix[np.arange(size), np.clip(index, 0, extent - 1).astype(int)] += weight
-        x = maths.pointwise(b, x, axis + 2, b.constant(matrix))
-    return x
-
-
 @DIALECT.lowers(*OPERATIONS, spellings=(STATED,))
 def reduction(b: NetBuilder, op: reduce.Reduction, x: Blob) -> Blob:
     fields: dict[str, Any] = {"operation": OPERATIONS[type(op)], "coeff": op.coeff}
@@ -132,5 +117,6 @@ def reduction_from_maximum(b: NetBuilder, op: reduce.Reduction, x: Blob) -> Blob
     shape = b.compose()
     y = maths.largest(b, x, op.axes)
     if isinstance(op, reduce.ReduceLogsumexp):
-        y = maths.add(b, y, maths.log_sum_exp(b, maths.subtract(b, x, y), op.axes))
+        sums = maths.total(b, b.layer("Exp", maths.subtract(b, x, y)), op.axes)
+        y = maths.add(b, y, b.layer("Log", sums))
     return moves.reshape(b, maths.power(b, y, scale=op.coeff), shape)

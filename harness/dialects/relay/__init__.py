@@ -1,6 +1,6 @@
-"""Cases as calls of Relay's operators."""
+"""Cases as calls of Relay's operators. Importing a module registers its lowerings."""
 
-from opparity.harness.dialects.relay import (
+from opparity.harness.dialects.relay import (  # noqa: F401
     activations,
     arithmetic,
     convolution,
@@ -14,16 +14,4 @@ from opparity.harness.dialects.relay import (
 )
 from opparity.harness.dialects.relay.builder import DIALECT
 
-__all__ = [
-    "DIALECT",
-    "activations",
-    "arithmetic",
-    "convolution",
-    "losses",
-    "movement",
-    "normalisation",
-    "pooling",
-    "products",
-    "reductions",
-    "resizing",
-]
+__all__ = ["DIALECT"]

@@ -6,28 +6,15 @@ from opparity.ops.cast import Cast
 from opparity.ops.dropout import Dropout
 from opparity.ops.glu import GLU
 from opparity.ops.piecewise import (
-    HardShrink,
-    HardSigmoid,
-    HardSwish,
     HardTanh,
     ReLU,
     ReLU6,
     Threshold,
 )
-from opparity.ops.power import Power
 from opparity.ops.prelu import PReLU
 from opparity.ops.smooth import (
-    CELU,
-    ELU,
-    SELU,
-    SELU_ALPHA,
-    SELU_SCALE,
     Sigmoid,
-    SiLU,
-    Softplus,
-    Softsign,
     Tanh,
-    TanhShrink,
 )
 from opparity.ops.unary import Abs, Exp, Log, Neg, Sqrt, Unary
 
@@ -85,84 +72,6 @@ def hardtanh(b: RelayBuilder, op: HardTanh, x: Symbol) -> Symbol:
 def threshold(b: RelayBuilder, op: Threshold, x: Symbol) -> Symbol:
     b.composed = True
     return b.relay.where(b.relay.greater(x, b.number(op.threshold)), x, b.number(op.value))
-
-
-@DIALECT.lowers(HardShrink)
-def hardshrink(b: RelayBuilder, op: HardShrink, x: Symbol) -> Symbol:
-    b.composed = True
-    return b.relay.where(b.relay.greater(b.relay.abs(x), b.number(op.lambd)), x, b.number(0))
-
-
-@DIALECT.lowers(HardSigmoid)
-def hardsigmoid(b: RelayBuilder, op: HardSigmoid, x: Symbol) -> Symbol:
-    b.composed = True
-    return b.relay.clip(x * b.number(op.alpha) + b.number(op.beta), 0.0, 1.0)
-
-
-@DIALECT.lowers(HardSwish)
-def hardswish(b: RelayBuilder, _: HardSwish, x: Symbol) -> Symbol:
-    return x * hardsigmoid(b, HardSigmoid(), x)
-
-
-def exponential_unit(b: RelayBuilder, x: Symbol, exponent: Symbol, alpha: float) -> Symbol:
-    b.composed = True
-    below = (b.relay.exp(exponent) - b.number(1)) * b.number(alpha)
-    return b.relay.where(b.relay.greater(x, b.number(0)), x, below)
-
-
-@DIALECT.lowers(ELU)
-def elu(b: RelayBuilder, op: ELU, x: Symbol) -> Symbol:
-    return exponential_unit(b, x, x, op.alpha)
-
-
-@DIALECT.lowers(SELU)
-def selu(b: RelayBuilder, _: SELU, x: Symbol) -> Symbol:
-    return exponential_unit(b, x, x, SELU_ALPHA) * b.number(SELU_SCALE)
-
-
-@DIALECT.lowers(CELU)
-def celu(b: RelayBuilder, op: CELU, x: Symbol) -> Symbol:
-    return exponential_unit(b, x, x / b.number(op.alpha), op.alpha)
-
-
-@DIALECT.lowers(TanhShrink)
-def tanhshrink(b: RelayBuilder, _: TanhShrink, x: Symbol) -> Symbol:
-    b.composed = True
-    return x - b.relay.tanh(x)
-
-
-@DIALECT.lowers(SiLU)
-def silu(b: RelayBuilder, _: SiLU, x: Symbol) -> Symbol:
-    b.composed = True
-    return x * b.relay.sigmoid(x)
-
-
-@DIALECT.lowers(Softsign)
-def softsign(b: RelayBuilder, _: Softsign, x: Symbol) -> Symbol:
-    b.composed = True
-    return x / (b.relay.abs(x) + b.number(1))
-
-
-def log_one_plus_exp(b: RelayBuilder, x: Symbol) -> Symbol:
-    """In the form that cannot overflow."""
-    small = b.relay.exp(b.relay.negative(b.relay.abs(x)))
-    return b.nn.relu(x) + b.relay.log(small + b.number(1))
-
-
-@DIALECT.lowers(Softplus)
-def softplus(b: RelayBuilder, op: Softplus, x: Symbol) -> Symbol:
-    b.composed = True
-    scaled = x * b.number(op.beta)
-    y = log_one_plus_exp(b, scaled) / b.number(op.beta)
-    if op.threshold is None:
-        return y
-    return b.relay.where(b.relay.greater(scaled, b.number(op.threshold)), x, y)
-
-
-@DIALECT.lowers(Power)
-def power(b: RelayBuilder, op: Power, x: Symbol) -> Symbol:
-    b.composed = True
-    return b.relay.power(x * b.number(op.scale) + b.number(op.shift), b.number(op.power))
 
 
 @DIALECT.lowers(GLU)

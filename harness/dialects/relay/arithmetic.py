@@ -1,12 +1,11 @@
 """Arithmetic on several tensors in Relay."""
 
-import functools
-
 from opparity.harness.dialects.calls import Symbol
+from opparity.harness.dialects.dialect import Decompose
 from opparity.harness.dialects.relay.builder import DIALECT, RelayBuilder
 from opparity.ops.binary import Add, Binary, Div, Maximum, Minimum, Mul, Pow, Sub
 from opparity.ops.eltwise import Eltwise
-from opparity.ops.scale import Aligned, BiasAdd, Scale
+from opparity.ops.scale import BiasAdd, Scale
 
 FUNCTIONS: dict[type[Binary], str] = {
     Add: "add",
@@ -32,33 +31,26 @@ def binary(b: RelayBuilder, op: Binary, *operands: Symbol) -> Symbol:
 @DIALECT.lowers(Eltwise)
 def eltwise(b: RelayBuilder, op: Eltwise, *terms: Symbol) -> Symbol:
     b.cannot_state_broadcast(*(tensor.shape for tensor in b.case.inputs))
-    b.composed = len(terms) > 2 or bool(op.coefficients)
-    if op.coefficients:
-        terms = tuple(x * b.number(c) for x, c in zip(terms, op.coefficients, strict=False))
-    return functools.reduce(getattr(b.relay, ELTWISE[op.operation]), terms)
-
-
-def aligned(b: RelayBuilder, op: Aligned, *operands: Symbol) -> list[Symbol]:
-    """The inputs after x, with the trailing axes that make them broadcast from `axis`."""
-    tensors = b.case.inputs[1:]
-    shapes = [t.shape + (1,) * (len(b.shape) - op.axis - t.rank) for t in tensors]
-    b.cannot_state_broadcast(b.shape, *shapes)
-    return [
-        operand if tensor.shape in (shape, ()) else b.relay.reshape(operand, shape)
-        for operand, tensor, shape in zip(operands, tensors, shapes, strict=True)
-    ]
+    if len(terms) > 2 or op.coefficients:
+        raise Decompose
+    return b.name(f"relay.{ELTWISE[op.operation]}")(*terms)
 
 
 @DIALECT.lowers(Scale)
 def scale(b: RelayBuilder, op: Scale, x: Symbol, *operands: Symbol) -> Symbol:
     b.composed = True
-    factor, *bias = aligned(b, op, *operands)
+    tensors = b.case.inputs[1:]
+    shapes = [t.shape + (1,) * (len(b.shape) - op.axis - t.rank) for t in tensors]
+    b.cannot_state_broadcast(b.shape, *shapes)
+    factor, *bias = (
+        operand if tensor.shape in (shape, ()) else b.relay.reshape(operand, shape)
+        for operand, tensor, shape in zip(operands, tensors, shapes, strict=True)
+    )
     return x * factor + bias[0] if bias else x * factor
 
 
 @DIALECT.lowers(BiasAdd)
 def bias_add(b: RelayBuilder, op: BiasAdd, x: Symbol, bias: Symbol) -> Symbol:
-    if b.case.inputs[1].rank == 1:
-        return b.nn.bias_add(x, bias, axis=b.axis(op.axis))
-    b.composed = True
-    return x + aligned(b, op, bias)[0]
+    if b.case.inputs[1].rank != 1:
+        raise Decompose
+    return b.nn.bias_add(x, bias, axis=b.axis(op.axis))

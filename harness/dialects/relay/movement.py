@@ -1,7 +1,7 @@
 """Data movement in Relay."""
 
 from opparity.harness.dialects.calls import Symbol
-from opparity.harness.dialects.dialect import Unsupported
+from opparity.harness.dialects.dialect import Decompose, Unsupported
 from opparity.harness.dialects.relay.builder import DIALECT, RelayBuilder
 from opparity.ops.channel_shuffle import ChannelShuffle
 from opparity.ops.concat import Concat
@@ -116,14 +116,9 @@ def repeat(b: RelayBuilder, op: Repeat, x: Symbol) -> Symbol:
 def pad(b: RelayBuilder, op: Pad, x: Symbol) -> Symbol:
     if b.spelling == "mirror_pad" and op.mode == "reflect":
         return b.nn.mirror_pad(x, op.pairs, "REFLECT")
-    if op.mode in PAD_MODES:
-        return b.nn.pad(x, op.pairs, op.value, PAD_MODES[op.mode])
-    b.composed = True
-    for axis, (extent, (before, after)) in enumerate(zip(b.shape, op.pairs, strict=True)):
-        if before or after:
-            thrice = b.relay.concatenate([x] * 3, axis)
-            x = b.relay.strided_slice(thrice, [extent - before], [2 * extent + after], [1], [axis])
-    return x
+    if op.mode not in PAD_MODES:
+        raise Decompose
+    return b.nn.pad(x, op.pairs, op.value, PAD_MODES[op.mode])
 
 
 @DIALECT.lowers(PixelShuffle)

@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 
 from opparity.harness.dialects.calls import Symbol
+from opparity.harness.dialects.dialect import Decompose
 from opparity.harness.dialects.relay.builder import DIALECT, RelayBuilder
-from opparity.harness.dialects.relay.pooling import kernel_means
 from opparity.ops.batch_norm import BatchNorm, batch_axes
 from opparity.ops.lrn import Lrn
 from opparity.ops.norms import GroupNorm, InstanceNorm, LayerNorm, Normalize, SampleNorm
@@ -63,24 +63,14 @@ def normalize(b: RelayBuilder, op: Normalize, x: Symbol) -> Symbol:
     if (op.p, op.guard) == (2, "max") and TINY <= op.epsilon**2 <= 1 / TINY:
         # Relay's epsilon is a floor under the sum of squares, not under its root.
         return b.nn.l2_normalize(x, op.epsilon**2, op.axes)
-    b.composed = True
-    total = b.relay.sum(b.relay.power(b.relay.abs(x), b.number(op.p)), op.axes, keepdims=True)
-    if op.guard == "add":
-        return x / b.relay.power(total + b.number(op.epsilon), b.number(1 / op.p))
-    return x / b.relay.maximum(b.relay.power(total, b.number(1 / op.p)), b.number(op.epsilon))
+    raise Decompose
 
 
 @DIALECT.lowers(Lrn)
 def lrn(b: RelayBuilder, op: Lrn, x: Symbol) -> Symbol:
-    is_own = (op.region, op.favours) == ("across", "after")
-    b.composed = not is_own or len(b.shape) != 4
-    if len(b.shape) != 4:
-        x = b.relay.reshape(x, (0, 0, 1, -1))
-    if is_own:
-        y = b.nn.lrn(x, op.size, bias=op.k, alpha=op.alpha, beta=op.beta)
-    else:
-        # The window spans channels, height and width: a volume with one channel of its own.
-        means = kernel_means(b, b.relay.expand_dims(x * x, 1), op.window(4))
-        base = b.relay.squeeze(means, [1]) * b.number(op.alpha) + b.number(op.k)
-        y = x / b.relay.power(base, b.number(op.beta))
-    return y if len(b.shape) == 4 else b.relay.reshape(y, b.shape)
+    if (op.region, op.favours) != ("across", "after"):
+        raise Decompose
+    b.composed = len(b.shape) != 4
+    image = b.relay.reshape(x, (0, 0, 1, -1)) if b.composed else x
+    y = b.nn.lrn(image, op.size, bias=op.k, alpha=op.alpha, beta=op.beta)
+    return b.relay.reshape(y, b.shape) if b.composed else y

@@ -1,6 +1,7 @@
 """Reductions and the softmax family in Relay."""
 
 from opparity.harness.dialects.calls import Symbol
+from opparity.harness.dialects.dialect import Decompose
 from opparity.harness.dialects.relay.builder import DIALECT, RelayBuilder
 from opparity.ops.reduce import (
     ReduceAsum,
@@ -11,7 +12,7 @@ from opparity.ops.reduce import (
     ReduceSumsq,
     Reduction,
 )
-from opparity.ops.softmax import LogSoftmax, Softmax, SoftmaxFamily, Softmin
+from opparity.ops.softmax import LogSoftmax, Softmax, SoftmaxFamily
 
 FUNCTIONS: dict[type[Reduction], str] = {
     ReduceSum: "sum",
@@ -36,16 +37,8 @@ def reduce(b: RelayBuilder, op: Reduction, x: Symbol) -> Symbol:
     return y if op.coeff == 1 else y * b.number(op.coeff)
 
 
-@DIALECT.lowers(Softmax, Softmin, LogSoftmax)
+@DIALECT.lowers(Softmax, LogSoftmax)
 def softmax(b: RelayBuilder, op: SoftmaxFamily, x: Symbol) -> Symbol:
-    function = b.nn.log_softmax if isinstance(op, LogSoftmax) else b.nn.softmax
-    axis = op.axis
-    if isinstance(op, Softmin):
-        b.composed = True
-        x = b.relay.negative(x)
-    else:
-        axis = b.axis(axis)
-    if not op.flatten or b.case.invalid:
-        return function(x, axis)
-    b.composed = True
-    return b.relay.reshape(function(b.relay.reshape(x, (*b.shape[: op.axis], -1))), b.shape)
+    if op.flatten and not b.case.invalid:
+        raise Decompose
+    return b.name(f"relay.nn.{op.name}")(x, b.axis(op.axis))

@@ -1,6 +1,6 @@
-"""Cases as calls of PyTorch's functions."""
+"""Cases as calls of PyTorch's functions. Importing a module registers its lowerings."""
 
-from opparity.harness.dialects.torch import (
+from opparity.harness.dialects.torch import (  # noqa: F401
     convolution,
     elementwise,
     losses,
@@ -11,13 +11,4 @@ from opparity.harness.dialects.torch import (
 )
 from opparity.harness.dialects.torch.builder import DIALECT
 
-__all__ = [
-    "DIALECT",
-    "convolution",
-    "elementwise",
-    "losses",
-    "movement",
-    "normalisation",
-    "pooling",
-    "reduction",
-]
+__all__ = ["DIALECT"]

@@ -1,13 +1,12 @@
 """Activations, arithmetic and casts."""
 
 from opparity.harness.dialects.calls import Symbol
-from opparity.harness.dialects.dialect import Unsupported
+from opparity.harness.dialects.dialect import Decompose, Unsupported
 from opparity.harness.dialects.torch.builder import DIALECT, INPLACE, TorchBuilder
 from opparity.ops import binary, piecewise, smooth, unary
 from opparity.ops.case import attributes
 from opparity.ops.cast import Cast
 from opparity.ops.dropout import Dropout
-from opparity.ops.eltwise import Eltwise
 from opparity.ops.glu import GLU
 from opparity.ops.power import Power
 from opparity.ops.prelu import PReLU
@@ -28,7 +27,6 @@ INPLACE_ACTIVATIONS = (
 )
 ARITHMETIC = (binary.Add, binary.Sub, binary.Mul, binary.Div, binary.Pow)
 EXTREMES = (binary.Maximum, binary.Minimum)
-ELTWISE = {"sum": "torch.sum", "prod": "torch.prod", "max": "torch.amax"}
 
 
 @DIALECT.lowers(*FUNCTIONS)
@@ -52,10 +50,9 @@ def relu(b: TorchBuilder, op: piecewise.ReLU, x: Symbol) -> Symbol:
 
 @DIALECT.lowers(piecewise.HardSigmoid, spellings=[INPLACE])
 def hardsigmoid(b: TorchBuilder, op: piecewise.HardSigmoid, x: Symbol) -> Symbol:
-    if op == piecewise.HardSigmoid():
-        return b.F.hardsigmoid(x, **b.in_place())
-    b.compose()
-    return (x * op.alpha + op.beta).clamp(0, 1)
+    if op != piecewise.HardSigmoid():
+        raise Decompose
+    return b.F.hardsigmoid(x, **b.in_place())
 
 
 @DIALECT.lowers(smooth.Softplus)
@@ -72,8 +69,7 @@ def dropout(b: TorchBuilder, op: Dropout, x: Symbol) -> Symbol:
 @DIALECT.lowers(Power)
 def power(b: TorchBuilder, op: Power, x: Symbol) -> Symbol:
     if (op.scale, op.shift) != (1, 0):
-        b.compose()
-        x = x * op.scale + op.shift
+        raise Decompose
     return x.pow(op.power)
 
 
@@ -99,13 +95,6 @@ def arithmetic(b: TorchBuilder, op: binary.Binary, *inputs: Symbol) -> Symbol:
         scalar = inputs[0].new_tensor(op.scalar) if isinstance(op, EXTREMES) else op.scalar
         operands.insert(0 if op.scalar_first else 1, scalar)
     return b.name(f"torch.{op.name}")(*operands)
-
-
-@DIALECT.lowers(Eltwise)
-def eltwise(b: TorchBuilder, op: Eltwise, *inputs: Symbol) -> Symbol:
-    b.compose()
-    terms = [x * c for x, c in zip(inputs, op.coefficients, strict=False)] or list(inputs)
-    return b.name(ELTWISE[op.operation])(b.torch.stack(terms), 0)
 
 
 @DIALECT.lowers(Scale, BiasAdd)

@@ -1,6 +1,7 @@
 """The losses."""
 
 from opparity.harness.dialects.calls import Symbol
+from opparity.harness.dialects.dialect import Decompose
 from opparity.harness.dialects.torch.builder import DIALECT, TorchBuilder
 from opparity.ops.case import attributes
 from opparity.ops.distance_losses import HuberLoss, L1Loss, MseLoss, SmoothL1Loss
@@ -23,14 +24,10 @@ def ignoring(index: int | None) -> dict[str, int]:
 
 @DIALECT.lowers(SoftmaxCrossEntropy)
 def cross_entropy(b: TorchBuilder, op: SoftmaxCrossEntropy, x: Symbol, labels: Symbol) -> Symbol:
-    if op.labels == "sparse":
-        labels = labels.long()
-    ignored = ignoring(op.ignore_index)
-    if not (ignored and op.reduction == "mean" and op.all_ignored == "zero"):
-        return b.F.cross_entropy(x, labels, reduction=op.reduction, **ignored)
-    b.compose()
-    count = labels.ne(op.ignore_index).sum().clamp(min=1)
-    return b.F.cross_entropy(x, labels, reduction="sum", **ignored) / count
+    if op.guards_count:
+        raise Decompose
+    labels = labels.long() if op.labels == "sparse" else labels
+    return b.F.cross_entropy(x, labels, reduction=op.reduction, **ignoring(op.ignore_index))
 
 
 @DIALECT.lowers(NllLoss)

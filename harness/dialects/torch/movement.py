@@ -1,11 +1,10 @@
 """The operators that move data."""
 
 from opparity.harness.dialects.calls import Symbol
-from opparity.harness.dialects.dialect import NEGATIVE_AXIS
+from opparity.harness.dialects.dialect import NEGATIVE_AXIS, Decompose
 from opparity.harness.dialects.torch.builder import CHANNELS_LAST, DIALECT, TorchBuilder
 from opparity.ops.channel_shuffle import ChannelShuffle
 from opparity.ops.concat import Concat
-from opparity.ops.crop import Crop
 from opparity.ops.embed import Embed
 from opparity.ops.extending import Pad, Repeat
 from opparity.ops.one_hot import OneHot
@@ -103,14 +102,6 @@ def select(b: TorchBuilder, op: Select, x: Symbol) -> Symbol:
     return x.select(b.axis(op.axis), op.index - b.shape[op.axis] if from_end else op.index)
 
 
-@DIALECT.lowers(Crop)
-def crop(b: TorchBuilder, op: Crop, x: Symbol, reference: Symbol) -> Symbol:
-    b.compose()
-    for axis, offset in enumerate(op.offsets, op.axis):
-        x = x.narrow(b.axis(axis), offset, reference.shape[axis])
-    return x
-
-
 @DIALECT.lowers(Repeat)
 def repeat(b: TorchBuilder, op: Repeat, x: Symbol) -> Symbol:
     return x.repeat(op.repeats)
@@ -124,14 +115,7 @@ def pad(b: TorchBuilder, op: Pad, x: Symbol) -> Symbol:
     for kept in (2, 1):
         if 1 <= len(b.shape) - kept <= 3 and not any(map(any, op.pairs[:kept])):
             return b.padded(x, op.pairs[kept:], mode=op.mode)
-    b.compose()
-    padded = b.case.outputs[0].shape
-    for axis, pair in enumerate(op.pairs):
-        if any(pair):
-            rows = x.movedim(axis, -1).reshape(-1, b.shape[axis])
-            rows = b.padded(rows, [pair], mode=op.mode)
-            x = rows.reshape((*padded[:axis], *b.shape[axis + 1 :], -1)).movedim(-1, axis)
-    return x
+    raise Decompose
 
 
 @DIALECT.lowers(PixelShuffle, spellings=[CHANNELS_LAST])

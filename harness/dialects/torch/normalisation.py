@@ -1,6 +1,7 @@
 """The normalisations."""
 
 from opparity.harness.dialects.calls import Symbol
+from opparity.harness.dialects.dialect import Decompose
 from opparity.harness.dialects.torch.builder import CHANNELS_LAST, DIALECT, TorchBuilder
 from opparity.ops.batch_norm import BatchNorm
 from opparity.ops.lrn import Lrn
@@ -37,22 +38,14 @@ def group_norm(b: TorchBuilder, op: GroupNorm, x: Symbol, *parameters: Symbol) -
 
 @DIALECT.lowers(Normalize)
 def normalize(b: TorchBuilder, op: Normalize, x: Symbol) -> Symbol:
-    axes = tuple(map(b.axis, op.axes))
-    if op.guard == "max":
-        return b.F.normalize(x, op.p, axes, op.epsilon)
-    b.compose()
-    return x / (x.abs().pow(op.p).sum(axes, keepdim=True) + op.epsilon).pow(1 / op.p)
+    if op.guard != "max":
+        raise Decompose
+    return b.F.normalize(x, op.p, tuple(map(b.axis, op.axes)), op.epsilon)
 
 
 @DIALECT.lowers(Lrn, spellings=[CHANNELS_LAST])
 def lrn(b: TorchBuilder, op: Lrn, x: Symbol) -> Symbol:
-    if op.region == "within":
-        b.compose()
-        means = b.F.avg_pool2d(b.padded(x.square(), [op.reach] * 2), op.size, 1)
-        return x / (means * op.alpha + op.k).pow(op.beta)
-    arguments = op.size, op.alpha, op.beta, op.k
-    if op.reach[0] == op.size // 2:
-        return b.F.local_response_norm(x, *arguments)
     # PyTorch's even window favours the channels before its centre.
-    b.compose()
-    return b.F.local_response_norm(x.flip(1), *arguments).flip(1)
+    if op.region == "within" or op.reach[0] != op.size // 2:
+        raise Decompose
+    return b.F.local_response_norm(x, op.size, op.alpha, op.beta, op.k)

@@ -1,6 +1,7 @@
 """Reductions, and the softmax family."""
 
 from opparity.harness.dialects.calls import Symbol
+from opparity.harness.dialects.dialect import Decompose
 from opparity.harness.dialects.torch.builder import CHANNELS_LAST, DIALECT, TorchBuilder
 from opparity.ops.reduce import (
     ReduceAsum,
@@ -39,8 +40,6 @@ def reduction(b: TorchBuilder, op: Reduction, x: Symbol) -> Symbol:
 
 @DIALECT.lowers(Softmax, LogSoftmax, Softmin)
 def softmax(b: TorchBuilder, op: SoftmaxFamily, x: Symbol) -> Symbol:
-    function = b.name(f"F.{op.name}")
-    if not op.flatten:
-        return function(x, b.axis(op.axis))
-    b.compose()
-    return function(x.flatten(op.axis), op.axis).reshape(b.shape)
+    if op.flatten:
+        raise Decompose
+    return b.name(f"F.{op.name}")(x, b.axis(op.axis))
