@@ -24,6 +24,10 @@ SERVE = Path(wire.__file__).with_name("serve.py")
 LAST_WORDS_BYTES = 8192
 START_SECONDS = 300.0
 
+SENT_BY_OTHERS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
+KILLED = {status for number in SENT_BY_OTHERS for status in (-number, 128 + number)}
+"""The exit statuses after the worker, or its fork, got a signal that no faulty kernel raises."""
+
 
 @dataclass(frozen=True)
 class Reply:
@@ -31,6 +35,10 @@ class Reply:
     runs: Sequence[Sequence[Array]] = ()
     """The first run's outputs, and the second's if they differ."""
     message: str = ""
+    rewrites: Sequence[str] = ()
+    """With the setting `rewrites`: those that changed the model, where the runtime tells."""
+    rewrites_tried: Sequence[str] = ()
+    """Likewise all that it tried, whether they changed the model or not."""
 
 
 class Worker:
@@ -43,12 +51,27 @@ class Worker:
         self._requests = self._replies = self._log = -1
         self._words = b""
         self._deadline = 0.0
+        self._was_killed = False
         self.versions: dict[str, str] = {}
 
     def start(self) -> None:
         if self._process and self._process.poll() is None:
             return
+        try:
+            self._start()
+        except Unavailable:
+            if not self._was_killed:
+                raise
+            self._start()
+
+    def run(self, program: Program, timeout: float) -> Reply:
+        """A worker may be killed by a person or for another's memory, so that gets a second try."""
+        reply = self._run(program, timeout)
+        return self._run(program, timeout) if reply.kind == "crash" and self._was_killed else reply
+
+    def _start(self) -> None:
         self.close()
+        self._was_killed = False
         pipe = subprocess.PIPE
         try:
             # Its own session: Ctrl-C reaches the host alone, and one signal ends all it spawns.
@@ -74,7 +97,7 @@ class Worker:
         except (EOFError, TimeoutError, ValueError, MemoryError):
             raise Unavailable(f"the runtime did not start: {self._bury()}") from None
 
-    def run(self, program: Program, timeout: float) -> Reply:
+    def _run(self, program: Program, timeout: float) -> Reply:
         self.start()
         request = {
             "key": build_key(program),
@@ -93,15 +116,20 @@ class Worker:
                     part = part[os.write(self._requests, part) :]
             header, arrays = wire.decode(self._fill)
         except TimeoutError:
-            self._read_log()
+            said = self.printed()
             self.close()
-            return Reply("timeout", message=f"no answer in {timeout:g} s\n{self._said()}".strip())
+            return Reply("timeout", message=f"no answer in {timeout:g} s\n{said}".strip())
         except (EOFError, BrokenPipeError):
             return Reply("crash", message=self._bury())
         except BaseException:
             self.close()  # half a message is in the pipe
             raise
         return self._reply(header, arrays)
+
+    def printed(self) -> str:
+        """The end of what the runtime printed during the last request."""
+        self._read_log()
+        return self._words.decode(errors="replace").strip()
 
     def close(self) -> None:
         process, self._process = self._process, None
@@ -114,11 +142,12 @@ class Worker:
     def _reply(self, header: dict[str, Any], arrays: list[Array]) -> Reply:
         if "outputs" in header:
             first, second = arrays[: header["outputs"]], arrays[header["outputs"] :]
-            return Reply("outputs", [first, second] if second else [first])
+            runs = [first, second] if second else [first]
+            return Reply("outputs", runs, "", header.get("fired", ()), header.get("tried", ()))
         self._read_log()
         if "died" in header:
             return Reply(
-                "crash", message=f"{describe_exit(header['died'])}\n{self._said()}".strip()
+                "crash", message=f"{describe_exit(header['died'])}\n{self.printed()}".strip()
             )
         if "error" in header:
             return Reply("error", message=header["error"])
@@ -157,17 +186,14 @@ class Worker:
         self._words = (self._words + more)[-LAST_WORDS_BYTES:]
         return bool(more)
 
-    def _said(self) -> str:
-        return self._words.decode(errors="replace").strip()
-
     def _bury(self) -> str:
         assert self._process
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(2)
-        self._read_log()
-        status = self._process.returncode
+        status, said = self._process.returncode, self.printed()
+        self._was_killed = status in KILLED
         self.close()
-        return f"{describe_exit(status)}\n{self._said()}".strip()
+        return f"{describe_exit(status)}\n{said}".strip()
 
 
 def describe_exit(status: int | None) -> str:

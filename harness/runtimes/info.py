@@ -13,4 +13,6 @@ class BackendInfo:
     python: str | None = None
     """The interpreter of a user's own build."""
     target: str | None = None
+    opset: int | None = None
+    """The newest ONNX opset that was written; None for a runtime that reads no ONNX."""
     allowances: dict[str, str] = field(default_factory=dict)

@@ -5,16 +5,17 @@ import re
 import sys
 import time
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 from opparity.harness.backend import Backend
-from opparity.harness.basics.errors import Unavailable
+from opparity.harness.basics.errors import BadInput, OpparityError, Unavailable
 from opparity.harness.dialects.dialect import Dialect, Program, Trial
 from opparity.harness.runtimes.cache import builds_folder
 from opparity.harness.runtimes.client import Reply, Worker
 from opparity.harness.runtimes.info import BackendInfo
+from opparity.harness.runtimes.probe import Probe, opsets, probe
 from opparity.harness.runtimes.settings import Settings
 from opparity.harness.threads import ONE_THREAD
 from opparity.ops.tensor import Array
@@ -31,7 +32,8 @@ class Runtime:
         self.target = settings.targets.get(backend.name, backend.target)
         self.last_used = 0.0
         self._worker: Worker | None = None
-        self._failure: Unavailable | None = None
+        self._failure: OpparityError | None = None
+        self._probed: Probe | None = None
 
     @cached_property
     def python(self) -> Path:
@@ -65,6 +67,7 @@ class Runtime:
             lock=environment.digest if environment and not self.own_build else None,
             python=str(self.own_build) if self.own_build else None,
             target=self.target,
+            opset=self._probed.opset if self._probed else None,
             allowances={allowance.name: allowance.reason for allowance in self.backend.allowances},
         )
 
@@ -83,7 +86,33 @@ class Runtime:
         except Unavailable as failure:
             self._failure = Unavailable(last_words(str(failure)))
             raise self._failure from None
+        self._probed = self._probed or self._probe(self._worker)
         return self._worker
+
+    def _probe(self, worker: Worker) -> Probe:
+        """Which opset it loads. Raises `BadInput` if it cannot use the target."""
+        is_chosen = self.target != self.backend.target
+        if not (is_chosen or self._reads_onnx):
+            return Probe()
+
+        tried = opsets(self.settings.opset) if self._reads_onnx else [None]
+
+        def on(target: str | None) -> Probe:
+            settings = {"target": target} if target else {}
+            return probe(self.dialect, tried, worker, partial(self.complete, **settings))
+
+        found = on(self.target)
+        if is_chosen and found.failure is not None and on(self.backend.target).failure is None:
+            self._failure = BadInput(
+                f"--target: {self.backend.name} cannot use {self.target!r}, "
+                f"though it runs on {self.backend.target!r}. It says: {last_words(found.failure)}"
+            )
+            raise self._failure
+        return found
+
+    @property
+    def _reads_onnx(self) -> bool:
+        return self.dialect.name == "onnx"
 
     @property
     def cache_folder(self) -> Path | None:
@@ -94,7 +123,10 @@ class Runtime:
         return builds_folder() / environment.prefix.name
 
     def lower(self, trial: Trial) -> Program:
-        return self.dialect.lower(trial)
+        if self._reads_onnx and self._probed is None:
+            self.start()
+        opset = self._probed.opset if self._probed else None
+        return self.dialect.lower(dataclasses.replace(trial, opset=opset))
 
     def complete(self, program: Program, **settings: Any) -> Program:
         """The program as the driver gets it."""

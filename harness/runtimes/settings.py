@@ -13,6 +13,8 @@ class Settings:
     cache_mb: int = 2048
     pythons: Mapping[str, Path] = field(default_factory=dict)
     targets: Mapping[str, str] = field(default_factory=dict)
+    opset: int | None = None
+    """The newest ONNX opset to write, if not the newest that the runtime loads."""
     builtin_known: bool = True
     known_files: tuple[Path, ...] = ()
     as_written: bool = False

@@ -17,13 +17,34 @@ def versions() -> dict[str, str]:
     return {"openvino": version, "build": build_number}
 
 
-def build(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> Callable[..., Any]:
+def compiled(model: Any, target: str) -> Any:
     # The default is bfloat16 on processors that have it.
     config: dict[str, Any] = {"INFERENCE_PRECISION_HINT": "f32"}
-    if settings["target"] == "CPU":
+    if target == "CPU":
         # Pinning would put every worker's one thread on the same core.
         config.update(INFERENCE_NUM_THREADS=1, ENABLE_CPU_PINNING=False)
-    model = CORE.read_model(constants["model"].tobytes())
-    request = CORE.compile_model(model, settings["target"], config).create_infer_request()
+    return CORE.compile_model(model, target, config)
+
+
+def runner(executable: Any) -> Callable[..., Any]:
+    request = executable.create_infer_request()
     # By position: an input that reaches an output unchanged loses its name.
     return lambda feeds: request.infer(list(feeds.values())).to_tuple()
+
+
+def build(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> Callable[..., Any]:
+    return runner(compiled(CORE.read_model(constants["model"].tobytes()), settings["target"]))
+
+
+def observe(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> Any:
+    """Each layer that stands for several nodes, as in `Convolution(Add, Convolution, Relu)`."""
+    model = CORE.read_model(constants["model"].tobytes())
+    types = {op.get_friendly_name(): op.get_type_name() for op in model.get_ops()}
+    executable, fired = compiled(model, settings["target"]), []
+    for layer in executable.get_runtime_model().get_ops():
+        info = layer.get_rt_info()
+        names = set(info["originalLayersNames"].astype(str).split(","))
+        nodes = [types[name] for name in names if types.get(name, "Constant") != "Constant"]
+        if len(nodes) > 1:
+            fired.append(f"{info['layerType'].astype(str)}({', '.join(sorted(set(nodes)))})")
+    return runner(executable), fired, []

@@ -3,6 +3,9 @@
 A driver is one file that stands alone, so that a reproducer can carry it. It defines
 `versions()`, with the runtime's own first, and `build(source, constants, settings)`, which returns
 a function from named feeds to a list of outputs. An exception from either step is a refusal.
+
+It may also define `observe`, which takes the place of `build` with the setting `rewrites`.
+That returns the function, the names of the rewrites that fired, and those of all that were tried.
 """
 
 from __future__ import annotations
@@ -73,18 +76,22 @@ class Session:
             len(self.builds) >= KEPT_BUILDS or sum(n for _, n in self.builds.values()) > KEPT_BYTES
         ):
             del self.builds[next(iter(self.builds))]
-        build = build or (
-            self.driver.build(request["source"], constants, request["settings"]),
-            size,
-        )
+        build = build or (self.build(request["source"], constants, request["settings"]), size)
         self.builds[request["key"]] = build
         return build[0]
+
+    def build(self, source: str, constants: dict[str, Any], settings: dict[str, Any]) -> Any:
+        """The function, and what each reply is to say of the build."""
+        if settings.get("rewrites") and hasattr(self.driver, "observe"):
+            run, fired, tried = self.driver.observe(source, constants, settings)
+            return run, {"fired": sorted(set(fired)), "tried": sorted(set(tried))}
+        return self.driver.build(source, constants, settings), {}
 
     def answer(self, request: dict[str, Any], arrays: list[Any]) -> tuple[dict[str, Any], Any]:
         constants = dict(zip(request["constants"], arrays))
         feeds = dict(zip(request["feeds"], arrays[len(constants) :]))
         try:
-            run = self.runnable(request, constants, sum(array.nbytes for array in arrays))
+            run, told = self.runnable(request, constants, sum(array.nbytes for array in arrays))
             # Copies, because a runtime may write into its inputs and reuse its outputs.
             first, second = (
                 [np.array(out) for out in run({name: v.copy() for name, v in feeds.items()})]
@@ -96,7 +103,7 @@ class Session:
             return {"refused": f"{type(refusal).__name__}: {refusal}"}, []
         if len(first) == len(second) and all(map(identical, first, second)):
             second = []
-        return {"outputs": len(first)}, first + second
+        return {"outputs": len(first), **told}, first + second
 
     def serve(self, channel: Channel) -> None:
         while True:

@@ -49,6 +49,13 @@ def test_a_fault_costs_one_result(tmp_path, fault, verdict, words):
     assert_no_orphans(tmp_path)
 
 
+def test_a_kill_that_does_not_come_again_is_no_crash(tmp_path):
+    done = finish(start(*check_with("killed_once", tmp_path, "-n", "1")))
+    assert (tmp_path / "killed").exists()
+    assert {result["verdict"] for result in results(tmp_path / "report")} == {"pass"}
+    assert done.returncode == 0
+
+
 def test_a_flood_that_ends_does_no_harm(tmp_path):
     done = finish(start(*check_with("flood", tmp_path)))
     assert done.returncode == 0

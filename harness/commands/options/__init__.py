@@ -4,6 +4,7 @@ Parsed values stay plain text and numbers, because xdist sends them to its worke
 """
 
 import argparse
+import contextlib
 import dataclasses
 import difflib
 import math
@@ -13,10 +14,12 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from opparity.harness.backend import DEFAULT_BACKENDS, backends
-from opparity.harness.basics.errors import BadInput
+from opparity.harness.basics.errors import BadInput, Unavailable
 from opparity.harness.commands.options.project import load_project
 from opparity.harness.judging.results import Size
 from opparity.harness.running.selection import Selection
+from opparity.harness.runtimes.probe import opsets
+from opparity.harness.runtimes.runtime import Runtime
 from opparity.harness.runtimes.settings import Settings
 from opparity.harness.threads import usable_cores
 from opparity.ops.operator import GRAPH, operators
@@ -45,6 +48,11 @@ def add_trial_options(add: Add) -> None:
     add_operator_options(add)
     add_backend_options(add)
     add("--seed", type=int, default=0, metavar="N", help="the seed of all data (default: 0)")
+    add(
+        "--opset",
+        metavar="N",
+        help="the newest ONNX opset to write (default: the newest that the runtime loads)",
+    )
     add("--no-cache", action="store_true", help="neither read nor write compiled builds")
     add("--known", action="append", metavar="FILE", help="your own known divergences; repeatable")
     add("--no-known", action="store_true", help="switch the built-in known divergences off")
@@ -141,14 +149,36 @@ def settings_from(args: argparse.Namespace) -> Settings:
         raise BadInput("--timeout takes a positive number of seconds")
     if not 0 <= args.seed < 2**53:
         raise BadInput("--seed takes a number from 0 up to 2^53")
-    return dataclasses.replace(
+    settings = dataclasses.replace(
         builds_from(args),
         seed=args.seed,
+        opset=_opset(project.opset if args.opset is None else args.opset),
         timeout=timeout,
         cache=not args.no_cache,
         builtin_known=not args.no_known,
         known_files=tuple(map(Path, [*project.known, *(args.known or ())])),
     )
+    _try_targets(settings, args.backend or project.backends or DEFAULT_BACKENDS)
+    return settings
+
+
+def _try_targets(settings: Settings, selected: Collection[str]) -> None:
+    """Before anything runs or a report is touched. A runtime checks its target as it starts."""
+    for name, target in settings.targets.items():
+        if target != backends()[name].target and (name in selected or "all" in selected):
+            # A stored build would spare the compiler from reading the target.
+            runtime = Runtime(backends()[name], dataclasses.replace(settings, cache=False))
+            with contextlib.closing(runtime), contextlib.suppress(Unavailable):
+                runtime.start()
+
+
+def _opset(given: str | int | None) -> int | None:
+    if given is None:
+        return None
+    known = opsets()
+    if str(given) not in map(str, known):
+        raise BadInput(f"--opset takes a number from {known[-1]} to {known[0]}, not {given!r}")
+    return int(given)
 
 
 def _shard(text: str | None) -> tuple[int, int] | None:

@@ -12,6 +12,7 @@ class Project(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename="k
     backends: tuple[str, ...] = ()
     python: dict[str, str] = {}
     target: dict[str, str] = {}
+    opset: int | None = None
     known: tuple[str, ...] = ()
     timeout: float | None = None
     cache_mb: int | None = None

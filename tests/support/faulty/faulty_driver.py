@@ -59,7 +59,17 @@ def call_out(joined):
     return joined
 
 
+def killed_once(joined):
+    """Stands for someone else's `kill`, which does not come again."""
+    mark = Path(os.environ["TEST_MARK"], "killed")
+    if not mark.exists():
+        mark.touch()
+        os.kill(os.getpid(), signal.SIGKILL)
+    return joined
+
+
 FAULTS = {
+    "killed_once": killed_once,
     "none": lambda joined: joined,
     "kill": lambda _: os.kill(os.getpid(), signal.SIGKILL),
     "segfault": lambda _: os.kill(os.getpid(), signal.SIGSEGV),
