@@ -22,7 +22,9 @@ from opparity.ops.piecewise import ReLU
 
 OLDEST_OPSET = 7
 
-IGNORED_TARGET = re.compile(r".*(is not valid in `-mtriple|is not a recognized (processor|feature)).*")
+IGNORED_TARGET = re.compile(
+    r".*(is not valid in `-mtriple|is not a recognized (processor|feature)).*"
+)
 """TVM and LLVM only warn of a processor that they do not know, and compile for a generic one."""
 
 SHAPE = (1, 2, 3, 4)
@@ -45,7 +47,12 @@ def opsets(newest: int | None = None) -> range:
     return range(newest or onnx.defs.onnx_opset_version(), OLDEST_OPSET - 1, -1)
 
 
-def probe(dialect: Dialect, tried: Sequence[int | None], worker: Worker, complete: Callable[[Program], Program]) -> Probe:
+def probe(
+    dialect: Dialect,
+    tried: Sequence[int | None],
+    worker: Worker,
+    complete: Callable[[Program], Program],
+) -> Probe:
     failure = None
     for opset in tried:
         program = simple_program(dialect, opset)

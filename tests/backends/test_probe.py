@@ -34,7 +34,9 @@ def on(name, *values):
 
 def conv_relu(runtime):
     sketch = Sketch()
-    case = sketch.case(sketch.input(1, 2, 4, 4).then(Conv(), sketch.weight(2, 2, 3, 3)).then(ReLU()))
+    case = sketch.case(
+        sketch.input(1, 2, 4, 4).then(Conv(), sketch.weight(2, 2, 3, 3)).then(ReLU())
+    )
     return runtime.lower(Trial(case, "plain", make_data(case, "normal", 0), True))
 
 
@@ -87,7 +89,9 @@ def test_the_opset_is_the_newest_that_loads(tmp_path, asked, written):
 def test_the_report_records_the_opset(tmp_path):
     done = opparity("run", *ONE_CASE, "--backend=onnxruntime", "--opset=9", "--report", tmp_path)
     assert done.returncode == 0
-    assert json.loads((tmp_path / "report.json").read_text())["backends"]["onnxruntime"]["opset"] == 9
+    assert (
+        json.loads((tmp_path / "report.json").read_text())["backends"]["onnxruntime"]["opset"] == 9
+    )
 
 
 @pytest.mark.parametrize("value", ["6", "999", "new", "13.5", ""])
