@@ -53,6 +53,9 @@ class Embed(Operator):
     def weights(self, inputs: Tensors) -> Mapping[int, float]:
         return {1: 1.0, 2: 0.0} if len(inputs) == 3 else {1: 1.0}
 
+    def index_ranges(self, inputs: Tensors) -> Mapping[int, tuple[int, int]]:
+        return {0: (0, inputs[1].shape[0])}
+
     def data(self, dataset: DataSet, inputs: Tensors, rng: Random) -> list[Array]:
         _, *stored = super().data(dataset, inputs, rng)
         return [class_indices(inputs[0], inputs[1].shape[0], rng), *stored]

@@ -84,6 +84,9 @@ class NllLoss(Operator):
     def weights(self, inputs: Tensors) -> Mapping[int, float]:
         return {2: 1.0} if len(inputs) == 3 else {}
 
+    def index_ranges(self, inputs: Tensors) -> Mapping[int, tuple[int, int]]:
+        return {1: (0, inputs[0].shape[1])}
+
     def data(self, dataset: DataSet, inputs: Tensors, rng: Random) -> list[Array]:
         x, _, *weight = inputs
         labels = class_indices(inputs[1], x.shape[1], rng)

@@ -1,6 +1,6 @@
 """One-hot encoding."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, Self
 
@@ -57,6 +57,9 @@ class OneHot(Operator):
 
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> None:
         """Exact: it only chooses between two values."""
+
+    def index_ranges(self, inputs: Tensors) -> Mapping[int, tuple[int, int]]:
+        return {0: (0, self.depth)} if self.outside == "undefined" else {}
 
     def data(self, dataset: DataSet, inputs: Tensors, rng: Random) -> list[Array]:
         indices = class_indices(inputs[0], self.depth, rng)

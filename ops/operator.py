@@ -73,6 +73,19 @@ class Operator(ABC):
         """
         return None
 
+    def inherited(
+        self, values: Sequence[Array], errors: Sequence[Array | None], outputs: list[Array]
+    ) -> Arrays | None:
+        """How far the outputs can move in a graph, where the operands are off by `errors`.
+
+        An exact operand has no error. None leaves it to the operator's family, if it has one.
+        """
+        return None
+
+    def index_ranges(self, inputs: Tensors) -> Mapping[int, tuple[Array | int, Array | int]]:
+        """For each input that holds indices: the lowest valid one, and one past the highest."""
+        return {}
+
     def attributes(self) -> dict[str, Any]:
         """As plain data."""
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}

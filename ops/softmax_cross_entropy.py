@@ -1,6 +1,6 @@
 """Softmax cross-entropy."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
@@ -127,6 +127,9 @@ class SoftmaxCrossEntropy(Operator):
             return total(losses) / losses.tensor.size
         count = total(targets)
         return total(losses) / (count.then(Maximum(1.0)) if self.guards_count else count)
+
+    def index_ranges(self, inputs: Tensors) -> Mapping[int, tuple[int, int]]:
+        return {} if inputs[1].is_float else {1: (0, inputs[0].shape[1])}
 
     def data(self, dataset: DataSet, inputs: Tensors, rng: Random) -> list[Array]:
         logits = super().data(dataset, inputs[:1], rng)[0]

@@ -8,7 +8,7 @@ import numpy as np
 from opparity.ops.conv import Conv
 from opparity.ops.conv_transpose import ConvTranspose
 from opparity.ops.data import DataSet, Random
-from opparity.ops.graphs.domains import PRODUCTS, RESTRICTED
+from opparity.ops.graphs.domains import PRODUCTS, is_restricted
 from opparity.ops.graphs.graph import Graph, Step
 from opparity.ops.graphs.walk import walk
 from opparity.ops.tensor import Array
@@ -26,7 +26,7 @@ def graph_data(
     rng = generator(dataset).spawn(1)[0]
     fed = _as_first_read(graph, set(graph.inputs) - stored, dataset, rng)
     values = {**fed, **weights, **literals}
-    if any(isinstance(step.case.op, RESTRICTED) for step in graph.leaves):
+    if any(is_restricted(step.case) for step in graph.leaves):
         best = _undefined_share(graph, values)
         for changes in _alternatives(graph, fed, weights, dataset, rng):
             if not best:
@@ -68,7 +68,7 @@ def _alternatives(
 ) -> Iterator[Values]:
     """What a later step would get alone; then only positive values; then values around a half."""
     for step in graph.leaves:
-        if isinstance(step.case.op, RESTRICTED):
+        if is_restricted(step.case):
             for read, own in zip(step.inputs, _own_data(step, dataset, rng), strict=True):
                 alike = {
                     name: own.reshape(value.shape)

@@ -8,17 +8,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from opparity.ops.binary import Binary, Div, Pow
+from opparity.ops.case import Case
 from opparity.ops.cast import Cast
 from opparity.ops.channel_shuffle import ChannelShuffle
 from opparity.ops.concat import Concat
 from opparity.ops.conv import Conv
 from opparity.ops.conv_transpose import ConvTranspose
 from opparity.ops.eltwise import Eltwise
-from opparity.ops.embed import Embed
 from opparity.ops.matmul import Product
 from opparity.ops.movement import Movement
 from opparity.ops.nll_loss import NllLoss
-from opparity.ops.one_hot import OneHot
 from opparity.ops.operator import Operator
 from opparity.ops.power import RESULT_BINADES, Power
 from opparity.ops.probability_losses import MARGIN, BinaryCrossEntropy, BinaryLoss, KlDiv
@@ -32,27 +31,22 @@ ELEMENTWISE = (Unary, Binary, Eltwise, Cast)
 LOCAL = (*MOVES, *ELEMENTWISE)
 """Through these, an undefined element spoils only those that come from it."""
 
-RESTRICTED = (
-    *(Exp, Log, Sqrt, Power, Pow, Div, Cast),
-    *(KlDiv, BinaryLoss, SoftmaxCrossEntropy, NllLoss, Embed, OneHot),
-)
-"""The operators that ordinary data can take outside their domain."""
+RESTRICTED = (Exp, Log, Sqrt, Power, Pow, Div, Cast, KlDiv, BinaryLoss, SoftmaxCrossEntropy)
 
 
-def indices_fit(op: Operator, values: Sequence[Array], errors: Sequence[Array | None]) -> bool:
-    match op:
-        case Embed():
-            at, count = 0, len(values[1])
-        case OneHot() if op.outside == "undefined":
-            at, count = 0, op.depth
-        case NllLoss() | SoftmaxCrossEntropy() if values[1].dtype.kind != "f":
-            at, count = 1, values[0].shape[1]
-        case _:
-            return True
-    indices, error = values[at], errors[at]
-    counted = indices[indices != getattr(op, "ignore_index", None)]
-    is_exact = error is None or not error.any()
-    return bool(is_exact and ((counted >= 0) & (counted < count)).all())
+def indices_fit(case: Case, values: Sequence[Array], errors: Sequence[Array | None]) -> bool:
+    for at, (low, high) in case.op.index_ranges(case.inputs).items():
+        indices, error = values[at], errors[at]
+        ignored = indices == getattr(case.op, "ignore_index", None)
+        is_exact = error is None or not error.any()
+        if not (is_exact and ((indices >= low) & (indices < high) | ignored).all()):
+            return False
+    return True
+
+
+def is_restricted(case: Case) -> bool:
+    """Whether ordinary data can take it outside its domain."""
+    return isinstance(case.op, RESTRICTED) or bool(case.op.index_ranges(case.inputs))
 
 
 def outside(op: Operator, values: Sequence[Array], y: Array) -> Array | bool:

@@ -38,6 +38,8 @@ def inherited(
     op: Operator, values: Sequence[Array], errors: Errors, outputs: list[Array]
 ) -> Arrays:
     """An operator of no family here gets an infinite bound: it is untested, and never blamed."""
+    if (own := op.inherited(values, errors, outputs)) is not None:
+        return own
     x, y = values[0], outputs[0]
     e = _filled(x, errors[0])
     match op:

@@ -56,9 +56,7 @@ def walk(
     with np.errstate(all="ignore"):
         for step in steps:
             operands = [carried[name] for name in step.inputs]
-            if not indices_fit(
-                step.case.op, [x.value for x in operands], [x.error for x in operands]
-            ):
+            if not indices_fit(step.case, [x.value for x in operands], [x.error for x in operands]):
                 # The runtime may read anything, or die.
                 return carried | {name: x for each in steps for name, x in _undefined(each).items()}
             if all(x.defined for x in operands) or isinstance(step.case.op, LOCAL):
