@@ -79,3 +79,9 @@ def test_merge_does_not_overwrite_a_shard(tmp_path, opparity):
     for given in (only, only / "report.json"):
         assert opparity("merge", given, "--report", only)[0] == 2
     assert load_report(only).run.shard == (1, 1)
+
+
+def test_a_shard_that_lacks_a_planned_result_is_not_complete(tmp_path, merge):
+    status, text = merge(shard(1), shard(2, planned=2), shard(3))
+    assert status == 3 and "3 of 4 results" in text
+    assert not load_report(tmp_path / "out").run.complete

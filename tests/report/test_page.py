@@ -3,10 +3,14 @@ import shlex
 import shutil
 
 import pytest
+from checked import chain, checked, diverges, layer
+from commands import ROOT
 from playwright.sync_api import expect, sync_playwright
 from reports import AWKWARD, CAUSE, large, report, result, save, varied
 
 from opparity.harness.report.files import write_report
+from opparity.harness.report.store import load_report
+from opparity.ops.casefile import Skipped
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "google-chrome"))), None)
 
@@ -163,3 +167,56 @@ def test_twenty_thousand_results_are_drawn_a_page_at_a_time(visit, tmp_path):
     expect(page.locator("#rows tr")).to_have_count(200)
     page.fill("[name=text]", "layer-op49-001999")
     expect(page.locator("#rows tr")).to_have_count(10)
+
+
+GREEN = """() => [...document.querySelectorAll("body *")].filter((node) => {
+    const [red, green, blue] = getComputedStyle(node).color.match(/[\\d.]+/g).map(Number);
+    return green > red + 40 && green > blue + 20;
+}).length"""
+
+
+@pytest.mark.runtime("relay-caffe")
+def test_the_first_screen_names_the_wrong_and_the_untested_layer(visit, tmp_path, opparity):
+    (tmp_path / "net.prototxt").write_text("""
+        input: "data"
+        input_shape { dim: 1 dim: 2 dim: 3 dim: 3 }
+        layer { name: "stacked" type: "Concat" bottom: "data" bottom: "data" top: "a"
+                concat_param { concat_dim: 2 } }
+        layer { name: "homemade" type: "Mine" bottom: "a" top: "b" }
+    """)
+    options = ["--backend=relay-caffe", "-n1", "--report", tmp_path]
+    assert opparity("check", tmp_path / "net.prototxt", *options)[0] == 1
+    page = visit(tmp_path)
+    expect(page.locator("h1")).to_have_text("net.prototxt: 1 of 2 layers is wrong, 1 is untested")
+    expect(page.locator("#layer-counts td")).to_have_text(["0", "1", "1"])
+    names = page.locator("#layer-names li")
+    expect(names).to_have_text(["wrong stacked", "untested homemade"])
+    expect(names.last).to_be_in_viewport(ratio=1)
+
+
+def test_nothing_is_green_while_a_layer_is_untested(visit, tmp_path):
+    write_report(tmp_path, checked([layer("a")]))
+    assert visit(tmp_path).evaluate(GREEN) > 0
+    write_report(
+        tmp_path, checked([layer("a")], skipped=[Skipped("net.onnx", 2, "M", "", AWKWARD)])
+    )
+    page = visit(tmp_path)
+    assert page.evaluate(GREEN) == 0
+    expect(page.locator("script")).to_have_count(2)
+
+
+def test_a_chain_opens_with_its_failing_steps_marked(visit, tmp_path):
+    graph, spelling = chain("abc"), 'written steps: [null, "Neg <as written>", null]'
+    result = diverges(graph, 1, 2, spelling=spelling)
+    write_report(tmp_path, checked([*map(layer, "abc"), graph], [result]))
+    page = visit(tmp_path)
+    page.get_by_role("link", name="Evidence and reproducer").click()
+    marked = page.locator(".steps tr", has=page.locator(".badge"))
+    expect(marked).to_have_text(["2v1 = neg(v0)bfails", "3v2 = exp(v1)cfails"])
+    expect(page.get_by_role("dialog")).to_contain_text("2. Neg <as written>")
+
+
+def test_the_page_of_a_released_check_still_works(visit, tmp_path):
+    write_report(tmp_path, load_report(ROOT / "tests/released/a4f211d/check.json"))
+    page = visit(tmp_path, "case=concat-ba774a66ee")
+    expect(page.get_by_role("dialog")).to_contain_text("concat_dim")
