@@ -90,6 +90,22 @@ def test_an_old_opset_is_converted_node_by_node(tmp_path):
     assert [layer.reads[1] is None for layer in document.wiring.layers[:2]] == [True, False]
 
 
+@pytest.mark.parametrize(
+    ("first", "opset"),
+    [
+        (node("Ceil", "x", "a"), 1),
+        (node("Mean", "x x", "a"), 5),
+        (node("MeanVarianceNormalization", "x", "a"), 13),
+        (node("GroupNormalization", "x s s", "a", num_groups=4), 18),
+        (node("Upsample", "x s", "a"), 10),
+    ],
+)
+def test_shapes_pass_an_operator_whose_own_opset_has_no_rule(first, opset, tmp_path):
+    nodes = [first, node("Relu", "a", "y")]
+    sample = model(nodes, {"x": [1, 4, 2, 3]}, {"s": ones(4)}, opset)
+    assert layers(document_of(sample, tmp_path))[-1] == (2, "relu(float32[1,4,2,3])")
+
+
 def test_an_old_slope_is_one_for_each_channel(tmp_path):
     sample = model([node("PRelu", "x s", "y")], {"x": [1, 3, 3]}, {"s": ones(3)}, opset=6)
     assert layers(document_of(sample, tmp_path)) == [(1, "prelu(float32[1,3,3], float32[3])")]

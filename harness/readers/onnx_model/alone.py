@@ -75,6 +75,7 @@ class Alone:
         with failing():
             model = self.model()
             self.take_known_branch(model.graph.node[0])
+            self.state_defaults(model.graph.node[0])
             graph = onnx.shape_inference.infer_shapes(model, strict_mode=True, data_prop=True).graph
         return {y.name: typed(y.type, inferred=True) for y in graph.output}
 
@@ -85,6 +86,14 @@ class Alone:
             taken, other = branches["then_branch"], branches["else_branch"]
             taken, other = (taken, other) if condition.all() else (other, taken)
             other.CopyFrom(taken)
+
+    def state_defaults(self, node: onnx.NodeProto) -> None:
+        """Inference through an operator's function body does not fill them in."""
+        schema = onnx.defs.get_schema(node.op_type, self.placed.opset, node.domain)
+        if not schema.has_type_and_shape_inference_function:
+            stated = {attribute.name for attribute in node.attribute}
+            defaults = (each.default_value for each in schema.attributes.values())
+            node.attribute.extend(a for a in defaults if a.type and a.name not in stated)
 
     def evaluated(self) -> dict[str, Value]:
         # Slow to import, and most models never need it.

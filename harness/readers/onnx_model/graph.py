@@ -31,6 +31,9 @@ from opparity.ops.case import Case
 OLDEST_OPSET = 7
 """Runtimes no longer implement the older ones, so such nodes are converted to this."""
 
+REINSTATED = {"GroupNormalization": 21}
+"""Where a withdrawn operator returns. The others get their shapes from the opset before."""
+
 Outputs = Mapping[str, Value]
 
 
@@ -73,11 +76,12 @@ class Walk:
 
     def read_node(self, node: Node, alone: Alone) -> tuple[Outputs, bool]:
         """Account for the node. Gives what is known of its outputs, and if they are constant."""
-        infer: Callable[[Alone], Outputs] = without_strange_attributes
+        infer: Callable[[Alone], Outputs] = despite_its_form
         with self.document.reading(node):
             check(alone)
             infer = Alone.inferred
             view = self.view(alone)
+            alone = view.alone  # the oldest opsets have no rules for shapes
             if is_constant(view) and view.type != "Identity":
                 return self.read_constant(node, view), True
             if view.type != "Identity":
@@ -182,15 +186,19 @@ def check(alone: Alone) -> None:
         raise Skip(f"not valid ONNX: {problem}", invalid=not subgraphs(proto)) from None
 
 
-def without_strange_attributes(alone: Alone) -> Outputs:
-    """The outputs of a node that `check` has skipped, if such attributes were the only reason."""
+def despite_its_form(alone: Alone) -> Outputs:
+    """The outputs of a node that `check` skipped as withdrawn, or for a strange attribute."""
     placed, schema = alone.placed, schema_of(alone.placed)
     if schema is None or alone.has_external_data or set(placed.reads) - set(alone.values):
         return {}
     strange = [a for a in placed.proto.attribute if a.name not in schema.attributes]
-    if not strange:
+    if not strange and not schema.deprecated:
         return {}
     for attribute in strange:
         placed.proto.attribute.remove(attribute)
+    if schema.deprecated:
+        opset = REINSTATED.get(schema.name, schema.since_version - 1)
+        opsets = {**placed.opsets, placed.proto.domain: opset}
+        alone = Alone(dataclasses.replace(placed, opsets=opsets), alone.values)
     alone.check()
     return alone.inferred()
