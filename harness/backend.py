@@ -3,7 +3,7 @@
 import functools
 import importlib
 import pkgutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -64,6 +64,16 @@ class Backend:
     """Other environments that `extra_constants` reads."""
     extra_constants: Callable[[], Mapping[str, Array]] | None = None
     """Called once; the arrays join the constants of every program."""
+    quick_compositions: Container[str] | None = None
+    """The operators that the quick suite runs here even if they must be decomposed; None is all."""
+
+    def is_quick(self, case: Case) -> bool:
+        """Whether the case is worth its time in the quick suite."""
+        if self.quick_compositions is None:
+            return True
+        ops = [step.case.op for step in case.op.leaves] if isinstance(case.op, Graph) else [case.op]
+        others = (op for op in ops if op.name not in self.quick_compositions)
+        return all(self.language().has_lowering(op) for op in others)
 
     def language(self) -> Dialect:
         if isinstance(self.dialect, Dialect):

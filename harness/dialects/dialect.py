@@ -123,6 +123,9 @@ class Dialect:
         def refuse(*_: object) -> None:
             raise Unsupported(reason)
 
+    def has_lowering(self, op: Operator) -> bool:
+        return type(op) in self._lowerings
+
     def spellings(self, case: Case) -> list[str]:
         return [PLAIN, NEGATIVE_AXIS, *self._spellings.get(type(case.op), ()), *self.written(case)]
 

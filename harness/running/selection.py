@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from opparity.harness.backend import backends
 from opparity.harness.basics.errors import BadInput
 from opparity.harness.judging.results import Size
 from opparity.harness.running.runner import Runner
@@ -63,13 +64,23 @@ def at_size(cases: Iterable[Case], size: Size) -> list[Case]:
 def suite(selection: Selection, runner: Runner) -> list[Job]:
     """The built-in cases, and each known divergence's witness on its own back end."""
     cases = builtin_cases(selection.ops, selection.size)
-    jobs = {case.id: Job(case, selection.backends) for case in cases}
+    jobs = {case.id: Job(case, backends_for(case, selection)) for case in cases}
     for name in selection.backends:
         for divergence in runner.divergences(name):
             job = jobs.get(divergence.witness.id, Job(divergence.witness, ()))
             if job.case.op.name in selection.ops and name not in job.backends:
                 jobs[job.case.id] = Job(job.case, (*job.backends, name))
-    return narrow(sorted(jobs.values(), key=lambda job: job.case.op.name), selection)
+    wanted = [job for job in jobs.values() if job.backends]
+    if jobs and selection.backends and not wanted:
+        names = " and ".join(selection.backends)
+        raise BadInput(f"on {names}, these operators are composed, and run only at --size full")
+    return narrow(sorted(wanted, key=lambda job: job.case.op.name), selection)
+
+
+def backends_for(case: Case, selection: Selection) -> tuple[str, ...]:
+    if selection.size != "quick" or selection.cases:
+        return selection.backends
+    return tuple(name for name in selection.backends if backends()[name].is_quick(case))
 
 
 def narrow(jobs: Sequence[Job], selection: Selection) -> list[Job]:

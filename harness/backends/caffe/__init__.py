@@ -5,6 +5,7 @@ from pathlib import Path
 from opparity.harness.backend import WORKER, Allowance, Backend
 from opparity.harness.backends._ceilings import running_sum
 from opparity.harness.backends.caffe.ceilings import CEILINGS
+from opparity.harness.backends.caffe.classic import CLASSIC
 from opparity.harness.environments.environment import Environment
 from opparity.ops.lrn import Lrn
 
@@ -24,6 +25,7 @@ BACKEND = Backend(
     known=Path(__file__).parent,
     ceilings=CEILINGS,
     weights=("constant",),
+    quick_compositions=CLASSIC,
     allowances=(RUNNING_SUM,),
     refusal=r"Check failed|Cannot copy param",
 )

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from opparity.harness.backend import WORKER, Backend
+from opparity.harness.backends.caffe.classic import CLASSIC
 from opparity.harness.basics.errors import Unavailable
 from opparity.harness.environments.environment import Environment
 from opparity.ops.tensor import Array
@@ -38,6 +39,7 @@ BACKEND = Backend(
     environment=Environment.builtin("relay"),
     known=Path(__file__).parent,
     weights=("constant",),
+    quick_compositions=CLASSIC,
     environ={"TOPHUB_LOCATION": "NONE"},
     target="llvm",
     build_cache=WORKER / "relay_cache.py",
