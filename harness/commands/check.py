@@ -66,7 +66,7 @@ def run(args: argparse.Namespace) -> int:
     jobs = selection.shard_of(whole.jobs, chosen.shard)
     planned = len(jobs) * len(chosen.backends)
     described = dataclasses.replace(
-        describe_run(args, chosen, selection.digest(whole.jobs), planned),
+        describe_run(runner.settings, chosen, selection.digest(whole.jobs), planned),
         command="check",
         documents=tuple(as_utf8(path.name) for path in args.files),
         min_coverage=args.min_coverage,

@@ -6,7 +6,6 @@ Each find is shrunk, and saved as a case file that `opparity check` accepts.
 import argparse
 import math
 import re
-import shlex
 import statistics
 import zlib
 from pathlib import Path
@@ -14,7 +13,7 @@ from pathlib import Path
 from opparity.harness.basics.errors import BadInput, Exit
 from opparity.harness.basics.status_line import StatusLine
 from opparity.harness.commands import options
-from opparity.harness.report import explain
+from opparity.harness.report import explain, repeat
 from opparity.harness.running.hunt.finds import Find, in_spelling
 from opparity.harness.running.hunt.search import Hunt
 from opparity.harness.running.pool import Pool
@@ -51,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
         for find in hunt.run(seconds, args.examples):
             if find:
                 status.clear()
-                print(describe(find, save(find, args.out), args), end="\n\n", flush=True)
+                print(describe(find, save(find, args.out), runner), end="\n\n", flush=True)
             status.show(f"{hunt.examples} examples, {len(hunt.finds)} finds")
     cache.prune(runner.settings.cache_mb)
 
@@ -91,10 +90,8 @@ def save(find: Find, folder: Path) -> Path:
     return path
 
 
-def describe(find: Find, path: Path, args: argparse.Namespace) -> str:
+def describe(find: Find, path: Path, runner: Runner) -> str:
     backend, finding = find.symptom.backend, find.finding
-    again = ["opparity", "check", str(path), "--backend", backend, "--seed", str(args.seed)]
-    again += [f"--python={text}" for text in args.python or ()]
-    again += [f"--target={text}" for text in args.target or ()]
-    lines = [f"{finding.verdict} [{finding.trial}]: {finding.detail}", shlex.join(again)]
+    again = repeat.check(path, backend, runner.runtime(backend).info, runner.settings)
+    lines = [f"{finding.verdict} [{finding.trial}]: {finding.detail}", again]
     return explain.block(f"{backend}: {find.case}", lines)

@@ -1,23 +1,34 @@
-"""Write a standalone script that shows one result of a report."""
+"""Write a standalone script that shows one result of a report, and the text of a bug report."""
 
 import argparse
+import contextlib
+import dataclasses
 import shlex
+import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 from opparity.harness.backend import backends
-from opparity.harness.basics.errors import BadInput, Exit
+from opparity.harness.basics import machine
+from opparity.harness.basics.errors import BadInput, Exit, Unavailable
+from opparity.harness.basics.text import printable
 from opparity.harness.commands import options
 from opparity.harness.commands.options.documents import add_limit_options
-from opparity.harness.dialects.dialect import Unimplemented, Unsupported
-from opparity.harness.judging.results import DIVERGENT, Report, Result
+from opparity.harness.dialects.dialect import PLAIN, Unimplemented, Unsupported
+from opparity.harness.judging.exhibit import Exhibit, as_reported, simplest
+from opparity.harness.judging.results import DIVERGENT, Finding, Report, Result
 from opparity.harness.readers.limits import Limits
+from opparity.harness.report import repeat
+from opparity.harness.report.bug_report import bug_report
 from opparity.harness.report.reproducer import Reproducer
 from opparity.harness.report.store import load_report
+from opparity.harness.runtimes.info import BackendInfo
 from opparity.harness.runtimes.runtime import Runtime
 from opparity.harness.runtimes.settings import Settings
 from opparity.ops.case import Case
 from opparity.ops.casefile import CaseRecord
 from opparity.ops.data import DATA_SETS
+from opparity.ops.graphs.graph import Graph
 from opparity.ops.tensor import OutOfScope
 
 
@@ -26,18 +37,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("report", type=Path, metavar="REPORT", help="a report.json, or its folder")
     add("case", metavar="CASE", help="a case's id or its beginning, or a layer's name")
     add("--backend", action="append", metavar="NAME", help="default: each one that diverges")
+    options.add_build_options(add)
     add("-o", "--out", type=Path, default=Path(), metavar="PATH", help="a folder, or a .py file")
     add_limit_options(parser, "elements")
 
 
 def run(args: argparse.Namespace) -> int:
     report = load_report(args.report)
-    record = find_case(report, args.case, args.report)
+    record = find_case(report, args.case, args.report, args.backend)
     try:
         case = record.case()
     except OutOfScope as problem:
         raise BadInput(f"{args.report}: {record.id}: {problem}") from None
-    largest = max(tensor.size for tensor in case.inputs + case.outputs)
+    tensors = case.op.tensors.values() if isinstance(case.op, Graph) else case.inputs + case.outputs
+    largest = max(tensor.size for tensor in tensors)
     Limits(elements=args.elements).check("elements", largest, f"{args.report}: {record.id}")
     results = find_results(report, record, args.backend)
     is_file = args.out.suffix == ".py"
@@ -46,40 +59,132 @@ def run(args: argparse.Namespace) -> int:
         raise BadInput(f"one file holds one result; choose with --backend among {names}")
     for result in results:
         stem = f"repro-{case.id}-{result.backend}".replace("-", "_")
-        write(report, case, result, args.out if is_file else args.out / f"{stem}.py")
+        with contextlib.closing(runtime_of(report, result.backend, args)) as runtime:
+            found = findings(case, result, runtime)
+            unnamed = unnamed_build(report.backends[result.backend], runtime, args)
+            for number, finding in enumerate(found[:1] if is_file else found, 1):
+                name = f"{stem}_{number}.py" if number > 1 else f"{stem}.py"
+                path = args.out if is_file else args.out / name
+                write(report, case, finding, runtime, unnamed, path)
     return Exit.OK
 
 
-def write(report: Report, case: Case, result: Result, path: Path) -> None:
-    name, info = result.backend, report.backends[result.backend]
+def runtime_of(report: Report, name: str, args: argparse.Namespace) -> Runtime:
+    info, given = report.backends[name], options.builds_from(args)
     (name,) = options.chosen([name], backends(), "back end")
     settings = Settings(
         seed=report.run.seed,
-        pythons={name: Path(info.python)} if info.python else {},
-        targets={name: info.target} if info.target else {},
+        pythons=given.pythons if info.python or args.python else {},
+        targets={name: info.target} if info.target and not args.target else given.targets,
     )
-    reproducer = Reproducer(case, result, info, Runtime(backends()[name], settings))
-    if reproducer.finding.dataset not in DATA_SETS:
-        raise BadInput(f"the report names an unknown data set: {reproducer.finding.dataset}")
-    python = reproducer.runtime.python
-    path.parent.mkdir(parents=True, exist_ok=True)
+    runtime = Runtime(backends()[name], settings)
+    runtime.assume(info)
+    return runtime
+
+
+def unnamed_build(info: BackendInfo, runtime: Runtime, args: argparse.Namespace) -> list[str]:
+    """The options without which it must not run.
+
+    A report may be someone else's, and an interpreter or a target can be any program.
+    """
+    name, given = runtime.backend.name, options.builds_from(args)
+    python = None if runtime.own_build else info.python
+    target = None if given.targets.get(name) == runtime.target else runtime.target
+    return repeat.build_options(name, dataclasses.replace(info, python=python, target=target))
+
+
+def findings(case: Case, result: Result, runtime: Runtime) -> list[Finding]:
+    """The first for each part of a graph; for a pass, the plain spelling on its hardest data."""
+    firsts: dict[tuple[int, ...], Finding] = {}
+    passed = Finding(
+        verdict=result.verdict,
+        detail=result.detail,
+        spelling=PLAIN,
+        dataset=result.dataset or DATA_SETS[0],
+        weights="constant" if isinstance(case.op, Graph) else runtime.backend.weights[0],
+    )
+    steps = range(len(case.op.steps) if isinstance(case.op, Graph) else 0)
+    for finding in result.findings or [passed]:
+        if finding.dataset not in DATA_SETS:
+            raise BadInput(f"the report names an unknown data set: {finding.dataset}")
+        if finding.steps != tuple(step for step in steps if step in finding.steps):
+            raise BadInput(f"the report names steps that {case.id} does not have")
+        firsts.setdefault(finding.steps, finding)
+    return list(firsts.values())
+
+
+def write(
+    report: Report, case: Case, finding: Finding, runtime: Runtime, unnamed: list[str], path: Path
+) -> None:
+    name = runtime.backend.name
+    info, processor = report.backends[name], report.run.processor
+    python = runtime.own_build or info.python or runtime.python
     try:
-        reproducer.write(path)
+        exhibit = as_reported(case, finding, runtime)
     except (Unsupported, Unimplemented) as reason:
         raise BadInput(f"{case.id} has no program on {name}: {reason}") from None
-    print(f"Wrote {path} ({result.verdict} on {name}). Run it with:")
-    print(f"  {shlex.join([str(python), str(path.absolute())])}")
+    if seen := shown_again(case, finding, runtime, unnamed):
+        exhibit, info, processor = seen, runtime.info, machine.processor()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Reproducer(exhibit, info, runtime).write(path)
+    if finding.verdict in DIVERGENT:
+        system = machine.system() if seen else report.run.platform
+        run = dataclasses.replace(report.run, processor=processor, platform=system)
+        text = bug_report(exhibit, runtime, info, run, path.name)
+        path.with_suffix(".md").write_text(text, encoding="utf-8")
+        print(f"Wrote {path.with_suffix('.md')}, the text of a bug report. Nothing was sent.")
+    print(f"Wrote {path} ({finding.verdict} on {name}). Run it with:")
+    print(printable(f"  {shlex.join([str(python), str(path.absolute())])}"))
 
 
-def find_case(report: Report, wanted: str, path: Path) -> CaseRecord:
+def shown_again(
+    case: Case, finding: Finding, runtime: Runtime, unnamed: list[str]
+) -> Exhibit | None:
+    """Looks for simpler data, but does not wait for a hang again."""
+    name = runtime.backend.name
+    if finding.verdict not in DIVERGENT or finding.verdict == "timeout":
+        return None
+    if unnamed:
+        why = f"to let {name} try simpler data, add {shlex.join(unnamed)}"
+    else:
+        try:
+            if exhibit := simplest(case, finding, runtime):
+                return exhibit
+            why = f"{name} {runtime.info.version} does not show this here"
+        except Unavailable as failure:
+            why = f"{name} is unavailable: {failure}"
+    print(printable(f"opparity: the script has the run's own data: {why}"), file=sys.stderr)
+    return None
+
+
+def find_case(report: Report, wanted: str, path: Path, names: list[str] | None) -> CaseRecord:
     """A pytest id will do too: it begins with the case's."""
     found = [c for c in report.cases if c.id.startswith(wanted) or wanted.startswith(f"{c.id}-")]
-    found = found or [c for c in report.cases if any(o.name == wanted for o in c.origins)]
+    found = found or cases_of_layer(report, wanted, names)
     if len(found) != 1:
         some = ", ".join(case.id for case in found[:5])
         problem = f"{len(found)} cases match {wanted!r}: {some}" if found else f"no case {wanted!r}"
         raise BadInput(f"{path}: {problem}")
     return found[0]
+
+
+def cases_of_layer(report: Report, layer: str, names: list[str] | None) -> list[CaseRecord]:
+    """Its own; but if it is right alone, the shortest chain in which it is among the culprits."""
+    failed: dict[str, list[Finding]] = {}
+    for result in report.results:
+        if not names or {result.backend, "all"} & set(names):
+            failed.setdefault(result.case, []).extend(result.findings)
+
+    def culprits(case: CaseRecord) -> Iterator[str]:
+        steps = {step for finding in failed.get(case.id, ()) for step in finding.steps}
+        for chain in case.chains:
+            yield from (origin.name for at, origin in enumerate(chain) if origin and at in steps)
+
+    own = [case for case in report.cases if any(o.name == layer for o in case.origins)]
+    chains = [case for case in report.cases if layer in culprits(case)]
+    if not chains or any(failed.get(case.id) for case in own):
+        return own
+    return [min(chains, key=lambda case: len(case.chains[0]))]
 
 
 def find_results(report: Report, record: CaseRecord, names: list[str] | None) -> list[Result]:

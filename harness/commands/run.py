@@ -29,7 +29,7 @@ def run(args: argparse.Namespace) -> int:
     jobs = matching(selection.shard_of(whole, chosen.shard), args.keyword)
     planned = sum(len(job.backends) for job in jobs)
     digest = selection.digest(whole, args.keyword)
-    described = describe_run(args, chosen, digest, planned)
+    described = describe_run(runner.settings, chosen, digest, planned)
     recorder = start_recorder(args, described, selection.builtin_skipped())
     report = run_jobs(jobs, runner, recorder, processes)
 
@@ -37,9 +37,8 @@ def run(args: argparse.Namespace) -> int:
     unavailable = {r.backend: r.detail for r in report.results if r.verdict == "unavailable"}
     for result in report.results:
         if result.status != Exit.OK and result.verdict != "unavailable":
-            again = repeat.rerun(
-                result.backend, report.backends[result.backend], chosen.size, args.seed
-            )
+            info = report.backends[result.backend]
+            again = repeat.rerun(result.backend, info, chosen.size, args.seed, report.run.options)
             print(explain.failure(cases[result.case], result, again), end="\n\n")
     for name, reason in unavailable.items():
         print(explain.block(f"{name} is unavailable", [reason]), end="\n\n")

@@ -139,6 +139,10 @@ class Dialect:
         """Whether this text can stand for the case."""
         return self._as_written is not None
 
+    def is_worth_constants(self, spelling: str) -> bool:
+        """Whether a spelling that runs with fed weights is to run with constant ones too."""
+        return True
+
     def spelling_of(self, case: Case, origin: Origin | None) -> Spelling:
         """The one that answers for this layer: its own if it is in this language, or else plain."""
         if origin is None or origin.dialect != self.name:

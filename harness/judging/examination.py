@@ -13,6 +13,7 @@ from opparity.harness.judging.known import Divergence
 from opparity.harness.judging.reduction import reduced
 from opparity.harness.judging.results import Result
 from opparity.harness.judging.tally import Tally
+from opparity.harness.judging.witness import Hearing
 from opparity.harness.runtimes.runtime import Runtime
 from opparity.ops.case import Case
 from opparity.ops.operator import GRAPH
@@ -25,6 +26,9 @@ class Examination:
         self._divergences = divergences
         self._variants: list[Variant] | None = None
         self._tally = Tally()
+        is_whole = not (runtime.settings.as_written or any(o.spelling for o in case.origins))
+        witnessed = [entry for entry in divergences if is_whole and entry.witness.id == case.id]
+        self._hearing = Hearing(witnessed, runtime)
 
     @property
     def wants_more(self) -> bool:
@@ -58,6 +62,7 @@ class Examination:
             self._tally.unjudged.append(sample.unjudged)
             if sample.is_undefined:
                 return
+        self._hearing.expect(sample)
         lowered: dict[Variant, Program] = {}
         if self._variants is None:
             lowered = trials.distinct_variants(sample, self.runtime)
@@ -70,6 +75,7 @@ class Examination:
                 continue
             tried = attempt(sample, variant, program, self.runtime)
             self._tally.count(tried)
+            self._hearing.note(tried)
             if tried.verdict == "pass":
                 continue
             self._record(tried)
@@ -96,13 +102,11 @@ class Examination:
 
     def _stale(self) -> tuple[str, ...]:
         """The entries whose witness this case is, and which it no longer shows."""
-        partly_run = self._tally.stopped or any(origin.spelling for origin in self.case.origins)
-        witnessed = [entry for entry in self._divergences if entry.witness.id == self.case.id]
-        if self.runtime.settings.as_written or partly_run or not witnessed:
+        if self._tally.stopped:
             return ()
         shown = {finding.known for finding in self._tally.findings.values()}
         return tuple(
             f"{entry.entry.id} ({entry.place})"
-            for entry in witnessed
+            for entry in self._hearing.heard()
             if entry.cause not in shown and entry in self._current()
         )

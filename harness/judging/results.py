@@ -1,11 +1,12 @@
 """What a run found, as plain data: the contents of `report.json`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from opparity.harness.basics.errors import Exit
 from opparity.harness.dialects.dialect import Spelling, Weights
 from opparity.harness.runtimes.info import BackendInfo
+from opparity.harness.runtimes.settings import Options
 from opparity.ops.casefile import CaseRecord, Skipped
 from opparity.ops.data import EXTREME
 
@@ -145,6 +146,7 @@ class Run:
     """A digest of the cases and back ends of the whole run, before sharding."""
     command: Literal["run", "check"] = "run"
     """`check` runs a model's own cases, and excuses no known divergence."""
+    options: Options = field(default_factory=Options)
     shard: tuple[int, int] | None = None
     planned: int = 0
     complete: bool = False

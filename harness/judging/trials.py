@@ -63,23 +63,31 @@ def weight_ways(case: Case, runtime: Runtime) -> Sequence[Weights]:
     return runtime.backend.weights[: 1 if one_way else None]
 
 
+def variants(case: Case, runtime: Runtime) -> list[Variant]:
+    dialect, ways = runtime.dialect, weight_ways(case, runtime)
+    return [
+        Variant(spelling, way)
+        for spelling in spellings(case, dialect, runtime.settings.as_written)
+        for way in ways
+        if way == "fed" or len(ways) == 1 or dialect.is_worth_constants(spelling)
+    ]
+
+
 def distinct_variants(sample: Sample, runtime: Runtime) -> dict[Variant, Program]:
     """Raises `Unsupported` if the dialect can write the case in no way."""
     case, as_written = sample.case, runtime.settings.as_written
     distinct: dict[object, tuple[Variant, Program]] = {}
     reasons = []
-    ways = weight_ways(case, runtime)
-    for spelling in spellings(case, runtime.dialect, as_written):
-        for variant in (Variant(spelling, way) for way in ways):
-            try:
-                program = variant.lower(sample, runtime)
-            except Unsupported as reason:
-                reasons.append(reason)
-                continue
-            # `check` answers for each layer by its own spelling, so none may stand in for another.
-            own = spelling if as_written and not any(map(is_bare, case.origins)) else None
-            shape = own, program.source, str(program.settings), tuple(program.feeds)
-            distinct.setdefault(shape, (variant, program))
+    for variant in variants(case, runtime):
+        try:
+            program = variant.lower(sample, runtime)
+        except Unsupported as reason:
+            reasons.append(reason)
+            continue
+        # `check` answers for each layer by its own spelling, so none may stand in for another.
+        own = variant.spelling if as_written and not any(map(is_bare, case.origins)) else None
+        shape = own, program.source, str(program.settings), tuple(program.feeds)
+        distinct.setdefault(shape, (variant, program))
     if not distinct:
         raise reasons[0]
     return dict(distinct.values())

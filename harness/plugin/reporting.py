@@ -42,7 +42,9 @@ class Reporting:
         self._awaited = len(names)
         digest = selection.digest(self._running.whole, args.keyword)
         try:
-            run = describe_run(args, self._running.chosen, digest, len(names))
+            run = describe_run(
+                self._running.runner.settings, self._running.chosen, digest, len(names)
+            )
             self._recorder = start_recorder(args, run, selection.builtin_skipped())
         except OpparityError as failure:
             pytest.exit(f"opparity: {failure}", returncode=failure.status)

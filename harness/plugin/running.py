@@ -84,7 +84,8 @@ class Running:
             delivery = CaseRecord.of(case), result, info
             request.node.stash[DELIVERY] = msgspec.json.encode(delivery).decode()
             if result.status != Exit.OK:
-                again = repeat.rerun(backend, info, self.chosen.size, self.runner.settings.seed)
+                told = self.runner.settings
+                again = repeat.rerun(backend, info, self.chosen.size, told.seed, told.options)
                 pytest.fail(explain.failure(case, result, again), pytrace=False)
             if result.known:
                 causes = dict.fromkeys(f.known.cause for f in result.findings if f.known)

@@ -1,4 +1,4 @@
-"""The commands that show a report's results again."""
+"""The commands that show a result again. Whatever prints one gets it here."""
 
 import shlex
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from pathlib import Path
 from opparity.harness.backend import backends
 from opparity.harness.judging.results import Report, Size
 from opparity.harness.runtimes.info import BackendInfo
+from opparity.harness.runtimes.settings import Options, Settings
 
 
 @dataclass(frozen=True)
@@ -26,26 +27,45 @@ def commands(report: Report, folder: Path) -> dict[str, list[Command]]:
     run, ways = report.run, {}
     repro = shlex.join(["opparity", "repro", _as_typed(folder)])
     for name, info in report.backends.items():
-        script = Command("Write a script that shows it", repro, shlex.join(["--backend", name]))
-        again = [rerun(name, info, run.size, run.seed)] if run.command == "run" else []
-        ways[name] = [*again, script]
+        build = shlex.join(["--backend", name, *build_options(name, info)])
+        again = [rerun(name, info, run.size, run.seed, run.options)] if run.command == "run" else []
+        ways[name] = [*again, Command("Write a script that shows it", repro, build)]
     return ways
 
 
-def rerun(name: str, info: BackendInfo, size: Size, seed: int) -> Command:
-    options = ["--backend", name, "--seed", str(seed), "--size", size, *_build(name, info)]
-    return Command("Run it again", "opparity run --case", shlex.join(options))
+def rerun(name: str, info: BackendInfo, size: Size, seed: int, options: Options) -> Command:
+    words = ["--backend", name, "--seed", str(seed), "--size", size, *_rest(name, info, options)]
+    return Command("Run it again", "opparity run --case", shlex.join(words))
 
 
-def _build(name: str, info: BackendInfo) -> list[str]:
-    options = ["--python", f"{name}={info.python}"] if info.python else []
+def check(path: Path, name: str, info: BackendInfo, settings: Settings) -> str:
+    """For a case file."""
+    words = ["opparity", "check", _as_typed(path), "--backend", name, "--seed", str(settings.seed)]
+    return shlex.join([*words, *_rest(name, info, settings.options)])
+
+
+def build_options(name: str, info: BackendInfo) -> list[str]:
+    words = ["--python", f"{name}={info.python}"] if info.python else []
     if info.target and (name not in backends() or info.target != backends()[name].target):
-        options += ["--target", f"{name}={info.target}"]
-    return options
+        words += ["--target", f"{name}={info.target}"]
+    return words
 
 
-def _as_typed(folder: Path) -> str:
+def _rest(name: str, info: BackendInfo, options: Options) -> list[str]:
+    """Those that are not at their defaults."""
+    words = build_options(name, info)
+    if options.opset is not None:
+        words += ["--opset", str(options.opset)]
+    if options.timeout != Options.timeout:
+        words += ["--timeout", f"{options.timeout:g}"]
+    for path in options.known_files:
+        words += ["--known", _as_typed(Path(path))]
+    switches = {"--no-known": not options.builtin_known, "--no-cache": not options.cache}
+    return words + [switch for switch, is_on in switches.items() if is_on]
+
+
+def _as_typed(path: Path) -> str:
     """Relative where it can be: reports travel to other machines."""
-    if folder.is_relative_to(Path.cwd()):
-        folder = folder.relative_to(Path.cwd())
-    return f"./{folder}" if str(folder).startswith("-") else str(folder)
+    if path.is_relative_to(Path.cwd()):
+        path = path.relative_to(Path.cwd())
+    return f"./{path}" if str(path).startswith("-") else str(path)

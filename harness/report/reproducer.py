@@ -1,32 +1,24 @@
 """A script that shows one result with nothing but NumPy and the runtime."""
 
-import base64
-import io
-import re
-import textwrap
-from collections.abc import Mapping
+import ast
+import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from opparity.harness.backend import WORKER
 from opparity.harness.basics.text import printable
-from opparity.harness.dialects.dialect import PLAIN, Trial
-from opparity.harness.judging.results import Finding, Result
+from opparity.harness.judging.exhibit import Exhibit
+from opparity.harness.judging.judge import judge
+from opparity.harness.judging.results import DIVERGENT
+from opparity.harness.report.literals import Arrays
 from opparity.harness.runtimes.info import BackendInfo
 from opparity.harness.runtimes.runtime import Runtime
 from opparity.harness.threads import ONE_THREAD
-from opparity.ops.case import Case
-from opparity.ops.data import DATA_SETS
-from opparity.ops.oracle import expect, make_data
+from opparity.ops.oracle import Expected
 from opparity.ops.rounding import TINY
-from opparity.ops.tensor import Array
-
-LISTED_ELEMENTS = 100
-"""An array up to this size is written out, so that a reader can see it."""
-
-EMBEDDED_BYTES = 8 << 20
-"""More data than this goes into a file beside the script."""
 
 COMPARE = """
 def main():
@@ -41,7 +33,7 @@ def main():
                 raise SystemExit(f"MISMATCH: got {got.dtype}{got.shape}, not {dtype}{want.shape}")
             with np.errstate(all="ignore"):
                 right = (got == want.astype(dtype)) | ((got != got) & (want != want))
-                right |= (np.abs(got - 1.0 * want) <= bound) | np.isinf(bound)
+                right |= (bound > 0) & (np.abs(got - 1.0 * want) <= bound) | np.isinf(bound)
             if not np.all(right):
                 print("expected:", want, "actual:", got, sep="\\n")
                 raise SystemExit(f"MISMATCH on the {attempt} run: {np.sum(~right)} wrong values")
@@ -60,100 +52,105 @@ def main():
 """
 
 
-class Arrays:
-    """Turns arrays into expressions, and collects those that are too large to list."""
-
-    def __init__(self) -> None:
-        self.packed: dict[str, Array] = {}
-
-    def __call__(self, array: Array) -> str:
-        if array.size > LISTED_ELEMENTS:
-            name = f"a{len(self.packed)}"
-            self.packed[name] = array
-            return f"DATA[{name!r}]"
-        values = ", ".join(str(value) for value in array.flat)
-        values = re.sub(r"\b(inf|nan)\b", r"np.\1", values)
-        listed = "\n        ".join(textwrap.wrap(values, 90, break_on_hyphens=False))
-        return f"np.array([{listed}], {array.dtype.name!r}).reshape({array.shape})"
-
-    def named(self, arrays: Mapping[str, Array]) -> str:
-        return "{" + "".join(f"\n    {k!r}: {self(v)}," for k, v in arrays.items()) + "\n}"
-
-    def loader(self, script: Path) -> str:
-        """The line that defines DATA. It may write a file beside the script."""
-        if not self.packed:
-            return ""
-        if sum(array.nbytes for array in self.packed.values()) > EMBEDDED_BYTES:
-            np.savez(script.with_suffix(".npz"), **self.packed)  # type: ignore[arg-type]
-            return 'DATA = np.load(os.path.splitext(__file__)[0] + ".npz")'
-        archive = io.BytesIO()
-        np.savez_compressed(archive, **self.packed)  # type: ignore[arg-type]
-        text = base64.b64encode(archive.getvalue())
-        return f"DATA = np.load(io.BytesIO(base64.b64decode({text!r})))"
-
-
 @dataclass(frozen=True)
 class Reproducer:
-    case: Case
-    result: Result
+    exhibit: Exhibit
     info: BackendInfo
     runtime: Runtime
 
-    @property
-    def finding(self) -> Finding:
-        """The first finding; for a pass, the plain spelling on its hardest data set."""
-        return next(iter(self.result.findings), None) or Finding(
-            verdict=self.result.verdict,
-            detail=self.result.detail,
-            spelling=PLAIN,
-            dataset=self.result.dataset or DATA_SETS[0],
-            weights=self.runtime.backend.weights[0],
-        )
-
     def write(self, path: Path) -> None:
         """Text from a model or a report reaches the script as a comment or a `repr` only."""
-        case, backend, finding = self.case, self.runtime.backend, self.finding
-        dataset = next(name for name in DATA_SETS if name == finding.dataset)
-        values = make_data(case, dataset, self.runtime.settings.seed)
-        trial = Trial(case, finding.spelling, values, finding.weights == "constant")
-        program = self.runtime.complete(backend.language().lower(trial))
-        arrays = Arrays()
-        source = "".join(f"\n    {line!r}" for line in program.source.splitlines(keepends=True))
-        data = [
-            f"SOURCE = ({source or repr('')}\n)",
-            f"SETTINGS = {dict(program.settings)!r}",
-            f"CONSTANTS = {arrays.named(program.constants)}",
-            f"FEEDS = {arrays.named(program.feeds)}",
-        ]
-        if not case.invalid:
-            expected = backend.widen(case, values, expect(case, values, dataset))
-            data += ["# Each output's dtype, its float64 value, and how far rounding may move it."]
-            data += ["EXPECTED = ["]
-            for tensor, right in zip(case.outputs, expected, strict=True):
-                bound = "0" if right.bound is None else arrays(np.asarray(right.bound + TINY))
-                data += [f"    ({tensor.dtype!r},\n     {arrays(right.value)},\n     {bound}),"]
-            data += ["]"]
-        driver = backend.driver.read_text().replace("from __future__ import annotations\n", "")
+        backend, arrays = self.runtime.backend, Arrays()
+        is_invalid = self.exhibit.sample.case.invalid
+        shown = [*self._program(arrays), "" if is_invalid else self._expected(arrays)]
         parts = [
             self._header(),
-            "from __future__ import annotations\n\nimport base64\nimport io\nimport os",
+            "from __future__ import annotations\n\nimport os",
             f"os.environ.update({ {**ONE_THREAD, **backend.environ}!r})",
             "import numpy as np",
-            re.sub(r'\A""".*?"""', "", driver, flags=re.DOTALL).strip(),
-            "\n" + "\n".join(filter(None, [arrays.loader(path), *data])),
-            (REFUSE if case.invalid else COMPARE) + "\n\nmain()\n",
+            arrays.loader(path),
+            *shown,
+            "# The rest only runs the model, and compares.",
+            *self._plumbing(),
+            (REFUSE if is_invalid else COMPARE) + "\n\nmain()\n",
         ]
-        path.write_text("\n\n".join(parts), encoding="utf-8")
+        path.write_text("\n\n".join(filter(None, parts)), encoding="utf-8")
+
+    def _program(self, arrays: Arrays) -> list[str]:
+        program = self.runtime.complete(self.exhibit.program)
+        constants, model = dict(program.constants), ""
+        lines = "".join(f"\n    {line!r}" for line in program.source.splitlines(keepends=True))
+        source = f"SOURCE = ({lines or repr('')}\n)"
+        if self.runtime.reads_onnx:
+            from opparity.harness.report import onnx_text  # slow to import
+
+            model = f"\n{onnx_text.as_code(constants.pop('model'), arrays)}\n"
+            source = f"# A summary only: the runtime gets onnx_model().\n{source}"
+        settings = f"SETTINGS = {dict(program.settings)!r}"
+        if self.exhibit.finding.optimiser and (off := self.runtime.backend.unoptimised):
+            settings = f"# With {dict(off)!r} among these, the result is right.\n{settings}"
+        data = f"CONSTANTS = {arrays.named(constants)}\nFEEDS = {arrays.named(program.feeds)}"
+        return [model, source, f"{settings}\n{data}"]
+
+    def _expected(self, arrays: Arrays) -> str:
+        sample = self.exhibit.sample
+        expected = self.runtime.backend.widen(sample.case, sample.values, sample.expected)
+        lines = ["# Each output's dtype, its float64 value, and how far rounding may move it."]
+        lines += ["EXPECTED = ["]
+        for tensor, right, bound in zip(
+            sample.case.outputs, expected, self._bounds(expected, arrays), strict=True
+        ):
+            lines += [f"    ({tensor.dtype!r},\n     {arrays(right.value)},\n     {bound}),"]
+        return "\n".join([*lines, "]"])
+
+    def _bounds(self, expected: Sequence[Expected], arrays: Arrays) -> list[str]:
+        """One number for each output, where the fault exceeds even the largest bound."""
+        largest = [0.0 if e.bound is None else _rounded_up(e.bound.max()) for e in expected]
+        loose = [
+            dataclasses.replace(right, bound=np.full(right.value.shape, bound))
+            for right, bound in zip(expected, largest, strict=True)
+        ]
+        finding, outputs = self.exhibit.finding, self.exhibit.outputs
+        still_shows = finding.verdict in DIVERGENT and finding.evidence is None
+        if outputs:
+            still_shows = bool(judge(self.exhibit.sample.case.outputs, loose, outputs).problem)
+        if still_shows and np.isfinite(largest).all():
+            return list(map(repr, largest))
+        return ["0" if e.bound is None else arrays(np.asarray(e.bound + TINY)) for e in expected]
+
+    def _plumbing(self) -> list[str]:
+        driver = _carried(self.runtime.backend.driver)
+        if not self.runtime.reads_onnx:
+            return [driver]
+        model = 'CONSTANTS["model"] = np.frombuffer(onnx_model(), np.uint8)'
+        return [_carried(WORKER / "onnx_helper.py"), "\n" + model, driver]
 
     def _header(self) -> str:
-        finding = self.finding
+        finding = self.exhibit.finding
         versions = ", ".join(f"{name} {version}" for name, version in self.info.packages.items())
         lines = [
             "Written by opparity. It needs NumPy and the runtime, and fails if the runtime does.",
             "",
-            f"{self.case} on {self.runtime.backend.name} [{finding.trial}]",
+            f"{self.exhibit.sample.case} on {self.runtime.backend.name}",
             f"Seen with {versions}",
             f"{finding.verdict}: {finding.detail}",
             *([f"Known {finding.known.kind}: {finding.known.cause}"] if finding.known else []),
         ]
         return "\n".join(f"# {line}".rstrip() for line in printable("\n".join(lines)).split("\n"))
+
+
+def _rounded_up(bound: float) -> float:
+    """To two digits."""
+    return float(f"{1.06 * (float(bound) + TINY):.2g}")
+
+
+def _carried(path: Path) -> str:
+    """A worker's file, without what only the worker needs."""
+    text = path.read_text(encoding="utf-8")
+    module, lines = ast.parse(text), text.split("\n")
+    for node in reversed(module.body):
+        is_docstring = node is module.body[0] and ast.get_docstring(module) is not None
+        is_future = isinstance(node, ast.ImportFrom) and node.module == "__future__"
+        if is_docstring or is_future or getattr(node, "name", None) == "observe":
+            del lines[node.lineno - 1 : node.end_lineno]
+    return "\n".join(lines).strip()

@@ -23,7 +23,7 @@ SAME_RUN = {
     "documents": "model",
     "min_coverage": "--min-coverage",
 }
-SAME_BACKEND = ("version", "lock", "target")
+SAME_BACKEND = ("version", "lock", "target", "opset")
 
 
 def merge(shards: Sequence[Shard]) -> Report:

@@ -19,14 +19,16 @@ from opparity.harness.running.runner import Runner
 from opparity.harness.running.selection import Job, Selection, largest_first
 from opparity.harness.runtimes import cache
 from opparity.harness.runtimes.info import BackendInfo
+from opparity.harness.runtimes.settings import Settings
 from opparity.ops.casefile import CaseRecord, Skipped
 
 
-def describe_run(args: argparse.Namespace, selection: Selection, digest: str, planned: int) -> Run:
+def describe_run(settings: Settings, selection: Selection, digest: str, planned: int) -> Run:
     return Run(
         opparity=version("opparity"),
         started=datetime.now(UTC).isoformat(timespec="seconds"),
-        seed=args.seed,
+        seed=settings.seed,
+        options=settings.options,
         size=selection.size,
         operators=selection.ops,
         processor=machine.processor(),

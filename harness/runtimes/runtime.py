@@ -92,10 +92,10 @@ class Runtime:
     def _probe(self, worker: Worker) -> Probe:
         """Which opset it loads. Raises `BadInput` if it cannot use the target."""
         is_chosen = self.target != self.backend.target
-        if not (is_chosen or self._reads_onnx):
+        if not (is_chosen or self.reads_onnx):
             return Probe()
 
-        tried = opsets(self.settings.opset) if self._reads_onnx else [None]
+        tried = opsets(self.settings.opset) if self.reads_onnx else [None]
 
         def on(target: str | None) -> Probe:
             settings = {"target": target} if target else {}
@@ -111,7 +111,7 @@ class Runtime:
         return found
 
     @property
-    def _reads_onnx(self) -> bool:
+    def reads_onnx(self) -> bool:
         return self.dialect.name == "onnx"
 
     @property
@@ -122,11 +122,19 @@ class Runtime:
             return None
         return builds_folder() / environment.prefix.name
 
-    def lower(self, trial: Trial) -> Program:
-        if self._reads_onnx and self._probed is None:
+    @property
+    def opset(self) -> int | None:
+        """The newest ONNX opset to write. To learn it may start the runtime."""
+        if self.reads_onnx and self._probed is None:
             self.start()
-        opset = self._probed.opset if self._probed else None
-        return self.dialect.lower(dataclasses.replace(trial, opset=opset))
+        return self._probed.opset if self._probed else None
+
+    def assume(self, info: BackendInfo) -> None:
+        """Write programs as an earlier run did, without asking the runtime."""
+        self._probed = Probe(info.opset)
+
+    def lower(self, trial: Trial) -> Program:
+        return self.dialect.lower(dataclasses.replace(trial, opset=self.opset))
 
     def complete(self, program: Program, **settings: Any) -> Program:
         """The program as the driver gets it."""

@@ -4,11 +4,26 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from opparity.harness.basics.text import as_utf8
+
+TIMEOUT = 300.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """Those that can change a result, besides the seed, the size and a runtime's build."""
+
+    opset: int | None = None
+    timeout: float = TIMEOUT
+    cache: bool = True
+    builtin_known: bool = True
+    known_files: tuple[str, ...] = ()
+
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     seed: int = 0
-    timeout: float = 300.0
+    timeout: float = TIMEOUT
     cache: bool = True
     cache_mb: int = 2048
     pythons: Mapping[str, Path] = field(default_factory=dict)
@@ -19,3 +34,14 @@ class Settings:
     known_files: tuple[Path, ...] = ()
     as_written: bool = False
     """Run a case only as its documents wrote it, or else plainly, as `check` does."""
+
+    @property
+    def options(self) -> Options:
+        """What a report records, and a printed command repeats."""
+        return Options(
+            opset=self.opset,
+            timeout=self.timeout,
+            cache=self.cache,
+            builtin_known=self.builtin_known,
+            known_files=tuple(as_utf8(str(path)) for path in self.known_files),
+        )

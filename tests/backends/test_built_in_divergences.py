@@ -12,6 +12,10 @@ from opparity.harness.judging import known
 from opparity.harness.judging.attempt import Attempt, Sample, Variant
 from opparity.harness.judging.judge import judge
 from opparity.harness.judging.known.entry import listed
+from opparity.harness.judging.trials import datasets
+from opparity.harness.judging.witness import unhindered
+from opparity.harness.runtimes.runtime import Runtime
+from opparity.harness.runtimes.settings import Settings
 from opparity.ops.case import Case
 from opparity.ops.interpolate import Interpolate
 
@@ -44,6 +48,16 @@ def test_none_searches_a_program_or_a_message_of_ours():
         # A mismatch has only the judge's words.
         assert not (entry.symptom and listed(entry.verdict) == ("mismatch",)), title(divergence)
         assert entry.finding or "mismatch" not in listed(entry.verdict), title(divergence)
+
+
+@pytest.mark.parametrize("name", list(backends()))
+def test_each_witness_lowers_in_a_form_that_its_entry_is_about(name):
+    """Or else the entry could never be found stale."""
+    runtime = Runtime(backends()[name], Settings())
+    for entry in (entry for entry in BUILT_IN if entry.backend == name):
+        samples = (Sample.generated(entry.witness, each, 0) for each in datasets(entry.witness))
+        forms = (form for sample in samples for form in unhindered(sample, runtime, None))
+        assert any(map(entry.concerns, forms)), title(entry)
 
 
 def test_lost_digits_have_a_ceiling():

@@ -1,14 +1,15 @@
-"""What a runtime is asked before it is judged: its target, its opset, and on request its rewrites."""
+"""What a runtime is asked before it is judged: its target, its opset, and its rewrites."""
 
 import contextlib
 import dataclasses
 import json
 
 import pytest
-from commands import PYTEST, SUITE, finish, opparity, start
+from commands import PYTEST, ROOT, SUITE, finish, opparity, start
 
 from opparity.harness.backend import backends
 from opparity.harness.dialects.dialect import Trial
+from opparity.harness.running.runner import Runner
 from opparity.harness.runtimes.runtime import Runtime
 from opparity.harness.runtimes.settings import Settings
 from opparity.ops.conv import Conv
@@ -66,6 +67,7 @@ def test_every_command_refuses_an_unknown_target(tmp_path):
     options = ["--backend=onnxruntime", "--target=onnxruntime=NoSuchProvider"]
     for done in (
         opparity("setup", *options),
+        opparity("check", ROOT / "tests/graphs/faults/pad-avg-pool.onnx", *options),
         opparity("hunt", "--examples=1", "--out", tmp_path, *options),
         finish(start([*PYTEST, SUITE, *options])),
     ):
@@ -116,3 +118,29 @@ def test_a_reply_names_the_rewrites_only_on_request(name, fired, idle):
     assert fired <= set(told.rewrites)
     assert idle <= set(told.rewrites_tried) - set(told.rewrites)
     assert (told.runs[0][0] == silent.runs[0][0]).all()
+
+
+STALE = """
+[[divergence]]
+id = "gone"
+backend = "onnxruntime"
+ops = ["max_pool"]
+verdict = "mismatch"
+kind = "bug"
+cause = "It never was."
+witness.op = "max_pool"
+witness.attrs = { kernel = [2], strides = [2], ceil = true }
+witness.inputs = [[1, 1, 5]]
+"""
+
+
+@pytest.mark.runtime("onnxruntime")
+@pytest.mark.parametrize(("opset", "is_stale"), [(None, True), (13, True), (9, False)])
+def test_an_entry_is_stale_only_if_its_witness_ran_in_its_form(tmp_path, opset, is_stale):
+    """Opset 9 has no ceil_mode, so there the witness passes with padding in its place."""
+    (tmp_path / "known.toml").write_text(STALE)
+    settings = Settings(opset=opset, builtin_known=False, known_files=(tmp_path / "known.toml",))
+    with Runner(settings) as runner:
+        (entry,) = runner.divergences("onnxruntime")
+        (result,) = runner.run(entry.witness, ["onnxruntime"])
+    assert (result.verdict, bool(result.stale)) == ("pass", is_stale)

@@ -161,7 +161,10 @@ def test_commands_are_quoted_and_name_the_build():
         *("--size", "quick", "--python", "relay=/my builds/python"),
         *("--target", "relay=llvm -mcpu=znver3"),
     ]
-    assert shlex.split(script.of("x"))[1:] == ["repro", "./-it's $HOME", "x", "--backend", "relay"]
+    assert shlex.split(script.of("x"))[1:] == [
+        *("repro", "./-it's $HOME", "x", "--backend", "relay"),
+        *("--python", "relay=/my builds/python", "--target", "relay=llvm -mcpu=znver3"),
+    ]
 
 
 def test_a_checked_model_is_repeated_from_its_report():

@@ -35,6 +35,10 @@ def add_backend_options(add: Add) -> None:
         metavar="NAME",
         help=f"a back end, or all; repeatable (default: {', '.join(DEFAULT_BACKENDS)})",
     )
+    add_build_options(add)
+
+
+def add_build_options(add: Add) -> None:
     add("--python", action="append", metavar="NAME=PATH", help="test your own build of a back end")
     add("--target", action="append", metavar="NAME=TEXT", help="a target, provider or device")
 
@@ -149,6 +153,7 @@ def settings_from(args: argparse.Namespace) -> Settings:
         raise BadInput("--timeout takes a positive number of seconds")
     if not 0 <= args.seed < 2**53:
         raise BadInput("--seed takes a number from 0 up to 2^53")
+    known_files = map(Path, [*project.known, *(args.known or ())])
     settings = dataclasses.replace(
         builds_from(args),
         seed=args.seed,
@@ -156,7 +161,7 @@ def settings_from(args: argparse.Namespace) -> Settings:
         timeout=timeout,
         cache=not args.no_cache,
         builtin_known=not args.no_known,
-        known_files=tuple(map(Path, [*project.known, *(args.known or ())])),
+        known_files=tuple({path.resolve(): path for path in known_files}.values()),
     )
     _try_targets(settings, args.backend or project.backends or DEFAULT_BACKENDS)
     return settings

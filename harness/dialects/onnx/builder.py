@@ -9,7 +9,6 @@ import onnx
 from onnx import helper, numpy_helper
 
 from opparity.harness.dialects.dialect import (
-    PLAIN,
     Builder,
     Decompose,
     Node,
@@ -19,13 +18,11 @@ from opparity.harness.dialects.dialect import (
     Unsupported,
 )
 from opparity.harness.dialects.onnx.schemas import is_default, signature, type_name
+from opparity.harness.formats.onnx import OPSET
 from opparity.harness.formats.onnx.names import element_type
 from opparity.ops.graphs.sketch import as_graph, decomposition
-from opparity.ops.operator import GRAPH
 from opparity.ops.tensor import Array, Shape
 
-OPSET = 22
-"""The opset of a trial that names none."""
 DEFAULTS = "defaults"
 """The spelling that leaves out every attribute at its default."""
 EXPANDED = "expanded"
@@ -37,14 +34,6 @@ class OnnxBuilder(Builder):
 
     def __init__(self, trial: Trial) -> None:
         super().__init__(trial)
-        if (
-            trial.constant_inputs
-            and self.spelling != PLAIN
-            and not trial.written
-            and trial.case.op.name != GRAPH
-        ):
-            # Constant weights cost a build for each data set, and no spelling concerns them.
-            raise Unsupported("only the plain spelling runs with constant weights")
         self.newest = trial.opset or OPSET
         version = self.spelling.removeprefix("opset")
         self.opset = int(version) if version.isdecimal() else self.newest

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import msgspec
 
 from opparity.harness.basics.errors import BadInput
-from opparity.harness.dialects.dialect import Dialect, Spelling, Trial
+from opparity.harness.dialects.dialect import PLAIN, Dialect, Spelling, Trial
 from opparity.harness.dialects.onnx.builder import OnnxBuilder
 from opparity.harness.formats.onnx.written import Input, Literal, loads
 from opparity.ops.case import Case, Origin
@@ -19,6 +19,10 @@ class OnnxDialect(Dialect):
             return loads(written).shapes == [tensor.shape for tensor in case.inputs]
         except msgspec.DecodeError as problem:
             raise BadInput(f"{case.id}: an origin's `written` is no ONNX node: {problem}") from None
+
+    def is_worth_constants(self, spelling: str) -> bool:
+        """They cost a build for each data set, and no spelling concerns them."""
+        return spelling == PLAIN or Spelling.of(spelling).is_written
 
     def spelling_of_chain(self, case: Case, chain: Sequence[Origin | None]) -> Spelling:
         """All its layers or none, since a plain lowering may not exist at the model's opset."""

@@ -53,17 +53,27 @@ class Divergence:
     def explains(self, attempt: Attempt) -> bool:
         if not self._shows_in(attempt):
             return False
-        sample = attempt.sample
-        if GRAPH in self.entry.operators:
-            suspects = [sample.case]
-        elif _is_one_layer(attempt):
-            if self.entry.ops and self.entry.node and attempt.program.composed:
-                sample = _decomposed(sample, self.entry.ops)
-            suspects = _steps(sample.case)
-        else:
-            return False
+        sample, suspects = self._suspects(attempt)
         culprits = [case for case in suspects if self._holds(case, attempt)]
         return bool(culprits) and self._is_under_ceiling(attempt, sample, culprits)
+
+    def concerns(self, attempt: Attempt) -> bool:
+        """Whether it is about this trial, whatever came of that."""
+        if self.entry.node and not self._nodes(attempt):
+            return False
+        names = {node.id for node in ast.walk(self.predicate) if isinstance(node, ast.Name)}
+        return "got" in names or any(self._holds(c, attempt) for c in self._suspects(attempt)[1])
+
+    def _suspects(self, attempt: Attempt) -> tuple[Sample, list[Case]]:
+        """The cases that it could mean, and the sample in which they stand."""
+        sample = attempt.sample
+        if GRAPH in self.entry.operators:
+            return sample, [sample.case]
+        if not _is_one_layer(attempt):
+            return sample, []
+        if self.entry.ops and self.entry.node and attempt.program.composed:
+            sample = _decomposed(sample, self.entry.ops)
+        return sample, _steps(sample.case)
 
     def _shows_in(self, attempt: Attempt) -> bool:
         entry, verdicts = self.entry, listed(self.entry.verdict)

@@ -1,0 +1,107 @@
+"""The simplest trial that shows a finding again, for a reproducer."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from opparity.harness.dialects.dialect import PLAIN, Program, Spelling, Unsupported
+from opparity.harness.judging import known
+from opparity.harness.judging.attempt import Attempt, Sample, Variant, attempt, blame_optimiser
+from opparity.harness.judging.reduction import Parts
+from opparity.harness.judging.results import Finding
+from opparity.harness.runtimes.runtime import Runtime
+from opparity.ops.case import Case
+from opparity.ops.data import DATA_SETS, small_integers
+from opparity.ops.graphs.sketch import as_graph
+from opparity.ops.oracle import expect, expect_of_graph, make_data
+from opparity.ops.tensor import Array
+
+COUNTED_ELEMENTS = 256
+"""Past this, 1, 2, 3, ... are no small numbers."""
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    sample: Sample
+    program: Program
+    finding: Finding
+    """On this very data."""
+    outputs: Sequence[Array] = ()
+    """What the runtime gave, if it showed the finding again."""
+    rewrites: Sequence[str] = ()
+
+
+def as_reported(case: Case, finding: Finding, runtime: Runtime) -> Exhibit:
+    """On the run's own data. Nothing runs."""
+    sample, variant = _reported(case, finding, runtime.settings.seed)
+    return Exhibit(sample, variant.lower(sample, runtime), finding)
+
+
+def simplest(case: Case, finding: Finding, runtime: Runtime) -> Exhibit | None:
+    """None if the runtime no longer shows the finding."""
+    for sample, variant in _candidates(*_reported(case, finding, runtime.settings.seed), runtime):
+        try:
+            program = variant.lower(sample, runtime)
+        except Unsupported:
+            continue
+        tried = blame_optimiser(attempt(sample, variant, program, runtime), runtime)
+        if _is_alike(tried, finding, runtime):
+            again = dataclasses.replace(tried.finding(), known=finding.known, steps=finding.steps)
+            rewrites = runtime.run(program, rewrites=True).rewrites if tried.outputs else ()
+            return Exhibit(sample, program, again, tried.outputs, rewrites)
+    return None
+
+
+def _reported(case: Case, finding: Finding, seed: int) -> tuple[Sample, Variant]:
+    dataset = next(name for name in DATA_SETS if name == finding.dataset)
+    whole = Sample.generated(case, dataset, seed), Variant(finding.spelling, finding.weights)
+    return Parts(*whole).of(finding.steps) if finding.steps else whole
+
+
+def _candidates(
+    reported: Sample, variant: Variant, runtime: Runtime
+) -> Iterator[tuple[Sample, Variant]]:
+    """Smaller shapes before simpler values, and last what the run itself used."""
+    case, seed = reported.case, runtime.settings.seed
+    small = case.shrunk()
+    # A layer's own text may state extents, and then holds at its own size only.
+    respelt = Variant(PLAIN, variant.weights) if Spelling.of(variant.spelling).is_written else None
+    if not case.invalid and small.id != case.id:
+        for values in (*_literal_values(small, seed), make_data(small, reported.dataset, seed)):
+            yield Sample(small, reported.dataset, values, expect(small, values)), respelt or variant
+    for values in () if case.invalid else _literal_values(case, seed):
+        yield Sample(case, reported.dataset, values, expect(case, values)), variant
+    yield reported, variant
+
+
+def _literal_values(case: Case, seed: int) -> Iterator[list[Array]]:
+    """1, 2, 3, ...; the same around zero; small integers. Indices and constants stay."""
+    own, rng = make_data(case, "integers", seed), np.random.default_rng(seed)
+    free = {
+        at: t for at, t in enumerate(case.inputs) if t.is_float and at not in case.op.literals()
+    }
+    choices = [{at: small_integers(tensor, rng) for at, tensor in free.items()}]
+    if all(tensor.size <= COUNTED_ELEMENTS for tensor in case.inputs):
+        counted = {
+            at: np.arange(1, t.size + 1, dtype=t.dtype).reshape(t.shape) for at, t in free.items()
+        }
+        centred = {at: np.asarray(v - v.size // 2, v.dtype) for at, v in counted.items()}
+        choices = [counted, centred, *choices]
+    for choice in choices:
+        values = [choice.get(at, value) for at, value in enumerate(own)]
+        # Only a graph's bound tells where values leave an operator's domain.
+        bounds = (right.bound for right in expect_of_graph(as_graph(case), values))
+        if all(bound is None or np.isfinite(bound).all() for bound in bounds):
+            yield values
+    yield own
+
+
+def _is_alike(tried: Attempt, finding: Finding, runtime: Runtime) -> bool:
+    """Other data may show another fault. An earlier release's findings have no `kind`."""
+    if tried.verdict != finding.verdict or finding.kind not in (None, tried.judgement.kind):
+        return False
+    entries = [entry for entry in known.builtin(runtime.backend) if entry.cause == finding.known]
+    is_explained = all(entry.explains(tried) for entry in entries)
+    return is_explained and finding.optimiser in (None, tried.optimiser)

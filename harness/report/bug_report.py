@@ -1,0 +1,114 @@
+"""The text of a bug report for a runtime's maintainers, in Markdown."""
+
+import re
+import textwrap
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from opparity.harness.basics.text import printable
+from opparity.harness.judging.exhibit import Exhibit
+from opparity.harness.judging.results import Run
+from opparity.harness.runtimes.info import BackendInfo
+from opparity.harness.runtimes.runtime import Runtime
+from opparity.ops.graphs.sketch import as_graph
+from opparity.ops.tensor import Array
+
+SHOWN_ELEMENTS = 100
+
+HAPPENINGS = {
+    "values": "gives wrong values",
+    "shape": "gives a wrong shape",
+    "dtype": "gives a wrong dtype",
+    "count": "gives a wrong number of outputs",
+    "accepted": "runs on invalid input",
+    "mismatch": "gives a wrong result",
+    "refused": "is refused, though it is valid",
+    "crash": "crashes",
+    "timeout": "hangs",
+}
+
+
+def bug_report(exhibit: Exhibit, runtime: Runtime, info: BackendInfo, run: Run, script: str) -> str:
+    """Whatever a model, a report or a runtime said stands in a code block."""
+    finding, case = exhibit.finding, exhibit.sample.case
+    types = (node.type for node in exhibit.program.nodes if re.fullmatch(r"[\w.]+", node.type))
+    subject = " + ".join(list(dict.fromkeys(types))[:6]) or case.op.name
+    versions = [f"{name} {version}" for name, version in info.packages.items()]
+    target = [f"target: {info.target}"] if info.target else []
+    feeds = (_shown(name, value) for name, value in _inputs(exhibit).items())
+    sections = {
+        "Environment": _block([*versions, *target, f"processor: {run.processor}", run.platform]),
+        "Model": _model(exhibit, runtime),
+        "Inputs": _block(feeds),
+        "Expected": _expected(exhibit),
+        "Actual": _block(_actual(exhibit)),
+        "Optimisations": "\n\n".join(_optimisations(exhibit, runtime)),
+        "Likely cause": _block([finding.known.cause]) if finding.known else "",
+        "To reproduce": "Run the attached script, which needs only NumPy and the runtime. "
+        f"It exits 1 while the fault is there.\n\n{_block([script])}",
+    }
+    title = f"# {runtime.backend.name}: {subject} {HAPPENINGS[finding.kind or finding.verdict]}"
+    parts = (f"## {heading}\n\n{text}" for heading, text in sections.items() if text)
+    return "\n\n".join([title, *parts]) + "\n"
+
+
+def _block(lines: Iterable[str]) -> str:
+    """Indented, since no text can end such a block as it could a fence."""
+    return textwrap.indent(printable("\n".join(lines)).strip("\n"), "    ")
+
+
+def _shown(name: str, array: Array) -> str:
+    text = np.array2string(array, separator=", ", threshold=SHOWN_ELEMENTS, precision=7)
+    return f"{name}: {array.dtype}{list(array.shape)} =\n{text}"
+
+
+def _inputs(exhibit: Exhibit) -> dict[str, Array]:
+    """The program's own, and those constants that are no packed model."""
+    program = exhibit.program
+    plain = {name: value for name, value in program.constants.items() if value.dtype != np.uint8}
+    return {**program.feeds, **plain}
+
+
+def _model(exhibit: Exhibit, runtime: Runtime) -> str:
+    if not runtime.reads_onnx:
+        return _block([exhibit.program.source])
+    from opparity.harness.report import onnx_text  # slow to import
+
+    text = _block([onnx_text.as_text(exhibit.program.constants["model"])])
+    return f"As `onnx.parser` reads it. The script has the exact values of all weights.\n\n{text}"
+
+
+def _expected(exhibit: Exhibit) -> str:
+    case = exhibit.sample.case
+    if case.invalid:
+        return f"A refusal, because the input is invalid:\n\n{_block([case.invalid])}"
+    with np.errstate(all="ignore"):
+        outputs = zip(exhibit.sample.expected, case.outputs, strict=True)
+        values = [right.value.astype(tensor.dtype) for right, tensor in outputs]
+    shown = (_shown(f"output {at}", value) for at, value in enumerate(values))
+    return f"Computed with NumPy in float64:\n\n{_block(shown)}"
+
+
+def _actual(exhibit: Exhibit) -> Iterator[str]:
+    yield from (_shown(f"output {at}", value) for at, value in enumerate(exhibit.outputs))
+    yield exhibit.finding.detail
+    if not exhibit.outputs and (evidence := exhibit.finding.evidence):
+        for each in evidence.elements[1:]:
+            yield f"at {list(each.index)} expected {each.expected}, got {each.actual}"
+
+
+def _optimisations(exhibit: Exhibit, runtime: Runtime) -> Iterator[str]:
+    finding = exhibit.finding
+    if finding.optimiser:
+        yield "The fault goes away with optimisations off."
+    elif finding.optimiser is not None:
+        yield "The fault stays with optimisations off."
+    elif runtime.backend.unoptimised is None:
+        yield "Not tried with optimisations off: opparity has no such switch for this runtime."
+    else:
+        yield "It is not known whether the fault goes away with optimisations off."
+    if len(finding.steps) > 1 and len(as_graph(exhibit.sample.case).steps) > 1:
+        yield "No step of this model showed the fault alone."
+    if exhibit.rewrites:
+        yield f"These rewrites changed the model:\n\n{_block(exhibit.rewrites)}"
