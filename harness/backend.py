@@ -60,6 +60,8 @@ class Backend:
     """Settings that switch the optimiser off, to tell whether it causes a mismatch."""
     build_cache: Path | None = None
     """A worker file whose `wrap(driver)` makes the driver keep its builds on disk."""
+    wrappers: tuple[Path, ...] = ()
+    """Other such files, for what several drivers share and no reproducer needs."""
     needs: tuple[Environment, ...] = ()
     """Other environments that `extra_constants` reads."""
     extra_constants: Callable[[], Mapping[str, Array]] | None = None

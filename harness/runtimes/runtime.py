@@ -80,7 +80,7 @@ class Runtime:
             if self.backend.build_cache:
                 files.append(self.backend.build_cache)
                 environ["OPPARITY_BUILD_CACHE"] = str(self.cache_folder or "")
-            self._worker = Worker(self.python, files, environ)
+            self._worker = Worker(self.python, [*files, *self.backend.wrappers], environ)
         try:
             self._worker.start()
         except Unavailable as failure:

@@ -108,6 +108,8 @@ def test_a_bad_opset_is_bad_input(value):
     [
         on("onnxruntime", {"ConvActivationFusion", "removes Relu"}, {"MatMulAddFusion"}),
         on("openvino", {"Convolution(Convolution, Relu)"}, set()),
+        on("relay", {"AlterOpLayout", "FuseOps"}, {"SimplifyInference", "FoldScaleAxis"}),
+        on("relay-caffe", {"AlterOpLayout", "FuseOps"}, {"op_fuse", "FoldScaleAxis"}),
     ],
 )
 def test_a_reply_names_the_rewrites_only_on_request(name, fired, idle):

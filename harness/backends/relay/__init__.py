@@ -15,4 +15,5 @@ BACKEND = Backend(
     environ={"TOPHUB_LOCATION": "NONE"},
     target="llvm",
     build_cache=WORKER / "relay_cache.py",
+    wrappers=(WORKER / "relay_rewrites.py",),
 )

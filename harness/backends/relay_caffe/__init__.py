@@ -43,6 +43,7 @@ BACKEND = Backend(
     environ={"TOPHUB_LOCATION": "NONE"},
     target="llvm",
     build_cache=WORKER / "relay_cache.py",
+    wrappers=(WORKER / "relay_rewrites.py",),
     needs=(CAFFE,),
     extra_constants=caffe_schema,
 )
