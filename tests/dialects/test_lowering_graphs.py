@@ -5,7 +5,6 @@ from drawn import after, computable, drawn_cases
 
 from opparity.harness.backend import backends
 from opparity.harness.dialects.dialect import PLAIN, Trial, Unsupported
-from opparity.harness.running.runner import Runner
 from opparity.ops.case import Case
 from opparity.ops.graphs.sketch import Sketch, operands_of
 from opparity.ops.operator import operators
@@ -88,24 +87,3 @@ def test_ncnn_gets_a_copy_of_an_output_that_a_layer_also_reads():
     program = lowered(backends()["ncnn"].language(), two_activations(shown=True))
     [split] = [line.split() for line in program.source.splitlines() if line.startswith("Split")]
     assert program.settings["outputs"][0]["blob"] in split[-2:]
-
-
-@pytest.mark.parametrize(
-    "backend",
-    [
-        pytest.param(n, marks=pytest.mark.runtime(n))
-        for n in ("caffe", "relay", "onnxruntime", "torch")
-    ],
-)
-def test_each_operator_is_right_after_a_relu_or_the_cause_is_known(backend):
-    faults = {}
-    with Runner() as runner:
-        for name in operators():
-            [case] = drawn_cases(name, 1)
-            for position in computable(case)[:1]:
-                [result] = runner.run(after(case, position), [backend])
-                if result.verdict == "unsupported":
-                    assert lowered(backends()[backend].language(), case) is None
-                elif result.verdict != "pass" and not result.known:
-                    faults[name] = result
-    assert not faults

@@ -1,0 +1,43 @@
+"""On real runtimes, `relu -> op` passes or shows a known cause, whichever operand is computed.
+
+Relay takes a sample of the operators, unless the size is full.
+"""
+
+import pytest
+from drawn import after, computable, drawn_cases
+
+from opparity.ops.operator import operators
+
+BACKENDS = ("caffe", "relay", "onnxruntime", "torch")
+SAMPLED = {"relay": list(operators())[::8]}
+COMPUTABLE = [name for name in operators() if any(map(computable, drawn_cases(name, 8)))]
+
+
+@pytest.fixture
+def running(pytestconfig):
+    """The plugin's, whose workers outlive a test."""
+    return pytestconfig.pluginmanager.get_plugin("opparity-running")
+
+
+def test_only_indices_cannot_come_from_a_relu():
+    assert set(operators()) - set(COMPUTABLE) == {"embed", "one_hot"}
+
+
+@pytest.mark.parametrize("name", COMPUTABLE)
+@pytest.mark.parametrize(
+    "backend", [pytest.param(n, marks=pytest.mark.runtime(n)) for n in BACKENDS]
+)
+def test_an_operator_after_a_relu(running, backend, name):
+    if running.chosen.size == "quick" and name not in SAMPLED.get(backend, COMPUTABLE):
+        pytest.skip("runs with --size full")
+    for case in filter(computable, drawn_cases(name, 8)):
+        results = [running.runner.run(after(case, at), [backend])[0] for at in computable(case)]
+        if any(result.verdict == "unsupported" for result in results):
+            [alone] = running.runner.run(case, [backend])
+            assert alone.verdict == "unsupported", (str(case), results)
+            continue
+        assert [r for r in results if r.verdict != "pass" and not r.known] == [], str(case)
+        if causes := {finding.known.id for result in results for finding in result.findings}:
+            pytest.xfail(", ".join(sorted(causes)))
+        return
+    pytest.skip(f"unsupported, also alone: {alone.detail}")
