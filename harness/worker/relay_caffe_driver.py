@@ -100,7 +100,8 @@ def build(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> C
         stored = weights.layer.add(name=layer.name, type=layer.type)
         for name in settings["blobs"].get(layer.name, ()):
             store(stored.blobs.add(), constants[name])
-    positions = [unused_tops(net).index(name) for name in settings["outputs"]]
+    tops = unused_tops(net)
+    positions = [tops.index(name) for name in settings["outputs"]]
     shapes = {
         layer.top[0]: tuple(layer.input_param.shape[0].dim)
         for layer in net.layer
@@ -110,6 +111,9 @@ def build(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> C
     with explained():
         module, params = relay.frontend.from_caffe(weights, net, shapes, dtypes)
         del weights
+        body = module["main"].body
+        if (count := len(body) if isinstance(body, relay.Tuple) else 1) != len(tops):
+            raise LookupError(f"the imported function returns {count} of {len(tops)} outputs")
         used = {variable.name_hint for variable in module["main"].params}
         executor = compile_module(module, params, settings["target"])
 

@@ -51,7 +51,11 @@ def arithmetic(b: NetBuilder, op: binary.Binary, x: Blob, *others: Blob) -> Blob
 def eltwise(b: NetBuilder, op: Eltwise, *parts: Blob) -> Blob:
     states_ones = b.spelling == STATED and op.operation != "prod"
     coeff = op.coefficients or (1.0,) * len(parts) * states_ones
-    return b.layer("Eltwise", *parts, operation=op.operation.upper(), coeff=coeff)
+    # For the other operations, Caffe clears the top before it reads the bottoms.
+    in_place = b.spelling == IN_PLACE and op.operation == "prod"
+    return b.layer(
+        "Eltwise", *parts, in_place=in_place, operation=op.operation.upper(), coeff=coeff
+    )
 
 
 @DIALECT.lowers(Scale, BiasAdd, spellings=(TO_THE_LAST_AXIS, IN_PLACE))

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from opparity.harness.dialects.dialect import Builder, Dialect, Node, Program, Trial, Unsupported
+from opparity.harness.formats.prototxt.layer import FUSED_BY_NAME
 from opparity.harness.formats.prototxt.schema import BLOCKS, blocks_of
 from opparity.harness.formats.prototxt.syntax import Quoted, dumps
 from opparity.ops.graphs.sketch import as_graph
@@ -146,14 +147,16 @@ class NetBuilder(Builder):
         fields: Mapping[str, Any],
         blobs: Sequence[Blob] = (),
         in_place: bool = False,
+        own_top: bool = False,
     ) -> list[Blob]:
         """A layer works `in_place` only where nothing else needs its first bottom."""
         bottoms = [self._placed(bottom) for bottom in bottoms]
         name = f"{layer_type.lower()}{len(self._layers)}"
         is_shared = self._readers[bottoms[0].name] > (1 if self.may_overwrite else 0)
+        own_top |= self.spelling == OWN_TOP_NAMES and layer_type in FUSED_BY_NAME
         if in_place and not is_shared:
             names = [bottoms[0].name]
-        elif len(tops) == 1 and self.spelling != OWN_TOP_NAMES:
+        elif len(tops) == 1 and not own_top:
             names = [name]
         else:
             names = [f"{name}_{index}" for index in range(len(tops))]
@@ -170,7 +173,8 @@ class NetBuilder(Builder):
         stated = {
             k: v for block in fields.values() if isinstance(block, dict) for k, v in block.items()
         }
-        self.nodes.append(Node(layer_type, {**stated, "in_place": names[0] == bottoms[0].name}))
+        naming = {"in_place": names[0] == bottoms[0].name, "own_top": own_top}
+        self.nodes.append(Node(layer_type, {**stated, **naming}))
         return [Blob(top, shape) for top, shape in zip(names, tops, strict=True)]
 
     def _placed(self, blob: Blob) -> Blob:
@@ -220,4 +224,4 @@ class Prototxt(Dialect):
         return self._lowerings[type(op)]
 
 
-DIALECT = Prototxt("prototxt", NetBuilder, graph_spellings=[IN_PLACE])
+DIALECT = Prototxt("prototxt", NetBuilder, graph_spellings=[IN_PLACE, OWN_TOP_NAMES])

@@ -32,7 +32,7 @@ def statistics(b: NetBuilder, channels: int, given: list[Blob], factor: float) -
 
 @DIALECT.lowers(BatchNorm, spellings=(BY_PHASE, AVERAGED, IN_PLACE, OWN_TOP_NAMES))
 def batch_norm(b: NetBuilder, op: BatchNorm, x: Blob, *parameters: Blob) -> Blob:
-    if b.spelling == OWN_TOP_NAMES and (op.bias or not op.scale):
+    if b.spelling == OWN_TOP_NAMES and op.bias:
         raise Unsupported("names are no attribute of the case, so one form of Scale tests them")
     named = dict(zip(op.parameters, parameters, strict=True))
     stored = [] if op.training else [named["mean"], named["variance"]]

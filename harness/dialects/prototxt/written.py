@@ -58,7 +58,7 @@ def as_written(b: NetBuilder, op: Operator, *inputs: Blob) -> Any:
     elif layer.type == "PReLU" and layer.fields["channel_shared"]:
         blobs = [blobs[0].viewed()]
     shapes = meaning.top_shapes(layer, b.case) or [()] * layer.tops
-    tops = b.add(layer.type, bottoms, shapes, layer.blocks, blobs, layer.in_place)
+    tops = b.add(layer.type, bottoms, shapes, layer.blocks, blobs, layer.in_place, layer.own_top)
     b.own_layers += len(b.case.outputs)
     return [
         moves.reshape(b, top, output.shape) if top.size == output.size else top

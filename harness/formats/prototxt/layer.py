@@ -11,6 +11,9 @@ from opparity.ops.case import Case
 from opparity.ops.operator import Operator
 from opparity.ops.tensor import Shape, Tensor
 
+FUSED_BY_NAME = ("BatchNorm", "Scale")
+"""Relay's importer fuses these, and then looks for their tops under the layers' names."""
+
 
 @dataclass(frozen=True)
 class Layer:
@@ -20,6 +23,8 @@ class Layer:
     tops: int
     in_place: bool
     training: bool
+    own_top: bool = False
+    """Whether its top is named neither like its bottom nor like itself, where that matters."""
 
     @classmethod
     def of(
@@ -31,7 +36,9 @@ class Layer:
         training = [phase, *map(PHASE, message.all("phase"))][-1] == "TRAIN"
         fields = Fields.of(layer_type, message)
         count = len(tops) or int(layer_type.endswith("Loss"))  # Caffe gives a loss its top
-        return cls(layer_type, fields, tuple(bottoms), count, in_place, training)
+        is_apart = not in_place and message.texts("name") not in ([], tops)
+        own_top = is_apart and layer_type in FUSED_BY_NAME
+        return cls(layer_type, fields, tuple(bottoms), count, in_place, training, own_top)
 
     @classmethod
     def from_written(cls, text: str, inputs: Sequence[Shape]) -> "Layer":
@@ -47,6 +54,7 @@ class Layer:
         tops = ["x0"] if self.in_place else [f"y{index}" for index in range(self.tops)]
         return dumps(
             {
+                "name": [Quoted("layer")] * self.own_top,
                 "type": Quoted(self.type),
                 "bottom": [Quoted(f"x{index}") for index in range(len(self.bottoms))],
                 "top": list(map(Quoted, tops)),
