@@ -4,9 +4,11 @@ Each find is shrunk, and saved as a case file that `opparity check` accepts.
 """
 
 import argparse
+import dataclasses
 import math
 import re
 import statistics
+import textwrap
 import zlib
 from pathlib import Path
 
@@ -42,7 +44,8 @@ def run(args: argparse.Namespace) -> int:
     if args.out.exists() and not args.out.is_dir():
         raise BadInput(f"{args.out}: --out takes a folder")
     ops, names = ops_from(args), options.backends_from(args)
-    runner, processes = Runner(options.settings_from(args)), options.processes_from(args)
+    settings = dataclasses.replace(options.settings_from(args), rewrites=GRAPH in ops)
+    runner, processes = Runner(settings), options.processes_from(args)
     for name in names:
         _ = runner.divergences(name), runner.runtime(name).python
     with Pool(runner, processes) as pool, StatusLine() as status:
@@ -56,6 +59,8 @@ def run(args: argparse.Namespace) -> int:
 
     for case, result in hunt.our_failures.values():
         print(explain.block(f"{result.backend}: {case}", [f"{result.verdict}: {result.detail}"]))
+    for name in names if settings.rewrites else ():
+        print(coverage(name, hunt.fired[name], hunt.tried[name]))
     for find in hunt.finds:
         print(f"{find.times:4} x {find.symptom.backend}: {find.symptom.verdict}: {find.case}")
     if GRAPH in ops and hunt.unjudged:
@@ -78,6 +83,16 @@ def ops_from(args: argparse.Namespace) -> tuple[str, ...]:
     if args.graphs:
         return (GRAPH,)
     return tuple(op for op in options.ops_from(args) if op != GRAPH or op in (args.op or ()))
+
+
+def coverage(backend: str, fired: set[str], tried: set[str]) -> str:
+    if not tried:
+        return f"{backend}: it named no rewrite"
+    groups = {"fired": fired, "never fired": tried - fired}
+    lines = [
+        f"{len(some)} {word}: {'; '.join(sorted(some))}" for word, some in groups.items() if some
+    ]
+    return explain.block(f"{backend}: rewrites", [textwrap.fill(line, 96) for line in lines])
 
 
 def save(find: Find, folder: Path) -> Path:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
 from opparity.ops.case import Case
@@ -80,6 +80,17 @@ class Program:
     composed: bool = False
     nodes: Sequence[Node] = ()
     """What known divergences match on."""
+    fed_inputs: Mapping[str, int] | None = None
+    """Which input of the case each feed is, if nothing else here depends on their values."""
+
+    def refed(self, old: Sequence[Array], new: Sequence[Array]) -> "Program | None":
+        """This program, made from the `old` values, for the `new` ones; None if it must change."""
+        if self.fed_inputs is None:
+            return None
+        held = set(range(len(new))).difference(self.fed_inputs.values())
+        if any(old[at].tobytes() != new[at].tobytes() for at in held):
+            return None
+        return replace(self, feeds={name: new[at] for name, at in self.fed_inputs.items()})
 
 
 @dataclass(frozen=True)

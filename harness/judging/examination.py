@@ -17,6 +17,7 @@ from opparity.harness.judging.witness import Hearing
 from opparity.harness.runtimes.runtime import Runtime
 from opparity.ops.case import Case
 from opparity.ops.operator import GRAPH
+from opparity.ops.tensor import Array
 
 
 class Examination:
@@ -25,6 +26,7 @@ class Examination:
         self.runtime = runtime
         self._divergences = divergences
         self._variants: list[Variant] | None = None
+        self._last: dict[Variant, tuple[Program, Sequence[Array]]] = {}
         self._tally = Tally()
         is_whole = not (runtime.settings.as_written or any(o.spelling for o in case.origins))
         witnessed = [entry for entry in divergences if is_whole and entry.witness.id == case.id]
@@ -69,7 +71,7 @@ class Examination:
             self._variants = list(lowered)
         for variant in list(self._variants):
             try:
-                program = lowered.pop(variant, None) or variant.lower(sample, self.runtime)
+                program = self._program(variant, sample, lowered.pop(variant, None))
             except Unsupported as reason:
                 self._tally.note = f"not run on the {sample.dataset} data set: {reason}"
                 continue
@@ -87,6 +89,16 @@ class Examination:
                 self._variants.remove(variant)
         if self.case.size > trials.LARGE_CASE:
             self._variants = [v for v in self._variants if trials.is_own(v.spelling, self.case)]
+
+    def _program(self, variant: Variant, sample: Sample, program: Program | None) -> Program:
+        """Lowering a small case costs more than running it, so the last program is fed anew."""
+        if program is None and variant in self._last:
+            earlier, values = self._last[variant]
+            program = earlier.refed(values, sample.values)
+        program = program or variant.lower(sample, self.runtime)
+        if self.case.size <= trials.LARGE_CASE:
+            self._last[variant] = program, sample.values
+        return program
 
     def _record(self, failed: Attempt) -> None:
         """A graph answers with its fewest failing steps, so that a cause is matched to those."""

@@ -89,7 +89,7 @@ class Worker:
         self._requests, self._replies, self._log = (
             stream.fileno() for stream in (process.stdin, process.stdout, process.stderr) if stream
         )
-        for descriptor in (self._requests, self._log):
+        for descriptor in (self._requests, self._replies, self._log):
             os.set_blocking(descriptor, False)
         self._deadline = time.monotonic() + START_SECONDS
         try:
@@ -112,8 +112,10 @@ class Worker:
                 request, [*program.constants.values(), *program.feeds.values()]
             ):
                 while part:
-                    self._wait(self._requests, select.POLLOUT)
-                    part = part[os.write(self._requests, part) :]
+                    try:
+                        part = part[os.write(self._requests, part) :]
+                    except BlockingIOError:
+                        self._wait(self._requests, select.POLLOUT)
             header, arrays = wire.decode(self._fill)
         except TimeoutError:
             said = self.printed()
@@ -171,8 +173,11 @@ class Worker:
 
     def _fill(self, buffer: memoryview) -> None:
         while buffer:
-            self._wait(self._replies, select.POLLIN)
-            count = os.readv(self._replies, [buffer])
+            try:
+                count = os.readv(self._replies, [buffer])
+            except BlockingIOError:
+                self._wait(self._replies, select.POLLIN)
+                continue
             if not count:
                 raise EOFError
             buffer = buffer[count:]
@@ -208,7 +213,7 @@ def describe_exit(status: int | None) -> str:
 def build_key(program: Program) -> str:
     """A digest of everything but the feeds' values."""
     arrays = [*program.constants.items(), *program.feeds.items()]
-    layout = [(name, array.dtype.name, array.shape) for name, array in arrays]
+    layout = [(name, wire.dtype_name(array.dtype), array.shape) for name, array in arrays]
     described = [program.source, program.settings, layout, len(program.constants)]
     digest = hashlib.sha256(json.dumps(described).encode())
     for array in program.constants.values():

@@ -31,6 +31,8 @@ class Runtime:
         self.own_build = settings.pythons.get(backend.name)
         self.target = settings.targets.get(backend.name, backend.target)
         self.last_used = 0.0
+        self.rewrites: dict[str, bool] = {}
+        """Whether each that the runtime has named has fired."""
         self._worker: Worker | None = None
         self._failure: OpparityError | None = None
         self._probed: Probe | None = None
@@ -146,12 +148,20 @@ class Runtime:
         )
 
     def run(self, program: Program, **settings: Any) -> Reply:
+        if self.settings.rewrites and not settings:
+            settings = {"rewrites": True}
         reply = self.start().run(self.complete(program, **settings), self.settings.timeout)
         self.last_used = time.monotonic()
+        self.rewrites.update((name, False) for name in reply.rewrites_tried - self.rewrites.keys())
+        self.rewrites.update(dict.fromkeys(reply.rewrites, True))
         refusal = self.backend.refusal
         if reply.kind == "crash" and refusal and (words := re.search(refusal, reply.message)):
             return Reply("refused", message=last_words(reply.message[words.start() :]))
-        return dataclasses.replace(reply, message=last_words(reply.message))
+        return (
+            dataclasses.replace(reply, message=last_words(reply.message))
+            if reply.message
+            else reply
+        )
 
     def close(self) -> None:
         if self._worker:

@@ -32,6 +32,8 @@ class Settings:
     """The newest ONNX opset to write, if not the newest that the runtime loads."""
     builtin_known: bool = True
     known_files: tuple[Path, ...] = ()
+    rewrites: bool = False
+    """Ask each runtime which of its rewrites fire."""
     as_written: bool = False
     """Run a case only as its documents wrote it, or else plainly, as `check` does."""
 

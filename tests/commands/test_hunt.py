@@ -51,3 +51,11 @@ def test_it_finds_the_importer_faults_unaided(tmp_path, op, entry):
     done = opparity("check", path, "--backend", "relay-caffe")
     assert done.returncode == 1
     assert "known bug" in done.stdout
+
+
+@pytest.mark.runtime("onnxruntime")
+def test_a_hunt_among_graphs_says_which_rewrites_fired_and_which_never_did(tmp_path):
+    options = ["--graphs", "--backend", "onnxruntime", "--examples", 60, "--out", tmp_path]
+    fired, _, never = opparity("hunt", *options, "-n", 2).stdout.partition("never fired:")
+    assert "TransposeOptimizer" in fired
+    assert "QDQSelectorActionTransformer" in never

@@ -10,7 +10,8 @@ from opparity.harness.threads import usable_cores, use_one_thread
 
 use_one_thread()
 
-import notebook  # noqa: E402  (NumPy must see the thread count)
+import hunting  # noqa: E402  (NumPy must see the thread count)
+import notebook  # noqa: E402
 import peak_memory  # noqa: E402
 import scaling  # noqa: E402
 
@@ -21,6 +22,7 @@ def main() -> None:
         "oracle": lambda _: scaling.oracle_figures(),
         "derive": lambda scratch: scaling.derive_figures(args.dump, scratch),
         "report": scaling.report_figures,
+        "hunt": hunting.figures,
         "memory": peak_memory.figures,
     }
     parser = argparse.ArgumentParser(prog="tools/benchmark", description=__doc__)

@@ -20,6 +20,7 @@ from opparity.harness.dialects.dialect import (
 from opparity.harness.dialects.onnx.schemas import is_default, signature, type_name
 from opparity.harness.formats.onnx import OPSET
 from opparity.harness.formats.onnx.names import element_type
+from opparity.harness.worker.wire import dtype_name
 from opparity.ops.graphs.sketch import as_graph, decomposition
 from opparity.ops.tensor import Array, Shape
 
@@ -213,7 +214,10 @@ class OnnxBuilder(Builder):
         graph = helper.make_graph(
             self._nodes,
             "case",
-            [value_info(name, value.dtype.name, value.shape) for name, value in feeds.items()],
+            [
+                value_info(name, dtype_name(value.dtype), value.shape)
+                for name, value in feeds.items()
+            ],
             [self._output(position, name) for position, name in enumerate(outputs)],
             [numpy_helper.from_array(v, name) for name, v in (weights | self._constants).items()],
         )
@@ -222,7 +226,15 @@ class OnnxBuilder(Builder):
         ir_version = max(4, helper.find_min_ir_version_for(opsets))
         model = helper.make_model(graph, opset_imports=opsets, ir_version=ir_version)
         serialized = np.frombuffer(model.SerializeToString(), np.uint8)
-        return Program(self._listing(outputs), {"model": serialized}, feeds, composed=self.composed)
+        places = {name: int(name[1:]) for name in feeds}
+        as_given = all(feeds[name] is self.whole.values[at] for name, at in places.items())
+        return Program(
+            self._listing(outputs),
+            {"model": serialized},
+            feeds,
+            composed=self.composed,
+            fed_inputs=places if as_given else None,
+        )
 
     def _prune(self, outputs: Sequence[str]) -> None:
         """Drop what no output needs, such as a tensor that only lends Crop its shape."""
@@ -247,10 +259,10 @@ class OnnxBuilder(Builder):
         lines = [f"opset {self.opset}"]
         for name, value in self.arrays.items():
             role = "weight" if name in self.stored else "input"
-            lines.append(f"{role} {name}: {value.dtype}{list(value.shape)}")
+            lines.append(f"{role} {name}: {dtype_name(value.dtype)}{list(value.shape)}")
         for name, value in self._constants.items():
             shown = value.tolist() if value.size <= 16 else "..."
-            lines.append(f"constant {name}: {value.dtype}{list(value.shape)} = {shown}")
+            lines.append(f"constant {name}: {dtype_name(value.dtype)}{list(value.shape)} = {shown}")
         lines += map(node_text, self._nodes)
         return "\n".join([*lines, f"return {', '.join(outputs)}", ""])
 

@@ -1,5 +1,7 @@
 """What ONNX calls operators, modes and dtypes."""
 
+import functools
+
 import numpy as np
 from onnx import helper
 
@@ -50,5 +52,6 @@ NEAREST_MODES = {
 }
 
 
+@functools.cache
 def element_type(dtype: str) -> int:
     return int(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))

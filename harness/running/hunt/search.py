@@ -51,8 +51,10 @@ class Lead:
     finding: Finding
 
 
-def try_example(runner: Runner, example: Example) -> list[Result]:
-    return runner.run(example.case, example.backends) if time.time() < example.deadline else []
+def try_example(runner: Runner, example: Example) -> list[tuple[Result, dict[str, bool]]]:
+    """Each result, and the rewrites that its runtime has named in this process."""
+    results = runner.run(example.case, example.backends) if time.time() < example.deadline else []
+    return [(result, runner.runtime(result.backend).rewrites) for result in results]
 
 
 def shrink_lead(runner: Runner, lead: Lead) -> Find:
@@ -89,6 +91,9 @@ class Hunt:
         """How often each known divergence was stepped over."""
         self.unjudged: list[float] = []
         """For each result, the share of elements whose bound was too wide."""
+        self.tried: dict[str, set[str]] = {name: set() for name in backends}
+        self.fired: dict[str, set[str]] = {name: set() for name in backends}
+        """The rewrites that changed some model, where a runtime tells."""
         self.our_failures: dict[tuple[str, str], tuple[Case, Result]] = {}
 
     def run(self, seconds: float | None, examples: int | None) -> Iterator[Find | None]:
@@ -99,7 +104,9 @@ class Hunt:
             leads: dict[str, list[Lead]] = {example.case.id: [] for example in round_}
             for example, results in self._pool.map(try_example, round_):
                 self.examples += bool(results)
-                for result in results:
+                for result, rewrites in results:
+                    self.tried[result.backend].update(rewrites)
+                    self.fired[result.backend].update(filter(rewrites.get, rewrites))
                     leads[example.case.id] += self._leads(example, result)
                 yield None
             yield from self._follow([lead for some in leads.values() for lead in some])
