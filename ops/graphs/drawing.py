@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from opparity.ops.case import Case
@@ -75,22 +76,25 @@ def suite_graphs(quick: bool) -> list[Case]:
 def draw_graph(draws: Draws) -> Case:
     """A pattern or a few random layers, with up to two changes. Raises `OutOfScope` at times."""
     pattern = draws.choice(*_by_length())
-    is_random = draws.integer(0, 3) == 3
-    rank = draws.choice(*[pattern.rank] * 6, 2, 3, 4, 1, 5)
-    before, after = (draws.choice(0, 0, 0, 1) for _ in range(2))
-    layers = [
-        draws.choice(*LAYERS) for _ in range(before + after + is_random * draws.integer(2, 4))
-    ]
-    blocks = layers if is_random else [*layers[:before], pattern.block, *layers[before:]]
+    # Most rewrites fire on few forms, so half of all graphs stay near the usual one.
+    manner = draws.choice("near", "near", "near", "free", "free", "random")
+    timid = Draws(lambda low, high: low if draws.integer(0, 4) < 4 else draws.integer(low, high))
+    form = timid if manner == "near" else draws
+    rank = form.choice(*[pattern.rank] * 6, 2, 3, 4, 1, 5)
+    before, after = (form.choice(0, 0, 0, 1) for _ in range(2))
+    middle = draws.integer(2, 4) if manner == "random" else 0
+    layers = [draws.choice(*LAYERS) for _ in range(before + middle + after)]
+    blocks = layers if middle else [*layers[:before], pattern.block, *layers[before:]]
     shape, picks = _shape(draws, rank), list[int]()
 
     def recorded(low: int, high: int) -> int:
-        picks.append(draws.integer(low, high))
+        picks.append(form.integer(low, high))
         return picks[-1]
 
     sketch, y = _written(series(*blocks), shape, Draws(recorded), {})
-    if count := draws.choice(0, 1, 1, 1, 1, 2):
-        chosen = [_place_of_change(sketch, draws) for _ in range(count)]
+    if count := draws.choice(1, 1, 1, 2, int(manner == "near")):
+        places = _places_of_change(sketch)
+        chosen = [draws.choice(*places) for _ in range(count)]
         changes = {index: (kind, lambda n: draws.integer(0, n - 1)) for index, kind in chosen}
         again = iter(picks)
         replayed = Draws(lambda low, high: min(max(next(again, low), low), high))
@@ -101,14 +105,16 @@ def draw_graph(draws: Draws) -> Case:
     return case
 
 
-def _place_of_change(sketch: Varied, draws: Draws) -> tuple[int, str]:
-    kind = draws.choice(*KINDS, "attribute", "attribute", "rank", "swap")
-    fitting = [
-        index
+def _places_of_change(sketch: Varied) -> list[tuple[int, str]]:
+    """Each step with each kind of change that fits it, the more fruitful kinds more often."""
+    kinds = (*KINDS, "attribute", "attribute", "attribute", "rank", "rank", "swap", "constant")
+    return [
+        (index, kind)
         for index, call in enumerate(sketch.calls)
-        if kind not in CHANGES or next(CHANGES[kind](*call), None)
-    ]
-    return (draws.choice(*fitting), kind) if fitting else (0, "output")
+        for kind, times in Counter(kinds).items()
+        if (next(CHANGES[kind](*call), None) if kind in CHANGES else index < len(sketch) - 1)
+        for _ in range(times)
+    ] or [(0, "output")]
 
 
 @functools.cache
