@@ -36,7 +36,7 @@ def test_its_mutants_are_caught(extended):
 )
 def test_it_passes_by_its_lowering_or_its_decomposition(extended, tmp_path, backend, composed):
     options = ["--op", "diff", "--backend", backend, "-n", 1, "--report", tmp_path]
-    done = opparity("run", *options, env=extended)
+    done = opparity("run", "--size=full", *options, env=extended)
     assert done.returncode == 0, done.stdout + done.stderr
     assert {result["verdict"] for result in results(tmp_path)} == {"pass"}
     assert {result["composed"] for result in results(tmp_path)} == composed

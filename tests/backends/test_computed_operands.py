@@ -10,17 +10,14 @@ from opparity.ops.operator import operators
 
 BACKENDS = ("caffe", "relay", "onnxruntime", "torch")
 SAMPLED = {"relay": list(operators())[::8]}
-COMPUTABLE = [name for name in operators() if any(map(computable, drawn_cases(name, 8)))]
+COMPUTABLE = [name for name in operators() if name not in ("embed", "one_hot")]
+"""Those two read only indices."""
 
 
 @pytest.fixture
 def running(pytestconfig):
     """The plugin's, whose workers outlive a test."""
     return pytestconfig.pluginmanager.get_plugin("opparity-running")
-
-
-def test_only_indices_cannot_come_from_a_relu():
-    assert set(operators()) - set(COMPUTABLE) == {"embed", "one_hot"}
 
 
 @pytest.mark.parametrize("name", COMPUTABLE)
@@ -30,7 +27,7 @@ def test_only_indices_cannot_come_from_a_relu():
 def test_an_operator_after_a_relu(running, backend, name):
     if running.chosen.size == "quick" and name not in SAMPLED.get(backend, COMPUTABLE):
         pytest.skip("runs with --size full")
-    for case in filter(computable, drawn_cases(name, 8)):
+    for case in filter(computable, drawn_cases(name, 40)):
         results = [running.runner.run(after(case, at), [backend])[0] for at in computable(case)]
         if any(result.verdict == "unsupported" for result in results):
             [alone] = running.runner.run(case, [backend])
