@@ -56,6 +56,8 @@ class Backend:
     """The default of `--target`, which reaches the driver as `settings["target"]`."""
     refusal: str | None = None
     """A pattern in the last words of a runtime that refuses by aborting."""
+    lacks_dtype: str | None = None
+    """A pattern in a refusal that means: there is no kernel for this dtype."""
     unoptimised: Mapping[str, Any] | None = None
     """Settings that switch the optimiser off, to tell whether it causes a mismatch."""
     build_cache: Path | None = None

@@ -1,6 +1,7 @@
 """Arithmetic on two operands, with broadcasting or a scalar."""
 
 import dataclasses
+import math
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,18 +9,22 @@ from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 
-from opparity.ops.data import DataSet, Random
+from opparity.ops.data import DataSet, Random, integers
 from opparity.ops.draws import Draws
+from opparity.ops.integers import ends, exact_except, holds, is_whole, overflows, quotient
 from opparity.ops.operator import Example, Operator, shrink_tensor
 from opparity.ops.rounding import FUNCTION, U, is_small_integer
 from opparity.ops.tensor import (
+    NUMBERS,
     Array,
+    DTypes,
     Invalid,
     Shape,
     Tensor,
     Tensors,
     require_count,
     require_scope,
+    typed,
 )
 
 if TYPE_CHECKING:
@@ -32,14 +37,17 @@ RESULT_BINADES = 60
 
 @dataclass(frozen=True)
 class Binary(Operator):
-    """Two float32 operands a and b, broadcast against each other as in NumPy.
+    """Two operands a and b of one dtype, broadcast against each other as in NumPy.
 
     With `scalar` there is one input, and the scalar is b; or a, if `scalar_first`.
+    Integer results are exact, and undefined where they overflow.
     """
 
     function: ClassVar[np.ufunc]
     scalars: ClassVar[tuple[tuple[float, bool], ...]] = ((0.2, False),)
     """The `scalar` and `scalar_first` of the edge cases."""
+    also_in: ClassVar[DTypes] = ()
+    """The other dtypes of the edge cases."""
 
     scalar: float | None = None
     scalar_first: bool = False
@@ -54,8 +62,21 @@ class Binary(Operator):
     def infer(self, inputs: Tensors) -> list[Tensor]:
         require_count(inputs, 2 if self.scalar is None else 1)
         # Some runtimes promote mixed dtypes and some refuse them, so neither is wrong.
-        require_scope({t.dtype for t in inputs} == {"float32"}, "takes only float32")
-        return [Tensor(broadcast(inputs))]
+        require_scope(self.mixes or len({t.dtype for t in inputs}) == 1, "mixes dtypes")
+        for tensor in inputs:
+            require_scope(tensor.dtype in self.dtypes, f"has no error bound for {tensor.dtype}")
+        dtype = inputs[0].dtype
+        require_scope(holds(dtype, self.scalar or 0), f"has a scalar that is no small {dtype}")
+        return [Tensor(broadcast(inputs), dtype)]
+
+    @property
+    def mixes(self) -> bool:
+        """Whether b may have another dtype than a and the result."""
+        return False
+
+    @property
+    def has_scalar_b(self) -> bool:
+        return self.scalar is not None and not self.scalar_first
 
     def operands(self, values: Sequence[Array]) -> tuple[Array, Array]:
         if self.scalar is None:
@@ -67,7 +88,12 @@ class Binary(Operator):
         return np.asarray(self.function(*self.operands(values)))
 
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array | None:
-        return self.error(*self.operands(values), expected[0])
+        a, b = self.operands(values)
+        return exact_except(self.undefined(a, b)) if is_whole(a) else self.error(a, b, expected[0])
+
+    def undefined(self, a: Array, b: Array) -> Array:
+        """Which integer results are."""
+        return overflows(self.function(a * 1.0, b * 1.0), a.dtype)
 
     @property
     def exact_on_integers(self) -> bool:
@@ -93,6 +119,8 @@ class Binary(Operator):
         yield cls(), [(3, 1, 5), (2, 1, 3, 1)]
         for scalar, first in cls.scalars:
             yield cls(scalar, first), [(2, 3, 7)]
+        for dtype in cls.also_in:
+            yield cls(), typed(dtype, (3, 23), (3, 23))
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:
@@ -115,7 +143,7 @@ def broadcast(inputs: Tensors) -> Shape:
     columns = list(zip(*((1,) * (rank - t.rank) + t.shape for t in inputs), strict=True))
     if any(len(set(column) - {1}) > 1 for column in columns):
         raise Invalid("the shapes do not broadcast")
-    return tuple(map(max, columns))
+    return tuple(0 if 0 in column else max(column) for column in columns)
 
 
 def addition_error(a: Array, b: Array) -> Array:
@@ -128,6 +156,11 @@ class Add(Binary):
 
     name = "add"
     function = np.add
+    dtypes = NUMBERS
+    also_in = ("int64", "uint8", "float64")
+
+    def largest_input(self, inputs: Tensors, room: int) -> int:
+        return room // 2
 
     def error(self, a: Array, b: Array, y: Array) -> Array:
         """2u (|a| + |b|): the sum, and a scalar that a model wrote in decimal."""
@@ -148,6 +181,14 @@ class Sub(Binary):
     name = "sub"
     function = np.subtract
     scalars = ((0.5, False), (1.0, True))
+    dtypes = NUMBERS
+    also_in = ("int32",)
+
+    def largest_input(self, inputs: Tensors, room: int) -> int:
+        return room // 2
+
+    def undefined(self, a: Array, b: Array) -> Array:
+        return np.asarray(a < b) if a.dtype.kind == "u" else super().undefined(a, b)
 
     def error(self, a: Array, b: Array, y: Array) -> Array:
         """That of add."""
@@ -160,19 +201,41 @@ class Mul(Binary):
 
     name = "mul"
     function = np.multiply
+    dtypes = NUMBERS
+    also_in = ("int64",)
+
+    def largest_input(self, inputs: Tensors, room: int) -> int:
+        return math.isqrt(room) if self.scalar is None else room // int(abs(self.scalar) or 1)
 
     def error(self, a: Array, b: Array, y: Array) -> Array:
         """2u |y|: the product, and a scalar that a model wrote in decimal."""
         return np.asarray(2 * U * np.abs(y))
 
 
+def traps(a: Array, b: Array) -> Array:
+    """Where a processor's integer division has no result."""
+    return np.asarray((b == 0) | (a == ends(a.dtype)[0]) & (b == -1))
+
+
 @dataclass(frozen=True)
 class Div(Binary):
-    """y = a / b, for b other than zero."""
+    """y = a / b, for b other than zero. A quotient of integers is rounded toward zero."""
 
     name = "div"
     function = np.divide
     scalars = ((3.0, False), (2.0, True))
+    dtypes = NUMBERS
+    also_in = ("int32", "int64", "float64")
+
+    def reference(self, *values: Array) -> Array:
+        whole = all(map(is_whole, values))
+        return quotient(*self.operands(values)) if whole else super().reference(*values)
+
+    def undefined(self, a: Array, b: Array) -> Array:
+        return traps(a, b)
+
+    def largest_input(self, inputs: Tensors, room: int) -> int:
+        return room
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
         require_scope(self.scalar != 0 or self.scalar_first, "divides by zero")
@@ -184,7 +247,7 @@ class Div(Binary):
 
     def data(self, dataset: DataSet, inputs: Tensors, rng: Random) -> list[Array]:
         values = super().data(dataset, inputs, rng)
-        if self.scalar is None or self.scalar_first:
+        if not self.has_scalar_b:
             values[-1] = np.where(values[-1] == 0, 7, values[-1])
         return values
 
@@ -207,15 +270,38 @@ def safe_base(base: Array, exponent: Array | float, floor: float = 0.0) -> Array
 
 @dataclass(frozen=True)
 class Pow(Binary):
-    """y = a ^ b, where that is real and finite: a negative base takes whole exponents."""
+    """y = a ^ b, where that is real and finite: a negative base takes whole exponents.
+
+    y has the dtype of a, and b may have another. An integer base takes natural exponents, and its
+    powers are judged up to 2^53, since standards let a runtime compute them in floating point.
+    """
 
     name = "pow"
     function = np.power
     scalars = ((3.0, False), (-0.5, False), (2.0, True))
+    dtypes = NUMBERS
+    also_in = ("int32",)
+
+    @property
+    def mixes(self) -> bool:
+        return True
+
+    def reference(self, *values: Array) -> Array:
+        a, b = self.operands(values)
+        if is_whole(a):
+            b = np.clip(b * 1.0, 0, 127).astype(a.dtype)
+        return np.asarray(np.power(a, b if is_whole(a) else b.astype(a.dtype)))
+
+    def undefined(self, a: Array, b: Array) -> Array:
+        y = np.power(a * 1.0, b * 1.0)
+        odd = (b < 0) | (b > 127) | (b % 1 != 0)
+        return np.asarray(odd | (np.abs(y) > 2**53) | overflows(y, a.dtype))
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
         positive = not self.scalar_first or (self.scalar or 0) > 0
         require_scope(positive, "needs a scalar base to be positive")
+        natural = inputs[0].is_float or (self.scalar or 0) >= 0
+        require_scope(natural, "has an integer base and a negative exponent")
         return super().infer(inputs)
 
     def error(self, a: Array, b: Array, y: Array) -> Array:
@@ -223,37 +309,58 @@ class Pow(Binary):
         return power_error(y)
 
     def data(self, dataset: DataSet, inputs: Tensors, rng: Random) -> list[Array]:
-        base, exponent = self.operands(super().data(dataset, inputs, rng))
+        values = super().data(dataset, inputs, rng)
+        if not inputs[0].is_float:
+            if not self.has_scalar_b:
+                values[-1] = np.abs(np.trunc(values[-1])) % 4
+            if not self.scalar_first:
+                room = min(ends(inputs[0].dtype)[1], 2**53)
+                limit = int(room ** (1 / max(self.scalar or 3, 1)))
+                values[0] = integers(dataset, inputs[0], limit, rng)
+            return values
+        base, exponent = self.operands(values)
         if self.scalar is not None and not self.scalar_first:
             return [safe_base(base, self.scalar)]
         if self.scalar is None:
             base = np.where(base == 0, 2, base if dataset == "integers" else np.abs(base))
         # Any base may meet any exponent, so the most extreme base sets the limit.
-        limit = RESULT_BINADES / max(1, np.abs(np.log2(np.abs(base))).max())
+        limit = RESULT_BINADES / max(1, np.abs(np.log2(np.abs(base))).max(initial=0))
         exponent = np.where(np.abs(exponent) > limit, np.fmod(exponent, limit), exponent)
         return [exponent] if self.scalar_first else [base, exponent]
 
 
 @dataclass(frozen=True)
-class Maximum(Binary):
+class Extreme(Binary):
+    """y is one of a and b."""
+
+    dtypes = (*NUMBERS, "bool")
+
+    def error(self, a: Array, b: Array, y: Array) -> None:
+        """Exact."""
+
+    def undefined(self, a: Array, b: Array) -> Array:
+        return np.asarray(False)
+
+    def largest_input(self, inputs: Tensors, room: int) -> int:
+        return room
+
+
+@dataclass(frozen=True)
+class Maximum(Extreme):
     """y = the larger of a and b."""
 
     name = "maximum"
     function = np.maximum
-
-    def error(self, a: Array, b: Array, y: Array) -> None:
-        """Exact."""
+    also_in = ("int64",)
 
 
 @dataclass(frozen=True)
-class Minimum(Binary):
+class Minimum(Extreme):
     """y = the smaller of a and b."""
 
     name = "minimum"
     function = np.minimum
-
-    def error(self, a: Array, b: Array, y: Array) -> None:
-        """Exact."""
+    also_in = ("uint32",)
 
     def decomposed(self, *inputs: "Value") -> "Value":
         scalar = None if self.scalar is None else -self.scalar

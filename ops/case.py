@@ -13,8 +13,18 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from opparity.ops.operator import GRAPH, Operator, operators
-from opparity.ops.tensor import Flaw, Invalid, OutOfScope, Shape, Tensor, require_scope
+from opparity.ops.operator import GRAPH, Operator, as_list, operators
+from opparity.ops.rounding import FLOAT64
+from opparity.ops.tensor import (
+    Array,
+    DType,
+    Flaw,
+    Invalid,
+    OutOfScope,
+    Shape,
+    Tensor,
+    require_scope,
+)
 
 
 @dataclass(frozen=True)
@@ -66,7 +76,7 @@ class Case:
         require_scope(tensors, "has no input")
         require_scope(all(n > 0 for t in tensors for n in t.shape), "has an empty input")
         if op.name != GRAPH:
-            op = make_operator(op.name, attributes(op)).canonical(tensors)
+            op = make_operator(op.name, attributes(op), tensors[0].dtype).canonical(tensors)
         try:
             outputs, invalid, flaw = tuple(op.infer(tensors)), None, None
         except Invalid as problem:
@@ -85,6 +95,15 @@ class Case:
     def size(self) -> int:
         """The elements of all inputs and outputs."""
         return sum(tensor.size for tensor in self.inputs + self.outputs)
+
+    def bounds(self, values: Sequence[Array], outputs: Sequence[Array]) -> list[Array] | None:
+        """The operator's, which are derived for float32, in this case's precision."""
+        if (bounds := self.op.bound(values, outputs)) is None:
+            return None
+        return [
+            np.multiply(bound, FLOAT64, dtype=np.float64) if tensor.dtype == "float64" else bound
+            for bound, tensor in zip(as_list(bounds), self.outputs, strict=True)
+        ]
 
     def stated_attributes(self) -> dict[str, Any]:
         return self.op.stated()
@@ -116,8 +135,11 @@ def attributes(op: Operator) -> dict[str, Any]:
     return op.attributes()
 
 
-def make_operator(name: str, attrs: Mapping[str, Any]) -> Operator:
-    """Check the attributes' names and types, and round floats as every runtime will."""
+def make_operator(name: str, attrs: Mapping[str, Any], dtype: DType = "float32") -> Operator:
+    """Check the attributes' names and types, and round floats as every runtime will.
+
+    Arithmetic in float64 would tell a float32 from its shortest decimal, and so gets all digits.
+    """
     require_scope(name in operators(), f"no operator is named {name!r}")
     kind = operators()[name]
     unknown = set(attrs) - {field.name for field in dataclasses.fields(kind)}
@@ -126,16 +148,17 @@ def make_operator(name: str, attrs: Mapping[str, Any]) -> Operator:
         op = msgspec.convert(attrs, kind)
     except msgspec.ValidationError as problem:
         raise OutOfScope(f"{name}: {problem}") from None
-    return kind(**{key: _as_float32(value) for key, value in attributes(op).items()})
+    return kind(**{key: _as_float32(value, dtype) for key, value in attributes(op).items()})
 
 
-def _as_float32(value: Any) -> Any:
+def _as_float32(value: Any, dtype: DType) -> Any:
     if isinstance(value, tuple):
-        return tuple(map(_as_float32, value))
+        return tuple(_as_float32(each, dtype) for each in value)
     if isinstance(value, float):
         in_range = math.isfinite(value) and abs(value) < 3.4028235677e38
         require_scope(in_range, f"the attribute value {value} is no finite float32")
-        return float(str(np.float32(value))) + 0.0
+        rounded = np.float32(value)
+        return float(rounded if dtype == "float64" else str(rounded)) + 0.0
     return value
 
 

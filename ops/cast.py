@@ -6,14 +6,16 @@ from typing import get_args
 
 import numpy as np
 
-from opparity.ops.data import DataSet, Random, activation, sprinkle
+from opparity.ops.data import DataSet, Random, activation, integers, sprinkle
 from opparity.ops.draws import Draws
+from opparity.ops.integers import ends
 from opparity.ops.operator import Example, Operator
 from opparity.ops.tensor import Array, DType, Tensor, Tensors, require_count
 
 # Ties of rounding to an integer, to float16 and to float32, and the ends of the narrow ranges.
 FRACTIONS = (0.0, 0.5, -0.5, 1.5, -1.5, 2.5, 0.999, -0.999, 1 + 2**-11, 1 + 3 * 2**-11, 1 + 2**-24)
 WHOLE = (0, 127, -128, 255, 256, 2049, 2051, 65504, 2**24 + 1, 2**24 + 3, -(2**24) - 1)
+LARGE = (2**31, -(2**31) - 256, 2**32 + 512, 2**40, -(2**53) - 2**30, 2**63 + 2**40)
 FLOAT16_SUBNORMAL = 2**-15
 FLOAT16_TIE = 2049
 
@@ -40,13 +42,23 @@ class Cast(Operator):
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> None:
         """Exact: the rounding is specified."""
 
+    def fits(self, x: Array) -> Array:
+        """Where x is inside the range of `to`."""
+        if self.to.startswith("float"):
+            return np.asarray(np.abs(x * 1.0) <= float(np.finfo(self.to).max))
+        low, high = ends(self.to)
+        return np.asarray((x >= low) & (x < high + 1) if x.dtype.kind != "b" else True)
+
     def data(self, dataset: DataSet, inputs: Tensors, rng: Random) -> list[Array]:
         (x,) = inputs
+        if "int" in x.dtype:
+            return [self.whole_data(dataset, x, rng)]
         values = np.array(activation(dataset, Tensor(x.shape), rng), np.float64)
         if dataset == "edges":
             sprinkle(values.reshape(-1)[:-1], (*FRACTIONS, *WHOLE, FLOAT16_SUBNORMAL), rng)
+            values.flat[: values.size // 8] = np.resize(LARGE, values.size // 8)
             # Other code converts what is left after the last whole vector. Every seed must try it.
-            values.flat[-1] = FLOAT16_TIE
+            values.reshape(-1)[-1:] = FLOAT16_TIE
         elif dataset == "normal" and self.to != "float16":
             # Digits beyond float32's. Two roundings on the way to float16 are common, and harmless.
             values *= 1 + rng.random(x.shape) / 1024
@@ -55,7 +67,20 @@ class Cast(Operator):
         for dtype in {x.dtype, self.to} - {"bool"}:
             limits = np.finfo(dtype) if dtype.startswith("float") else np.iinfo(dtype)
             values = np.clip(values, float(limits.min), float(limits.max))
-        return [values]
+        # The end of a long integer's range rounds up, and so out of it.
+        values = values.astype(x.dtype).astype(np.float64)
+        return [values if self.to == "bool" else np.where(self.fits(values), values, values / 2)]
+
+    def whole_data(self, dataset: DataSet, x: Tensor, rng: Random) -> Array:
+        low, high = ends(x.dtype)
+        if self.to == "float16":
+            high = min(high, int(np.finfo(self.to).max))
+        elif "int" in self.to:
+            low, high = ends(self.to)
+        values = integers(dataset, x, high, rng)
+        if dataset == "edges" and min(high, ends(x.dtype)[1]) >= FLOAT16_TIE:
+            values.reshape(-1)[-1:] = FLOAT16_TIE
+        return values if low < 0 else np.abs(values)
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
@@ -68,6 +93,9 @@ class Cast(Operator):
             ("int32", "float32"),
             ("int64", "int32"),
             ("uint8", "float32"),
+            ("float32", "int64"),
+            ("int64", "float64"),
+            ("uint32", "int64"),
         ]
         yield from ((cls(to), [Tensor((2, 3, 5), source)]) for source, to in pairs)
         yield cls("float16"), [(2, 3, 16)]

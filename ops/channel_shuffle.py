@@ -45,6 +45,9 @@ class ChannelShuffle(Operator):
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> None:
         """Exact: it only moves data."""
 
+    def largest_input(self, inputs: Tensors, room: int) -> int:
+        return room
+
     def decomposed(self, *inputs: "Value") -> "Value":
         (x,) = inputs
         batch, channels, *spatial = x.shape

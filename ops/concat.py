@@ -42,6 +42,9 @@ class Concat(Operator):
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> None:
         """Exact: it only moves data."""
 
+    def largest_input(self, inputs: Tensors, room: int) -> int:
+        return room
+
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
         return [

@@ -4,6 +4,7 @@ from typing import Literal, get_args
 
 import numpy as np
 
+from opparity.ops.integers import ends
 from opparity.ops.tensor import Array, Tensor
 
 DataSet = Literal["integers", "normal", "wide", "fresh", "edges"]
@@ -18,13 +19,43 @@ WIDE_BINADES = 12
 EDGE_VALUES = (0.0, 1.0, -1.0, 0.5, -0.5, 3.0, -3.0, 6.0, 20.0, -20.0, 89.0, -89.0, 200.0, -200.0)
 """Where activations bend, saturate, and overflow a naive exp."""
 
+OFFSET = 1e6
+"""Added to all values of a group whose result depends only on their differences."""
 
-def small_integers(tensor: Tensor, rng: Random) -> Array:
-    low, high = {"bool": (0, 1), "uint8": (0, 3)}.get(tensor.dtype, (-3, 3))
-    return rng.integers(low, high, tensor.shape, np.int8, endpoint=True).astype(tensor.dtype)
+SMALL, ORDINARY = 3, 100
+"""The largest integers of the `integers` data set, and of `normal` and `fresh`."""
+
+EDGE_INTEGERS = tuple(
+    2**bits + step for bits in (7, 8, 15, 16, 24, 31, 32, 40, 53, 63) for step in (-1, 0, 1)
+)
+"""Around the ends of the narrower dtypes, and where floats begin to skip integers."""
+
+
+def small_integers(tensor: Tensor, rng: Random, limit: int = SMALL) -> Array:
+    low, high = (-limit, limit) if tensor.is_float else ends(tensor.dtype)
+    values = rng.integers(max(low, -limit), min(high, limit), tensor.shape, np.int8, endpoint=True)
+    return values.astype(tensor.dtype)
+
+
+def integers(dataset: DataSet, tensor: Tensor, limit: int, rng: Random) -> Array:
+    """Values of an integer tensor, of magnitudes up to `limit`."""
+    low, high = ends(tensor.dtype)
+    low, high = max(low, -limit), min(high, limit)
+    if dataset not in EXTREME or high <= SMALL:
+        return small_integers(tensor, rng, min(high, SMALL if dataset == "integers" else ORDINARY))
+    values = rng.integers(low, high, tensor.size, tensor.dtype, endpoint=True)
+    if dataset == "wide":
+        values[1:] >>= rng.integers(0, high.bit_length(), values[1:].size, tensor.dtype)
+    else:
+        values %= SMALL + 1
+        sizes = (high, *(n for n in reversed(EDGE_INTEGERS) if n < high))
+        sprinkle(values, tuple(n for size in sizes for n in (size, -size) if n >= low), rng)
+    return values.reshape(tensor.shape)
 
 
 def normal(tensor: Tensor, rng: Random) -> Array:
+    if tensor.dtype == "float64":
+        return rng.standard_normal(tensor.shape)
     return rng.standard_normal(tensor.shape, np.float32).astype(tensor.dtype, copy=False)
 
 
@@ -37,13 +68,15 @@ def sprinkle(base: Array, values: tuple[float, ...], rng: Random) -> Array:
     """Overwrite half of `base` at random places, or more if all the values then fit."""
     count = min(base.size, max(base.size // 2, len(values)), 1 << 16)
     places = rng.choice(base.size, count, replace=False, shuffle=True)
-    base.flat[places] = np.resize(values, count)
+    base.flat[places] = np.resize(np.array(values, base.dtype), count)
     return base
 
 
-def activation(dataset: DataSet, tensor: Tensor, rng: Random) -> Array:
-    """Values for an input that changes from run to run."""
-    if dataset == "integers" or not tensor.is_float:
+def activation(dataset: DataSet, tensor: Tensor, rng: Random, limit: int = SMALL) -> Array:
+    """Values for an input that changes from run to run. `limit` is for an integer one."""
+    if not tensor.is_float:
+        return integers(dataset, tensor, limit, rng)
+    if dataset == "integers":
         return small_integers(tensor, rng)
     if dataset == "wide":
         return wide(tensor, rng)
@@ -55,6 +88,6 @@ def activation(dataset: DataSet, tensor: Tensor, rng: Random) -> Array:
 def class_indices(tensor: Tensor, classes: int, rng: Random) -> Array:
     """Indices in range, with the last and the first class among them."""
     indices = rng.integers(0, classes, tensor.shape).astype(tensor.dtype)
-    ends = (classes - 1, 0)[: tensor.size]
-    indices.flat[rng.choice(tensor.size, len(ends), replace=False)] = ends
+    outer = (classes - 1, 0)[: tensor.size]
+    indices.flat[rng.choice(tensor.size, len(outer), replace=False)] = outer
     return indices

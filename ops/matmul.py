@@ -7,9 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from opparity.ops.draws import Draws
+from opparity.ops.integers import exact_except, is_whole, overflows
 from opparity.ops.operator import Example, Operator, shrink_extent
 from opparity.ops.rounding import likeness, long_sum_error
 from opparity.ops.tensor import (
+    NUMBERS,
     Array,
     Shape,
     Tensor,
@@ -17,8 +19,9 @@ from opparity.ops.tensor import (
     require,
     require_axis,
     require_count,
-    require_float32,
+    require_dtype,
     require_scope,
+    typed,
 )
 
 
@@ -31,8 +34,11 @@ def shrink_features(shape: Shape, axis: int) -> Shape:
 class Product(Operator):
     """Each output is one sum of products."""
 
-    def sum_bound(self, values: Sequence[Array], y: Array, a: Array, b: Array) -> Array:
+    def sum_bound(self, values: Sequence[Array], y: Array, a: Array, b: Array) -> Array | None:
         """As for `conv`. The rows of a and the columns of b are the factors."""
+        if is_whole(y):
+            sizes = np.asarray(self.reference(*(np.abs(value * 1.0) for value in values)))
+            return exact_except(overflows(sizes, y.dtype))
         size = np.asarray(self.reference(*(np.abs(value, dtype=np.float32) for value in values)))
         terms = a.shape[-1]
         alike = np.maximum(likeness(a, (a.ndim - 1,), terms), likeness(b, (b.ndim - 2,), terms))
@@ -52,6 +58,7 @@ class InnerProduct(Product):
     """
 
     name = "inner_product"
+    dtypes = NUMBERS
 
     axis: int = 1
     transpose: bool = False
@@ -64,20 +71,20 @@ class InnerProduct(Product):
         require_scope(len(inputs) in (2, 3), "takes x, a weight and optionally a bias")
         x, weight, *bias = inputs
         require_scope(weight.rank == 2, "needs a weight of rank 2")
-        require_float32(inputs)
+        require_dtype(inputs, self.dtypes)
         require_axis(self.axis, x.rank)
         units = weight.shape[self.transpose]
         fits = weight.shape == self.weight_shape(x.shape, units)
         require(fits, "the weight does not fit x's features")
         require(all(b.shape == (units,) for b in bias), "the bias is not one value per output")
-        return [Tensor((*x.shape[: self.axis], units))]
+        return [Tensor((*x.shape[: self.axis], units), x.dtype)]
 
     def reference(self, *values: Array) -> Array:
         x, weight, *bias = values
         rows = x.reshape(*x.shape[: self.axis], -1)
         return np.asarray(rows @ (weight if self.transpose else weight.T) + sum(bias))
 
-    def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array:
+    def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array | None:
         """As for `conv`, with K features in a sum."""
         x, weight, *_ = values
         columns = weight if self.transpose else weight.T
@@ -89,7 +96,11 @@ class InnerProduct(Product):
     def shrink(self, inputs: Tensors) -> Example:
         x, weight, *bias = inputs
         shape = shrink_features(x.shape, self.axis)
-        return self, [shape, self.weight_shape(shape, weight.shape[self.transpose]), *bias]
+        smaller = self.weight_shape(shape, weight.shape[self.transpose])
+        return self, [Tensor(shape, x.dtype), Tensor(smaller, weight.dtype), *bias]
+
+    def largest_input(self, inputs: Tensors, room: int) -> int:
+        return max(1, math.isqrt(room // (math.prod(inputs[0].shape[self.axis :]) + 1)))
 
     def facts(self, inputs: Tensors) -> Mapping[str, object]:
         return {"bias": len(inputs) == 3}
@@ -123,6 +134,7 @@ class Matmul(Product):
     """
 
     name = "matmul"
+    dtypes = NUMBERS
 
     transpose_a: bool = False
     transpose_b: bool = False
@@ -133,7 +145,7 @@ class Matmul(Product):
             inputs[0].rank > self.transpose_a and inputs[1].rank > self.transpose_b,
             "multiplies a scalar or transposes a vector",
         )
-        require_float32(inputs)
+        require_dtype(inputs, self.dtypes)
         a = swapped(inputs[0].shape, self.transpose_a)
         b = swapped(inputs[1].shape, self.transpose_b)
         require(a[-1] == b[-2:][0], "the inner extents differ")
@@ -142,14 +154,14 @@ class Matmul(Product):
         except ValueError:
             batch = None
         require(batch is not None, "the batch axes do not broadcast")
-        return [Tensor((*(batch or ()), *a[-2:-1], *b[1:][-1:]))]
+        return [Tensor((*(batch or ()), *a[-2:-1], *b[1:][-1:]), inputs[0].dtype)]
 
     def reference(self, *values: Array) -> Array:
         a, b = values
         a = a.swapaxes(-1, -2) if self.transpose_a else a
         return np.asarray(a @ (b.swapaxes(-1, -2) if self.transpose_b else b))
 
-    def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array:
+    def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array | None:
         """As for `conv`, with the inner extent for K."""
         a, b = values
         a = a.swapaxes(-1, -2) if self.transpose_a else a
@@ -163,7 +175,11 @@ class Matmul(Product):
     def shrink(self, inputs: Tensors) -> Example:
         a, b = swapped(inputs[0].shape, self.transpose_a), inputs[1].shape
         a = (*(min(n, 2) for n in a[:-2]), *map(shrink_extent, a[-2:-1]), a[-1])
-        return self, [swapped(a, self.transpose_a), (*(min(n, 2) for n in b[:-2]), *b[-2:])]
+        a, b = swapped(a, self.transpose_a), (*(min(n, 2) for n in b[:-2]), *b[-2:])
+        return self, [Tensor(a, inputs[0].dtype), Tensor(b, inputs[1].dtype)]
+
+    def largest_input(self, inputs: Tensors, room: int) -> int:
+        return max(1, math.isqrt(room // (swapped(inputs[0].shape, self.transpose_a)[-1] or 1)))
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
@@ -177,6 +193,8 @@ class Matmul(Product):
             (cls(), [(2, 3), (4, 2)]),
             # Equal ranks, and a batch axis of each operand to stretch.
             (cls(), [(1, 2, 2, 3), (3, 1, 3, 4)]),
+            (cls(), typed("int32", (2, 3, 17), (2, 17, 5))),
+            (cls(), typed("float64", (2, 3, 17), (2, 17, 5))),
         ]
 
     @classmethod

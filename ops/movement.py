@@ -14,6 +14,9 @@ class Movement(Operator):
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> None:
         """Exact: it only moves data."""
 
+    def largest_input(self, inputs: Tensors, room: int) -> int:
+        return room
+
 
 def only(inputs: Tensors) -> Tensor:
     require_count(inputs, 1)

@@ -66,6 +66,9 @@ class OneHot(Operator):
         if dataset == "edges" and self.outside != "undefined":
             strays = (-1, self.depth, -self.depth, -self.depth - 1, self.depth + 5)[: indices.size]
             indices.flat[: len(strays)] = strays
+            if inputs[0].dtype == "int64":
+                # Cut to 32 bits, it would name the first class.
+                indices.reshape(-1)[-1:] = 2**32
         return [indices]
 
     @classmethod

@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 
 import opparity.ops
-from opparity.ops.data import DataSet, Random, activation
-from opparity.ops.tensor import Array, Shape, Tensor, Tensors
+from opparity.ops.data import SMALL, DataSet, Random, activation
+from opparity.ops.integers import ends
+from opparity.ops.tensor import Array, DTypes, Shape, Tensor, Tensors
 
 if TYPE_CHECKING:
     from opparity.ops.draws import Draws
@@ -36,6 +37,8 @@ class Operator(ABC):
     """An operator's attributes, free of any runtime's defaults. The docstring is its meaning."""
 
     name: ClassVar[str]
+    dtypes: ClassVar[DTypes] = ("float32",)
+    """What it computes in. The hunt draws from these, and a family's `infer` admits them."""
 
     def __init_subclass__(cls) -> None:
         if vars(cls).get("name", GRAPH) != GRAPH:
@@ -121,13 +124,22 @@ class Operator(ABC):
         """The inputs whose values are part of the case, by position. Only a graph has any."""
         return {}
 
+    def largest_input(self, inputs: Tensors, room: int) -> int:
+        """How large the data may make integer inputs, if no result may pass `room`."""
+        return SMALL
+
     def data(self, dataset: DataSet, inputs: Tensors, rng: Random) -> list[Array]:
         """Input values. Override to keep them in the domain and to add the operator's edges."""
+
+        def values(tensor: Tensor) -> Array:
+            limit = SMALL if tensor.is_float else self.largest_input(inputs, ends(tensor.dtype)[1])
+            return activation(dataset, tensor, rng, limit)
+
         if dataset != "fresh":
-            return [activation(dataset, tensor, rng) for tensor in inputs]
+            return list(map(values, inputs))
         initial = self.weights(inputs)
         fed = dict.fromkeys(t for position, t in enumerate(inputs) if position not in initial)
-        equal = {tensor: activation(dataset, tensor, rng) for tensor in fed}
+        equal = {tensor: values(tensor) for tensor in fed}
         return [
             np.full(tensor.shape, initial[position], tensor.dtype)
             if position in initial

@@ -52,13 +52,14 @@ def expect(case: Case, values: Sequence[Array], dataset: DataSet = "normal") -> 
     precise = [v.astype(np.float64) if v.dtype.kind == "f" else v for v in values]
     with np.errstate(all="ignore"):
         outputs = as_list(case.op.reference(*precise))
-        exact = dataset == "integers" and case.op.exact_on_integers
-        bounds = None if exact else case.op.bound(precise, outputs)
+        # Even small integers can overflow a narrow dtype.
+        exact = dataset == "integers" and case.op.exact_on_integers and case.outputs[0].is_float
+        bounds = None if exact else case.bounds(precise, outputs)
     if bounds is None:
         return [Expected(output, None) for output in outputs]
     return [
         Expected(output, np.broadcast_to(bound, output.shape))
-        for output, bound in zip(outputs, as_list(bounds), strict=True)
+        for output, bound in zip(outputs, bounds, strict=True)
     ]
 
 

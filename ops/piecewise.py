@@ -7,7 +7,7 @@ import numpy as np
 
 from opparity.ops.binary import Maximum, Minimum
 from opparity.ops.rounding import U
-from opparity.ops.tensor import Array, require_scope
+from opparity.ops.tensor import NUMBERS, Array, Tensor, Tensors, require_scope
 from opparity.ops.unary import Unary
 
 if TYPE_CHECKING:
@@ -21,10 +21,18 @@ class ReLU(Unary):
     name = "relu"
     # A slope above 1 defeats the shortcut max(x, slope * x).
     designed = ((0.0,), (0.2,), (2.5,), (-0.5,))
+    dtypes = NUMBERS
+    also_in = ("int32",)
 
     negative_slope: float = 0.0
 
+    def infer(self, inputs: Tensors) -> list[Tensor]:
+        require_scope(inputs[0].is_float or not self.negative_slope, "has a slope for integers")
+        return super().infer(inputs)
+
     def apply(self, x: Array) -> Array:
+        if not self.negative_slope:
+            return np.asarray(np.maximum(x, 0))
         return np.where(x > 0, x, self.negative_slope * x)
 
     def error(self, x: Array, y: Array) -> Array | None:
@@ -42,6 +50,7 @@ class ReLU6(Unary):
     """y = x, clipped to [0, 6]."""
 
     name = "relu6"
+    dtypes = NUMBERS
 
     def apply(self, x: Array) -> Array:
         return np.asarray(np.clip(x, 0, 6))
@@ -59,6 +68,8 @@ class HardTanh(Unary):
 
     name = "hardtanh"
     designed = ((-1.0, 1.0), (0.3, 2.5), (-2.0, 0.7))
+    dtypes = NUMBERS
+    also_in = ("int64",)
 
     min_value: float = -1.0
     max_value: float = 1.0
@@ -71,7 +82,7 @@ class HardTanh(Unary):
         return self.min_value, self.max_value
 
     def apply(self, x: Array) -> Array:
-        return np.asarray(np.clip(x, self.min_value, self.max_value))
+        return np.asarray(np.clip(x, *np.array(self.kinks, x.dtype)))
 
     def error(self, x: Array, y: Array) -> None:
         """Exact."""

@@ -5,22 +5,26 @@ import math
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 
 from opparity.ops.data import DataSet, Random, normal
 from opparity.ops.draws import Draws
+from opparity.ops.integers import exact_except, is_whole, overflows, quotient
 from opparity.ops.operator import Example, Operator
 from opparity.ops.rounding import FUNCTION, TINY, U, likeness, long_sum_error, sum_error
 from opparity.ops.tensor import (
+    FLOATS,
+    NUMBERS,
     Array,
+    DTypes,
     Shape,
     Tensor,
     Tensors,
     require_axis,
     require_count,
-    require_float32,
+    require_dtype,
     require_scope,
 )
 
@@ -70,7 +74,7 @@ class OverAxes(Operator):
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
         require_count(inputs, 1)
-        require_float32(inputs)
+        require_dtype(inputs, self.dtypes)
         require_scope(self.axes, "names no axis")
         require_scope(len(set(self.axes)) == len(self.axes), "names an axis twice")
         for axis in self.axes:
@@ -83,7 +87,13 @@ class OverAxes(Operator):
 
 @dataclass(frozen=True)
 class Reduction(OverAxes):
-    """y = coeff * (a value for each group along `axes`), which remain as 1s with `keepdims`."""
+    """y = coeff * (a value for each group along `axes`), which remain as 1s with `keepdims`.
+
+    Integer results are exact, and undefined where the terms' magnitudes sum past the dtype.
+    """
+
+    also_in: ClassVar[DTypes] = ()
+    """The other dtypes of the edge cases."""
 
     keepdims: bool = False
     coeff: float = 1.0
@@ -104,16 +114,28 @@ class Reduction(OverAxes):
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
         [x] = super().infer(inputs)
+        require_scope(x.is_float or self.coeff == 1, "has a coefficient for integers")
         kept = (1,) if self.keepdims else ()
         extents = (kept if axis in self.axes else (n,) for axis, n in enumerate(x.shape))
-        return [Tensor(sum(extents, ()))]
+        return [Tensor(sum(extents, ()), x.dtype)]
 
     def reference(self, *values: Array) -> Array:
-        y = self.coeff * self.reduce(values[0])
+        y = self.reduce(values[0])
+        y = y.astype(values[0].dtype) if is_whole(values[0]) else self.coeff * y
         return y if self.keepdims else y.squeeze(self.axes)
 
-    def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array:
+    def integer_error(self, x: Array) -> Array | None:
+        """The bound of `reduce` for integers."""
+        return exact_except(overflows(self.reduce(np.abs(x * 1.0)), x.dtype))
+
+    def largest_input(self, inputs: Tensors, room: int) -> int:
+        return max(1, room // max(1, self.terms(inputs[0].shape)))
+
+    def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array | None:
         """The row's own error, and two roundings for a coefficient and the product with it."""
+        if is_whole(values[0]):
+            whole = self.integer_error(values[0])
+            return None if whole is None else whole.reshape(expected[0].shape)
         error = abs(self.coeff) * self.error(values[0]).reshape(expected[0].shape)
         return error if self.coeff == 1 else error + 2 * U * np.abs(expected[0])
 
@@ -123,6 +145,7 @@ class Reduction(OverAxes):
             (cls((1, 2)), [(2, 3, 4)]),
             (cls((1, 3), keepdims=True), [(2, 17, 3, 2)]),
             (cls((0, 1), coeff=-0.5), [(3, 5)]),
+            *((cls((1,)), [Tensor((5, 19), dtype)]) for dtype in cls.also_in),
         ]
 
     @classmethod
@@ -134,6 +157,8 @@ class Reduction(OverAxes):
 
 class Sum(Reduction):
     """A reduction that only adds, so that small integers leave no error."""
+
+    dtypes = NUMBERS
 
     @property
     def exact_on_integers(self) -> bool:
@@ -151,6 +176,7 @@ class ReduceSum(Sum):
     """coeff times the sum along `axes`."""
 
     name = "reduce_sum"
+    also_in = ("int64", "float64")
 
     def reduce(self, x: Array) -> Array:
         return np.asarray(x.sum(self.axes, keepdims=True))
@@ -165,11 +191,22 @@ class ReduceSum(Sum):
 
 
 class ReduceMean(Reduction):
-    """coeff times the mean along `axes`."""
+    """coeff times the mean along `axes`. No standard says which way one of integers rounds."""
 
     name = "reduce_mean"
+    dtypes = NUMBERS
+    also_in = ("int32",)
+
+    def integer_error(self, x: Array) -> Array:
+        count = np.asarray(self.terms(x.shape))
+        total = x.sum(self.axes, keepdims=True)
+        too_large = overflows(np.abs(x * 1.0).sum(self.axes, keepdims=True), x.dtype)
+        return np.where(too_large, np.inf, total % count.astype(total.dtype) != 0)
 
     def reduce(self, x: Array) -> Array:
+        if is_whole(x):
+            total = x.sum(self.axes, keepdims=True)
+            return quotient(total, np.asarray(self.terms(x.shape), total.dtype))
         return np.asarray(x.mean(self.axes, keepdims=True))
 
     def error(self, x: Array) -> Array:
@@ -195,6 +232,9 @@ class ReduceSumsq(Sum):
 
     name = "reduce_sumsq"
 
+    def largest_input(self, inputs: Tensors, room: int) -> int:
+        return math.isqrt(super().largest_input(inputs, room))
+
     def reduce(self, x: Array) -> Array:
         return np.asarray(np.square(x).sum(self.axes, keepdims=True))
 
@@ -207,6 +247,14 @@ class ReduceMax(Reduction):
     """coeff times the largest value along `axes`."""
 
     name = "reduce_max"
+    dtypes = (*NUMBERS, "bool")
+    also_in = ("int64", "bool")
+
+    def integer_error(self, x: Array) -> None:
+        """Exact."""
+
+    def largest_input(self, inputs: Tensors, room: int) -> int:
+        return room
 
     def reduce(self, x: Array) -> Array:
         return np.asarray(x.max(self.axes, keepdims=True))
@@ -217,13 +265,16 @@ class ReduceMax(Reduction):
 
     def data(self, dataset: DataSet, inputs: Tensors, rng: Random) -> list[Array]:
         [x] = super().data(dataset, inputs, rng)
-        return [(1 + np.abs(x)) * -1e30 if dataset == "edges" else x]
+        if x.dtype == bool:
+            return [x & (rng.random(x.shape) * self.terms(x.shape) < 1.5)]
+        return [(1 + np.abs(x)) * -1e30 if dataset == "edges" and inputs[0].is_float else x]
 
 
 class ReduceLogsumexp(Reduction):
     """coeff times log(sum of exp(x)) along `axes`, which is finite for any finite x."""
 
     name = "reduce_logsumexp"
+    dtypes = FLOATS
 
     def reduce(self, x: Array) -> Array:
         top = x.max(self.axes, keepdims=True)

@@ -16,6 +16,12 @@ TINY = 2.0**-126
 FUNCTION = 8 * U
 """The relative error of a function such as exp, log or pow: four units in the last place."""
 
+FLOAT64 = 4 * 2.0**-29
+"""What remains of a bound in float64, where u is 2^-53.
+
+The oracle then rounds as much as the runtime does, and in a graph twice more to carry an error.
+"""
+
 SHORT_SUM = 16
 """Up to so many terms, K is no more than 4 sqrt K, and every sum gets the worst case."""
 

@@ -11,7 +11,7 @@ import numpy as np
 from opparity.ops.binary import Minimum, magnitude
 from opparity.ops.piecewise import ReLU, Threshold
 from opparity.ops.rounding import FUNCTION, U
-from opparity.ops.tensor import Array, require_scope
+from opparity.ops.tensor import FLOATS, Array, require_scope
 from opparity.ops.unary import Exp, Log, Unary, around
 
 if TYPE_CHECKING:
@@ -105,6 +105,7 @@ class Sigmoid(Unary):
     """y = 1 / (1 + exp(-x))."""
 
     name = "sigmoid"
+    dtypes = FLOATS
 
     def apply(self, x: Array) -> Array:
         return sigmoid(x)
@@ -122,6 +123,8 @@ class Tanh(Unary):
     """y = tanh(x)."""
 
     name = "tanh"
+    dtypes = FLOATS
+    also_in = ("float64",)
 
     def apply(self, x: Array) -> Array:
         return np.asarray(np.tanh(x))

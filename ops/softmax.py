@@ -14,13 +14,14 @@ from opparity.ops.operator import Example, Operator
 from opparity.ops.reduce import ReduceMax, ReduceSum, past_exp
 from opparity.ops.rounding import FUNCTION, TINY, U, sum_error
 from opparity.ops.tensor import (
+    FLOATS,
     Array,
     Shape,
     Tensor,
     Tensors,
     require_axis,
     require_count,
-    require_float32,
+    require_dtype,
 )
 from opparity.ops.unary import Exp, Log
 
@@ -32,6 +33,8 @@ if TYPE_CHECKING:
 class SoftmaxFamily(Operator):
     """Works along `axis`; with `flatten`, on all axes from it on, as ONNX did before opset 13."""
 
+    dtypes = FLOATS
+
     axis: int
     flatten: bool = False
 
@@ -41,7 +44,7 @@ class SoftmaxFamily(Operator):
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
         require_count(inputs, 1)
-        require_float32(inputs)
+        require_dtype(inputs, self.dtypes)
         require_axis(self.axis, inputs[0].rank)
         return [inputs[0]]
 
@@ -106,6 +109,7 @@ class Softmax(SoftmaxFamily):
         yield cls(2), [(2, 4, 3, 2)]
         yield cls(3), [(1, 8, 2, 5)]
         yield cls(2), [(2, 3)]
+        yield cls(1), [Tensor((5, 17), "float64")]
 
 
 class Softmin(SoftmaxFamily):

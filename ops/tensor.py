@@ -9,7 +9,17 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
-DType = Literal["float16", "float32", "float64", "int8", "uint8", "int32", "int64", "bool"]
+DType = Literal[
+    "float16", "float32", "float64",
+    "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64",
+    "bool",
+]  # fmt: skip
+DTypes = tuple[DType, ...]
+FLOATS: DTypes = ("float32", "float64")
+"""Those with error bounds."""
+SIGNED: DTypes = ("int8", "int16", "int32", "int64")
+UNSIGNED: DTypes = ("uint8", "uint16", "uint32", "uint64")
+NUMBERS: DTypes = (*FLOATS, *SIGNED, *UNSIGNED)
 Flaw = Literal["shape", "dtype", "axis", "groups", "window", "attribute"]
 """What is wrong with an invalid case, as a code that does not change with the message."""
 
@@ -70,10 +80,17 @@ def require_one_dtype(inputs: Tensors) -> None:
     require(len(dtypes) == 1, f"mixes the dtypes {' and '.join(dtypes)}", "dtype")
 
 
-def require_float32(inputs: Tensors) -> None:
-    """The error bounds are derived for float32 arithmetic."""
+def require_dtype(inputs: Tensors, dtypes: DTypes) -> None:
     require_one_dtype(inputs)
-    require_scope(inputs[0].dtype == "float32", f"has no error bound for {inputs[0].dtype}")
+    require_scope(inputs[0].dtype in dtypes, f"has no error bound for {inputs[0].dtype}")
+
+
+def require_float32(inputs: Tensors) -> None:
+    require_dtype(inputs, ("float32",))
+
+
+def typed(dtype: DType, *shapes: Shape) -> list[Tensor]:
+    return [Tensor(shape, dtype) for shape in shapes]
 
 
 def require_indices(tensor: Tensor) -> None:

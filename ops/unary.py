@@ -8,11 +8,23 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from opparity.ops.binary import magnitude
-from opparity.ops.data import EDGE_VALUES, DataSet, Random, activation, normal, sprinkle
+from opparity.ops.data import EDGE_VALUES, DataSet, Random, normal, sprinkle
 from opparity.ops.draws import Draws
+from opparity.ops.integers import ends, exact_except, holds, is_whole
 from opparity.ops.operator import Example, Operator
 from opparity.ops.rounding import FUNCTION, U
-from opparity.ops.tensor import Array, Tensor, Tensors, require_count, require_float32
+from opparity.ops.tensor import (
+    FLOATS,
+    NUMBERS,
+    SIGNED,
+    Array,
+    DTypes,
+    Tensor,
+    Tensors,
+    require_count,
+    require_dtype,
+    require_scope,
+)
 
 if TYPE_CHECKING:
     from opparity.ops.graphs.sketch import Value
@@ -23,10 +35,12 @@ SHAPES = ((2, 3, 3, 5), (5, 13), (1, 17, 3))
 
 @dataclass(frozen=True)
 class Unary(Operator):
-    """One float32 input of any shape, and an output of that shape."""
+    """One input of any shape, and an output of that shape and dtype."""
 
     designed: ClassVar[tuple[tuple[Any, ...], ...]] = ((),)
     """The attributes of each edge case. The hunt combines the columns freely."""
+    also_in: ClassVar[DTypes] = ()
+    """The other dtypes in which the first edge case runs."""
 
     @abstractmethod
     def apply(self, x: Array) -> Array:
@@ -54,7 +68,9 @@ class Unary(Operator):
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
         require_count(inputs, 1)
-        require_float32(inputs)
+        require_dtype(inputs, self.dtypes)
+        dtype = inputs[0].dtype
+        require_scope(holds(dtype, *self.kinks), f"has a limit that is no small {dtype}")
         self.check()
         return [inputs[0]]
 
@@ -65,15 +81,19 @@ class Unary(Operator):
         error = self.error(values[0], expected[0])
         return None if error is None else np.asarray(error)
 
+    def largest_input(self, inputs: Tensors, room: int) -> int:
+        return room
+
     def data(self, dataset: DataSet, inputs: Tensors, rng: Random) -> list[Array]:
-        if dataset != "edges":
-            return [self.into_domain(activation(dataset, inputs[0], rng))]
+        if dataset != "edges" or not inputs[0].is_float:
+            return [self.into_domain(super().data(dataset, inputs, rng)[0])]
         edges = (*(value for kink in self.kinks for value in around(kink)), *EDGE_VALUES)
         return [self.into_domain(sprinkle(normal(inputs[0], rng), edges, rng))]
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
-        return [(cls(*row), [SHAPES[n % len(SHAPES)]]) for n, row in enumerate(cls.designed)]
+        yield from ((cls(*row), [SHAPES[n % len(SHAPES)]]) for n, row in enumerate(cls.designed))
+        yield from ((cls(*cls.designed[0]), [Tensor(SHAPES[0], dtype)]) for dtype in cls.also_in)
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:
@@ -88,17 +108,24 @@ def around(value: float) -> tuple[float, ...]:
     return (float(middle), *map(float, sides))
 
 
+def negation_error(x: Array) -> Array | None:
+    return exact_except((x < 0) & (x == ends(x.dtype)[0])) if is_whole(x) else None
+
+
 @dataclass(frozen=True)
 class Abs(Unary):
     """y = |x|."""
 
     name = "abs"
+    dtypes = NUMBERS
+    also_in = ("int64",)
 
     def apply(self, x: Array) -> Array:
         return np.asarray(np.abs(x))
 
-    def error(self, x: Array, y: Array) -> None:
-        """Exact."""
+    def error(self, x: Array, y: Array) -> Array | None:
+        """Exact. The least integer has no opposite."""
+        return negation_error(x)
 
     def decomposed(self, *inputs: "Value") -> "Value":
         return magnitude(inputs[0])
@@ -109,12 +136,15 @@ class Neg(Unary):
     """y = -x."""
 
     name = "neg"
+    dtypes = (*FLOATS, *SIGNED)
+    also_in = ("int32",)
 
     def apply(self, x: Array) -> Array:
         return -x
 
-    def error(self, x: Array, y: Array) -> None:
-        """Exact."""
+    def error(self, x: Array, y: Array) -> Array | None:
+        """Exact. The least integer has no opposite."""
+        return negation_error(x)
 
     def decomposed(self, *inputs: "Value") -> "Value":
         return inputs[0] * -1
@@ -125,6 +155,8 @@ class Exp(Unary):
     """y = exp(x), tested up to x = 88, short of overflow."""
 
     name = "exp"
+    dtypes = FLOATS
+    also_in = ("float64",)
 
     def apply(self, x: Array) -> Array:
         return np.asarray(np.exp(x))
@@ -142,6 +174,7 @@ class Log(Unary):
     """y = the natural logarithm of x, for positive x."""
 
     name = "log"
+    dtypes = FLOATS
 
     def apply(self, x: Array) -> Array:
         return np.asarray(np.log(x))
@@ -159,6 +192,7 @@ class Sqrt(Unary):
     """y = the square root of x, for x from zero up."""
 
     name = "sqrt"
+    dtypes = FLOATS
 
     def apply(self, x: Array) -> Array:
         return np.asarray(np.sqrt(x))

@@ -101,6 +101,10 @@ class CallBuilder(Builder):
         """Something that the driver defines for the source, such as the runtime's module."""
         return Symbol(name, self._record)
 
+    def number_of(self, value: float) -> float:
+        """An attribute as a literal that does not turn the step's integers into floats."""
+        return value if self.case.inputs[0].is_float else int(value)
+
     def constant(self, value: Array) -> Symbol:
         """An array that follows from the attributes and shapes alone, never from the data."""
         name = f"c{len(self._constants)}"

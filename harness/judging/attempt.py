@@ -1,13 +1,14 @@
 """One trial, run and judged."""
 
 import dataclasses
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from opparity.harness.dialects.dialect import Program, Trial, Weights
+from opparity.harness.dialects.dialect import Program, Spelling, Trial, Weights
 from opparity.harness.judging.judge import Judgement, judge
 from opparity.harness.judging.results import Finding, Verdict
 from opparity.harness.runtimes.runtime import Runtime
@@ -105,6 +106,15 @@ def attempt(
     if first.verdict == "pass" and later and later[0].verdict != "pass":
         return _remarked(later[0], " (on the second run only)")
     return first
+
+
+def lacks_dtype(tried: Attempt, runtime: Runtime) -> bool:
+    """Whether the runtime says so. A model's own node that it refuses is still a failure."""
+    case, pattern = tried.sample.case, runtime.backend.lacks_dtype
+    if not pattern or tried.verdict != "refused" or Spelling.of(tried.variant.spelling).is_written:
+        return False
+    is_usual = all(tensor.dtype == "float32" for tensor in (case.inputs[0], *case.outputs))
+    return not is_usual and bool(re.search(pattern, tried.judgement.problem or ""))
 
 
 def blame_optimiser(failed: Attempt, runtime: Runtime) -> Attempt:

@@ -8,7 +8,14 @@ from collections.abc import Sequence
 from opparity.harness.basics.errors import BadInput, Unavailable
 from opparity.harness.dialects.dialect import Program, Unimplemented, Unsupported
 from opparity.harness.judging import trials
-from opparity.harness.judging.attempt import Attempt, Sample, Variant, attempt, blame_optimiser
+from opparity.harness.judging.attempt import (
+    Attempt,
+    Sample,
+    Variant,
+    attempt,
+    blame_optimiser,
+    lacks_dtype,
+)
 from opparity.harness.judging.known import Divergence
 from opparity.harness.judging.reduction import reduced
 from opparity.harness.judging.results import Result
@@ -76,6 +83,11 @@ class Examination:
                 self._tally.note = f"not run on the {sample.dataset} data set: {reason}"
                 continue
             tried = attempt(sample, variant, program, self.runtime)
+            if lacks_dtype(tried, self.runtime):
+                self._variants.remove(variant)
+                if not (self._variants or self._tally.findings):
+                    raise Unsupported(f"it has no kernel for the dtype: {tried.judgement.problem}")
+                continue
             self._tally.count(tried)
             self._hearing.note(tried)
             if tried.verdict == "pass":

@@ -3,10 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from opparity.harness.judging.results import Element, Evidence, Kind
+from opparity.ops.integers import distance, is_whole
 from opparity.ops.oracle import Expected
 from opparity.ops.rounding import TINY
 from opparity.ops.tensor import Array, Tensor, Tensors
@@ -43,7 +45,7 @@ def judge(declared: Tensors, expected: Sequence[Expected], actual: Sequence[Arra
                 kind="shape",
             )
         shares = error_shares(right, got)
-        largest = max(largest, float(shares.max()))
+        largest = max(largest, float(shares.max(initial=0)))
         if largest > 1:
             evidence = gather_evidence(position, tensor, right, got, shares)
             worst = evidence.elements[0]
@@ -74,7 +76,8 @@ def _shares(right: Array, got: Array, bound: Array | None) -> Array:
     equal = got == right.astype(got.dtype)
     if bound is None:
         return np.where(equal | ((got != got) & (right != right)), 0.0, np.inf)
-    shares: Array = np.abs(got - right) / (bound + TINY)
+    error = distance(got, right) if is_whole(got) and is_whole(right) else np.abs(got - right)
+    shares: Array = error / (bound + TINY)
     if not shares.max() <= 1:
         shares[np.isnan(shares)] = np.inf
         shares[np.isinf(bound) | (np.isnan(got) & np.isnan(right))] = 0
@@ -91,13 +94,20 @@ def gather_evidence(
     elements = tuple(
         Element(
             index=tuple(map(int, np.unravel_index(flat, tensor.shape))),
-            expected=f"{float(expected.value.flat[flat]):.9g}",
-            actual=f"{float(actual.flat[flat]):.9g}",
+            expected=shown(expected.value.flat[flat], tensor),
+            actual=shown(actual.flat[flat], tensor),
             bound="0" if expected.bound is None else f"{float(expected.bound.flat[flat]):.3g}",
         )
         for flat in list(dict.fromkeys([worst, *map(int, spread)]))[:SHOWN_ELEMENTS]
     )
     return Evidence(position, tensor.shape, int(wrong.size), elements, error_map(tensor, shares))
+
+
+def shown(value: Any, tensor: Tensor) -> str:
+    """With enough digits to tell any two values of the dtype apart."""
+    if not tensor.is_float and math.isfinite(value):
+        return str(int(value))
+    return repr(float(value)) if tensor.dtype == "float64" else f"{float(value):.9g}"
 
 
 def error_map(tensor: Tensor, shares: Array) -> tuple[str, ...]:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opparity.ops.binary import Binary, Div, Pow
+from opparity.ops.binary import Binary, Div, Pow, traps
 from opparity.ops.case import Case
 from opparity.ops.cast import Cast
 from opparity.ops.channel_shuffle import ChannelShuffle
@@ -35,6 +35,11 @@ RESTRICTED = (Exp, Log, Sqrt, Power, Pow, Div, Cast, KlDiv, BinaryLoss, SoftmaxC
 
 
 def indices_fit(case: Case, values: Sequence[Array], errors: Sequence[Array | None]) -> bool:
+    """Whether they do, and no integer divisor can end the process."""
+    if isinstance(case.op, Div) and not case.outputs[0].is_float:
+        a, b = case.op.operands(values)
+        doubt = 0 if case.op.has_scalar_b or errors[-1] is None else errors[-1]
+        return not (traps(a, b) | (np.abs(b * 1.0) <= doubt)).any()
     for at, (low, high) in case.op.index_ranges(case.inputs).items():
         indices, error = values[at], errors[at]
         ignored = indices == getattr(case.op, "ignore_index", None)
@@ -56,15 +61,14 @@ def outside(op: Operator, values: Sequence[Array], y: Array) -> Array | bool:
         case Unary():
             inside = op.into_domain(x)
             return False if inside is x else np.asarray(inside != x)
-        case Pow():
+        case Pow() if y.dtype.kind == "f":
             base, exponent = op.operands(values)
             natural = (exponent == np.round(exponent)) & (exponent > 0)
             return np.asarray(
                 (np.abs(y) < 2.0**-RESULT_BINADES) & ~natural | (base == 0) & ~natural
             )
         case Cast() if op.to != "bool":
-            limits = np.finfo(op.to) if op.to.startswith("float") else np.iinfo(op.to)
-            return np.asarray(~((x >= float(limits.min)) & (x <= float(limits.max))))
+            return np.asarray(~op.fits(x))
         case KlDiv():
             return not op.log_target and bool((values[1] < 0).any())
         case BinaryLoss():

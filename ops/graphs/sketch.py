@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from opparity.ops.binary import Add, Binary, Div, Mul, Sub
 from opparity.ops.case import Case
 from opparity.ops.graphs.graph import Graph, Operand, Step
+from opparity.ops.integers import ends, is_attribute
 from opparity.ops.operator import Operator
 from opparity.ops.reshaping import Reshape
 from opparity.ops.tensor import DType, OutOfScope, Shape, Tensor, require_scope
@@ -41,7 +42,14 @@ class Value:
     def binary(self, kind: type[Binary], other: "Value | float", swapped: bool = False) -> "Value":
         if isinstance(other, Value):
             return self.then(kind(), other)
-        return self.then(kind(float(other), swapped))
+        dtype = self.tensor.dtype
+        if is_attribute(other, dtype):
+            return self.then(kind(float(other), swapped))
+        if not self.tensor.is_float:
+            low, high = ends(dtype)
+            require_scope(other % 1 == 0 and low <= other <= high, f"{other} is no {dtype}")
+        number = self.sketch.constant(other, dtype)
+        return number.then(kind(), self) if swapped else self.then(kind(), number)
 
     def __add__(self, other: "Value | float") -> "Value":
         return self.binary(Add, other)
@@ -204,7 +212,12 @@ def decomposition(case: Case) -> Graph | None:
     if isinstance(case.op, Graph):
         return case.op
     sketch = Sketch()
-    outputs = case.op.decomposed(*map(sketch.operand, operands_of(case)))
+    try:
+        outputs = case.op.decomposed(*map(sketch.operand, operands_of(case)))
+    except OutOfScope:
+        if all(t.dtype == "float32" and t.size for t in case.inputs):
+            raise
+        return None  # one of the simpler operators does not take such tensors
     if outputs is None:
         return None
     graph = sketch.graph(*([outputs] if isinstance(outputs, Value) else outputs))

@@ -10,9 +10,10 @@ from opparity.ops.case import Case
 from opparity.ops.graphs.domains import ELEMENTWISE, LOCAL, indices_fit, outside
 from opparity.ops.graphs.inheritance import inherited
 from opparity.ops.graphs.magnitudes import is_linear, magnitudes
+from opparity.ops.integers import is_whole
 from opparity.ops.operator import as_list
 from opparity.ops.rounding import TINY
-from opparity.ops.tensor import Array
+from opparity.ops.tensor import Array, Tensor
 
 if TYPE_CHECKING:
     from opparity.ops.graphs.graph import Step
@@ -101,21 +102,31 @@ def _take(
 
     # Optimisers fold and reassociate linear steps, so these may round terms that would cancel.
     terms, sizes, is_elementwise = values, None, isinstance(op, ELEMENTWISE)
-    if is_linear(op):
+    if is_linear(op) and case.outputs[0].is_float:
         terms = [x.value if x.size is None else np.copysign(x.size, x.value) for x in operands]
         sizes = magnitudes(op, terms, values) if is_read or is_elementwise else None
-    own = op.bound(terms, as_list(sizes) if sizes is not None and is_elementwise else outputs)
+    own = case.bounds(terms, as_list(sizes) if sizes is not None and is_elementwise else outputs)
     errors: list[Array | None] = [None] * len(outputs)
     if own is not None:
-        errors = [e + TINY * (y != 0) for e, y in zip(as_list(own), outputs, strict=True)]
+        pairs = zip(own, outputs, strict=True)
+        errors = [e if is_whole(y) else e + TINY * (y != 0) for e, y in pairs]
     if widen:
         errors = [widen(case, values, y, e) for y, e in zip(outputs, errors, strict=True)]
     if any(x.error is not None for x in operands) or getattr(op, "indices", False):
-        passed_on = as_list(inherited(op, values, [x.error for x in operands], outputs))
+        given = list(map(_outward, operands, case.inputs))
+        moves = zip(as_list(inherited(op, values, given, outputs)), outputs, strict=False)
+        passed_on = [np.ceil(move) if is_whole(y) else move for move, y in moves]
         share = 1 if own is None else SECOND_ORDER
         errors = [_plus(e, share * more) for e, more in zip(errors, passed_on, strict=True)]
     sized = [None] * len(outputs) if sizes is None else as_list(sizes)
     return [_checked(*each, strays) for each in zip(outputs, errors, sized, strict=True)]
+
+
+def _outward(x: Carried, tensor: Tensor) -> Array | None:
+    """The error, so that the oracle's own rounding of value + error loses none of it."""
+    if x.error is None or tensor.dtype not in ("float64", "int64", "uint64"):
+        return x.error
+    return np.asarray(x.error + np.where(x.error > 0, np.spacing(np.abs(x.value * 1.0)), 0))
 
 
 def _plus(error: Array | None, more: Array | float | None) -> Array | None:
@@ -129,10 +140,12 @@ def _checked(
 ) -> Carried:
     """Marks the elements of which nothing can be demanded."""
     reach = np.abs(value, dtype=np.float64) if size is None else size
+    if is_whole(value):
+        reach = np.zeros(value.shape)  # its own bound marks an overflow
     if error is not None:
         error = np.broadcast_to(error, value.shape) if error.shape != value.shape else error
         reach = reach + error
-    if reach.max() <= LARGEST and not np.any(strays):
+    if reach.max(initial=0) <= LARGEST and not np.any(strays):
         return Carried(value, error, size)
     undefined = ~(reach <= LARGEST) | strays
     value = np.where(undefined, np.nan, value) if value.dtype.kind == "f" else value

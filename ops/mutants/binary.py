@@ -1,5 +1,6 @@
 """Implementations of the binary family and of Eltwise."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -32,12 +33,16 @@ def usual_formula(op: Binary, *values: Array) -> Array:
 @honest(Div)
 def times_the_reciprocal(op: Div, *values: Array) -> Array:
     a, b = op.operands(values)
+    if a.dtype.kind != "f":
+        return np.asarray(np.sign(a) * np.sign(b) * (np.abs(a) // np.abs(b)))
     return np.asarray(a * (1 / b))
 
 
 @honest(Pow)
 def exp_of_a_logarithm(op: Pow, *values: Array) -> Array:
     a, b = op.operands(values)
+    if a.dtype.kind != "f":
+        return np.asarray(math.prod(np.where(b > n, a, 1) for n in range(int(b.max()) + 1)))
     return np.asarray(np.sign(a) ** b * np.exp(b * np.log(np.abs(a) + (a == 0))))
 
 
@@ -80,6 +85,22 @@ def higher_rank_first(op: Binary, *values: Array) -> Array:
 @mutant(Mul)
 def scalar_kept_in_float16(op: Mul, *values: Array) -> Array:
     return replace(op, scalar=op.scalar and float(np.float16(op.scalar))).reference(*values)
+
+
+@mutant(Div)
+def integers_rounded_down(op: Div, *values: Array) -> Array:
+    a, b = op.operands(values)
+    return np.asarray(a / b if a.dtype.kind == "f" else a // b)
+
+
+@mutant(Add, Mul, Div, Maximum)
+def int64_through_float64(op: Binary, *values: Array) -> Array:
+    return op.reference(*(x * 1.0 if x.dtype == np.int64 else x for x in values))
+
+
+@mutant(Add, Div)
+def float64_through_float32(op: Binary, *values: Array) -> Array:
+    return op.reference(*(x.astype(np.float32) if x.dtype == np.float64 else x for x in values))
 
 
 @mutant(Div)

@@ -25,7 +25,8 @@ SOFTMAXES = (Softmax, Softmin, LogSoftmax)
 
 
 def finished(op: Reduction, x: Array, groups: Array) -> Array:
-    return (op.coeff * groups).reshape(op.infer([Tensor(x.shape)])[0].shape)
+    y = groups.astype(x.dtype) * x.dtype.type(op.coeff)
+    return np.asarray(y).reshape(op.infer([Tensor(x.shape)])[0].shape)
 
 
 def softmax_with(op: SoftmaxFamily, x: Array, shift: Callable[[Array, Shape], Array]) -> Array:
@@ -40,7 +41,7 @@ def softmax_with(op: SoftmaxFamily, x: Array, shift: Callable[[Array, Shape], Ar
 
 TERMS: dict[type[Reduction], Callable[[Array, int], Array]] = {
     ReduceSum: lambda x, count: x,
-    ReduceMean: lambda x, count: x * (1 / count),
+    ReduceMean: lambda x, count: x * (1 / count) if x.dtype.kind == "f" else np.float64(x) / count,
     ReduceAsum: lambda x, count: np.maximum(x, -x),
     ReduceSumsq: lambda x, count: x * x,
 }

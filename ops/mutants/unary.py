@@ -50,9 +50,11 @@ FORMULAS: dict[type[Unary], Callable[[Any, Array], Array]] = {
     Neg: lambda op, x: 0 - x,
     Log: lambda op, x: np.log2(x) * math.log(2),
     Sqrt: lambda op, x: np.where(x == 0, x, x * (1 / np.sqrt(x))),
-    ReLU: lambda op, x: rectified(x, lambda low: op.negative_slope * low),
+    ReLU: lambda op, x: rectified(x, lambda low: x.dtype.type(op.negative_slope) * low),
     ReLU6: lambda op, x: np.where(x > 6, 6, x * (x > 0)),
-    HardTanh: lambda op, x: np.maximum(np.minimum(x, op.max_value), op.min_value),
+    HardTanh: lambda op, x: np.maximum(
+        np.minimum(x, x.dtype.type(op.max_value)), x.dtype.type(op.min_value)
+    ),
     Threshold: lambda op, x: (x > op.threshold) * x + (x <= op.threshold) * np.float32(op.value),
     HardShrink: lambda op, x: x * ((x < -op.lambd) | (x > op.lambd)),
     HardSigmoid: lambda op, x: np.clip(6 * op.alpha * x + 6 * op.beta, 0, 6) * (1 / 6),
@@ -97,7 +99,7 @@ def exp_minus_one(op: ELU, x: Array) -> Array:
 
 @honest(Exp)
 def in_base_two(op: Exp, x: Array) -> Array:
-    return np.asarray(np.exp2(x * np.float32(np.log2(np.e))))
+    return np.asarray(np.exp2(x * math.log2(math.e)))
 
 
 @honest(Softplus)
@@ -120,6 +122,11 @@ def ten_bit_input(op: Unary, x: Array) -> Array:
 @mutant(ReLU, Abs, HardTanh)
 def identity(op: Unary, x: Array) -> Array:
     return x
+
+
+@mutant(Abs, HardTanh)
+def int64_cut_to_32_bits(op: Unary, x: Array) -> Array:
+    return op.apply(x.astype(np.int32) if x.dtype == np.int64 else x)
 
 
 @mutant(ReLU)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from opparity.harness.dialects.dialect import PLAIN, Trial, Unsupported
-from opparity.harness.judging.attempt import Attempt, Sample, Variant
+from opparity.harness.judging.attempt import Attempt, Sample, Variant, lacks_dtype
 from opparity.harness.judging.judge import Judgement, judge
 from opparity.harness.judging.known import divergences_of
 from opparity.harness.running.runner import Runner
@@ -52,7 +52,8 @@ def disagreement(torch, case, dataset):
     verdict, judgement, outputs = reply.kind, Judgement(reply.message), ()
     if reply.kind == "outputs":
         # The bound of nearest resizing is no rounding error, but the other side of a tie.
-        share = 1 if getattr(case.op, "mode", None) == "nearest" else SHARE_OF_BOUND
+        is_tie = getattr(case.op, "mode", None) == "nearest"
+        share = 1 if is_tie or case.outputs[0].dtype != "float32" else SHARE_OF_BOUND
         expected = [
             Expected(e.value, None if e.bound is None else e.bound * share)
             for e in expect(case, values, dataset)
@@ -66,6 +67,8 @@ def disagreement(torch, case, dataset):
         return None
     sample = Sample.of(case, dataset, values)
     tried = Attempt(sample, Variant(PLAIN, "fed"), program, verdict, judgement, outputs)
+    if lacks_dtype(tried, torch):
+        raise Unsupported(problem)
     divergences = divergences_of(torch.backend, torch.settings)
     known = any(entry.explains(tried) for entry in divergences)
     return None if known else f"{case} on {dataset} data: {problem}"

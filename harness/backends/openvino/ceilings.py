@@ -7,6 +7,7 @@ import numpy as np
 
 from opparity.harness.backend import Extra
 from opparity.harness.backends._ceilings import as_if, whole_kernel
+from opparity.harness.backends._narrowing import through_float32, through_int32
 from opparity.ops.case import Case
 from opparity.ops.oracle import Expected
 from opparity.ops.rounding import TINY, U
@@ -24,7 +25,8 @@ def cancelling_softplus(case: Case, values: Sequence[Array], y: Expected) -> Arr
 CEILINGS: dict[str, Extra] = {
     "added-epsilon": as_if(lambda case: {"guard": "add", "epsilon": 2 * U}),
     "cancelling-softplus": cancelling_softplus,
-    "float32-rounding": lambda case, values, y: U * np.abs(y.value),
+    "through-float32": through_float32,
+    "through-int32": through_int32,
     "whole-k": as_if(lambda case: {"k": case.op.attributes()["k"] // 1}),
     "whole-kernel": whole_kernel,
 }

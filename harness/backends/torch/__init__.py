@@ -14,6 +14,7 @@ BACKEND = Backend(
     environment=Environment.builtin("torch"),
     known=Path(__file__).parent,
     ceilings={"variance-of-squares": variance_of_squares},
+    lacks_dtype=r"not implemented for '\w+'|floating point or complex",
     weights=("fed",),
     target="cpu",
 )

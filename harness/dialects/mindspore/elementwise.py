@@ -64,7 +64,7 @@ def primitive(b: MindSporeBuilder, op: Operator, *inputs: Symbol) -> Symbol:
 @DIALECT.lowers(*FUNCTIONS)
 def function(b: MindSporeBuilder, op: Operator, x: Symbol) -> Symbol:
     named: Symbol = getattr(b.ops, op.name)
-    return named(x, *dataclasses.astuple(op))
+    return named(x, *map(b.number_of, dataclasses.astuple(op)))
 
 
 @DIALECT.lowers(piecewise.ReLU)
@@ -118,7 +118,11 @@ def glu(b: MindSporeBuilder, op: GLU, x: Symbol) -> Symbol:
 
 @DIALECT.lowers(*BINARY, spellings=["infix"])
 def two_operands(b: MindSporeBuilder, op: binary.Binary, *inputs: Symbol) -> Symbol:
-    operands = inputs if op.scalar is None else (*inputs, op.scalar)
+    operands = inputs if op.scalar is None else (*inputs, b.number_of(op.scalar))
+    one_dtype = len({tensor.dtype for tensor in b.case.inputs}) == 1
+    only_if(one_dtype, "MindSpore promotes a base and an exponent to one dtype")
+    if isinstance(op, binary.Div) and not b.case.inputs[0].is_float:
+        return b.ops.TruncateDiv()(*operands[:: -1 if op.scalar_first else 1])
     function: Callable[..., Symbol]
     if b.spelling == "infix":
         only_if(op.name in INFIX and not op.scalar_first)

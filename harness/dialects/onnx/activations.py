@@ -26,7 +26,7 @@ def clip(b: OnnxBuilder, op: piecewise.ReLU6 | piecewise.HardTanh, x: str) -> st
     low, high = (op.min_value, op.max_value) if isinstance(op, piecewise.HardTanh) else (0.0, 6.0)
     if b.opset < 11:
         return b.node("Clip", x, min=low, max=high)
-    return b.node("Clip", x, b.constant(low), b.constant(high))
+    return b.node("Clip", x, b.scalar(low), b.scalar(high))
 
 
 @DIALECT.lowers(piecewise.Threshold, spellings=[DEFAULTS])

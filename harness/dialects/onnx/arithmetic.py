@@ -18,8 +18,8 @@ from opparity.ops.scale import BiasAdd, Scale
 def arithmetic(b: OnnxBuilder, op: binary.Binary, *operands: str) -> str:
     if op.scalar is not None:
         whole_exponent = isinstance(op, binary.Pow) and not op.scalar_first and op.scalar % 1 == 0
-        dtype = "int64" if whole_exponent and b.spelling == "integer_exponent" else "float32"
-        scalar = b.constant(op.scalar, dtype)
+        as_integer = whole_exponent and b.spelling == "integer_exponent"
+        scalar = b.constant(op.scalar, "int64") if as_integer else b.scalar(op.scalar)
         operands = (scalar, *operands) if op.scalar_first else (*operands, scalar)
     return b.binary(BINARY[type(op)], *operands)
 

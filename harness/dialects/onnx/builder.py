@@ -124,6 +124,10 @@ class OnnxBuilder(Builder):
         self._types[name] = type_name(dtype)
         return name
 
+    def scalar(self, value: float) -> str:
+        """A constant with the dtype of the step's first operand."""
+        return self.constant(value, self.case.inputs[0].dtype)
+
     def integers(self, values: int | Sequence[int]) -> str:
         return self.constant(values, "int64")
 

@@ -16,7 +16,7 @@ def reduction(b: OnnxBuilder, op: reduce.Reduction, x: str) -> str:
     else:
         y = b.with_axes(op_type, x, [b.axis(axis) for axis in op.axes], keepdims=keepdims)
     b.composed = op.coeff != 1
-    return b.apply("Mul", y, op.coeff) if b.composed else y
+    return b.node("Mul", y, b.scalar(op.coeff)) if b.composed else y
 
 
 @DIALECT.lowers(Softmax, LogSoftmax, Softmin, spellings=[DEFAULTS, "opset11"])

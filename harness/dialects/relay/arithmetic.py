@@ -1,7 +1,7 @@
 """Arithmetic on several tensors in Relay."""
 
 from opparity.harness.dialects.calls import Symbol
-from opparity.harness.dialects.dialect import Decompose
+from opparity.harness.dialects.dialect import Decompose, Unsupported
 from opparity.harness.dialects.relay.builder import DIALECT, RelayBuilder
 from opparity.ops.binary import Add, Binary, Div, Maximum, Minimum, Mul, Pow, Sub
 from opparity.ops.eltwise import Eltwise
@@ -21,8 +21,10 @@ ELTWISE = {"prod": "multiply", "sum": "add", "max": "maximum"}
 
 @DIALECT.lowers(*FUNCTIONS)
 def binary(b: RelayBuilder, op: Binary, *operands: Symbol) -> Symbol:
+    if len({tensor.dtype for tensor in b.case.inputs}) > 1:
+        raise Unsupported("Relay's power takes a base and an exponent of one dtype")
     if op.scalar is not None:
-        scalar = b.number(op.scalar)
+        scalar = b.scalar(op.scalar)
         operands = (scalar, *operands) if op.scalar_first else (*operands, scalar)
     y: Symbol = getattr(b.relay, FUNCTIONS[type(op)])(*operands)
     return y

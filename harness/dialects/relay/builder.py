@@ -22,6 +22,10 @@ class RelayBuilder(CallBuilder):
         """Relay's arithmetic takes no Python numbers."""
         return self.relay.const(value, dtype)
 
+    def scalar(self, value: float) -> Symbol:
+        """With the dtype of the step's first operand."""
+        return self.number(self.number_of(value), self.case.inputs[0].dtype)
+
     def filled(self, value: float, shape: Shape) -> Symbol:
         return self.relay.full(self.number(value), shape, "float32")
 

@@ -34,7 +34,7 @@ def reduce(b: RelayBuilder, op: Reduction, x: Symbol) -> Symbol:
     # The others resolve a negative axis with the same code as the sum.
     axes = [*map(b.axis, op.axes)] if isinstance(op, ReduceSum | ReduceLogsumexp) else [*op.axes]
     y: Symbol = getattr(b.relay, FUNCTIONS[type(op)])(x, axes, op.keepdims)
-    return y if op.coeff == 1 else y * b.number(op.coeff)
+    return y if op.coeff == 1 else y * b.scalar(op.coeff)
 
 
 @DIALECT.lowers(Softmax, LogSoftmax)

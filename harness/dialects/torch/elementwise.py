@@ -38,7 +38,7 @@ def function(b: TorchBuilder, op: unary.Unary, x: Symbol) -> Symbol:
 @DIALECT.lowers(*INPLACE_ACTIVATIONS, spellings=[INPLACE])
 def activation(b: TorchBuilder, op: unary.Unary, x: Symbol) -> Symbol:
     options = b.in_place() if isinstance(op, INPLACE_ACTIVATIONS) else {}
-    return b.name(f"F.{op.name}")(x, *attributes(op).values(), **options)
+    return b.name(f"F.{op.name}")(x, *map(b.number_of, attributes(op).values()), **options)
 
 
 @DIALECT.lowers(piecewise.ReLU, spellings=[INPLACE])
@@ -92,8 +92,13 @@ def cast(b: TorchBuilder, op: Cast, x: Symbol) -> Symbol:
 def arithmetic(b: TorchBuilder, op: binary.Binary, *inputs: Symbol) -> Symbol:
     operands: list[object] = [*inputs]
     if op.scalar is not None:
-        scalar = inputs[0].new_tensor(op.scalar) if isinstance(op, EXTREMES) else op.scalar
+        number = b.number_of(op.scalar)
+        scalar = inputs[0].new_tensor(number) if isinstance(op, EXTREMES) else number
         operands.insert(0 if op.scalar_first else 1, scalar)
+    if len({tensor.dtype for tensor in b.case.inputs}) > 1:
+        raise Unsupported("PyTorch promotes a base and an exponent to one dtype")
+    if isinstance(op, binary.Div) and not b.case.inputs[0].is_float:
+        return b.torch.div(*operands, rounding_mode="trunc")
     return b.name(f"torch.{op.name}")(*operands)
 
 

@@ -29,9 +29,11 @@ def reduction(b: TorchBuilder, op: Reduction, x: Symbol) -> Symbol:
     if isinstance(op, ReduceSumsq):
         b.compose()
         x = x.square()
-    order = {"ord": 1} if isinstance(op, ReduceAsum) else {}
+    options: dict[str, object] = {"ord": 1} if isinstance(op, ReduceAsum) else {}
+    if isinstance(op, ReduceSum | ReduceSumsq) and not b.case.inputs[0].is_float:
+        options["dtype"] = b.name(f"torch.{b.case.inputs[0].dtype}")  # or it would be int64
     axes = tuple(map(b.axis, op.axes))
-    y = b.name(REDUCTIONS[type(op)])(x, **order, dim=axes, keepdim=op.keepdims)
+    y = b.name(REDUCTIONS[type(op)])(x, **options, dim=axes, keepdim=op.keepdims)
     if op.coeff == 1:
         return y
     b.compose()

@@ -13,7 +13,7 @@ from opparity.ops.operator import GRAPH, Operator, operators
 
 Facts = Mapping[str, object]
 
-OF_CASE = frozenset({"op", "inputs", "outputs", "dtypes", "rank", "invalid", "flaw"})
+OF_CASE = frozenset({"op", "inputs", "outputs", "dtypes", "output_dtypes", "rank", "invalid", "flaw"})
 OF_TRIAL = frozenset(
     {"spelling", "spelling_name", "written", "dataset", "weights", "nodes", "got", "source"}
 )
@@ -28,6 +28,7 @@ def of_case(case: Case) -> Facts:
         "inputs": [tensor.shape for tensor in case.inputs],
         "outputs": [tensor.shape for tensor in case.outputs],
         "dtypes": [tensor.dtype for tensor in case.inputs],
+        "output_dtypes": [tensor.dtype for tensor in case.outputs],
         "rank": case.inputs[0].rank,
         "invalid": case.invalid or "",
         "flaw": case.flaw,

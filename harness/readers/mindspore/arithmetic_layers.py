@@ -63,6 +63,9 @@ def one_input(op: Operator, a: Arguments) -> Layer:
 
 
 def two_operands(kind: type[binary.Binary], a: Arguments) -> Layer:
+    tensors = [value for value in a.values.values() if isinstance(value, Tensor)]
+    if kind is binary.Div and not all(tensor.is_float for tensor in tensors):
+        raise Skip("MindSpore's releases divide integers in different ways")
     for scalar, tensor in ("xy", "yx"):
         if isinstance(a.values.get(scalar), int | float):
             return Layer(kind(a.number(scalar), scalar == "x"), a.tensors(tensor))

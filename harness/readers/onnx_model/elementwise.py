@@ -20,7 +20,9 @@ from opparity.ops import binary, piecewise, smooth
 from opparity.ops.cast import Cast
 from opparity.ops.dropout import Dropout
 from opparity.ops.eltwise import Eltwise
+from opparity.ops.integers import is_attribute
 from opparity.ops.prelu import PReLU
+from opparity.ops.tensor import Tensor
 from opparity.ops.unary import Unary
 
 UNARY: dict[str, type[Unary]] = {op_type: op for op, op_type in FUNCTIONS.items()} | {
@@ -85,9 +87,18 @@ def reciprocal(n: View) -> Reading:
     return Reading(binary.Div(1.0, scalar_first=True))
 
 
+def is_scalar(value: Value) -> bool:
+    """Whether it is a stored number that an attribute can stand for."""
+    if value.array is None or value.array.size != 1:
+        return False
+    return is_attribute(value.array.item(), value.tensor.dtype)
+
+
 @converts("Clip")
 def clip(n: View) -> Reading:
-    if any(n.value(index).array is None for index in n.present[1:]):
+    if len(n.present) == 1 and not n.value(0).tensor.is_float:
+        return n.unchanged()
+    if not all(is_scalar(n.value(index)) for index in n.present[1:]):
         c = Composition(n)
         y = c.operand(0)
         for index in n.present[1:]:
@@ -131,15 +142,19 @@ def arithmetic(n: View) -> Reading:
     if len(n.values) == 1:
         return n.unchanged()
     if len(n.values) > 2:
-        if len({n.shape(index) for index in n.present}) == 1 and n.type != "Min":
+        alike = {n.value(index).tensor for index in n.present} == {Tensor(n.shape())}
+        if alike and n.type != "Min":
             return Reading(Eltwise("sum" if n.type == "Sum" else "max"), n.present)
         c = Composition(n)
         return c.reading(functools.reduce(lambda a, b: a.binary(op, b), map(c.operand, n.present)))
     for index, other in ((1, 0), (0, 1)):
         array = n.value(index).array
-        if array is None or array.size != 1 or not math.isfinite(array.item()):
+        if array is None or not is_scalar(n.value(index)) or not math.isfinite(array.item()):
             continue
-        if array.ndim <= len(n.shape(other)):
+        # Pow has the dtype of its base, whatever that of its exponent.
+        dtype = n.value(other).tensor.dtype
+        fits = n.value(0).tensor.dtype == dtype and is_attribute(array.item(), dtype)
+        if fits and array.ndim <= len(n.shape(other)):
             return Reading(op(float(array.item()), scalar_first=index == 0), [other])
     return Reading(op(), [0, 1])
 

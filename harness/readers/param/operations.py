@@ -55,6 +55,8 @@ def arithmetic(name: str, a: Tensor | float, b: Tensor | float) -> Step:
     need(name in ARITHMETIC, f"no operator computes {name}")
     dtypes = {x.dtype for x in (a, b) if isinstance(x, Tensor)}
     need(len(dtypes) == 1, "promotes a dtype, which no operator does")
+    is_whole = not any(dtype.startswith("float") for dtype in dtypes)
+    need(not (is_whole and name == "div"), "divides integers into floats, which no operator does")
     scalars = [float(x) for x in (a, b) if not isinstance(x, Tensor)]
     op = ARITHMETIC[name](scalars[0] if scalars else None, not isinstance(a, Tensor))
     return Step(op, [x for x in (a, b) if isinstance(x, Tensor)])

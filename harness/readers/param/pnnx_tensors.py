@@ -121,6 +121,8 @@ def pad(node: PnnxNode, mode: str = "constant") -> Operator:
 
 
 def reduction(kind: type[reduce.Reduction], node: PnnxNode) -> Operator:
+    widens = kind is reduce.ReduceSum and not node.x.is_float and node.x.dtype != "int64"
+    need(not widens, "sums into int64, which no operator does")
     return kind(node.integers("dim", ()) or tuple(range(node.x.rank)), node.flag("keepdim"))
 
 

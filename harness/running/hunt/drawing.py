@@ -30,12 +30,21 @@ def draw(op: str, choose: Callable[[int], int]) -> Drawn | None:
         return low + picks[-1]
 
     try:
-        case = (
-            draw_graph(Draws(pick)) if op == GRAPH else Case.of(*operators()[op].draw(Draws(pick)))
-        )
+        case = draw_graph(Draws(pick)) if op == GRAPH else _single(op, Draws(pick))
     except OutOfScope:
         return None
     return None if case.invalid else Drawn(case, tuple(picks))
+
+
+def _single(op: str, draws: Draws) -> Case:
+    """One in four has another of the operator's dtypes, if its attributes suit that."""
+    case = Case.of(*operators()[op].draw(draws))
+    if len(case.op.dtypes) > 1 and draws.integer(0, 3) == 3:
+        dtype = draws.choice(*case.op.dtypes)
+        inputs = [Tensor(t.shape, dtype) if t.dtype == "float32" else t for t in case.inputs]
+        with contextlib.suppress(OutOfScope):
+            return Case.of(case.op, inputs)
+    return case
 
 
 def draw_seeded(op: str, seed: str) -> Drawn | None:
