@@ -247,6 +247,9 @@ class Div(Binary):
 
     def data(self, dataset: DataSet, inputs: Tensors, rng: Random) -> list[Array]:
         values = super().data(dataset, inputs, rng)
+        if self.scalar is None and is_whole(values[1]):
+            # Only a small divisor leaves a quotient with many digits.
+            values[1].flat[::2] = np.fmod(values[1].flat[::2], 10)
         if not self.has_scalar_b:
             values[-1] = np.where(values[-1] == 0, 7, values[-1])
         return values
@@ -351,7 +354,7 @@ class Maximum(Extreme):
 
     name = "maximum"
     function = np.maximum
-    also_in = ("int64",)
+    also_in = ("int64", "uint32")
 
 
 @dataclass(frozen=True)
@@ -360,7 +363,7 @@ class Minimum(Extreme):
 
     name = "minimum"
     function = np.minimum
-    also_in = ("uint32",)
+    also_in = ("int16",)
 
     def decomposed(self, *inputs: "Value") -> "Value":
         scalar = None if self.scalar is None else -self.scalar

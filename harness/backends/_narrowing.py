@@ -8,7 +8,7 @@ from opparity.harness.backend import Extra
 from opparity.ops.case import Case
 from opparity.ops.graphs.domains import ELEMENTWISE, MOVES
 from opparity.ops.graphs.inheritance import inherited
-from opparity.ops.integers import ends, is_whole
+from opparity.ops.integers import ends, is_whole, overflows
 from opparity.ops.operator import as_list
 from opparity.ops.oracle import Expected
 from opparity.ops.rounding import U
@@ -18,19 +18,26 @@ from opparity.ops.tensor import Array
 def through_float(roundoff: float) -> Extra:
     """The inputs are rounded to a float, and the operator has its bound in that precision."""
 
+    def rounding(x: Array) -> Array:
+        error = roundoff * np.abs(x, dtype=np.float64)
+        return np.where(is_whole(x) & (error <= 1), 0, error)
+
     def extra(case: Case, values: Sequence[Array], y: Expected) -> Array:
         error = roundoff * np.abs(y.value * 1.0)
         if len(case.outputs) == 1 and not isinstance(case.op, MOVES):
             indices = case.op.index_ranges(case.inputs)
             floats = [x if at in indices else np.float64(x) for at, x in enumerate(values)]
-            off = [None if at in indices else roundoff * abs(x) for at, x in enumerate(floats)]
+            off = [None if at in indices else rounding(x) for at, x in enumerate(values)]
             with np.errstate(all="ignore"):
                 outputs = as_list(case.op.reference(*floats))
                 own = case.op.bound(floats, outputs)
                 error = error + as_list(inherited(case.op, floats, off, outputs))[0]
                 error = error + (0 if own is None else as_list(own)[0] * (roundoff / U))
-        # Small integers are floats too, and arithmetic on them is exact.
-        return np.where(error < 0.5, 0, error + 1) if is_whole(y.value) else np.asarray(error)
+        if not is_whole(y.value):
+            return np.asarray(error)
+        # Arithmetic on small integers is exact. The largest can round out of their dtype.
+        error = np.where(error < 0.5, 0, error + 1)
+        return np.where(overflows(y.value + error, y.value.dtype), np.inf, error)
 
     return extra
 
@@ -45,7 +52,8 @@ def through_int32(case: Case, values: Sequence[Array], y: Expected) -> Array:
     def strays(x: Array) -> Array:
         return np.asarray(is_whole(x) & ((x * 1.0 < low) | (x * 1.0 > high)))
 
-    spoilt = strays(y.value)
+    rounded = through_float32(case, values, y)
+    spoilt = strays(y.value) | is_whole(y.value) & (y.value + rounded > high)
     for x in () if isinstance(case.op, MOVES) else values:
         spoilt = spoilt | (strays(x) if isinstance(case.op, ELEMENTWISE) else strays(x).any())
-    return np.where(spoilt, np.inf, through_float32(case, values, y))
+    return np.where(spoilt, np.inf, rounded)

@@ -23,6 +23,7 @@ BACKEND = Backend(
     driver=WORKER / "mindspore_driver.py",
     environment=Environment.builtin("mindspore"),
     known=Path(__file__).parent,
+    lacks_dtype="Unsupported data type",
     ceilings=CEILINGS,
     # Weights are parameters, which the compiler never folds.
     weights=("fed",),

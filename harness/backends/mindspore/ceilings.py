@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from opparity.harness.backend import Extra
+from opparity.harness.backends._narrowing import through_float64
 from opparity.ops.case import Case
 from opparity.ops.conv_transpose import ConvTranspose
 from opparity.ops.oracle import Expected
@@ -32,6 +33,7 @@ def output_padding(case: Case, values: Sequence[Array], y: Expected) -> Array:
 
 
 CEILINGS: dict[str, Extra] = {
+    "through-float64": through_float64,
     "underflowing-softmax": underflowing_softmax,
     "output-padding": output_padding,
 }

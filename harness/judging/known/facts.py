@@ -13,7 +13,9 @@ from opparity.ops.operator import GRAPH, Operator, operators
 
 Facts = Mapping[str, object]
 
-OF_CASE = frozenset({"op", "inputs", "outputs", "dtypes", "output_dtypes", "rank", "invalid", "flaw"})
+OF_CASE = frozenset(
+    {"op", "inputs", "outputs", "dtypes", "output_dtypes", "rank", "invalid", "flaw"}
+)
 OF_TRIAL = frozenset(
     {"spelling", "spelling_name", "written", "dataset", "weights", "nodes", "got", "source"}
 )
