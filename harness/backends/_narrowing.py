@@ -23,7 +23,7 @@ def through_float(roundoff: float) -> Extra:
         return np.where(is_whole(x) & (error <= 1), 0, error)
 
     def extra(case: Case, values: Sequence[Array], y: Expected) -> Array:
-        error = roundoff * np.abs(y.value * 1.0)
+        error, moved = roundoff * np.abs(y.value * 1.0), np.asarray(0)
         if len(case.outputs) == 1 and not isinstance(case.op, MOVES):
             indices = case.op.index_ranges(case.inputs)
             floats = [x if at in indices else np.float64(x) for at, x in enumerate(values)]
@@ -31,12 +31,12 @@ def through_float(roundoff: float) -> Extra:
             with np.errstate(all="ignore"):
                 outputs = as_list(case.op.reference(*floats))
                 own = case.op.bound(floats, outputs)
-                error = error + as_list(inherited(case.op, floats, off, outputs))[0]
-                error = error + (0 if own is None else as_list(own)[0] * (roundoff / U))
+                moved = as_list(inherited(case.op, floats, off, outputs))[0]
+                error = error + moved + (0 if own is None else as_list(own)[0] * (roundoff / U))
         if not is_whole(y.value):
             return np.asarray(error)
         # Arithmetic on small integers is exact. The largest can round out of their dtype.
-        error = np.where(error < 0.5, 0, error + 1)
+        error = np.where((error < 0.5) & (moved == 0), 0, error + 1)
         return np.where(overflows(y.value + error, y.value.dtype), np.inf, error)
 
     return extra

@@ -12,6 +12,7 @@ BACKEND = Backend(
     driver=WORKER / "relay_driver.py",
     environment=Environment.builtin("relay"),
     known=Path(__file__).parent,
+    lacks_dtype="only applies to float",
     environ={"TOPHUB_LOCATION": "NONE"},
     target="llvm",
     build_cache=WORKER / "relay_cache.py",
