@@ -1,15 +1,22 @@
 import dataclasses
 
 import pytest
+from drawn import after
 from param_files import by_name, param_text, read_text
 
 from opparity.harness.running.runner import Runner
 from opparity.harness.runtimes.settings import Settings
+from opparity.ops.batch_norm import BatchNorm
 from opparity.ops.case import Case
 from opparity.ops.conv import Conv
+from opparity.ops.conv_transpose import ConvTranspose
 from opparity.ops.extending import Pad, Repeat
+from opparity.ops.matmul import InnerProduct
+from opparity.ops.norms import GroupNorm, InstanceNorm, LayerNorm
+from opparity.ops.prelu import PReLU
 from opparity.ops.reduce import ReduceSumsq
 from opparity.ops.reshaping import Permute
+from opparity.ops.scale import Scale
 from opparity.ops.slicing import Slice
 
 pytestmark = pytest.mark.runtime("ncnn")
@@ -48,6 +55,27 @@ def test_winograd_fails_without_its_allowance():
 )
 def test_five_axes_can_be_worked_along_their_first(runner, op):
     assert runner.run(Case.of(op, [(3, 4, 2, 3, 5)]), ["ncnn"])[0].verdict == "pass"
+
+
+@pytest.mark.parametrize(
+    ("op", "weights"),
+    [
+        (Conv(), [(2, 4, 2, 2), (2,)]),
+        (ConvTranspose(), [(4, 2, 2, 2), (2,)]),
+        (InnerProduct(), [(2, 36), (2,)]),
+        (PReLU(), [(4,)]),
+        (Scale(), [(4,)] * 2),
+        (BatchNorm(), [(4,)] * 4),
+        (InstanceNorm(), [(4,)] * 2),
+        (GroupNorm(2), [(4,)] * 2),
+        (LayerNorm(3), [(3,)] * 2),
+    ],
+    ids=lambda given: getattr(given, "name", ""),
+)
+def test_a_weight_may_be_computed(runner, op, weights):
+    case = Case.of(op, [(2, 4, 3, 3), *weights])
+    for position in {1, len(weights)}:
+        assert runner.run(after(case, position), ["ncnn"])[0].verdict == "pass"
 
 
 def test_a_users_layers_run_as_written(tmp_path):

@@ -245,6 +245,10 @@ class Net(Builder):
         )
 
 
+def any_computed(*blobs: Blob) -> bool:
+    return any(x.value is None for x in blobs)
+
+
 def extents(mat: Shape) -> dict[str, int]:
     return dict(zip(AXIS_NAMES[len(mat)], mat, strict=True))
 

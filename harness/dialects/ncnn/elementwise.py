@@ -7,7 +7,7 @@ import numpy as np
 
 from opparity.harness.dialects.dialect import Decompose, Unsupported
 from opparity.harness.dialects.ncnn.axes import along, chosen
-from opparity.harness.dialects.ncnn.builder import Blob, Net
+from opparity.harness.dialects.ncnn.builder import Blob, Net, any_computed
 from opparity.harness.dialects.ncnn.language import DIALECT
 from opparity.harness.formats.ncnn import BINARY_OPS, UNSET
 from opparity.ops import binary, piecewise, smooth, unary
@@ -105,7 +105,7 @@ def eltwise(net: Net, op: Eltwise, *inputs: Blob) -> Blob:
 
 @DIALECT.lowers(Scale)
 def scale(net: Net, op: Scale, x: Blob, factor: Blob, *bias: Blob) -> Blob:
-    if (op.axis, factor.rank) != (1, 1) or (bias and not factor.constant):
+    if (op.axis, factor.rank) != (1, 1) or (bias and not factor.constant) or any_computed(*bias):
         raise Decompose
     if not factor.constant:
         return net.layer("Scale", [x, factor], x.shape, scale_data_size=UNSET)
@@ -123,6 +123,8 @@ def bias_add(net: Net, op: BiasAdd, x: Blob, bias: Blob) -> Blob:
 
 @DIALECT.lowers(PReLU)
 def prelu(net: Net, op: PReLU, x: Blob, slope: Blob) -> Blob:
+    if any_computed(slope):
+        raise Decompose
     return x.then("PReLU", num_slope=slope.size, weights=[slope.stored()])
 
 

@@ -3,14 +3,14 @@
 import dataclasses
 
 from opparity.harness.dialects.dialect import Dialect, Program, Trial
-from opparity.harness.dialects.ncnn.builder import Net
+from opparity.harness.dialects.ncnn.builder import HINTED, Net
 from opparity.harness.dialects.ncnn.invalid import require_harmless
 from opparity.harness.dialects.ncnn.replay import replay
 
 
 class NcnnDialect(Dialect):
     def __init__(self) -> None:
-        super().__init__("ncnn", Net)
+        super().__init__("ncnn", Net, graph_spellings=[HINTED])
         self.lowers_written(replay)
 
     def lower(self, trial: Trial) -> Program:

@@ -5,7 +5,7 @@ from typing import Any
 
 from opparity.harness.dialects.dialect import Unsupported
 from opparity.harness.dialects.ncnn.axes import transposed
-from opparity.harness.dialects.ncnn.builder import HINTED, RAW_FLOAT32, Blob, Net
+from opparity.harness.dialects.ncnn.builder import HINTED, RAW_FLOAT32, Blob, Net, any_computed
 from opparity.harness.dialects.ncnn.language import DIALECT
 from opparity.harness.formats.ncnn import RANK_SUFFIX, SAME_LOWER, SAME_UPPER
 from opparity.ops.conv import Conv
@@ -45,7 +45,7 @@ def filter_layer(
         **fields,
     }
     kind += "DepthWise" * (op.groups > 1) + RANK_SUFFIX[rank]
-    if weight.constant or rank == 3:
+    if (weight.constant and not any_computed(*bias)) or rank == 3:
         filters = weight.stored()
         if isinstance(op, ConvTranspose):
             # A file holds each group's filters before its channels.
@@ -79,7 +79,7 @@ def inner_product(net: Net, op: InnerProduct, x: Blob, weight: Blob, *bias: Blob
     units, features = shape[-1], math.prod(x.shape[op.axis :])
     rows = x.view(1, x.size // features, features)
     product = (*rows.shape[:2], units)
-    if not weight.constant:
+    if not weight.constant or any_computed(*bias):
         blobs = [rows, weight.lifted(3), *(blob.lifted(3) for blob in bias)]
         return net.layer("Gemm", blobs, product, trans_b=not op.transpose).view(*shape)
     if net.spelling == "gemm":

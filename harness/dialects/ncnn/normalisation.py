@@ -7,7 +7,7 @@ import numpy as np
 
 from opparity.harness.dialects.dialect import Decompose
 from opparity.harness.dialects.ncnn import axes
-from opparity.harness.dialects.ncnn.builder import Blob, Net
+from opparity.harness.dialects.ncnn.builder import Blob, Net, any_computed
 from opparity.harness.dialects.ncnn.language import DIALECT
 from opparity.ops.batch_norm import FRESH, BatchNorm
 from opparity.ops.lrn import Lrn
@@ -22,6 +22,8 @@ def stored(op: BatchNorm | SampleNorm, given: Sequence[Blob], *names: str) -> li
     """The weights of these names. ncnn has both a scale and a bias, or neither."""
     if not given:
         return []
+    if any_computed(*given):
+        raise Decompose
     named = {name: blob.stored() for name, blob in zip(op.parameters, given, strict=True)}
     return [named.get(name, np.full(given[0].size, FRESH[name], np.float32)) for name in names]
 
