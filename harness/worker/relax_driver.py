@@ -1,4 +1,4 @@
-"""Imports an ONNX model into TVM Relax, and compiles it with the default pipeline."""
+"""Imports an ONNX model into TVM Relax, and optimises and compiles it as the quick start does."""
 
 from __future__ import annotations
 
@@ -19,7 +19,12 @@ def build(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> C
     names = [value.name for value in model.graph.input]
     target = tvm.target.Target(settings["target"])
     device = tvm.device(target.get_target_device_type())
-    main = relax.VirtualMachine(tvm.compile(from_onnx(model), target), device)["main"]
+    module = from_onnx(model)
+    # For a CPU, tvm.compile alone only lowers: it folds no constants and fuses nothing.
+    if settings.get("optimise", True):
+        with target:
+            module = relax.get_pipeline("zero")(module)
+    main = relax.VirtualMachine(tvm.compile(module, target), device)["main"]
 
     def run(feeds: dict[str, Any]) -> list[Any]:
         result = main(*(tvm.runtime.tensor(feeds[name], device) for name in names))
@@ -27,3 +32,26 @@ def build(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> C
         return [output.numpy() for output in outputs]
 
     return run
+
+
+def observe(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> Any:
+    """A pass has fired if it changed the module's structural hash."""
+    from tvm_ffi import structural_hash
+
+    started: list[tuple[int | None, int]] = []
+    passes: list[tuple[str, bool]] = []
+
+    class Watcher:
+        def run_before_pass(self, module: Any, info: Any) -> None:
+            is_graph = any(isinstance(f, relax.Function) for f in module.functions.values())
+            started.append((structural_hash(module) if is_graph else None, len(passes)))
+
+        def run_after_pass(self, module: Any, info: Any) -> None:
+            before, count = started.pop()
+            # Neither the passes on kernels count, nor the sequences that only hold others.
+            if before is not None and count == len(passes):
+                passes.append((str(info.name), structural_hash(module) != before))
+
+    with tvm.transform.PassContext(instruments=[tvm.instrument.pass_instrument(Watcher)()]):
+        run = build(source, constants, settings)
+    return run, [name for name, fired in passes if fired], [name for name, _ in passes]

@@ -14,7 +14,8 @@ BACKEND = Backend(
     environment=Environment.builtin("relax"),
     known=Path(__file__).parent,
     ceilings={"scale-of-extents": scale_of_extents, "variance-of-squares": variance_of_squares},
-    # The default pipeline for a CPU folds no constants, so stored weights reach the same kernels.
+    # Stored weights reach the same kernels. What is computed from them is folded only in graphs.
     weights=("fed",),
     target="llvm",
+    unoptimised={"optimise": False},
 )
