@@ -2,16 +2,31 @@
 
 from __future__ import annotations
 
+from collections import deque
 from typing import Any, Callable
 
 import onnx
 import tvm
 from tvm import relax
 from tvm.relax.frontend.onnx import from_onnx
+from tvm_ffi import structural_equal, structural_hash
+
+RECENT: deque[tuple[tuple[int, str], Any, Any]] = deque(maxlen=2)
+"""Most spellings of a case come to the same module, and compiling it takes most of the time."""
 
 
 def versions() -> dict[str, str]:
     return {"tvm": tvm.__version__, "onnx": onnx.__version__}
+
+
+def compiled(module: Any, target: Any, device: Any) -> Any:
+    key = structural_hash(module), str(target)
+    for known, earlier, main in RECENT:
+        if known == key and structural_equal(earlier, module):
+            return main
+    main = relax.VirtualMachine(tvm.compile(module, target), device)["main"]
+    RECENT.append((key, module, main))
+    return main
 
 
 def build(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> Callable[..., Any]:
@@ -24,7 +39,7 @@ def build(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> C
     if settings.get("optimise", True):
         with target:
             module = relax.get_pipeline("zero")(module)
-    main = relax.VirtualMachine(tvm.compile(module, target), device)["main"]
+    main = compiled(module, target, device)
 
     def run(feeds: dict[str, Any]) -> list[Any]:
         result = main(*(tvm.runtime.tensor(feeds[name], device) for name in names))
@@ -36,8 +51,7 @@ def build(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> C
 
 def observe(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> Any:
     """A pass has fired if it changed the module's structural hash."""
-    from tvm_ffi import structural_hash
-
+    RECENT.clear()
     started: list[tuple[int | None, int]] = []
     passes: list[tuple[str, bool]] = []
 
