@@ -1,4 +1,4 @@
-"""What a runtime is asked before it is judged: its target, its opset, and its rewrites."""
+"""What a runtime is asked before it is judged: its target, its opset and its rewrites."""
 
 import contextlib
 import dataclasses
