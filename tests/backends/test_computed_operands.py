@@ -38,3 +38,11 @@ def test_an_operator_after_a_relu(running, backend, name):
             pytest.xfail(", ".join(sorted(causes)))
         return
     pytest.skip(f"unsupported, also alone: {alone.detail}")
+
+
+@pytest.mark.runtime("caffe")
+@pytest.mark.parametrize("name", ["batch_norm", "bias_add", "inner_product", "prelu", "scale"])
+def test_caffe_composes_a_layer_whose_weights_are_computed(running, name):
+    graphs = [after(c, at) for c in drawn_cases(name, 4) for at in c.op.weights(c.inputs)]
+    results = [running.runner.run(graph, ["caffe"])[0] for graph in graphs]
+    assert {(result.verdict, result.composed) for result in results} == {("pass", True)}

@@ -5,7 +5,14 @@ from typing import Any
 
 from opparity.harness.dialects.dialect import Decompose
 from opparity.harness.dialects.prototxt import maths
-from opparity.harness.dialects.prototxt.builder import DIALECT, IN_PLACE, STATED, Blob, NetBuilder
+from opparity.harness.dialects.prototxt.builder import (
+    DIALECT,
+    IN_PLACE,
+    STATED,
+    Blob,
+    NetBuilder,
+    any_computed,
+)
 from opparity.ops import piecewise, smooth, unary
 from opparity.ops.cast import Cast
 from opparity.ops.dropout import Dropout
@@ -37,6 +44,8 @@ def neuron(b: NetBuilder, op: Operator, x: Blob) -> Blob:
 
 @DIALECT.lowers(PReLU, spellings=(IN_PLACE,))
 def prelu(b: NetBuilder, op: PReLU, x: Blob, slope: Blob) -> Blob:
+    if any_computed(slope):
+        raise Decompose
     shared = slope.size == 1
     blobs = [slope.viewed() if shared else slope]
     return b.layer("PReLU", x, blobs=blobs, in_place=b.spelling == IN_PLACE, channel_shared=shared)

@@ -2,9 +2,16 @@
 
 from collections.abc import Callable
 
-from opparity.harness.dialects.dialect import Unsupported
+from opparity.harness.dialects.dialect import Decompose, Unsupported
 from opparity.harness.dialects.prototxt import maths
-from opparity.harness.dialects.prototxt.builder import DIALECT, IN_PLACE, STATED, Blob, NetBuilder
+from opparity.harness.dialects.prototxt.builder import (
+    DIALECT,
+    IN_PLACE,
+    STATED,
+    Blob,
+    NetBuilder,
+    any_computed,
+)
 from opparity.ops import binary
 from opparity.ops.eltwise import Eltwise
 from opparity.ops.scale import Aligned, BiasAdd, Scale
@@ -64,6 +71,8 @@ def aligned(b: NetBuilder, op: Aligned, x: Blob, operand: Blob, *bias: Blob) -> 
     axis = b.axis(op.axis)
     flags = {"bias_term": bool(bias)} if isinstance(op, Scale) else {}
     bottoms, blobs = ([x], [operand, *bias]) if op.stored else ([x, operand], [*bias])
+    if any_computed(*blobs):
+        raise Decompose
     to_the_last = b.spelling == TO_THE_LAST_AXIS and op.axis + operand.rank == x.rank
     num_axes = (-1 if to_the_last else operand.rank) if op.stored else None
     fields = b.blocks(layer_type, axis=axis, num_axes=num_axes, **flags)

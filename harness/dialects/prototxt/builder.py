@@ -60,6 +60,11 @@ class Blob:
         return self.value
 
 
+def any_computed(*weights: Blob) -> bool:
+    """Then no layer can store them, and the operator must be composed."""
+    return any(blob.value is None for blob in weights)
+
+
 class NetBuilder(Builder):
     extended: ClassVar[bool] = False
     """Whether the runtime knows the SSD fork's Permute and a later Caffe's `round_mode`."""

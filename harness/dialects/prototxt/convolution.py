@@ -12,6 +12,7 @@ from opparity.harness.dialects.prototxt.builder import (
     STATED,
     Blob,
     NetBuilder,
+    any_computed,
 )
 from opparity.ops.conv import Conv
 from opparity.ops.conv_transpose import ConvTranspose
@@ -88,6 +89,10 @@ def conv_transpose(b: NetBuilder, op: ConvTranspose, x: Blob, weight: Blob, *bia
 
 @DIALECT.lowers(InnerProduct, spellings=(STATED,))
 def inner_product(b: NetBuilder, op: InnerProduct, x: Blob, weight: Blob, *bias: Blob) -> Blob:
+    if any_computed(weight, *bias):
+        rows = x.viewed(math.prod(x.shape[: op.axis]), -1)
+        y = matmul(b, Matmul(transpose_b=not op.transpose), rows, weight)
+        return maths.add(b, y, *bias) if bias else y
     return b.layer(
         "InnerProduct",
         x,

@@ -11,6 +11,7 @@ from opparity.harness.dialects.prototxt.builder import (
     STATED,
     Blob,
     NetBuilder,
+    any_computed,
 )
 from opparity.ops.batch_norm import BatchNorm
 from opparity.ops.lrn import Lrn
@@ -34,6 +35,8 @@ def statistics(b: NetBuilder, channels: int, given: list[Blob], factor: float) -
 def batch_norm(b: NetBuilder, op: BatchNorm, x: Blob, *parameters: Blob) -> Blob:
     if b.spelling == OWN_TOP_NAMES and op.bias:
         raise Unsupported("names are no attribute of the case, so one form of Scale tests them")
+    if any_computed(*parameters):
+        raise Decompose
     named = dict(zip(op.parameters, parameters, strict=True))
     stored = [] if op.training else [named["mean"], named["variance"]]
     factor = FACTOR if b.spelling == AVERAGED and stored else 1.0
