@@ -1,7 +1,8 @@
 """One use of a primitive, and the table of functions that read one as an operator."""
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -108,6 +109,21 @@ class Arguments:
         return self.declared.shape if isinstance(self.declared, Tensor) else None
 
 
+class Watched(dict[str, object]):
+    """Remembers what was asked for, so that the rest is not dropped without a word."""
+
+    def __init__(self, items: Iterable[tuple[str, object]]) -> None:
+        super().__init__(items)
+        self.asked: set[str] = set()
+
+    def get(self, name: str, default: object = None, /) -> object:
+        self.asked.add(name)
+        return super().get(name, default)
+
+
+IDLE = re.compile(r"input_names|output_names")
+"""Attributes that serve the compiler, or repeat what the shapes and other attributes say."""
+
 Read = Callable[[Arguments], Layer]
 LAYERS: dict[str, tuple[Sequence[str], Read]] = {}
 
@@ -130,6 +146,12 @@ def read_layer(primitive: Primitive, operands: Sequence[object], declared: objec
         # Once kernels are chosen, the tuple's items are the first operands.
         listed = tuple(itertools.takewhile(lambda operand: isinstance(operand, Tensor), operands))
         operands = (listed or operands[0], *operands[len(listed) or 1 :])
-    values = dict(primitive.attributes)
+    if names[-1].startswith("*"):  # x.reshape(2, 3) is x.reshape((2, 3))
+        names, rest = [*names[:-1], names[-1][1:]], tuple(operands[len(names) - 1 :])
+        operands = (*operands[: len(names) - 1], rest) if len(rest) > 1 else operands
+    values = Watched(primitive.attributes)
     values.update(zip(names, (*operands, *primitive.options), strict=False))
-    return read(Arguments(values, declared))
+    layer = read(Arguments(values, declared))
+    unknown = (name for name in values if name not in {*values.asked, *names})
+    notes = [f"the attribute {name} is left out" for name in unknown if not IDLE.fullmatch(name)]
+    return replace(layer, assumed=(*layer.assumed, *notes))

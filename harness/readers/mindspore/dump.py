@@ -1,8 +1,8 @@
 """IR dumps: `analyze_fail.dat`, `analyze_fail.ir`, and the files of `save_graphs`."""
 
-from opparity.harness.readers.document import Document
+from opparity.harness.readers.document import Document, lacks_shape
 from opparity.harness.readers.mindspore.edges import Edges, Trace
-from opparity.harness.readers.mindspore.ledger import Ledger
+from opparity.harness.readers.mindspore.ledger import Cause, Ledger
 from opparity.harness.readers.mindspore.syntax import MARK, Dump, Parser
 from opparity.harness.readers.mindspore.values import Reference, Vague
 from opparity.harness.readers.mindspore.walk import Walk
@@ -16,20 +16,20 @@ def recognises(document: Document) -> bool:
 def read(document: Document) -> None:
     for dump in Parser(document).dumps():
         if dump.graphs:
-            ledger, inputs = Ledger(), _inputs(dump, document)
+            ledger, inputs = Ledger(document), _inputs(dump, document)
             Walk(dump, ledger).run(inputs)
-            edges = Edges(ledger, label=str(dump.graphs[0].line))
+            edges = Edges(document, ledger, label=str(dump.graphs[0].line))
             Trace(dump, edges).run(inputs)
-            ledger.write(dump, document, edges.uses)
+            ledger.write(dump, edges.uses)
             for name in edges.read_elsewhere:
                 document.wiring.output(name)
 
 
-def _inputs(dump: Dump, document: Document) -> dict[str, Tensor]:
+def _inputs(dump: Dump, document: Document) -> dict[str, Tensor | Cause]:
     """The entry's untyped parameters: typed where a node uses them, or else by `--input`."""
     listed = dump.parameters or dump.graphs[0].parameters
     untyped = {p.key: p for p in listed if p.type is Vague.UNKNOWN}
-    found: dict[str, Tensor] = {}
+    found: dict[str, Tensor | Cause] = {}
     for statement in (s for graph in dump.graphs for s in graph.statements if untyped):
         for operand, declared in zip(statement.operands, statement.operand_types, strict=False):
             if isinstance(operand, Reference) and operand.name in untyped:
@@ -38,7 +38,7 @@ def _inputs(dump: Dump, document: Document) -> dict[str, Tensor]:
                 if isinstance(declared, Tensor):
                     found[operand.name] = declared
     for key, parameter in untyped.items():
-        shape = document.input_shape(parameter.name or key[1:], None, parameter.line)
-        if shape is not None:
-            found[key] = Tensor(shape)
+        name = parameter.name or key[1:]
+        shape = document.input_shape(name, None, parameter.line)
+        found[key] = Cause(parameter.line, lacks_shape(name)) if shape is None else Tensor(shape)
     return found

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from opparity.harness.readers.document import Document
+from opparity.harness.readers.mindspore.folding import SCALAR_TO_TENSOR, fold
 from opparity.harness.readers.mindspore.ledger import Ledger, Use
 from opparity.harness.readers.mindspore.syntax import Dump, Graph, Parameter, Statement
 from opparity.harness.readers.mindspore.values import (
@@ -24,8 +26,8 @@ from opparity.ops.tensor import Array, Tensor
 class Edges(Ledger):
     """Notes each use of a layer that the first walk found. Cells can share one, so it may recur."""
 
-    def __init__(self, found: Ledger, label: str) -> None:
-        super().__init__()
+    def __init__(self, document: Document, found: Ledger, label: str) -> None:
+        super().__init__(document)
         self._found = found
         self._names = (f"{label}:{count}" for count in itertools.count())
         self.uses: list[Use] = []
@@ -42,15 +44,17 @@ class Edges(Ledger):
         self, statement: Statement, primitive: Primitive, operands: Sequence[object]
     ) -> object | None:
         match primitive.name, operands:
-            case "ScalarToArray" | "scalar_to_array", [float(value)]:
-                return Constant((), "float32", value)
+            case name, [float(value), *_] if name in SCALAR_TO_TENSOR.split():
+                if isinstance(tensor := fold(name, operands), Tensor):
+                    return Constant((), tensor.dtype, value)
         return super().primitive(statement, primitive, operands)
 
     def _layer(self, node: Statement, primitive: Primitive, operands: tuple[object, ...]) -> object:
         found = self._found.use_of(node, primitive, operands)
         if found is None:
             self.leave(*operands)
-            return Vague.UNKNOWN
+            result = super()._layer(node, primitive, tuple(map(plain, operands)))
+            return self.wire(result) if isinstance(result, Tensor) else Vague.UNKNOWN
         owner, layer, outputs = found
         wires = tuple(map(self.wire, outputs))
         reads = [tensor.name if isinstance(tensor, Wire) else None for tensor in layer.inputs]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from opparity.harness.readers.mindspore.values import (
+    DTYPES,
     Choice,
     Function,
     Keywords,
@@ -15,6 +16,7 @@ from opparity.harness.readers.mindspore.values import (
 )
 from opparity.ops.tensor import Tensor
 
+SCALAR_TO_TENSOR = "ScalarToArray scalar_to_array ScalarToTensor"
 LONGEST_TUPLE = 64
 LARGEST_NUMBER = 2**63
 
@@ -49,7 +51,9 @@ def _switch(condition: object, then: object, otherwise: object) -> object:
     return Vague.UNKNOWN
 
 
-def _attribute(value: object, name: str) -> object:
+def _attribute(value: object, name: object) -> object:
+    if not isinstance(name, str):
+        return Vague.UNKNOWN
     if isinstance(value, tuple):
         return value if name == "__ms_iter__" else Primitive(name, bound=(value,))
     if isinstance(value, Tensor):
@@ -66,6 +70,10 @@ def _item(sequence: object, index: Any) -> object:
         return Vague.UNKNOWN
     key: Any = slice(*index.options) if isinstance(index, Primitive) else index
     return sequence[key]
+
+
+def _scalar_tensor(_: object, dtype: object = None) -> object:
+    return Tensor((), DTYPES[dtype.name] if isinstance(dtype, TypeName) else "float32")
 
 
 def _first(value: object, *_: object) -> object:
@@ -86,7 +94,7 @@ _PLUMBING: dict[str, Callable[..., object]] = {
     "Shape shape": lambda x: x.shape,
     "Rank rank": lambda x: x.rank,
     "DType dtype": lambda x: TypeName(x.dtype),
-    "ScalarToArray scalar_to_array": lambda _: Tensor(()),
+    SCALAR_TO_TENSOR: _scalar_tensor,
     "inner_len sequence_len tuple_len __len__": len,
     "is_": _comparison(operator.is_),
     "is_not": _comparison(operator.is_not),
@@ -118,6 +126,14 @@ RULES = {name: rule for names, rule in _RULES.items() for name in names.split()}
 PLUMBING = {name for names in _PLUMBING for name in names.split()}
 PLUMBING |= {"UpdateState", "Partial", "UnpackGraph", "Assign", "isinstance", "grad", "J"}
 """Primitives that take or give tensors, and compute nothing."""
+
+_KEEP_TYPE = (
+    "ACos Asin Atan Ceil CeLU Cos Cosh CumSum Erf Erfc Expm1 FastGeLU Floor GeLU Gelu HShrink "
+    "Log1p L2Normalize Mish OnesLike Reciprocal Round Rsqrt Sign Sin Sinh SoftShrink Tan "
+    "TensorMove Tril Triu ZerosLike"
+)
+KEEP_TYPE = frozenset(_KEEP_TYPE.split())
+"""Primitives that make no case, but whose result is typed as their first operand."""
 
 
 def fold(name: str, operands: Sequence[object]) -> object:

@@ -7,9 +7,16 @@ from dataclasses import dataclass
 
 from opparity.harness.readers.document import Document, Node, Skip
 from opparity.harness.readers.mindspore.arguments import LAYERS, Layer, read_layer
-from opparity.harness.readers.mindspore.folding import PLUMBING, RULES
+from opparity.harness.readers.mindspore.folding import KEEP_TYPE, PLUMBING, RULES
 from opparity.harness.readers.mindspore.syntax import Dump, Statement
-from opparity.harness.readers.mindspore.values import Choice, Function, Primitive, Vague
+from opparity.harness.readers.mindspore.values import (
+    Choice,
+    Function,
+    Primitive,
+    Vague,
+    is_lost,
+    plain,
+)
 from opparity.ops.case import Case
 from opparity.ops.tensor import Array, OutOfScope, Tensor
 
@@ -21,6 +28,15 @@ class Untested:
     type: str
     reason: str
     computes: bool
+    follows: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Cause:
+    """A node or an input without a type. All that depend on it are skipped for the same reason."""
+
+    line: int
+    reason: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +59,10 @@ class Use:
 
 
 class Ledger:
-    def __init__(self) -> None:
+    def __init__(self, document: Document) -> None:
+        self._document = document
+        self.cause: Cause | None = None
+        """Why an operand of the node being read has no type; after it, why its result has none."""
         self.dead = False
         """Whether the graph being read lies on a branch that the model does not take."""
         self.uncertain = 0
@@ -66,11 +85,10 @@ class Ledger:
         self._entries.setdefault(statement, Untested(type, reason, computes=False))
 
     def call(self, statement: Statement, callee: object, operands: Sequence[object]) -> None:
-        if (
-            statement.enters_graph
-            or isinstance(callee, Function | Choice)
-            or not _any_tensor(operands)
-        ):
+        may_compute = _any_tensor(operands) or (
+            self.cause is not None and is_lost(tuple(operands)) and callee is Vague.UNKNOWN
+        )
+        if statement.enters_graph or isinstance(callee, Function | Choice) or not may_compute:
             self.plumbing(statement, "call", "calls a graph")
         else:
             self._untested(statement, "call", "the dump does not say what it calls")
@@ -86,9 +104,10 @@ class Ledger:
         elif statement.result_type is Vague.PLAIN or not _any_tensor(operands):
             # The primitives that run kernels have names in upper case.
             untyped = Vague.UNKNOWN in operands and statement.result_type is not Vague.PLAIN
-            if untyped and (name in LAYERS or (name[0].isupper() and name not in RULES)):
-                self._untested(statement, name, "an input has no type, declared or inferred")
-            elif untyped:
+            if untyped and (name in LAYERS or (name[:1].isupper() and name not in RULES)):
+                reason = "an input has no type, declared or inferred"
+                return self._untested(statement, name, reason)
+            if untyped:
                 self.plumbing(statement, name, "works on values of no known type")
             else:
                 self.plumbing(statement, name, "works on Python values")
@@ -99,13 +118,15 @@ class Ledger:
     def _layer(self, node: Statement, primitive: Primitive, operands: tuple[object, ...]) -> object:
         read = self._read(primitive, operands, node.result_type)
         if isinstance(read, str):
-            self._untested(node, primitive.name, read)
-            return Vague.UNKNOWN
+            result = self._untested(node, primitive.name, read)
+            return plain(operands[0]) if primitive.name in KEEP_TYPE else result
         layer, outputs = read
         if (node, layer) not in self._owners:
             assumed = layer.assumed + (UNCERTAIN,) * bool(self.uncertain)
             owner = self._claim(Tested(primitive.name, layer, node, assumed))
             self._owners[node, layer] = owner, outputs
+        if not outputs:
+            return self._supplied(node, primitive.name, "which is invalid")
         return layer.result(outputs)
 
     def _claim(self, tested: Tested) -> Statement | None:
@@ -118,11 +139,23 @@ class Ledger:
         self._entries[node] = tested
         return node
 
-    def _untested(self, statement: Statement, type: str, reason: str) -> None:
+    def _untested(self, statement: Statement, type: str, reason: str) -> object:
+        """Gives the node's result, if `--input` has it."""
+        cause = self.cause if type in LAYERS else None
         if self.dead:
             self.plumbing(statement, type, "lies on a branch that the model does not take")
         elif not isinstance(self._entries.get(statement), Tested):
-            self._entries[statement] = Untested(type, reason, computes=True)
+            reason, follows = (cause.reason, cause.line) if cause else (reason, None)
+            self._entries[statement] = Untested(type, reason, True, follows)
+        return self._supplied(statement, type, "of unknown type")
+
+    def _supplied(self, node: Statement, type: str, what: str) -> object:
+        """A dump's names recur in every graph, so a node's result goes by its line."""
+        name = f"line{node.line}"
+        reason = f"follows {type} on line {node.line}, {what}; supply it as --input {name}=SHAPE"
+        self.cause = self.cause or Cause(node.line, reason)
+        shape = self._document.value_shape(name)
+        return Vague.UNKNOWN if shape is None else Tensor(shape)
 
     def use_of(
         self, node: Statement, primitive: Primitive, operands: tuple[object, ...]
@@ -135,31 +168,31 @@ class Ledger:
         owner, outputs = self._owners.get((node, layer.by_types()), (None, ()))
         return None if owner is None else (owner, layer, outputs)
 
-    def write(self, dump: Dump, document: Document, uses: Sequence[Use]) -> None:
+    def write(self, dump: Dump, uses: Sequence[Use]) -> None:
         """The layers go in as they run, which the wiring needs, and are then sorted by line."""
-        cases: dict[Statement, Case] = {}
+        document, cases = self._document, dict[Statement, Case]()
         for use in uses:
             if use.node in cases:
                 document.wiring.add(cases[use.node], use.reads, use.writes, use.constants)
             else:
-                cases[use.node] = self._add(use, document)
+                cases[use.node] = self._add(use)
         unreached = Untested("node", "follows code that raises an exception", computes=False)
         for statement in (s for graph in dump.graphs for s in graph.statements if s.target):
             entry = self._entries.get(statement, unreached)
             if isinstance(entry, Untested):
                 name = statement.scope if entry.computes else ""
                 node = Node(statement.line, entry.type, name)
-                document.skip(node, entry.reason, computes=entry.computes)
+                document.skip(node, entry.reason, computes=entry.computes, follows=entry.follows)
             elif statement not in cases:
-                self._add(Use(statement, (), (), {}), document)
+                self._add(Use(statement, (), (), {}))
         document.cases.sort(key=lambda case: case.origins[0].line)
 
-    def _add(self, use: Use, document: Document) -> Case:
+    def _add(self, use: Use) -> Case:
         statement, entry = use.node, self._entries[use.node]
         assert isinstance(entry, Tested)
         layer, declared = entry.layer, entry.source.result_type
         results = declared if isinstance(declared, tuple) else (declared,)
-        return document.add(
+        return self._document.add(
             Node(statement.line, entry.type, statement.scope or statement.target, (), use.writes),
             layer.op,
             layer.inputs,

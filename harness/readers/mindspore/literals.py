@@ -69,6 +69,12 @@ def nesting(text: str) -> int:
     return deepest
 
 
+def parameter_key(text: str) -> str:
+    """The number identifies it, and the name varies within a dump; but some number them all 0."""
+    number = PARAMETER.match(text)
+    return number[0] if number and number[0] != "%para0" else text.replace("ф", "")
+
+
 @remembered
 def operand(text: str, depth: int = 0) -> object:
     if text in WORDS:
@@ -76,9 +82,9 @@ def operand(text: str, depth: int = 0) -> object:
     if text.startswith("$(@") and ":para" in text:  # a parameter of an enclosing graph
         text = "%" + text.rpartition(":")[2]
     if text.startswith("%"):
-        # A parameter's number identifies it; the name after that varies within one dump.
-        parameter = PARAMETER.match(text)
-        return Reference(parameter[0] if parameter else text.partition("(")[0])
+        return Reference(parameter_key(text) if PARAMETER.match(text) else text.partition("(")[0])
+    if re.fullmatch(r"Parameter_\d+", text):  # one that is called
+        return Reference(f"%para0_{text}")
     if text.startswith(("@", "FuncGraph::", "call @")):
         return Function(text.removeprefix("call ").removeprefix("@").removeprefix("FuncGraph::"))
     if text.startswith('"'):

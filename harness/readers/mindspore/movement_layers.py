@@ -33,7 +33,7 @@ def channel_shuffle(a: Arguments) -> Layer:
     return Layer(ChannelShuffle(a.get("group", int)), (a.x,))
 
 
-@reads("Reshape reshape", "x shape")
+@reads("Reshape reshape view", "x *shape")
 def reshape(a: Arguments) -> Layer:
     try:
         shape = a.integers("shape")

@@ -162,7 +162,8 @@ def _add(document: Document, construction: Construction, batches: Feeds, labelle
 
 
 def _primitive(construction: Construction) -> Primitive:
-    settings = {name: construction.nearby.get(name) for name in ("on_value", "off_value")}
+    nearby = ("on_value", "off_value") if construction.node.type == "OneHot" else ()
+    settings = {name: construction.nearby.get(name) for name in nearby}
     for argument in construction.arguments:
         keyword = KEYWORD.fullmatch(argument)
         if keyword is None and construction.node.type in AXIS_FIRST:

@@ -14,6 +14,8 @@ MARK = re.compile(
 )
 START = re.compile(r"# \[No\.1\] |# ?IR entry ?:")
 TOTAL = re.compile(r"# ?(?:Total subgraphs?|num of total function graphs) ?: (\d{1,18})")
+END = re.compile(r"# ?num of function graphs in stack|No more function graphs")
+"""Later versions dump only the graphs that led to the failure."""
 HEADER = re.compile(r"funcgraph (fg_\d+)|subgraph @([^ (]+)")
 PARAMETER = re.compile(r"(?:, )?(%para\d++)(\S*?)(?: ?: (.*))?")
 TARGET = re.compile(r"(%\d+)(?:\([^ ]*\))?(?: : ([^=]*))? = (?:\$\([^ ]*?\):)?")
@@ -113,6 +115,8 @@ class Parser:
     def _outside(self, text: str) -> None:
         if total := TOTAL.match(text):
             self._total = int(total[1])
+        elif END.match(text):
+            self._total = 0
         elif text.startswith("# [No."):
             self._address = _address(text)
         elif header := HEADER.match(text):
@@ -129,7 +133,8 @@ class Parser:
         if found := PARAMETER.fullmatch(text):
             declared = literals.declared_type((found[3] or "").partition(" : ")[0])
             name, stored = found[2][1:] or comment, "Ref[" in text or "has_default" in text
-            parameters.append(Parameter(found[1], name, declared, self._line, stored))
+            key = literals.parameter_key(found[1] + found[2])
+            parameters.append(Parameter(key, name, declared, self._line, stored))
 
     def _inside(self, graph: Graph, text: str) -> None:
         if text.startswith(("#", ":")):

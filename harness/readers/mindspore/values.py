@@ -93,6 +93,11 @@ class Keywords:
     items: tuple[tuple[object, object], ...]
 
 
+def is_lost(value: object) -> bool:
+    """Whether nothing is known of it, or of one of its items."""
+    return value is Vague.UNKNOWN or (isinstance(value, tuple) and Vague.UNKNOWN in value)
+
+
 def flat_tuple(items: tuple[object, ...]) -> tuple[object, ...]:
     """Values two tuples deep are never needed, and would let a dump build one of any size."""
 

@@ -1,11 +1,11 @@
 """Types through a dump's graphs. A failed dump declares few, so the rest are inferred."""
 
 import re
-from collections import Counter
-from collections.abc import Generator, Sequence
+from collections import ChainMap, Counter
+from collections.abc import Generator, Mapping, Sequence
 
 from opparity.harness.readers.mindspore.folding import fold
-from opparity.harness.readers.mindspore.ledger import Ledger
+from opparity.harness.readers.mindspore.ledger import Cause, Ledger
 from opparity.harness.readers.mindspore.syntax import Dump, Graph, Parameter, Statement
 from opparity.harness.readers.mindspore.values import (
     Choice,
@@ -17,6 +17,7 @@ from opparity.harness.readers.mindspore.values import (
     Reference,
     Vague,
     flat_tuple,
+    is_lost,
     plain,
 )
 from opparity.ops.tensor import Tensor
@@ -25,6 +26,8 @@ VISITS = 20
 """How often the walk may pass each operand on average, which keeps it linear and ends any loop."""
 
 CLASS_NAME = re.compile(r"\b(?:P|ops|operations)\.([A-Z]\w*)")
+
+UNPACKS = re.compile(r"(?:Do)?UnpackCall|unpack_call")
 
 Steps = Generator["Steps", object, object]
 """Evaluates one graph. It yields the calls it makes, so that a deep model needs no deep stack."""
@@ -38,17 +41,22 @@ class Walk:
         self._ledger = ledger
         self._graphs = {graph.name: graph for graph in reversed(dump.graphs)}
         self._bound: dict[str, object] = {}
+        self._causes: dict[str, Cause | None] = {}
+        """Why a parameter has no type."""
         self._active: Counter[Graph] = Counter()
         self._visited: set[Graph] = set()
         self._passed_over: list[object] = []
         self._dispatched: dict[object, list[object]] = {}
         self._fuel = VISITS * sum(map(_size, dump.graphs))
 
-    def run(self, supplied: dict[str, Tensor]) -> None:
-        """`supplied` holds the types of the entry's inputs, where the dump has none."""
+    def run(self, supplied: Mapping[str, Tensor | Cause]) -> None:
+        """`supplied` is for the entry's inputs to which the dump gives no type."""
         entry = self._dump.graphs[0]
         for p in (*self._dump.parameters, *entry.parameters):
-            if _is_known(declared := supplied.get(p.key, p.type)):
+            declared = supplied.get(p.key, p.type)
+            if isinstance(declared, Cause):
+                self._causes[p.key] = declared
+            elif _is_known(declared):
                 self._bound[p.key] = self._start(p, declared)
         lasting = dict(self._bound)
         self._leave(_drive(self._evaluate(entry)))
@@ -81,6 +89,7 @@ class Walk:
     def _evaluate(self, graph: Graph) -> Steps:
         self._visited.add(graph)
         local: dict[str, object] = {}
+        causes = ChainMap[str, Cause | None]({}, self._causes)
         classes: Counter[str] = Counter()
 
         def value(operand: object, statement: Statement) -> object:
@@ -98,17 +107,21 @@ class Walk:
             operands = [value(operand, statement) for operand in statement.operands]
             if len(statement.operand_types) == len(operands):
                 operands = list(map(self._merge, operands, statement.operand_types))
+            given = zip((statement.callee, *statement.operands), (callee, *operands), strict=True)
+            lost = (causes.get(o.name) for o, v in given if isinstance(o, Reference) and is_lost(v))
+            self._ledger.cause = next(filter(None, lost), None)
             if not statement.target:
                 return operands[0] if operands else Vague.UNKNOWN
             result = yield from self._apply(statement, callee, operands)
             if result is Vague.NEVER and self._fuel > 0:
                 return result
             local[statement.target] = self._merge(result, statement.result_type)
+            causes[statement.target] = self._ledger.cause
         return Vague.UNKNOWN
 
     def _apply(self, statement: Statement, callee: object, operands: list[object]) -> Steps:
         keywords: dict[object, object] = {}
-        if isinstance(callee, Primitive) and callee.name.startswith("UnpackCall") and operands:
+        if isinstance(callee, Primitive) and UNPACKS.match(callee.name) and operands:
             callee, *packed = operands
             operands = [item for part in packed if isinstance(part, tuple) for item in part]
             keywords = {
@@ -116,7 +129,9 @@ class Walk:
             }
         if isinstance(callee, PrimitiveClass):
             self._ledger.plumbing(statement, "ClassType", "makes a primitive")
-            return Primitive(callee.name or "ClassType", options=flat_tuple(tuple(operands)))
+            named = zip(map(str, keywords), flat_tuple(tuple(keywords.values())), strict=True)
+            options = flat_tuple(tuple(operands))
+            return Primitive(callee.name or "ClassType", tuple(named), options=options)
         if isinstance(callee, Primitive):
             operands = [*callee.bound, *self._with_scalars(statement, callee, operands)]
             result = self._ledger.primitive(statement, callee, operands)
@@ -168,6 +183,7 @@ class Walk:
             return Vague.UNKNOWN  # the dump shows this graph as another call made it
         outer = {key: self._bound[key] for key in bound} if self._active[graph] else {}
         self._bound |= bound
+        self._causes |= dict.fromkeys(bound, self._ledger.cause)
         self._active[graph] += 1
         result = yield self._evaluate(graph)
         self._active[graph] -= 1
