@@ -189,6 +189,13 @@ def test_endless_recursion_ends(read):
             [X, "<null>"],
             "pads=(0, 0, 3, 1, 0, 0, 0, 2), mode='replicate'",
         ),
+        ("S_Prim_MixedPrecisionCast(F16, %a)", ["<null>", X], "cast(float32[2,4,6,5], "),
+        (
+            'MaxPool3D(%a) primitive_attrs: {kernel_size: 3, pad_mode: "CALCULATED", '
+            "pad_list: (1, 1, 1, 1, 1, 1)}",
+            ["<Tensor[Float32], (1, 2, 4, 4, 4)>"],
+            "pads=(1, 1, 1, 1, 1, 1)",
+        ),
         ("LRN(%a) primitive_attrs: {depth_radius: 2, alpha: 0.1}", [X], "size=5, alpha=0.5"),
     ],
 )

@@ -121,6 +121,8 @@ def test_the_readers_of_a_layer_without_a_shape_follow_from_it(tmp_path, layer, 
     [
         ("Mystery n 1 1 x y -23330=4,2,5,3,1", (1, 3, 5)),
         ("GELU n 1 1 x y", X),
+        ("YoloV5Focus n 1 1 x y", (1, 24, 3, 4)),
+        ("rife.Warp n 2 1 x x y", X),
         ("UnaryOp n 1 1 x y 0=9", X),
         ("Softmax n 1 1 x y 0=1", X),
         ("Convolution n 1 1 x y 0=2 1=3 6=108 8=2", (1, 2, 5, 6)),
@@ -133,6 +135,13 @@ def test_an_untested_layer_of_a_known_shape_costs_only_itself(tmp_path, layer, s
     derived = read_text(tmp_path, param_text(INPUT, layer, "ReLU after 1 1 y z"))
     assert list(reasons(derived)) == ["n"]
     assert by_name(derived)["after"].inputs[0].shape == shape
+
+
+def test_an_input_of_several_caches_is_no_layer_and_needs_no_shape(tmp_path):
+    text = param_text(INPUT, "Input kv 0 2 k v", "SDPA n 5 1 x x x k v y", "ReLU after 1 1 y z")
+    derived = read_text(tmp_path, text)
+    assert "kv" not in reasons(derived) and not derived.lacking_inputs
+    assert by_name(derived)["after"].inputs[0].shape == X
 
 
 def test_a_pytorch_node_that_the_converter_left_does_not_make_it_a_pnnx_file(tmp_path):

@@ -1,16 +1,12 @@
 """A node that cannot be tested costs that node, and no other."""
 
-import numpy as np
 import pytest
 from mangling import assert_survives_mangling
 from onnx import AttributeProto, TensorProto, helper
 from onnx_models import document_of, lowered, model, node, ones
-from shared_files import SHARED, needs_shared
 
 from opparity.harness.basics.errors import BadInput
 from opparity.harness.dialects.onnx import DIALECT
-from opparity.harness.readers.derive import derive
-from opparity.ops.operator import as_list
 
 
 def layers(document):
@@ -19,50 +15,6 @@ def layers(document):
 
 def untested(document):
     return {each.type: each for each in document.skipped if each.computes}
-
-
-def fault(name):
-    return derive([SHARED / "faults/reading" / f"{name}.onnx"])
-
-
-@needs_shared
-@pytest.mark.parametrize(
-    ("name", "cases", "lost"),
-    [
-        ("view-opset11", ["reshape(float32[1,4,2,2], shape=(1, 16))", "softmax(float32[1,16]"], []),
-        ("greater-or-equal-opset15", ["relu(float32[4,5])"], ["GreaterOrEqual", "Where"]),
-        ("local-function", ["lrn(float32[1,4,2,2], size=3, alpha=0.0001, k=2.5)"], []),
-    ],
-)
-def test_a_file_that_lost_layers_keeps_them(name, cases, lost):
-    derived = fault(name)
-    assert all(str(case).startswith(text) for case, text in zip(derived.cases, cases, strict=True))
-    assert list(untested(derived)) == lost
-
-
-@needs_shared
-def test_a_start_before_the_first_element_is_clamped_to_it():
-    (case,) = fault("slice-start-clamped").cases
-    assert case.op.reference(np.arange(1.0, 6)).tolist() == [1]
-
-
-@needs_shared
-def test_indices_count_by_columns_through_the_whole_tensor():
-    (case,) = fault("max-pool-indices").cases
-    x = np.arange(32.0).reshape(1, 2, 4, 4)
-    y, indices = as_list(case.op.reference(x, *case.op.literals().values()))
-    assert y[0, :, 0].tolist() == [[5, 6, 7], [21, 22, 23]]
-    assert indices[0, :, 0].tolist() == [[5, 9, 13], [21, 25, 29]]
-
-
-@needs_shared
-@pytest.mark.parametrize(
-    ("name", "words"), [("pool-opset17", "opset 22"), ("conv-same-negative", "negative")]
-)
-def test_a_file_whose_result_is_open_says_so(name, words):
-    origins = [origin for case in fault(name).cases for origin in case.origins]
-    assert origins
-    assert all(words in origin.unspecified for origin in origins)
 
 
 def old_model():

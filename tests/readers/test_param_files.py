@@ -81,6 +81,11 @@ def test_a_truncated_file_names_its_line(tmp_path, cut_before, message):
         read_text(tmp_path, PNNX[: PNNX.index(cut_before)])
 
 
+def test_the_first_pnnx_files_have_ncnns_name_for_an_input(tmp_path):
+    derived = read_text(tmp_path, PNNX.replace("pnnx.Input", "Input"))
+    assert [c.id for c in derived.cases] == [c.id for c in read_text(tmp_path, PNNX).cases]
+
+
 def test_layers_past_the_announced_count_are_listed(tmp_path):
     derived = read_text(tmp_path, NCNN + "ReLU extra 1 1 l m\n")
     assert "comes after the 11 layers" in reasons(derived)["extra"]

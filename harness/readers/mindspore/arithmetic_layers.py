@@ -24,18 +24,18 @@ from opparity.ops.softmax_cross_entropy import SoftmaxCrossEntropy
 from opparity.ops.tensor import Tensor
 
 UNARY: dict[str, Operator] = {
-    "Abs": unary.Abs(),
+    "Abs abs": unary.Abs(),
     "Neg negative neg_tensor": unary.Neg(),
-    "Exp": unary.Exp(),
-    "Log": unary.Log(),
-    "Sqrt": unary.Sqrt(),
-    "Square": binary.Pow(2.0),
-    "ReLU": piecewise.ReLU(),
+    "Exp exp": unary.Exp(),
+    "Log log": unary.Log(),
+    "Sqrt sqrt": unary.Sqrt(),
+    "Square square": binary.Pow(2.0),
+    "ReLU relu": piecewise.ReLU(),
     "ReLU6": piecewise.ReLU6(),
     "HSigmoid": piecewise.HardSigmoid(),
     "HSwish": piecewise.HardSwish(),
-    "Sigmoid": smooth.Sigmoid(),
-    "Tanh": smooth.Tanh(),
+    "Sigmoid sigmoid": smooth.Sigmoid(),
+    "Tanh tanh": smooth.Tanh(),
     "SiLU": smooth.SiLU(),
     "SeLU": smooth.SELU(),
     "Softplus": smooth.Softplus(),
@@ -73,8 +73,8 @@ def two_operands(kind: type[binary.Binary], a: Arguments) -> Layer:
 
 
 def reduction(kind: type[reduce.Reduction], a: Arguments) -> Layer:
-    axes = a.integers("axis", ()) or tuple(range(a.x.rank))
-    return Layer(kind(axes, a.flag("keep_dims")), (a.x,))
+    axes = a.integers("dim" if a.given("dim") else "axis", ()) or tuple(range(a.x.rank))
+    return Layer(kind(axes, any(map(a.flag, ("keep_dims", "keepdims", "keepdim")))), (a.x,))
 
 
 def softmax(kind: type[SoftmaxFamily], a: Arguments) -> Layer:
@@ -93,6 +93,13 @@ read_family(UNARY, "x", one_input)
 read_family(BINARY, "x y", two_operands)
 read_family(REDUCTIONS, "x axis keep_dims", reduction)
 read_family(SOFTMAXES, "x axis", softmax)
+
+
+@reads("sum", "x axis dtype keepdims")
+def summed(a: Arguments) -> Layer:
+    if a.given("dtype"):
+        raise Skip("the oracle sums in the input's own dtype")
+    return reduction(reduce.ReduceSum, a)
 
 
 @reads("Elu", "x alpha")
@@ -118,6 +125,11 @@ def cast(a: Arguments) -> Layer:
     if name not in DTYPES:
         raise Skip(f"the oracle lacks the dtype {name}")
     return Layer(Cast(DTYPES[name]), (a.x,))
+
+
+@reads("MixedPrecisionCast", "dst_type x")
+def mixed_precision_cast(a: Arguments) -> Layer:
+    return cast(a) if a.x.dtype.startswith("float") else Layer(Cast(a.x.dtype), (a.x,))
 
 
 @reads("Dropout", "x keep_prob")

@@ -44,8 +44,8 @@ class Edges(Ledger):
         self, statement: Statement, primitive: Primitive, operands: Sequence[object]
     ) -> object | None:
         match primitive.name, operands:
-            case name, [float(value), *_] if name in SCALAR_TO_TENSOR.split():
-                if isinstance(tensor := fold(name, operands), Tensor):
+            case name, [float(value), *dtype] if name in SCALAR_TO_TENSOR.split():
+                if isinstance(tensor := fold(name, [value, *dtype[:1]]), Tensor):
                     return Constant((), tensor.dtype, value)
         return super().primitive(statement, primitive, operands)
 

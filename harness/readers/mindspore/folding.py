@@ -4,9 +4,11 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from opparity.harness.readers.document import Skip
 from opparity.harness.readers.mindspore.values import (
     DTYPES,
     Choice,
+    Cut,
     Function,
     Keywords,
     Primitive,
@@ -68,12 +70,13 @@ def _attribute(value: object, name: object) -> object:
 def _item(sequence: object, index: Any) -> object:
     if not isinstance(sequence, tuple):
         return Vague.UNKNOWN
-    key: Any = slice(*index.options) if isinstance(index, Primitive) else index
+    key: Any = slice(index.start, index.end, index.step) if isinstance(index, Cut) else index
     return sequence[key]
 
 
 def _scalar_tensor(_: object, dtype: object = None) -> object:
-    return Tensor((), DTYPES[dtype.name] if isinstance(dtype, TypeName) else "float32")
+    known = DTYPES.get(dtype.name) if isinstance(dtype, TypeName) else "float32"
+    return Tensor((), known) if known else Vague.FOREIGN
 
 
 def _first(value: object, *_: object) -> object:
@@ -86,13 +89,13 @@ def _pack(*items: object) -> object:
 
 _PLUMBING: dict[str, Callable[..., object]] = {
     "MakeTuple make_tuple MakeList make_list": _pack,
-    "Depend depend Load identity Identity StopGradient stop_gradient": _first,
+    "Depend depend Load identity Identity StopGradient stop_gradient value": _first,
     "getitem TupleGetItem tuple_getitem list_getitem": _item,
     "make_dict": lambda keys, values: Keywords(tuple(zip(keys, values, strict=True))),
     "getattr": _attribute,
     "Switch switch": _switch,
     "Shape shape": lambda x: x.shape,
-    "Rank rank": lambda x: x.rank,
+    "Rank rank dim": lambda x: x.rank,
     "DType dtype": lambda x: TypeName(x.dtype),
     SCALAR_TO_TENSOR: _scalar_tensor,
     "inner_len sequence_len tuple_len __len__": len,
@@ -101,7 +104,7 @@ _PLUMBING: dict[str, Callable[..., object]] = {
 }
 _RULES: dict[str, Callable[..., object]] = {
     **_PLUMBING,
-    "make_slice": lambda *limits: Primitive("slice", options=flat_tuple(limits)),
+    "make_slice": _on_constants(Cut, int, type(None)),
     "make_range": lambda *limits: tuple(range(*limits)[:LONGEST_TUPLE]),
     "resolve": lambda *_: Primitive("module"),
     "Cond": lambda value, _: _comparison(bool)(value),
@@ -125,6 +128,7 @@ RULES = {name: rule for names, rule in _RULES.items() for name in names.split()}
 
 PLUMBING = {name for names in _PLUMBING for name in names.split()}
 PLUMBING |= {"UpdateState", "Partial", "UnpackGraph", "Assign", "isinstance", "grad", "J"}
+PLUMBING |= {"setattr", "make_keyword_arg", "append"}
 """Primitives that take or give tensors, and compute nothing."""
 
 _KEEP_TYPE = (
@@ -137,10 +141,10 @@ KEEP_TYPE = frozenset(_KEEP_TYPE.split())
 
 
 def fold(name: str, operands: Sequence[object]) -> object:
-    """Unknown wherever the operands are not what the rule is for."""
+    """Raises `Skip` where the operands are not what the rule is for."""
     if name not in RULES:
         return Vague.UNKNOWN
     try:
         return RULES[name](*operands)
     except (TypeError, ValueError, AttributeError, LookupError, ArithmeticError):
-        return Vague.UNKNOWN
+        raise Skip("which cannot be worked out from what the dump says") from None

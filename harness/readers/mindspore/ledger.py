@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from opparity.harness.readers.document import Document, Node, Skip
 from opparity.harness.readers.mindspore.arguments import LAYERS, Layer, read_layer
-from opparity.harness.readers.mindspore.folding import KEEP_TYPE, PLUMBING, RULES
+from opparity.harness.readers.mindspore.folding import KEEP_TYPE, PLUMBING, RULES, fold
 from opparity.harness.readers.mindspore.syntax import Dump, Statement
 from opparity.harness.readers.mindspore.values import (
     Choice,
@@ -99,7 +99,9 @@ class Ledger:
         """The result of a layer; None for anything else."""
         name = primitive.name
         indexes_tensor = name == "getitem" and _any_tensor(operands[:1], depth=0)
-        if (name in PLUMBING and not indexes_tensor) or "check_" in name:
+        if name == "module":  # a name that the dump has yet to resolve
+            self.call(statement, Vague.UNKNOWN, operands)
+        elif (name in PLUMBING and not indexes_tensor) or "check_" in name:
             self.plumbing(statement, name, "computes nothing")
         elif statement.result_type is Vague.PLAIN or not _any_tensor(operands):
             # The primitives that run kernels have names in upper case.
@@ -114,6 +116,15 @@ class Ledger:
         else:
             return self._layer(statement, primitive, tuple(operands))
         return None
+
+    def folded(self, statement: Statement, name: str, operands: Sequence[object]) -> object:
+        """The result of a primitive that is no layer."""
+        try:
+            return fold(name, operands)
+        except Skip as why:
+            line = statement.line
+            self.cause = self.cause or Cause(line, f"follows {name} on line {line}, {why}")
+            return Vague.UNKNOWN
 
     def _layer(self, node: Statement, primitive: Primitive, operands: tuple[object, ...]) -> object:
         read = self._read(primitive, operands, node.result_type)

@@ -104,15 +104,16 @@ def operand(text: str, depth: int = 0) -> object:
     return TypeName(text) if TYPE_NAME.fullmatch(text) else Vague.UNKNOWN
 
 
+def operand_or_word(text: str) -> object:
+    """Some dumps leave the quotes off strings."""
+    parsed = operand(text)
+    return text if parsed is Vague.UNKNOWN and text.isidentifier() else parsed
+
+
 @remembered
 def attributes(text: str) -> tuple[tuple[str, object], ...]:
-    def value(written: str) -> object:
-        parsed = operand(written)
-        # Validated dumps leave the quotes off strings.
-        return written if parsed is Vague.UNKNOWN and written.isidentifier() else parsed
-
     pairs = filter(None, map(ATTRIBUTE.fullmatch, split(text)))
-    return tuple((pair[1], value(pair[2])) for pair in pairs)
+    return tuple((pair[1], operand_or_word(pair[2])) for pair in pairs)
 
 
 @remembered

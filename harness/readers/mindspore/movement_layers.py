@@ -1,9 +1,11 @@
 """Primitives that only move data."""
 
 import math
+from collections.abc import Sequence
 
 from opparity.harness.readers.document import Skip
 from opparity.harness.readers.mindspore.arguments import Arguments, Layer, reads
+from opparity.harness.readers.mindspore.values import Cut
 from opparity.ops.channel_shuffle import ChannelShuffle
 from opparity.ops.concat import Concat
 from opparity.ops.embed import Embed
@@ -12,6 +14,7 @@ from opparity.ops.movement import from_front
 from opparity.ops.pixel_shuffle import PixelShuffle, PixelUnshuffle
 from opparity.ops.reshaping import Flatten, Permute, Reshape, Unsqueeze
 from opparity.ops.slicing import Select, Slice, Split
+from opparity.ops.tensor import Tensor
 
 PAD_MODES: dict[str, PadMode] = {
     "constant": "constant",
@@ -65,7 +68,7 @@ def unsqueeze(a: Arguments) -> Layer:
     return Layer(Unsqueeze(a.get("axis", int)), (a.x,))
 
 
-@reads("Transpose", "x perm")
+@reads("Transpose permute", "x *perm")
 def transpose(a: Arguments) -> Layer:
     return Layer(Permute(a.integers("perm")), (a.x,))
 
@@ -78,7 +81,7 @@ def split(a: Arguments) -> Layer:
     return Layer(Split(axis, (a.x.shape[axis] // parts,) * parts), (a.x,), gives_tuple=True)
 
 
-@reads("Tile", "x multiples")
+@reads("Tile tile", "x multiples")
 def tile(a: Arguments) -> Layer:
     counts = a.integers("multiples")
     return Layer(Repeat((1,) * (a.x.rank - len(counts)) + counts), (a.x,))
@@ -101,19 +104,34 @@ def strided_slice(a: Arguments) -> Layer:
         raise Skip("the oracle's slice has no ellipsis and no new axis")
     masks = a.get("begin_mask", int, 0), a.get("end_mask", int, 0)
     stated = zip(a.integers("begin"), a.integers("end"), a.integers("strides"), strict=False)
-    cuts = {}
-    for axis, (extent, (*limits, step)) in enumerate(zip(a.x.shape, stated, strict=False)):
-        whole = (0, extent) if step > 0 else (extent, -extent - 1)
-        start, end = (whole[i] if masks[i] >> axis & 1 else limits[i] for i in (0, 1))
-        cuts[axis] = start, end, step
-    if shrunk := a.get("shrink_axis_mask", int, 0):
-        axis = shrunk.bit_length() - 1
-        others = (cuts[i] == (0, a.x.shape[i], 1) for i in cuts if i != axis)
-        if shrunk != 1 << axis or axis not in cuts or not all(others):
-            raise Skip("both selects and slices, which no one operator does")
-        return Layer(Select(axis, cuts[axis][0]), (a.x,))
-    starts, ends, steps = (tuple(cut[i] for cut in cuts.values()) for i in range(3))
-    return Layer(Slice(tuple(cuts), starts, ends, steps), (a.x,))
+    shrunk, keys = a.get("shrink_axis_mask", int, 0), list[int | Cut]()
+    for axis, (*limits, step) in enumerate(stated):
+        start, end = (None if masks[i] >> axis & 1 else limits[i] for i in (0, 1))
+        keys.append((start or 0) if shrunk >> axis & 1 else Cut(start, end, step))
+    return indexed(a.x, keys)
+
+
+@reads("getitem", "x index")
+def item(a: Arguments) -> Layer:
+    index = a.values.get("index")
+    given = index if isinstance(index, tuple) else (index,)
+    keys = [key for key in given if isinstance(key, int | Cut) and not isinstance(key, bool)]
+    if len(keys) < len(given):
+        raise Skip("its index is not made of known integers and slices")
+    return indexed(a.x, keys)
+
+
+def indexed(x: Tensor, keys: Sequence[int | Cut]) -> Layer:
+    if len(keys) > x.rank:
+        raise Skip("it indexes more axes than x has")
+    cuts = {at: key.within(x.shape[at]) for at, key in enumerate(keys) if isinstance(key, Cut)}
+    selects = [Select(axis, key) for axis, key in enumerate(keys) if isinstance(key, int)]
+    if not selects:
+        starts, ends, steps = (tuple(cut[i] for cut in cuts.values()) for i in range(3))
+        return Layer(Slice(tuple(cuts), starts, ends, steps), (x,))
+    if len(selects) > 1 or any(cut != (0, x.shape[axis], 1) for axis, cut in cuts.items()):
+        raise Skip("both selects and slices, which no one operator does")
+    return Layer(selects[0], (x,))
 
 
 @reads("Pad", "x paddings")

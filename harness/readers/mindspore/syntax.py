@@ -197,10 +197,11 @@ def _call(text: str) -> tuple[int, object, tuple[object, ...], tuple[object, ...
         start = text.find(label, at)
         return (start >= 0 and literals.enclosed(text, start + len(label) - 1)) or ""
 
+    operand = literals.operand_or_word if name[0] == "getattr" else literals.operand
     return (
         literals.nesting(text),
         literals.callee(name[0].strip(), groups["["] or after(" primitive_attrs: {")),
-        tuple(map(literals.operand, literals.split(groups["("]))),
+        tuple(map(operand, literals.split(groups["("]))),
         literals.declared_types(after(" #(")),
     )
 

@@ -89,6 +89,21 @@ class TypeName:
 
 
 @dataclass(frozen=True)
+class Cut:
+    """A Python slice, which cannot itself be hashed."""
+
+    start: int | None
+    end: int | None
+    step: int | None
+
+    def within(self, extent: int) -> tuple[int, int, int]:
+        step = 1 if self.step is None else self.step
+        first, last = (0, extent) if step > 0 else (extent, -extent - 1)
+        start = first if self.start is None else self.start
+        return start, last if self.end is None else self.end, step
+
+
+@dataclass(frozen=True)
 class Keywords:
     items: tuple[tuple[object, object], ...]
 

@@ -3,8 +3,8 @@
 import re
 from collections import ChainMap, Counter
 from collections.abc import Generator, Mapping, Sequence
+from dataclasses import replace
 
-from opparity.harness.readers.mindspore.folding import fold
 from opparity.harness.readers.mindspore.ledger import Cause, Ledger
 from opparity.harness.readers.mindspore.syntax import Dump, Graph, Parameter, Statement
 from opparity.harness.readers.mindspore.values import (
@@ -127,16 +127,16 @@ class Walk:
             keywords = {
                 k: v for part in packed if isinstance(part, Keywords) for k, v in part.items
             }
+        named = tuple(zip(map(str, keywords), flat_tuple(tuple(keywords.values())), strict=True))
         if isinstance(callee, PrimitiveClass):
             self._ledger.plumbing(statement, "ClassType", "makes a primitive")
-            named = zip(map(str, keywords), flat_tuple(tuple(keywords.values())), strict=True)
-            options = flat_tuple(tuple(operands))
-            return Primitive(callee.name or "ClassType", tuple(named), options=options)
+            return Primitive(callee.name or "ClassType", named, options=flat_tuple(tuple(operands)))
         if isinstance(callee, Primitive):
+            callee = replace(callee, attributes=callee.attributes + named) if named else callee
             operands = [*callee.bound, *self._with_scalars(statement, callee, operands)]
             result = self._ledger.primitive(statement, callee, operands)
             if result is None:
-                result = fold(callee.name, operands)
+                result = self._ledger.folded(statement, callee.name, operands)
                 if callee.name in ("Switch", "switch") and isinstance(result, Function):
                     self._passed_over += operands[1:]
             return result

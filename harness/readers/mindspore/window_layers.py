@@ -12,7 +12,8 @@ from opparity.ops.pool import AvgPool, MaxPool
 from opparity.ops.tensor import Shape
 from opparity.ops.windows import Window
 
-PAD_MODES = ("pad", "same", "valid")
+PAD_MODES = ("pad", "same", "valid", "calculated")
+"""The last is how pools of three axes print the first."""
 
 
 def spatial_rank(a: Arguments) -> int:

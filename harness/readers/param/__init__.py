@@ -10,6 +10,7 @@ from opparity.harness.readers.param.pnnx import PnnxGraph
 PYTORCH_NODE = re.compile(
     r"^[ \t]*(?:pnnx|nn|F|torch|Tensor)\.\w+[ \t]+[^ \t\n]+[ \t]+[0-9]", re.MULTILINE
 )
+TENSOR_FIELD = re.compile(r"[ \t][#@][^ \t\n=]{1,200}=\(")
 NCNN_INPUT = re.compile(r"^[ \t]*Input[ \t]+[^ \t\n]+[ \t]+0[ \t]+1[ \t]", re.MULTILINE)
 
 
@@ -19,9 +20,12 @@ def is_param(document: Document) -> bool:
 
 def is_pnnx(document: Document) -> bool:
     magic = MAGIC.search(document.text)
-    # An ncnn file keeps the PyTorch nodes that its converter could not translate.
-    if not magic or NCNN_INPUT.search(document.text, magic.end()):
+    if not magic:
         return False
+    # An ncnn file keeps the PyTorch nodes that its converter could not translate, without their
+    # fields. The first PNNX files have ncnn's name for an input.
+    if NCNN_INPUT.search(document.text, magic.end()):
+        return bool(TENSOR_FIELD.search(document.text, magic.end()))
     return bool(PYTORCH_NODE.search(document.text, magic.end()))
 
 

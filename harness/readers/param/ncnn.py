@@ -92,7 +92,8 @@ class NcnnGraph(Graph):
 
     def _input(self, layer: NcnnLayer) -> Tensor | None:
         line = layer.line
-        need(len(line.outputs) == 1, "has not exactly one output")
+        if len(line.outputs) != 1:  # the caches of attention layers, which may stay empty
+            return None
         name, axes = line.outputs[0], stated_axes(layer)
         stated = self.declared(line).get(name) or complete(axes)
         shape = self.input_shape(line, name, stated, axes if any(axes[1:]) else ())

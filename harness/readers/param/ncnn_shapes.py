@@ -14,7 +14,7 @@ KEEP_THE_SHAPE = """
     BatchNorm Bias Cast CELU Clip CopyTo CumulativeSum Dequantize Dropout ELU Eltwise Erf Exp GELU
     GroupNorm HardSigmoid HardSwish InstanceNorm LayerNorm Log LRN MVN Normalize Packing Power PReLU
     Quantize ReLU Requantize RMSNorm RotaryEmbed Scale SELU Shrink ShuffleChannel Softmax Threshold
-    UnaryOp
+    UnaryOp rife.Warp
 """
 
 
@@ -77,12 +77,19 @@ def region(layer: NcnnLayer) -> Sequence[Shape]:
     return [(*layer.image(2).shape[:2], *sizes)]
 
 
+def focus(layer: NcnnLayer) -> Sequence[Shape]:
+    """The custom layer of ncnn's own examples, which many YOLO files have first."""
+    batch, channels, height, width = layer.image(2).shape
+    return [(batch, 4 * channels, height // 2, width // 2)]
+
+
 SHAPES: Mapping[str, Callable[[NcnnLayer], Sequence[Shape]]] = {
     **dict.fromkeys((*KEEP_THE_SHAPE.split(), "MultiHeadAttention"), lambda layer: [layer.x.shape]),
     **dict.fromkeys(("LSTM", "GRU", "RNN"), recurrent),
     **dict.fromkeys(("ROIAlign", "ROIPooling"), region),
     "BinaryOp": lambda layer: [broadcast_shape(aligned(layer.inputs))],
     "SDPA": attention,
+    "YoloV5Focus": focus,
     "Einsum": einsum,
     "PriorBox": prior_box,
     "GridSample": grid_sample,

@@ -32,9 +32,9 @@ class PnnxGraph(Graph):
     def meaning(self, line: Line) -> Step | Idle:
         node, kind = PnnxNode(self, line), line.node.type
         match kind:
-            case "pnnx.Input":
+            case "pnnx.Input" | "Input":
                 return Idle("an input of the graph", self._input(line))
-            case "pnnx.Output" | "prim::TupleConstruct":
+            case "pnnx.Output" | "Output" | "prim::TupleConstruct":
                 for name in line.inputs:
                     self.document.wiring.output(name)
                 return Idle("an output of the graph")
@@ -48,7 +48,8 @@ class PnnxGraph(Graph):
                 return self._numbers(line, shape[node.axis()] if node.has("dim") else shape)
         if rule_name(kind) in COPIES:
             return Idle("passes its input on", source=next(iter(line.inputs), None))
-        step = self._expression(node) if kind == "pnnx.Expression" else self._operation(node)
+        is_expression = kind in ("pnnx.Expression", "Expression")
+        step = self._expression(node) if is_expression else self._operation(node)
         if isinstance(step, Idle) or step.untested:
             return step
         return self.with_unknown_fields(line, step, node.unread())
