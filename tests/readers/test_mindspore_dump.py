@@ -230,6 +230,8 @@ def test_a_declared_shape_checks_the_oracle(read):
     [
         lambda text: "\ufeff" + text.replace("\n", " \r\n\r\n"),
         lambda text: text.replace("  ", "\t"),
+        lambda text: text.replace(" ", "\xa0"),
+        lambda text: re.sub(r"(?i)total \w+", "\x1b[31m\\g<0>\x1b[0m", text),
         lambda text: "Menu\n100% }\n" + re.sub(r"(?m)^ *", "- ", text) + "\nShare (this\n",
     ],
 )

@@ -40,6 +40,7 @@ SAVED = {
     "crlf": lambda text: text.replace("\n", "\r\n"),
     "bom": lambda text: "\ufeff" + text,
     "tabs": lambda text: text.replace(" ", "\t"),
+    "no-break spaces": lambda text: text.replace(" ", "\xa0"),
     "trailing blanks": lambda text: text.replace("\n", "  \n"),
     "blank lines": lambda text: text.replace("\n", "\n\n"),
     "no last newline": str.rstrip,

@@ -123,7 +123,7 @@ class Watched(dict[str, object]):
 
 IDLE = re.compile(
     r"(in|out)put_names|side_effect_\w+|IsFeatureMap\w+|visited|is_load|[Ss]eed[01]|sens|(Src|Dst)T"
-    r"|kernel_size|(in|out)_channel|groups|mode|pad|pad_list|offset_a|transpose_x[12]"
+    r"|kernel_size|(in|out)_channel|groups|mode|pad|pad_list|offset_a|transpose_x[12]|inputNums|N"
 )
 """Attributes that serve the compiler, or repeat what the shapes and other attributes say."""
 

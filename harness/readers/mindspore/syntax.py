@@ -9,7 +9,7 @@ from opparity.harness.readers.mindspore import literals
 from opparity.harness.readers.mindspore.values import Vague
 
 MARK = re.compile(
-    r"^[-\t ]*(?:funcgraph[ \t]+fg_\d|subgraph[ \t]+@|# ?IR entry[ \t]*:|# \[No\.1\] )",
+    r"^[-\t \xa0]*(?:funcgraph\s+fg_\d|subgraph\s+@|#\s?IR\sentry\s*:|#\s\[No\.1\]\s)",
     re.MULTILINE,
 )
 START = re.compile(r"# \[No\.1\] |# ?IR entry ?:")
@@ -23,6 +23,7 @@ RETURN = re.compile(r"(?=(?:Primitive::)?[Rr]eturn[({])")
 CALLEE = re.compile(r"%\d+(?:\([^()]*\)(?=\())?|(?:call )?[^[({]+")
 SCOPE = re.compile(r"# ?(?:[Ss]cope|[Ff]ullname with scope): \(?([^ )]*)")
 ADDRESS = re.compile(r"(?<!\()@ctx\.addr=(\w+)")
+COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 SOURCE = re.compile(r"\d\)?/(.*)")
 
 
@@ -86,7 +87,7 @@ class Parser:
         """One at a time, since a log or a page may hold several."""
         for number, found in enumerate(re.finditer(r"([^\n]*)\n?", self._document.text), 1):
             # Copied from a web page, each line of a dump is an item of a list.
-            text = " ".join(found[1].split()).removeprefix("- ")
+            text = " ".join(COLOUR.sub("", found[1]).split()).removeprefix("- ")
             if not text:
                 continue
             self._line = number

@@ -8,10 +8,13 @@ from opparity.harness.readers.param.ncnn import NcnnGraph
 from opparity.harness.readers.param.pnnx import PnnxGraph
 
 PYTORCH_NODE = re.compile(
-    r"^[ \t]*(?:pnnx|nn|F|torch|Tensor)\.\w+[ \t]+[^ \t\n]+[ \t]+[0-9]", re.MULTILINE
+    r"^[ \t\xa0]*(?:pnnx|nn|F|torch|Tensor)\.\w+[ \t\xa0]+[^ \t\xa0\n]+[ \t\xa0]+[0-9]",
+    re.MULTILINE,
 )
-TENSOR_FIELD = re.compile(r"[ \t][#@][^ \t\n=]{1,200}=\(")
-NCNN_INPUT = re.compile(r"^[ \t]*Input[ \t]+[^ \t\n]+[ \t]+0[ \t]+1[ \t]", re.MULTILINE)
+TENSOR_FIELD = re.compile(r"[ \t\xa0][#@][^ \t\xa0\n=]{1,200}=\(")
+NCNN_INPUT = re.compile(
+    r"^[ \t\xa0]*Input[ \t\xa0]+[^ \t\xa0\n]+[ \t\xa0]+0[ \t\xa0]+1[ \t\xa0]", re.MULTILINE
+)
 
 
 def is_param(document: Document) -> bool:

@@ -8,7 +8,7 @@ from opparity.harness.readers.document import Document, Node
 
 MAGIC = re.compile(r"^[ \t]*7767517[ \t]*$", re.MULTILINE)
 COUNT = re.compile(r"[0-9]{1,9}")
-# Not str.split, which would also cut a name at a non-ASCII space.
+# Not str.split, which would also cut a name at an ideographic space.
 WORD = re.compile(r"[^ \t]+")
 CUT_FIELD = re.compile(r"[^=]*|[^=]*=\([^)]*")
 
@@ -61,7 +61,8 @@ def _rows(document: Document) -> Iterator[tuple[int, list[str]]]:
     assert magic
     first = document.text.count("\n", 0, magic.start()) + 1
     for number, text in enumerate(document.text[magic.start() :].split("\n"), first):
-        if words := WORD.findall(text):
+        # A copy from a web page has no-break spaces.
+        if words := WORD.findall(text.replace("\xa0", " ")):
             yield number, words
 
 
