@@ -13,6 +13,7 @@ BACKEND = Backend(
     driver=WORKER / "relax_driver.py",
     environment=Environment.builtin("relax"),
     known=Path(__file__).parent,
+    lacks_dtype="only applies to float|Cannot decide m.._value for type",
     ceilings={"scale-of-extents": scale_of_extents, "variance-of-squares": variance_of_squares},
     # Stored weights reach the same kernels. What is computed from them is folded only in graphs.
     weights=("fed",),
