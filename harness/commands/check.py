@@ -8,7 +8,7 @@ from pathlib import Path
 
 from opparity.harness.backend import backends
 from opparity.harness.basics.errors import BadInput, OpparityError
-from opparity.harness.basics.text import as_utf8
+from opparity.harness.basics.text import as_utf8, printable
 from opparity.harness.commands import options
 from opparity.harness.commands.options.documents import (
     add_document_options,
@@ -19,7 +19,7 @@ from opparity.harness.commands.options.project import load_project
 from opparity.harness.judging.results import DIVERGENT, Report
 from opparity.harness.readers.derive import Derived
 from opparity.harness.report import outcomes
-from opparity.harness.report.files import write_report
+from opparity.harness.report.files import PAGE, write_report
 from opparity.harness.report.layer_text import conclusion
 from opparity.harness.running import selection
 from opparity.harness.running.plan import plan
@@ -79,6 +79,8 @@ def run(args: argparse.Namespace) -> int:
     diverges = any(result.verdict in DIVERGENT for result in report.results)
     folder = Path(args.report) if args.report else keep_for_repro(report) if diverges else None
     print(conclusion(report, folder))
+    if args.report:
+        print(printable(f"Report: {Path(args.report) / PAGE}"))
     return outcomes.status(report)
 
 

@@ -1,11 +1,12 @@
 """Join the shards of one run into one report."""
 
 import argparse
+from collections.abc import Sequence
 from pathlib import Path
 
 from opparity.harness.basics.errors import BadInput, Exit
 from opparity.harness.report import history, outcomes, shards, store
-from opparity.harness.report.files import write_report
+from opparity.harness.report.files import PAGE, VIEWS, write_report
 from opparity.harness.report.layer_text import conclusion
 
 
@@ -23,15 +24,23 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     history.check_folder(args.history)
-    for path in args.shards:
+    paths = _shards_among(args.shards)
+    for path in paths:
         if (args.report / store.REPORT).resolve() in (
             path.resolve(),
             path.resolve() / store.REPORT,
         ):
             raise BadInput(f"{args.report} is one of the shards; give --report another folder")
-    report = shards.merge([(path, store.load_report(path)) for path in args.shards])
+    report = shards.merge([(path, store.load_report(path)) for path in paths])
     write_report(args.report, report, args.history)
     print(conclusion(report, args.report))
-    print(f"Report: {args.report / 'index.html'}")
+    print(f"Report: {args.report / PAGE}")
     # An interrupted shard must not let a CI job pass.
     return outcomes.status(report) if report.run.complete else Exit.HARNESS_FAILED
+
+
+def _shards_among(paths: Sequence[Path]) -> list[Path]:
+    """A CI service may unpack a lone shard without its folder, so that `shards/*` is its files."""
+    loose = [p for p in paths if p.is_file() and (p.name in VIEWS or p.match("journal-*.jsonl"))]
+    folders = dict.fromkeys(p.parent for p in loose if p.with_name(store.REPORT) not in paths)
+    return [*(path for path in paths if path not in loose), *folders]

@@ -39,6 +39,18 @@ def _computed(case: Case) -> int:
     return sum(tensor.size for step in as_graph(case).steps for tensor in step.case.outputs)
 
 
+def _joined(pieces: Iterable[set[int]], longest: int) -> list[set[int]]:
+    """Pieces that are mostly the same layers run as one, or their weights would run many times."""
+    joined: list[set[int]] = []
+    for piece in pieces:
+        near = (g for g in joined if len(g | piece) <= longest and 2 * len(g & piece) >= len(piece))
+        if group := next(near, None):
+            group |= piece
+        else:
+            joined.append(piece)
+    return joined
+
+
 def has_weights(layer: Layer) -> bool:
     """A weight matrix, at which most rewrites begin or end."""
     is_product = any(isinstance(step.case.op, PRODUCTS) for step in as_graph(layer.case).steps)
@@ -70,7 +82,8 @@ class Model:
         apart = {at for at in range(1, len(self._layers)) if self._may_merge(at - 1, at)}
         for values in self._regions(through_weights=False):
             whole = self._touching(values)
-            for group in [whole] if len(whole) <= longest else self._pieces(values, longest):
+            pieces = [whole] if len(whole) <= longest else self._pieces(values, longest)
+            for group in _joined(pieces, longest):
                 apart -= {at for at in group if at - 1 in group}
                 yield group
         yield from ({at - 1, at} for at in sorted(apart))

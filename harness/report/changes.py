@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Literal
 
 from opparity.harness.judging.results import DIVERGENT, OUR_FAILURES, Report, Result, Run
 from opparity.harness.report.outcomes import ran
@@ -13,10 +14,14 @@ NEW = "New divergences"
 LOST = "Lost coverage"
 BROKEN = "New failures of opparity or an environment"
 DRIFT = "Errors that moved toward their bound"
+SILENCED = "Failures that became silently wrong answers"
 FIXED = "Fixes"
+GAINED = "Gained coverage"
 ALTERED = "Other changes"
 VERSIONS = "Changed versions"
-HEADINGS = (NEW, LOST, BROKEN, DRIFT, FIXED, ALTERED, VERSIONS)
+HEADINGS = (NEW, LOST, BROKEN, SILENCED, DRIFT, FIXED, GAINED, ALTERED, VERSIONS)
+
+Direction = Literal["worse", "better", "neither"]
 
 MARKED_SHARE = 0.25
 MARKED_FACTOR = 4
@@ -35,6 +40,12 @@ class Change:
     @property
     def subject(self) -> str:
         return " on ".join(filter(None, (self.case, self.backend)))
+
+    @property
+    def direction(self) -> Direction:
+        if self.regression or self.heading in (SILENCED, DRIFT):
+            return "worse"
+        return "better" if self.heading in (FIXED, GAINED) else "neither"
 
 
 @dataclass(frozen=True)
@@ -56,9 +67,10 @@ class Comparison:
         others = counted(len(self.changes) - self.regressions, "other change")
         return f"{counted(self.regressions, 'regression')}, {others}{added}."
 
-    def sections(self) -> list[tuple[str, list[Change]]]:
+    def sections(self, direction: Direction | None = None) -> list[tuple[str, list[Change]]]:
         """Regressions lead each section, so that a shortened list keeps them."""
-        ordered = sorted(self.changes, key=lambda change: not change.regression)
+        chosen = (change for change in self.changes if direction in (None, change.direction))
+        ordered = sorted(chosen, key=lambda change: not change.regression)
         groups = ((h, [change for change in ordered if change.heading == h]) for h in HEADINGS)
         return [(heading, changes) for heading, changes in groups if changes]
 
@@ -101,12 +113,13 @@ def _verdict_change(old: Result | None, new: Result) -> tuple[str, str, bool] | 
     explained = f"{step}: {new.detail}" if new.detail else step
     diverged = old is not None and old.verdict in DIVERGENT
     if new.verdict in DIVERGENT:
-        if diverged and new.known:
-            return ALTERED, explained, False
+        if old and diverged and new.known:
+            is_silenced = new.verdict == "mismatch" and old.verdict != "mismatch"
+            return SILENCED if is_silenced else ALTERED, explained, False
         # A recorded cause does not mend what used to work.
         return NEW, explained, not new.known or (old is not None and old.verdict == "pass")
     if new.verdict == "pass":
-        return None if old is None else (FIXED if diverged else ALTERED, step, False)
+        return None if old is None else (FIXED if diverged else GAINED, step, False)
     if old is not None and ran(old):
         return LOST, explained, True
     if new.verdict in OUR_FAILURES:

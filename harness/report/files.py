@@ -14,6 +14,8 @@ from opparity.harness.report.junit import junit
 from opparity.harness.report.page import page
 from opparity.harness.report.summary import summary
 
+VIEWS = PAGE, SUMMARY, JUNIT = "index.html", "summary.md", "junit.xml"
+
 
 def write_report(folder: Path, report: Report, history: Path | None = None) -> None:
     """No file is replaced until all are on the disk, so a failure leaves the earlier report."""
@@ -41,6 +43,6 @@ def write_report(folder: Path, report: Report, history: Path | None = None) -> N
 def _contents(folder: Path, report: Report, history: Path | None) -> Iterator[tuple[str, str]]:
     yield store.REPORT, store.dumps(report)
     past = trend(history, report) if history else None
-    yield "index.html", page(report, folder, past)
-    yield "summary.md", summary(report, folder, past)
-    yield "junit.xml", junit(report, folder)
+    yield PAGE, page(report, folder, past)
+    yield SUMMARY, summary(report, folder, past)
+    yield JUNIT, junit(report, folder)

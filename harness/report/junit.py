@@ -100,6 +100,7 @@ def _test(result: Result, case: CaseRecord, tag: str, commands: list[repeat.Comm
         *(f"known {cause.kind} {cause.id}: {cause.cause}" for cause in causes),
         *(command.of(result.case) for command in commands),
     ]
-    verdict = f"known {result.verdict}" if kind.name == "known" else kind.name
+    name = "known" if kind.name.startswith("known") else kind.name
+    verdict = f"known {result.verdict}" if name == "known" else name
     message = wording.one_line(f"{verdict}: {lines[0]}")
-    return Test(group, result.case, result.seconds, tag, kind.name, message, "\n".join(lines))
+    return Test(group, result.case, result.seconds, tag, name, message, "\n".join(lines))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from opparity.harness.basics.text import printable
 from opparity.harness.judging.results import OUR_FAILURES, Report
 from opparity.harness.report import explain, outcomes, repeat
 from opparity.harness.report.answer import Answer, Group
@@ -19,16 +20,18 @@ def conclusion(report: Report, folder: Path | None) -> str:
     if not report.layers:
         return matrix(report)
     answer = Answer(report)
+    headline = f"{answer.model}: {outcomes.headline(report)}"
     parts = [
-        explain.block(f"{answer.model}: {outcomes.headline(report)}", _overview(answer)),
+        explain.block(headline, _overview(answer)),
         *(_problem(problem, report, folder) for problem in answer.problems),
         _section("Invalid, so that a runtime is right to refuse it:", answer.invalid),
         _section("Not tested:", answer.gaps),
         _section("The verdict rests on this:", answer.caveats),
         explain.block("Chains:", answer.chain_notes) if answer.chain_notes else "",
         *_our_failures(report),
-        matrix(report),
-        "\n".join([*_coverage(answer), *outcomes.shortfalls(report)]),
+        matrix(report) if report.results else outcomes.incompleteness(report),
+        # Again, since the top may have scrolled away.
+        "\n".join([*_coverage(answer), *outcomes.shortfalls(report), printable(headline)]),
     ]
     return "\n\n".join(filter(None, parts))
 
@@ -67,7 +70,9 @@ def _section(heading: str, groups: Sequence[Group]) -> str:
 
 
 def _places(layers: Sequence[Layer]) -> str:
-    return listed(list(map(str, layers)), SHOWN_LAYERS // 2)
+    first, *others = layers
+    names = (x.title if x.document == first.document else str(x) for x in others)
+    return listed([str(first), *names], SHOWN_LAYERS // 2)
 
 
 def _our_failures(report: Report) -> Iterator[str]:

@@ -20,13 +20,19 @@ class Outcome:
     meaning: str
     fails: bool = False
 
+    @property
+    def tone(self) -> str:
+        """Its class on the page."""
+        return "bad" if self.fails else self.name.replace(" ", "-")
+
 
 OUTCOMES = {
     outcome.name: outcome
     for outcome in (
         Outcome("pass", "", "✓", "within the bound, or an invalid case refused"),
         Outcome("composed", "c", "◇", "passes, built from the runtime's other layers"),
-        Outcome("known", "k", "▲", "diverges, and the cause is recorded"),
+        Outcome("known failure", "f", "△", "a refusal, crash or hang, whose cause is recorded"),
+        Outcome("known wrong", "w", "▲", "a silently wrong answer, whose cause is recorded"),
         Outcome("unsupported", "u", "∅", "the runtime cannot express the case"),
         Outcome("mismatch", "M", "≠", "a wrong dtype, shape or value", fails=True),
         Outcome("refused", "R", "⊣", "the runtime rejected a valid case", fails=True),
@@ -57,7 +63,7 @@ def outcome(result: Result) -> Outcome:
         only_stale = result.known or result.verdict in ("pass", "unsupported")
         return OUTCOMES["stale" if result.stale and only_stale else result.verdict]
     if result.known:
-        return OUTCOMES["known"]
+        return OUTCOMES["known wrong" if result.verdict == "mismatch" else "known failure"]
     return OUTCOMES["composed" if result.composed and result.verdict == "pass" else result.verdict]
 
 
@@ -186,6 +192,22 @@ def headline(report: Report) -> str:
     if report.run.command == "check":
         found = "The layers that were tested are right"
     return found if report.run.complete else f"{found} so far"
+
+
+def divergences(report: Report) -> list[tuple[bool, str]]:
+    """Whether they are silent, and their count in words. A failure at least shows itself."""
+    found = []
+    for silent, noun in ((True, "silently wrong answer"), (False, "failure")):
+        some = [
+            r
+            for r in report.results
+            if r.verdict in DIVERGENT and (r.verdict == "mismatch") == silent
+        ]
+        if some:
+            found.append(
+                (silent, f"{counted(len(some), noun)} ({sum(r.known for r in some):,} known)")
+            )
+    return found
 
 
 def _layer_headline(report: Report) -> str:

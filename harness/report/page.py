@@ -1,6 +1,7 @@
 """`index.html`: the tables are drawn here, the list of results and each case by its script."""
 
 import base64
+import dataclasses
 import hashlib
 import shlex
 from pathlib import Path
@@ -8,7 +9,7 @@ from urllib.parse import urlencode
 
 from markupsafe import Markup
 
-from opparity.harness.judging.results import DIVERGENT, Report, Result
+from opparity.harness.judging.results import DIVERGENT, Finding, Report, Result
 from opparity.harness.report import outcomes, repeat, store, tables, wording
 from opparity.harness.report.answer import MEANINGS, Answer
 from opparity.harness.report.history import Trend
@@ -16,7 +17,7 @@ from opparity.harness.report.rendering import TEMPLATES, render
 from opparity.ops.casefile import CaseRecord
 from opparity.ops.operator import GRAPH
 
-STYLES = ("theme.css", "views.css", "case.css", "layers.css")
+STYLES = ("theme.css", "views.css", "case.css", "layers.css", "narrow.css")
 SCRIPTS = ("data.js", "results.js", "case.js", "navigation.js")
 
 
@@ -50,7 +51,7 @@ def _link(view: str = "results", **filters: str) -> str:
 
 def _data(report: Report, folder: Path) -> Markup:
     data = {
-        "outcomes": outcomes.OUTCOMES,
+        "outcomes": {name: {**vars(o), "tone": o.tone} for name, o in outcomes.OUTCOMES.items()},
         "divergent": DIVERGENT,
         "muchUnjudged": outcomes.MUCH_UNJUDGED,
         "backends": report.backends,
@@ -62,11 +63,16 @@ def _data(report: Report, folder: Path) -> Markup:
     return Markup(store.encode(data).decode().replace("<", "\\u003c"))
 
 
+def _fields(record: CaseRecord | Result | Finding) -> dict[str, object]:
+    """`vars` and the encoder both omit the fields that an earlier release did not store."""
+    return {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
+
+
 def _case(case: CaseRecord) -> dict[str, object]:
     """Attributes go as text: JavaScript would round a 64-bit integer."""
     attrs = {key: wording.attribute(value) for key, value in case.attrs.items()}
     return {
-        **vars(case),
+        **_fields(case),
         "quoted": shlex.quote(case.id),
         "signature": wording.signature(case),
         "attrs": attrs,
@@ -85,6 +91,7 @@ def _graph(case: CaseRecord) -> dict[str, object]:
 
 
 def _result(report: Report, result: Result) -> dict[str, object]:
-    fields = {**vars(result), "fails": outcomes.fails(report, result)}
+    findings = list(map(_fields, result.findings))
+    fields = {**_fields(result), "findings": findings, "fails": outcomes.fails(report, result)}
     stated = {key: value for key, value in fields.items() if value}
     return {**stated, "share": result.share, "outcome": outcomes.outcome(result).name}

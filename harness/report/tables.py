@@ -84,17 +84,29 @@ class Explained:
     backend: str
     cause: Cause
     results: int
+    is_silent: bool
+    """Whether it gave a wrong answer, and not only a refusal, crash or hang."""
+
+    @property
+    def outcome(self) -> outcomes.Outcome:
+        return outcomes.OUTCOMES["known wrong" if self.is_silent else "known failure"]
 
 
 def causes(report: Report) -> list[Explained]:
-    """The known divergences that showed."""
+    """The known divergences that showed, the silent ones first."""
     counts = Counter(
         (result.backend, cause)
         for result in report.results
         for cause in {finding.known for finding in result.findings if finding.known}
     )
-    found = (Explained(backend, cause, count) for (backend, cause), count in counts.items())
-    return sorted(found, key=lambda row: (row.backend, row.cause.id))
+    silent = {
+        (result.backend, finding.known)
+        for result in report.results
+        for finding in result.findings
+        if finding.verdict == "mismatch"
+    }
+    found = (Explained(*key, count, key in silent) for key, count in counts.items())
+    return sorted(found, key=lambda row: (not row.is_silent, row.backend, row.cause.id))
 
 
 @dataclass

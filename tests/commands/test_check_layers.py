@@ -92,6 +92,17 @@ def test_an_invalid_layer_fails(check, options):
     assert "invalid" in layers[1]["reason"]
 
 
+@on_caffe
+def test_the_shape_of_an_intermediate_value_wins_back_the_later_layers(check):
+    text = NET.replace('"Pooling"', '"Mine"')
+    done, layers = check(text=text)
+    assert [row["status"] for row in layers] == ["right", "untested", "untested"]
+    assert "that leaves 1 later layer untested too: second" in done.stdout
+    assert done.stdout.splitlines()[-2] == "net.prototxt: 2 of 3 layers are untested"
+    _, layers = check("--input=b=1x2x3x3", text=text)
+    assert [row["status"] for row in layers] == ["right", "untested", "right"]
+
+
 def case_file(path, **origin):
     place = {"document": "net.onnx", "line": 1, "name": "only", "type": "Relu", **origin}
     case = {"op": "relu", "inputs": [{"shape": [2]}], "origins": [place]}
@@ -126,7 +137,7 @@ def test_every_format_of_models_has_a_native_dialect(tmp_path):
 
 def test_a_file_whose_name_is_not_utf8(tmp_path):
     path = tmp_path / os.fsdecode(b"mod\xe8le.prototxt")
-    path.write_text(NET)
+    path.write_text(NET + 'layer { name: "mine" type: "Mine" bottom: "c" top: "d" }')
     derived = json.loads(opparity("derive", path).stdout)
     assert derived["cases"][0]["origins"][0]["document"] == r"mod\xe8le.prototxt"
     assert derived["skipped"][0]["document"] == r"mod\xe8le.prototxt"

@@ -107,6 +107,11 @@ def test_a_long_residual_stream_is_cut_into_pieces_that_hold_every_edge():
     assert max(map(len, places)) <= LONGEST
 
 
+def test_pieces_that_are_mostly_the_same_layers_run_as_one():
+    lines = [(f"c{n} conv s{n}", f"s{n + 1} add s{n} c{n}") for n in range(17)]
+    assert len(assert_covers(model(*itertools.chain(*lines)))) <= 3
+
+
 @needs_shared
 @pytest.mark.parametrize("name", ["resnet50", "googlenet"])
 def test_a_public_net_has_every_edge_and_every_stretch_in_a_chain(name):

@@ -32,7 +32,7 @@ TOO_MUCH = [
     (case("avg_pool", [(1, 1, 1024, 1024)], kernel=(512, 512)), "work"),
     (case("max_pool", [(1, 1, 2, 2)], kernel=(FAR, FAR), pads=(FAR // 2,) * 4), "work"),
     (case("lrn", [(1, 2, 2, 2)], size=10**7 + 1), "work"),
-    (case("lrn", [(1, 2, 2, 2)], size=FAR + 1, region="within"), "memory"),
+    (case("lrn", [(1, 2, 2, 2)], size=FAR + 1, region="within"), "elements"),
     (case("conv_transpose", [(1, 1, 512, 512), (1, 1, 512, 512)]), "work"),
     (
         case("conv_transpose", [(1, 1, 3, 3), (1, 1, 1, 1)], strides=(FAR, FAR), pads=(FAR,) * 4),

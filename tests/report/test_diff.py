@@ -33,7 +33,8 @@ def with_state(state, **run):
         (None, "unimplemented", BROKEN, True),
         ("known mismatch", "pass", FIXED, False),
         ("mismatch", "known mismatch", ALTERED, False),
-        ("unimplemented", "pass", ALTERED, False),
+        ("unimplemented", "pass", changes.GAINED, False),
+        ("known refused", "known mismatch", changes.SILENCED, False),
     ],
 )
 def test_a_changed_verdict(old, new, heading, regression):

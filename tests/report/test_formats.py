@@ -67,7 +67,7 @@ def test_format_1_still_opens(tmp_path, opparity):
     validate(FROZEN)
     made = load_report(FROZEN)
     assert outcomes.in_words(outcomes.tally(made.results)) == (
-        "3 pass, 1 composed, 1 known, 1 unsupported, 1 mismatch, 1 crash, 1 stale, 1 error"
+        "3 pass, 1 composed, 1 known wrong, 1 unsupported, 1 mismatch, 1 crash, 1 stale, 1 error"
     )
     write_report(tmp_path, made)
     assert opparity("diff", FROZEN, tmp_path)[0] == 0
@@ -124,9 +124,21 @@ def test_junit_counts_only_passes_as_passed(tmp_path):
         ("concat-2", "caffe"): ["skipped"],
         ("concat-2", "relay"): ["error"],
     }
-    counts = [root.get(key) for key in ("tests", "failures", "errors", "skipped")]
-    assert counts == ["10", "3", "1", "2"]
+    assert [root.get(key) for key in ("tests", "failures", "errors")] == ["10", "3", "1"]
+    assert set(root.attrib) == {"name", "tests", "failures", "errors", "time"}
+    assert [suite.get("skipped") for suite in root] == ["1", "1"]
     assert f"from {printable(AWKWARD)} at net.prototxt:12" in tests["conv-1", "relay"][0].text
+
+
+def test_a_wrong_answer_and_a_failure_are_counted_apart(tmp_path):
+    verdicts = ["mismatch", "refused", "crash"]
+    made = report([result(f"conv-{v}", verdict=v, known=True) for v in verdicts])
+    assert terminal.matrix(made).splitlines()[2].split() == ["conv", "2f", "1w"]
+    assert terminal.matrix(made).endswith("2 known failure, 1 known wrong")
+    write_report(tmp_path, made)
+    summary = (tmp_path / "summary.md").read_text()
+    assert "1 silently wrong answer (1 known), 2 failures (2 known)" in summary
+    assert "| conv | △2 ▲1 |" in summary
 
 
 def test_a_name_that_is_not_unicode_is_no_failure(tmp_path):
@@ -182,7 +194,7 @@ def test_the_pages_figures():
     assert (caffe.exact, caffe.nearest.case, relay.exact, relay.beyond) == (1, "conv-2", 2, 2)
     net = tables.coverage(made)["net.prototxt"]
     assert (net.nodes, net.cases, net.untested, net.bookkeeping) == (2, 2, 1, 1)
-    assert net.backends["relay"] == {"mismatch": 1, "known": 1}
+    assert net.backends["relay"] == {"mismatch": 1, "known wrong": 1}
 
 
 def test_ten_times_the_results_take_at_most_twelve_times_the_memory(tmp_path):

@@ -132,7 +132,7 @@ def test_every_file_names_the_layers_and_keeps_them_text(tmp_path):
     ]
     made = checked([*LAYERS, AB], [diverges(AB, 0, 1)], skipped)
     write_report(tmp_path, made)
-    assert store.load_report(tmp_path) == made
+    assert store.dumps(store.load_report(tmp_path)) == store.dumps(made)
     row = json.loads((tmp_path / "report.json").read_text())["layers"][0]
     assert list(row) == ["document", "line", "name", "type", "backend", "status", "reason"]
 

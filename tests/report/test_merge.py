@@ -3,6 +3,7 @@ import dataclasses
 import pytest
 from reports import report, result, save, varied
 
+from opparity.harness.report.files import write_report
 from opparity.harness.report.store import load_report
 from opparity.harness.runtimes.info import BackendInfo
 from opparity.ops.casefile import Skipped
@@ -85,3 +86,13 @@ def test_a_shard_that_lacks_a_planned_result_is_not_complete(tmp_path, merge):
     status, text = merge(shard(1), shard(2, planned=2), shard(3))
     assert status == 3 and "3 of 4 results" in text
     assert not load_report(tmp_path / "out").run.complete
+
+
+def test_a_lone_shard_that_was_unpacked_without_its_folder(tmp_path, opparity):
+    write_report(tmp_path / "shards", shard(2))
+    status, text = opparity("merge", *(tmp_path / "shards").iterdir(), "--report", tmp_path / "out")
+    assert status == 2 and "missing shards: 1/3, 3/3" in text
+
+    (tmp_path / "journal-1.jsonl").touch()
+    status, text = opparity("merge", tmp_path / "journal-1.jsonl", "--report", tmp_path / "out")
+    assert status == 2 and "opparity recover" in text

@@ -1,59 +1,17 @@
-import contextlib
+import re
 import shlex
-import shutil
 
 import pytest
 from checked import chain, checked, diverges, layer
 from commands import ROOT
-from playwright.sync_api import expect, sync_playwright
-from reports import AWKWARD, CAUSE, large, report, result, save, varied
+from playwright.sync_api import expect
+from reports import AWKWARD, CAUSE, large, report
 
 from opparity.harness.report.files import write_report
 from opparity.harness.report.store import load_report
 from opparity.ops.casefile import Skipped
 
-CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "google-chrome"))), None)
-
-pytestmark = [pytest.mark.browser, pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")]
-
-PATIENCE_MS = 60_000
-
-
-@pytest.fixture(scope="module")
-def browser():
-    expect.set_options(timeout=PATIENCE_MS)
-    with sync_playwright() as playwright:
-        chromium = playwright.chromium.launch(executable_path=CHROMIUM)
-        yield chromium
-        chromium.close()
-
-
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    nights = tmp_path_factory.mktemp("nights")
-    save(nights / "old", report([result("conv-1")], started="2026-03-01T01:00:00+00:00"))
-    write_report(nights / "last night", varied(), nights)
-    return nights / "last night"
-
-
-@pytest.fixture
-def visit(browser):
-    """Opens a report. Any console message, dialog or request for another file fails the test."""
-    trouble = []
-    with contextlib.closing(browser.new_context(offline=True)) as context:
-
-        def open_report(folder, at=""):
-            address = (folder / "index.html").as_uri()
-            page = context.new_page()
-            page.set_default_timeout(PATIENCE_MS)
-            for event in ("console", "pageerror", "dialog"):
-                page.on(event, lambda what: trouble.append(what))
-            page.on("request", lambda r: r.url.startswith(address) or trouble.append(r.url))
-            page.goto(f"{address}#{at}")
-            return page
-
-        yield open_report
-    assert trouble == []
+pytestmark = pytest.mark.browser
 
 
 def test_filter_then_open_a_mismatch_and_find_its_details(visit, folder):
@@ -113,6 +71,7 @@ def test_the_keyboard_alone_is_enough(visit, folder):
     expect(page.locator("#case-title")).to_have_text("conv-1")
     page.keyboard.press("Escape")
     expect(focused).to_have_text("conv-1")
+    expect(page).not_to_have_url(re.compile("case="))
     page.get_by_role("link", name="Matrix").press("Enter")
     expect(page.locator("#matrix")).to_be_visible()
 
@@ -120,7 +79,6 @@ def test_the_keyboard_alone_is_enough(visit, folder):
 def test_each_table_leads_to_its_results(visit, folder):
     page = visit(folder)
     for tab, link, count in [
-        ("Parity", "25.0% 1 of 4", 6),
         ("Known causes", CAUSE.id, 1),
         ("Coverage", "net.prototxt on caffe", 2),
         ("Error against bound", "relay", 5),

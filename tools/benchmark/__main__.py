@@ -10,7 +10,8 @@ from opparity.harness.threads import usable_cores, use_one_thread
 
 use_one_thread()
 
-import hunting  # noqa: E402  (NumPy must see the thread count)
+import chain_cost  # noqa: E402  (NumPy must see the thread count)
+import hunting  # noqa: E402
 import notebook  # noqa: E402
 import peak_memory  # noqa: E402
 import scaling  # noqa: E402
@@ -21,17 +22,20 @@ def main() -> None:
         "notebook": notebook.figures,
         "oracle": lambda _: scaling.oracle_figures(),
         "derive": lambda scratch: scaling.derive_figures(args.dump, scratch),
+        "chains": lambda scratch: chain_cost.figures(args.model, scratch),
         "report": scaling.report_figures,
         "hunt": hunting.figures,
         "memory": peak_memory.figures,
     }
     parser = argparse.ArgumentParser(prog="tools/benchmark", description=__doc__)
     parser.add_argument("--dump", type=Path, help="the ESRGAN dump, for the figures of derive")
+    parser.add_argument("--model", type=Path, help="ResNet-50's prototxt, for the cost of chains")
     parser.add_argument("--only", action="append", choices=parts, help="repeatable")
     args = parser.parse_args()
-    if args.dump is None:
-        print("Without --dump, derive is not measured.", file=sys.stderr)
-        del parts["derive"]
+    for option, part in (("dump", "derive"), ("model", "chains")):
+        if getattr(args, option) is None and part in (args.only or parts):
+            print(f"Without --{option}, the part {part} is left out.", file=sys.stderr)
+            del parts[part]
     print(f"{machine.processor()}, {usable_cores()} cores; {machine.system()}\n")
     print("| Figure | Target | Measured |\n|---|---|---|", flush=True)
     for name, figures in parts.items():

@@ -19,7 +19,7 @@ DOCUMENT = "caffe-tvm-notebook.json"
 def baseline_seconds(path):
     """One worker at a time, one plain `relay.build` after another, one data set, no oracle."""
     from opparity.harness.backend import backends
-    from opparity.harness.dialects.dialect import PLAIN, Trial, Unsupported
+    from opparity.harness.dialects.dialect import Trial, Unsupported
     from opparity.harness.readers.derive import derive
     from opparity.harness.runtimes.runtime import Runtime
     from opparity.harness.runtimes.settings import Settings
@@ -29,12 +29,12 @@ def baseline_seconds(path):
     seconds = 0.0
     for name in BACKENDS:
         runtime = Runtime(dataclasses.replace(backends()[name], build_cache=None), Settings())
-        dialect, programs = runtime.backend.language(), []
+        programs = []
         for case, origin in [(c, origin) for c in cases for origin in c.origins]:
-            (spelling,) = dialect.written(dataclasses.replace(case, origins=(origin,))) or [PLAIN]
+            spelling = str(runtime.dialect.spelling_of(case, origin))
             try:
                 trial = Trial(case, spelling, make_data(case, "normal", 0), constant_weights=True)
-                programs.append(dialect.lower(trial))
+                programs.append(runtime.lower(trial))
             except Unsupported:
                 continue
         _ = runtime.python, runtime.extra_constants
@@ -84,10 +84,11 @@ def run_and_note_times(times, *arguments):
     """Each process ends by closing its runner, the main one last."""
     use_one_thread()
     from opparity.harness import cli
+    from opparity.harness.judging import attempt
     from opparity.harness.running import runner
 
     oracle_seconds, main_process = 0.0, os.getpid()
-    expect, close = runner.expect, runner.Runner.close
+    expect, close = attempt.expect, runner.Runner.close
 
     def timed_expect(*args):
         nonlocal oracle_seconds
@@ -106,7 +107,7 @@ def run_and_note_times(times, *arguments):
         if os.getpid() != main_process:
             note()
 
-    runner.expect, runner.Runner.close = timed_expect, close_and_note
+    attempt.expect, runner.Runner.close = timed_expect, close_and_note
     status = cli.main(arguments)
     note()
     return status

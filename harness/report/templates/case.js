@@ -198,6 +198,8 @@ byId("case").onclick = ({ target, currentTarget }) => {
   if (target === currentTarget) currentTarget.close();
 };
 byId("case").onclose = ({ target }) => {
-  // The event comes late: another case may have opened since.
-  if (!target.open) history.replaceState(null, "", address({ case: "", on: "" }));
+  // The event comes late: another case may have opened since, or Back may have closed this one.
+  if (target.open || !state().case) return;
+  if (history.state === "case") history.back();
+  else go(address({ case: "", on: "" }), { replace: true });
 };

@@ -18,6 +18,13 @@ function address(changes) {
   return `#${new URLSearchParams(entries)}`;
 }
 
+// Each step that Back should undo is an entry of the browser's history.
+function go(href, { replace = false, mark = null } = {}) {
+  if (replace) history.replaceState(history.state, "", href);
+  else history.pushState(mark, "", href);
+  route();
+}
+
 // Strings among the children become text nodes: nothing on this page is parsed as markup.
 function element(tagAndClasses, ...children) {
   const [tag, ...classes] = tagAndClasses.split(".");
@@ -46,7 +53,7 @@ function notation(number) {
 }
 
 function verdictName(result) {
-  if (result.outcome === "known") return `known ${result.verdict}`;
+  if (result.outcome.startsWith("known")) return `known ${result.verdict}`;
   return result.outcome === "composed" ? "composed pass" : result.outcome;
 }
 
@@ -54,7 +61,7 @@ function badge(result, text = verdictName(result)) {
   const kind = data.outcomes[result.outcome];
   const symbol = element("i", kind.symbol);
   symbol.ariaHidden = "true";
-  const node = element(`span.badge.${kind.fails ? "bad" : kind.name}`, symbol, ` ${text}`);
+  const node = element(`span.badge.${kind.tone}`, symbol, ` ${text}`);
   return Object.assign(node, { title: `${verdictName(result)}: ${kind.meaning}` });
 }
 

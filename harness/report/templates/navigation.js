@@ -24,9 +24,25 @@ function showView(name) {
 function route() {
   const wanted = state();
   const view = (tabs.find((tab) => tab.dataset.view === wanted.view) ?? tabs[0]).dataset.view;
+  for (const tab of tabs) tab.href = address({ view: tab.dataset.view, case: "", on: "" });
+  byId("only-divergent").checked = Boolean(wanted.only);
   if (view === "results") showResults(wanted);
   if (view !== currentView) showView(view);
   showCase(wanted);
+}
+
+// The links in the tables were written before any filter was set.
+function follow(event) {
+  const node = event.target.closest("main a, header a, dialog a");
+  if (!node || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  const wanted = new URLSearchParams(node.hash.slice(1));
+  if (wanted.has("case")) {
+    const href = address({ case: wanted.get("case"), on: wanted.get("on") });
+    return go(href, { replace: byId("case").open, mark: "case" });
+  }
+  if (state().only) wanted.set("only", state().only);
+  go(`#${wanted}`);
 }
 
 const STEPS = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] };
@@ -69,14 +85,15 @@ function searchOnSlash(event) {
   const isTyping = event.target.matches("input[type=search], select");
   if (event.key !== "/" || isTyping || byId("case").open) return;
   event.preventDefault();
-  history.pushState(null, "", address({ view: "results" }));
-  route();
+  go(address({ view: "results" }), { replace: currentView === "results" });
   byId("filters").elements.text.focus();
 }
 
 history.scrollRestoration = "manual";
 document.querySelectorAll(".grid").forEach(makeGridNavigable);
 byId("theme").onclick = switchTheme;
+byId("only-divergent").onchange = ({ target }) => go(address({ only: target.checked && "divergent" }));
+addEventListener("click", follow);
 addEventListener("keydown", searchOnSlash);
 addEventListener("hashchange", route);
 route();

@@ -30,15 +30,15 @@ const NARROWED = {
     other === backend ? `that ${other} got wrong` : `where ${backend} and ${other} are not both right`,
 };
 
-const GRAVITY = { known: 3, unsupported: 2, composed: 1, pass: 0 };
+const GRAVITY = { "known wrong": 4, "known failure": 3, unsupported: 2, composed: 1, pass: 0 };
 const ORDERS = {
-  "": (result) => GRAVITY[result.outcome] ?? 4,
+  "": (result) => GRAVITY[result.outcome] ?? (result.verdict === "mismatch" ? 6 : 5),
   share: (result) => result.share ?? (result.findings?.[0].evidence ? Number.MAX_VALUE : -1),
   seconds: (result) => result.seconds ?? 0,
   case: () => 0,
 };
 
-let listed = { key: null, matches: [] };
+let listed = { key: null, matches: [], draw: resultRow };
 
 function words(result) {
   result.words ??= [
@@ -61,14 +61,28 @@ function caseWords(item) {
   return item.words;
 }
 
-function resultRow(result) {
+function note(result) {
   const cause = result.known && result.findings?.[0].known?.cause;
-  const note = (cause || result.detail || result.stale?.join(", ") || "").slice(0, 260);
+  const text = cause || result.detail || result.stale?.join(", ");
+  return text && element("p", text.slice(0, 260));
+}
+
+function pairRow(item, names) {
+  const side = (result) => {
+    const opener = link(address({ case: item.id, on: result.backend }), badge(result));
+    return element("td.side", opener, " ", result.share !== null && meter(result.share), note(result));
+  };
+  const title = link(address({ case: item.id, on: "" }), item.id);
+  const sides = names.map((name) => side(item.results.get(name)));
+  return element("tr", element("td.main", title, " ", element("code", item.signature)), sides);
+}
+
+function resultRow(result) {
   const name = link(address({ case: result.case, on: result.backend }), result.case);
   const row = element(
     "tr",
     element("td", badge(result), tags(result)),
-    element("td.main", name, " ", element("code", result.item.signature), note && element("p", note)),
+    element("td.main", name, " ", element("code", result.item.signature), note(result)),
     element("td.name", result.backend),
     element("td", meter(result.share)),
   );
@@ -83,7 +97,7 @@ function resultRow(result) {
 function showMore() {
   const rows = byId("rows");
   const start = rows.children.length;
-  rows.append(...listed.matches.slice(start, start + PAGE).map(resultRow));
+  rows.append(...listed.matches.slice(start, start + PAGE).map(listed.draw));
   byId("more").hidden = rows.children.length >= listed.matches.length;
   return rows.children[start];
 }
@@ -97,8 +111,15 @@ function showResults(wanted) {
   const matches = data.results
     .filter((result) => active.every((name) => FILTERS[name](result, wanted[name], wanted)))
     .sort((one, other) => rank(other) - rank(one));
-  listed = { key, matches };
-  byId("count").textContent = `${grouped(matches.length)} of ${grouped(data.results.length)} results`;
+  const pair = wanted.versus && wanted.versus !== wanted.backend && [wanted.backend ?? "", wanted.versus];
+  listed = pair
+    ? { key, matches: [...new Set(matches.map((result) => result.item))], draw: (item) => pairRow(item, pair) }
+    : { key, matches, draw: resultRow };
+  const heads = pair ? ["Case", ...pair] : ["Verdict", "Case", "Back end", "Error / bound"];
+  byId("heads").replaceChildren(...heads.map((text) => Object.assign(element("th", text), { scope: "col" })));
+  byId("listing").classList.toggle("pairs", Boolean(pair));
+  const total = pair ? `${grouped(cases.size)} cases` : `${grouped(data.results.length)} results`;
+  byId("count").textContent = `${grouped(listed.matches.length)} of ${total}`;
   byId("narrowed").textContent = active.map((name) => NARROWED[name]?.(wanted[name], wanted)).join(" ");
   byId("rows").replaceChildren();
   showMore();
@@ -109,7 +130,7 @@ byId("filters").onsubmit = (event) => event.preventDefault();
 byId("filters").oninput = ({ target }) => {
   const changes = { [target.name]: target.value };
   if (target.name === "backend") changes.versus = "";
-  // Typing must not fill the browser's history.
-  history.replaceState(null, "", address(changes));
-  showResults(state());
+  // A text is one step of the history, however many keys it took.
+  const mark = target.name === "text" ? "typing" : null;
+  go(address(changes), { replace: Boolean(mark) && history.state === mark, mark });
 };

@@ -1,0 +1,26 @@
+"""What a model's chains add to the CPU time of `check`."""
+
+import os
+import subprocess
+import sys
+
+BACKENDS = ("caffe", "onnxruntime")
+
+
+def cpu_seconds(model, report, *options):
+    """Those of the command and of its workers."""
+    command = [sys.executable, "-m", "opparity.harness", "check", model, "-n", "1", *options]
+    command += ["--report", report, *(f"--backend={name}" for name in BACKENDS)]
+    before = os.times()
+    subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
+    after = os.times()
+    return (after.children_user - before.children_user) + (
+        after.children_system - before.children_system
+    )
+
+
+def figures(model, scratch):
+    whole = cpu_seconds(model, scratch / "whole")
+    layers = cpu_seconds(model, scratch / "layers", "--no-graphs")
+    what = f"CPU time of `check {model.name}` over that with `--no-graphs`"
+    yield what, "2 or less", f"{whole / layers:.2f} ({whole:.1f} s / {layers:.1f} s)"
