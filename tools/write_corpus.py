@@ -18,7 +18,7 @@ LONGEST = 10
 def write_chains(path: Path, out: Path) -> None:
     """Each distinct chain at the quick size, with the first place in which it stands."""
     read_document(document := Document(path))
-    small = merge(case.shrunk() for case in chains(document.wiring, LONGEST))
+    small = merge(case.shrunk() for case in chains(document.wiring, LONGEST, join=False))
     records = tuple(CaseRecord.of(replace(case, chains=case.chains[:1])) for case in small)
     if records:
         out.parent.mkdir(exist_ok=True)

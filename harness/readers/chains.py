@@ -27,10 +27,10 @@ LARGEST_CHAIN = 1 << 25
 """A chain whose layers give more elements than this runs at the quick size."""
 
 
-def chains(wiring: Wiring, longest: int = LONGEST) -> list[Case]:
+def chains(wiring: Wiring, longest: int = LONGEST, join: bool = True) -> list[Case]:
     """Every edge lies in one, and so does each stretch between two layers with weights."""
     model = Model(wiring)
-    groups = dict.fromkeys(frozenset(group) for group in model.groups(longest) if len(group) > 1)
+    groups = dict.fromkeys(frozenset(g) for g in model.groups(longest, join) if len(g) > 1)
     found = merge(model.chain(model.in_file_order(group)) for group in groups)
     return [case.shrunk() if _computed(case) > LARGEST_CHAIN else case for case in found]
 
@@ -76,14 +76,14 @@ class Model:
             for value in filter(None, layer.reads):
                 self._readers[value].append(index)
 
-    def groups(self, longest: int) -> Iterator[set[int]]:
+    def groups(self, longest: int, join: bool) -> Iterator[set[int]]:
         if len(self._layers) <= WHOLE_MODEL:
             yield from (self._touching(values) for values in self._regions(through_weights=True))
         apart = {at for at in range(1, len(self._layers)) if self._may_merge(at - 1, at)}
         for values in self._regions(through_weights=False):
             whole = self._touching(values)
             pieces = [whole] if len(whole) <= longest else self._pieces(values, longest)
-            for group in _joined(pieces, longest):
+            for group in _joined(pieces, longest) if join else pieces:
                 apart -= {at for at in group if at - 1 in group}
                 yield group
         yield from ({at - 1, at} for at in sorted(apart))

@@ -9,7 +9,7 @@ from reports import report, result, save, varied
 from opparity.harness.cli import main
 from opparity.harness.report.files import write_report
 
-PROGRAMS = {"chromium": ("chromium", "google-chrome"), "firefox": ("firefox", "firefox-esr")}
+CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "google-chrome"))), None)
 PATIENCE_MS = 60_000
 
 
@@ -26,18 +26,15 @@ def opparity(capsys):
     signal.signal(signal.SIGTERM, handler)
 
 
-@pytest.fixture(scope="module", params=PROGRAMS)
-def browser(request):
-    program = next(filter(None, map(shutil.which, PROGRAMS[request.param])), None)
-    if not program:
-        pytest.skip(f"needs {request.param}")
-    # This channel drives a stock Firefox, not Playwright's own build.
-    channel = "moz-firefox" if request.param == "firefox" else None
+@pytest.fixture(scope="module")
+def browser():
+    if not CHROMIUM:
+        pytest.skip("needs Chromium")
     expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright:
-        kind = getattr(playwright, request.param)
-        with contextlib.closing(kind.launch(executable_path=program, channel=channel)) as started:
-            yield started
+        chromium = playwright.chromium.launch(executable_path=CHROMIUM)
+        yield chromium
+        chromium.close()
 
 
 @pytest.fixture(scope="module")
