@@ -138,7 +138,7 @@ class Runtime:
     def lower(self, trial: Trial) -> Program:
         return self.dialect.lower(dataclasses.replace(trial, opset=self.opset))
 
-    def complete(self, program: Program, **settings: Any) -> Program:
+    def complete(self, program: Program, /, **settings: Any) -> Program:
         """The program as the driver gets it."""
         target = {"target": self.target} if self.target else {}
         return dataclasses.replace(

@@ -53,9 +53,14 @@ def celu(b: OnnxBuilder, op: smooth.CELU, x: str) -> str:
 
 @DIALECT.lowers(smooth.Softplus)
 def softplus(b: OnnxBuilder, op: smooth.Softplus, x: str) -> str:
-    if op != smooth.Softplus():
-        raise Decompose
-    return b.node("Softplus", x)
+    """As exporters write it, around the runtime's own kernel."""
+    b.composed = op != smooth.Softplus()
+    scaled = x if op.beta == 1 else b.apply("Mul", x, op.beta)
+    curve = b.node("Softplus", scaled)
+    curve = curve if op.beta == 1 else b.apply("Div", curve, op.beta)
+    if op.threshold is None:
+        return curve
+    return b.node("Where", b.apply("Greater", scaled, op.threshold), x, curve)
 
 
 @DIALECT.lowers(Power)
