@@ -14,6 +14,7 @@ from opparity.harness.judging.judge import judge
 from opparity.harness.judging.known.entry import listed
 from opparity.harness.judging.trials import datasets
 from opparity.harness.judging.witness import unhindered
+from opparity.harness.runtimes.probe import opsets
 from opparity.harness.runtimes.runtime import Runtime
 from opparity.harness.runtimes.settings import Settings
 from opparity.ops.case import Case
@@ -24,6 +25,7 @@ CAPPED = [d for d in BUILT_IN if d.entry.ceiling and not d.entry.steps]
 LOST_DIGITS = {
     ("onnxruntime", "lrn-running-sum"),
     ("onnxruntime", "group-norm-variance-cancels"),
+    ("onnxruntime", "layer-norm-variance-cancels"),
     ("relax", "group-norm-variance-cancels"),
     ("openvino", "lp-normalization-epsilon"),
     ("openvino", "softplus-cancels"),
@@ -56,7 +58,8 @@ def test_each_witness_lowers_in_a_form_that_its_entry_is_about(name):
     runtime = Runtime(backends()[name], Settings())
     for entry in (entry for entry in BUILT_IN if entry.backend == name):
         samples = (Sample.generated(entry.witness, each, 0) for each in datasets(entry.witness))
-        forms = (form for sample in samples for form in unhindered(sample, runtime, None))
+        pairs = ((sample, opset) for sample in samples for opset in (None, opsets()[0]))
+        forms = (form for sample, opset in pairs for form in unhindered(sample, runtime, opset))
         assert any(map(entry.concerns, forms)), title(entry)
 
 

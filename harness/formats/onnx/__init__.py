@@ -1,4 +1,4 @@
 """ONNX's names and rules."""
 
 OPSET = 22
-"""The opset of a trial that names none, and the oldest that has every form which is written."""
+"""The opset of a trial that names none. Any node that a lowering writes is in it."""

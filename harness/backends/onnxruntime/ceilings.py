@@ -1,0 +1,33 @@
+"""How far ONNX Runtime's known faults can move each element."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from opparity.harness.backend import Extra
+from opparity.harness.backends import _ceilings
+from opparity.harness.backends._narrowing import through_float64
+from opparity.ops.case import Case
+from opparity.ops.oracle import Expected
+from opparity.ops.reduce import ReduceLogsumexp
+from opparity.ops.tensor import Array
+
+FLOAT64_EXPONENT = -math.log(np.finfo(np.float64).tiny)
+
+
+def sum_of_exps_in_float64(case: Case, values: Sequence[Array], y: Expected) -> Array:
+    """Anything where the sum leaves float64's normal range."""
+    assert isinstance(case.op, ReduceLogsumexp)
+    log_sum = case.op.reduce(values[0].astype(np.float64)).reshape(y.value.shape)
+    return np.where(np.abs(log_sum) > FLOAT64_EXPONENT, np.inf, 0)
+
+
+CEILINGS: dict[str, Extra] = {
+    "running-sum": _ceilings.running_sum,
+    "scale-of-extents": _ceilings.scale_of_extents,
+    "sum-of-exps-in-float64": sum_of_exps_in_float64,
+    "through-float64": through_float64,
+    "variance-of-squares": _ceilings.variance_of_squares,
+    "whole-kernel": _ceilings.whole_kernel,
+}
