@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from opparity.harness.backend import backends
 from opparity.harness.dialects.dialect import PLAIN
 from opparity.harness.judging.results import Finding, Result
+from opparity.ops.binary import Div, Pow, Sub
 from opparity.ops.case import Case, Origin
 from opparity.ops.graphs.graph import Graph
 from opparity.ops.graphs.sketch import cut
-from opparity.ops.operator import GRAPH, Operator
+from opparity.ops.operator import GRAPH
 from opparity.ops.reduce import Reduction
 from opparity.ops.softmax import SoftmaxFamily
 from opparity.ops.unary import Unary
@@ -22,7 +23,7 @@ from opparity.ops.unary import Unary
 class Symptom:
     backend: str
     op: str
-    """For a graph, the families of its fewest failing steps."""
+    """For a graph, the outline of its fewest failing steps."""
     verdict: str
     spelling: str
     words: str
@@ -57,17 +58,22 @@ def failing_part(case: Case, finding: Finding) -> Case:
     return case
 
 
-def family(op: Operator) -> str:
-    """Rewrites take the members of these families alike."""
+def outline(graph: Graph) -> str:
+    """A word for each step. Rewrites take a family's members alike, but may overlook a flag."""
     kinds = {Unary: "activation", Reduction: "reduction", SoftmaxFamily: "softmax"}
-    return next((name for kind, name in kinds.items() if isinstance(op, kind)), op.name)
+    made = {name: at for at, step in enumerate(graph.leaves) for name in step.outputs}
+    words = []
+    for step in graph.leaves:
+        op, order = step.case.op, [made.get(name, -1) for name in step.inputs]
+        family = next((name for kind, name in kinds.items() if isinstance(op, kind)), op.name)
+        is_swapped = isinstance(op, Sub | Div | Pow) and (op.scalar_first or order[0] > order[-1])
+        words.append(family + "'" * (is_swapped or getattr(op, "keepdims", False)))
+    return " ".join(words)
 
 
 def symptom_of(case: Case, backend: str, finding: Finding) -> Symptom:
     op = failing_part(case, finding).op
-    name = (
-        " ".join(family(step.case.op) for step in op.leaves) if isinstance(op, Graph) else op.name
-    )
+    name = outline(op) if isinstance(op, Graph) else op.name
     words = finding.kind or " ".join(re.findall(r"\b[A-Za-z_]{3,}\b", finding.detail)[:24])
     return Symptom(backend, name, finding.verdict, finding.spelling, words)
 
