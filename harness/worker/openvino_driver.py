@@ -37,7 +37,7 @@ def build(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> C
 
 
 def observe(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> Any:
-    """Each layer that stands for several nodes, as in `Convolution(Add, Convolution, Relu)`."""
+    """What each layer that stands for several nodes took in, as in `Convolution takes Relu`."""
     model = CORE.read_model(constants["model"].tobytes())
     types = {op.get_friendly_name(): op.get_type_name() for op in model.get_ops()}
     executable, fired = compiled(model, settings["target"]), []
@@ -46,5 +46,6 @@ def observe(source: str, constants: dict[str, Any], settings: dict[str, Any]) ->
         names = set(info["originalLayersNames"].astype(str).split(","))
         nodes = [types[name] for name in names if types.get(name, "Constant") != "Constant"]
         if len(nodes) > 1:
-            fired.append(f"{info['layerType'].astype(str)}({', '.join(sorted(set(nodes)))})")
+            kind = info["layerType"].astype(str)
+            fired += [f"{kind} takes {node}" for node in nodes if node != kind]
     return runner(executable), fired, []

@@ -108,7 +108,7 @@ def test_a_bad_opset_is_bad_input(value):
     [
         on("onnxruntime", {"ConvActivationFusion", "removes Relu"}, {"MatMulAddFusion"}),
         on("relax", {"FuseOps"}, {"FoldConstant"}),
-        on("openvino", {"Convolution(Convolution, Relu)"}, set()),
+        on("openvino", {"Convolution takes Relu"}, set()),
         on("relay", {"AlterOpLayout", "FuseOps"}, {"SimplifyInference", "FoldScaleAxis"}),
         on("relay-caffe", {"AlterOpLayout", "FuseOps"}, {"op_fuse", "FoldScaleAxis"}),
     ],
