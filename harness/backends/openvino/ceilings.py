@@ -22,11 +22,23 @@ def cancelling_softplus(case: Case, values: Sequence[Array], y: Expected) -> Arr
     return np.asarray(4 * U * terms / case.op.beta)
 
 
+def written_softplus(case: Case, values: Sequence[Array], y: Expected) -> float:
+    """The same at its worst, for the nodes that are fused into it."""
+    return -4 * U * math.log(TINY)
+
+
+def unrounded_float16(case: Case, values: Sequence[Array], y: Expected) -> Array:
+    """Half a step of float16."""
+    return np.asarray(2.0**-11 * np.abs(y.value) + 2.0**-25)
+
+
 CEILINGS: dict[str, Extra] = {
     "added-epsilon": as_if(lambda case: {"guard": "add", "epsilon": 2 * U}),
     "cancelling-softplus": cancelling_softplus,
     "through-float32": through_float32,
     "through-int32": through_int32,
+    "unrounded-float16": unrounded_float16,
     "whole-k": as_if(lambda case: {"k": case.op.attributes()["k"] // 1}),
     "whole-kernel": whole_kernel,
+    "written-softplus": written_softplus,
 }

@@ -20,7 +20,7 @@ OF_TRIAL = frozenset(
     {"spelling", "spelling_name", "written", "dataset", "weights", "nodes", "got", "source"}
 )
 OF_NODE = frozenset({"node", "fields"})
-OF_STEP = frozenset({"reads", "constants", "stored", "readers", "is_output"})
+OF_STEP = frozenset({"reads", "constants", "stored", "stretches", "readers", "is_output"})
 
 
 def of_case(case: Case) -> Facts:
@@ -77,10 +77,14 @@ def of_steps(graph: Graph, bound: Sequence[Step]) -> list[SimpleNamespace]:
 
     def of_step(step: Step) -> SimpleNamespace:
         given, made = [operands.get(name) for name in step.inputs], set(step.outputs)
+        fed = [
+            t.shape for t, x in zip(step.case.inputs, given, strict=True) if not (x and x.stored)
+        ]
         wiring = {
             "reads": [makers.get(name) for name in step.inputs],
             "constants": [x.values if x else None for x in given],
             "stored": [x.stored if x else False for x in given],
+            "stretches": step.case.outputs[0].shape not in fed,
             "readers": sum(not made.isdisjoint(other.inputs) for other in graph.leaves),
             "is_output": not made.isdisjoint(graph.outputs),
         }
