@@ -9,7 +9,7 @@ import numpy as np
 from opparity.ops.binary import Pow
 from opparity.ops.data import DataSet, Random
 from opparity.ops.draws import Draws
-from opparity.ops.operator import Example, Operator
+from opparity.ops.operator import Example, Operator, at_most_an_empty_batch
 from opparity.ops.scale import affine, aligned
 from opparity.ops.standardise import (
     hard_statistics,
@@ -56,6 +56,9 @@ class BatchNorm(Operator):
         """The names of the inputs after x."""
         present = (self.scale, self.bias, not self.training, not self.training)
         return [name for name, given in zip(FRESH, present, strict=True) if given]
+
+    def takes_empty(self, inputs: Tensors) -> bool:
+        return at_most_an_empty_batch(inputs)
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
         require_count(inputs, 1 + len(self.parameters))

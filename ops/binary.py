@@ -59,6 +59,9 @@ class Binary(Operator):
     def canonical(self, inputs: Tensors) -> Self:
         return dataclasses.replace(self, scalar_first=False) if self.scalar is None else self
 
+    def takes_empty(self, inputs: Tensors) -> bool:
+        return True
+
     def infer(self, inputs: Tensors) -> list[Tensor]:
         require_count(inputs, 2 if self.scalar is None else 1)
         # Some runtimes promote mixed dtypes and some refuse them, so neither is wrong.
@@ -172,6 +175,8 @@ class Add(Binary):
         # Equal extents, so that aligning the axes from the front raises no error.
         yield cls(), [(3, 3, 3), (3,)]
         yield cls(), [(2, 3), (2, 4)]
+        # An extent of 1 shrinks to 0, where the larger of the two would be wrong.
+        yield cls(), [(0, 3), (1, 3)]
 
 
 @dataclass(frozen=True)

@@ -74,15 +74,21 @@ class Case:
         """Raises `OutOfScope` where the oracle defines neither an answer nor a refusal."""
         tensors = tuple(t if isinstance(t, Tensor) else Tensor(tuple(t)) for t in inputs)
         require_scope(tensors, "has no input")
-        require_scope(all(n > 0 for t in tensors for n in t.shape), "has an empty input")
+        require_scope(all(n >= 0 for t in tensors for n in t.shape), "has a negative extent")
+        takes_empty = op.takes_empty(tensors)
+        require_scope(takes_empty or all(t.size for t in tensors), "has an empty input")
         if op.name != GRAPH:
             op = make_operator(op.name, attributes(op), tensors[0].dtype).canonical(tensors)
         try:
             outputs, invalid, flaw = tuple(op.infer(tensors)), None, None
         except Invalid as problem:
             outputs, invalid, flaw = (), str(problem), problem.flaw
-        require_scope(all(t.size > 0 for t in outputs), "has an empty output")
-        return cls(op, tensors, outputs, invalid, tuple(origins), tuple(assumed), flaw=flaw)
+        case = cls(op, tensors, outputs, invalid, tuple(origins), tuple(assumed), flaw=flaw)
+        is_sound = all(n > 0 or (n == 0 and takes_empty) for t in outputs for n in t.shape)
+        require_scope(is_sound, "has an empty output")
+        # With nothing to compute, a runtime may well leave out its checks.
+        require_scope(not (invalid and case.has_empty), f"has an empty input, and {invalid}")
+        return case
 
     @cached_property
     def id(self) -> str:
@@ -96,9 +102,19 @@ class Case:
         """The elements of all inputs and outputs."""
         return sum(tensor.size for tensor in self.inputs + self.outputs)
 
+    @property
+    def has_empty(self) -> bool:
+        return not all(tensor.size for tensor in self.inputs + self.outputs)
+
+    def reference(self, values: Sequence[Array]) -> list[Array]:
+        if any(tensor.size for tensor in self.outputs):
+            return as_list(self.op.reference(*values))
+        return [np.zeros(t.shape, np.float64 if t.is_float else t.dtype) for t in self.outputs]
+
     def bounds(self, values: Sequence[Array], outputs: Sequence[Array]) -> list[Array] | None:
         """The operator's, which are derived for float32, in this case's precision."""
-        if (bounds := self.op.bound(values, outputs)) is None:
+        # With an empty tensor, the outputs are copies, or the result of no terms: nothing rounds.
+        if self.has_empty or (bounds := self.op.bound(values, outputs)) is None:
             return None
         return [
             np.multiply(bound, FLOAT64, dtype=np.float64) if tensor.dtype == "float64" else bound

@@ -31,6 +31,9 @@ class Cast(Operator):
 
     to: DType
 
+    def takes_empty(self, inputs: Tensors) -> bool:
+        return True
+
     def infer(self, inputs: Tensors) -> list[Tensor]:
         require_count(inputs, 1)
         return [Tensor(inputs[0].shape, self.to)]

@@ -26,6 +26,9 @@ class Concat(Operator):
 
     axis: int
 
+    def takes_empty(self, inputs: Tensors) -> bool:
+        return True
+
     def infer(self, inputs: Tensors) -> list[Tensor]:
         first = inputs[0]
         require_one_dtype(inputs)
@@ -60,6 +63,7 @@ class Concat(Operator):
             (cls(1), [(1, 2, 3), (1, 2, 4)]),
             (cls(1), [(2, 2), Tensor((2, 2), "int32")]),
             (cls(2), [(2, 2), (2, 2)]),
+            (cls(1), [(2, 0, 3), (2, 2, 3), (2, 0, 3), (2, 1, 3)]),
         ]
 
     @classmethod

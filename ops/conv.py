@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from opparity.ops.draws import Draws
-from opparity.ops.operator import Example, Operator
+from opparity.ops.operator import Example, Operator, at_most_an_empty_batch
 from opparity.ops.rounding import likeness, long_sum_error
 from opparity.ops.tensor import (
     Array,
@@ -60,6 +60,9 @@ class Conv(Operator):
 
     def window(self, weight_shape: Shape) -> Window:
         return Window(weight_shape[2:], self.strides, self.pads, self.dilations)
+
+    def takes_empty(self, inputs: Tensors) -> bool:
+        return at_most_an_empty_batch(inputs)
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
         require_scope(len(inputs) in (2, 3), "takes x, a weight and optionally a bias")

@@ -7,9 +7,11 @@ import numpy as np
 from opparity.ops.integers import ends
 from opparity.ops.tensor import Array, Tensor
 
-DataSet = Literal["integers", "normal", "wide", "fresh", "edges"]
-DATA_SETS: tuple[DataSet, ...] = get_args(DataSet)
-EXTREME: tuple[DataSet, ...] = ("wide", "edges")
+DataSet = Literal["integers", "normal", "wide", "fresh", "edges", "special"]
+ALL_DATA_SETS: tuple[DataSet, ...] = get_args(DataSet)
+DATA_SETS = ALL_DATA_SETS[:-1]
+"""Those that run by default, and that operators make. `ops/special.py` has the other."""
+EXTREME: tuple[DataSet, ...] = ("wide", "edges", "special")
 """The data sets that a working model seldom meets."""
 Random = np.random.Generator
 

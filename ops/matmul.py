@@ -8,7 +8,7 @@ import numpy as np
 
 from opparity.ops.draws import Draws
 from opparity.ops.integers import exact_except, is_whole, overflows
-from opparity.ops.operator import Example, Operator, shrink_extent
+from opparity.ops.operator import Example, Operator, at_most_an_empty_batch, shrink_extent
 from opparity.ops.rounding import likeness, long_sum_error
 from opparity.ops.tensor import (
     NUMBERS,
@@ -67,6 +67,9 @@ class InnerProduct(Product):
         features = math.prod(x_shape[self.axis :])
         return (features, units) if self.transpose else (units, features)
 
+    def takes_empty(self, inputs: Tensors) -> bool:
+        return at_most_an_empty_batch(inputs) and self.axis > 0
+
     def infer(self, inputs: Tensors) -> list[Tensor]:
         require_scope(len(inputs) in (2, 3), "takes x, a weight and optionally a bias")
         x, weight, *bias = inputs
@@ -116,6 +119,7 @@ class InnerProduct(Product):
             (cls(2), [(2, 3, 4), (5, 4), (5,)]),
             (cls(0), [(2, 3), (4, 6), (4,)]),
             (cls(), [(2, 5), (3, 4)]),
+            (cls(), [(0, 4), (3, 4), (3,)]),
         ]
 
     @classmethod
@@ -138,6 +142,9 @@ class Matmul(Product):
 
     transpose_a: bool = False
     transpose_b: bool = False
+
+    def takes_empty(self, inputs: Tensors) -> bool:
+        return True
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
         require_count(inputs, 2)
@@ -193,6 +200,8 @@ class Matmul(Product):
             (cls(), [(2, 3), (4, 2)]),
             # Equal ranks, and a batch axis of each operand to stretch.
             (cls(), [(1, 2, 2, 3), (3, 1, 3, 4)]),
+            # No terms: the output must be cleared all the same.
+            (cls(), [(2, 0), (0, 3)]),
             (cls(), typed("int32", (2, 3, 17), (2, 17, 5))),
             (cls(), typed("float64", (2, 3, 17), (2, 17, 5))),
         ]

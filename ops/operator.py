@@ -124,6 +124,10 @@ class Operator(ABC):
         """The inputs whose values are part of the case, by position. Only a graph has any."""
         return {}
 
+    def takes_empty(self, inputs: Tensors) -> bool:
+        """Whether these inputs, or the outputs, may have an extent of 0. Nothing may then round."""
+        return False
+
     def largest_input(self, inputs: Tensors, room: int) -> int:
         """How large the data may make integer inputs, if no result may pass `room`."""
         return SMALL
@@ -177,6 +181,12 @@ class Operator(ABC):
 def as_list(arrays: Arrays) -> list[Array]:
     several = arrays if isinstance(arrays, list | tuple) else [arrays]
     return [np.asarray(array) for array in several]
+
+
+def at_most_an_empty_batch(inputs: Tensors) -> bool:
+    """As a detector's later layers get when it has found nothing."""
+    x, *others = inputs
+    return x.rank > 1 and all(x.shape[1:]) and all(tensor.size for tensor in others)
 
 
 def shrink_extent(extent: int, keep_modulo: int = 4) -> int:

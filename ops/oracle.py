@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from opparity.ops import special
 from opparity.ops.case import Case
-from opparity.ops.data import DATA_SETS, DataSet, Random, small_integers
+from opparity.ops.data import ALL_DATA_SETS, DataSet, Random, small_integers
 from opparity.ops.graphs.data import graph_data
 from opparity.ops.graphs.graph import Graph
 from opparity.ops.graphs.walk import Widen, walk
@@ -21,6 +22,8 @@ class Expected:
 
     value: Array
     bound: Array | None
+    signed: bool = False
+    """Whether a zero must have the right sign."""
 
     def widened(self, extra: Array | float) -> "Expected":
         return Expected(
@@ -38,8 +41,15 @@ def make_data(case: Case, dataset: DataSet, seed: int) -> list[Array]:
         ]
 
     def generator(name: DataSet) -> Random:
-        return np.random.default_rng([seed, zlib.crc32(case.id.encode()), DATA_SETS.index(name)])
+        return np.random.default_rng(
+            [seed, zlib.crc32(case.id.encode()), ALL_DATA_SETS.index(name)]
+        )
 
+    if dataset == "special":
+        ordinary = make_data(case, "normal", seed)
+        return special.with_special_values(case, ordinary, generator(dataset))
+    if not any(tensor.size for tensor in case.outputs):
+        dataset = "integers"  # an operator's own edges need elements to stand on
     if isinstance(case.op, Graph):
         return graph_data(case.op, dataset, generator)
     values = case.op.data(dataset, case.inputs, generator(dataset))
@@ -51,14 +61,18 @@ def expect(case: Case, values: Sequence[Array], dataset: DataSet = "normal") -> 
         return expect_of_graph(case.op, values)
     precise = [v.astype(np.float64) if v.dtype.kind == "f" else v for v in values]
     with np.errstate(all="ignore"):
-        outputs = as_list(case.op.reference(*precise))
+        outputs = case.reference(precise)
         # Even small integers can overflow a narrow dtype.
         exact = dataset == "integers" and case.op.exact_on_integers and case.outputs[0].is_float
-        bounds = None if exact else case.bounds(precise, outputs)
+        if dataset == "special":
+            bounds = special.bounds(case, precise, outputs)
+        else:
+            bounds = None if exact else case.bounds(precise, outputs)
+    signed = dataset == "special" and case.op.name in special.KEEP_THE_SIGN_OF_ZERO.split()
     if bounds is None:
-        return [Expected(output, None) for output in outputs]
+        return [Expected(output, None, signed) for output in outputs]
     return [
-        Expected(output, np.broadcast_to(bound, output.shape))
+        Expected(output, np.broadcast_to(bound, output.shape), signed)
         for output, bound in zip(outputs, bounds, strict=True)
     ]
 
@@ -76,7 +90,7 @@ def too_wide(expected: Sequence[Expected]) -> float:
     """The share of elements whose bound is as large as they are, and as their tensor's mean."""
     count = 0
     for right in expected:
-        if right.bound is not None:
+        if right.bound is not None and right.value.size:
             size = np.nan_to_num(np.abs(right.value, dtype=np.float64))
             count += int(np.count_nonzero(right.bound >= np.maximum(size, size.mean() or 1)))
-    return count / sum(right.value.size for right in expected)
+    return count / max(1, sum(right.value.size for right in expected))

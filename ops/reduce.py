@@ -9,9 +9,9 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from opparity.ops.data import DataSet, Random, normal
+from opparity.ops.data import OFFSET, DataSet, Random, normal
 from opparity.ops.draws import Draws
-from opparity.ops.integers import exact_except, is_whole, overflows, quotient
+from opparity.ops.integers import ends, exact_except, is_whole, overflows, quotient
 from opparity.ops.operator import Example, Operator
 from opparity.ops.rounding import FUNCTION, TINY, U, likeness, long_sum_error, sum_error
 from opparity.ops.tensor import (
@@ -44,11 +44,11 @@ def norm_error(norm: Array, p: float, terms: int) -> Array:
 
 
 def past_exp(tensor: Tensor, axes: Shape, rng: Random) -> Array:
-    """By turns, groups along `axes` in which one value, or all, leave the range of exp."""
+    """By turns, groups along `axes` in which all values, or one, leave the range of exp."""
     groups = tuple(1 if axis in axes else n for axis, n in enumerate(tensor.shape))
     first = tuple(slice(1 if axis in axes else None) for axis in range(tensor.rank))
-    x = normal(tensor, rng) + np.resize([0, 1000, 0, -1000, 0], groups)
-    x[first] += np.resize([95, 0, -120, 0, 0], groups)
+    x = normal(tensor, rng) + np.resize([OFFSET, 0, -1000, 0, 1000], groups)
+    x[first] += np.resize([0, 95, 0, -120, 0], groups)
     return np.asarray(x)
 
 
@@ -92,6 +92,8 @@ class Reduction(OverAxes):
     Integer results are exact, and undefined where the terms' magnitudes sum past the dtype.
     """
 
+    of_nothing: ClassVar[float | None] = None
+    """The value of an empty group; None if empty tensors are out of scope."""
     also_in: ClassVar[DTypes] = ()
     """The other dtypes of the edge cases."""
 
@@ -112,17 +114,31 @@ class Reduction(OverAxes):
         alike = likeness(x, self.axes, terms)
         return long_sum_error(terms, self.reduce(x), self.reduce(np.abs(x)), alike, more)
 
+    def takes_empty(self, inputs: Tensors) -> bool:
+        return self.of_nothing is not None
+
     def infer(self, inputs: Tensors) -> list[Tensor]:
         [x] = super().infer(inputs)
         require_scope(x.is_float or self.coeff == 1, "has a coefficient for integers")
+        is_nan = self.terms(x.shape) == 0 and math.isnan(self.of_nothing or 0)
+        require_scope(x.is_float or not is_nan, "has no integer result for an empty group")
         kept = (1,) if self.keepdims else ()
         extents = (kept if axis in self.axes else (n,) for axis, n in enumerate(x.shape))
         return [Tensor(sum(extents, ()), x.dtype)]
 
     def reference(self, *values: Array) -> Array:
-        y = self.reduce(values[0])
+        y = self.reduce(values[0]) if values[0].size else self.without_terms(values[0])
         y = y.astype(values[0].dtype) if is_whole(values[0]) else self.coeff * y
         return y if self.keepdims else y.squeeze(self.axes)
+
+    def without_terms(self, x: Array) -> Array:
+        assert self.of_nothing is not None
+        shape = [1 if axis in self.axes else n for axis, n in enumerate(x.shape)]
+        low, high = ends(x.dtype) if is_whole(x) else (-np.inf, np.inf)
+        value = (
+            low if self.of_nothing < low else high if self.of_nothing > high else self.of_nothing
+        )
+        return np.full(shape, value, x.dtype)
 
     def integer_error(self, x: Array) -> Array | None:
         """The bound of `reduce` for integers."""
@@ -146,6 +162,7 @@ class Reduction(OverAxes):
             (cls((1, 3), keepdims=True), [(2, 17, 3, 2)]),
             (cls((0, 1), coeff=-0.5), [(3, 5)]),
             *((cls((1,)), [Tensor((5, 19), dtype)]) for dtype in cls.also_in),
+            *([(cls((1,)), [(2, 0, 3)])] if cls.of_nothing is not None else []),
         ]
 
     @classmethod
@@ -158,6 +175,7 @@ class Reduction(OverAxes):
 class Sum(Reduction):
     """A reduction that only adds, so that small integers leave no error."""
 
+    of_nothing = 0.0
     dtypes = NUMBERS
 
     @property
@@ -194,6 +212,7 @@ class ReduceMean(Reduction):
     """coeff times the mean along `axes`. No standard says which way one of integers rounds."""
 
     name = "reduce_mean"
+    of_nothing = math.nan
     dtypes = NUMBERS
     also_in = ("int32",)
 
@@ -247,6 +266,7 @@ class ReduceMax(Reduction):
     """coeff times the largest value along `axes`."""
 
     name = "reduce_max"
+    of_nothing = -math.inf
     dtypes = (*NUMBERS, "bool")
     also_in = ("int64", "bool")
 
@@ -265,7 +285,7 @@ class ReduceMax(Reduction):
 
     def data(self, dataset: DataSet, inputs: Tensors, rng: Random) -> list[Array]:
         [x] = super().data(dataset, inputs, rng)
-        if x.dtype == bool:
+        if x.dtype == bool and x.size:
             return [x & (rng.random(x.shape) * self.terms(x.shape) < 1.5)]
         return [(1 + np.abs(x)) * -1e30 if dataset == "edges" and inputs[0].is_float else x]
 
@@ -274,6 +294,7 @@ class ReduceLogsumexp(Reduction):
     """coeff times log(sum of exp(x)) along `axes`, which is finite for any finite x."""
 
     name = "reduce_logsumexp"
+    of_nothing = -math.inf
     dtypes = FLOATS
 
     def reduce(self, x: Array) -> Array:

@@ -28,9 +28,13 @@ class Reshape(Movement):
 
     shape: Shape
 
+    def takes_empty(self, inputs: Tensors) -> bool:
+        return True
+
     def infer(self, inputs: Tensors) -> list[Tensor]:
         x = only(inputs)
-        require_scope(all(extent > 0 for extent in self.shape), "needs positive extents")
+        least = 1 if x.size else 0
+        require_scope(all(extent >= least for extent in self.shape), "needs positive extents")
         y = Tensor(self.shape, x.dtype)
         require(x.size == y.size, f"{x.size} elements do not fill a shape of {y.size}")
         return [y]
@@ -41,7 +45,7 @@ class Reshape(Movement):
     def shrink(self, inputs: Tensors) -> Example:
         """Axes that were kept, merged or divided still are. The channels keep their extent."""
         (x,) = inputs
-        if x.size != math.prod(self.shape):
+        if x.size != math.prod(self.shape) or not x.size:
             return self, inputs
         source, target = list(x.shape), list(self.shape)
         small_source, small_target = (shrink_tensor(t).shape for t in (x, Tensor(self.shape)))
@@ -68,6 +72,8 @@ class Reshape(Movement):
             (cls((2, 3, 1, 1)), [(2, 3)]),
             (cls(()), [(1, 1)]),
             (cls((2, 5)), [(2, 3, 2)]),
+            # Some formats write "keep this extent" as 0.
+            (cls((3, 0)), [(0, 4)]),
         ]
 
     @classmethod
@@ -115,6 +121,9 @@ class Flatten(Movement):
         stop = self.end_axis + 1
         return (*shape[: self.axis], math.prod(shape[self.axis : stop]), *shape[stop:])
 
+    def takes_empty(self, inputs: Tensors) -> bool:
+        return True
+
     def infer(self, inputs: Tensors) -> list[Tensor]:
         x = only(inputs)
         require_scope(x.rank > 0, "takes at least one axis")
@@ -161,6 +170,9 @@ class Unsqueeze(Movement):
     def canonical(self, inputs: Tensors) -> Self:
         return self.with_axes_from_front(inputs[0].rank + 1)
 
+    def takes_empty(self, inputs: Tensors) -> bool:
+        return True
+
     def infer(self, inputs: Tensors) -> list[Tensor]:
         x = only(inputs)
         require_axis(self.axis, x.rank + 1)
@@ -204,6 +216,9 @@ class Permute(Movement):
         named = [from_front(axis, rank) for axis in self.order]
         rest = [axis for axis in range(rank) if axis not in named]
         return dataclasses.replace(self, order=(*named, *rest[: max(0, rank - len(named))]))
+
+    def takes_empty(self, inputs: Tensors) -> bool:
+        return True
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
         x = only(inputs)

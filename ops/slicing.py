@@ -36,9 +36,12 @@ class Split(Movement):
         """Where each part but the first begins."""
         return tuple(itertools.accumulate(self.sizes[:-1]))
 
+    def takes_empty(self, inputs: Tensors) -> bool:
+        return True
+
     def infer(self, inputs: Tensors) -> list[Tensor]:
         x = only(inputs)
-        require_scope(min(self.sizes, default=0) > 0, "has an empty part")
+        require_scope(min(self.sizes, default=-1) >= 0, "has no part, or a negative one")
         require_axis(self.axis, x.rank)
         extent = x.shape[self.axis]
         require(
@@ -65,6 +68,7 @@ class Split(Movement):
             (cls(-1, (3, 3, 1)), [(2, 3, 7)]),
             (cls(1, (3,)), [(2, 3, 2)]),
             (cls(1, (2, 2)), [(2, 5, 2)]),
+            (cls(1, (2, 0, 1)), [(2, 3, 2)]),
         ]
 
     @classmethod
@@ -111,6 +115,9 @@ class Slice(Movement):
         cut = dict(zip(self.axes, map(slice, self.starts, self.ends, self.steps), strict=True))
         return tuple(cut.get(axis, slice(None)) for axis in range(rank))
 
+    def takes_empty(self, inputs: Tensors) -> bool:
+        return True
+
     def infer(self, inputs: Tensors) -> list[Tensor]:
         x = only(inputs)
         require_scope(len(set(self.axes)) == len(self.axes), "names an axis twice")
@@ -137,6 +144,7 @@ class Slice(Movement):
             (cls((1,), (5,), (0,), (-2,)), [(2, 7, 3)]),
             # A reversed axis keeps its extent, and so looks untouched beside one that is cut.
             (cls((0, 1), (2, 1), (-4, 4), (-1, 1)), [(3, 4, 2)]),
+            (cls((1,), (3,), (1,)), [(2, 4, 3)]),
         ]
 
     @classmethod

@@ -42,6 +42,9 @@ class SoftmaxFamily(Operator):
         op = super().canonical(inputs)
         return dataclasses.replace(op, flatten=op.flatten and op.axis < inputs[0].rank - 1)
 
+    def takes_empty(self, inputs: Tensors) -> bool:
+        return True
+
     def infer(self, inputs: Tensors) -> list[Tensor]:
         require_count(inputs, 1)
         require_dtype(inputs, self.dtypes)
@@ -110,6 +113,7 @@ class Softmax(SoftmaxFamily):
         yield cls(3), [(1, 8, 2, 5)]
         yield cls(2), [(2, 3)]
         yield cls(1), [Tensor((5, 17), "float64")]
+        yield cls(1), [(0, 5)]
 
 
 class Softmin(SoftmaxFamily):
@@ -135,18 +139,23 @@ class LogSoftmax(SoftmaxFamily):
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array:
         """2 (K + 2) u + 2 f for the sum of K exps under the log, and (f + 4 u) |y|.
 
-        2 u |max| covers adding the maximum back before x is subtracted.
+        2 u |max| covers adding the maximum back before x is subtracted, but only within the range
+        of exp: the result does not depend on an offset, and neither may its error.
         """
         [x], [y] = values, expected
-        top = np.abs(x.max(self.group_axes(x.ndim), keepdims=True))
+        top = x.max(self.group_axes(x.ndim), keepdims=True)
         floor = 2 * sum_error(self.classes(x.shape) + 2) + 2 * FUNCTION
-        return np.asarray(floor + 2 * U * top + (FUNCTION + 4 * U) * np.abs(y))
+        return np.asarray(floor + added_back(top) + (FUNCTION + 4 * U) * np.abs(y))
 
     def decomposed(self, *inputs: "Value") -> "Value":
         (x,) = inputs
         axes = self.group_axes(x.rank)
         shifted = x - x.then(ReduceMax(axes, keepdims=True))
         return shifted - shifted.then(Exp()).then(ReduceSum(axes, keepdims=True)).then(Log())
+
+
+def added_back(top: Array) -> Array:
+    return np.asarray(2 * U * np.minimum(np.abs(top), -math.log(TINY)))
 
 
 def surprise(logits: Array) -> Array:

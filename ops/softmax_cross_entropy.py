@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from opparity.ops.binary import Maximum
-from opparity.ops.data import DataSet, Random, class_indices, normal
+from opparity.ops.data import OFFSET, DataSet, Random, class_indices, normal
 from opparity.ops.draws import Draws
 from opparity.ops.loss import total
 from opparity.ops.nll_loss import one_hot_targets
 from opparity.ops.operator import Example, Operator
 from opparity.ops.reduce import ReduceSum
-from opparity.ops.rounding import FUNCTION, U, sum_error
-from opparity.ops.softmax import LogSoftmax
+from opparity.ops.rounding import FUNCTION, sum_error
+from opparity.ops.softmax import LogSoftmax, added_back
 from opparity.ops.softmax import surprise as surprise
 from opparity.ops.tensor import (
     Array,
@@ -100,15 +100,13 @@ class SoftmaxCrossEntropy(Operator):
         """Per class: 2 (C + 2) u + 2 f for the sum of exps, and (f + (C + 4) u) of the loss itself.
 
         The first part is absolute, because a relative error of the sum is an absolute one of its
-        log. 2 u |max| covers adding the maximum back before the logit is subtracted. A sum over
+        log. As in log_softmax, 2 u |max| is allowed within the range of exp. A sum over
         K samples adds (K + 2) u of the total.
         """
         logits, labels = values
         classes, targets = logits.shape[1], self.targets(logits, labels)
         loss = surprise(logits)
-        error = (
-            2 * sum_error(classes + 2) + 2 * FUNCTION + 2 * U * np.abs(logits.max(1, keepdims=True))
-        )
+        error = 2 * sum_error(classes + 2) + 2 * FUNCTION + added_back(logits.max(1, keepdims=True))
         error = error + (FUNCTION + sum_error(classes + 4)) * loss
         if self.reduction != "none":
             error += sum_error(logits.size // classes + 2) * loss
@@ -149,8 +147,10 @@ class SoftmaxCrossEntropy(Operator):
                 self.ignore_some(labels, classes, every=dataset == "fresh")
         if dataset == "edges":
             # Past exp's range: a first class far above, then far below, the rest; and all offset.
-            logits[:, 0] += np.resize([120, -120, 87, 0], logits[:, 0].shape)
+            if len(logits) > 1:
+                logits[:, 0] += np.resize([120, -120, 87, 0], logits[:, 0].shape)
             logits[1::2] += 1000
+            logits[-1] = normal(inputs[0], rng)[-1] + OFFSET
         return [logits, labels]
 
     def ignore_some(self, labels: Array, classes: int, every: bool) -> None:

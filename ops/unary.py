@@ -66,6 +66,9 @@ class Unary(Operator):
     def into_domain(self, x: Array) -> Array:
         return x
 
+    def takes_empty(self, inputs: Tensors) -> bool:
+        return True
+
     def infer(self, inputs: Tensors) -> list[Tensor]:
         require_count(inputs, 1)
         require_dtype(inputs, self.dtypes)

@@ -40,7 +40,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
 
 def steps(args: argparse.Namespace, folder: Path) -> Iterator[list[str]]:
     """Lazy, because the last step depends on the report that the first leaves."""
-    common = ["--backend", "all", "--seed", str(args.seed)]
+    common = ["--backend", "all", "--seed", str(args.seed), "--data", "special"]
     common += ["-n", args.processes] if args.processes else []
     common += [f"--target={target}" for target in args.target]
     reporting = ["--report", str(folder), "--history", str(args.reports)]

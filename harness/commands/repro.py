@@ -27,7 +27,7 @@ from opparity.harness.runtimes.runtime import Runtime
 from opparity.harness.runtimes.settings import Settings
 from opparity.ops.case import Case
 from opparity.ops.casefile import CaseRecord
-from opparity.ops.data import DATA_SETS
+from opparity.ops.data import ALL_DATA_SETS
 from opparity.ops.graphs.graph import Graph
 from opparity.ops.tensor import OutOfScope
 
@@ -100,12 +100,12 @@ def findings(case: Case, result: Result, runtime: Runtime) -> list[Finding]:
         verdict=result.verdict,
         detail=result.detail,
         spelling=PLAIN,
-        dataset=result.dataset or DATA_SETS[0],
+        dataset=result.dataset or ALL_DATA_SETS[0],
         weights="constant" if isinstance(case.op, Graph) else runtime.backend.weights[0],
     )
     steps = range(len(case.op.steps) if isinstance(case.op, Graph) else 0)
     for finding in result.findings or [passed]:
-        if finding.dataset not in DATA_SETS:
+        if finding.dataset not in ALL_DATA_SETS:
             raise BadInput(f"the report names an unknown data set: {finding.dataset}")
         if finding.steps != tuple(step for step in steps if step in finding.steps):
             raise BadInput(f"the report names steps that {case.id} does not have")

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from opparity.harness.dialects.dialect import Program, Spelling, Trial, Weights
+from opparity.harness.dialects.dialect import Program, Spelling, Trial, Unsupported, Weights
 from opparity.harness.judging.judge import Judgement, judge
 from opparity.harness.judging.results import Finding, Verdict
 from opparity.harness.runtimes.runtime import Runtime
@@ -40,6 +40,10 @@ class Sample:
         return too_wide(self.expected)
 
     @property
+    def suits_compositions(self) -> bool:
+        return self.dataset != "special" and not self.case.has_empty
+
+    @property
     def is_undefined(self) -> bool:
         """Whether any answer would do, even a crash."""
         return self.unjudged == 1 and all(
@@ -53,9 +57,14 @@ class Variant:
     weights: Weights
 
     def lower(self, sample: Sample, runtime: Runtime) -> Program:
-        return runtime.lower(
-            Trial(sample.case, self.spelling, sample.values, self.weights == "constant")
-        )
+        trial = Trial(sample.case, self.spelling, sample.values, self.weights == "constant")
+        program = runtime.lower(trial)
+        if program.composed and not sample.suits_compositions:
+            raise Unsupported(
+                "the runtime lacks the operator, and opparity's composition of it is not meant "
+                "for special values or empty tensors"
+            )
+        return program
 
 
 @dataclass(frozen=True)

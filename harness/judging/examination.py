@@ -104,7 +104,7 @@ class Examination:
 
     def _program(self, variant: Variant, sample: Sample, program: Program | None) -> Program:
         """Lowering a small case costs more than running it, so the last program is fed anew."""
-        if program is None and variant in self._last:
+        if program is None and variant in self._last and sample.suits_compositions:
             earlier, values = self._last[variant]
             program = earlier.refed(values, sample.values)
         program = program or variant.lower(sample, self.runtime)

@@ -13,7 +13,7 @@ from opparity.harness.judging.reduction import Parts
 from opparity.harness.judging.results import Finding
 from opparity.harness.runtimes.runtime import Runtime
 from opparity.ops.case import Case
-from opparity.ops.data import DATA_SETS, small_integers
+from opparity.ops.data import ALL_DATA_SETS, small_integers
 from opparity.ops.graphs.sketch import as_graph
 from opparity.ops.oracle import expect, expect_of_graph, make_data
 from opparity.ops.tensor import Array
@@ -55,7 +55,7 @@ def simplest(case: Case, finding: Finding, runtime: Runtime) -> Exhibit | None:
 
 
 def _reported(case: Case, finding: Finding, seed: int) -> tuple[Sample, Variant]:
-    dataset = next(name for name in DATA_SETS if name == finding.dataset)
+    dataset = next(name for name in ALL_DATA_SETS if name == finding.dataset)
     whole = Sample.generated(case, dataset, seed), Variant(finding.spelling, finding.weights)
     return Parts(*whole).of(finding.steps) if finding.steps else whole
 
@@ -69,8 +69,9 @@ def _candidates(
     # A layer's own text may state extents, and then holds at its own size only.
     respelt = Variant(PLAIN, variant.weights) if Spelling.of(variant.spelling).is_written else None
     if not case.invalid and small.id != case.id:
-        for values in (*_literal_values(small, seed), make_data(small, reported.dataset, seed)):
+        for values in _literal_values(small, seed):
             yield Sample(small, reported.dataset, values, expect(small, values)), respelt or variant
+        yield Sample.generated(small, reported.dataset, seed), respelt or variant
     for values in () if case.invalid else _literal_values(case, seed):
         yield Sample(case, reported.dataset, values, expect(case, values)), variant
     yield reported, variant

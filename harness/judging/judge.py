@@ -69,6 +69,8 @@ def error_shares(expected: Expected, actual: Array) -> Array:
         for start in range(0, got.size, CHUNK):
             part = slice(start, start + CHUNK)
             shares[part] = _shares(right[part], got[part], None if bound is None else bound[part])
+    if expected.signed:
+        shares[(right == 0) & (got == 0) & (np.signbit(right) != np.signbit(got))] = np.inf
     return shares
 
 

@@ -12,8 +12,9 @@ from opparity.harness.dialects.dialect import (
 )
 from opparity.harness.judging.attempt import Sample, Variant
 from opparity.harness.runtimes.runtime import Runtime
+from opparity.ops import special
 from opparity.ops.case import Case, Origin
-from opparity.ops.data import DATA_SETS, EXTREME, DataSet
+from opparity.ops.data import DATA_SETS, DataSet
 from opparity.ops.operator import GRAPH
 
 LARGE_CASE = 1 << 20
@@ -22,15 +23,15 @@ LARGE_CASE = 1 << 20
 LARGE_CHAIN = 1 << 14
 """Past this many, a model's chain runs on one data set. Its layers run alone on all of them."""
 
-GRAPH_DATA_SETS: tuple[DataSet, ...] = ("integers", "normal", *EXTREME)
+GRAPH_DATA_SETS: tuple[DataSet, ...] = ("integers", "normal", "wide", "edges")
 """Fresh weights would cost another build; the patterns have them among their near misses."""
 
 
-def datasets(case: Case) -> Sequence[DataSet]:
-    if case.invalid:
+def datasets(case: Case, with_special: bool = False) -> Sequence[DataSet]:
+    if case.invalid or not all(any(t.size for t in side) for side in (case.inputs, case.outputs)):
         return DATA_SETS[:1]
     if case.op.name != GRAPH:
-        return DATA_SETS
+        return (*DATA_SETS, "special") if with_special and special.applies(case) else DATA_SETS
     return ["normal"] if case.chains and case.size > LARGE_CHAIN else GRAPH_DATA_SETS
 
 

@@ -58,6 +58,8 @@ def _rest(name: str, info: BackendInfo, options: Options) -> list[str]:
         words += ["--opset", str(options.opset)]
     if options.timeout != Options.timeout:
         words += ["--timeout", f"{options.timeout:g}"]
+    for dataset in options.data:
+        words += ["--data", dataset]
     for path in options.known_files:
         words += ["--known", _as_typed(Path(path))]
     switches = {"--no-known": not options.builtin_known, "--no-cache": not options.cache}

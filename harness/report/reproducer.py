@@ -34,6 +34,8 @@ def main():
             with np.errstate(all="ignore"):
                 right = (got == want.astype(dtype)) | ((got != got) & (want != want))
                 right |= (bound > 0) & (np.abs(got - 1.0 * want) <= bound) | np.isinf(bound)
+            if SIGNED_ZEROS:
+                right &= (want != 0) | (np.signbit(got) == np.signbit(want))
             if not np.all(right):
                 print("expected:", want, "actual:", got, sep="\\n")
                 raise SystemExit(f"MISMATCH on the {attempt} run: {np.sum(~right)} wrong values")
@@ -101,11 +103,13 @@ class Reproducer:
             sample.case.outputs, expected, self._bounds(expected, arrays), strict=True
         ):
             lines += [f"    ({tensor.dtype!r},\n     {arrays(right.value)},\n     {bound}),"]
-        return "\n".join([*lines, "]"])
+        return "\n".join([*lines, "]", f"SIGNED_ZEROS = {sample.expected[0].signed}"])
 
     def _bounds(self, expected: Sequence[Expected], arrays: Arrays) -> list[str]:
         """One number for each output, where the fault exceeds even the largest bound."""
-        largest = [0.0 if e.bound is None else _rounded_up(e.bound.max()) for e in expected]
+        largest = [
+            0.0 if e.bound is None else _rounded_up(e.bound.max(initial=0)) for e in expected
+        ]
         loose = [
             dataclasses.replace(right, bound=np.full(right.value.shape, bound))
             for right, bound in zip(expected, largest, strict=True)

@@ -39,7 +39,7 @@ class Runner:
     def run(self, case: Case, names: Sequence[str]) -> list[Result]:
         self._close_idle(keep=names)
         examinations = [Examination(case, self.runtime(n), self.divergences(n)) for n in names]
-        for dataset in datasets(case):
+        for dataset in datasets(case, "special" in self.settings.data):
             self._run_dataset(case, dataset, [e for e in examinations if e.wants_more])
         return [examination.result() for examination in examinations]
 

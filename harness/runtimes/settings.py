@@ -18,6 +18,7 @@ class Options:
     cache: bool = True
     builtin_known: bool = True
     known_files: tuple[str, ...] = ()
+    data: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +33,8 @@ class Settings:
     """The newest ONNX opset to write, if not the newest that the runtime loads."""
     builtin_known: bool = True
     known_files: tuple[Path, ...] = ()
+    data: tuple[str, ...] = ()
+    """The data sets to run besides the usual ones."""
     rewrites: bool = False
     """Ask each runtime which of its rewrites fire."""
     as_written: bool = False
@@ -44,6 +47,7 @@ class Settings:
             opset=self.opset,
             timeout=self.timeout,
             cache=self.cache,
+            data=self.data,
             builtin_known=self.builtin_known,
             known_files=tuple(as_utf8(str(path)) for path in self.known_files),
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any, Callable
 
 import tvm
@@ -17,6 +18,14 @@ def versions() -> dict[str, str]:
 def compile_module(module: Any, params: dict[str, Any], target: str) -> Any:
     with tvm.transform.PassContext(opt_level=3):
         library = relay.build(module, target=target, params=params)
+    return graph_executor.GraphModule(library["default"](tvm.device(target)))
+
+
+def compile_without(module: Any, params: dict[str, Any], target: str, passes: list[str]) -> Any:
+    # The target's model is only a label. It keeps these builds apart in the cache.
+    labelled = re.sub(r" -model=\S+", "", target) + f" -model=without-{'-'.join(passes)}"
+    with tvm.transform.PassContext(opt_level=3, disabled_pass=passes):
+        library = relay.build(module, target=labelled, params=params)
     return graph_executor.GraphModule(library["default"](tvm.device(target)))
 
 
@@ -38,7 +47,10 @@ def build(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> C
     outputs = scope["model"](**variables)
     body = outputs[0] if len(outputs) == 1 else relay.Tuple(outputs)
     module = tvm.IRModule.from_expr(relay.Function(list(variables.values()), body))
-    executor = compile_module(module, constants, settings["target"])
+    if "without" in settings:
+        executor = compile_without(module, constants, settings["target"], settings["without"])
+    else:
+        executor = compile_module(module, constants, settings["target"])
 
     def run(feeds: dict[str, Any]) -> list[Any]:
         # Unlike run(**feeds), this does not pass over a misspelt name.

@@ -60,7 +60,7 @@ def _fan_in(step: Step) -> int:
     if isinstance(op, Conv | ConvTranspose):
         return weight.size // weight.shape[isinstance(op, ConvTranspose)]
     columns = step.case.outputs[0].shape[-1] if weight.rank > 1 else 1
-    return max(1, math.prod(weight.shape[-2:]) // columns)
+    return max(1, math.prod(weight.shape[-2:]) // max(1, columns))
 
 
 def _alternatives(

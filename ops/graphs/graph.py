@@ -80,6 +80,9 @@ class Graph(Operator):
                 found.append(Step(part.case, *ends))
         return found
 
+    def takes_empty(self, inputs: Tensors) -> bool:
+        return True
+
     def infer(self, inputs: Tensors) -> list[Tensor]:
         require_scope(list(inputs) == [x.tensor for x in self.operands], "has other inputs")
         return [self.tensors[name] for name in self.outputs]

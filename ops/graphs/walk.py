@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from opparity.ops.case import Case
-from opparity.ops.graphs.domains import ELEMENTWISE, LOCAL, indices_fit, outside
+from opparity.ops.graphs.domains import ELEMENTWISE, LOCAL, MOVES, indices_fit, outside
 from opparity.ops.graphs.inheritance import inherited
 from opparity.ops.graphs.magnitudes import is_linear, magnitudes
 from opparity.ops.integers import is_whole
@@ -88,7 +88,9 @@ def _take(
     case: Case, operands: Sequence[Carried], bounds: bool, is_read: bool, widen: Widen | None
 ) -> list[Carried]:
     op, values = case.op, [x.value for x in operands]
-    outputs = as_list(op.reference(*values))
+    outputs = case.reference(values)
+    if case.has_empty and not isinstance(op, MOVES):
+        return [_checked(y, None, None, False) for y in outputs]
     strays = outside(op, values, outputs[0])
     if isinstance(op, ELEMENTWISE):
         for x in operands:

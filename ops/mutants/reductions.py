@@ -35,7 +35,7 @@ def softmax_with(op: SoftmaxFamily, x: Array, shift: Callable[[Array, Shape], Ar
     top = shift(x, axes)
     exps = np.exp(x - top)
     if isinstance(op, LogSoftmax):
-        return np.asarray(x - (top + np.log(total(exps, axes))))
+        return np.asarray(x - top - np.log(total(exps, axes)))
     return np.asarray(exps * (1 / total(exps, axes)))
 
 
@@ -131,6 +131,11 @@ def shifted_by_the_maximum_of_all_groups(op: SoftmaxFamily, x: Array) -> Array:
 @mutant(*SOFTMAXES)
 def later_axes_flattened_or_not(op: SoftmaxFamily, x: Array) -> Arrays:
     return dataclasses.replace(op, flatten=not op.flatten).reference(x)
+
+
+@mutant(LogSoftmax)
+def maximum_added_back_first(op: LogSoftmax, x: Array) -> Array:
+    return np.asarray(x - ReduceLogsumexp(op.group_axes(x.ndim), keepdims=True).reference(x))
 
 
 @mutant(LogSoftmax)

@@ -20,11 +20,18 @@ def finish(op: Loss, surprises: Array, labels: Array) -> Array:
     return running_sum(losses.ravel()) / (max(counted, 1) if op.all_ignored == "zero" else counted)
 
 
-@honest(Loss)
+@mutant(Loss)
 def maximum_added_back(op: Loss, logits: Array, labels: Array) -> Array:
     top = logits.max(1, keepdims=True)
     total = running_sum(np.exp(logits - top).swapaxes(0, 1))[:, None]
     return finish(op, np.log(total) + top - logits, labels)
+
+
+@honest(Loss)
+def shifted_by_the_maximum(op: Loss, logits: Array, labels: Array) -> Array:
+    shifted = logits - logits.max(1, keepdims=True)
+    total = running_sum(np.exp(shifted).swapaxes(0, 1))[:, None]
+    return finish(op, np.log(total) - shifted, labels)
 
 
 @honest(Loss)

@@ -1,8 +1,6 @@
-import dataclasses
-
 import pytest
 
-from opparity.harness.backend import backends
+from opparity.harness.judging.attempt import Sample, Variant, attempt
 from opparity.harness.running.runner import Runner
 from opparity.ops.binary import Add
 from opparity.ops.case import Case
@@ -17,14 +15,11 @@ def test_a_type_error_says_what_does_not_fit():
     assert "Incompatible broadcast type" in result.detail
 
 
-def test_resize_is_right_without_the_pass_that_llvm_trips_over(tmp_path, monkeypatch):
-    """The suite sees these cases refused, so nothing else checks their lowering or the cause."""
-    relay = backends()["relay"]
-    driver = tmp_path / "driver.py"
-    without = 'opt_level=3, disabled_pass=["tir.CommonSubexprElimTIR"]'
-    driver.write_text(relay.driver.read_text().replace("opt_level=3", without))
-    monkeypatch.setitem(backends(), "relay", dataclasses.replace(relay, driver=driver))
-    cases = [case for case in designed_cases("interpolate") if case.op.mode in ("linear", "cubic")]
+def test_resize_is_judged_without_the_pass_that_llvm_trips_over():
+    """That build is cached first, and must not stand in for the plain one."""
+    case = next(case for case in designed_cases("interpolate") if case.op.mode == "linear")
     with Runner() as runner:
-        verdicts = {runner.run(case, ["relay"])[0].verdict for case in cases}
-    assert verdicts == {"pass"}
+        sample, relay = Sample.generated(case, "normal", 0), runner.runtime("relay")
+        for spelling, verdict in [("without_cse", "pass"), ("plain", "refused")]:
+            variant = Variant(spelling, "fed")
+            assert attempt(sample, variant, variant.lower(sample, relay), relay).verdict == verdict

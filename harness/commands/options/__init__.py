@@ -57,6 +57,12 @@ def add_trial_options(add: Add) -> None:
         metavar="N",
         help="the newest ONNX opset to write (default: the newest that the runtime loads)",
     )
+    add(
+        "--data",
+        action="append",
+        metavar="special",
+        help="add a data set with NaN, infinities and negative zero",
+    )
     add("--no-cache", action="store_true", help="neither read nor write compiled builds")
     add("--known", action="append", metavar="FILE", help="your own known divergences; repeatable")
     add("--no-known", action="store_true", help="switch the built-in known divergences off")
@@ -159,6 +165,7 @@ def settings_from(args: argparse.Namespace) -> Settings:
         seed=args.seed,
         opset=_opset(project.opset if args.opset is None else args.opset),
         timeout=timeout,
+        data=chosen(args.data or (), ["special"], "optional data set"),
         cache=not args.no_cache,
         builtin_known=not args.no_known,
         known_files=tuple({path.resolve(): path for path in known_files}.values()),

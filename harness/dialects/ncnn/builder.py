@@ -27,6 +27,7 @@ from opparity.harness.formats.ncnn import (
     UNARY_OPS,
 )
 from opparity.ops.cast import Cast
+from opparity.ops.graphs.sketch import as_graph
 from opparity.ops.tensor import Array, Shape
 
 HINTED = "shape_hints"
@@ -134,6 +135,8 @@ class Net(Builder):
         self._has_long_step = False
 
     def inputs(self) -> Sequence[Blob]:
+        if any(step.case.has_empty for step in as_graph(self.case).steps):
+            raise Unsupported("ncnn takes an empty blob for a failure")
         return [
             Blob(self, value.shape, value=value, constant=position in self.trial.constant_inputs)
             for position, value in enumerate(self.trial.values)

@@ -204,7 +204,10 @@ class OnnxBuilder(Builder):
         return y
 
     def reshape(self, x: str, shape: Sequence[int]) -> str:
-        return self.node("Reshape", x, self.integers(shape))
+        means_zero = 0 in shape and self.case.has_empty
+        if means_zero and -1 in shape:
+            raise Unsupported("beside an extent of 0, Reshape can infer no other")
+        return self.node("Reshape", x, self.integers(shape), allowzero=1 if means_zero else None)
 
     def finish(self, outputs: Sequence[Any]) -> Program:
         # Each output needs a name of its own.

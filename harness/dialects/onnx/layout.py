@@ -29,9 +29,9 @@ def channel_shuffle(b: OnnxBuilder, op: ChannelShuffle, x: str) -> str:
 @DIALECT.lowers(Reshape, spellings=["inferred_extent", "copied_extents"])
 def reshape(b: OnnxBuilder, op: Reshape, x: str) -> str:
     shape = list(op.shape)
-    if b.spelling == "inferred_extent" and shape and not b.case.invalid:
+    if b.spelling == "inferred_extent" and shape and all(shape) and not b.case.invalid:
         shape[-1] = -1
-    if b.spelling == "copied_extents":
+    if b.spelling == "copied_extents" and all(shape):
         shape = [0 if b.shape(x)[i : i + 1] == (n,) else n for i, n in enumerate(shape)]
     return b.reshape(x, shape)
 

@@ -87,6 +87,8 @@ class NetBuilder(Builder):
         """A step of more layers than this is a composition."""
 
     def inputs(self) -> Sequence[Blob]:
+        if any(step.case.has_empty for step in as_graph(self.case).steps):
+            raise Unsupported("Caffe has no empty blobs")
         return [Blob(f"x{i}", value.shape, value) for i, value in enumerate(self.trial.values)]
 
     def turn_to(self, trial: Trial, handles: Sequence[Blob]) -> None:

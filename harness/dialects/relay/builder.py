@@ -17,6 +17,8 @@ class RelayBuilder(CallBuilder):
         super().__init__(trial)
         self.relay = self.name("relay")
         self.nn = self.relay.nn
+        self.left_out: list[str] = []
+        """The compiler's passes that the build must not run."""
 
     def number(self, value: float, dtype: str = "float32") -> Symbol:
         """Relay's arithmetic takes no Python numbers."""
@@ -49,7 +51,8 @@ class RelayBuilder(CallBuilder):
         program = super().finish(outputs)
         arrays = sorted({**program.feeds, **program.constants}.items())
         types = {name: (array.shape, array.dtype.name) for name, array in arrays}
-        return dataclasses.replace(program, settings={"types": types})
+        without = {"without": self.left_out} if self.left_out else {}
+        return dataclasses.replace(program, settings={"types": types, **without})
 
 
 DIALECT = Dialect("relay", RelayBuilder)

@@ -49,6 +49,8 @@ def one_hot(b: RelayBuilder, op: OneHot, indices: Symbol) -> Symbol:
 
 @DIALECT.lowers(Reshape, spellings=["inferred"])
 def reshape(b: RelayBuilder, op: Reshape, x: Symbol) -> Symbol:
+    if b.case.has_empty:
+        return b.relay.reshape(x, op.shape, allowzero=True)
     if b.spelling != "inferred" or b.case.invalid or not op.shape:
         return b.relay.reshape(x, op.shape)
     copied = (0 if b.shape[axis : axis + 1] == (n,) else n for axis, n in enumerate(op.shape[:-1]))
@@ -60,7 +62,7 @@ def flatten(b: RelayBuilder, op: Flatten, x: Symbol) -> Symbol:
     b.cannot_state_invalid("Relay flattens by a reshape, which names no axes")
     if (op.axis, op.end_axis) == (1, len(b.shape) - 1):
         return b.nn.batch_flatten(x)
-    return b.relay.reshape(x, op.merged(b.shape))
+    return reshape(b, Reshape(op.merged(b.shape)), x)
 
 
 @DIALECT.lowers(Unsqueeze)

@@ -22,6 +22,7 @@ def inner_product(
     if not op.transpose:
         spare_short_rows(b, features)
     if (len(b.shape), op.axis) != (2, 1):
+        b.composed = b.case.has_empty
         x = b.relay.reshape(x, (math.prod(leading), -1))
     y = b.nn.matmul(x, weight) if op.transpose else b.nn.dense(x, weight)
     if bias:

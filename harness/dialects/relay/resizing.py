@@ -14,11 +14,15 @@ from opparity.ops.tensor import Shape
 
 ROUNDINGS = {"half_down": "round_prefer_floor", "half_up": "round_prefer_ceil"}
 LARGEST_DENOMINATOR = 20
+WITHOUT_CSE = "without_cse"
+"""Leaves out the pass after which LLVM rejects these kernels, so that their values are judged."""
 
 
-@DIALECT.lowers(Interpolate, spellings=["upsampling"])
+@DIALECT.lowers(Interpolate, spellings=["upsampling", WITHOUT_CSE])
 def interpolate(b: RelayBuilder, op: Interpolate, x: Symbol) -> Symbol:
     sizes = op.extents(b.shape[2:])
+    if b.spelling == WITHOUT_CSE and op.mode in ("linear", "cubic"):
+        b.left_out = ["tir.CommonSubexprElimTIR"]
     if op.mode == "area":
         return adaptive_pool(b, AdaptiveAvgPool(sizes), x)
     if op.facts(b.case.inputs)["truncated"] and op.coordinates != "align_corners":

@@ -103,6 +103,8 @@ def softmax(n: View) -> Reading:
 def reduction(n: View) -> Reading:
     every = () if n.get("noop_with_empty_axes") else tuple(range(n.rank))
     axes, keepdims = n.integers("axes") or every, bool(n.get("keepdims"))
+    is_void = n.type == "ReduceMean" and not all(n.shape()[n.axis(axis)] for axis in axes)
+    n.leaves_open(is_void, "ONNX leaves the mean of no values undefined")
     if axes:
         return Reading(REDUCING[n.type](axes, keepdims))
     # Each element is a group of its own.

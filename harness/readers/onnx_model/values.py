@@ -93,10 +93,15 @@ def stored(tensor: onnx.TensorProto) -> Value:
 
 
 def typed(given: onnx.TypeProto, *, inferred: bool = False) -> Value:
-    """Exporters also declare an open axis as -1 or 0. Inferred names mean nothing elsewhere."""
+    """Exporters also declare an open axis as -1 or 0. Inferred names mean nothing elsewhere.
+
+    They would do so for the batch, or for all spatial axes. A lone later 0 is an empty axis.
+    """
+    zeros = [d.HasField("dim_value") and not d.dim_value for d in given.tensor_type.shape.dim]
+    least = 0 if inferred or (sum(zeros) == 1 and not zeros[0]) else 1
 
     def extent(dim: onnx.TensorShapeProto.Dimension) -> int | str | None:
-        if dim.HasField("dim_value") and dim.dim_value >= (0 if inferred else 1):
+        if dim.HasField("dim_value") and dim.dim_value >= least:
             return int(dim.dim_value)
         return None if inferred else text(dim.dim_param) or None
 

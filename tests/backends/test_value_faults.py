@@ -1,0 +1,66 @@
+"""Faults of real runtimes that only other values show. The files are model-labelled."""
+
+import json
+import math
+from pathlib import Path
+
+import numpy as np
+import pytest
+from commands import opparity, results
+
+from opparity.ops.case import Case
+from opparity.ops.oracle import expect
+from opparity.ops.softmax_cross_entropy import SoftmaxCrossEntropy
+from opparity.ops.tensor import Tensor
+
+FAULTS = Path(__file__).parent / "value_faults"
+
+
+def test_the_loss_of_two_equal_logits_is_log_2_at_any_offset():
+    case = Case.of(SoftmaxCrossEntropy("sparse", "none"), [(1, 2), Tensor((1,), "int32")])
+    [right] = expect(case, [np.full((1, 2), 1e6, np.float32), np.zeros(1, np.int32)])
+    assert right.value == pytest.approx(math.log(2))
+    assert right.bound < 1e-4
+
+
+def on(backend, *rest):
+    return pytest.param(backend, *rest, marks=pytest.mark.runtime(backend), id=rest[0])
+
+
+@pytest.mark.parametrize(
+    ("backend", "name", "cause"),
+    [
+        on("openvino", "cast-large.onnx", "long-integers-through-int32"),
+        on("openvino", "abs-int64.onnx", "long-integers-through-int32"),
+        on("mindspore", "cross-entropy-offset.json", "maximum-added-back"),
+        on("mindspore", "mean-of-empty.json", "mean-of-nothing"),
+    ],
+)
+def test_check_finds_it(backend, name, cause, tmp_path):
+    done = opparity("check", FAULTS / name, "--backend", backend, "-n", 1, "--report", tmp_path)
+    assert done.returncode == 1
+    [result] = results(tmp_path)
+    assert cause in {finding["known"]["id"] for finding in result["findings"]}
+
+
+@pytest.mark.runtime("openvino")
+def test_a_lost_nan_needs_the_special_data_set(tmp_path):
+    command = ["check", FAULTS / "relu-nan.onnx", "--backend", "openvino", "-n", 1]
+    assert opparity(*command).returncode == 0
+    assert opparity(*command, "--data", "special", "--report", tmp_path).returncode == 1
+    report = json.loads((tmp_path / "report.json").read_text())
+    assert report["run"]["options"]["data"] == ["special"]
+    assert [row["status"] for row in report["layers"]] == ["fragile"]
+    [result] = report["results"]
+    [finding] = result["findings"]
+    assert "expected nan, got 0" in finding["detail"]
+    assert finding["known"]["kind"] == "convention"
+    script = tmp_path / "bug.py"
+    assert opparity("repro", tmp_path, result["case"], "--out", script).returncode == 0
+    assert "np.nan" in script.read_text()
+
+
+def test_an_unknown_data_set_is_bad_usage():
+    done = opparity("run", "--op", "relu", "--data", "specail")
+    assert done.returncode == 2
+    assert "did you mean special" in done.stderr
