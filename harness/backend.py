@@ -9,6 +9,8 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from opparity.harness.basics.errors import OpparityError
 from opparity.harness.dialects.dialect import Dialect, Weights
 from opparity.harness.environments.environment import Environment
@@ -111,7 +113,8 @@ def widened(
     if applying and isinstance(case.op, Graph):
         return expect_of_graph(case.op, values, of_step)
     for allowance in applying:
-        expected = [e.widened(allowance.extra(case, values, e)) for e in expected]
+        with np.errstate(all="ignore"):
+            expected = [e.widened(allowance.extra(case, values, e)) for e in expected]
     return expected
 
 

@@ -33,7 +33,7 @@ def on(backend, *rest):
         on("openvino", "cast-large.onnx", "long-integers-through-int32"),
         on("openvino", "abs-int64.onnx", "long-integers-through-int32"),
         on("mindspore", "cross-entropy-offset.json", "maximum-added-back"),
-        on("mindspore", "mean-of-empty.json", "mean-of-nothing"),
+        on("mindspore", "mean-of-empty.json", "empty-reduction-unwritten"),
     ],
 )
 def test_check_finds_it(backend, name, cause, tmp_path):

@@ -6,6 +6,7 @@ import numpy as np
 
 from opparity.harness.backend import Extra
 from opparity.harness.backends._ceilings import as_if
+from opparity.harness.backends._special import SPECIAL
 from opparity.ops.case import Case
 from opparity.ops.oracle import Expected
 from opparity.ops.rounding import TINY
@@ -22,6 +23,7 @@ def capped_loss(case: Case, values: Sequence[Array], y: Expected) -> Array:
 
 
 CEILINGS: dict[str, Extra] = {
+    **SPECIAL,
     "capped-loss": capped_loss,
     "k-of-one": as_if(lambda case: {"k": 1.0}),
 }

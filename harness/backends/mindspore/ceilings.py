@@ -6,9 +6,11 @@ import numpy as np
 
 from opparity.harness.backend import Extra
 from opparity.harness.backends._narrowing import through_float64
+from opparity.harness.backends._special import SPECIAL
 from opparity.ops.case import Case
 from opparity.ops.conv_transpose import ConvTranspose
 from opparity.ops.oracle import Expected
+from opparity.ops.rounding import U
 from opparity.ops.softmax_cross_entropy import SoftmaxCrossEntropy, surprise
 from opparity.ops.tensor import Array
 
@@ -24,6 +26,14 @@ def underflowing_softmax(case: Case, values: Sequence[Array], y: Expected) -> fl
     return np.inf if losses.max() > UNDERFLOW else 0.0
 
 
+def maximum_added_back(case: Case, values: Sequence[Array], y: Expected) -> Array:
+    """Two roundings at the size of the largest logit."""
+    assert isinstance(case.op, SoftmaxCrossEntropy)
+    logits, labels = values[0].astype(np.float64), values[1]
+    errors = case.op.targets(logits, labels) * 2 * U * np.abs(logits.max(1, keepdims=True))
+    return np.asarray(np.nan_to_num(case.op.reduce(errors.sum(1), labels)))
+
+
 def output_padding(case: Case, values: Sequence[Array], y: Expected) -> Array:
     """The whole value, at the positions that `output_padding` adds."""
     assert isinstance(case.op, ConvTranspose)
@@ -33,7 +43,9 @@ def output_padding(case: Case, values: Sequence[Array], y: Expected) -> Array:
 
 
 CEILINGS: dict[str, Extra] = {
+    **SPECIAL,
     "through-float64": through_float64,
     "underflowing-softmax": underflowing_softmax,
+    "maximum-added-back": maximum_added_back,
     "output-padding": output_padding,
 }

@@ -6,6 +6,7 @@ import numpy as np
 
 from opparity.harness.backend import Extra
 from opparity.harness.backends._ceilings import whole_kernel
+from opparity.harness.backends._special import SPECIAL
 from opparity.ops.case import Case
 from opparity.ops.oracle import Expected
 from opparity.ops.reduce import ReduceLogsumexp
@@ -44,6 +45,7 @@ def ties_and_subnormals(case: Case, values: Sequence[Array], y: Expected) -> Arr
 
 
 CEILINGS: dict[str, Extra] = {
+    **SPECIAL,
     "closed-gate": closed_gate,
     "nonpositive-base": lambda case, values, y: anything_where(values[0] <= 0),
     "overflowing-softplus": lambda case, values, y: anything_where(values[0] > OVERFLOW),
