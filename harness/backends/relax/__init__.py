@@ -4,6 +4,7 @@ from pathlib import Path
 
 from opparity.harness.backend import WORKER, Backend
 from opparity.harness.backends._ceilings import scale_of_extents, variance_of_squares
+from opparity.harness.backends._special import SPECIAL
 from opparity.harness.environments.environment import Environment
 
 BACKEND = Backend(
@@ -14,7 +15,11 @@ BACKEND = Backend(
     environment=Environment.builtin("relax"),
     known=Path(__file__).parent,
     lacks_dtype="only applies to float|Cannot decide m.._value for type",
-    ceilings={"scale-of-extents": scale_of_extents, "variance-of-squares": variance_of_squares},
+    ceilings={
+        **SPECIAL,
+        "scale-of-extents": scale_of_extents,
+        "variance-of-squares": variance_of_squares,
+    },
     # Stored weights reach the same kernels. What is computed from them is folded only in graphs.
     weights=("fed",),
     target="llvm",

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from opparity.harness.backend import WORKER, Backend
+from opparity.harness.backends._special import SPECIAL
 from opparity.harness.environments.environment import Environment
 
 BACKEND = Backend(
@@ -11,6 +12,7 @@ BACKEND = Backend(
     dialect="relay",
     driver=WORKER / "relay_driver.py",
     environment=Environment.builtin("relay"),
+    ceilings=SPECIAL,
     known=Path(__file__).parent,
     lacks_dtype="only applies to float",
     environ={"TOPHUB_LOCATION": "NONE"},
