@@ -57,7 +57,9 @@ def test_each_witness_lowers_in_a_form_that_its_entry_is_about(name):
     """Or else the entry could never be found stale."""
     runtime = Runtime(backends()[name], Settings())
     for entry in (entry for entry in BUILT_IN if entry.backend == name):
-        samples = (Sample.generated(entry.witness, each, 0) for each in datasets(entry.witness, True))
+        samples = (
+            Sample.generated(entry.witness, each, 0) for each in datasets(entry.witness, True)
+        )
         pairs = ((sample, opset) for sample in samples for opset in (None, opsets()[0]))
         forms = (form for sample, opset in pairs for form in unhindered(sample, runtime, opset))
         assert any(map(entry.concerns, forms)), title(entry)

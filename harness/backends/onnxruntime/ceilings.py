@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opparity.harness.backends._special import SPECIAL
 from opparity.harness.backend import Extra
 from opparity.harness.backends import _ceilings
 from opparity.harness.backends._narrowing import through_float64
+from opparity.harness.backends._special import SPECIAL
 from opparity.ops.case import Case
 from opparity.ops.oracle import Expected
 from opparity.ops.reduce import ReduceLogsumexp
@@ -24,7 +24,8 @@ def sum_of_exps_in_float64(case: Case, values: Sequence[Array], y: Expected) -> 
     return np.where(np.abs(log_sum) > FLOAT64_EXPONENT, np.inf, 0)
 
 
-CEILINGS: dict[str, Extra] = {**SPECIAL,
+CEILINGS: dict[str, Extra] = {
+    **SPECIAL,
     "running-sum": _ceilings.running_sum,
     "scale-of-extents": _ceilings.scale_of_extents,
     "sum-of-exps-in-float64": sum_of_exps_in_float64,
