@@ -127,20 +127,18 @@ STALE = """
 [[divergence]]
 id = "gone"
 backend = "onnxruntime"
-ops = ["max_pool"]
+ops = ["hardswish"]
 verdict = "mismatch"
 kind = "bug"
 cause = "It never was."
-witness.op = "max_pool"
-witness.attrs = { kernel = [2], strides = [2], ceil = true }
-witness.inputs = [[1, 1, 5]]
+witness = { op = "hardswish", inputs = [[5]] }
 """
 
 
 @pytest.mark.runtime("onnxruntime")
-@pytest.mark.parametrize(("opset", "is_stale"), [(None, True), (13, True), (9, False)])
+@pytest.mark.parametrize(("opset", "is_stale"), [(None, True), (14, True), (13, False)])
 def test_an_entry_is_stale_only_if_its_witness_ran_in_its_form(tmp_path, opset, is_stale):
-    """Opset 9 has no ceil_mode, so there the witness passes with padding in its place."""
+    """Opset 13 has no HardSwish, so there the witness passes as simpler nodes."""
     (tmp_path / "known.toml").write_text(STALE)
     settings = Settings(opset=opset, builtin_known=False, known_files=(tmp_path / "known.toml",))
     with Runner(settings) as runner:
