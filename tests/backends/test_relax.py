@@ -6,7 +6,10 @@ from opparity.harness.backend import backends
 from opparity.harness.judging.attempt import Sample, Variant, attempt
 from opparity.harness.runtimes.runtime import Runtime
 from opparity.harness.runtimes.settings import Settings
+from opparity.ops.case import Case
 from opparity.ops.graphs.sketch import Sketch
+from opparity.ops.nll_loss import NllLoss
+from opparity.ops.tensor import Tensor
 
 pytestmark = pytest.mark.runtime("relax")
 PLAIN = Variant("plain", "constant")
@@ -35,3 +38,10 @@ def test_the_optimising_passes_run_unless_they_are_switched_off(runtime, optimis
 def test_modules_that_differ_in_one_constant_share_no_build(runtime):
     for sample in (scaled([1, 2, 3]), scaled([1, 2, 4])):
         assert attempt(sample, PLAIN, PLAIN.lower(sample, runtime), runtime).verdict == "pass"
+
+
+def test_a_loss_that_is_written_out_runs_in_spite_of_the_float64_one_hot(runtime):
+    case = Case.of(NllLoss("mean"), [(3, 5), Tensor((3,), "int64")])
+    sample = Sample.generated(case, "normal", 0)
+    expanded = Variant("expanded", "fed")
+    assert attempt(sample, expanded, expanded.lower(sample, runtime), runtime).verdict == "pass"

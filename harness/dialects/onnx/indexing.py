@@ -6,6 +6,7 @@ from opparity.harness.dialects.onnx.language import DIALECT
 from opparity.ops.crop import Crop
 from opparity.ops.embed import Embed
 from opparity.ops.one_hot import OneHot
+from opparity.ops.operator import GRAPH
 from opparity.ops.slicing import Select, Slice, Split
 
 FROM_END = "from_end"
@@ -25,7 +26,9 @@ def one_hot(b: OnnxBuilder, op: OneHot, indices: str) -> str:
     depth = b.constant([op.depth] if b.spelling == "vector_depth" else op.depth, dtype)
     values = b.constant([op.off, op.on])
     hot = b.node("OneHot", indices, depth, values, axis=b.last_by_default(op.axis, rank))
-    return b.cast(hot, "float32") if b.spelling == "then_cast" else hot
+    # Relax's OneHot gives float64, which would keep the steps behind it from being tested.
+    is_cast = b.spelling == "then_cast" or b.whole.case.op.name == GRAPH
+    return b.cast(hot, "float32") if is_cast else hot
 
 
 @DIALECT.lowers(Embed, spellings=[DEFAULTS])
