@@ -8,19 +8,31 @@ from opparity.ops.adaptive_pool import AdaptivePool
 from opparity.ops.case import Case
 from opparity.ops.conv import Conv
 from opparity.ops.conv_transpose import ConvTranspose
+from opparity.ops.ctc_loss import CtcLoss
+from opparity.ops.detection import MOST_SAMPLES, NonMaxSuppression, RoiAlign
+from opparity.ops.distances import Pdist
+from opparity.ops.fourier import Stft
+from opparity.ops.fractional_pool import FractionalMaxPool
 from opparity.ops.graphs.graph import Graph
+from opparity.ops.inexact import Formula
 from opparity.ops.interpolate import Interpolate
 from opparity.ops.lrn import Lrn
+from opparity.ops.margin_losses import MultilabelMarginLoss
 from opparity.ops.matmul import InnerProduct, Matmul
 from opparity.ops.operator import Operator
 from opparity.ops.pool import Pool
+from opparity.ops.recurrent import Recurrent
 from opparity.ops.tensor import Shape
+from opparity.ops.unfolding import Blocks, Fold
+from opparity.ops.weighted_sums import Bilinear, ConvTbc, EmbeddingBag
 from opparity.ops.windows import Window
 
 # Work is counted in steps: what NumPy takes to add one element, about a nanosecond.
 ELEMENT_STEPS = 10
 LOOP_STEPS = 4000
 PRODUCTS_PER_STEP = 16
+FORMULA_STEPS = 60
+FORMULA_COPIES = 8
 GRAPH_PASSES = 2
 """A graph's step also passes on its operands' errors and magnitudes."""
 
@@ -137,3 +149,49 @@ def _inner_product(op: InnerProduct, case: Case) -> Extra:
 def _matmul(op: Matmul, case: Case) -> Extra:
     terms = case.inputs[0].shape[-1 - op.transpose_a]
     return Extra(case.outputs[0].size * terms // PRODUCTS_PER_STEP)
+
+
+@extra.register
+def _formula(op: Formula, case: Case) -> Extra:
+    """Each of its steps makes values and errors, once for the reference and once for the bound."""
+    terms, loops = _terms(op, [tensor.shape for tensor in case.inputs], case.outputs[0].size)
+    largest = max(terms, case.size)
+    return Extra(FORMULA_STEPS * (largest + loops * LOOP_STEPS), 0, FORMULA_COPIES * largest)
+
+
+def _terms(op: Formula, shapes: list[Shape], outputs: int) -> tuple[int, int]:
+    """The elements of what it sums or chooses from, and the rounds of its loops."""
+    x, last = shapes[0], shapes[-1]
+    match op:
+        case Recurrent():
+            products = x[0] * x[1] * (math.prod(shapes[1]) + math.prod(shapes[2]))
+            return products // (FORMULA_STEPS * PRODUCTS_PER_STEP), 10 * x[0]
+        case Pdist():
+            return outputs * x[1], 0
+        case Bilinear():
+            return math.prod(x) * shapes[1][1], 0
+        case EmbeddingBag():
+            return math.prod(x) * last[1], 0
+        case MultilabelMarginLoss():
+            return x[1] ** 2, x[0] * (1 + x[1] ** 2 // LOOP_STEPS)
+        case CtcLoss():
+            return x[0] * 2 * last[1], x[0] * x[1]
+        case RoiAlign():
+            samples = max(op.sizes) * (op.samples or MOST_SAMPLES) * max(x[2:])
+            return max(math.prod(x[1:]), samples), 10 * shapes[1][0]
+        case NonMaxSuppression():
+            return 0, outputs * (1 + last[2] // LOOP_STEPS)
+        case FractionalMaxPool():
+            return math.prod(x) * max(op.kernel), 0
+        case ConvTbc():
+            return 0, shapes[1][0] * (1 + outputs // LOOP_STEPS)
+        case Stft():
+            return 2 * outputs, 0
+    return 0, 0
+
+
+@extra.register
+def _blocks(op: Blocks, case: Case) -> Extra:
+    image = case.outputs[0] if isinstance(op, Fold) else case.inputs[0]
+    padded = _padded(op.window, image.shape)
+    return Extra(padded + math.prod(op.kernel) * LOOP_STEPS, padded)

@@ -17,7 +17,9 @@ Generated from `ops/corpus/{source}` by `python tools/write_coverage_docs.py`.
 The list is what can be read of PyTorch's compiled table of `torch.nn.functional` tests: the names
 of functions and of their variants. The shapes and attributes are opparity's. The compiled table
 stores a variant's name once, so it appears here under one function only. On `torch`, every
-activation that can run in place is also run that way.
+activation that can run in place is also run that way. The dropouts and `rrelu` run as at
+inference, and `fractional_max_pool2d` is given its random numbers. Only forward results are judged,
+so `mse_loss with_grad` is the case of `mse_loss`.
 
 {covered} of the {names} names are covered, by {cases} distinct cases.
 `opparity run --case ID` runs one.

@@ -6,7 +6,7 @@ A tuple holds the numbers of one field for several axes, with the innermost axis
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Self
+from typing import Final, Self
 
 MAGIC = 7767517
 ARRAY = -23300
@@ -58,6 +58,10 @@ _POOLING = _numbered(
     adaptive_pooling=7,
     out_size=(28, 18, 8),
 )
+_BLOCKS = {
+    key: _FILTERS[key] for key in ("kernel", "dilation", "stride", "pad_before", "pad_after")
+}
+_RECURRENT = _numbered("num_output weight_data_size direction", int8_scale_term=8)
 
 RANK_SUFFIX = {1: "1D", 2: "", 3: "3D"}
 
@@ -133,12 +137,20 @@ KEYS: Mapping[str, Keys] = {
     "LRN": _numbered("region_type local_size alpha beta bias"),
     "MatMul": _numbered("trans_b"),
     "MemoryData": _SHAPE,
-    "LSTM": _numbered("num_output weight_data_size direction hidden_size"),
-    **dict.fromkeys(("GRU", "RNN"), _numbered("num_output weight_data_size direction")),
+    "LSTM": {**_RECURRENT, "hidden_size": 3},
+    **dict.fromkeys(("GRU", "RNN"), _RECURRENT),
     "Einsum": _numbered("equation"),
     "PriorBox": _numbered("min_sizes max_sizes aspect_ratios", flip=7, image_size=(10, 9)),
-    **dict.fromkeys(("ROIAlign", "ROIPooling"), _numbered("pooled_width pooled_height")),
-    "GridSample": {"permute_fusion": 3},
+    "ROIAlign": _numbered(
+        "pooled_width pooled_height spatial_scale sampling_ratio aligned version"
+    ),
+    "ROIPooling": _numbered("pooled_width pooled_height"),
+    "GridSample": _numbered("sample_type padding_mode align_corner permute_fusion"),
+    "Unfold": {**_BLOCKS, "pad_value": 18},
+    "Fold": {**_BLOCKS, "out_size": (21, 20)},
+    "Spectrogram": _numbered(
+        "n_fft power hoplen winlen window_type center pad_type normalized onesided"
+    ),
     "DeformableConv2D": _FILTERS,
     "Normalize": _numbered(
         "across_spatial channel_shared eps scale_data_size across_channel", eps_mode=9
@@ -174,6 +186,9 @@ UNARY_OPS = (
     *("asin", "acos", "atan", "reciprocal", "tanh", "log10", "round", "trunc", "sign", "expm1"),
     *("sinh", "asinh", "cosh", "acosh", "atanh", "log1p"),
 )
+DIRECTIONS: Final = ("forward", "reverse", "bidirectional")
+SAMPLE_TYPES: Final = (None, "linear", "nearest", "cubic")
+SAMPLE_PADDINGS: Final = (None, "zeros", "border", "reflection")
 REDUCTIONS = (
     *("sum", "asum", "sumsq", "mean", "max", "min", "prod", "l1", "l2", "logsum", "logsumexp"),
 )

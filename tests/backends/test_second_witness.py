@@ -43,12 +43,21 @@ def with_one_reading(case):
     return dataclasses.replace(case, op=dataclasses.replace(case.op, **changes))
 
 
+def in_float64(x):
+    return x.astype(np.float64) if x.dtype == np.float32 else x
+
+
 def disagreement(torch, case, dataset):
     """What is wrong, unless a known divergence of PyTorch explains it."""
     values = make_data(case, dataset, seed=0)
-    precise = [v.astype(np.float64) if v.dtype == np.float32 else v for v in values]
+    precise = list(map(in_float64, values))
     program = torch.backend.language().lower(Trial(case, PLAIN, precise, False))
-    reply = torch.run(program)
+    # A decomposition brings constants of its own.
+    constants, feeds = (
+        {name: in_float64(x) for name, x in each.items()}
+        for each in (program.constants, program.feeds)
+    )
+    reply = torch.run(dataclasses.replace(program, constants=constants, feeds=feeds))
     verdict, judgement, outputs = reply.kind, Judgement(reply.message), ()
     if reply.kind == "outputs":
         # The bound of nearest resizing is no rounding error, but the other side of a tie.

@@ -52,7 +52,7 @@ def test_no_operands_within_their_errors_move_an_output_further(name, share):
     assert judged
 
 
-@pytest.mark.parametrize("name", sorted(set(operators()) - {"one_hot", "embed"}))
+@pytest.mark.parametrize("name", sorted(set(operators()) - {"one_hot", "embed", "embedding_bag"}))
 def test_a_step_after_another_is_still_judged(name):
     shares = []
     for case in drawn_cases(name, 12):

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from drawn import drawn_cases
 
+from opparity.harness.judging.judge import judge
 from opparity.ops.case import Case
 from opparity.ops.data import DATA_SETS
 from opparity.ops.graphs.sketch import decomposition
 from opparity.ops.operator import Operator, as_list, operators
 from opparity.ops.oracle import expect, make_data
-from opparity.ops.rounding import TINY
 
 DECOMPOSED = [name for name, op in operators().items() if op.decomposed is not Operator.decomposed]
 
@@ -41,11 +41,6 @@ def test_it_keeps_within_the_bound(name, depth):
         for dataset in DATA_SETS:
             values = make_data(case, dataset, 0)
             with np.errstate(all="ignore"):
-                [actual] = in_float32(case, values, depth)
-            [right] = expect(case, values, dataset)
-            value = right.value.astype(actual.dtype) if right.bound is None else right.value
-            bound = 0 if right.bound is None else right.bound + TINY
-            same = (actual == value) | ((actual != actual) & (value != value))
-            with np.errstate(invalid="ignore"):
-                is_right = same | (np.abs(actual.astype(np.float64) - value) <= bound)
-            assert is_right.all(), f"{case} on {dataset}"
+                outputs = in_float32(case, values, depth)
+            judgement = judge(case.outputs, expect(case, values, dataset), outputs)
+            assert not judgement.problem, f"{case} on {dataset}"

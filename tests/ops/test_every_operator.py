@@ -14,7 +14,13 @@ from opparity.ops.oracle import expect, make_data
 
 pytestmark = pytest.mark.parametrize("name", operators())
 
-INEXPRESSIBLE = {"cast": {"caffe", "relay-caffe"}}
+CAFFE, ONNX = {"caffe", "relay-caffe"}, {"onnxruntime", "openvino", "relax"}
+INEXPRESSIBLE = {
+    **dict.fromkeys(("cast", "conv_tbc", "grid_sample", "roi_align"), CAFFE),
+    **dict.fromkeys(("ctc_loss", "fractional_max_pool"), CAFFE | ONNX | {"ncnn", "relay"}),
+    "max_unpool": {*CAFFE, "ncnn"},
+    "non_max_suppression": {*CAFFE, "ncnn", "mindspore"},
+}
 """The back ends whose language can say no case of an operator."""
 
 

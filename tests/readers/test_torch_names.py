@@ -38,6 +38,7 @@ def test_names_that_run_together_are_told_apart(tmp_path):
     derived = read(tmp_path, SAMPLE)
     assert {name: (line, op.name) for name, (line, op) in origins(derived).items()} == {
         "conv1d": (2, "conv"),
+        "conv_tbc": (2, "conv_tbc"),
         "max_pool1d": (3, "max_pool"),
         "max_pool1d with_indices": (3, "max_pool"),
         "relu6": (4, "relu6"),
@@ -46,12 +47,15 @@ def test_names_that_run_together_are_told_apart(tmp_path):
         "tanh": (4, "tanh"),
         "linear": (4, "inner_product"),
         "linear addmm": (4, "inner_product"),
+        "bilinear": (4, "bilinear"),
+        "unfold": (5, "unfold"),
+        "fold": (5, "fold"),
         "interpolate": (5, "interpolate"),
         "interpolate bicubic_4d_with_size": (5, "interpolate"),
     }
     assert all(case.assumed for case in derived.cases)
     reasons = {node.name: node.reason for node in derived.skipped}
-    assert list(reasons) == ["conv_tbc", "bilinear", "brand_new_loss", "unfold", "fold"]
+    assert list(reasons) == ["brand_new_loss"]
     assert reasons["brand_new_loss"] == "not a name that opparity knows"
 
 
@@ -88,7 +92,7 @@ def test_every_example_is_valid_and_no_name_is_in_both_tables():
 def test_the_document():
     derived = derive([SHARED / "documents" / "torch-functional-tests.txt"])
     found = origins(derived)
-    assert len(found) == 122
+    assert len(found) == 159 - len(UNCOVERED) >= 155
     assert sorted(node.name for node in derived.skipped) == sorted(UNCOVERED)
     op = found["batch_norm with_only_bias_training"][1]
     assert (op.training, op.scale, op.bias) == (True, False, True)

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from opparity.ops.case import Case
+from opparity.ops.graphs.sketch import decomposition
 from opparity.ops.interpolate import Interpolate, resample
-from opparity.ops.oracle import Expected
+from opparity.ops.oracle import Expected, expect_of_graph
+from opparity.ops.recurrent import Lstm
 from opparity.ops.rounding import TINY, U
 from opparity.ops.smooth import sigmoid
 from opparity.ops.tensor import Array
@@ -72,6 +74,35 @@ def _kl_div(op: Any, values: Sequence[Array], y: Array) -> Array | float:
     return np.asarray(op.reduce(np.exp(log_t) * exp_error(log_t) * (np.abs(log_t - x) + 1)))
 
 
+def _soft_margins(op: Any, values: Sequence[Array], y: Array) -> Array:
+    rows = (exp_error(values[0]) + log_error(np.abs(values[0]) + 1)).mean(1)
+    return np.asarray(rows if op.reduction == "none" else getattr(np, op.reduction)(rows))
+
+
+def _carried(allowance: str) -> Extra:
+    """For an operator that runs as its decomposition: what the steps' allowances come to."""
+
+    def widen(step: Case, values: Sequence[Array], y: Array, bound: Array | None) -> Array | None:
+        if not applies(allowance, step):
+            return bound
+        right = Expected(y, bound)
+        return right.widened(extra_bound(allowance, step, values, right)).bound
+
+    def extra(op: Any, values: Sequence[Array], y: Array) -> Array | float:
+        if not (graph := decomposition(Case.of(op, [value.shape for value in values]))):
+            return 0.0
+        given = [*values, *graph.literals().values()]
+        outputs = zip(
+            expect_of_graph(graph, given), expect_of_graph(graph, given, widen), strict=True
+        )
+        alike = [pair for pair in outputs if pair[0].value.shape == y.shape]
+        own, wider = min(alike, key=lambda pair: np.nansum(np.abs(pair[0].value - y)))
+        plain, allowed = (0.0 if each.bound is None else each.bound for each in (own, wider))
+        return np.asarray(np.nan_to_num(allowed - plain))
+
+    return extra
+
+
 def _bicubic(op: Interpolate, values: Sequence[Array], y: Array) -> Array:
     """As far as y moves when each place goes to its nearest entry, or to either of two."""
     x, choices = values[0].astype(np.float64), []
@@ -98,9 +129,19 @@ EXTRA: dict[str, dict[str, Extra]] = {
         "reduce_logsumexp": lambda op, values, y: abs(op.coeff) * log_sum_error(values[0]),
         "softmax_cross_entropy": _cross_entropy,
         "kl_div": _kl_div,
+        "multilabel_soft_margin_loss": _soft_margins,
+        **dict.fromkeys(
+            ("gru", "lstm", "poisson_nll_loss", "soft_margin_loss"), _carried("fast-exp")
+        ),
     },
-    "fast-log": {"log": lambda op, values, y: log_error(y)},
-    "fast-tanh": dict.fromkeys(("tanh", "tanhshrink"), lambda op, values, y: tanh_error(values[0])),
+    "fast-log": {
+        "log": lambda op, values, y: log_error(y),
+        **dict.fromkeys(("poisson_nll_loss", "soft_margin_loss"), _carried("fast-log")),
+    },
+    "fast-tanh": {
+        **dict.fromkeys(("tanh", "tanhshrink"), lambda op, values, y: tanh_error(values[0])),
+        **dict.fromkeys(("rnn", "gru", "lstm"), _carried("fast-tanh")),
+    },
     "cubic-table": {"interpolate": _bicubic},
 }
 """By allowance, then by operator."""
@@ -108,6 +149,8 @@ EXTRA: dict[str, dict[str, Extra]] = {
 
 def applies(allowance: str, case: Case) -> bool:
     other_mode = isinstance(case.op, Interpolate) and case.op.mode != "cubic"
+    # The LSTM primitive is oneDNN's.
+    other_mode |= isinstance(case.op, Lstm) and not case.op.peepholes
     return case.op.name in EXTRA[allowance] and not other_mode
 
 

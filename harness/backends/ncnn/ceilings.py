@@ -11,6 +11,7 @@ from opparity.ops.case import Case
 from opparity.ops.oracle import Expected
 from opparity.ops.reduce import ReduceLogsumexp
 from opparity.ops.rounding import TINY
+from opparity.ops.sampling import GridSample
 from opparity.ops.tensor import Array
 
 OVERFLOW = 88.37
@@ -44,11 +45,20 @@ def ties_and_subnormals(case: Case, values: Sequence[Array], y: Expected) -> Arr
     return np.where(np.abs(x) < np.finfo("f2").smallest_normal, np.abs(y.value), step)
 
 
+def past_one_reflection(case: Case, values: Sequence[Array], y: Expected) -> Array:
+    """At the points that read a pixel more than two extents from the image's first edge."""
+    assert isinstance(case.op, GridSample)
+    spans = np.array(case.inputs[0].shape[:1:-1]) - case.op.align_corners
+    reach = np.abs(values[1] + 1) / 2 * spans + (2 if case.op.mode == "cubic" else 0)
+    return anything_where((reach > 2 * spans).any(-1)[:, None])
+
+
 CEILINGS: dict[str, Extra] = {
     **SPECIAL,
     "closed-gate": closed_gate,
     "nonpositive-base": lambda case, values, y: anything_where(values[0] <= 0),
     "overflowing-softplus": lambda case, values, y: anything_where(values[0] > OVERFLOW),
+    "past-one-reflection": past_one_reflection,
     "plain-sum-of-exps": plain_sum_of_exps,
     "ties-and-subnormals": ties_and_subnormals,
     "whole-kernel": whole_kernel,

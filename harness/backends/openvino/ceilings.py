@@ -40,6 +40,7 @@ CEILINGS: dict[str, Extra] = {
     "through-float32": through_float32,
     "through-int32": through_int32,
     "unrounded-float16": unrounded_float16,
+    "one-sample": as_if(lambda case: {"samples": 1}),
     "whole-k": as_if(lambda case: {"k": case.op.attributes()["k"] // 1}),
     "whole-kernel": whole_kernel,
     "written-softplus": written_softplus,

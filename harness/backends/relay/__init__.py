@@ -5,6 +5,7 @@ from pathlib import Path
 from opparity.harness.backend import WORKER, Backend
 from opparity.harness.backends._special import SPECIAL
 from opparity.harness.environments.environment import Environment
+from opparity.ops.operator import operators
 
 BACKEND = Backend(
     name="relay",
@@ -14,6 +15,8 @@ BACKEND = Backend(
     environment=Environment.builtin("relay"),
     ceilings=SPECIAL,
     known=Path(__file__).parent,
+    # Written out step by step, a recurrent layer takes seconds for each build.
+    quick_compositions=operators().keys() - {"rnn", "gru", "lstm"},
     lacks_dtype="only applies to float",
     environ={"TOPHUB_LOCATION": "NONE"},
     target="llvm",

@@ -7,6 +7,9 @@ from opparity.harness.dialects.mindspore import (  # noqa: F401
     movement,
     normalisation,
     pooling,
+    signals,
+    vectors,
+    vision,
 )
 from opparity.harness.dialects.mindspore.builder import DIALECT
 

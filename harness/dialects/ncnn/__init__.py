@@ -7,6 +7,8 @@ from opparity.harness.dialects.ncnn import (  # noqa: F401
     normalisation,
     pooling,
     resizing,
+    signals,
+    vision,
 )
 from opparity.harness.dialects.ncnn.language import DIALECT
 

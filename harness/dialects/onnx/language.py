@@ -16,9 +16,11 @@ class OnnxDialect(Dialect):
     def replays(self, case: Case, written: str) -> bool:
         """Only at the model's own sizes, since operands such as Reshape's shape depend on them."""
         try:
-            return loads(written).shapes == [tensor.shape for tensor in case.inputs]
+            node = loads(written)
         except msgspec.DecodeError as problem:
             raise BadInput(f"{case.id}: an origin's `written` is no ONNX node: {problem}") from None
+        # The plain spelling of a suppression is its node, and what fills up the rows.
+        return node.type != "NonMaxSuppression" and node.shapes == [x.shape for x in case.inputs]
 
     def is_worth_constants(self, spelling: str) -> bool:
         """They cost a build for each data set, and no spelling concerns them."""

@@ -4,6 +4,7 @@ from opparity.harness.dialects.prototxt import (  # noqa: F401
     activations,
     arithmetic,
     convolution,
+    lacking,
     losses,
     movement,
     normalisation,

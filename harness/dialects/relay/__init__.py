@@ -11,6 +11,8 @@ from opparity.harness.dialects.relay import (  # noqa: F401
     products,
     reductions,
     resizing,
+    signals,
+    vision,
 )
 from opparity.harness.dialects.relay.builder import DIALECT
 

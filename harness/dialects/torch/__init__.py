@@ -8,6 +8,9 @@ from opparity.harness.dialects.torch import (  # noqa: F401
     normalisation,
     pooling,
     reduction,
+    signals,
+    vectors,
+    vision,
 )
 from opparity.harness.dialects.torch.builder import DIALECT
 

@@ -12,6 +12,14 @@ from opparity.ops.power import Power
 from opparity.ops.prelu import PReLU
 from opparity.ops.scale import Aligned, BiasAdd, Scale
 
+DROPOUTS = {
+    "alpha_dropout": range(6),
+    "feature_alpha_dropout": range(2, 6),
+    "dropout2d": (3, 4),
+    "dropout3d": (4, 5),
+}
+"""They differ only in training. Each takes these ranks."""
+
 # Each of these bears PyTorch's name, and has PyTorch's arguments as its attributes, in order.
 FUNCTIONS = (unary.Abs, unary.Neg, unary.Exp, unary.Log, unary.Sqrt, smooth.Sigmoid, smooth.Tanh)
 ACTIVATIONS = (piecewise.HardShrink, smooth.TanhShrink, smooth.Softsign)
@@ -41,8 +49,10 @@ def activation(b: TorchBuilder, op: unary.Unary, x: Symbol) -> Symbol:
     return b.name(f"F.{op.name}")(x, *map(b.number_of, attributes(op).values()), **options)
 
 
-@DIALECT.lowers(piecewise.ReLU, spellings=[INPLACE])
+@DIALECT.lowers(piecewise.ReLU, spellings=[INPLACE, "rrelu"])
 def relu(b: TorchBuilder, op: piecewise.ReLU, x: Symbol) -> Symbol:
+    if b.spelling == "rrelu" and op.negative_slope > 0:
+        return b.F.rrelu(x, 0.0, 2 * op.negative_slope, training=False)
     if op.negative_slope:
         return b.F.leaky_relu(x, op.negative_slope, **b.in_place())
     return b.F.relu(x, **b.in_place())
@@ -61,9 +71,10 @@ def softplus(b: TorchBuilder, op: smooth.Softplus, x: Symbol) -> Symbol:
     return b.F.softplus(x, op.beta, *([] if op.threshold is None else [op.threshold]))
 
 
-@DIALECT.lowers(Dropout)
+@DIALECT.lowers(Dropout, spellings=list(DROPOUTS))
 def dropout(b: TorchBuilder, op: Dropout, x: Symbol) -> Symbol:
-    return b.F.dropout(x, op.ratio, training=False)
+    name = b.spelling if len(b.shape) in DROPOUTS.get(b.spelling, ()) else "dropout"
+    return b.name(f"F.{name}")(x, op.ratio, training=False)
 
 
 @DIALECT.lowers(Power)

@@ -10,7 +10,7 @@ from opparity.ops.tensor import Array, DType, Shape
 
 LARGEST = float(np.finfo(np.float32).max)
 
-Attribute = int | float | str | list[int | float]
+Attribute = int | float | str | list[int | float | str]
 Word = Annotated[str, msgspec.Meta(pattern=r"^\w+$")]
 
 

@@ -12,6 +12,8 @@ from opparity.harness.readers.onnx_model import (  # noqa: F401  (they fill CONV
     elementwise,
     layers,
     movement,
+    signals,
+    vision,
     windows,
 )
 from opparity.harness.readers.onnx_model.alone import Alone, Failed

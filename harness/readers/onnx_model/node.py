@@ -18,7 +18,7 @@ from opparity.ops.reshaping import Reshape
 from opparity.ops.tensor import Array, Shape, Tensor
 
 Kind = onnx.AttributeProto
-PLAIN_KINDS = (Kind.INT, Kind.INTS, Kind.FLOAT, Kind.FLOATS, Kind.STRING)
+PLAIN_KINDS = (Kind.INT, Kind.INTS, Kind.FLOAT, Kind.FLOATS, Kind.STRING, Kind.STRINGS)
 
 
 @dataclass(frozen=True)
@@ -225,6 +225,8 @@ def plain(attribute: onnx.AttributeProto) -> Any:
     value = helper.get_attribute_value(attribute)
     if isinstance(value, bytes):
         return value.decode(errors="replace")
+    if attribute.type == Kind.STRINGS:
+        return tuple(map(text, value))
     return tuple(value) if isinstance(value, list) else value
 
 

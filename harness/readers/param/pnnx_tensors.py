@@ -172,7 +172,7 @@ ON_ONE_TENSOR: Mapping[str, Callable[[PnnxNode], Operator]] = {
     "softsign": lambda node: smooth.Softsign(),
     "softplus": lambda node: smooth.Softplus(node.real("beta", 1), node.real("threshold", 20)),
     "glu": lambda node: GLU(node.integer("dim", -1)),
-    "dropout": dropout,
+    **dict.fromkeys(("dropout", "alphadropout", "featurealphadropout"), dropout),
     "softmax": lambda node: Softmax(softmax_axis(node)),
     "softmin": lambda node: Softmin(softmax_axis(node)),
     "logsoftmax": lambda node: LogSoftmax(softmax_axis(node)),

@@ -83,12 +83,13 @@ def is_computed(x: Input) -> bool:
     return isinstance(x, Blob) and not x.stored
 
 
-def sketched(inputs: Sequence[Input], write: Callable[..., Value]) -> Step:
+def sketched(inputs: Sequence[Input], write: Callable[..., Value | list[Value]]) -> Step:
     """A layer of several operations. `write` gets a value for each input."""
     sketch = Sketch()
     values = [sketch.operand(Operand(tensor_of(x), not is_computed(x))) for x in inputs]
     result = write(*values)
-    case, sources = cut(sketch.graph(result), range(len(sketch)), [result.name])
+    results = result if isinstance(result, list) else [result]
+    case, sources = cut(sketch.graph(*results), range(len(sketch)), [y.name for y in results])
     named = {value.name: x for value, x in zip(values, inputs, strict=True)}
     return Step(case.op, [named[name] for name in sources])
 

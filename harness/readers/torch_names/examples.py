@@ -4,14 +4,25 @@ import dataclasses
 import itertools
 from collections.abc import Iterator
 
-from opparity.ops import distance_losses, piecewise, probability_losses, smooth
+from opparity.ops import (
+    distance_losses,
+    distances,
+    margin_losses,
+    piecewise,
+    probability_losses,
+    sample_losses,
+    smooth,
+    weighted_sums,
+)
 from opparity.ops.adaptive_pool import AdaptiveAvgPool, AdaptiveMaxPool
 from opparity.ops.batch_norm import BatchNorm
 from opparity.ops.conv import Conv
 from opparity.ops.conv_transpose import ConvTranspose
+from opparity.ops.ctc_loss import CtcLoss
 from opparity.ops.dropout import Dropout
 from opparity.ops.embed import Embed
 from opparity.ops.extending import Pad
+from opparity.ops.fractional_pool import FractionalMaxPool
 from opparity.ops.glu import GLU
 from opparity.ops.interpolate import Interpolate, Mode
 from opparity.ops.lrn import Lrn
@@ -21,9 +32,11 @@ from opparity.ops.norms import GroupNorm, InstanceNorm, LayerNorm, Normalize
 from opparity.ops.operator import Example, Operator
 from opparity.ops.pixel_shuffle import PixelShuffle, PixelUnshuffle
 from opparity.ops.pool import AvgPool, LpPool, MaxPool
+from opparity.ops.sampling import AffineGrid, GridSample
 from opparity.ops.softmax import LogSoftmax, Softmax, Softmin
 from opparity.ops.softmax_cross_entropy import SoftmaxCrossEntropy
 from opparity.ops.tensor import Shape, Tensor
+from opparity.ops.unfolding import Fold, MaxUnpool, Unfold
 
 Named = Iterator[tuple[str, Example]]
 
@@ -32,7 +45,8 @@ ROWS = (3, 5)
 LABELS = Tensor(ROWS[:1], "int64")
 
 ON_A_BLOCK: dict[str, Operator] = {
-    "dropout": Dropout(),
+    **dict.fromkeys(("dropout", "alpha_dropout", "feature_alpha_dropout", "dropout2d"), Dropout()),
+    "rrelu": piecewise.ReLU(0.2),
     "threshold": piecewise.Threshold(0.1, 2.0),
     "threshold inplace": piecewise.Threshold(0.1, 2.0),
     "relu": piecewise.ReLU(),
@@ -66,6 +80,18 @@ LOSSES: dict[str, Operator] = {
     "binary_cross_entropy": probability_losses.BinaryCrossEntropy("mean"),
     "binary_cross_entropy_with_logits": probability_losses.BinaryCrossEntropyWithLogits("mean"),
 }
+NAMESAKES: tuple[type[Operator], ...] = (
+    *(AffineGrid, GridSample, Fold, Unfold, CtcLoss),
+    *(distances.CosineSimilarity, distances.PairwiseDistance, distances.Pdist),
+    *(weighted_sums.Bilinear, weighted_sums.ConvTbc, weighted_sums.EmbeddingBag),
+    *(margin_losses.CosineEmbeddingLoss, margin_losses.HingeEmbeddingLoss),
+    *(margin_losses.MarginRankingLoss, margin_losses.TripletMarginLoss),
+    *(margin_losses.MultiMarginLoss, margin_losses.MultilabelMarginLoss),
+    *(sample_losses.SoftMarginLoss, sample_losses.MultilabelSoftMarginLoss),
+    sample_losses.PoissonNllLoss,
+)
+"""The operators that bear PyTorch's name, and whose first edge case stands for it."""
+
 AFFINE = {
     "": (False, False),
     "with_only_weight": (True, False),
@@ -140,10 +166,19 @@ EXAMPLES: dict[str, Example] = {
     "linear": (InnerProduct(), [ROWS, (4, 5)]),
     "linear addmm": (InnerProduct(), [ROWS, (4, 5), (4,)]),
     "embedding": (Embed(), [Tensor((2, 4), "int64"), (6, 3)]),
+    **dict.fromkeys(("dropout2d batched", "dropout3d"), (Dropout(), [image(2)])),
+    **{kind.name: next(iter(kind.edge_cases())) for kind in NAMESAKES},
+    "poisson_nll_loss full": sample_losses.PoissonNllLoss("none", full=True).example(2, 9),
+    "fractional_max_pool2d": next(iter(FractionalMaxPool.edge_cases())),
+    "softmax with_all_args": (Softmax(0), [Tensor(BLOCK, "float64")]),
+    "max_unpool1d": MaxUnpool((2,), (6,)).example(2, 2, 3),
+    "max_unpool2d": MaxUnpool((2, 2), (4, 6)).example(2, 3, 2, 3),
+    "max_unpool3d": MaxUnpool((2, 2, 2), (2, 4, 6)).example(2, 2, 1, 2, 3),
     "pixel_shuffle": (PixelShuffle(3), [(1, 18, 2, 3)]),
     "pixel_unshuffle": (PixelUnshuffle(3), [(1, 2, 3, 6)]),
 }
 EXAMPLES |= {
+    "mse_loss with_grad": EXAMPLES["mse_loss"],
     "interpolate": EXAMPLES["interpolate nearest_4d"],
     "upsample": EXAMPLES["interpolate nearest_4d"],
     "upsample with_scale": EXAMPLES["interpolate nearest_4d_with_scale"],

@@ -1,0 +1,68 @@
+"""Recurrent layers and the spectrogram."""
+
+import numpy as np
+
+from opparity.harness.dialects.dialect import Decompose
+from opparity.harness.dialects.ncnn.axes import transposed
+from opparity.harness.dialects.ncnn.builder import RAW_FLOAT32, Blob, Net
+from opparity.harness.dialects.ncnn.language import DIALECT
+from opparity.harness.formats.ncnn import DIRECTIONS
+from opparity.ops.fourier import Stft
+from opparity.ops.recurrent import Gru, Lstm, Recurrent, Rnn
+from opparity.ops.tensor import Array
+
+GATES = {"rnn": "h", "gru": "rzn", "lstm": "ifog"}
+
+
+def in_file_order(op: Recurrent, p: dict[str, Blob]) -> list[Array]:
+    """W, the biases and R. Only the last gate of a GRU keeps its two biases apart."""
+    directions, rows, units = p["r"].shape
+    order = [op.gates.index(gate) for gate in GATES[op.name]]
+    biases = p["b"].stored() if op.bias else np.zeros((directions, 2 * rows), np.float32)
+    w, own, other, r = (
+        each.reshape(directions, len(order), units, -1)[:, order]
+        for each in (p["w"].stored(), biases[:, :rows], biases[:, rows:], p["r"].stored())
+    )
+    bias = own + other
+    if isinstance(op, Gru):
+        bias = np.concatenate([bias[:, :2], own[:, 2:], other[:, 2:]], 1)
+    return [RAW_FLOAT32, w, RAW_FLOAT32, bias, RAW_FLOAT32, r]
+
+
+def swapped(x: Blob) -> Blob:
+    """Its first two axes. ncnn wants the batch in front."""
+    shape = (x.shape[1], x.shape[0], *x.shape[2:])
+    return x.view(*shape) if 1 in x.shape[:2] else transposed(x, (1, 0, *range(2, x.rank)))
+
+
+@DIALECT.lowers(Rnn, Gru, Lstm)
+def recurrent(net: Net, op: Recurrent, *inputs: Blob) -> list[Blob]:
+    is_other = (isinstance(op, Gru) and op.resets_first) or (
+        isinstance(op, Rnn) and op.activation != "tanh"
+    )
+    if is_other or "p" in op.roles:
+        raise Decompose
+    p = op.named(inputs)
+    (steps, batch, _), (directions, _, units) = p["x"].shape, p["r"].shape
+    states = [(batch, directions, units)] * len(op.states) * (op.gives != (0,))
+    every, *last = net.fork(
+        op.name.upper(),
+        [swapped(p[role]) for role in "x" + op.states * op.initial],
+        [(batch, steps, directions * units), *states],
+        in_file_order(op, p),
+        num_output=units,
+        weight_data_size=p["w"].size,
+        direction=DIRECTIONS.index(op.direction),
+    )
+    y = swapped(every.view(batch, steps * directions, units)).view(steps, directions, batch, units)
+    return [swapped(last[at - 1]) if at else y for at in op.gives]
+
+
+@DIALECT.lowers(Stft)
+def stft(net: Net, op: Stft, x: Blob, *window: Blob) -> Blob:
+    if window or x.shape[2] == 2:
+        raise Decompose  # the layer makes its own window
+    batch, frames, bins, _ = net.case.outputs[0].shape
+    fields = {"n_fft": op.length, "hoplen": op.step, "center": 0, "onesided": op.onesided}
+    y = net.layer("Spectrogram", [x.view(*x.shape[:2])], (batch, bins, frames, 2), **fields)
+    return transposed(y, (0, 2, 1, 3))

@@ -1,0 +1,109 @@
+"""Sampling, folding, unpooling and boxes. PyTorch leaves the last to torchvision."""
+
+import numpy as np
+
+from opparity.harness.dialects.calls import Symbol
+from opparity.harness.dialects.dialect import Decompose, Unsupported
+from opparity.harness.dialects.torch.builder import CHANNELS_LAST, DIALECT, TorchBuilder
+from opparity.ops.detection import NonMaxSuppression, RoiAlign
+from opparity.ops.fractional_pool import FractionalMaxPool
+from opparity.ops.sampling import AffineGrid, GridSample
+from opparity.ops.tensor import Shape
+from opparity.ops.unfolding import Blocks, Fold, MaxUnpool, Unfold
+
+MOST_ROUNDS = 32
+
+
+@DIALECT.lowers(GridSample, spellings=[CHANNELS_LAST])
+def grid_sample(b: TorchBuilder, op: GridSample, x: Symbol, grid: Symbol) -> Symbol:
+    mode = op.mode if op.mode == "nearest" else f"bi{op.mode}"
+    return b.F.grid_sample(x, grid, mode, op.padding, op.align_corners)
+
+
+@DIALECT.lowers(AffineGrid)
+def affine_grid(b: TorchBuilder, op: AffineGrid, theta: Symbol) -> Symbol:
+    return b.F.affine_grid(theta, [b.shape[0], 1, *op.sizes], op.align_corners)
+
+
+def geometry(op: Blocks) -> list[Shape]:
+    pads = op.window.symmetric_pads
+    if pads is None or len(pads) != 2:
+        raise Decompose
+    return [op.kernel, op.dilations, pads, op.strides]
+
+
+@DIALECT.lowers(Unfold, spellings=[CHANNELS_LAST])
+def unfold(b: TorchBuilder, op: Unfold, x: Symbol) -> Symbol:
+    return b.F.unfold(x, *geometry(op))
+
+
+@DIALECT.lowers(Fold)
+def fold(b: TorchBuilder, op: Fold, x: Symbol) -> Symbol:
+    return b.F.fold(x, op.sizes, *geometry(op))
+
+
+@DIALECT.lowers(MaxUnpool, spellings=[CHANNELS_LAST])
+def max_unpool(b: TorchBuilder, op: MaxUnpool, x: Symbol, indices: Symbol) -> Symbol:
+    usual = op.usual_sizes(b.shape)
+    if len(usual) > 3 or (np.abs(np.subtract(op.sizes, usual)) >= op.kernel).any():
+        raise Unsupported("PyTorch unpools up to three axes, to within a stride of the usual size")
+    if op.whole:
+        b.compose()
+        indices = indices - b.constant(op.starts(b.shape))
+    return b.spatial("max_unpool")(x, indices.long(), op.kernel, output_size=op.sizes)
+
+
+@DIALECT.lowers(RoiAlign)
+def roi_align(b: TorchBuilder, op: RoiAlign, x: Symbol, regions: Symbol, *images: Symbol) -> Symbol:
+    """Samples by grid_sample, and averages by a pool."""
+    if not op.samples:
+        raise Unsupported("PyTorch has no RoI align, and no one grid serves bins of all sizes")
+    b.compose()
+    corners, coordinates, inside = regions * op.scale - 0.5 * op.aligned, [], []
+    for at, (bins, n) in enumerate(zip(op.sizes[::-1], b.shape[:1:-1], strict=True)):
+        start, count = corners.select(1, at), bins * op.samples
+        width = (corners.select(1, at + 2) - start).clamp(min=0 if op.aligned else 1)
+        steps = (b.torch.arange(count, dtype=x.dtype, device=x.device) + 0.5) / count
+        places = (start.unsqueeze(1) + width.outer(steps)).unsqueeze(1 + at)
+        coordinates.append((places * 2 + 1) / n - 1)
+        inside.append(places.ge(-1) * places.le(n))
+    grid = b.torch.stack(b.torch.broadcast_tensors(*coordinates), 3)
+    chosen = x[images[0].long() if images else [0] * b.case.inputs[1].shape[0]]
+    samples = b.F.grid_sample(chosen, grid, "bilinear", "border", False)
+    return b.F.avg_pool2d(samples * (inside[0] * inside[1]).unsqueeze(1), op.samples)
+
+
+@DIALECT.lowers(NonMaxSuppression)
+def non_max_suppression(
+    b: TorchBuilder, op: NonMaxSuppression, boxes: Symbol, scores: Symbol
+) -> Symbol:
+    """Each round takes every class's best box at once."""
+    images, classes, count = b.case.inputs[1].shape
+    if min(op.limit, count) > MOST_ROUNDS:
+        raise Unsupported("PyTorch has no NMS, and this one has too many rounds to write out")
+    b.compose()
+    first, second = boxes.narrow(2, 0, 2), boxes.narrow(2, 2, 2)
+    if op.centred:
+        first, second = first - second / 2, first + second / 2
+    low, high = first.minimum(second).unsqueeze(1), first.maximum(second).unsqueeze(1)
+    sides = high.minimum(high.transpose(1, 2)) - low.maximum(low.transpose(1, 2))
+    common, area = sides.clamp(min=0).prod(3), (high - low).prod(3)
+    hides = (common / (area + area.transpose(1, 2) - common)).gt(op.overlap)
+    left = scores if op.least_score is None else scores.where(scores.gt(op.least_score), -np.inf)
+    picks = []
+    for _ in range(min(op.limit, count)):
+        best = left.max(2, keepdim=True)
+        picks.append(best[1].where(best[0].gt(-np.inf), -1))
+        hidden = hides.take_along_dim(best[1], 1)
+        left = left.masked_fill(hidden, -np.inf).scatter(2, best[1], -np.inf)
+    kept = b.torch.cat(picks, 2).reshape(-1, 1)
+    owners = np.indices((images, classes, len(picks)))[:2].reshape(2, -1).T.copy()
+    rows = b.torch.cat([b.constant(owners), kept], 1).where(kept.ge(0), -1)
+    return rows[kept.lt(0).flatten().argsort(stable=True)]
+
+
+@DIALECT.lowers(FractionalMaxPool, spellings=[CHANNELS_LAST])
+def fractional_max_pool(
+    b: TorchBuilder, op: FractionalMaxPool, x: Symbol, numbers: Symbol
+) -> Symbol:
+    return b.F.fractional_max_pool2d(x, op.kernel, op.sizes, _random_samples=numbers)

@@ -1,0 +1,61 @@
+"""Sampling, folding, unpooling and boxes."""
+
+from opparity.harness.readers.onnx_model.node import Reading, View, converts, require
+from opparity.ops.detection import NonMaxSuppression, RoiAlign
+from opparity.ops.sampling import AffineGrid, GridSample
+from opparity.ops.unfolding import Fold, MaxUnpool
+
+
+@converts("GridSample")
+def grid_sample(n: View) -> Reading:
+    mode = n.get("mode").removeprefix("bi")
+    return Reading(GridSample(mode, n.get("padding_mode"), bool(n.get("align_corners"))), [0, 1])
+
+
+@converts("AffineGrid")
+def affine_grid(n: View) -> Reading:
+    size = n.integers("size")
+    require(size[:1] == n.shape()[:1], "its size has another batch than its matrices")
+    return Reading(AffineGrid(size[2:], bool(n.get("align_corners"))))
+
+
+@converts("Col2Im")
+def col2im(n: View) -> Reading:
+    strides, pads, dilations = (n.get(name, ()) for name in ("strides", "pads", "dilations"))
+    return Reading(
+        Fold(n.integers("block_shape"), strides, pads, dilations, n.integers("image_shape"))
+    )
+
+
+@converts("MaxUnpool")
+def max_unpool(n: View) -> Reading:
+    kernel, leading, rank = n.get("kernel_shape"), n.shape()[:2], n.rank - 2
+    strides, pads = n.get("strides", (1,) * rank), n.get("pads", (0, 0) * rank)
+    require(len(kernel) == len(strides) == len(pads) / 2 == rank, f"it needs {rank} axes")
+    axes = zip(n.shape()[2:], kernel, strides, pads, pads[rank:], strict=False)
+    usual = [
+        (extent - 1) * stride + k - before - after for extent, k, stride, before, after in axes
+    ]
+    shape = n.integers("output_shape") or (*leading, *usual)
+    require(shape[:2] == n.shape()[:2], "its output_shape has other channels than its input")
+    return Reading(MaxUnpool(kernel, shape[2:], whole=True), [0, 1])
+
+
+@converts("RoiAlign")
+def roi_align(n: View) -> Reading:
+    # ONNX's text takes the largest sample, and its tests the largest term of any sample.
+    require(n.get("mode") == "avg", "opparity only averages the samples of a region")
+    coordinates = n.get("coordinate_transformation_mode", "output_half_pixel")
+    require(coordinates in ("half_pixel", "output_half_pixel"), "ONNX has no such coordinates")
+    sizes, samples = (n.get("output_height"), n.get("output_width")), n.get("sampling_ratio")
+    op = RoiAlign(sizes, n.get("spatial_scale"), samples, coordinates == "half_pixel")
+    return Reading(op, [0, 1, 2])
+
+
+@converts("NonMaxSuppression")
+def non_max_suppression(n: View) -> Reading:
+    n.assumed.append("the boxes that it keeps are filled up with -1 to their largest number")
+    limits = n.number("max_output_boxes_per_class", 0), n.number("iou_threshold", 0.0)
+    least = n.number("score_threshold")
+    least = None if least == float("-inf") else least
+    return Reading(NonMaxSuppression(*limits, least, bool(n.get("center_point_box"))), [0, 1])

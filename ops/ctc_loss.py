@@ -1,0 +1,109 @@
+"""The loss of connectionist temporal classification."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from opparity.ops.data import DataSet, Random, activation
+from opparity.ops.draws import Draws
+from opparity.ops.inexact import Inexact, stacked
+from opparity.ops.loss import reductions
+from opparity.ops.operator import Example
+from opparity.ops.rounding import FUNCTION, U
+from opparity.ops.sample_losses import SampleLoss
+from opparity.ops.tensor import (
+    Array,
+    Shape,
+    Tensor,
+    Tensors,
+    require_count,
+    require_float32,
+    require_indices,
+    require_scope,
+)
+
+
+@dataclass(frozen=True)
+class CtcLoss(SampleLoss):
+    """Each sample's loss is minus the log of the probability of all paths that spell its labels.
+
+    Inputs: log-probabilities (T, N, C), and integer labels (N, S) from 1 on. A path's repeats
+    merge, and then its blanks, of class 0, go. Sample n has `frames[n]` steps and `lengths[n]`
+    labels. The mean first divides each loss by its length.
+    """
+
+    name = "ctc_loss"
+
+    frames: Shape
+    lengths: Shape
+
+    def samples(self, inputs: Tensors) -> Shape:
+        require_count(inputs, 2)
+        x, labels = inputs
+        require_float32([x])
+        require_indices(labels)
+        require_scope((x.rank, labels.rank) == (3, 2), "takes (T, N, C) and (N, S)")
+        counts = {x.shape[1], labels.shape[0], len(self.frames), len(self.lengths)}
+        require_scope(len(counts) == 1 and x.shape[2] > 1, "needs labels for each sample")
+        for frames, length in zip(self.frames, self.lengths, strict=True):
+            fits = 0 < length <= labels.shape[1] and 2 * length - 1 <= frames <= x.shape[0]
+            require_scope(fits, "has too few frames for some labels, or lengths past its inputs")
+        return labels.shape[:1]
+
+    def losses(self, *inputs: Inexact) -> Inexact:
+        x, labels = inputs
+        losses = []
+        for n, (frames, length) in enumerate(zip(self.frames, self.lengths, strict=True)):
+            states = np.zeros(2 * length + 1, int)
+            states[1::2] = labels.value[n, :length]
+            emitted = x[:frames, n][:, states]
+            # No step magnifies an error. Each rounds a path's sum, and takes exps and a log.
+            largest = np.cumsum(emitted.reach.max(1) + np.log(3))
+            error = emitted.error.max(1).sum() + (4 * U * largest + 3 * FUNCTION).sum()
+            loss = Inexact.of(-log_of_all_paths(emitted.value, states), error)
+            losses.append(loss / length if self.reduction == "mean" else loss)
+        return stacked(losses)
+
+    def index_ranges(self, inputs: Tensors) -> Mapping[int, tuple[int, int]]:
+        return {1: (1, inputs[0].shape[2])}
+
+    def data(self, dataset: DataSet, inputs: Tensors, rng: Random) -> list[Array]:
+        x, labels = inputs
+        logits = activation(dataset, x, rng)
+        drawn = rng.integers(1, x.shape[2], labels.shape)
+        drawn[0, :2] = drawn[0, 0]  # a repeat needs a blank between
+        return [logits - np.logaddexp.reduce(logits, 2, keepdims=True), drawn]
+
+    def shrink(self, inputs: Tensors) -> Example:
+        return self, inputs
+
+    def example(self, *shape: int) -> Example:
+        """For so many classes."""
+        count = len(self.frames)
+        labels = Tensor((count, max(self.lengths)), "int64")
+        return self, [(max(self.frames), count, *shape), labels]
+
+    @classmethod
+    def edge_cases(cls) -> Iterable[Example]:
+        return [
+            cls("mean", (6, 6), (3, 2)).example(5),
+            cls("none", (7, 1, 4), (3, 1, 2)).example(3),
+        ]
+
+    @classmethod
+    def draw(cls, draws: Draws) -> Example:
+        lengths = draws.several(draws.integer(1, 3), lambda: draws.integer(1, 4))
+        frames = tuple(2 * length - 1 + draws.integer(0, 4) for length in lengths)
+        return cls(reductions(draws), frames, lengths).example(1 + draws.channels())
+
+
+def log_of_all_paths(emitted: Array, states: Array) -> Array:
+    """A path stays in its state, takes the next, or skips the blank between unequal labels."""
+    may_skip = np.append([False, False], states[2:] != states[:-2])
+    paths = np.where(np.arange(len(states)) < 2, emitted[0], -np.inf)
+    for frame in emitted[1:]:
+        earlier = np.append([-np.inf, -np.inf], paths)
+        skipped = np.where(may_skip, earlier[:-2], -np.inf)
+        paths = frame + np.logaddexp.reduce([paths, earlier[1:-1], skipped])
+    return np.asarray(np.logaddexp(*paths[-2:]))

@@ -1,0 +1,80 @@
+"""Fractional maximum pooling, with its random numbers as an input."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from opparity.ops.data import DataSet, Random, activation
+from opparity.ops.draws import Draws
+from opparity.ops.inexact import Formula, Inexact, stacked
+from opparity.ops.operator import Example
+from opparity.ops.tensor import (
+    Array,
+    Shape,
+    Tensor,
+    Tensors,
+    require_count,
+    require_float32,
+    require_scope,
+)
+
+
+@dataclass(frozen=True)
+class FractionalMaxPool(Formula):
+    """Pools x (N, C, H, W) to (N, C, *sizes), with windows that lie at uneven steps.
+
+    The second input (N, C, 2) has a number s in [0, 1) for each channel's W, and one for its H.
+    With a = (extent - kernel) / (size - 1), window i starts at floor((i + s) a) - floor(s a), and
+    the last one ends with the axis. A window that rounding could move is not judged.
+    """
+
+    name = "fractional_max_pool"
+
+    kernel: Shape
+    sizes: Shape
+
+    def infer(self, inputs: Tensors) -> list[Tensor]:
+        require_count(inputs, 2)
+        require_float32(inputs)
+        x, numbers = (each.shape for each in inputs)
+        fits = len(x) - 2 == len(self.kernel) == len(self.sizes) == 2 and numbers == (*x[:2], 2)
+        require_scope(fits, "takes images, and two numbers for each channel")
+        axes = zip(x[2:], self.kernel, self.sizes, strict=True)
+        require_scope(all(0 < k <= n - size + 1 <= n for n, k, size in axes), "has no room to pool")
+        return [Tensor((*x[:2], *self.sizes))]
+
+    def formula(self, *inputs: Inexact) -> Inexact:
+        x, numbers = inputs
+        for axis, k, size in zip((2, 3), self.kernel, self.sizes, strict=True):
+            room, s = x.shape[axis] - k, numbers[:, :, 3 - axis, None]
+            places = ((s + np.arange(size)) * (room / max(size - 1, 1))).through(np.floor)
+            steps = np.clip(np.nan_to_num(places.value - places.value[..., :1]), 0, room)
+            is_inner = np.arange(size) < size - 1
+            starts = np.expand_dims(np.where(is_inner, steps, room).astype(int), 5 - axis)
+            doubt = (places.error + places.error[..., :1] > 0) | (s.value < 0) | (s.value >= 1)
+            taps = stacked([taken(x, starts + at, axis) for at in range(k)])
+            x = taps.moved(lambda each: each.max(0))
+            x = x.undefined_where(np.expand_dims(doubt & is_inner, 5 - axis))
+        return x
+
+    def data(self, dataset: DataSet, inputs: Tensors, rng: Random) -> list[Array]:
+        return [activation(dataset, inputs[0], rng), rng.uniform(0.01, 0.99, inputs[1].shape)]
+
+    def shrink(self, inputs: Tensors) -> Example:
+        return self, [(min(x.shape[0], 2), *x.shape[1:]) for x in inputs]
+
+    @classmethod
+    def edge_cases(cls) -> Iterable[Example]:
+        return [(cls((2, 3), (4, 3)), [(2, 3, 9, 8), (2, 3, 2)])]
+
+    @classmethod
+    def draw(cls, draws: Draws) -> Example:
+        kernel, sizes = (draws.several(2, lambda: draws.integer(1, 4)) for _ in range(2))
+        spatial = (k + size - 1 + draws.extent() for k, size in zip(kernel, sizes, strict=True))
+        planes = draws.shape(2, 2)
+        return cls(kernel, sizes), [(*planes, *spatial), (*planes, 2)]
+
+
+def taken(x: Inexact, indices: Array, axis: int) -> Inexact:
+    return x.moved(lambda each: np.take_along_axis(each, indices, axis))

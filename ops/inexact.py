@@ -1,0 +1,178 @@
+"""Arithmetic that carries an error beside each value, and the operators that are written in it."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from opparity.ops.binary import power_error
+from opparity.ops.operator import Arrays, Operator
+from opparity.ops.rounding import FUNCTION, TINY, U, sum_error
+from opparity.ops.smooth import SQUASHING, sigmoid
+from opparity.ops.tensor import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Inexact:
+    """The right value, and how far from it float32 arithmetic may have come."""
+
+    value: Array
+    error: Array
+
+    @classmethod
+    def of(cls, x: "Operand", error: Array | float | None = None) -> "Inexact":
+        if isinstance(x, Inexact):
+            return x
+        return cls(np.asarray(x), np.broadcast_to(0.0 if error is None else error, np.shape(x)))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.value.shape
+
+    @property
+    def reach(self) -> Array:
+        """The largest magnitude that it may have."""
+        return np.asarray(np.abs(self.value) + self.error)
+
+    def moved(self, move: Callable[[Array], Array]) -> "Inexact":
+        """Through a function that only moves elements, or takes the largest of several."""
+        return Inexact(move(self.value), move(self.error))
+
+    def __getitem__(self, index: Any) -> "Inexact":
+        return self.moved(lambda x: x[index])
+
+    def reshape(self, *shape: int) -> "Inexact":
+        return self.moved(lambda x: x.reshape(shape))
+
+    def transpose(self, *order: int) -> "Inexact":
+        return self.moved(lambda x: x.transpose(*order))
+
+    def __neg__(self) -> "Inexact":
+        return Inexact(-self.value, self.error)
+
+    def __abs__(self) -> "Inexact":
+        return Inexact(np.abs(self.value), self.error)
+
+    def __add__(self, operand: "Operand") -> "Inexact":
+        """Of both magnitudes, so that a runtime may add several terms in another order."""
+        other = Inexact.of(operand)
+        own = 2 * U * (self.reach + other.reach)
+        return Inexact(self.value + other.value, self.error + other.error + own)
+
+    def __sub__(self, operand: "Operand") -> "Inexact":
+        return self + -Inexact.of(operand)
+
+    def __rsub__(self, operand: float) -> "Inexact":
+        return -self + operand
+
+    def _product(self, other: "Inexact", times: Callable[..., Array], share: float) -> "Inexact":
+        error = times(self.error + share * self.reach, other.reach) + TINY
+        if other.error.any():
+            error = error + times(np.abs(self.value), other.error)
+        return Inexact(times(self.value, other.value), error)
+
+    def __mul__(self, operand: "Operand") -> "Inexact":
+        return self._product(Inexact.of(operand), np.multiply, 2 * U)
+
+    def __matmul__(self, other: "Inexact") -> "Inexact":
+        return self._product(other, np.matmul, sum_error(self.shape[-1] + 2))
+
+    def __truediv__(self, operand: "Operand") -> "Inexact":
+        """By a positive divisor."""
+        return self * Inexact.of(operand).through(lambda x: 1 / np.maximum(x, 0), FUNCTION)
+
+    def __pow__(self, power: float) -> "Inexact":
+        """Of a base that is not negative."""
+        y = self.through(lambda x: np.maximum(x, 0) ** power)
+        return Inexact(y.value, y.error + power_error(y.reach) + TINY)
+
+    def sum(self, axis: int | None = None) -> "Inexact":
+        terms = self.value.size if axis is None else self.shape[axis]
+        error = self.error + sum_error(terms) * self.reach
+        return Inexact(np.asarray(self.value.sum(axis)), np.asarray(error.sum(axis)))
+
+    def mean(self, axis: int | None = None) -> "Inexact":
+        return self.sum(axis) * (1 / (self.value.size if axis is None else self.shape[axis]))
+
+    def through(
+        self, function: Callable[[Array], Array], relative: float = 0, absolute: float = 0
+    ) -> "Inexact":
+        """A monotone function, which adds errors of its own."""
+        x, error = self.value, self.error
+        y, low, high = function(x), function(x - error), function(x + error)
+        moved = np.maximum(np.abs(low - y), np.abs(high - y))
+        return Inexact(y, moved + relative * (np.abs(y) + moved) + absolute)
+
+    def at_least(self, floor: float) -> "Inexact":
+        return self.through(lambda x: np.maximum(x, floor))
+
+    def sigmoid(self) -> "Inexact":
+        return self.through(sigmoid, absolute=SQUASHING)
+
+    def tanh(self) -> "Inexact":
+        return self.through(np.tanh, absolute=SQUASHING)
+
+    def log(self) -> "Inexact":
+        return self.through(np.log, FUNCTION, FUNCTION)
+
+    def softplus(self) -> "Inexact":
+        """Its stable forms cancel terms as large as x."""
+        y = self.through(lambda x: np.logaddexp(0, x), FUNCTION, 2 * FUNCTION)
+        return Inexact(y.value, y.error + 2 * U * self.reach)
+
+    def where(self, condition: Array, operand: "Operand") -> "Inexact":
+        """Itself where the condition holds, and the operand elsewhere."""
+        other = Inexact.of(operand)
+        return Inexact(
+            np.where(condition, self.value, other.value),
+            np.where(condition, self.error, other.error),
+        )
+
+    def undefined_where(self, condition: Array | bool) -> "Inexact":
+        return Inexact(self.value, np.where(condition, np.inf, self.error))
+
+
+Operand = Inexact | Array | float
+
+
+def stacked(parts: Sequence[Inexact], axis: int = 0) -> Inexact:
+    return Inexact(
+        np.stack([part.value for part in parts], axis),
+        np.stack([part.error for part in parts], axis),
+    )
+
+
+@dataclass(frozen=True)
+class Formula(Operator):
+    """Operators whose error is carried through their own formula, step by step."""
+
+    @abstractmethod
+    def formula(self, *inputs: Inexact) -> Inexact | list[Inexact]: ...
+
+    def _evaluate(
+        self, values: Sequence[Array], errors: Sequence[Array | None] = ()
+    ) -> list[Inexact]:
+        with np.errstate(all="ignore"):
+            made = self.formula(*map(Inexact.of, values, errors or [None] * len(values)))
+        return made if isinstance(made, list) else [made]
+
+    def reference(self, *values: Array) -> Arrays:
+        outputs = [np.asarray(y.value) for y in self._evaluate(values)]
+        return outputs if len(outputs) > 1 else outputs[0]
+
+    def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Arrays:
+        """Each step passes on its operands' errors, and adds its own.
+
+        That is 2u of the magnitudes for a sum or a product of two, K u for a sum of K terms, and
+        the bound of its own operator for a function.
+        """
+        return self.inherited(values, (), list(expected))
+
+    def inherited(
+        self, values: Sequence[Array], errors: Sequence[Array | None], outputs: list[Array]
+    ) -> Arrays:
+        return [
+            np.where(np.isnan(y.error), np.inf, y.error) for y in self._evaluate(values, errors)
+        ]
