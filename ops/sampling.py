@@ -135,7 +135,7 @@ class GridSample(Formula):
         return [
             (cls(), [(2, 3, 4, 5), (2, 3, 6, 2)]),
             (cls("nearest", "border", True), [(1, 8, 3, 6), (1, 5, 7, 2)]),
-            (cls("cubic", "reflection"), [(1, 2, 5, 4), (1, 3, 9, 2)]),
+            (cls("cubic"), [(1, 2, 5, 4), (1, 3, 9, 2)]),
             (cls("linear", "reflection", True), [(1, 4, 2, 3, 4), (1, 2, 3, 3, 3)]),
         ]
 

@@ -3,14 +3,21 @@
 from opparity.harness.dialects.calls import Symbol
 from opparity.harness.dialects.dialect import Decompose
 from opparity.harness.dialects.relay.builder import DIALECT, RelayBuilder
+from opparity.harness.dialects.relay.resizing import WITHOUT_CSE
 from opparity.ops.fourier import Dft, Stft
 
 
-@DIALECT.lowers(Dft)
+def leave_out_cse(b: RelayBuilder) -> None:
+    if b.spelling == WITHOUT_CSE:
+        b.left_out = ["tir.CommonSubexprElimTIR"]
+
+
+@DIALECT.lowers(Dft, spellings=[WITHOUT_CSE])
 def dft(b: RelayBuilder, op: Dft, x: Symbol) -> Symbol:
     """Relay's own is complex and two-sided, along the whole last axis."""
     if op.onesided or op.length != b.shape[op.axis]:
         raise Decompose
+    leave_out_cse(b)
     last = len(b.shape) - 2
     order = [{op.axis: last, last: op.axis}.get(axis, axis) for axis in range(last + 2)]
     x = b.relay.transpose(x, order)
@@ -19,10 +26,11 @@ def dft(b: RelayBuilder, op: Dft, x: Symbol) -> Symbol:
     return b.relay.transpose(b.relay.stack([y[0], y[1]], -1), order)
 
 
-@DIALECT.lowers(Stft)
+@DIALECT.lowers(Stft, spellings=[WITHOUT_CSE])
 def stft(b: RelayBuilder, op: Stft, x: Symbol, window: Symbol | None = None) -> Symbol:
     if b.shape[2] == 2:
         raise Decompose
+    leave_out_cse(b)
     window = window or b.filled(1, (op.length,))
     signal = b.relay.squeeze(x, [2])
     y = b.relay.stft(signal, op.length, op.step, op.length, window, False, op.onesided)
