@@ -7,6 +7,6 @@ UNCOVERED = {
     ),
     **dict.fromkeys(
         ("batch_norm size_zero", "batch_norm size_zero_inference"),
-        "its batch is empty, and empty tensors are not tested",
+        "its batch is empty, and the suite has no such case of batch_norm",
     ),
 }
