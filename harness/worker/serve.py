@@ -101,6 +101,8 @@ class Session:
             return {"error": "the worker ran out of memory"}, []
         except Exception as refusal:
             return {"refused": f"{type(refusal).__name__}: {refusal}"}, []
+        if any(output.dtype.hasobject for output in first + second):
+            return {"refused": "an output is missing, or is no tensor"}, []
         if len(first) == len(second) and all(map(identical, first, second)):
             second = []
         return {"outputs": len(first), **told}, first + second

@@ -35,6 +35,7 @@ def check_with(fault, tmp_path, *options, env=None):
         ("hang_with_child", "timeout", "waiting for a lock"),
         ("flood_forever", "timeout", "chatter"),
         ("refuse", "refused", "three are too many"),
+        ("nothing", "refused", "an output is missing"),
         ("stateful", "mismatch", "on the second run only"),
     ],
 )

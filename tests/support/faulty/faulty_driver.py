@@ -73,6 +73,7 @@ FAULTS = {
     "none": lambda joined: joined,
     "kill": lambda _: os.kill(os.getpid(), signal.SIGKILL),
     "segfault": lambda _: os.kill(os.getpid(), signal.SIGSEGV),
+    "nothing": lambda _: None,
     "exit": lambda _: os._exit(0),
     "wrong": lambda joined: joined + np.ones((), joined.dtype),
     "stateful": lambda joined: joined + np.array(next(RUNS) % 2, joined.dtype),
