@@ -1,6 +1,6 @@
 """Fractional maximum pooling, with its random numbers as an input."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -57,6 +57,9 @@ class FractionalMaxPool(Formula):
             x = taps.moved(lambda each: each.max(0))
             x = x.undefined_where(np.expand_dims(doubt & is_inner, 5 - axis))
         return x
+
+    def weights(self, inputs: Tensors) -> Mapping[int, float]:
+        return {1: 0.5}
 
     def data(self, dataset: DataSet, inputs: Tensors, rng: Random) -> list[Array]:
         return [activation(dataset, inputs[0], rng), rng.uniform(0.01, 0.99, inputs[1].shape)]

@@ -25,6 +25,10 @@ def lower(case, spelling=PLAIN):
 @pytest.mark.parametrize("name", operators())
 def test_every_valid_designed_case_lowers_with_no_array_from_the_host(name):
     for case in (case for case in designed_cases(name) if not case.invalid):
+        if name in ("ctc_loss", "fractional_max_pool") or getattr(case.op, "aligned", None) is True:
+            with pytest.raises(Unsupported):
+                lower(case)
+            continue
         # A decomposition's constants follow from the attributes, never from the data.
         literals = parts.literals() if (parts := decomposition(case)) else {}
         assert len(lower(case).settings["types"]) - len(case.inputs) in (0, len(literals))

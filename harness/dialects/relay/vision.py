@@ -1,5 +1,7 @@
 """Sampling, unpooling and boxes in Relay."""
 
+import math
+
 import numpy as np
 
 from opparity.harness.dialects.calls import Symbol
@@ -9,10 +11,16 @@ from opparity.ops.ctc_loss import CtcLoss
 from opparity.ops.detection import NonMaxSuppression, RoiAlign
 from opparity.ops.fractional_pool import FractionalMaxPool
 from opparity.ops.sampling import AffineGrid, GridSample
+from opparity.ops.tensor import Shape
 from opparity.ops.unfolding import MaxUnpool
 
 DIALECT.cannot_express(FractionalMaxPool, reason="Relay has no pool with uneven steps")
 DIALECT.cannot_express(CtcLoss, reason="Relay has no CTC loss")
+
+
+def counting(b: RelayBuilder, shape: Shape, step: int = 1) -> Symbol:
+    limits = [b.number(n, "int64") for n in (0, math.prod(shape) * step, step)]
+    return b.relay.reshape(b.relay.arange(*limits, dtype="int64"), shape)
 
 
 @DIALECT.lowers(GridSample)
@@ -34,7 +42,7 @@ def affine_grid(b: RelayBuilder, op: AffineGrid, theta: Symbol) -> Symbol:
 def max_unpool(b: RelayBuilder, op: MaxUnpool, x: Symbol, indices: Symbol) -> Symbol:
     b.composed, y, places = True, b.case.outputs[0], b.relay.cast(indices, "int64")
     if not op.whole:
-        places = places + b.constant(op.starts(b.shape))
+        places = places + counting(b, op.starts(b.shape).shape, math.prod(op.sizes))
     flat = (b.relay.reshape(each, (-1,)) for each in (places, x))
     return b.relay.reshape(b.relay.scatter_elements(b.filled(0, (y.size,)), *flat), y.shape)
 
@@ -62,6 +70,6 @@ def non_max_suppression(
     made = b.relay.vision.all_class_non_max_suppression(boxes, scores, *limits)
     # The rows past the count that it gives are undefined.
     count = b.case.outputs[0].shape[0]
-    is_kept = b.relay.less(b.constant(np.arange(count)[:, None]), made[1])
+    is_kept = b.relay.less(counting(b, (count, 1)), made[1])
     rows = b.relay.strided_slice(made[0], [0, 0], [count, 3])
     return b.relay.where(is_kept, rows, b.number(-1, "int64"))
