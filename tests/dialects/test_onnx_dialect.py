@@ -2,7 +2,7 @@ import dataclasses
 
 import onnx
 import pytest
-from onnx_models import lowered, model_of, valid_programs
+from onnx_models import EXPRESSIBLE, lowered, model_of, valid_programs
 
 from opparity.harness.basics.errors import BadInput
 from opparity.harness.dialects.dialect import Trial, Unsupported
@@ -10,13 +10,12 @@ from opparity.harness.dialects.onnx import DIALECT
 from opparity.ops.case import Case, Origin
 from opparity.ops.conv import Conv
 from opparity.ops.eltwise import Eltwise
-from opparity.ops.operator import operators
 from opparity.ops.oracle import make_data
 from opparity.ops.scale import BiasAdd
 from opparity.ops.slicing import Slice
 
 
-@pytest.mark.parametrize("op", operators())
+@pytest.mark.parametrize("op", EXPRESSIBLE)
 def test_every_spelling_is_valid_onnx_of_the_right_shape(op):
     programs = valid_programs(op)
     assert programs

@@ -5,7 +5,7 @@ import contextlib
 import onnx
 import pytest
 from drawn import drawn_cases
-from onnx_models import model_of
+from onnx_models import EXPRESSIBLE, model_of
 
 from opparity.harness.dialects.dialect import Spelling, Trial, Unsupported
 from opparity.harness.dialects.onnx import DIALECT
@@ -17,7 +17,6 @@ from opparity.ops.glu import GLU
 from opparity.ops.graphs.sketch import Sketch, operands_of
 from opparity.ops.matmul import InnerProduct
 from opparity.ops.norms import GroupNorm, LayerNorm
-from opparity.ops.operator import operators
 from opparity.ops.oracle import make_data
 from opparity.ops.piecewise import ReLU
 from opparity.ops.pool import MaxPool
@@ -55,7 +54,7 @@ def graphs_around(case):
             yield sketch.case(*sketch.step(case.op, *inputs), *shown)
 
 
-@pytest.mark.parametrize("op", operators())
+@pytest.mark.parametrize("op", EXPRESSIBLE)
 def test_a_step_takes_computed_shared_and_repeated_operands(op):
     cases = [case for case in drawn_cases(op, 3) if not case.invalid]
     assert cases
@@ -66,7 +65,7 @@ def test_a_step_takes_computed_shared_and_repeated_operands(op):
                 require_valid(graph, lowered(graph, spelling))
 
 
-@pytest.mark.parametrize("op", operators())
+@pytest.mark.parametrize("op", EXPRESSIBLE)
 def test_a_model_is_valid_at_every_opset_or_is_not_written(op):
     cases = [case for case in designed_cases(op) if not case.invalid and case.size < 5000]
     written = set()

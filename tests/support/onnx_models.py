@@ -11,6 +11,7 @@ from opparity.harness.dialects.onnx import DIALECT
 from opparity.harness.readers.derive import read_document
 from opparity.harness.readers.document import Document
 from opparity.ops.casefile import designed_cases
+from opparity.ops.operator import operators
 from opparity.ops.oracle import make_data
 
 
@@ -63,3 +64,7 @@ def valid_programs(op):
                 program = lowered(case, spelling)
                 programs.setdefault(program.source, (case, program))
     return list(programs.values())
+
+
+EXPRESSIBLE = sorted(operators().keys() - {"ctc_loss", "fractional_max_pool"})
+"""The operators that ONNX can say."""
