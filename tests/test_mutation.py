@@ -47,7 +47,7 @@ def test_no_honest_implementation_asks_the_oracle(name, monkeypatch):
         raise AssertionError("an implementation that calls the reference cannot disagree with it")
 
     valid = [case for case in designed_cases(name) if not case.invalid]
-    trials = [(case, make_data(case, "normal", 0)) for case in valid]
+    trials = [(case, make_data(case, "normal", 0)) for case in valid if not case.has_empty]
     # Between its other steps, a graph moves data as the reference does.
     moves = Movement if name == "graph" else ()
     for kind in (kind for kind in operators().values() if not issubclass(kind, moves)):

@@ -92,7 +92,8 @@ def examine(
 ) -> list[Record]:
     """Run one operator's implementations on its valid cases, until each method has its answer."""
     records = [Record(implementation, seeds) for implementation in implementations]
-    valid = [case for case in cases if not case.invalid]
+    # The implementations measure bounds, and with an empty tensor nothing rounds.
+    valid = [case for case in cases if not (case.invalid or case.has_empty)]
     valid.sort(key=lambda case: sum(tensor.size for tensor in case.inputs))
     with np.errstate(all="ignore"):
         for seed in seeds:
