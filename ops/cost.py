@@ -5,14 +5,17 @@ import math
 from dataclasses import dataclass
 
 from opparity.ops.adaptive_pool import AdaptivePool
+from opparity.ops.attention import Attention
 from opparity.ops.case import Case
 from opparity.ops.conv import Conv
 from opparity.ops.conv_transpose import ConvTranspose
 from opparity.ops.ctc_loss import CtcLoss
 from opparity.ops.detection import MOST_SAMPLES, NonMaxSuppression, RoiAlign
 from opparity.ops.distances import Pdist
+from opparity.ops.einsum import Einsum
 from opparity.ops.fourier import Stft
 from opparity.ops.fractional_pool import FractionalMaxPool
+from opparity.ops.gaussian import GELU, Erf
 from opparity.ops.graphs.graph import Graph
 from opparity.ops.inexact import Formula
 from opparity.ops.interpolate import Interpolate
@@ -143,6 +146,26 @@ def _resizing(op: AdaptivePool | Interpolate, case: Case) -> Extra:
 def _inner_product(op: InnerProduct, case: Case) -> Extra:
     terms = case.inputs[1].shape[not op.transpose]
     return Extra(case.outputs[0].size * terms // PRODUCTS_PER_STEP)
+
+
+@extra.register
+def _erf(op: Erf | GELU, case: Case) -> Extra:
+    """Python's erf takes one element at a time."""
+    return Extra(10 * ELEMENT_STEPS * case.inputs[0].size)
+
+
+@extra.register
+def _einsum(op: Einsum, case: Case) -> Extra:
+    return Extra(math.prod(op.extents(case.inputs).values()) // PRODUCTS_PER_STEP)
+
+
+@extra.register
+def _attention(op: Attention, case: Case) -> Extra:
+    """The bound keeps about a dozen tensors of scores."""
+    q, _, v = (tensor.shape for tensor in case.inputs[:3])
+    scores = math.prod(q[:3]) * v[2]
+    each = 12 * ELEMENT_STEPS + (q[3] + v[3]) // PRODUCTS_PER_STEP
+    return Extra(scores * each, scores, 12 * scores)
 
 
 @extra.register

@@ -26,6 +26,9 @@ GRAPH = "graph"
 Arrays = Array | Sequence[Array]
 """One output, or several."""
 
+Errors = Sequence[Array | None]
+"""One for each operand; None for an exact one."""
+
 Example = tuple["Operator", Sequence[Tensor | Shape]]
 """An operator and its inputs; a bare shape stands for a float32 tensor."""
 
@@ -187,6 +190,11 @@ def at_most_an_empty_batch(inputs: Tensors) -> bool:
     """As a detector's later layers get when it has found nothing."""
     x, *others = inputs
     return x.rank > 1 and all(x.shape[1:]) and all(tensor.size for tensor in others)
+
+
+def filled(values: Sequence[Array], errors: Errors) -> list[Array]:
+    """With zeros for the exact operands."""
+    return [np.zeros(x.shape) if e is None else e for x, e in zip(values, errors, strict=True)]
 
 
 def shrink_extent(extent: int, keep_modulo: int = 4) -> int:

@@ -20,6 +20,8 @@ FLOATS: DTypes = ("float32", "float64")
 SIGNED: DTypes = ("int8", "int16", "int32", "int64")
 UNSIGNED: DTypes = ("uint8", "uint16", "uint32", "uint64")
 NUMBERS: DTypes = (*FLOATS, *SIGNED, *UNSIGNED)
+WIDE_NUMBERS: DTypes = (*FLOATS, "int32", "int64")
+"""Those in which a long sum of small values does not overflow."""
 Flaw = Literal["shape", "dtype", "axis", "groups", "window", "attribute"]
 """What is wrong with an invalid case, as a code that does not change with the message."""
 
@@ -83,6 +85,12 @@ def require_one_dtype(inputs: Tensors) -> None:
 def require_dtype(inputs: Tensors, dtypes: DTypes) -> None:
     require_one_dtype(inputs)
     require_scope(inputs[0].dtype in dtypes, f"has no error bound for {inputs[0].dtype}")
+
+
+def require_alike(inputs: Tensors, dtypes: DTypes) -> None:
+    """For operands that some runtimes promote and some refuse, so that neither is wrong."""
+    require_scope(len({tensor.dtype for tensor in inputs}) == 1, "mixes dtypes")
+    require_dtype(inputs, dtypes)
 
 
 def require_float32(inputs: Tensors) -> None:

@@ -11,7 +11,7 @@ from opparity.ops.case import Case
 from opparity.ops.lrn import Lrn
 from opparity.ops.norms import GROUP, SampleNorm
 from opparity.ops.oracle import Expected, expect
-from opparity.ops.rounding import U, sum_error
+from opparity.ops.rounding import FUNCTION, U, sum_error
 from opparity.ops.standardise import moments
 from opparity.ops.tensor import Array
 
@@ -57,3 +57,8 @@ def variance_of_squares(case: Case, values: Sequence[Array], y: Expected) -> Arr
     least = under_root - 3 * sum_error(x[0, 0].size + 2) * (variance + mean**2)
     gained = np.where(least > 0, least, 1) ** -0.5 - under_root**-0.5
     return np.where(least > 0, np.abs((x - mean) * scale) * gained, np.inf).reshape(y.value.shape)
+
+
+def rounded_near_one(case: Case, values: Sequence[Array], y: Expected) -> float:
+    """For log1p and expm1 by way of 1 + x and exp(x), whose errors are those of numbers near 1."""
+    return FUNCTION

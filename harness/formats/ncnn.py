@@ -95,6 +95,7 @@ KEYS: Mapping[str, Keys] = {
         ends_expr=20,
         axes_expr=21,
     ),
+    "CumulativeSum": _numbered("axis"),
     "Dropout": _numbered("scale"),
     "Eltwise": _numbered("op_type coeffs"),
     "ELU": _numbered("alpha"),
@@ -152,6 +153,10 @@ KEYS: Mapping[str, Keys] = {
         "n_fft power hoplen winlen window_type center pad_type normalized onesided"
     ),
     "DeformableConv2D": _FILTERS,
+    "MultiHeadAttention": _numbered(
+        "embed_dim num_heads weight_data_size kdim vdim attn_mask scale kv_cache",
+        int8_scale_term=18,
+    ),
     "Normalize": _numbered(
         "across_spatial channel_shared eps scale_data_size across_channel", eps_mode=9
     ),
@@ -164,6 +169,9 @@ KEYS: Mapping[str, Keys] = {
     "ReLU": _numbered("slope"),
     "Reorg": _numbered("factor mode"),
     "Reshape": {**_SHAPE, "permute": 3, "shape_expr": 6, "batch_in": 12, "batch_out": 13},
+    "RMSNorm": _numbered("affine_size eps affine"),
+    "RotaryEmbed": _numbered("interleaved"),
+    "SDPA": {"attn_mask": 5, "scale": 6, "kv_cache": 7, "int8_scale_term": 18},
     "Scale": _numbered("scale_data_size bias_term"),
     "SELU": _numbered("alpha scale"),
     "Shrink": _numbered("bias lambd"),
@@ -180,7 +188,10 @@ AXIS_NAMES = {1: "w", 2: "hw", 3: "chw", 4: "cdhw"}
 """What a Mat of each rank calls its axes, outermost first."""
 
 # The values of the fields that choose an operation, in ncnn's order.
-BINARY_OPS = ("add", "sub", "mul", "div", "max", "min", "pow", "rsub", "rdiv", "rpow")
+BINARY_OPS = (
+    *("add", "sub", "mul", "div", "max", "min", "pow", "rsub", "rdiv", "rpow", "atan2", "ratan2"),
+    *("fmod", "rfmod", "logaddexp", "floor_divide", "rfloor_divide", "remainder", "rremainder"),
+)
 UNARY_OPS = (
     *("abs", "neg", "floor", "ceil", "square", "sqrt", "rsqrt", "exp", "log", "sin", "cos", "tan"),
     *("asin", "acos", "atan", "reciprocal", "tanh", "log10", "round", "trunc", "sign", "expm1"),

@@ -15,6 +15,7 @@ from opparity.ops.concat import Concat
 from opparity.ops.conv import Conv
 from opparity.ops.conv_transpose import ConvTranspose
 from opparity.ops.eltwise import Eltwise
+from opparity.ops.logic import Mod
 from opparity.ops.matmul import Product
 from opparity.ops.movement import Movement
 from opparity.ops.nll_loss import NllLoss
@@ -40,6 +41,8 @@ def indices_fit(case: Case, values: Sequence[Array], errors: Sequence[Array | No
         a, b = case.op.operands(values)
         doubt = 0 if case.op.has_scalar_b or errors[-1] is None else errors[-1]
         return not (traps(a, b) | (np.abs(b * 1.0) <= doubt)).any()
+    if isinstance(case.op, Mod) and not case.outputs[0].is_float:
+        return errors[1] is None and not traps(*values).any()
     for at, (low, high) in case.op.index_ranges(case.inputs).items():
         indices, error = values[at], errors[at]
         ignored = indices == getattr(case.op, "ignore_index", None)
@@ -51,7 +54,9 @@ def indices_fit(case: Case, values: Sequence[Array], errors: Sequence[Array | No
 
 def is_restricted(case: Case) -> bool:
     """Whether ordinary data can take it outside its domain."""
-    return isinstance(case.op, RESTRICTED) or bool(case.op.index_ranges(case.inputs))
+    if isinstance(case.op, Unary) and type(case.op).into_domain is not Unary.into_domain:
+        return True
+    return isinstance(case.op, (*RESTRICTED, Mod)) or bool(case.op.index_ranges(case.inputs))
 
 
 def outside(op: Operator, values: Sequence[Array], y: Array) -> Array | bool:

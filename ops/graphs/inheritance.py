@@ -19,7 +19,7 @@ from opparity.ops.loss import PointwiseLoss
 from opparity.ops.lrn import Lrn
 from opparity.ops.nll_loss import NllLoss
 from opparity.ops.norms import GROUP, Normalize, SampleNorm
-from opparity.ops.operator import Arrays, Operator, as_list
+from opparity.ops.operator import Arrays, Errors, Operator, as_list, filled
 from opparity.ops.pool import AvgPool, LpPool, MaxPool
 from opparity.ops.prelu import PReLU
 from opparity.ops.reduce import ReduceAsum, ReduceSumsq, Reduction
@@ -29,9 +29,6 @@ from opparity.ops.softmax import LogSoftmax, SoftmaxFamily, Softmin
 from opparity.ops.softmax_cross_entropy import SoftmaxCrossEntropy, surprise
 from opparity.ops.tensor import Array, Shape
 from opparity.ops.unary import Unary, around
-
-Errors = Sequence[Array | None]
-"""One for each operand; None for an exact one."""
 
 
 def inherited(
@@ -151,10 +148,6 @@ def growth(function: Callable[..., Array], values: Sequence[Array], errors: Erro
     sizes = [np.abs(value) for value in values]
     grown = [size + _filled(size, error) for size, error in zip(sizes, errors, strict=True)]
     return np.asarray(function(*grown) - function(*sizes))
-
-
-def filled(values: Sequence[Array], errors: Errors) -> list[Array]:
-    return list(map(_filled, values, errors))
 
 
 def _filled(value: Array, error: Array | None) -> Array:

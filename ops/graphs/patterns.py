@@ -4,12 +4,16 @@ from dataclasses import dataclass
 
 from opparity.ops.binary import Add, Div, Maximum, Minimum, Mul, Pow, Sub
 from opparity.ops.concat import Concat
+from opparity.ops.cumulative import CumSum
 from opparity.ops.dropout import Dropout
 from opparity.ops.eltwise import Eltwise
+from opparity.ops.gaussian import GELU
 from opparity.ops.graphs import blocks as b
 from opparity.ops.graphs import formulas as f
+from opparity.ops.graphs import transformers as t
 from opparity.ops.piecewise import HardTanh, ReLU
 from opparity.ops.power import Power
+from opparity.ops.ranking import ArgMax
 from opparity.ops.unary import Abs, Log, Sqrt
 
 
@@ -276,4 +280,17 @@ PATTERNS = (
     pattern("two_pads", "EliminatePad", b.pad, b.pad),
     pattern("upsampling", "NearestNeighborUpsamplingFusion", f.doubled),
     pattern("repeat_arithmetic", "BroadcastElementwiseFusion", b.repeat, b.arithmetic, rank=2),
+    # With masks and indices. New patterns go last, since a pattern's place picks its near miss.
+    pattern("erf_gelu", "GeluFusion GeluFusionWithErfOne", t.erf_gelu, rank=3),
+    pattern("bias_gelu", "BiasGeluFusion", b.by_column(Add), b.apply(GELU()), rank=3),
+    pattern("masked_attention", "AttentionFusion SDPAFusion", t.masked_attention),
+    pattern("not_where", "NotWhereFusion", t.unless, relu, rank=2),
+    pattern("constant_where", "SelectWithOneValueCondition", t.one_sided, rank=2),
+    pattern("compare_where", "FuseOps", t.leaky_by_where, rank=2),
+    pattern("by_norm", "ReduceL2Decomposition NormalizeL2Fusion", t.by_norm, rank=3),
+    pattern(
+        "transpose_gather", "TSGatherForward GatherNopElimination", b.transpose, t.picked, rank=3
+    ),
+    pattern("transpose_cumsum", "TSCumSumForward", b.transpose, b.apply(CumSum(1)), rank=3),
+    pattern("transpose_argmax", "TransposeOptimizer", b.transpose, b.apply(ArgMax(1)), rank=3),
 )

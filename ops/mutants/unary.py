@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from opparity.ops.dropout import Dropout
+from opparity.ops.elementary import Sign
 from opparity.ops.mutants import honest, mutant
 from opparity.ops.mutants.arithmetic import tf32
 from opparity.ops.operator import operators
@@ -38,7 +39,7 @@ from opparity.ops.smooth import (
 from opparity.ops.tensor import Array
 from opparity.ops.unary import Abs, Exp, Log, Neg, Sqrt, Unary
 
-FAMILY = [kind for kind in operators().values() if issubclass(kind, Unary)]
+FAMILY = [kind for kind in operators().values() if issubclass(kind, Unary) and kind is not Sign]
 
 
 def rectified(x: Array, below: Callable[[Array], Array]) -> Array:

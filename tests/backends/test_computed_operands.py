@@ -10,8 +10,8 @@ from opparity.ops.operator import operators
 
 BACKENDS = ("caffe", "relay", "onnxruntime", "torch")
 SAMPLED = {"relay": list(operators())[::8]}
-COMPUTABLE = [name for name in operators() if name not in ("embed", "one_hot")]
-"""Those two read only indices."""
+ONLY_INTEGERS = ("embed", "one_hot", "bitwise", "invert", "bit_shift")
+COMPUTABLE = [name for name in operators() if name not in ONLY_INTEGERS]
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import contextlib
 import onnx
 import pytest
 from drawn import drawn_cases
-from onnx_models import EXPRESSIBLE, model_of
+from onnx_models import EXPRESSIBLE, NEWER, model_of, opset_for
 
 from opparity.harness.dialects.dialect import Spelling, Trial, Unsupported
 from opparity.harness.dialects.onnx import DIALECT
@@ -26,6 +26,7 @@ from opparity.ops.unary import Abs
 
 
 def lowered(case, spelling="plain", opset=None):
+    opset = opset or opset_for(case)
     return DIALECT.lower(Trial(case, spelling, make_data(case, "integers", 0), True, opset))
 
 
@@ -76,7 +77,7 @@ def test_a_model_is_valid_at_every_opset_or_is_not_written(op):
                 require_valid(case, program)
                 assert model_of(program).opset_import[0].version <= opset
                 written.add(opset)
-    assert len(written) > 12
+    assert len(written) > (0 if op in NEWER else 12)
 
 
 def after_relu(op, *shapes):

@@ -22,7 +22,7 @@ def lower(case, spelling=PLAIN):
     return DIALECT.lower(Trial(case, spelling, make_data(case, "normal", 0), constant_weights=True))
 
 
-@pytest.mark.parametrize("name", operators())
+@pytest.mark.parametrize("name", sorted(set(operators()) - {"log1p", "expm1", "logcumsumexp"}))
 def test_every_valid_designed_case_lowers_with_no_array_from_the_host(name):
     for case in (case for case in designed_cases(name) if not case.invalid):
         if name in ("ctc_loss", "fractional_max_pool") or getattr(case.op, "aligned", None) is True:

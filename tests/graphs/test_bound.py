@@ -15,12 +15,14 @@ from opparity.ops.rounding import U
 from opparity.ops.smooth import Sigmoid
 from opparity.ops.unary import Log
 
+NO_FLOATS = {"one_hot", "bitwise", "invert", "bit_shift"}
+
 
 def floats(*values):
     return [np.array(value, np.float32) for value in values]
 
 
-@pytest.mark.parametrize("name", sorted(set(operators()) - {"one_hot"}))
+@pytest.mark.parametrize("name", sorted(set(operators()) - NO_FLOATS))
 @pytest.mark.parametrize("share", [1e-5, 0.2])
 def test_no_operands_within_their_errors_move_an_output_further(name, share):
     rng, judged = np.random.default_rng(0), False
@@ -52,7 +54,7 @@ def test_no_operands_within_their_errors_move_an_output_further(name, share):
     assert judged
 
 
-@pytest.mark.parametrize("name", sorted(set(operators()) - {"one_hot", "embed", "embedding_bag"}))
+@pytest.mark.parametrize("name", sorted(set(operators()) - NO_FLOATS - {"embed", "embedding_bag"}))
 def test_a_step_after_another_is_still_judged(name):
     shares = []
     for case in drawn_cases(name, 12):

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from drawn import drawn_cases
+from onnx_models import opset_for
 
 from opparity.harness.backend import backends
 from opparity.harness.dialects.dialect import Trial, Unimplemented, Unsupported
@@ -22,6 +23,21 @@ INEXPRESSIBLE = {
     "non_max_suppression": {*CAFFE, "ncnn", "mindspore"},
 }
 """The back ends whose language can say no case of an operator."""
+for names, lacking in (
+    (
+        """erf sin cos tan asin acos atan sinh cosh asinh acosh atanh floor ceil round sign mod
+        cumsum reduce_prod""",
+        (),
+    ),
+    (
+        """compare bitwise invert bit_shift classify where gather gather_elements gather_nd
+        scatter_elements scatter_nd top_k argmax hardmax trilu cumprod""",
+        ("ncnn",),
+    ),
+    ("log1p expm1", ("relay",)),
+    ("logcumsumexp", ("ncnn", "relay")),
+):
+    INEXPRESSIBLE |= dict.fromkeys(names.split(), frozenset({"caffe", "relay-caffe", *lacking}))
 
 
 def test_draws_are_valid_and_survive_a_case_file(name):
@@ -51,7 +67,7 @@ def lowers(dialect, case):
     values, programs = make_data(case, "normal", seed=0), []
     for spelling in dialect.spellings(case):
         try:
-            programs.append(dialect.lower(Trial(case, spelling, values, True)))
+            programs.append(dialect.lower(Trial(case, spelling, values, True, opset_for(case))))
         except Unsupported as reason:
             assert str(reason) and not isinstance(reason, Unimplemented), (dialect.name, case)
     assert all(program.source for program in programs), (dialect.name, case)

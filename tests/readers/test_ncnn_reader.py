@@ -105,11 +105,11 @@ def test_a_fused_activation_is_part_of_its_layer(tmp_path, fields, right):
     ],
 )
 def test_the_readers_of_a_layer_without_a_shape_follow_from_it(tmp_path, layer, reason, invalid):
-    after = "Split copy 1 2 y y1 y2", "GELU odd 1 1 y1 z", "ReLU a 1 1 z u", "ReLU b 1 1 y2 v"
+    after = "Split copy 1 2 y y1 y2", "MVN odd 1 1 y1 z", "ReLU a 1 1 z u", "ReLU b 1 1 y2 v"
     derived = read_text(tmp_path, text := param_text(INPUT, layer, *after))
     first, odd, *others = (node for node in derived.skipped if node.computes)
     assert (reason in first.reason, first.invalid) == (True, invalid)
-    assert odd.reason == "no operator computes GELU"
+    assert odd.reason == "no operator computes MVN"
     assert [(node.reason, node.follows) for node in others] == [(NO_SHAPE, 4)] * 2
     assert "--input y=" in derived.warnings[0]
     supplied = by_name(read_text(tmp_path, text, input_shapes={"y": (1, 5, 2)}))
@@ -120,13 +120,13 @@ def test_the_readers_of_a_layer_without_a_shape_follow_from_it(tmp_path, layer, 
     ("layer", "shape"),
     [
         ("Mystery n 1 1 x y -23330=4,2,5,3,1", (1, 3, 5)),
-        ("GELU n 1 1 x y", X),
+        ("MVN n 1 1 x y", X),
         ("YoloV5Focus n 1 1 x y", (1, 24, 3, 4)),
         ("rife.Warp n 2 1 x x y", X),
-        ("UnaryOp n 1 1 x y 0=9", X),
+        ("UnaryOp n 1 1 x y 0=17", X),
         ("Softmax n 1 1 x y 0=1", X),
         ("Convolution n 1 1 x y 0=2 1=3 6=108 8=2", (1, 2, 5, 6)),
-        ("Reduction n 1 1 x y 0=6 1=0 -23303=1,1 5=1", (1, 6, 8)),
+        ("Reduction n 1 1 x y 0=9 1=0 -23303=1,1 5=1", (1, 6, 8)),
         ("Padding n 1 1 x y 0=1 6=6", (1, 6, 8, 8)),
         ("PriorBox n 2 1 x x y -23300=1,6.0 -23301=1,9.0 -23302=1,2.0", (1, 2, 7 * 8 * 4 * 4)),
     ],

@@ -96,7 +96,7 @@ def with_functions(inner_type="LeakyRelu", domain=""):
     sample.functions.extend(
         [
             function("Inner", [leaky], attribute_protos=[helper.make_attribute("slope", 0.5)]),
-            function("Outer", [node("Erf", "i", "t"), call], attributes=["given"]),
+            function("Outer", [node("RandomUniformLike", "i", "t"), call], attributes=["given"]),
         ]
     )
     return sample
@@ -176,10 +176,10 @@ def test_shapes_pass_through_a_known_branch_and_a_sequence(tmp_path):
 
 
 def test_what_onnx_cannot_work_out_is_reported(tmp_path):
-    sample = model([node("Greater", "x z", "y")], {"x": [2], "z": [3]})
+    sample = model([node("Det", "x", "y")], {"x": [2]})
     (warning,) = document_of(sample, tmp_path).warnings
-    assert "Greater (node 1)" in warning
-    assert "Incompatible dimensions" in warning
+    assert "Det (node 1)" in warning
+    assert "rank must be >= 2" in warning
 
 
 @pytest.mark.parametrize("sample", [old_model, with_functions, with_control_flow])

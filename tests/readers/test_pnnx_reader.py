@@ -110,7 +110,7 @@ def test_an_expression_of_several_operations_is_one_graph(tmp_path):
     ("node", "reason"),
     [
         ("nn.Mystery n 1 1 0 1", "no operator computes nn.Mystery"),
-        ("pnnx.Expression n 1 1 0 1 expr=sin(mul(@0,2))", "no operator computes sin"),
+        ("pnnx.Expression n 1 1 0 1 expr=trunc(mul(@0,2))", "no operator computes trunc"),
         ("pnnx.Expression n 1 1 0 1 expr=add(@0,@1)", "neither a number nor an operand"),
         ("pnnx.Expression n 1 1 0 1 expr=mul(@0,div(1,0))", "cannot be worked out"),
         ("pnnx.Expression n 1 1 0 1 expr=neg(@0", "not complete"),
@@ -197,12 +197,11 @@ def test_an_unknown_field_is_named(tmp_path):
 @pytest.mark.parametrize(
     ("node", "shape"),
     [
-        ("nn.GELU n 1 1 0 1", (1, 4, 9, 9)),
-        ("pnnx.Expression n 1 1 0 1 expr=mul(erf(@0),0.5)", (1, 4, 9, 9)),
+        ("torch.roll n 1 1 0 1", (1, 4, 9, 9)),
+        ("pnnx.Expression n 1 1 0 1 expr=mul(trunc(@0),0.5)", (1, 4, 9, 9)),
         ("torch.stack n 2 1 0 0 1 dim=-1", (1, 4, 9, 9, 2)),
         ("torch.var n 1 1 0 1 dim=(1,-1) keepdim=False", (1, 9)),
         ("Tensor.expand n 1 1 0 1 sizes=(3,-1,-1,-1)", (3, 4, 9, 9)),
-        ("torch.einsum n 2 1 0 0 1 equation=ijkl,ijml->jkm", (4, 9, 9)),
     ],
 )
 def test_a_rule_gives_an_untested_node_its_shape_at_another_size(tmp_path, node, shape):

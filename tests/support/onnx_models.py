@@ -11,8 +11,26 @@ from opparity.harness.dialects.onnx import DIALECT
 from opparity.harness.readers.derive import read_document
 from opparity.harness.readers.document import Document
 from opparity.ops.casefile import designed_cases
+from opparity.ops.graphs.sketch import as_graph
 from opparity.ops.operator import operators
 from opparity.ops.oracle import make_data
+
+NEWER = {
+    "attention",
+    "cumprod",
+    "expm1",
+    "log1p",
+    "logcumsumexp",
+    "mod",
+    "rms_norm",
+    "rotary_embedding",
+}
+"""The operators with nodes that came after the opset of a trial that names none."""
+
+
+def opset_for(case):
+    names = {step.case.op.name for step in as_graph(case).steps}
+    return onnx.defs.onnx_opset_version() if names & NEWER else None
 
 
 def node(op_type, inputs, outputs, **attributes):
@@ -48,7 +66,9 @@ def ones(*shape):
 
 
 def lowered(case, spelling="plain"):
-    return DIALECT.lower(Trial(case, spelling, make_data(case, "normal", 0), False))
+    return DIALECT.lower(
+        Trial(case, spelling, make_data(case, "normal", 0), False, opset_for(case))
+    )
 
 
 def model_of(program):

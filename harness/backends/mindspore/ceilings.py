@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from opparity.harness.backend import Extra
+from opparity.harness.backends._ceilings import rounded_near_one
 from opparity.harness.backends._narrowing import through_float64
 from opparity.harness.backends._special import SPECIAL
 from opparity.ops.case import Case
@@ -42,10 +43,18 @@ def output_padding(case: Case, values: Sequence[Array], y: Expected) -> Array:
     return np.asarray(extra)
 
 
+def past_float64(case: Case, values: Sequence[Array], y: Expected) -> Array:
+    """A remainder whose operands have lost digits is any other remainder."""
+    a, b = (np.abs(1.0 * x) for x in values)
+    return np.asarray(2 * b * (np.maximum(a, b) >= 2**53))
+
+
 CEILINGS: dict[str, Extra] = {
     **SPECIAL,
     "through-float64": through_float64,
     "underflowing-softmax": underflowing_softmax,
     "maximum-added-back": maximum_added_back,
+    "rounded-near-one": rounded_near_one,
+    "past-float64": past_float64,
     "output-padding": output_padding,
 }

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from opparity.harness.backend import Extra
-from opparity.harness.backends._ceilings import whole_kernel
+from opparity.harness.backends._ceilings import rounded_near_one, whole_kernel
 from opparity.harness.backends._special import SPECIAL
 from opparity.ops.case import Case
 from opparity.ops.oracle import Expected
 from opparity.ops.reduce import ReduceLogsumexp
-from opparity.ops.rounding import TINY
+from opparity.ops.rounding import FUNCTION, TINY
 from opparity.ops.sampling import GridSample
 from opparity.ops.tensor import Array
 
@@ -53,13 +53,21 @@ def past_one_reflection(case: Case, values: Sequence[Array], y: Expected) -> Arr
     return anything_where((reach > 2 * spans).any(-1)[:, None])
 
 
+def one_divisor(case: Case, values: Sequence[Array], y: Expected) -> Array:
+    """Where a remainder is nearer to the divisor than to zero, C takes the next quotient."""
+    a, b = map(np.abs, values)
+    return np.asarray(b * (np.abs(y.value) + FUNCTION * a >= b / 2))
+
+
 CEILINGS: dict[str, Extra] = {
     **SPECIAL,
     "closed-gate": closed_gate,
     "nonpositive-base": lambda case, values, y: anything_where(values[0] <= 0),
+    "one-divisor": one_divisor,
     "overflowing-softplus": lambda case, values, y: anything_where(values[0] > OVERFLOW),
     "past-one-reflection": past_one_reflection,
     "plain-sum-of-exps": plain_sum_of_exps,
+    "rounded-near-one": rounded_near_one,
     "ties-and-subnormals": ties_and_subnormals,
     "whole-kernel": whole_kernel,
 }

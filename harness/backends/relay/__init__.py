@@ -13,10 +13,10 @@ BACKEND = Backend(
     dialect="relay",
     driver=WORKER / "relay_driver.py",
     environment=Environment.builtin("relay"),
-    ceilings=SPECIAL,
     known=Path(__file__).parent,
     # Written out step by step, a recurrent layer takes seconds for each build.
     quick_compositions=operators().keys() - {"rnn", "gru", "lstm"},
+    ceilings={**SPECIAL, "at-halves": lambda case, values, y: 1.0 * (values[0] % 1 == 0.5)},
     lacks_dtype="only applies to float",
     environ={"TOPHUB_LOCATION": "NONE"},
     target="llvm",

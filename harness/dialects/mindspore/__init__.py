@@ -3,10 +3,12 @@
 from opparity.harness.dialects.mindspore import (  # noqa: F401
     convolution,
     elementwise,
+    logic,
     losses,
     movement,
     normalisation,
     pooling,
+    selection,
     signals,
     vectors,
     vision,

@@ -14,6 +14,7 @@ from opparity.harness.dialects.mindspore.builder import (
 from opparity.ops import reduce
 from opparity.ops.batch_norm import FRESH, BatchNorm
 from opparity.ops.lrn import Lrn
+from opparity.ops.more_reductions import ReduceMin, ReduceProd
 from opparity.ops.norms import GroupNorm, InstanceNorm, LayerNorm, Normalize
 from opparity.ops.rounding import TINY
 from opparity.ops.softmax import LogSoftmax, Softmax, SoftmaxFamily, Softmin
@@ -23,6 +24,8 @@ REDUCTIONS: dict[type[reduce.Reduction], tuple[str | None, str]] = {
     reduce.ReduceSum: (None, "ReduceSum"),
     reduce.ReduceMean: (None, "ReduceMean"),
     reduce.ReduceMax: (None, "ReduceMax"),
+    ReduceMin: (None, "ReduceMin"),
+    ReduceProd: (None, "ReduceProd"),
     reduce.ReduceAsum: ("Abs", "ReduceSum"),
     reduce.ReduceSumsq: ("Square", "ReduceSum"),
 }

@@ -2,12 +2,14 @@
 
 from opparity.harness.dialects.ncnn import (  # noqa: F401
     elementwise,
+    functions,
     linear,
     movement,
     normalisation,
     pooling,
     resizing,
     signals,
+    transformers,
     vision,
 )
 from opparity.harness.dialects.ncnn.language import DIALECT

@@ -15,6 +15,7 @@ from opparity.harness.dialects.ncnn.linear import same_side
 from opparity.harness.formats.ncnn import RANK_SUFFIX
 from opparity.ops import reduce
 from opparity.ops.adaptive_pool import AdaptiveAvgPool, AdaptiveMaxPool, AdaptivePool
+from opparity.ops.more_reductions import ReduceL2, ReduceMin, ReduceProd
 from opparity.ops.pool import AvgPool, LpPool, MaxPool, Pool
 from opparity.ops.windows import Window
 
@@ -100,6 +101,9 @@ def adaptive_pool(net: Net, op: AdaptivePool, x: Blob) -> Blob:
     reduce.ReduceSumsq,
     reduce.ReduceMax,
     reduce.ReduceLogsumexp,
+    ReduceMin,
+    ReduceProd,
+    ReduceL2,
     spellings=["reduce_all"],
 )
 def reduction(net: Net, op: reduce.Reduction, x: Blob) -> Blob:

@@ -20,6 +20,7 @@ from opparity.ops.batch_norm import BatchNorm
 from opparity.ops.matmul import InnerProduct
 from opparity.ops.norms import LayerNorm
 from opparity.ops.operator import Operator
+from opparity.ops.rms_norm import RmsNorm
 from opparity.ops.slicing import Slice, Split
 from opparity.ops.tensor import Array, Shape
 
@@ -98,6 +99,9 @@ def _in_file_order(layer: Written, op: Operator, weights: Sequence[Array]) -> Se
     first, *others = weights
     if layer.kind == "Gemm":
         return [array for weight in weights for array in (RAW_FLOAT32, weight)]
+    if layer.kind == "MultiHeadAttention":
+        pairs = zip(weights[::2], weights[1::2], strict=True)
+        return [array for weight, bias in pairs for array in (RAW_FLOAT32, weight, bias)]
     if layer.kind.startswith("Deconvolution"):
         # A file holds each group's filters before its channels.
         groups = int(layer.stated("group") or 1) if "DepthWise" in layer.kind else 1
@@ -119,7 +123,7 @@ def _at_this_size(
     keys, most = KEYS.get(layer.kind, {}), {}
     if layer.kind == "InnerProduct" and isinstance(op, InnerProduct):
         most = {keys["weight_data_size"]: inputs[1].size}
-    elif isinstance(op, LayerNorm):
+    elif isinstance(op, LayerNorm | RmsNorm):
         most = {keys["affine_size"]: math.prod(inputs[0].shape[op.axis :])}
     elif layer.kind.startswith("Deconvolution"):
         most = dict(zip(np.ravel(keys["out_size"])[::-1], outputs[0][:1:-1], strict=False))

@@ -1,10 +1,15 @@
-"""The operators of speech and vision that no net of Caffe's layers computes."""
+"""The operators that Caffe's layers cannot be made to compute."""
 
-from opparity.harness.dialects.prototxt.builder import DIALECT
+from opparity.harness.dialects.prototxt.builder import DIALECT, ONLY_FLOAT32
+from opparity.ops import cumulative, gather, logic, ranking, scatter
 from opparity.ops.ctc_loss import CtcLoss
 from opparity.ops.detection import NonMaxSuppression, RoiAlign
+from opparity.ops.elementary import ELEMENTARY
 from opparity.ops.fractional_pool import FractionalMaxPool
+from opparity.ops.gaussian import Erf
+from opparity.ops.more_reductions import ReduceProd
 from opparity.ops.sampling import GridSample
+from opparity.ops.trilu import Trilu
 from opparity.ops.unfolding import MaxUnpool
 
 DIALECT.cannot_express(FractionalMaxPool, reason="Caffe has no pool with uneven steps")
@@ -12,3 +17,18 @@ DIALECT.cannot_express(CtcLoss, reason="Caffe has no CTC loss")
 DIALECT.cannot_express(GridSample, RoiAlign, reason="no Caffe layer samples at coordinates")
 DIALECT.cannot_express(MaxUnpool, reason="no Caffe layer scatters to indices")
 DIALECT.cannot_express(NonMaxSuppression, reason="no Caffe layer sorts or suppresses boxes")
+DIALECT.cannot_express(
+    *(logic.Compare, logic.Bitwise, logic.Invert, logic.BitShift, logic.Classify, logic.Where),
+    *(ranking.TopK, ranking.ArgMax),
+    reason=ONLY_FLOAT32,
+)
+DIALECT.cannot_express(
+    *(gather.Gather, gather.GatherElements, gather.GatherND),
+    *(scatter.ScatterElements, scatter.ScatterND),
+    reason="Caffe has no layer that gathers or scatters along any axis",
+)
+DIALECT.cannot_express(
+    *(*ELEMENTARY, Erf, logic.Mod, Trilu, ReduceProd),
+    *(cumulative.CumSum, cumulative.CumProd, cumulative.LogCumSumExp),
+    reason="Caffe has no such layer",
+)

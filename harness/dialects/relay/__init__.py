@@ -4,6 +4,7 @@ from opparity.harness.dialects.relay import (  # noqa: F401
     activations,
     arithmetic,
     convolution,
+    logic,
     losses,
     movement,
     normalisation,
@@ -11,6 +12,7 @@ from opparity.harness.dialects.relay import (  # noqa: F401
     products,
     reductions,
     resizing,
+    selection,
     signals,
     vision,
 )

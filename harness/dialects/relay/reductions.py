@@ -3,6 +3,7 @@
 from opparity.harness.dialects.calls import Symbol
 from opparity.harness.dialects.dialect import Decompose
 from opparity.harness.dialects.relay.builder import DIALECT, RelayBuilder
+from opparity.ops.more_reductions import ReduceMin, ReduceProd
 from opparity.ops.reduce import (
     ReduceAsum,
     ReduceLogsumexp,
@@ -20,6 +21,8 @@ FUNCTIONS: dict[type[Reduction], str] = {
     ReduceSumsq: "sum",
     ReduceMean: "mean",
     ReduceMax: "max",
+    ReduceMin: "min",
+    ReduceProd: "prod",
     ReduceLogsumexp: "logsumexp",
 }
 

@@ -3,12 +3,15 @@
 from opparity.harness.dialects.torch import (  # noqa: F401
     convolution,
     elementwise,
+    logic,
     losses,
     movement,
     normalisation,
     pooling,
     reduction,
+    selection,
     signals,
+    transformers,
     vectors,
     vision,
 )

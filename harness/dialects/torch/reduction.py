@@ -3,6 +3,7 @@
 from opparity.harness.dialects.calls import Symbol
 from opparity.harness.dialects.dialect import Decompose
 from opparity.harness.dialects.torch.builder import CHANNELS_LAST, DIALECT, TorchBuilder
+from opparity.ops.more_reductions import ReduceL2, ReduceMin, ReduceProd
 from opparity.ops.reduce import (
     ReduceAsum,
     ReduceLogsumexp,
@@ -20,6 +21,8 @@ REDUCTIONS: dict[type[Reduction], str] = {
     ReduceAsum: "torch.linalg.vector_norm",
     ReduceSumsq: "torch.sum",
     ReduceMax: "torch.amax",
+    ReduceMin: "torch.amin",
+    ReduceL2: "torch.linalg.vector_norm",
     ReduceLogsumexp: "torch.logsumexp",
 }
 
@@ -38,6 +41,15 @@ def reduction(b: TorchBuilder, op: Reduction, x: Symbol) -> Symbol:
         return y
     b.compose()
     return y * op.coeff
+
+
+@DIALECT.lowers(ReduceProd)
+def product(b: TorchBuilder, op: ReduceProd, x: Symbol) -> Symbol:
+    if len(op.axes) > 1 or op.coeff != 1:
+        b.compose()
+    for axis in reversed(op.axes):
+        x = b.torch.prod(x, axis, op.keepdims, dtype=x.dtype)
+    return x if op.coeff == 1 else x * op.coeff
 
 
 @DIALECT.lowers(Softmax, LogSoftmax, Softmin)

@@ -5,7 +5,18 @@ import functools
 import numpy as np
 from onnx import helper
 
-from opparity.ops import binary, piecewise, reduce, smooth, unary
+from opparity.ops import (
+    binary,
+    cumulative,
+    elementary,
+    gaussian,
+    more_reductions,
+    piecewise,
+    reduce,
+    smooth,
+    unary,
+)
+from opparity.ops.logic import Relation
 
 FUNCTIONS: dict[type[unary.Unary], str] = {
     unary.Abs: "Abs",
@@ -20,6 +31,9 @@ FUNCTIONS: dict[type[unary.Unary], str] = {
     smooth.SELU: "Selu",
     piecewise.HardSigmoid: "HardSigmoid",
     piecewise.HardShrink: "Shrink",
+    gaussian.Erf: "Erf",
+    gaussian.GELU: "Gelu",
+    **{op: op.__name__ for op in elementary.ELEMENTARY},
 }
 """The operators that are one node, with attributes of the same names."""
 
@@ -40,6 +54,22 @@ REDUCTIONS: dict[type[reduce.Reduction], str] = {
     reduce.ReduceSumsq: "ReduceSumSquare",
     reduce.ReduceMax: "ReduceMax",
     reduce.ReduceLogsumexp: "ReduceLogSumExp",
+    more_reductions.ReduceMin: "ReduceMin",
+    more_reductions.ReduceProd: "ReduceProd",
+    more_reductions.ReduceL2: "ReduceL2",
+}
+
+CUMULATIVE: dict[type[cumulative.Cumulative], str] = {
+    cumulative.CumSum: "CumSum",
+    cumulative.CumProd: "CumProd",
+}
+
+RELATIONS: dict[Relation, str] = {
+    "equal": "Equal",
+    "less": "Less",
+    "less_equal": "LessOrEqual",
+    "greater": "Greater",
+    "greater_equal": "GreaterOrEqual",
 }
 
 PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}

@@ -11,14 +11,18 @@ from opparity.harness.readers.document import Document, Node, Skip
 from opparity.harness.readers.onnx_model import (  # noqa: F401  (they fill CONVERTERS)
     elementwise,
     layers,
+    logic,
     movement,
+    selection,
     signals,
+    transformers,
     vision,
     windows,
 )
 from opparity.harness.readers.onnx_model.alone import Alone, Failed
+from opparity.harness.readers.onnx_model.bodies import converter
 from opparity.harness.readers.onnx_model.constants import SOURCES, folded, is_constant
-from opparity.harness.readers.onnx_model.node import CONVERTERS, View, require
+from opparity.harness.readers.onnx_model.node import View, require
 from opparity.harness.readers.onnx_model.order import (
     Placed,
     in_order,
@@ -128,8 +132,7 @@ class Walk:
     def read_case(self, node: Node, view: View) -> Outputs:
         require(not subgraphs(view.proto), "opparity does not read the subgraphs of control flow")
         require(not view.proto.domain, foreign(view.proto))
-        require(view.type in CONVERTERS, f"opparity has no operator for {view.type}")
-        reading = view.read()
+        reading = view.read(converter(view))
         inputs = view.tensors(reading)
         writes = [view.proto.output[position] for position in reading.outputs]
         doubts = [note for value in view.values if value for note in value.assumed]

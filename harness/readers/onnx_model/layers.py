@@ -108,7 +108,11 @@ def reduction(n: View) -> Reading:
     if axes:
         return Reading(REDUCING[n.type](axes, keepdims))
     # Each element is a group of its own.
-    own = {"ReduceL1": Reading(Abs()), "ReduceSumSquare": Reading(Pow(2.0))}
+    own = {
+        "ReduceL1": Reading(Abs()),
+        "ReduceL2": Reading(Abs()),
+        "ReduceSumSquare": Reading(Pow(2.0)),
+    }
     return own.get(n.type) or n.unchanged()
 
 

@@ -6,17 +6,18 @@ from typing import Any
 from opparity.harness.formats.onnx.names import PAD_MODES
 from opparity.harness.readers.onnx_model.composition import Composition
 from opparity.harness.readers.onnx_model.node import Operand, Reading, View, converts, require
+from opparity.harness.readers.onnx_model.selection import from_end
 from opparity.ops.cast import Cast
 from opparity.ops.concat import Concat
 from opparity.ops.embed import Embed
 from opparity.ops.extending import Pad, Repeat
+from opparity.ops.gather import Gather
 from opparity.ops.one_hot import OneHot
 from opparity.ops.pixel_shuffle import PixelShuffle, PixelUnshuffle
 from opparity.ops.reshaping import Flatten, Permute, Reshape, Unsqueeze
 from opparity.ops.slicing import Select, Slice, Split
 
 PADDINGS = {mode: ours for ours, mode in PAD_MODES.items()}
-HELD_BY_FLOAT32 = ("bool", "int8", "uint8", "float16")
 
 
 @converts("Concat")
@@ -100,31 +101,23 @@ def slice_(n: View) -> Reading:
 @converts("Gather")
 def gather(n: View) -> Reading:
     axis, indices, shape = n.axis(n.get("axis")), n.value(1), n.shape()
-    before, extent, after = shape[:axis], shape[axis], shape[axis + 1 :]
+    extent = shape[axis]
     fixed = () if indices.array is None else n.integers("indices")
     for index in fixed:
         require(-extent <= index < extent, f"index {index} is outside the extent {extent}")
     if fixed and not indices.shape:
         return Reading(Select(axis, *fixed))
-    if min(fixed, default=0) < 0:
-        n.assumed.append("negative indices act as those that count from the front do")
-    if (axis, n.rank) == (0, 2) and n.value(0).tensor.dtype == "float32":
+    if (
+        (axis, n.rank) == (0, 2)
+        and min(fixed, default=0) >= 0
+        and n.value(0).tensor.dtype == "float32"
+    ):
         return Reading(Embed(), [1, 0])
     if len(indices.shape) == 1 and (places := [index % extent for index in fixed]):
         step = places[1] - places[0] if len(places) > 1 else 1
         if step > 0 and places == list(range(places[0], places[-1] + 1, step)):
             return Reading(Slice((axis,), (places[0],), (places[-1] + 1,), (step,)))
-    c, rows, columns = Composition(n), math.prod(before), math.prod(after)
-    table, dtype = c.operand(0), n.value(0).tensor.dtype
-    if dtype in HELD_BY_FLOAT32:
-        table = table.then(Cast("float32"))
-    if rows > 1:
-        table = table.reshaped(rows, extent, columns).then(Permute((1, 0, 2)))
-    y = c.operand(1).then(Embed(), table.reshaped(extent, rows * columns))
-    if rows > 1:
-        y = y.reshaped(indices.tensor.size, rows, columns).then(Permute((1, 0, 2)))
-    y = y.reshaped(*before, *indices.shape, *after)
-    return c.reading(y if dtype == "float32" else y.then(Cast(dtype)))
+    return Reading(Gather(axis, from_end=from_end(n)), [0, 1])
 
 
 @converts("OneHot")

@@ -161,11 +161,11 @@ class View:
         """For a node that, with these attributes, gives its input back."""
         return Reading(Reshape(self.shape()))
 
-    def read(self) -> Reading:
+    def read(self, converter: "Converter") -> Reading:
         """Skips the node rather than pass over an attribute, or an output that the model uses."""
         for index in self.present:
             self.shape(index)
-        reading = CONVERTERS[self.type](self)
+        reading = converter(self)
         for attribute in self.proto.attribute:
             name = text(attribute.name)
             # ONNX keeps names with two underscores for tools' own notes.

@@ -17,7 +17,13 @@ from opparity.harness.formats.ncnn import (
     key_number,
 )
 from opparity.harness.readers.document import Skip
-from opparity.harness.readers.param import ncnn_activations, ncnn_layers, ncnn_signals, ncnn_tensors
+from opparity.harness.readers.param import (
+    ncnn_activations,
+    ncnn_layers,
+    ncnn_signals,
+    ncnn_tensors,
+    ncnn_transformers,
+)
 from opparity.harness.readers.param.graph import Graph
 from opparity.harness.readers.param.lines import Line
 from opparity.harness.readers.param.ncnn_fields import NcnnLayer, whole, words
@@ -26,7 +32,13 @@ from opparity.harness.readers.param.step import Blob, Idle, Step, need, require
 from opparity.ops.case import Case
 from opparity.ops.tensor import Shape, Tensor
 
-RULES = {**ncnn_activations.RULES, **ncnn_layers.RULES, **ncnn_signals.RULES, **ncnn_tensors.RULES}
+RULES = {
+    **ncnn_activations.RULES,
+    **ncnn_layers.RULES,
+    **ncnn_signals.RULES,
+    **ncnn_tensors.RULES,
+    **ncnn_transformers.RULES,
+}
 KEY = re.compile(r"-?[0-9]{1,5}")
 C_FLOAT = re.compile(r"(\.[0-9]*)f(?=,|$)")
 """ncnn stops reading a number at a letter, so some files say 2.f."""

@@ -159,12 +159,16 @@ def group_norm(layer: NcnnLayer) -> Step:
     return Step(GroupNorm(layer.integer("group", 1), **attributes), inputs)
 
 
-def layer_norm(layer: NcnnLayer) -> Step:
+def normalised_axis(layer: NcnnLayer) -> int:
     shape, size = layer.x.shape, layer.integer("affine_size")
     widest = min(2, len(shape) - 1)
     fitting = (a for a in range(len(shape) - 1, widest, -1) if math.prod(shape[a:]) == size)
-    axis = next(fitting, widest)
-    attributes, inputs = affine(layer, shape[axis:])
+    return next(fitting, widest)
+
+
+def layer_norm(layer: NcnnLayer) -> Step:
+    axis = normalised_axis(layer)
+    attributes, inputs = affine(layer, layer.x.shape[axis:])
     return Step(LayerNorm(axis, **attributes), inputs)
 
 

@@ -20,6 +20,7 @@ from opparity.ops.concat import Concat
 from opparity.ops.eltwise import Eltwise
 from opparity.ops.extending import Pad, Repeat
 from opparity.ops.glu import GLU
+from opparity.ops.more_reductions import ReduceL2, ReduceMin, ReduceProd
 from opparity.ops.operator import Operator
 from opparity.ops.pixel_shuffle import PixelBlocks, PixelShuffle, PixelUnshuffle
 from opparity.ops.reshaping import Flatten, Permute, Reshape
@@ -34,6 +35,9 @@ REDUCERS: Mapping[str, type[reduce.Reduction]] = {
     "sumsq": reduce.ReduceSumsq,
     "mean": reduce.ReduceMean,
     "max": reduce.ReduceMax,
+    "min": ReduceMin,
+    "prod": ReduceProd,
+    "l2": ReduceL2,
     "logsumexp": reduce.ReduceLogsumexp,
 }
 TOO_OLD = "ncnn refuses it as too old: its axes count the batch"
@@ -47,7 +51,9 @@ def binary_op(layer: NcnnLayer, operands: Sequence[Tensor]) -> Step:
     scalar = [layer.real("b", 0)] if layer.integer("with_scalar") else []
     both: list[Tensor | float] = [*operands, *scalar]
     need(len(both) == 2, "has not two operands")
-    return arithmetic(layer.choice("op_type", BINARY_OPS), *both)
+    name = layer.choice("op_type", BINARY_OPS)
+    need("remainder" not in name, "no operator computes C's remainder, as ncnn does")
+    return arithmetic(name, *both)
 
 
 def aligned(operands: Sequence[Blob]) -> list[Blob]:

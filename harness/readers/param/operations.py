@@ -10,8 +10,11 @@ import numpy as np
 from opparity.harness.readers.param.step import Input, Step, need, sketched
 from opparity.ops import binary, piecewise, smooth, unary
 from opparity.ops.conv import Conv
+from opparity.ops.elementary import ELEMENTARY
 from opparity.ops.extending import Pad, PadMode
+from opparity.ops.gaussian import Erf
 from opparity.ops.graphs.sketch import Value
+from opparity.ops.logic import Mod
 from opparity.ops.operator import Operator
 from opparity.ops.power import Power
 from opparity.ops.reshaping import Reshape
@@ -26,10 +29,12 @@ FUNCTIONS: Mapping[str, Operator] = {
     "log": unary.Log(),
     "sqrt": unary.Sqrt(),
     "tanh": smooth.Tanh(),
+    **{op.name: op() for op in (*ELEMENTARY, Erf)},
     "square": Power(2.0),
     "rsqrt": Power(-0.5),
     "reciprocal": Power(-1.0),
 }
+REMAINDERS = ("fmod", "remainder")
 ARITHMETIC: Mapping[str, type[binary.Binary]] = {
     "add": binary.Add,
     "sub": binary.Sub,
@@ -50,8 +55,10 @@ def function(name: str, x: Tensor) -> Step:
 
 def arithmetic(name: str, a: Tensor | float, b: Tensor | float) -> Step:
     """A leading r, as in rsub, swaps the operands."""
-    if name not in ARITHMETIC and name.removeprefix("r") in ARITHMETIC:
+    if name.startswith("r") and name[1:] in (*ARITHMETIC, *REMAINDERS):
         return arithmetic(name[1:], b, a)
+    if name in REMAINDERS and isinstance(a, Tensor) and isinstance(b, Tensor):
+        return Step(Mod(truncated=name == "fmod"), [a, b])
     need(name in ARITHMETIC, f"no operator computes {name}")
     dtypes = {x.dtype for x in (a, b) if isinstance(x, Tensor)}
     need(len(dtypes) == 1, "promotes a dtype, which no operator does")

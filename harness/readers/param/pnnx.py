@@ -5,7 +5,12 @@ import re
 from collections.abc import Sequence
 
 from opparity.harness.formats.ncnn import KEYS
-from opparity.harness.readers.param import pnnx_layers, pnnx_signals, pnnx_tensors
+from opparity.harness.readers.param import (
+    pnnx_layers,
+    pnnx_signals,
+    pnnx_tensors,
+    pnnx_transformers,
+)
 from opparity.harness.readers.param.graph import Graph
 from opparity.harness.readers.param.lines import Line
 from opparity.harness.readers.param.ncnn_fields import NcnnLayer
@@ -19,7 +24,7 @@ from opparity.ops.tensor import Tensor
 
 # nn.MaxPool2d and F.max_pool2d are one rule, named maxpool.
 DECORATION = re.compile(r"^(nn|F|torch|Tensor)\.|[123]d$|_")
-RULES = {**pnnx_layers.RULES, **pnnx_signals.RULES, **pnnx_tensors.RULES}
+RULES = {**pnnx_layers.RULES, **pnnx_signals.RULES, **pnnx_tensors.RULES, **pnnx_transformers.RULES}
 COPIES = ("identity", "contiguous", "clone", "detach", "positive")
 BATCH_IS_OPTIONAL = re.compile(r"(?i).*(?:conv|conv_?transpose|pool|instancenorm)([123])d")
 

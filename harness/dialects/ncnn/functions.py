@@ -1,0 +1,41 @@
+"""Functions of one element, and what ncnn lacks for want of integer and bool blobs."""
+
+from opparity.harness.dialects.ncnn.builder import Blob, Net
+from opparity.harness.dialects.ncnn.language import DIALECT
+from opparity.ops import gather, logic, ranking, scatter
+from opparity.ops.cumulative import CumProd, LogCumSumExp
+from opparity.ops.elementary import ELEMENTARY, Function
+from opparity.ops.gaussian import GELU, Erf
+from opparity.ops.trilu import Trilu
+
+DIALECT.cannot_express(
+    *(logic.Compare, logic.Bitwise, logic.Invert, logic.BitShift, logic.Classify, logic.Where),
+    *(ranking.TopK, ranking.ArgMax),
+    reason="ncnn has no blobs of bools or integers",
+)
+DIALECT.cannot_express(
+    *(gather.Gather, gather.GatherElements, gather.GatherND),
+    *(scatter.ScatterElements, scatter.ScatterND),
+    reason="no ncnn layer but Embed takes indices",
+)
+DIALECT.cannot_express(CumProd, LogCumSumExp, Trilu, reason="ncnn has no such layer")
+
+
+@DIALECT.lowers(*ELEMENTARY)
+def function(net: Net, op: Function, x: Blob) -> Blob:
+    return x.unary(op.name)
+
+
+@DIALECT.lowers(Erf)
+def erf(net: Net, op: Erf, x: Blob) -> Blob:
+    return x.then("Erf")
+
+
+@DIALECT.lowers(GELU)
+def gelu(net: Net, op: GELU, x: Blob) -> Blob:
+    return x.then("GELU", fast_gelu=op.approximate == "tanh")
+
+
+@DIALECT.lowers(logic.Mod)
+def mod(net: Net, op: logic.Mod, x: Blob, divisor: Blob) -> Blob:
+    return x.binary("fmod" if op.truncated else "remainder", divisor)

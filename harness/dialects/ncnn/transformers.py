@@ -1,0 +1,62 @@
+"""Attention, and the layers around it."""
+
+import math
+
+from opparity.harness.dialects.dialect import Decompose, Unsupported
+from opparity.harness.dialects.ncnn.axes import along
+from opparity.harness.dialects.ncnn.builder import Blob, Net
+from opparity.harness.dialects.ncnn.language import DIALECT
+from opparity.ops.attention import Attention
+from opparity.ops.cumulative import CumSum
+from opparity.ops.einsum import Einsum
+from opparity.ops.rms_norm import RmsNorm
+from opparity.ops.rotary import RotaryEmbedding
+
+LABELS = "ijklmnopqrstuvwx"
+
+
+@DIALECT.lowers(RmsNorm)
+def rms_norm(net: Net, op: RmsNorm, x: Blob, *scale: Blob) -> Blob:
+    size = math.prod(x.shape[op.axis :])
+    # As with LayerNorm, the layer never spans a Mat's outermost axis, unless that is its only one.
+    direct = x.rank <= 5 and (op.axis >= 2 or (x.rank, op.axis) == (2, 1))
+    view = x if direct else x.view(1, x.size // size, size)
+    fields = {"affine_size": size, "eps": op.epsilon, "affine": bool(scale)}
+    return view.then("RMSNorm", weights=[s.stored() for s in scale], **fields).view(*x.shape)
+
+
+@DIALECT.lowers(RotaryEmbedding)
+def rotary_embedding(net: Net, op: RotaryEmbedding, x: Blob, cos: Blob, sin: Blob) -> Blob:
+    if 2 * cos.shape[2] != x.shape[3]:
+        raise Decompose
+    return net.layer("RotaryEmbed", [x, cos, sin], x.shape, interleaved=op.interleaved)
+
+
+@DIALECT.lowers(Attention)
+def attention(net: Net, op: Attention, q: Blob, k: Blob, v: Blob, *others: Blob) -> Blob:
+    masks = [mask.lifted(4) for mask in others]
+    stretches = any(mask.shape[2:] != (q.shape[2], k.shape[2]) for mask in masks)
+    if op != Attention(scale=op.scale, masked=op.masked) or stretches:
+        raise Decompose
+    shape = (*q.shape[:3], v.shape[3])
+    return net.layer("SDPA", [q, k, v, *masks], shape, attn_mask=op.masked, scale=op.scale or 0.0)
+
+
+@DIALECT.lowers(CumSum)
+def cumsum(net: Net, op: CumSum, x: Blob) -> Blob:
+    if op.exclusive or op.reverse:
+        raise Unsupported("CumulativeSum is neither exclusive nor reversed")
+    view, place = along(x, op.axis)
+    return view.then("CumulativeSum", axis=net.mat_axis(place, view.rank)).view(*x.shape)
+
+
+@DIALECT.lowers(Einsum)
+def einsum(net: Net, op: Einsum, *operands: Blob) -> Blob:
+    """The layer wants the output's labels to be i, j, k and l, and the summed ones to follow."""
+    terms, output = op.labels([x.rank for x in operands])
+    if not all(1 <= len(term) <= 4 for term in (*terms, output)):
+        raise Decompose
+    renamed = dict(zip(dict.fromkeys(output + "".join(terms)), LABELS, strict=False))
+    equation = [ord(renamed.get(c, c)) for c in f"{','.join(terms)}->{output}"]
+    shape, views = net.case.outputs[0].shape, [x.view(1, *x.shape) for x in operands]
+    return net.layer("Einsum", views, (1, *shape), equation=equation).view(*shape)

@@ -1,0 +1,153 @@
+"""A node that ONNX defines by a function body, read as the graph of that body."""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Any
+
+import onnx
+
+from opparity.harness.readers.document import Skip
+from opparity.harness.readers.onnx_model.alone import Alone, Failed, failing
+from opparity.harness.readers.onnx_model.composition import Composition
+from opparity.harness.readers.onnx_model.constants import SOURCES, folded, is_constant
+from opparity.harness.readers.onnx_model.node import CONVERTERS, Converter, Reading, View, require
+from opparity.harness.readers.onnx_model.order import Placed, body
+from opparity.harness.readers.onnx_model.values import Value
+from opparity.ops.case import Case
+from opparity.ops.gather import Gathering
+from opparity.ops.graphs import sketch
+from opparity.ops.reshaping import Reshape
+
+NOT_NUMERIC = {
+    "its output is random": ("Random", "Bernoulli", "Multinomial"),
+    "opparity has no sequences": ("Sequence", "SplitToSequence", "ConcatFromSequence", "Optional"),
+    "opparity has no strings": ("String", "RegexFullMatch"),
+}
+"""By the beginnings of the nodes' types."""
+
+
+def converter(n: View) -> Converter:
+    if n.type in CONVERTERS:
+        return CONVERTERS[n.type]
+    for reason, beginnings in NOT_NUMERIC.items():
+        require(not n.type.startswith(beginnings), reason)
+    require(_versions(n), f"opparity has no operator for {n.type}")
+    return by_body
+
+
+def _versions(n: View) -> list[int]:
+    schema: Any = n.schema  # ONNX's stubs lack what concerns functions
+    stated = (*schema.function_opset_versions, *schema.context_dependent_function_opset_versions)
+    return [version for version in stated if version <= n.opset]
+
+
+def _function(n: View) -> onnx.FunctionProto:
+    schema: Any = n.schema
+    version = max(_versions(n))
+    types = [(value.type if value else onnx.TypeProto()).SerializeToString() for value in n.values]
+    n.alone.inferred()  # the builders of bodies trust what they are given
+    with failing():
+        if version in schema.function_opset_versions:
+            text = schema.get_function_with_opset_version(version)
+        else:
+            node = n.proto.SerializeToString()
+            text = schema.get_context_dependent_function_with_opset_version(version, node, types)
+    function = onnx.FunctionProto.FromString(text)
+    if not function.node:
+        raise Failed("ONNX has no body for these operands")
+    function.attribute_proto.extend(
+        a.default_value for a in schema.attributes.values() if a.default_value.type
+    )
+    return function
+
+
+def by_body(n: View) -> Reading:
+    n.ignore(*n.attributes)  # the body heeds them
+    inside = Body(n)
+    try:
+        inside.run(body(dataclasses.replace(n.alone.placed, opsets={}), _function(n)))
+        outputs = [
+            inside.output(name) if name else inside.output(n.proto.output[0])
+            for name in n.proto.output
+        ]
+    except (Failed, Skip) as problem:
+        raise Skip(f"in ONNX's definition of {n.type}: {problem}") from None
+    return inside.composition.reading(*outputs)
+
+
+class Body:
+    """Small constants keep their values, since the body may take them as settings too."""
+
+    def __init__(self, call: View) -> None:
+        self.composition = Composition(call)
+        self.known: dict[str, Value] = {}
+        self.computed: dict[str, sketch.Value] = {}
+        for index in call.present:
+            name, value = call.proto.input[index], call.value(index)
+            self.known[name] = value if value.array is not None else Value.of(value.tensor)
+            if value.array is None:
+                self.computed[name] = self.composition.operand(index)
+
+    def run(self, nodes: Iterable[Placed]) -> None:
+        for placed in nodes:
+            require(set(placed.reads) <= set(self.known), "it reads an operand that is left out")
+            values = {name: self.known[name] for name in placed.reads}
+            self.read(View(Alone(placed, values), placed.writes))
+
+    def read(self, n: View) -> None:
+        first = n.proto.output[0]
+        if n.type == "Identity":
+            self.alias(first, n.proto.input[0])
+        elif n.type == "If":
+            self.branch(n)
+        elif n.type == "CastLike" and (array := n.value(0).array) is not None:
+            self.known[first] = Value.holding(array.astype(n.value(1).tensor.dtype))
+        elif is_constant(n):
+            value = SOURCES[n.type](n) if n.type in SOURCES else None
+            outputs = {first: value} if value else folded(n.alone)
+            self.known |= {k: dataclasses.replace(v, constant=True) for k, v in outputs.items()}
+        else:
+            self.compute(n)
+
+    def alias(self, name: str, source: str) -> None:
+        self.known[name] = self.known[source]
+        if source in self.computed:
+            self.computed[name] = self.computed[source]
+
+    def branch(self, n: View) -> None:
+        taken = "then_branch" if n.array(0).all() else "else_branch"
+        graph = next(attribute.g for attribute in n.proto.attribute if attribute.name == taken)
+        self.run(dataclasses.replace(n.alone.placed, proto=node) for node in graph.node)
+        for name, output in zip(n.proto.output, graph.output, strict=True):
+            self.alias(name, output.name)
+
+    def compute(self, n: View) -> None:
+        reading, graph = n.read(converter(n)), self.composition.sketch
+        require(not n.open_points, "; ".join(n.open_points))
+        op, tensors = reading.op, n.tensors(reading)
+        if isinstance(op, Gathering) and not n.value(1).constant:
+            # That the body takes negative indices does not mean that the operator does.
+            op = dataclasses.replace(op, from_end=False)
+        inputs = {at: graph.constant(v, tensors[at].dtype) for at, v in op.literals().items()}
+        for at, operand in reading.operands.items():
+            inputs[at] = self.value(n.proto.input[operand.index]).reshaped(*tensors[at].shape)
+        case = Case.of(op, tensors)
+        require(not case.invalid, case.invalid or "")
+        made = graph.inline(sketch.as_graph(case), [inputs[at] for at in range(len(tensors))])
+        for at, y in zip(reading.outputs, made, strict=False):
+            self.known[n.proto.output[at]], self.computed[n.proto.output[at]] = (
+                Value.of(y.tensor),
+                y,
+            )
+
+    def value(self, name: str) -> sketch.Value:
+        if name not in self.computed:
+            known = self.known.get(name)
+            if known is None or known.array is None:
+                raise Skip("it makes a constant that opparity cannot work out")
+            return self.composition.sketch.constant(known.array, known.tensor.dtype)
+        return self.computed[name]
+
+    def output(self, name: str) -> sketch.Value:
+        y = self.value(name)
+        return y.then(Reshape(y.shape)) if y.sketch.is_input(y) else y

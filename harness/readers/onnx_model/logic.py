@@ -1,0 +1,65 @@
+"""Comparisons, logic, bits and remainders."""
+
+import functools
+from typing import Any
+
+from opparity.harness.formats.onnx.names import RELATIONS
+from opparity.harness.readers.onnx_model.composition import Composition
+from opparity.harness.readers.onnx_model.node import Reading, View, converts, require
+from opparity.ops.binary import Add
+from opparity.ops.logic import BitShift, Bitwise, Classify, Compare, Invert, Mod, Where
+
+COMPARISONS = {op_type: relation for relation, op_type in RELATIONS.items()}
+
+
+@converts(*COMPARISONS)
+def compare(n: View) -> Reading:
+    return Reading(Compare(COMPARISONS[n.type]), [0, 1])
+
+
+@converts("And", "Or", "Xor", "BitwiseAnd", "BitwiseOr", "BitwiseXor")
+def bitwise(n: View) -> Reading:
+    operation: Any = n.type.removeprefix("Bitwise").lower()
+    return Reading(Bitwise(operation), [0, 1])
+
+
+@converts("Not", "BitwiseNot")
+def invert(n: View) -> Reading:
+    return Reading(Invert())
+
+
+@converts("BitShift")
+def bit_shift(n: View) -> Reading:
+    require(n.get("direction") in ("LEFT", "RIGHT"), "its direction is neither LEFT nor RIGHT")
+    return Reading(BitShift(n.get("direction").lower()), [0, 1])
+
+
+@converts("Mod")
+def mod(n: View) -> Reading:
+    is_defined = n.get("fmod") or n.opset >= 28 or not n.value(0).tensor.is_float
+    require(is_defined, "before opset 28, floats need fmod")
+    return Reading(Mod(bool(n.get("fmod"))), [0, 1])
+
+
+@converts("IsNaN")
+def is_nan(n: View) -> Reading:
+    return Reading(Classify("nan"))
+
+
+@converts("IsInf")
+def is_inf(n: View) -> Reading:
+    positive, negative = n.get("detect_positive"), n.get("detect_negative")
+    require(positive or negative, "it detects neither infinity")
+    return Reading(Classify("inf" if positive and negative else "posinf" if positive else "neginf"))
+
+
+@converts("Where")
+def where(n: View) -> Reading:
+    return Reading(Where(), [0, 1, 2])
+
+
+@converts("Mean")
+def mean(n: View) -> Reading:
+    c = Composition(n)
+    total = functools.reduce(lambda a, b: a.binary(Add, b), map(c.operand, n.present))
+    return c.reading(total / len(n.present))

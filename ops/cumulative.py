@@ -1,0 +1,147 @@
+"""Running sums and products."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from opparity.ops.data import DataSet, Random
+from opparity.ops.draws import Draws
+from opparity.ops.factors import binades, product_error, tamed
+from opparity.ops.integers import exact_except, is_whole, overflows
+from opparity.ops.operator import Errors, Example, Operator, filled
+from opparity.ops.reduce import past_exp
+from opparity.ops.rounding import FUNCTION, U
+from opparity.ops.tensor import (
+    FLOATS,
+    WIDE_NUMBERS,
+    Array,
+    Tensor,
+    Tensors,
+    require_axis,
+    require_count,
+    require_dtype,
+    require_scope,
+)
+
+
+@dataclass(frozen=True)
+class Cumulative(Operator):
+    """y[i] combines x[0] to x[i] along `axis`.
+
+    With `exclusive`, it leaves x[i] itself out. With `reverse`, it starts from the end.
+    """
+
+    function: ClassVar[np.ufunc]
+    dtypes = WIDE_NUMBERS
+
+    axis: int
+    exclusive: bool = False
+    reverse: bool = False
+
+    def infer(self, inputs: Tensors) -> list[Tensor]:
+        require_count(inputs, 1)
+        require_dtype(inputs, self.dtypes)
+        require_axis(self.axis, inputs[0].rank)
+        return [inputs[0]]
+
+    def running(self, function: np.ufunc, x: Array) -> Array:
+        rows = np.moveaxis(x, self.axis, 0)[:: -1 if self.reverse else 1]
+        if self.exclusive:
+            rows = np.concatenate([np.full_like(rows[:1], function.identity), rows[:-1]])
+        y = function.accumulate(rows, 0, x.dtype)
+        return np.moveaxis(y[:: -1 if self.reverse else 1], 0, self.axis)
+
+    def reference(self, *values: Array) -> Array:
+        return self.running(self.function, values[0])
+
+    def counts(self, x: Array) -> Array:
+        return self.running(np.add, np.ones(x.shape))
+
+    @classmethod
+    def edge_cases(cls) -> Iterable[Example]:
+        yield cls(2), [(2, 3, 19)]
+        yield cls(1, exclusive=True, reverse=True), [(2, 5, 5)]
+        yield cls(0, exclusive=True), [Tensor((5, 3), "int32")]
+
+    @classmethod
+    def draw(cls, draws: Draws) -> Example:
+        shape = draws.shape()
+        return cls(draws.axis(len(shape)), draws.flag(), draws.flag()), [shape]
+
+
+class CumSum(Cumulative):
+    """The running sum."""
+
+    name = "cumsum"
+    function = np.add
+
+    def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array | None:
+        """K u of the magnitudes' sum, for the K terms so far. Integers are exact."""
+        (x,) = values
+        size = self.reference(np.abs(1.0 * x))
+        return exact_except(overflows(size, x.dtype)) if is_whole(x) else self.counts(x) * U * size
+
+    def largest_input(self, inputs: Tensors, room: int) -> int:
+        return room // max(1, inputs[0].shape[self.axis])
+
+    def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Array:
+        return self.reference(*filled(values, errors))
+
+    @property
+    def exact_on_integers(self) -> bool:
+        return True
+
+
+class CumProd(Cumulative):
+    """The running product."""
+
+    name = "cumprod"
+    function = np.multiply
+
+    def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array | None:
+        """`factors.product_error`."""
+        (x,) = values
+        return product_error(expected[0], x.shape[self.axis], self.running(np.add, binades(x)))
+
+    def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Array:
+        grown = self.reference(np.abs(values[0]) + filled(values, errors)[0])
+        return np.asarray(grown - np.abs(outputs[0]))
+
+    def data(self, dataset: DataSet, inputs: Tensors, rng: Random) -> list[Array]:
+        return [tamed(super().data(dataset, inputs, rng)[0], (self.axis,))]
+
+
+class LogCumSumExp(Cumulative):
+    """The log of the running sum of exp(x), which is finite for any finite x."""
+
+    name = "logcumsumexp"
+    function = np.logaddexp
+    dtypes = FLOATS
+
+    def infer(self, inputs: Tensors) -> list[Tensor]:
+        require_scope(not self.exclusive, "has no exclusive form")
+        return super().infer(inputs)
+
+    def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array:
+        """K (2f + 2u |y|): each step takes an exp and a log, and rounds a partial result."""
+        size = np.abs(expected[0])
+        return np.asarray(self.counts(size) * (2 * FUNCTION + 2 * U * size))
+
+    def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Array:
+        return self.running(np.maximum, *filled(values, errors))
+
+    def data(self, dataset: DataSet, inputs: Tensors, rng: Random) -> list[Array]:
+        if dataset == "edges":
+            return [past_exp(inputs[0], (self.axis,), rng)]
+        return super().data(dataset, inputs, rng)
+
+    @classmethod
+    def edge_cases(cls) -> Iterable[Example]:
+        return [(cls(1), [(5, 7, 2)])]
+
+    @classmethod
+    def draw(cls, draws: Draws) -> Example:
+        shape = draws.shape()
+        return cls(draws.axis(len(shape))), [shape]

@@ -1,0 +1,223 @@
+"""Trigonometry, the hyperbolic functions and rounding. Each is named as in C."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from opparity.ops.operator import Errors
+from opparity.ops.rounding import FUNCTION, U
+from opparity.ops.tensor import FLOATS, NUMBERS, Array
+from opparity.ops.unary import Unary
+
+
+class Function(Unary):
+    dtypes = FLOATS
+    function: ClassVar[np.ufunc]
+
+    def apply(self, x: Array) -> Array:
+        return np.asarray(self.function(x))
+
+    def error(self, x: Array, y: Array) -> Array | None:
+        """f (1 + |y|): the usual formulas subtract from a constant, or take a log near 1."""
+        return np.asarray(FUNCTION * (1 + np.abs(y)))
+
+
+class Wave(Function):
+    def error(self, x: Array, y: Array) -> Array:
+        """f |y| + 2u |x|: a rounded multiple of pi is subtracted from x."""
+        return np.asarray(FUNCTION * np.abs(y) + 2 * U * np.abs(x))
+
+    def inherited(
+        self, values: Sequence[Array], errors: Errors, outputs: list[Array]
+    ) -> Array | None:
+        """Its slope is at most 1."""
+        return errors[0]
+
+
+class Arc(Function):
+    def into_domain(self, x: Array) -> Array:
+        return np.where(np.abs(x) <= 1, x, x / (np.abs(x) + 1))
+
+
+class Hyperbolic(Function):
+    def error(self, x: Array, y: Array) -> Array:
+        """(f + 2u + 2u |x|) cosh(x): half the sum or the difference of two exps."""
+        return np.asarray((FUNCTION + 2 * U * (1 + np.abs(x))) * np.cosh(x))
+
+    def into_domain(self, x: Array) -> Array:
+        return np.asarray(np.clip(x, -88, 88))
+
+
+class Whole(Function):
+    @property
+    def kinks(self) -> tuple[float, ...]:
+        """The last is odd, and too large for a half to be added to it."""
+        return (0.5, 1.0, -1.5, 2.5, 2.0**23 + 1)
+
+    def error(self, x: Array, y: Array) -> None:
+        """Exact."""
+
+
+class Sin(Wave):
+    """y = sin(x)."""
+
+    name = "sin"
+    function = np.sin
+
+
+class Cos(Wave):
+    """y = cos(x)."""
+
+    name = "cos"
+    function = np.cos
+
+
+class Tan(Function):
+    """y = tan(x)."""
+
+    name = "tan"
+    function = np.tan
+
+    def error(self, x: Array, y: Array) -> Array:
+        """2f |y| for a quotient of two functions, and 2u |x| (1 + y^2) for the argument."""
+        return np.asarray(2 * FUNCTION * np.abs(y) + 2 * U * np.abs(x) * (1 + y * y))
+
+    def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Array:
+        """It is steepest on the side of the nearest pole."""
+        angle = np.arctan(np.abs(outputs[0]))
+        moved = angle + (0 if errors[0] is None else errors[0])
+        return np.where(moved < np.pi / 2, np.tan(moved) - np.tan(angle), np.inf)
+
+
+class Asin(Arc):
+    """y = arcsin(x), for x from -1 to 1."""
+
+    name = "asin"
+    function = np.arcsin
+
+
+class Acos(Arc):
+    """y = arccos(x), for x from -1 to 1."""
+
+    name = "acos"
+    function = np.arccos
+
+
+class Atan(Function):
+    """y = arctan(x)."""
+
+    name = "atan"
+    function = np.arctan
+
+
+class Sinh(Hyperbolic):
+    """y = sinh(x), tested up to |x| = 88."""
+
+    name = "sinh"
+    function = np.sinh
+
+
+class Cosh(Hyperbolic):
+    """y = cosh(x), tested up to |x| = 88."""
+
+    name = "cosh"
+    function = np.cosh
+
+
+class Asinh(Function):
+    """y = arsinh(x)."""
+
+    name = "asinh"
+    function = np.arcsinh
+
+
+class Acosh(Function):
+    """y = arcosh(x), for x from 1 up."""
+
+    name = "acosh"
+    function = np.arccosh
+
+    def error(self, x: Array, y: Array) -> Array:
+        """f (1 + y), and u x / sqrt(x^2 - 1) for the rounding of x^2."""
+        return np.asarray(FUNCTION * (1 + y) + U * x / np.sqrt(np.maximum(x * x - 1, U)))
+
+    def into_domain(self, x: Array) -> Array:
+        return np.where(x >= 1, x, 2 - x)
+
+
+class Atanh(Function):
+    """y = artanh(x), for x between -1 and 1."""
+
+    name = "atanh"
+    function = np.arctanh
+
+    def into_domain(self, x: Array) -> Array:
+        return np.where(np.abs(x) < 1, x, x / (np.abs(x) + 1))
+
+
+class Log1p(Function):
+    """y = log(1 + x), for x above -1, with all its digits near zero."""
+
+    name = "log1p"
+    function = np.log1p
+
+    def error(self, x: Array, y: Array) -> Array:
+        """f |y|."""
+        return np.asarray(FUNCTION * np.abs(y))
+
+    def into_domain(self, x: Array) -> Array:
+        return np.where(x > -1, x, x / (np.abs(x) + 1))
+
+
+class Expm1(Function):
+    """y = exp(x) - 1, with all its digits near zero; tested up to x = 88."""
+
+    name = "expm1"
+    function = np.expm1
+
+    def error(self, x: Array, y: Array) -> Array:
+        """(f + 2u max(x, 0)) |y|: a change of base rounds the argument twice."""
+        return np.asarray((FUNCTION + 2 * U * np.maximum(x, 0)) * np.abs(y))
+
+    def into_domain(self, x: Array) -> Array:
+        return np.asarray(np.minimum(x, 88))
+
+
+class Floor(Whole):
+    """y = the largest whole number that is not above x."""
+
+    name = "floor"
+    function = np.floor
+
+
+class Ceil(Whole):
+    """y = the smallest whole number that is not below x."""
+
+    name = "ceil"
+    function = np.ceil
+
+
+class Round(Whole):
+    """y = the nearest whole number; a half goes to the even one."""
+
+    name = "round"
+    function = np.rint
+
+
+class Sign(Whole):
+    """y = -1, 0 or 1, as x is negative, zero or positive."""
+
+    name = "sign"
+    function = np.sign
+    dtypes = NUMBERS
+
+    @property
+    def kinks(self) -> tuple[float, ...]:
+        return ()
+
+
+TRIGONOMETRY = (Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Asinh, Acosh, Atanh)
+NEAR_ZERO = (Log1p, Expm1)
+ROUNDINGS = (Floor, Ceil, Round, Sign)
+ELEMENTARY = (*TRIGONOMETRY, *NEAR_ZERO, *ROUNDINGS)

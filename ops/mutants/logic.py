@@ -1,0 +1,78 @@
+"""Implementations of comparisons, logic, bits and remainders."""
+
+import dataclasses
+
+import numpy as np
+
+from opparity.ops.logic import BitShift, Bitwise, Classify, Compare, Invert, Mod, Where
+from opparity.ops.mutants import honest, mutant
+from opparity.ops.operator import Operator
+from opparity.ops.tensor import Array
+
+
+@mutant(Compare, BitShift, Mod)
+def operands_swapped(op: Operator, a: Array, b: Array) -> Array:
+    return np.asarray(op.reference(b, a))
+
+
+@mutant(Compare)
+def integers_compared_as_floats(op: Compare, a: Array, b: Array) -> Array:
+    return op.reference(a.astype(np.float32), b.astype(np.float32))
+
+
+@mutant(Compare)
+def equal_within_a_tolerance(op: Compare, a: Array, b: Array) -> Array:
+    return np.isclose(a, b, 1e-6) if op.relation == "equal" else op.reference(a, b)
+
+
+@mutant(Bitwise, Invert)
+def integers_taken_for_bools(op: Operator, *values: Array) -> Array:
+    return np.asarray(op.reference(*(value != 0 for value in values)))
+
+
+@mutant(Bitwise)
+def exclusive_or_is_or(op: Bitwise, a: Array, b: Array) -> Array:
+    return np.asarray(a | b) if op.operation == "xor" else op.reference(a, b)
+
+
+@mutant(Invert)
+def every_bit_of_a_bool_flipped(op: Invert, x: Array) -> Array:
+    return np.asarray(~x.view(np.uint8) != 0 if x.dtype == bool else ~x)
+
+
+@mutant(BitShift)
+def sign_not_extended(op: BitShift, a: Array, b: Array) -> Array:
+    return op.reference(*(x.view(f"u{x.itemsize}") for x in (a, b))).view(a.dtype)
+
+
+@honest(Mod)
+def by_a_rounded_quotient(op: Mod, a: Array, b: Array) -> Array:
+    if a.dtype.kind != "f":
+        signs = np.sign(a) * np.sign(b) if op.truncated else None
+        return np.asarray(a - (a // b if signs is None else np.abs(a) // np.abs(b) * signs) * b)
+    return np.asarray(a - (np.trunc if op.truncated else np.floor)(a / b) * b)
+
+
+@mutant(Mod)
+def sign_of_the_other_operand(op: Mod, a: Array, b: Array) -> Array:
+    return dataclasses.replace(op, truncated=not op.truncated).reference(a, b)
+
+
+@mutant(Classify)
+def whatever_is_not_finite(op: Classify, x: Array) -> Array:
+    return np.asarray(~np.isfinite(x))
+
+
+@mutant(Classify)
+def largest_number_is_infinite(op: Classify, x: Array) -> Array:
+    return op.reference(x * 2)
+
+
+@mutant(Where)
+def sides_swapped(op: Where, holds: Array, a: Array, b: Array) -> Array:
+    return op.reference(holds, b, a)
+
+
+@mutant(Where)
+def sides_blended(op: Where, holds: Array, a: Array, b: Array) -> Array:
+    return np.asarray(b + holds * (a - b))

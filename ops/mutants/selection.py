@@ -1,0 +1,126 @@
+"""Implementations of gathering, scattering, ranking, triangles and ranges."""
+
+import dataclasses
+
+import numpy as np
+
+from opparity.ops.arange import Range
+from opparity.ops.gather import Gather, GatherElements, Gathering, GatherND, flat_places
+from opparity.ops.mutants import honest, mutant
+from opparity.ops.operator import Arrays
+from opparity.ops.ranking import ArgMax, Hardmax, TopK
+from opparity.ops.scatter import ScatterElements, Scattering, ScatterND
+from opparity.ops.tensor import Array
+from opparity.ops.trilu import Trilu
+
+INDEXED = (Gather, GatherElements, GatherND, ScatterElements, ScatterND)
+
+
+@mutant(*INDEXED)
+def negative_indices_clipped(
+    op: Gathering | Scattering, x: Array, at: Array, *more: Array
+) -> Arrays:
+    return op.reference(x, np.maximum(at, 0), *more)
+
+
+@mutant(*INDEXED)
+def indices_counted_from_one(
+    op: Gathering | Scattering, x: Array, at: Array, *more: Array
+) -> Arrays:
+    return op.reference(x, at - (at > 0), *more)
+
+
+@mutant(GatherElements)
+def strides_of_the_indices(op: GatherElements, x: Array, at: Array) -> Array:
+    shape = [n if axis == op.axis else at.shape[axis] for axis, n in enumerate(x.shape)]
+    return op.reference(np.resize(x, shape), at)
+
+
+@honest(ScatterElements, ScatterND)
+def last_update_first(op: Scattering, x: Array, at: Array, updates: Array) -> Array:
+    y = x.flatten()
+    if isinstance(op, ScatterElements):
+        own = np.indices(at.shape)
+        own[op.axis] = at
+        places = np.ravel_multi_index(tuple(own), x.shape, "wrap")
+    else:
+        places = np.arange(x.size).reshape(x.shape)[tuple(np.moveaxis(at, -1, 0))]
+    for place, new in zip(places.ravel()[::-1], updates.ravel()[::-1], strict=True):
+        old = y[place]
+        y[place] = {
+            "add": old + new,
+            "mul": old * new,
+            "max": max(old, new),
+            "min": min(old, new),
+        }.get(op.reduction, new)
+    return y.reshape(x.shape)
+
+
+@mutant(ScatterElements, ScatterND)
+def repeated_indices_added_once(op: Scattering, x: Array, at: Array, updates: Array) -> Array:
+    if op.reduction != "add":
+        return op.reference(x, at, updates)
+    y = x.flatten()
+    y[flat_places(op.gathering, x.shape, at)] += updates
+    return y.reshape(x.shape)
+
+
+@mutant(TopK)
+def last_of_equal_values_first(op: TopK, x: Array) -> Arrays:
+    best, at = op.reference(np.flip(x, op.axis))
+    return [best, x.shape[op.axis] - 1 - at]
+
+
+@mutant(TopK)
+def always_the_largest(op: TopK, x: Array) -> Arrays:
+    return dataclasses.replace(op, largest=True).reference(x)
+
+
+@honest(TopK)
+def one_after_another(op: TopK, x: Array) -> Arrays:
+    rest, found = np.array(x if op.largest else -x, np.float64), []
+    for _ in range(op.k):
+        found.append(rest.argmax(op.axis, keepdims=True))
+        np.put_along_axis(rest, found[-1], -np.inf, op.axis)
+    at = np.concatenate(found, op.axis)
+    return [np.take_along_axis(x, at, op.axis), at]
+
+
+@mutant(ArgMax)
+def other_end_of_a_tie(op: ArgMax, x: Array) -> Array:
+    return dataclasses.replace(op, last=not op.last).reference(x)
+
+
+@mutant(ArgMax, Hardmax)
+def by_magnitude(op: ArgMax | Hardmax, x: Array) -> Array:
+    return op.reference(np.abs(x))
+
+
+@mutant(Hardmax)
+def every_maximum_marked(op: Hardmax, x: Array) -> Array:
+    return np.asarray(x == x.max(op.axis, keepdims=True))
+
+
+@mutant(Trilu)
+def diagonal_counted_downwards(op: Trilu, x: Array) -> Array:
+    return Trilu(op.upper, -op.diagonal).reference(x)
+
+
+@mutant(Trilu)
+def diagonal_itself_dropped(op: Trilu, x: Array) -> Array:
+    return Trilu(op.upper, op.diagonal + (1 if op.upper else -1)).reference(x)
+
+
+@honest(Range)
+def step_added_again_and_again(op: Range, start: Array) -> Array:
+    return np.cumsum(np.append(start, [op.step] * (op.count - 1)), dtype=start.dtype)
+
+
+@mutant(Range)
+def begins_a_step_late(op: Range, start: Array) -> Array:
+    return op.reference(start + op.step)
+
+
+@mutant(Range)
+def start_made_whole(op: Range, start: Array) -> Array:
+    return op.reference(np.trunc(start))

@@ -1,0 +1,22 @@
+"""The reader and the oracle against the node tests of the onnx package, which others wrote."""
+
+import pytest
+from node_tests import disagreement, is_tested, node_tests, read
+
+from opparity.ops.gaussian import Erf
+
+
+@pytest.fixture(scope="module")
+def cases(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("node_tests")
+    documents = ((test, read(test, folder)) for test in node_tests())
+    return {test.name: (test, each.cases[0]) for test, each in documents if is_tested(each)}
+
+
+# One test, so that only one of xdist's processes pays for collecting them.
+def test_most_become_cases_and_the_oracle_agrees(cases, monkeypatch):
+    assert len(cases) >= 1000
+    found = {name: disagreement(*pair) for name, pair in cases.items()}
+    assert {name: problem for name, problem in found.items() if problem} == {}
+    monkeypatch.setattr(Erf, "apply", lambda op, x: x)
+    assert disagreement(*cases["test_erf"])
