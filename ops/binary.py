@@ -332,8 +332,8 @@ class Pow(Binary):
         if self.scalar is None:
             base = np.where(base == 0, 2, base if dataset == "integers" else np.abs(base))
         # Any base may meet any exponent, so the most extreme base sets the limit.
-        limit = RESULT_BINADES / max(1, np.abs(np.log2(np.abs(base))).max(initial=0))
-        exponent = np.where(np.abs(exponent) > limit, np.fmod(exponent, limit), exponent)
+        reach = RESULT_BINADES / max(1, np.abs(np.log2(np.abs(base))).max(initial=0))
+        exponent = np.where(np.abs(exponent) > reach, np.fmod(exponent, reach), exponent)
         return [exponent] if self.scalar_first else [base, exponent]
 
 

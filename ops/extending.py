@@ -120,8 +120,7 @@ class Pad(Movement):
                 extent = x.shape[axis]
                 leading = self._margin(x, axis, range(-before, 0))
                 trailing = self._margin(x, axis, range(extent, extent + after))
-                first, *others = *leading, x, *trailing
-                x = first.then(Concat(axis), *others)
+                x = x.sketch.step(Concat(axis), *leading, x, *trailing)[0]
         return x
 
     def _margin(self, x: "Value", axis: int, places: range) -> list["Value"]:

@@ -26,7 +26,7 @@ def through_float(roundoff: float) -> Extra:
         error, moved = roundoff * np.abs(y.value * 1.0), np.asarray(0)
         if len(case.outputs) == 1 and not isinstance(case.op, MOVES):
             indices = case.op.index_ranges(case.inputs)
-            floats = [x if at in indices else np.float64(x) for at, x in enumerate(values)]
+            floats = [x if at in indices else x.astype(float) for at, x in enumerate(values)]
             off = [None if at in indices else rounding(x) for at, x in enumerate(values)]
             with np.errstate(all="ignore"):
                 outputs = as_list(case.op.reference(*floats))

@@ -101,7 +101,8 @@ def operator(op: Operator, inputs: Sequence[Value]) -> Iterator[Change]:
     """Another of its family."""
     others: Sequence[Operator] = ()
     if isinstance(op, Binary):
-        others = [kind(op.scalar, op.scalar_first) for kind in (*ARITHMETIC, Pow)]
+        kinds: list[type[Binary]] = [*ARITHMETIC, Pow]
+        others = [kind(op.scalar, op.scalar_first) for kind in kinds]
     elif isinstance(op, Reduction):
         others = [kind(op.axes, op.keepdims) for kind in REDUCTIONS]
     elif isinstance(op, Unary):

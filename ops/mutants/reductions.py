@@ -41,7 +41,7 @@ def softmax_with(op: SoftmaxFamily, x: Array, shift: Callable[[Array, Shape], Ar
 
 TERMS: dict[type[Reduction], Callable[[Array, int], Array]] = {
     ReduceSum: lambda x, count: x,
-    ReduceMean: lambda x, count: x * (1 / count) if x.dtype.kind == "f" else np.float64(x) / count,
+    ReduceMean: lambda x, count: x * (1 / count) if x.dtype.kind == "f" else x / count,
     ReduceAsum: lambda x, count: np.maximum(x, -x),
     ReduceSumsq: lambda x, count: x * x,
 }

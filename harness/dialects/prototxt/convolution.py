@@ -120,8 +120,9 @@ def matmul(b: NetBuilder, op: Matmul, left: Blob, right: Blob) -> Blob:
         weight = Blob(right.name, rows.shape, rows).viewed(-1, terms)
         count, units = left.size // terms, weight.shape[0]
         x = moves.reshape(b, left, (count, terms))
-        fields = {"num_output": units, "bias_term": False}
-        y = b.layer("InnerProduct", x, top=(count, units), blobs=[weight], **fields)
+        y = b.layer(
+            "InnerProduct", x, top=(count, units), blobs=[weight], num_output=units, bias_term=False
+        )
         return moves.reshape(b, y, shape)
     if math.prod(shape) * terms > MOST_PRODUCTS:
         raise Unsupported("Caffe has no layer for this product, and it is too large to write out")

@@ -62,7 +62,9 @@ class Divergence:
         if self.entry.node and not self._nodes(attempt):
             return False
         names = {node.id for node in ast.walk(self.predicate) if isinstance(node, ast.Name)}
-        return "got" in names or any(self._holds(c, attempt) for c in self._suspects(attempt)[1])
+        # A graph that fails may be reduced to any one of its steps.
+        cases = self._suspects(attempt)[1] or _steps(attempt.sample.case)
+        return "got" in names or any(self._holds(case, attempt) for case in cases)
 
     def _suspects(self, attempt: Attempt) -> tuple[Sample, list[Case]]:
         """The cases that it could mean, and the sample in which they stand."""
