@@ -100,7 +100,9 @@ def test_a_gross_fault_is_above_the_ceiling(divergence, dataset):
         assert not excused(divergence, dataset, lambda y: y * 1.01)
 
 
-@pytest.mark.parametrize("divergence", CAPPED, ids=title)
+@pytest.mark.parametrize(
+    "divergence", [d for d in CAPPED if d.witness.outputs[0].dtype != "bool"], ids=title
+)
 @pytest.mark.parametrize("value", [np.inf, np.nan, 2.405e38])
 @pytest.mark.filterwarnings("ignore:overflow encountered in cast")
 def test_the_symptom_of_an_overflow_is_not_excused_on_ordinary_data(divergence, value):

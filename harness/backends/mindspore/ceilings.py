@@ -44,9 +44,9 @@ def output_padding(case: Case, values: Sequence[Array], y: Expected) -> Array:
 
 
 def past_float64(case: Case, values: Sequence[Array], y: Expected) -> Array:
-    """A remainder whose operands have lost digits is any other remainder."""
+    """A dividend that has lost digits can give any remainder. A divisor moves it by what it lost."""
     a, b = (np.abs(1.0 * x) for x in values)
-    return np.asarray(2 * b * (np.maximum(a, b) >= 2**53))
+    return np.where(a >= 2**53, 2 * b, 2.0**-51 * b * (b >= 2**53))
 
 
 CEILINGS: dict[str, Extra] = {
