@@ -105,9 +105,10 @@ class Runtime:
 
         found = on(self.target)
         if is_chosen and found.failure is not None and on(self.backend.target).failure is None:
+            said = last_words(found.failure).replace("Traceback (most recent call last):\n", "")
             self._failure = BadInput(
                 f"--target: {self.backend.name} cannot use {self.target!r}, "
-                f"though it runs on {self.backend.target!r}. It says: {last_words(found.failure)}"
+                f"though it runs on {self.backend.target!r}. It says: {said}"
             )
             raise self._failure
         return found

@@ -10,7 +10,7 @@ from opparity.ops.operator import operators
 
 BACKENDS = ("caffe", "relay", "onnxruntime", "torch")
 SAMPLED = {"relay": list(operators())[::8]}
-ONLY_INTEGERS = ("embed", "one_hot", "bitwise", "invert", "bit_shift")
+ONLY_INTEGERS = ("embed", "embedding_bag", "one_hot", "bitwise", "invert", "bit_shift")
 COMPUTABLE = [name for name in operators() if name not in ONLY_INTEGERS]
 
 
