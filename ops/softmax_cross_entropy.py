@@ -147,9 +147,10 @@ class SoftmaxCrossEntropy(Operator):
                 self.ignore_some(labels, classes, every=dataset == "fresh")
         if dataset == "edges":
             # Past exp's range: a first class far above, then far below, the rest; and all offset.
-            if len(logits) > 1:
-                logits[:, 0] += np.resize([120, -120, 87, 0], logits[:, 0].shape)
+            logits[:, 0] += np.resize([120, -120, 87, 0], logits[:, 0].shape)
             logits[1::2] += 1000
+        # A lone sample has no room for both in one data set.
+        if dataset == ("edges" if len(logits) > 1 else "wide"):
             logits[-1] = normal(inputs[0], rng)[-1] + OFFSET
         return [logits, labels]
 
