@@ -90,6 +90,9 @@ class PointwiseLoss(Operator):
         if losses is None or self.reduction == "none":
             return losses
         divisor = self.divisor(losses.tensor)
+        if self.weight_count > 1 and losses.rank > 1:
+            # Flattened, two weights share a vector of indices, which Relay cannot compile.
+            losses = losses.then(ReduceSum((losses.rank - 1,)))
         return total(losses) if divisor == 1 else total(losses) / divisor
 
     def example(self, *shape: int) -> Example:

@@ -9,7 +9,7 @@ from drawn import after, computable, drawn_cases
 from opparity.ops.operator import operators
 
 BACKENDS = ("caffe", "relay", "onnxruntime", "torch")
-SAMPLED = {"relay": list(operators())[::8]}
+SAMPLED = {"relay": [*list(operators())[::8], "binary_cross_entropy_with_logits"]}
 ONLY_INTEGERS = ("embed", "embedding_bag", "one_hot", "bitwise", "invert", "bit_shift")
 COMPUTABLE = [name for name in operators() if name not in ONLY_INTEGERS]
 
