@@ -265,6 +265,7 @@ def unsqueeze(x: Value, d: Draws) -> Value:
 
 def select(x: Value, d: Draws) -> Value:
     axis = axis_of(x, d)
+    require_scope(x.shape[axis], "has nothing to select")
     return x.then(Select(axis, d.axis(x.shape[axis])))
 
 
