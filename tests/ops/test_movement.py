@@ -104,10 +104,8 @@ def test_invalid_cases_stay_so_when_shrunk(op, inputs, reason):
     [
         Reshape((0, -1)),
         Flatten(1, 0),
-        Slice((1,), (2,), (1,)),
         Slice((1,), (0,), (3,), (0,)),
         Slice((1, 1), (0, 0), (1, 1)),
-        Split(1, (3, 0)),
         Pad((0, 3, 0, 0), "reflect"),
         Pad((0, 4, 0, 0), "circular"),
         Pad((0, -1, 0, 0)),
@@ -117,6 +115,11 @@ def test_invalid_cases_stay_so_when_shrunk(op, inputs, reason):
 def test_what_runtimes_do_not_agree_on_is_out_of_scope(op):
     with pytest.raises(OutOfScope):
         Case.of(op, [(2, 3)])
+
+
+@pytest.mark.parametrize("op", [Slice((1,), (2,), (1,)), Split(1, (3, 0))])
+def test_a_part_may_be_empty(op):
+    assert Case.of(op, [(2, 3)]).outputs[-1].shape == (2, 0)
 
 
 @pytest.mark.parametrize(
