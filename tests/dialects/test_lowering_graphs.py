@@ -41,7 +41,8 @@ def test_any_operand_but_a_weight_may_be_computed_or_constant(name):
             for position in computable(case) if alone else ():
                 program = lowered(dialect, after(case, position))
                 assert program, f"{title}: input {position} of {case}"
-                assert "relu" in program.source.lower()
+                lends_only_its_shape = (name, position) == ("crop", 1)
+                assert "relu" in program.source.lower() or lends_only_its_shape
                 assert lowered(dialect, with_constant(case, position)), f"{title}: {case}"
 
 

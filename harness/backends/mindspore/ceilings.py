@@ -44,7 +44,7 @@ def output_padding(case: Case, values: Sequence[Array], y: Expected) -> Array:
 
 
 def past_float64(case: Case, values: Sequence[Array], y: Expected) -> Array:
-    """A dividend that has lost digits can give any remainder. A divisor moves it by what it lost."""
+    """A dividend that has lost digits can give any remainder. A divisor shifts it a little."""
     a, b = (np.abs(1.0 * x) for x in values)
     return np.where(a >= 2**53, 2 * b, 2.0**-51 * b * (b >= 2**53))
 
