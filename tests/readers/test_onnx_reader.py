@@ -95,7 +95,9 @@ def test_what_the_dialect_writes_reads_back_with_its_meaning(read, op):
         original = model_of(program)
         derived = read(original)
         assert not any(each.invalid for each in derived.cases), program.source
-        if len(original.graph.node) > 1:
+        # A declared extent of 0 may stand for an open one, which the reader then asks for.
+        is_open = derived.lacking_inputs and not all(tensor.size for tensor in case.inputs)
+        if len(original.graph.node) > 1 or is_open:
             continue
         (back,) = derived.cases
         replayed = model_of(lowered(back, *DIALECT.written(back))).graph.node[0]
