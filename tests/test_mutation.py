@@ -134,7 +134,7 @@ def test_the_command_prints_each_methods_score(capsys):
     printed = capsys.readouterr().out
     assert "Seeds: 3 to 4" in printed
     assert "(100.0%)" in printed
-    assert "customary misses relu/identity" in printed
+    assert "customary misses relu/attributes_ignored" in printed
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import dataclasses
 import random
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -51,7 +52,9 @@ def disagreement(torch, case, dataset):
     """What is wrong, unless a known divergence of PyTorch explains it."""
     values = make_data(case, dataset, seed=0)
     precise = list(map(in_float64, values))
-    program = torch.backend.language().lower(Trial(case, PLAIN, precise, False))
+    # A decomposition's steps would round their attributes, which float64 is fine enough to show.
+    with mock.patch("opparity.ops.case._as_float32", lambda value: value):
+        program = torch.backend.language().lower(Trial(case, PLAIN, precise, False))
     # A decomposition brings constants of its own.
     constants, feeds = (
         {name: in_float64(x) for name, x in each.items()}
