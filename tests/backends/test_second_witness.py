@@ -53,7 +53,7 @@ def disagreement(torch, case, dataset):
     values = make_data(case, dataset, seed=0)
     precise = list(map(in_float64, values))
     # A decomposition's steps would round their attributes, which float64 is fine enough to show.
-    with mock.patch("opparity.ops.case._as_float32", lambda value: value):
+    with mock.patch("opparity.ops.case._as_float32", lambda value, _: value):
         program = torch.backend.language().lower(Trial(case, PLAIN, precise, False))
     # A decomposition brings constants of its own.
     constants, feeds = (
