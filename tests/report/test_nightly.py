@@ -54,7 +54,7 @@ def test_every_step_runs_even_after_a_find(nightly):
     seed, folder = run[run.index("--seed") + 1], run[run.index("--report") + 1]
     assert status == 1 and Path(folder).parent == Path("reports")
     assert " ".join(run) == (
-        f"run --backend all --seed {seed} --size full --no-cache "
+        f"run --backend all --seed {seed} --data special --size full --no-cache "
         f"--report {folder} --history reports"
     )
     assert " ".join(hunt) == f"hunt --backend all --seed {seed} --time 90 --out {folder}/finds"
