@@ -23,4 +23,13 @@ def special_elements(case: Case, values: Sequence[Array], y: Expected) -> Array:
     return np.where(functools.reduce(np.logical_or, marks, ~np.isfinite(y.value)), np.inf, 0)
 
 
-SPECIAL: dict[str, Extra] = {"lost-nan": lost_nan, "special-elements": special_elements}
+def below_the_lowest(case: Case, values: Sequence[Array], y: Expected) -> Array:
+    """Those that are NaN or -inf."""
+    return np.where(y.value > -np.inf, 0, np.inf)
+
+
+SPECIAL: dict[str, Extra] = {
+    "below-the-lowest": below_the_lowest,
+    "lost-nan": lost_nan,
+    "special-elements": special_elements,
+}

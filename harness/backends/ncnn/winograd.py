@@ -101,4 +101,6 @@ def extra_bound(case: Case, values: Sequence[Array], expected: Expected) -> Arra
     squares = np.zeros(expected.value.shape)
     for transforms in (F23, F43, F63)[: 3 if channels < WIDEST_TILE_CHANNELS else 2]:
         np.maximum(squares, transforms.squared().convolve(x, weight, op.groups), out=squares)
+    # The transforms spread a NaN over its whole tile.
+    squares[np.isnan(squares)] = np.inf
     return np.asarray(4 * U * np.sqrt((TRANSFORM_ROUNDINGS + channels) * squares))
