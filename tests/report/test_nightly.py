@@ -57,7 +57,10 @@ def test_every_step_runs_even_after_a_find(nightly):
         f"run --backend all --seed {seed} --data special --size full --no-cache "
         f"--report {folder} --history reports"
     )
-    assert " ".join(hunt) == f"hunt --backend all --seed {seed} --time 90 --out {folder}/finds"
+    assert (
+        " ".join(hunt)
+        == f"hunt --backend all --seed {seed} --data special --time 90 --out {folder}/finds"
+    )
     assert graphs == [*hunt, "--graphs"]
     assert diff == ["diff", "reports/old/report.json", folder]
 
