@@ -7,7 +7,7 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -37,6 +37,23 @@ class Allowance:
     extra: Extra
 
 
+@dataclass(frozen=True)
+class Cap:
+    """How a runtime is kept to an instruction set: by variables, or by a compiler's target."""
+
+    environ: Mapping[str, str] = field(default_factory=dict)
+    target: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Modes:
+    """For each mode, that the back end has it, or else the reason why not."""
+
+    isa: Mapping[str, Cap] | str = "its record names no way to cap it"
+    dynamic: Literal[True] | str = "its record does not say that it takes open extents"
+    threads: Literal[True] | str = "its record does not say that it takes a number of threads"
+
+
 @dataclass(frozen=True, kw_only=True)
 class Backend:
     name: str
@@ -56,6 +73,7 @@ class Backend:
     """Set before the runtime is imported; above all, whatever stops it from calling out."""
     target: str | None = None
     """The default of `--target`, which reaches the driver as `settings["target"]`."""
+    modes: Modes = Modes()
     refusal: str | None = None
     """A pattern in the last words of a runtime that refuses by aborting."""
     lacks_dtype: str | None = None

@@ -7,6 +7,14 @@ ONE_THREAD = dict.fromkeys(
 )
 
 
+def thread_variables(count: int) -> dict[str, str]:
+    """Several workers share the cores, so their threads neither spin nor pin themselves."""
+    if count == 1:
+        return ONE_THREAD
+    sharing = {"OMP_WAIT_POLICY": "PASSIVE", "TVM_BIND_THREADS": "0"}
+    return {**dict.fromkeys(ONE_THREAD, str(count)), **sharing}
+
+
 def use_one_thread() -> None:
     """Takes effect only before NumPy is imported."""
     os.environ.update(ONE_THREAD)

@@ -74,6 +74,9 @@ def runtime_of(report: Report, name: str, args: argparse.Namespace) -> Runtime:
     (name,) = options.chosen([name], backends(), "back end")
     settings = Settings(
         seed=report.run.seed,
+        isa=report.run.options.isa,
+        dynamic=report.run.options.dynamic,
+        threads=report.run.options.threads,
         pythons=given.pythons if info.python or args.python else {},
         targets={name: info.target} if info.target and not args.target else given.targets,
     )

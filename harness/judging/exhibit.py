@@ -103,6 +103,6 @@ def _is_alike(tried: Attempt, finding: Finding, runtime: Runtime) -> bool:
     """Other data may show another fault. An earlier release's findings have no `kind`."""
     if tried.verdict != finding.verdict or finding.kind not in (None, tried.judgement.kind):
         return False
-    entries = [entry for entry in known.builtin(runtime.backend) if entry.cause == finding.known]
-    is_explained = all(entry.explains(tried) for entry in entries)
+    entries = known.divergences_of(runtime.backend, runtime.settings)
+    is_explained = all(entry.explains(tried) for entry in entries if entry.cause == finding.known)
     return is_explained and finding.optimiser in (None, tried.optimiser)

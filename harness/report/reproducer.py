@@ -16,7 +16,6 @@ from opparity.harness.judging.results import DIVERGENT
 from opparity.harness.report.literals import Arrays
 from opparity.harness.runtimes.info import BackendInfo
 from opparity.harness.runtimes.runtime import Runtime
-from opparity.harness.threads import ONE_THREAD
 from opparity.ops.oracle import Expected
 from opparity.ops.rounding import TINY
 
@@ -62,13 +61,13 @@ class Reproducer:
 
     def write(self, path: Path) -> None:
         """Text from a model or a report reaches the script as a comment or a `repr` only."""
-        backend, arrays = self.runtime.backend, Arrays()
+        arrays = Arrays()
         is_invalid = self.exhibit.sample.case.invalid
         shown = [*self._program(arrays), "" if is_invalid else self._expected(arrays)]
         parts = [
             self._header(),
             "from __future__ import annotations\n\nimport os",
-            f"os.environ.update({ {**ONE_THREAD, **backend.environ}!r})",
+            f"os.environ.update({self.runtime.mode.environ!r})",
             "import numpy as np",
             arrays.loader(path),
             *shown,

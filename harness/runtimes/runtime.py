@@ -11,13 +11,13 @@ from typing import Any
 
 from opparity.harness.backend import Backend
 from opparity.harness.basics.errors import BadInput, OpparityError, Unavailable
-from opparity.harness.dialects.dialect import Dialect, Program, Trial
+from opparity.harness.dialects.dialect import Dialect, Program, Trial, Unsupported
 from opparity.harness.runtimes.cache import builds_folder
 from opparity.harness.runtimes.client import Reply, Worker
 from opparity.harness.runtimes.info import BackendInfo
+from opparity.harness.runtimes.modes import Mode
 from opparity.harness.runtimes.probe import Probe, opsets, probe
 from opparity.harness.runtimes.settings import Settings
-from opparity.harness.threads import ONE_THREAD
 from opparity.ops.tensor import Array
 
 MESSAGE_CHARACTERS = 1500
@@ -30,6 +30,7 @@ class Runtime:
         self.settings = settings
         self.own_build = settings.pythons.get(backend.name)
         self.target = settings.targets.get(backend.name, backend.target)
+        self.mode = Mode(backend, settings)
         self.last_used = 0.0
         self.rewrites: dict[str, bool] = {}
         """Whether each that the runtime has named has fired."""
@@ -78,7 +79,7 @@ class Runtime:
         if self._failure:
             raise self._failure
         if self._worker is None:
-            files, environ = [self.backend.driver], {**ONE_THREAD, **self.backend.environ}
+            files, environ = [self.backend.driver], self.mode.environ
             if self.backend.build_cache:
                 files.append(self.backend.build_cache)
                 environ["OPPARITY_BUILD_CACHE"] = str(self.cache_folder or "")
@@ -136,19 +137,24 @@ class Runtime:
         """Write programs as an earlier run did, without asking the runtime."""
         self._probed = Probe(info.opset)
 
+    def require_mode(self) -> None:
+        if lack := self.mode.lack:
+            raise Unsupported(lack)
+
     def lower(self, trial: Trial) -> Program:
+        self.require_mode()
         return self.dialect.lower(dataclasses.replace(trial, opset=self.opset))
 
     def complete(self, program: Program, /, **settings: Any) -> Program:
         """The program as the driver gets it."""
-        target = {"target": self.target} if self.target else {}
         return dataclasses.replace(
             program,
             constants={**program.constants, **self.extra_constants},
-            settings={**program.settings, **target, **settings},
+            settings={**program.settings, **self.mode.driver_settings, **settings},
         )
 
     def run(self, program: Program, **settings: Any) -> Reply:
+        self.require_mode()
         if self.settings.rewrites and not settings:
             settings = {"rewrites": True}
         reply = self.start().run(self.complete(program, **settings), self.settings.timeout)

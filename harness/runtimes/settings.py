@@ -7,6 +7,8 @@ from pathlib import Path
 from opparity.harness.basics.text import as_utf8
 
 TIMEOUT = 300.0
+ISAS = ("avx2", "sse4")
+MOST_THREADS = 256
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +21,16 @@ class Options:
     builtin_known: bool = True
     known_files: tuple[str, ...] = ()
     data: tuple[str, ...] = ()
+    isa: str | None = None
+    dynamic: bool = False
+    threads: int = 1
+
+    @property
+    def modes(self) -> list[str]:
+        """The words of the options that say how the runtimes ran."""
+        words = ["--isa", self.isa] if self.isa else []
+        words += ["--dynamic"] * self.dynamic
+        return words + ["--threads", str(self.threads)] * (self.threads != 1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +47,11 @@ class Settings:
     known_files: tuple[Path, ...] = ()
     data: tuple[str, ...] = ()
     """The data sets to run besides the usual ones."""
+    isa: str | None = None
+    """The widest instruction set that a runtime may use."""
+    dynamic: bool = False
+    """Leave extents open, and feed one build two shapes."""
+    threads: int = 1
     rewrites: bool = False
     """Ask each runtime which of its rewrites fire."""
     as_written: bool = False
@@ -48,6 +65,9 @@ class Settings:
             timeout=self.timeout,
             cache=self.cache,
             data=self.data,
+            isa=self.isa,
+            dynamic=self.dynamic,
+            threads=self.threads,
             builtin_known=self.builtin_known,
             known_files=tuple(as_utf8(str(path)) for path in self.known_files),
         )

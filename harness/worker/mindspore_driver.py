@@ -23,7 +23,7 @@ def versions() -> dict[str, str]:
 
 
 @functools.lru_cache(maxsize=None)
-def start(target: str) -> None:
+def start(target: str, threads: int) -> None:
     if target == "avx2":
         # oneDNN reads it at its first kernel.
         os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX2"
@@ -33,7 +33,7 @@ def start(target: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
     ms.set_device("CPU")
-    ms.device_context.cpu.op_tuning.threads_num(1)
+    ms.device_context.cpu.op_tuning.threads_num(threads)
     # Otherwise a kernel's error surfaces in a later call, which may belong to another case.
     ms.runtime.launch_blocking()
 
@@ -49,7 +49,7 @@ def load_model(source: str) -> Any:
 
 
 def build(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> Callable[..., Any]:
-    start(settings["target"])
+    start(settings["target"], settings.get("threads", 1))
     model = load_model(source)
     if settings["graph"]:
         model = ms.jit(model)

@@ -1,4 +1,4 @@
-"""Loads an ncnn param text with its weights, and runs it in float32 on one thread.
+"""Loads an ncnn param text with its weights, and runs it in float32.
 
 Feeds and results have the Mat's batch count as their first axis.
 """
@@ -40,7 +40,7 @@ def from_mat(mat: Any) -> Any:
 
 def build(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> Callable[..., Any]:
     net = ncnn.Net()
-    net.opt.num_threads = 1
+    net.opt.num_threads = settings.get("threads", 1)
     net.opt.use_vulkan_compute = False
     for option in NARROW:
         setattr(net.opt, f"use_{option}", False)

@@ -21,7 +21,7 @@ def build(
     options = options or onnxruntime.SessionOptions()
     if provider != "CPUExecutionProvider":
         options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
-    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.intra_op_num_threads, options.inter_op_num_threads = settings.get("threads", 1), 1
     if not settings.get("optimise", True):
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     model = constants["model"].tobytes()

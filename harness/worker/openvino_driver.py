@@ -17,12 +17,13 @@ def versions() -> dict[str, str]:
     return {"openvino": version, "build": build_number}
 
 
-def compiled(model: Any, target: str) -> Any:
+def compiled(model: Any, settings: dict[str, Any]) -> Any:
+    target = settings["target"]
     # The default is bfloat16 on processors that have it.
     config: dict[str, Any] = {"INFERENCE_PRECISION_HINT": "f32"}
     if target == "CPU":
         # Pinning would put every worker's one thread on the same core.
-        config.update(INFERENCE_NUM_THREADS=1, ENABLE_CPU_PINNING=False)
+        config.update(INFERENCE_NUM_THREADS=settings.get("threads", 1), ENABLE_CPU_PINNING=False)
     return CORE.compile_model(model, target, config)
 
 
@@ -33,14 +34,14 @@ def runner(executable: Any) -> Callable[..., Any]:
 
 
 def build(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> Callable[..., Any]:
-    return runner(compiled(CORE.read_model(constants["model"].tobytes()), settings["target"]))
+    return runner(compiled(CORE.read_model(constants["model"].tobytes()), settings))
 
 
 def observe(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> Any:
     """What each layer that stands for several nodes took in, as in `Convolution takes Relu`."""
     model = CORE.read_model(constants["model"].tobytes())
     types = {op.get_friendly_name(): op.get_type_name() for op in model.get_ops()}
-    executable, fired = compiled(model, settings["target"]), []
+    executable, fired = compiled(model, settings), []
     for layer in executable.get_runtime_model().get_ops():
         info = layer.get_rt_info()
         names = set(info["originalLayersNames"].astype(str).split(","))

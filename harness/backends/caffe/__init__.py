@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from opparity.harness.backend import WORKER, Allowance, Backend
+from opparity.harness.backend import WORKER, Allowance, Backend, Modes
+from opparity.harness.backends._caps import BLAS, by_variables
 from opparity.harness.backends._ceilings import running_sum
 from opparity.harness.backends.caffe.ceilings import CEILINGS
 from opparity.harness.backends.caffe.classic import CLASSIC
@@ -23,6 +24,7 @@ BACKEND = Backend(
     driver=WORKER / "caffe_driver.py",
     environment=Environment.builtin("caffe"),
     known=Path(__file__).parent,
+    modes=Modes(isa=by_variables(BLAS), threads=True),
     ceilings=CEILINGS,
     weights=("constant",),
     quick_compositions=CLASSIC,

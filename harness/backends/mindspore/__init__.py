@@ -3,7 +3,8 @@
 from functools import partial
 from pathlib import Path
 
-from opparity.harness.backend import WORKER, Allowance, Backend
+from opparity.harness.backend import WORKER, Allowance, Backend, Modes
+from opparity.harness.backends._caps import ONEDNN, by_variables
 from opparity.harness.backends.mindspore.approximations import applies, extra_bound
 from opparity.harness.backends.mindspore.ceilings import CEILINGS
 from opparity.harness.environments.environment import Environment
@@ -23,6 +24,7 @@ BACKEND = Backend(
     driver=WORKER / "mindspore_driver.py",
     environment=Environment.builtin("mindspore"),
     known=Path(__file__).parent,
+    modes=Modes(isa=by_variables(ONEDNN), threads=True),
     lacks_dtype="Unsupported data type",
     ceilings=CEILINGS,
     # Weights are parameters, which the compiler never folds.

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from opparity.harness.backend import WORKER, Allowance, Backend
+from opparity.harness.backend import WORKER, Allowance, Backend, Modes
+from opparity.harness.backends._caps import ASKS_THE_PROCESSOR
 from opparity.harness.backends.ncnn import winograd
 from opparity.harness.backends.ncnn.ceilings import CEILINGS
 from opparity.harness.environments.environment import Environment
@@ -22,6 +23,7 @@ BACKEND = Backend(
     driver=WORKER / "ncnn_driver.py",
     environment=Environment.builtin("ncnn"),
     known=Path(__file__).parent,
+    modes=Modes(isa=ASKS_THE_PROCESSOR, threads=True),
     ceilings=CEILINGS,
     allowances=(WINOGRAD,),
 )

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from opparity.harness.backend import WORKER, Backend
+from opparity.harness.backend import WORKER, Backend, Modes
+from opparity.harness.backends._caps import ASKS_THE_PROCESSOR
 from opparity.harness.backends.onnxruntime.ceilings import CEILINGS
 from opparity.harness.environments.environment import Environment
 
@@ -13,6 +14,7 @@ BACKEND = Backend(
     driver=WORKER / "onnxruntime_driver.py",
     environment=Environment.builtin("onnxruntime"),
     known=Path(__file__).parent,
+    modes=Modes(isa=ASKS_THE_PROCESSOR, threads=True),
     ceilings=CEILINGS,
     environ={"ORT_DISABLE_TELEMETRY": "1"},
     target="CPUExecutionProvider",

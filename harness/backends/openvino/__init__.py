@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from opparity.harness.backend import WORKER, Backend
+from opparity.harness.backend import WORKER, Backend, Modes
+from opparity.harness.backends._caps import ONEDNN, by_variables
 from opparity.harness.backends.openvino.ceilings import CEILINGS
 from opparity.harness.environments.environment import Environment
 
@@ -13,6 +14,7 @@ BACKEND = Backend(
     driver=WORKER / "openvino_driver.py",
     environment=Environment.builtin("openvino"),
     known=Path(__file__).parent,
+    modes=Modes(isa=by_variables(ONEDNN), threads=True),
     ceilings=CEILINGS,
     target="CPU",
 )

@@ -1,11 +1,18 @@
 """TVM Relax."""
 
+import json
 from pathlib import Path
 
-from opparity.harness.backend import WORKER, Backend
+from opparity.harness.backend import WORKER, Backend, Cap, Modes
+from opparity.harness.backends._caps import LLVM_PROCESSORS
 from opparity.harness.backends._ceilings import scale_of_extents, variance_of_squares
 from opparity.harness.backends._special import SPECIAL
 from opparity.harness.environments.environment import Environment
+
+CAPS = {
+    isa: Cap(target=json.dumps({"kind": "llvm", "mcpu": name}))
+    for isa, name in LLVM_PROCESSORS.items()
+}
 
 BACKEND = Backend(
     name="relax",
@@ -14,6 +21,7 @@ BACKEND = Backend(
     driver=WORKER / "relax_driver.py",
     environment=Environment.builtin("relax"),
     known=Path(__file__).parent,
+    modes=Modes(isa=CAPS, threads=True),
     lacks_dtype="only applies to float|Cannot decide m.._value for type",
     ceilings={
         **SPECIAL,

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from opparity.harness.backend import WORKER, Backend
+from opparity.harness.backends._caps import RELAY_MODES
 from opparity.harness.backends._special import SPECIAL
 from opparity.harness.environments.environment import Environment
 from opparity.ops.operator import operators
@@ -14,6 +15,7 @@ BACKEND = Backend(
     driver=WORKER / "relay_driver.py",
     environment=Environment.builtin("relay"),
     known=Path(__file__).parent,
+    modes=RELAY_MODES,
     # Written out step by step, a recurrent layer takes seconds for each build.
     quick_compositions=operators().keys() - {"rnn", "gru", "lstm"},
     ceilings={**SPECIAL, "at-halves": lambda case, values, y: 1.0 * (values[0] % 1 == 0.5)},

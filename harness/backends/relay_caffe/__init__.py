@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from opparity.harness.backend import WORKER, Backend
+from opparity.harness.backends._caps import RELAY_MODES
 from opparity.harness.backends.caffe.classic import CLASSIC
 from opparity.harness.basics.errors import Unavailable
 from opparity.harness.environments.environment import Environment
@@ -38,6 +39,7 @@ BACKEND = Backend(
     driver=WORKER / "relay_caffe_driver.py",
     environment=Environment.builtin("relay"),
     known=Path(__file__).parent,
+    modes=RELAY_MODES,
     weights=("constant",),
     quick_compositions=CLASSIC,
     environ={"TOPHUB_LOCATION": "NONE"},

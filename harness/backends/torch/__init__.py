@@ -2,9 +2,16 @@
 
 from pathlib import Path
 
-from opparity.harness.backend import WORKER, Backend
+from opparity.harness.backend import WORKER, Backend, Modes
+from opparity.harness.backends._caps import BLAS, ONEDNN, by_variables
 from opparity.harness.backends._ceilings import variance_of_squares
 from opparity.harness.environments.environment import Environment
+
+# ATen has nothing between AVX2 and its plain kernels, and FBGEMM nothing below AVX2.
+ATEN = {
+    isa: {"ATEN_CPU_CAPABILITY": kernels, "FBGEMM_ENABLE_INSTRUCTIONS": "AVX2"}
+    for isa, kernels in (("avx2", "avx2"), ("sse4", "default"))
+}
 
 BACKEND = Backend(
     name="torch",
@@ -13,6 +20,11 @@ BACKEND = Backend(
     driver=WORKER / "torch_driver.py",
     environment=Environment.builtin("torch"),
     known=Path(__file__).parent,
+    modes=Modes(
+        isa=by_variables(ATEN, BLAS, ONEDNN),
+        dynamic="eager calls have no build whose extents could be open",
+        threads=True,
+    ),
     ceilings={"variance-of-squares": variance_of_squares},
     lacks_dtype=r"not implemented for '\w+'|floating point or complex",
     weights=("fed",),

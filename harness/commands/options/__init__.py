@@ -20,7 +20,7 @@ from opparity.harness.judging.results import Size
 from opparity.harness.running.selection import Selection
 from opparity.harness.runtimes.probe import opsets
 from opparity.harness.runtimes.runtime import Runtime
-from opparity.harness.runtimes.settings import Settings
+from opparity.harness.runtimes.settings import ISAS, MOST_THREADS, Settings
 from opparity.harness.threads import usable_cores
 from opparity.ops.operator import GRAPH, operators
 
@@ -63,6 +63,8 @@ def add_trial_options(add: Add) -> None:
         metavar="special",
         help="add a data set with NaN, infinities and negative zero",
     )
+    add("--isa", metavar="|".join(ISAS), help="cap the runtimes' instruction set")
+    add("--threads", default="1", metavar="N", help="in each runtime (default: 1)")
     add("--no-cache", action="store_true", help="neither read nor write compiled builds")
     add("--known", action="append", metavar="FILE", help="your own known divergences; repeatable")
     add("--no-known", action="store_true", help="switch the built-in known divergences off")
@@ -159,6 +161,8 @@ def settings_from(args: argparse.Namespace) -> Settings:
         raise BadInput("--timeout takes a positive number of seconds")
     if not 0 <= args.seed < 2**53:
         raise BadInput("--seed takes a number from 0 up to 2^53")
+    if args.isa not in (None, *ISAS):
+        raise BadInput(f"--isa is {' or '.join(ISAS)}, not {args.isa!r}")
     known_files = map(Path, [*project.known, *(args.known or ())])
     settings = dataclasses.replace(
         builds_from(args),
@@ -166,6 +170,8 @@ def settings_from(args: argparse.Namespace) -> Settings:
         opset=_opset(project.opset if args.opset is None else args.opset),
         timeout=timeout,
         data=chosen(args.data or (), ["special"], "optional data set"),
+        isa=args.isa,
+        threads=_threads(args.threads),
         cache=not args.no_cache,
         builtin_known=not args.no_known,
         known_files=tuple({path.resolve(): path for path in known_files}.values()),
@@ -190,6 +196,12 @@ def _opset(given: str | int | None) -> int | None:
     known = opsets()
     if str(given) not in map(str, known):
         raise BadInput(f"--opset takes a number from {known[-1]} to {known[0]}, not {given!r}")
+    return int(given)
+
+
+def _threads(given: str | int) -> int:
+    if str(given) not in map(str, range(1, MOST_THREADS + 1)):
+        raise BadInput(f"--threads takes a number from 1 to {MOST_THREADS}, not {given!r}")
     return int(given)
 
 

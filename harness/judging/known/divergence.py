@@ -19,6 +19,8 @@ from opparity.harness.judging.judge import judge
 from opparity.harness.judging.known import facts, predicate
 from opparity.harness.judging.known.entry import Entry, listed
 from opparity.harness.judging.results import Cause
+from opparity.harness.runtimes.modes import FACTS, Mode
+from opparity.harness.runtimes.settings import Settings
 from opparity.ops.case import Case
 from opparity.ops.graphs.graph import Graph
 from opparity.ops.graphs.sketch import as_graph, decomposition
@@ -35,6 +37,8 @@ class Divergence:
     """The file and line of the entry."""
     record: Backend | None = None
     """For its ceilings and allowances. None if no such back end is installed."""
+    mode: Mode | None = None
+    """That of the run; None stands for a run without options."""
 
     @property
     def cause(self) -> Cause:
@@ -61,10 +65,27 @@ class Divergence:
         """Whether it is about this trial, whatever came of that."""
         if self.entry.node and not self._nodes(attempt):
             return False
-        names = {node.id for node in ast.walk(self.predicate) if isinstance(node, ast.Name)}
+        if not self._is_about_mode:
+            return False
         # A graph that fails may be reduced to any one of its steps.
         cases = self._suspects(attempt)[1] or _steps(attempt.sample.case)
-        return "got" in names or any(self._holds(case, attempt) for case in cases)
+        return "got" in _names(self.predicate) or any(self._holds(case, attempt) for case in cases)
+
+    @cached_property
+    def _mode_facts(self) -> facts.Facts:
+        mode = self.mode or (self.record and Mode(self.record, Settings()))
+        return mode.facts if mode else {}
+
+    @cached_property
+    def _is_about_mode(self) -> bool:
+        """A mode that it does not name may take the runtime past the fault."""
+        when, active = self.predicate, self.mode.active if self.mode else ()
+        terms = when.values if isinstance(when, ast.BoolOp) and type(when.op) is ast.And else [when]
+        return all(_names(when).intersection(FACTS[mode]) for mode in active) and all(
+            predicate.holds(term, self._mode_facts)
+            for term in terms
+            if _names(term) <= self._mode_facts.keys()
+        )
 
     def _suspects(self, attempt: Attempt) -> tuple[Sample, list[Case]]:
         """The cases that it could mean, and the sample in which they stand."""
@@ -110,7 +131,7 @@ class Divergence:
         """The names, once for each node and each choice of steps that the entry could mean."""
         entry = self.entry
         own = facts.of_operator(case) if entry.operators else {}
-        names = {**own, **facts.of_case(case), **facts.of_trial(attempt)}
+        names = {**self._mode_facts, **own, **facts.of_case(case), **facts.of_trial(attempt)}
         for node in self._nodes(attempt) if entry.node else [{}]:
             if isinstance(case.op, Graph):
                 for bound in facts.bindings(case.op.leaves, entry.choices):
@@ -140,6 +161,10 @@ class Divergence:
         assert isinstance(ceiling, float)
         allowed = widened(allowances, case, values, sample.expected)
         return [e if e.bound is None else Expected(e.value, e.bound * ceiling) for e in allowed]
+
+
+def _names(expression: ast.expr) -> set[str]:
+    return {node.id for node in ast.walk(expression) if isinstance(node, ast.Name)}
 
 
 def _steps(case: Case) -> list[Case]:

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 from opparity.harness.dialects.dialect import Spelling
 from opparity.harness.judging.attempt import Attempt
+from opparity.harness.runtimes.modes import FACTS
 from opparity.ops.case import Case
 from opparity.ops.graphs.graph import Graph, Step
 from opparity.ops.operator import GRAPH, Operator, operators
@@ -19,6 +20,7 @@ OF_CASE = frozenset(
 OF_TRIAL = frozenset(
     {"spelling", "spelling_name", "written", "dataset", "weights", "nodes", "got", "source"}
 )
+OF_MODE = frozenset(name for names in FACTS.values() for name in names)
 OF_NODE = frozenset({"node", "fields"})
 OF_STEP = frozenset({"reads", "constants", "stored", "stretches", "readers", "is_output"})
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
@@ -14,6 +15,7 @@ from opparity.harness.judging.known import facts
 from opparity.harness.judging.known.divergence import Divergence
 from opparity.harness.judging.known.entry import Entry, KnownFile, Witness, listed
 from opparity.harness.judging.known.predicate import misspelt, mistakes
+from opparity.harness.runtimes.modes import Mode
 from opparity.harness.runtimes.settings import Settings
 from opparity.ops.graphs.sketch import as_graph
 from opparity.ops.operator import GRAPH, operators
@@ -49,7 +51,8 @@ def divergences_of(backend: Backend, settings: Settings) -> list[Divergence]:
     for entry in found:
         if entry.backend not in backends():
             raise BadInput(f"{entry.place}: no back end is named {entry.backend}")
-    return [entry for entry in found if entry.backend == backend.name]
+    mode = Mode(backend, settings)
+    return [replace(entry, mode=mode) for entry in found if entry.backend == backend.name]
 
 
 def _complaint(path: Path, text: str, problem: str) -> str:

@@ -28,7 +28,7 @@ def holds(predicate: ast.expr, names: facts.Facts) -> bool:
 def mistakes(entry: Entry) -> Iterator[str]:
     """What would stop the evaluation, on whichever case reaches it."""
     parts = list(ast.walk(parse(entry)))
-    names = facts.names_of(entry.operators) | facts.OF_TRIAL
+    names = facts.names_of(entry.operators) | facts.OF_TRIAL | facts.OF_MODE
     names |= facts.OF_NODE if entry.node else set()
     names |= {"s"} if entry.steps else set()
     local = {p.id for p in parts if isinstance(p, ast.Name) and isinstance(p.ctx, ast.Store)}

@@ -1,0 +1,73 @@
+"""`--isa`, `--dynamic` and `--threads`: what each comes to on one back end."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from opparity.harness.backend import Backend, Cap
+from opparity.harness.basics import machine
+from opparity.harness.runtimes.settings import Settings
+from opparity.harness.threads import thread_variables
+
+FACTS = {"isa": ("isa", "vnni"), "dynamic": ("dynamic",), "threads": ("threads",)}
+"""For each mode, the names by which a known divergence speaks of it."""
+
+VNNI_TARGET = re.compile("vnni|(cascade|cooper|ice|tiger|alder)lake|rapids|znver[4-9]")
+
+
+@dataclass(frozen=True)
+class Mode:
+    backend: Backend
+    settings: Settings
+
+    @property
+    def active(self) -> set[str]:
+        return {name for name in FACTS if getattr(self.settings, name) != getattr(Settings, name)}
+
+    @property
+    def lack(self) -> str | None:
+        """Why the back end cannot run so, on this processor."""
+        name, isa = self.backend.name, self.settings.isa
+        for mode in sorted(self.active):
+            if isinstance(reason := getattr(self.backend.modes, mode), str):
+                return f"{name} has no --{mode}: {reason}"
+        if isa and isa not in machine.instruction_sets():
+            return f"this processor lacks {isa}"
+        if isa and self._target != self.backend.target:
+            return f"--isa caps only the default target of {name}, and --target names another"
+        if isa and not self.cap:
+            return f"{name} cannot be capped at {isa}"
+        return None
+
+    @property
+    def cap(self) -> Cap | None:
+        caps = self.backend.modes.isa
+        return None if isinstance(caps, str) else caps.get(self.settings.isa or "")
+
+    @property
+    def environ(self) -> dict[str, str]:
+        capping = self.cap.environ if self.cap else {}
+        return {**thread_variables(self.settings.threads), **self.backend.environ, **capping}
+
+    @property
+    def driver_settings(self) -> dict[str, Any]:
+        target = (self.cap and self.cap.target) or self._target
+        threads = {"threads": self.settings.threads} if "threads" in self.active else {}
+        return {**({"target": target} if target else {}), **threads}
+
+    @property
+    def facts(self) -> dict[str, object]:
+        """Without a cap, `isa` is the processor's own: a fault of AVX2 needs no option there."""
+        told, caps = self.settings, self.backend.modes.isa
+        compiles = not isinstance(caps, str) and any(cap.target for cap in caps.values())
+        has_vnni = VNNI_TARGET.search(self._target or "") if compiles else machine.has_vnni()
+        return {
+            "isa": told.isa or next(iter(machine.instruction_sets()), "other"),
+            "vnni": bool(has_vnni) and not told.isa,
+            "dynamic": told.dynamic,
+            "threads": told.threads,
+        }
+
+    @property
+    def _target(self) -> str | None:
+        return self.settings.targets.get(self.backend.name, self.backend.target)
