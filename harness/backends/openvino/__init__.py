@@ -7,6 +7,9 @@ from opparity.harness.backends._caps import ONEDNN, by_variables
 from opparity.harness.backends.openvino.ceilings import CEILINGS
 from opparity.harness.environments.environment import Environment
 
+# With oneDNN's variable alone, the plugin picks kernels that oneDNN may not generate, and crashes.
+PLUGIN = {isa: {"OV_CPU_MAX_ISA": cap["ONEDNN_MAX_CPU_ISA"]} for isa, cap in ONEDNN.items()}
+
 BACKEND = Backend(
     name="openvino",
     summary="OpenVINO in float32, through its ONNX front end",
@@ -14,7 +17,7 @@ BACKEND = Backend(
     driver=WORKER / "openvino_driver.py",
     environment=Environment.builtin("openvino"),
     known=Path(__file__).parent,
-    modes=Modes(isa=by_variables(ONEDNN), threads=True),
+    modes=Modes(isa=by_variables(ONEDNN, PLUGIN), threads=True),
     ceilings=CEILINGS,
     target="CPU",
 )
