@@ -10,7 +10,7 @@ from opparity.ops.data import DataSet, Random
 from opparity.ops.draws import Draws
 from opparity.ops.movement import only
 from opparity.ops.operator import Errors, Example, Operator, filled
-from opparity.ops.rounding import U
+from opparity.ops.rounding import roundoff
 from opparity.ops.tensor import WIDE_NUMBERS, Array, Tensor, Tensors, require_dtype, require_scope
 
 if TYPE_CHECKING:
@@ -35,6 +35,11 @@ class Range(Operator):
         require_scope(inputs[0].is_float or self.step % 1 == 0, "needs a whole step for integers")
         return [Tensor((self.count,), inputs[0].dtype)]
 
+    @property
+    def has_narrow_bound(self) -> bool:
+        """Rounding its limit would change the count."""
+        return False
+
     def offsets(self, dtype: str) -> Array:
         return (np.arange(self.count) * float(np.float32(self.step))).astype(dtype)
 
@@ -48,7 +53,9 @@ class Range(Operator):
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array | None:
         """(i + 2) u (|start| + i |step|): the step may be added again and again."""
         size = np.abs(values[0]) + np.abs(self.offsets("float64"))
-        return (np.arange(self.count) + 2) * U * size if values[0].dtype.kind == "f" else None
+        return (
+            (np.arange(self.count) + 2) * roundoff() * size if values[0].dtype.kind == "f" else None
+        )
 
     def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Array:
         return filled(values, errors)[0]

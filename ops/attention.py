@@ -15,8 +15,8 @@ from opparity.ops.extending import Repeat
 from opparity.ops.matmul import Matmul
 from opparity.ops.operator import Errors, Example, Operator, filled
 from opparity.ops.piecewise import ReLU
-from opparity.ops.rounding import FUNCTION, TINY, U, sum_error
-from opparity.ops.smooth import SQUASHING, Tanh
+from opparity.ops.rounding import TINY, function_error, roundoff, sum_error, tiny
+from opparity.ops.smooth import Tanh, squashing
 from opparity.ops.softmax import Softmax
 from opparity.ops.tensor import Array, Tensor, Tensors, require_float32, require_scope
 
@@ -122,16 +122,18 @@ class Attention(Operator):
         (S + 2) u. Nothing is demanded of a query that sees no key: runtimes give 0, NaN or a mean.
         """
         (q, k, v), stages = map(np.abs, values[:3]), self.stages(values)
-        products = (sum_error(q.shape[3] + 4) + 2 * FUNCTION) * self.products(q, k)
-        capped = products + self.softcap * (SQUASHING + 2 * U)
-        masked = capped + 2 * U * (np.abs(stages["capped"]) + np.abs(self.bias(values)))
+        products = (sum_error(q.shape[3] + 4) + 2 * function_error()) * self.products(q, k)
+        capped = products + self.softcap * (squashing() + 2 * roundoff())
+        masked = capped + 2 * roundoff() * (np.abs(stages["capped"]) + np.abs(self.bias(values)))
         if self.gives in ("products", "capped", "masked"):
             return np.asarray(
                 {"products": products, "capped": capped, "masked": masked}[self.gives]
             )
         weights, summing = stages["weights"], sum_error(k.shape[2] + 2)
-        share = 3 * summing + 2 * FUNCTION - 3 * U * np.log(np.maximum(weights, TINY))
-        error = weights_moved(stages["masked"], masked) + share * weights + 4 * TINY
+        share = (
+            3 * summing + 2 * function_error() - 3 * roundoff() * np.log(np.maximum(weights, TINY))
+        )
+        error = weights_moved(stages["masked"], masked) + share * weights + 4 * tiny()
         if self.gives == "output":
             error = error @ for_each_head(v, q)
         return np.where((stages["masked"] == -np.inf).all(3, keepdims=True), np.inf, error)

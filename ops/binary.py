@@ -13,7 +13,7 @@ from opparity.ops.data import DataSet, Random, integers
 from opparity.ops.draws import Draws
 from opparity.ops.integers import ends, exact_except, holds, is_whole, overflows, quotient
 from opparity.ops.operator import Example, Operator, shrink_tensor
-from opparity.ops.rounding import FUNCTION, U, is_small_integer
+from opparity.ops.rounding import function_error, is_small_integer, roundoff
 from opparity.ops.tensor import (
     NUMBERS,
     Array,
@@ -150,7 +150,7 @@ def broadcast(inputs: Tensors) -> Shape:
 
 
 def addition_error(a: Array, b: Array) -> Array:
-    return np.asarray(2 * U * (np.abs(a) + np.abs(b)))
+    return np.asarray(2 * roundoff() * (np.abs(a) + np.abs(b)))
 
 
 @dataclass(frozen=True)
@@ -214,7 +214,7 @@ class Mul(Binary):
 
     def error(self, a: Array, b: Array, y: Array) -> Array:
         """2u |y|: the product, and a scalar that a model wrote in decimal."""
-        return np.asarray(2 * U * np.abs(y))
+        return np.asarray(2 * roundoff() * np.abs(y))
 
 
 def traps(a: Array, b: Array) -> Array:
@@ -248,7 +248,7 @@ class Div(Binary):
 
     def error(self, a: Array, b: Array, y: Array) -> Array:
         """(f + 2u) |y|: a runtime may multiply by a reciprocal."""
-        return np.asarray((FUNCTION + 2 * U) * np.abs(y))
+        return np.asarray((function_error() + 2 * roundoff()) * np.abs(y))
 
     def data(self, dataset: DataSet, inputs: Tensors, rng: Random) -> list[Array]:
         values = super().data(dataset, inputs, rng)
@@ -264,7 +264,7 @@ def power_error(result: Array) -> Array:
     """(f + (f + 2u) |log |y||) |y|: exp(p log b) magnifies its argument's relative error."""
     size = np.abs(result)
     logarithm = np.abs(np.log(np.where(size > 0, size, 1)))
-    return np.asarray((FUNCTION + (FUNCTION + 2 * U) * logarithm) * size)
+    return np.asarray((function_error() + (function_error() + 2 * roundoff()) * logarithm) * size)
 
 
 def safe_base(base: Array, exponent: Array | float, floor: float = 0.0) -> Array:

@@ -13,8 +13,10 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from opparity.ops.data import DataSet, Random
+from opparity.ops.narrow import fitted, retyped, stored_bounds
 from opparity.ops.operator import GRAPH, Operator, as_list, operators
-from opparity.ops.rounding import FLOAT64
+from opparity.ops.rounding import FLOAT64, PRECISIONS, rounding_in
 from opparity.ops.tensor import (
     Array,
     DType,
@@ -23,6 +25,7 @@ from opparity.ops.tensor import (
     OutOfScope,
     Shape,
     Tensor,
+    held,
     require_scope,
 )
 
@@ -80,7 +83,7 @@ class Case:
         if op.name != GRAPH:
             op = make_operator(op.name, attributes(op), tensors[0].dtype).canonical(tensors)
         try:
-            outputs, invalid, flaw = tuple(op.infer(tensors)), None, None
+            outputs, invalid, flaw = tuple(_infer(op, tensors)), None, None
         except Invalid as problem:
             outputs, invalid, flaw = (), str(problem), problem.flaw
         case = cls(op, tensors, outputs, invalid, tuple(origins), tuple(assumed), flaw=flaw)
@@ -97,6 +100,15 @@ class Case:
         digest = hashlib.sha256(json.dumps(meaning, sort_keys=True).encode()).hexdigest()
         return f"{self.op.name}-{digest[:10]}"
 
+    @cached_property
+    def precision(self) -> DType:
+        """The narrow dtype in which it computes, or else float32."""
+        return self.op.precision(self.inputs)
+
+    @property
+    def is_narrow(self) -> bool:
+        return self.precision != "float32"
+
     @property
     def size(self) -> int:
         """The elements of all inputs and outputs."""
@@ -106,15 +118,32 @@ class Case:
     def has_empty(self) -> bool:
         return not all(tensor.size for tensor in self.inputs + self.outputs)
 
+    def data(self, dataset: DataSet, rng: Random) -> list[Array]:
+        """The operator's own, in the inputs' dtypes."""
+        if dataset == "one_sign":
+            pairs = zip(self.data("normal", rng), self.inputs, strict=True)
+            return [np.asarray(np.abs(x)) if tensor.is_float else x for x, tensor in pairs]
+        with rounding_in(PRECISIONS[self.precision]):
+            values = self.op.data(dataset, retyped(self.inputs, self.precision, "float32"), rng)
+        convert = fitted if self.is_narrow else held
+        return [convert(x, t.dtype) for x, t in zip(values, self.inputs, strict=True)]
+
     def reference(self, values: Sequence[Array]) -> list[Array]:
         if any(tensor.size for tensor in self.outputs):
             return as_list(self.op.reference(*values))
         return [np.zeros(t.shape, np.float64 if t.is_float else t.dtype) for t in self.outputs]
 
     def bounds(self, values: Sequence[Array], outputs: Sequence[Array]) -> list[Array] | None:
-        """The operator's, which are derived for float32, in this case's precision."""
+        """The operator's, in this case's precision."""
         # With an empty tensor, the outputs are copies, or the result of no terms: nothing rounds.
-        if self.has_empty or (bounds := self.op.bound(values, outputs)) is None:
+        if self.has_empty:
+            return None
+        with rounding_in(PRECISIONS[self.precision]):
+            bounds = self.op.bound(values, outputs)
+            if self.is_narrow and self.op.name != GRAPH:
+                own = None if bounds is None else as_list(bounds)
+                bounds = stored_bounds(self.op, self.precision, values, outputs, own)
+        if bounds is None:
             return None
         return [
             np.multiply(bound, FLOAT64, dtype=np.float64) if tensor.dtype == "float64" else bound
@@ -145,6 +174,16 @@ class Case:
         stated = any(re.search(r"\d", origin.written or "") for origin in self.origins)
         outgrown = stated and small.op != self.op
         return self if outgrown or small.invalid != self.invalid else small
+
+
+def _infer(op: Operator, inputs: Sequence[Tensor]) -> list[Tensor]:
+    """Whatever takes and gives float32 takes and gives a narrow dtype."""
+    narrow = op.precision(inputs)
+    is_mixed = any(t.is_float and t.dtype != narrow for t in inputs)
+    if narrow == "float32" or op.name == GRAPH or (is_mixed and not getattr(op, "mixes", False)):
+        return op.infer(inputs)
+    require_scope(op.has_narrow_bound, f"has no error bound for {narrow}")
+    return retyped(op.infer(retyped(inputs, narrow, "float32")), "float32", narrow)
 
 
 def attributes(op: Operator) -> dict[str, Any]:

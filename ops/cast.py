@@ -4,13 +4,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import get_args
 
+import ml_dtypes
 import numpy as np
 
 from opparity.ops.data import DataSet, Random, activation, integers, sprinkle
 from opparity.ops.draws import Draws
 from opparity.ops.integers import ends
 from opparity.ops.operator import Example, Operator
-from opparity.ops.tensor import Array, DType, Tensor, Tensors, require_count
+from opparity.ops.tensor import NARROW, Array, DType, Tensor, Tensors, held, require_count
 
 # Ties of rounding to an integer, to float16 and to float32, and the ends of the narrow ranges.
 FRACTIONS = (0.0, 0.5, -0.5, 1.5, -1.5, 2.5, 0.999, -0.999, 1 + 2**-11, 1 + 3 * 2**-11, 1 + 2**-24)
@@ -34,12 +35,16 @@ class Cast(Operator):
     def takes_empty(self, inputs: Tensors) -> bool:
         return True
 
+    def precision(self, inputs: Tensors) -> DType:
+        """It computes nothing, and makes its own data for any dtype."""
+        return "float32"
+
     def infer(self, inputs: Tensors) -> list[Tensor]:
         require_count(inputs, 1)
         return [Tensor(inputs[0].shape, self.to)]
 
     def reference(self, *values: Array) -> Array:
-        y = values[0].astype(self.to)
+        y = held(values[0], self.to)
         return y.astype(np.float64) if y.dtype.kind == "f" else y
 
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> None:
@@ -47,8 +52,8 @@ class Cast(Operator):
 
     def fits(self, x: Array) -> Array:
         """Where x is inside the range of `to`."""
-        if self.to.startswith("float"):
-            return np.asarray(np.abs(x * 1.0) <= float(np.finfo(self.to).max))
+        if "float" in self.to:
+            return np.asarray(np.abs(x * 1.0) <= float(ml_dtypes.finfo(self.to).max))
         low, high = ends(self.to)
         return np.asarray((x >= low) & (x < high + 1) if x.dtype.kind != "b" else True)
 
@@ -62,16 +67,16 @@ class Cast(Operator):
             values.flat[: values.size // 8] = np.resize(LARGE, values.size // 8)
             # Other code converts what is left after the last whole vector. Every seed must try it.
             values.reshape(-1)[-1:] = FLOAT16_TIE
-        elif dataset == "normal" and self.to != "float16":
+        elif dataset == "normal" and self.to not in NARROW:
             # Digits beyond float32's. Two roundings on the way to float16 are common, and harmless.
             values *= 1 + rng.random(x.shape) / 1024
         if x.dtype == "bool":
             return [values > 0]
         for dtype in {x.dtype, self.to} - {"bool"}:
-            limits = np.finfo(dtype) if dtype.startswith("float") else np.iinfo(dtype)
+            limits = ml_dtypes.finfo(dtype) if "float" in dtype else np.iinfo(dtype)
             values = np.clip(values, float(limits.min), float(limits.max))
         # The end of a long integer's range rounds up, and so out of it.
-        values = values.astype(x.dtype).astype(np.float64)
+        values = held(values, x.dtype).astype(np.float64)
         return [values if self.to == "bool" else np.where(self.fits(values), values, values / 2)]
 
     def whole_data(self, dataset: DataSet, x: Tensor, rng: Random) -> Array:
@@ -105,5 +110,6 @@ class Cast(Operator):
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:
-        source, to = draws.several(2, lambda: draws.choice("float32", *get_args(DType)))
+        in_numpy = [dtype for dtype in get_args(DType) if dtype != "bfloat16"]
+        source, to = draws.several(2, lambda: draws.choice("float32", *in_numpy))
         return cls(to), [Tensor(draws.shape(), source)]

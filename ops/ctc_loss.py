@@ -10,7 +10,7 @@ from opparity.ops.draws import Draws
 from opparity.ops.inexact import Inexact, stacked
 from opparity.ops.loss import reductions
 from opparity.ops.operator import Example
-from opparity.ops.rounding import FUNCTION, U
+from opparity.ops.rounding import function_error, roundoff
 from opparity.ops.sample_losses import SampleLoss
 from opparity.ops.tensor import (
     Array,
@@ -60,7 +60,9 @@ class CtcLoss(SampleLoss):
             emitted = x[:frames, n][:, states]
             # No step magnifies an error. Each rounds a path's sum, and takes exps and a log.
             largest = np.cumsum(emitted.reach.max(1) + np.log(3))
-            error = emitted.error.max(1).sum() + (4 * U * largest + 3 * FUNCTION).sum()
+            error = (
+                emitted.error.max(1).sum() + (4 * roundoff() * largest + 3 * function_error()).sum()
+            )
             loss = Inexact.of(-log_of_all_paths(emitted.value, states), error)
             losses.append(loss / length if self.reduction == "mean" else loss)
         return stacked(losses)

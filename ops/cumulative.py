@@ -12,7 +12,7 @@ from opparity.ops.factors import binades, product_error, tamed
 from opparity.ops.integers import exact_except, is_whole, overflows
 from opparity.ops.operator import Errors, Example, Operator, filled
 from opparity.ops.reduce import past_exp
-from opparity.ops.rounding import FUNCTION, U
+from opparity.ops.rounding import function_error, in_force, roundoff
 from opparity.ops.tensor import (
     FLOATS,
     WIDE_NUMBERS,
@@ -81,7 +81,9 @@ class CumSum(Cumulative):
         """K u of the magnitudes' sum, for the K terms so far. Integers are exact."""
         (x,) = values
         size = self.reference(np.abs(1.0 * x))
-        return exact_except(overflows(size, x.dtype)) if is_whole(x) else self.counts(x) * U * size
+        if is_whole(x):
+            return exact_except(overflows(size, x.dtype))
+        return np.asarray((self.counts(x) * in_force().summing + in_force().stored_sum) * size)
 
     def largest_input(self, inputs: Tensors, room: int) -> int:
         return room // max(1, inputs[0].shape[self.axis])
@@ -127,7 +129,7 @@ class LogCumSumExp(Cumulative):
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array:
         """K (2f + 2u |y|): each step takes an exp and a log, and rounds a partial result."""
         size = np.abs(expected[0])
-        return np.asarray(self.counts(size) * (2 * FUNCTION + 2 * U * size))
+        return np.asarray(self.counts(size) * (2 * function_error() + 2 * roundoff() * size))
 
     def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Array:
         return self.running(np.maximum, *filled(values, errors))

@@ -5,17 +5,18 @@ from typing import Literal, get_args
 import numpy as np
 
 from opparity.ops.integers import ends
-from opparity.ops.tensor import Array, Tensor
+from opparity.ops.rounding import PRECISIONS, in_force
+from opparity.ops.tensor import Array, Tensor, held
 
-DataSet = Literal["integers", "normal", "wide", "fresh", "edges", "special"]
+DataSet = Literal["integers", "normal", "wide", "fresh", "edges", "special", "one_sign"]
 ALL_DATA_SETS: tuple[DataSet, ...] = get_args(DataSet)
-DATA_SETS = ALL_DATA_SETS[:-1]
-"""Those that run by default, and that operators make. `ops/special.py` has the other."""
+DATA_SETS = ALL_DATA_SETS[:5]
+"""Those that run by default, and that operators make. The oracle derives the others."""
 EXTREME: tuple[DataSet, ...] = ("wide", "edges", "special")
 """The data sets that a working model seldom meets."""
 Random = np.random.Generator
 
-WIDE_BINADES = 12
+WIDE_BINADES, FLOAT16_BINADES = 12, 4
 """Wide data spans 2^-12 to 2^12, so that products and squares of it stay far from overflow."""
 
 EDGE_VALUES = (0.0, 1.0, -1.0, 0.5, -0.5, 3.0, -3.0, 6.0, 20.0, -20.0, 89.0, -89.0, 200.0, -200.0)
@@ -36,7 +37,7 @@ EDGE_INTEGERS = tuple(
 def small_integers(tensor: Tensor, rng: Random, limit: int = SMALL) -> Array:
     low, high = (-limit, limit) if tensor.is_float else ends(tensor.dtype)
     values = rng.integers(max(low, -limit), min(high, limit), tensor.shape, np.int8, endpoint=True)
-    return values.astype(tensor.dtype)
+    return values.astype(tensor.storage)
 
 
 def integers(dataset: DataSet, tensor: Tensor, limit: int, rng: Random) -> Array:
@@ -58,11 +59,12 @@ def integers(dataset: DataSet, tensor: Tensor, limit: int, rng: Random) -> Array
 def normal(tensor: Tensor, rng: Random) -> Array:
     if tensor.dtype == "float64":
         return rng.standard_normal(tensor.shape)
-    return rng.standard_normal(tensor.shape, np.float32).astype(tensor.dtype, copy=False)
+    return held(rng.standard_normal(tensor.shape, np.float32), tensor.dtype)
 
 
 def wide(tensor: Tensor, rng: Random) -> Array:
-    exponents = rng.integers(-WIDE_BINADES, WIDE_BINADES, tensor.shape, np.int8, endpoint=True)
+    binades = FLOAT16_BINADES if in_force() is PRECISIONS["float16"] else WIDE_BINADES
+    exponents = rng.integers(-binades, binades, tensor.shape, np.int8, endpoint=True)
     return np.asarray(np.ldexp(normal(tensor, rng), exponents))
 
 

@@ -9,7 +9,7 @@ from opparity.ops.data import DataSet, Random, activation, class_indices
 from opparity.ops.draws import Draws
 from opparity.ops.inexact import Formula, Inexact, stacked
 from opparity.ops.operator import Arrays, Example, shrink_tensor
-from opparity.ops.rounding import TINY, U
+from opparity.ops.rounding import roundoff, tiny
 from opparity.ops.sampling import hat
 from opparity.ops.tensor import (
     Array,
@@ -74,7 +74,7 @@ class RoiAlign(Formula):
         is_reversed = self.aligned and ends.value[1] - ends.value[0] <= ends.error.sum()
         count = int(np.clip(np.nan_to_num(self.samples or np.ceil(width.value)), 1, MOST_SAMPLES))
         places = ends[0] + width * ((np.arange(bins * count)[:, None] + 0.5) / count)
-        places = Inexact(places.value, places.error + 4 * U * places.reach)
+        places = Inexact(places.value, places.error + 4 * roundoff() * places.reach)
         outside = np.maximum(-1 - places.value, places.value - n)
         weights = hat(places.through(lambda p: np.clip(p, 0, n - 1)) - np.arange(n))
         weights = Inexact(
@@ -86,7 +86,7 @@ class RoiAlign(Formula):
         read = np.flatnonzero(weights.reach.any(0) | (np.arange(n) == 0))
         # A runtime adds up all of a bin's samples at once.
         mean = weights[:, read].reshape(bins, count, -1).mean(1)
-        mean = Inexact(mean.value, mean.error + 2 * count**2 * U * mean.value)
+        mean = Inexact(mean.value, mean.error + 2 * count**2 * roundoff() * mean.value)
         return read, mean.undefined_where(bool(is_reversed or not fewest == most == count))
 
     def index_ranges(self, inputs: Tensors) -> Mapping[int, tuple[int, int]]:
@@ -179,7 +179,7 @@ class NonMaxSuppression(Formula):
             common = area_of(-largest(-high[pairs]) - largest(low[pairs]))
             union = area[left] + area[best] - common
             # Boxes that are surely apart have no overlap to round.
-            excess = (common / union - self.overlap).where(common.reach > 2 * TINY, -1)
+            excess = (common / union - self.overlap).where(common.reach > 2 * tiny(), -1)
             doubt |= (scores.value + scores.error)[left].max(initial=-np.inf) >= (
                 scores.value[best] - scores.error[best]
             )

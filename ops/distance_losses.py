@@ -12,7 +12,7 @@ from opparity.ops.data import DataSet, Random
 from opparity.ops.draws import Draws
 from opparity.ops.loss import PointwiseLoss, Reduction, reductions
 from opparity.ops.operator import Example
-from opparity.ops.rounding import U
+from opparity.ops.rounding import roundoff
 from opparity.ops.tensor import Array, Tensor, Tensors, require_scope
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ class DistanceLoss(PointwiseLoss):
 
     def errors(self, *values: Array) -> Array:
         """8 u of the loss: the penalty at most doubles the u of d, and adds its own steps."""
-        return 8 * U * self.losses(*values)
+        return 8 * roundoff() * self.losses(*values)
 
     def data(self, dataset: DataSet, inputs: Tensors, rng: Random) -> list[Array]:
         x, target = super().data(dataset, inputs, rng)

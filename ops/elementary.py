@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from opparity.ops.operator import Errors
-from opparity.ops.rounding import FUNCTION, U
+from opparity.ops.rounding import function_error, roundoff
 from opparity.ops.tensor import FLOATS, NUMBERS, Array
 from opparity.ops.unary import Unary
 
@@ -20,13 +20,13 @@ class Function(Unary):
 
     def error(self, x: Array, y: Array) -> Array | None:
         """f (1 + |y|): the usual formulas subtract from a constant, or take a log near 1."""
-        return np.asarray(FUNCTION * (1 + np.abs(y)))
+        return np.asarray(function_error() * (1 + np.abs(y)))
 
 
 class Wave(Function):
     def error(self, x: Array, y: Array) -> Array:
         """f |y| + 2u |x|: a rounded multiple of pi is subtracted from x."""
-        return np.asarray(FUNCTION * np.abs(y) + 2 * U * np.abs(x))
+        return np.asarray(function_error() * np.abs(y) + 2 * roundoff() * np.abs(x))
 
     def inherited(
         self, values: Sequence[Array], errors: Errors, outputs: list[Array]
@@ -43,7 +43,7 @@ class Arc(Function):
 class Hyperbolic(Function):
     def error(self, x: Array, y: Array) -> Array:
         """(f + 2u + 2u |x|) cosh(x): half the sum or the difference of two exps."""
-        return np.asarray((FUNCTION + 2 * U * (1 + np.abs(x))) * np.cosh(x))
+        return np.asarray((function_error() + 2 * roundoff() * (1 + np.abs(x))) * np.cosh(x))
 
     def into_domain(self, x: Array) -> Array:
         return np.asarray(np.clip(x, -88, 88))
@@ -81,7 +81,9 @@ class Tan(Function):
 
     def error(self, x: Array, y: Array) -> Array:
         """2f |y| for a quotient of two functions, and 2u |x| (1 + y^2) for the argument."""
-        return np.asarray(2 * FUNCTION * np.abs(y) + 2 * U * np.abs(x) * (1 + y * y))
+        return np.asarray(
+            2 * function_error() * np.abs(y) + 2 * roundoff() * np.abs(x) * (1 + y * y)
+        )
 
     def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Array:
         """It is steepest on the side of the nearest pole."""
@@ -140,7 +142,9 @@ class Acosh(Function):
 
     def error(self, x: Array, y: Array) -> Array:
         """f (1 + y), and u x / sqrt(x^2 - 1) for the rounding of x^2."""
-        return np.asarray(FUNCTION * (1 + y) + U * x / np.sqrt(np.maximum(x * x - 1, U)))
+        return np.asarray(
+            function_error() * (1 + y) + roundoff() * x / np.sqrt(np.maximum(x * x - 1, roundoff()))
+        )
 
     def into_domain(self, x: Array) -> Array:
         return np.where(x >= 1, x, 2 - x)
@@ -164,7 +168,7 @@ class Log1p(Function):
 
     def error(self, x: Array, y: Array) -> Array:
         """f |y|."""
-        return np.asarray(FUNCTION * np.abs(y))
+        return np.asarray(function_error() * np.abs(y))
 
     def into_domain(self, x: Array) -> Array:
         return np.where(x > -1, x, x / (np.abs(x) + 1))
@@ -178,7 +182,7 @@ class Expm1(Function):
 
     def error(self, x: Array, y: Array) -> Array:
         """(f + 2u max(x, 0)) |y|: a change of base rounds the argument twice."""
-        return np.asarray((FUNCTION + 2 * U * np.maximum(x, 0)) * np.abs(y))
+        return np.asarray((function_error() + 2 * roundoff() * np.maximum(x, 0)) * np.abs(y))
 
     def into_domain(self, x: Array) -> Array:
         return np.asarray(np.minimum(x, 88))

@@ -8,7 +8,7 @@ import numpy as np
 from opparity.ops.data import DataSet, Random, class_indices
 from opparity.ops.draws import Draws
 from opparity.ops.operator import Example, Operator, shrink_tensor
-from opparity.ops.rounding import U
+from opparity.ops.rounding import roundoff
 from opparity.ops.tensor import (
     Array,
     Tensor,
@@ -44,7 +44,7 @@ class Embed(Operator):
 
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array | None:
         """2 u |y|, which is one unit in the last place of the sum with the bias; exact without."""
-        return 2 * U * np.abs(expected[0]) if len(values) == 3 else None
+        return 2 * roundoff() * np.abs(expected[0]) if len(values) == 3 else None
 
     @property
     def exact_on_integers(self) -> bool:

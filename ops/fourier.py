@@ -14,7 +14,7 @@ from opparity.ops.inexact import Formula, Inexact
 from opparity.ops.matmul import Matmul
 from opparity.ops.operator import Example, shrink_extent
 from opparity.ops.reshaping import Permute
-from opparity.ops.rounding import FUNCTION, U, sum_error
+from opparity.ops.rounding import function_error, roundoff, sum_error
 from opparity.ops.slicing import Slice
 from opparity.ops.tensor import (
     Array,
@@ -73,7 +73,10 @@ class Dft(Formula):
     def formula(self, *inputs: Inexact) -> Inexact:
         (x,), n = inputs, self.length
         y = self.transform(x.value)
-        error = x.error + (sum_error(2 * n) + (FUNCTION + 4 * U) * math.log2(2 * n)) * x.reach
+        error = (
+            x.error
+            + (sum_error(2 * n) + (function_error() + 4 * roundoff()) * math.log2(2 * n)) * x.reach
+        )
         if self.is_real:
             # No real signal has these parts, and transforms differ in what they make of them.
             error = 2 * (error + np.abs(x.value) * self.impossible(x.shape))

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from opparity.ops.rounding import U
-from opparity.ops.smooth import SQUASHING, Tanh
+from opparity.ops.rounding import roundoff
+from opparity.ops.smooth import Tanh, squashing
 from opparity.ops.tensor import FLOATS, Array
 from opparity.ops.unary import Unary
 
@@ -35,7 +35,7 @@ class Erf(Unary):
 
     def error(self, x: Array, y: Array) -> float:
         """f + 2u, absolute: the usual formulas subtract from 1."""
-        return SQUASHING
+        return squashing()
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class GELU(Unary):
 
     def error(self, x: Array, y: Array) -> Array:
         """(f + 2u) |x| for g and its argument, and 2u |y| for the products."""
-        return np.asarray(SQUASHING * np.abs(x) + 2 * U * np.abs(y))
+        return np.asarray(squashing() * np.abs(x) + 2 * roundoff() * np.abs(y))
 
     def decomposed(self, *inputs: "Value") -> "Value":
         (x,) = inputs

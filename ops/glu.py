@@ -8,9 +8,9 @@ import numpy as np
 
 from opparity.ops.draws import Draws
 from opparity.ops.operator import Example, Operator
-from opparity.ops.rounding import U
+from opparity.ops.rounding import roundoff
 from opparity.ops.slicing import Split
-from opparity.ops.smooth import SQUASHING, Sigmoid, sigmoid
+from opparity.ops.smooth import Sigmoid, sigmoid, squashing
 from opparity.ops.tensor import (
     Array,
     Tensor,
@@ -50,7 +50,7 @@ class GLU(Operator):
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array:
         """(f + 2u) |a| + u |y|: the sigmoid's absolute error, and the product."""
         a, _ = np.split(values[0], 2, self.axis)
-        return np.asarray(SQUASHING * np.abs(a) + U * np.abs(expected[0]))
+        return np.asarray(squashing() * np.abs(a) + roundoff() * np.abs(expected[0]))
 
     def decomposed(self, *inputs: "Value") -> "Value":
         (x,) = inputs

@@ -9,8 +9,8 @@ import numpy as np
 
 from opparity.ops.binary import power_error
 from opparity.ops.operator import Arrays, Operator
-from opparity.ops.rounding import FUNCTION, TINY, U, sum_error
-from opparity.ops.smooth import SQUASHING, sigmoid
+from opparity.ops.rounding import function_error, roundoff, sum_error, tiny
+from opparity.ops.smooth import sigmoid, squashing
 from opparity.ops.tensor import Array
 
 
@@ -58,7 +58,7 @@ class Inexact:
     def __add__(self, operand: "Operand") -> "Inexact":
         """Of both magnitudes, so that a runtime may add several terms in another order."""
         other = Inexact.of(operand)
-        own = 2 * U * (self.reach + other.reach)
+        own = 2 * roundoff() * (self.reach + other.reach)
         return Inexact(self.value + other.value, self.error + other.error + own)
 
     def __sub__(self, operand: "Operand") -> "Inexact":
@@ -68,25 +68,25 @@ class Inexact:
         return -self + operand
 
     def _product(self, other: "Inexact", times: Callable[..., Array], share: float) -> "Inexact":
-        error = times(self.error + share * self.reach, other.reach) + TINY
+        error = times(self.error + share * self.reach, other.reach) + tiny()
         if other.error.any():
             error = error + times(np.abs(self.value), other.error)
         return Inexact(times(self.value, other.value), error)
 
     def __mul__(self, operand: "Operand") -> "Inexact":
-        return self._product(Inexact.of(operand), np.multiply, 2 * U)
+        return self._product(Inexact.of(operand), np.multiply, 2 * roundoff())
 
     def __matmul__(self, other: "Inexact") -> "Inexact":
         return self._product(other, np.matmul, sum_error(self.shape[-1] + 2))
 
     def __truediv__(self, operand: "Operand") -> "Inexact":
         """By a positive divisor."""
-        return self * Inexact.of(operand).through(lambda x: 1 / np.maximum(x, 0), FUNCTION)
+        return self * Inexact.of(operand).through(lambda x: 1 / np.maximum(x, 0), function_error())
 
     def __pow__(self, power: float) -> "Inexact":
         """Of a base that is not negative."""
         y = self.through(lambda x: np.maximum(x, 0) ** power)
-        return Inexact(y.value, y.error + power_error(y.reach) + TINY)
+        return Inexact(y.value, y.error + power_error(y.reach) + tiny())
 
     def sum(self, axis: int | None = None) -> "Inexact":
         terms = self.value.size if axis is None else self.shape[axis]
@@ -109,18 +109,18 @@ class Inexact:
         return self.through(lambda x: np.maximum(x, floor))
 
     def sigmoid(self) -> "Inexact":
-        return self.through(sigmoid, absolute=SQUASHING)
+        return self.through(sigmoid, absolute=squashing())
 
     def tanh(self) -> "Inexact":
-        return self.through(np.tanh, absolute=SQUASHING)
+        return self.through(np.tanh, absolute=squashing())
 
     def log(self) -> "Inexact":
-        return self.through(np.log, FUNCTION, FUNCTION)
+        return self.through(np.log, function_error(), function_error())
 
     def softplus(self) -> "Inexact":
         """Its stable forms cancel terms as large as x."""
-        y = self.through(lambda x: np.logaddexp(0, x), FUNCTION, 2 * FUNCTION)
-        return Inexact(y.value, y.error + 2 * U * self.reach)
+        y = self.through(lambda x: np.logaddexp(0, x), function_error(), 2 * function_error())
+        return Inexact(y.value, y.error + 2 * roundoff() * self.reach)
 
     def where(self, condition: Array, operand: "Operand") -> "Inexact":
         """Itself where the condition holds, and the operand elsewhere."""

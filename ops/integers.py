@@ -22,7 +22,7 @@ def ends(dtype: DType | np.dtype) -> tuple[int, int]:
 
 def holds(dtype: DType, *numbers: float) -> bool:
     """Whether tensors of the dtype can hold these attribute values."""
-    if dtype.startswith("float"):
+    if "float" in dtype:
         return True
     low, high = ends(dtype)
     return all(n % 1 == 0 and max(low, -WHOLE) <= n <= min(high, WHOLE) for n in numbers)

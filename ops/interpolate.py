@@ -14,7 +14,7 @@ from opparity.ops.adaptive_pool import AdaptiveAvgPool, shrink_resizing
 from opparity.ops.conv import Conv
 from opparity.ops.draws import Draws
 from opparity.ops.operator import Example, Operator
-from opparity.ops.rounding import U
+from opparity.ops.rounding import FLOAT32, roundoff
 from opparity.ops.tensor import (
     Array,
     Shape,
@@ -98,7 +98,7 @@ class Interpolate(Operator):
         require_scope(min(extents) > 0, "has an empty output")
         for n, size, scale in zip(spatial, extents, self.scales, strict=False):
             product = n * float(np.float32(scale))
-            settled = size <= product < (size + 1) * (1 - 2 * U)
+            settled = size <= product < (size + 1) * (1 - 2 * FLOAT32.roundoff)
             require_scope(settled, "has an output size that depends on how its scale is rounded")
         return [Tensor((*inputs[0].shape[:2], *extents))]
 
@@ -140,9 +140,11 @@ class Interpolate(Operator):
         ends, shares = [], []
         for axis in range(x.ndim - 2):
             places, step = self.places(x.shape[2:], axis)
-            doubt = 4 * U * (np.abs(places) + 1) * (math.frexp(step)[0] not in (0, 0.5))
+            doubt = (
+                4 * FLOAT32.roundoff * (np.abs(places) + 1) * (math.frexp(step)[0] not in (0, 0.5))
+            )
             ends.append((self.taps(places - doubt), self.taps(places + doubt)))
-            shares.append(1.5 * doubt + (64 if self.mode == "cubic" else 8) * U)
+            shares.append(1.5 * doubt + (64 if self.mode == "cubic" else 8) * roundoff())
         if self.mode == "nearest":
             return either_side(x, y, ends)
         reach = [

@@ -12,7 +12,7 @@ from opparity.ops.data import EXTREME, DataSet, Random, sprinkle
 from opparity.ops.draws import Draws
 from opparity.ops.integers import exact_except
 from opparity.ops.operator import Errors, Example, Operator, filled
-from opparity.ops.rounding import FUNCTION, U
+from opparity.ops.rounding import function_error, roundoff
 from opparity.ops.tensor import (
     FLOATS,
     NUMBERS,
@@ -209,8 +209,8 @@ class Mod(Pointwise):
         a, b = values
         if a.dtype.kind != "f":
             return exact_except(traps(a, b))
-        jump = self._jump(expected[0], b, (FUNCTION + 2 * U) * np.abs(a))
-        return np.where(b == 0, np.inf, 2 * U * (np.abs(a) + np.abs(b)) + jump)
+        jump = self._jump(expected[0], b, (function_error() + 2 * roundoff()) * np.abs(a))
+        return np.where(b == 0, np.inf, 2 * roundoff() * (np.abs(a) + np.abs(b)) + jump)
 
     def _jump(self, y: Array, b: Array, reach: Array) -> Array:
         is_near = (np.minimum(np.abs(y), np.abs(b) - np.abs(y)) <= reach) & (reach > 0)

@@ -14,7 +14,7 @@ from opparity.ops.data import DataSet, Random
 from opparity.ops.draws import Draws
 from opparity.ops.operator import Example, Operator
 from opparity.ops.pool import AvgPool
-from opparity.ops.rounding import FUNCTION, U, sum_error
+from opparity.ops.rounding import function_error, roundoff, sum_error
 from opparity.ops.tensor import (
     Array,
     Tensor,
@@ -90,8 +90,10 @@ class Lrn(Operator):
         """
         [x], [y] = values, expected
         terms = math.prod(self.window(x.ndim).kernel)
-        of_base = sum_error(terms + 6) + FUNCTION * np.abs(np.log(self.base(x)))
-        return np.asarray(np.abs(y) * (abs(self.beta) * of_base + FUNCTION + 2 * U))
+        of_base = sum_error(terms + 6) + function_error() * np.abs(np.log(self.base(x)))
+        return np.asarray(
+            np.abs(y) * (abs(self.beta) * of_base + function_error() + 2 * roundoff())
+        )
 
     def decomposed(self, *inputs: "Value") -> "Value":
         (x,) = inputs

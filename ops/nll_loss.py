@@ -12,7 +12,7 @@ from opparity.ops.loss import Reduction, positive_weights, reductions, total
 from opparity.ops.one_hot import OneHot
 from opparity.ops.operator import Example, Operator, shrink_tensor
 from opparity.ops.reduce import ReduceSum
-from opparity.ops.rounding import U, sum_error
+from opparity.ops.rounding import roundoff, sum_error
 from opparity.ops.scale import affine
 from opparity.ops.tensor import (
     Array,
@@ -70,7 +70,7 @@ class NllLoss(Operator):
         Both are shares of the same loss of |x|.
         """
         x, labels, *weight = values
-        share = 2 * U + (0 if self.reduction == "none" else 2 * sum_error(labels.size))
+        share = 2 * roundoff() + (0 if self.reduction == "none" else 2 * sum_error(labels.size))
         return share * self.reference(-np.abs(x), labels, *weight)
 
     def decomposed(self, *inputs: "Value") -> "Value":

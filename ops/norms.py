@@ -15,7 +15,7 @@ from opparity.ops.matmul import shrink_features
 from opparity.ops.operator import Example, Operator
 from opparity.ops.power import Power
 from opparity.ops.reduce import OverAxes, ReduceSum, draw_axes, norm_error
-from opparity.ops.rounding import TINY, U
+from opparity.ops.rounding import TINY, roundoff
 from opparity.ops.scale import affine
 from opparity.ops.standardise import (
     hard_statistics,
@@ -256,7 +256,7 @@ class Normalize(OverAxes):
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array:
         """The relative error of a p-norm of K values, and 2 u for the division."""
         divisor = self.divisor(values[0])
-        share = norm_error(divisor, self.p, self.terms(values[0].shape)) / divisor + 2 * U
+        share = norm_error(divisor, self.p, self.terms(values[0].shape)) / divisor + 2 * roundoff()
         return np.asarray(share * np.abs(expected[0]))
 
     def decomposed(self, *inputs: "Value") -> "Value":

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import importlib
 import pkgutil
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ import numpy as np
 import opparity.ops
 from opparity.ops.data import SMALL, DataSet, Random, activation
 from opparity.ops.integers import ends
-from opparity.ops.tensor import Array, DTypes, Shape, Tensor, Tensors
+from opparity.ops.tensor import NARROW, Array, DType, DTypes, Shape, Tensor, Tensors
 
 if TYPE_CHECKING:
     from opparity.ops.draws import Draws
@@ -91,6 +92,16 @@ class Operator(ABC):
     def index_ranges(self, inputs: Tensors) -> Mapping[int, tuple[Array | int, Array | int]]:
         """For each input that holds indices: the lowest valid one, and one past the highest."""
         return {}
+
+    def precision(self, inputs: Tensors) -> DType:
+        """The narrow dtype in which it computes, or else float32."""
+        first = next((tensor.dtype for tensor in inputs if tensor.is_float), "float32")
+        return first if first in NARROW else "float32"
+
+    @property
+    def has_narrow_bound(self) -> bool:
+        """Not if it is written with float32's constants, which no precision can reach."""
+        return {"U", "FUNCTION", "SQUASHING"}.isdisjoint(vars(sys.modules[self.bound.__module__]))
 
     def attributes(self) -> dict[str, Any]:
         """As plain data."""

@@ -11,6 +11,7 @@ from opparity.ops.case import Case
 from opparity.ops.data import ALL_DATA_SETS, DataSet, Random, small_integers
 from opparity.ops.graphs.data import graph_data
 from opparity.ops.graphs.graph import Graph
+from opparity.ops.graphs.precisions import past_exact_integers, with_large_terms
 from opparity.ops.graphs.walk import Widen, walk
 from opparity.ops.operator import as_list as as_list
 from opparity.ops.tensor import Array
@@ -52,8 +53,8 @@ def make_data(case: Case, dataset: DataSet, seed: int) -> list[Array]:
         dataset = "integers"  # an operator's own edges need elements to stand on
     if isinstance(case.op, Graph):
         return graph_data(case.op, dataset, generator)
-    values = case.op.data(dataset, case.inputs, generator(dataset))
-    return [np.asarray(v, t.dtype) for v, t in zip(values, case.inputs, strict=True)]
+    values = case.data(dataset, generator(dataset))
+    return with_large_terms(case, values) if dataset == "edges" else values
 
 
 def expect(case: Case, values: Sequence[Array], dataset: DataSet = "normal") -> list[Expected]:
@@ -66,6 +67,8 @@ def expect(case: Case, values: Sequence[Array], dataset: DataSet = "normal") -> 
         exact = dataset == "integers" and case.op.exact_on_integers and case.outputs[0].is_float
         if dataset == "special":
             bounds = special.bounds(case, precise, outputs)
+        elif exact and case.is_narrow:
+            bounds = past_exact_integers(case, precise, outputs)
         else:
             bounds = None if exact else case.bounds(precise, outputs)
     signed = dataset == "special" and case.op.name in special.KEEP_THE_SIGN_OF_ZERO.split()

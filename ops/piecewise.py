@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from opparity.ops.binary import Maximum, Minimum
-from opparity.ops.rounding import U
+from opparity.ops.rounding import roundoff
 from opparity.ops.tensor import NUMBERS, Array, Tensor, Tensors, require_scope
 from opparity.ops.unary import Unary
 
@@ -37,7 +37,7 @@ class ReLU(Unary):
 
     def error(self, x: Array, y: Array) -> Array | None:
         """Exact without a slope; else 3u |y|, for the slope, the product and a sum of the sides."""
-        return 3 * U * np.abs(y) if self.negative_slope else None
+        return 3 * roundoff() * np.abs(y) if self.negative_slope else None
 
     def decomposed(self, *inputs: "Value") -> "Value":
         (x,) = inputs
@@ -155,7 +155,7 @@ class HardSigmoid(Unary):
 
     def error(self, x: Array, y: Array) -> float:
         """4u (1 + 2 |beta|): four roundings of terms that the clipping keeps this small."""
-        return 4 * U * (1 + 2 * abs(self.beta))
+        return 4 * roundoff() * (1 + 2 * abs(self.beta))
 
     def decomposed(self, *inputs: "Value") -> "Value":
         return (inputs[0] * self.alpha + self.beta).then(HardTanh(0.0, 1.0))
@@ -176,7 +176,7 @@ class HardSwish(Unary):
 
     def error(self, x: Array, y: Array) -> Array:
         """10u |x|: the gate's 8u, as in hardsigmoid, and two roundings of the product."""
-        return np.asarray(10 * U * np.abs(x))
+        return np.asarray(10 * roundoff() * np.abs(x))
 
     def decomposed(self, *inputs: "Value") -> "Value":
         (x,) = inputs

@@ -13,7 +13,7 @@ from opparity.ops.data import DataSet, Random, normal
 from opparity.ops.draws import Draws
 from opparity.ops.operator import Arrays, Example, Operator
 from opparity.ops.reduce import norm_error
-from opparity.ops.rounding import U, sum_error
+from opparity.ops.rounding import roundoff, sum_error
 from opparity.ops.tensor import (
     Array,
     Shape,
@@ -228,7 +228,7 @@ class AvgPool(Pool):
 
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array:
         """K u for a sum of K terms, and two roundings for a reciprocal and the product with it."""
-        share = sum_error(math.prod(self.kernel)) + 2 * U
+        share = sum_error(math.prod(self.kernel)) + 2 * roundoff()
         return share * self.reference(np.abs(values[0]))
 
     @classmethod

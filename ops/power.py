@@ -7,7 +7,7 @@ import numpy as np
 
 from opparity.ops.binary import RESULT_BINADES as RESULT_BINADES
 from opparity.ops.binary import Pow, power_error, safe_base
-from opparity.ops.rounding import U
+from opparity.ops.rounding import roundoff
 from opparity.ops.tensor import Array, require_scope
 from opparity.ops.unary import Unary
 
@@ -48,7 +48,7 @@ class Power(Unary):
     def error(self, x: Array, y: Array) -> Array:
         """That of pow, plus the change from a base off by 3u (|shift| + |scale * x|)."""
         base = np.abs(self.shift + self.scale * x)
-        slip = 3 * U * (abs(self.shift) + np.abs(self.scale * x))
+        slip = 3 * roundoff() * (abs(self.shift) + np.abs(self.scale * x))
         ends = (base + slip, np.maximum(base - slip, 0))
         moved = np.maximum(*(np.abs(end**self.power - np.abs(y)) for end in ends))
         return np.asarray(moved if self.power == 1 else moved + power_error(y))

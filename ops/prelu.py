@@ -10,7 +10,7 @@ from opparity.ops.binary import Minimum
 from opparity.ops.draws import Draws
 from opparity.ops.operator import Example, Operator
 from opparity.ops.piecewise import ReLU
-from opparity.ops.rounding import U
+from opparity.ops.rounding import roundoff
 from opparity.ops.scale import aligned
 from opparity.ops.tensor import (
     Array,
@@ -49,7 +49,7 @@ class PReLU(Operator):
 
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array:
         """2u |y|: the product, and a sum of the two sides."""
-        return np.asarray(2 * U * np.abs(expected[0]))
+        return np.asarray(2 * roundoff() * np.abs(expected[0]))
 
     def decomposed(self, *inputs: "Value") -> "Value":
         x, slope = inputs

@@ -11,7 +11,7 @@ from opparity.ops.data import DataSet, Random, activation, sprinkle
 from opparity.ops.draws import Draws
 from opparity.ops.loss import PointwiseLoss, Reduction, positive_weights, reductions
 from opparity.ops.operator import Example
-from opparity.ops.rounding import FUNCTION, TINY, U
+from opparity.ops.rounding import TINY, function_error, roundoff
 from opparity.ops.smooth import log_one_plus_exp
 from opparity.ops.tensor import Array, Tensor, Tensors
 from opparity.ops.unary import Exp, Log
@@ -56,7 +56,7 @@ class KlDiv(PointwiseLoss):
         """(f + 3 u) t (|log t| + |x|): one exp or log, two products and their difference."""
         x, target = values
         t, log_t = self.target_and_log(target)
-        return np.asarray((FUNCTION + 3 * U) * t * (np.abs(log_t) + np.abs(x)))
+        return np.asarray((function_error() + 3 * roundoff()) * t * (np.abs(log_t) + np.abs(x)))
 
     def decomposed_losses(self, *inputs: "Value") -> "Value":
         x, target = inputs
@@ -131,7 +131,9 @@ class BinaryCrossEntropy(BinaryLoss):
     def errors(self, *values: Array) -> Array:
         """(f + 4 u) of the loss, whose terms share a sign, and 2 u w for rounding 1 - x."""
         w = values[2] if self.weighted else 1
-        return np.asarray((FUNCTION + 4 * U) * self.losses(*values) + 2 * U * w)
+        return np.asarray(
+            (function_error() + 4 * roundoff()) * self.losses(*values) + 2 * roundoff() * w
+        )
 
     def decomposed_losses(self, *inputs: "Value") -> "Value":
         x, t, *weights = inputs
@@ -185,7 +187,11 @@ class BinaryCrossEntropyWithLogits(BinaryLoss):
         2 f is for the exp and the log in log(1 + exp(-|x|)), which is below 1.
         """
         w, p = self.factors(values)
-        return np.asarray(w * np.maximum(p, 1) * (12 * U * (np.abs(values[0]) + 1) + 2 * FUNCTION))
+        return np.asarray(
+            w
+            * np.maximum(p, 1)
+            * (12 * roundoff() * (np.abs(values[0]) + 1) + 2 * function_error())
+        )
 
     def decomposed_losses(self, *inputs: "Value") -> "Value":
         x, t, *weights = inputs

@@ -17,7 +17,7 @@ from opparity.ops.matmul import Matmul
 from opparity.ops.operator import Example, shrink_extent
 from opparity.ops.piecewise import ReLU
 from opparity.ops.reshaping import Permute
-from opparity.ops.rounding import U
+from opparity.ops.rounding import roundoff
 from opparity.ops.slicing import Select, Split
 from opparity.ops.smooth import Sigmoid, Tanh
 from opparity.ops.tensor import Array, Shape, Tensor, Tensors, require_float32, require_scope
@@ -236,7 +236,7 @@ class Gru(Recurrent):
         n = (xn + reset).tanh()
         y = z * h + (1 - z) * n
         # Runtimes also write n + z (h - n), which rounds terms that z would hide.
-        return [Inexact(y.value, y.error + 4 * U * (h.reach + n.reach))]
+        return [Inexact(y.value, y.error + 4 * roundoff() * (h.reach + n.reach))]
 
     def composed_cell(
         self, wx: "Value", state: list["Value"], p: Mapping[str, "Value"]

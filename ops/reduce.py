@@ -13,7 +13,15 @@ from opparity.ops.data import OFFSET, DataSet, Random, normal
 from opparity.ops.draws import Draws
 from opparity.ops.integers import ends, exact_except, is_whole, overflows, quotient
 from opparity.ops.operator import Example, Operator
-from opparity.ops.rounding import FUNCTION, TINY, U, likeness, long_sum_error, sum_error
+from opparity.ops.rounding import (
+    TINY,
+    function_error,
+    likeness,
+    long_sum_error,
+    roundoff,
+    sum_error,
+    tiny,
+)
 from opparity.ops.tensor import (
     FLOATS,
     NUMBERS,
@@ -39,8 +47,8 @@ def norm_error(norm: Array, p: float, terms: int) -> Array:
     add at most (K tiny)^(1/p).
     """
     logs = np.abs(np.log(np.maximum(norm, TINY)))
-    share = sum_error(terms + 4) + (2 + 2 * logs) * FUNCTION
-    return np.asarray(norm * share + (terms * TINY) ** (1 / p))
+    share = sum_error(terms + 4) + (2 + 2 * logs) * function_error()
+    return np.asarray(norm * share + (terms * tiny()) ** (1 / p))
 
 
 def past_exp(tensor: Tensor, axes: Shape, rng: Random) -> Array:
@@ -153,7 +161,7 @@ class Reduction(OverAxes):
             whole = self.integer_error(values[0])
             return None if whole is None else whole.reshape(expected[0].shape)
         error = abs(self.coeff) * self.error(values[0]).reshape(expected[0].shape)
-        return error if self.coeff == 1 else error + 2 * U * np.abs(expected[0])
+        return error if self.coeff == 1 else error + 2 * roundoff() * np.abs(expected[0])
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
@@ -259,7 +267,7 @@ class ReduceSumsq(Sum):
 
     def error(self, x: Array) -> Array:
         """K u of the sum, and f for squares taken as powers."""
-        return (sum_error(self.terms(x.shape)) + FUNCTION) * self.reduce(x)
+        return (sum_error(self.terms(x.shape)) + function_error()) * self.reduce(x)
 
 
 class ReduceMax(Reduction):
@@ -307,8 +315,8 @@ class ReduceLogsumexp(Reduction):
         The log itself and the sum with the maximum add (f + 2u) (|y| + |max|).
         """
         size = np.abs(self.reduce(x)) + np.abs(x.max(self.axes, keepdims=True))
-        floor = 2 * sum_error(self.terms(x.shape) + 2) + 2 * FUNCTION
-        return np.asarray(floor + (FUNCTION + 2 * U) * size)
+        floor = 2 * sum_error(self.terms(x.shape) + 2) + 2 * function_error()
+        return np.asarray(floor + (function_error() + 2 * roundoff()) * size)
 
     def data(self, dataset: DataSet, inputs: Tensors, rng: Random) -> list[Array]:
         if dataset == "edges":

@@ -13,7 +13,7 @@ from opparity.ops.draws import Draws
 from opparity.ops.matmul import shrink_features
 from opparity.ops.operator import Errors, Example, Operator, filled
 from opparity.ops.reduce import ReduceMean
-from opparity.ops.rounding import FUNCTION, TINY, sum_error
+from opparity.ops.rounding import TINY, function_error, sum_error
 from opparity.ops.tensor import (
     Array,
     Tensor,
@@ -60,7 +60,7 @@ class RmsNorm(Operator):
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array:
         """((K / 2 + 6) u + 2f) |y|: the root halves the error of the sum of K squares."""
         terms = math.prod(values[0].shape[self.axis :])
-        return np.asarray((sum_error(terms + 12) / 2 + 2 * FUNCTION) * np.abs(expected[0]))
+        return np.asarray((sum_error(terms + 12) / 2 + 2 * function_error()) * np.abs(expected[0]))
 
     def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Array:
         (x, *scale), (e, *of_scale) = map(np.abs, values), filled(values, errors)

@@ -9,7 +9,7 @@ import numpy as np
 from opparity.ops.concat import Concat
 from opparity.ops.draws import Draws
 from opparity.ops.operator import Errors, Example, Operator, filled
-from opparity.ops.rounding import U
+from opparity.ops.rounding import roundoff
 from opparity.ops.slicing import Slice
 from opparity.ops.tensor import (
     Array,
@@ -63,7 +63,7 @@ class RotaryEmbedding(Operator):
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array:
         """3u of the magnitudes of the two products."""
         x, cos, sin = map(np.abs, values)
-        return 3 * U * self.turned(x, cos, sin, 1)
+        return 3 * roundoff() * self.turned(x, cos, sin, 1)
 
     def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Array:
         (x, cos, sin), (e, of_cos, of_sin) = map(np.abs, values), filled(values, errors)

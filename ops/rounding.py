@@ -1,11 +1,15 @@
-"""The float32 rounding model behind every bound; docs/judging.md gives the reasoning."""
+"""The rounding model behind every bound; docs/judging.md gives the reasoning."""
 
+import contextlib
 import functools
 import math
+from collections.abc import Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass
 
 import numpy as np
 
-from opparity.ops.tensor import Array, Shape
+from opparity.ops.tensor import Array, DType, Shape
 
 U = 2.0**-24
 """Unit roundoff: one correctly rounded operation is off by at most this share of its result."""
@@ -26,14 +30,71 @@ SHORT_SUM = 16
 """Up to so many terms, K is no more than 4 sqrt K, and every sum gets the worst case."""
 
 
+@dataclass(frozen=True)
+class Precision:
+    """The numbers that bounds are made of. The constants above are those of float32."""
+
+    roundoff: float
+    function: float
+    tiny: float
+    """What underflow may cost."""
+    largest: float
+    summing: float = U
+    """The roundoff of each addition in a sum."""
+
+    @property
+    def stored_sum(self) -> float:
+        """What a finished sum loses as it leaves a wider accumulator."""
+        return self.roundoff if self.roundoff > U else 0.0
+
+
+FLOAT32 = Precision(U, FUNCTION, TINY, (2 - 2 * U) * 2.0**127)
+PRECISIONS: dict[DType, Precision] = {
+    "float32": FLOAT32,
+    "float16": Precision(2.0**-11, 2.0**-10, 2.0**-24, 65504.0),
+    "bfloat16": Precision(2.0**-8, 2.0**-7, TINY, (2 - 2.0**-7) * 2.0**127),
+}
+"""Narrow storage: any value may be rounded to the type, but sums and functions work in float32."""
+
+_IN_FORCE = ContextVar("precision", default=FLOAT32)
+
+
+@contextlib.contextmanager
+def rounding_in(chosen: Precision) -> Iterator[None]:
+    """Hand a precision to the bounds and the data that are computed inside."""
+    token = _IN_FORCE.set(chosen)
+    try:
+        yield
+    finally:
+        _IN_FORCE.reset(token)
+
+
+def in_force() -> Precision:
+    return _IN_FORCE.get()
+
+
+def roundoff() -> float:
+    """u, in the precision of the case that is being judged."""
+    return in_force().roundoff
+
+
+def function_error() -> float:
+    """f, likewise."""
+    return in_force().function
+
+
+def tiny() -> float:
+    return in_force().tiny
+
+
 def sum_error(terms: int) -> float:
     """K u: the error of K terms summed in any order, as a share of their magnitudes' sum."""
-    return terms * U
+    return terms * in_force().summing + in_force().stored_sum
 
 
 def signed_sum_error(terms: int) -> float:
     """min(K, 4 sqrt K) u of the magnitudes' sum: with random signs, errors partly cancel."""
-    return min(terms, 4 * math.sqrt(terms)) * U
+    return min(terms, 4 * math.sqrt(terms)) * in_force().summing + in_force().stored_sum
 
 
 def long_sum_error(terms: int, y: Array, size: Array, alike: Array | float, more: int = 0) -> Array:
@@ -42,8 +103,9 @@ def long_sum_error(terms: int, y: Array, size: Array, alike: Array | float, more
     c is the largest of 4 / sqrt K, for roundings that partly cancel; |y| / S, for terms of one
     sign; and the share of terms that round alike. It is at most 1, the worst case.
     """
-    share = np.maximum(signed_sum_error(terms), sum_error(terms) * alike) + more * U
-    one_signed = (sum_error(terms) + more * U) * np.abs(y, dtype=size.dtype)
+    others = more * roundoff()
+    share = np.maximum(signed_sum_error(terms), sum_error(terms) * alike) + others
+    one_signed = (sum_error(terms) + others) * np.abs(y, dtype=size.dtype)
     return np.asarray(np.maximum(share.astype(size.dtype) * size, one_signed))
 
 
@@ -57,7 +119,8 @@ def likeness(x: Array, axes: Shape, terms: int) -> Array:
     if terms <= SHORT_SUM:
         return np.ones(shape)
     rows = np.moveaxis(x, axes, range(-len(axes), 0)).reshape(math.prod(shape), -1)
-    width = sum_error(terms) * np.abs(rows, dtype=np.float32).mean(1, keepdims=True) + TINY
+    mean = np.abs(rows, dtype=np.float32).mean(1, keepdims=True)
+    width = terms * in_force().summing * mean + TINY
     sample = rows[:, _sample(rows.shape[1], 4 * math.isqrt(terms))].astype(np.float32, order="C")
     places = np.sort(sample / width)
     cells, counts = np.floor(places), np.minimum(2 * np.abs(places), 1)

@@ -18,7 +18,7 @@ from opparity.ops.operator import Example
 from opparity.ops.piecewise import Threshold
 from opparity.ops.probability_losses import BinaryCrossEntropyWithLogits, probabilities
 from opparity.ops.reduce import ReduceMean
-from opparity.ops.rounding import FUNCTION, TINY
+from opparity.ops.rounding import function_error, tiny
 from opparity.ops.smooth import log_one_plus_exp
 from opparity.ops.tensor import Array, Shape, Tensor, Tensors, require_scope
 from opparity.ops.unary import Exp, Log
@@ -134,7 +134,7 @@ class PoissonNllLoss(SampleLoss):
 
     def losses(self, *inputs: Inexact) -> Inexact:
         x, t = inputs
-        losses = x.through(np.exp, FUNCTION, TINY) - t * x
+        losses = x.through(np.exp, function_error(), tiny()) - t * x
         if not self.full:
             return losses
         n = t.at_least(1)

@@ -16,7 +16,7 @@ from opparity.ops.interpolate import CUBIC_A, keys
 from opparity.ops.matmul import Matmul
 from opparity.ops.operator import Example, shrink_extent, shrink_tensor
 from opparity.ops.reshaping import Permute
-from opparity.ops.rounding import U
+from opparity.ops.rounding import roundoff
 from opparity.ops.tensor import (
     Array,
     Shape,
@@ -35,7 +35,7 @@ Padding = Literal["zeros", "border", "reflection"]
 
 CUBIC_SLOPE = 1.5
 """The cubic kernel is nowhere steeper."""
-CUBIC_ROUNDING = 48 * U
+CUBIC_ROUNDINGS = 48
 """Its polynomials cancel terms of up to 15, and a runtime may take one weight from the others."""
 EDGES = (-1.0, 1.0, 0.0, 3.0, -3.0, 1.25, -6.5, 20.25)
 
@@ -81,13 +81,15 @@ class GridSample(Formula):
             term = x[(images, slice(None), *(index for index, _ in taps))] * weight[..., None]
             value, error, size = value + term.value, error + term.error, size + term.reach
         terms = (4 if self.mode == "cubic" else 2) ** len(axes)
-        return Inexact(value, error + terms * U * size).moved(lambda y: np.moveaxis(y, -1, 1))
+        return Inexact(value, error + terms * roundoff() * size).moved(
+            lambda y: np.moveaxis(y, -1, 1)
+        )
 
     def taps(self, coordinate: Inexact, n: int) -> Iterator[tuple[Array, Inexact]]:
         """The pixels along one axis that a point may read, with their weights."""
         # Runtimes shift by half the extent, so the error is no less at the first pixel.
         place = coordinate * ((n - self.align_corners) / 2) + (n - 1) / 2
-        place = Inexact(place.value, place.error + 4 * U * (place.reach + n))
+        place = Inexact(place.value, place.error + 4 * roundoff() * (place.reach + n))
         undefined = ~(place.error < 1)
         if (self.mode, self.padding) == ("cubic", "border"):
             beyond = np.maximum(-place.value, place.value - (n - 1))
@@ -107,7 +109,9 @@ class GridSample(Formula):
         if self.mode == "nearest":
             tied = np.abs(distance.value - 0.5) <= distance.error
             return Inexact(1.0 * (np.rint(place.value) == index), 1.0 * tied)
-        error = (CUBIC_SLOPE * distance.error + CUBIC_ROUNDING) * (distance.value < 2 + place.error)
+        error = (CUBIC_SLOPE * distance.error + CUBIC_ROUNDINGS * roundoff()) * (
+            distance.value < 2 + place.error
+        )
         return Inexact(keys(np.minimum(distance.value, 2), CUBIC_A), error)
 
     def inward(self, index: Array, n: int) -> Array:
@@ -176,7 +180,7 @@ class AffineGrid(Formula):
 
     def formula(self, *inputs: Inexact) -> Inexact:
         # A runtime may reach a centre by adding up steps.
-        points = Inexact.of(self.points(), U * (4 + np.array([*self.sizes[::-1], -4])))
+        points = Inexact.of(self.points(), roundoff() * (4 + np.array([*self.sizes[::-1], -4])))
         return (points @ inputs[0].transpose(0, 2, 1)).reshape(-1, *self.sizes, len(self.sizes))
 
     def decomposed(self, *inputs: "Value") -> "Value":

@@ -9,7 +9,7 @@ import numpy as np
 
 from opparity.ops.draws import Draws
 from opparity.ops.operator import Example, Operator, shrink_tensor
-from opparity.ops.rounding import U
+from opparity.ops.rounding import roundoff
 from opparity.ops.tensor import (
     Array,
     Shape,
@@ -96,7 +96,7 @@ class Scale(Aligned):
 
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array:
         """3u (|x * scale| + |bias|): the product, the sum, and the one's effect on the other."""
-        return 3 * U * self.reference(*map(np.abs, values))
+        return 3 * roundoff() * self.reference(*map(np.abs, values))
 
     def decomposed(self, *inputs: "Value") -> "Value":
         x, scale, *bias = inputs
@@ -144,7 +144,7 @@ class BiasAdd(Aligned):
 
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array:
         """2u (|x| + |bias|), as for add."""
-        return 2 * U * self.reference(*map(np.abs, values))
+        return 2 * roundoff() * self.reference(*map(np.abs, values))
 
     def decomposed(self, *inputs: "Value") -> "Value":
         return affine(inputs[0], self.axis, bias=inputs[1])

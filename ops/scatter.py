@@ -13,7 +13,7 @@ from opparity.ops.draws import Draws
 from opparity.ops.factors import tamed
 from opparity.ops.gather import GatherElements, Gathering, GatherND, flat_places, longs
 from opparity.ops.operator import Errors, Example, Operator, filled
-from opparity.ops.rounding import U
+from opparity.ops.rounding import roundoff
 from opparity.ops.tensor import (
     NUMBERS,
     WIDE_NUMBERS,
@@ -85,7 +85,7 @@ class Scattering(Operator):
             return np.where(counts > 1, np.inf, 0.0) if (counts > 1).any() else None
         if self.reduction in ("max", "min") or x.dtype.kind != "f":
             return None
-        return np.asarray(counts * U * self.reference(np.abs(x), indices, np.abs(updates)))
+        return np.asarray(counts * roundoff() * self.reference(np.abs(x), indices, np.abs(updates)))
 
     def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Array:
         (x, indices, updates), (of_x, _, of_updates) = values, filled(values, errors)

@@ -10,7 +10,7 @@ import numpy as np
 
 from opparity.ops.binary import Minimum, magnitude
 from opparity.ops.piecewise import ReLU, Threshold
-from opparity.ops.rounding import FUNCTION, U
+from opparity.ops.rounding import FLOAT32, function_error, roundoff
 from opparity.ops.tensor import FLOATS, Array, require_scope
 from opparity.ops.unary import Exp, Log, Unary, around
 
@@ -23,8 +23,13 @@ SELU_SCALE = 1.0507009873554805
 FAR = 200.0
 """exp(-FAR) is zero in float32."""
 
-SQUASHING = FUNCTION + 2 * U
-"""The absolute error of sigmoid or tanh, each of which runtimes compute from the other."""
+SQUASHING = FLOAT32.function + 2 * FLOAT32.roundoff
+"""`squashing()` in float32."""
+
+
+def squashing() -> float:
+    """The absolute error of sigmoid or tanh, each of which runtimes compute from the other."""
+    return function_error() + 2 * roundoff()
 
 
 def sigmoid(x: Array) -> Array:
@@ -36,7 +41,7 @@ def exponential_unit(x: Array, alpha: float, width: float = 1.0) -> Array:
 
 
 def exponential_unit_error(y: Array, alpha: float) -> Array:
-    return np.asarray((FUNCTION + 4 * U) * abs(alpha) + 4 * U * np.abs(y))
+    return np.asarray((function_error() + 4 * roundoff()) * abs(alpha) + 4 * roundoff() * np.abs(y))
 
 
 @dataclass(frozen=True)
@@ -112,7 +117,7 @@ class Sigmoid(Unary):
 
     def error(self, x: Array, y: Array) -> float:
         """f + 2u, absolute: (1 + tanh(x / 2)) / 2 is an honest formula."""
-        return SQUASHING
+        return squashing()
 
     def decomposed(self, *inputs: "Value") -> "Value":
         return 1 / ((-inputs[0]).then(Exp()) + 1)
@@ -131,7 +136,7 @@ class Tanh(Unary):
 
     def error(self, x: Array, y: Array) -> float:
         """f + 2u, absolute: 2 sigmoid(2x) - 1 is an honest formula."""
-        return SQUASHING
+        return squashing()
 
     def decomposed(self, *inputs: "Value") -> "Value":
         return (inputs[0] * 2).then(Sigmoid()) * 2 - 1
@@ -148,7 +153,7 @@ class TanhShrink(Unary):
 
     def error(self, x: Array, y: Array) -> Array:
         """That of tanh, plus 2u |y|."""
-        return np.asarray(SQUASHING + 2 * U * np.abs(y))
+        return np.asarray(squashing() + 2 * roundoff() * np.abs(y))
 
     def decomposed(self, *inputs: "Value") -> "Value":
         (x,) = inputs
@@ -170,7 +175,7 @@ class SiLU(Unary):
 
     def error(self, x: Array, y: Array) -> Array:
         """|x| times that of sigmoid, plus u |y|."""
-        return np.asarray(SQUASHING * np.abs(x) + U * np.abs(y))
+        return np.asarray(squashing() * np.abs(x) + roundoff() * np.abs(y))
 
     def decomposed(self, *inputs: "Value") -> "Value":
         (x,) = inputs
@@ -188,7 +193,7 @@ class Softsign(Unary):
 
     def error(self, x: Array, y: Array) -> Array:
         """(f + 2u) |y|: a sum, a reciprocal and a product."""
-        return np.asarray((FUNCTION + 2 * U) * np.abs(y))
+        return np.asarray((function_error() + 2 * roundoff()) * np.abs(y))
 
     def decomposed(self, *inputs: "Value") -> "Value":
         (x,) = inputs
@@ -220,10 +225,10 @@ class Softplus(Unary):
 
     def error(self, x: Array, y: Array) -> Array:
         """(f + 4u) (1 / beta + |y|), plus the jump where rounding decides the threshold's side."""
-        error = np.asarray((FUNCTION + 4 * U) * (1 / self.beta + np.abs(y)))
+        error = np.asarray((function_error() + 4 * roundoff()) * (1 / self.beta + np.abs(y)))
         if self.threshold is None:
             return error
-        undecided = np.abs(self.beta * x - self.threshold) <= 4 * U * abs(self.threshold)
+        undecided = np.abs(self.beta * x - self.threshold) <= 4 * roundoff() * abs(self.threshold)
         return np.asarray(error + undecided * np.logaddexp(0, -self.threshold) / self.beta)
 
     def decomposed(self, *inputs: "Value") -> "Value":

@@ -12,7 +12,7 @@ from opparity.ops.data import DataSet, Random
 from opparity.ops.draws import Draws
 from opparity.ops.operator import Example, Operator
 from opparity.ops.reduce import ReduceMax, ReduceSum, past_exp
-from opparity.ops.rounding import FUNCTION, TINY, U, sum_error
+from opparity.ops.rounding import TINY, function_error, roundoff, sum_error, tiny
 from opparity.ops.tensor import (
     FLOATS,
     Array,
@@ -67,8 +67,8 @@ class SoftmaxFamily(Operator):
         An exp below the normal range may come back as zero, or as its least normal result.
         """
         [y] = expected
-        share = 2 * sum_error(self.classes(y.shape) + 2) + 2 * FUNCTION
-        return np.asarray((share - 3 * U * np.log(np.maximum(y, TINY))) * y + 4 * TINY)
+        share = 2 * sum_error(self.classes(y.shape) + 2) + 2 * function_error()
+        return np.asarray((share - 3 * roundoff() * np.log(np.maximum(y, TINY))) * y + 4 * tiny())
 
     def data(self, dataset: DataSet, inputs: Tensors, rng: Random) -> list[Array]:
         if dataset == "edges":
@@ -144,8 +144,8 @@ class LogSoftmax(SoftmaxFamily):
         """
         [x], [y] = values, expected
         top = x.max(self.group_axes(x.ndim), keepdims=True)
-        floor = 2 * sum_error(self.classes(x.shape) + 2) + 2 * FUNCTION
-        return np.asarray(floor + added_back(top) + (FUNCTION + 4 * U) * np.abs(y))
+        floor = 2 * sum_error(self.classes(x.shape) + 2) + 2 * function_error()
+        return np.asarray(floor + added_back(top) + (function_error() + 4 * roundoff()) * np.abs(y))
 
     def decomposed(self, *inputs: "Value") -> "Value":
         (x,) = inputs
@@ -155,7 +155,7 @@ class LogSoftmax(SoftmaxFamily):
 
 
 def added_back(top: Array) -> Array:
-    return np.asarray(2 * U * np.minimum(np.abs(top), -math.log(TINY)))
+    return np.asarray(2 * roundoff() * np.minimum(np.abs(top), -math.log(TINY)))
 
 
 def surprise(logits: Array) -> Array:

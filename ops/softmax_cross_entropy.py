@@ -13,7 +13,7 @@ from opparity.ops.loss import total
 from opparity.ops.nll_loss import one_hot_targets
 from opparity.ops.operator import Example, Operator
 from opparity.ops.reduce import ReduceSum
-from opparity.ops.rounding import FUNCTION, sum_error
+from opparity.ops.rounding import function_error, sum_error
 from opparity.ops.softmax import LogSoftmax, added_back
 from opparity.ops.softmax import surprise as surprise
 from opparity.ops.tensor import (
@@ -106,8 +106,12 @@ class SoftmaxCrossEntropy(Operator):
         logits, labels = values
         classes, targets = logits.shape[1], self.targets(logits, labels)
         loss = surprise(logits)
-        error = 2 * sum_error(classes + 2) + 2 * FUNCTION + added_back(logits.max(1, keepdims=True))
-        error = error + (FUNCTION + sum_error(classes + 4)) * loss
+        error = (
+            2 * sum_error(classes + 2)
+            + 2 * function_error()
+            + added_back(logits.max(1, keepdims=True))
+        )
+        error = error + (function_error() + sum_error(classes + 4)) * loss
         if self.reduction != "none":
             error += sum_error(logits.size // classes + 2) * loss
         return np.nan_to_num(self.reduce((targets * error).sum(1), labels))

@@ -8,7 +8,7 @@ import numpy as np
 from opparity.ops.binary import Pow
 from opparity.ops.data import Random, normal
 from opparity.ops.reduce import ReduceMean
-from opparity.ops.rounding import FUNCTION, U, sum_error
+from opparity.ops.rounding import function_error, roundoff, sum_error
 from opparity.ops.tensor import Array, Shape, Tensor
 
 if TYPE_CHECKING:
@@ -34,7 +34,9 @@ def stored_bound(
     Runtimes fold the formula into x * a + b, so x and the mean are rounded before they cancel.
     """
     gain = np.abs(scale) / np.sqrt(variance + epsilon)
-    return np.asarray((FUNCTION + 8 * U) * ((np.abs(x) + np.abs(mean)) * gain + np.abs(bias)))
+    return np.asarray(
+        (function_error() + 8 * roundoff()) * ((np.abs(x) + np.abs(mean)) * gain + np.abs(bias))
+    )
 
 
 def measured_bound(x: Array, axes: Shape, epsilon: float, scale: Array, bias: Array) -> Array:

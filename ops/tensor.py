@@ -5,18 +5,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from numpy.typing import NDArray
+import ml_dtypes
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
 DType = Literal[
-    "float16", "float32", "float64",
+    "float16", "bfloat16", "float32", "float64",
     "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64",
     "bool",
 ]  # fmt: skip
 DTypes = tuple[DType, ...]
 FLOATS: DTypes = ("float32", "float64")
 """Those with error bounds."""
+NARROW: DTypes = ("float16", "bfloat16")
+"""An operator that takes float32 takes these too, and has the same bound in their precision."""
 SIGNED: DTypes = ("int8", "int16", "int32", "int64")
 UNSIGNED: DTypes = ("uint8", "uint16", "uint32", "uint64")
 NUMBERS: DTypes = (*FLOATS, *SIGNED, *UNSIGNED)
@@ -51,13 +55,26 @@ class Tensor:
 
     @property
     def is_float(self) -> bool:
-        return self.dtype.startswith("float")
+        return "float" in self.dtype
+
+    @property
+    def storage(self) -> DType:
+        """That of its arrays. NumPy has no bfloat16, so those values are held in float32."""
+        return "float32" if self.dtype == "bfloat16" else self.dtype
 
     def __str__(self) -> str:
         return f"{self.dtype}[{','.join(map(str, self.shape))}]"
 
 
 Tensors = Sequence[Tensor]
+
+
+def held(values: ArrayLike, dtype: DType) -> Array:
+    """Rounded to the dtype, as a tensor's `storage` holds them."""
+    with np.errstate(over="ignore"):
+        if dtype == "bfloat16":
+            return np.asarray(values).astype(ml_dtypes.bfloat16).astype(np.float32)
+        return np.asarray(values, dtype)
 
 
 def require(condition: object, problem: str, flaw: Flaw = "shape") -> None:

@@ -12,7 +12,7 @@ from opparity.ops.data import EDGE_VALUES, DataSet, Random, normal, sprinkle
 from opparity.ops.draws import Draws
 from opparity.ops.integers import ends, exact_except, holds, is_whole
 from opparity.ops.operator import Example, Operator
-from opparity.ops.rounding import FUNCTION, U
+from opparity.ops.rounding import function_error, roundoff
 from opparity.ops.tensor import (
     FLOATS,
     NUMBERS,
@@ -166,7 +166,7 @@ class Exp(Unary):
 
     def error(self, x: Array, y: Array) -> Array:
         """(f + 2u |x|) y: a change of base rounds the argument twice."""
-        return np.asarray((FUNCTION + 2 * U * np.abs(x)) * y)
+        return np.asarray((function_error() + 2 * roundoff() * np.abs(x)) * y)
 
     def into_domain(self, x: Array) -> Array:
         return np.asarray(np.minimum(x, 88))
@@ -184,7 +184,7 @@ class Log(Unary):
 
     def error(self, x: Array, y: Array) -> Array:
         """f |y| + 2u: a rounding of the argument is an absolute error of its log."""
-        return np.asarray(FUNCTION * np.abs(y) + 2 * U)
+        return np.asarray(function_error() * np.abs(y) + 2 * roundoff())
 
     def into_domain(self, x: Array) -> Array:
         return np.where(x == 0, 1e-30, np.abs(x))
@@ -202,7 +202,7 @@ class Sqrt(Unary):
 
     def error(self, x: Array, y: Array) -> Array:
         """f y."""
-        return FUNCTION * y
+        return function_error() * y
 
     def into_domain(self, x: Array) -> Array:
         return np.asarray(np.abs(x))

@@ -35,7 +35,7 @@ def judge(declared: Tensors, expected: Sequence[Expected], actual: Sequence[Arra
     largest = 0.0
     for position, (tensor, right, got) in enumerate(zip(declared, expected, actual, strict=True)):
         where = f" in output {position}" if len(declared) > 1 else ""
-        if got.dtype != tensor.dtype:
+        if got.dtype != tensor.storage:
             return Judgement(
                 f"wrong dtype{where}: {got.dtype}, expected {tensor.dtype}", kind="dtype"
             )

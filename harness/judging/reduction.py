@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from opparity.harness.dialects.dialect import Spelling, Unsupported
 from opparity.harness.judging.attempt import Attempt, Sample, Variant, attempt
 from opparity.harness.runtimes.runtime import Runtime
@@ -11,6 +9,7 @@ from opparity.ops.graphs.graph import Graph
 from opparity.ops.graphs.sketch import cut
 from opparity.ops.graphs.walk import walk
 from opparity.ops.oracle import expect
+from opparity.ops.tensor import held
 
 
 class Parts:
@@ -30,7 +29,7 @@ class Parts:
         if not all(self._carried[name].defined for name in sources):
             raise Unsupported("an input of these steps is undefined on this data")
         named = zip(sources, case.inputs, strict=True)
-        values = [np.asarray(self._carried[name].value, tensor.dtype) for name, tensor in named]
+        values = [held(self._carried[name].value, tensor.dtype) for name, tensor in named]
         whole = Spelling.of(self._variant.spelling)
         if case is self.graph.steps[steps[0]].case:
             spelling = whole.of_step(steps[0])

@@ -11,7 +11,7 @@ from opparity.ops.data import DataSet, Random
 from opparity.ops.graphs.domains import PRODUCTS, is_restricted
 from opparity.ops.graphs.graph import Graph, Step
 from opparity.ops.graphs.walk import walk
-from opparity.ops.tensor import Array
+from opparity.ops.tensor import Array, held
 
 Values = dict[str, Array]
 
@@ -35,12 +35,7 @@ def graph_data(
                 share := _undefined_share(graph, other := {**fed, **weights, **literals, **changes})
             ) < best:
                 best, values = share, other
-    return [values[name] for name in graph.inputs]
-
-
-def _own_data(step: Step, dataset: DataSet, rng: Random) -> list[Array]:
-    values = step.case.op.data(dataset, step.case.inputs, rng)
-    return [np.asarray(v, t.dtype) for v, t in zip(values, step.case.inputs, strict=True)]
+    return [held(values[name], graph.tensors[name].dtype) for name in graph.inputs]
 
 
 def _as_first_read(graph: Graph, names: set[str], dataset: DataSet, rng: Random) -> Values:
@@ -48,7 +43,7 @@ def _as_first_read(graph: Graph, names: set[str], dataset: DataSet, rng: Random)
     values: Values = {}
     for step in graph.leaves:
         if wanted := names.intersection(step.inputs).difference(values):
-            own = _own_data(step, dataset, rng)
+            own = step.case.data(dataset, rng)
             if isinstance(step.case.op, PRODUCTS) and dataset == "normal":
                 own[1] = own[1] * np.float32(2.0 ** -(int(math.log2(_fan_in(step))) // 2))
             values |= {n: v for n, v in zip(step.inputs, own, strict=True) if n in wanted}
@@ -69,7 +64,7 @@ def _alternatives(
     """What a later step would get alone; then only positive values; then values around a half."""
     for step in graph.leaves:
         if is_restricted(step.case):
-            for read, own in zip(step.inputs, _own_data(step, dataset, rng), strict=True):
+            for read, own in zip(step.inputs, step.case.data(dataset, rng), strict=True):
                 alike = {
                     name: own.reshape(value.shape)
                     for name, value in fed.items()

@@ -6,13 +6,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from opparity.ops.case import Case
 from opparity.ops.draws import Draws
 from opparity.ops.graphs.walk import Steps, walk
 from opparity.ops.operator import GRAPH, Example, Operator
-from opparity.ops.tensor import Array, OutOfScope, Tensor, Tensors, require_scope
+from opparity.ops.tensor import Array, DType, OutOfScope, Tensor, Tensors, held, require_scope
 
 
 @dataclass(frozen=True)
@@ -26,7 +24,7 @@ class Operand:
     """Those of a stored one, flat, where they are part of the case."""
 
     def array(self) -> Array:
-        return np.array(self.values, self.tensor.dtype).reshape(self.tensor.shape)
+        return held(self.values or (), self.tensor.dtype).reshape(self.tensor.shape)
 
 
 @dataclass(frozen=True)
@@ -82,6 +80,9 @@ class Graph(Operator):
 
     def takes_empty(self, inputs: Tensors) -> bool:
         return True
+
+    def precision(self, inputs: Tensors) -> DType:
+        return next((s.case.precision for s in self.steps if s.case.is_narrow), "float32")
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
         require_scope(list(inputs) == [x.tensor for x in self.operands], "has other inputs")

@@ -5,13 +5,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
-import numpy as np
 
 from opparity.ops.case import Case, make_operator
 from opparity.ops.graphs.graph import Operand
 from opparity.ops.graphs.sketch import Sketch, Value, constant
 from opparity.ops.operator import GRAPH
-from opparity.ops.tensor import OutOfScope, Tensor, Tensors, require_scope
+from opparity.ops.tensor import OutOfScope, Tensor, Tensors, held, require_scope
 
 MOST_STEPS = 1000
 
@@ -70,8 +69,7 @@ def _operand(record: GraphRecord, name: str, tensor: Tensor) -> Operand:
     if name not in record.constants:
         return Operand(tensor, name in record.stored)
     try:
-        with np.errstate(over="ignore"):
-            values = np.array(record.constants[name], tensor.dtype).reshape(tensor.shape)
+        values = held(record.constants[name], tensor.dtype).reshape(tensor.shape)
     except (ValueError, OverflowError):
         raise OutOfScope(f"the values of the constant {name} do not fit {tensor}") from None
     return constant(values, tensor.dtype)

@@ -12,7 +12,7 @@ from opparity.ops.graphs.graph import Graph, Operand, Step
 from opparity.ops.integers import ends, is_attribute
 from opparity.ops.operator import Operator
 from opparity.ops.reshaping import Reshape
-from opparity.ops.tensor import DType, OutOfScope, Shape, Tensor, require_scope
+from opparity.ops.tensor import DType, OutOfScope, Shape, Tensor, held, require_scope
 from opparity.ops.unary import Abs, Neg
 
 
@@ -147,7 +147,7 @@ class Sketch:
 
 
 def constant(values: ArrayLike, dtype: DType) -> Operand:
-    array = np.asarray(values, dtype)
+    array = held(values, dtype)
     require_scope(np.isfinite(array).all(), "has a constant that is not finite")
     # By way of text, which gives a float32 its shortest decimal.
     flat = (

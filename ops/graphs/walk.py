@@ -12,7 +12,7 @@ from opparity.ops.graphs.inheritance import inherited
 from opparity.ops.graphs.magnitudes import is_linear, magnitudes
 from opparity.ops.integers import is_whole
 from opparity.ops.operator import as_list
-from opparity.ops.rounding import TINY
+from opparity.ops.rounding import PRECISIONS, TINY, in_force, rounding_in
 from opparity.ops.tensor import Array, Tensor
 
 if TYPE_CHECKING:
@@ -62,7 +62,8 @@ def walk(
                 return carried | {name: x for each in steps for name, x in _undefined(each).items()}
             if all(x.defined for x in operands) or isinstance(step.case.op, LOCAL):
                 is_read = any(name in last_reader for name in step.outputs)
-                results = _take(step.case, operands, bounds, is_read, widen)
+                with rounding_in(PRECISIONS[step.case.precision]):
+                    results = _take(step.case, operands, bounds, is_read, widen)
                 carried.update(zip(step.outputs, results, strict=True))
             else:
                 carried.update(_undefined(step))
@@ -147,8 +148,9 @@ def _checked(
     if error is not None:
         error = np.broadcast_to(error, value.shape) if error.shape != value.shape else error
         reach = reach + error
-    if reach.max(initial=0) <= LARGEST and not np.any(strays):
+    largest = min(LARGEST, in_force().largest)
+    if reach.max(initial=0) <= largest and not np.any(strays):
         return Carried(value, error, size)
-    undefined = ~(reach <= LARGEST) | strays
+    undefined = ~(reach <= largest) | strays
     value = np.where(undefined, np.nan, value) if value.dtype.kind == "f" else value
     return Carried(value, np.where(undefined, np.inf, 0 if error is None else error), size, False)
