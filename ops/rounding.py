@@ -79,7 +79,7 @@ def roundoff() -> float:
 
 
 def function_error() -> float:
-    """f, likewise."""
+    """f: 8u in float32, and 2u in a narrow precision."""
     return in_force().function
 
 
