@@ -8,11 +8,13 @@ from opparity.ops.integers import ends
 from opparity.ops.rounding import PRECISIONS, in_force
 from opparity.ops.tensor import Array, Tensor, held
 
-DataSet = Literal["integers", "normal", "wide", "fresh", "edges", "special", "one_sign"]
+DataSet = Literal[
+    "integers", "normal", "wide", "fresh", "edges", "special", "one_sign", "wide_inputs"
+]
 ALL_DATA_SETS: tuple[DataSet, ...] = get_args(DataSet)
 DATA_SETS = ALL_DATA_SETS[:5]
 """Those that run by default, and that operators make. The oracle derives the others."""
-EXTREME: tuple[DataSet, ...] = ("wide", "edges", "special")
+EXTREME: tuple[DataSet, ...] = ("wide", "edges", "special", "wide_inputs")
 """The data sets that a working model seldom meets."""
 Random = np.random.Generator
 

@@ -49,6 +49,10 @@ def make_data(case: Case, dataset: DataSet, seed: int) -> list[Array]:
     if dataset == "special":
         ordinary = make_data(case, "normal", seed)
         return special.with_special_values(case, ordinary, generator(dataset))
+    if dataset == "wide-inputs":
+        usual, wide = (make_data(case, name, seed) for name in ("normal", "wide"))
+        weights = case.op.weights(case.inputs)
+        return [usual[at] if at in weights else value for at, value in enumerate(wide)]
     if not any(tensor.size for tensor in case.outputs):
         dataset = "integers"  # an operator's own edges need elements to stand on
     if isinstance(case.op, Graph):

@@ -5,6 +5,7 @@ import time
 import traceback
 from collections.abc import Sequence
 
+from opparity.ops.data import DataSet
 from opparity.harness.basics.errors import BadInput, Unavailable
 from opparity.harness.dialects.dialect import Program, Unimplemented, Unsupported
 from opparity.harness.judging import trials
@@ -39,9 +40,10 @@ class Examination:
         witnessed = [entry for entry in divergences if is_whole and entry.witness.id == case.id]
         self._hearing = Hearing(witnessed, runtime)
 
-    @property
-    def wants_more(self) -> bool:
-        return self._tally.stopped is None and self._variants != []
+    def wants(self, dataset: DataSet) -> bool:
+        ways = trials.weight_ways(self.case, self.runtime)
+        is_open = self._tally.stopped is None and self._variants != []
+        return is_open and any(trials.takes(way, dataset, self.case, self.runtime) for way in ways)
 
     def take(self, sample: Sample) -> None:
         started = time.perf_counter()
@@ -77,6 +79,8 @@ class Examination:
             lowered = trials.distinct_variants(sample, self.runtime)
             self._variants = list(lowered)
         for variant in list(self._variants):
+            if not trials.takes(variant.weights, sample.dataset, self.case, self.runtime):
+                continue
             try:
                 program = self._program(variant, sample, lowered.pop(variant, None))
             except Unsupported as reason:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from opparity.ops.graphs.domains import PRODUCTS
 from opparity.harness.dialects.dialect import (
     PLAIN,
     Dialect,
@@ -31,8 +32,31 @@ def datasets(case: Case, with_special: bool = False) -> Sequence[DataSet]:
     if case.invalid or not all(any(t.size for t in side) for side in (case.inputs, case.outputs)):
         return DATA_SETS[:1]
     if case.op.name != GRAPH:
-        return (*DATA_SETS, "special") if with_special and special.applies(case) else DATA_SETS
+        # Next to "normal", whose build it shares.
+        shared: list[DataSet] = ["wide-inputs"] if _is_weighted_product(case) else []
+        last: list[DataSet] = ["special"] if with_special and special.applies(case) else []
+        return [*DATA_SETS[:2], *shared, *DATA_SETS[2:], *last]
     return ["normal"] if case.chains and case.size > LARGE_CHAIN else GRAPH_DATA_SETS
+
+
+def _is_weighted_product(case: Case) -> bool:
+    return isinstance(case.op, PRODUCTS) and bool(case.op.weights(case.inputs))
+
+
+def takes(weights: Weights, dataset: DataSet, case: Case, runtime: Runtime) -> bool:
+    """Where builds are slow, other constant weights must be worth another build.
+
+    A product treats all weights alike, and a build with fed weights serves every data set.
+    """
+    has_weights = case.op.name != GRAPH and case.op.weights(case.inputs)
+    if not (runtime.backend.build_cache and weights == "constant" and has_weights):
+        return dataset != "wide-inputs"
+    if dataset not in DATA_SETS or len(datasets(case)) == 1:
+        return True
+    is_fed_too = "fed" in weight_ways(case, runtime)
+    if _is_weighted_product(case):
+        return dataset == "normal" or (dataset == "integers" and not is_fed_too)
+    return dataset in ("normal", "fresh") or not is_fed_too
 
 
 def is_bare(origin: Origin) -> bool:

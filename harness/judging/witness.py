@@ -44,6 +44,8 @@ class Hearing:
 def unhindered(sample: Sample, runtime: Runtime, opset: int | None) -> Iterator[Attempt]:
     """Each trial that can be written at this opset, as if it had passed. Nothing runs."""
     for variant in trials.variants(sample.case, runtime):
+        if not trials.takes(variant.weights, sample.dataset, sample.case, runtime):
+            continue
         is_constant = variant.weights == "constant"
         trial = Trial(sample.case, variant.spelling, sample.values, is_constant, opset)
         try:

@@ -40,7 +40,7 @@ class Runner:
         self._close_idle(keep=names)
         examinations = [Examination(case, self.runtime(n), self.divergences(n)) for n in names]
         for dataset in datasets(case, "special" in self.settings.data):
-            self._run_dataset(case, dataset, [e for e in examinations if e.wants_more])
+            self._run_dataset(case, dataset, [e for e in examinations if e.wants(dataset)])
         return [examination.result() for examination in examinations]
 
     def _run_dataset(self, case: Case, dataset: DataSet, examinations: list[Examination]) -> None:

@@ -2,10 +2,58 @@
 
 import pytest
 
-from opparity.harness.judging.trials import LARGE_CASE
+from opparity.harness.judging.judge import judge
+from opparity.harness.judging.trials import LARGE_CASE, datasets, takes
 from opparity.harness.running.runner import Runner
 from opparity.ops.case import Case
+from opparity.ops.casefile import designed_cases
 from opparity.ops.concat import Concat
+from opparity.ops.conv import Conv
+from opparity.ops.mutants import implementations
+from opparity.ops.oracle import as_list, expect, make_data
+
+CONV = Case.of(Conv(), [(1, 2, 4, 4), (3, 2, 3, 3), (3,)])
+
+
+def taken(case, backend, weights):
+    runtime = Runner().runtime(backend)
+    return [name for name in datasets(case) if takes(weights, name, case, runtime)]
+
+
+@pytest.mark.parametrize(
+    ("backend", "weights", "data_sets", "builds"),
+    [("relay", "constant", 2, 1), ("relay-caffe", "constant", 3, 2), ("caffe", "constant", 5, 5)],
+)
+def test_slow_builds_share_a_product_s_weights(backend, weights, data_sets, builds):
+    names = taken(CONV, backend, weights)
+    assert len(names) == data_sets
+    assert len({make_data(CONV, name, 0)[1].tobytes() for name in names}) == builds
+
+
+def test_fed_weights_meet_every_data_set():
+    assert taken(CONV, "relay", "fed") == ["integers", "normal", "wide", "fresh", "edges"]
+
+
+@pytest.mark.parametrize("op", ["conv", "conv_transpose", "inner_product", "matmul"])
+def test_shared_weights_kill_every_mutant_of_a_product(op):
+    alive = [m for m in implementations() if m.op.name == op and not m.is_honest]
+    assert alive
+    for case in designed_cases(op, True):
+        for name in (
+            [] if case.invalid or case.has_empty else taken(case, "relay-caffe", "constant")
+        ):
+            values = make_data(case, name, 0)
+            expected = expect(case, values, name)
+            alive = [m for m in alive if not is_caught(m, case, values, expected)]
+    assert [mutant.name for mutant in alive] == []
+
+
+def is_caught(mutant, case, values, expected):
+    try:
+        (y,) = as_list(mutant.run(case.op, *(value.copy() for value in values)))
+    except ValueError:
+        return False
+    return judge(case.outputs, expected, [y.astype(case.outputs[0].dtype)]).problem
 
 
 @pytest.mark.runtime("caffe")
