@@ -49,7 +49,7 @@ def make_data(case: Case, dataset: DataSet, seed: int) -> list[Array]:
     if dataset == "special":
         ordinary = make_data(case, "normal", seed)
         return special.with_special_values(case, ordinary, generator(dataset))
-    if dataset == "wide-inputs":
+    if dataset == "wide_inputs":
         usual, wide = (make_data(case, name, seed) for name in ("normal", "wide"))
         weights = case.op.weights(case.inputs)
         return [usual[at] if at in weights else value for at, value in enumerate(wide)]

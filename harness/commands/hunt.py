@@ -69,7 +69,8 @@ def run(args: argparse.Namespace) -> int:
         )
     print(
         f"{hunt.examples} examples with seed {args.seed}: {len(hunt.finds)} finds; "
-        f"stepped over {len(hunt.known)} known divergences {hunt.known.total()} times"
+        f"stepped over {len(hunt.known)} known divergences {hunt.known.total()} times; "
+        f"{hunt.unsupported} of the examples ran on no back end"
     )
     if hunt.our_failures:
         return Exit.HARNESS_FAILED

@@ -17,6 +17,8 @@ from opparity.ops.data import DataSet
 from opparity.ops.oracle import Expected, expect, make_data, too_wide
 from opparity.ops.tensor import Array
 
+REMEMBERED_ELEMENTS = 1 << 20
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -34,6 +36,19 @@ class Sample:
     @classmethod
     def generated(cls, case: Case, dataset: DataSet, seed: int) -> "Sample":
         return cls.of(case, dataset, make_data(case, dataset, seed))
+
+    def judged(self, outputs: Sequence[Array]) -> Judgement:
+        """Most spellings and many runtimes give the same bits, which are judged once."""
+        if self.case.size > REMEMBERED_ELEMENTS:
+            return judge(self.case.outputs, self.expected, outputs)
+        bits = tuple((output.dtype, output.shape, output.tobytes()) for output in outputs)
+        if bits not in self._judgements:
+            self._judgements[bits] = judge(self.case.outputs, self.expected, outputs)
+        return self._judgements[bits]
+
+    @cached_property
+    def _judgements(self) -> dict[object, Judgement]:
+        return {}
 
     @cached_property
     def unjudged(self) -> float:
@@ -142,7 +157,7 @@ def blame_optimiser(failed: Attempt, runtime: Runtime) -> Attempt:
 
 def _judged(passed: Attempt, outputs: Sequence[Array], runtime: Runtime) -> Attempt:
     sample, backend = passed.sample, runtime.backend
-    judgement, needed = judge(sample.case.outputs, sample.expected, outputs), []
+    judgement, needed = sample.judged(outputs), []
     if judgement.kind == "values" and (allowed := backend.allowed(sample.case)):
         widened = backend.widen(sample.case, sample.values, sample.expected)
         judgement = judge(sample.case.outputs, widened, outputs)

@@ -5,7 +5,6 @@ import time
 import traceback
 from collections.abc import Sequence
 
-from opparity.ops.data import DataSet
 from opparity.harness.basics.errors import BadInput, Unavailable
 from opparity.harness.dialects.dialect import Program, Unimplemented, Unsupported
 from opparity.harness.judging import trials
@@ -24,6 +23,7 @@ from opparity.harness.judging.tally import Tally
 from opparity.harness.judging.witness import Hearing
 from opparity.harness.runtimes.runtime import Runtime
 from opparity.ops.case import Case
+from opparity.ops.data import DataSet
 from opparity.ops.operator import GRAPH
 from opparity.ops.tensor import Array
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from opparity.ops.graphs.domains import PRODUCTS
 from opparity.harness.dialects.dialect import (
     PLAIN,
     Dialect,
@@ -16,6 +15,7 @@ from opparity.harness.runtimes.runtime import Runtime
 from opparity.ops import special
 from opparity.ops.case import Case, Origin
 from opparity.ops.data import DATA_SETS, DataSet
+from opparity.ops.graphs.domains import PRODUCTS
 from opparity.ops.operator import GRAPH
 
 LARGE_CASE = 1 << 20
@@ -33,7 +33,7 @@ def datasets(case: Case, with_special: bool = False) -> Sequence[DataSet]:
         return DATA_SETS[:1]
     if case.op.name != GRAPH:
         # Next to "normal", whose build it shares.
-        shared: list[DataSet] = ["wide-inputs"] if _is_weighted_product(case) else []
+        shared: list[DataSet] = ["wide_inputs"] if _is_weighted_product(case) else []
         last: list[DataSet] = ["special"] if with_special and special.applies(case) else []
         return [*DATA_SETS[:2], *shared, *DATA_SETS[2:], *last]
     return ["normal"] if case.chains and case.size > LARGE_CHAIN else GRAPH_DATA_SETS
@@ -50,7 +50,7 @@ def takes(weights: Weights, dataset: DataSet, case: Case, runtime: Runtime) -> b
     """
     has_weights = case.op.name != GRAPH and case.op.weights(case.inputs)
     if not (runtime.backend.build_cache and weights == "constant" and has_weights):
-        return dataset != "wide-inputs"
+        return dataset != "wide_inputs"
     if dataset not in DATA_SETS or len(datasets(case)) == 1:
         return True
     is_fed_too = "fed" in weight_ways(case, runtime)

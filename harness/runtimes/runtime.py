@@ -32,8 +32,7 @@ class Runtime:
         self.target = settings.targets.get(backend.name, backend.target)
         self.mode = Mode(backend, settings)
         self.last_used = 0.0
-        self.rewrites: dict[str, bool] = {}
-        """Whether each that the runtime has named has fired."""
+        self._rewrites: dict[str, bool] = {}
         self._worker: Worker | None = None
         self._failure: OpparityError | None = None
         self._probed: Probe | None = None
@@ -159,8 +158,8 @@ class Runtime:
             settings = {"rewrites": True}
         reply = self.start().run(self.complete(program, **settings), self.settings.timeout)
         self.last_used = time.monotonic()
-        self.rewrites.update((name, False) for name in reply.rewrites_tried - self.rewrites.keys())
-        self.rewrites.update(dict.fromkeys(reply.rewrites, True))
+        self._rewrites = dict.fromkeys(reply.rewrites_tried, False) | self._rewrites
+        self._rewrites |= dict.fromkeys(reply.rewrites, True)
         refusal = self.backend.refusal
         if reply.kind == "crash" and refusal and (words := re.search(refusal, reply.message)):
             return Reply("refused", message=last_words(reply.message[words.start() :]))
@@ -169,6 +168,11 @@ class Runtime:
             if reply.message
             else reply
         )
+
+    def new_rewrites(self) -> dict[str, bool]:
+        """Those that the runtime has named since the last call, and whether each has fired."""
+        named, self._rewrites = self._rewrites, {}
+        return named
 
     def close(self) -> None:
         if self._worker:

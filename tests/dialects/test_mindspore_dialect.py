@@ -68,6 +68,7 @@ def test_a_failed_compile_leaves_nothing_behind(tmp_path):
     (tmp_path / "case.json").write_text(CaseFile(1, (record,)).dumps())
     arguments = "check", "case.json", "--backend", "mindspore", "-n", "1"
     done = opparity(*arguments, env={"TEST_MARK": tmp_path}, cwd=tmp_path)
-    assert "1 pass" in done.stdout  # the layer is invalid, and rightly refused
+    assert done.returncode == 1  # the layer is invalid
+    assert "1 pass" in done.stdout  # and rightly refused
     assert [path.name for path in tmp_path.iterdir()] == ["case.json"]
     assert_no_orphans(str(tmp_path))

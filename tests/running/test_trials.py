@@ -5,8 +5,8 @@ import pytest
 from opparity.harness.judging.judge import judge
 from opparity.harness.judging.trials import LARGE_CASE, datasets, takes
 from opparity.harness.running.runner import Runner
+from opparity.harness.running.selection import builtin_cases
 from opparity.ops.case import Case
-from opparity.ops.casefile import designed_cases
 from opparity.ops.concat import Concat
 from opparity.ops.conv import Conv
 from opparity.ops.mutants import implementations
@@ -38,10 +38,9 @@ def test_fed_weights_meet_every_data_set():
 def test_shared_weights_kill_every_mutant_of_a_product(op):
     alive = [m for m in implementations() if m.op.name == op and not m.is_honest]
     assert alive
-    for case in designed_cases(op, True):
-        for name in (
-            [] if case.invalid or case.has_empty else taken(case, "relay-caffe", "constant")
-        ):
+    valid = [case for case in builtin_cases([op]) if not (case.invalid or case.has_empty)]
+    for case in sorted(valid, key=lambda case: case.size):
+        for name in taken(case, "relay-caffe", "constant") if alive else ():
             values = make_data(case, name, 0)
             expected = expect(case, values, name)
             alive = [m for m in alive if not is_caught(m, case, values, expected)]

@@ -52,9 +52,9 @@ class Lead:
 
 
 def try_example(runner: Runner, example: Example) -> list[tuple[Result, dict[str, bool]]]:
-    """Each result, and the rewrites that its runtime has named in this process."""
+    """Each result, and what is new of its runtime's rewrites."""
     results = runner.run(example.case, example.backends) if time.time() < example.deadline else []
-    return [(result, runner.runtime(result.backend).rewrites) for result in results]
+    return [(result, runner.runtime(result.backend).new_rewrites()) for result in results]
 
 
 def shrink_lead(runner: Runner, lead: Lead) -> Find:
@@ -86,6 +86,8 @@ class Hunt:
     def __init__(self, pool: Pool, ops: Sequence[str], backends: Sequence[str], seed: int) -> None:
         self._pool, self._ops, self._backends, self._seed = pool, ops, tuple(backends), seed
         self.examples = 0
+        self.unsupported = 0
+        """The examples that no back end could run."""
         self.finds: list[Find] = []
         self.known = Counter[str]()
         """How often each known divergence was stepped over."""
@@ -104,6 +106,9 @@ class Hunt:
             leads: dict[str, list[Lead]] = {example.case.id: [] for example in round_}
             for example, results in self._pool.map(try_example, round_):
                 self.examples += bool(results)
+                self.unsupported += bool(results) and all(
+                    result.verdict == "unsupported" for result, _ in results
+                )
                 for result, rewrites in results:
                     self.tried[result.backend].update(rewrites)
                     self.fired[result.backend].update(filter(rewrites.get, rewrites))
