@@ -17,7 +17,7 @@ from opparity.harness.environments.environment import Environment
 from opparity.ops.case import Case
 from opparity.ops.graphs.graph import Graph
 from opparity.ops.oracle import Expected, expect_of_graph
-from opparity.ops.tensor import Array
+from opparity.ops.tensor import Array, DTypes
 
 DEFAULT_BACKENDS = ("caffe", "relay", "relay-caffe")
 ENTRY_POINT_GROUP = "opparity.backends"
@@ -74,6 +74,10 @@ class Backend:
     target: str | None = None
     """The default of `--target`, which reaches the driver as `settings["target"]`."""
     modes: Modes = Modes()
+    precisions: DTypes = ("float16",)
+    """The narrow ones in which it computes. The driver gets one as `settings["precision"]`."""
+    narrows_by_option: DTypes = ()
+    """Those of them for which it takes a float32 model, and narrows that itself."""
     refusal: str | None = None
     """A pattern in the last words of a runtime that refuses by aborting."""
     lacks_dtype: str | None = None

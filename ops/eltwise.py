@@ -12,7 +12,7 @@ from opparity.ops.binary import Add, Binary, Maximum, Mul
 from opparity.ops.data import DataSet, Random
 from opparity.ops.draws import Draws
 from opparity.ops.operator import Example, Operator
-from opparity.ops.rounding import is_small_integer, sum_error
+from opparity.ops.rounding import is_small_integer, roundoff
 from opparity.ops.tensor import Array, Tensor, Tensors, require, require_float32, require_scope
 
 if TYPE_CHECKING:
@@ -76,7 +76,7 @@ class Eltwise(Operator):
         if self.operation == "max":
             return None
         terms = expected if self.operation == "prod" else self.terms(values)
-        return np.asarray(sum_error(len(values) + 2) * sum(map(np.abs, terms)))
+        return np.asarray((len(values) + 2) * roundoff() * sum(map(np.abs, terms)))
 
     def decomposed(self, *inputs: "Value") -> "Value":
         terms = [x * factor for x, factor in zip(inputs, self.coefficients, strict=False)]

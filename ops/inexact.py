@@ -9,7 +9,7 @@ import numpy as np
 
 from opparity.ops.binary import power_error
 from opparity.ops.operator import Arrays, Operator
-from opparity.ops.rounding import function_error, roundoff, sum_error, tiny
+from opparity.ops.rounding import function_error, overflow, roundoff, sum_error, tiny
 from opparity.ops.smooth import sigmoid, squashing
 from opparity.ops.tensor import Array
 
@@ -71,7 +71,8 @@ class Inexact:
         error = times(self.error + share * self.reach, other.reach) + tiny()
         if other.error.any():
             error = error + times(np.abs(self.value), other.error)
-        return Inexact(times(self.value, other.value), error)
+        value = times(self.value, other.value)
+        return Inexact(value, error + overflow(value))
 
     def __mul__(self, operand: "Operand") -> "Inexact":
         return self._product(Inexact.of(operand), np.multiply, 2 * roundoff())
@@ -86,12 +87,13 @@ class Inexact:
     def __pow__(self, power: float) -> "Inexact":
         """Of a base that is not negative."""
         y = self.through(lambda x: np.maximum(x, 0) ** power)
-        return Inexact(y.value, y.error + power_error(y.reach) + tiny())
+        return Inexact(y.value, y.error + power_error(y.reach) + tiny() + overflow(y.value))
 
     def sum(self, axis: int | None = None) -> "Inexact":
         terms = self.value.size if axis is None else self.shape[axis]
         error = self.error + sum_error(terms) * self.reach
-        return Inexact(np.asarray(self.value.sum(axis)), np.asarray(error.sum(axis)))
+        total = np.asarray(self.value.sum(axis))
+        return Inexact(total, np.asarray(error.sum(axis) + overflow(total)))
 
     def mean(self, axis: int | None = None) -> "Inexact":
         return self.sum(axis) * (1 / (self.value.size if axis is None else self.shape[axis]))

@@ -18,6 +18,7 @@ from opparity.ops.rounding import (
     function_error,
     likeness,
     long_sum_error,
+    overflow,
     roundoff,
     sum_error,
     tiny,
@@ -48,7 +49,7 @@ def norm_error(norm: Array, p: float, terms: int) -> Array:
     """
     logs = np.abs(np.log(np.maximum(norm, TINY)))
     share = sum_error(terms + 4) + (2 + 2 * logs) * function_error()
-    return np.asarray(norm * share + (terms * tiny()) ** (1 / p))
+    return np.asarray(norm * share + (terms * tiny()) ** (1 / p) + overflow(norm**p))
 
 
 def past_exp(tensor: Tensor, axes: Shape, rng: Random) -> Array:
@@ -161,7 +162,10 @@ class Reduction(OverAxes):
             whole = self.integer_error(values[0])
             return None if whole is None else whole.reshape(expected[0].shape)
         error = abs(self.coeff) * self.error(values[0]).reshape(expected[0].shape)
-        return error if self.coeff == 1 else error + 2 * roundoff() * np.abs(expected[0])
+        if self.coeff == 1:
+            return error
+        unscaled = overflow(expected[0] / (self.coeff or 1))
+        return np.asarray(error + 2 * roundoff() * np.abs(expected[0]) + unscaled)
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:

@@ -87,6 +87,12 @@ def tiny() -> float:
     return in_force().tiny
 
 
+def overflow(stored: Array) -> Array | float:
+    """Infinite where an intermediate value, which a runtime may store, is past a narrow range."""
+    model = in_force()
+    return 0.0 if model is FLOAT32 else np.where(np.abs(stored) > model.largest / 2, np.inf, 0)
+
+
 def sum_error(terms: int) -> float:
     """K u: the error of K terms summed in any order, as a share of their magnitudes' sum."""
     return terms * in_force().summing + in_force().stored_sum

@@ -69,6 +69,11 @@ class Tensor:
 Tensors = Sequence[Tensor]
 
 
+def precision_of(tensors: Tensors) -> DType:
+    """What a report files a case under: the narrow dtype that it has, or else float32."""
+    return next((n for n in reversed(NARROW) for t in tensors if t.dtype == n), "float32")
+
+
 def held(values: ArrayLike, dtype: DType) -> Array:
     """Rounded to the dtype, as a tensor's `storage` holds them."""
     with np.errstate(over="ignore"):

@@ -27,6 +27,7 @@ from opparity.harness.running.runner import Runner
 from opparity.harness.running.suite import describe_run, run_jobs, start_recorder
 from opparity.harness.runtimes import cache
 from opparity.ops.casefile import CaseRecord, Skipped
+from opparity.ops.graphs.precisions import in_each
 from opparity.ops.operator import GRAPH
 
 NATIVE = "native"
@@ -58,7 +59,8 @@ def run(args: argparse.Namespace) -> int:
     chosen = options.selection_from(args)
     for name in chosen.backends:
         runner.divergences(name)  # a bad file of them is refused before the run
-    whole = plan(selection.at_size(derived.cases, chosen.size), chosen, limits_from(args))
+    sized, precisions = selection.at_size(derived.cases, chosen.size), runner.settings.precisions
+    whole = plan(in_each(sized, precisions) if precisions else sized, chosen, limits_from(args))
     skipped = (*derived.skipped, *whole.left_out)
     if not whole.jobs and not any(node.invalid for node in skipped):
         raise nothing_to_test(args.files, whole.left_out, derived.skipped)

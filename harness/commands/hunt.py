@@ -49,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
     for name in names:
         _ = runner.divergences(name), runner.runtime(name).python
     with Pool(runner, processes) as pool, StatusLine() as status:
-        hunt = Hunt(pool, ops, names, args.seed)
+        hunt = Hunt(pool, ops, names, args.seed, settings.precisions)
         for find in hunt.run(seconds, args.examples):
             if find:
                 status.clear()

@@ -74,6 +74,7 @@ def runtime_of(report: Report, name: str, args: argparse.Namespace) -> Runtime:
     (name,) = options.chosen([name], backends(), "back end")
     settings = Settings(
         seed=report.run.seed,
+        precisions=report.run.options.precisions,
         isa=report.run.options.isa,
         dynamic=report.run.options.dynamic,
         threads=report.run.options.threads,

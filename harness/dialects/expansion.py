@@ -45,7 +45,8 @@ def _expand(graph: Graph, indices: frozenset[int]) -> tuple[Case, list[int]]:
                 parts, [*inputs, *map(sketch.operand, parts.operands[len(inputs) :])]
             )
         else:
-            raise Unsupported(f"the runtime has no such {step.case.op.name}")
+            why = ", and opparity composes it in float32 only" * step.case.is_narrow
+            raise Unsupported(f"the runtime has no such {step.case.op.name}{why}")
         named.update(zip(step.outputs, made, strict=True))
         sources += [index] * (len(sketch) - len(sources))
     return as_case(sketch.graph(*(named[name] for name in graph.outputs))), sources

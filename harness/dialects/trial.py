@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
+import numpy as np
+
 from opparity.ops.case import Case
 from opparity.ops.tensor import Array
 
@@ -82,6 +84,8 @@ class Program:
     """What known divergences match on."""
     fed_inputs: Mapping[str, int] | None = None
     """Which input of the case each feed is, if nothing else here depends on their values."""
+    in_float32: bool = False
+    """Whether it takes and gives float32 for the case's narrow tensors."""
 
     def refed(self, old: Sequence[Array], new: Sequence[Array]) -> "Program | None":
         """This program, made from the `old` values, for the `new` ones; None if it must change."""
@@ -90,7 +94,8 @@ class Program:
         held = set(range(len(new))).difference(self.fed_inputs.values())
         if any(old[at].tobytes() != new[at].tobytes() for at in held):
             return None
-        return replace(self, feeds={name: new[at] for name, at in self.fed_inputs.items()})
+        fed = self.fed_inputs.items()
+        return replace(self, feeds={n: np.asarray(new[at], self.feeds[n].dtype) for n, at in fed})
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from opparity.harness.runtimes.runtime import Runtime
 from opparity.ops.case import Case
 from opparity.ops.data import DataSet
 from opparity.ops.oracle import Expected, expect, make_data, too_wide
-from opparity.ops.tensor import Array
+from opparity.ops.tensor import NARROW, Array, Tensor, held
 
 REMEMBERED_ELEMENTS = 1 << 20
 
@@ -135,10 +135,13 @@ def attempt(
 def lacks_dtype(tried: Attempt, runtime: Runtime) -> bool:
     """Whether the runtime says so. A model's own node that it refuses is still a failure."""
     case, pattern = tried.sample.case, runtime.backend.lacks_dtype
-    if not pattern or tried.verdict != "refused" or Spelling.of(tried.variant.spelling).is_written:
+    is_own = Spelling.of(tried.variant.spelling).is_written and not runtime.settings.precisions
+    if not pattern or tried.verdict != "refused" or is_own:
         return False
     is_usual = all(tensor.dtype == "float32" for tensor in (case.inputs[0], *case.outputs))
-    return not is_usual and bool(re.search(pattern, tried.judgement.problem or ""))
+    return (case.is_narrow or not is_usual) and bool(
+        re.search(pattern, tried.judgement.problem or "")
+    )
 
 
 def blame_optimiser(failed: Attempt, runtime: Runtime) -> Attempt:
@@ -157,6 +160,8 @@ def blame_optimiser(failed: Attempt, runtime: Runtime) -> Attempt:
 
 def _judged(passed: Attempt, outputs: Sequence[Array], runtime: Runtime) -> Attempt:
     sample, backend = passed.sample, runtime.backend
+    if passed.program.in_float32 and len(outputs) == len(sample.case.outputs):
+        outputs = list(map(_as_stored, outputs, sample.case.outputs))
     judgement, needed = sample.judged(outputs), []
     if judgement.kind == "values" and (allowed := backend.allowed(sample.case)):
         widened = backend.widen(sample.case, sample.values, sample.expected)
@@ -164,6 +169,15 @@ def _judged(passed: Attempt, outputs: Sequence[Array], runtime: Runtime) -> Atte
         needed = [] if judgement.problem else [allowance.name for allowance in allowed]
     verdict: Verdict = "mismatch" if judgement.problem else "pass"
     return Attempt(sample, passed.variant, passed.program, verdict, judgement, outputs, needed)
+
+
+def _as_stored(output: Array, tensor: Tensor) -> Array:
+    """A runtime that hands back float32 may have skipped the last rounding."""
+    return (
+        held(output, tensor.dtype)
+        if output.dtype == "float32" and tensor.dtype in NARROW
+        else output
+    )
 
 
 def _remarked(failed: Attempt, remark: str) -> Attempt:

@@ -86,7 +86,7 @@ def _literal_values(case: Case, seed: int) -> Iterator[list[Array]]:
     choices = [{at: small_integers(tensor, rng) for at, tensor in free.items()}]
     if all(tensor.size <= COUNTED_ELEMENTS for tensor in case.inputs):
         counted = {
-            at: np.arange(1, t.size + 1, dtype=t.dtype).reshape(t.shape) for at, t in free.items()
+            at: np.arange(1, t.size + 1, dtype=t.storage).reshape(t.shape) for at, t in free.items()
         }
         centred = {at: np.asarray(v - v.size // 2, v.dtype) for at, v in counted.items()}
         choices = [counted, centred, *choices]

@@ -16,6 +16,7 @@ from opparity.ops import special
 from opparity.ops.case import Case, Origin
 from opparity.ops.data import DATA_SETS, DataSet
 from opparity.ops.graphs.domains import PRODUCTS
+from opparity.ops.graphs.precisions import needs_one_sign
 from opparity.ops.operator import GRAPH
 
 LARGE_CASE = 1 << 20
@@ -31,12 +32,13 @@ GRAPH_DATA_SETS: tuple[DataSet, ...] = ("integers", "normal", "wide", "edges")
 def datasets(case: Case, with_special: bool = False) -> Sequence[DataSet]:
     if case.invalid or not all(any(t.size for t in side) for side in (case.inputs, case.outputs)):
         return DATA_SETS[:1]
+    more: list[DataSet] = ["one_sign"] if needs_one_sign(case) else []
     if case.op.name != GRAPH:
         # Next to "normal", whose build it shares.
         shared: list[DataSet] = ["wide_inputs"] if _is_weighted_product(case) else []
         last: list[DataSet] = ["special"] if with_special and special.applies(case) else []
-        return [*DATA_SETS[:2], *shared, *DATA_SETS[2:], *last]
-    return ["normal"] if case.chains and case.size > LARGE_CHAIN else GRAPH_DATA_SETS
+        return [*DATA_SETS[:2], *shared, *DATA_SETS[2:], *more, *last]
+    return ["normal"] if case.chains and case.size > LARGE_CHAIN else (*GRAPH_DATA_SETS, *more)
 
 
 def _is_weighted_product(case: Case) -> bool:
@@ -51,11 +53,11 @@ def takes(weights: Weights, dataset: DataSet, case: Case, runtime: Runtime) -> b
     has_weights = case.op.name != GRAPH and case.op.weights(case.inputs)
     if not (runtime.backend.build_cache and weights == "constant" and has_weights):
         return dataset != "wide_inputs"
-    if dataset not in DATA_SETS or len(datasets(case)) == 1:
+    if dataset not in (*DATA_SETS, "one_sign") or len(datasets(case)) == 1:
         return True
     is_fed_too = "fed" in weight_ways(case, runtime)
     if _is_weighted_product(case):
-        return dataset == "normal" or (dataset == "integers" and not is_fed_too)
+        return dataset == "normal" or (dataset in ("integers", "one_sign") and not is_fed_too)
     return dataset in ("normal", "fresh") or not is_fed_too
 
 

@@ -49,7 +49,7 @@ def unhindered(sample: Sample, runtime: Runtime, opset: int | None) -> Iterator[
         is_constant = variant.weights == "constant"
         trial = Trial(sample.case, variant.spelling, sample.values, is_constant, opset)
         try:
-            yield Attempt(sample, variant, runtime.dialect.lower(trial), "pass", Judgement())
+            yield Attempt(sample, variant, runtime.program_of(trial), "pass", Judgement())
         except Unsupported:
             continue
 

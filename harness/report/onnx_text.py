@@ -18,14 +18,13 @@ def as_code(serialized: Array, listed: Callable[[Array], str]) -> str:
     """The source of `onnx_model()`, which returns the same bytes."""
     model = onnx.load_model_from_string(serialized.tobytes())
     graph = model.graph
-    tensors = ((listed(numpy_helper.to_array(t)), t.name) for t in graph.initializer)
     lines = [
         f"opset={model.opset_import[0].version},",
         f"ir_version={model.ir_version},",
         *_argument("inputs", map(_value_info, graph.input)),
         *_argument("nodes", map(_node, graph.node)),
         *_argument("outputs", map(_value_info, graph.output)),
-        *_argument("initializers", (f"from_array({array}, {name!r})" for array, name in tensors)),
+        *_argument("initializers", (_initializer(t, listed) for t in graph.initializer)),
     ]
     body = "".join(f"\n        {line}" for line in lines)
     return f"def onnx_model():\n    return make_model({body}\n    )"
@@ -45,6 +44,13 @@ def as_text(serialized: Array) -> str:
 def _argument(name: str, items: Iterable[str]) -> list[str]:
     lines = [f"    {item},".replace("\n", "\n        ") for item in items]
     return [f"{name}=[", *lines, "],"] if lines else [f"{name}=[],"]
+
+
+def _initializer(tensor: onnx.TensorProto, listed: Callable[[Array], str]) -> str:
+    array = numpy_helper.to_array(tensor)
+    if tensor.data_type == onnx.TensorProto.BFLOAT16:
+        return f"from_array({listed(array.view(np.uint16))}, {tensor.name!r}, 'bfloat16')"
+    return f"from_array({listed(array)}, {tensor.name!r})"
 
 
 def _value_info(value: onnx.ValueInfoProto) -> str:

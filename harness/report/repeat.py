@@ -1,7 +1,7 @@
 """The commands that show a result again. Whatever prints one gets it here."""
 
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from opparity.harness.backend import backends
@@ -41,7 +41,8 @@ def rerun(name: str, info: BackendInfo, size: Size, seed: int, options: Options)
 def check(path: Path, name: str, info: BackendInfo, settings: Settings) -> str:
     """For a case file."""
     words = ["opparity", "check", _as_typed(path), "--backend", name, "--seed", str(settings.seed)]
-    return shlex.join([*words, *_rest(name, info, settings.options)])
+    options = replace(settings.options, precisions=())  # the file has the case's own dtypes
+    return shlex.join([*words, *_rest(name, info, options)])
 
 
 def build_options(name: str, info: BackendInfo) -> list[str]:
@@ -58,6 +59,8 @@ def _rest(name: str, info: BackendInfo, options: Options) -> list[str]:
         words += ["--opset", str(options.opset)]
     if options.timeout != Options.timeout:
         words += ["--timeout", f"{options.timeout:g}"]
+    for precision in options.precisions:
+        words += ["--precision", precision]
     for dataset in options.data:
         words += ["--data", dataset]
     for path in options.known_files:

@@ -18,6 +18,7 @@ from opparity.harness.runtimes.info import BackendInfo
 from opparity.harness.runtimes.runtime import Runtime
 from opparity.ops.oracle import Expected
 from opparity.ops.rounding import TINY
+from opparity.ops.tensor import NARROW
 
 COMPARE = """
 def main():
@@ -101,7 +102,9 @@ class Reproducer:
         for tensor, right, bound in zip(
             sample.case.outputs, expected, self._bounds(expected, arrays), strict=True
         ):
-            lines += [f"    ({tensor.dtype!r},\n     {arrays(right.value)},\n     {bound}),"]
+            is_wide = self.exhibit.program.in_float32 and tensor.dtype in NARROW
+            dtype = "float32" if is_wide else tensor.dtype
+            lines += [f"    ({dtype!r},\n     {arrays(right.value)},\n     {bound}),"]
         return "\n".join([*lines, "]", f"SIGNED_ZEROS = {sample.expected[0].signed}"])
 
     def _bounds(self, expected: Sequence[Expected], arrays: Arrays) -> list[str]:

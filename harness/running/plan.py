@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from opparity.harness.judging.trials import is_bare
 from opparity.harness.readers.limits import Limits
 from opparity.harness.report.blame import is_invalid_layer
-from opparity.harness.running.selection import Job, Selection, narrow
+from opparity.harness.running.selection import Job, Selection, is_named, narrow
 from opparity.ops.case import Case
 from opparity.ops.casefile import Skipped
 from opparity.ops.graphs.sketch import as_graph
@@ -28,7 +28,7 @@ def plan(cases: Sequence[Case], chosen: Selection, limits: Limits) -> Plan:
     narrowed = narrow(wanted, dataclasses.replace(chosen, ops=ops))
     reasons = dict.fromkeys((case.id for case in cases), "left out by --op or --no-graphs")
     for job in wanted:
-        option = "--sample" if job.case.id.startswith(chosen.cases or "") else "--case"
+        option = "--sample" if is_named(job.case, chosen.cases) else "--case"
         reasons[job.case.id] = f"left out by {option}"
     reasons.update({job.case.id: limits.refusal(job.case) for job in narrowed})
     dropped = [case for case in cases if reasons[case.id]]

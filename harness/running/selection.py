@@ -11,6 +11,7 @@ from opparity.harness.judging.results import Size
 from opparity.harness.running.runner import Runner
 from opparity.ops.case import Case, merge
 from opparity.ops.casefile import Skipped, corpus, corpus_chains, designed_cases
+from opparity.ops.graphs.precisions import in_float32, suite_in
 from opparity.ops.operator import GRAPH, operators
 
 QUICK_CHAIN = 1 << 18
@@ -63,12 +64,15 @@ def at_size(cases: Iterable[Case], size: Size) -> list[Case]:
 
 def suite(selection: Selection, runner: Runner) -> list[Job]:
     """The built-in cases, and each known divergence's witness on its own back end."""
-    cases = builtin_cases(selection.ops, selection.size)
+    usual = builtin_cases(selection.ops, selection.size)
+    precisions = runner.settings.precisions or ("float32",)
+    cases = [c for p in precisions for c in (usual if p == "float32" else suite_in(usual, p))]
     jobs = {case.id: Job(case, backends_for(case, selection)) for case in cases}
     for name in selection.backends:
         for divergence in runner.divergences(name):
             job = jobs.get(divergence.witness.id, Job(divergence.witness, ()))
-            if job.case.op.name in selection.ops and name not in job.backends:
+            is_selected = job.case.op.name in selection.ops and job.case.precision in precisions
+            if is_selected and name not in job.backends:
                 jobs[job.case.id] = Job(job.case, (*job.backends, name))
     wanted = [job for job in jobs.values() if job.backends]
     if jobs and selection.backends and not wanted:
@@ -87,13 +91,18 @@ def narrow(jobs: Sequence[Job], selection: Selection) -> list[Job]:
     """Apply `--op`, `--case` and `--sample`."""
     jobs = [job for job in jobs if job.case.op.name in selection.ops]
     for wanted in selection.cases:
-        if not any(job.case.id.startswith(wanted) for job in jobs):
+        if not any(is_named(job.case, (wanted,)) for job in jobs):
             raise BadInput(f"--case: no selected case is named {wanted} at --size {selection.size}")
-    by_op: dict[str, list[Job]] = {}
+    by_op: dict[tuple[str, str], list[Job]] = {}
     for job in jobs:
-        if job.case.id.startswith(selection.cases or ""):
-            by_op.setdefault(job.case.op.name, []).append(job)
+        if is_named(job.case, selection.cases):
+            by_op.setdefault((job.case.op.name, job.case.precision), []).append(job)
     return [job for some in by_op.values() for job in some[: selection.sample]]
+
+
+def is_named(case: Case, wanted: tuple[str, ...]) -> bool:
+    """The id of a float32 case stands for its narrow forms too."""
+    return case.id.startswith(wanted or "") or in_float32(case).id.startswith(wanted)
 
 
 def shard_of(jobs: Sequence[Job], shard: tuple[int, int] | None) -> list[Job]:

@@ -12,6 +12,7 @@ from typing import Any
 from opparity.harness.backend import Backend
 from opparity.harness.basics.errors import BadInput, OpparityError, Unavailable
 from opparity.harness.dialects.dialect import Dialect, Program, Trial, Unsupported
+from opparity.harness.dialects.narrowing import lower_in_precision
 from opparity.harness.runtimes.cache import builds_folder
 from opparity.harness.runtimes.client import Reply, Worker
 from opparity.harness.runtimes.info import BackendInfo
@@ -142,7 +143,12 @@ class Runtime:
 
     def lower(self, trial: Trial) -> Program:
         self.require_mode()
-        return self.dialect.lower(dataclasses.replace(trial, opset=self.opset))
+        return self.program_of(dataclasses.replace(trial, opset=self.opset))
+
+    def program_of(self, trial: Trial) -> Program:
+        """At the trial's own opset."""
+        has, by_option = self.backend.precisions, self.backend.narrows_by_option
+        return lower_in_precision(self.dialect.lower, trial, has, by_option)
 
     def complete(self, program: Program, /, **settings: Any) -> Program:
         """The program as the driver gets it."""

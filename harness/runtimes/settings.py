@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from opparity.harness.basics.text import as_utf8
+from opparity.ops.tensor import DTypes
 
 TIMEOUT = 300.0
 ISAS = ("avx2", "sse4")
@@ -21,6 +22,7 @@ class Options:
     builtin_known: bool = True
     known_files: tuple[str, ...] = ()
     data: tuple[str, ...] = ()
+    precisions: DTypes = ()
     isa: str | None = None
     dynamic: bool = False
     threads: int = 1
@@ -47,6 +49,8 @@ class Settings:
     known_files: tuple[Path, ...] = ()
     data: tuple[str, ...] = ()
     """The data sets to run besides the usual ones."""
+    precisions: DTypes = ()
+    """Those into which the cases are put. With none, each keeps its own dtypes."""
     isa: str | None = None
     """The widest instruction set that a runtime may use."""
     dynamic: bool = False
@@ -65,6 +69,7 @@ class Settings:
             timeout=self.timeout,
             cache=self.cache,
             data=self.data,
+            precisions=self.precisions,
             isa=self.isa,
             dynamic=self.dynamic,
             threads=self.threads,

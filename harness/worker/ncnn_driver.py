@@ -1,4 +1,4 @@
-"""Loads an ncnn param text with its weights, and runs it in float32.
+"""Loads an ncnn param text with its weights, and runs it in float32 or the given precision.
 
 Feeds and results have the Mat's batch count as their first axis.
 """
@@ -15,7 +15,10 @@ import numpy as np
 FORK_AFTER = (signal.SIGSEGV, signal.SIGABRT, signal.SIGFPE, signal.SIGBUS)
 # Some layers write past their buffers and return, which would spoil a later case.
 FORK_FOR_EACH_REQUEST = True
-NARROW = ("fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_packed", "bf16_storage")
+NARROW = {
+    "float16": ("fp16_packed", "fp16_storage", "fp16_arithmetic"),
+    "bfloat16": ("bf16_packed", "bf16_storage"),
+}
 
 
 def versions() -> dict[str, str]:
@@ -42,8 +45,9 @@ def build(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> C
     net = ncnn.Net()
     net.opt.num_threads = settings.get("threads", 1)
     net.opt.use_vulkan_compute = False
-    for option in NARROW:
-        setattr(net.opt, f"use_{option}", False)
+    for precision, options in NARROW.items():
+        for option in options:
+            setattr(net.opt, f"use_{option}", precision == settings.get("precision"))
     check(net.load_param_mem(source), "load_param")
     # Through a file, because load_model_mem drops the status.
     with tempfile.NamedTemporaryFile() as weights:

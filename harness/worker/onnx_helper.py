@@ -52,8 +52,9 @@ def make_value_info(name: str, dtype: str, shape: Sequence[int | str | None] | N
     return field(1, name) + field(2, field(1, tensor))
 
 
-def from_array(array: Any, name: str) -> bytes:
-    described = field(1, *array.shape) + field(2, ELEMENT_TYPES[array.dtype.name]) + field(8, name)
+def from_array(array: Any, name: str, bits_of: str = "") -> bytes:
+    element_type = ELEMENT_TYPES[bits_of or array.dtype.name]
+    described = field(1, *array.shape) + field(2, element_type) + field(8, name)
     return described + field(9, array.tobytes())
 
 

@@ -1,4 +1,4 @@
-"""Compiles an ONNX model with OpenVINO, in float32."""
+"""Compiles an ONNX model with OpenVINO, in float32 unless the settings name a precision."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from typing import Any, Callable
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
 openvino = importlib.import_module("openvino")
 CORE = openvino.Core()
+HINTS = {"float32": "f32", "float16": "f16", "bfloat16": "bf16"}
 
 
 def versions() -> dict[str, str]:
@@ -20,11 +21,16 @@ def versions() -> dict[str, str]:
 def compiled(model: Any, settings: dict[str, Any]) -> Any:
     target = settings["target"]
     # The default is bfloat16 on processors that have it.
-    config: dict[str, Any] = {"INFERENCE_PRECISION_HINT": "f32"}
+    hint = HINTS[settings.get("precision", "float32")]
+    config: dict[str, Any] = {"INFERENCE_PRECISION_HINT": hint}
     if target == "CPU":
         # Pinning would put every worker's one thread on the same core.
         config.update(INFERENCE_NUM_THREADS=settings.get("threads", 1), ENABLE_CPU_PINNING=False)
-    return CORE.compile_model(model, target, config)
+    executable = CORE.compile_model(model, target, config)
+    # Without AVX-512 it passes over the hint, and the result would be one of float32.
+    if hint == "bf16" and executable.get_property("INFERENCE_PRECISION_HINT") != openvino.Type.bf16:
+        raise TypeError("this device cannot compute in bfloat16")
+    return executable
 
 
 def runner(executable: Any) -> Callable[..., Any]:

@@ -1,21 +1,22 @@
 """The same case in another precision, and the cases and data that only a narrow one needs."""
 
+import contextlib
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from opparity.ops.adaptive_pool import AdaptiveAvgPool
-from opparity.ops.case import Case
+from opparity.ops.case import Case, merge
 from opparity.ops.cast import Cast
 from opparity.ops.conv import Conv
 from opparity.ops.conv_transpose import ConvTranspose
 from opparity.ops.cumulative import CumSum
 from opparity.ops.distance_losses import L1Loss, MseLoss
-from opparity.ops.graphs.domains import PRODUCTS
+from opparity.ops.graphs.domains import LOCAL, PRODUCTS
 from opparity.ops.graphs.graph import Graph, Operand
 from opparity.ops.graphs.magnitudes import AVERAGES, is_linear, magnitudes
-from opparity.ops.graphs.sketch import as_case, constant
+from opparity.ops.graphs.sketch import as_case, as_graph, constant
 from opparity.ops.matmul import Matmul
 from opparity.ops.narrow import retyped
 from opparity.ops.norms import InstanceNorm
@@ -23,7 +24,7 @@ from opparity.ops.operator import Example, Operator, as_list
 from opparity.ops.reduce import ReduceAsum, ReduceMean, ReduceSum, ReduceSumsq
 from opparity.ops.rounding import PRECISIONS
 from opparity.ops.softmax import Softmax
-from opparity.ops.tensor import Array, DType, OutOfScope, require_scope
+from opparity.ops.tensor import Array, DType, DTypes, OutOfScope, require_scope
 
 LONG = 4099
 """Float16 stops counting at 2,048. The last three terms are left over by any vector."""
@@ -58,10 +59,28 @@ def in_precision(case: Case, dtype: DType) -> Case:
     )
 
 
+def in_each(cases: Iterable[Case], dtypes: DTypes) -> list[Case]:
+    """A model's cases in each precision. One that has no such form stays as it is."""
+    groups = (dict.fromkeys(_or_itself(case, dtype) for dtype in dtypes) for case in cases)
+    return merge(case for group in groups for case in group)
+
+
+def suite_in(cases: Iterable[Case], dtype: DType) -> Iterator[Case]:
+    """The narrow forms of the suite's cases, and the cases that only a narrow dtype needs."""
+    yield Case.of(Cast(dtype), [(2, 3, 19)])
+    for case in (*cases, *long_sums()):
+        with contextlib.suppress(OutOfScope):
+            yield in_precision(case, dtype)
+
+
 def in_float32(case: Case) -> Case:
     """The float32 case of which it is the narrow form, or else itself."""
+    return _or_itself(case, "float32")
+
+
+def _or_itself(case: Case, dtype: DType) -> Case:
     try:
-        return in_precision(case, "float32")
+        return in_precision(case, dtype)
     except OutOfScope:
         return case
 
@@ -83,6 +102,12 @@ def retyped_graph(graph: Graph, old: DType, new: DType) -> Graph:
 
     steps = (dataclasses.replace(s, case=_retyped(s.case, old, new)) for s in graph.steps)
     return Graph(tuple(map(operand, graph.operands)), tuple(steps), graph.outputs)
+
+
+def needs_one_sign(case: Case) -> bool:
+    """Where signs are mixed, the errors of a narrow accumulator cancel and it passes."""
+    steps = as_graph(case).leaves if case.is_narrow else ()
+    return any(not isinstance(step.case.op, LOCAL) for step in steps)
 
 
 def with_large_terms(case: Case, values: list[Array]) -> list[Array]:

@@ -211,6 +211,8 @@ def decomposition(case: Case) -> Graph | None:
     """A valid case in simpler steps. Any constants that those need follow the case's inputs."""
     if isinstance(case.op, Graph):
         return case.op
+    if case.is_narrow:
+        return None  # each further step would round, and could overflow
     sketch = Sketch()
     try:
         outputs = case.op.decomposed(*map(sketch.operand, operands_of(case)))

@@ -24,6 +24,7 @@ BACKEND = Backend(
     driver=WORKER / "caffe_driver.py",
     environment=Environment.builtin("caffe"),
     known=Path(__file__).parent,
+    precisions=(),
     modes=Modes(isa=by_variables(BLAS), threads=True),
     ceilings=CEILINGS,
     weights=("constant",),

@@ -8,6 +8,7 @@ from opparity.harness.backends._caps import ONEDNN, by_variables
 from opparity.harness.backends.mindspore.approximations import applies, extra_bound
 from opparity.harness.backends.mindspore.ceilings import CEILINGS
 from opparity.harness.environments.environment import Environment
+from opparity.ops.tensor import NARROW
 
 APPROXIMATIONS = {
     "fast-exp": "exp is a polynomial of degree 5, off by 3.5e-6 of its result and by 2.7e-7 more "
@@ -24,6 +25,7 @@ BACKEND = Backend(
     driver=WORKER / "mindspore_driver.py",
     environment=Environment.builtin("mindspore"),
     known=Path(__file__).parent,
+    precisions=NARROW,
     modes=Modes(isa=by_variables(ONEDNN), threads=True),
     lacks_dtype="Unsupported data type",
     ceilings=CEILINGS,

@@ -7,6 +7,7 @@ from opparity.harness.backends._caps import ASKS_THE_PROCESSOR
 from opparity.harness.backends.ncnn import winograd
 from opparity.harness.backends.ncnn.ceilings import CEILINGS
 from opparity.harness.environments.environment import Environment
+from opparity.ops.tensor import NARROW
 
 WINOGRAD = Allowance(
     name="winograd",
@@ -18,11 +19,13 @@ WINOGRAD = Allowance(
 
 BACKEND = Backend(
     name="ncnn",
-    summary="ncnn on the CPU, in float32",
+    summary="ncnn on the CPU",
     dialect="ncnn",
     driver=WORKER / "ncnn_driver.py",
     environment=Environment.builtin("ncnn"),
     known=Path(__file__).parent,
+    precisions=NARROW,
+    narrows_by_option=NARROW,
     modes=Modes(isa=ASKS_THE_PROCESSOR, threads=True),
     ceilings=CEILINGS,
     allowances=(WINOGRAD,),

@@ -6,6 +6,7 @@ from opparity.harness.backend import WORKER, Backend, Modes
 from opparity.harness.backends._caps import ASKS_THE_PROCESSOR
 from opparity.harness.backends.onnxruntime.ceilings import CEILINGS
 from opparity.harness.environments.environment import Environment
+from opparity.ops.tensor import NARROW
 
 BACKEND = Backend(
     name="onnxruntime",
@@ -14,6 +15,7 @@ BACKEND = Backend(
     driver=WORKER / "onnxruntime_driver.py",
     environment=Environment.builtin("onnxruntime"),
     known=Path(__file__).parent,
+    precisions=NARROW,
     modes=Modes(isa=ASKS_THE_PROCESSOR, threads=True),
     ceilings=CEILINGS,
     environ={"ORT_DISABLE_TELEMETRY": "1"},

@@ -6,17 +6,21 @@ from opparity.harness.backend import WORKER, Backend, Modes
 from opparity.harness.backends._caps import ONEDNN, by_variables
 from opparity.harness.backends.openvino.ceilings import CEILINGS
 from opparity.harness.environments.environment import Environment
+from opparity.ops.tensor import NARROW
 
 # With oneDNN's variable alone, the plugin picks kernels that oneDNN may not generate, and crashes.
 PLUGIN = {isa: {"OV_CPU_MAX_ISA": cap["ONEDNN_MAX_CPU_ISA"]} for isa, cap in ONEDNN.items()}
 
 BACKEND = Backend(
     name="openvino",
-    summary="OpenVINO in float32, through its ONNX front end",
+    summary="OpenVINO, through its ONNX front end",
     dialect="onnx",
     driver=WORKER / "openvino_driver.py",
     environment=Environment.builtin("openvino"),
     known=Path(__file__).parent,
+    precisions=NARROW,
+    narrows_by_option=("bfloat16",),
+    lacks_dtype="cannot compute in bfloat16",
     modes=Modes(isa=by_variables(ONEDNN, PLUGIN), threads=True),
     ceilings=CEILINGS,
     target="CPU",

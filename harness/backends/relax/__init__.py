@@ -8,6 +8,7 @@ from opparity.harness.backends._caps import LLVM_PROCESSORS
 from opparity.harness.backends._ceilings import scale_of_extents, variance_of_squares
 from opparity.harness.backends._special import SPECIAL
 from opparity.harness.environments.environment import Environment
+from opparity.ops.tensor import NARROW
 
 CAPS = {
     isa: Cap(target=json.dumps({"kind": "llvm", "mcpu": name}))
@@ -21,6 +22,7 @@ BACKEND = Backend(
     driver=WORKER / "relax_driver.py",
     environment=Environment.builtin("relax"),
     known=Path(__file__).parent,
+    precisions=NARROW,
     modes=Modes(isa=CAPS, threads=True),
     lacks_dtype="only applies to float|Cannot decide m.._value for type",
     ceilings={

@@ -7,6 +7,7 @@ from opparity.harness.backends._caps import RELAY_MODES
 from opparity.harness.backends._special import SPECIAL
 from opparity.harness.environments.environment import Environment
 from opparity.ops.operator import operators
+from opparity.ops.tensor import NARROW
 
 BACKEND = Backend(
     name="relay",
@@ -15,6 +16,7 @@ BACKEND = Backend(
     driver=WORKER / "relay_driver.py",
     environment=Environment.builtin("relay"),
     known=Path(__file__).parent,
+    precisions=NARROW,
     modes=RELAY_MODES,
     # Written out step by step, a recurrent layer takes seconds for each build.
     quick_compositions=operators().keys() - {"rnn", "gru", "lstm"},

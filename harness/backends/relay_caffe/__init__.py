@@ -39,6 +39,7 @@ BACKEND = Backend(
     driver=WORKER / "relay_caffe_driver.py",
     environment=Environment.builtin("relay"),
     known=Path(__file__).parent,
+    precisions=(),
     modes=RELAY_MODES,
     weights=("constant",),
     quick_compositions=CLASSIC,

@@ -6,6 +6,7 @@ from opparity.harness.backend import WORKER, Backend, Modes
 from opparity.harness.backends._caps import BLAS, ONEDNN, by_variables
 from opparity.harness.backends._ceilings import variance_of_squares
 from opparity.harness.environments.environment import Environment
+from opparity.ops.tensor import NARROW
 
 # ATen has nothing between AVX2 and its plain kernels, and FBGEMM nothing below AVX2.
 ATEN = {
@@ -20,13 +21,15 @@ BACKEND = Backend(
     driver=WORKER / "torch_driver.py",
     environment=Environment.builtin("torch"),
     known=Path(__file__).parent,
+    precisions=NARROW,
     modes=Modes(
         isa=by_variables(ATEN, BLAS, ONEDNN),
         dynamic="eager calls have no build whose extents could be open",
         threads=True,
     ),
     ceilings={"variance-of-squares": variance_of_squares},
-    lacks_dtype=r"not implemented for '\w+'|floating point or complex",
+    lacks_dtype=r"not implemented for '\w+'|floating point or complex|only supported for half"
+    "|Unsupported dtype (Half|BFloat16)|Double but found (Half|ComplexHalf|ComplexFloat)",
     weights=("fed",),
     target="cpu",
 )

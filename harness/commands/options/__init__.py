@@ -12,6 +12,7 @@ import re
 import shutil
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from opparity.harness.backend import DEFAULT_BACKENDS, backends
 from opparity.harness.basics.errors import BadInput, Unavailable
@@ -23,7 +24,9 @@ from opparity.harness.runtimes.runtime import Runtime
 from opparity.harness.runtimes.settings import ISAS, MOST_THREADS, Settings
 from opparity.harness.threads import usable_cores
 from opparity.ops.operator import GRAPH, operators
+from opparity.ops.rounding import PRECISIONS
 
+Name = TypeVar("Name", bound=str)
 Add = Callable[..., object]
 """argparse's `add_argument`, or pytest's `addoption`."""
 
@@ -62,6 +65,12 @@ def add_trial_options(add: Add) -> None:
         action="append",
         metavar="special",
         help="add a data set with NaN, infinities and negative zero",
+    )
+    add(
+        "--precision",
+        action="append",
+        metavar="NAME",
+        help=f"{', '.join(PRECISIONS)} or all; repeatable (default: each case's own dtypes)",
     )
     add("--isa", metavar="|".join(ISAS), help="cap the runtimes' instruction set")
     add("--threads", default="1", metavar="N", help="in each runtime (default: 1)")
@@ -104,7 +113,7 @@ def processes_from(args: argparse.Namespace) -> int:
     return max(1, int(args.processes))
 
 
-def chosen(given: Iterable[str], known: Collection[str], what: str) -> tuple[str, ...]:
+def chosen(given: Iterable[str], known: Collection[Name], what: str) -> tuple[Name, ...]:
     """The names that were given, in the order of `known`."""
     names = set(given)
     for name in sorted(names - {"all", *known}):
@@ -170,6 +179,7 @@ def settings_from(args: argparse.Namespace) -> Settings:
         opset=_opset(project.opset if args.opset is None else args.opset),
         timeout=timeout,
         data=chosen(args.data or (), ["special"], "optional data set"),
+        precisions=chosen(args.precision or (), PRECISIONS, "precision"),
         isa=args.isa,
         threads=_threads(args.threads),
         cache=not args.no_cache,

@@ -9,7 +9,7 @@ import numpy as np
 from opparity.harness.dialects.calls import CallBuilder, Symbol, literal
 from opparity.harness.dialects.dialect import PLAIN, Dialect, Program, Trial, Unsupported
 from opparity.ops.case import Case
-from opparity.ops.tensor import DType, Shape
+from opparity.ops.tensor import Array, DType, Shape
 
 GRAPH = " graph"
 """Ends a spelling that runs as a compiled graph, not eagerly."""
@@ -49,11 +49,15 @@ class MindSporeBuilder(CallBuilder):
         return symbol
 
     def scalar(self, value: float) -> Symbol:
-        return self.ms.Tensor(value, self.ms.float32)
+        return self.ms.Tensor(value, self.dtype(self.case.precision))
+
+    def floats(self, values: Array) -> Symbol:
+        only_if(self.case.precision != "bfloat16", "NumPy cannot hand it a bfloat16 constant")
+        return self.constant(values.astype(self.case.precision))
 
     def filled(self, shape: Shape, value: float) -> Symbol:
         """A parameter that the case leaves out."""
-        parameter = self.constant(np.full(shape, value, np.float32))
+        parameter = self.floats(np.full(shape, value))
         self._parameters.append(literal(parameter))
         return parameter
 

@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from opparity.harness.dialects.calls import Symbol
 from opparity.harness.dialects.dialect import PLAIN
 from opparity.harness.dialects.mindspore.builder import (
@@ -99,7 +97,7 @@ def avg_pool(b: MindSporeBuilder, op: AvgPool, x: Symbol) -> Symbol:
         only_if(op.divisor == "input" or not any(op.pads))
         return by_mode(b, "AvgPool", op, mode, x)
     if has_wide_pads(op):
-        counts = b.constant(op.counts(b.shape[2:], op.divisor).astype(np.float32))
+        counts = b.floats(op.counts(b.shape[2:], op.divisor))
         return b.ops.RealDiv()(by_pads(b, "AvgPool", op, x, divisor_override=1), counts)
     if op.divisor == "kernel":
         return by_pads(b, "AvgPool", op, x, divisor_override=math.prod(op.kernel))

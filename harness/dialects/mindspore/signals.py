@@ -22,7 +22,7 @@ def lstm(b: MindSporeBuilder, op: Lstm, *inputs: Symbol) -> list[Symbol]:
             stored.append(b.reshape(p["b"][d], (2, -1)).sum(0))
         split = [b.reshape(each, (4, -1, 1, 1)) for each in stored]
         weights = b.ops.cat([each[op.gates.index(gate)] for each in split for gate in GATES])
-        zeros = b.ops.zeros((1, batch, units), b.ms.float32)
+        zeros = b.ops.zeros((1, batch, units), b.dtype(b.case.precision))
         state = [p[role][d].expand_dims(0) if op.initial else zeros for role in op.states]
         x = b.ops.flip(p["x"], (0,)) if backwards else p["x"]
         made = b.ops.LSTM(features, units, 1, op.bias, False, 0.0)(x, *state, weights)

@@ -30,7 +30,7 @@ def multi_margin_loss(
 
 @DIALECT.lowers(margin_losses.HingeEmbeddingLoss)
 def hinge_embedding_loss(b: MindSporeBuilder, op: Operator, x: Symbol, labels: Symbol) -> Symbol:
-    return by_name(b, op, x, labels.astype(b.ms.float32))
+    return by_name(b, op, x, labels.astype(b.dtype(b.case.precision)))
 
 
 @DIALECT.lowers(sample_losses.PoissonNllLoss)

@@ -64,7 +64,11 @@ def roi_align(
     only_if(not op.aligned, "MindSpore's ROIAlign has no shift by half a pixel")
     only_if(op.samples, "MindSpore's ROIAlign does not say what a sample_num of 0 means")
     column = (b.case.inputs[1].shape[0], 1)
-    chosen = images[0].astype(b.ms.float32) if images else b.ops.zeros(column, b.ms.float32)
+    chosen = (
+        images[0].astype(b.dtype(b.case.precision))
+        if images
+        else b.ops.zeros(column, b.dtype(b.case.precision))
+    )
     rows = b.ops.cat([b.reshape(chosen, column), regions], 1)
     return b.ops.ROIAlign(*op.sizes, op.scale, op.samples, 0)(x, rows)
 

@@ -117,10 +117,11 @@ class OnnxBuilder(Builder):
         self.composed = True
         return True
 
-    def constant(self, value: Any, dtype: str = "float32") -> str:
+    def constant(self, value: Any, dtype: str | None = None) -> str:
         """An initializer that follows from the attributes and shapes alone."""
-        name = f"c{len(self._constants)}"
-        self._constants[name] = np.asarray(value, dtype)
+        name, dtype = f"c{len(self._constants)}", dtype or self.case.precision
+        with np.errstate(over="ignore"):
+            self._constants[name] = np.asarray(value, dtype)
         self._types[name] = type_name(dtype)
         return name
 
@@ -182,7 +183,7 @@ class OnnxBuilder(Builder):
         return self.node(op_type, x, self.integers(axes), **attributes)
 
     def apply(self, op_type: str, x: str, scalar: float) -> str:
-        """A binary node whose second operand is a float32 constant."""
+        """A binary node whose second operand is a float constant."""
         return self.binary(op_type, x, self.constant(scalar))
 
     def binary(self, op_type: str, left: str, right: str) -> str:

@@ -5,11 +5,15 @@ from collections.abc import Sequence
 import msgspec
 
 from opparity.harness.basics.errors import BadInput
-from opparity.harness.dialects.dialect import PLAIN, Dialect, Spelling, Trial
+from opparity.harness.dialects.dialect import PLAIN, Dialect, Spelling, Trial, Unsupported
 from opparity.harness.dialects.onnx.builder import OnnxBuilder
-from opparity.harness.formats.onnx.written import Input, Literal, loads
+from opparity.harness.dialects.onnx.schemas import signature, type_name
+from opparity.harness.formats.onnx.names import element_type
+from opparity.harness.formats.onnx.written import Input, Literal, Written, loads
 from opparity.ops.case import Case, Origin
+from opparity.ops.cast import Cast
 from opparity.ops.operator import Operator
+from opparity.ops.tensor import NARROW
 
 
 class OnnxDialect(Dialect):
@@ -51,12 +55,32 @@ def replay(b: OnnxBuilder, op: Operator, *inputs: str) -> list[str]:
     taken = {inputs[o.position]: o.stored for o in node.operands if isinstance(o, Input)}
     b.stored = {name for name in b.arrays if taken.get(name, name in b.stored)}
 
-    def handle(operand: Input | Literal | None) -> str:
+    dtypes, attributes = _dtypes(b, node), node.attributes
+    if isinstance(op, Cast) and "to" in attributes:
+        attributes = {**attributes, "to": element_type(op.to)}
+
+    def handle(operand: Input | Literal | None, dtype: str | None) -> str:
         if operand is None:
             return ""
         if isinstance(operand, Literal):
-            return b.constant(operand.array(), operand.dtype)
+            return b.constant(operand.array(), dtype)
         return b.laid_out(inputs[operand.position], operand.shape)
 
-    outputs = b.node_of(node.outputs, node.type, *map(handle, node.operands), **node.attributes)
+    outputs = b.node_of(node.outputs, node.type, *map(handle, node.operands, dtypes), **attributes)
     return [outputs[at] for at in node.judged] or outputs[: len(b.case.outputs) or 1]
+
+
+def _dtypes(b: OnnxBuilder, node: Written) -> list[str | None]:
+    """Of each operand. In another precision than the model's, a literal follows its inputs."""
+    known = signature(node.type, node.opset)
+    own = [x.dtype if isinstance(x, Literal) else None for x in node.operands]
+    if not (known and known.takes):
+        return list(own)
+    takes = [known.takes[min(at, len(known.takes) - 1)] for at in range(len(own))]
+    bound: dict[str, str] = {}
+    for operand, (variable, allowed) in zip(node.operands, takes, strict=True):
+        if isinstance(operand, Input) and (x := b.case.inputs[operand.position]).is_float:
+            if x.dtype in NARROW and type_name(x.dtype) not in allowed:
+                raise Unsupported(f"{node.type} takes no {x.dtype} there in opset {node.opset}")
+            bound[variable] = x.dtype
+    return [bound.get(variable, dtype) for (variable, _), dtype in zip(takes, own, strict=True)]

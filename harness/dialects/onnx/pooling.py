@@ -97,12 +97,12 @@ def interpolate(b: OnnxBuilder, op: Interpolate, x: str) -> str:
     if b.opset < 11:
         return upsample(b, op, x)
     axes = list(range(2, len(shape))) if b.spelling == "axes" else None
-    absent = b.constant([]) if b.opset < 13 else ""
+    absent = b.constant([], "float32") if b.opset < 13 else ""
     # ONNX's text and its tests disagree on aligned corners where a scale leaves a fraction.
     if op.scales and not (
         op.coordinates == "align_corners" and op.facts(b.case.inputs)["truncated"]
     ):
-        target = [b.constant(op.scales if axes else (1, 1, *op.scales))]
+        target = [b.constant(op.scales if axes else (1, 1, *op.scales), "float32")]
     else:
         target = [absent, b.integers(sizes if axes else shape[:2] + sizes)]
     return b.node(
@@ -126,4 +126,4 @@ def upsample(b: OnnxBuilder, op: Interpolate, x: str) -> str:
     op_type = "Upsample" if b.opset < 10 else "Resize"
     if b.opset < 9:
         return b.node(op_type, x, mode=op.mode, scales=[1.0, 1.0, *map(float, op.scales)])
-    return b.node(op_type, x, b.constant((1, 1, *op.scales)), mode=op.mode)
+    return b.node(op_type, x, b.constant((1, 1, *op.scales), "float32"), mode=op.mode)

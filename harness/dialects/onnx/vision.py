@@ -75,7 +75,9 @@ def roi_align(b: OnnxBuilder, op: RoiAlign, x: str, regions: str, images: str = 
 @DIALECT.lowers(NonMaxSuppression, spellings=[DEFAULTS])
 def non_max_suppression(b: OnnxBuilder, op: NonMaxSuppression, *inputs: str) -> str:
     """Two more nodes fill the node's rows up to their largest number."""
-    limits = [b.constant([each]) for each in (op.overlap, op.least_score) if each is not None]
+    limits = [
+        b.constant([each], "float32") for each in (op.overlap, op.least_score) if each is not None
+    ]
     operands = *inputs, b.integers([op.limit]), *limits
     rows = b.node("NonMaxSuppression", *operands, center_point_box=int(op.centred))
     shape = b.case.outputs[0].shape

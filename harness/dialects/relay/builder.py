@@ -20,8 +20,11 @@ class RelayBuilder(CallBuilder):
         self.left_out: list[str] = []
         """The compiler's passes that the build must not run."""
 
-    def number(self, value: float, dtype: str = "float32") -> Symbol:
+    def number(self, value: float, dtype: str | None = None) -> Symbol:
         """Relay's arithmetic takes no Python numbers."""
+        dtype = dtype or self.case.precision
+        if dtype == "bfloat16":  # which NumPy, and so `const`, does not have
+            return self.relay.cast(self.number(value, "float32"), dtype)
         return self.relay.const(value, dtype)
 
     def scalar(self, value: float) -> Symbol:
@@ -29,7 +32,7 @@ class RelayBuilder(CallBuilder):
         return self.number(self.number_of(value), self.case.inputs[0].dtype)
 
     def filled(self, value: float, shape: Shape) -> Symbol:
-        return self.relay.full(self.number(value), shape, "float32")
+        return self.relay.full(self.number(value), shape, self.case.precision)
 
     def cannot_state_invalid(self, reason: str) -> None:
         """Give up on an invalid case that would turn into a valid program."""

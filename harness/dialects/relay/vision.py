@@ -52,7 +52,7 @@ def roi_align(b: RelayBuilder, op: RoiAlign, x: Symbol, regions: Symbol, *images
     if op.aligned:
         raise Unsupported("Relay's roi_align widens every region to a pixel, so none is aligned")
     column = (b.case.inputs[1].shape[0], 1)
-    chosen = b.relay.cast(images[0], "float32") if images else b.filled(0, column)
+    chosen = b.relay.cast(images[0], b.case.precision) if images else b.filled(0, column)
     rows = b.relay.concatenate([b.relay.reshape(chosen, column), regions], 1)
     return b.relay.vision.roi_align(x, rows, op.sizes, op.scale, op.samples or -1)
 

@@ -15,7 +15,7 @@ from opparity.ops.operator import GRAPH, Operator, operators
 Facts = Mapping[str, object]
 
 OF_CASE = frozenset(
-    {"op", "inputs", "outputs", "dtypes", "output_dtypes", "rank", "invalid", "flaw"}
+    {"op", "inputs", "outputs", "dtypes", "output_dtypes", "rank", "invalid", "flaw", "precision"}
 )
 OF_TRIAL = frozenset(
     {"spelling", "spelling_name", "written", "dataset", "weights", "nodes", "got", "source"}
@@ -36,6 +36,7 @@ def of_case(case: Case) -> Facts:
         "rank": case.inputs[0].rank,
         "invalid": case.invalid or "",
         "flaw": case.flaw,
+        "precision": case.precision,
     }
 
 

@@ -7,6 +7,7 @@ from opparity.ops.tensor import DType, Tensor
 
 DTYPES: dict[str, DType] = {
     "F16": "float16",
+    "BF16": "bfloat16",
     "F32": "float32",
     "F64": "float64",
     "I8": "int8",
@@ -17,6 +18,7 @@ DTYPES: dict[str, DType] = {
 }
 DTYPES |= {spelt: name for name in DTYPES.values() for spelt in (name, name.capitalize())}
 DTYPES["UInt8"] = "uint8"
+DTYPES["BFloat16"] = "bfloat16"
 
 
 class Vague(Enum):

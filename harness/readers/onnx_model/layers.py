@@ -13,7 +13,7 @@ from opparity.ops.norms import GroupNorm, InstanceNorm, LayerNorm, Normalize
 from opparity.ops.reduce import ReduceMean
 from opparity.ops.softmax import LogSoftmax, Softmax
 from opparity.ops.softmax_cross_entropy import SoftmaxCrossEntropy
-from opparity.ops.tensor import Shape
+from opparity.ops.tensor import NARROW, Shape
 from opparity.ops.unary import Abs, Sqrt
 
 REDUCING = {op_type: op for op, op_type in REDUCTIONS.items()}
@@ -79,6 +79,8 @@ def layer_norm(n: View) -> Reading:
     else:
         y = sum(bias, x.then(LayerNorm(axis, epsilon=epsilon, scale=False, bias=False)) * scale)
         require(y.shape == x.shape, "its scale or its bias does not broadcast to its input")
+    is_narrow = x.tensor.dtype in NARROW and (n.uses(1) or n.uses(2))
+    require(not is_narrow, "it gives its statistics in another precision than its result")
     mean, variance = moments(x, tuple(range(axis, n.rank)))
     return c.reading(y, mean, 1 / (variance + epsilon).then(Sqrt()))
 

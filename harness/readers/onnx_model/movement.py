@@ -16,6 +16,7 @@ from opparity.ops.one_hot import OneHot
 from opparity.ops.pixel_shuffle import PixelShuffle, PixelUnshuffle
 from opparity.ops.reshaping import Flatten, Permute, Reshape, Unsqueeze
 from opparity.ops.slicing import Select, Slice, Split
+from opparity.ops.tensor import NARROW
 
 PADDINGS = {mode: ours for ours, mode in PAD_MODES.items()}
 
@@ -110,7 +111,7 @@ def gather(n: View) -> Reading:
     if (
         (axis, n.rank) == (0, 2)
         and min(fixed, default=0) >= 0
-        and n.value(0).tensor.dtype == "float32"
+        and n.value(0).tensor.dtype in ("float32", *NARROW)
     ):
         return Reading(Embed(), [1, 0])
     if len(indices.shape) == 1 and (places := [index % extent for index in fixed]):

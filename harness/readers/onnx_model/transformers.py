@@ -49,7 +49,7 @@ def einsum(n: View) -> Reading:
 def rms_norm(n: View) -> Reading:
     require_float32_statistics(n)
     op = RmsNorm(n.axis(n.get("axis")), n.get("epsilon"))
-    if n.shape(1) == n.shape()[op.axis :] and n.value(1).tensor.dtype == "float32":
+    if n.shape(1) == n.shape()[op.axis :] and n.value(1).element_type == n.value(0).element_type:
         return Reading(op, [0, 1])
     c = Composition(n)
     y = c.operand(0).then(op) * c.operand(1)

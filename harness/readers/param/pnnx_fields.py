@@ -14,6 +14,7 @@ from opparity.ops.tensor import DType, Shape, Tensor
 
 DTYPES: Mapping[str, DType] = {
     "f16": "float16",
+    "bf16": "bfloat16",
     "f32": "float32",
     "f64": "float64",
     "i8": "int8",

@@ -44,6 +44,7 @@ PAD_MODES: Mapping[str, PadMode] = {
 TORCH_DTYPES: Mapping[str, DType] = {
     "torch.float": "float32",
     "torch.half": "float16",
+    "torch.bfloat16": "bfloat16",
     "torch.double": "float64",
     "torch.int": "int32",
     "torch.long": "int64",

@@ -9,9 +9,10 @@ from opparity.ops.case import Case
 from opparity.ops.draws import Draws
 from opparity.ops.graphs.drawing import draw_graph
 from opparity.ops.graphs.graph import Graph
+from opparity.ops.graphs.precisions import in_precision
 from opparity.ops.graphs.sketch import cut
 from opparity.ops.operator import GRAPH, operators
-from opparity.ops.tensor import OutOfScope, Tensor
+from opparity.ops.tensor import DType, OutOfScope, Tensor
 
 
 @dataclass(frozen=True)
@@ -19,9 +20,10 @@ class Drawn:
     case: Case
     picks: tuple[int, ...]
     """Each choice, counted from the lowest that it could have been."""
+    precision: DType = "float32"
 
 
-def draw(op: str, choose: Callable[[int], int]) -> Drawn | None:
+def draw(op: str, choose: Callable[[int], int], precision: DType = "float32") -> Drawn | None:
     """`choose` picks a number from 0 up to its argument. None stands for no valid case."""
     picks: list[int] = []
 
@@ -31,9 +33,10 @@ def draw(op: str, choose: Callable[[int], int]) -> Drawn | None:
 
     try:
         case = draw_graph(Draws(pick)) if op == GRAPH else _single(op, Draws(pick))
+        case = case if precision == "float32" else in_precision(case, precision)
     except OutOfScope:
         return None
-    return None if case.invalid else Drawn(case, tuple(picks))
+    return None if case.invalid else Drawn(case, tuple(picks), precision)
 
 
 def _single(op: str, draws: Draws) -> Case:
@@ -47,10 +50,10 @@ def _single(op: str, draws: Draws) -> Case:
     return case
 
 
-def draw_seeded(op: str, seed: str) -> Drawn | None:
+def draw_seeded(op: str, seed: str, precision: DType = "float32") -> Drawn | None:
     """Drawing needs no runtime, and the same seed repeats it."""
     rng = random.Random(seed)
-    return draw(op, lambda most: rng.randint(0, most))
+    return draw(op, lambda most: rng.randint(0, most), precision)
 
 
 def shrink(found: Drawn, still_fails: Callable[[Case], bool]) -> Case:
@@ -58,7 +61,7 @@ def shrink(found: Drawn, still_fails: Callable[[Case], bool]) -> Case:
     answers = {found.case.id: True}
     while True:
         for picks in _lowered(found.picks):
-            other = _replayed(found.case.op.name, picks)
+            other = _replayed(found, picks)
             if other and (len(other.picks), other.picks) < (len(found.picks), found.picks):
                 if other.case.id not in answers:
                     answers[other.case.id] = still_fails(other.case)
@@ -69,9 +72,9 @@ def shrink(found: Drawn, still_fails: Callable[[Case], bool]) -> Case:
             return found.case
 
 
-def _replayed(op: str, picks: Sequence[int]) -> Drawn | None:
+def _replayed(found: Drawn, picks: Sequence[int]) -> Drawn | None:
     rest = iter(picks)
-    return draw(op, lambda most: min(next(rest, 0), most))
+    return draw(found.case.op.name, lambda most: min(next(rest, 0), most), found.precision)
 
 
 def _lowered(picks: tuple[int, ...]) -> Iterator[tuple[int, ...]]:

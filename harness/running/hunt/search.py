@@ -24,6 +24,7 @@ from opparity.harness.running.pool import Pool
 from opparity.harness.running.runner import Runner
 from opparity.ops.case import Case
 from opparity.ops.operator import GRAPH
+from opparity.ops.tensor import DTypes
 
 ROUND_CASES = 32
 SHRINK_TRIALS = 80
@@ -83,7 +84,15 @@ def shrink_lead(runner: Runner, lead: Lead) -> Find:
 
 
 class Hunt:
-    def __init__(self, pool: Pool, ops: Sequence[str], backends: Sequence[str], seed: int) -> None:
+    def __init__(
+        self,
+        pool: Pool,
+        ops: Sequence[str],
+        backends: Sequence[str],
+        seed: int,
+        precisions: DTypes = (),
+    ) -> None:
+        self._precisions = precisions or ("float32",)
         self._pool, self._ops, self._backends, self._seed = pool, ops, tuple(backends), seed
         self.examples = 0
         self.unsupported = 0
@@ -126,7 +135,8 @@ class Hunt:
                 self._ops[(turn + self._seed * ROUND_CASES) % len(self._ops)],
                 f"{self._seed}/{turn}",
             )
-            drawn = draw_seeded(op, seed)
+            precision = random.Random(f"{seed}/precision").choice(self._precisions)
+            drawn = draw_seeded(op, seed, precision)
             if drawn and drawn.case.id not in seen:
                 seen.add(drawn.case.id)
                 barren = 0
