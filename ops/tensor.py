@@ -1,11 +1,14 @@
 """The shape and dtype of a tensor, and the checks that operators make on them."""
 
 import math
+import operator
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import ml_dtypes
+import msgspec
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -44,6 +47,19 @@ class OutOfScope(ValueError):
 class Tensor:
     shape: Shape
     dtype: DType = "float32"
+
+    @classmethod
+    def of(cls, given: Sequence[int] | str) -> "Tensor":
+        """From a float32 shape, or from text like "int32[2,3]"."""
+        try:
+            if not isinstance(given, str):
+                return cls(tuple(map(operator.index, given)))
+            if match := re.fullmatch(r"(\w+)\[([\d, ]*)\]", given):
+                shape = [int(extent) for extent in re.findall(r"\d+", match[2])]
+                return msgspec.convert({"shape": shape, "dtype": match[1]}, cls)
+        except (TypeError, msgspec.ValidationError):
+            pass
+        raise OutOfScope(f'the input {given!r} is not like (2, 3) or "int32[2,3]"')
 
     @property
     def rank(self) -> int:

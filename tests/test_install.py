@@ -35,7 +35,11 @@ def test_the_main_job_runs(tmp_path, python, source):
         (requirement,) = tmp_path.glob("dist/*.whl")
     call(*uv, "venv", "--python", python, "venv")
     call(*uv, "pip", "install", "--python", "venv", "ops", requirement)
-    call("venv/bin/python", "-c", "import ops, opparity.ops.conv; assert ops.CharmBase")
+    call(
+        "venv/bin/python",
+        "-c",
+        "import ops, opparity; assert ops.CharmBase and opparity.cases('conv')",
+    )
     table = call("venv/bin/opparity", "run", "--op", "conv", "--sample", "3", "--report", "report")
     assert "relay-caffe" in table
     assert (tmp_path / "report" / "index.html").exists()

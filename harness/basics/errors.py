@@ -1,5 +1,7 @@
 """The failures that a user sees as one message and an exit status, never as a traceback."""
 
+import difflib
+from collections.abc import Collection
 from enum import IntEnum
 
 
@@ -22,3 +24,9 @@ class BadInput(OpparityError):
 
 class Unavailable(OpparityError):
     """A runtime cannot be installed or started."""
+
+
+def no_such(what: str, name: str, known: Collection[str]) -> str:
+    close = difflib.get_close_matches(name, known, 1)
+    hint = f"did you mean {close[0]}? " if close else ""
+    return f"no {what} is named {name!r}; {hint}there are: {', '.join(known)}"

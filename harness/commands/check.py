@@ -48,6 +48,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    report = report_of(args)
+    diverges = any(result.verdict in DIVERGENT for result in report.results)
+    folder = Path(args.report) if args.report else keep_for_repro(report) if diverges else None
+    print(conclusion(report, folder))
+    if args.report:
+        print(printable(f"Report: {Path(args.report) / PAGE}"))
+    return outcomes.status(report)
+
+
+def report_of(args: argparse.Namespace) -> Report:
     if not 0 <= (args.min_coverage or 0) <= 100:
         raise BadInput("--min-coverage takes a percentage from 0 to 100")
     processes = options.processes_from(args)
@@ -76,14 +86,7 @@ def run(args: argparse.Namespace) -> int:
     )
     cases = [CaseRecord.of(job.case) for job in whole.jobs]
     recorder = start_recorder(args, described, skipped, cases, chosen.backends)
-    report = run_jobs(jobs, runner, recorder, processes)
-
-    diverges = any(result.verdict in DIVERGENT for result in report.results)
-    folder = Path(args.report) if args.report else keep_for_repro(report) if diverges else None
-    print(conclusion(report, folder))
-    if args.report:
-        print(printable(f"Report: {Path(args.report) / PAGE}"))
-    return outcomes.status(report)
+    return run_jobs(jobs, runner, recorder, processes)
 
 
 def with_native(names: Sequence[str], derived: Derived) -> list[str]:

@@ -73,7 +73,7 @@ def run_jobs(jobs: Sequence[Job], runner: Runner, recorder: Recorder, processes:
                 with interrupts.deferred():
                     for result, backend in results:
                         recorder.add(record, result, backend)
-                status.show(f"{done} of {len(jobs)} cases")
+                status.count(done, len(jobs), "cases")
     except BaseException:
         with interrupts.deferred():
             print(conclusion(recorder.finish(complete=False), recorder.folder), file=sys.stderr)

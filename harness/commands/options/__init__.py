@@ -6,7 +6,6 @@ Parsed values stay plain text and numbers, because xdist sends them to its worke
 import argparse
 import contextlib
 import dataclasses
-import difflib
 import math
 import re
 import shutil
@@ -15,7 +14,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from opparity.harness.backend import DEFAULT_BACKENDS, backends
-from opparity.harness.basics.errors import BadInput, Unavailable
+from opparity.harness.basics.errors import BadInput, Unavailable, no_such
 from opparity.harness.commands.options.project import load_project
 from opparity.harness.judging.results import Size
 from opparity.harness.running.selection import Selection
@@ -36,7 +35,8 @@ def add_backend_options(add: Add) -> None:
         "--backend",
         action="append",
         metavar="NAME",
-        help=f"a back end, or all; repeatable (default: {', '.join(DEFAULT_BACKENDS)})",
+        help=f"one of those that `opparity backends` lists, or all; repeatable "
+        f"(default: {', '.join(DEFAULT_BACKENDS)})",
     )
     add_build_options(add)
 
@@ -47,7 +47,12 @@ def add_build_options(add: Add) -> None:
 
 
 def add_operator_options(add: Add) -> None:
-    add("--op", action="append", metavar="NAME", help="an operator, graph or all; repeatable")
+    add(
+        "--op",
+        action="append",
+        metavar="NAME",
+        help="one of those that `opparity operators` lists, graph, or all; repeatable",
+    )
     add("--no-graphs", action="store_true", help="single layers only")
 
 
@@ -117,9 +122,7 @@ def chosen(given: Iterable[str], known: Collection[Name], what: str) -> tuple[Na
     """The names that were given, in the order of `known`."""
     names = set(given)
     for name in sorted(names - {"all", *known}):
-        close = difflib.get_close_matches(name, known, 1)
-        hint = f"did you mean {close[0]}? " if close else ""
-        raise BadInput(f"no {what} is named {name!r}; {hint}there are: {', '.join(known)}")
+        raise BadInput(no_such(what, name, known))
     return tuple(name for name in known if name in names or "all" in names)
 
 

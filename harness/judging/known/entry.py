@@ -1,6 +1,5 @@
 """A known divergence as its file holds it. docs/backends.md says what each key means."""
 
-import re
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
@@ -9,9 +8,7 @@ from opparity.harness.judging.results import Kind
 from opparity.ops.case import Case
 from opparity.ops.graphs.records import read_case
 from opparity.ops.operator import GRAPH
-from opparity.ops.tensor import OutOfScope, Tensor
-
-TENSOR = re.compile(r"(\w+)\[([\d, ]*)\]")
+from opparity.ops.tensor import Tensor
 
 Failure = Literal["mismatch", "refused", "crash", "timeout"]
 Word = TypeVar("Word", bound=str)
@@ -24,7 +21,7 @@ class Witness(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     attrs: dict[str, Any] = {}
 
     def case(self) -> Case:
-        return read_case(self.op, self.attrs, [*map(_tensor, self.inputs)])
+        return read_case(self.op, self.attrs, [*map(Tensor.of, self.inputs)])
 
 
 class Entry(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
@@ -65,12 +62,3 @@ class KnownFile(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 def listed(given: Word | tuple[Word, ...]) -> tuple[Word, ...]:
     """The values of a key that takes one or several."""
     return given if isinstance(given, tuple) else (given,)
-
-
-def _tensor(given: tuple[int, ...] | str) -> Tensor:
-    if not isinstance(given, str):
-        return Tensor(given)
-    if not (match := TENSOR.fullmatch(given)):
-        raise OutOfScope(f'the input {given!r} is not like "int32[2,3]"')
-    shape = [int(extent) for extent in re.findall(r"\d+", match[2])]
-    return msgspec.convert({"shape": shape, "dtype": match[1]}, Tensor)

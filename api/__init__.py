@@ -1,0 +1,26 @@
+"""Judge your own kernel, or a model, from Python. docs/api.md has examples."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from opparity.harness.api.kernels import assert_conforms, cases
+    from opparity.harness.api.models import check, verify
+
+    __version__: str
+else:
+
+    def __getattr__(name: str) -> object:
+        """Nothing loads before it is used: the command limits NumPy's threads first."""
+        if name == "__version__":
+            return importlib.import_module("importlib.metadata").version(__name__)
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        module = "models" if name in ("check", "verify") else "kernels"
+        return getattr(importlib.import_module(f"{__name__}.harness.api.{module}"), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
+
+__all__ = ["__version__", "assert_conforms", "cases", "check", "verify"]
