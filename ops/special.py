@@ -21,7 +21,7 @@ def _table(*rows: tuple[tuple[float, ...], str]) -> dict[str, tuple[float, ...]]
 
 KEEP_THE_SIGN_OF_ZERO = """
     abs neg mul div sqrt cast dropout channel_shuffle concat crop flatten pad permute pixel_shuffle
-    pixel_unshuffle repeat reshape select slice split unsqueeze
+    pixel_unshuffle repeat reshape select slice split unsqueeze gather gather_elements gather_nd where
 """
 
 TAKEN = _table(
@@ -29,21 +29,22 @@ TAKEN = _table(
     # One IEEE operation, a choice among values, or a function with a limit at each end.
     (EVERY, "add sub maximum minimum eltwise bias_add exp log sigmoid tanh elu selu celu"),
     (EVERY, "relu relu6 hardtanh hardsigmoid reduce_max max_pool adaptive_max_pool"),
+    (EVERY, "compare classify trilu erf floor ceil reduce_min"),
     # In any order, a sum with one infinity is that infinity, and one with both is NaN.
     (EVERY, "reduce_sum reduce_mean reduce_asum reduce_sumsq avg_pool adaptive_avg_pool"),
-    (EVERY, "matmul inner_product"),
+    (EVERY, "matmul inner_product cumsum"),
     # Masks are written as -inf. With +inf, subtracting the maximum gives NaN, and a limit does not.
     ((np.nan, -np.inf, -0.0), "softmax log_softmax reduce_logsumexp"),
     # On the way, an infinity may meet a zero or its opposite.
     ((np.nan, -0.0), "softmin silu hardswish softplus softsign tanhshrink prelu glu scale"),
-    ((np.nan, -0.0), "conv batch_norm layer_norm instance_norm group_norm"),
+    ((np.nan, -0.0), "conv batch_norm layer_norm instance_norm group_norm rms_norm gelu"),
     ((np.nan, -0.0), "l1_loss mse_loss smooth_l1_loss huber_loss"),
 )
 
 
 def applies(case: Case) -> bool:
     # No standard says where the index of a NaN points, or which integer a NaN becomes.
-    is_defined = all(t.is_float for t in case.outputs) or getattr(case.op, "to", None) == "bool"
+    is_defined = all(t.is_float or t.dtype == "bool" for t in case.outputs)
     return case.op.name in TAKEN and not case.invalid and is_defined and bool(_targets(case))
 
 
