@@ -16,6 +16,7 @@ from opparity.harness.dialects.dialect import Dialect, Weights
 from opparity.harness.environments.environment import Environment
 from opparity.ops.case import Case
 from opparity.ops.graphs.graph import Graph
+from opparity.ops.graphs.walk import Widen
 from opparity.ops.oracle import Expected, expect_of_graph
 from opparity.ops.tensor import Array, DTypes
 
@@ -82,6 +83,8 @@ class Backend:
     """A pattern in the last words of a runtime that refuses by aborting."""
     lacks_dtype: str | None = None
     """A pattern in a refusal that means: there is no kernel for this dtype."""
+    lacks_gradient: str | None = None
+    """A pattern that means: there is no gradient. None if the driver cannot `differentiate`."""
     unoptimised: Mapping[str, Any] | None = None
     """Settings that switch the optimiser off, to tell whether it causes a mismatch."""
     build_cache: Path | None = None
@@ -128,16 +131,19 @@ def widened(
 ) -> Sequence[Expected]:
     """In a graph, an allowance joins its step's own bound, which later steps inherit."""
     applying = _applying(allowances, case)
-
-    def of_step(step: Case, inputs: Sequence[Array], y: Array, bound: Array | None) -> Array | None:
-        return widened(applying, step, inputs, [Expected(y, bound)])[0].bound
-
     if applying and isinstance(case.op, Graph):
-        return expect_of_graph(case.op, values, of_step)
+        return expect_of_graph(case.op, values, widening(applying))
     for allowance in applying:
         with np.errstate(all="ignore"):
             expected = [e.widened(allowance.extra(case, values, e)) for e in expected]
     return expected
+
+
+def widening(allowances: Sequence[Allowance]) -> Widen:
+    def of_step(step: Case, inputs: Sequence[Array], y: Array, bound: Array | None) -> Array | None:
+        return widened(allowances, step, inputs, [Expected(y, bound)])[0].bound
+
+    return of_step
 
 
 def _applying(allowances: Sequence[Allowance], case: Case) -> list[Allowance]:

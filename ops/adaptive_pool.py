@@ -7,7 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from opparity.ops.adjoints import places_of, scattered, to_largest
 from opparity.ops.draws import Draws
+from opparity.ops.inexact import Inexact
 from opparity.ops.operator import Example, Operator, shrink_extent
 from opparity.ops.pool import Maximum
 from opparity.ops.rounding import SHORT_SUM, likeness, long_sum_error
@@ -100,6 +102,10 @@ class AdaptiveMaxPool(Maximum, AdaptivePool):
     def reference(self, *values: Array) -> Array:
         return self.pool(values[0], np.max)
 
+    def backward(self, dy: Inexact, y: Inexact, *inputs: Inexact) -> list[Inexact]:
+        windows = AdaptiveAvgPool(self.sizes).windows(places_of(inputs[0].shape))
+        return [to_largest(dy, inputs[0], windows)]
+
 
 @dataclass(frozen=True)
 class AdaptiveAvgPool(AdaptivePool):
@@ -117,6 +123,11 @@ class AdaptiveAvgPool(AdaptivePool):
         terms = math.prod(max(b - a for a, b in bins(extent, size)) for extent, size in axes)
         alike = 1.0 if terms <= SHORT_SUM else likeness(self.windows(x), (x.ndim,), terms)[..., 0]
         return long_sum_error(terms, y, self.reference(np.abs(x)), alike, 2 * len(self.sizes))
+
+    def backward(self, dy: Inexact, y: Inexact, *inputs: Inexact) -> list[Inexact]:
+        windows = self.windows(places_of(inputs[0].shape))
+        each = dy / np.count_nonzero(windows, -1)
+        return [scattered(each[..., None], windows, inputs[0].shape)]
 
     def windows(self, x: Array) -> Array:
         """Each window's elements along a new last axis. Zeros fill up the shorter ones."""

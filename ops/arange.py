@@ -57,6 +57,9 @@ class Range(Operator):
             (np.arange(self.count) + 2) * roundoff() * size if values[0].dtype.kind == "f" else None
         )
 
+    def auxiliary(self, inputs: Tensors) -> Iterable[int]:
+        return [0]
+
     def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Array:
         return filled(values, errors)[0]
 

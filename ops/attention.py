@@ -12,6 +12,7 @@ from opparity.ops.cast import Cast
 from opparity.ops.data import DataSet, Random, activation
 from opparity.ops.draws import Draws
 from opparity.ops.extending import Repeat
+from opparity.ops.inexact import Inexact
 from opparity.ops.matmul import Matmul
 from opparity.ops.operator import Errors, Example, Operator, filled
 from opparity.ops.piecewise import ReLU
@@ -137,6 +138,42 @@ class Attention(Operator):
         if self.gives == "output":
             error = error @ for_each_head(v, q)
         return np.where((stages["masked"] == -np.inf).all(3, keepdims=True), np.inf, error)
+
+    def auxiliary(self, inputs: Tensors) -> Iterable[int]:
+        return [3] * self.masked
+
+    def backward(self, dy: Inexact, y: Inexact, *inputs: Inexact) -> list[Inexact | None]:
+        """Back through the stages, from the one that it gives."""
+
+        def turned(x: Inexact) -> Inexact:
+            return x.transpose(0, 1, 3, 2)
+
+        def for_each_group(x: Inexact) -> Inexact:
+            return x.reshape(x.shape[0], inputs[1].shape[1], -1, *x.shape[2:]).sum(2)
+
+        q, k, v = (x.moved(lambda each: for_each_head(each, inputs[0].value)) for x in inputs[:3])
+        values, errors = [x.value for x in inputs], [x.error for x in inputs]
+        factor, dv, of_mask = Inexact.of(1.0) * self.factor(q.shape[3]), None, None
+        if self.gives == "output":
+            stage = dataclasses.replace(self, gives="weights")
+            y = Inexact.of(stage.reference(*values), stage.bound(values, []))
+            if any(error.any() for error in errors):
+                y = Inexact(y.value, y.error + stage.inherited(values, errors, [y.value]))
+            dv, dy = for_each_group(turned(y) @ dy), dy @ turned(v)
+        if self.gives in ("output", "weights"):
+            # Fused kernels rebuild the weights from the log of their total, and sum in v's width.
+            logs = np.abs(log_total(self.stages(values)["masked"]))
+            y = Inexact(
+                y.value, y.error + (sum_error(v.shape[3]) + 4 * roundoff() * logs) * y.reach
+            )
+            dy = y * (dy - (dy * y).sum(3, keepdims=True))
+        if self.gives not in ("products", "capped"):
+            of_mask = dy = dy.undefined_where(np.isinf(y.value))
+        if self.softcap and self.gives != "products":
+            capped = (q @ turned(k) * factor / self.softcap).tanh()
+            dy = dy * (1 - capped * capped)
+        dy = dy * factor
+        return [dy @ k, for_each_group(turned(dy) @ q), dv, of_mask, None][: len(inputs)]
 
     def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Array:
         (q, k, v), off = map(np.abs, values[:3]), filled(values, errors)

@@ -91,6 +91,9 @@ class BatchNorm(Operator):
             return measured_bound(x, axes, self.epsilon, named["scale"], named["bias"])
         return stored_bound(x, epsilon=self.epsilon, **named)
 
+    def auxiliary(self, inputs: Tensors) -> Iterable[int]:
+        return () if self.training else range(len(inputs) - 2, len(inputs))
+
     def decomposed(self, *inputs: "Value") -> "Value":
         x, *given = inputs
         named = dict(zip(self.parameters, given, strict=True))

@@ -29,6 +29,7 @@ from opparity.ops.tensor import (
 
 if TYPE_CHECKING:
     from opparity.ops.graphs.sketch import Value
+    from opparity.ops.inexact import Inexact
 
 
 RESULT_BINADES = 60
@@ -93,6 +94,19 @@ class Binary(Operator):
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array | None:
         a, b = self.operands(values)
         return exact_except(self.undefined(a, b)) if is_whole(a) else self.error(a, b, expected[0])
+
+    def partials(
+        self, dy: "Inexact", y: "Inexact", a: "Inexact", b: "Inexact"
+    ) -> "list[Inexact] | None":
+        """The gradients of a and b; None leaves them to the decomposition."""
+        return None
+
+    def backward(self, dy: "Inexact", y: "Inexact", *inputs: "Inexact") -> "list[Inexact] | None":
+        if self.scalar is None:
+            return self.partials(dy, y, *inputs)
+        x, scalar = inputs[0], dy.of(float(np.float32(self.scalar)))
+        both = self.partials(dy, y, *((scalar, x) if self.scalar_first else (x, scalar)))
+        return both and [both[self.scalar_first]]
 
     def undefined(self, a: Array, b: Array) -> Array:
         """Which integer results are."""
@@ -169,6 +183,9 @@ class Add(Binary):
         """2u (|a| + |b|): the sum, and a scalar that a model wrote in decimal."""
         return addition_error(a, b)
 
+    def partials(self, dy: "Inexact", y: "Inexact", a: "Inexact", b: "Inexact") -> "list[Inexact]":
+        return [dy, dy]
+
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
         yield from super().edge_cases()
@@ -199,6 +216,9 @@ class Sub(Binary):
         """That of add."""
         return addition_error(a, b)
 
+    def partials(self, dy: "Inexact", y: "Inexact", a: "Inexact", b: "Inexact") -> "list[Inexact]":
+        return [dy, -dy]
+
 
 @dataclass(frozen=True)
 class Mul(Binary):
@@ -215,6 +235,9 @@ class Mul(Binary):
     def error(self, a: Array, b: Array, y: Array) -> Array:
         """2u |y|: the product, and a scalar that a model wrote in decimal."""
         return np.asarray(2 * roundoff() * np.abs(y))
+
+    def partials(self, dy: "Inexact", y: "Inexact", a: "Inexact", b: "Inexact") -> "list[Inexact]":
+        return [dy * b, dy * a]
 
 
 def traps(a: Array, b: Array) -> Array:
@@ -249,6 +272,10 @@ class Div(Binary):
     def error(self, a: Array, b: Array, y: Array) -> Array:
         """(f + 2u) |y|: a runtime may multiply by a reciprocal."""
         return np.asarray((function_error() + 2 * roundoff()) * np.abs(y))
+
+    def partials(self, dy: "Inexact", y: "Inexact", a: "Inexact", b: "Inexact") -> "list[Inexact]":
+        share = dy * b.reciprocal()
+        return [share, -share * y]
 
     def data(self, dataset: DataSet, inputs: Tensors, rng: Random) -> list[Array]:
         values = super().data(dataset, inputs, rng)
@@ -316,6 +343,16 @@ class Pow(Binary):
         """(f + (f + 2u) |log |y||) |y|: a runtime may take exp(b log a)."""
         return power_error(y)
 
+    def partials(self, dy: "Inexact", y: "Inexact", a: "Inexact", b: "Inexact") -> "list[Inexact]":
+        """A runtime may take a^(b - 1) from y, and so with y's error."""
+        lower, size = b.value - 1.0, np.abs(a.value)
+        value, logs = np.power(a.value, lower), np.abs(np.log(np.where(size > 0, size, 1)))
+        low, high = (np.maximum(size + sign * a.error, 0) ** lower for sign in (-1, 1))
+        most, moved = np.maximum(low, high), np.abs(high - low) + 2 * high * (a.error > size)
+        share = 2 * function_error() * (1 + logs * (b.reach + 1)) + np.expm1(logs * b.error)
+        power = dy.of(value, moved + share * most)
+        return [dy * (power * b), dy * y * a.log()]
+
     def data(self, dataset: DataSet, inputs: Tensors, rng: Random) -> list[Array]:
         values = super().data(dataset, inputs, rng)
         if not inputs[0].is_float:
@@ -346,6 +383,10 @@ class Extreme(Binary):
     def error(self, a: Array, b: Array, y: Array) -> None:
         """Exact."""
 
+    @property
+    def chooses(self) -> bool:
+        return self.scalar is None
+
     def undefined(self, a: Array, b: Array) -> Array:
         return np.asarray(False)
 
@@ -360,6 +401,9 @@ class Maximum(Extreme):
     name = "maximum"
     function = np.maximum
     also_in = ("int64", "uint32")
+
+    def partials(self, dy: "Inexact", y: "Inexact", a: "Inexact", b: "Inexact") -> "list[Inexact]":
+        return [dy * a.switch(0.0, 1.0, b), dy * b.switch(0.0, 1.0, a)]
 
 
 @dataclass(frozen=True)

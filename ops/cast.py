@@ -9,6 +9,7 @@ import numpy as np
 
 from opparity.ops.data import DataSet, Random, activation, integers, sprinkle
 from opparity.ops.draws import Draws
+from opparity.ops.inexact import Inexact
 from opparity.ops.integers import ends
 from opparity.ops.operator import Example, Operator
 from opparity.ops.tensor import NARROW, Array, DType, Tensor, Tensors, held, require_count
@@ -49,6 +50,9 @@ class Cast(Operator):
 
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> None:
         """Exact: the rounding is specified."""
+
+    def backward(self, dy: Inexact, y: Inexact, *inputs: Inexact) -> list[Inexact]:
+        return [dy]
 
     def fits(self, x: Array) -> Array:
         """Where x is inside the range of `to`."""

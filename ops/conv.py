@@ -9,8 +9,9 @@ from typing import Self
 import numpy as np
 
 from opparity.ops.draws import Draws
+from opparity.ops.inexact import Inexact
 from opparity.ops.operator import Example, Operator, at_most_an_empty_batch
-from opparity.ops.rounding import likeness, long_sum_error
+from opparity.ops.rounding import likeness, long_sum_error, sum_error
 from opparity.ops.tensor import (
     Array,
     Shape,
@@ -29,6 +30,11 @@ def alike_products(x: Array, filters: Array, y: Array) -> Array:
     images = x.reshape(len(x), groups, 1, -1)
     alike = np.maximum(likeness(images, (3,), terms), likeness(filters, (2,), terms))
     return np.asarray(alike.reshape(*y.shape[:2], *[1] * (y.ndim - 2)))
+
+
+def per_channel(dy: Inexact) -> Inexact:
+    """A bias's gradient."""
+    return dy.sum((0, *range(2, len(dy.shape))))
 
 
 @dataclass(frozen=True)
@@ -119,6 +125,35 @@ class Conv(Operator):
         size = self.reference(*(np.abs(value, dtype=np.float32) for value in values))
         filters = weight.reshape(self.groups, -1, weight[0].size)
         return long_sum_error(weight[0].size, y, size, alike_products(x, filters, y), more=2)
+
+    def of_weight(self, dy: Inexact, x: Inexact, shape: Shape) -> Inexact:
+        """Each tap's gradient is the sum of dy times what that tap sees."""
+        window, counts = self.window(shape), dy.shape[2:]
+
+        def correlate(cotangents: Array, images: Array) -> Array:
+            total = np.zeros(
+                (math.prod(window.kernel), self.groups, shape[0] // self.groups, shape[1])
+            )
+            for each, image in zip(cotangents, images, strict=True):
+                rows = each.reshape(self.groups, -1, math.prod(counts))
+                for at, tap in enumerate(window.taps(image)):
+                    seen = tap[:, *map(slice, counts)].reshape(self.groups, shape[1], -1)
+                    total[at] += rows @ seen.swapaxes(1, 2)
+            return np.moveaxis(total, 0, -1).reshape(shape)
+
+        return dy.product(x, correlate, sum_error(dy.value[:, 0].size + 2))
+
+    def backward(self, dy: Inexact, y: Inexact, *inputs: Inexact) -> list[Inexact]:
+        from opparity.ops.conv_transpose import ConvTranspose  # each is the other's adjoint
+
+        x, weight, *bias = inputs
+        left_over = tuple(
+            np.mod(self.window(weight.shape).slack(x.shape[2:]), self.strides).tolist()
+        )
+        spread = ConvTranspose(self.strides, self.pads, self.dilations, self.groups, left_over)
+        terms = weight.value[:, 0].size // self.groups
+        dx = dy.product(weight, spread.reference, sum_error(terms + 2))
+        return [dx, self.of_weight(dy, x, weight.shape), *(per_channel(dy) for _ in bias)]
 
     @property
     def exact_on_integers(self) -> bool:

@@ -8,10 +8,11 @@ from typing import Self
 
 import numpy as np
 
-from opparity.ops.conv import alike_products
+from opparity.ops.conv import Conv, alike_products, per_channel
 from opparity.ops.draws import Draws
+from opparity.ops.inexact import Inexact
 from opparity.ops.operator import Example, Operator, shrink_tensor
-from opparity.ops.rounding import long_sum_error
+from opparity.ops.rounding import long_sum_error, sum_error
 from opparity.ops.tensor import (
     Array,
     Shape,
@@ -118,6 +119,13 @@ class ConvTranspose(Operator):
         by_filter = weight.reshape(self.groups, -1, *weight.shape[1:]).swapaxes(1, 2)
         alike = alike_products(x, by_filter.reshape(self.groups, -1, terms), y)
         return long_sum_error(terms, y, size, alike, more=2)
+
+    def backward(self, dy: Inexact, y: Inexact, *inputs: Inexact) -> list[Inexact]:
+        x, weight, *bias = inputs
+        conv = Conv(self.strides, self.pads, self.dilations, self.groups)
+        dx = dy.product(weight, conv.reference, sum_error(weight.value[0].size + 2))
+        of_weight = conv.of_weight(x, dy, weight.shape)
+        return [dx[tuple(map(slice, x.shape))], of_weight, *(per_channel(dy) for _ in bias)]
 
     @property
     def exact_on_integers(self) -> bool:

@@ -1,5 +1,6 @@
 """The loss of connectionist temporal classification."""
 
+import dataclasses
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
@@ -55,17 +56,30 @@ class CtcLoss(SampleLoss):
         x, labels = inputs
         losses = []
         for n, (frames, length) in enumerate(zip(self.frames, self.lengths, strict=True)):
-            states = np.zeros(2 * length + 1, int)
-            states[1::2] = labels.value[n, :length]
+            states = with_blanks(labels.value[n, :length])
             emitted = x[:frames, n][:, states]
             # No step magnifies an error. Each rounds a path's sum, and takes exps and a log.
             largest = np.cumsum(emitted.reach.max(1) + np.log(3))
             error = (
                 emitted.error.max(1).sum() + (4 * roundoff() * largest + 3 * function_error()).sum()
             )
-            loss = Inexact.of(-log_of_all_paths(emitted.value, states), error)
+            loss = Inexact.of(-np.logaddexp(*log_paths(emitted.value, states)[-1, -2:]), error)
             losses.append(loss / length if self.reduction == "mean" else loss)
         return stacked(losses)
+
+    def backward(self, dy: Inexact, y: Inexact, *inputs: Inexact) -> list[Inexact | None]:
+        """Minus the share of the paths that emit each class at each frame."""
+        (x, labels), losses = inputs, dataclasses.replace(self, reduction="none").losses(*inputs)
+        dy = dy / (np.array(self.lengths) * len(self.lengths)) if self.reduction == "mean" else dy
+        shares = np.zeros(x.shape)
+        for n, (frames, length) in enumerate(zip(self.frames, self.lengths, strict=True)):
+            states = with_blanks(labels.value[n, :length])
+            emitted = x.value[:frames, n][:, states]
+            onward = log_paths(emitted[::-1, ::-1], states[::-1])[::-1, ::-1]
+            through = np.exp(log_paths(emitted, states) + onward - emitted + losses.value[n])
+            shares[:frames, n] = through @ np.eye(x.shape[2])[states]
+        error = np.expm1(4 * losses.error)[:, None] * shares
+        return [-dy[..., None] * Inexact(shares, error), None]
 
     def index_ranges(self, inputs: Tensors) -> Mapping[int, tuple[int, int]]:
         return {1: (1, inputs[0].shape[2])}
@@ -100,12 +114,18 @@ class CtcLoss(SampleLoss):
         return cls(reductions(draws), frames, lengths).example(1 + draws.channels())
 
 
-def log_of_all_paths(emitted: Array, states: Array) -> Array:
-    """A path stays in its state, takes the next, or skips the blank between unequal labels."""
+def with_blanks(labels: Array) -> Array:
+    states = np.zeros(2 * len(labels) + 1, int)
+    states[1::2] = labels
+    return states
+
+
+def log_paths(emitted: Array, states: Array) -> Array:
+    """For each frame and state, the log of the probability of all paths that have come there."""
     may_skip = np.append([False, False], states[2:] != states[:-2])
-    paths = np.where(np.arange(len(states)) < 2, emitted[0], -np.inf)
+    paths = [np.where(np.arange(len(states)) < 2, emitted[0], -np.inf)]
     for frame in emitted[1:]:
-        earlier = np.append([-np.inf, -np.inf], paths)
+        earlier = np.append([-np.inf, -np.inf], paths[-1])
         skipped = np.where(may_skip, earlier[:-2], -np.inf)
-        paths = frame + np.logaddexp.reduce([paths, earlier[1:-1], skipped])
-    return np.asarray(np.logaddexp(*paths[-2:]))
+        paths.append(frame + np.logaddexp.reduce([paths[-1], earlier[1:-1], skipped]))
+    return np.array(paths)

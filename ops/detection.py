@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from opparity.ops.adjoints import joined, places_of, scattered
 from opparity.ops.data import DataSet, Random, activation, class_indices
 from opparity.ops.draws import Draws
 from opparity.ops.inexact import Formula, Inexact, stacked
@@ -65,6 +66,28 @@ class RoiAlign(Formula):
             columns, across = self.shares(corners[at, ::2], self.sizes[1], x.shape[3])
             pooled.append(down @ image[:, rows[:, None], columns] @ across.transpose())
         return stacked(pooled)
+
+    def auxiliary(self, inputs: Tensors) -> Iterable[int]:
+        return [1]
+
+    def backward(self, dy: Inexact, y: Inexact, *inputs: Inexact) -> list[Inexact | None]:
+        """That of the regions is not judged: no runtime has one."""
+        x, regions, *images = inputs
+        corners, terms, places = regions * self.scale - 0.5 * self.aligned, [], []
+        numbers = places_of(x.shape)
+        for at in range(regions.shape[0]):
+            rows, down = self.shares(corners[at, 1::2], self.sizes[0], x.shape[2])
+            columns, across = self.shares(corners[at, ::2], self.sizes[1], x.shape[3])
+            terms.append(down.transpose() @ dy[at] @ across)
+            places.append(
+                numbers[images[0].value[at] if images else 0][:, rows[:, None], columns].ravel()
+            )
+        dx = scattered(joined(terms), np.concatenate(places), x.shape)
+        return [
+            dx.undefined_where(bool(np.isinf(y.error).any())),
+            Inexact.of(np.nan, np.inf),
+            *[None] * len(images),
+        ]
 
     def shares(self, ends: Inexact, bins: int, n: int) -> tuple[Array, Inexact]:
         """Along one axis: the pixels that the region reads, and each one's weight in each bin."""

@@ -36,6 +36,9 @@ class DistanceLoss(PointwiseLoss):
         """8 u of the loss: the penalty at most doubles the u of d, and adds its own steps."""
         return 8 * roundoff() * self.losses(*values)
 
+    def auxiliary(self, inputs: Tensors) -> Iterable[int]:
+        return ()
+
     def data(self, dataset: DataSet, inputs: Tensors, rng: Random) -> list[Array]:
         x, target = super().data(dataset, inputs, rng)
         # Large values close together, as late in training, cancel in an expanded formula.

@@ -5,6 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from opparity.ops.inexact import Inexact
 from opparity.ops.operator import Errors
 from opparity.ops.rounding import function_error, roundoff
 from opparity.ops.tensor import FLOATS, NUMBERS, Array
@@ -58,6 +59,9 @@ class Whole(Function):
     def error(self, x: Array, y: Array) -> None:
         """Exact."""
 
+    def slope(self, x: Inexact, y: Inexact) -> Inexact:
+        return Inexact.of(0.0)
+
 
 class Sin(Wave):
     """y = sin(x)."""
@@ -65,12 +69,18 @@ class Sin(Wave):
     name = "sin"
     function = np.sin
 
+    def slope(self, x: Inexact, y: Inexact) -> Inexact:
+        return x.wave(np.cos)
+
 
 class Cos(Wave):
     """y = cos(x)."""
 
     name = "cos"
     function = np.cos
+
+    def slope(self, x: Inexact, y: Inexact) -> Inexact:
+        return -x.wave(np.sin)
 
 
 class Tan(Function):
@@ -85,6 +95,9 @@ class Tan(Function):
             2 * function_error() * np.abs(y) + 2 * roundoff() * np.abs(x) * (1 + y * y)
         )
 
+    def slope(self, x: Inexact, y: Inexact) -> Inexact:
+        return y * y + 1
+
     def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Array:
         """It is steepest on the side of the nearest pole."""
         angle = np.arctan(np.abs(outputs[0]))
@@ -98,12 +111,18 @@ class Asin(Arc):
     name = "asin"
     function = np.arcsin
 
+    def slope(self, x: Inexact, y: Inexact) -> Inexact:
+        return (1 - x * x) ** -0.5
+
 
 class Acos(Arc):
     """y = arccos(x), for x from -1 to 1."""
 
     name = "acos"
     function = np.arccos
+
+    def slope(self, x: Inexact, y: Inexact) -> Inexact:
+        return -((1 - x * x) ** -0.5)
 
 
 class Atan(Function):
@@ -112,12 +131,18 @@ class Atan(Function):
     name = "atan"
     function = np.arctan
 
+    def slope(self, x: Inexact, y: Inexact) -> Inexact:
+        return (x * x + 1) ** -1
+
 
 class Sinh(Hyperbolic):
     """y = sinh(x), tested up to |x| = 88."""
 
     name = "sinh"
     function = np.sinh
+
+    def slope(self, x: Inexact, y: Inexact) -> Inexact:
+        return (x.exp() + (-x).exp()) * 0.5
 
 
 class Cosh(Hyperbolic):
@@ -126,12 +151,18 @@ class Cosh(Hyperbolic):
     name = "cosh"
     function = np.cosh
 
+    def slope(self, x: Inexact, y: Inexact) -> Inexact:
+        return (x.exp() - (-x).exp()) * 0.5
+
 
 class Asinh(Function):
     """y = arsinh(x)."""
 
     name = "asinh"
     function = np.arcsinh
+
+    def slope(self, x: Inexact, y: Inexact) -> Inexact:
+        return (x * x + 1) ** -0.5
 
 
 class Acosh(Function):
@@ -146,6 +177,9 @@ class Acosh(Function):
             function_error() * (1 + y) + roundoff() * x / np.sqrt(np.maximum(x * x - 1, roundoff()))
         )
 
+    def slope(self, x: Inexact, y: Inexact) -> Inexact:
+        return (x * x - 1) ** -0.5
+
     def into_domain(self, x: Array) -> Array:
         return np.where(x >= 1, x, 2 - x)
 
@@ -159,6 +193,9 @@ class Atanh(Function):
     def into_domain(self, x: Array) -> Array:
         return np.where(np.abs(x) < 1, x, x / (np.abs(x) + 1))
 
+    def slope(self, x: Inexact, y: Inexact) -> Inexact:
+        return (1 - x * x) ** -1
+
 
 class Log1p(Function):
     """y = log(1 + x), for x above -1, with all its digits near zero."""
@@ -169,6 +206,9 @@ class Log1p(Function):
     def error(self, x: Array, y: Array) -> Array:
         """f |y|."""
         return np.asarray(function_error() * np.abs(y))
+
+    def slope(self, x: Inexact, y: Inexact) -> Inexact:
+        return (x + 1) ** -1
 
     def into_domain(self, x: Array) -> Array:
         return np.where(x > -1, x, x / (np.abs(x) + 1))
@@ -183,6 +223,9 @@ class Expm1(Function):
     def error(self, x: Array, y: Array) -> Array:
         """(f + 2u max(x, 0)) |y|: a change of base rounds the argument twice."""
         return np.asarray((function_error() + 2 * roundoff() * np.maximum(x, 0)) * np.abs(y))
+
+    def slope(self, x: Inexact, y: Inexact) -> Inexact:
+        return y + 1
 
     def into_domain(self, x: Array) -> Array:
         return np.asarray(np.minimum(x, 88))

@@ -78,6 +78,10 @@ class Eltwise(Operator):
         terms = expected if self.operation == "prod" else self.terms(values)
         return np.asarray((len(values) + 2) * roundoff() * sum(map(np.abs, terms)))
 
+    @property
+    def chooses(self) -> bool:
+        return self.operation == "max"
+
     def decomposed(self, *inputs: "Value") -> "Value":
         terms = [x * factor for x, factor in zip(inputs, self.coefficients, strict=False)]
         kind = BINARY[self.operation]

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from opparity.ops.adjoints import places_of, scattered
 from opparity.ops.data import DataSet, Random, class_indices
 from opparity.ops.draws import Draws
+from opparity.ops.inexact import Inexact
 from opparity.ops.operator import Example, Operator, shrink_tensor
 from opparity.ops.rounding import roundoff
 from opparity.ops.tensor import (
@@ -45,6 +47,14 @@ class Embed(Operator):
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array | None:
         """2 u |y|, which is one unit in the last place of the sum with the bias; exact without."""
         return 2 * roundoff() * np.abs(expected[0]) if len(values) == 3 else None
+
+    def backward(self, dy: Inexact, y: Inexact, *inputs: Inexact) -> list[Inexact | None]:
+        indices, table, *bias = inputs
+        return [
+            None,
+            scattered(dy, places_of(table.shape)[indices.value], table.shape),
+            *[dy] * len(bias),
+        ]
 
     @property
     def exact_on_integers(self) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 from opparity.ops.concat import Concat
 from opparity.ops.data import DataSet, Random
 from opparity.ops.draws import Draws
+from opparity.ops.gather import Gather
 from opparity.ops.inexact import Formula, Inexact
 from opparity.ops.matmul import Matmul
 from opparity.ops.operator import Example, shrink_extent
@@ -83,6 +84,15 @@ class Dft(Formula):
         read = error[(slice(None),) * self.axis + (slice(n),)]
         total = read.sum((self.axis, -1), keepdims=True) / (n if self.inverse else 1)
         return Inexact.of(y, total)
+
+    def backward(self, dy: Inexact, y: Inexact, *inputs: Inexact) -> list[Inexact]:
+        """The opposite transform, in full, of dy padded with zeros."""
+        (x,), n = inputs, self.length
+        dx = Dft(self.axis, n, not self.inverse).formula(dy) * (1 / n if self.inverse else n)
+        k = np.arange(x.shape[self.axis])
+        counts = (2 * k <= n) * np.where(2 * k % n, 2, 1) if self.is_real else k < n
+        read = dx.moved(lambda each: each.take(k, self.axis, mode="clip"))[..., : x.shape[-1]]
+        return [read * counts.reshape(-1, *[1] * (len(x.shape) - 1 - self.axis))]
 
     def impossible(self, shape: Sequence[int]) -> Array:
         """Marks the imaginary parts at k = 0 and k = N / 2."""
@@ -174,6 +184,12 @@ class Stft(Formula):
         x, *window = inputs
         frames = x[:, np.add.outer(self.starts(x.shape[1]), range(self.length))]
         return self.dft.formula(frames * window[0][:, None] if window else frames)
+
+    def differentiable(self, *inputs: "Value") -> "Value":
+        x, *window = inputs
+        places = np.add.outer(self.starts(x.shape[1]), range(self.length))
+        frames = x.then(Gather(1), x.sketch.constant(places, "int64"))
+        return (frames * window[0].reshaped(self.length, 1) if window else frames).then(self.dft)
 
     def decomposed(self, *inputs: "Value") -> "Value | None":
         (x, *window), starts = inputs, self.starts(inputs[0].shape[1])

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from opparity.ops.adjoints import places_of, to_largest
 from opparity.ops.data import DataSet, Random, activation
 from opparity.ops.draws import Draws
 from opparity.ops.inexact import Formula, Inexact, stacked
@@ -46,17 +47,41 @@ class FractionalMaxPool(Formula):
 
     def formula(self, *inputs: Inexact) -> Inexact:
         x, numbers = inputs
-        for axis, k, size in zip((2, 3), self.kernel, self.sizes, strict=True):
-            room, s = x.shape[axis] - k, numbers[:, :, 3 - axis, None]
-            places = ((s + np.arange(size)) * (room / max(size - 1, 1))).through(np.floor)
-            steps = np.clip(np.nan_to_num(places.value - places.value[..., :1]), 0, room)
-            is_inner = np.arange(size) < size - 1
-            starts = np.expand_dims(np.where(is_inner, steps, room).astype(int), 5 - axis)
-            doubt = (places.error + places.error[..., :1] > 0) | (s.value < 0) | (s.value >= 1)
+        for axis, k in enumerate(self.kernel, 2):
+            starts, doubt = self.starts(axis, x.shape[axis], numbers)
             taps = stacked([taken(x, starts + at, axis) for at in range(k)])
-            x = taps.moved(lambda each: each.max(0))
-            x = x.undefined_where(np.expand_dims(doubt & is_inner, 5 - axis))
+            x = taps.moved(lambda each: each.max(0)).undefined_where(doubt)
         return x
+
+    def auxiliary(self, inputs: Tensors) -> Iterable[int]:
+        return [1]
+
+    @property
+    def chooses(self) -> bool:
+        return True
+
+    def backward(self, dy: Inexact, y: Inexact, *inputs: Inexact) -> list[Inexact | None]:
+        x, numbers = inputs
+        taps = [places_of(x.shape)]
+        for axis, k in enumerate(self.kernel, 2):
+            starts, _ = self.starts(axis, x.shape[axis], numbers)
+            taps = [np.take_along_axis(tap, starts + at, axis) for tap in taps for at in range(k)]
+        dx = to_largest(dy, x, np.stack(taps, -1))
+        return [dx.undefined_where(np.isinf(y.error).any((2, 3), keepdims=True)), None]
+
+    def starts(self, axis: int, extent: int, numbers: Inexact) -> tuple[Array, Array]:
+        """Where the windows begin along this axis, and which of them rounding could move."""
+        size, room, s = (
+            self.sizes[axis - 2],
+            extent - self.kernel[axis - 2],
+            numbers[:, :, 3 - axis, None],
+        )
+        places = ((s + np.arange(size)) * (room / max(size - 1, 1))).through(np.floor)
+        steps = np.clip(np.nan_to_num(places.value - places.value[..., :1]), 0, room)
+        is_inner = np.arange(size) < size - 1
+        doubt = (places.error + places.error[..., :1] > 0) | (s.value < 0) | (s.value >= 1)
+        starts = np.where(is_inner, steps, room).astype(int)
+        return np.expand_dims(starts, 5 - axis), np.expand_dims(doubt & is_inner, 5 - axis)
 
     def weights(self, inputs: Tensors) -> Mapping[int, float]:
         return {1: 0.5}

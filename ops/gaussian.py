@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
+from opparity.ops.inexact import Inexact
 from opparity.ops.rounding import roundoff
 from opparity.ops.smooth import Tanh, squashing
 from opparity.ops.tensor import FLOATS, Array
@@ -36,6 +37,9 @@ class Erf(Unary):
     def error(self, x: Array, y: Array) -> float:
         """f + 2u, absolute: the usual formulas subtract from 1."""
         return squashing()
+
+    def slope(self, x: Inexact, y: Inexact) -> Inexact:
+        return (-x * x).exp() * (2 / math.sqrt(math.pi))
 
 
 @dataclass(frozen=True)

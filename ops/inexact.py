@@ -67,7 +67,8 @@ class Inexact:
     def __rsub__(self, operand: float) -> "Inexact":
         return -self + operand
 
-    def _product(self, other: "Inexact", times: Callable[..., Array], share: float) -> "Inexact":
+    def product(self, other: "Inexact", times: Callable[..., Array], share: float) -> "Inexact":
+        """Through a function that sums products of the two, and rounds by this share."""
         error = times(self.error + share * self.reach, other.reach) + tiny()
         if other.error.any():
             error = error + times(np.abs(self.value), other.error)
@@ -75,10 +76,10 @@ class Inexact:
         return Inexact(value, error + overflow(value))
 
     def __mul__(self, operand: "Operand") -> "Inexact":
-        return self._product(Inexact.of(operand), np.multiply, 2 * roundoff())
+        return self.product(Inexact.of(operand), np.multiply, 2 * roundoff())
 
     def __matmul__(self, other: "Inexact") -> "Inexact":
-        return self._product(other, np.matmul, sum_error(self.shape[-1] + 2))
+        return self.product(other, np.matmul, sum_error(self.shape[-1] + 2))
 
     def __truediv__(self, operand: "Operand") -> "Inexact":
         """By a positive divisor."""
@@ -89,11 +90,11 @@ class Inexact:
         y = self.through(lambda x: np.maximum(x, 0) ** power)
         return Inexact(y.value, y.error + power_error(y.reach) + tiny() + overflow(y.value))
 
-    def sum(self, axis: int | None = None) -> "Inexact":
-        terms = self.value.size if axis is None else self.shape[axis]
+    def sum(self, axis: int | tuple[int, ...] | None = None, keepdims: bool = False) -> "Inexact":
+        total = np.asarray(self.value.sum(axis, keepdims=keepdims))
+        terms = self.value.size // max(total.size, 1)
         error = self.error + sum_error(terms) * self.reach
-        total = np.asarray(self.value.sum(axis))
-        return Inexact(total, np.asarray(error.sum(axis) + overflow(total)))
+        return Inexact(total, np.asarray(error.sum(axis, keepdims=keepdims) + overflow(total)))
 
     def mean(self, axis: int | None = None) -> "Inexact":
         return self.sum(axis) * (1 / (self.value.size if axis is None else self.shape[axis]))
@@ -123,6 +124,27 @@ class Inexact:
         """Its stable forms cancel terms as large as x."""
         y = self.through(lambda x: np.logaddexp(0, x), function_error(), 2 * function_error())
         return Inexact(y.value, y.error + 2 * roundoff() * self.reach)
+
+    def exp(self) -> "Inexact":
+        """A change of base rounds the argument twice."""
+        x = Inexact(self.value, self.error + 2 * roundoff() * self.reach)
+        return x.through(np.exp, function_error(), tiny())
+
+    def wave(self, function: Callable[[Array], Array]) -> "Inexact":
+        """Its sine or cosine, for which a rounded multiple of pi is subtracted."""
+        y = function(self.value)
+        return Inexact(y, self.error + 2 * roundoff() * self.reach + function_error() * np.abs(y))
+
+    def reciprocal(self) -> "Inexact":
+        return Inexact(1 / self.value, (abs(self) ** -1).error)
+
+    def switch(self, below: "Operand", above: "Operand", edge: "Operand" = 0.0) -> "Inexact":
+        """The one below the edge and the other above it; on the edge, anything between them."""
+        low, high, at = map(Inexact.of, (below, above, edge))
+        half = (high.value - low.value) / 2
+        either = Inexact(low.value + half, np.abs(half) + np.maximum(low.error, high.error))
+        lead, doubt = self.value - at.value, self.error + at.error
+        return high.where(lead > doubt, low.where(lead < -doubt, either))
 
     def where(self, condition: Array, operand: "Operand") -> "Inexact":
         """Itself where the condition holds, and the operand elsewhere."""

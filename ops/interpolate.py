@@ -13,6 +13,7 @@ import numpy as np
 from opparity.ops.adaptive_pool import AdaptiveAvgPool, shrink_resizing
 from opparity.ops.conv import Conv
 from opparity.ops.draws import Draws
+from opparity.ops.inexact import Inexact
 from opparity.ops.operator import Example, Operator
 from opparity.ops.rounding import FLOAT32, roundoff
 from opparity.ops.tensor import (
@@ -155,6 +156,24 @@ class Interpolate(Operator):
         sums *= functools.reduce(np.add.outer, shares)
         return sums
 
+    def backward(self, dy: Inexact, y: Inexact, *inputs: Inexact) -> list[Inexact] | None:
+        """Along each axis, the transposed matrix of its taps, which are off as `bound` says."""
+        if self.mode == "area":
+            return None
+        spatial = inputs[0].shape[2:]
+        for axis, extent in enumerate(spatial):
+            places, step = self.places(spatial, axis)
+            doubt = 4 * roundoff() * (np.abs(places) + 1) * (math.frexp(step)[0] not in (0, 0.5))
+            low, own, high = (self.taps(places + sign * doubt) for sign in (-1, 0, 1))
+            if self.mode == "nearest":
+                error = np.abs(as_matrix(high, extent) - as_matrix(low, extent))
+            else:
+                share = 1.5 * doubt + (64 if self.mode == "cubic" else 8) * roundoff()
+                error = as_matrix([(index, share) for index, _ in (*low, high[-1])], extent)
+            rows = dy.moved(lambda each: np.moveaxis(each, 2, -1))
+            dy = rows @ Inexact(as_matrix(own, extent), error)
+        return [dy]
+
     def decomposed(self, *inputs: "Value") -> "Value":
         """Along each axis, a 1x1 convolution with the matrix of its taps."""
         (x,) = inputs
@@ -162,9 +181,8 @@ class Interpolate(Operator):
         if self.mode == "area":
             return x.then(AdaptiveAvgPool(self.extents(spatial)))
         for axis, (extent, size) in enumerate(zip(spatial, self.extents(spatial), strict=True), 2):
-            matrix = np.zeros((size, extent, 1, 1))
-            for index, weight in self.taps(self.places(spatial, axis - 2)[0]):
-                matrix[np.arange(size), np.clip(index, 0, extent - 1).astype(int), 0, 0] += weight
+            taps = self.taps(self.places(spatial, axis - 2)[0])
+            matrix = as_matrix(taps, extent)[:, :, None, None]
             rows = x.reshaped(math.prod(x.shape[:axis]), extent, 1, math.prod(x.shape[axis + 1 :]))
             x = rows.then(Conv(), x.sketch.constant(matrix)).reshaped(
                 *with_extent(x.shape, axis, size)
@@ -221,6 +239,14 @@ def keys(distance: Array, a: float) -> Array:
     near = (a + 2) * distance**3 - (a + 3) * distance**2 + 1
     far = a * (distance**3 - 5 * distance**2 + 8 * distance - 4)
     return np.asarray(np.where(distance <= 1, near, far))
+
+
+def as_matrix(taps: Taps, extent: int) -> Array:
+    """Each output's row holds the weight of each element of x."""
+    matrix = np.zeros((len(taps[0][0]), extent))
+    for index, weight in taps:
+        matrix[np.arange(len(matrix)), np.clip(index, 0, extent - 1).astype(int)] += weight
+    return matrix
 
 
 def resample(x: Array, axes: Sequence[Taps]) -> Array:

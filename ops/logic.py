@@ -10,6 +10,7 @@ import numpy as np
 from opparity.ops.binary import Add, broadcast, traps
 from opparity.ops.data import EXTREME, DataSet, Random, sprinkle
 from opparity.ops.draws import Draws
+from opparity.ops.inexact import Inexact
 from opparity.ops.integers import exact_except
 from opparity.ops.operator import Errors, Example, Operator, filled
 from opparity.ops.rounding import function_error, roundoff
@@ -211,6 +212,12 @@ class Mod(Pointwise):
             return exact_except(traps(a, b))
         jump = self._jump(expected[0], b, (function_error() + 2 * roundoff()) * np.abs(a))
         return np.where(b == 0, np.inf, 2 * roundoff() * (np.abs(a) + np.abs(b)) + jump)
+
+    def backward(self, dy: Inexact, y: Inexact, *inputs: Inexact) -> list[Inexact]:
+        whole = (inputs[0] * inputs[1].reciprocal()).through(
+            np.trunc if self.truncated else np.floor
+        )
+        return [dy, -dy * whole]
 
     def _jump(self, y: Array, b: Array, reach: Array) -> Array:
         is_near = (np.minimum(np.abs(y), np.abs(b) - np.abs(y)) <= reach) & (reach > 0)

@@ -1,7 +1,7 @@
 """What the losses share: a loss for each element, and a reduction of them."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
@@ -84,6 +84,9 @@ class PointwiseLoss(Operator):
         if self.reduction != "none":
             errors = errors + sum_error(errors.size + 2) * np.abs(self.losses(*values))
         return self.reduce(errors)
+
+    def auxiliary(self, inputs: Tensors) -> Iterable[int]:
+        return range(1, len(inputs))
 
     def decomposed(self, *inputs: "Value") -> "Value | None":
         losses = self.decomposed_losses(*inputs)

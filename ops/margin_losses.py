@@ -187,6 +187,9 @@ class TripletMarginLoss(MarginLoss):
         nearest = -(-stacked(rivals)).moved(lambda x: x.max(0))
         return (distance(anchor, positive) - nearest + self.margin).at_least(0)
 
+    def auxiliary(self, inputs: Tensors) -> Iterable[int]:
+        return ()
+
     def decomposed(self, *inputs: "Value") -> "Value":
         (anchor, positive, negative), distance = inputs, PairwiseDistance(self.p)
         nearest = anchor.then(distance, negative)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from opparity.ops.draws import Draws
+from opparity.ops.inexact import Inexact
 from opparity.ops.integers import exact_except, is_whole, overflows
 from opparity.ops.operator import Example, Operator, at_most_an_empty_batch, shrink_extent
 from opparity.ops.rounding import likeness, long_sum_error
@@ -93,6 +94,13 @@ class InnerProduct(Product):
         columns = weight if self.transpose else weight.T
         return self.sum_bound(values, expected[0], x.reshape(-1, len(columns)), columns)
 
+    def backward(self, dy: Inexact, y: Inexact, *inputs: Inexact) -> list[Inexact]:
+        x, weight, *bias = inputs
+        matrix = weight.transpose() if self.transpose else weight
+        rows, each = x.reshape(-1, matrix.shape[1]), dy.reshape(-1, matrix.shape[0])
+        of_weight = rows.transpose() @ each if self.transpose else each.transpose() @ rows
+        return [(each @ matrix).reshape(*x.shape), of_weight, *[dy] * len(bias)]
+
     def weights(self, inputs: Tensors) -> Mapping[int, float]:
         return dict(enumerate((1.0, 0.0)[: len(inputs) - 1], 1))
 
@@ -174,6 +182,19 @@ class Matmul(Product):
         a = a.swapaxes(-1, -2) if self.transpose_a else a
         b = b.swapaxes(-1, -2) if self.transpose_b else b
         return self.sum_bound(values, expected[0], a, b if b.ndim > 1 else b[:, None])
+
+    def backward(self, dy: Inexact, y: Inexact, *inputs: Inexact) -> list[Inexact]:
+        def turned(x: Inexact, is_turned: bool = True) -> Inexact:
+            return x.moved(lambda each: each.swapaxes(-1, -2)) if is_turned else x
+
+        a, b = inputs
+        if len(b.shape) == 1:
+            b, dy = b[:, None], dy[..., None]
+        if len(a.shape) == 1:
+            a, dy = a[None], dy[..., None, :]
+        da = turned(dy @ turned(b, not self.transpose_b), self.transpose_a)
+        db = turned(turned(a, not self.transpose_a) @ dy, self.transpose_b)
+        return [da, db[..., 0] if len(inputs[1].shape) == 1 else db]
 
     def weights(self, inputs: Tensors) -> Mapping[int, float]:
         """A plain matrix on the right is a layer's weight; a batch of them is an activation."""

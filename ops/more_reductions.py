@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from opparity.ops.adjoints import groups_along, products_of_others
 from opparity.ops.data import DataSet, Random
 from opparity.ops.factors import binades, product_error, tamed
+from opparity.ops.inexact import Inexact
 from opparity.ops.operator import Errors, Example, filled
 from opparity.ops.reduce import ReduceMax, ReduceSumsq, Reduction, norm_error
 from opparity.ops.tensor import FLOATS, WIDE_NUMBERS, Array, Tensors
@@ -43,6 +45,10 @@ class ReduceMin(FewCases):
         """None: a minimum only moves data."""
         return np.zeros(self.reduce(x).shape)
 
+    @property
+    def chooses(self) -> bool:
+        return True
+
     def decomposed(self, *inputs: "Value") -> "Value":
         return (-inputs[0]).then(ReduceMax(self.axes, self.keepdims, -self.coeff))
 
@@ -63,6 +69,9 @@ class ReduceProd(FewCases):
         """`factors.product_error`."""
         spread = binades(x).sum(self.axes, keepdims=True)
         return product_error(self.reduce(x), self.terms(x.shape), spread)
+
+    def slope(self, x: Inexact) -> Inexact:
+        return products_of_others(x, groups_along(x.shape, self.axes))
 
     def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Array:
         grown = self.reference(np.abs(values[0]) + filled(values, errors)[0])

@@ -73,6 +73,9 @@ class NllLoss(Operator):
         share = 2 * roundoff() + (0 if self.reduction == "none" else 2 * sum_error(labels.size))
         return share * self.reference(-np.abs(x), labels, *weight)
 
+    def auxiliary(self, inputs: Tensors) -> Iterable[int]:
+        return range(2, len(inputs))
+
     def decomposed(self, *inputs: "Value") -> "Value":
         x, labels, *weight = inputs
         weights = affine(one_hot_targets(labels, x.shape[1], self.ignore_index), 1, *weight)

@@ -20,6 +20,7 @@ from opparity.ops.tensor import NARROW, Array, DType, DTypes, Shape, Tensor, Ten
 if TYPE_CHECKING:
     from opparity.ops.draws import Draws
     from opparity.ops.graphs.sketch import Value
+    from opparity.ops.inexact import Inexact
 
 GRAPH = "graph"
 """What stands for the operator in a case of several steps."""
@@ -88,6 +89,29 @@ class Operator(ABC):
         An exact operand has no error. None leaves it to the operator's family, if it has one.
         """
         return None
+
+    def backward(
+        self, dy: "Inexact", y: "Inexact", *inputs: "Inexact"
+    ) -> "Sequence[Inexact | None] | None":
+        """Each input's gradient, for the cotangent dy of the first output y; None for integers.
+
+        One that broadcasts against its input is summed or spread to fit. Without a formula, the
+        gradient is that of `differentiable`. A `Movement` needs neither.
+        """
+        return None
+
+    def differentiable(self, *inputs: "Value") -> "Value | Sequence[Value] | None":
+        """The steps from which the oracle takes the gradient. No runtime gets them."""
+        return self.decomposed(*inputs)
+
+    def auxiliary(self, inputs: Tensors) -> Iterable[int]:
+        """The inputs that nobody trains, such as targets. A runtime may give them no gradient."""
+        return ()
+
+    @property
+    def chooses(self) -> bool:
+        """Whether each output is one of the inputs' values, picked by its rank among them."""
+        return False
 
     def index_ranges(self, inputs: Tensors) -> Mapping[int, tuple[Array | int, Array | int]]:
         """For each input that holds indices: the lowest valid one, and one past the highest."""

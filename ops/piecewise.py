@@ -12,6 +12,7 @@ from opparity.ops.unary import Unary
 
 if TYPE_CHECKING:
     from opparity.ops.graphs.sketch import Value
+    from opparity.ops.inexact import Inexact
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,9 @@ class ReLU(Unary):
     def error(self, x: Array, y: Array) -> Array | None:
         """Exact without a slope; else 3u |y|, for the slope, the product and a sum of the sides."""
         return 3 * roundoff() * np.abs(y) if self.negative_slope else None
+
+    def slope(self, x: "Inexact", y: "Inexact") -> "Inexact":
+        return x.switch(self.negative_slope, 1.0)
 
     def decomposed(self, *inputs: "Value") -> "Value":
         (x,) = inputs
@@ -110,6 +114,9 @@ class Threshold(Unary):
 
     def error(self, x: Array, y: Array) -> None:
         """Exact."""
+
+    def slope(self, x: "Inexact", y: "Inexact") -> "Inexact":
+        return x.switch(0.0, 1.0, float(np.float32(self.threshold)))
 
 
 @dataclass(frozen=True)

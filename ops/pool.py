@@ -5,12 +5,15 @@ import functools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Self, get_args
+from typing import TYPE_CHECKING, Any, Literal, Self, get_args
 
 import numpy as np
 
+from opparity.ops.adjoints import places_of, scattered, to_largest
+from opparity.ops.binary import Pow
 from opparity.ops.data import DataSet, Random, normal
 from opparity.ops.draws import Draws
+from opparity.ops.inexact import Inexact
 from opparity.ops.operator import Arrays, Example, Operator
 from opparity.ops.reduce import norm_error
 from opparity.ops.rounding import roundoff, sum_error
@@ -25,6 +28,9 @@ from opparity.ops.tensor import (
     require_scope,
 )
 from opparity.ops.windows import Window
+
+if TYPE_CHECKING:
+    from opparity.ops.graphs.sketch import Value
 
 Divisor = Literal["input", "padded", "kernel"]
 
@@ -110,12 +116,20 @@ class Pool(Operator):
             op = dataclasses.replace(op, pads=pads, ceil=False)
         return op, [(draws.integer(1, 2), draws.channels(), *spatial)]
 
+    def windows(self, shape: Shape) -> Array:
+        """For each output, along a last axis, the places of x that it reads."""
+        return np.stack(list(self.floor_window(shape[2:]).taps(places_of(shape))), -1)
+
 
 class Maximum(Operator):
     """What the maximum pools share: they only move data, and padding must lose to any value."""
 
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> None:
         """Exact: a maximum is one of the inputs."""
+
+    @property
+    def chooses(self) -> bool:
+        return True
 
     def data(self, dataset: DataSet, inputs: Tensors, rng: Random) -> list[Array]:
         if dataset == "edges":
@@ -159,6 +173,9 @@ class MaxPool(Maximum, Pool):
         for tap, place in zip(window.taps(x, -np.inf), window.taps(places), strict=True):
             np.copyto(found, place, where=tap == y)
         return [y, found]
+
+    def backward(self, dy: Inexact, y: Inexact, *inputs: Inexact) -> list[Inexact]:
+        return [to_largest(dy, inputs[0], self.windows(inputs[0].shape))]
 
     def data(self, dataset: DataSet, inputs: Tensors, rng: Random) -> list[Array]:
         [x] = super().data(dataset, inputs, rng)
@@ -231,6 +248,11 @@ class AvgPool(Pool):
         share = sum_error(math.prod(self.kernel)) + 2 * roundoff()
         return share * self.reference(np.abs(values[0]))
 
+    def backward(self, dy: Inexact, y: Inexact, *inputs: Inexact) -> list[Inexact]:
+        shape = inputs[0].shape
+        each = dy / self.counts(shape[2:], self.divisor)
+        return [scattered(each[..., None], self.windows(shape), shape)]
+
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
         for divisor in get_args(Divisor):
@@ -266,6 +288,11 @@ class LpPool(Pool):
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array:
         """That of a p-norm of K values."""
         return norm_error(expected[0], self.p, math.prod(self.kernel))
+
+    def differentiable(self, *inputs: "Value") -> "Value":
+        mean = AvgPool(self.kernel, self.strides, self.pads, self.ceil, "kernel")
+        total = abs(inputs[0]).then(Pow(self.p)).then(mean) * math.prod(self.kernel)
+        return total.then(Pow(1 / self.p))
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:

@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from opparity.ops.adjoints import fitted
 from opparity.ops.binary import Minimum
 from opparity.ops.draws import Draws
+from opparity.ops.inexact import Inexact
 from opparity.ops.operator import Example, Operator
 from opparity.ops.piecewise import ReLU
 from opparity.ops.rounding import roundoff
@@ -50,6 +52,11 @@ class PReLU(Operator):
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array:
         """2u |y|: the product, and a sum of the two sides."""
         return np.asarray(2 * roundoff() * np.abs(expected[0]))
+
+    def backward(self, dy: Inexact, y: Inexact, *inputs: Inexact) -> list[Inexact]:
+        x, slope = inputs[0], inputs[1].reshape(-1, *[1] * (len(dy.shape) - 2))
+        of_slope = fitted(dy * -(-x).at_least(0), slope.shape)
+        return [dy * x.switch(slope, 1.0), of_slope.reshape(-1)]
 
     def decomposed(self, *inputs: "Value") -> "Value":
         x, slope = inputs

@@ -9,10 +9,11 @@ import numpy as np
 from opparity.ops.binary import Maximum
 from opparity.ops.data import DataSet, Random, activation, sprinkle
 from opparity.ops.draws import Draws
-from opparity.ops.loss import PointwiseLoss, Reduction, positive_weights, reductions
+from opparity.ops.inexact import Inexact
+from opparity.ops.loss import PointwiseLoss, Reduction, positive_weights, reductions, total
 from opparity.ops.operator import Example
 from opparity.ops.rounding import TINY, function_error, roundoff
-from opparity.ops.smooth import log_one_plus_exp
+from opparity.ops.smooth import Softplus, log_one_plus_exp
 from opparity.ops.tensor import Array, Tensor, Tensors
 from opparity.ops.unary import Exp, Log
 
@@ -57,6 +58,12 @@ class KlDiv(PointwiseLoss):
         x, target = values
         t, log_t = self.target_and_log(target)
         return np.asarray((function_error() + 3 * roundoff()) * t * (np.abs(log_t) + np.abs(x)))
+
+    def backward(self, dy: Inexact, y: Inexact, *inputs: Inexact) -> list[Inexact]:
+        x, target = inputs
+        t, log_t = (target.exp(), target) if self.log_target else (target, target.log())
+        dy, of_log = dy / self.divisor(Tensor(x.shape)), log_t - x + 1
+        return [-dy * t, dy * (t * of_log if self.log_target else of_log)]
 
     def decomposed_losses(self, *inputs: "Value") -> "Value":
         x, target = inputs
@@ -192,6 +199,14 @@ class BinaryCrossEntropyWithLogits(BinaryLoss):
             * np.maximum(p, 1)
             * (12 * roundoff() * (np.abs(values[0]) + 1) + 2 * function_error())
         )
+
+    def differentiable(self, *inputs: "Value") -> "Value":
+        """The parts of the decomposition have kinks at zero, where the whole has none."""
+        x, t, *weights = inputs
+        hit, miss = t * (-x).then(Softplus()), (1 - t) * x.then(Softplus())
+        losses = (hit * weights[-1] if self.pos_weighted else hit) + miss
+        losses = losses * weights[0] if self.weighted else losses
+        return losses if self.reduction == "none" else total(losses) / self.divisor(x.tensor)
 
     def decomposed_losses(self, *inputs: "Value") -> "Value":
         x, t, *weights = inputs

@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
+from opparity.ops.adjoints import places_of, scattered
 from opparity.ops.draws import Draws
+from opparity.ops.inexact import Inexact
 from opparity.ops.one_hot import OneHot
 from opparity.ops.operator import Arrays, Errors, Example, Operator, filled
 from opparity.ops.tensor import (
@@ -93,6 +95,23 @@ class TopK(Ranking):
         if self.ties == "first" or not tied.any():
             return None
         return [np.zeros(tied.shape), np.where(tied, np.inf, 0)]
+
+    @property
+    def chooses(self) -> bool:
+        return True
+
+    def backward(self, dy: Inexact, y: Inexact, *inputs: Inexact) -> list[Inexact]:
+        """A value that may be tied may take any cotangent of its row, or none."""
+        (x,), n = inputs, inputs[0].shape[self.axis]
+        ranked = np.take_along_axis(
+            places_of(x.shape), order(x.value, self.axis, self.largest), self.axis
+        )
+        dx = scattered(dy, ranked.take(range(self.k), self.axis), x.shape)
+        is_tied = self.contested(
+            x.value, 2 * x.error.max(self.axis, keepdims=True), self.largest, n
+        )
+        doubt = np.where(is_tied, 2 * dy.reach.max(self.axis, keepdims=True), 0)
+        return [Inexact(dx.value, dx.error + scattered(Inexact.of(doubt), ranked, x.shape).value)]
 
     def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Arrays:
         moved = filled(values, errors)[0].max(self.axis, keepdims=True)

@@ -107,10 +107,11 @@ class Recurrent(Formula):
         return [stacked([run[at] for run in runs], 0 if at else 1) for at in self.gives]
 
     def decomposed(self, *inputs: "Value") -> "list[Value] | None":
+        return self.differentiable(*inputs) if inputs[0].shape[0] <= MOST_UNROLLED else None
+
+    def differentiable(self, *inputs: "Value") -> "list[Value]":
         x, runs = inputs[0], []
         (steps, batch, _), units = x.shape, inputs[2].shape[2]
-        if steps > MOST_UNROLLED:
-            return None
         for d, backwards in enumerate(self.backwards):
             stored = ((role, each) for role, each in self.named(inputs).items() if role != "x")
             p = {role: parts(each, 0, len(self.backwards))[d] for role, each in stored}

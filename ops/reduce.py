@@ -9,8 +9,10 @@ from typing import ClassVar, Self
 
 import numpy as np
 
+from opparity.ops.adjoints import groups_along, shares_of_largest
 from opparity.ops.data import OFFSET, DataSet, Random, normal
 from opparity.ops.draws import Draws
+from opparity.ops.inexact import Inexact
 from opparity.ops.integers import ends, exact_except, is_whole, overflows, quotient
 from opparity.ops.operator import Example, Operator
 from opparity.ops.rounding import (
@@ -167,6 +169,15 @@ class Reduction(OverAxes):
         unscaled = overflow(expected[0] / (self.coeff or 1))
         return np.asarray(error + 2 * roundoff() * np.abs(expected[0]) + unscaled)
 
+    def slope(self, x: Inexact) -> Inexact | None:
+        """Of each element's group's value; None leaves it to the decomposition."""
+        return None
+
+    def backward(self, dy: Inexact, y: Inexact, *inputs: Inexact) -> list[Inexact] | None:
+        slope = self.slope(inputs[0])
+        kept = dy if self.keepdims else dy.moved(lambda each: np.expand_dims(each, self.axes))
+        return None if slope is None else [kept * self.coeff * slope]
+
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
         return [
@@ -215,6 +226,9 @@ class ReduceSum(Sum):
         """`rounding.long_sum_error`."""
         return self.signed_error(x)
 
+    def slope(self, x: Inexact) -> Inexact:
+        return Inexact.of(1.0)
+
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
         return [*super().edge_cases(), (cls((2,)), [(2, 3)])]
@@ -244,6 +258,9 @@ class ReduceMean(Reduction):
         """`rounding.long_sum_error`, and two roundings for each axis's count."""
         return self.signed_error(x, more=2 * len(self.axes))
 
+    def slope(self, x: Inexact) -> Inexact:
+        return Inexact.of(1.0) / self.terms(x.shape)
+
 
 class ReduceAsum(Sum):
     """coeff times the sum of |x| along `axes`."""
@@ -256,6 +273,9 @@ class ReduceAsum(Sum):
     def error(self, x: Array) -> Array:
         """K u of the sum: terms of one sign can all be rounded away alike."""
         return sum_error(self.terms(x.shape)) * self.reduce(x)
+
+    def slope(self, x: Inexact) -> Inexact:
+        return x.switch(-1.0, 1.0)
 
 
 class ReduceSumsq(Sum):
@@ -272,6 +292,9 @@ class ReduceSumsq(Sum):
     def error(self, x: Array) -> Array:
         """K u of the sum, and f for squares taken as powers."""
         return (sum_error(self.terms(x.shape)) + function_error()) * self.reduce(x)
+
+    def slope(self, x: Inexact) -> Inexact:
+        return x * 2
 
 
 class ReduceMax(Reduction):
@@ -294,6 +317,13 @@ class ReduceMax(Reduction):
     def error(self, x: Array) -> Array:
         """None: a maximum only moves data."""
         return np.zeros_like(self.reduce(x))
+
+    @property
+    def chooses(self) -> bool:
+        return True
+
+    def slope(self, x: Inexact) -> Inexact:
+        return shares_of_largest(x, groups_along(x.shape, self.axes))
 
     def data(self, dataset: DataSet, inputs: Tensors, rng: Random) -> list[Array]:
         [x] = super().data(dataset, inputs, rng)
@@ -321,6 +351,10 @@ class ReduceLogsumexp(Reduction):
         size = np.abs(self.reduce(x)) + np.abs(x.max(self.axes, keepdims=True))
         floor = 2 * sum_error(self.terms(x.shape) + 2) + 2 * function_error()
         return np.asarray(floor + (function_error() + 2 * roundoff()) * size)
+
+    def slope(self, x: Inexact) -> Inexact:
+        error = self.error(x.value) + x.error.max(self.axes, keepdims=True)
+        return (x - Inexact(self.reduce(x.value), error)).exp()
 
     def data(self, dataset: DataSet, inputs: Tensors, rng: Random) -> list[Array]:
         if dataset == "edges":

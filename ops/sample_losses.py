@@ -19,7 +19,7 @@ from opparity.ops.piecewise import Threshold
 from opparity.ops.probability_losses import BinaryCrossEntropyWithLogits, probabilities
 from opparity.ops.reduce import ReduceMean
 from opparity.ops.rounding import function_error, tiny
-from opparity.ops.smooth import log_one_plus_exp
+from opparity.ops.smooth import Softplus, log_one_plus_exp
 from opparity.ops.tensor import Array, Shape, Tensor, Tensors, require_scope
 from opparity.ops.unary import Exp, Log
 
@@ -52,6 +52,9 @@ class SampleLoss(Formula):
         if self.reduction == "none":
             return losses
         return losses.sum() if self.reduction == "sum" else losses.mean()
+
+    def auxiliary(self, inputs: Tensors) -> Iterable[int]:
+        return [len(inputs) - 1]
 
     def reduced(self, losses: "Value") -> "Value":
         if self.reduction == "none":
@@ -86,6 +89,9 @@ class SoftMarginLoss(SampleLoss):
 
     def losses(self, *inputs: Inexact) -> Inexact:
         return (-inputs[0] * inputs[1]).softplus()
+
+    def differentiable(self, *inputs: "Value") -> "Value":
+        return self.reduced((-inputs[0] * inputs[1]).then(Softplus()))
 
     def decomposed(self, *inputs: "Value") -> "Value":
         return self.reduced(log_one_plus_exp(-inputs[0] * inputs[1]))

@@ -5,18 +5,19 @@ import itertools
 import operator
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from opparity.ops.adjoints import joined, places_of, scattered
 from opparity.ops.data import DataSet, Random, activation, sprinkle
 from opparity.ops.draws import Draws
-from opparity.ops.inexact import Formula, Inexact
+from opparity.ops.inexact import Formula, Inexact, stacked
 from opparity.ops.interpolate import CUBIC_A, keys
 from opparity.ops.matmul import Matmul
 from opparity.ops.operator import Example, shrink_extent, shrink_tensor
 from opparity.ops.reshaping import Permute
-from opparity.ops.rounding import roundoff
+from opparity.ops.rounding import roundoff, sum_error
 from opparity.ops.tensor import (
     Array,
     Shape,
@@ -72,20 +73,40 @@ class GridSample(Formula):
         return [Tensor(x.shape[:2] + grid.shape[1:-1])]
 
     def formula(self, *inputs: Inexact) -> Inexact:
-        x, grid = inputs
-        images = np.arange(x.shape[0]).reshape(-1, *[1] * (len(x.shape) - 2))
-        axes = [list(self.taps(grid[..., -1 - at], n)) for at, n in enumerate(x.shape[2:])]
-        value, error, size = (np.zeros((*grid.shape[:-1], x.shape[1])) for _ in range(3))
+        return self.sampled(*inputs).moved(lambda y: np.moveaxis(y, -1, 1))
+
+    def backward(self, dy: Inexact, y: Inexact, *inputs: Inexact) -> list[Inexact]:
+        (x, grid), dy = inputs, dy.moved(lambda each: np.moveaxis(each, 1, -1))
+        corners, numbers = list(self.corners(x.shape, grid)), places_of(x.shape)
+        places = np.concatenate([numbers[index].ravel() for index, _ in corners])
+        dx = scattered(joined([dy * weight for _, weight in corners]), places, x.shape)
+        slopes = [self.sampled(x, grid, axis) for axis in reversed(range(grid.shape[-1]))]
+        # A runtime may sum over the channels and the corners at once.
+        own = Inexact.of(1.0, sum_error(len(corners) * x.shape[1]))
+        return [dx, stacked([(dy * slope * own).sum(-1) for slope in slopes], -1)]
+
+    def corners(
+        self, shape: Shape, grid: Inexact, derived: int | None = None
+    ) -> Iterator[tuple[tuple[Any, ...], Inexact]]:
+        """The index of each pixel that the points may read, with its weight or that one's slope."""
+        images = np.arange(shape[0]).reshape(-1, *[1] * (len(shape) - 2))
+        axes = [self.taps(grid[..., -1 - at], n, at == derived) for at, n in enumerate(shape[2:])]
         for taps in itertools.product(*axes):
             weight = functools.reduce(operator.mul, (weight for _, weight in taps))
-            term = x[(images, slice(None), *(index for index, _ in taps))] * weight[..., None]
-            value, error, size = value + term.value, error + term.error, size + term.reach
-        terms = (4 if self.mode == "cubic" else 2) ** len(axes)
-        return Inexact(value, error + terms * roundoff() * size).moved(
-            lambda y: np.moveaxis(y, -1, 1)
-        )
+            yield (images, slice(None), *(index for index, _ in taps)), weight[..., None]
 
-    def taps(self, coordinate: Inexact, n: int) -> Iterator[tuple[Array, Inexact]]:
+    def sampled(self, x: Inexact, grid: Inexact, derived: int | None = None) -> Inexact:
+        """With the channels last. `derived` names the axis along which to take the slope."""
+        value, error, size = (np.zeros((*grid.shape[:-1], x.shape[1])) for _ in range(3))
+        for index, weight in self.corners(x.shape, grid, derived):
+            term = x[index] * weight
+            value, error, size = value + term.value, error + term.error, size + term.reach
+        terms = (4 if self.mode == "cubic" else 2) ** grid.shape[-1]
+        return Inexact(value, error + terms * roundoff() * size)
+
+    def taps(
+        self, coordinate: Inexact, n: int, is_derived: bool
+    ) -> Iterator[tuple[Array, Inexact]]:
         """The pixels along one axis that a point may read, with their weights."""
         # Runtimes shift by half the extent, so the error is no less at the first pixel.
         place = coordinate * ((n - self.align_corners) / 2) + (n - 1) / 2
@@ -97,7 +118,11 @@ class GridSample(Formula):
         place = place.where(place.error < 1, 0)
         for offset in range(-2, 4):
             index = np.floor(place.value).astype(np.int64) + offset
-            weight = self.weight(place, index)
+            weight = (
+                self.slope(place, index) * ((n - self.align_corners) / 2)
+                if is_derived
+                else self.weight(place, index)
+            )
             if offset == 0 or weight.reach.any():
                 inside = (index >= 0) & (index < n) | (self.padding != "zeros")
                 yield self.inward(index, n), weight.where(inside, 0).undefined_where(undefined)
@@ -113,6 +138,19 @@ class GridSample(Formula):
             distance.value < 2 + place.error
         )
         return Inexact(keys(np.minimum(distance.value, 2), CUBIC_A), error)
+
+    def slope(self, place: Inexact, index: Array) -> Inexact:
+        """The weight's derivative. The cubic's own is nowhere steeper than 5."""
+        if self.mode == "linear":
+            falling = place.switch(-1.0, 0.0, index + 1)
+            return place.switch(0.0, place.switch(1.0, falling, index), index - 1)
+        if self.mode == "nearest":
+            return Inexact.of(np.zeros(place.shape))
+        d, a = np.minimum(np.abs(place.value - index), 2), CUBIC_A
+        slope = np.where(d <= 1, (3 * (a + 2) * d - 2 * (a + 3)) * d, a * (3 * d - 4) * (d - 2))
+        is_near = np.abs(place.value - index) < 2 + place.error
+        error = (5 * place.error + CUBIC_ROUNDINGS * roundoff()) * is_near
+        return Inexact(np.sign(place.value - index) * slope, error)
 
     def inward(self, index: Array, n: int) -> Array:
         if self.padding == "reflection":

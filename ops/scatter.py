@@ -8,10 +8,12 @@ from typing import Literal, get_args
 
 import numpy as np
 
+from opparity.ops.adjoints import gathered, joined, places_of, products_of_others, shares_of_largest
 from opparity.ops.data import DataSet, Random, activation
 from opparity.ops.draws import Draws
 from opparity.ops.factors import tamed
 from opparity.ops.gather import GatherElements, Gathering, GatherND, flat_places, longs
+from opparity.ops.inexact import Inexact
 from opparity.ops.operator import Errors, Example, Operator, filled
 from opparity.ops.rounding import roundoff
 from opparity.ops.tensor import (
@@ -86,6 +88,24 @@ class Scattering(Operator):
         if self.reduction in ("max", "min") or x.dtype.kind != "f":
             return None
         return np.asarray(counts * roundoff() * self.reference(np.abs(x), indices, np.abs(updates)))
+
+    @property
+    def chooses(self) -> bool:
+        return self.reduction in ("max", "min")
+
+    def backward(self, dy: Inexact, y: Inexact, *inputs: Inexact) -> list[Inexact | None]:
+        x, indices, updates = inputs
+        own, hit = places_of(x.shape), flat_places(self.gathering, x.shape, indices.value) + 1
+        groups, both = np.append(own, hit), joined([x, updates])
+        if self.reduction in ("max", "min"):
+            slopes = shares_of_largest(both if self.reduction == "max" else -both, groups)
+        elif self.reduction == "mul":
+            slopes = products_of_others(both, groups)
+        else:
+            is_kept = ~np.isin(own, hit) | (self.reduction == "add")
+            slopes = Inexact.of(1.0 * np.append(is_kept, np.ones(hit.size)))
+        each = gathered(dy, groups) * slopes
+        return [each[: own.size].reshape(*x.shape), None, each[own.size :].reshape(*updates.shape)]
 
     def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Array:
         (x, indices, updates), (of_x, _, of_updates) = values, filled(values, errors)

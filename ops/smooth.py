@@ -16,6 +16,7 @@ from opparity.ops.unary import Exp, Log, Unary, around
 
 if TYPE_CHECKING:
     from opparity.ops.graphs.sketch import Value
+    from opparity.ops.inexact import Inexact
 
 SELU_ALPHA = 1.6732632423543772
 SELU_SCALE = 1.0507009873554805
@@ -59,6 +60,9 @@ class ELU(Unary):
     def error(self, x: Array, y: Array) -> Array:
         """(f + 4u) |alpha| + 4u |y|: exp is rounded before 1 is subtracted."""
         return exponential_unit_error(y, self.alpha)
+
+    def slope(self, x: "Inexact", y: "Inexact") -> "Inexact":
+        return x.switch(y + self.alpha, 1.0)
 
     def decomposed(self, *inputs: "Value") -> "Value":
         (x,) = inputs
@@ -119,6 +123,9 @@ class Sigmoid(Unary):
         """f + 2u, absolute: (1 + tanh(x / 2)) / 2 is an honest formula."""
         return squashing()
 
+    def slope(self, x: "Inexact", y: "Inexact") -> "Inexact":
+        return y * (1 - y)
+
     def decomposed(self, *inputs: "Value") -> "Value":
         return 1 / ((-inputs[0]).then(Exp()) + 1)
 
@@ -137,6 +144,9 @@ class Tanh(Unary):
     def error(self, x: Array, y: Array) -> float:
         """f + 2u, absolute: 2 sigmoid(2x) - 1 is an honest formula."""
         return squashing()
+
+    def slope(self, x: "Inexact", y: "Inexact") -> "Inexact":
+        return 1 - y * y
 
     def decomposed(self, *inputs: "Value") -> "Value":
         return (inputs[0] * 2).then(Sigmoid()) * 2 - 1
@@ -230,6 +240,11 @@ class Softplus(Unary):
             return error
         undecided = np.abs(self.beta * x - self.threshold) <= 4 * roundoff() * abs(self.threshold)
         return np.asarray(error + undecided * np.logaddexp(0, -self.threshold) / self.beta)
+
+    def slope(self, x: "Inexact", y: "Inexact") -> "Inexact":
+        scaled = x * self.beta
+        curve = scaled.sigmoid()
+        return curve if self.threshold is None else scaled.switch(curve, 1.0, self.threshold)
 
     def decomposed(self, *inputs: "Value") -> "Value":
         scaled = inputs[0] if self.beta == 1 else inputs[0] * self.beta

@@ -10,6 +10,7 @@ import numpy as np
 
 from opparity.ops.data import DataSet, Random
 from opparity.ops.draws import Draws
+from opparity.ops.inexact import Inexact
 from opparity.ops.operator import Example, Operator
 from opparity.ops.reduce import ReduceMax, ReduceSum, past_exp
 from opparity.ops.rounding import TINY, function_error, roundoff, sum_error, tiny
@@ -97,6 +98,9 @@ class Softmax(SoftmaxFamily):
     def reference(self, *values: Array) -> Array:
         return np.asarray(np.exp(self.log_softmax(values[0])))
 
+    def backward(self, dy: Inexact, y: Inexact, *inputs: Inexact) -> list[Inexact]:
+        return [y * (dy - (dy * y).sum(self.group_axes(len(y.shape)), keepdims=True))]
+
     def decomposed(self, *inputs: "Value") -> "Value":
         (x,) = inputs
         if self.flatten:
@@ -146,6 +150,9 @@ class LogSoftmax(SoftmaxFamily):
         top = x.max(self.group_axes(x.ndim), keepdims=True)
         floor = 2 * sum_error(self.classes(x.shape) + 2) + 2 * function_error()
         return np.asarray(floor + added_back(top) + (function_error() + 4 * roundoff()) * np.abs(y))
+
+    def backward(self, dy: Inexact, y: Inexact, *inputs: Inexact) -> list[Inexact]:
+        return [dy - y.exp() * dy.sum(self.group_axes(len(y.shape)), keepdims=True)]
 
     def decomposed(self, *inputs: "Value") -> "Value":
         (x,) = inputs

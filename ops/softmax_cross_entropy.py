@@ -116,6 +116,9 @@ class SoftmaxCrossEntropy(Operator):
             error += sum_error(logits.size // classes + 2) * loss
         return np.nan_to_num(self.reduce((targets * error).sum(1), labels))
 
+    def auxiliary(self, inputs: Tensors) -> Iterable[int]:
+        return [1]
+
     def decomposed(self, *inputs: "Value") -> "Value":
         logits, labels = inputs
         is_dense = self.labels == "dense"

@@ -28,6 +28,7 @@ from opparity.ops.tensor import (
 
 if TYPE_CHECKING:
     from opparity.ops.graphs.sketch import Value
+    from opparity.ops.inexact import Inexact
 
 # Each has room for all the edge values, and leaves a tail after any vector width.
 SHAPES = ((2, 3, 3, 5), (5, 13), (1, 17, 3))
@@ -84,6 +85,14 @@ class Unary(Operator):
         error = self.error(values[0], expected[0])
         return None if error is None else np.asarray(error)
 
+    def slope(self, x: "Inexact", y: "Inexact") -> "Inexact | None":
+        """The derivative at x, whose image is y; None leaves it to the decomposition."""
+        return None
+
+    def backward(self, dy: "Inexact", y: "Inexact", *inputs: "Inexact") -> "list[Inexact] | None":
+        slope = self.slope(inputs[0], y)
+        return None if slope is None else [dy * slope]
+
     def largest_input(self, inputs: Tensors, room: int) -> int:
         return room
 
@@ -130,6 +139,9 @@ class Abs(Unary):
         """Exact. The least integer has no opposite."""
         return negation_error(x)
 
+    def slope(self, x: "Inexact", y: "Inexact") -> "Inexact":
+        return x.switch(-1.0, 1.0)
+
     def decomposed(self, *inputs: "Value") -> "Value":
         return magnitude(inputs[0])
 
@@ -168,6 +180,9 @@ class Exp(Unary):
         """(f + 2u |x|) y: a change of base rounds the argument twice."""
         return np.asarray((function_error() + 2 * roundoff() * np.abs(x)) * y)
 
+    def slope(self, x: "Inexact", y: "Inexact") -> "Inexact":
+        return y
+
     def into_domain(self, x: Array) -> Array:
         return np.asarray(np.minimum(x, 88))
 
@@ -186,6 +201,9 @@ class Log(Unary):
         """f |y| + 2u: a rounding of the argument is an absolute error of its log."""
         return np.asarray(function_error() * np.abs(y) + 2 * roundoff())
 
+    def slope(self, x: "Inexact", y: "Inexact") -> "Inexact":
+        return x.reciprocal()
+
     def into_domain(self, x: Array) -> Array:
         return np.where(x == 0, 1e-30, np.abs(x))
 
@@ -203,6 +221,9 @@ class Sqrt(Unary):
     def error(self, x: Array, y: Array) -> Array:
         """f y."""
         return function_error() * y
+
+    def slope(self, x: "Inexact", y: "Inexact") -> "Inexact":
+        return y.reciprocal() * 0.5
 
     def into_domain(self, x: Array) -> Array:
         return np.asarray(np.abs(x))

@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
+from opparity.ops.adjoints import gathered
 from opparity.ops.concat import Concat
 from opparity.ops.conv_transpose import ConvTranspose
 from opparity.ops.data import DataSet, Random, activation
 from opparity.ops.draws import Draws
 from opparity.ops.extending import Pad
+from opparity.ops.inexact import Inexact
 from opparity.ops.movement import Movement, only
 from opparity.ops.operator import Example, Operator
 from opparity.ops.rounding import sum_error
@@ -147,6 +149,9 @@ class Fold(Blocks):
         """K u of the same sum of magnitudes."""
         return sum_error(math.prod(self.kernel)) * self.reference(np.abs(values[0]))
 
+    def backward(self, dy: Inexact, y: Inexact, *inputs: Inexact) -> list[Inexact]:
+        return [dy.moved(Unfold(self.kernel, self.strides, self.pads, self.dilations).reference)]
+
     def inherited(
         self, values: Sequence[Array], errors: Sequence[Array | None], outputs: list[Array]
     ) -> Array | None:
@@ -229,6 +234,13 @@ class MaxUnpool(Operator):
         """Exact: it only moves data."""
         twice = self.reference(np.ones(values[0].shape), values[1]) > 1
         return np.where(twice, np.inf, 0) if twice.any() else None
+
+    def backward(self, dy: Inexact, y: Inexact, *inputs: Inexact) -> list[Inexact | None]:
+        indices = inputs[1].value
+        return [
+            gathered(dy, 1 + (indices if self.whole else indices + self.starts(indices.shape))),
+            None,
+        ]
 
     def inherited(
         self, values: Sequence[Array], errors: Sequence[Array | None], outputs: list[Array]

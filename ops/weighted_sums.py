@@ -101,6 +101,10 @@ class EmbeddingBag(Formula):
             return rows.moved(lambda x: x.max(1))
         return rows.sum(1) if self.mode == "sum" else rows.mean(1)
 
+    @property
+    def chooses(self) -> bool:
+        return self.mode == "max"
+
     def decomposed(self, *inputs: "Value") -> "Value":
         kind = ReduceMax if self.mode == "max" else ReduceSum if self.mode == "sum" else ReduceMean
         return inputs[0].then(Embed(), inputs[1]).then(kind((1,)))

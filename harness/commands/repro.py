@@ -75,6 +75,7 @@ def runtime_of(report: Report, name: str, args: argparse.Namespace) -> Runtime:
     settings = Settings(
         seed=report.run.seed,
         precisions=report.run.options.precisions,
+        grad=report.run.options.grad,
         isa=report.run.options.isa,
         dynamic=report.run.options.dynamic,
         threads=report.run.options.threads,
@@ -98,8 +99,8 @@ def unnamed_build(info: BackendInfo, runtime: Runtime, args: argparse.Namespace)
 
 
 def findings(case: Case, result: Result, runtime: Runtime) -> list[Finding]:
-    """The first for each part of a graph; for a pass, the plain spelling on its hardest data."""
-    firsts: dict[tuple[int, ...], Finding] = {}
+    """The first of each part and direction; without any, the plain spelling on its hardest data."""
+    firsts: dict[object, Finding] = {}
     passed = Finding(
         verdict=result.verdict,
         detail=result.detail,
@@ -113,7 +114,7 @@ def findings(case: Case, result: Result, runtime: Runtime) -> list[Finding]:
             raise BadInput(f"the report names an unknown data set: {finding.dataset}")
         if finding.steps != tuple(step for step in steps if step in finding.steps):
             raise BadInput(f"the report names steps that {case.id} does not have")
-        firsts.setdefault(finding.steps, finding)
+        firsts.setdefault((finding.steps, bool(finding.gradient)), finding)
     return list(firsts.values())
 
 

@@ -143,6 +143,10 @@ class Dialect:
         """Whether a spelling that runs with fed weights is to run with constant ones too."""
         return True
 
+    def copies_weights(self, case: Case, spelling: str) -> bool:
+        """Whether no gradient can reach the weights in this spelling."""
+        return False
+
     def spelling_of(self, case: Case, origin: Origin | None) -> Spelling:
         """The one that answers for this layer: its own if it is in this language, or else plain."""
         if origin is None or origin.dialect != self.name:

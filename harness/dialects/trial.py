@@ -86,6 +86,8 @@ class Program:
     """Which input of the case each feed is, if nothing else here depends on their values."""
     in_float32: bool = False
     """Whether it takes and gives float32 for the case's narrow tensors."""
+    holders: Mapping[str, Sequence[tuple[str, bool]]] | None = None
+    """For an input that goes by other names: each array that holds it, and whether transposed."""
 
     def refed(self, old: Sequence[Array], new: Sequence[Array]) -> "Program | None":
         """This program, made from the `old` values, for the `new` ones; None if it must change."""

@@ -2,20 +2,30 @@
 
 import dataclasses
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from opparity.harness.dialects.dialect import Program, Spelling, Trial, Unsupported, Weights
+from opparity.harness.backend import Backend
+from opparity.harness.dialects.dialect import (
+    Dialect,
+    Program,
+    Spelling,
+    Trial,
+    Unsupported,
+    Weights,
+)
 from opparity.harness.judging.judge import Judgement, judge
 from opparity.harness.judging.results import Finding, Verdict
 from opparity.harness.runtimes.runtime import Runtime
 from opparity.ops.case import Case
 from opparity.ops.data import DataSet
 from opparity.ops.oracle import Expected, expect, make_data, too_wide
-from opparity.ops.tensor import NARROW, Array, Tensor, held
+from opparity.ops.tensor import NARROW, Array, Tensor, Tensors, held
+
+Lower = Callable[[Trial], Program]
 
 REMEMBERED_ELEMENTS = 1 << 20
 
@@ -28,6 +38,8 @@ class Sample:
     dataset: DataSet
     values: Sequence[Array]
     expected: Sequence[Expected]
+    wanted: tuple[int, ...] = ()
+    """In a backward pass, the inputs whose gradients stand for the outputs."""
 
     @classmethod
     def of(cls, case: Case, dataset: DataSet, values: Sequence[Array]) -> "Sample":
@@ -40,15 +52,33 @@ class Sample:
     def judged(self, outputs: Sequence[Array]) -> Judgement:
         """Most spellings and many runtimes give the same bits, which are judged once."""
         if self.case.size > REMEMBERED_ELEMENTS:
-            return judge(self.case.outputs, self.expected, outputs)
+            return self.judge(outputs)
         bits = tuple((output.dtype, output.shape, output.tobytes()) for output in outputs)
         if bits not in self._judgements:
-            self._judgements[bits] = judge(self.case.outputs, self.expected, outputs)
+            self._judgements[bits] = self.judge(outputs)
         return self._judgements[bits]
 
     @cached_property
     def _judgements(self) -> dict[object, Judgement]:
         return {}
+
+    def like(self, other: "Sample") -> "Sample":
+        """The other, for the same pass as this one."""
+        return other
+
+    def widened(self, backend: Backend) -> "Sample":
+        expected = backend.widen(self.case, self.values, self.expected)
+        return dataclasses.replace(self, expected=expected)
+
+    def lowered(self, trial: Trial, dialect: Dialect, lower: Lower) -> Program:
+        return lower(trial)
+
+    def judge(self, outputs: Sequence[Array]) -> Judgement:
+        return judge(self.declared, self.expected, outputs)
+
+    @property
+    def declared(self) -> Tensors:
+        return [self.case.inputs[at] for at in self.wanted] or self.case.outputs
 
     @cached_property
     def unjudged(self) -> float:
@@ -73,7 +103,7 @@ class Variant:
 
     def lower(self, sample: Sample, runtime: Runtime) -> Program:
         trial = Trial(sample.case, self.spelling, sample.values, self.weights == "constant")
-        program = runtime.lower(trial)
+        program = sample.lowered(trial, runtime.dialect, runtime.lower)
         if program.composed and not sample.suits_compositions:
             raise Unsupported(
                 "the runtime lacks the operator, and opparity's composition of it is not meant "
@@ -108,6 +138,7 @@ class Attempt:
             evidence=self.judgement.evidence,
             kind=self.judgement.kind,
             optimiser=self.optimiser,
+            gradient=self.judgement.gradient or self.sample.wanted,
         )
 
 
@@ -128,7 +159,7 @@ def attempt(
         return Attempt(sample, variant, program, "mismatch", Judgement(problem, kind="accepted"))
     first, *later = (_judged(passed, outputs, runtime) for outputs in reply.runs)
     if first.verdict == "pass" and later and later[0].verdict != "pass":
-        return _remarked(later[0], " (on the second run only)")
+        return _remarked(later[0], f" (on the second {'pass' if sample.wanted else 'run'} only)")
     return first
 
 
@@ -164,8 +195,7 @@ def _judged(passed: Attempt, outputs: Sequence[Array], runtime: Runtime) -> Atte
         outputs = list(map(_as_stored, outputs, sample.case.outputs))
     judgement, needed = sample.judged(outputs), []
     if judgement.kind == "values" and (allowed := backend.allowed(sample.case)):
-        widened = backend.widen(sample.case, sample.values, sample.expected)
-        judgement = judge(sample.case.outputs, widened, outputs)
+        judgement = sample.widened(backend).judge(outputs)
         needed = [] if judgement.problem else [allowance.name for allowance in allowed]
     verdict: Verdict = "mismatch" if judgement.problem else "pass"
     return Attempt(sample, passed.variant, passed.program, verdict, judgement, outputs, needed)

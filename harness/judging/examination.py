@@ -16,6 +16,7 @@ from opparity.harness.judging.attempt import (
     blame_optimiser,
     lacks_dtype,
 )
+from opparity.harness.judging.backward import Backlog, Backward
 from opparity.harness.judging.known import Divergence
 from opparity.harness.judging.reduction import reduced
 from opparity.harness.judging.results import Result
@@ -36,6 +37,7 @@ class Examination:
         self._variants: list[Variant] | None = None
         self._last: dict[Variant, tuple[Program, Sequence[Array]]] = {}
         self._tally = Tally()
+        self._backlog = Backlog(case, runtime, self._tally)
         is_whole = not (runtime.settings.as_written or any(o.spelling for o in case.origins))
         witnessed = [entry for entry in divergences if is_whole and entry.witness.id == case.id]
         self._hearing = Hearing(witnessed, runtime)
@@ -45,10 +47,18 @@ class Examination:
         is_open = self._tally.stopped is None and self._variants != []
         return is_open and any(trials.takes(way, dataset, self.case, self.runtime) for way in ways)
 
+    @property
+    def wants_gradients(self) -> bool:
+        """Those of the sample that it has just taken."""
+        return self._tally.stopped is None and bool(self._backlog.due)
+
     def take(self, sample: Sample) -> None:
         started = time.perf_counter()
         try:
-            self._take(sample)
+            if isinstance(sample, Backward):
+                self._take_gradients(sample)
+            else:
+                self._take(sample)
         except Unsupported as reason:
             self._tally.stopped = "unsupported", str(reason)
         except Unimplemented as reason:
@@ -78,6 +88,7 @@ class Examination:
         if self._variants is None:
             lowered = trials.distinct_variants(sample, self.runtime)
             self._variants = list(lowered)
+        attempts = []
         for variant in list(self._variants):
             if not trials.takes(variant.weights, sample.dataset, self.case, self.runtime):
                 continue
@@ -94,6 +105,7 @@ class Examination:
                 continue
             self._tally.count(tried)
             self._hearing.note(tried)
+            attempts.append(dataclasses.replace(tried, outputs=()))
             if tried.verdict == "pass":
                 continue
             self._record(tried)
@@ -105,6 +117,15 @@ class Examination:
                 self._variants.remove(variant)
         if self.case.size > trials.LARGE_CASE:
             self._variants = [v for v in self._variants if trials.is_own(v.spelling, self.case)]
+        self._backlog.follow(attempts)
+
+    def _take_gradients(self, sample: Backward) -> None:
+        self._hearing.expect(sample)
+        for tried in self._backlog.attempts(sample):
+            self._tally.count(tried)
+            self._hearing.note(tried)
+            if tried.verdict != "pass":
+                self._record(tried)
 
     def _program(self, variant: Variant, sample: Sample, program: Program | None) -> Program:
         """Lowering a small case costs more than running it, so the last program is fed anew."""

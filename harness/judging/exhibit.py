@@ -9,6 +9,7 @@ import numpy as np
 from opparity.harness.dialects.dialect import PLAIN, Program, Spelling, Unsupported
 from opparity.harness.judging import known
 from opparity.harness.judging.attempt import Attempt, Sample, Variant, attempt, blame_optimiser
+from opparity.harness.judging.backward import Backward
 from opparity.harness.judging.reduction import Parts
 from opparity.harness.judging.results import Finding
 from opparity.harness.runtimes.runtime import Runtime
@@ -41,8 +42,10 @@ def as_reported(case: Case, finding: Finding, runtime: Runtime) -> Exhibit:
 
 def simplest(case: Case, finding: Finding, runtime: Runtime) -> Exhibit | None:
     """None if the runtime no longer shows the finding."""
-    for sample, variant in _candidates(*_reported(case, finding, runtime.settings.seed), runtime):
+    reported, own = _reported(case, finding, runtime.settings.seed)
+    for candidate, variant in _candidates(reported, own, runtime):
         try:
+            sample = candidate if candidate is reported else reported.like(candidate)
             program = variant.lower(sample, runtime)
         except Unsupported:
             continue
@@ -56,7 +59,9 @@ def simplest(case: Case, finding: Finding, runtime: Runtime) -> Exhibit | None:
 
 def _reported(case: Case, finding: Finding, seed: int) -> tuple[Sample, Variant]:
     dataset = next(name for name in ALL_DATA_SETS if name == finding.dataset)
-    whole = Sample.generated(case, dataset, seed), Variant(finding.spelling, finding.weights)
+    sample = Sample.generated(case, dataset, seed)
+    sample = Backward.after(sample, seed) if finding.gradient else sample
+    whole = sample, Variant(finding.spelling, finding.weights)
     return Parts(*whole).of(finding.steps) if finding.steps else whole
 
 

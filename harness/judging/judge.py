@@ -25,6 +25,8 @@ class Judgement:
     """The largest error as a share of its bound; None where that is no finite number."""
     evidence: Evidence | None = None
     kind: Kind | None = None
+    gradient: tuple[int, ...] = ()
+    """The inputs whose gradients are wrong."""
 
 
 def judge(declared: Tensors, expected: Sequence[Expected], actual: Sequence[Array]) -> Judgement:

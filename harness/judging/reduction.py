@@ -36,7 +36,7 @@ class Parts:
         else:
             spelling = Spelling(whole.name, steps=tuple(whole.of_step(s).written for s in steps))
         # Computed values are no small integers, whatever the data set is called.
-        sample = Sample(case, self._sample.dataset, values, expect(case, values))
+        sample = self._sample.like(Sample(case, self._sample.dataset, values, expect(case, values)))
         return sample, Variant(str(spelling), self._variant.weights)
 
 

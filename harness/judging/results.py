@@ -47,6 +47,7 @@ class Element:
 @dataclass(frozen=True)
 class Evidence:
     output: int
+    """For a gradient, the input's position."""
     shape: tuple[int, ...]
     wrong: int
     elements: tuple[Element, ...]
@@ -86,10 +87,13 @@ class Finding:
     """Whether it is right without optimisations; None where that was not seen."""
     steps: tuple[int, ...] = ()
     """In a graph, the fewest steps that fail by themselves, from 0. The finding is theirs."""
+    gradient: tuple[int, ...] = ()
+    """Empty for the forward pass. Else that was right, and these inputs' gradients are not."""
 
     @property
     def trial(self) -> str:
-        return f"{Spelling.of(self.spelling).title}, {self.dataset} data, {self.weights} weights"
+        trial = f"{Spelling.of(self.spelling).title}, {self.dataset} data, {self.weights} weights"
+        return f"{trial}, backward pass" if self.gradient else trial
 
     @property
     def is_extreme(self) -> bool:

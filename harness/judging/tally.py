@@ -13,6 +13,8 @@ class Tally:
     findings: dict[tuple[object, ...], Finding] = field(default_factory=dict)
     stopped: tuple[Verdict, str] | None = None
     note: str = ""
+    no_gradient: str = ""
+    """Why none has been judged, though the run asks for it."""
     seconds: float = 0.0
     unjudged: list[float] = field(default_factory=list)
     """For each data set of a graph, the share of elements whose bound is too wide."""
@@ -30,7 +32,7 @@ class Tally:
     def record(self, finding: Finding, causes: Sequence[Cause | None]) -> None:
         """Keeps one for each spelling and cause: the first, unless a later has ordinary data."""
         for cause in causes or [None]:
-            key = finding.spelling, finding.verdict, cause
+            key = finding.spelling, finding.verdict, finding.gradient, cause
             earlier = self.findings.get(key)
             if earlier is None or (earlier.is_extreme and not finding.is_extreme):
                 self.findings[key] = dataclasses.replace(finding, known=cause)
@@ -52,12 +54,16 @@ class Tally:
         stopped = self.stopped
         if not (stopped or self.findings) and min(self.unjudged, default=0) == 1:
             stopped = "unsupported", "the bound is too wide to judge any element"
+        if not (stopped or self.findings) and self.no_gradient:
+            reason = f"the forward pass is right, but there is no gradient: {self.no_gradient}"
+            stopped = "unsupported", reason
         if stopped:
             return dataclasses.replace(result, verdict=stopped[0], detail=stopped[1], share=None)
         if not self.findings:
             return result
         findings = sorted(
-            self.findings.values(), key=lambda f: (bool(f.known), DIVERGENT.index(f.verdict))
+            self.findings.values(),
+            key=lambda f: (bool(f.known), bool(f.gradient), DIVERGENT.index(f.verdict)),
         )
         first = findings[0]
         return dataclasses.replace(

@@ -49,7 +49,8 @@ def unhindered(sample: Sample, runtime: Runtime, opset: int | None) -> Iterator[
         is_constant = variant.weights == "constant"
         trial = Trial(sample.case, variant.spelling, sample.values, is_constant, opset)
         try:
-            yield Attempt(sample, variant, runtime.program_of(trial), "pass", Judgement())
+            program = sample.lowered(trial, runtime.dialect, runtime.program_of)
+            yield Attempt(sample, variant, program, "pass", Judgement())
         except Unsupported:
             continue
 

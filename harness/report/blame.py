@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from opparity.harness.backend import backends
+from opparity.harness.judging.backward import inputs_named
 from opparity.harness.judging.results import Cause, Finding, Report, Result, Status
 from opparity.harness.judging.trials import is_bare
 from opparity.harness.report.wording import listed
@@ -72,10 +73,15 @@ class Problem:
     @property
     def happening(self) -> str:
         first = self.findings[0]
+        what = WHAT_HAPPENS[first.verdict]
+        if first.gradient and first.verdict == "mismatch":
+            what = f"gives a wrong gradient for {inputs_named(first.gradient)}"
+        elif first.gradient:
+            what += " in the backward pass"
         if self.status == "fragile":
             sets = dict.fromkeys(finding.dataset for finding in self.findings)
-            return f"comes out wrong only on extreme data ({', '.join(sets)})"
-        return WHAT_HAPPENS[first.verdict]
+            return f"{what} only on extreme data ({', '.join(sets)})"
+        return what
 
     @property
     def circumstance(self) -> str:

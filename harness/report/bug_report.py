@@ -2,7 +2,7 @@
 
 import re
 import textwrap
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -49,6 +49,7 @@ def bug_report(exhibit: Exhibit, runtime: Runtime, info: BackendInfo, run: Run, 
         f"It exits 1 while the fault is there.\n\n{_block([script])}",
     }
     title = f"# {runtime.backend.name}: {subject} {HAPPENINGS[finding.kind or finding.verdict]}"
+    title += " in the backward pass" * bool(finding.gradient)
     parts = (f"## {heading}\n\n{text}" for heading, text in sections.items() if text)
     return "\n\n".join([title, *parts]) + "\n"
 
@@ -84,14 +85,18 @@ def _expected(exhibit: Exhibit) -> str:
     if case.invalid:
         return f"A refusal, because the input is invalid:\n\n{_block([case.invalid])}"
     with np.errstate(all="ignore"):
-        outputs = zip(exhibit.sample.expected, case.outputs, strict=True)
+        outputs = zip(exhibit.sample.expected, exhibit.sample.declared, strict=True)
         values = [right.value.astype(tensor.dtype) for right, tensor in outputs]
-    shown = (_shown(f"output {at}", value) for at, value in enumerate(values))
-    return f"Computed with NumPy in float64:\n\n{_block(shown)}"
+    return f"Computed with NumPy in float64:\n\n{_block(_outputs(exhibit, values))}"
+
+
+def _outputs(exhibit: Exhibit, values: Sequence[Array]) -> Iterator[str]:
+    gradients = [f"gradient of x{at}" for at in exhibit.sample.wanted]
+    return map(_shown, gradients or (f"output {at}" for at in range(len(values))), values)
 
 
 def _actual(exhibit: Exhibit) -> Iterator[str]:
-    yield from (_shown(f"output {at}", value) for at, value in enumerate(exhibit.outputs))
+    yield from _outputs(exhibit, exhibit.outputs)
     yield exhibit.finding.detail
     if not exhibit.outputs and (evidence := exhibit.finding.evidence):
         for each in evidence.elements[1:]:

@@ -10,8 +10,8 @@ import numpy as np
 
 from opparity.harness.backend import WORKER
 from opparity.harness.basics.text import printable
+from opparity.harness.judging.backward import Backward
 from opparity.harness.judging.exhibit import Exhibit
-from opparity.harness.judging.judge import judge
 from opparity.harness.judging.results import DIVERGENT
 from opparity.harness.report.literals import Arrays
 from opparity.harness.runtimes.info import BackendInfo
@@ -20,12 +20,31 @@ from opparity.ops.oracle import Expected
 from opparity.ops.rounding import TINY
 from opparity.ops.tensor import NARROW
 
+FORWARD = """
+def runs():
+    run = build(SOURCE, CONSTANTS, SETTINGS)
+    return (run({k: v.copy() for k, v in FEEDS.items()}) for _ in range(2))
+"""
+
+BACKWARD = """
+def runs():
+    for gradients in differentiate(SOURCE, CONSTANTS, SETTINGS)(FEEDS):
+        # Zeros are the answer for an input of which the runtime offers no gradient.
+        named = zip(SETTINGS["gradients"], gradients, EXPECTED)
+        yield [
+            want.astype(dtype) if name in SETTINGS["optional"] and not got.any() else got
+            for name, got, (dtype, want, _) in named
+        ]
+        total = sum(gradient.sum(dtype="float64") for gradient in gradients)
+        if TOTAL and not abs(total - TOTAL[0]) <= TOTAL[1]:
+            raise SystemExit(f"MISMATCH: the gradients add up to {total}, not {TOTAL[0]}")
+"""
+
 COMPARE = """
 def main():
     print("versions:", versions())
-    run = build(SOURCE, CONSTANTS, SETTINGS)
-    for attempt in ("first", "second"):
-        outputs = [np.array(out) for out in run({k: v.copy() for k, v in FEEDS.items()})]
+    for attempt, given in zip(("first", "second"), runs()):
+        outputs = [np.array(out) for out in given]
         if len(outputs) != len(EXPECTED):
             raise SystemExit(f"MISMATCH: {len(outputs)} outputs, expected {len(EXPECTED)}")
         for got, (dtype, want, bound) in zip(outputs, EXPECTED):
@@ -74,6 +93,7 @@ class Reproducer:
             *shown,
             "# The rest only runs the model, and compares.",
             *self._plumbing(),
+            "" if is_invalid else BACKWARD if self.exhibit.sample.wanted else FORWARD,
             (REFUSE if is_invalid else COMPARE) + "\n\nmain()\n",
         ]
         path.write_text("\n\n".join(filter(None, parts)), encoding="utf-8")
@@ -95,12 +115,13 @@ class Reproducer:
         return [model, source, f"{settings}\n{data}"]
 
     def _expected(self, arrays: Arrays) -> str:
-        sample = self.exhibit.sample
-        expected = self.runtime.backend.widen(sample.case, sample.values, sample.expected)
-        lines = ["# Each output's dtype, its float64 value, and how far rounding may move it."]
+        sample = self.exhibit.sample.widened(self.runtime.backend)
+        expected, what = sample.expected, "gradient" if sample.wanted else "output"
+        lines = [f"TOTAL = {sample.total}"] if isinstance(sample, Backward) else []
+        lines += [f"# Each {what}'s dtype, its float64 value, and how far rounding may move it."]
         lines += ["EXPECTED = ["]
         for tensor, right, bound in zip(
-            sample.case.outputs, expected, self._bounds(expected, arrays), strict=True
+            sample.declared, expected, self._bounds(expected, arrays), strict=True
         ):
             is_wide = self.exhibit.program.in_float32 and tensor.dtype in NARROW
             dtype = "float32" if is_wide else tensor.dtype
@@ -119,13 +140,16 @@ class Reproducer:
         finding, outputs = self.exhibit.finding, self.exhibit.outputs
         still_shows = finding.verdict in DIVERGENT and finding.evidence is None
         if outputs:
-            still_shows = bool(judge(self.exhibit.sample.case.outputs, loose, outputs).problem)
+            still_shows = bool(
+                dataclasses.replace(self.exhibit.sample, expected=loose).judge(outputs).problem
+            )
         if still_shows and np.isfinite(largest).all():
             return list(map(repr, largest))
         return ["0" if e.bound is None else arrays(np.asarray(e.bound + TINY)) for e in expected]
 
     def _plumbing(self) -> list[str]:
-        driver = _carried(self.runtime.backend.driver)
+        unused = "" if self.exhibit.sample.wanted else "differentiate"
+        driver = _carried(self.runtime.backend.driver, unused)
         if not self.runtime.reads_onnx:
             return [driver]
         model = 'CONSTANTS["model"] = np.frombuffer(onnx_model(), np.uint8)'
@@ -150,13 +174,13 @@ def _rounded_up(bound: float) -> float:
     return float(f"{1.06 * (float(bound) + TINY):.2g}")
 
 
-def _carried(path: Path) -> str:
+def _carried(path: Path, unused: str = "") -> str:
     """A worker's file, without what only the worker needs."""
     text = path.read_text(encoding="utf-8")
     module, lines = ast.parse(text), text.split("\n")
     for node in reversed(module.body):
         is_docstring = node is module.body[0] and ast.get_docstring(module) is not None
         is_future = isinstance(node, ast.ImportFrom) and node.module == "__future__"
-        if is_docstring or is_future or getattr(node, "name", None) == "observe":
+        if is_docstring or is_future or getattr(node, "name", None) in ("observe", unused):
             del lines[node.lineno - 1 : node.end_lineno]
     return "\n".join(lines).strip()

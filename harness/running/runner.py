@@ -1,11 +1,12 @@
 """Runs cases on back ends within one process, computing the oracle once for all of them."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Self
 
 from opparity.harness.backend import backends
 from opparity.harness.judging.attempt import Sample
+from opparity.harness.judging.backward import Backward
 from opparity.harness.judging.examination import Examination
 from opparity.harness.judging.known import Divergence, divergences_of
 from opparity.harness.judging.results import Result
@@ -44,16 +45,10 @@ class Runner:
         return [examination.result() for examination in examinations]
 
     def _run_dataset(self, case: Case, dataset: DataSet, examinations: list[Examination]) -> None:
-        if not examinations:
-            return
-        try:
-            sample = Sample.generated(case, dataset, self.settings.seed)
-        except Exception:
-            for examination in examinations:
-                examination.fail()
-            return
-        for examination in examinations:
-            examination.take(sample)
+        seed = self.settings.seed
+        if sample := _hand_out(lambda: Sample.generated(case, dataset, seed), examinations):
+            waiting = [examination for examination in examinations if examination.wants_gradients]
+            _hand_out(lambda: Backward.after(sample, seed), waiting)
 
     def _close_idle(self, keep: Sequence[str]) -> None:
         for name, runtime in self._runtimes.items():
@@ -69,3 +64,17 @@ class Runner:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _hand_out(make: Callable[[], Sample], examinations: list[Examination]) -> Sample | None:
+    if not examinations:
+        return None
+    try:
+        sample = make()
+    except Exception:
+        for examination in examinations:
+            examination.fail()
+        return None
+    for examination in examinations:
+        examination.take(sample)
+    return sample

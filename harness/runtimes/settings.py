@@ -26,6 +26,7 @@ class Options:
     isa: str | None = None
     dynamic: bool = False
     threads: int = 1
+    grad: bool = False
 
     @property
     def modes(self) -> list[str]:
@@ -56,6 +57,8 @@ class Settings:
     dynamic: bool = False
     """Leave extents open, and feed one build two shapes."""
     threads: int = 1
+    grad: bool = False
+    """Judge gradients too."""
     rewrites: bool = False
     """Ask each runtime which of its rewrites fire."""
     as_written: bool = False
@@ -71,6 +74,7 @@ class Settings:
             data=self.data,
             precisions=self.precisions,
             isa=self.isa,
+            grad=self.grad,
             dynamic=self.dynamic,
             threads=self.threads,
             builtin_known=self.builtin_known,

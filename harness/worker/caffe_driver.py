@@ -11,6 +11,7 @@ os.environ.setdefault("GLOG_minloglevel", "2")
 os.environ.setdefault("GLOG_log_prefix", "0")
 
 import caffe
+import numpy as np
 from caffe.proto import caffe_pb2
 
 # Caffe refuses by aborting, and divides by zero on some invalid layers.
@@ -43,7 +44,7 @@ def caffemodel(constants: dict[str, Any], blobs: dict[str, list[str]]) -> list[b
     return parts
 
 
-def build(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> Callable[..., Any]:
+def load_net(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> Any:
     # Nameless files, because an abort would leave named ones behind.
     with tempfile.TemporaryFile() as model, tempfile.TemporaryFile() as weights:
         model.write(source.encode())
@@ -52,11 +53,56 @@ def build(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> C
         weights.seek(0)
         net = caffe.Net(f"/dev/fd/{model.fileno()}", caffe.TEST)
         net.copy_from(f"/dev/fd/{weights.fileno()}")
+    return net
+
+
+def build(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> Callable[..., Any]:
+    net = load_net(source, constants, settings)
 
     def run(feeds: dict[str, Any]) -> list[Any]:
         for name, value in feeds.items():
             net.blobs[name].data[...] = value
         net.forward()
         return [net.blobs[name].data.copy() for name in settings["outputs"]]
+
+    return run
+
+
+def differentiate(
+    source: str, constants: dict[str, Any], settings: dict[str, Any]
+) -> Callable[..., Any]:
+    tops, holders = settings["outputs"], settings.get("holders", {})
+    if 'type: "Embed"' in source:
+        # Forced, Embed aborts for the sake of its indices. A loss reaches all weights too.
+        loss = 'layer {{ type: "Power" bottom: "{0}" top: "{0}_loss" loss_weight: 1 }}'
+        source += "\n".join(map(loss.format, tops))
+        tops = [f"{top}_loss" for top in tops]
+    if tops == settings["outputs"] or any(f'top: "{x}"' in source for x in settings["gradients"]):
+        source = f"force_backward: true\n{source}"
+    net = load_net(source, constants, settings)
+    stored = {
+        name: blob
+        for layer, names in settings["blobs"].items()
+        for name, blob in zip(names, net.params[layer])
+    }
+
+    def gradient(name: str, shape: list[int], passes: int) -> Any:
+        """A pass overwrites the diff of a bottom, and adds to that of a weight."""
+        parts = [net.blobs[name].diff] if name in net.blobs else []
+        for key, is_transposed in holders.get(name, ()):
+            parts.append((stored[key].diff.T if is_transposed else stored[key].diff) / passes)
+        return sum((np.reshape(part, shape) for part in parts), np.zeros(shape)).astype(np.float32)
+
+    def run(feeds: dict[str, Any]) -> Any:
+        cotangents = [feeds.pop(name) for name in settings["cotangents"]]
+        net.clear_param_diffs()
+        for passes in (1, 2):
+            for name, value in feeds.items():
+                net.blobs[name].data[...] = value
+            net.forward()
+            for top, cotangent in zip(tops, cotangents):
+                net.blobs[top].diff[...] = cotangent
+            net.backward()
+            yield [gradient(name, shape, passes) for name, shape in settings["gradients"].items()]
 
     return run

@@ -68,3 +68,26 @@ def build(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> C
         return [output.asnumpy() for output in outputs]
 
     return run
+
+
+def differentiate(
+    source: str, constants: dict[str, Any], settings: dict[str, Any]
+) -> Callable[..., Any]:
+    """Its gradients are results, which do not accumulate."""
+    names, cotangents = settings["arguments"], [dy for dy in settings["cotangents"] if dy]
+    terms = [f"(y[{at}] * {dy}).sum()" for at, dy in enumerate(settings["cotangents"]) if dy]
+    positions = tuple(map(names.index, settings["gradients"]))
+    every = ", ".join([*names, *cotangents])
+    source = source.replace("def model(", "def forward(", 1) + (
+        f"def loss({every}):\n"
+        f"    y = forward({', '.join(names)})\n"
+        f"    return {' + '.join(terms)}\n"
+        f"def model({every}):\n"
+        f"    gradients = ms.grad(loss, {positions})({every})\n"
+        f"    return {'gradients' if len(positions) > 1 else '[gradients]'}\n"
+    )
+    plain = set(settings["gradients"])
+    parameters = [name for name in settings["parameters"] if name not in plain]
+    arguments = [*names, *cotangents]
+    run = build(source, constants, {**settings, "arguments": arguments, "parameters": parameters})
+    return lambda feeds: (run(feeds) for _ in range(2))

@@ -69,3 +69,39 @@ def observe(source: str, constants: dict[str, Any], settings: dict[str, Any]) ->
     with tvm.transform.PassContext(instruments=[tvm.instrument.pass_instrument(Watcher)()]):
         run = build(source, constants, settings)
     return run, [name for name, fired in passes if fired], [name for name, _ in passes]
+
+
+def differentiate(
+    source: str, constants: dict[str, Any], settings: dict[str, Any]
+) -> Callable[..., Any]:
+    """Relax differentiates a scalar, so the model sums its outputs times their cotangents."""
+    model = onnx.load_model_from_string(constants["model"].tobytes())
+    graph, make_node, terms = model.graph, onnx.helper.make_node, []
+    for y, dy in zip(graph.output, settings["cotangents"]):
+        if dy:
+            graph.input.append(onnx.helper.make_value_info(dy, y.type))
+            graph.node.append(make_node("Mul", [y.name, dy], [f"{dy}_product"]))
+            graph.node.append(make_node("ReduceSum", [f"{dy}_product"], [f"{dy}_sum"], keepdims=0))
+            if terms:
+                graph.node.append(make_node("Add", [terms[-1], f"{dy}_sum"], [f"{dy}_total"]))
+            terms.append(graph.node[-1].output[0])
+    del graph.output[:]
+    graph.output.add(name=terms[-1])
+    names = [value.name for value in graph.input]
+    target = tvm.target.Target(settings["target"])
+    device = tvm.device(target.get_target_device_type())
+    module = relax.transform.DecomposeOpsForTraining()(from_onnx(model))
+    trained = [module["main"].params[names.index(name)] for name in settings["gradients"]]
+    adjoint = relax.transform.Gradient("main", trained)(module)["main_adjoint"]
+    module = tvm.IRModule({"main": adjoint.with_attr("global_symbol", "main")})
+    if settings.get("optimise", True):
+        with target:
+            module = relax.get_pipeline("zero")(module)
+    main = compiled(module, target, device)
+
+    def run(feeds: dict[str, Any]) -> Any:
+        for _ in range(2):
+            _, gradients = main(*(tvm.runtime.tensor(feeds[name], device) for name in names))
+            yield [gradient.numpy() for gradient in gradients]
+
+    return run

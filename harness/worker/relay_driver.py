@@ -38,15 +38,21 @@ def raise_diagnostics(context: Any) -> None:
         raise TypeError(" ".join(str(errors[0]).split()))
 
 
-def build(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> Callable[..., Any]:
+def as_module(variables: dict[str, Any], outputs: list[Any]) -> Any:
+    body = outputs[0] if len(outputs) == 1 else relay.Tuple(outputs)
+    return tvm.IRModule.from_expr(relay.Function(list(variables.values()), body))
+
+
+def build(
+    source: str, constants: dict[str, Any], settings: dict[str, Any], rewrite: Any = None
+) -> Callable[..., Any]:
     diagnostics.override_renderer(raise_diagnostics)
     scope = {"relay": relay}
     exec(source, scope)
     types = settings["types"]
     variables = {name: relay.var(name, shape=s, dtype=d) for name, (s, d) in types.items()}
     outputs = scope["model"](**variables)
-    body = outputs[0] if len(outputs) == 1 else relay.Tuple(outputs)
-    module = tvm.IRModule.from_expr(relay.Function(list(variables.values()), body))
+    module = (rewrite or as_module)(variables, outputs)
     if "without" in settings:
         executor = compile_without(module, constants, settings["target"], settings["without"])
     else:
@@ -60,3 +66,27 @@ def build(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> C
         return [executor.get_output(i).numpy() for i in range(executor.get_num_outputs())]
 
     return run
+
+
+def differentiate(
+    source: str, constants: dict[str, Any], settings: dict[str, Any]
+) -> Callable[..., Any]:
+    """Its gradients are results, which do not accumulate."""
+
+    def backward(variables: dict[str, Any], outputs: list[Any]) -> Any:
+        infer, terms = relay.transform.InferType(), []
+        for y, name in zip(outputs, settings["cotangents"]):
+            if name:
+                kind = infer(as_module(variables, [y]))["main"].ret_type
+                variables[name] = relay.var(name, kind)
+                terms.append(y * variables[name])
+        # The norms have no gradient of their own, but their parts have.
+        module = infer(relay.transform.SimplifyInference()(infer(as_module(variables, terms))))
+        both = relay.transform.gradient(module["main"], mode="first_order")
+        places = map(list(variables).index, settings["gradients"])
+        gradients = [relay.TupleGetItem(relay.TupleGetItem(both.body, 1), at) for at in places]
+        module = tvm.IRModule.from_expr(relay.Function(both.params, relay.Tuple(gradients)))
+        return relay.transform.ToGraphNormalForm()(module)
+
+    run = build(source, constants, settings, backward)
+    return lambda feeds: (run(feeds) for _ in range(2))

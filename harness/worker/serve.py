@@ -6,6 +6,9 @@ a function from named feeds to a list of outputs. An exception from either step 
 
 It may also define `observe`, which takes the place of `build` with the setting `rewrites`.
 That returns the function, the names of the rewrites that fired, and those of all that were tried.
+
+With the setting `gradients`, `differentiate` takes its place. Its function yields the gradients of
+two backward passes.
 """
 
 from __future__ import annotations
@@ -82,6 +85,8 @@ class Session:
 
     def build(self, source: str, constants: dict[str, Any], settings: dict[str, Any]) -> Any:
         """The function, and what each reply is to say of the build."""
+        if "gradients" in settings:
+            return self.driver.differentiate(source, constants, settings), {}
         if settings.get("rewrites") and hasattr(self.driver, "observe"):
             run, fired, tried = self.driver.observe(source, constants, settings)
             return run, {"fired": sorted(set(fired)), "tried": sorted(set(tried))}
@@ -93,10 +98,9 @@ class Session:
         try:
             run, told = self.runnable(request, constants, sum(array.nbytes for array in arrays))
             # Copies, because a runtime may write into its inputs and reuse its outputs.
-            first, second = (
-                [np.array(out) for out in run({name: v.copy() for name, v in feeds.items()})]
-                for _ in range(2)
-            )
+            runs = (run({name: v.copy() for name, v in feeds.items()}) for _ in range(2))
+            passes = next(runs) if "gradients" in request["settings"] else runs
+            first, second = ([np.array(out) for out in outputs] for outputs in passes)
         except MemoryError:
             return {"error": "the worker ran out of memory"}, []
         except Exception as refusal:

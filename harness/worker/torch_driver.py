@@ -11,16 +11,56 @@ def versions() -> dict[str, str]:
     return {"torch": str(torch.__version__), "kernels": torch.backends.cpu.get_cpu_capability()}
 
 
-def build(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> Callable[..., Any]:
+def load_model(source: str) -> Any:
     scope = {"torch": torch, "F": torch.nn.functional}
     exec(source, scope)
     # A GPU would otherwise convolve in TensorFloat-32.
     torch.backends.cudnn.allow_tf32 = False
+    return scope["model"]
+
+
+def build(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> Callable[..., Any]:
+    model = load_model(source)
 
     def run(feeds: dict[str, Any]) -> list[Any]:
         arrays = {**constants, **feeds}
         tensors = {name: torch.tensor(v, device=settings["target"]) for name, v in arrays.items()}
         with torch.no_grad():
-            return [output.cpu().numpy() for output in scope["model"](**tensors)]
+            return [output.cpu().numpy() for output in model(**tensors)]
+
+    return run
+
+
+def differentiate(
+    source: str, constants: dict[str, Any], settings: dict[str, Any]
+) -> Callable[..., Any]:
+    model = load_model(source)
+
+    def passes(feeds: dict[str, Any], trained: list[str]) -> Any:
+        arrays = {**constants, **feeds}
+        tensors = {name: torch.tensor(v, device=settings["target"]) for name, v in arrays.items()}
+        cotangents = [tensors.pop(name, None) for name in settings["cotangents"]]
+        for name in trained:
+            tensors[name].requires_grad_()
+        # Clones, because a leaf may not be overwritten in place.
+        outputs = model(**{name: tensor.clone() for name, tensor in tensors.items()})
+        pairs = [(y, dy) for y, dy in zip(outputs, cotangents) if y.requires_grad]
+        if not pairs:
+            raise RuntimeError("the outputs are not differentiable")
+        leaves = [tensors[name] for name in settings["gradients"]]
+        for count in (1, 2):
+            torch.autograd.backward(*zip(*pairs), retain_graph=True)
+            sums = [torch.zeros_like(x) if x.grad is None else x.grad for x in leaves]
+            yield [(total / count).cpu().numpy() for total in sums]
+
+    def run(feeds: dict[str, Any]) -> Any:
+        trained = list(settings["gradients"])
+        try:
+            return list(passes(feeds, trained))
+        except RuntimeError:
+            # It refuses outright to differentiate some targets and statistics.
+            if not settings["optional"]:
+                raise
+            return list(passes(feeds, [x for x in trained if x not in settings["optional"]]))
 
     return run

@@ -46,13 +46,13 @@ class Carried:
 
 def walk(
     steps: Steps,
-    inputs: Mapping[str, Array],
+    inputs: Mapping[str, Array | Carried],
     wanted: Collection[str],
     bounds: bool = True,
     widen: Widen | None = None,
 ) -> dict[str, Carried]:
     """The wanted values by name. Without `bounds`, the errors only mark what is undefined."""
-    carried = {name: Carried(precise(value)) for name, value in inputs.items()}
+    carried = {k: x if isinstance(x, Carried) else Carried(precise(x)) for k, x in inputs.items()}
     last_reader = {name: step for step in steps for name in step.inputs}
     with np.errstate(all="ignore"):
         for step in steps:

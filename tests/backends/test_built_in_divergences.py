@@ -10,6 +10,7 @@ from opparity.harness.backend import backends
 from opparity.harness.dialects.dialect import Trial, Unsupported
 from opparity.harness.judging import known
 from opparity.harness.judging.attempt import Attempt, Sample, Variant
+from opparity.harness.judging.backward import Backward
 from opparity.harness.judging.judge import judge
 from opparity.harness.judging.known.entry import listed
 from opparity.harness.judging.trials import datasets
@@ -60,6 +61,8 @@ def test_each_witness_lowers_in_a_form_that_its_entry_is_about(name):
         samples = (
             Sample.generated(entry.witness, each, 0) for each in datasets(entry.witness, True)
         )
+        if entry.entry.gradient:
+            samples = (Backward.after(sample, 0) for sample in samples)
         pairs = ((sample, opset) for sample in samples for opset in (None, opsets()[0]))
         forms = (form for sample, opset in pairs for form in unhindered(sample, runtime, opset))
         assert any(map(entry.concerns, forms)), title(entry)
@@ -73,11 +76,12 @@ def excused(divergence, dataset, spoil):
     """Whether the entry explains this fault, planted in its witness, in any spelling."""
     case, dialect = divergence.witness, divergence.record.language()
     sample = Sample.generated(case, dataset, 0)
+    sample = Backward.after(sample, 0) if divergence.entry.gradient else sample
     outputs = [
         np.asarray(spoil(right.value), tensor.dtype)
-        for right, tensor in zip(sample.expected, case.outputs, strict=True)
+        for right, tensor in zip(sample.expected, sample.declared, strict=True)
     ]
-    judgement = judge(case.outputs, sample.expected, outputs)
+    judgement = sample.judge(outputs)
     assert judgement.kind == "values"
     for spelling in dialect.spellings(case):
         try:

@@ -30,5 +30,6 @@ BACKEND = Backend(
     weights=("constant",),
     quick_compositions=CLASSIC,
     allowances=(RUNNING_SUM,),
+    lacks_gradient=r"Not Implemented Yet|Can.t backpropagate|cannot backpropagate",
     refusal=r"Check failed|Cannot copy param",
 )

@@ -5,11 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from opparity.harness.backend import Extra
-from opparity.harness.backends._ceilings import as_if
+from opparity.harness.backends._ceilings import as_if, running_sum
 from opparity.harness.backends._special import SPECIAL
 from opparity.ops.case import Case
+from opparity.ops.gradients import LARGEST_COTANGENT
+from opparity.ops.lrn import Lrn
 from opparity.ops.oracle import Expected
-from opparity.ops.rounding import TINY
+from opparity.ops.rounding import TINY, U
 from opparity.ops.softmax_cross_entropy import SoftmaxCrossEntropy, surprise
 from opparity.ops.tensor import Array
 
@@ -22,8 +24,20 @@ def capped_loss(case: Case, values: Sequence[Array], y: Expected) -> Array:
     return np.nan_to_num(case.op.reduce((case.op.targets(logits, labels) * above).sum(1), labels))
 
 
+def lrn_backward_sum(case: Case, values: Sequence[Array], dx: Expected) -> Array:
+    """LRN's backward pass reads the bases of one running sum, and keeps another of dy y / base."""
+    assert isinstance(case.op, Lrn)
+    op, x = case.op, np.abs(values[0].astype(np.float64))
+    base, drift = op.base(x), running_sum(case, values, Expected(np.ones(x.shape), None))
+    terms = LARGEST_COTANGENT * x * base ** (-op.beta - 1)
+    lost = np.where(terms > 0, terms * ((1 + drift) ** (1 + 1 / op.beta) - 1 + 4 * U), 0)
+    of_sum = 2 * abs(op.alpha * op.beta) / op.size * lost.sum(1, keepdims=True)
+    return np.where(x > 0, x * of_sum, 0) + LARGEST_COTANGENT * base**-op.beta * drift
+
+
 CEILINGS: dict[str, Extra] = {
     **SPECIAL,
     "capped-loss": capped_loss,
+    "lrn-backward-sum": lrn_backward_sum,
     "k-of-one": as_if(lambda case: {"k": 1.0}),
 }

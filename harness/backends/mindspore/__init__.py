@@ -28,6 +28,7 @@ BACKEND = Backend(
     precisions=NARROW,
     modes=Modes(isa=by_variables(ONEDNN), threads=True),
     lacks_dtype="Unsupported data type",
+    lacks_gradient="bprop not defined",
     ceilings=CEILINGS,
     # Weights are parameters, which the compiler never folds.
     weights=("fed",),

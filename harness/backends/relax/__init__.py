@@ -32,6 +32,7 @@ BACKEND = Backend(
     },
     # Stored weights reach the same kernels. What is computed from them is folded only in graphs.
     weights=("fed",),
+    lacks_gradient="FPrimalGradient",
     target="llvm",
     unoptimised={"optimise": False},
 )

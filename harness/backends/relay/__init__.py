@@ -22,6 +22,7 @@ BACKEND = Backend(
     quick_compositions=operators().keys() - {"rnn", "gru", "lstm"},
     ceilings={**SPECIAL, "at-halves": lambda case, values, y: 1.0 * (values[0] % 1 == 0.5)},
     lacks_dtype="only applies to float",
+    lacks_gradient="does not have a registered gradient",
     environ={"TOPHUB_LOCATION": "NONE"},
     target="llvm",
     build_cache=WORKER / "relay_cache.py",

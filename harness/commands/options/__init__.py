@@ -77,6 +77,7 @@ def add_trial_options(add: Add) -> None:
         metavar="NAME",
         help=f"{', '.join(PRECISIONS)} or all; repeatable (default: each case's own dtypes)",
     )
+    add("--grad", action="store_true", help="judge the gradients of inputs and weights too")
     add("--isa", metavar="|".join(ISAS), help="cap the runtimes' instruction set")
     add("--threads", default="1", metavar="N", help="in each runtime (default: 1)")
     add("--no-cache", action="store_true", help="neither read nor write compiled builds")
@@ -184,6 +185,7 @@ def settings_from(args: argparse.Namespace) -> Settings:
         data=chosen(args.data or (), ["special"], "optional data set"),
         precisions=chosen(args.precision or (), PRECISIONS, "precision"),
         isa=args.isa,
+        grad=args.grad,
         threads=_threads(args.threads),
         cache=not args.no_cache,
         builtin_known=not args.no_known,

@@ -105,6 +105,9 @@ class MindSporeDialect(Dialect):
     def spellings(self, case: Case) -> list[str]:
         return [*super().spellings(case), PLAIN + GRAPH]
 
+    def copies_weights(self, case: Case, spelling: str) -> bool:
+        return spelling.startswith(CELL) and bool(case.op.weights(case.inputs))
+
     def replays(self, case: Case, written: str) -> bool:
         return True
 

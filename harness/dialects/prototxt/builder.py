@@ -23,6 +23,9 @@ OWN_TOP_NAMES = "own_top_names"
 PER_AXIS = "per_axis"
 H_AND_W = "h_and_w"
 
+TRANSPOSED = ".T"
+"""Ends the name of a weight that a layer stores transposed."""
+
 ONLY_FLOAT32 = "Caffe's blobs hold float32 only"
 EXACT_INTEGERS = 1 << 24
 VIEWS = ("Reshape", "Flatten", "Split", "Concat", "Slice")
@@ -76,6 +79,7 @@ class NetBuilder(Builder):
         self._feeds: dict[str, Array] = {}
         self._constants: dict[str, Array] = {}
         self._stored: dict[str, list[str]] = {}
+        self._holders: dict[str, list[tuple[str, bool]]] = {}
         self._unused: set[str] = set()
         self._shapes: dict[str, Shape] = {}
         self._readers = collections.Counter[str]()
@@ -176,6 +180,8 @@ class NetBuilder(Builder):
             key = f"{name}_blob{len(self._stored.setdefault(name, []))}"
             self._stored[name].append(key)
             self._constants[key] = blob.stored()
+            source = blob.name.removesuffix(TRANSPOSED)
+            self._holders.setdefault(source, []).append((key, source != blob.name))
         self._layers.append(layer_text(name, layer_type, [b.name for b in bottoms], names, fields))
         stated = {
             k: v for block in fields.values() if isinstance(block, dict) for k, v in block.items()
@@ -209,7 +215,9 @@ class NetBuilder(Builder):
         source = "".join(self._inputs + self._layers)
         settings = {"outputs": names, "blobs": self._stored}
         composed = self.composed or self._has_long_step
-        return Program(source, self._constants, self._feeds, settings, composed)
+        return Program(
+            source, self._constants, self._feeds, settings, composed, holders=self._holders
+        )
 
 
 def layer_text(

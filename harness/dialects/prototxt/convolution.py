@@ -10,6 +10,7 @@ from opparity.harness.dialects.prototxt.builder import (
     H_AND_W,
     PER_AXIS,
     STATED,
+    TRANSPOSED,
     Blob,
     NetBuilder,
     any_computed,
@@ -117,7 +118,9 @@ def matmul(b: NetBuilder, op: Matmul, left: Blob, right: Blob) -> Blob:
     if right.rank <= 2 and right.value is not None:
         # A weight is stored in the layer's own layout, one row for each output.
         rows = right.value if op.transpose_b else right.value.T
-        weight = Blob(right.name, rows.shape, rows).viewed(-1, terms)
+        weight = Blob(right.name + TRANSPOSED * (not op.transpose_b), rows.shape, rows).viewed(
+            -1, terms
+        )
         count, units = left.size // terms, weight.shape[0]
         x = moves.reshape(b, left, (count, terms))
         y = b.layer(

@@ -3,7 +3,7 @@
 import ast
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 
@@ -26,6 +26,7 @@ from opparity.ops.graphs.graph import Graph
 from opparity.ops.graphs.sketch import as_graph, decomposition
 from opparity.ops.operator import GRAPH
 from opparity.ops.oracle import Expected
+from opparity.ops.tensor import Array
 
 
 @dataclass(frozen=True)
@@ -65,11 +66,14 @@ class Divergence:
         """Whether it is about this trial, whatever came of that."""
         if self.entry.node and not self._nodes(attempt):
             return False
+        if self.entry.gradient != bool(attempt.sample.wanted):
+            return False
         if not self._is_about_mode:
             return False
         # A graph that fails may be reduced to any one of its steps.
         cases = self._suspects(attempt)[1] or _steps(attempt.sample.case)
-        return "got" in _names(self.predicate) or any(self._holds(case, attempt) for case in cases)
+        is_open = not _names(self.predicate).isdisjoint({"got", "gradient"})
+        return is_open or any(self._holds(case, attempt) for case in cases)
 
     @cached_property
     def _mode_facts(self) -> facts.Facts:
@@ -102,6 +106,8 @@ class Divergence:
         entry, verdicts = self.entry, listed(self.entry.verdict)
         is_mismatch = attempt.verdict == "mismatch"
         if attempt.verdict not in verdicts or (entry.node and not self._nodes(attempt)):
+            return False
+        if entry.gradient != bool(attempt.sample.wanted):
             return False
         if is_mismatch and entry.finding and attempt.judgement.kind not in listed(entry.finding):
             return False
@@ -144,8 +150,25 @@ class Divergence:
             return True
         if attempt.judgement.kind != "values":
             return False
+        if attempt.sample.wanted:
+            return self._raised(attempt.sample).judge(attempt.outputs).problem is None
         ceiling = self._ceiling(sample, culprits)
         return judge(attempt.sample.case.outputs, ceiling, attempt.outputs).problem is None
+
+    def _raised(self, backward: Sample) -> Sample:
+        """The right gradients, with bounds that leave room for this fault."""
+        sample, ceiling = (
+            backward.widened(self.record) if self.record else backward,
+            self.entry.ceiling,
+        )
+
+        def extra(e: Expected) -> Array | float:
+            if isinstance(ceiling, str) and self.record:
+                return self.record.ceilings[ceiling](sample.case, sample.values, e)
+            assert isinstance(ceiling, float)
+            return 0.0 if e.bound is None else e.bound * (ceiling - 1)
+
+        return replace(sample, expected=[e.widened(extra(e)) for e in sample.expected])
 
     def _ceiling(self, sample: Sample, culprits: Sequence[Case]) -> Sequence[Expected]:
         """The right outputs, with bounds that leave room for this fault and no other."""

@@ -34,6 +34,7 @@ class Entry(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tru
     versions: str = ""
     verdict: Failure | tuple[Failure, ...]
     finding: Kind | tuple[Kind, ...] = ()
+    gradient: bool = False
     optimiser: bool | None = None
     symptom: str = ""
     ceiling: str | Annotated[float, msgspec.Meta(gt=1)] | None = None

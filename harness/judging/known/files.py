@@ -51,6 +51,7 @@ def divergences_of(backend: Backend, settings: Settings) -> list[Divergence]:
     for entry in found:
         if entry.backend not in backends():
             raise BadInput(f"{entry.place}: no back end is named {entry.backend}")
+    found = [each for each in found if settings.grad or not each.entry.gradient]
     mode = Mode(backend, settings)
     return [replace(entry, mode=mode) for entry in found if entry.backend == backend.name]
 

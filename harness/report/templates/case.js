@@ -35,10 +35,10 @@ function axes(shape, from, to) {
   return `${names} (${shape.slice(from, to).join(" × ")})`;
 }
 
-function errorMap({ map, shape, wrong, output }) {
+function errorMap({ map, shape, wrong, output }, isGradient) {
   const size = shape.reduce((product, extent) => product * extent, 1);
   const rowAxes = Math.max(0, Math.min(2, shape.length - 1));
-  const title = `${grouped(wrong)} of ${grouped(size)} elements of output ${output} are wrong`;
+  const title = `${grouped(wrong)} of ${grouped(size)} elements of ${isGradient ? "the gradient of input" : "output"} ${output} are wrong`;
   const cells = [...map.join("")].map((digit) => {
     const cell = element("span");
     cell.style.setProperty("--wrong", `${digit === "0" ? 0 : 46 + 6 * digit}%`);
@@ -86,21 +86,22 @@ function stepsPart({ steps, chains }, result) {
 }
 
 function findingCard(finding, position) {
-  const { verdict, detail, spelling, dataset, weights, share, evidence, known } = finding;
+  const { verdict, detail, spelling, dataset, weights, share, evidence, known, gradient } = finding;
   const written = writtenText(finding);
   const how = written ? "as written" : `spelling “${spelling}”`;
   const card = element(
     "details.finding",
-    element("summary", `${known ? "Known" : "Unexplained"} ${verdict}`, element("span.quiet", how)),
+    element("summary", `${known ? "Known" : "Unexplained"} ${verdict}${gradient.length ? " in the backward pass" : ""}`, element("span.quiet", how)),
     known && element("p.notice", element("b", `${known.id} (${known.kind}): `), known.cause),
     element("pre.message", detail),
     facts([
       ["Data set", `${dataset}, with ${weights} weights`],
+      ["Gradient of input", gradient.length && `${gradient.join(", ")}; the forward pass is right`],
       ["Error / bound", share !== null && meter(share)],
       ["Fewest failing steps", finding.steps.map((at) => at + 1).join(", ")],
       ["Written", written && element("pre", written)],
     ]),
-    evidence && [errorMap(evidence), elementsTable(evidence)],
+    evidence && [errorMap(evidence, gradient.length), elementsTable(evidence)],
   );
   return Object.assign(card, { open: position === 0 });
 }

@@ -75,6 +75,7 @@ def symptom_of(case: Case, backend: str, finding: Finding) -> Symptom:
     op = failing_part(case, finding).op
     name = outline(op) if isinstance(op, Graph) else op.name
     words = finding.kind or " ".join(re.findall(r"\b[A-Za-z_]{3,}\b", finding.detail)[:24])
+    words = f"gradient: {words}" if finding.gradient else words
     return Symptom(backend, name, finding.verdict, finding.spelling, words)
 
 
