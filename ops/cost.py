@@ -18,6 +18,7 @@ from opparity.ops.fractional_pool import FractionalMaxPool
 from opparity.ops.gaussian import GELU, Erf
 from opparity.ops.graphs.graph import Graph
 from opparity.ops.inexact import Formula
+from opparity.ops.integer_products import IntegerProduct
 from opparity.ops.interpolate import Interpolate
 from opparity.ops.lrn import Lrn
 from opparity.ops.margin_losses import MultilabelMarginLoss
@@ -172,6 +173,12 @@ def _attention(op: Attention, case: Case) -> Extra:
 def _matmul(op: Matmul, case: Case) -> Extra:
     terms = case.inputs[0].shape[-1 - op.transpose_a]
     return Extra(case.outputs[0].size * terms // PRODUCTS_PER_STEP)
+
+
+@extra.register
+def _integer_product(op: IntegerProduct, case: Case) -> Extra:
+    named = op.named(case.inputs)
+    return extra(op.real, Case(op.real, (named["x"], named["w"]), case.outputs))
 
 
 @extra.register

@@ -19,6 +19,9 @@ FEATURE_MASK = 31
 NUMBER = r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 FIELD = re.compile(rf'-?[0-9]{{1,5}}=(?:{NUMBER}(?:,{NUMBER})*|"[!#-~]*")')
 
+REQUANTISES = 100
+"""Added to a convolution's int8_scale_term if its output is int8 too."""
+
 UNSET = -233
 SAME_UPPER, SAME_LOWER = -233, -234
 
@@ -96,6 +99,7 @@ KEYS: Mapping[str, Keys] = {
         axes_expr=21,
     ),
     "CumulativeSum": _numbered("axis"),
+    "Dequantize": _numbered("scale_data_size bias_data_size"),
     "Dropout": _numbered("scale"),
     "Eltwise": _numbered("op_type coeffs"),
     "ELU": _numbered("alpha"),
@@ -165,9 +169,13 @@ KEYS: Mapping[str, Keys] = {
     "PixelShuffle": _numbered("factor mode"),
     "Power": _numbered("power scale shift"),
     "PReLU": _numbered("num_slope"),
+    "Quantize": _numbered("scale_data_size"),
     "Reduction": _numbered("operation reduce_all coeff axes keepdims fixbug0"),
     "ReLU": _numbered("slope"),
     "Reorg": _numbered("factor mode"),
+    "Requantize": _numbered(
+        "scale_data_size scale_out_data_size bias_data_size activation_type activation_params"
+    ),
     "Reshape": {**_SHAPE, "permute": 3, "shape_expr": 6, "batch_in": 12, "batch_out": 13},
     "RMSNorm": _numbered("affine_size eps affine"),
     "RotaryEmbed": _numbered("interleaved"),

@@ -14,8 +14,14 @@ from opparity.ops.graphs.domains import PRODUCTS
 from opparity.ops.graphs.graph import Operand
 from opparity.ops.graphs.sketch import Sketch, Value, as_graph, constant, operands_of
 from opparity.ops.graphs.walk import LARGEST
+from opparity.ops.integer_products import IntegerProduct
+from opparity.ops.piecewise import HardTanh, ReLU, ReLU6
+from opparity.ops.quantize import Affine, Dequantize, Quantize
 from opparity.ops.scale import Aligned
 from opparity.ops.tensor import Tensor
+
+CLAMPS = (ReLU, ReLU6, HardTanh)
+"""The activations that an integer kernel takes in."""
 
 WHOLE_MODEL = 16
 """A model of up to this many layers also runs whole."""
@@ -30,7 +36,8 @@ LARGEST_CHAIN = 1 << 25
 def chains(wiring: Wiring, longest: int = LONGEST, join: bool = True) -> list[Case]:
     """Every edge lies in one, and so does each stretch between two layers with weights."""
     model = Model(wiring)
-    groups = dict.fromkeys(frozenset(g) for g in model.groups(longest, join) if len(g) > 1)
+    fused = map(model.with_conversions, model.groups(longest, join))
+    groups = dict.fromkeys(frozenset(g) for g in fused if len(g) > 1)
     found = merge(model.chain(model.in_file_order(group)) for group in groups)
     return [case.shrunk() if _computed(case) > LARGEST_CHAIN else case for case in found]
 
@@ -51,10 +58,20 @@ def _joined(pieces: Iterable[set[int]], longest: int) -> list[set[int]]:
     return joined
 
 
-def has_weights(layer: Layer) -> bool:
+def has_weights(layer: Layer, stored: Collection[int | None] = (None,)) -> bool:
     """A weight matrix, at which most rewrites begin or end."""
-    is_product = any(isinstance(step.case.op, PRODUCTS) for step in as_graph(layer.case).steps)
-    return is_product and None in layer.reads
+    ops = (step.case.op for step in as_graph(layer.case).steps)
+    is_product = any(isinstance(op, (*PRODUCTS, IntegerProduct)) for op in ops)
+    return is_product and any(value in stored for value in layer.reads)
+
+
+def stored_values(layers: Iterable[Layer]) -> set[int | None]:
+    """None, and the weights that layers only quantise or dequantise."""
+    stored: set[int | None] = {None}
+    for layer in layers:
+        if isinstance(layer.case.op, Affine) and stored.issuperset(layer.reads):
+            stored.update(layer.writes)
+    return stored
 
 
 class Model:
@@ -68,7 +85,8 @@ class Model:
                 self._shown.update(value for value in layer.reads if value)
             else:
                 self._layers.append(layer)
-        self._weighted = list(map(has_weights, self._layers))
+        stored = stored_values(self._layers)
+        self._weighted = [has_weights(layer, stored) for layer in self._layers]
         self._writer: dict[int, int] = {}
         self._readers = defaultdict[int, list[int]](list)
         for index, layer in enumerate(self._layers):
@@ -87,6 +105,25 @@ class Model:
                 apart -= {at for at in group if at - 1 in group}
                 yield group
         yield from ({at - 1, at} for at in sorted(apart))
+
+    def with_conversions(self, group: set[int]) -> set[int]:
+        """With the layers that quantise around it, since only then is an integer kernel chosen."""
+
+        def having(kinds: type | tuple[type, ...], indices: Iterable[int | None]) -> set[int]:
+            known = (at for at in indices if at is not None)
+            return {at for at in known if isinstance(self._layers[at].case.op, kinds)}
+
+        def before(some: set[int]) -> Iterator[int | None]:
+            return (self._writer.get(v or 0) for at in some for v in self._layers[at].reads)
+
+        def after(some: set[int]) -> Iterator[int]:
+            writes = (value for at in some for value in self._layers[at].writes)
+            return (reader for value in writes for reader in self._readers.get(value, ()))
+
+        sources = having(Dequantize, [*group, *before(group)])
+        clamps = {at for at in having(CLAMPS, after(group)) if having(Quantize, after({at}))}
+        ends = having(Quantize, [*before(sources), *after(group | clamps)])
+        return group | sources | clamps | ends
 
     def _may_merge(self, *indices: int) -> bool:
         """An importer may merge a scaling layer into the one before it in the file, unasked."""

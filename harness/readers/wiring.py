@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from opparity.ops.case import Case
+from opparity.ops.graphs.sketch import is_quantised
 from opparity.ops.tensor import Array
 
 SMALL_CONSTANT = 64
@@ -42,7 +43,13 @@ class Wiring:
         """Inputs beyond `reads` are stored ones."""
         names = [*reads, *[None] * len(case.inputs)][: len(case.inputs)]
         read = tuple(None if name is None else self._read(name) for name in names)
-        small = {at: value for at, value in constants.items() if value.size <= SMALL_CONSTANT}
+        # Fused kernels take for granted that the scale of a bias is the product of the other two.
+        has_scales = is_quantised(case)
+        small = {
+            at: value
+            for at, value in constants.items()
+            if value.size <= SMALL_CONSTANT or (has_scales and value.ndim == 1)
+        }
         self.layers.append(Layer(case, read, tuple(map(self._write, writes)), small))
 
     def add_untested(self, reads: Sequence[str], writes: Sequence[str]) -> None:

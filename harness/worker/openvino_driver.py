@@ -26,6 +26,8 @@ def compiled(model: Any, settings: dict[str, Any]) -> Any:
     if target == "CPU":
         # Pinning would put every worker's one thread on the same core.
         config.update(INFERENCE_NUM_THREADS=settings.get("threads", 1), ENABLE_CPU_PINNING=False)
+        # By default, the floats that meet int8 weights in a product are quantised too.
+        config.update(DYNAMIC_QUANTIZATION_GROUP_SIZE=0)
     executable = CORE.compile_model(model, target, config)
     # Without AVX-512 it passes over the hint, and the result would be one of float32.
     if hint == "bf16" and executable.get_property("INFERENCE_PRECISION_HINT") != openvino.Type.bf16:

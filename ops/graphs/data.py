@@ -11,6 +11,7 @@ from opparity.ops.data import DataSet, Random
 from opparity.ops.graphs.domains import PRODUCTS, is_restricted
 from opparity.ops.graphs.graph import Graph, Step
 from opparity.ops.graphs.walk import walk
+from opparity.ops.grid import Quantised
 from opparity.ops.tensor import Array, held
 
 Values = dict[str, Array]
@@ -22,9 +23,9 @@ def graph_data(
     """All data sets have the same weights, and so share one build."""
     literals = {graph.inputs[at]: value for at, value in graph.literals().items()}
     stored = {name for name, x in zip(graph.inputs, graph.operands, strict=True) if x.stored}
-    weights = _as_first_read(graph, stored - set(literals), "normal", generator("normal"))
+    weights = _as_first_read(graph, stored - set(literals), "normal", generator("normal"), literals)
     rng = generator(dataset).spawn(1)[0]
-    fed = _as_first_read(graph, set(graph.inputs) - stored, dataset, rng)
+    fed = _as_first_read(graph, set(graph.inputs) - stored, dataset, rng, weights | literals)
     values = {**fed, **weights, **literals}
     if any(is_restricted(step.case) for step in graph.leaves):
         best = _undefined_share(graph, values)
@@ -38,12 +39,19 @@ def graph_data(
     return [held(values[name], graph.tensors[name].dtype) for name in graph.inputs]
 
 
-def _as_first_read(graph: Graph, names: set[str], dataset: DataSet, rng: Random) -> Values:
+def _as_first_read(
+    graph: Graph, names: set[str], dataset: DataSet, rng: Random, settled: Values
+) -> Values:
     """Each input gets what the first step that reads it would get alone."""
     values: Values = {}
     for step in graph.leaves:
         if wanted := names.intersection(step.inputs).difference(values):
-            own = step.case.data(dataset, rng)
+            if isinstance(op := step.case.op, Quantised):
+                given = enumerate(map((settled | values).get, step.inputs))
+                known = {at: value for at, value in given if value is not None}
+                own = op.data_around(dataset, step.case.inputs, rng, known)
+            else:
+                own = step.case.data(dataset, rng)
             if isinstance(step.case.op, PRODUCTS) and dataset == "normal":
                 own[1] = own[1] * np.float32(2.0 ** -(int(math.log2(_fan_in(step))) // 2))
             values |= {n: v for n, v in zip(step.inputs, own, strict=True) if n in wanted}

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from opparity.ops.binary import Add, Binary, Div, Mul, Sub
 from opparity.ops.case import Case
 from opparity.ops.graphs.graph import Graph, Operand, Step
+from opparity.ops.grid import Quantised
 from opparity.ops.integers import ends, is_attribute
 from opparity.ops.operator import Operator
 from opparity.ops.reshaping import Reshape
@@ -192,6 +193,12 @@ def as_case(graph: Graph, collapse: bool = False) -> Case:
 def as_graph(case: Case) -> Graph:
     """A graph, or else the case as the only step of one."""
     return case.op if isinstance(case.op, Graph) else as_step(case)
+
+
+def is_quantised(case: Case) -> bool:
+    """Whether it, or one of its steps, has a quantised operator."""
+    steps = [step.case for step in case.op.leaves] if isinstance(case.op, Graph) else [case]
+    return any(isinstance(step.op, Quantised) for step in steps)
 
 
 def as_step(case: Case) -> Graph:

@@ -10,6 +10,7 @@ from opparity.ops.case import Case
 from opparity.ops.graphs.domains import ELEMENTWISE, LOCAL, MOVES, indices_fit, outside
 from opparity.ops.graphs.inheritance import inherited
 from opparity.ops.graphs.magnitudes import is_linear, magnitudes
+from opparity.ops.grid import Quantised
 from opparity.ops.integers import is_whole
 from opparity.ops.operator import as_list
 from opparity.ops.rounding import PRECISIONS, TINY, in_force, rounding_in
@@ -120,6 +121,8 @@ def _take(
         moves = zip(as_list(inherited(op, values, given, outputs)), outputs, strict=False)
         passed_on = [np.ceil(move) if is_whole(y) else move for move, y in moves]
         share = 1 if own is None else SECOND_ORDER
+        if own is not None and isinstance(op, Quantised):
+            share, passed_on = 1, [more - e for more, e in zip(passed_on, own, strict=True)]
         errors = [_plus(e, share * more) for e, more in zip(errors, passed_on, strict=True)]
     sized = [None] * len(outputs) if sizes is None else as_list(sizes)
     return [_checked(*each, strays) for each in zip(outputs, errors, sized, strict=True)]

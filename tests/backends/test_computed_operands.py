@@ -11,6 +11,7 @@ from opparity.ops.operator import operators
 BACKENDS = ("caffe", "relay", "onnxruntime", "torch")
 SAMPLED = {"relay": [*list(operators())[::8], "binary_cross_entropy_with_logits"]}
 ONLY_INTEGERS = ("embed", "embedding_bag", "one_hot", "bitwise", "invert", "bit_shift")
+ONLY_INTEGERS += ("dequantize", "conv_integer", "matmul_integer", "qlinear_conv", "qlinear_matmul")
 COMPUTABLE = [name for name in operators() if name not in ONLY_INTEGERS]
 
 

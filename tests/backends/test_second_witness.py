@@ -15,6 +15,7 @@ from opparity.harness.running.runner import Runner
 from opparity.ops.case import Case, attributes
 from opparity.ops.casefile import designed_cases
 from opparity.ops.draws import Draws
+from opparity.ops.graphs.sketch import is_quantised
 from opparity.ops.operator import operators
 from opparity.ops.oracle import Expected, expect, make_data
 from opparity.ops.tensor import Tensor
@@ -51,13 +52,15 @@ def in_float64(x):
 def disagreement(torch, case, dataset):
     """What is wrong, unless a known divergence of PyTorch explains it."""
     values = make_data(case, dataset, seed=0)
-    precise = list(map(in_float64, values))
+    # PyTorch quantises only float32.
+    widened = np.asarray if is_quantised(case) else in_float64
+    precise = list(map(widened, values))
     # A decomposition's steps would round their attributes, which float64 is fine enough to show.
     with mock.patch("opparity.ops.case._as_float32", lambda value, _: value):
         program = torch.backend.language().lower(Trial(case, PLAIN, precise, False))
     # A decomposition brings constants of its own.
     constants, feeds = (
-        {name: in_float64(x) for name, x in each.items()}
+        {name: widened(x) for name, x in each.items()}
         for each in (program.constants, program.feeds)
     )
     reply = torch.run(dataclasses.replace(program, constants=constants, feeds=feeds))
@@ -65,7 +68,8 @@ def disagreement(torch, case, dataset):
     if reply.kind == "outputs":
         # The bound of nearest resizing is no rounding error, but the other side of a tie.
         is_tie = getattr(case.op, "mode", None) == "nearest"
-        share = 1 if is_tie or case.outputs[0].dtype != "float32" else SHARE_OF_BOUND
+        is_whole = is_tie or is_quantised(case) or case.outputs[0].dtype != "float32"
+        share = 1 if is_whole else SHARE_OF_BOUND
         expected = [
             Expected(e.value, None if e.bound is None else e.bound * share)
             for e in expect(case, values, dataset)

@@ -50,6 +50,8 @@ def test_any_operand_but_a_weight_may_be_computed_or_constant(name):
 def test_a_computed_weight_is_used_or_else_unsupported(name):
     for case in drawn_cases(name, 2):
         for position in case.op.weights(case.inputs):
+            if not case.inputs[position].is_float:
+                continue
             graph = after(case, position)
             for dialect in DIALECTS.values():
                 if program := lowered(dialect, graph, constant_weights=False):

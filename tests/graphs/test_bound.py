@@ -15,7 +15,8 @@ from opparity.ops.rounding import U
 from opparity.ops.smooth import Sigmoid
 from opparity.ops.unary import Log
 
-NO_FLOATS = {"one_hot", "bitwise", "invert", "bit_shift"}
+NO_FLOATS = {"one_hot", "bitwise", "invert", "bit_shift", "conv_integer", "matmul_integer"}
+FLOATS_ARE_STORED = {"embed", "embedding_bag", "dequantize", "qlinear_conv", "qlinear_matmul"}
 
 
 def floats(*values):
@@ -54,7 +55,7 @@ def test_no_operands_within_their_errors_move_an_output_further(name, share):
     assert judged
 
 
-@pytest.mark.parametrize("name", sorted(set(operators()) - NO_FLOATS - {"embed", "embedding_bag"}))
+@pytest.mark.parametrize("name", sorted(set(operators()) - NO_FLOATS - FLOATS_ARE_STORED))
 def test_a_step_after_another_is_still_judged(name):
     shares = []
     for case in drawn_cases(name, 12):

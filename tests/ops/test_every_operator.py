@@ -34,6 +34,8 @@ for names, lacking in (
         scatter_elements scatter_nd top_k argmax hardmax trilu cumprod""",
         ("ncnn",),
     ),
+    ("quantize dequantize conv_integer matmul_integer qlinear_conv", ("mindspore",)),
+    ("dynamic_quantize qlinear_matmul", ("mindspore", "ncnn")),
     ("log1p expm1", ("relay",)),
     ("logcumsumexp", ("ncnn", "relay")),
 ):

@@ -14,7 +14,9 @@ from opparity.harness.dialects.mindspore.builder import (
 )
 from opparity.ops.conv import Conv
 from opparity.ops.conv_transpose import ConvTranspose
+from opparity.ops.integer_products import PRODUCTS
 from opparity.ops.matmul import InnerProduct, Matmul
+from opparity.ops.quantize import CONVERSIONS
 from opparity.ops.tensor import Shape
 from opparity.ops.windows import Window
 
@@ -116,3 +118,8 @@ def inner_product(
     if op.axis < len(b.shape) - 1:
         x = b.reshape(x, (*leading, features))
     return b.ops.Dense()(x, weight, bias[0] if bias else None)
+
+
+DIALECT.cannot_express(
+    *CONVERSIONS, *PRODUCTS, reason="MindSpore leaves quantised models to MindSpore Lite"
+)

@@ -7,6 +7,7 @@ from opparity.harness.dialects.ncnn import (  # noqa: F401
     movement,
     normalisation,
     pooling,
+    quantised,
     resizing,
     signals,
     transformers,

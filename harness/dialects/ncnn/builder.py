@@ -27,7 +27,7 @@ from opparity.harness.formats.ncnn import (
     UNARY_OPS,
 )
 from opparity.ops.cast import Cast
-from opparity.ops.graphs.sketch import as_graph
+from opparity.ops.graphs.sketch import as_graph, is_quantised
 from opparity.ops.tensor import Array, Shape
 
 HINTED = "shape_hints"
@@ -146,8 +146,9 @@ class Net(Builder):
         super().turn_to(trial, handles)
         self._has_long_step |= len(self.computing_layers()) > 1
         self._step_start, self.dtypes = len(self.layers), {"float32"}
+        converts = isinstance(self.case.op, Cast) or is_quantised(self.case)
         for x, tensor in zip(handles, self.case.inputs, strict=False):
-            if x.value is None and tensor.dtype != "float32" and not isinstance(self.case.op, Cast):
+            if x.value is None and tensor.dtype != "float32" and not converts:
                 raise Unsupported(f"ncnn has no {tensor.dtype} blobs")
 
     def constant(self, value: Array) -> Blob:
@@ -234,10 +235,13 @@ class Net(Builder):
         for number, layer in enumerate(layers):
             counts = f"{layer.kind} l{number} {len(layer.inputs)} {len(layer.outputs)}"
             lines.append(" ".join([counts, *layer.inputs, *layer.outputs, *layer.fields]))
-        described = [
+        described: list[dict[str, object]] = [
             {"blob": name, "layout": y.made_as, "shape": y.shape}
             for name, y in zip(names, made, strict=True)
         ]
+        for output, tensor in zip(described, self.case.outputs, strict=False):
+            if not tensor.is_float and is_quantised(self.case):
+                output["integers"] = tensor.dtype
         return Program(
             "\n".join(lines) + "\n",
             {"weights": np.concatenate(self._weights, dtype=np.float32)},

@@ -23,6 +23,24 @@ def same_side(window: Window, spatial: Shape) -> bool:
     raise Unsupported("the pads are not those of SAME")
 
 
+def filter_fields(
+    kind: str, op: Conv | ConvTranspose, weight: Blob, biases: int, shape: Shape
+) -> tuple[str, dict[str, Any]]:
+    """The layer's whole type, and its fields."""
+    rank = weight.rank - 2
+    return kind + "DepthWise" * (op.groups > 1) + RANK_SUFFIX[rank], {
+        "num_output": shape[1],
+        "kernel": weight.shape[2:],
+        "dilation": op.dilations,
+        "stride": op.strides,
+        "pad_before": op.pads[:rank],
+        "pad_after": op.pads[rank:],
+        "bias_term": biases,
+        "weight_data_size": weight.size,
+        **({"group": op.groups} if op.groups > 1 else {}),
+    }
+
+
 def filter_layer(
     kind: str,
     op: Conv | ConvTranspose,
@@ -31,21 +49,9 @@ def filter_layer(
     **fields: Any,
 ) -> Blob:
     x, weight, *bias = inputs
-    rank = x.rank - 2
-    fields = {
-        "num_output": shape[1],
-        "kernel": weight.shape[2:],
-        "dilation": op.dilations,
-        "stride": op.strides,
-        "pad_before": op.pads[:rank],
-        "pad_after": op.pads[rank:],
-        "bias_term": len(bias),
-        "weight_data_size": weight.size,
-        **({"group": op.groups} if op.groups > 1 else {}),
-        **fields,
-    }
-    kind += "DepthWise" * (op.groups > 1) + RANK_SUFFIX[rank]
-    if (weight.constant and not any_computed(*bias)) or rank == 3:
+    kind, usual = filter_fields(kind, op, weight, len(bias), shape)
+    fields = usual | fields
+    if (weight.constant and not any_computed(*bias)) or x.rank == 5:
         filters = weight.stored()
         if isinstance(op, ConvTranspose):
             # A file holds each group's filters before its channels.

@@ -7,6 +7,7 @@ import numpy as np
 
 from opparity.harness.dialects.dialect import Unsupported
 from opparity.harness.dialects.ncnn.builder import RAW_FLOAT32, Blob, Net
+from opparity.harness.dialects.ncnn.int8_weights import replayed_weights
 from opparity.harness.formats.ncnn import (
     ARRAY,
     AXIS_NAMES,
@@ -17,6 +18,7 @@ from opparity.harness.formats.ncnn import (
     key_number,
 )
 from opparity.ops.batch_norm import BatchNorm
+from opparity.ops.graphs.sketch import as_graph, is_quantised
 from opparity.ops.matmul import InnerProduct
 from opparity.ops.norms import LayerNorm
 from opparity.ops.operator import Operator
@@ -34,7 +36,12 @@ def replay(net: Net, op: Operator, *inputs: Blob) -> list[Blob]:
     stored = op.weights(net.case.inputs)
     reads = layer.reads or [Operand(at) for at in range(len(inputs)) if at not in stored]
     positions = {operand.position for operand in reads}
-    weights = [x.stored() for at, x in enumerate(inputs) if at not in positions]
+    others = [at for at in range(len(inputs)) if at not in positions]
+    if is_quantised(net.case):
+        net.dtypes |= {"int8", "int32"}
+        weights: Sequence[Array] = replayed_weights(layer, as_graph(net.case), inputs, others)
+    else:
+        weights = _in_file_order(layer, op, [inputs[at].stored() for at in others])
     # An invalid case has no shapes, and any answer to it is a finding.
     count = len(op.sizes) if isinstance(op, Split) else 1
     shapes = [tensor.shape for tensor in net.case.outputs] or [inputs[0].shape] * count
@@ -46,7 +53,7 @@ def replay(net: Net, op: Operator, *inputs: Blob) -> list[Blob]:
     if layer.kind == "BinaryOp" and len(blobs) == 2:
         _require_rows_stay_rows(blobs, [inputs[x.position or 0] for x in reads])
     made = [_resized(layer.writes, shape) for shape in shapes]
-    outputs = net.fork(layer.kind, blobs, made, _in_file_order(layer, op, weights))
+    outputs = net.fork(layer.kind, blobs, made, weights)
     net.layers[-1].fields = _at_this_size(layer, op, inputs, made)
     return [y.view(*shape) for y, shape in zip(outputs, shapes, strict=True)]
 

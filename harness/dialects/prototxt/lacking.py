@@ -7,7 +7,9 @@ from opparity.ops.detection import NonMaxSuppression, RoiAlign
 from opparity.ops.elementary import ELEMENTARY
 from opparity.ops.fractional_pool import FractionalMaxPool
 from opparity.ops.gaussian import Erf
+from opparity.ops.integer_products import PRODUCTS
 from opparity.ops.more_reductions import ReduceProd
+from opparity.ops.quantize import CONVERSIONS
 from opparity.ops.sampling import GridSample
 from opparity.ops.trilu import Trilu
 from opparity.ops.unfolding import MaxUnpool
@@ -19,7 +21,7 @@ DIALECT.cannot_express(MaxUnpool, reason="no Caffe layer scatters to indices")
 DIALECT.cannot_express(NonMaxSuppression, reason="no Caffe layer sorts or suppresses boxes")
 DIALECT.cannot_express(
     *(logic.Compare, logic.Bitwise, logic.Invert, logic.BitShift, logic.Classify, logic.Where),
-    *(ranking.TopK, ranking.ArgMax),
+    *(ranking.TopK, ranking.ArgMax, *CONVERSIONS, *PRODUCTS),
     reason=ONLY_FLOAT32,
 )
 DIALECT.cannot_express(

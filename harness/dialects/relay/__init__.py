@@ -10,6 +10,7 @@ from opparity.harness.dialects.relay import (  # noqa: F401
     normalisation,
     pooling,
     products,
+    quantised,
     reductions,
     resizing,
     selection,

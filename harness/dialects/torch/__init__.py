@@ -8,6 +8,7 @@ from opparity.harness.dialects.torch import (  # noqa: F401
     movement,
     normalisation,
     pooling,
+    quantised,
     reduction,
     selection,
     signals,

@@ -10,6 +10,7 @@ from opparity.ops import (
     cumulative,
     elementary,
     gaussian,
+    integer_products,
     more_reductions,
     piecewise,
     reduce,
@@ -62,6 +63,13 @@ REDUCTIONS: dict[type[reduce.Reduction], str] = {
 CUMULATIVE: dict[type[cumulative.Cumulative], str] = {
     cumulative.CumSum: "CumSum",
     cumulative.CumProd: "CumProd",
+}
+
+INTEGER_PRODUCTS: dict[type[integer_products.IntegerProduct], str] = {
+    integer_products.ConvInteger: "ConvInteger",
+    integer_products.MatmulInteger: "MatMulInteger",
+    integer_products.QLinearConv: "QLinearConv",
+    integer_products.QLinearMatmul: "QLinearMatMul",
 }
 
 RELATIONS: dict[Relation, str] = {

@@ -20,6 +20,8 @@ ARITHMETIC = frozenset(
 """What exporters compute shapes with. Each costs no more than its small operands and result."""
 
 RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
+QDQ = ("QuantizeLinear", "DequantizeLinear")
+"""On weights they are layers too: runtimes fuse them with their readers, and do not fold them."""
 
 
 def constant(view: View) -> Value | None:
@@ -55,7 +57,7 @@ SOURCES: dict[str, Callable[[View], Value | None]] = {
 def is_constant(view: View) -> bool:
     if view.type in SOURCES:
         return True
-    if view.type.startswith(RANDOM) or subgraphs(view.proto):
+    if view.type.startswith(RANDOM) or view.type in QDQ or subgraphs(view.proto):
         return False
     return all(value.constant for value in view.values if value)
 

@@ -13,6 +13,7 @@ from opparity.harness.readers.onnx_model import (  # noqa: F401  (they fill CONV
     layers,
     logic,
     movement,
+    quantised,
     selection,
     signals,
     transformers,

@@ -1,7 +1,7 @@
 """What is known of each value in a graph."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import cast, get_args
 
 import onnx
@@ -9,10 +9,14 @@ from onnx import helper, numpy_helper
 
 from opparity.harness.formats.onnx.names import element_type
 from opparity.harness.readers.document import Axes, Skip
+from opparity.ops.grid import REDUCED
 from opparity.ops.tensor import Array, DType, Shape, Tensor
 
 SMALL = 4096
 """The elements of the largest constant that is decoded. Larger ones are weights, not shapes."""
+
+MOST_CHANNELS = 1 << 18
+"""A vector is decoded up to this length, since it may hold a scale for each channel."""
 
 DTYPES: dict[int, DType] = {element_type(name): name for name in get_args(DType)}
 
@@ -42,6 +46,8 @@ class Value:
     """Why its shape, or a constant's elements, are not known."""
     assumed: tuple[str, ...] = ()
     """What its shape and dtype rest on."""
+    reduced: bool = False
+    """Whether it is stored int8 that keeps to the reduced range."""
 
     @classmethod
     def of(cls, tensor: Tensor) -> "Value":
@@ -87,9 +93,17 @@ def stored(tensor: onnx.TensorProto) -> Value:
     value = Value(tensor.data_type, tuple(tensor.dims), constant=True)
     if min(value.shape, default=0) < 0:
         raise ValueError("it has a negative extent")
-    if tensor.data_location == onnx.TensorProto.EXTERNAL or not value.is_small:
+    if tensor.data_location == onnx.TensorProto.EXTERNAL:
         return value
-    return Value.holding(numpy_helper.to_array(tensor))
+    is_vector = len(value.shape) == 1 and value.shape[0] <= MOST_CHANNELS
+    if value.is_small or (is_vector and value.element_type in DTYPES):
+        value = Value.holding(numpy_helper.to_array(tensor))
+    if tensor.data_type != onnx.TensorProto.INT8:
+        return value
+    array = numpy_helper.to_array(tensor)
+    return replace(
+        value, reduced=bool(array.min(initial=0) >= -REDUCED and array.max(initial=0) <= REDUCED)
+    )
 
 
 def typed(given: onnx.TypeProto, *, inferred: bool = False) -> Value:

@@ -19,6 +19,7 @@ from opparity.harness.formats.ncnn import (
 from opparity.harness.readers.document import Skip
 from opparity.harness.readers.param import (
     ncnn_activations,
+    ncnn_int8,
     ncnn_layers,
     ncnn_signals,
     ncnn_tensors,
@@ -34,6 +35,7 @@ from opparity.ops.tensor import Shape, Tensor
 
 RULES = {
     **ncnn_activations.RULES,
+    **ncnn_int8.RULES,
     **ncnn_layers.RULES,
     **ncnn_signals.RULES,
     **ncnn_tensors.RULES,

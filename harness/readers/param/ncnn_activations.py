@@ -32,13 +32,17 @@ FUSED: Mapping[int, tuple[int, Callable[..., Value]]] = {
 
 
 def fused(layer: NcnnLayer, step: Step) -> Step:
+    return step.then(fused_activation(layer)) if layer.integer("activation_type") else step
+
+
+def fused_activation(layer: NcnnLayer) -> Callable[[Value], Value]:
     kind, parameters = layer.integer("activation_type"), layer.reals("activation_params")
     if not kind:
-        return step
+        return lambda y: y
     need(kind in FUSED, f"has the unknown activation_type {kind}")
     count, activation = FUSED[kind]
     require(len(parameters) >= count, f"its activation_type {kind} lacks its parameters")
-    return step.then(lambda y: activation(y, *parameters[:count]))
+    return lambda y: activation(y, *parameters[:count])
 
 
 def affine(layer: NcnnLayer, x: Value) -> Value:

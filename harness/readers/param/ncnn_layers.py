@@ -9,6 +9,7 @@ from typing import Any
 from opparity.harness.formats.ncnn import RANK_SUFFIX, SAME_LOWER, SAME_UPPER, UNSET
 from opparity.harness.readers.param.ncnn_activations import fused
 from opparity.harness.readers.param.ncnn_fields import NcnnLayer
+from opparity.harness.readers.param.ncnn_int8 import in_int8
 from opparity.harness.readers.param.ncnn_products import (
     embed,
     gemm,
@@ -80,7 +81,10 @@ def convolution(rank: int, layer: NcnnLayer) -> Step:
         pads = window.same_pads(x.shape[2:], odd_first=pads[0] == SAME_LOWER)
     op = Conv(window.strides, pads, window.dilations, groups_of(layer))
     step = Step(op, [x, *weights], result=result, untested=quantised(layer))
-    if (value := layer.real("pad_value", 0)) and not step.untested:
+    value = layer.real("pad_value", 0)
+    if step.untested and rank == 2 and not (value or is_dynamic):
+        return in_int8(layer, step)
+    if value and not step.untested:
         step = padded_conv(op, step.inputs, "constant", value)
     return fused(layer, dataclasses.replace(step, result=result))
 

@@ -4,6 +4,7 @@ import dataclasses
 
 from opparity.harness.readers.param.ncnn_activations import fused
 from opparity.harness.readers.param.ncnn_fields import NcnnLayer
+from opparity.harness.readers.param.ncnn_int8 import in_int8
 from opparity.harness.readers.param.step import Blob, Input, Step, need, sketched, tensor_of
 from opparity.ops.embed import Embed
 from opparity.ops.graphs.sketch import Value
@@ -27,7 +28,8 @@ def inner_product(layer: NcnnLayer) -> Step:
     features = row_length(layer, units)
     op = InnerProduct(2 if x.rank == 3 and x.shape[2] == features else 1)
     bias = [(units,)] * bool(layer.integer("bias_term"))
-    return fused(layer, Step(op, [x, (units, features), *bias], untested=quantised(layer)))
+    step = Step(op, [x, (units, features), *bias])
+    return in_int8(layer, step) if quantised(layer) else fused(layer, step)
 
 
 def embed(layer: NcnnLayer) -> Step:

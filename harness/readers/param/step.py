@@ -91,7 +91,7 @@ def sketched(inputs: Sequence[Input], write: Callable[..., Value | list[Value]])
     results = result if isinstance(result, list) else [result]
     case, sources = cut(sketch.graph(*results), range(len(sketch)), [y.name for y in results])
     named = {value.name: x for value, x in zip(values, inputs, strict=True)}
-    return Step(case.op, [named[name] for name in sources])
+    return Step(case.op, [named.get(n, own) for n, own in zip(sources, case.inputs, strict=True)])
 
 
 def need(condition: object, reason: str) -> None:

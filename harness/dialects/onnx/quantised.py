@@ -1,0 +1,55 @@
+"""Quantised operators."""
+
+import numpy as np
+
+from opparity.harness.dialects.dialect import Unsupported
+from opparity.harness.dialects.onnx.builder import DEFAULTS, OnnxBuilder
+from opparity.harness.dialects.onnx.convolution import geometry
+from opparity.harness.dialects.onnx.language import DIALECT
+from opparity.harness.formats.onnx.names import INTEGER_PRODUCTS
+from opparity.ops.integer_products import Convolving, IntegerProduct, Requantising
+from opparity.ops.integers import ends
+from opparity.ops.quantize import Affine, Dequantize, DynamicQuantize, Quantize
+
+
+def converted(b: OnnxBuilder, op: Affine, kind: str, *inputs: str) -> str:
+    is_whole = b.case.inputs[1].shape in ((), (1,)) and not op.block
+    if not is_whole:
+        b.require_opset(13, "a scale for each channel")
+    axis = None if is_whole else b.axis(op.axis)
+    return b.node(kind, *inputs, axis=axis, block_size=op.block or None)
+
+
+def narrowed(b: OnnxBuilder, y: str) -> str:
+    b.composed, dtype = True, b.case.outputs[0].dtype
+    b.require_opset(12, "Clip for integers")
+    return b.node("Clip", y, b.constant(ends(dtype)[0] + 1, dtype))
+
+
+@DIALECT.lowers(Quantize, spellings=[DEFAULTS, "opset13"])
+def quantize(b: OnnxBuilder, op: Quantize, x: str, scale: str, *zero: str) -> str:
+    if op.ties == "away":
+        raise Unsupported("QuantizeLinear rounds a half to the even integer")
+    if not zero and op.to != "uint8":
+        zero = (b.constant(np.zeros(b.shape(scale)), op.to),)
+    y = converted(b, op, "QuantizeLinear", x, scale, *zero)
+    return narrowed(b, y) if op.narrow else y
+
+
+@DIALECT.lowers(Dequantize, spellings=[DEFAULTS, "opset13"])
+def dequantize(b: OnnxBuilder, op: Dequantize, *inputs: str) -> str:
+    return converted(b, op, "DequantizeLinear", *inputs)
+
+
+@DIALECT.lowers(DynamicQuantize)
+def dynamic_quantize(b: OnnxBuilder, op: DynamicQuantize, x: str) -> list[str]:
+    return b.node_of(3, "DynamicQuantizeLinear", x)
+
+
+@DIALECT.lowers(*INTEGER_PRODUCTS, spellings=[DEFAULTS])
+def product(b: OnnxBuilder, op: IntegerProduct, *inputs: str) -> str:
+    attributes = {}
+    if isinstance(op, Convolving):
+        attributes = {**geometry(b, op.real, op.named(inputs)["w"]), "pads": op.pads}
+    y = b.node(INTEGER_PRODUCTS[type(op)], *inputs, **attributes)
+    return narrowed(b, y) if isinstance(op, Requantising) and op.narrow else y

@@ -1,0 +1,88 @@
+"""Quantised nodes. What the file's own scales and weights rule out is not tried."""
+
+import dataclasses
+import functools
+from typing import Any
+
+from opparity.harness.formats.onnx.names import INTEGER_PRODUCTS
+from opparity.harness.readers.onnx_model import windows
+from opparity.harness.readers.onnx_model.composition import Composition
+from opparity.harness.readers.onnx_model.node import Converter, Reading, View, converts, require
+from opparity.harness.readers.onnx_model.values import Value
+from opparity.ops.cast import Cast
+from opparity.ops.grid import BYTES, middle
+from opparity.ops.integer_products import Convolving
+from opparity.ops.pool import MaxPool
+from opparity.ops.quantize import Dequantize, DynamicQuantize, Quantize, is_power_of_two
+
+PRODUCTS = {op_type: op for op, op_type in INTEGER_PRODUCTS.items()}
+FLOAT32 = (0, 1)
+"""The values of an attribute that names a dtype, if it is unset or says float32."""
+
+
+def layout(n: View) -> tuple[int, int]:
+    return n.get("axis", 1), n.get("block_size", 0)
+
+
+@converts("QuantizeLinear")
+def quantize(n: View) -> Reading:
+    n.ignore("saturate")  # it concerns only the floats of eight bits
+    require(n.get("precision", 0) in FLOAT32, "it does not divide in float32")
+    stated, scale = n.get("output_dtype") or 2, n.value(1).array
+    to: Any = (n.value(2) if 2 in n.present else Value(stated, ())).tensor.dtype
+    has_ties = scale is None or is_power_of_two(scale).any()
+    return Reading(Quantize(*layout(n), to, "even" if has_ties else "either"), n.present)
+
+
+@converts("DequantizeLinear")
+def dequantize(n: View) -> Reading:
+    require(n.get("output_dtype", 0) in FLOAT32, "it does not give float32")
+    return Reading(Dequantize(*layout(n), n.value(0).reduced), n.present)
+
+
+@converts("DynamicQuantizeLinear")
+def dynamic_quantize(n: View) -> Reading:
+    return Reading(DynamicQuantize(), outputs=range(3))
+
+
+def is_symmetric(zero: Value | None) -> bool:
+    """Or, with one for each channel, the same for all, which is what runtimes ask for."""
+    if zero is None or zero.array is None or not zero.array.size:
+        return False
+    first = zero.array.flat[0] if zero.array.size > 1 else middle(zero.tensor.dtype)
+    return bool((zero.array == first).all())
+
+
+@converts(*PRODUCTS)
+def product(n: View) -> Reading:
+    kind = PRODUCTS[n.type]
+    w, w_zero = (kind.roles.index(role) for role in ("w", "w_zero"))
+    op = kind(w_zero in n.present and is_symmetric(n.value(w_zero)), n.value(w).reduced)
+    if isinstance(op, Convolving):
+        window = windows.padded_window(n, n.shape(w)[2:])
+        op = dataclasses.replace(
+            op,
+            strides=window.strides,
+            pads=window.pads,
+            dilations=window.dilations,
+            groups=n.get("group"),
+        )
+    if n.present != [0, 1, 3]:
+        return Reading(op, n.present)
+    c = Composition(n)
+    x = c.operand(0)
+    return c.reading(x.then(op, c.operand(1), c.sketch.constant(0, x.tensor.dtype), c.operand(3)))
+
+
+def picking_bytes(converter: Converter, n: View) -> Reading:
+    """For a node that only picks among its input's values, which float32 holds exactly."""
+    reading, dtype = converter(n), n.value(0).tensor.dtype
+    picks = isinstance(reading.op, MaxPool) or getattr(reading.op, "mode", "") == "nearest"
+    if dtype not in BYTES or not picks or len(reading.outputs) > 1:
+        return reading
+    c = Composition(n)
+    return c.reading(c.operand(0).then(Cast("float32")).then(reading.op).then(Cast(dtype)))
+
+
+converts("MaxPool")(functools.partial(picking_bytes, windows.pool))
+converts("Resize")(functools.partial(picking_bytes, windows.resize))

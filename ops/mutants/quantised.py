@@ -1,0 +1,224 @@
+"""Implementations of the quantised operators. Most are one kernel with one thing changed."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from opparity.ops.conv import Conv
+from opparity.ops.integer_products import (
+    PRODUCTS,
+    ConvInteger,
+    IntegerProduct,
+    QLinearConv,
+    QLinearMatmul,
+    Requantising,
+)
+from opparity.ops.integers import ends
+from opparity.ops.mutants import honest, mutant
+from opparity.ops.mutants.arithmetic import bfloat16
+from opparity.ops.mutants.conv import accumulate
+from opparity.ops.operator import Arrays
+from opparity.ops.quantize import Affine, Dequantize, DynamicQuantize, Quantize
+from opparity.ops.tensor import Array
+
+Change = Callable[[Array], Array]
+QLINEAR = (QLinearConv, QLinearMatmul)
+F = np.float32
+
+
+def variants(register: Any, kernel: Callable[..., Arrays], **changes: dict[str, Any]) -> None:
+    for name, change in changes.items():
+        variant: Any = functools.partial(kernel, **change)
+        variant.__name__ = name
+        register(variant)
+
+
+def same(x: Array) -> Array:
+    return x
+
+
+def first(x: Array) -> Array:
+    return np.full_like(x, x.flat[0])
+
+
+def away(v: Array) -> Array:
+    return np.asarray(np.where(np.abs(v) % 1 == 0.5, np.trunc(v) + np.sign(v), np.rint(v)))
+
+
+def half_up(v: Array) -> Array:
+    return np.asarray(np.floor(v + F(0.5)))
+
+
+def saturated(y: Array, dtype: Any, narrow: bool) -> Array:
+    return np.asarray(np.clip(y, ends(dtype)[0] + narrow, ends(dtype)[1])).astype(dtype)
+
+
+def wrapped(y: Array, dtype: Any, narrow: bool) -> Array:
+    return np.asarray(y).astype(np.int64).astype(dtype)
+
+
+def through_int32(y: Array, dtype: Any, narrow: bool) -> Array:
+    return saturated(np.where(np.abs(y) < 2.0**31, y, -(2.0**31)), dtype, narrow)
+
+
+def laid_out(op: Affine, x: Array, *parameters: Array) -> list[Array]:
+    return [each.astype(F) for each in op.spread(x.shape, parameters)]
+
+
+def quantize(
+    op: Quantize,
+    x: Array,
+    *parameters: Array,
+    divide: Callable[[Array, Array], Array] = np.divide,
+    rounded: Change | None = None,
+    zero_first: bool = False,
+    of_zero: Change = same,
+    store: Callable[..., Array] = saturated,
+) -> Array:
+    scale, zero = laid_out(op, x, *parameters)
+    steps, zero = divide(x, scale), of_zero(zero)
+    rounded = rounded or (away if op.ties == "away" else np.rint)
+    return store(rounded(steps + zero) if zero_first else rounded(steps) + zero, op.to, op.narrow)
+
+
+variants(
+    honest(Quantize),
+    quantize,
+    divided={},
+    by_the_reciprocal={"divide": lambda x, scale: x * (1 / scale)},
+)
+variants(
+    mutant(Quantize),
+    quantize,
+    truncated={"rounded": np.trunc},
+    ties_away={"rounded": away},
+    ties_up={"rounded": half_up},
+    zero_point_before_rounding={"zero_first": True},
+    zero_point_subtracted={"of_zero": np.negative},
+    first_zero_point_for_all={"of_zero": first},
+    first_scale_for_all={"divide": lambda x, scale: x / first(scale)},
+    reciprocal_in_float16={"divide": lambda x, scale: x * (1 / scale).astype(np.float16)},
+    wraps_around={"store": wrapped},
+    overflows_int32={"store": through_int32},
+    lowest_integer_left_out={"store": lambda y, dtype, narrow: saturated(y, dtype, True)},
+)
+
+
+def dequantize(
+    op: Dequantize,
+    x: Array,
+    *parameters: Array,
+    combine: Callable[..., Array] = lambda x, scale, zero: (x.astype(F) - zero) * scale,
+) -> Array:
+    return np.asarray(combine(x, *laid_out(op, x, *parameters)))
+
+
+variants(
+    honest(Dequantize),
+    dequantize,
+    subtracted_first={},
+    multiplied_first={"combine": lambda x, scale, zero: x.astype(F) * scale - zero * scale},
+)
+variants(
+    mutant(Dequantize),
+    dequantize,
+    subtracted_in_its_dtype={"combine": lambda x, scale, zero: (x - zero.astype(x.dtype)) * scale},
+    zero_point_not_scaled={"combine": lambda x, scale, zero: x * scale - zero},
+    first_scale_for_all={"combine": lambda x, scale, zero: (x - zero) * first(scale)},
+    read_as_signed={"combine": lambda x, scale, zero: (x.astype(np.int8) - zero) * scale},
+    scale_in_float16={"combine": lambda x, scale, zero: (x - zero) * scale.astype(np.float16)},
+)
+
+
+def dynamic(
+    op: DynamicQuantize, x: Array, steps: int = 255, rounded: Change = np.rint, **initial: int
+) -> list[Array]:
+    low, high = (pick(**initial) for pick in (x.min, x.max))
+    scale = np.asarray((high - low) / F(steps))
+    zero = saturated(rounded(-low / scale), np.dtype(np.uint8), False)
+    return [quantize(Quantize(), x, scale, zero), scale, zero]
+
+
+variants(honest(DynamicQuantize), dynamic, in_float32={"initial": 0})
+variants(
+    mutant(DynamicQuantize),
+    dynamic,
+    range_without_zero={},
+    range_of_256_steps={"initial": 0, "steps": 256},
+    zero_point_truncated={"initial": 0, "rounded": np.trunc},
+)
+
+
+def in_pairs(a: Array, b: Array) -> Array:
+    """What x86 does without VNNI: the sum of each two products is held within 16 bits."""
+    terms = a[..., None] * b[..., None, :, :]
+    pairs = np.add.reduceat(terms, np.arange(0, a.shape[-1], 2), -2)
+    return np.asarray(np.clip(pairs, *ends("int16")).sum(-2))
+
+
+def product(
+    op: IntegerProduct,
+    *values: Array,
+    multiply: Callable[[Array, Array], Array] = np.matmul,
+    pads_with_zero: bool = False,
+    scaled: Callable[[Array, Array], Array] = lambda sums, gain: sums.astype(F) * gain,
+    rounded: Change = np.rint,
+    store: Callable[..., Array] = saturated,
+    **changes: Change,
+) -> Array:
+    """Multiplies the integers as they are stored, and corrects for the zero points afterwards."""
+    v = {
+        role: changes.get(role, same)(value.astype(F if "scale" in role else np.int64))
+        for role, value in op.laid_out(values).items()
+    }
+
+    def sums(x: Array, w: Array, fill: Array | int, multiply: Callable[..., Array]) -> Array:
+        if not isinstance(real := op.real, Conv):
+            return multiply(x, w)
+        x = np.pad(x, [(0, 0), (0, 0), *real.window(w.shape).pad_pairs], constant_values=fill)
+        unpadded = Conv(real.strides, (0,) * len(real.pads), real.dilations, real.groups)
+        return accumulate(unpadded, (x, w), lambda filters, columns, _: multiply(filters, columns))
+
+    x, w, fill = v["x"], v["w"], 0 if pads_with_zero else v["x_zero"].flat[0]
+    x_zero, w_zero = (np.broadcast_to(v[f"{side}_zero"], v[side].shape) for side in "xw")
+    y = sums(x, w, fill, multiply) - sums(x, w_zero, fill, np.matmul)
+    y -= sums(x_zero, w - w_zero, x_zero.flat[0], np.matmul)
+    if not isinstance(op, Requantising):
+        return y.astype(np.int32)
+    steps = scaled(y + op.per_output(v["bias"], x.ndim), op.gain(v))
+    return store(rounded(steps) + v["y_zero"], op.named(values)["y_zero"].dtype, op.narrow)
+
+
+def fixed_point(sums: Array, gain: Array) -> Array:
+    """A multiplier of 31 bits and a shift, with halves rounded up."""
+    fraction, exponent = np.frexp(gain)
+    shift = 31 - exponent.astype(np.int64)
+    return np.asarray((sums * (fraction * F(2**31)).astype(np.int64) + (1 << shift - 1)) >> shift)
+
+
+variants(honest(*PRODUCTS), product, corrected_afterwards={})
+variants(honest(*QLINEAR), product, in_fixed_point={"scaled": fixed_point})
+variants(
+    mutant(*PRODUCTS),
+    product,
+    pairs_saturate={"multiply": in_pairs},
+    sums_in_16_bits={"multiply": lambda a, b: (a @ b).astype(np.int16).astype(np.int64)},
+    last_term_dropped={"multiply": lambda a, b: a[..., :-1] @ b[..., :-1, :]},
+    weights_taken_as_symmetric={"w_zero": np.zeros_like},
+    first_zero_point_for_all={"w_zero": first},
+    read_as_signed={"x": lambda x: x.astype(np.int8).astype(np.int64)},
+    weights_lose_a_bit={"w": lambda w: w & ~1},
+)
+variants(mutant(ConvInteger, QLinearConv), product, padded_with_0={"pads_with_zero": True})
+variants(mutant(QLinearConv), product, bias_dropped={"bias": np.zeros_like})
+variants(
+    mutant(*QLINEAR),
+    product,
+    truncated={"rounded": np.trunc},
+    rounded_twice={"rounded": lambda v: half_up(half_up(2 * v) / 2)},
+    wraps_around={"store": wrapped},
+    first_scale_for_all={"w_scale": first},
+    gain_in_bfloat16={"scaled": lambda sums, gain: sums * bfloat16(gain)},
+)
