@@ -97,9 +97,13 @@ class Backend:
     """Called once; the arrays join the constants of every program."""
     quick_compositions: Container[str] | None = None
     """The operators that the quick suite runs here even if they must be decomposed; None is all."""
+    is_costly: Callable[[Case], bool] | None = None
+    """Which other cases run here only at the full size."""
 
     def is_quick(self, case: Case) -> bool:
         """Whether the case is worth its time in the quick suite."""
+        if self.is_costly and self.is_costly(case):
+            return False
         if self.quick_compositions is None:
             return True
         ops = [step.case.op for step in case.op.leaves] if isinstance(case.op, Graph) else [case.op]

@@ -11,9 +11,12 @@ from opparity.ops.gaussian import GELU
 from opparity.ops.graphs import blocks as b
 from opparity.ops.graphs import formulas as f
 from opparity.ops.graphs import transformers as t
-from opparity.ops.piecewise import HardTanh, ReLU
+from opparity.ops.graphs.qdq import FULL_RANGE, SIGNED, USUAL
+from opparity.ops.matmul import Matmul
+from opparity.ops.piecewise import HardTanh, ReLU, ReLU6
 from opparity.ops.power import Power
 from opparity.ops.ranking import ArgMax
+from opparity.ops.smooth import Sigmoid
 from opparity.ops.unary import Abs, Log, Sqrt
 
 
@@ -293,4 +296,43 @@ PATTERNS = (
     ),
     pattern("transpose_cumsum", "TSCumSumForward", b.transpose, b.apply(CumSum(1)), rank=3),
     pattern("transpose_argmax", "TransposeOptimizer", b.transpose, b.apply(ArgMax(1)), rank=3),
+    # Quantised
+    *(
+        pattern(f"qdq_{name}", "QDQSelectorActionTransformer LowPrecision", block, rank=rank)
+        for name, (rank, block) in {
+            "conv": (4, USUAL.around(USUAL.conv)),
+            "signed_conv": (4, SIGNED.around(SIGNED.conv)),
+            "full_range_conv": (4, FULL_RANGE.around(FULL_RANGE.conv)),
+            "dense": (2, USUAL.around(USUAL.dense)),
+            "matmul": (3, SIGNED.around(SIGNED.matmul)),
+            "product": (3, USUAL.joined(Matmul())),
+            "add": (4, USUAL.joined(Add())),
+            "mul": (4, SIGNED.joined(Mul())),
+            "concat": (4, USUAL.joined(Concat(1), 0.021)),
+            "avg_pool": (4, USUAL.around(b.avg_pool)),
+            "global_pool": (4, SIGNED.around(b.global_pool, scale=0.007)),
+            "sigmoid": (2, USUAL.around(b.apply(Sigmoid()), scale=1 / 255, offset=-128)),
+            "leaky_relu": (2, SIGNED.around(b.apply(ReLU(0.25)))),
+            "softmax": (3, USUAL.around(b.softmax, scale=1 / 255, offset=-128)),
+            "max_pool": (4, b.series(USUAL.pair(), b.max_pool, USUAL.pair())),
+            "resize": (4, b.series(SIGNED.pair(), b.resize, SIGNED.pair())),
+            "pad": (4, b.series(USUAL.pair(), b.pad, USUAL.pair())),
+        }.items()
+    ),
+    pattern("qdq_relu", "ReluQuantFusion", USUAL.around(USUAL.conv, relu, offset=-128)),
+    pattern("qdq_clip", "ClipQuantFusion", USUAL.around(b.apply(ReLU6()), offset=-128), rank=2),
+    pattern("qdq_twice", "DoubleQDQPairsRemover FakeQuantizeFusion", USUAL.around(), rank=2),
+    pattern(
+        "qdq_transposed",
+        "TransposeOptimizer PullTransposeThroughFQUp",
+        b.transposed(SIGNED.pair(per_axis=True)),
+    ),
+    pattern("quantised_weights", "DQMatMulToMatMulNBits", USUAL.matmul, rank=3),
+    pattern(
+        "dynamic_quantisation",
+        "MatMulIntegerToFloatFusion DynamicQuantizeMatMulFusion",
+        USUAL.dynamic,
+        b.by_column(Add),
+        rank=3,
+    ),
 )

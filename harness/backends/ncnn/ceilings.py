@@ -6,6 +6,7 @@ import numpy as np
 
 from opparity.harness.backend import Extra
 from opparity.harness.backends._ceilings import rounded_near_one, whole_kernel
+from opparity.harness.backends._int8 import INT8
 from opparity.harness.backends._special import SPECIAL
 from opparity.ops.case import Case
 from opparity.ops.oracle import Expected
@@ -60,6 +61,7 @@ def one_divisor(case: Case, values: Sequence[Array], y: Expected) -> Array:
 
 
 CEILINGS: dict[str, Extra] = {
+    **INT8,
     **SPECIAL,
     "closed-gate": closed_gate,
     "nonpositive-base": lambda case, values, y: anything_where(values[0] <= 0),

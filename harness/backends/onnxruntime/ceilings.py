@@ -7,6 +7,7 @@ import numpy as np
 
 from opparity.harness.backend import Extra
 from opparity.harness.backends import _ceilings
+from opparity.harness.backends._int8 import INT8
 from opparity.harness.backends._narrowing import through_float64
 from opparity.harness.backends._special import SPECIAL
 from opparity.ops.case import Case
@@ -25,6 +26,7 @@ def sum_of_exps_in_float64(case: Case, values: Sequence[Array], y: Expected) -> 
 
 
 CEILINGS: dict[str, Extra] = {
+    **INT8,
     **SPECIAL,
     "running-sum": _ceilings.running_sum,
     "scale-of-extents": _ceilings.scale_of_extents,

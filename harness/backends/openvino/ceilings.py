@@ -7,6 +7,7 @@ import numpy as np
 
 from opparity.harness.backend import Extra
 from opparity.harness.backends._ceilings import as_if, whole_kernel
+from opparity.harness.backends._int8 import INT8
 from opparity.harness.backends._narrowing import through_float32, through_int32
 from opparity.harness.backends._special import SPECIAL
 from opparity.ops.case import Case
@@ -34,6 +35,7 @@ def unrounded_float16(case: Case, values: Sequence[Array], y: Expected) -> Array
 
 
 CEILINGS: dict[str, Extra] = {
+    **INT8,
     **SPECIAL,
     "added-epsilon": as_if(lambda case: {"guard": "add", "epsilon": 2 * U}),
     "cancelling-softplus": cancelling_softplus,

@@ -1,13 +1,37 @@
 """TVM Relay, with each case built from Relay's own operators."""
 
+import functools
 from pathlib import Path
 
 from opparity.harness.backend import WORKER, Backend
 from opparity.harness.backends._caps import RELAY_MODES
+from opparity.harness.backends._int8 import INT8
 from opparity.harness.backends._special import SPECIAL
 from opparity.harness.environments.environment import Environment
+from opparity.ops.case import Case
+from opparity.ops.casefile import designed_cases
+from opparity.ops.graphs.drawing import usual
+from opparity.ops.graphs.patterns import PATTERNS
+from opparity.ops.graphs.sketch import is_quantised
+from opparity.ops.integer_products import PRODUCTS
 from opparity.ops.operator import operators
 from opparity.ops.tensor import NARROW
+from opparity.ops.quantize import CONVERSIONS
+
+QUICK_PATTERNS = ("qdq_conv", "qdq_add", "dynamic_quantisation")
+
+
+@functools.cache
+def _quick_int8() -> set[str]:
+    designed = (case for op in (*CONVERSIONS, *PRODUCTS) for case in designed_cases(op.name)[:2])
+    patterns = (usual(pattern) for pattern in PATTERNS if pattern.name in QUICK_PATTERNS)
+    return {case.id for case in (*designed, *patterns)}
+
+
+def is_costly(case: Case) -> bool:
+    """A quantised case takes a second for each build, so only a sample is quick."""
+    return is_quantised(case) and case.id not in _quick_int8()
+
 
 BACKEND = Backend(
     name="relay",
@@ -20,7 +44,8 @@ BACKEND = Backend(
     modes=RELAY_MODES,
     # Written out step by step, a recurrent layer takes seconds for each build.
     quick_compositions=operators().keys() - {"rnn", "gru", "lstm"},
-    ceilings={**SPECIAL, "at-halves": lambda case, values, y: 1.0 * (values[0] % 1 == 0.5)},
+    is_costly=is_costly,
+    ceilings={**INT8, **SPECIAL, "at-halves": lambda case, values, y: 1.0 * (values[0] % 1 == 0.5)},
     lacks_dtype="only applies to float",
     lacks_gradient="does not have a registered gradient",
     environ={"TOPHUB_LOCATION": "NONE"},

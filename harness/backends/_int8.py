@@ -1,0 +1,118 @@
+"""How far the shortcuts of integer kernels can move each element."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from opparity.harness.backend import Extra
+from opparity.ops.case import Case
+from opparity.ops.conv import Conv
+from opparity.ops.graphs.domains import PRODUCTS
+from opparity.ops.graphs.graph import Graph
+from opparity.ops.graphs.walk import walk
+from opparity.ops.grid import REDUCED
+from opparity.ops.integer_products import IntegerProduct, Requantising
+from opparity.ops.operator import Operator
+from opparity.ops.oracle import Expected, expect_of_graph
+from opparity.ops.quantize import Dequantize, Quantize
+from opparity.ops.tensor import Array
+
+
+@dataclass(frozen=True)
+class Factor:
+    """One side of a product. The scale and the zero point broadcast to the integers."""
+
+    integers: Array
+    scale: Array | float
+    zero: Array
+
+    def unsigned(self, values: Array) -> Array:
+        return np.asarray(values + 128.0 * (self.integers.dtype == np.int8))
+
+
+Loss = Callable[[Operator, Factor, Factor], Array]
+
+
+def summed(
+    op: Operator, x: Factor, w: Factor, of_x: Callable[[Array], Array], of_w: Array
+) -> Array:
+    """The product of what is made of x's integers and of w's. Padding holds the zero point."""
+    terms, padding = of_x(x.integers * 1.0) * x.scale, (of_x(x.zero) * x.scale).max()
+    if isinstance(op, Conv):
+        pairs = [(0, 0), (0, 0), *op.window(of_w.shape).pad_pairs]
+        terms = np.pad(terms, pairs, constant_values=padding)
+        op = dataclasses.replace(op, pads=(0,) * len(op.pads))
+    return np.asarray(np.abs(op.reference(terms, of_w * w.scale)))
+
+
+def saturation(op: Operator, x: Factor, w: Factor) -> Array:
+    """Two products pass 2^15 by no more than each passes 2^14, which is 2 (x - 128) (|w| - 64)."""
+    large = np.maximum(np.abs(w.unsigned(w.integers) - 128) - REDUCED, 0)
+    return 2 * summed(op, x, w, lambda q: np.maximum(x.unsigned(q) - 128, 0), large)
+
+
+def lowest_bit(op: Operator, x: Factor, w: Factor) -> Array:
+    """Each odd weight is off by one."""
+    return summed(op, x, w, lambda q: np.abs(q) + np.abs(x.zero), w.integers % 2)
+
+
+def rough_scale(op: Operator, x: Factor, w: Factor) -> Array:
+    """The reciprocal of SSE is off by up to 1.5 * 2^-12."""
+    return 1.5 * 2.0**-12 * summed(op, x, w, lambda q: q - x.zero, w.integers - w.zero)
+
+
+def of_layer(loss: Loss, op: IntegerProduct, values: Sequence[Array]) -> Array:
+    given, v = op.named(values), op.laid_out(values)
+    lost = loss(op.real, *(Factor(given[side], 1.0, v[f"{side}_zero"]) for side in "xw"))
+    return np.asarray(np.ceil(lost * op.gain(v)) if isinstance(op, Requantising) else lost)
+
+
+def of_graph(loss: Loss, graph: Graph, values: Sequence[Array]) -> list[Expected]:
+    """A product of two dequantised tensors may be fused into an integer one."""
+    inputs = dict(zip(graph.inputs, values, strict=True))
+    carried = walk(graph.leaves, inputs, graph.tensors, bounds=False)
+    factors, lost = {}, {}
+    for step in graph.leaves:
+        op = step.case.op
+        given = [carried[n].value if n in carried else np.zeros(0) for n in step.inputs]
+        if isinstance(op, Dequantize):
+            factors[step.outputs[0]] = Factor(given[0], *op.spread(given[0].shape, given[1:]))
+        elif isinstance(op, IntegerProduct):
+            lost[id(step.case)] = of_layer(loss, op, given)
+        elif isinstance(op, PRODUCTS) and factors.keys() >= set(step.inputs[:2]):
+            lost[id(step.case)] = loss(op, *(factors[name] for name in step.inputs[:2]))
+
+    def widen(step: Case, _: Sequence[Array], y: Array, bound: Array | None) -> Array | None:
+        return Expected(y, bound).widened(lost[id(step)]).bound if id(step) in lost else bound
+
+    return expect_of_graph(graph, values, widen)
+
+
+def in_products(loss: Loss) -> Extra:
+    def extra(case: Case, values: Sequence[Array], y: Expected) -> Array | float:
+        if isinstance(case.op, IntegerProduct):
+            return of_layer(loss, case.op, values)
+        return _of_output(y, of_graph(loss, case.op, values)) if isinstance(case.op, Graph) else 0
+
+    return extra
+
+
+def _of_output(y: Expected, widened: Sequence[Expected]) -> Array | float:
+    alike = (e.bound for e in widened if np.array_equal(e.value, y.value, equal_nan=True))
+    return next((bound for bound in alike if bound is not None), 0.0)
+
+
+def _steps(case: Case, values: Sequence[Array]) -> Array:
+    assert isinstance(case.op, Quantize)
+    return np.asarray(values[0] / case.op.spread(values[0].shape, values[1:])[0])
+
+
+INT8: dict[str, Extra] = {
+    "pairs-in-16-bits": in_products(saturation),
+    "lowest-bit-of-weights": in_products(lowest_bit),
+    "rough-scale": in_products(rough_scale),
+    "ties": lambda case, values, y: 1.0 * (_steps(case, values) % 1 == 0.5),
+    "past-int32": lambda case, values, y: 255.0 * (np.abs(_steps(case, values)) >= 2.0**31),
+}
