@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from opparity.harness.backend import Extra
+from opparity.harness.backends._ceilings import whole_kernel
 from opparity.ops.case import Case
 from opparity.ops.conv import Conv
 from opparity.ops.graphs.domains import PRODUCTS
@@ -16,6 +17,7 @@ from opparity.ops.grid import REDUCED
 from opparity.ops.integer_products import IntegerProduct, Requantising
 from opparity.ops.operator import Operator
 from opparity.ops.oracle import Expected, expect_of_graph
+from opparity.ops.pool import AvgPool
 from opparity.ops.quantize import Dequantize, Quantize
 from opparity.ops.tensor import Array
 
@@ -99,6 +101,32 @@ def in_products(loss: Loss) -> Extra:
     return extra
 
 
+def in_steps(*extras: tuple[type[Operator] | tuple[type[Operator], ...], Extra]) -> Extra:
+    """For a graph, from how far each kind of step is off."""
+
+    def widen(step: Case, values: Sequence[Array], y: Array, bound: Array | None) -> Array | None:
+        own = (extra for kinds, extra in extras if isinstance(step.op, kinds))
+        right, extra = Expected(y, bound), next(own, None)
+        return right.widened(extra(step, values, right)).bound if extra else bound
+
+    def of_whole(case: Case, values: Sequence[Array], y: Expected) -> Array | float:
+        assert isinstance(case.op, Graph)
+        return _of_output(y, expect_of_graph(case.op, values, widen))
+
+    return of_whole
+
+
+def rounded_to_int8(position: int) -> Extra:
+    """One factor of a product is off by half a step, of 127 up to its largest value."""
+
+    def extra(case: Case, values: Sequence[Array], y: Expected) -> Array:
+        sizes = [np.abs(value) for value in values[:2]]
+        sizes[position] = np.full_like(sizes[position], sizes[position].max() / 254)
+        return np.asarray(case.op.reference(*sizes))
+
+    return extra
+
+
 def _of_output(y: Expected, widened: Sequence[Expected]) -> Array | float:
     alike = (e.bound for e in widened if np.array_equal(e.value, y.value, equal_nan=True))
     return next((bound for bound in alike if bound is not None), 0.0)
@@ -109,7 +137,13 @@ def _steps(case: Case, values: Sequence[Array]) -> Array:
     return np.asarray(values[0] / case.op.spread(values[0].shape, values[1:])[0])
 
 
+ONE_STEP: tuple[type[Operator], Extra] = (Quantize, lambda case, values, y: 1.0)
+
 INT8: dict[str, Extra] = {
+    "one-step": in_steps(ONE_STEP),
+    "int8-inputs": in_steps((PRODUCTS, rounded_to_int8(0))),
+    "int8-weights": in_steps((PRODUCTS, rounded_to_int8(1)), ONE_STEP),
+    "whole-kernel-in-graph": in_steps((AvgPool, whole_kernel)),
     "pairs-in-16-bits": in_products(saturation),
     "lowest-bit-of-weights": in_products(lowest_bit),
     "rough-scale": in_products(rough_scale),

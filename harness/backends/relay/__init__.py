@@ -15,8 +15,8 @@ from opparity.ops.graphs.patterns import PATTERNS
 from opparity.ops.graphs.sketch import is_quantised
 from opparity.ops.integer_products import PRODUCTS
 from opparity.ops.operator import operators
-from opparity.ops.tensor import NARROW
 from opparity.ops.quantize import CONVERSIONS
+from opparity.ops.tensor import NARROW
 
 QUICK_PATTERNS = ("qdq_conv", "qdq_add", "dynamic_quantisation")
 

@@ -12,8 +12,12 @@ from opparity.harness.formats.onnx.names import element_type
 from opparity.harness.formats.onnx.written import Input, Literal, Written, loads
 from opparity.ops.case import Case, Origin
 from opparity.ops.cast import Cast
+from opparity.ops.graphs.sketch import is_quantised
 from opparity.ops.operator import Operator
 from opparity.ops.tensor import NARROW
+
+QUANTISED_OPSET = 25
+"""Later ones only add dtypes to QuantizeLinear, and ONNX Runtime has no kernel for those opsets."""
 
 
 class OnnxDialect(Dialect):
@@ -43,6 +47,8 @@ def builder(trial: Trial) -> OnnxBuilder:
     b, spelling = OnnxBuilder(trial), Spelling.of(trial.spelling)
     if written := next(filter(None, (spelling.written, *spelling.steps)), None):
         b.opset = loads(written).opset
+    elif is_quantised(trial.case):
+        b.opset = min(b.opset, QUANTISED_OPSET)
     return b
 
 
