@@ -108,7 +108,7 @@ def test_a_gross_fault_is_above_the_ceiling(divergence, dataset):
     "divergence", [d for d in CAPPED if d.witness.outputs[0].dtype != "bool"], ids=title
 )
 @pytest.mark.parametrize("value", [np.inf, np.nan, 2.405e38])
-@pytest.mark.filterwarnings("ignore:overflow encountered in cast")
+@pytest.mark.filterwarnings("ignore:(overflow|invalid value) encountered in cast")
 def test_the_symptom_of_an_overflow_is_not_excused_on_ordinary_data(divergence, value):
     assert not excused(divergence, "normal", lambda y: np.full_like(y, value))
 
