@@ -87,6 +87,14 @@ class Backend:
     """A pattern that means: there is no gradient. None if the driver cannot `differentiate`."""
     unoptimised: Mapping[str, Any] | None = None
     """Settings that switch the optimiser off, to tell whether it causes a mismatch."""
+    unoptimised_is: str | None = None
+    """The back end that it then is. What fails there too is explained by that one's entries."""
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """For a driver that serves several back ends."""
+    declines: str | None = None
+    """A pattern in a refusal that means: left to itself, it would run something else instead."""
+    in_all: bool = True
+    """Whether `--backend all` selects it."""
     build_cache: Path | None = None
     """A worker file whose `wrap(driver)` makes the driver keep its builds on disk."""
     wrappers: tuple[Path, ...] = ()

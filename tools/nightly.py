@@ -1,4 +1,5 @@
-"""The nightly run: the full suite, two hunts, and the comparison with the previous report.
+"""The nightly run: the full suite, two hunts and the comparison with the previous report, and then
+the same at the quick size in the modes whose turn it is.
 
 Every step runs whatever an earlier one found. The exit status is the gravest of theirs.
 """
@@ -12,6 +13,7 @@ import sys
 import sysconfig
 import time
 from collections.abc import Iterator
+from datetime import date
 from pathlib import Path
 
 from opparity.harness.basics.errors import BadInput, Exit
@@ -19,6 +21,25 @@ from opparity.harness.report import history, store, wording
 
 OPPARITY = (str(Path(sysconfig.get_path("scripts")) / "opparity"),)
 STOPS = (signal.SIGINT, signal.SIGTERM)
+
+ALL = ("--backend", "all")
+MODES = {
+    "avx2": (*ALL, "--isa", "avx2"),
+    "float16": (*ALL, "--precision", "float16"),
+    "dynamic": (*ALL, "--dynamic"),
+    "grad": (*ALL, "--grad"),
+    "sse4": (*ALL, "--isa", "sse4"),
+    "bfloat16": (*ALL, "--precision", "bfloat16"),
+    "threads": (*ALL, "--threads", "2"),
+    "torch-compile": ("--backend", "torch-compile", "--grad"),
+}
+MODES_A_NIGHT = 2
+MODE_HUNT_SHARE = 0.25
+
+
+def rotation(day: date) -> list[str]:
+    first = day.toordinal() * MODES_A_NIGHT
+    return [list(MODES)[(first + turn) % len(MODES)] for turn in range(MODES_A_NIGHT)]
 
 
 def parse(argv: list[str] | None) -> argparse.Namespace:
@@ -30,7 +51,11 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     add("--reports", type=Path, default=Path("reports"), metavar="DIR", help="default: reports")
     add("-n", "--processes", metavar="N", help="default: one for each core")
     add("--target", action="append", default=[], metavar="NAME=TEXT", help="as in opparity run")
+    add("--mode", action="append", choices=[*MODES, "all", "none"], help="default: tonight's two")
+    add("--only-modes", action="store_true", help="leave out the full suite and its hunts")
     args = parser.parse_args(argv)
+    given = args.mode or rotation(date.today())
+    args.mode = [name for name in MODES if name in given or "all" in given]
     args.time = args.time if args.seconds is None else args.seconds
     # Checked now, not after hours of the suite.
     if not 0 < args.time < float("inf"):
@@ -38,24 +63,27 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     return args
 
 
-def steps(args: argparse.Namespace, folder: Path) -> Iterator[list[str]]:
+def steps(args: argparse.Namespace, mode: str, folder: Path) -> Iterator[list[str]]:
     """Lazy, because the last step depends on the report that the first leaves."""
-    common = ["--backend", "all", "--seed", str(args.seed), "--data", "special"]
+    common = [*MODES.get(mode, ALL), "--seed", str(args.seed)]
+    common += [] if mode else ["--data", "special"]
     common += ["-n", args.processes] if args.processes else []
-    common += [f"--target={target}" for target in args.target]
-    reporting = ["--report", str(folder), "--history", str(args.reports)]
-    yield ["run", *common, "--size", "full", "--no-cache", *reporting]
-    hunt = ["hunt", *common, "--time", f"{args.time:g}", "--out", str(folder / "finds")]
+    # A back end with a target of its own would have no cap.
+    common += [f"--target={target}" for target in args.target if "--isa" not in common]
+    size, seconds = ("quick", args.time * MODE_HUNT_SHARE) if mode else ("full", args.time)
+    reporting = ["--report", str(folder), "--history", str(folder.parent)]
+    yield ["run", *common, "--size", size, "--no-cache", *reporting]
+    hunt = ["hunt", *common, "--time", f"{seconds:g}", "--out", str(folder / "finds")]
     yield from (hunt, [*hunt, "--graphs"])
     try:
-        previous = history.previous(args.reports, store.load_run(folder / store.REPORT))
+        previous = history.previous(folder.parent, store.load_run(folder / store.REPORT))
     except BadInput as problem:
         print(f"nightly: nothing to compare: {problem}")
         return
     if previous:
         yield ["diff", str(previous), str(folder)]
     else:
-        print(f"nightly: {args.reports} holds no earlier complete report to compare with")
+        print(f"nightly: {folder.parent} holds no earlier complete report to compare with")
 
 
 def perform(step: list[str]) -> tuple[int, int]:
@@ -79,16 +107,19 @@ def perform(step: list[str]) -> tuple[int, int]:
 
 def main(argv: list[str] | None = None) -> int:
     args = parse(argv)
-    folder = args.reports / time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
-    gravest, lines = int(Exit.OK), [f"seed {args.seed}, report in {folder}"]
-    for step in steps(args, folder):
+    night = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+    folders = {} if args.only_modes else {"": args.reports / night}
+    folders |= {mode: args.reports / "modes" / mode / night for mode in args.mode}
+    gravest = int(Exit.OK)
+    lines = [f"seed {args.seed}, report in {folder}" for folder in folders.values()]
+    for mode, step in ((m, s) for m, folder in folders.items() for s in steps(args, m, folder)):
         started = time.monotonic()
         status, stop = perform(step)
         if stop:
             return 128 + stop
         name = "hunt --graphs" if "--graphs" in step else step[0]
         took = wording.duration(time.monotonic() - started)
-        lines.append(f"{name}: status {status} after {took}")
+        lines.append(f"{mode} {name}: status {status} after {took}".lstrip())
         gravest = max(gravest, status if 0 <= status <= max(Exit) else Exit.HARNESS_FAILED)
     print(*(f"nightly: {line}" for line in lines), sep="\n")
     return int(gravest)

@@ -8,6 +8,9 @@ on:
       seed:
         description: The seed of an earlier night; empty for a fresh one
         default: ""
+      mode:
+        description: A mode of tools/nightly.py; empty for those whose turn it is
+        default: ""
 
 permissions:
   contents: read
@@ -63,6 +66,24 @@ jobs:
           path: finds
           overwrite: true
           if-no-files-found: ignore
+
+  modes:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 300
+    steps:
+      - uses: actions/checkout@v5
+      - uses: ./.github/actions/install
+        with:
+          runtimes: all
+      - env:
+          MODE: ${{ inputs.mode }}
+        run: exec python tools/nightly.py --only-modes --seed "$SEED" ${MODE:+--mode "$MODE"}
+      - if: always()
+        uses: actions/upload-artifact@v4
+        with:
+          name: modes
+          path: reports/modes
+          overwrite: true
 
   report:
     needs: suite

@@ -92,7 +92,8 @@ def report_of(args: argparse.Namespace) -> Report:
 def with_native(names: Sequence[str], derived: Derived) -> list[str]:
     if NATIVE not in names:
         return list(names)
-    native = [name for name, each in backends().items() if each.language().name in derived.dialects]
+    usual = (backend for backend in backends().values() if backend.in_all)
+    native = [backend.name for backend in usual if backend.language().name in derived.dialects]
     if not native:
         raise BadInput(f"--backend {NATIVE}: no back end reads this format; name one")
     return [*native, *(name for name in names if name != NATIVE)]

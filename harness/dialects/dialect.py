@@ -2,7 +2,7 @@
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from opparity.harness.dialects.expansion import expanded, steps_of
@@ -10,6 +10,7 @@ from opparity.harness.dialects.trial import (
     NEGATIVE_AXIS,
     PLAIN,
     WRITTEN,
+    Extents,
     Node,
     Program,
     Spelling,
@@ -22,6 +23,7 @@ from opparity.ops.case import Case, Origin
 from opparity.ops.graphs.graph import Graph
 from opparity.ops.graphs.sketch import as_graph
 from opparity.ops.operator import Operator
+from opparity.ops.tensor import Shape
 
 __all__ = [
     "NEGATIVE_AXIS",
@@ -87,6 +89,9 @@ class Builder(ABC):
 class Dialect:
     """A model language, and how it says each operator."""
 
+    for_every_case: Sequence[str] = (NEGATIVE_AXIS,)
+    """The spellings that no lowering need list."""
+
     def __init__(
         self, name: str, builder: Callable[[Trial], Builder], graph_spellings: Sequence[str] = ()
     ) -> None:
@@ -127,7 +132,8 @@ class Dialect:
         return type(op) in self._lowerings
 
     def spellings(self, case: Case) -> list[str]:
-        return [PLAIN, NEGATIVE_AXIS, *self._spellings.get(type(case.op), ()), *self.written(case)]
+        named = [PLAIN, *self.for_every_case, *self._spellings.get(type(case.op), ())]
+        return [*dict.fromkeys(named), *self.written(case)]
 
     def written(self, case: Case) -> list[str]:
         """The spellings in which the case's documents wrote it in this language."""
@@ -160,6 +166,16 @@ class Dialect:
         pairs = zip(as_graph(case).steps, chain, strict=True)
         texts = tuple(self.spelling_of(step.case, origin).written for step, origin in pairs)
         return Spelling(steps=texts if any(texts) else ())
+
+    def opened(self, program: Program, extents: Extents, first: Mapping[str, Shape]) -> Program:
+        """With these extents open. A language that must state shapes states the `first` ones."""
+        return dataclasses.replace(program, settings={**program.settings, "open": extents})
+
+    def keeps_meaning(self, program: Program, case: Case, other: Case) -> bool:
+        """Whether layers as written for `case` compute `other`, at whose shapes `program` is."""
+        pairs = zip(case.inputs + case.outputs, other.inputs + other.outputs, strict=True)
+        passes_batch = all(a != b for a, b in zip(case.outputs, other.outputs, strict=True))
+        return passes_batch and all(a.shape[1:] == b.shape[1:] for a, b in pairs)
 
     def lower(self, trial: Trial) -> Program:
         composed = False

@@ -1,7 +1,7 @@
 """What a dialect is given, and the program that it returns."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
@@ -16,6 +16,9 @@ WRITTEN = "written: "
 WRITTEN_STEPS = "written steps: "
 
 Weights = Literal["constant", "fed"]
+
+Extents = Mapping[str, Sequence[int | str]]
+"""The shapes of the feeds that have open extents, with a name in the place of each."""
 
 
 class Unsupported(Exception):
@@ -88,6 +91,10 @@ class Program:
     """Whether it takes and gives float32 for the case's narrow tensors."""
     holders: Mapping[str, Sequence[tuple[str, bool]]] | None = None
     """For an input that goes by other names: each array that holds it, and whether transposed."""
+    second: Case | None = None
+    """The case at another shape, which the same build can run."""
+    earlier: Mapping[str, Array] | None = None
+    """Feeds of another shape, which the build runs first."""
 
     def refed(self, old: Sequence[Array], new: Sequence[Array]) -> "Program | None":
         """This program, made from the `old` values, for the `new` ones; None if it must change."""
@@ -120,3 +127,6 @@ class Trial:
     def written(self) -> str | None:
         """The node as a document wrote it, if that is the spelling."""
         return Spelling.of(self.spelling).written
+
+
+Lower = Callable[[Trial], Program]

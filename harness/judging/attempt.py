@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -17,6 +17,7 @@ from opparity.harness.dialects.dialect import (
     Unsupported,
     Weights,
 )
+from opparity.harness.dialects.trial import Lower
 from opparity.harness.judging.judge import Judgement, judge
 from opparity.harness.judging.results import Finding, Verdict
 from opparity.harness.runtimes.runtime import Runtime
@@ -24,8 +25,6 @@ from opparity.ops.case import Case
 from opparity.ops.data import DataSet
 from opparity.ops.oracle import Expected, expect, make_data, too_wide
 from opparity.ops.tensor import NARROW, Array, Tensor, Tensors, held
-
-Lower = Callable[[Trial], Program]
 
 REMEMBERED_ELEMENTS = 1 << 20
 
@@ -40,6 +39,8 @@ class Sample:
     expected: Sequence[Expected]
     wanted: tuple[int, ...] = ()
     """In a backward pass, the inputs whose gradients stand for the outputs."""
+    resized_from: "Sample | None" = None
+    """With `--dynamic`, the sample whose second shape this is."""
 
     @classmethod
     def of(cls, case: Case, dataset: DataSet, values: Sequence[Array]) -> "Sample":
@@ -139,6 +140,7 @@ class Attempt:
             kind=self.judgement.kind,
             optimiser=self.optimiser,
             gradient=self.judgement.gradient or self.sample.wanted,
+            second_shape=self.sample.resized_from is not None,
         )
 
 
@@ -151,6 +153,9 @@ def attempt(
         raise RuntimeError(reply.message)
     if reply.kind == "refused" and case.invalid:
         return dataclasses.replace(passed, note=f"refused, rightly: {reply.message}")
+    declines = runtime.backend.declines
+    if reply.kind == "refused" and declines and re.search(declines, reply.message):
+        raise Unsupported(f"it would not run this itself: {reply.message}")
     if reply.kind != "outputs":
         return Attempt(sample, variant, program, reply.kind, Judgement(reply.message))
     if case.invalid:
@@ -159,7 +164,7 @@ def attempt(
         return Attempt(sample, variant, program, "mismatch", Judgement(problem, kind="accepted"))
     first, *later = (_judged(passed, outputs, runtime) for outputs in reply.runs)
     if first.verdict == "pass" and later and later[0].verdict != "pass":
-        return _remarked(later[0], f" (on the second {'pass' if sample.wanted else 'run'} only)")
+        return remarked(later[0], f" (on the second {'pass' if sample.wanted else 'run'} only)")
     return first
 
 
@@ -177,15 +182,21 @@ def lacks_dtype(tried: Attempt, runtime: Runtime) -> bool:
 
 def blame_optimiser(failed: Attempt, runtime: Runtime) -> Attempt:
     """Run a mismatch again without optimisations, where the runtime can."""
-    settings = runtime.backend.unoptimised
-    if settings is None or failed.verdict != "mismatch" or failed.sample.case.invalid:
+    settings, other = runtime.backend.unoptimised, runtime.backend.unoptimised_is
+    is_wrong = failed.verdict == "mismatch" and not failed.sample.case.invalid
+    if settings is None or failed.verdict == "timeout" or not (is_wrong or other):
         return failed
     again = attempt(failed.sample, failed.variant, failed.program, runtime, **settings).verdict
     words = {
         "pass": "the optimiser is the cause: it is right without optimisations",
         "mismatch": "the optimiser is not the cause: it is wrong without optimisations too",
     }
-    blamed = _remarked(failed, f"; {words.get(again, f'without optimisations: {again}')}")
+    if other:
+        words = {
+            "pass": "the compiler is the cause: eager PyTorch is right on the same case",
+            failed.verdict: "the compiler is not the cause: eager PyTorch fails too",
+        }
+    blamed = remarked(failed, f"; {words.get(again, f'without optimisations: {again}')}")
     return dataclasses.replace(blamed, optimiser=again == "pass" if again in words else None)
 
 
@@ -210,7 +221,7 @@ def _as_stored(output: Array, tensor: Tensor) -> Array:
     )
 
 
-def _remarked(failed: Attempt, remark: str) -> Attempt:
+def remarked(failed: Attempt, remark: str) -> Attempt:
     problem = f"{failed.judgement.problem}{remark}"
     return dataclasses.replace(
         failed, judgement=dataclasses.replace(failed.judgement, problem=problem)

@@ -10,7 +10,8 @@ import numpy as np
 
 from opparity.harness.backend import Backend, widening
 from opparity.harness.dialects.dialect import Dialect, Program, Trial, Unsupported
-from opparity.harness.judging.attempt import Attempt, Lower, Sample, Variant, attempt
+from opparity.harness.dialects.trial import Lower
+from opparity.harness.judging.attempt import Attempt, Sample, Variant, attempt
 from opparity.harness.judging.judge import Judgement, judge
 from opparity.harness.judging.tally import Tally
 from opparity.harness.runtimes.runtime import Runtime

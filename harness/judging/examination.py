@@ -12,7 +12,6 @@ from opparity.harness.judging.attempt import (
     Attempt,
     Sample,
     Variant,
-    attempt,
     blame_optimiser,
     lacks_dtype,
 )
@@ -20,6 +19,7 @@ from opparity.harness.judging.backward import Backlog, Backward
 from opparity.harness.judging.known import Divergence
 from opparity.harness.judging.reduction import reduced
 from opparity.harness.judging.results import Result
+from opparity.harness.judging.shapes import attempt_shapes
 from opparity.harness.judging.tally import Tally
 from opparity.harness.judging.witness import Hearing
 from opparity.harness.runtimes.runtime import Runtime
@@ -60,7 +60,9 @@ class Examination:
             else:
                 self._take(sample)
         except Unsupported as reason:
-            self._tally.stopped = "unsupported", str(reason)
+            self._variants = []
+            if not self._tally.findings:
+                self._tally.stopped = "unsupported", str(reason)
         except Unimplemented as reason:
             self._tally.stopped = "unimplemented", str(reason)
         except Unavailable as reason:
@@ -97,7 +99,7 @@ class Examination:
             except Unsupported as reason:
                 self._tally.note = f"not run on the {sample.dataset} data set: {reason}"
                 continue
-            tried = attempt(sample, variant, program, self.runtime)
+            tried = attempt_shapes(sample, variant, program, self.runtime)
             if lacks_dtype(tried, self.runtime):
                 self._variants.remove(variant)
                 if not (self._variants or self._tally.findings):

@@ -8,10 +8,11 @@ import numpy as np
 
 from opparity.harness.dialects.dialect import PLAIN, Program, Spelling, Unsupported
 from opparity.harness.judging import known
-from opparity.harness.judging.attempt import Attempt, Sample, Variant, attempt, blame_optimiser
+from opparity.harness.judging.attempt import Attempt, Sample, Variant, blame_optimiser
 from opparity.harness.judging.backward import Backward
 from opparity.harness.judging.reduction import Parts
 from opparity.harness.judging.results import Finding
+from opparity.harness.judging.shapes import attempt_shapes, second_shape
 from opparity.harness.runtimes.runtime import Runtime
 from opparity.ops.case import Case
 from opparity.ops.data import ALL_DATA_SETS, small_integers
@@ -37,7 +38,10 @@ class Exhibit:
 def as_reported(case: Case, finding: Finding, runtime: Runtime) -> Exhibit:
     """On the run's own data. Nothing runs."""
     sample, variant = _reported(case, finding, runtime.settings.seed)
-    return Exhibit(sample, variant.lower(sample, runtime), finding)
+    program = variant.lower(sample, runtime)
+    if finding.second_shape:
+        sample, program = second_shape(sample, variant, program, runtime) or (sample, program)
+    return Exhibit(sample, program, finding)
 
 
 def simplest(case: Case, finding: Finding, runtime: Runtime) -> Exhibit | None:
@@ -46,14 +50,14 @@ def simplest(case: Case, finding: Finding, runtime: Runtime) -> Exhibit | None:
     for candidate, variant in _candidates(reported, own, runtime):
         try:
             sample = candidate if candidate is reported else reported.like(candidate)
-            program = variant.lower(sample, runtime)
+            tried = attempt_shapes(sample, variant, variant.lower(sample, runtime), runtime)
+            tried = blame_optimiser(tried, runtime)
         except Unsupported:
             continue
-        tried = blame_optimiser(attempt(sample, variant, program, runtime), runtime)
         if _is_alike(tried, finding, runtime):
             again = dataclasses.replace(tried.finding(), known=finding.known, steps=finding.steps)
-            rewrites = runtime.run(program, rewrites=True).rewrites if tried.outputs else ()
-            return Exhibit(sample, program, again, tried.outputs, rewrites)
+            rewrites = runtime.run(tried.program, rewrites=True).rewrites if tried.outputs else ()
+            return Exhibit(tried.sample, tried.program, again, tried.outputs, rewrites)
     return None
 
 

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from opparity.harness.dialects.dialect import Spelling, Unsupported
-from opparity.harness.judging.attempt import Attempt, Sample, Variant, attempt
+from opparity.harness.judging.attempt import Attempt, Sample, Variant
+from opparity.harness.judging.shapes import attempt_shapes
 from opparity.harness.runtimes.runtime import Runtime
 from opparity.ops.graphs.graph import Graph
 from opparity.ops.graphs.sketch import cut
@@ -42,7 +43,7 @@ class Parts:
 
 def reduced(failed: Attempt, runtime: Runtime) -> tuple[tuple[int, ...], Attempt]:
     """The steps, and their attempt. A step that fails alone is preferred to all others."""
-    parts = Parts(failed.sample, failed.variant)
+    parts = Parts(failed.sample.resized_from or failed.sample, failed.variant)
     kept = tuple(range(len(parts.graph.steps)))
     if failed.verdict == "timeout" or len(kept) == 1:
         return kept, failed
@@ -50,7 +51,7 @@ def reduced(failed: Attempt, runtime: Runtime) -> tuple[tuple[int, ...], Attempt
     def try_only(steps: tuple[int, ...]) -> Attempt | None:
         try:
             sample, variant = parts.of(steps)
-            tried = attempt(sample, variant, variant.lower(sample, runtime), runtime)
+            tried = attempt_shapes(sample, variant, variant.lower(sample, runtime), runtime)
         except Unsupported:
             return None
         return tried if _accounts_for(tried, failed) else None

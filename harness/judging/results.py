@@ -89,6 +89,8 @@ class Finding:
     """In a graph, the fewest steps that fail by themselves, from 0. The finding is theirs."""
     gradient: tuple[int, ...] = ()
     """Empty for the forward pass. Else that was right, and these inputs' gradients are not."""
+    second_shape: bool = False
+    """With `--dynamic`: the case's own shape was right, and the finding is of the next one."""
 
     @property
     def trial(self) -> str:

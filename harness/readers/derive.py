@@ -82,9 +82,11 @@ def derive(
     input_shapes: Mapping[str, Shape] | None = None,
     limits: Limits | None = None,
     with_chains: bool = False,
+    open_batch: bool = False,
 ) -> Derived:
     shapes = input_shapes or {}
-    documents = [Document(Path(p), limits or Limits(), shapes) for p in dict.fromkeys(paths)]
+    files = map(Path, dict.fromkeys(paths))
+    documents = [Document(path, limits or Limits(), shapes, open_batch) for path in files]
     words = [word for document in documents for word in read_document(document).format.split()]
     inputs = {name for document in documents for name in document.used_inputs}
     if unused := set(shapes).difference(inputs, *(d.intermediates for d in documents)):

@@ -47,6 +47,8 @@ class Document:
     limits: Limits = field(default_factory=Limits)
     input_shapes: Mapping[str, Shape] = field(default_factory=dict)
     """What `--input` supplies."""
+    takes_open_batch: bool = False
+    """Whether an input of which only the first extent is open is read as one sample."""
     cases: list[Case] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -73,6 +75,9 @@ class Document:
         """
         self.used_inputs.add(name)
         shape = self.input_shapes.get(name, declared)
+        if shape is None and self.takes_open_batch and axes:
+            fixed = tuple(extent for extent in axes[1:] if isinstance(extent, int))
+            shape = (1, *fixed) if len(fixed) == len(axes) - 1 else None
         if shape is None:
             self.lacking_inputs.append(f"{self.path}:{line}: {lacks_shape(name, axes)}")
         return shape

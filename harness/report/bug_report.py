@@ -36,6 +36,10 @@ def bug_report(exhibit: Exhibit, runtime: Runtime, info: BackendInfo, run: Run, 
     subject = " + ".join(list(dict.fromkeys(types))[:6]) or case.op.name
     versions = [f"{name} {version}" for name, version in info.packages.items()]
     target = [f"target: {info.target}"] if info.target else []
+    cap = runtime.mode.cap
+    target += [f"capped by {name}={value}" for name, value in cap.environ.items()] if cap else []
+    target += [f"capped by the target {cap.target}"] if cap and cap.target else []
+    target += [f"threads: {run.options.threads}"] * (run.options.threads != 1)
     feeds = (_shown(name, value) for name, value in _inputs(exhibit).items())
     sections = {
         "Environment": _block([*versions, *target, f"processor: {run.processor}", run.platform]),

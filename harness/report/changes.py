@@ -143,7 +143,8 @@ def _is_steady(case: CaseRecord) -> bool:
 
 def _versions(old: Report, new: Report) -> Iterator[Change]:
     def facts(run: Run) -> dict[str, str | None]:
-        return {"opparity": run.opparity, "processor": run.processor}
+        modes = " ".join(run.options.modes) or None
+        return {"opparity": run.opparity, "processor": run.processor, "modes": modes}
 
     yield from _differences("", facts(old.run), facts(new.run))
     for name, info in new.backends.items():

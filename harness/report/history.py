@@ -99,6 +99,7 @@ def _earlier(folder: Path, run: Run, problems: list[str]) -> list[tuple[Run, Pat
             problems.append(str(problem))
             continue
         alike = (other.command, other.size, other.shard) == (run.command, run.size, run.shard)
+        alike &= other.options.modes == run.options.modes
         itself = (other.started, other.seed) == (run.started, run.seed)
         if alike and not itself and other.started <= run.started:
             found.append((other, path))

@@ -59,14 +59,11 @@ def _rest(name: str, info: BackendInfo, options: Options) -> list[str]:
         words += ["--opset", str(options.opset)]
     if options.timeout != Options.timeout:
         words += ["--timeout", f"{options.timeout:g}"]
-    for precision in options.precisions:
-        words += ["--precision", precision]
     for dataset in options.data:
         words += ["--data", dataset]
     for path in options.known_files:
         words += ["--known", _as_typed(Path(path))]
     switches = {"--no-known": not options.builtin_known, "--no-cache": not options.cache}
-    switches["--grad"] = options.grad
     return words + [switch for switch, is_on in switches.items() if is_on]
 
 

@@ -23,6 +23,8 @@ from opparity.ops.tensor import NARROW
 FORWARD = """
 def runs():
     run = build(SOURCE, CONSTANTS, SETTINGS)
+    for feeds in EARLIER:
+        run(feeds)
     return (run({k: v.copy() for k, v in FEEDS.items()}) for _ in range(2))
 """
 
@@ -112,7 +114,8 @@ class Reproducer:
         if self.exhibit.finding.optimiser and (off := self.runtime.backend.unoptimised):
             settings = f"# With {dict(off)!r} among these, the result is right.\n{settings}"
         data = f"CONSTANTS = {arrays.named(constants)}\nFEEDS = {arrays.named(program.feeds)}"
-        return [model, source, f"{settings}\n{data}"]
+        earlier = arrays.named(program.earlier) if program.earlier else ""
+        return [model, source, f"{settings}\n{data}\nEARLIER = [{earlier}]"]
 
     def _expected(self, arrays: Arrays) -> str:
         sample = self.exhibit.sample.widened(self.runtime.backend)

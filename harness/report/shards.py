@@ -22,6 +22,7 @@ SAME_RUN = {
     "selection": "selection of cases and back ends",
     "documents": "model",
     "min_coverage": "--min-coverage",
+    "options.modes": "mode",
 }
 SAME_BACKEND = ("version", "lock", "target", "opset")
 
@@ -64,7 +65,7 @@ def _require_one_run(shards: Sequence[Shard]) -> None:
     first_path, first = shards[0]
     for path, report in shards:
         for key, what in SAME_RUN.items():
-            one, other = getattr(first.run, key), getattr(report.run, key)
+            one, other = map(operator.attrgetter(key), (first.run, report.run))
             if one != other:
                 raise _foreign(first_path, path, what, one, other)
 

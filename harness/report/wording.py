@@ -46,7 +46,8 @@ def moment(started: str) -> str:
 
 def run_summary(run: Run) -> str:
     shard = "shard {} of {}, ".format(*run.shard) if run.shard else ""
-    return f"{moment(run.started)}, {shard}{run.size} size, seed {run.seed}"
+    modes = f", {' '.join(run.options.modes)}" if run.options.modes else ""
+    return f"{moment(run.started)}, {shard}{run.size} size, seed {run.seed}{modes}"
 
 
 def attribute(value: object) -> str:

@@ -1,6 +1,7 @@
 """The part of the cache folder that grows with use: compiled builds, and `check`'s own reports."""
 
 import contextlib
+import os
 import shutil
 from pathlib import Path
 
@@ -22,7 +23,9 @@ def entries() -> list[tuple[float, int, Path]]:
         for path in folder.glob("*/*"):
             with contextlib.suppress(OSError):  # another run may be pruning too
                 status = path.stat()
-                found.append((status.st_mtime, status.st_size, path))
+                # A runtime's own cache is a folder, which is only of use whole.
+                size = status.st_size + sum(inner.lstat().st_size for inner in path.rglob("*"))
+                found.append((status.st_mtime, size, path))
     return sorted(found, reverse=True)
 
 
@@ -32,7 +35,7 @@ def prune(limit_mb: int) -> None:
         total += size
         if total > limit_mb << 20:
             with contextlib.suppress(OSError):
-                path.unlink()
+                (shutil.rmtree if path.is_dir() else os.unlink)(path)
                 path.parent.rmdir()
 
 

@@ -213,7 +213,8 @@ def describe_exit(status: int | None) -> str:
 def build_key(program: Program) -> str:
     """A digest of everything but the feeds' values."""
     arrays = [*program.constants.items(), *program.feeds.items()]
-    layout = [(name, wire.dtype_name(array.dtype), array.shape) for name, array in arrays]
+    extents = program.settings.get("open", {})
+    layout = [(name, wire.dtype_name(v.dtype), extents.get(name, v.shape)) for name, v in arrays]
     described = [program.source, program.settings, layout, len(program.constants)]
     digest = hashlib.sha256(json.dumps(described).encode())
     for array in program.constants.values():

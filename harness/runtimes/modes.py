@@ -53,7 +53,7 @@ class Mode:
     def driver_settings(self) -> dict[str, Any]:
         target = (self.cap and self.cap.target) or self._target
         threads = {"threads": self.settings.threads} if "threads" in self.active else {}
-        return {**({"target": target} if target else {}), **threads}
+        return {**self.backend.settings, **({"target": target} if target else {}), **threads}
 
     @property
     def facts(self) -> dict[str, object]:

@@ -2,8 +2,11 @@
 
 import dataclasses
 import re
+import shutil
 import sys
+import tempfile
 import time
+import uuid
 from collections.abc import Mapping
 from functools import cached_property, partial
 from pathlib import Path
@@ -13,6 +16,7 @@ from opparity.harness.backend import Backend
 from opparity.harness.basics.errors import BadInput, OpparityError, Unavailable
 from opparity.harness.dialects.dialect import Dialect, Program, Trial, Unsupported
 from opparity.harness.dialects.narrowing import lower_in_precision
+from opparity.harness.dialects.opening import lower_open
 from opparity.harness.runtimes.cache import builds_folder
 from opparity.harness.runtimes.client import Reply, Worker
 from opparity.harness.runtimes.info import BackendInfo
@@ -35,6 +39,7 @@ class Runtime:
         self.last_used = 0.0
         self._rewrites: dict[str, bool] = {}
         self._worker: Worker | None = None
+        self._uncapped: Runtime | None = None
         self._failure: OpparityError | None = None
         self._probed: Probe | None = None
 
@@ -83,6 +88,7 @@ class Runtime:
             if self.backend.build_cache:
                 files.append(self.backend.build_cache)
                 environ["OPPARITY_BUILD_CACHE"] = str(self.cache_folder or "")
+                environ["OPPARITY_SCRATCH"] = str(self._scratch)
             self._worker = Worker(self.python, [*files, *self.backend.wrappers], environ)
         try:
             self._worker.start()
@@ -126,6 +132,11 @@ class Runtime:
             return None
         return builds_folder() / environment.prefix.name
 
+    @cached_property
+    def _scratch(self) -> Path:
+        """For a worker that must write builds which are not to be kept. It makes the folder."""
+        return Path(tempfile.gettempdir(), f"opparity-{uuid.uuid4().hex}")
+
     @property
     def opset(self) -> int | None:
         """The newest ONNX opset to write. To learn it may start the runtime."""
@@ -147,6 +158,11 @@ class Runtime:
 
     def program_of(self, trial: Trial) -> Program:
         """At the trial's own opset."""
+        if self.settings.dynamic:
+            return lower_open(self.dialect, self.fixed_program_of, trial)
+        return self.fixed_program_of(trial)
+
+    def fixed_program_of(self, trial: Trial) -> Program:
         has, by_option = self.backend.precisions, self.backend.narrows_by_option
         return lower_in_precision(self.dialect.lower, trial, has, by_option)
 
@@ -162,6 +178,8 @@ class Runtime:
         self.require_mode()
         if self.settings.rewrites and not settings:
             settings = {"rewrites": True}
+        if program.earlier:
+            self.run(dataclasses.replace(program, feeds=program.earlier, earlier=None), **settings)
         reply = self.start().run(self.complete(program, **settings), self.settings.timeout)
         self.last_used = time.monotonic()
         self._rewrites = dict.fromkeys(reply.rewrites_tried, False) | self._rewrites
@@ -169,11 +187,19 @@ class Runtime:
         refusal = self.backend.refusal
         if reply.kind == "crash" and refusal and (words := re.search(refusal, reply.message)):
             return Reply("refused", message=last_words(reply.message[words.start() :]))
-        return (
-            dataclasses.replace(reply, message=last_words(reply.message))
-            if reply.message
-            else reply
-        )
+        if reply.kind == "crash" and self.mode.cap and self.mode.cap.environ:
+            self._suspect_cap(program, reply, settings)
+        return dataclasses.replace(reply, message=last_words(reply.message))
+
+    def _suspect_cap(self, program: Program, crash: Reply, settings: Mapping[str, Any]) -> None:
+        """A variable that only part of a runtime obeys makes a mix that no processor has."""
+        uncapped = dataclasses.replace(self.settings, isa=None)
+        self._uncapped = self._uncapped or Runtime(self.backend, uncapped)
+        if self._uncapped.run(program, **settings).kind != "crash":
+            raise Unsupported(
+                f"it crashes only under --isa {self.settings.isa}, which the capping variables "
+                f"themselves can cause; try a processor of that kind: {last_words(crash.message)}"
+            )
 
     def new_rewrites(self) -> dict[str, bool]:
         """Those that the runtime has named since the last call, and whether each has fired."""
@@ -183,6 +209,9 @@ class Runtime:
     def close(self) -> None:
         if self._worker:
             self._worker.close()
+            shutil.rmtree(self._scratch, ignore_errors=True)
+        if self._uncapped:
+            self._uncapped.close()
 
 
 def last_words(message: str) -> str:

@@ -31,8 +31,9 @@ class Options:
     @property
     def modes(self) -> list[str]:
         """The words of the options that say how the runtimes ran."""
-        words = ["--isa", self.isa] if self.isa else []
-        words += ["--dynamic"] * self.dynamic
+        words = [word for precision in self.precisions for word in ("--precision", precision)]
+        words += ["--isa", self.isa] if self.isa else []
+        words += ["--dynamic"] * self.dynamic + ["--grad"] * self.grad
         return words + ["--threads", str(self.threads)] * (self.threads != 1)
 
 

@@ -61,6 +61,8 @@ def build(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> C
 
     def run(feeds: dict[str, Any]) -> list[Any]:
         for name, value in feeds.items():
+            if name in settings.get("open", ()):
+                net.blobs[name].reshape(*value.shape)
             net.blobs[name].data[...] = value
         net.forward()
         return [net.blobs[name].data.copy() for name in settings["outputs"]]

@@ -1,7 +1,10 @@
-"""Runs a function of PyTorch calls eagerly."""
+"""Runs a function of PyTorch calls, eagerly or through `torch.compile`."""
 
 from __future__ import annotations
 
+import ctypes
+import sys
+from pathlib import Path
 from typing import Any, Callable
 
 import torch
@@ -11,16 +14,43 @@ def versions() -> dict[str, str]:
     return {"torch": str(torch.__version__), "kernels": torch.backends.cpu.get_cpu_capability()}
 
 
-def load_model(source: str) -> Any:
+class NotCompiled(Exception):
+    pass
+
+
+def compiled(scope: dict[str, Any], extents: dict[str, list[Any]]) -> Any:
+    """Whole or not at all: PyTorch would run what it cannot trace eagerly, and not say so."""
+    # conda-forge's build has SLEEF as a library of its own, which the generated code does not link.
+    for library in Path(sys.prefix, "lib").glob("libsleef.so"):
+        ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL)
+    # Made anew each time, since PyTorch limits the compilations of one function's code.
+    exec("def traced(**inputs): return model(**inputs), torch.compiler.is_compiling()", scope)
+    function = torch.compile(scope["traced"], fullgraph=True, dynamic=None if extents else False)
+    # A backward pass that reuses the saved tensors' memory cannot run twice.
+    torch._functorch.config.donated_buffer = False
+
+    def model(**inputs: Any) -> Any:
+        for name, shape in extents.items():
+            axes = [axis for axis, extent in enumerate(shape) if isinstance(extent, str)]
+            torch._dynamo.maybe_mark_dynamic(inputs[name], axes)
+        outputs, was_compiled = function(**inputs)
+        if not was_compiled:
+            raise NotCompiled("torch.compile fell back to eager mode")
+        return outputs
+
+    return model
+
+
+def load_model(source: str, settings: dict[str, Any]) -> Any:
     scope = {"torch": torch, "F": torch.nn.functional}
     exec(source, scope)
     # A GPU would otherwise convolve in TensorFloat-32.
     torch.backends.cudnn.allow_tf32 = False
-    return scope["model"]
+    return compiled(scope, settings.get("open", {})) if settings.get("compile") else scope["model"]
 
 
 def build(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> Callable[..., Any]:
-    model = load_model(source)
+    model = load_model(source, settings)
 
     def run(feeds: dict[str, Any]) -> list[Any]:
         arrays = {**constants, **feeds}
@@ -34,7 +64,7 @@ def build(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> C
 def differentiate(
     source: str, constants: dict[str, Any], settings: dict[str, Any]
 ) -> Callable[..., Any]:
-    model = load_model(source)
+    model = load_model(source, settings)
 
     def passes(feeds: dict[str, Any], trained: list[str]) -> Any:
         arrays = {**constants, **feeds}

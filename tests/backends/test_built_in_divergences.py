@@ -1,6 +1,7 @@
 """The built-in known divergences and allowances are no wider than their faults."""
 
 import ast
+import dataclasses
 import re
 
 import numpy as np
@@ -15,6 +16,7 @@ from opparity.harness.judging.judge import judge
 from opparity.harness.judging.known.entry import listed
 from opparity.harness.judging.trials import datasets
 from opparity.harness.judging.witness import unhindered
+from opparity.harness.runtimes.modes import Mode
 from opparity.harness.runtimes.probe import opsets
 from opparity.harness.runtimes.runtime import Runtime
 from opparity.harness.runtimes.settings import Settings
@@ -29,6 +31,7 @@ LOST_DIGITS = {
     ("onnxruntime", "layer-norm-variance-cancels"),
     ("relax", "group-norm-variance-cancels"),
     ("openvino", "lp-normalization-epsilon"),
+    ("openvino", "lrn-running-sum-before-avx512"),
     ("openvino", "softplus-cancels"),
     ("openvino", "float64-through-float32"),
     ("ncnn", "float16-tail-rounds-otherwise"),
@@ -39,6 +42,17 @@ JUDGES_WORDS = r"wrong (\(|values|shape|dtype|output)|invalid case|the optimiser
 
 def title(divergence):
     return f"{divergence.backend}-{divergence.entry.id}"
+
+
+def in_its_mode(divergence):
+    """The first of these in which its `when` can hold."""
+    every = [{}, {"isa": "avx2"}, {"isa": "sse4"}, {"dynamic": True}, {"threads": 2}]
+    modes = (Mode(divergence.record, Settings(**options)) for options in every)
+    entries = (dataclasses.replace(divergence, mode=mode) for mode in modes)
+    if found := next((entry for entry in entries if entry.is_about_mode), None):
+        return found
+    # It needs a processor that this is not.
+    return dataclasses.replace(divergence, mode=Mode(divergence.record, Settings()))
 
 
 def test_none_searches_a_program_or_a_message_of_ours():
@@ -56,8 +70,8 @@ def test_none_searches_a_program_or_a_message_of_ours():
 @pytest.mark.parametrize("name", list(backends()))
 def test_each_witness_lowers_in_a_form_that_its_entry_is_about(name):
     """Or else the entry could never be found stale."""
-    runtime = Runtime(backends()[name], Settings())
-    for entry in (entry for entry in BUILT_IN if entry.backend == name):
+    for entry in (in_its_mode(entry) for entry in BUILT_IN if entry.backend == name):
+        runtime = Runtime(backends()[name], entry.mode.settings)
         samples = (
             Sample.generated(entry.witness, each, 0) for each in datasets(entry.witness, True)
         )
@@ -65,7 +79,7 @@ def test_each_witness_lowers_in_a_form_that_its_entry_is_about(name):
             samples = (Backward.after(sample, 0) for sample in samples)
         pairs = ((sample, opset) for sample in samples for opset in (None, opsets()[0]))
         forms = (form for sample, opset in pairs for form in unhindered(sample, runtime, opset))
-        assert any(map(entry.concerns, forms)), title(entry)
+        assert not entry.is_about_mode or any(map(entry.concerns, forms)), title(entry)
 
 
 def test_lost_digits_have_a_ceiling():
@@ -74,6 +88,7 @@ def test_lost_digits_have_a_ceiling():
 
 def excused(divergence, dataset, spoil):
     """Whether the entry explains this fault, planted in its witness, in any spelling."""
+    divergence = in_its_mode(divergence)
     case, dialect = divergence.witness, divergence.record.language()
     sample = Sample.generated(case, dataset, 0)
     sample = Backward.after(sample, 0) if divergence.entry.gradient else sample

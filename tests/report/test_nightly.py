@@ -2,10 +2,13 @@ import importlib.util
 import json
 import signal
 import sys
+from datetime import date
 from pathlib import Path
 
 import pytest
 from reports import save, varied
+
+from opparity.harness.cli import build_parser
 
 STAND_IN = """
 import json, os, pathlib, shutil, signal, sys
@@ -36,9 +39,10 @@ def nightly(tmp_path, monkeypatch):
 
     def call(*words, **statuses):
         Path("statuses").write_text(json.dumps(statuses))
-        status = script.main(list(words))
+        status = script.main([*words, "--mode", "none"])
         return status, [json.loads(line) for line in Path("calls").read_text().splitlines()]
 
+    call.script = script
     return call
 
 
@@ -80,3 +84,19 @@ def test_a_missing_back_end_or_a_dead_run_outweighs_a_find(nightly, run):
 def test_sigterm_reaches_the_step_and_ends_the_night(nightly):
     status, steps = nightly(run="stop")
     assert status == 128 + signal.SIGTERM and len(steps) == 1
+
+
+def test_any_four_nights_cover_every_mode(nightly):
+    for first in (5, 6, 7):
+        nights = (nightly.script.rotation(date(2026, 3, first + day)) for day in range(4))
+        assert {mode for modes in nights for mode in modes} == set(nightly.script.MODES)
+
+
+def test_each_mode_has_a_valid_run_two_hunts_and_a_history_of_its_own(nightly):
+    status, steps = nightly("--mode", "all", "--only-modes", "--target", "mindspore=avx2", hunt=1)
+    assert status == 1 and len(steps) == 3 * len(nightly.script.MODES)
+    parser = build_parser(None)
+    runs = [parser.parse_args(step) for step in steps][::3]
+    assert len({run.history for run in runs}) == len(runs)
+    assert {run.isa for run in runs} == {None, "avx2", "sse4"}
+    assert all(bool(run.target) != bool(run.isa) for run in runs)

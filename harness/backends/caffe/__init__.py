@@ -25,7 +25,7 @@ BACKEND = Backend(
     environment=Environment.builtin("caffe"),
     known=Path(__file__).parent,
     precisions=(),
-    modes=Modes(isa=by_variables(BLAS), threads=True),
+    modes=Modes(isa=by_variables(BLAS), dynamic=True, threads=True),
     ceilings=CEILINGS,
     weights=("constant",),
     quick_compositions=CLASSIC,

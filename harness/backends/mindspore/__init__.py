@@ -26,7 +26,11 @@ BACKEND = Backend(
     environment=Environment.builtin("mindspore"),
     known=Path(__file__).parent,
     precisions=NARROW,
-    modes=Modes(isa=by_variables(ONEDNN), threads=True),
+    modes=Modes(
+        isa=by_variables(ONEDNN),
+        dynamic="its programs here are compiled for the shapes that they get",
+        threads=True,
+    ),
     lacks_dtype="Unsupported data type",
     lacks_gradient="bprop not defined",
     ceilings=CEILINGS,

@@ -26,7 +26,11 @@ BACKEND = Backend(
     known=Path(__file__).parent,
     precisions=NARROW,
     narrows_by_option=NARROW,
-    modes=Modes(isa=ASKS_THE_PROCESSOR, threads=True),
+    modes=Modes(
+        isa=ASKS_THE_PROCESSOR,
+        dynamic="a net has no extents to fix or open: each layer reads them from its input",
+        threads=True,
+    ),
     ceilings=CEILINGS,
     allowances=(WINOGRAD,),
 )

@@ -16,7 +16,7 @@ BACKEND = Backend(
     environment=Environment.builtin("onnxruntime"),
     known=Path(__file__).parent,
     precisions=NARROW,
-    modes=Modes(isa=ASKS_THE_PROCESSOR, threads=True),
+    modes=Modes(isa=ASKS_THE_PROCESSOR, dynamic=True, threads=True),
     ceilings=CEILINGS,
     environ={"ORT_DISABLE_TELEMETRY": "1"},
     target="CPUExecutionProvider",

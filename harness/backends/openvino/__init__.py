@@ -21,7 +21,7 @@ BACKEND = Backend(
     precisions=NARROW,
     narrows_by_option=("bfloat16",),
     lacks_dtype="cannot compute in bfloat16",
-    modes=Modes(isa=by_variables(ONEDNN, PLUGIN), threads=True),
+    modes=Modes(isa=by_variables(ONEDNN, PLUGIN), dynamic=True, threads=True),
     ceilings=CEILINGS,
     target="CPU",
 )

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from opparity.harness.backend import Extra
-from opparity.harness.backends._ceilings import as_if, whole_kernel
+from opparity.harness.backends._ceilings import as_if, running_sum, whole_kernel
 from opparity.harness.backends._int8 import INT8
 from opparity.harness.backends._narrowing import through_float32, through_int32
 from opparity.harness.backends._special import SPECIAL
@@ -39,6 +39,7 @@ CEILINGS: dict[str, Extra] = {
     **SPECIAL,
     "added-epsilon": as_if(lambda case: {"guard": "add", "epsilon": 2 * U}),
     "cancelling-softplus": cancelling_softplus,
+    "running-sum": running_sum,
     "through-float32": through_float32,
     "through-int32": through_int32,
     "unrounded-float16": unrounded_float16,

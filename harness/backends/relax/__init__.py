@@ -23,7 +23,7 @@ BACKEND = Backend(
     environment=Environment.builtin("relax"),
     known=Path(__file__).parent,
     precisions=NARROW,
-    modes=Modes(isa=CAPS, threads=True),
+    modes=Modes(isa=CAPS, dynamic=True, threads=True),
     lacks_dtype="only applies to float|Cannot decide m.._value for type",
     ceilings={
         **SPECIAL,

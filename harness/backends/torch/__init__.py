@@ -14,6 +14,7 @@ ATEN = {
     isa: {"ATEN_CPU_CAPABILITY": kernels, "FBGEMM_ENABLE_INSTRUCTIONS": "AVX2"}
     for isa, kernels in (("avx2", "avx2"), ("sse4", "default"))
 }
+CAPS = by_variables(ATEN, BLAS, ONEDNN)
 
 BACKEND = Backend(
     name="torch",
@@ -24,7 +25,7 @@ BACKEND = Backend(
     known=Path(__file__).parent,
     precisions=NARROW,
     modes=Modes(
-        isa=by_variables(ATEN, BLAS, ONEDNN),
+        isa=CAPS,
         dynamic="eager calls have no build whose extents could be open",
         threads=True,
     ),

@@ -79,6 +79,7 @@ def add_trial_options(add: Add) -> None:
     )
     add("--grad", action="store_true", help="judge the gradients of inputs and weights too")
     add("--isa", metavar="|".join(ISAS), help="cap the runtimes' instruction set")
+    add("--dynamic", action="store_true", help="leave extents open; feed one build two shapes")
     add("--threads", default="1", metavar="N", help="in each runtime (default: 1)")
     add("--no-cache", action="store_true", help="neither read nor write compiled builds")
     add("--known", action="append", metavar="FILE", help="your own known divergences; repeatable")
@@ -113,7 +114,7 @@ def add_process_option(add: Add) -> None:
 
 def processes_from(args: argparse.Namespace) -> int:
     if args.processes == "auto":
-        return usable_cores()
+        return max(1, usable_cores() // _threads(getattr(args, "threads", 1)))
     if not re.fullmatch(r"[0-9]{1,4}", args.processes):
         raise BadInput(f"-n takes a number or auto, not {args.processes!r}")
     return max(1, int(args.processes))
@@ -128,9 +129,9 @@ def chosen(given: Iterable[str], known: Collection[Name], what: str) -> tuple[Na
 
 
 def backends_from(args: argparse.Namespace) -> tuple[str, ...]:
-    return chosen(
-        args.backend or load_project().backends or DEFAULT_BACKENDS, backends(), "back end"
-    )
+    given = args.backend or load_project().backends or DEFAULT_BACKENDS
+    names = chosen(given, backends(), "back end")
+    return tuple(name for name in names if backends()[name].in_all or name in given)
 
 
 def ops_from(args: argparse.Namespace) -> tuple[str, ...]:
@@ -186,6 +187,7 @@ def settings_from(args: argparse.Namespace) -> Settings:
         precisions=chosen(args.precision or (), PRECISIONS, "precision"),
         isa=args.isa,
         grad=args.grad,
+        dynamic=args.dynamic,
         threads=_threads(args.threads),
         cache=not args.no_cache,
         builtin_known=not args.no_known,

@@ -47,7 +47,8 @@ def limits_from(args: argparse.Namespace) -> Limits:
 def derive_from(args: argparse.Namespace, with_chains: bool = False) -> Derived:
     """Reads the files, and prints the readers' warnings."""
     shapes = dict(map(_input_shape, args.input))
-    derived = derive(args.files, shapes, limits_from(args), with_chains)
+    is_dynamic = getattr(args, "dynamic", False)
+    derived = derive(args.files, shapes, limits_from(args), with_chains, is_dynamic)
     for warning in derived.warnings:
         print(f"opparity: {printable(warning)}", file=sys.stderr)
     return derived

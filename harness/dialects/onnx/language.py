@@ -1,20 +1,28 @@
 """The dialect itself, and the replay of nodes that were read from a model."""
 
-from collections.abc import Sequence
+import dataclasses
+import re
+from collections.abc import Mapping, Sequence
 
 import msgspec
+import numpy as np
+import onnx
 
 from opparity.harness.basics.errors import BadInput
-from opparity.harness.dialects.dialect import PLAIN, Dialect, Spelling, Trial, Unsupported
+from opparity.harness.dialects.dialect import PLAIN, Dialect, Program, Spelling, Trial, Unsupported
 from opparity.harness.dialects.onnx.builder import OnnxBuilder
 from opparity.harness.dialects.onnx.schemas import signature, type_name
+from opparity.harness.dialects.trial import Extents
 from opparity.harness.formats.onnx.names import element_type
 from opparity.harness.formats.onnx.written import Input, Literal, Written, loads
 from opparity.ops.case import Case, Origin
 from opparity.ops.cast import Cast
 from opparity.ops.graphs.sketch import is_quantised
 from opparity.ops.operator import Operator
-from opparity.ops.tensor import NARROW
+from opparity.ops.tensor import NARROW, Shape
+
+FOLLOW_EXTENTS = {"auto_pad", "ceil_mode", "output_shape", "Resize", "Upsample"}
+"""The attributes and nodes whose pads or scales a reader works out from the spatial extents."""
 
 QUANTISED_OPSET = 25
 """Later ones only add dtypes to QuantizeLinear, and ONNX Runtime has no kernel for those opsets."""
@@ -40,6 +48,36 @@ class OnnxDialect(Dialect):
         texts = [text for text, origin in zip(spelling.steps, chain, strict=False) if origin]
         opsets = {loads(text).opset if text else None for text in texts}
         return spelling if len(opsets) == 1 else Spelling()
+
+    def opened(self, program: Program, extents: Extents, first: Mapping[str, Shape]) -> Program:
+        model, source = _model(program), program.source
+        for value in (value for value in model.graph.input if value.name in extents):
+            shape = extents[value.name]
+            for axis, extent in zip(value.type.tensor_type.shape.dim, shape, strict=True):
+                if isinstance(extent, str):
+                    axis.dim_param = extent
+            shown = ", ".join(map(str, shape))
+            source = re.sub(rf"(input {value.name}: \w+)\[.*", rf"\1[{shown}]", source)
+        constants = {"model": np.frombuffer(model.SerializeToString(), np.uint8)}
+        changed = dataclasses.replace(program, source=source, constants=constants)
+        return super().opened(changed, extents, first)
+
+    def keeps_meaning(self, program: Program, case: Case, other: Case) -> bool:
+        """ONNX's own shape inference tells, but not of a Slice that counts from the end."""
+        words = {node.type for node in program.nodes}
+        for node in program.nodes:
+            words.update(name for name, value in node.fields.items() if value not in (0, "NOTSET"))
+        in_batch_only = super().keeps_meaning(program, case, other)
+        if "Slice" in words or (words & FOLLOW_EXTENTS and not in_batch_only):
+            return False
+        outputs = onnx.shape_inference.infer_shapes(_model(program)).graph.output
+        shapes = [tuple(axis.dim_value for axis in y.type.tensor_type.shape.dim) for y in outputs]
+        is_unknown = not all(map(all, shapes))
+        return shapes == [y.shape for y in other.outputs] or (is_unknown and in_batch_only)
+
+
+def _model(program: Program) -> onnx.ModelProto:
+    return onnx.load_model_from_string(program.constants["model"].tobytes())
 
 
 def builder(trial: Trial) -> OnnxBuilder:
@@ -70,7 +108,12 @@ def replay(b: OnnxBuilder, op: Operator, *inputs: str) -> list[str]:
             return ""
         if isinstance(operand, Literal):
             return b.constant(operand.array(), dtype)
-        return b.laid_out(inputs[operand.position], operand.shape)
+        name, own = inputs[operand.position], node.shapes[operand.position]
+        if b.shape(name) == own:
+            return b.laid_out(name, operand.shape)
+        if operand.shape != own:
+            raise Unsupported("the node takes this input in a layout for the model's own shape")
+        return name
 
     outputs = b.node_of(node.outputs, node.type, *map(handle, node.operands, dtypes), **attributes)
     return [outputs[at] for at in node.judged] or outputs[: len(b.case.outputs) or 1]

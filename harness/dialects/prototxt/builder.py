@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import dataclasses
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from opparity.harness.dialects.dialect import Builder, Dialect, Node, Program, Trial, Unsupported
+from opparity.harness.dialects.trial import Extents
 from opparity.harness.formats.prototxt.layer import FUSED_BY_NAME
 from opparity.harness.formats.prototxt.schema import BLOCKS, blocks_of
 from opparity.harness.formats.prototxt.syntax import Quoted, dumps
@@ -194,8 +196,7 @@ class NetBuilder(Builder):
         """The blob as a bottom. An input enters the net in the shape of its first use."""
         if blob.name not in self._shapes:
             self._feeds[blob.name], self._shapes[blob.name] = blob.stored(), blob.shape
-            fields = {"input_param": {"shape": {"dim": blob.shape}}}
-            self._inputs.append(layer_text(blob.name, "Input", [], [blob.name], fields))
+            self._inputs.append(input_text(blob.name, blob.shape))
         held = Blob(blob.name, self._shapes[blob.name])
         if held.shape == blob.shape:
             return blob
@@ -228,7 +229,19 @@ def layer_text(
     return dumps({"layer": {**quoted, **fields}}) + "\n"
 
 
+def input_text(name: str, shape: Shape) -> str:
+    return layer_text(name, "Input", [], [name], {"input_param": {"shape": {"dim": shape}}})
+
+
 class Prototxt(Dialect):
+    def opened(self, program: Program, extents: Extents, first: Mapping[str, Shape]) -> Program:
+        """A net is loaded at one shape, and reshaped for the next."""
+        source = program.source
+        for name in extents:
+            own = input_text(name, program.feeds[name].shape)
+            source = source.replace(own, input_text(name, first[name]))
+        return super().opened(dataclasses.replace(program, source=source), extents, first)
+
     def built_by(self, builder: Callable[[Trial], Builder]) -> Self:
         """The same lowerings for another runtime."""
         twin = copy.copy(self)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from opparity.harness.dialects.calls import CallBuilder, Symbol
-from opparity.harness.dialects.dialect import Dialect, Trial, Unsupported
+from opparity.harness.dialects.dialect import NEGATIVE_AXIS, Dialect, Trial, Unsupported
 from opparity.ops.cast import Cast
 from opparity.ops.crop import Crop
 from opparity.ops.dropout import Dropout
@@ -11,9 +11,16 @@ from opparity.ops.extending import Pad
 from opparity.ops.graphs.sketch import as_graph
 from opparity.ops.reshaping import Flatten, Permute, Reshape, Unsqueeze
 from opparity.ops.slicing import Select, Slice, Split
+from opparity.ops.tensor import Tensor
 
 CHANNELS_LAST = "channels_last"
 """The same call on an input in this memory format, for which PyTorch has separate kernels."""
+
+STRIDED = "strided"
+"""Every input is a view of each second element of a larger tensor, from the second on."""
+
+TRANSPOSED = "transposed"
+"""Every input is stored with its last two axes swapped."""
 
 INPLACE = "inplace"
 
@@ -32,7 +39,14 @@ class TorchBuilder(CallBuilder):
         x, *others = super().inputs()
         if self.spelling == CHANNELS_LAST and len(self.shape) in MEMORY_FORMATS:
             x = x.contiguous(memory_format=self.name(MEMORY_FORMATS[len(self.shape)]))
-        return [x, *others]
+        return [self._view(*pair) for pair in zip([x, *others], self.case.inputs, strict=True)]
+
+    def _view(self, x: Symbol, tensor: Tensor) -> Symbol:
+        if self.case.invalid or tensor.size < 2:
+            return x
+        if self.spelling == STRIDED:
+            return self.torch.stack([self.torch.ones_like(x), x], -1).select(-1, 1)
+        return x.mT.contiguous().mT if self.spelling == TRANSPOSED and tensor.rank > 1 else x
 
     def compose(self) -> None:
         """Mark the program as composed. Its parts need not refuse what the whole must."""
@@ -56,3 +70,4 @@ class TorchBuilder(CallBuilder):
 
 
 DIALECT = Dialect("torch", TorchBuilder, graph_spellings=[INPLACE, CHANNELS_LAST])
+DIALECT.for_every_case = (NEGATIVE_AXIS, CHANNELS_LAST, STRIDED, TRANSPOSED)

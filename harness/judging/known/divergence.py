@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 
+import msgspec
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion
 
@@ -40,6 +41,13 @@ class Divergence:
     """For its ceilings and allowances. None if no such back end is installed."""
     mode: Mode | None = None
     """That of the run; None stands for a run without options."""
+    is_lent: bool = False
+    """Whether it is another back end's, where alone it can go stale."""
+
+    def lent_to(self, backend: Backend) -> "Divergence":
+        """For the failures that stay when the optimiser is off."""
+        entry = msgspec.structs.replace(self.entry, optimiser=False)
+        return replace(self, entry=entry, backend=backend.name, is_lent=True)
 
     @property
     def cause(self) -> Cause:
@@ -68,7 +76,7 @@ class Divergence:
             return False
         if self.entry.gradient != bool(attempt.sample.wanted):
             return False
-        if not self._is_about_mode:
+        if self.is_lent or not self.is_about_mode:
             return False
         # A graph that fails may be reduced to any one of its steps.
         cases = self._suspects(attempt)[1] or _steps(attempt.sample.case)
@@ -81,7 +89,7 @@ class Divergence:
         return mode.facts if mode else {}
 
     @cached_property
-    def _is_about_mode(self) -> bool:
+    def is_about_mode(self) -> bool:
         """A mode that it does not name may take the runtime past the fault."""
         when, active = self.predicate, self.mode.active if self.mode else ()
         terms = when.values if isinstance(when, ast.BoolOp) and type(when.op) is ast.And else [when]

@@ -1,0 +1,39 @@
+"""The programs of the `torch` back end, through `torch.compile`."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from opparity.harness.backend import WORKER, Cap
+from opparity.harness.backends._caps import LLVM_PROCESSORS
+from opparity.harness.backends.torch import BACKEND as EAGER
+from opparity.harness.backends.torch import CAPS
+
+MARCH = "TORCHINDUCTOR_CPP_MARCH"
+
+BACKEND = replace(
+    EAGER,
+    name="torch-compile",
+    summary="the same PyTorch functions through torch.compile; needs a C++ compiler",
+    dialect="torch.compiled",
+    known=Path(__file__).parent,
+    in_all=False,
+    settings={"compile": True},
+    unoptimised={"compile": False},
+    unoptimised_is="torch",
+    declines=r"^(Unsupported|UserError|NotCompiled): ",
+    build_cache=WORKER / "torch_compile_cache.py",
+    environ={
+        **EAGER.environ,
+        "TORCHINDUCTOR_COMPILE_THREADS": "1",
+        # It would try each vector unit in a new process that imports PyTorch, at every start.
+        "TORCHINDUCTOR_VEC_ISA_OK": "1",
+        "TORCH_INDUCTOR_INSTALL_GXX": "",
+        "TORCHINDUCTOR_FX_GRAPH_REMOTE_CACHE": "0",
+        "TORCHINDUCTOR_AUTOGRAD_REMOTE_CACHE": "0",
+    },
+    modes=replace(
+        EAGER.modes,
+        isa={isa: Cap({**cap.environ, MARCH: LLVM_PROCESSORS[isa]}) for isa, cap in CAPS.items()},
+        dynamic=True,
+    ),
+)
