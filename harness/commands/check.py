@@ -39,12 +39,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_document_options(parser)
     options.add_suite_options(parser.add_argument, size="full")
     options.add_process_option(parser.add_argument)
-    parser.add_argument(
-        "--min-coverage",
-        type=float,
-        metavar="PERCENT",
-        help="exit 1 if a back end tested less of the model's layers",
-    )
+    options.add_coverage_option(parser.add_argument)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -113,8 +108,7 @@ def nothing_to_test(
 
 
 def keep_for_repro(report: Report) -> Path | None:
-    """`opparity repro` needs a report, whether or not the user asked for one."""
-    folder = cache.checks_folder() / f"{report.run.selection[:8]}-{report.run.seed}"
+    folder = cache.kept_report(report.run.selection, report.run.seed)
     with contextlib.suppress(OpparityError):
         write_report(folder, report)
         return folder

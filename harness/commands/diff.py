@@ -51,7 +51,7 @@ def _baseline(path: Path, new: Report) -> Path:
         return path
     if found := history.previous(path, new.run, new):
         return found
-    model = " of this model" * (new.run.command == "check")
+    model = " of this model" * (new.run.command != "run")
     raise BadInput(f"{path}: holds no earlier complete report of {new.run.size} size{model}")
 
 

@@ -16,20 +16,22 @@ from opparity.harness.commands import options
 from opparity.harness.commands.options.documents import add_limit_options
 from opparity.harness.dialects.dialect import PLAIN, Unimplemented, Unsupported
 from opparity.harness.judging.exhibit import Exhibit, as_reported, simplest
-from opparity.harness.judging.results import DIVERGENT, Finding, Report, Result
+from opparity.harness.judging.results import DIVERGENT, OWN_DATA, Finding, Report, Result
 from opparity.harness.readers.limits import Limits
 from opparity.harness.report import repeat
 from opparity.harness.report.bug_report import bug_report
+from opparity.harness.report.files import values_file
 from opparity.harness.report.reproducer import Reproducer
 from opparity.harness.report.store import load_report
 from opparity.harness.runtimes.info import BackendInfo
 from opparity.harness.runtimes.runtime import Runtime
 from opparity.harness.runtimes.settings import Settings
+from opparity.harness.verifying.inputs import load
 from opparity.ops.case import Case
 from opparity.ops.casefile import CaseRecord
 from opparity.ops.data import ALL_DATA_SETS
 from opparity.ops.graphs.graph import Graph
-from opparity.ops.tensor import OutOfScope
+from opparity.ops.tensor import Array, OutOfScope
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -61,12 +63,25 @@ def run(args: argparse.Namespace) -> int:
         stem = f"repro-{case.id}-{result.backend}".replace("-", "_")
         with contextlib.closing(runtime_of(report, result.backend, args)) as runtime:
             found = findings(case, result, runtime)
+            own = own_values(args.report, record, result)
             unnamed = unnamed_build(report.backends[result.backend], runtime, args)
             for number, finding in enumerate(found[:1] if is_file else found, 1):
                 name = f"{stem}_{number}.py" if number > 1 else f"{stem}.py"
                 path = args.out if is_file else args.out / name
-                write(report, case, finding, runtime, unnamed, path)
+                write(report, case, finding, runtime, unnamed, path, own)
     return Exit.OK
+
+
+def own_values(report: Path, record: CaseRecord, result: Result) -> list[Array]:
+    """The model's weights and activations, where `verify` kept them beside its report."""
+    path = values_file(report if report.is_dir() else report.parent, record.id, result.backend)
+    if not (result.findings and result.dataset == OWN_DATA and path.exists()):
+        return []
+    try:
+        pairs = zip(load(path).values(), record.inputs, strict=True)
+        return [data.view(tensor.dtype).reshape(tensor.shape) for data, tensor in pairs]
+    except ValueError:
+        raise BadInput(f"{path}: these are not the values of {record.id}") from None
 
 
 def runtime_of(report: Report, name: str, args: argparse.Namespace) -> Runtime:
@@ -110,6 +125,8 @@ def findings(case: Case, result: Result, runtime: Runtime) -> list[Finding]:
     )
     steps = range(len(case.op.steps) if isinstance(case.op, Graph) else 0)
     for finding in result.findings or [passed]:
+        if finding.dataset == OWN_DATA:
+            finding = dataclasses.replace(finding, dataset="normal")
         if finding.dataset not in ALL_DATA_SETS:
             raise BadInput(f"the report names an unknown data set: {finding.dataset}")
         if finding.steps != tuple(step for step in steps if step in finding.steps):
@@ -119,16 +136,22 @@ def findings(case: Case, result: Result, runtime: Runtime) -> list[Finding]:
 
 
 def write(
-    report: Report, case: Case, finding: Finding, runtime: Runtime, unnamed: list[str], path: Path
+    report: Report,
+    case: Case,
+    finding: Finding,
+    runtime: Runtime,
+    unnamed: list[str],
+    path: Path,
+    own: list[Array],
 ) -> None:
     name = runtime.backend.name
     info, processor = report.backends[name], report.run.processor
     python = runtime.own_build or info.python or runtime.python
     try:
-        exhibit = as_reported(case, finding, runtime)
+        exhibit = as_reported(case, finding, runtime, own)
     except (Unsupported, Unimplemented) as reason:
         raise BadInput(f"{case.id} has no program on {name}: {reason}") from None
-    if seen := shown_again(case, finding, runtime, unnamed):
+    if seen := shown_again(case, finding, runtime, unnamed, own):
         exhibit, info, processor = seen, runtime.info, machine.processor()
     path.parent.mkdir(parents=True, exist_ok=True)
     Reproducer(exhibit, info, runtime).write(path)
@@ -143,7 +166,7 @@ def write(
 
 
 def shown_again(
-    case: Case, finding: Finding, runtime: Runtime, unnamed: list[str]
+    case: Case, finding: Finding, runtime: Runtime, unnamed: list[str], own: list[Array]
 ) -> Exhibit | None:
     """Looks for simpler data, but does not wait for a hang again."""
     name = runtime.backend.name
@@ -153,7 +176,7 @@ def shown_again(
         why = f"to let {name} try simpler data, add {shlex.join(unnamed)}"
     else:
         try:
-            if exhibit := simplest(case, finding, runtime):
+            if exhibit := simplest(case, finding, runtime, own):
                 return exhibit
             why = f"{name} {runtime.info.version} does not show this here"
         except Unavailable as failure:

@@ -35,19 +35,23 @@ class Exhibit:
     rewrites: Sequence[str] = ()
 
 
-def as_reported(case: Case, finding: Finding, runtime: Runtime) -> Exhibit:
-    """On the run's own data. Nothing runs."""
-    sample, variant = _reported(case, finding, runtime.settings.seed)
+def as_reported(
+    case: Case, finding: Finding, runtime: Runtime, own: Sequence[Array] = ()
+) -> Exhibit:
+    """On the run's data, which `own` has if it was not generated. Nothing runs."""
+    sample, variant = _reported(case, finding, runtime.settings.seed, own)
     program = variant.lower(sample, runtime)
     if finding.second_shape:
         sample, program = second_shape(sample, variant, program, runtime) or (sample, program)
     return Exhibit(sample, program, finding)
 
 
-def simplest(case: Case, finding: Finding, runtime: Runtime) -> Exhibit | None:
+def simplest(
+    case: Case, finding: Finding, runtime: Runtime, own: Sequence[Array] = ()
+) -> Exhibit | None:
     """None if the runtime no longer shows the finding."""
-    reported, own = _reported(case, finding, runtime.settings.seed)
-    for candidate, variant in _candidates(reported, own, runtime):
+    reported, first = _reported(case, finding, runtime.settings.seed, own)
+    for candidate, variant in _candidates(reported, first, runtime):
         try:
             sample = candidate if candidate is reported else reported.like(candidate)
             tried = attempt_shapes(sample, variant, variant.lower(sample, runtime), runtime)
@@ -61,9 +65,11 @@ def simplest(case: Case, finding: Finding, runtime: Runtime) -> Exhibit | None:
     return None
 
 
-def _reported(case: Case, finding: Finding, seed: int) -> tuple[Sample, Variant]:
+def _reported(
+    case: Case, finding: Finding, seed: int, own: Sequence[Array]
+) -> tuple[Sample, Variant]:
     dataset = next(name for name in ALL_DATA_SETS if name == finding.dataset)
-    sample = Sample.generated(case, dataset, seed)
+    sample = Sample.of(case, dataset, own) if own else Sample.generated(case, dataset, seed)
     sample = Backward.after(sample, seed) if finding.gradient else sample
     whole = sample, Variant(finding.spelling, finding.weights)
     return Parts(*whole).of(finding.steps) if finding.steps else whole

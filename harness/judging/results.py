@@ -31,6 +31,9 @@ Kind = Literal["count", "dtype", "shape", "values", "accepted"]
 DIVERGENT: tuple[Verdict, ...] = ("mismatch", "crash", "timeout", "refused")
 """The runtime's failures, the gravest first."""
 
+OWN_DATA = "the model's"
+"""The data set of `verify`: a model's own weights, and the activations that its input causes."""
+
 OUR_FAILURES: tuple[Verdict, ...] = ("error", "unavailable", "unimplemented")
 
 
@@ -150,8 +153,8 @@ class Run:
     platform: str
     selection: str
     """A digest of the cases and back ends of the whole run, before sharding."""
-    command: Literal["run", "check"] = "run"
-    """`check` runs a model's own cases, and excuses no known divergence."""
+    command: Literal["run", "check", "verify"] = "run"
+    """`check` and `verify` are about a model, and excuse no known divergence."""
     options: Options = field(default_factory=Options)
     shard: tuple[int, int] | None = None
     planned: int = 0
@@ -180,6 +183,18 @@ class LayerRow:
 
 
 @dataclass(frozen=True, kw_only=True)
+class OutputRow:
+    """How far a model's output is from the oracle's, in a run of `verify` that exposes nothing."""
+
+    backend: str
+    name: str
+    size: float | None = None
+    """The oracle's largest finite magnitude; None if it could not compute the output."""
+    error: float | None = None
+    """The largest difference; None if the shapes differ, or it is not finite."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Report:
     format: int = 1
     run: Run
@@ -188,4 +203,7 @@ class Report:
     skipped: tuple[Skipped, ...]
     results: tuple[Result, ...]
     layers: tuple[LayerRow, ...] = ()
-    """Only `check` has any."""
+    """Only `check` and `verify` have any."""
+    outputs: tuple[OutputRow, ...] = ()
+    notes: tuple[str, ...] = ()
+    """What `verify` supplied itself, and what it saw of the model as a whole."""

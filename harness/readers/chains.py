@@ -181,15 +181,24 @@ class Model:
             yield piece
 
     def chain(self, indices: list[int]) -> Case:
-        """A value that something outside the chain reads is one of its outputs."""
+        return self.chain_and_sources(indices)[0]
+
+    def chain_and_sources(self, indices: list[int]) -> tuple[Case, list[tuple[int, int]]]:
+        """A value that something outside the chain reads is one of its outputs.
+
+        Each of its inputs has a source: the first layer that reads it, and its position there.
+        """
+        sources: list[tuple[int, int]] = []
         sketch, inside = Sketch(), set(indices)
         made: dict[int, Value] = {}
         fed: dict[tuple[int, Tensor], Value] = {}
         origins: list[Origin | None] = []
 
-        def operand(layer: Layer, position: int) -> Value:
+        def operand(index: int, position: int) -> Value:
+            layer = self._layers[index]
             value, tensor = layer.reads[position], layer.case.inputs[position]
             if value is None:
+                sources.append((index, position))
                 return sketch.operand(_stored(layer, position))
             own = made.get(value)
             if own and (own.tensor.size, own.tensor.dtype) == (tensor.size, tensor.dtype):
@@ -197,11 +206,13 @@ class Model:
                 origins.extend([None] * (own.shape != tensor.shape))
                 return own.reshaped(*tensor.shape)
             if (value, tensor) not in fed:
+                sources.append((index, position))
                 fed[value, tensor] = sketch.operand(Operand(tensor))
             return fed[value, tensor]
 
-        for layer in map(self._layers.__getitem__, indices):
-            inputs = [operand(layer, position) for position in range(len(layer.reads))]
+        for index in indices:
+            layer = self._layers[index]
+            inputs = [operand(index, position) for position in range(len(layer.reads))]
             bare = Case(layer.case.op, layer.case.inputs, layer.case.outputs)
             made.update(zip(layer.writes, sketch.place(bare, inputs), strict=False))
             origins.append(layer.case.origins[0])
@@ -210,7 +221,7 @@ class Model:
             for value, result in made.items()
             if value in self._shown or not inside.issuperset(self._readers.get(value, ()))
         ]
-        return dataclasses.replace(sketch.case(*outputs), chains=(tuple(origins),))
+        return dataclasses.replace(sketch.case(*outputs), chains=(tuple(origins),)), sources
 
 
 def _stored(layer: Layer, position: int) -> Operand:

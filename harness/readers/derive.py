@@ -56,6 +56,15 @@ def readers() -> list[Reader]:
 
 
 def read_document(document: Document) -> Reader:
+    reader = reader_of(document)
+    try:
+        reader.read(document)
+    except OSError as failure:
+        raise BadInput(f"{document.path}: {failure.strerror}") from None
+    return reader
+
+
+def reader_of(document: Document) -> Reader:
     path = document.path
     try:
         if path.is_dir() or (path.exists() and not path.is_file()):
@@ -71,7 +80,6 @@ def read_document(document: Document) -> Reader:
         if reader is None:
             formats = ", ".join(reader.format for reader in readers())
             raise BadInput(f"{path}: not a format that opparity reads; it reads {formats}")
-        reader.read(document)
         return reader
     except OSError as failure:
         raise BadInput(f"{path}: {failure.strerror}") from None

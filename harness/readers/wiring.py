@@ -30,8 +30,8 @@ class Wiring:
     """In the order of the file."""
     read_elsewhere: set[int] = field(default_factory=set)
     """The model's outputs, and what its untested layers read."""
+    names: dict[int, str] = field(default_factory=dict)
     _values: dict[str, int] = field(default_factory=dict)
-    _count: int = 0
 
     def add(
         self,
@@ -42,7 +42,7 @@ class Wiring:
     ) -> None:
         """Inputs beyond `reads` are stored ones."""
         names = [*reads, *[None] * len(case.inputs)][: len(case.inputs)]
-        read = tuple(None if name is None else self._read(name) for name in names)
+        read = tuple(None if name is None else self.value(name) for name in names)
         # Fused kernels take for granted that the scale of a bias is the product of the other two.
         has_scales = is_quantised(case)
         small = {
@@ -50,24 +50,25 @@ class Wiring:
             for at, value in constants.items()
             if value.size <= SMALL_CONSTANT or (has_scales and value.ndim == 1)
         }
-        self.layers.append(Layer(case, read, tuple(map(self._write, writes)), small))
+        self.layers.append(Layer(case, read, tuple(map(self.fresh, writes)), small))
 
     def add_untested(self, reads: Sequence[str], writes: Sequence[str]) -> None:
-        self.read_elsewhere.update(map(self._read, reads))
+        self.read_elsewhere.update(map(self.value, reads))
         for name in writes:
-            self._write(name)
+            self.fresh(name)
 
     def alias(self, name: str, source: str) -> None:
         """For a node that only hands a value on, such as a Split or an Identity."""
-        self._values[name] = self._read(source)
+        self._values[name] = self.value(source)
 
     def output(self, name: str) -> None:
-        self.read_elsewhere.add(self._read(name))
+        self.read_elsewhere.add(self.value(name))
 
-    def _read(self, name: str) -> int:
-        return self._values[name] if name in self._values else self._write(name)
+    def value(self, name: str) -> int:
+        """The one that the name stands for by now."""
+        return self._values[name] if name in self._values else self.fresh(name)
 
-    def _write(self, name: str) -> int:
-        self._count += 1
-        self._values[name] = self._count
-        return self._count
+    def fresh(self, name: str) -> int:
+        value = self._values[name] = len(self.names) + 1
+        self.names[value] = name
+        return value

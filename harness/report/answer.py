@@ -104,6 +104,8 @@ class Answer:
     def chain_notes(self) -> list[str]:
         """What became of the chains, which have no rows of their own."""
         report, run = self.report, self.report.run
+        if run.command == "verify":
+            return []
         chains = {case.id: case for case in report.cases if case.chains}
         notes = []
         if run.documents and GRAPH not in run.operators:

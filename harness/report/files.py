@@ -1,10 +1,14 @@
 """Writing a report's files, all of them or none."""
 
 import contextlib
+import io
 import os
+import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+
+import numpy as np
 
 from opparity.harness.basics.errors import OpparityError
 from opparity.harness.judging.results import Report
@@ -13,21 +17,42 @@ from opparity.harness.report.history import trend
 from opparity.harness.report.junit import junit
 from opparity.harness.report.page import page
 from opparity.harness.report.summary import summary
+from opparity.ops.tensor import Array
 
 VIEWS = PAGE, SUMMARY, JUNIT = "index.html", "summary.md", "junit.xml"
 
 
-def write_report(folder: Path, report: Report, history: Path | None = None) -> None:
+Values = Mapping[tuple[str, str], Sequence[Array]]
+"""By case and back end: the inputs on which `verify` saw a fault, for `opparity repro`."""
+
+
+def values_file(folder: Path, case: str, backend: str) -> Path:
+    return folder / re.sub(r"[^\w.-]", "_", f"values-{case}-{backend}.npz")
+
+
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as failure:
+        reason = "it is a file" if isinstance(failure, FileExistsError) else failure.strerror
+        raise OpparityError(f"cannot write a report to {folder}: {reason}") from None
+
+
+def write_report(
+    folder: Path, report: Report, history: Path | None = None, values: Values | None = None
+) -> None:
     """No file is replaced until all are on the disk, so a failure leaves the earlier report."""
     drafts: dict[Path, Path] = {}
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        for name, text in _contents(folder, report, history):
+        for name, content in _contents(folder, report, history, values or {}):
             if (folder / name).is_dir():
                 raise OpparityError(f"cannot write a report to {folder}: {name} is a folder")
             draft = drafts[folder / name] = folder / f".{name}.{uuid.uuid4().hex[:6]}.tmp"
             with draft.open("xb") as file:
-                file.write(text.encode(errors="replace"))
+                file.write(
+                    content.encode(errors="replace") if isinstance(content, str) else content
+                )
                 file.flush()
                 os.fsync(file.fileno())
         for final, draft in drafts.items():
@@ -40,7 +65,14 @@ def write_report(folder: Path, report: Report, history: Path | None = None) -> N
                 draft.unlink()
 
 
-def _contents(folder: Path, report: Report, history: Path | None) -> Iterator[tuple[str, str]]:
+def _contents(
+    folder: Path, report: Report, history: Path | None, values: Values
+) -> Iterator[tuple[str, str | bytes]]:
+    for (case, backend), arrays in values.items():
+        archive = io.BytesIO()
+        # As bytes, since NumPy's format has no bfloat16. The case tells the dtypes and shapes.
+        np.savez(archive, *(np.frombuffer(array.tobytes(), np.uint8) for array in arrays))
+        yield values_file(folder, case, backend).name, archive.getvalue()
     yield store.REPORT, store.dumps(report)
     past = trend(history, report) if history else None
     yield PAGE, page(report, folder, past)

@@ -68,7 +68,7 @@ def _comparable(
         except BadInput as problem:
             problems.append(str(problem))
             continue
-        if run.command != "check" or (model and _same_model(old, model)):
+        if run.command == "run" or (model and _same_model(old, model)):
             yield path, old
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from opparity.harness.basics.text import printable
 from opparity.harness.judging.results import OUR_FAILURES, Report
-from opparity.harness.report import explain, outcomes, repeat
+from opparity.harness.report import explain, outcomes, repeat, verified
 from opparity.harness.report.answer import Answer, Group
 from opparity.harness.report.blame import Layer, Problem
 from opparity.harness.report.terminal import matrix
@@ -21,9 +21,13 @@ def conclusion(report: Report, folder: Path | None) -> str:
         return matrix(report)
     answer = Answer(report)
     headline = f"{answer.model}: {outcomes.headline(report)}"
+    # `check` tells of equal layers at once, and `verify` of each.
+    most = SHOWN_LAYERS if report.run.command == "verify" else len(answer.problems)
+    more = len(answer.problems[most:])
     parts = [
         explain.block(headline, _overview(answer)),
-        *(_problem(problem, report, folder) for problem in answer.problems),
+        *(_problem(problem, report, folder) for problem in answer.problems[:most]),
+        f"and {counted(more, 'more problem')}; --report DIR lists them" if more else "",
         _section("Invalid, so that a runtime is right to refuse it:", answer.invalid),
         _section("Not tested:", answer.gaps),
         _section("The verdict rests on this:", answer.caveats),
@@ -43,6 +47,7 @@ def _overview(answer: Answer) -> Iterator[str]:
     for status, group in answer.named():
         names = listed([layer.title for layer in group.layers], SHOWN_LAYERS)
         yield f"{status} {group.where}".rstrip() + f": {names}"
+    yield from verified.statements(answer)
 
 
 def _problem(problem: Problem, report: Report, folder: Path | None) -> str:
@@ -51,7 +56,7 @@ def _problem(problem: Problem, report: Report, folder: Path | None) -> str:
     lines += [
         f"known {c.kind} ({c.id}): {c.cause}" if c else "cause: not known" for c in problem.causes
     ]
-    command = "check again with --report DIR"
+    command = f"{report.run.command} again with --report DIR"
     if folder:
         command = repeat.commands(report, folder)[problem.backend][-1].of(problem.case.id)
     return explain.block(", ".join(filter(None, words)), [*lines, f"reproducer: {command}"])

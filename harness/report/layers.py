@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from opparity.harness.judging.results import LayerRow, Report, Result, Status
+from opparity.harness.judging.results import DIVERGENT, LayerRow, Report, Result, Status
 from opparity.harness.report import blame, outcomes
 from opparity.harness.report.blame import Layer, Place, Problem
 from opparity.harness.report.wording import one_line
@@ -94,6 +94,8 @@ def _verdict(
         return "untested", absence(report)
     if not outcomes.ran(result):
         return "untested", why_not_run(result)
+    if result.verdict in DIVERGENT and not result.findings:
+        return "fails", result.detail
     if result.unjudged == 1:
         return "untested", "the bound is too wide to judge any element"
     if any(finding.verdict == "timeout" for finding in result.findings):

@@ -158,7 +158,7 @@ def tone(report: Report) -> str:
     if status(report):
         return "bad"
     is_whole = report.run.complete and any(map(ran, report.results))
-    if report.run.command == "check":
+    if report.run.command != "run":
         # Earlier releases did not record the layers that an option left out.
         is_whole &= bool(report.run.documents) and all(r.status == "right" for r in report.layers)
     return "good" if is_whole else "warn"
@@ -175,7 +175,7 @@ def failures(report: Report) -> list[Result]:
 
 def _status(report: Report, result: Result) -> Exit:
     # A user's model is wrong all the same when the cause is known.
-    if report.run.command == "check" and result.verdict in DIVERGENT:
+    if report.run.command != "run" and result.verdict in DIVERGENT:
         return Exit.DIVERGENCE
     return result.status
 
@@ -189,7 +189,7 @@ def headline(report: Report) -> str:
     if not any(map(ran, report.results)):
         return "Nothing ran"
     found = "No unexplained divergence" if known else "No divergence"
-    if report.run.command == "check":
+    if report.run.command != "run":
         found = "The layers that were tested are right"
     return found if report.run.complete else f"{found} so far"
 

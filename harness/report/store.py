@@ -48,7 +48,7 @@ def assemble(
         skipped=tuple(skipped),
         results=tuple(sorted(results, key=lambda result: (result.case, result.backend))),
     )
-    return replace(report, layers=layers.rows(report)) if run.command == "check" else report
+    return replace(report, layers=layers.rows(report)) if run.command != "run" else report
 
 
 def encode(value: object) -> bytes:

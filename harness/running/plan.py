@@ -34,7 +34,7 @@ def plan(cases: Sequence[Case], chosen: Selection, limits: Limits) -> Plan:
     dropped = [case for case in cases if reasons[case.id]]
     return Plan(
         [job for job in narrowed if not reasons[job.case.id]],
-        [node for case in dropped for node in _as_skipped(case, reasons[case.id])],
+        [node for case in dropped for node in as_skipped(case, reasons[case.id])],
         sum(bool(case.chains) for case in dropped),
     )
 
@@ -46,7 +46,7 @@ def _has_op(case: Case, ops: Sequence[str]) -> bool:
     return case.op.name in ops or any(step.case.op.name in ops for step in steps)
 
 
-def _as_skipped(case: Case, reason: str) -> list[Skipped]:
+def as_skipped(case: Case, reason: str) -> list[Skipped]:
     """That a layer is invalid is known without running it."""
     nodes = []
     for origin in case.origins:

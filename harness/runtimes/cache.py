@@ -16,6 +16,11 @@ def checks_folder() -> Path:
     return cache_root() / "checks"
 
 
+def kept_report(selection: str, seed: int) -> Path:
+    """`opparity repro` needs a report, whether or not the user asked for one."""
+    return checks_folder() / f"{selection[:8]}-{seed}"
+
+
 def entries() -> list[tuple[float, int, Path]]:
     """Each file's time of last use, size and path, the most recently used first."""
     found = []

@@ -48,7 +48,8 @@ def load_net(source: str, constants: dict[str, Any], settings: dict[str, Any]) -
     # Nameless files, because an abort would leave named ones behind.
     with tempfile.TemporaryFile() as model, tempfile.TemporaryFile() as weights:
         model.write(source.encode())
-        weights.writelines(caffemodel(constants, settings["blobs"]))
+        own = constants.get("caffemodel")
+        weights.writelines(caffemodel(constants, settings["blobs"]) if own is None else [own.data])
         model.seek(0)
         weights.seek(0)
         net = caffe.Net(f"/dev/fd/{model.fileno()}", caffe.TEST)

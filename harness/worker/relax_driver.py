@@ -31,10 +31,11 @@ def compiled(module: Any, target: Any, device: Any) -> Any:
 
 def build(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> Callable[..., Any]:
     model = onnx.load_model_from_string(constants["model"].tobytes())
-    names = [value.name for value in model.graph.input]
+    stored = {tensor.name for tensor in model.graph.initializer}
+    names = [value.name for value in model.graph.input if value.name not in stored]
     target = tvm.target.Target(settings["target"])
     device = tvm.device(target.get_target_device_type())
-    module = from_onnx(model)
+    module = from_onnx(model, settings.get("shapes"))
     # For a CPU, tvm.compile alone only lowers: it folds no constants and fuses nothing.
     if settings.get("optimise", True):
         with target:

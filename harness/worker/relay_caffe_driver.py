@@ -96,7 +96,9 @@ def build(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> C
     extensions = tuple(word for word in EXTENSIONS if word in source)
     net = text_format.Parse(source, net_class(constants["schema"].tobytes(), extensions)())
     weights = type(net)()
-    for layer in net.layer:
+    if "caffemodel" in constants:
+        weights.ParseFromString(constants["caffemodel"].tobytes())
+    for layer in () if "caffemodel" in constants else net.layer:
         stored = weights.layer.add(name=layer.name, type=layer.type)
         for name in settings["blobs"].get(layer.name, ()):
             store(stored.blobs.add(), constants[name])
@@ -107,6 +109,7 @@ def build(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> C
         for layer in net.layer
         if layer.type == "Input"
     }
+    shapes.update((name, tuple(shape.dim)) for name, shape in zip(net.input, net.input_shape))
     dtypes = dict.fromkeys(shapes, "float32")
     with explained():
         module, params = relay.frontend.from_caffe(weights, net, shapes, dtypes)

@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from opparity.ops.binary import Add, Mul, Sub
 from opparity.ops.case import Case
 from opparity.ops.graphs.domains import ELEMENTWISE, LOCAL, MOVES, indices_fit, outside
 from opparity.ops.graphs.inheritance import inherited
 from opparity.ops.graphs.magnitudes import is_linear, magnitudes
 from opparity.ops.grid import Quantised
 from opparity.ops.integers import is_whole
+from opparity.ops.logic import Where
 from opparity.ops.operator import as_list
 from opparity.ops.rounding import PRECISIONS, TINY, in_force, rounding_in
 from opparity.ops.tensor import Array, Tensor
@@ -25,6 +27,10 @@ Widen = Callable[[Case, Sequence[Array], Array, Array | None], Array | None]
 
 LARGEST = 2.0**60
 """Past this, a square overflows, so an honest rewrite may too."""
+
+MASKING = (*MOVES, Add, Sub, Mul, Where)
+LARGEST_MASK = 3.403e38
+"""An attention mask hands the lowest float32 through these steps, which square nothing."""
 
 SECOND_ORDER = 1.01
 """A step also rounds the error that it inherits."""
@@ -51,8 +57,14 @@ def walk(
     wanted: Collection[str],
     bounds: bool = True,
     widen: Widen | None = None,
+    *,
+    masks: bool = False,
+    goes_on: bool = False,
 ) -> dict[str, Carried]:
-    """The wanted values by name. Without `bounds`, the errors only mark what is undefined."""
+    """The wanted values by name. Without `bounds`, the errors only mark what is undefined.
+
+    A real model has `masks`. With `goes_on`, a later walk takes up these values.
+    """
     carried = {k: x if isinstance(x, Carried) else Carried(precise(x)) for k, x in inputs.items()}
     last_reader = {name: step for step in steps for name in step.inputs}
     with np.errstate(all="ignore"):
@@ -62,9 +74,10 @@ def walk(
                 # The runtime may read anything, or die.
                 return carried | {name: x for each in steps for name, x in _undefined(each).items()}
             if all(x.defined for x in operands) or isinstance(step.case.op, LOCAL):
-                is_read = any(name in last_reader for name in step.outputs)
+                is_read = goes_on or any(name in last_reader for name in step.outputs)
+                top = LARGEST_MASK if masks and isinstance(step.case.op, MASKING) else LARGEST
                 with rounding_in(PRECISIONS[step.case.precision]):
-                    results = _take(step.case, operands, bounds, is_read, widen)
+                    results = _take(step.case, operands, bounds, is_read, widen, top)
                 carried.update(zip(step.outputs, results, strict=True))
             else:
                 carried.update(_undefined(step))
@@ -87,7 +100,12 @@ def _undefined(step: "Step") -> dict[str, Carried]:
 
 
 def _take(
-    case: Case, operands: Sequence[Carried], bounds: bool, is_read: bool, widen: Widen | None
+    case: Case,
+    operands: Sequence[Carried],
+    bounds: bool,
+    is_read: bool,
+    widen: Widen | None,
+    top: float,
 ) -> list[Carried]:
     op, values = case.op, [x.value for x in operands]
     outputs = case.reference(values)
@@ -102,7 +120,7 @@ def _take(
     elif not all(x.defined for x in operands) and outputs[0].dtype.kind != "f":
         strays = True
     if not bounds:
-        return [_checked(y, None, None, strays) for y in outputs]
+        return [_checked(y, None, None, strays, top) for y in outputs]
 
     # Optimisers fold and reassociate linear steps, so these may round terms that would cancel.
     terms, sizes, is_elementwise = values, None, isinstance(op, ELEMENTWISE)
@@ -125,7 +143,7 @@ def _take(
             share, passed_on = 1, [more - e for more, e in zip(passed_on, own, strict=True)]
         errors = [_plus(e, share * more) for e, more in zip(errors, passed_on, strict=True)]
     sized = [None] * len(outputs) if sizes is None else as_list(sizes)
-    return [_checked(*each, strays) for each in zip(outputs, errors, sized, strict=True)]
+    return [_checked(*each, strays, top) for each in zip(outputs, errors, sized, strict=True)]
 
 
 def _outward(x: Carried, tensor: Tensor) -> Array | None:
@@ -142,7 +160,11 @@ def _plus(error: Array | None, more: Array | float | None) -> Array | None:
 
 
 def _checked(
-    value: Array, error: Array | None, size: Array | None, strays: Array | bool
+    value: Array,
+    error: Array | None,
+    size: Array | None,
+    strays: Array | bool,
+    top: float = LARGEST,
 ) -> Carried:
     """Marks the elements of which nothing can be demanded."""
     reach = np.abs(value, dtype=np.float64) if size is None else size
@@ -151,7 +173,7 @@ def _checked(
     if error is not None:
         error = np.broadcast_to(error, value.shape) if error.shape != value.shape else error
         reach = reach + error
-    largest = min(LARGEST, in_force().largest)
+    largest = min(top, in_force().largest)
     if reach.max(initial=0) <= largest and not np.any(strays):
         return Carried(value, error, size)
     undefined = ~(reach <= largest) | strays

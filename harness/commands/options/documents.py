@@ -46,7 +46,7 @@ def limits_from(args: argparse.Namespace) -> Limits:
 
 def derive_from(args: argparse.Namespace, with_chains: bool = False) -> Derived:
     """Reads the files, and prints the readers' warnings."""
-    shapes = dict(map(_input_shape, args.input))
+    shapes = dict(map(input_shape, args.input))
     is_dynamic = getattr(args, "dynamic", False)
     derived = derive(args.files, shapes, limits_from(args), with_chains, is_dynamic)
     for warning in derived.warnings:
@@ -54,7 +54,7 @@ def derive_from(args: argparse.Namespace, with_chains: bool = False) -> Derived:
     return derived
 
 
-def _input_shape(text: str) -> tuple[str, Shape]:
+def input_shape(text: str) -> tuple[str, Shape]:
     name, _, shape = text.rpartition("=")
     if not name or not re.fullmatch(r"[1-9][0-9]{0,17}([x,][1-9][0-9]{0,17})*", shape):
         raise BadInput(f"--input takes a name and a shape, as in data=1x3x224x224, not {text!r}")

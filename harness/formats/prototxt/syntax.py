@@ -12,6 +12,7 @@ NAME = re.compile(r"[A-Za-z_]\w*")
 WORD = re.compile(r"[\w.+-]+")
 ESCAPE = re.compile(rb"\\(?:([0-7]{1,3})|[xX]([\da-fA-F]{1,2})|u([\da-fA-F]{4})|(.))")
 CONTROLS = dict(zip(b"abfnrtv", b"\a\b\f\n\r\t\v", strict=True))
+ESCAPED = {code: f"\\{code:03o}" for code in (*range(32), *b'"\\')}
 CLOSERS = {"{": "}", "<": ">"}
 
 
@@ -176,7 +177,7 @@ def _written(name: str, value: Any) -> Iterator[str]:
     elif isinstance(value, Mapping):
         yield " ".join(filter(None, [name, "{", dumps(value), "}"]))
     elif isinstance(value, Quoted):
-        yield f'{name}: "{value}"'
+        yield f'{name}: "{value.translate(ESCAPED)}"'
     elif isinstance(value, bool):
         yield f"{name}: {str(value).lower()}"
     elif value is not None:

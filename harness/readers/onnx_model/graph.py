@@ -45,6 +45,10 @@ Outputs = Mapping[str, Value]
 
 
 def read_model(document: Document) -> None:
+    Walk(document, parsed(document)).run()
+
+
+def parsed(document: Document) -> onnx.ModelProto:
     try:
         # From bytes, so that nothing opens the files that a model names as its external data.
         model = onnx.ModelProto.FromString(document.path.read_bytes())
@@ -60,7 +64,7 @@ def read_model(document: Document) -> None:
             f"knows 1 to {newest}"
         )
     document.limits.check("nodes", len(model.graph.node), str(document.path))
-    Walk(document, model).run()
+    return model
 
 
 class Walk:

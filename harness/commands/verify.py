@@ -1,0 +1,91 @@
+"""Run a model's own file with its weights and an input, and say where it comes out wrong."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from opparity.harness.basics.errors import BadInput
+from opparity.harness.basics.text import printable
+from opparity.harness.commands import options
+from opparity.harness.commands.options.documents import add_limit_options, input_shape, limits_from
+from opparity.harness.judging.results import Report
+from opparity.harness.report import outcomes
+from opparity.harness.report.files import PAGE
+from opparity.harness.report.layer_text import conclusion
+from opparity.harness.runtimes import cache
+from opparity.harness.verifying import inputs
+from opparity.harness.verifying.verification import NATIVE, verify
+from opparity.ops.tensor import Array, Shape
+
+FOR_GENERATED_CASES = ("--op", "--no-graphs", "--opset", "--data", "--grad")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        f"--backend {NATIVE} is the default here. It stands for the back ends that read the "
+        "file's own format."
+    )
+    add = parser.add_argument
+    add("model", type=Path, metavar="MODEL", help="an ONNX model, a prototxt or an ncnn param")
+    add("--weights", type=Path, metavar="FILE", help="a caffemodel or a bin (default: generated)")
+    add("--inputs", type=Path, metavar="FILE.npz", help="the inputs by name (default: generated)")
+    add(
+        "--input",
+        action="append",
+        default=[],
+        metavar="NAME=SHAPE|NAME=FILE.npy",
+        help="one input's shape, as in data=1x3x224x224, or its values; repeatable",
+    )
+    unused = argparse.ArgumentParser()
+
+    def add_if_it_applies(option: str, **details: Any) -> None:
+        (unused if option in FOR_GENERATED_CASES else parser).add_argument(option, **details)
+
+    options.add_trial_options(add_if_it_applies)
+    parser.set_defaults(**vars(unused.parse_args([])))
+    options.add_report_options(add)
+    options.add_coverage_option(add)
+    # A model runs in one process, but scripts pass this to every command.
+    add("-n", "--processes", default="1", help=argparse.SUPPRESS)
+    add_limit_options(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    report = report_of(args, keep=True)
+    kept = cache.kept_report(report.run.selection, report.run.seed)
+    print(conclusion(report, Path(args.report) if args.report else kept if kept.exists() else None))
+    if args.report:
+        print(printable(f"Report: {Path(args.report) / PAGE}"))
+    return outcomes.status(report)
+
+
+def report_of(args: argparse.Namespace, keep: bool = False) -> Report:
+    given: dict[str, Array | Shape | Path] = dict(inputs.load(args.inputs)) if args.inputs else {}
+    given.update(map(_input, args.input))
+    names = args.backend or [NATIVE]
+    args.backend = ["all" if name == NATIVE else name for name in names]
+    return verify(
+        args.model,
+        args.weights,
+        given,
+        names,
+        options.settings_from(args),
+        args.report,
+        min_coverage=args.min_coverage,
+        limits=limits_from(args),
+        history=args.history,
+        keep=keep,
+    )
+
+
+def _input(text: str) -> tuple[str, Shape | Path]:
+    try:
+        return input_shape(text)
+    except BadInput:
+        name, _, file = text.partition("=")
+        if name and (file.endswith((".npy", ".npz")) or Path(file).is_file()):
+            return name, Path(file)
+        raise BadInput(
+            "--input takes a name and a shape or a file, as in data=1x3x224x224 or "
+            f"data=image.npy, not {text!r}"
+        ) from None

@@ -1,0 +1,82 @@
+"""What a report of `verify` says beyond one of `check`: the first fault, and the errors' course."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from opparity.harness.judging.results import OutputRow, Status
+from opparity.harness.report.answer import Answer
+from opparity.harness.report.blame import Layer, Problem
+from opparity.harness.report.wording import one_line
+
+SHOWN_OUTPUTS = 4
+DECADES = 4
+"""The plot reaches so many powers of ten below the bound, and half as many above."""
+
+
+def statements(answer: Answer) -> Iterator[str]:
+    report = answer.report
+    for name in report.backends if report.run.command == "verify" else ():
+        wrong = [p for p in answer.problems if p.backend == name and p.status == "wrong"]
+        if first := min(wrong, key=lambda problem: problem.places[0], default=None):
+            layer, *others = first.places[0]
+            together = f", together with {', '.join(x.title for x in others)}" * bool(others)
+            place = f"{layer.title} ({layer.type} at {layer.line}){together}"
+            yield f"{name}: the first wrong layer is {place}. {_optimiser(first)}."
+        rows = [row for row in report.outputs if row.backend == name]
+        rows.sort(key=lambda row: -_gravity(row))
+        yield from (f"{name}: the output {x.name} {_distance(x)}." for x in rows[:SHOWN_OUTPUTS])
+    yield from (one_line(note, 900) for note in report.notes)
+
+
+def _optimiser(problem: Problem) -> str:
+    optimiser = problem.findings[0].optimiser
+    if optimiser is not None:
+        return f"The optimiser is {'' if optimiser else 'not '}the cause"
+    if len(problem.places[0]) > 1:
+        return "Each is right by itself, so the optimiser or the importer is the cause"
+    return "It is wrong by itself, so no fusion by the optimiser is the cause"
+
+
+def _gravity(row: OutputRow) -> float:
+    if row.size is None:
+        return -1.0
+    return math.inf if row.error is None else row.error / (row.size or 1)
+
+
+def _distance(row: OutputRow) -> str:
+    if row.size is None:
+        return "is not one that the oracle could compute"
+    if row.error is None:
+        return "differs from the oracle's in its shape, or in what is not finite"
+    return f"is off by up to {row.error:.2g}, where its values reach {row.size:.2g}"
+
+
+@dataclass(frozen=True)
+class Point:
+    layer: Layer
+    status: Status
+    case: str
+    share: float | None
+    x: float
+    """From 0 at the first layer to 1 at the last."""
+
+    @property
+    def y(self) -> float:
+        """In powers of ten above the bound."""
+        if self.share is None:
+            return DECADES / 2 if self.status in ("wrong", "fails") else -DECADES
+        return min(math.log10(max(self.share, 10**-DECADES)), DECADES / 2)
+
+
+def course(answer: Answer) -> dict[str, list[Point]]:
+    """For each back end, a point for each layer."""
+    shares = {(result.case, result.backend): result.share for result in answer.report.results}
+    found = {}
+    for name in answer.report.backends:
+        own = [each for each in answer.standings if each.backend == name]
+        found[name] = [
+            Point(x.layer, x.status, x.case, shares.get((x.case, name)), (at + 0.5) / len(own))
+            for at, x in enumerate(own)
+        ]
+    return found

@@ -1,0 +1,183 @@
+"""A model's inputs: read from NumPy's files and held against the model, or else generated."""
+
+import shlex
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from opparity.harness.basics.errors import BadInput
+from opparity.harness.readers.document import Axes, Document, lacks_shape
+from opparity.harness.readers.wiring import Layer
+from opparity.ops.cast import Cast
+from opparity.ops.data import Random
+from opparity.ops.graphs.domains import MOVES, is_restricted
+from opparity.ops.tensor import Array, Shape, Tensor
+
+Given = Mapping[str, Array | Shape]
+"""For some inputs, their values or only their shape. The name "" stands for a model's only one."""
+
+OPEN = ("?", "None")
+FEW = 4
+"""So few floats are settings, such as a scale or a threshold, rather than data."""
+
+
+def load(path: Path) -> dict[str, Array]:
+    """The arrays of an npz file by name, or that of an npy file."""
+    try:
+        with path.open("rb") as file:
+            head = file.read(6)
+            if not head.startswith((b"\x93NUMPY", b"PK")):
+                is_pickle = head.startswith(b"\x80")
+                what = "a pickle, which is never loaded" if is_pickle else "no npy or npz file"
+                raise BadInput(f"{path}: this is {what}; write the inputs with numpy.savez")
+            file.seek(0)
+            found = np.load(file, allow_pickle=False)
+            arrays = {"": found} if isinstance(found, np.ndarray) else dict(found)
+    except OSError as failure:
+        raise BadInput(f"{path}: {failure.strerror or failure}") from None
+    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as problem:
+        if "allow_pickle" in str(problem):
+            raise BadInput(f"{path}: it holds a pickle, which is never loaded") from None
+        raise BadInput(f"{path}: the file is truncated or damaged: {problem}") from None
+    if not arrays or not all(isinstance(array, np.ndarray) for array in arrays.values()):
+        raise BadInput(f"{path}: this archive does not hold NumPy arrays only")
+    return arrays
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What the user gave for the inputs that a file declares."""
+
+    document: Document
+    arrays: Mapping[str, Array]
+    shapes: Mapping[str, Shape]
+    """Those that were given, or that follow from the axes' names."""
+    seed: int
+
+    @classmethod
+    def of(
+        cls, document: Document, given: Given, declared: Mapping[str, Axes | None], seed: int
+    ) -> "Inputs":
+        """An extent that `declared` states must be met. Once one input has values, all need some
+        or a shape: a generated one beside them would more likely be an oversight."""
+        path = document.path
+        listed = f"the inputs are: {', '.join(declared) or 'none'}"
+        if "" in given and len(declared) != 1:
+            raise BadInput(f"{path}: an npy file holds one input, and {listed}; give an npz file")
+        named = {name or next(iter(declared)): value for name, value in given.items()}
+        if strange := [name for name in named if name not in declared]:
+            raise BadInput(f"{path}: no input is named {', '.join(strange)}; {listed}")
+        arrays = {name: value for name, value in named.items() if isinstance(value, np.ndarray)}
+        if arrays and (missing := [name for name in declared if name not in named]):
+            option = shlex.quote(f"{missing[0]}=SHAPE")
+            raise BadInput(
+                f"{path}: the input {', '.join(missing)} is missing; give its values, "
+                f"or have some generated with --input {option}"
+            )
+        shapes = {name: v.shape if isinstance(v, np.ndarray) else v for name, v in named.items()}
+        extents: dict[str, int] = {}
+        for name, shape in shapes.items():
+            axes = declared[name]
+            pairs = list(zip(axes or (), shape, strict=False))
+            fits = all(n == own for n, own in pairs if isinstance(n, int))
+            if axes is not None and not (fits and len(axes) == len(shape)):
+                wanted = ", ".join("?" if n is None else str(n) for n in axes)
+                problem = f"the input {name} has the shape {list(shape)}"
+                raise BadInput(f"{path}: {problem}, and the model takes [{wanted}]")
+            extents |= {n: own for n, own in pairs if isinstance(n, str) and n not in OPEN}
+        for name, axes in declared.items():
+            known = [extents.get(n) if isinstance(n, str) else n for n in axes or [None]]
+            if name not in shapes and None not in known:
+                shapes[name] = tuple(n or 0 for n in known)
+        return cls(document, arrays, shapes, seed)
+
+    def require_shape(self, name: str, shape: Shape | None, axes: Axes | None = None) -> Shape:
+        if shape is None:
+            raise BadInput(f"{self.document.path}: {lacks_shape(name, axes)}")
+        return shape
+
+    def notes(self, tensors: Mapping[str, Tensor]) -> Iterator[str]:
+        if made := [name for name in tensors if name not in self.arrays]:
+            yield f"The values of {', '.join(made)} were generated, with the seed {self.seed}."
+        for name, array in self.arrays.items():
+            if array.dtype.name != tensors[name].dtype:
+                yield f"The input {name} was converted from {array.dtype} to {tensors[name].dtype}."
+
+    def feeds(
+        self, tensors: Mapping[str, Tensor], values: Mapping[str, int], layers: Sequence[Layer]
+    ) -> dict[str, Array]:
+        """`values` has each input's number in the wiring of `layers`."""
+        feeds = {}
+        for name, tensor in tensors.items():
+            self.document.limits.check("elements", tensor.size, f"{self.document.path}: {name}")
+            uses = list(_uses(values[name], layers))
+            if name in self.arrays:
+                feeds[name] = self._converted(name, tensor)
+                self._require_indices(name, feeds[name], uses)
+            else:
+                rng = np.random.default_rng([self.seed, zlib.crc32(name.encode(errors="replace"))])
+                length = next((t.shape[1] for t in tensors.values() if t.rank > 1), 1)
+                made = _generated(name.lower(), tensor, uses, length, rng)
+                feeds[name] = np.array(np.broadcast_to(made, tensor.shape), tensor.dtype)
+        return feeds
+
+    def _converted(self, name: str, tensor: Tensor) -> Array:
+        array = self.arrays[name]
+        if array.dtype.kind in "biuf" or array.dtype.name == tensor.dtype:
+            with np.errstate(all="ignore"):
+                converted = np.asarray(array, tensor.dtype, order="C")
+            if tensor.is_float or np.array_equal(converted, array):
+                return converted
+        problem = f"the input {name} holds {array.dtype}, and the model takes {tensor.dtype}"
+        raise BadInput(f"{self.document.path}: {problem}")
+
+    def _require_indices(self, name: str, array: Array, uses: Sequence[tuple[Layer, int]]) -> None:
+        for layer, at in uses:
+            case, ends = layer.case, _index_range(layer, at)
+            if ends and case.inputs[at].size == array.size and not hasattr(case.op, "ignore_index"):
+                flat = array.reshape(case.inputs[at].shape)
+                if (strays := flat[(flat < ends[0]) | (flat >= ends[1])]).size:
+                    raise BadInput(
+                        f"{self.document.path}: the input {name} holds the index {strays[0]}, and "
+                        f"{case.origins[0].name} takes indices below {np.max(ends[1])}"
+                    )
+
+
+def _uses(value: int, layers: Sequence[Layer]) -> Iterator[tuple[Layer, int]]:
+    """The layers that compute with an input, and its position there, past those that move it."""
+    carriers = {value}
+    for layer in layers:
+        for at in (at for at, read in enumerate(layer.reads) if read in carriers):
+            if isinstance(layer.case.op, (*MOVES, Cast)) and not _index_range(layer, at):
+                carriers.update(layer.writes)
+            else:
+                yield layer, at
+
+
+def _index_range(layer: Layer, at: int) -> tuple[Array | int, Array | int] | None:
+    return None if layer.case.invalid else layer.case.op.index_ranges(layer.case.inputs).get(at)
+
+
+def _generated(
+    name: str, tensor: Tensor, uses: Sequence[tuple[Layer, int]], length: int, rng: Random
+) -> Array | int:
+    """Only its name tells that an input is a mask or a sequence's length."""
+    if "mask" in name:
+        return 1
+    if ranges := [ends for use in uses if (ends := _index_range(*use))]:
+        low = max(0, *(int(np.max(low)) for low, _ in ranges))
+        return rng.integers(low, min(int(np.min(high)) for _, high in ranges), tensor.shape)
+    if tensor.is_float:
+        if tensor.size <= FEW or any(is_restricted(layer.case) for layer, _ in uses):
+            return rng.uniform(0.5, 1, tensor.shape)
+        return rng.standard_normal(tensor.shape, np.float32)
+    if "len" in name:
+        return length
+    if tensor.dtype in ("bool", "uint8", "int8"):
+        return rng.integers(0, 2 if tensor.dtype == "bool" else 128, tensor.shape)
+    # Where an unknown node reads it, it may be an index.
+    return 1 if uses else 0

@@ -1,0 +1,77 @@
+"""What `verify` needs of a model's file, whatever its format."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from opparity.harness.backend import Backend
+from opparity.harness.dialects.dialect import Program
+from opparity.harness.readers.document import Document
+from opparity.harness.readers.wiring import Layer
+from opparity.ops.tensor import Array
+
+Values = Mapping[int, Array]
+"""By the numbers that the wiring gives them."""
+
+
+class Unknown(Exception):
+    """A layer's operand cannot be had, for the reason given."""
+
+
+@dataclass(frozen=True)
+class Single:
+    """A layer by itself, with a value for each input of its case."""
+
+    index: int
+    values: Sequence[Array]
+
+
+class Model(ABC):
+    """Layers are known by their index in `layers`."""
+
+    keeps_shapes: ClassVar[bool] = False
+    """Whether a value has its case's very shape. Other formats add or drop axes of extent 1."""
+    runs_apart: ClassVar[bool] = True
+    """False where no runtime rewrites layers, so that each is judged in place."""
+
+    def __init__(self, document: Document) -> None:
+        self.document = document
+        self.layers: list[Layer] = []
+        """Those that the reader understood, in an order in which they can run."""
+        self.feeds: dict[str, Array] = {}
+        self.outputs: list[tuple[str, int]] = []
+        """Each one's name and value."""
+        self.notes: list[str] = []
+        """What the user did not supply."""
+
+    @property
+    @abstractmethod
+    def fed(self) -> Values:
+        """The feeds."""
+
+    @abstractmethod
+    def stored(self, index: int) -> Mapping[int, Array]:
+        """A layer's weights, by their position in its case. Raises `Unknown`."""
+
+    @abstractmethod
+    def exposing(self, values: Sequence[int]) -> Program:
+        """The user's model, which gives these values too."""
+
+    def given(self, values: Sequence[int]) -> list[int]:
+        """What that program gives, in its order."""
+        return [*(value for _, value in self.outputs), *values]
+
+    def apart(self, singles: Sequence[Single]) -> Program:
+        """The layers side by side, under their own names. It gives the outputs of each in turn."""
+        raise NotImplementedError
+
+    def can_expose(self, value: int) -> bool:
+        return True
+
+    def lack(self, backend: Backend) -> str:
+        """Why a back end of this format cannot be given this file; empty if it can."""
+        return ""
+
+    def title(self, value: int) -> str:
+        return self.document.wiring.names[value]

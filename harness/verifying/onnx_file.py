@@ -1,0 +1,256 @@
+"""An ONNX model, with its weights."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from opparity.harness.basics.errors import BadInput
+from opparity.harness.dialects.dialect import Program
+from opparity.harness.formats.onnx.written import Input, Literal, loads
+from opparity.harness.readers.document import Document, Node, Skip
+from opparity.harness.readers.onnx_model.alone import Alone, Failed
+from opparity.harness.readers.onnx_model.graph import Outputs, Walk, parsed
+from opparity.harness.readers.onnx_model.node import View
+from opparity.harness.readers.onnx_model.order import Placed, domain
+from opparity.harness.readers.onnx_model.values import Value, text, typed
+from opparity.harness.readers.wiring import Layer
+from opparity.harness.verifying import onnx_bytes
+from opparity.harness.verifying.inputs import Given, Inputs
+from opparity.harness.verifying.model import Model, Single, Unknown, Values
+from opparity.ops.tensor import Array
+
+Ask = Callable[[Program], Sequence[Array]]
+"""Runs a program on whichever back end can. It gives nothing if none does."""
+
+EXACT = frozenset(
+    """Abs Add Cast CastLike Ceil Clip Concat Constant ConstantOfShape Div Expand Flatten Floor
+    Gather GatherElements GatherND Identity Max Min Mul Neg Pad Relu Reshape Round ScatterND Sign
+    Slice Split Sqrt Squeeze Sub Tile Transpose Trilu Unsqueeze Where""".split()  # noqa: SIM905
+)
+"""Every runtime gives the same floats for these. Other constants are taken from the runtime."""
+
+MAY_BE_NO_TENSOR = ("Sequence", "SplitToSequence", "Optional", "ZipMap", "String", "Loop")
+
+
+class OnnxFile(Model):
+    keeps_shapes = True
+
+    def __init__(self, document: Document, given: Given, seed: int, ask: Ask) -> None:
+        super().__init__(document)
+        model = self._model = parsed(document)
+        graph, wiring = model.graph, document.wiring
+        self._bytes = self._message(seed)
+        self._initializers = {text(tensor.name): tensor for tensor in graph.initializer}
+        stored = {*self._initializers, *(text(t.values.name) for t in graph.sparse_initializer)}
+        declared = {text(x.name): typed(x.type) for x in graph.input if text(x.name) not in stored}
+        self._inputs = Inputs.of(
+            document, given, {name: x.axes for name, x in declared.items()}, seed
+        )
+        document.input_shapes, self._tensors = self._inputs.shapes, {}
+        for name, x in declared.items():
+            shape = self._inputs.shapes.get(name, x.known_shape)
+            try:
+                shape = None if x.container else self._inputs.require_shape(name, shape, x.axes)
+                self._tensors[name] = dataclasses.replace(x, axes=shape).tensor
+            except Skip as reason:
+                raise BadInput(f"{document.path}: the input {name}: {reason}") from None
+        self._own = {text(name) for node in graph.node for name in node.output}
+        self._walk = _Walk(document, model, lambda: self._observed(ask))
+        self._walk.run()
+        self.outputs = [(name, wiring.value(name)) for name in self._walk.results]
+        pairs = list(zip(wiring.layers, self._walk.alones, strict=True))
+        self._nodes = {layer.writes: alone for layer, alone in pairs}
+        self.layers = [self._with_sources(*pair) for pair in pairs]
+        self.feeds = self.feeds or self._feeds()
+        self.notes += self._inputs.notes(self._tensors)
+
+    def _message(self, seed: int) -> bytes:
+        """The file's own bytes, wherever they will do."""
+        model, graph = self._model, self._model.graph
+        is_changed = onnx_bytes.take_in_external_data(self.document, model)
+        others = [y for y in graph.output if typed(y.type).container]
+        if 0 < len(others) < len(graph.output):
+            self.notes += [
+                f"The output {text(y.name)} is no tensor, and was left out." for y in others
+            ]
+            for output in others:
+                graph.output.remove(output)
+            is_changed = True
+        if random := onnx_bytes.random_nodes(model):
+            names = ", ".join(text(node.name or node.output[0]) for node in random)
+            self.notes.append(f"Random by definition, and so given fixed values: {names}.")
+            return onnx_bytes.frozen(model, seed).SerializeToString()
+        return model.SerializeToString() if is_changed else self.document.path.read_bytes()
+
+    def _feeds(self) -> dict[str, Array]:
+        wiring = self.document.wiring
+        values = {name: wiring.value(name) for name in self._tensors}
+        return self._inputs.feeds(self._tensors, values, wiring.layers)
+
+    def _observed(self, ask: Ask) -> dict[str, Value]:
+        """The shape of each value in one run, and the dtype too where ONNX cannot infer it."""
+        self.feeds, whole, shaped = self._feeds(), [], []
+        for node in self._model.graph.node:
+            if not text(node.op_type).startswith((*MAY_BE_NO_TENSOR, "Constant")):
+                known = onnx.defs.has(text(node.op_type), domain(node.domain))
+                (shaped if known else whole).extend(text(name) for name in node.output if name)
+            elif node.op_type == "ConstantOfShape":
+                shaped.append(text(node.output[0]))
+        shaped = [name for name in shaped if name not in self._walk.scope.values]
+        nodes = [helper.make_node("Shape", [name], [f"{name}/its shape"]) for name in shaped]
+        added = [name for name in whole if name not in self._walk.results]
+        arrays = ask(self._program([*added, *(node.output[0] for node in nodes)], nodes))
+        names = [*self._walk.results, *added, *(node.output[0] for node in nodes)]
+        seen = dict(zip(names, arrays, strict=False))
+        found = {
+            name: Value(axes=tuple(seen[f"{name}/its shape"].tolist())) for name in shaped if seen
+        }
+        for name in whole if seen else ():
+            found[name] = Value(helper.np_dtype_to_tensor_dtype(seen[name].dtype), seen[name].shape)
+        return found
+
+    def _with_sources(self, layer: Layer, alone: Alone) -> Layer:
+        """A constant whose digits depend on who computes it is read as if a layer gave it."""
+        reads = list(layer.reads)
+        for at, name in _operands(layer, alone).items():
+            is_known = alone.values[name].array is not None and name not in self._walk.scope.values
+            if reads[at] is None and not (is_known or name in self._walk.exact):
+                reads[at] = self.document.wiring.value(name)
+        return dataclasses.replace(layer, reads=tuple(reads))
+
+    @property
+    def fed(self) -> Values:
+        return {self.document.wiring.value(name): array for name, array in self.feeds.items()}
+
+    def stored(self, index: int) -> Mapping[int, Array]:
+        layer = self.layers[index]
+        alone, found = self._nodes[layer.writes], dict(layer.case.op.literals())
+        for at, name in _operands(layer, alone).items():
+            if layer.reads[at] is None:
+                found[at] = self._constant(name, alone).reshape(layer.case.inputs[at].shape)
+        return found
+
+    def _constant(self, name: str, reader: Alone) -> Array:
+        """Large ones are worked out anew each time, so that only one layer's are in memory."""
+        if (array := reader.values[name].array) is not None:
+            return array
+        maker = self._walk.exact[name]
+        tensor = self._initializers[name] if maker is None else None
+        if maker and maker.placed.proto.op_type == "Constant":
+            tensor = next((a.t for a in maker.placed.proto.attribute if a.name == "value"), None)
+        try:
+            if tensor is not None:
+                return numpy_helper.to_array(tensor)
+            assert maker
+            operands = {each: Value.holding(self._constant(each, maker)) for each in maker.values}
+            return np.asarray(Alone(maker.placed, operands).evaluated()[name].array)
+        except (ValueError, TypeError) as problem:
+            raise BadInput(f"{self.document.path}: {name} is damaged: {problem}") from None
+        except Failed as problem:
+            raise Unknown(f"ONNX cannot work out the constant {name}: {problem}") from None
+
+    def can_expose(self, value: int) -> bool:
+        """Not one inside a function, nor a sequence."""
+        name = self.title(value)
+        return name in self._own and not self._walk.scope.values[name].container
+
+    def exposing(self, values: Sequence[int]) -> Program:
+        return self._program(map(self.title, values))
+
+    def _program(self, names: Iterable[str], nodes: Sequence[onnx.NodeProto] = ()) -> Program:
+        """Protobuf merges a message that follows another, so the file's own bytes stay."""
+        outputs = [onnx.ValueInfoProto(name=name) for name in names]
+        more = onnx.ModelProto(graph=onnx.GraphProto(node=nodes, output=outputs))
+        return _program(self._bytes + more.SerializeToString() * bool(outputs), self.feeds)
+
+    def apart(self, singles: Sequence[Single]) -> Program:
+        model, feeds, stored = onnx.ModelProto(ir_version=max(4, self._model.ir_version)), {}, {}
+        graph = model.graph
+        for single in singles:
+            layer = self.layers[single.index]
+            placed, node = self._nodes[layer.writes].placed, graph.node.add()
+            node.CopyFrom(placed.proto)
+            for index, operand in enumerate(loads(layer.case.origins[0].written or "").operands):
+                if isinstance(operand, Input):
+                    array = single.values[operand.position].reshape(operand.shape)
+                    is_stored = layer.reads[operand.position] is None
+                elif isinstance(operand, Literal):
+                    array, is_stored = operand.array(), True
+                else:
+                    continue
+                name, held = node.input[index], stored if is_stored else feeds
+                if not (
+                    name in self._initializers
+                    and tuple(self._initializers[name].dims) == array.shape
+                ):
+                    name = node.input[index] = f"{name}/given as {list(array.shape)}"
+                held[name] = array
+            graph.output.extend(onnx.ValueInfoProto(name=self.title(y)) for y in layer.writes)
+        graph.name = "apart"
+        graph.initializer.extend(numpy_helper.from_array(v, name) for name, v in stored.items())
+        for name, array in feeds.items():
+            kind = helper.np_dtype_to_tensor_dtype(array.dtype)
+            graph.input.append(helper.make_tensor_value_info(name, kind, array.shape))
+        model.opset_import.append(helper.make_opsetid("", placed.opset))
+        return _program(model.SerializeToString(), feeds)
+
+
+def _program(model: bytes, feeds: Mapping[str, Array]) -> Program:
+    """A compiler is told the shapes, as its users tell it."""
+    shapes = {name: array.shape for name, array in feeds.items()}
+    return Program("", {"model": np.frombuffer(model, np.uint8)}, feeds, {"shapes": shapes})
+
+
+def _operands(layer: Layer, alone: Alone) -> dict[int, str]:
+    """The name behind each input of the case."""
+    operands = zip(
+        loads(layer.case.origins[0].written or "").operands, alone.placed.proto.input, strict=False
+    )
+    return {x.position: name for x, name in operands if isinstance(x, Input)}
+
+
+class _Walk(Walk):
+    """Keeps the node behind each layer and constant. Shapes that depend on data are observed."""
+
+    def __init__(
+        self, document: Document, model: onnx.ModelProto, observe: Callable[[], Outputs]
+    ) -> None:
+        super().__init__(document, model)
+        self.alones: list[Alone] = []
+        self.exact: dict[str, Alone | None] = {text(t.name): None for t in model.graph.initializer}
+        """The constants that need no runtime, each with the node that makes it."""
+        self._observe = observe
+        self._seen: Outputs | None = None
+
+    def read_case(self, node: Node, view: View) -> Outputs:
+        outputs = super().read_case(node, view)
+        self.alones.append(view.alone)
+        return outputs
+
+    def read_node(self, node: Node, alone: Alone) -> tuple[Outputs, bool]:
+        outputs, is_constant = super().read_node(node, alone)
+        is_invalid = self.alones[-1:] == [alone] and self.document.cases[-1].invalid
+        if not is_invalid:
+            outputs = {**outputs, **self._completed(alone.placed, outputs)}
+        for name, value in outputs.items() if is_constant else ():
+            is_float = "FLOAT" in onnx.TensorProto.DataType.Name(value.element_type)
+            is_float |= value.element_type == onnx.TensorProto.DOUBLE
+            is_exact = node.type in EXACT and all(read in self.exact for read in alone.values)
+            if is_exact or (value.array is not None and not is_float):
+                self.exact[name] = alone
+        return outputs, is_constant
+
+    def _completed(self, placed: Placed, outputs: Outputs) -> Outputs:
+        inferred = {name: outputs.get(name, Value()) for name in placed.writes}
+        unknown = {n: y for n, y in inferred.items() if y.known_shape is None and not y.container}
+        if unknown and self._seen is None:
+            self._seen = self._observe()
+        seen = self._seen or {}
+        return {
+            name: Value(seen[name].element_type or y.element_type, seen[name].axes)
+            for name, y in unknown.items()
+            if name in seen
+        }

@@ -1,0 +1,271 @@
+"""From a model's files to its report."""
+
+import contextlib
+import dataclasses
+import hashlib
+import os
+import sys
+import time
+import traceback
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from opparity.harness.backend import backends as all_backends
+from opparity.harness.basics.errors import BadInput, OpparityError, Unavailable
+from opparity.harness.basics.status_line import StatusLine
+from opparity.harness.basics.text import as_utf8, printable
+from opparity.harness.dialects.dialect import Program, Unsupported
+from opparity.harness.judging.results import Report, Result, Verdict
+from opparity.harness.readers.derive import NATIVE_DIALECTS, reader_of
+from opparity.harness.readers.document import Document
+from opparity.harness.readers.foreign import CAFFE, NCNN, what_else
+from opparity.harness.readers.limits import Limits
+from opparity.harness.report import files, store
+from opparity.harness.report.history import check_folder
+from opparity.harness.running.plan import as_skipped
+from opparity.harness.running.runner import Runner
+from opparity.harness.running.selection import Selection
+from opparity.harness.running.suite import describe_run, install
+from opparity.harness.runtimes import cache
+from opparity.harness.runtimes.settings import Settings
+from opparity.harness.verifying.caffe_file import CaffeFile
+from opparity.harness.verifying.inputs import Given, load
+from opparity.harness.verifying.inspection import Inspection
+from opparity.harness.verifying.model import Model
+from opparity.harness.verifying.ncnn_file import NcnnFile
+from opparity.ops.casefile import CaseRecord, Skipped
+from opparity.ops.tensor import Array
+
+NATIVE = "native"
+FORMATS = ("ONNX models", "Caffe prototxt", "ncnn param")
+MOST_KEPT = 20
+"""For each back end, the faults whose values are kept for a reproducer."""
+
+PathLike = str | os.PathLike[str]
+
+
+def verify(
+    model: PathLike,
+    weights: PathLike | None = None,
+    inputs: PathLike | Mapping[str, ArrayLike | PathLike] | None = None,
+    backends: Sequence[str] = (NATIVE,),
+    settings: Settings | None = None,
+    report: PathLike | None = None,
+    *,
+    min_coverage: float | None = None,
+    limits: Limits | None = None,
+    history: PathLike | None = None,
+    keep: bool = False,
+) -> Report:
+    """Raises `BadInput`.
+
+    `inputs` is an npz or npy file, or has for each input an array, an npy file, or a shape as a
+    tuple. With `keep`, a run that has no `report` and finds a fault leaves one in the cache.
+    """
+    started, path = time.monotonic(), Path(model)
+    if not 0 <= (min_coverage or 0) <= 100:
+        raise BadInput("--min-coverage takes a percentage from 0 to 100")
+    past = Path(history) if history else None
+    check_folder(past)
+    document = Document(path, limits or Limits())
+    kind = reader_of(document).format
+    if kind not in FORMATS:
+        raise BadInput(f"{path}: verify takes {', '.join(FORMATS)}; for {kind}, use check")
+    names = _backends(backends, NATIVE_DIALECTS[kind.split()[0]], path)
+    with Runner(dataclasses.replace(settings or Settings(), as_written=True)) as runner:
+        for name in names:
+            runner.divergences(name)  # a bad file of them is refused before the run
+        run = describe_run(runner.settings, Selection((), names, "full"), "", 0)
+        opened = _open(document, kind, weights and Path(weights), _given(inputs), runner, names)
+        skipped = _set_aside(opened, bool(inputs))
+        records = _records(opened)
+        digest = hashlib.sha256(str([names, *(case.id for case in records)]).encode()).hexdigest()
+        run = dataclasses.replace(
+            run,
+            command="verify",
+            selection=digest[:16],
+            planned=len(records) * len(names),
+            documents=(as_utf8(path.name),),
+            min_coverage=min_coverage,
+        )
+        folder, found = Path(report) if report else None, list[Inspection]()
+        if folder:
+            files.make_folder(folder)
+        try:
+            found.extend(_inspections(opened, runner, names))
+        finally:  # the back ends that are done are reported, whatever ends the run
+            seconds, is_complete = round(time.monotonic() - started, 3), len(found) == len(names)
+            chained, results, values = _results(records, found)
+            answer = store.assemble(
+                dataclasses.replace(run, seconds=seconds, complete=is_complete),
+                {name: runner.runtime(name).info for name in names},
+                [*records, *chained],
+                skipped,
+                results,
+            )
+            answer = dataclasses.replace(
+                answer,
+                outputs=tuple(row for each in found for row in each.ledger.outputs),
+                notes=(*opened.notes, *(note for each in found for note in each.ledger.notes)),
+            )
+            if folder:
+                files.write_report(folder, answer, past, values)
+            elif keep and values:
+                with contextlib.suppress(OpparityError):
+                    files.write_report(
+                        cache.kept_report(run.selection, run.seed), answer, None, values
+                    )
+    cache.prune(runner.settings.cache_mb)
+    return answer
+
+
+def _backends(given: Sequence[str], dialect: str, path: Path) -> tuple[str, ...]:
+    native = [name for name, each in all_backends().items() if each.language().name == dialect]
+    for name in given:
+        if name not in (*native, NATIVE, "all"):
+            lack = "does not read this format" if name in all_backends() else "is no back end"
+            raise BadInput(f"{path}: {name} {lack}; verify can run it on {', '.join(native)}")
+    return tuple(name for name in native if {name, NATIVE, "all"} & {*(given or [NATIVE])})
+
+
+def _given(inputs: PathLike | Mapping[str, ArrayLike | PathLike] | None) -> Given:
+    if not isinstance(inputs, Mapping):
+        return load(Path(inputs)) if inputs else {}
+    given: dict[str, Array | tuple[int, ...]] = {}
+    for name, value in inputs.items():
+        if isinstance(value, str | os.PathLike):
+            arrays = load(Path(value))
+            if name not in arrays and len(arrays) > 1:
+                raise BadInput(f"{value}: it holds several arrays, and none is named {name}")
+            value = arrays.get(name, next(iter(arrays.values())))
+        given[name] = value if isinstance(value, tuple) else np.asarray(value)
+    return given
+
+
+def _open(
+    document: Document,
+    kind: str,
+    weights: Path | str | None,
+    given: Given,
+    runner: Runner,
+    names: Sequence[str],
+) -> Model:
+    def ask(program: Program) -> Sequence[Array]:
+        for runtime in map(runner.runtime, names):
+            with contextlib.suppress(Unavailable, Unsupported):
+                if runs := runtime.run(program, **runtime.backend.unoptimised or {}).runs:
+                    return runs[0]
+        return ()
+
+    file, seed = Path(weights) if weights else None, runner.settings.seed
+    try:
+        if kind == FORMATS[0]:
+            # Importing onnx takes longer than verifying a small net of another format.
+            from opparity.harness.verifying.onnx_file import OnnxFile
+
+            if file:
+                raise BadInput(f"{document.path}: an ONNX model holds its weights; omit --weights")
+            return OnnxFile(document, given, seed, ask)
+        if file:
+            _require_weights(file, kind == FORMATS[1], document.limits)
+        return (CaffeFile if kind == FORMATS[1] else NcnnFile)(document, file, given, seed)
+    except OSError as failure:
+        raise BadInput(f"{failure.filename}: {failure.strerror}") from None
+    finally:
+        for warning in document.warnings:
+            print(f"opparity: {printable(warning)}", file=sys.stderr)
+
+
+def _require_weights(path: Path, is_caffe: bool, limits: Limits) -> None:
+    """Raw floats can look like anything, so only what is sure to be another file is refused."""
+    limits.check("file_mb", path.stat().st_size / 2**20, str(path))
+    if not path.is_file():
+        raise BadInput(f"{path}: not a regular file")
+    other = what_else(path) or ""
+    if other == (NCNN if is_caffe else CAFFE) and (is_caffe or path.suffix == ".caffemodel"):
+        raise BadInput(f"{path}: this is {other.partition(';')[0]}, of another format's net")
+    if "LFS" in other or (is_caffe and any(word in other for word in ("pickle", "archive"))):
+        raise BadInput(f"{path}: this is {other}")
+
+
+def _set_aside(model: Model, has_inputs: bool) -> list[Skipped]:
+    """All nodes that will not be judged."""
+    document = model.document
+    reasons = {id(case): "it is not in the net's TEST phase" for case in document.cases}
+    for layer in model.layers:
+        case, origin = layer.case, layer.case.origins[0]
+        if case.invalid and has_inputs:
+            problem = f"{origin.name} does not fit the shape of the input: {case.invalid}"
+            raise document.error(origin.line, problem)
+        is_open = (
+            origin.unspecified and f"the standard leaves the result open: {origin.unspecified}"
+        )
+        reasons[id(case)] = case.invalid or is_open or document.limits.refusal(case)
+        if reasons[id(case)]:
+            document.wiring.read_elsewhere.update(filter(None, layer.reads))
+    model.layers = [layer for layer in model.layers if not reasons[id(layer.case)]]
+    aside = (case for case in document.cases if reasons[id(case)])
+    nodes = [*document.skipped, *(n for c in aside for n in as_skipped(c, reasons[id(c)]))]
+    if not model.layers and not any(node.invalid for node in nodes):
+        lines = [f"  {document.path}:{n.line}: {n.type}: {n.reason}" for n in nodes if n.computes]
+        raise BadInput("\n".join([f"{document.path}: no layer can be tested", *lines[:20]]))
+    return [dataclasses.replace(node, document=as_utf8(node.document)) for node in nodes]
+
+
+def _records(model: Model) -> list[CaseRecord]:
+    """Equal layers have other weights, so each is a case of its own, with its number in its id."""
+    records, width = [], len(str(len(model.layers)))
+    for number, layer in enumerate(model.layers, 1):
+        record = CaseRecord.of(layer.case)
+        records.append(dataclasses.replace(record, id=f"{record.id}.{number:0{width}}"))
+    return records
+
+
+def _inspections(model: Model, runner: Runner, names: Sequence[str]) -> Iterator[Inspection]:
+    install(runner, names)
+    with StatusLine() as status:
+        for name in names:
+            runtime = runner.runtime(name)
+            progress = partial(lambda name, text: status.show(f"{name}: {text}"), name)
+            inspection = Inspection(model, runtime, runner.divergences(name), progress)
+            stopped: tuple[Verdict, str] | None = None
+            try:
+                if lack := model.lack(runtime.backend):
+                    raise Unsupported(lack)
+                inspection.run()
+            except Unsupported as reason:
+                stopped = "unsupported", str(reason)
+            except Unavailable as reason:
+                stopped = "unavailable", str(reason)
+            except BadInput:
+                raise
+            except Exception:
+                stopped = "error", traceback.format_exc(limit=-4)
+            if stopped:
+                inspection.ledger.stopped = dict.fromkeys(range(len(model.layers)), stopped)
+            runtime.close()
+            yield inspection
+
+
+def _results(
+    records: Sequence[CaseRecord], inspections: Sequence[Inspection]
+) -> tuple[list[CaseRecord], list[Result], dict[tuple[str, str], Sequence[Array]]]:
+    """The chains that are wrong, all results, and the values on which each fault showed."""
+    ids, chains, results, values = [record.id for record in records], {}, [], {}
+    for each in inspections:
+        ledger = each.ledger
+        results += ledger.results(ids, each.windows.unknown)
+        for number, fault in enumerate(sorted(ledger.faults, key=lambda f: f.indices[0])):
+            case = ids[fault.indices[0]]
+            if fault.case.chains:
+                ends = (ids[at].rpartition(".")[2] for at in (fault.indices[0], fault.indices[-1]))
+                case = f"{fault.case.id}.{'-'.join(ends)}"
+                chains[case] = dataclasses.replace(CaseRecord.of(fault.case), id=case)
+                results.append(ledger.result_of(fault, case))
+            if number < MOST_KEPT:
+                values[case, ledger.backend] = fault.values
+    return list(chains.values()), results, values
