@@ -12,6 +12,8 @@ from opparity.ops.tensor import Array
 
 PLAIN = "plain"
 NEGATIVE_AXIS = "negative_axis"
+LAYOUTS = ("channels_last", "strided", "transposed")
+"""The spellings that change only how the inputs lie in memory."""
 WRITTEN = "written: "
 WRITTEN_STEPS = "written steps: "
 

@@ -12,6 +12,7 @@ from markupsafe import Markup
 from opparity.harness.judging.results import DIVERGENT, Finding, Report, Result
 from opparity.harness.report import outcomes, repeat, store, tables, wording
 from opparity.harness.report.answer import MEANINGS, Answer
+from opparity.harness.report.facets import facets
 from opparity.harness.report.history import Trend
 from opparity.harness.report.rendering import TEMPLATES, render
 from opparity.ops.casefile import CaseRecord
@@ -22,7 +23,7 @@ SCRIPTS = ("data.js", "results.js", "case.js", "navigation.js")
 
 
 def page(report: Report, folder: Path, trend: Trend | None) -> str:
-    script = _joined(SCRIPTS)
+    script, modes = _joined(SCRIPTS), facets(report)
     return render(
         "page.html",
         report=report,
@@ -33,11 +34,12 @@ def page(report: Report, folder: Path, trend: Trend | None) -> str:
         tables=tables,
         trend=trend,
         divergent=DIVERGENT,
+        modes=sorted({mode for some in modes for mode in some}),
         link=_link,
         style=_joined(STYLES),
         script=script,
         script_digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        data=_data(report, folder),
+        data=_data(report, folder, modes),
     )
 
 
@@ -49,7 +51,7 @@ def _link(view: str = "results", **filters: str) -> str:
     return "#" + urlencode({"view": view, **filters}, errors="replace")
 
 
-def _data(report: Report, folder: Path) -> Markup:
+def _data(report: Report, folder: Path, modes: list[list[str]]) -> Markup:
     data = {
         "outcomes": {name: {**vars(o), "tone": o.tone} for name, o in outcomes.OUTCOMES.items()},
         "divergent": DIVERGENT,
@@ -57,7 +59,10 @@ def _data(report: Report, folder: Path) -> Markup:
         "backends": report.backends,
         "commands": repeat.commands(report, folder),
         "cases": [_case(case) for case in report.cases],
-        "results": [_result(report, result) for result in report.results],
+        "results": [
+            {**_result(report, result), "modes": own}
+            for result, own in zip(report.results, modes, strict=True)
+        ],
     }
     # Without "<" no text can close the script element; Jinja's `tojson` is much slower.
     return Markup(store.encode(data).decode().replace("<", "\\u003c"))

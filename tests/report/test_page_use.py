@@ -8,6 +8,10 @@ from playwright.sync_api import expect
 from reports import large, report, result, save
 
 from opparity.harness.report.files import write_report
+from opparity.harness.runtimes.settings import Options
+from opparity.ops.case import Case, make_operator
+from opparity.ops.casefile import CaseRecord
+from opparity.ops.graphs.precisions import in_precision
 
 pytestmark = pytest.mark.browser
 
@@ -126,3 +130,22 @@ def test_the_trend_opens_with_what_got_worse_and_better(visit, tmp_path):
     expect(page.locator(".directions h2")).to_have_text(["1 got worse", "2 got better"])
     expect(page.locator("#worse a")).to_have_text(["conv-0 on relay"])
     expect(page.locator("#better a").last).to_be_in_viewport()
+
+
+def test_the_mode_filter_finds_what_fails_in_one_precision(visit, tmp_path):
+    wide = Case.of(make_operator("abs", {}), [(3,)])
+    narrow = in_precision(wide, "float16")
+    results = [
+        result(wide.id, "torch"),
+        result(narrow.id, "torch", "mismatch"),
+        result(wide.id, "relay", "mismatch"),
+        result(narrow.id, "relay", "mismatch"),
+        result(wide.id, "ncnn", "unsupported"),
+    ]
+    options = Options(precisions=("float32", "float16"), isa="avx2")
+    write_report(tmp_path, report(results, map(CaseRecord.of, (wide, narrow)), options=options))
+    page = visit(tmp_path, "view=results")
+    for mode, count in (("float16", 2), ("--isa avx2", 4), ("fails only in float16", 1)):
+        page.select_option("[name=mode]", mode)
+        expect(page.locator("#rows tr")).to_have_count(count)
+    expect(page.locator("#rows td.name")).to_have_text("torch")

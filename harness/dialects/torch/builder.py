@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from opparity.harness.dialects.calls import CallBuilder, Symbol
 from opparity.harness.dialects.dialect import NEGATIVE_AXIS, Dialect, Trial, Unsupported
+from opparity.harness.dialects.trial import LAYOUTS
 from opparity.ops.cast import Cast
 from opparity.ops.crop import Crop
 from opparity.ops.dropout import Dropout
@@ -13,15 +14,7 @@ from opparity.ops.reshaping import Flatten, Permute, Reshape, Unsqueeze
 from opparity.ops.slicing import Select, Slice, Split
 from opparity.ops.tensor import Tensor
 
-CHANNELS_LAST = "channels_last"
-"""The same call on an input in this memory format, for which PyTorch has separate kernels."""
-
-STRIDED = "strided"
-"""Every input is a view of each second element of a larger tensor, from the second on."""
-
-TRANSPOSED = "transposed"
-"""Every input is stored with its last two axes swapped."""
-
+CHANNELS_LAST, STRIDED, TRANSPOSED = LAYOUTS
 INPLACE = "inplace"
 
 MEMORY_FORMATS = {4: "torch.channels_last", 5: "torch.channels_last_3d"}
@@ -42,6 +35,7 @@ class TorchBuilder(CallBuilder):
         return [self._view(*pair) for pair in zip([x, *others], self.case.inputs, strict=True)]
 
     def _view(self, x: Symbol, tensor: Tensor) -> Symbol:
+        """Each second element of a larger tensor, or stored with the last two axes swapped."""
         if self.case.invalid or tensor.size < 2:
             return x
         if self.spelling == STRIDED:
@@ -70,4 +64,4 @@ class TorchBuilder(CallBuilder):
 
 
 DIALECT = Dialect("torch", TorchBuilder, graph_spellings=[INPLACE, CHANNELS_LAST])
-DIALECT.for_every_case = (NEGATIVE_AXIS, CHANNELS_LAST, STRIDED, TRANSPOSED)
+DIALECT.for_every_case = (NEGATIVE_AXIS, *LAYOUTS)

@@ -9,6 +9,7 @@ const FILTERS = {
   backend: (result, name, { versus }) => result.backend === name || result.backend === versus,
   verdict: (result, wanted) =>
     wanted === "failing" ? result.fails : [result.verdict, `is-${result.outcome}`].includes(wanted),
+  mode: (result, mode) => result.modes.includes(mode),
   document: (result, name) => result.item.origins.some((origin) => origin.document === name),
   cause: (result, id) => result.findings?.some((finding) => finding.known?.id === id),
   versus: (result, other, { backend }) => {
