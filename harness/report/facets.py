@@ -9,6 +9,7 @@ from opparity.harness.judging.results import DIVERGENT, Report, Result
 from opparity.harness.report.outcomes import ran
 from opparity.ops.casefile import CaseRecord
 from opparity.ops.graphs.precisions import in_float32
+from opparity.ops.operator import GRAPH
 from opparity.ops.tensor import NARROW, OutOfScope
 
 
@@ -37,9 +38,8 @@ def facets(report: Report) -> list[list[str]]:
 
 def _precision(case: CaseRecord) -> str:
     dtypes = {tensor.dtype for tensor in (*case.inputs, *case.outputs)}
-    if dtypes & {"int8", "uint8"} or any(
-        "quantize" in s["op"] for s in case.attrs.get("steps", ())
-    ):
+    steps = case.attrs["steps"] if case.op == GRAPH else ()
+    if dtypes & {"int8", "uint8"} or any("quantize" in step["op"] for step in steps):
         return "int8"
     return next((d for d in (*NARROW, "float64", "float32") if d in dtypes), "other integers")
 
