@@ -4,7 +4,7 @@ import re
 import runpy
 
 import pytest
-from commands import ROOT
+from commands import ROOT, opparity
 
 from opparity.harness.cli import build_parser
 from opparity.harness.judging import known
@@ -39,3 +39,23 @@ def test_the_example_of_a_known_divergence_loads(tmp_path):
     (tmp_path / "known.toml").write_text(example[1])
     (divergence,) = known.load(tmp_path / "known.toml")
     assert divergence.witness.outputs[0].shape == (1, 1, 2, 1)
+
+
+@pytest.mark.runtime("onnxruntime")
+@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md"])
+def test_the_commands_print_what_the_page_shows(page, tmp_path):
+    """Three dots stand for anything."""
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    shown = re.findall(r"```console\n\$ opparity (.*?)\n(.*?)```", (ROOT / page).read_text(), re.S)
+    assert shown
+    for command, output in shown:
+        done = opparity(*command.split(), cwd=tmp_path)
+        assert done.returncode == (0 if command.startswith("repro") else 1), done.stderr
+        assert re.match(".*".join(map(re.escape, output.split("..."))), done.stdout, re.S)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_into_the_glossary_find_their_word(page):
+    words = re.findall(r"^## (.*)", (ROOT / "docs/glossary.md").read_text(), re.M)
+    linked = set(re.findall(r"glossary\.md#([\w-]+)", page.read_text()))
+    assert linked <= {word.lower().replace(" ", "-") for word in words}

@@ -27,7 +27,7 @@ def prose(text: str) -> str:
     """One paragraph, in which nothing outside backticks is markup."""
     parts = " ".join(text.split()).split("`")
     parts[::2] = [re.sub(r"[*<](?=\S)|(?<=\S)\*", r"\\\g<0>", part) for part in parts[::2]]
-    return "`".join(parts)
+    return re.sub(r"`\w+\.\w+_(?:bound|error)`", r"[\g<0>](#shared-bounds)", "`".join(parts))
 
 
 def wrapped(text: str, first: str = "") -> str:

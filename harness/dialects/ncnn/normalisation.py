@@ -12,6 +12,7 @@ from opparity.harness.dialects.ncnn.language import DIALECT
 from opparity.ops.batch_norm import FRESH, BatchNorm
 from opparity.ops.lrn import Lrn
 from opparity.ops.norms import GroupNorm, InstanceNorm, LayerNorm, Normalize, SampleNorm
+from opparity.ops.rms_norm import RmsNorm
 from opparity.ops.softmax import Softmax
 from opparity.ops.tensor import Array
 
@@ -54,13 +55,15 @@ def group_norm(net: Net, op: GroupNorm, x: Blob, *given: Blob) -> Blob:
     return x.then("GroupNorm", weights=stored(op, given, *AFFINE), **fields)
 
 
-@DIALECT.lowers(LayerNorm)
-def layer_norm(net: Net, op: LayerNorm, x: Blob, *given: Blob) -> Blob:
+@DIALECT.lowers(LayerNorm, RmsNorm)
+def layer_norm(net: Net, op: LayerNorm | RmsNorm, x: Blob, *given: Blob) -> Blob:
     size = math.prod(x.shape[op.axis :])
     # The layer never spans a Mat's outermost axis, unless that is its only one.
     direct = x.rank <= 5 and (op.axis >= 2 or (x.rank, op.axis) == (2, 1))
     view = x if direct else x.view(1, x.size // size, size)
     fields = {"affine_size": size, "eps": op.epsilon, "affine": bool(given)}
+    if isinstance(op, RmsNorm):
+        return view.then("RMSNorm", weights=[s.stored() for s in given], **fields).view(*x.shape)
     return view.then("LayerNorm", weights=stored(op, given, *AFFINE), **fields).view(*x.shape)
 
 

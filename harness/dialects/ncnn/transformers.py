@@ -1,7 +1,5 @@
 """Attention, and the layers around it."""
 
-import math
-
 from opparity.harness.dialects.dialect import Decompose, Unsupported
 from opparity.harness.dialects.ncnn.axes import along
 from opparity.harness.dialects.ncnn.builder import Blob, Net
@@ -9,20 +7,9 @@ from opparity.harness.dialects.ncnn.language import DIALECT
 from opparity.ops.attention import Attention
 from opparity.ops.cumulative import CumSum
 from opparity.ops.einsum import Einsum
-from opparity.ops.rms_norm import RmsNorm
 from opparity.ops.rotary import RotaryEmbedding
 
 LABELS = "ijklmnopqrstuvwx"
-
-
-@DIALECT.lowers(RmsNorm)
-def rms_norm(net: Net, op: RmsNorm, x: Blob, *scale: Blob) -> Blob:
-    size = math.prod(x.shape[op.axis :])
-    # As with LayerNorm, the layer never spans a Mat's outermost axis, unless that is its only one.
-    direct = x.rank <= 5 and (op.axis >= 2 or (x.rank, op.axis) == (2, 1))
-    view = x if direct else x.view(1, x.size // size, size)
-    fields = {"affine_size": size, "eps": op.epsilon, "affine": bool(scale)}
-    return view.then("RMSNorm", weights=[s.stored() for s in scale], **fields).view(*x.shape)
 
 
 @DIALECT.lowers(RotaryEmbedding)
