@@ -40,7 +40,8 @@ class Dft(Formula):
     The last axis holds real numbers (1) or complex ones (2). x is cut, or padded with zeros, to the
     length. `inverse` turns the sign and divides by N. `onesided` keeps only k up to N / 2 of a real
     signal's spectrum, or with `inverse` takes that and gives the real signal. Each output may be
-    off by 2 N u of the sum of the magnitudes, and by f + 4u of it for each stage of an FFT.
+    off by these shares of the sum of the magnitudes: 2 N u for the sum, f + 4u for each stage of
+    an FFT, and 6 N u for angles that are not reduced, as in the chirps of Bluestein's algorithm.
     """
 
     name = "dft"
@@ -76,7 +77,7 @@ class Dft(Formula):
         y = self.transform(x.value)
         error = (
             x.error
-            + (sum_error(2 * n) + (function_error() + 4 * roundoff()) * math.log2(2 * n)) * x.reach
+            + (sum_error(8 * n) + (function_error() + 4 * roundoff()) * math.log2(2 * n)) * x.reach
         )
         if self.is_real:
             # No real signal has these parts, and transforms differ in what they make of them.

@@ -21,7 +21,8 @@ def _table(*rows: tuple[tuple[float, ...], str]) -> dict[str, tuple[float, ...]]
 
 KEEP_THE_SIGN_OF_ZERO = """
     abs neg mul div sqrt cast dropout channel_shuffle concat crop flatten pad permute pixel_shuffle
-    pixel_unshuffle repeat reshape select slice split unsqueeze gather gather_elements gather_nd where
+    pixel_unshuffle repeat reshape select slice split unsqueeze gather gather_elements gather_nd
+    where
 """
 
 TAKEN = _table(

@@ -162,3 +162,10 @@ def test_bad_input_is_a_value_error(function, tmp_path):
         function(tmp_path / "missing.onnx")
     with pytest.raises(ValueError, match=r"the options are: .*min_coverage"):
         function(tmp_path / "missing.onnx", colour="red")
+
+
+@pytest.mark.runtime("onnxruntime")
+def test_verify_takes_arrays():
+    model, inputs = ROOT / "examples/pooling_head.onnx", {"tokens": np.eye(8, 16, dtype="f4")}
+    report = opparity.verify(model, inputs=inputs, backend="onnxruntime")
+    assert [row.name for row in report.layers if row.status == "wrong"] == ["flip", "pool"]

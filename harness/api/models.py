@@ -3,8 +3,12 @@
 import argparse
 import importlib
 import os
+import tempfile
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any, NoReturn
+
+import numpy as np
 
 from opparity.harness.basics.errors import BadInput
 from opparity.harness.judging.results import Report
@@ -25,9 +29,13 @@ def verify(model: File, **options: Any) -> Report:
     """Run `opparity verify` on the model, and return its report.
 
     Each keyword is one of the command's options, as in `weights="net.caffemodel"` or
-    `inputs="sample.npz"`. Bad input raises `ValueError`.
+    `inputs="sample.npz"`; `inputs` may also be arrays by name. Bad input raises `ValueError`.
     """
-    return _report("verify", (model,), options)
+    if not isinstance(options.get("inputs"), Mapping):
+        return _report("verify", (model,), options)
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(path := Path(folder, "inputs.npz"), **options["inputs"])
+        return _report("verify", (model,), {**options, "inputs": path})
 
 
 class _Parser(argparse.ArgumentParser):

@@ -12,7 +12,8 @@ from opparity.ops.tensor import NARROW
 WINOGRAD = Allowance(
     name="winograd",
     reason="By default ncnn runs a dense 3x3 convolution of more than 8 channels by Winograd's "
-    "algorithm, whose transforms spread rounding errors over a tile of up to 8x8 inputs.",
+    "algorithm, whose transforms spread rounding errors over a tile of up to 8x8 inputs. "
+    "A tile that holds a NaN is not judged.",
     applies=winograd.applies,
     extra=winograd.extra_bound,
 )

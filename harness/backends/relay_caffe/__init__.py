@@ -8,6 +8,7 @@ import numpy as np
 
 from opparity.harness.backend import WORKER, Backend
 from opparity.harness.backends._caps import RELAY_MODES
+from opparity.harness.backends._special import SPECIAL
 from opparity.harness.backends.caffe.classic import CLASSIC
 from opparity.harness.basics.errors import Unavailable
 from opparity.harness.environments.environment import Environment
@@ -41,6 +42,7 @@ BACKEND = Backend(
     known=Path(__file__).parent,
     precisions=(),
     modes=RELAY_MODES,
+    ceilings=SPECIAL,
     weights=("constant",),
     quick_compositions=CLASSIC,
     environ={"TOPHUB_LOCATION": "NONE"},
