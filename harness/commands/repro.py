@@ -77,11 +77,10 @@ def own_values(report: Path, record: CaseRecord, result: Result) -> list[Array]:
     path = values_file(report if report.is_dir() else report.parent, record.id, result.backend)
     if not (result.findings and result.dataset == OWN_DATA and path.exists()):
         return []
-    try:
-        pairs = zip(load(path).values(), record.inputs, strict=True)
-        return [data.view(tensor.dtype).reshape(tensor.shape) for data, tensor in pairs]
-    except ValueError:
-        raise BadInput(f"{path}: these are not the values of {record.id}") from None
+    arrays = list(load(path).values())
+    if [(x.shape, x.dtype) for x in arrays] != [(t.shape, t.storage) for t in record.inputs]:
+        raise BadInput(f"{path}: these are not the values of {record.id}")
+    return arrays
 
 
 def runtime_of(report: Report, name: str, args: argparse.Namespace) -> Runtime:

@@ -70,8 +70,7 @@ def _contents(
 ) -> Iterator[tuple[str, str | bytes]]:
     for (case, backend), arrays in values.items():
         archive = io.BytesIO()
-        # As bytes, since NumPy's format has no bfloat16. The case tells the dtypes and shapes.
-        np.savez(archive, *(np.frombuffer(array.tobytes(), np.uint8) for array in arrays))
+        np.savez(archive, *arrays)
         yield values_file(folder, case, backend).name, archive.getvalue()
     yield store.REPORT, store.dumps(report)
     past = trend(history, report) if history else None

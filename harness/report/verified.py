@@ -49,6 +49,8 @@ def _distance(row: OutputRow) -> str:
         return "is not one that the oracle could compute"
     if row.error is None:
         return "differs from the oracle's in its shape, or in what is not finite"
+    if not row.error:
+        return "is exactly the oracle's"
     return f"is off by up to {row.error:.2g}, where its values reach {row.size:.2g}"
 
 

@@ -211,7 +211,9 @@ def describe_exit(status: int | None) -> str:
 
 
 def build_key(program: Program) -> str:
-    """A digest of everything but the feeds' values."""
+    """A digest of everything but the feeds' values; empty for a build that is not to be kept."""
+    if "runs" in program.settings:
+        return ""
     arrays = [*program.constants.items(), *program.feeds.items()]
     extents = program.settings.get("open", {})
     layout = [(name, wire.dtype_name(v.dtype), extents.get(name, v.shape)) for name, v in arrays]

@@ -154,7 +154,7 @@ class CaffeFile(Model):
     def lack(self, backend: Backend) -> str:
         if self._is_old and backend.dialect != "prototxt":
             return "it needs the old `layers` syntax upgraded first, by upgrade_net_proto_text"
-        return ""
+        return super().lack(backend)
 
     def can_expose(self, value: int) -> bool:
         return value in self._tops

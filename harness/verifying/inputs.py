@@ -122,14 +122,14 @@ class Inputs:
                 rng = np.random.default_rng([self.seed, zlib.crc32(name.encode(errors="replace"))])
                 length = next((t.shape[1] for t in tensors.values() if t.rank > 1), 1)
                 made = _generated(name.lower(), tensor, uses, length, rng)
-                feeds[name] = np.array(np.broadcast_to(made, tensor.shape), tensor.dtype)
+                feeds[name] = np.array(np.broadcast_to(made, tensor.shape), tensor.storage)
         return feeds
 
     def _converted(self, name: str, tensor: Tensor) -> Array:
         array = self.arrays[name]
-        if array.dtype.kind in "biuf" or array.dtype.name == tensor.dtype:
+        if array.dtype.kind in "biuf":
             with np.errstate(all="ignore"):
-                converted = np.asarray(array, tensor.dtype, order="C")
+                converted = np.asarray(array, tensor.storage, order="C")
             if tensor.is_float or np.array_equal(converted, array):
                 return converted
         problem = f"the input {name} holds {array.dtype}, and the model takes {tensor.dtype}"

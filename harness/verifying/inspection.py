@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from opparity.harness.dialects.dialect import Program
 from opparity.harness.judging.judge import Judgement, judge
 from opparity.harness.judging.known import Divergence
 from opparity.harness.judging.results import OutputRow
@@ -17,9 +18,8 @@ from opparity.harness.verifying.locating import Locator
 from opparity.harness.verifying.model import Model, Single, Unknown, Values
 from opparity.harness.verifying.windows import Window, Windows, step
 from opparity.ops.case import Case
-from opparity.ops.graphs.walk import Carried, precise
 from opparity.ops.oracle import Expected, too_wide
-from opparity.ops.rounding import U
+from opparity.ops.rounding import PRECISIONS
 from opparity.ops.tensor import Array
 
 BATCH_BYTES = 192 << 20
@@ -45,6 +45,7 @@ class Inspection:
         self.windows = Windows(model)
         self._locator = Locator(model, runtime, divergences)
         self._everything = range(len(model.layers))
+        self._precision = next((x.case.precision for x in model.layers if x.case.is_narrow), None)
 
     def run(self) -> None:
         model, name = self.model, self.ledger.backend
@@ -53,7 +54,7 @@ class Inspection:
         if plain.kind != "outputs":
             return self._does_not_run(plain)
         shown = self.windows.boundaries()
-        exposed = self._ask(shown) if shown else plain
+        exposed = self._ask(shown, runs=2)  # a runtime may keep state
         if exposed.kind != "outputs":
             problem = f"{exposed.kind} when values inside the model are exposed"
             self.ledger.notes.append(
@@ -69,8 +70,15 @@ class Inspection:
         self.ledger.outputs += [_row(name, title, y, ideal.get(v)) for (title, v), y in pairs]
         return self._compare(own, shown, seen, ideal)
 
-    def _ask(self, shown: Sequence[int], **settings: object) -> Reply:
-        reply = self.runtime.run(self.model.exposing(shown), **settings)
+    def _run(self, program: Program, runs: int = 1, **settings: object) -> Reply:
+        if precision := self._precision:
+            settings["precision"] = precision
+        if self.runtime.settings.dynamic:
+            settings["shapes"] = None
+        return self.runtime.run(program, runs=runs, **settings)
+
+    def _ask(self, shown: Sequence[int], runs: int = 1, **settings: object) -> Reply:
+        reply = self._run(self.model.exposing(shown), runs, **settings)
         if reply.kind == "error":
             raise RuntimeError(reply.message)
         if reply.runs and (count := len(reply.runs[0])) != len(self.model.outputs) + len(shown):
@@ -85,20 +93,16 @@ class Inspection:
         return [seen[value] for _, value in self.model.outputs]
 
     def _does_not_run(self, reply: Reply) -> None:
+        """Where no few layers can be blamed, all fail."""
         assert reply.kind != "outputs"
-        culprit = None
-        if self.model.runs_apart and reply.kind != "timeout":
-            self._progress("looking for the layer that does not run")
-            with contextlib.suppress(Unknown):
-                culprit = self._locator.first_to_fail(
-                    lambda some: self.runtime.run(self.model.apart(some)).kind == reply.kind
-                )
         ledger, what = self.ledger, f"the model does not run ({reply.kind})"
-        if culprit is None:
-            ledger.stopped = dict.fromkeys(self._everything, (reply.kind, what))
-        else:
-            ledger.stopped = dict.fromkeys(self._everything, ("unsupported", what))
-            ledger.stopped[culprit] = reply.kind, f"{what}, nor does this layer by itself"
+        if reply.kind != "timeout":
+            self._progress("looking for the layers that do not run")
+            with contextlib.suppress(Unknown):
+                if fault := self._locator.refused(self._everything, reply.kind):
+                    self._blame(fault)
+        verdict = "unsupported" if ledger.faults else reply.kind
+        ledger.stopped = dict.fromkeys(self._everything, (verdict, what))
         ledger.notes.append(f"{ledger.backend}: {what}: {reply.message}")
 
     def _widen(
@@ -133,7 +137,7 @@ class Inspection:
 
     def _judge_batch(self, batch: Batch) -> None:
         """What fails only outside the model, short of wrong values, is no fault of the model."""
-        reply = self.runtime.run(self.model.apart([single for single, _ in batch]))
+        reply = self._run(self.model.apart([single for single, _ in batch]))
         counts = [len(self.model.layers[single.index].writes) for single, _ in batch]
         if reply.kind == "outputs" and len(reply.runs[0]) == sum(counts):
             outputs = iter(reply.runs[0])
@@ -155,7 +159,7 @@ class Inspection:
         if (judgement := judged(got)).kind == "values" and (
             needed := self._allowances([single.index])
         ):
-            results = step(case, [Carried(precise(x)) for x in single.values], self._widen)
+            results = step(case, single.values, self._widen)
             expected = [Expected(y.value, y.error) for y in results[: len(tensors)]]
             judgement = judged(got)
         if not judgement.problem:
@@ -165,7 +169,7 @@ class Inspection:
             if not (fault := self._locator.shown_again(cut)):
                 optimiser = None
                 if off := self.runtime.backend.unoptimised:
-                    runs = self.runtime.run(self.model.apart([single]), **off).runs
+                    runs = self._run(self.model.apart([single]), **off).runs
                     optimiser = not judged(runs[0]).problem if runs else None
                 fault = self._locator.as_seen(cut, judgement, optimiser)
             self._blame(fault)
@@ -232,9 +236,10 @@ class Inspection:
         gap = _distance(plain, [seen[value] for value in values])
         known = [value for value in values if value in ideal]
         noise = _distance([seen[value] for value in known], [ideal[value] for value in known])
+        roundoff = PRECISIONS[self._precision or "float32"].roundoff
         if self.ledger.faults or not math.isfinite(noise):
-            noise = min(noise, 256 * U)
-        if gap <= (tolerance := NOISE * max(noise, 4 * U)):
+            noise = min(noise, 256 * roundoff)
+        if gap <= (tolerance := NOISE * max(noise, 4 * roundoff)):
             return
         kept: list[int] = []
         hidden = list(self._changing(shown, kept, plain, tolerance))

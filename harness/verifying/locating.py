@@ -1,25 +1,24 @@
 """From a wrong value to its cause: the layers are cut out, and put to the test as `check` does."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-import numpy as np
-
-from opparity.harness.judging.attempt import Sample
+from opparity.harness.dialects.dialect import Unsupported
+from opparity.harness.judging.attempt import Sample, Variant
 from opparity.harness.judging.examination import Examination
 from opparity.harness.judging.judge import Judgement
 from opparity.harness.judging.known import Divergence
-from opparity.harness.judging.results import OWN_DATA, Finding
+from opparity.harness.judging.results import OWN_DATA, Finding, Verdict
 from opparity.harness.readers import chains
 from opparity.harness.readers.wiring import Wiring
 from opparity.harness.report.blame import Layer, failing_layers
 from opparity.harness.runtimes.runtime import Runtime
 from opparity.harness.verifying.ledger import Fault
 from opparity.harness.verifying.model import Model, Single, Values
+from opparity.harness.verifying.windows import as_input
 from opparity.ops.case import Case
 from opparity.ops.graphs.sketch import as_graph
 from opparity.ops.oracle import make_data
-from opparity.ops.tensor import Array
 
 CAUSES = {
     True: "; the optimiser is the cause: it is right without optimisations",
@@ -33,32 +32,36 @@ class Locator:
         self.model, self.runtime, self._divergences = model, runtime, divergences
 
     def cut(self, indices: Sequence[int], seen: Values) -> Fault:
-        """The layers as one case, on the runtime's own inputs to them. It has no findings yet."""
+        """The layers as one case, on the runtime's own inputs to them. It has no findings yet.
+
+        An input that was not seen is generated.
+        """
         layers = self.model.layers
         wiring = Wiring(layers, self.model.document.wiring.read_elsewhere | seen.keys())
         case, sources = chains.Model(wiring).chain_and_sources(list(indices))
+        if len(indices) == 1:
+            case = layers[indices[0]].case
+            sources = [(indices[0], at) for at in range(len(case.inputs))]
         values = []
         for (index, at), tensor in zip(sources, case.inputs, strict=True):
             value = layers[index].reads[at]
-            array = seen[value] if value else self.model.stored(index)[at]
-            values.append(np.asarray(array, tensor.dtype).reshape(tensor.shape))
-        if len(indices) == 1:
-            order = np.argsort([at for _, at in sources])
-            if len(sources) == len(layers[indices[0]].reads):
-                case, values = layers[indices[0]].case, [values[at] for at in order]
+            array = seen.get(value) if value else self.model.stored(index)[at]
+            if array is None or array.size != tensor.size:
+                array = make_data(layers[index].case, "normal", self.runtime.settings.seed)[at]
+            values.append(as_input(array, tensor))
         return Fault(indices, case, values, ())
 
     def single(self, single: Single) -> Fault:
         return Fault([single.index], self.model.layers[single.index].case, single.values, ())
 
-    def shown_again(self, cut: Fault) -> Fault | None:
-        """With its fewest wrong layers and any known cause, if it is wrong by itself too."""
+    def shown_again(self, cut: Fault, verdict: Verdict = "mismatch") -> Fault | None:
+        """With its fewest wrong layers and any known cause, if it fails by itself too."""
         examination = Examination(cut.case, self.runtime, self._divergences)
         examination.take(Sample.of(cut.case, "normal", cut.values))
         findings = [
             dataclasses.replace(finding, dataset=OWN_DATA)
             for finding in examination.result().findings
-            if finding.verdict == "mismatch"
+            if finding.verdict == verdict
         ]
         named = {Layer.of(self.model.layers[at].case.origins[0]): at for at in cut.indices}
         places = (failing_layers(chain, f.steps) for chain in cut.case.chains for f in findings)
@@ -69,15 +72,11 @@ class Locator:
 
     def as_seen(self, cut: Fault, judgement: Judgement, optimiser: bool | None) -> Fault:
         """For a fault that shows only in the model's own file."""
-        case, dialect = cut.case, self.runtime.dialect
-        if case.chains:
-            spelling = dialect.spelling_of_chain(case, case.chains[0])
-        else:
-            spelling = dialect.spelling_of(case, case.origins[0])
+        case = cut.case
         finding = Finding(
             verdict="mismatch",
             detail=f"{judgement.problem}{CAUSES[optimiser]}; it shows only in the model's own file",
-            spelling=str(spelling),
+            spelling=self._spelling(case),
             dataset=OWN_DATA,
             weights="constant",
             share=judgement.share,
@@ -88,15 +87,27 @@ class Locator:
         )
         return dataclasses.replace(cut, findings=[finding])
 
-    def first_to_fail(self, fails: Callable[[Sequence[Single]], bool]) -> int | None:
-        """For a model that does not run: a layer that does not by itself, found by halving."""
-        indices = list(range(len(self.model.layers)))
-        while len(indices) > 1:
-            first, second = indices[: len(indices) // 2], indices[len(indices) // 2 :]
-            indices = first if fails(list(map(self._on_any_data, first))) else second
-        return indices[0] if indices and fails([self._on_any_data(indices[0])]) else None
+    def refused(self, indices: Sequence[int], verdict: Verdict) -> Fault | None:
+        """For a model that does not run: a few layers that do not either, found by halving."""
+        middle = len(indices) // 2
+        parts = [indices[:middle], indices[middle:]] if middle else []
+        parts += [indices[max(0, middle - reach) : middle + reach] for reach in (1, 2, 4, 8)]
+        for part in dict.fromkeys(tuple(part) for part in parts if len(part) < len(indices)):
+            if part and self._ends_in(self.cut(part, {}), verdict):
+                return self.refused(part, verdict)
+        is_short = 0 < len(indices) <= chains.WHOLE_MODEL
+        return self.shown_again(self.cut(indices, {}), verdict) if is_short else None
 
-    def _on_any_data(self, index: int) -> Single:
-        case: Case = self.model.layers[index].case
-        values: dict[int, Array] = dict(enumerate(make_data(case, "integers", 0)))
-        return Single(index, list({**values, **self.model.stored(index)}.values()))
+    def _ends_in(self, cut: Fault, verdict: Verdict) -> bool:
+        sample = Sample(cut.case, "normal", cut.values, ())
+        try:
+            program = Variant(self._spelling(cut.case), "constant").lower(sample, self.runtime)
+        except Unsupported:
+            return False
+        return self.runtime.run(program).kind == verdict
+
+    def _spelling(self, case: Case) -> str:
+        dialect = self.runtime.dialect
+        if case.chains:
+            return str(dialect.spelling_of_chain(case, case.chains[0]))
+        return str(dialect.spelling_of(case, case.origins[0]))

@@ -9,7 +9,7 @@ from opparity.harness.backend import Backend
 from opparity.harness.dialects.dialect import Program
 from opparity.harness.readers.document import Document
 from opparity.harness.readers.wiring import Layer
-from opparity.ops.tensor import Array
+from opparity.ops.tensor import Array, DType
 
 Values = Mapping[int, Array]
 """By the numbers that the wiring gives them."""
@@ -44,6 +44,8 @@ class Model(ABC):
         """Each one's name and value."""
         self.notes: list[str] = []
         """What the user did not supply."""
+        self.narrowed: DType | None = None
+        """The precision into which the runtimes are told to put a float32 model."""
 
     @property
     @abstractmethod
@@ -71,6 +73,11 @@ class Model(ABC):
 
     def lack(self, backend: Backend) -> str:
         """Why a back end of this format cannot be given this file; empty if it can."""
+        if self.narrowed and self.narrowed not in backend.narrows_by_option:
+            return f"it has no option to run a model in {self.narrowed}; verify a file of that type"
+        tensors = (t for layer in self.layers for t in (*layer.case.inputs, *layer.case.outputs))
+        if not self.narrowed and any(tensor.dtype == "bfloat16" for tensor in tensors):
+            return "its Python cannot take or give the model's tensors of bfloat16"
         return ""
 
     def title(self, value: int) -> str:

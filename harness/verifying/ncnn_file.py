@@ -17,6 +17,9 @@ from opparity.harness.verifying.inputs import Given, Inputs
 from opparity.harness.verifying.model import Model, Unknown, Values
 from opparity.harness.verifying.ncnn_bin import GATES, Bin, Part, layout
 from opparity.ops.batch_norm import BatchNorm
+from opparity.ops.case import Case
+from opparity.ops.graphs.sketch import as_graph, is_quantised
+from opparity.ops.quantize import Affine
 from opparity.ops.tensor import Array, Tensor
 
 GATE_ORDER = {"RNN": [0], "GRU": [1, 0, 2], "LSTM": [0, 2, 1, 3]}
@@ -115,7 +118,9 @@ class NcnnFile(Model):
         own = [array.ravel() for at, array in arrays.items() if at not in blobs]
         if origin.type == "BatchNorm":
             own = [own[BATCH_NORM_ORDER.index(at)] for at in range(4)]
-        if [x.size for x in own] == [x.size for x in self._arrays[origin.line]]:
+        if is_quantised(self.layers[index].case):
+            self._arrays[origin.line] = [8 * array for array in self._arrays[origin.line]]
+        elif [x.size for x in own] == [x.size for x in self._arrays[origin.line]]:
             self._arrays[origin.line] = own
 
     @property
@@ -142,8 +147,8 @@ class NcnnFile(Model):
         line, tensors = self._lines[layer.case.origins[0].line], layer.case.inputs
         positions = [at for at in weights.weight_positions(layer) if at not in found]
         arrays = self._arrays[line.line.node.line]
-        if any(t.dtype == "int8" for t in (*tensors, *layer.case.outputs)):
-            raise Unknown("verify does not read the scales of ncnn's int8 layers")
+        if is_quantised(layer.case):
+            return _in_int8(layer.case, line.line.node.type, arrays, positions)
         arrays = [np.asarray(array, np.float32) for array in arrays]
         if isinstance(op := layer.case.op, BatchNorm):
             scale, bias, mean, variance = (arrays[at] for at in BATCH_NORM_ORDER)
@@ -174,6 +179,32 @@ class NcnnFile(Model):
         return Program(
             self.document.text, {"weights": self._file}, self.feeds, {"outputs": outputs}
         )
+
+
+def _in_int8(case: Case, kind: str, arrays: list[Array], positions: list[int]) -> dict[int, Array]:
+    """The reader made its scales up. A file has the inverse of most, and the weights' first."""
+    graph = as_graph(case)
+    names = (step.inputs[1] for step in graph.leaves if isinstance(step.case.op, Affine))
+    places = [graph.inputs.index(name) for name in dict.fromkeys(names)]
+    others = [at for at in positions if at not in places]
+    with np.errstate(all="ignore"):
+        if kind.endswith("uantize"):
+            scales = [1 / scale for scale in arrays[: len(places)]]
+            scales[0] = scales[0] if kind == "Quantize" else arrays[0]
+            stored = arrays[len(places) :]
+        else:
+            (w, *bias), (of_w, of_x, *of_y) = arrays[: len(others)], arrays[len(others) :]
+            if w.dtype != np.int8:
+                steps = w.reshape(of_w.size, -1).astype(np.float32) * of_w[:, None]
+                w = np.clip(np.trunc(steps + np.copysign(0.5, steps, dtype=float)), -127, 127)
+            scales = [np.where(scale, 1 / scale, 0) for scale in (of_x, of_w, *of_y)]
+            stored = [w, *bias]
+    found = dict(case.op.literals())
+    for at, array in zip((*places, *others), (*scales, *stored), strict=True):
+        tensor = case.inputs[at]
+        each = np.repeat(array.ravel(), tensor.size // array.size)
+        found[at] = each.astype(tensor.dtype).reshape(tensor.shape)
+    return found
 
 
 def _cell(line: Line, arrays: Sequence[Array], r: Tensor) -> list[Array]:

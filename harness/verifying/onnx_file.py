@@ -10,27 +10,20 @@ from onnx import helper, numpy_helper
 from opparity.harness.basics.errors import BadInput
 from opparity.harness.dialects.dialect import Program
 from opparity.harness.formats.onnx.written import Input, Literal, loads
-from opparity.harness.readers.document import Document, Node, Skip
+from opparity.harness.readers.document import Document, Skip
 from opparity.harness.readers.onnx_model.alone import Alone, Failed
-from opparity.harness.readers.onnx_model.graph import Outputs, Walk, parsed
-from opparity.harness.readers.onnx_model.node import View
-from opparity.harness.readers.onnx_model.order import Placed, domain
+from opparity.harness.readers.onnx_model.graph import parsed
+from opparity.harness.readers.onnx_model.order import domain
 from opparity.harness.readers.onnx_model.values import Value, text, typed
 from opparity.harness.readers.wiring import Layer
 from opparity.harness.verifying import onnx_bytes
 from opparity.harness.verifying.inputs import Given, Inputs
 from opparity.harness.verifying.model import Model, Single, Unknown, Values
+from opparity.harness.verifying.onnx_walk import ObservingWalk
 from opparity.ops.tensor import Array
 
 Ask = Callable[[Program], Sequence[Array]]
 """Runs a program on whichever back end can. It gives nothing if none does."""
-
-EXACT = frozenset(
-    """Abs Add Cast CastLike Ceil Clip Concat Constant ConstantOfShape Div Expand Flatten Floor
-    Gather GatherElements GatherND Identity Max Min Mul Neg Pad Relu Reshape Round ScatterND Sign
-    Slice Split Sqrt Squeeze Sub Tile Transpose Trilu Unsqueeze Where""".split()  # noqa: SIM905
-)
-"""Every runtime gives the same floats for these. Other constants are taken from the runtime."""
 
 MAY_BE_NO_TENSOR = ("Sequence", "SplitToSequence", "Optional", "ZipMap", "String", "Loop")
 
@@ -58,7 +51,7 @@ class OnnxFile(Model):
             except Skip as reason:
                 raise BadInput(f"{document.path}: the input {name}: {reason}") from None
         self._own = {text(name) for node in graph.node for name in node.output}
-        self._walk = _Walk(document, model, lambda: self._observed(ask))
+        self._walk = ObservingWalk(document, model, lambda: self._observed(ask))
         self._walk.run()
         self.outputs = [(name, wiring.value(name)) for name in self._walk.results]
         pairs = list(zip(wiring.layers, self._walk.alones, strict=True))
@@ -176,6 +169,8 @@ class OnnxFile(Model):
             for index, operand in enumerate(loads(layer.case.origins[0].written or "").operands):
                 if isinstance(operand, Input):
                     array = single.values[operand.position].reshape(operand.shape)
+                    is_narrowed = self.narrowed and array.dtype.kind == "f"
+                    array = array.astype(np.float32) if is_narrowed else array
                     is_stored = layer.reads[operand.position] is None
                 elif isinstance(operand, Literal):
                     array, is_stored = operand.array(), True
@@ -210,47 +205,3 @@ def _operands(layer: Layer, alone: Alone) -> dict[int, str]:
         loads(layer.case.origins[0].written or "").operands, alone.placed.proto.input, strict=False
     )
     return {x.position: name for x, name in operands if isinstance(x, Input)}
-
-
-class _Walk(Walk):
-    """Keeps the node behind each layer and constant. Shapes that depend on data are observed."""
-
-    def __init__(
-        self, document: Document, model: onnx.ModelProto, observe: Callable[[], Outputs]
-    ) -> None:
-        super().__init__(document, model)
-        self.alones: list[Alone] = []
-        self.exact: dict[str, Alone | None] = {text(t.name): None for t in model.graph.initializer}
-        """The constants that need no runtime, each with the node that makes it."""
-        self._observe = observe
-        self._seen: Outputs | None = None
-
-    def read_case(self, node: Node, view: View) -> Outputs:
-        outputs = super().read_case(node, view)
-        self.alones.append(view.alone)
-        return outputs
-
-    def read_node(self, node: Node, alone: Alone) -> tuple[Outputs, bool]:
-        outputs, is_constant = super().read_node(node, alone)
-        is_invalid = self.alones[-1:] == [alone] and self.document.cases[-1].invalid
-        if not is_invalid:
-            outputs = {**outputs, **self._completed(alone.placed, outputs)}
-        for name, value in outputs.items() if is_constant else ():
-            is_float = "FLOAT" in onnx.TensorProto.DataType.Name(value.element_type)
-            is_float |= value.element_type == onnx.TensorProto.DOUBLE
-            is_exact = node.type in EXACT and all(read in self.exact for read in alone.values)
-            if is_exact or (value.array is not None and not is_float):
-                self.exact[name] = alone
-        return outputs, is_constant
-
-    def _completed(self, placed: Placed, outputs: Outputs) -> Outputs:
-        inferred = {name: outputs.get(name, Value()) for name in placed.writes}
-        unknown = {n: y for n, y in inferred.items() if y.known_shape is None and not y.container}
-        if unknown and self._seen is None:
-            self._seen = self._observe()
-        seen = self._seen or {}
-        return {
-            name: Value(seen[name].element_type or y.element_type, seen[name].axes)
-            for name, y in unknown.items()
-            if name in seen
-        }

@@ -38,7 +38,8 @@ from opparity.harness.verifying.inspection import Inspection
 from opparity.harness.verifying.model import Model
 from opparity.harness.verifying.ncnn_file import NcnnFile
 from opparity.ops.casefile import CaseRecord, Skipped
-from opparity.ops.tensor import Array
+from opparity.ops.graphs.precisions import in_each
+from opparity.ops.tensor import Array, DTypes
 
 NATIVE = "native"
 FORMATS = ("ONNX models", "Caffe prototxt", "ncnn param")
@@ -81,6 +82,7 @@ def verify(
             runner.divergences(name)  # a bad file of them is refused before the run
         run = describe_run(runner.settings, Selection((), names, "full"), "", 0)
         opened = _open(document, kind, weights and Path(weights), _given(inputs), runner, names)
+        _narrow(opened, runner.settings.precisions)
         skipped = _set_aside(opened, bool(inputs))
         records = _records(opened)
         digest = hashlib.sha256(str([names, *(case.id for case in records)]).encode()).hexdigest()
@@ -192,6 +194,21 @@ def _require_weights(path: Path, is_caffe: bool, limits: Limits) -> None:
         raise BadInput(f"{path}: this is {other}")
 
 
+def _narrow(model: Model, precisions: DTypes) -> None:
+    """The file stays as it is. Only a runtime's own option can run it in another precision."""
+    if len(precisions) > 1:
+        raise BadInput("verify takes one --precision at a time")
+    own = {layer.case.precision for layer in model.layers}
+    if not precisions or precisions[0] in own:
+        return
+    if own != {"float32"}:
+        raise BadInput(f"--precision: {model.document.path} is in {', '.join(sorted(own))} already")
+    model.narrowed, document = precisions[0], model.document
+    cases = {id(case): in_each([case], precisions)[0] for case in document.cases}
+    model.layers = [dataclasses.replace(x, case=cases[id(x.case)]) for x in model.layers]
+    document.cases[:] = cases.values()
+
+
 def _set_aside(model: Model, has_inputs: bool) -> list[Skipped]:
     """All nodes that will not be judged."""
     document = model.document
@@ -205,6 +222,8 @@ def _set_aside(model: Model, has_inputs: bool) -> list[Skipped]:
             origin.unspecified and f"the standard leaves the result open: {origin.unspecified}"
         )
         reasons[id(case)] = case.invalid or is_open or document.limits.refusal(case)
+        if model.narrowed and not case.is_narrow and any(t.is_float for t in case.outputs):
+            reasons[id(case)] = f"the operator has no bound in {model.narrowed}"
         if reasons[id(case)]:
             document.wiring.read_elsewhere.update(filter(None, layer.reads))
     model.layers = [layer for layer in model.layers if not reasons[id(layer.case)]]

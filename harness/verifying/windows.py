@@ -3,19 +3,25 @@
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
-from opparity.harness.readers.chains import LONGEST, has_weights
+from opparity.harness.readers.chains import LONGEST, has_weights, stored_values
 from opparity.harness.verifying.model import Model, Single, Unknown, Values
 from opparity.ops.binary import Add, Mul, Sub
 from opparity.ops.case import Case
 from opparity.ops.cast import Cast
+from opparity.ops.embed import Embed
 from opparity.ops.graphs.domains import indices_fit
 from opparity.ops.graphs.sketch import as_graph
 from opparity.ops.graphs.walk import Carried, Widen, precise, walk
 from opparity.ops.oracle import Expected
-from opparity.ops.tensor import Array, Tensor
+from opparity.ops.quantize import Dequantize, DynamicQuantize
+from opparity.ops.rounding import PRECISIONS
+from opparity.ops.tensor import NARROW, Array, Tensor, held
+
+T = TypeVar("T", bound=Array | Carried)
 
 SMALL_INTEGER = 128
 """Up to here, a sum or product of integers is exact in every dtype."""
@@ -46,11 +52,12 @@ class Windows:
         readers = Counter(value for layer in model.layers for value in layer.reads if value)
         shown = {value for value in readers if value not in self.writer}
         shown |= model.document.wiring.read_elsewhere & self.writer.keys()
+        stored = stored_values(model.layers)
         for layer in model.layers:
             if not model.runs_apart:
                 shown.update(layer.writes)
-            elif has_weights(layer):
-                shown.update(filter(None, layer.reads))
+            elif has_weights(layer, stored):
+                shown.update(self._unconverted(v) for v in layer.reads if v and v not in stored)
         shown = {value for value in shown if model.can_expose(value)} | given
         cones: dict[int | None, frozenset[int]] = {}
         for index, layer in enumerate(model.layers):
@@ -63,6 +70,12 @@ class Windows:
                 elif len(cone) <= 4 * LONGEST:
                     cones[value] = cone
         return sorted(shown - given)
+
+    def _unconverted(self, value: int) -> int:
+        """An integer kernel takes in the layer that converts its input."""
+        layer = self.model.layers[self.writer[value]] if value in self.writer else None
+        is_conversion = layer and isinstance(layer.case.op, Dequantize | DynamicQuantize)
+        return (layer and is_conversion and layer.reads[0]) or value
 
     def cone(self, indices: Iterable[int], shown: Container[int]) -> list[int]:
         """The layers, and all from which they are computed since the values that are shown."""
@@ -87,15 +100,13 @@ class Windows:
         is_misshapen = False
         for index in indices:
             layer, results = layers[index], []
-            operands = {
-                v: _exact(seen[v]) if v in seen else carried.get(v) for v in layer.reads if v
-            }
-            for value in (value for value in operands if last_reader[value] == index):
+            given = {value: seen.get(value, carried.get(value)) for value in layer.reads if value}
+            for value in (value for value in given if last_reader[value] == index):
                 carried.pop(value, None)
-            is_misshapen |= any(value in seen and not self._fits(seen, value) for value in operands)
+            is_misshapen |= any(value in seen and not self._fits(seen, value) for value in given)
             try:
                 goes_on = any(value not in seen for value in layer.writes)
-                results = step(layer.case, self._operands(index, operands), widen, goes_on)
+                results = step(layer.case, self._operands(index, given), widen, goes_on)
             except Unknown as reason:
                 self.unknown.setdefault(index, str(reason))
             for position, (value, y) in enumerate(zip(layer.writes, results, strict=False)):
@@ -113,18 +124,24 @@ class Windows:
         return self.as_output(seen[value], tensor).shape == tensor.shape
 
     def as_output(self, array: Array, tensor: Tensor) -> Array:
+        """A runtime that narrows by an option hands back float32, as ncnn does for int8."""
+        if array.dtype == "float32" and (self.model.narrowed or not self.model.keeps_shapes):
+            array = held(array, tensor.dtype)
         is_alike = array.size == tensor.size and not self.model.keeps_shapes
         return array.reshape(tensor.shape) if is_alike else array
 
-    def _operands(self, index: int, given: Mapping[int, Carried | None]) -> list[Carried]:
-        layer, operands = self.model.layers[index], []
+    def _operands(self, index: int, given: Mapping[int, T | None]) -> list[T | Array]:
+        layer = self.model.layers[index]
         for value, tensor in zip(layer.reads, layer.case.inputs, strict=True):
             x = given[value] if value else None
-            if value and (x is None or x.value.size != tensor.size):
+            if value and (x is None or _array(x).size != tensor.size):
                 raise Unknown(f"its input {self.model.title(value)} is not known in that shape")
-            operands.append(x and _shaped(x, tensor))
+            is_counted = x is not None and layer.case.origins[0].type == "NonZero"
+            if is_counted and np.count_nonzero(_array(x)) != layer.case.outputs[0].shape[-1]:
+                raise Unknown("it finds another count of elements than in the first run")
         stored = self.model.stored(index)
-        return [x or Carried(precise(stored[at])) for at, x in enumerate(operands)]
+        found = (given[value] if value else stored[at] for at, value in enumerate(layer.reads))
+        return [x for x in found if x is not None]
 
     def singles(
         self, seen: Values, ideal: dict[int, Array], bounds: bool = True
@@ -138,36 +155,43 @@ class Windows:
         kept = {value for _, value in model.outputs}
         for index, layer in enumerate(model.layers):
             case, reads = layer.case, set(filter(None, layer.reads))
-            arrays = {value: ideal.get(value, seen.get(value)) for value in reads}
+            given = {value: ideal.get(value, seen.get(value)) for value in reads}
             for value in reads - kept:
                 if last_reader[value] == index:
                     ideal.pop(value, None)
             try:
-                given = {v: None if x is None else _exact(x) for v, x in arrays.items()}
-                operands = self._operands(index, given)
+                values = list(map(as_input, self._operands(index, given), case.inputs))
             except Unknown as reason:
                 self.unknown.setdefault(index, str(reason))
                 continue
-            exact, results = [x.value for x in operands], step(case, operands, bounds=bounds)
+            results = step(case, values, bounds=bounds)
             outputs = [y.value for y in results]
-            with np.errstate(all="ignore"):
-                if not all(y.defined for y in results):
-                    is_safe = indices_fit(case, exact, [None] * len(exact))
-                    outputs = case.reference(exact) if is_safe else []
-                made = zip(layer.writes, outputs, case.outputs, strict=False)
-                ideal |= {value: np.asarray(y, tensor.dtype) for value, y, tensor in made}
-                values = [np.asarray(x, t.dtype) for x, t in zip(exact, case.inputs, strict=True)]
+            if not all(y.defined for y in results):
+                is_safe = indices_fit(case, values, [None] * len(values))
+                with np.errstate(all="ignore"):
+                    outputs = case.reference(list(map(precise, values))) if is_safe else []
+            made = zip(layer.writes, outputs, case.outputs, strict=False)
+            ideal |= {value: as_input(y, tensor) for value, y, tensor in made}
             yield Single(index, values), [Expected(y.value, y.error) for y in results]
+
+
+def as_input(array: Array, tensor: Tensor) -> Array:
+    with np.errstate(all="ignore"):
+        return held(array, tensor.dtype).reshape(tensor.shape)
 
 
 def step(
     case: Case,
-    operands: Sequence[Carried],
+    given: Sequence[Array | Carried],
     widen: Widen | None = None,
     goes_on: bool = False,
     bounds: bool = True,
 ) -> list[Carried]:
-    graph = as_graph(case)
+    """One layer, on a runtime's values or on those that the walk carries."""
+    graph, tensors = as_graph(case), list(case.inputs)
+    if isinstance(case.op, Embed) and (few := _rows_that_are_read(*given)):
+        given, tensors[1] = few, Tensor(few[1].shape, tensors[1].dtype)
+    operands = list(map(_carried, given, tensors))
     inputs = dict(zip(graph.inputs, operands, strict=True))
     carried = walk(graph.leaves, inputs, graph.outputs, bounds, widen, masks=True, goes_on=goes_on)
     results = [carried[name] for name in graph.outputs]
@@ -178,21 +202,46 @@ def step(
     return results
 
 
+def _rows_that_are_read(*given: Array | Carried) -> list[Array] | None:
+    """A table of embeddings is often half of a model, and too large to copy in float64."""
+    if any(isinstance(x, Carried) and x.error is not None for x in given):
+        return None
+    indices, table, *bias = map(_array, given)
+    rows, places = np.unique(indices.astype(np.int64), return_inverse=True)
+    return [places, table[rows], *bias] if 0 <= rows[0] <= rows[-1] < len(table) else None
+
+
+def _array(x: Array | Carried) -> Array:
+    return x.value if isinstance(x, Carried) else x
+
+
 def _is_small_integer(array: Array) -> bool:
     parts = (array.flat[:16], array)
-    return all(np.all((np.abs(x * 1.0) <= SMALL_INTEGER) & (x % 1 == 0)) for x in parts)
+    with np.errstate(all="ignore"):
+        return all(np.all((np.abs(x * 1.0) <= SMALL_INTEGER) & (x % 1 == 0)) for x in parts)
 
 
-def _exact(array: Array) -> Carried:
-    """Runtimes differ in what they make of a NaN, so nothing is demanded where one goes."""
-    value = precise(array)
-    if value.dtype.kind == "f" and (strays := np.isnan(value)).any():
-        return Carried(value, np.where(strays, np.inf, 0), None, False)
-    return Carried(value)
-
-
-def _shaped(x: Carried, tensor: Tensor) -> Carried:
+def _carried(x: Array | Carried, tensor: Tensor) -> Carried:
     """As the case takes it. Caffe holds indices as floats."""
-    value = x.value if tensor.is_float else x.value.astype(tensor.dtype, copy=False)
-    error, size = (None if a is None else a.reshape(tensor.shape) for a in (x.error, x.size))
-    return Carried(value.reshape(tensor.shape), error, size, x.defined)
+    if isinstance(x, Carried):
+        value, error, size = x.value, x.error, x.size
+        if not tensor.is_float:
+            value = value.astype(tensor.dtype, copy=False)
+        error, size = (None if a is None else a.reshape(tensor.shape) for a in (error, size))
+        return Carried(value.reshape(tensor.shape), error, size, x.defined)
+    if not tensor.is_float:
+        return Carried(as_input(x, tensor))
+    x = x.reshape(tensor.shape)
+    value, error = precise(x), None
+    if tensor.dtype in NARROW and x.dtype == "float32":
+        # A runtime that narrows a model may round this value, either way, or not at all.
+        is_held = held(x, tensor.dtype) == x
+        model = PRECISIONS[tensor.dtype]
+        error = (
+            None if is_held.all() else (2 * model.roundoff * np.abs(value) + model.tiny) * ~is_held
+        )
+    if np.isnan(x.min(initial=0)):
+        # Runtimes differ in what they make of a NaN, so nothing is demanded where one goes.
+        error = np.where(np.isnan(x), np.inf, 0 if error is None else error)
+        return Carried(value, error, None, False)
+    return Carried(value, error)

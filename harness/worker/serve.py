@@ -6,6 +6,7 @@ a function from named feeds to a list of outputs. An exception from either step 
 
 It may also define `observe`, which takes the place of `build` with the setting `rewrites`.
 That returns the function, the names of the rewrites that fired, and those of all that were tried.
+With the setting `runs`, a build runs so many times, once or twice, and is not kept.
 
 With the setting `gradients`, `differentiate` takes its place. Its function yields the gradients of
 two backward passes.
@@ -15,6 +16,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib.util
+import itertools
 import os
 import resource
 import sys
@@ -80,7 +82,8 @@ class Session:
         ):
             del self.builds[next(iter(self.builds))]
         build = build or (self.build(request["source"], constants, request["settings"]), size)
-        self.builds[request["key"]] = build
+        if request["key"]:
+            self.builds[request["key"]] = build
         return build[0]
 
     def build(self, source: str, constants: dict[str, Any], settings: dict[str, Any]) -> Any:
@@ -98,7 +101,9 @@ class Session:
         try:
             run, told = self.runnable(request, constants, sum(array.nbytes for array in arrays))
             # Copies, because a runtime may write into its inputs and reuse its outputs.
-            runs = (run({name: v.copy() for name, v in feeds.items()}) for _ in range(2))
+            count = request["settings"].get("runs", 2)
+            copies = ({name: v.copy() for name, v in feeds.items()} for _ in range(count))
+            runs = itertools.chain(map(run, copies), [[]] * (2 - count))
             passes = next(runs) if "gradients" in request["settings"] else runs
             first, second = ([np.array(out) for out in outputs] for outputs in passes)
         except MemoryError:

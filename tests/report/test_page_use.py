@@ -149,3 +149,13 @@ def test_the_mode_filter_finds_what_fails_in_one_precision(visit, tmp_path):
         page.select_option("[name=mode]", mode)
         expect(page.locator("#rows tr")).to_have_count(count)
     expect(page.locator("#rows td.name")).to_have_text("torch")
+
+
+def test_a_dot_of_the_plot_opens_its_layer(visit, tmp_path):
+    cases = [layer("a"), layer("b")]
+    write_report(tmp_path, checked(cases, [diverges(cases[1])], command="verify"))
+    page = visit(tmp_path)
+    expect(page.locator("#statements")).to_contain_text("the first wrong layer is b")
+    expect(page.locator(".course circle")).to_have_count(2)
+    page.locator(".course circle.bad").click()
+    expect(page.get_by_role("dialog")).to_contain_text(cases[1].id)

@@ -23,7 +23,7 @@ from opparity.harness.readers.onnx_model import (  # noqa: F401  (they fill CONV
 from opparity.harness.readers.onnx_model.alone import Alone, Failed
 from opparity.harness.readers.onnx_model.bodies import converter
 from opparity.harness.readers.onnx_model.constants import SOURCES, folded, is_constant
-from opparity.harness.readers.onnx_model.node import View, require
+from opparity.harness.readers.onnx_model.node import Converter, View, require
 from opparity.harness.readers.onnx_model.order import (
     Placed,
     in_order,
@@ -134,10 +134,13 @@ class Walk:
             raise self.document.error(node.line, f"{node.type} is damaged: {problem}") from None
         return {view.proto.output[0]: value} if value else self.attempt(node, folded, view.alone)
 
+    def converter(self, view: View) -> Converter:
+        return converter(view)
+
     def read_case(self, node: Node, view: View) -> Outputs:
         require(not subgraphs(view.proto), "opparity does not read the subgraphs of control flow")
         require(not view.proto.domain, foreign(view.proto))
-        reading = view.read(converter(view))
+        reading = view.read(self.converter(view))
         inputs = view.tensors(reading)
         writes = [view.proto.output[position] for position in reading.outputs]
         doubts = [note for value in view.values if value for note in value.assumed]

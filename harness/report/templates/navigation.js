@@ -36,7 +36,7 @@ function follow(event) {
   const node = event.target.closest("main a, header a, dialog a");
   if (!node || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
-  const wanted = new URLSearchParams(node.hash.slice(1));
+  const wanted = new URLSearchParams(node.getAttribute("href").slice(1));
   if (wanted.has("case")) {
     const href = address({ case: wanted.get("case"), on: wanted.get("on") });
     return go(href, { replace: byId("case").open, mark: "case" });

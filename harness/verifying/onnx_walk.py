@@ -1,0 +1,85 @@
+"""The ONNX reader's walk, for a model that can be run."""
+
+import math
+from collections.abc import Callable
+
+import onnx
+
+from opparity.harness.readers.document import Document, Node
+from opparity.harness.readers.onnx_model.alone import Alone
+from opparity.harness.readers.onnx_model.composition import Composition
+from opparity.harness.readers.onnx_model.graph import Outputs, Walk
+from opparity.harness.readers.onnx_model.node import Converter, Reading, View, require
+from opparity.harness.readers.onnx_model.order import Placed
+from opparity.harness.readers.onnx_model.values import Value, text
+from opparity.ops.cast import Cast
+from opparity.ops.logic import Mod
+from opparity.ops.ranking import TopK
+
+EXACT = frozenset(
+    """Abs Add Cast CastLike Ceil Clip Concat Constant ConstantOfShape Div Expand Flatten Floor
+    Gather GatherElements GatherND Identity Max Min Mul Neg Pad Relu Reshape Round ScatterND Sign
+    Slice Split Sqrt Squeeze Sub Tile Transpose Trilu Unsqueeze Where""".split()  # noqa: SIM905
+)
+"""Every runtime gives the same floats for these. Other constants are taken from the runtime."""
+
+
+class ObservingWalk(Walk):
+    """Keeps the node behind each layer and constant. Shapes that depend on data are observed."""
+
+    def __init__(
+        self, document: Document, model: onnx.ModelProto, observe: Callable[[], Outputs]
+    ) -> None:
+        super().__init__(document, model)
+        self.alones: list[Alone] = []
+        self.exact: dict[str, Alone | None] = {text(t.name): None for t in model.graph.initializer}
+        """The constants that need no runtime, each with the node that makes it."""
+        self._observe = observe
+        self._seen: Outputs | None = None
+
+    def converter(self, view: View) -> Converter:
+        return self._non_zero if view.type == "NonZero" else super().converter(view)
+
+    def _non_zero(self, n: View) -> Reading:
+        """Once their count is known, the places are the first among the largest truth values."""
+        seen = self._completed(n.alone.placed, {}).get(n.proto.output[0])
+        count = seen.shape[-1] if seen else 0
+        require(count and n.rank, "it finds no element, or their count was not seen")
+        c, shape = Composition(n), n.shape()
+        truth = c.operand(0).reshaped(1, math.prod(shape)).then(Cast("bool")).then(Cast("float32"))
+        places = c.sketch.step(TopK(1, count, True, "first"), truth)[1]
+        strides = [[math.prod(shape[axis + 1 :])] for axis in range(n.rank)]
+        extents = c.sketch.constant([[extent] for extent in shape], "int64")
+        wiring = self.document.wiring
+        wiring.read_elsewhere.add(wiring.value(n.proto.input[0]))
+        return c.reading((places / c.sketch.constant(strides, "int64")).then(Mod(), extents))
+
+    def read_case(self, node: Node, view: View) -> Outputs:
+        outputs = super().read_case(node, view)
+        self.alones.append(view.alone)
+        return outputs
+
+    def read_node(self, node: Node, alone: Alone) -> tuple[Outputs, bool]:
+        outputs, is_constant = super().read_node(node, alone)
+        is_invalid = self.alones[-1:] == [alone] and self.document.cases[-1].invalid
+        if not is_invalid:
+            outputs = {**outputs, **self._completed(alone.placed, outputs)}
+        for name, value in outputs.items() if is_constant else ():
+            is_float = "FLOAT" in onnx.TensorProto.DataType.Name(value.element_type)
+            is_float |= value.element_type == onnx.TensorProto.DOUBLE
+            is_exact = node.type in EXACT and all(read in self.exact for read in alone.values)
+            if is_exact or (value.array is not None and not is_float):
+                self.exact[name] = alone
+        return outputs, is_constant
+
+    def _completed(self, placed: Placed, outputs: Outputs) -> Outputs:
+        inferred = {name: outputs.get(name, Value()) for name in placed.writes}
+        unknown = {n: y for n, y in inferred.items() if y.known_shape is None and not y.container}
+        if unknown and self._seen is None:
+            self._seen = self._observe()
+        seen = self._seen or {}
+        return {
+            name: Value(seen[name].element_type or y.element_type, seen[name].axes)
+            for name, y in unknown.items()
+            if name in seen
+        }
