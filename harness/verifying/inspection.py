@@ -204,6 +204,7 @@ class Inspection:
                 self.ledger.passed(cone, judgement.share or 0.0, unjudged, needed)
             elif self.ledger.blamed.isdisjoint(cone):
                 self._locate(window, judgement, cone, shown, seen)
+        self.ledger.in_place |= judged
         return judged
 
     def _locate(

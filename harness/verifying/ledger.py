@@ -11,6 +11,8 @@ from opparity.ops.tensor import Array
 MOST_UNJUDGED = 0.5
 """Where the bound is too wide for this share of the elements, nothing counts as judged."""
 
+ONLY_ALONE = "judged only by itself, so a fault of a rewrite with its neighbours would not show"
+
 
 @dataclass(frozen=True)
 class Fault:
@@ -31,6 +33,8 @@ class Ledger:
     """The least share of elements whose bound was too wide, alone or in any window."""
     allowances: dict[int, set[str]] = field(default_factory=dict)
     faults: list[Fault] = field(default_factory=list)
+    in_place: set[int] = field(default_factory=set)
+    """The layers of the windows that were judged."""
     blamed: set[int] = field(default_factory=set)
     stopped: dict[int, tuple[Verdict, str]] = field(default_factory=dict)
     """What overrules a layer's passes, or explains why it has none."""
@@ -65,6 +69,7 @@ class Ledger:
             else:
                 yield dataclasses.replace(
                     result,
+                    detail=ONLY_ALONE * (index not in self.in_place),
                     share=self.shares.get(index),
                     dataset=OWN_DATA,
                     allowances=tuple(sorted(self.allowances.get(index, ()))),

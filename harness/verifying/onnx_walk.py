@@ -47,7 +47,8 @@ class ObservingWalk(Walk):
         require(count and n.rank, "it finds no element, or their count was not seen")
         c, shape = Composition(n), n.shape()
         truth = c.operand(0).reshaped(1, math.prod(shape)).then(Cast("bool")).then(Cast("float32"))
-        places = c.sketch.step(TopK(1, count, True, "first"), truth)[1]
+        ones, places = c.sketch.step(TopK(1, count, True, "first"), truth)
+        places = places * ones.then(Cast("int64"))
         strides = [[math.prod(shape[axis + 1 :])] for axis in range(n.rank)]
         extents = c.sketch.constant([[extent] for extent in shape], "int64")
         wiring = self.document.wiring

@@ -246,6 +246,8 @@ def _records(model: Model) -> list[CaseRecord]:
 
 def _inspections(model: Model, runner: Runner, names: Sequence[str]) -> Iterator[Inspection]:
     install(runner, names)
+    # Once it has freed a block this large, glibc stops asking the kernel for each temporary array.
+    np.empty(31 << 20, np.uint8)
     with StatusLine() as status:
         for name in names:
             runtime = runner.runtime(name)

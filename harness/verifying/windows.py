@@ -136,6 +136,9 @@ class Windows:
             x = given[value] if value else None
             if value and (x is None or _array(x).size != tensor.size):
                 raise Unknown(f"its input {self.model.title(value)} is not known in that shape")
+            is_guessed = isinstance(x, np.ndarray) and x.dtype != tensor.storage
+            if is_guessed and self.model.keeps_shapes and not self.model.narrowed:
+                raise Unknown(f"its input {self.model.title(value or 0)} is no {tensor.dtype}")
             is_counted = x is not None and layer.case.origins[0].type == "NonZero"
             if is_counted and np.count_nonzero(_array(x)) != layer.case.outputs[0].shape[-1]:
                 raise Unknown("it finds another count of elements than in the first run")

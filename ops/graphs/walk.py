@@ -15,7 +15,7 @@ from opparity.ops.grid import Quantised
 from opparity.ops.integers import is_whole
 from opparity.ops.logic import Where
 from opparity.ops.operator import as_list
-from opparity.ops.rounding import PRECISIONS, TINY, in_force, rounding_in
+from opparity.ops.rounding import FLOAT32, PRECISIONS, TINY, in_force, rounding_in
 from opparity.ops.tensor import Array, Tensor
 
 if TYPE_CHECKING:
@@ -173,7 +173,7 @@ def _checked(
     if error is not None:
         error = np.broadcast_to(error, value.shape) if error.shape != value.shape else error
         reach = reach + error
-    largest = min(top, in_force().largest)
+    largest = top if in_force() is FLOAT32 else min(LARGEST, in_force().largest)
     if reach.max(initial=0) <= largest and not np.any(strays):
         return Carried(value, error, size)
     undefined = ~(reach <= largest) | strays
