@@ -1,7 +1,7 @@
 """Measure the judge on wrong and honest implementations of the operators, and of graphs.
 
-They run on small cases, and need no runtime. Exits 1 if a mutant survives on any seed, or an
-honest implementation fails.
+They run on small cases, and need no runtime. Exits 1 if a mutant survives in float32 on any
+seed, or an honest implementation fails in any precision.
 """
 
 import argparse
@@ -13,15 +13,30 @@ from rich.table import Table
 
 from opparity.harness.basics.errors import BadInput, Exit
 from opparity.harness.basics.status_line import StatusLine
-from opparity.harness.commands.options import add_operator_options, ops_from
-from opparity.harness.running.mutation import METHODS, Record, examine, mutation_cases
-from opparity.ops.mutants import implementations
+from opparity.harness.commands.options import add_operator_options, chosen, ops_from
+from opparity.harness.running.mutation import (
+    CUSTOMARY_RTOL,
+    METHODS,
+    OURS,
+    Record,
+    examine,
+    mutation_cases,
+    narrowed,
+)
+from opparity.ops.mutants import implementations, narrow
 from opparity.ops.operator import GRAPH
+from opparity.ops.rounding import PRECISIONS
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add_operator_options(add)
+    add(
+        "--precision",
+        action="append",
+        metavar="NAME",
+        help=f"{', '.join(PRECISIONS)} or all; repeatable (default: all)",
+    )
     add("--seed", type=int, default=0, metavar="N", help="the first seed (default: 0)")
     add("--seeds", type=int, default=1, metavar="N", help="how many seeds (default: 1)")
     add("-v", "--verbose", action="store_true", help="list what the other methods get wrong")
@@ -31,13 +46,19 @@ def run(args: argparse.Namespace) -> int:
     if args.seed < 0 or args.seeds < 1:
         raise BadInput("--seed takes a number from 0 up, and --seeds one from 1 up")
     names, seeds = ops_from(args), range(args.seed, args.seed + args.seeds)
+    precisions = chosen(args.precision or ["all"], PRECISIONS, "precision")
     cases = mutation_cases(names)
     records: list[Record] = []
     with StatusLine() as status:
-        for done, name in enumerate(names):
-            status.show(f"{name}, operator {done + 1} of {len(names)}")
-            own = [each for each in implementations() if each.op.name == name]
-            records += examine(own, [case for case in cases if case.op.name == name], seeds)
+        for precision in precisions:
+            is_narrow = precision != "float32"
+            suite = narrowed(cases, precision) if is_narrow else cases
+            written = [*implementations(), *(narrow.in_dtype(precision) if is_narrow else ())]
+            for done, name in enumerate(names):
+                status.show(f"{name} in {precision}, operator {done + 1} of {len(names)}")
+                own = [each for each in written if each.op.name == name]
+                if (some := [case for case in suite if case.op.name == name]) or not is_narrow:
+                    records += examine(own, some, seeds)
     graphs = sum(case.op.name == GRAPH for case in cases)
     print(
         f"Operators: {len(set(names) - {GRAPH})}.",
@@ -53,6 +74,9 @@ def run(args: argparse.Namespace) -> int:
             if record.misjudged(method):
                 verb = "rejects" if record.implementation.is_honest else "misses"
                 print(f"{method.name} {verb} {title(record)}")
+    for record in records:
+        if record.misjudged(OURS) and not record.fault:
+            print(f"{title(record)} survives, at up to {record.share:.2f} of the bound")
     faulty = [record for record in records if record.fault]
     for record in faulty:
         print(f"FAILED {title(record)} {record.fault}")
@@ -60,17 +84,22 @@ def run(args: argparse.Namespace) -> int:
 
 
 def title(record: Record) -> str:
-    return f"{record.implementation.op.name}/{record.implementation.name}"
+    where = "" if record.precision == "float32" else f" in {record.precision}"
+    return f"{record.implementation.op.name}/{record.implementation.name}{where}"
 
 
 def scores(records: Sequence[Record]) -> Table:
     """A kill must hold on every seed; a false alarm counts if any seed raises it."""
-    honest = [record for record in records if record.implementation.is_honest]
-    mutants = [record for record in records if not record.implementation.is_honest]
-    table = Table("method", "", "mutants killed", "false alarms", box=box.MARKDOWN, show_edge=False)
-    for method in METHODS:
-        killed = sum(not record.misjudged(method) for record in mutants)
-        alarms = sum(bool(record.misjudged(method)) for record in honest)
-        score = f"{killed} of {len(mutants)} ({killed / max(len(mutants), 1):.1%})"
-        table.add_row(method.name, method.summary, score, f"{alarms} of {len(honest)}")
+    heads = ("precision", "method", "", "mutants killed", "false alarms")
+    table = Table(*heads, box=box.MARKDOWN, show_edge=False)
+    for precision in dict.fromkeys(record.precision for record in records):
+        own = [record for record in records if record.precision == precision]
+        honest = [record for record in own if record.implementation.is_honest]
+        mutants = [record for record in own if not record.implementation.is_honest]
+        for method in METHODS:
+            killed = sum(not record.misjudged(method) for record in mutants)
+            alarms = sum(bool(record.misjudged(method)) for record in honest)
+            score = f"{killed} of {len(mutants)} ({killed / max(len(mutants), 1):.1%})"
+            summary = method.summary.format(rtol=CUSTOMARY_RTOL[precision])
+            table.add_row(precision, method.name, summary, score, f"{alarms} of {len(honest)}")
     return table

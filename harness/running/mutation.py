@@ -10,24 +10,33 @@ from opparity.harness.judging.judge import Judgement, judge
 from opparity.harness.running.selection import builtin_cases
 from opparity.ops.case import Case, merge
 from opparity.ops.data import DATA_SETS, DataSet
+from opparity.ops.graphs.precisions import in_float32, needs_one_sign, suite_in
 from opparity.ops.graphs.traps import traps
 from opparity.ops.mutants import Implementation
 from opparity.ops.operator import GRAPH
 from opparity.ops.oracle import Expected, as_list, expect, make_data
-from opparity.ops.tensor import Array, Tensors
+from opparity.ops.tensor import Array, DType, held
 
 CUSTOMARY_TOLERANCE = 1e-5
+CUSTOMARY_RTOL = {"float32": "1e-5", "float16": "1e-3", "bfloat16": "1.6e-2"}
+"""Those of the narrow types are the defaults of `torch.testing.assert_close`."""
+
+
+def judge_by_bound(case: Case, expected: Sequence[Expected], actual: Sequence[Array]) -> Judgement:
+    return judge(case.outputs, expected, actual)
 
 
 def judge_by_tolerance(
-    declared: Tensors, expected: Sequence[Expected], actual: Sequence[Array]
+    case: Case, expected: Sequence[Expected], actual: Sequence[Array]
 ) -> Judgement:
+    rtol = float(CUSTOMARY_RTOL[case.precision])
+
     def is_close(right: Expected, got: Array) -> bool:
         undefined = right.bound is not None and np.isinf(right.bound)
-        close = np.isclose(got, right.value, CUSTOMARY_TOLERANCE, CUSTOMARY_TOLERANCE, True)
+        close = np.isclose(got, right.value, rtol, CUSTOMARY_TOLERANCE, True)
         return bool((close | undefined).all())
 
-    close = len(actual) == len(declared) and all(
+    close = len(actual) == len(expected) and all(
         got.shape == right.value.shape and is_close(right, got)
         for right, got in zip(expected, actual, strict=True)
     )
@@ -39,12 +48,14 @@ class Method:
     name: str
     summary: str
     uniform_data: bool
-    judge: Callable[[Tensors, Sequence[Expected], Sequence[Array]], Judgement]
+    judge: Callable[[Case, Sequence[Expected], Sequence[Array]], Judgement]
 
 
-OURS = Method("opparity", "five data sets, derived bounds", False, judge)
-CUSTOMARY = Method("customary", "uniform [0, 1), rtol = atol = 1e-5", True, judge_by_tolerance)
-HYBRID = Method("hybrid", "five data sets, rtol = atol = 1e-5", False, judge_by_tolerance)
+OURS = Method("opparity", "our data sets, derived bounds", False, judge_by_bound)
+CUSTOMARY = Method(
+    "customary", "uniform [0, 1), rtol = {rtol}, atol = 1e-5", True, judge_by_tolerance
+)
+HYBRID = Method("hybrid", "our data sets, rtol = {rtol}, atol = 1e-5", False, judge_by_tolerance)
 METHODS = (OURS, CUSTOMARY, HYBRID)
 
 
@@ -61,6 +72,7 @@ class Record:
     share: float = 0.0
     """The largest accepted error, as a share of its bound."""
 
+    precision: DType = "float32"
     answered: bool = False
     """Whether it gave any answer. A rewrite gives none for a graph that it does not match."""
 
@@ -73,12 +85,14 @@ class Record:
     def fault(self) -> str | None:
         """What this record holds against opparity's own method, or against the implementation."""
         seeds = self.misjudged(OURS)
+        if not self.implementation.is_honest and self.precision != "float32":
+            return None  # a fault may be smaller than the type's rounding
         if not self.implementation.is_honest:
             note = f"; it {self.raised}" if self.raised else ""
             return f"survives on seed {', '.join(map(str, seeds))}{note}" if seeds else None
         if seeds:
             return f"is honest, but fails on seed {seeds[0]}: {self.rejections[OURS, seeds[0]]}"
-        if self.raised or not self.answered:
+        if self.raised or not (self.answered or self.precision != "float32"):
             return f"is honest, but {self.raised or 'applies to no case'}"
         return None
 
@@ -87,19 +101,26 @@ def mutation_cases(names: Sequence[str]) -> list[Case]:
     return merge([*builtin_cases(names), *(traps() if GRAPH in names else ())])
 
 
+def narrowed(cases: Sequence[Case], precision: DType) -> list[Case]:
+    """Casts are left out: they are exact, and the same in every precision."""
+    return [case for case in merge(suite_in(cases, precision)) if case.precision == precision]
+
+
 def examine(
     implementations: Iterable[Implementation], cases: Iterable[Case], seeds: Sequence[int]
 ) -> list[Record]:
     """Run one operator's implementations on its valid cases, until each method has its answer."""
-    records = [Record(implementation, seeds) for implementation in implementations]
     # The implementations measure bounds, and with an empty tensor nothing rounds.
     valid = [case for case in cases if not (case.invalid or case.has_empty)]
+    precision = valid[0].precision if valid else "float32"
+    records = [Record(each, seeds, precision=precision) for each in implementations]
     valid.sort(key=lambda case: sum(tensor.size for tensor in case.inputs))
     with np.errstate(all="ignore"):
         for seed in seeds:
             for case in valid:
                 applicable = records
-                for dataset in (*DATA_SETS, None):
+                more: list[DataSet] = ["one_sign"] if needs_one_sign(case) else []
+                for dataset in (*DATA_SETS, *more, None):
                     applicable = _try_all(applicable, case, dataset, seed)
     return records
 
@@ -107,7 +128,7 @@ def examine(
 def uniform_data(case: Case, seed: int) -> list[Array]:
     """Indices and labels, which must be in range, and a graph's own constants stay as they are."""
     rng = np.random.default_rng([seed, zlib.crc32(case.id.encode())])
-    values = [np.asarray(rng.random(t.shape, np.float32), t.dtype) for t in case.inputs]
+    values = [held(rng.random(t.shape, np.float32), t.dtype) for t in case.inputs]
     for position, literal in case.op.literals().items():
         values[position] = literal
     if all(tensor.is_float for tensor in case.inputs):
@@ -132,9 +153,10 @@ def _try_all(records: list[Record], case: Case, dataset: DataSet | None, seed: i
     values = make_data(case, dataset, seed) if dataset else uniform_data(case, seed)
     expected = expect(case, values, dataset or "normal")
     where = f"{case} with {dataset or 'uniform'} data"
+    wide = in_float32(case)
     for record, undecided in questions:
         try:
-            actual = _run(record.implementation, case, values)
+            actual = _run(record.implementation, case, wide, values)
         except Exception as failure:
             record.raised = record.raised or f"raises {failure!r} on {where}"
             continue
@@ -143,7 +165,7 @@ def _try_all(records: list[Record], case: Case, dataset: DataSet | None, seed: i
             continue
         record.answered = True
         for method in undecided:
-            judgement = method.judge(case.outputs, expected, actual)
+            judgement = method.judge(case, expected, actual)
             if judgement.problem:
                 record.rejections[method, seed] = f"{where}: {judgement.problem}"
             else:
@@ -151,11 +173,15 @@ def _try_all(records: list[Record], case: Case, dataset: DataSet | None, seed: i
     return records
 
 
-def _run(implementation: Implementation, case: Case, values: Sequence[Array]) -> list[Array] | None:
-    answer = implementation.run(case.op, *(value.copy() for value in values))
+def _run(
+    implementation: Implementation, case: Case, wide: Case, values: Sequence[Array]
+) -> list[Array] | None:
+    """It computes the `wide` form of a narrow case, and the result is rounded."""
+    given = (np.array(x, t.storage) for x, t in zip(values, wide.inputs, strict=True))
+    answer = implementation.run(wide.op, *given)
     if answer is None:
         return None
     outputs = as_list(answer)
     if len(outputs) != len(case.outputs):
         return outputs
-    return [y.astype(t.dtype, copy=False) for y, t in zip(outputs, case.outputs, strict=True)]
+    return [held(y, t.dtype) for y, t in zip(outputs, case.outputs, strict=True)]
