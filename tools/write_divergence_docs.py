@@ -46,10 +46,11 @@ def describe(divergence: known.Divergence) -> str:
     entry, witness = divergence.entry, divergence.witness
     versions = f", versions `{entry.versions}`" if entry.versions else ""
     verdicts = " or ".join(listed(entry.verdict))
+    option = f", with `--precision {witness.precision}`" * witness.is_narrow
     lines = [
         f"- **{entry.id}** ({verdicts}, {entry.kind}{versions}). {prose(entry.cause)}",
         scope(entry),
-        f"Witness `{witness.id}`: `{witness}`",
+        f"Witness `{witness.id}`{option}: `{witness}`",
         *(f"Specification: {prose(citation)}" for citation in listed(entry.spec)),
         *(f"Report: {prose(citation)}" for citation in listed(entry.report)),
     ]

@@ -12,7 +12,7 @@ from opparity.harness.judging.trials import is_bare
 from opparity.harness.report.wording import listed
 from opparity.ops.case import Case, Chain, Origin
 from opparity.ops.casefile import CaseRecord, Skipped
-from opparity.ops.tensor import OutOfScope
+from opparity.ops.tensor import OutOfScope, precision_of
 
 GRAVEST_FIRST: tuple[Status, ...] = ("wrong", "fails", "fragile", "untested", "right")
 
@@ -78,6 +78,8 @@ class Problem:
             what = f"gives a wrong gradient for {inputs_named(first.gradient)}"
         elif first.gradient:
             what += " in the backward pass"
+        if (precision := precision_of(self.case.inputs)) != "float32":
+            what += f" in {precision}"
         if self.status == "fragile":
             sets = dict.fromkeys(finding.dataset for finding in self.findings)
             return f"{what} only on extreme data ({', '.join(sets)})"

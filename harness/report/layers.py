@@ -10,6 +10,7 @@ from opparity.harness.report.blame import Layer, Place, Problem
 from opparity.harness.report.wording import one_line
 from opparity.ops.case import Origin
 from opparity.ops.casefile import CaseRecord, Skipped
+from opparity.ops.tensor import precision_of
 
 INVALID = "the layer is invalid"
 
@@ -50,7 +51,17 @@ def standings(report: Report, problems: list[Problem]) -> list[Standing]:
         own = blamed.get((alone.backend, alone.layer), ())
         gravest = next(((p, at) for p, at in own if p.in_chain or p.case.id == alone.case), None)
         found.append(_blamed(alone, *gravest) if gravest else alone)
+    if len(report.run.options.precisions) > 1:
+        found = _gravest(found)
     return sorted(found, key=lambda each: each.layer)
+
+
+def _gravest(found: list[Standing]) -> list[Standing]:
+    """A layer has a case in each precision, and is no better than the worst."""
+    kept: dict[tuple[Layer, str], Standing] = {}
+    for each in sorted(found, key=lambda each: blame.GRAVEST_FIRST.index(each.status)):
+        kept.setdefault((each.layer, each.backend), each)
+    return list(kept.values())
 
 
 def rows(report: Report) -> tuple[LayerRow, ...]:
@@ -93,7 +104,8 @@ def _verdict(
     if result is None:
         return "untested", absence(report)
     if not outcomes.ran(result):
-        return "untested", why_not_run(result)
+        where = f"in {precision_of(case.inputs)}, " * (len(report.run.options.precisions) > 1)
+        return "untested", where + why_not_run(result)
     if result.verdict in DIVERGENT and not result.findings:
         return "fails", result.detail
     if result.unjudged == 1:

@@ -14,6 +14,7 @@ from opparity.harness.report import outcomes, repeat, store, tables, wording
 from opparity.harness.report.answer import MEANINGS, Answer
 from opparity.harness.report.facets import facets
 from opparity.harness.report.history import Trend
+from opparity.harness.report.precisions import Precisions
 from opparity.harness.report.rendering import TEMPLATES, render
 from opparity.ops.casefile import CaseRecord
 from opparity.ops.operator import GRAPH
@@ -23,7 +24,7 @@ SCRIPTS = ("data.js", "results.js", "case.js", "navigation.js")
 
 
 def page(report: Report, folder: Path, trend: Trend | None) -> str:
-    script, modes = _joined(SCRIPTS), facets(report)
+    script, modes, precisions = _joined(SCRIPTS), facets(report), Precisions(report)
     return render(
         "page.html",
         report=report,
@@ -32,6 +33,7 @@ def page(report: Report, folder: Path, trend: Trend | None) -> str:
         meanings=MEANINGS,
         counts=outcomes.tally(report.results),
         tables=tables,
+        precisions=precisions,
         trend=trend,
         divergent=DIVERGENT,
         modes=sorted({mode for some in modes for mode in some}),
@@ -39,7 +41,7 @@ def page(report: Report, folder: Path, trend: Trend | None) -> str:
         style=_joined(STYLES),
         script=script,
         script_digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        data=_data(report, folder, modes),
+        data=_data(report, folder, modes, precisions),
     )
 
 
@@ -51,16 +53,16 @@ def _link(view: str = "results", **filters: str) -> str:
     return "#" + urlencode({"view": view, **filters}, errors="replace")
 
 
-def _data(report: Report, folder: Path, modes: list[list[str]]) -> Markup:
+def _data(report: Report, folder: Path, modes: list[list[str]], precisions: Precisions) -> Markup:
     data = {
         "outcomes": {name: {**vars(o), "tone": o.tone} for name, o in outcomes.OUTCOMES.items()},
         "divergent": DIVERGENT,
         "muchUnjudged": outcomes.MUCH_UNJUDGED,
         "backends": report.backends,
         "commands": repeat.commands(report, folder),
-        "cases": [_case(case) for case in report.cases],
+        "cases": [{**_case(case), "precision": precisions.of[case.id]} for case in report.cases],
         "results": [
-            {**_result(report, result), "modes": own}
+            {**_result(report, result, precisions), "modes": own}
             for result, own in zip(report.results, modes, strict=True)
         ],
     }
@@ -95,8 +97,9 @@ def _graph(case: CaseRecord) -> dict[str, object]:
     }
 
 
-def _result(report: Report, result: Result) -> dict[str, object]:
+def _result(report: Report, result: Result, precisions: Precisions) -> dict[str, object]:
     findings = list(map(_fields, result.findings))
     fields = {**_fields(result), "findings": findings, "fails": outcomes.fails(report, result)}
+    fields["rightIn"] = precisions.right_in(result)
     stated = {key: value for key, value in fields.items() if value}
     return {**stated, "share": result.share, "outcome": outcomes.outcome(result).name}

@@ -6,6 +6,7 @@ from opparity.harness.judging.results import Report
 from opparity.harness.report import repeat, tables
 from opparity.harness.report.answer import Answer
 from opparity.harness.report.history import Trend
+from opparity.harness.report.precisions import Precisions
 from opparity.harness.report.rendering import render
 
 
@@ -16,6 +17,7 @@ def summary(report: Report, folder: Path, trend: Trend | None) -> str:
         answer=Answer(report) if report.layers else None,
         cases={case.id: case for case in report.cases},
         commands=repeat.commands(report, folder),
+        precisions=Precisions(report),
         causes=tables.causes(report),
         comparison=trend.comparison if trend else None,
     )

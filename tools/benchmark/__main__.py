@@ -14,6 +14,7 @@ import chain_cost  # noqa: E402  (NumPy must see the thread count)
 import hunting  # noqa: E402
 import notebook  # noqa: E402
 import peak_memory  # noqa: E402
+import precisions  # noqa: E402
 import scaling  # noqa: E402
 
 
@@ -25,6 +26,7 @@ def main() -> None:
         "chains": lambda scratch: chain_cost.figures(args.model, scratch),
         "report": scaling.report_figures,
         "hunt": hunting.figures,
+        "precisions": precisions.figures,
         "memory": peak_memory.figures,
     }
     parser = argparse.ArgumentParser(prog="tools/benchmark", description=__doc__)

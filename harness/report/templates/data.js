@@ -68,6 +68,7 @@ function badge(result, text = verdictName(result)) {
 function tags(result) {
   const composed = result.composed && result.outcome !== "composed";
   const names = [composed && "composed", result.allowances && "allowance", isPartlyJudged(result) && "partly judged"];
+  if (result.rightIn) names.push(`right in ${result.rightIn.join(" and ")}`);
   return names.filter(Boolean).map((name) => element("span.tag", name));
 }
 

@@ -1,0 +1,37 @@
+"""What a narrow precision costs, over the float32 run of the same cases."""
+
+import time
+
+import psutil
+
+from opparity.harness.running.runner import Runner
+from opparity.harness.running.selection import builtin_cases
+from opparity.ops.graphs.precisions import in_each
+from opparity.ops.tensor import NARROW
+
+BACKENDS = ("torch", "onnxruntime", "openvino", "ncnn")
+EVERY = 25
+
+
+def cpu_seconds():
+    """Of this process, its workers, and the forks that those have waited for."""
+    workers = psutil.Process().children(recursive=True)
+    return time.process_time() + sum(sum(worker.cpu_times()[:4]) for worker in workers)
+
+
+def figures(_):
+    cases = [case for case in builtin_cases()[::EVERY] if not case.invalid]
+    with Runner() as runner:
+        runner.run(cases[0], BACKENDS)  # starts the workers
+        for precision in NARROW:
+            spent = [0.0, 0.0]
+            for case in cases:
+                (narrow,) = in_each([case], (precision,))
+                started = cpu_seconds()
+                results = runner.run(narrow, BACKENDS) if narrow.is_narrow else []
+                between = cpu_seconds()
+                # A back end that lacks the case would flatter the ratio.
+                runner.run(case, [r.backend for r in results if r.verdict != "unsupported"])
+                spent = [spent[0] + between - started, spent[1] + cpu_seconds() - between]
+            measured = f"{spent[0] / spent[1]:.2f} ({spent[0]:.1f} s / {spent[1]:.1f} s)"
+            yield f"CPU time in {precision} over that in float32", "1.5 or less", measured
