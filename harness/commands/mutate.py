@@ -39,7 +39,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add("--seed", type=int, default=0, metavar="N", help="the first seed (default: 0)")
     add("--seeds", type=int, default=1, metavar="N", help="how many seeds (default: 1)")
-    add("-v", "--verbose", action="store_true", help="list what the other methods get wrong")
+    add("-v", "--verbose", action="store_true", help="list what each method gets wrong")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -74,9 +74,11 @@ def run(args: argparse.Namespace) -> int:
             if record.misjudged(method):
                 verb = "rejects" if record.implementation.is_honest else "misses"
                 print(f"{method.name} {verb} {title(record)}")
-    for record in records:
-        if record.misjudged(OURS) and not record.fault:
-            print(f"{title(record)} survives, at up to {record.share:.2f} of the bound")
+    excused = [record for record in records if record.misjudged(OURS) and not record.fault]
+    if excused:
+        print(f"{len(excused)} faults are within a narrow type's rounding; --verbose lists them")
+    for record in excused if args.verbose else ():
+        print(f"{title(record)} survives, at up to {record.share:.2f} of the bound")
     faulty = [record for record in records if record.fault]
     for record in faulty:
         print(f"FAILED {title(record)} {record.fault}")

@@ -1,6 +1,5 @@
 """Implementations that round to a narrow type on the way. They mean nothing in float32."""
 
-
 import numpy as np
 
 from opparity.ops.conv import Conv

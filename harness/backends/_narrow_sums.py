@@ -1,0 +1,44 @@
+"""How far each element moves in a runtime whose accumulator is float16 or bfloat16 too."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from opparity.ops.case import Case
+from opparity.ops.graphs.magnitudes import AVERAGES, is_linear
+from opparity.ops.graphs.precisions import term_sizes
+from opparity.ops.graphs.walk import precise
+from opparity.ops.operator import as_list
+from opparity.ops.oracle import Expected
+from opparity.ops.reduce import Reduction
+from opparity.ops.rounding import PRECISIONS, rounding_in
+from opparity.ops.tensor import Array
+
+
+def narrow_sums(case: Case, values: Sequence[Array], y: Expected) -> Array | float:
+    """The operator's own bound, where each addition rounds to the narrow type."""
+    model, exact = PRECISIONS[case.precision], list(map(precise, values))
+    with rounding_in(dataclasses.replace(model, summing=model.roundoff)):
+        outputs = case.reference(exact)
+        bounds = case.op.bound(exact, outputs)
+    pairs = zip(outputs, as_list(bounds), strict=True) if bounds is not None else ()
+    alike = (bound for output, bound in pairs if output.shape == y.value.shape)
+    return np.nan_to_num(sum(alike, np.zeros(())), nan=np.inf, posinf=np.inf)
+
+
+def overflowing_sums(case: Case, values: Sequence[Array], y: Expected) -> Array:
+    """Anything, where the terms' magnitudes add up past the type. Norms add squares."""
+    op, exact = case.op, list(map(precise, values))
+    x = exact[0]
+    if is_linear(op):
+        count = op.terms(x.shape) if isinstance(op, Reduction) else x[:1, :1].size
+        total = term_sizes(op, exact)[0] * (count if isinstance(op, AVERAGES) else 1)
+    else:
+        total = np.asarray(sum(np.square(each * 1.0).sum() for each in exact))
+    return np.where(
+        total > PRECISIONS[case.precision].largest, np.inf, narrow_sums(case, values, y)
+    )
+
+
+NARROW_SUMS = {"narrow-sums": narrow_sums, "overflowing-sums": overflowing_sums}
