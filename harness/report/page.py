@@ -60,7 +60,7 @@ def _data(report: Report, folder: Path, modes: list[list[str]], precisions: Prec
         "muchUnjudged": outcomes.MUCH_UNJUDGED,
         "backends": report.backends,
         "commands": repeat.commands(report, folder),
-        "cases": [{**_case(case), "precision": precisions.of[case.id]} for case in report.cases],
+        "cases": [_case(case) for case in report.cases],
         "results": [
             {**_result(report, result, precisions), "modes": own}
             for result, own in zip(report.results, modes, strict=True)

@@ -20,6 +20,7 @@ BACKEND = Backend(
     ceilings=CEILINGS,
     environ={"ORT_DISABLE_TELEMETRY": "1"},
     target="CPUExecutionProvider",
-    lacks_dtype="Could not find an implementation for",
+    lacks_dtype="Could not find an implementation for|Failed to find kernel for"
+    "|Float16 data type is not supported",
     unoptimised={"optimise": False},
 )

@@ -6,6 +6,7 @@ from pathlib import Path
 from opparity.harness.backend import WORKER, Backend, Cap, Modes
 from opparity.harness.backends._caps import LLVM_PROCESSORS
 from opparity.harness.backends._ceilings import scale_of_extents, variance_of_squares
+from opparity.harness.backends._narrow_sums import NARROW_SUMS
 from opparity.harness.backends._special import SPECIAL
 from opparity.harness.environments.environment import Environment
 from opparity.ops.tensor import NARROW
@@ -26,6 +27,7 @@ BACKEND = Backend(
     modes=Modes(isa=CAPS, dynamic=True, threads=True),
     lacks_dtype="only applies to float|Cannot decide m.._value for type",
     ceilings={
+        **NARROW_SUMS,
         **SPECIAL,
         "scale-of-extents": scale_of_extents,
         "variance-of-squares": variance_of_squares,

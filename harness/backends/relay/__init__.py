@@ -6,6 +6,7 @@ from pathlib import Path
 from opparity.harness.backend import WORKER, Backend
 from opparity.harness.backends._caps import RELAY_MODES
 from opparity.harness.backends._int8 import INT8
+from opparity.harness.backends._narrow_sums import NARROW_SUMS
 from opparity.harness.backends._special import SPECIAL
 from opparity.harness.environments.environment import Environment
 from opparity.ops.case import Case
@@ -45,7 +46,12 @@ BACKEND = Backend(
     # Written out step by step, a recurrent layer takes seconds for each build.
     quick_compositions=operators().keys() - {"rnn", "gru", "lstm"},
     is_costly=is_costly,
-    ceilings={**INT8, **SPECIAL, "at-halves": lambda case, values, y: 1.0 * (values[0] % 1 == 0.5)},
+    ceilings={
+        **NARROW_SUMS,
+        **INT8,
+        **SPECIAL,
+        "at-halves": lambda case, values, y: 1.0 * (values[0] % 1 == 0.5),
+    },
     lacks_dtype="only applies to float",
     lacks_gradient="does not have a registered gradient",
     environ={"TOPHUB_LOCATION": "NONE"},

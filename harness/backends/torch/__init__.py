@@ -6,6 +6,7 @@ from opparity.harness.backend import WORKER, Backend, Modes
 from opparity.harness.backends._caps import BLAS, ONEDNN, by_variables
 from opparity.harness.backends._ceilings import variance_of_squares
 from opparity.harness.backends._int8 import INT8
+from opparity.harness.backends._narrow_sums import NARROW_SUMS
 from opparity.harness.environments.environment import Environment
 from opparity.ops.tensor import NARROW
 
@@ -29,7 +30,7 @@ BACKEND = Backend(
         dynamic="eager calls have no build whose extents could be open",
         threads=True,
     ),
-    ceilings={**INT8, "variance-of-squares": variance_of_squares},
+    ceilings={**NARROW_SUMS, **INT8, "variance-of-squares": variance_of_squares},
     lacks_dtype=r"not implemented for '\w+'|floating point or complex|only supported for half"
     "|Unsupported dtype (Half|BFloat16)|Double but found (Half|ComplexHalf|ComplexFloat)",
     lacks_gradient=r"not differentiable|derivative for .* is not implemented"

@@ -7,7 +7,6 @@ const ran = (result) => result && (result.verdict === "pass" || DIVERGENT.has(re
 const FILTERS = {
   op: (result, op) => result.item.op === op,
   backend: (result, name, { versus }) => result.backend === name || result.backend === versus,
-  precision: (result, name) => result.item.precision === name,
   verdict: (result, wanted) =>
     [result.verdict, `is-${result.outcome}`, result.fails && "failing", result.rightIn && "by-precision"].includes(wanted),
   mode: (result, mode) => result.modes.includes(mode),
