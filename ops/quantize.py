@@ -157,7 +157,9 @@ class Quantize(Affine):
         steps, (low, high) = activation(dataset, inputs[0], rng), ends(self.to)
         if dataset == "edges":
             limits = [end - zero.flat[0] + step for end in (low, high) for step in (-1, -0.5, 0.5)]
-            steps = sprinkle(np.array(steps), (*HALVES, *limits, *FAR), rng)
+            # Every layer of a model would show the same overflow, which none of them will meet.
+            far = FAR[:-2] if known else FAR
+            steps = sprinkle(np.array(steps), (*HALVES, *limits, *far), rng)
         elif dataset in ("normal", "fresh"):
             steps = steps * ((high - low) / 5)
         return [np.asarray(steps * scale), *parameters]

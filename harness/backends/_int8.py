@@ -60,15 +60,10 @@ def lowest_bit(op: Operator, x: Factor, w: Factor) -> Array:
     return summed(op, x, w, lambda q: np.abs(q) + np.abs(x.zero), w.integers % 2)
 
 
-def rough_scale(op: Operator, x: Factor, w: Factor) -> Array:
-    """The reciprocal of SSE is off by up to 1.5 * 2^-12."""
-    return 1.5 * 2.0**-12 * summed(op, x, w, lambda q: q - x.zero, w.integers - w.zero)
-
-
 def of_layer(loss: Loss, op: IntegerProduct, values: Sequence[Array]) -> Array:
     given, v = op.named(values), op.laid_out(values)
     lost = loss(op.real, *(Factor(given[side], 1.0, v[f"{side}_zero"]) for side in "xw"))
-    return np.asarray(np.ceil(lost * op.gain(v)) if isinstance(op, Requantising) else lost)
+    return np.asarray(np.ceil(lost * op.gain(v) if isinstance(op, Requantising) else lost))
 
 
 def of_graph(loss: Loss, graph: Graph, values: Sequence[Array]) -> list[Expected]:
@@ -132,6 +127,15 @@ def _of_output(y: Expected, widened: Sequence[Expected]) -> Array | float:
     return next((bound for bound in alike if bound is not None), 0.0)
 
 
+def rough_scale(case: Case, values: Sequence[Array], y: Expected) -> Array:
+    """The reciprocal of SSE is off by up to 1.5 * 2^-12, and so are the sums that it scales."""
+    share = 1.5 * 2.0**-12
+    if not isinstance(case.op, IntegerProduct):
+        return np.asarray(share * np.abs(case.op.reference(*values[:2])))
+    sums = case.op.sums(case.op.laid_out(values))
+    return of_layer(lambda *_: share * np.abs(sums), case.op, values)
+
+
 def _steps(case: Case, values: Sequence[Array]) -> Array:
     assert isinstance(case.op, Quantize)
     return np.asarray(values[0] / case.op.spread(values[0].shape, values[1:])[0])
@@ -146,7 +150,7 @@ INT8: dict[str, Extra] = {
     "whole-kernel-in-graph": in_steps((AvgPool, whole_kernel)),
     "pairs-in-16-bits": in_products(saturation),
     "lowest-bit-of-weights": in_products(lowest_bit),
-    "rough-scale": in_products(rough_scale),
+    "rough-scale": rough_scale,
     "ties": lambda case, values, y: 1.0 * (_steps(case, values) % 1 == 0.5),
     "past-int32": lambda case, values, y: 255.0 * (np.abs(_steps(case, values)) >= 2.0**31),
 }

@@ -26,6 +26,8 @@ def as_code(serialized: Array, listed: Callable[[Array], str]) -> str:
         *_argument("outputs", map(_value_info, graph.output)),
         *_argument("initializers", (_initializer(t, listed) for t in graph.initializer)),
     ]
+    if domains := [each.domain for each in model.opset_import[1:]]:
+        lines.append(f"domains={domains!r},")
     body = "".join(f"\n        {line}" for line in lines)
     return f"def onnx_model():\n    return make_model({body}\n    )"
 
@@ -62,7 +64,8 @@ def _value_info(value: onnx.ValueInfoProto) -> str:
 
 
 def _node(node: onnx.NodeProto) -> str:
-    arguments = [repr(node.op_type), repr(list(node.input)), repr(list(node.output))]
+    kind = f"{node.domain}.{node.op_type}".lstrip(".")
+    arguments = [repr(kind), repr(list(node.input)), repr(list(node.output))]
     for attribute in node.attribute:
         name, value = attribute.name, literal(_plain(helper.get_attribute_value(attribute)))
         is_word = name.isidentifier() and not keyword.iskeyword(name)

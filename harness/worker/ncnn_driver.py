@@ -66,9 +66,8 @@ def build(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> C
                 if mat.empty():
                     raise RuntimeError("extract returned an empty Mat")
                 result = from_mat(mat)
-                # Extracting turns int8 into float32. A value that is no such integer stays a float.
-                whole = result.astype(output.get("integers", result.dtype))
-                result = whole if np.array_equal(whole, result) else result
+                if "integers" in output:  # ncnn hands out int8, and sums of it, as float32
+                    result = np.rint(result).astype(output["integers"])
                 # Only a Mat of the foreseen layout stands for the tensor; any other is a finding.
                 foreseen = list(result.shape) == output["layout"]
                 results.append(result.reshape(output["shape"]) if foreseen else result)

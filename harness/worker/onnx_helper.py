@@ -41,7 +41,9 @@ def make_attribute(name: str, value: Any) -> bytes:
 
 def make_node(op_type: str, inputs: list[str], outputs: list[str], **attributes: Any) -> bytes:
     stated = [make_attribute(name, value) for name, value in attributes.items()]
-    return field(1, *inputs) + field(2, *outputs) + field(4, op_type) + field(5, *stated)
+    *domain, op_type = op_type.rsplit(".", 1)
+    wiring = field(1, *inputs) + field(2, *outputs)
+    return wiring + field(4, op_type) + field(5, *stated) + field(7, *domain)
 
 
 def make_value_info(name: str, dtype: str, shape: Sequence[int | str | None] | None) -> bytes:
@@ -65,7 +67,9 @@ def make_model(
     nodes: list[bytes],
     outputs: list[bytes],
     initializers: list[bytes],
+    domains: Sequence[str] = (),
 ) -> bytes:
     graph = field(1, *nodes) + field(2, "case") + field(5, *initializers)
     graph += field(11, *inputs) + field(12, *outputs)
-    return field(1, ir_version) + field(7, graph) + field(8, field(1, "") + field(2, opset))
+    opsets = [field(1, "") + field(2, opset), *(field(1, name) + field(2, 1) for name in domains)]
+    return field(1, ir_version) + field(7, graph) + field(8, *opsets)

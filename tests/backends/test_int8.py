@@ -5,8 +5,24 @@ from pathlib import Path
 
 import pytest
 from commands import opparity
+from onnx_models import document_of
+from quantised_models import dynamic, operator_form, qdq
+
+from opparity.harness.basics.machine import has_vnni, instruction_sets
+from opparity.harness.readers.chains import chains
+from opparity.harness.running.runner import Runner
+from opparity.harness.runtimes.settings import Settings
 
 FAULTS = Path(__file__).parent / "value_faults"
+
+
+def causes(sample, folder, backend, **settings):
+    document = document_of(sample, folder)
+    with Runner(Settings(as_written=True, **settings)) as runner:
+        results = [runner.run(c, [backend])[0] for c in (*document.cases, *chains(document.wiring))]
+    assert {result.verdict for result in results} <= {"pass", "mismatch"}
+    findings = (finding for result in results for finding in result.findings)
+    return {(f.known.id, f.known.kind) if f.known else f.detail for f in findings}
 
 
 @pytest.mark.runtime("onnxruntime")
@@ -16,5 +32,25 @@ def test_check_catches_the_fused_average_pool(tmp_path):
     report = json.loads((tmp_path / "report.json").read_text())
     assert done.returncode == 1
     assert "wrong" in {row["status"] for row in report["layers"]}
-    causes = {f["known"]["id"] for result in report["results"] for f in result["findings"]}
-    assert causes == {"fused-avg-pool-counts-overhang"}
+    known = {f["known"]["id"] for result in report["results"] for f in result["findings"]}
+    assert known == {"fused-avg-pool-counts-overhang"}
+
+
+@pytest.mark.runtime("onnxruntime")
+@pytest.mark.parametrize("form", [qdq, operator_form, dynamic])
+def test_a_model_with_reduced_weights_raises_no_alarm(tmp_path, form):
+    assert causes(form(), tmp_path, "onnxruntime") == set()
+
+
+@pytest.mark.parametrize(
+    ("backend", "isa"),
+    [
+        pytest.param(name, isa, marks=pytest.mark.runtime(name))
+        for name, isa in (("onnxruntime", None), ("openvino", "avx2"))
+    ],
+)
+def test_saturation_is_shown_for_a_model_that_suffers_it(tmp_path, backend, isa):
+    if "avx2" not in instruction_sets() or (has_vnni() and not isa):
+        pytest.skip("it needs a processor with AVX2, and no VNNI that the runtime would use")
+    found = causes(qdq(limit=127), tmp_path, backend, isa=isa)
+    assert found == {("fused-int8-pairs-saturate", "convention")}

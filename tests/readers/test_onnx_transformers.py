@@ -29,11 +29,9 @@ def test_a_body_gets_the_defaults_and_the_opset_of_its_node(tmp_path):
 
 
 def test_a_body_that_opparity_cannot_read_says_where(tmp_path):
-    grid = node("AffineGrid", "x size", "y")
-    (skipped,) = document_of(
-        model([grid], {"x": (1, 2, 3), "size": (4,)}, opset=20), tmp_path
-    ).skipped
-    assert skipped.reason.startswith("in ONNX's definition of AffineGrid: ")
+    window = node("HannWindow", "size", "y")
+    (skipped,) = document_of(model([window], {"size": ()}), tmp_path).skipped
+    assert skipped.reason.startswith("in ONNX's definition of HannWindow: ")
 
 
 @pytest.mark.parametrize(("indices", "from_end"), [([2, 0], False), ([2, -3], True)])

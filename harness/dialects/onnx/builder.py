@@ -139,7 +139,8 @@ class OnnxBuilder(Builder):
         """A node with `count` outputs. An attribute of None is left out."""
         first = f"v{len(self._nodes)}"
         outputs = [first] if count == 1 else [f"{first}_{index}" for index in range(count)]
-        node = helper.make_node(op_type, inputs, outputs)
+        domain, _, op_type = op_type.rpartition(".")
+        node = helper.make_node(op_type, inputs, outputs, domain=domain or None)
         for name, value in attributes.items():
             if value is None:
                 continue
@@ -232,6 +233,7 @@ class OnnxBuilder(Builder):
         opsets = [helper.make_opsetid("", self.opset)]
         # Before IR version 4, every initializer had to be an input too.
         ir_version = max(4, helper.find_min_ir_version_for(opsets))
+        opsets += [helper.make_opsetid(name, 1) for name in {n.domain for n in self._nodes} - {""}]
         model = helper.make_model(graph, opset_imports=opsets, ir_version=ir_version)
         serialized = np.frombuffer(model.SerializeToString(), np.uint8)
         places = {name: int(name[1:]) for name in feeds}

@@ -13,6 +13,7 @@ from opparity.harness.dialects.dialect import PLAIN, Dialect, Program, Spelling,
 from opparity.harness.dialects.onnx.builder import OnnxBuilder
 from opparity.harness.dialects.onnx.schemas import signature, type_name
 from opparity.harness.dialects.trial import Extents
+from opparity.harness.formats.onnx import CONTRIBUTED
 from opparity.harness.formats.onnx.names import element_type
 from opparity.harness.formats.onnx.written import Input, Literal, Written, loads
 from opparity.ops.case import Case, Origin
@@ -115,7 +116,8 @@ def replay(b: OnnxBuilder, op: Operator, *inputs: str) -> list[str]:
             raise Unsupported("the node takes this input in a layout for the model's own shape")
         return name
 
-    outputs = b.node_of(node.outputs, node.type, *map(handle, node.operands, dtypes), **attributes)
+    kind = f"{CONTRIBUTED}.{node.type}" if node.contributed else node.type
+    outputs = b.node_of(node.outputs, kind, *map(handle, node.operands, dtypes), **attributes)
     return [outputs[at] for at in node.judged] or outputs[: len(b.case.outputs) or 1]
 
 

@@ -54,6 +54,8 @@ class Written(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defa
     """The shapes of the case's inputs. At other sizes the node may mean something else."""
     judged: list[int] = []
     """Which of the node's outputs each of the case's is, unless they are the first in order."""
+    contributed: bool = False
+    """Whether it is one of ONNX Runtime's own. `opset` is still that of the standard."""
 
     def dumps(self) -> str:
         attributes = {name: finite(value) for name, value in self.attributes.items()}

@@ -17,6 +17,13 @@ class Composition:
             self._operands[index] = self.sketch.operand(Operand(value.tensor, value.constant))
         return self._operands[index]
 
+    def literal(self, index: int) -> Value:
+        """An operand whose values, if the file has them, are part of the case."""
+        value = self.view.value(index)
+        if index not in self._operands and value.array is not None:
+            self._operands[index] = self.sketch.constant(value.array, value.tensor.dtype)
+        return self.operand(index)
+
     def reading(self, *outputs: Value) -> Reading:
         """Takes the node's outputs in order. Steps for those that the model leaves unused go."""
         wanted = {y.name: at for at, y in enumerate(outputs) if at == 0 or self.view.uses(at)}

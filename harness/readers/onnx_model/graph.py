@@ -7,8 +7,10 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from opparity.harness.basics.errors import BadInput
+from opparity.harness.formats.onnx import CONTRIBUTED
 from opparity.harness.readers.document import Document, Node, Skip
 from opparity.harness.readers.onnx_model import (  # noqa: F401  (they fill CONVERTERS)
+    contributed,
     elementwise,
     layers,
     logic,
@@ -139,7 +141,7 @@ class Walk:
 
     def read_case(self, node: Node, view: View) -> Outputs:
         require(not subgraphs(view.proto), "opparity does not read the subgraphs of control flow")
-        require(not view.proto.domain, foreign(view.proto))
+        require(view.proto.domain in ("", CONTRIBUTED), foreign(view.proto))
         reading = view.read(self.converter(view))
         inputs = view.tensors(reading)
         writes = [view.proto.output[position] for position in reading.outputs]

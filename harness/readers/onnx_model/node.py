@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from opparity.harness.formats.onnx import OPSET
 from opparity.harness.formats.onnx.written import Input, Literal, Written
 from opparity.harness.readers.document import Skip
 from opparity.harness.readers.onnx_model.alone import Alone
@@ -217,8 +218,11 @@ class View:
         attributes = {name: v for name, v in self.attributes.items() if name in self.heeded}
         judged = list(reading.outputs)
         judged = [] if judged == list(range(len(judged))) else judged
-        count = self.output_count
-        return Written(self.type, self.opset, attributes, replayed, count, shapes, judged).dumps()
+        count, opset = self.output_count, self.alone.placed.opsets.get("", OPSET)
+        contributed = bool(self.proto.domain)
+        return Written(
+            self.type, opset, attributes, replayed, count, shapes, judged, contributed
+        ).dumps()
 
 
 def plain(attribute: onnx.AttributeProto) -> Any:

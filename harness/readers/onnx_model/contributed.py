@@ -1,0 +1,114 @@
+"""ONNX Runtime's own quantised nodes, which its quantiser writes in the operator form.
+
+Each is a float operator between steps that dequantise and quantise.
+"""
+
+from typing import Any
+
+import onnx
+from onnx.defs import OpSchema
+
+from opparity.harness.formats.onnx import CONTRIBUTED
+from opparity.harness.readers.onnx_model import windows
+from opparity.harness.readers.onnx_model.composition import Composition
+from opparity.harness.readers.onnx_model.node import Reading, View, converts, require
+from opparity.ops.adaptive_pool import AdaptiveAvgPool
+from opparity.ops.binary import Add, Mul
+from opparity.ops.concat import Concat
+from opparity.ops.graphs.sketch import Value
+from opparity.ops.matmul import Matmul
+from opparity.ops.piecewise import ReLU
+from opparity.ops.quantize import Dequantize, Quantize
+from opparity.ops.smooth import Sigmoid
+from opparity.ops.softmax import Softmax
+
+WINDOW = dict.fromkeys(("kernel_shape", "strides", "pads"))
+ATTRIBUTES: dict[str, dict[str, Any]] = {
+    "QLinearAdd": {},
+    "QLinearMul": {},
+    "QLinearSigmoid": {},
+    "QLinearLeakyRelu": {"alpha": 0.01},
+    "QLinearSoftmax": {"axis": -1, "opset": 13},
+    "QLinearGlobalAveragePool": {"channels_last": 0},
+    "QLinearAveragePool": {"auto_pad": "NOTSET", **WINDOW}
+    | dict.fromkeys(("ceil_mode", "count_include_pad", "channels_last"), 0),
+    "QLinearConcat": {"axis": 0},
+    "QGemm": {"alpha": 1.0, "transA": 0, "transB": 0},
+}
+"""Each with its default, or None for a list of integers."""
+
+
+def declare(kind: str) -> None:
+    """Tell ONNX's checker of the node's attributes. The converters look at its operands."""
+    several = OpSchema.FormalParameterOption.Variadic
+    operands = [OpSchema.FormalParameter("operand", "T", param_option=several)]
+    attributes = [
+        OpSchema.Attribute(name, OpSchema.AttrType.INTS, required=name == "kernel_shape")
+        if default is None
+        else OpSchema.Attribute(name, onnx.helper.make_attribute(name, default))
+        for name, default in ATTRIBUTES[kind].items()
+    ]
+    outputs, types = [OpSchema.FormalParameter("y", "T")], [("T", ["tensor(uint8)"], "")]
+    schema = OpSchema(
+        kind, CONTRIBUTED, 1, inputs=operands, outputs=outputs, type_constraints=types,
+        attributes=attributes,
+    )  # fmt: skip
+    onnx.defs.register_schema(schema)
+
+
+for _kind in ATTRIBUTES:
+    if not onnx.defs.has(_kind, CONTRIBUTED):
+        declare(_kind)
+
+
+def grid(c: Composition, at: int) -> list[Value]:
+    """The scale at this position, and any zero point after it."""
+    return [c.literal(index) for index in (at, at + 1) if index == at or index in c.view.present]
+
+
+def real(c: Composition, at: int, axis: int = 1) -> Value:
+    return c.operand(at).then(Dequantize(axis, reduced=c.view.value(at).reduced), *grid(c, at + 1))
+
+
+def quantised(c: Composition, y: Value, at: int) -> Reading:
+    to: Any = c.view.value(at + 1 if at + 1 in c.view.present else 0).tensor.dtype
+    return c.reading(y.then(Quantize(to=to, ties="either"), *grid(c, at)))
+
+
+@converts("QLinearAdd", "QLinearMul")
+def arithmetic(n: View) -> Reading:
+    c, op = Composition(n), Add() if n.type == "QLinearAdd" else Mul()
+    return quantised(c, real(c, 0).then(op, real(c, 3)), 6)
+
+
+@converts(*(f"QLinear{kind}" for kind in ("Sigmoid", "LeakyRelu", "Softmax")))
+@converts("QLinearAveragePool", "QLinearGlobalAveragePool")
+def function(n: View) -> Reading:
+    require(not n.get("channels_last"), "opparity does not pool with the channels last")
+    ops = {
+        "QLinearSigmoid": Sigmoid,
+        "QLinearLeakyRelu": lambda: ReLU(n.get("alpha")),
+        "QLinearSoftmax": lambda: Softmax(n.axis(n.get("axis")), flatten=n.get("opset") < 13),
+        "QLinearAveragePool": lambda: windows.pool(n).op,
+        "QLinearGlobalAveragePool": lambda: AdaptiveAvgPool((1,) * (n.rank - 2)),
+    }
+    c = Composition(n)
+    return quantised(c, real(c, 0).then(ops[n.type]()), 3)
+
+
+@converts("QLinearConcat")
+def concat(n: View) -> Reading:
+    c = Composition(n)
+    require(len(n.values) > 2, "it joins nothing")
+    first, *others = (real(c, at) for at in range(2, len(n.values), 3))
+    return quantised(c, first.then(Concat(n.get("axis")), *others), 0)
+
+
+@converts("QGemm")
+def gemm(n: View) -> Reading:
+    c, op = Composition(n), Matmul(bool(n.get("transA")), bool(n.get("transB")))
+    y = real(c, 0).then(op, real(c, 3, axis=1 - op.transpose_b))
+    if 6 in n.present:
+        y = y + c.operand(6).then(Dequantize(-1), c.literal(1) * c.literal(4))
+    y = y if n.get("alpha") == 1 else y * n.get("alpha")
+    return quantised(c, y, 7) if 7 in n.present else c.reading(y)
