@@ -212,16 +212,20 @@ class Dequantize(Affine):
         return np.asarray((values[0] - zero) * scale)
 
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array:
-        """3 u (|x| + |zero|) |scale|: a runtime may multiply both before it subtracts."""
-        scale, zero = self.spread(values[0].shape, values[1:])
-        return np.asarray(3 * U * (np.abs(values[0] * 1.0) + np.abs(zero)) * np.abs(scale))
+        """5 u (|x| + |zero|) |scale|, with both counted from the lowest integer, except in int32.
+
+        A runtime may map the grid's ends first, and interpolate between them.
+        """
+        x, (scale, zero) = values[0], self.spread(values[0].shape, values[1:])
+        low = 0.0 if x.dtype == np.int32 else float(ends(x.dtype)[0])
+        return np.asarray(5 * U * (np.abs(x - low) + np.abs(zero - low)) * np.abs(scale))
 
     def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Array:
         x, (e, *others) = values[0], filled(values, errors)
         scale, zero = self.spread(x.shape, values[1:])
         of_scale, of_zero = self.spread(x.shape, others)
         moved = (e + of_zero) * (np.abs(scale) + of_scale) + np.abs(x - zero) * of_scale
-        return np.asarray(moved * (1 + 3 * U) + self.bound(values, outputs))
+        return np.asarray(moved * (1 + 5 * U) + self.bound(values, outputs))
 
     def data_around(
         self, dataset: DataSet, inputs: Tensors, rng: Random, known: Known

@@ -34,7 +34,8 @@ class Factor:
         return np.asarray(values + 128.0 * (self.integers.dtype == np.int8))
 
 
-Loss = Callable[[Operator, Factor, Factor], Array]
+Loss = Callable[..., Array]
+"""Takes the float product and its factors: x, w, and a bias that is quantised too."""
 
 
 def summed(
@@ -49,15 +50,24 @@ def summed(
     return np.asarray(np.abs(op.reference(terms, of_w * w.scale)))
 
 
-def saturation(op: Operator, x: Factor, w: Factor) -> Array:
+def saturation(op: Operator, x: Factor, w: Factor, *_: Factor) -> Array:
     """Two products pass 2^15 by no more than each passes 2^14, which is 2 (x - 128) (|w| - 64)."""
     large = np.maximum(np.abs(w.unsigned(w.integers) - 128) - REDUCED, 0)
     return 2 * summed(op, x, w, lambda q: np.maximum(x.unsigned(q) - 128, 0), large)
 
 
-def lowest_bit(op: Operator, x: Factor, w: Factor) -> Array:
+def lowest_bit(op: Operator, x: Factor, w: Factor, *_: Factor) -> Array:
     """Each odd weight is off by one."""
     return summed(op, x, w, lambda q: np.abs(q) + np.abs(x.zero), w.integers % 2)
+
+
+def scale_of_bias(op: Operator, x: Factor, w: Factor, bias: Factor | None = None) -> Array:
+    """The bias is taken to have the product of the other two scales."""
+    if bias is None or np.size(x.scale) > 1 or np.size(w.scale) not in (1, bias.integers.size):
+        return np.zeros(())
+    taken = bias.integers * np.ravel(x.scale) * np.ravel(w.scale)
+    off = np.abs(taken - (bias.integers - bias.zero) * bias.scale)
+    return np.asarray(off.reshape(-1, *[1] * (w.integers.ndim - 2)))
 
 
 def of_layer(loss: Loss, op: IntegerProduct, values: Sequence[Array]) -> Array:
@@ -79,7 +89,7 @@ def of_graph(loss: Loss, graph: Graph, values: Sequence[Array]) -> list[Expected
         elif isinstance(op, IntegerProduct):
             lost[id(step.case)] = of_layer(loss, op, given)
         elif isinstance(op, PRODUCTS) and factors.keys() >= set(step.inputs[:2]):
-            lost[id(step.case)] = loss(op, *(factors[name] for name in step.inputs[:2]))
+            lost[id(step.case)] = loss(op, *(factors[name] for name in step.inputs if name in factors))
 
     def widen(step: Case, _: Sequence[Array], y: Array, bound: Array | None) -> Array | None:
         return Expected(y, bound).widened(lost[id(step)]).bound if id(step) in lost else bound
@@ -150,6 +160,7 @@ INT8: dict[str, Extra] = {
     "whole-kernel-in-graph": in_steps((AvgPool, whole_kernel)),
     "pairs-in-16-bits": in_products(saturation),
     "lowest-bit-of-weights": in_products(lowest_bit),
+    "scale-of-bias": in_products(scale_of_bias),
     "rough-scale": rough_scale,
     "ties": lambda case, values, y: 1.0 * (_steps(case, values) % 1 == 0.5),
     "past-int32": lambda case, values, y: 255.0 * (np.abs(_steps(case, values)) >= 2.0**31),
