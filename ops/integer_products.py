@@ -156,7 +156,8 @@ class IntegerProduct(Quantised):
         dtypes, layouts = {"x": pair[0], "w": pair[1], "y": pair[0]}, self.layouts(x, w)
         named = {"x": Tensor(x, pair[0]), "w": Tensor(w, pair[1]), "bias": Tensor(w[:1], "int32")}
         for role in (role for role in self.roles if "_" in role):
-            shape = next(iter(layouts[role[0]]), ()) if role[0] == several else ()
+            # ONNX gives a vector to a matrix only, and the whole shape to a batch of them.
+            shape = [*layouts[several]][-(named[several].rank == 2)] if role[0] == several else ()
             named[role] = Tensor(shape, dtypes[role[0]] if role.endswith("zero") else "float32")
         return self, [named[role] for role in self.roles[:count]]
 
@@ -282,7 +283,7 @@ class Multiplying(IntegerProduct):
         if min(len(x), len(w)) < 2:
             return {"x": {}, "w": {}}
         rows, columns = (*x[:-1], 1), (*w[:-2], 1, w[-1])
-        return {"x": {x[-2:-1]: (-1, 1), rows: rows}, "w": {w[-1:]: (-1,), columns: columns}}
+        return {"x": {rows: rows, x[-2:-1]: (-1, 1)}, "w": {columns: columns, w[-1:]: (-1,)}}
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:

@@ -89,7 +89,9 @@ def of_graph(loss: Loss, graph: Graph, values: Sequence[Array]) -> list[Expected
         elif isinstance(op, IntegerProduct):
             lost[id(step.case)] = of_layer(loss, op, given)
         elif isinstance(op, PRODUCTS) and factors.keys() >= set(step.inputs[:2]):
-            lost[id(step.case)] = loss(op, *(factors[name] for name in step.inputs if name in factors))
+            lost[id(step.case)] = loss(
+                op, *(factors[name] for name in step.inputs if name in factors)
+            )
 
     def widen(step: Case, _: Sequence[Array], y: Array, bound: Array | None) -> Array | None:
         return Expected(y, bound).widened(lost[id(step)]).bound if id(step) in lost else bound

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from opparity.ops.conv import Conv
+from opparity.ops.graphs.graph import Graph
 from opparity.ops.integer_products import (
     PRODUCTS,
     ConvInteger,
@@ -19,6 +20,7 @@ from opparity.ops.integers import ends
 from opparity.ops.mutants import honest, mutant
 from opparity.ops.mutants.arithmetic import bfloat16
 from opparity.ops.mutants.conv import accumulate
+from opparity.ops.mutants.rewriting import Term, rewriting
 from opparity.ops.operator import Arrays
 from opparity.ops.quantize import Affine, Dequantize, DynamicQuantize, Quantize
 from opparity.ops.tensor import Array
@@ -49,6 +51,10 @@ def away(v: Array) -> Array:
 
 def half_up(v: Array) -> Array:
     return np.asarray(np.floor(v + F(0.5)))
+
+
+def twice(v: Array) -> Array:
+    return half_up(half_up(2 * v) / 2)
 
 
 def saturated(y: Array, dtype: Any, narrow: bool) -> Array:
@@ -217,8 +223,44 @@ variants(
     mutant(*QLINEAR),
     product,
     truncated={"rounded": np.trunc},
-    rounded_twice={"rounded": lambda v: half_up(half_up(2 * v) / 2)},
+    rounded_twice={"rounded": twice},
     wraps_around={"store": wrapped},
     first_scale_for_all={"w_scale": first},
     gain_in_bfloat16={"scaled": lambda sums, gain: sums * bfloat16(gain)},
 )
+
+
+def integers_of(term: Term) -> list[Array] | None:
+    """The integers, the scale and the zero point that a term is dequantised from."""
+    return [x.value for x in term.operands] if isinstance(term.op, Dequantize) else None
+
+
+def fused_conv(term: Term, **changes: Any) -> Array | None:
+    match term:
+        case Term(Quantize(narrow=False), [Term(Conv() as conv, operands), scale, zero]):
+            x, w, *bias = map(integers_of, operands)
+            if x and w and all(b and np.all(b[1] == x[1] * w[1]) for b in bias):
+                values = (*x, *w, scale.value, zero.value, *(b[0] for b in bias if b))
+                return product(QLinearConv(**conv.attributes()), *values, **changes)
+    return None
+
+
+@honest(Graph)
+@rewriting
+def integer_kernel(term: Term) -> Array | None:
+    return fused_conv(term, scaled=fixed_point)
+
+
+@mutant(Graph)
+@rewriting
+def integer_kernel_that_rounds_twice(term: Term) -> Array | None:
+    return fused_conv(term, rounded=twice)
+
+
+@mutant(Graph)
+@rewriting
+def quantising_dropped(term: Term) -> Array | None:
+    match term:
+        case Term(Dequantize(), [Term(Quantize(), [x, *_]), *_]):
+            return x.value
+    return None
