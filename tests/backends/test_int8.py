@@ -54,3 +54,11 @@ def test_saturation_is_shown_for_a_model_that_suffers_it(tmp_path, backend, isa)
         pytest.skip("it needs a processor with AVX2, and no VNNI that the runtime would use")
     found = causes(qdq(limit=127), tmp_path, backend, isa=isa)
     assert found == {("fused-int8-pairs-saturate", "convention")}
+
+
+@pytest.mark.runtime("onnxruntime")
+def test_verify_judges_the_operator_form(tmp_path):
+    (path := tmp_path / "model.onnx").write_bytes(operator_form().SerializeToString())
+    opparity("verify", path, "--backend", "onnxruntime", "--report", tmp_path)
+    rows = json.loads((tmp_path / "report.json").read_text())["layers"]
+    assert [(row["type"], row["reason"]) for row in rows if row["status"] != "right"] == []

@@ -114,8 +114,10 @@ def qlinear(b: TorchBuilder, op: Requantising, *inputs: Symbol) -> Symbol:
             raise Unsupported("PyTorch's quantised linear layer multiplies rows by one matrix")
         packed = ops.linear_prepack(quantised(b, v["w"].T.contiguous(), *of_w), None)
         return integers(b, ops.linear(x, packed, *of_y), op.narrow)
-    if (pads := op.real.window(t["w"].shape).symmetric_pads) is None:
-        raise Unsupported("PyTorch's quantised convolution pads both sides alike")
+    window = op.real.window(t["w"].shape)
+    if (pads := window.symmetric_pads) is None:
+        b.compose()
+        x, pads = b.padded(x, window.pad_pairs), (0,) * len(window.kernel)
     bias = v["bias"] * v["x_scale"] * v["w_scale"] if "bias" in v else None
     kind, geometry = f"conv{len(pads)}d", (op.strides, pads, op.dilations, op.groups)
     packed = getattr(ops, f"{kind}_prepack")(quantised(b, v["w"], *of_w), bias, *geometry)
