@@ -16,6 +16,7 @@ from opparity.harness.basics.status_line import StatusLine
 from opparity.harness.commands.options import add_operator_options, chosen, ops_from
 from opparity.harness.running.mutation import (
     CUSTOMARY_RTOL,
+    INT8,
     METHODS,
     OURS,
     Record,
@@ -94,8 +95,10 @@ def scores(records: Sequence[Record]) -> Table:
     """A kill must hold on every seed; a false alarm counts if any seed raises it."""
     heads = ("precision", "method", "", "mutants killed", "false alarms")
     table = Table(*heads, box=box.MARKDOWN, show_edge=False)
-    for precision in dict.fromkeys(record.precision for record in records):
-        own = [record for record in records if record.precision == precision]
+    for precision in dict.fromkeys(
+        record.row for record in sorted(records, key=lambda r: r.row == INT8)
+    ):
+        own = [record for record in records if record.row == precision]
         honest = [record for record in own if record.implementation.is_honest]
         mutants = [record for record in own if not record.implementation.is_honest]
         for method in METHODS:
@@ -103,5 +106,7 @@ def scores(records: Sequence[Record]) -> Table:
             alarms = sum(bool(record.misjudged(method)) for record in honest)
             score = f"{killed} of {len(mutants)} ({killed / max(len(mutants), 1):.1%})"
             summary = method.summary.format(rtol=CUSTOMARY_RTOL[precision])
+            if precision == INT8 and method != OURS:
+                summary += ", or one step"
             table.add_row(precision, method.name, summary, score, f"{alarms} of {len(honest)}")
     return table

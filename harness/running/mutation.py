@@ -12,13 +12,15 @@ from opparity.ops.case import Case, merge
 from opparity.ops.data import DATA_SETS, DataSet
 from opparity.ops.graphs.precisions import in_float32, needs_one_sign, suite_in
 from opparity.ops.graphs.traps import traps
+from opparity.ops.grid import BYTES, Quantised
 from opparity.ops.mutants import Implementation
 from opparity.ops.operator import GRAPH
 from opparity.ops.oracle import Expected, as_list, expect, make_data
 from opparity.ops.tensor import Array, DType, held
 
+INT8 = "int8"
 CUSTOMARY_TOLERANCE = 1e-5
-CUSTOMARY_RTOL = {"float32": "1e-5", "float16": "1e-3", "bfloat16": "1.6e-2"}
+CUSTOMARY_RTOL = {"float32": "1e-5", "float16": "1e-3", "bfloat16": "1.6e-2", INT8: "1e-5"}
 """Those of the narrow types are the defaults of `torch.testing.assert_close`."""
 
 
@@ -33,7 +35,8 @@ def judge_by_tolerance(
 
     def is_close(right: Expected, got: Array) -> bool:
         undefined = right.bound is not None and np.isinf(right.bound)
-        close = np.isclose(got, right.value, rtol, CUSTOMARY_TOLERANCE, True)
+        is_code = isinstance(case.op, Quantised) and got.dtype.name in BYTES
+        close = np.isclose(got, right.value, rtol, 1 if is_code else CUSTOMARY_TOLERANCE, True)
         return bool((close | undefined).all())
 
     close = len(actual) == len(expected) and all(
@@ -75,6 +78,11 @@ class Record:
     precision: DType = "float32"
     answered: bool = False
     """Whether it gave any answer. A rewrite gives none for a graph that it does not match."""
+
+    @property
+    def row(self) -> str:
+        """That of the table of scores."""
+        return INT8 if issubclass(self.implementation.op, Quantised) else self.precision
 
     def misjudged(self, method: Method) -> list[int]:
         """The seeds on which a mutant survived, or an honest implementation was rejected."""

@@ -1,9 +1,12 @@
 """The quantised operators on values worked out on paper, and their bound in a graph."""
 
+import re
+
 import numpy as np
 import pytest
 from worked import right
 
+from opparity.harness.cli import main
 from opparity.ops.case import Case
 from opparity.ops.graphs.drawing import usual
 from opparity.ops.graphs.patterns import PATTERNS
@@ -76,3 +79,10 @@ def test_after_a_quantised_convolution_nearly_all_integers_are_settled():
     [y] = expect(case, make_data(case, "normal", 0))
     assert np.mean(y.bound > 1e-4) < 0.05
     assert len(np.unique(y.value)) > y.value.size / 2
+
+
+def test_the_mutation_table_has_rows_for_int8(capsys):
+    assert main(["mutate", "--op", "quantize", "--precision", "float32", "-v"]) == 0
+    printed = capsys.readouterr().out
+    assert re.search(r"int8 +\| opparity .*100\.0%", printed)
+    assert "hybrid misses quantize/truncated" in printed

@@ -106,7 +106,8 @@ def qlinear(b: TorchBuilder, op: Requantising, *inputs: Symbol) -> Symbol:
         raise Unsupported("the onednn engine takes only symmetric weights")
     engine = b.spelling if b.spelling in ENGINES else "x86"
     b.name("setattr")(b.torch.backends.quantized, "engine", engine)
-    x, ops = quantised(b, v["x"], t["x_scale"], 0, v["x_scale"], v["x_zero"]), b.torch.ops.quantized
+    of_x = t["x_scale"], 0, v["x_scale"], v["x_zero"]
+    x, ops = quantised(b, v["x"], *of_x), b.torch.ops.quantized
     of_w = t["w_scale"], 0, v["w_scale"].reshape(-1), v["w_zero"].reshape(-1)
     of_y = v["y_scale"].item(), v["y_zero"].item()
     if not isinstance(op, Convolving):
@@ -117,7 +118,8 @@ def qlinear(b: TorchBuilder, op: Requantising, *inputs: Symbol) -> Symbol:
     window = op.real.window(t["w"].shape)
     if (pads := window.symmetric_pads) is None:
         b.compose()
-        x, pads = b.padded(x, window.pad_pairs), (0,) * len(window.kernel)
+        padded = b.padded(v["x"], window.pad_pairs, value=v["x_zero"].item())
+        x, pads = quantised(b, padded, *of_x), (0,) * len(window.kernel)
     bias = v["bias"] * v["x_scale"] * v["w_scale"] if "bias" in v else None
     kind, geometry = f"conv{len(pads)}d", (op.strides, pads, op.dilations, op.groups)
     packed = getattr(ops, f"{kind}_prepack")(quantised(b, v["w"], *of_w), bias, *geometry)
