@@ -31,7 +31,7 @@ class CaffeFile(Model):
         with malformed_is_bad_input(document):
             declared = self._scan()
         inputs = Inputs.of(document, given, declared, seed)
-        document.input_shapes = inputs.shapes
+        document.input_shapes = {**document.input_shapes, **inputs.shapes}
         blobs = net.blob_shapes(document)
         if document.lacking_inputs:
             raise BadInput("\n".join(document.lacking_inputs))
@@ -86,10 +86,15 @@ class CaffeFile(Model):
             unread = {name: None for name in unread if name not in node.reads}
             unread |= dict.fromkeys(node.writes)
             latest |= {name: (at, name) for name in node.writes}
-        for top in (*((-1, name) for name in inputs), *map(latest.__getitem__, unread)):
+        tops = ((at, name) for at, entry in enumerate(self._entries) for name in entry.node.writes)
+        for top in (*((-1, name) for name in inputs), *tops):
             values[top] = values.get(top) or wiring.fresh(top[1])
         self.outputs = [(name, values[latest[name]]) for name in unread]
         return values
+
+    def written_on(self, lines: Collection[int]) -> list[int]:
+        tops = (top for top in self._values if top[0] >= 0)
+        return [self._values[top] for top in tops if self._entries[top[0]].node.line in lines]
 
     def _entry(self, index: int) -> Entry:
         origin = self.layers[index].case.origins[0]

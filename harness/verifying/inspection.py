@@ -68,6 +68,10 @@ class Inspection:
         own = self._outputs([], plain.runs[0])
         pairs = zip(model.outputs, own, strict=True)
         self.ledger.outputs += [_row(name, title, y, ideal.get(v)) for (title, v), y in pairs]
+        if len(exposed.runs) > 1:
+            self.ledger.notes.append(f"{name}: two runs on the same input give other values.")
+        if len(exposed.runs) > 1 or not shown:
+            return None
         return self._compare(own, shown, seen, ideal)
 
     def _run(self, program: Program, runs: int = 1, **settings: object) -> Reply:

@@ -1,7 +1,7 @@
 """What `verify` needs of a model's file, whatever its format."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -13,6 +13,9 @@ from opparity.ops.tensor import Array, DType
 
 Values = Mapping[int, Array]
 """By the numbers that the wiring gives them."""
+
+Ask = Callable[[Program], Sequence[Array]]
+"""Runs a program on whichever back end can. It gives nothing if none does."""
 
 
 class Unknown(Exception):

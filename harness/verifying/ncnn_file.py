@@ -1,6 +1,6 @@
 """An ncnn net, with its weights."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -39,7 +39,7 @@ class NcnnFile(Model):
         sources = [x for x in self._lines.values() if x.line.node.type == "Input"]
         declared = {x.line.outputs[0]: self._axes(x) for x in sources if len(x.line.outputs) == 1}
         inputs = Inputs.of(document, given, declared, seed)
-        document.input_shapes = inputs.shapes
+        document.input_shapes = {**document.input_shapes, **inputs.shapes}
         graph.read()
         if document.lacking_inputs:
             raise BadInput("\n".join(document.lacking_inputs))
@@ -62,6 +62,10 @@ class NcnnFile(Model):
         self._constants = {wiring.value(name): x.node.line for x in constants for name in x.outputs}
         self._arrays: dict[int, list[Array]] = {}
         self._file = self._take(path) if path else self._generated(seed)
+
+    def written_on(self, lines: Collection[int]) -> list[int]:
+        names = (name for n, x in self._lines.items() if n in lines for name in x.line.outputs)
+        return list(map(self.document.wiring.value, names))
 
     def _axes(self, layer: NcnnLayer) -> Axes | None:
         """ncnn takes any extents, so only a rank that the file states is fixed."""

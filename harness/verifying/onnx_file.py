@@ -1,7 +1,7 @@
 """An ONNX model, with its weights."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import onnx
@@ -18,12 +18,9 @@ from opparity.harness.readers.onnx_model.values import Value, text, typed
 from opparity.harness.readers.wiring import Layer
 from opparity.harness.verifying import onnx_bytes
 from opparity.harness.verifying.inputs import Given, Inputs
-from opparity.harness.verifying.model import Model, Single, Unknown, Values
+from opparity.harness.verifying.model import Ask, Model, Single, Unknown, Values
 from opparity.harness.verifying.onnx_walk import ObservingWalk
 from opparity.ops.tensor import Array
-
-Ask = Callable[[Program], Sequence[Array]]
-"""Runs a program on whichever back end can. It gives nothing if none does."""
 
 MAY_BE_NO_TENSOR = ("Sequence", "SplitToSequence", "Optional", "ZipMap", "String", "Loop")
 

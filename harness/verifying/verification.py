@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import hashlib
-import os
 import sys
 import time
 import traceback
@@ -22,31 +21,24 @@ from opparity.harness.dialects.dialect import Program, Unsupported
 from opparity.harness.judging.results import Report, Result, Verdict
 from opparity.harness.readers.derive import NATIVE_DIALECTS, reader_of
 from opparity.harness.readers.document import Document
-from opparity.harness.readers.foreign import CAFFE, NCNN, what_else
 from opparity.harness.readers.limits import Limits
 from opparity.harness.report import files, store
 from opparity.harness.report.history import check_folder
-from opparity.harness.running.plan import as_skipped
 from opparity.harness.running.runner import Runner
 from opparity.harness.running.selection import Selection
 from opparity.harness.running.suite import describe_run, install
 from opparity.harness.runtimes import cache
 from opparity.harness.runtimes.settings import Settings
-from opparity.harness.verifying.caffe_file import CaffeFile
-from opparity.harness.verifying.inputs import Given, load
+from opparity.harness.verifying import opening
 from opparity.harness.verifying.inspection import Inspection
 from opparity.harness.verifying.model import Model
-from opparity.harness.verifying.ncnn_file import NcnnFile
-from opparity.ops.casefile import CaseRecord, Skipped
-from opparity.ops.graphs.precisions import in_each
-from opparity.ops.tensor import Array, DTypes
+from opparity.harness.verifying.opening import FORMATS, PathLike
+from opparity.ops.casefile import CaseRecord
+from opparity.ops.tensor import Array
 
 NATIVE = "native"
-FORMATS = ("ONNX models", "Caffe prototxt", "ncnn param")
 MOST_KEPT = 20
 """For each back end, the faults whose values are kept for a reproducer."""
-
-PathLike = str | os.PathLike[str]
 
 
 def verify(
@@ -81,9 +73,12 @@ def verify(
         for name in names:
             runner.divergences(name)  # a bad file of them is refused before the run
         run = describe_run(runner.settings, Selection((), names, "full"), "", 0)
-        opened = _open(document, kind, weights and Path(weights), _given(inputs), runner, names)
-        _narrow(opened, runner.settings.precisions)
-        skipped = _set_aside(opened, bool(inputs))
+        file, ask = Path(weights) if weights else None, partial(_first_answer, runner, names)
+        opened = opening.opened(document, kind, file, opening.given_as(inputs), ask, run.seed)
+        for warning in opened.document.warnings:
+            print(f"opparity: {printable(warning)}", file=sys.stderr)
+        opening.narrow(opened, runner.settings.precisions)
+        skipped = opening.set_aside(opened, bool(inputs))
         records = _records(opened)
         digest = hashlib.sha256(str([names, *(case.id for case in records)]).encode()).hexdigest()
         run = dataclasses.replace(
@@ -134,105 +129,12 @@ def _backends(given: Sequence[str], dialect: str, path: Path) -> tuple[str, ...]
     return tuple(name for name in native if {name, NATIVE, "all"} & {*(given or [NATIVE])})
 
 
-def _given(inputs: PathLike | Mapping[str, ArrayLike | PathLike] | None) -> Given:
-    if not isinstance(inputs, Mapping):
-        return load(Path(inputs)) if inputs else {}
-    given: dict[str, Array | tuple[int, ...]] = {}
-    for name, value in inputs.items():
-        if isinstance(value, str | os.PathLike):
-            arrays = load(Path(value))
-            if name not in arrays and len(arrays) > 1:
-                raise BadInput(f"{value}: it holds several arrays, and none is named {name}")
-            value = arrays.get(name, next(iter(arrays.values())))
-        given[name] = value if isinstance(value, tuple) else np.asarray(value)
-    return given
-
-
-def _open(
-    document: Document,
-    kind: str,
-    weights: Path | str | None,
-    given: Given,
-    runner: Runner,
-    names: Sequence[str],
-) -> Model:
-    def ask(program: Program) -> Sequence[Array]:
-        for runtime in map(runner.runtime, names):
-            with contextlib.suppress(Unavailable, Unsupported):
-                if runs := runtime.run(program, **runtime.backend.unoptimised or {}).runs:
-                    return runs[0]
-        return ()
-
-    file, seed = Path(weights) if weights else None, runner.settings.seed
-    try:
-        if kind == FORMATS[0]:
-            # Importing onnx takes longer than verifying a small net of another format.
-            from opparity.harness.verifying.onnx_file import OnnxFile
-
-            if file:
-                raise BadInput(f"{document.path}: an ONNX model holds its weights; omit --weights")
-            return OnnxFile(document, given, seed, ask)
-        if file:
-            _require_weights(file, kind == FORMATS[1], document.limits)
-        return (CaffeFile if kind == FORMATS[1] else NcnnFile)(document, file, given, seed)
-    except OSError as failure:
-        raise BadInput(f"{failure.filename}: {failure.strerror}") from None
-    finally:
-        for warning in document.warnings:
-            print(f"opparity: {printable(warning)}", file=sys.stderr)
-
-
-def _require_weights(path: Path, is_caffe: bool, limits: Limits) -> None:
-    """Raw floats can look like anything, so only what is sure to be another file is refused."""
-    limits.check("file_mb", path.stat().st_size / 2**20, str(path))
-    if not path.is_file():
-        raise BadInput(f"{path}: not a regular file")
-    other = what_else(path) or ""
-    if other == (NCNN if is_caffe else CAFFE) and (is_caffe or path.suffix == ".caffemodel"):
-        raise BadInput(f"{path}: this is {other.partition(';')[0]}, of another format's net")
-    if "LFS" in other or (is_caffe and any(word in other for word in ("pickle", "archive"))):
-        raise BadInput(f"{path}: this is {other}")
-
-
-def _narrow(model: Model, precisions: DTypes) -> None:
-    """The file stays as it is. Only a runtime's own option can run it in another precision."""
-    if len(precisions) > 1:
-        raise BadInput("verify takes one --precision at a time")
-    own = {layer.case.precision for layer in model.layers}
-    if not precisions or precisions[0] in own:
-        return
-    if own != {"float32"}:
-        raise BadInput(f"--precision: {model.document.path} is in {', '.join(sorted(own))} already")
-    model.narrowed, document = precisions[0], model.document
-    cases = {id(case): in_each([case], precisions)[0] for case in document.cases}
-    model.layers = [dataclasses.replace(x, case=cases[id(x.case)]) for x in model.layers]
-    document.cases[:] = cases.values()
-
-
-def _set_aside(model: Model, has_inputs: bool) -> list[Skipped]:
-    """All nodes that will not be judged."""
-    document = model.document
-    reasons = {id(case): "it is not in the net's TEST phase" for case in document.cases}
-    for layer in model.layers:
-        case, origin = layer.case, layer.case.origins[0]
-        if case.invalid and has_inputs:
-            problem = f"{origin.name} does not fit the shape of the input: {case.invalid}"
-            raise document.error(origin.line, problem)
-        is_open = (
-            origin.unspecified and f"the standard leaves the result open: {origin.unspecified}"
-        )
-        reasons[id(case)] = case.invalid or is_open or document.limits.refusal(case)
-        if model.narrowed and not case.is_narrow and any(t.is_float for t in case.outputs):
-            reasons[id(case)] = f"the operator has no bound in {model.narrowed}"
-        if reasons[id(case)]:
-            document.wiring.read_elsewhere.update(filter(None, layer.reads))
-    model.layers = [layer for layer in model.layers if not reasons[id(layer.case)]]
-    aside = (case for case in document.cases if reasons[id(case)])
-    nodes = [*document.skipped, *(n for c in aside for n in as_skipped(c, reasons[id(c)]))]
-    if not model.layers and not any(node.invalid for node in nodes):
-        lines = [f"  {document.path}:{n.line}: {n.type}: {n.reason}" for n in nodes if n.computes]
-        raise BadInput("\n".join([f"{document.path}: no layer can be tested", *lines[:20]]))
-    return [dataclasses.replace(node, document=as_utf8(node.document)) for node in nodes]
+def _first_answer(runner: Runner, names: Sequence[str], program: Program) -> Sequence[Array]:
+    for runtime in map(runner.runtime, names):
+        with contextlib.suppress(Unavailable, Unsupported):
+            if runs := runtime.run(program, runs=1, **runtime.backend.unoptimised or {}).runs:
+                return runs[0]
+    return ()
 
 
 def _records(model: Model) -> list[CaseRecord]:

@@ -22,12 +22,14 @@ layer { name: "c" type: "Convolution" bottom: "b" top: "c" param { name: "w" }
   convolution_param { num_output: 3 kernel_size: 3 pad: 1 } }
 layer { name: "sum" type: "Eltwise" bottom: "c" bottom: "b" top: "sum" }
 layer { name: "noise" type: "Dropout" bottom: "sum" top: "sum" include { phase: TRAIN } }
-layer { name: "fc" type: "InnerProduct" bottom: "sum" top: "fc"
+layer { name: "columns" type: "Im2col" bottom: "sum" top: "columns"
+  convolution_param { kernel_size: 2 } }
+layer { name: "fc" type: "InnerProduct" bottom: "columns" top: "fc"
   inner_product_param { num_output: 4 } }
 """
 
 PARAM = """7767517
-14 14
+15 15
 Input data 0 1 data 0=6 1=6 2=4
 Convolution conv 1 1 data a 0=12 1=3 4=1 5=1 6=432 9=1
 BatchNorm norm 1 1 a b 0=12
@@ -41,7 +43,8 @@ Reshape rows 1 1 g h 0=9 1=4
 LSTM lstm 1 1 h i 0=3 1=216 2=2
 GRU gru 1 1 i j 0=3 1=54
 LayerNorm ln 1 1 j k 0=3 1=0.00001
-InnerProduct fc 1 1 k l 0=2 1=1 2=6
+Diag diagonal 1 1 k l
+InnerProduct fc 1 1 l m 0=2 1=1 2=6
 """
 
 
@@ -54,7 +57,7 @@ def test_a_prototxt_gets_generated_weights_and_says_so(tmp_path):
     (tmp_path / "net.prototxt").write_text(PROTOTXT)
     np.save(tmp_path / "image.npy", np.random.default_rng(0).uniform(0, 255, (2, 3, 6, 6)))
     report = verify(tmp_path / "net.prototxt", None, tmp_path / "image.npy", ["caffe"])
-    assert not_right(report) == {"mvn": "untested", "noise": "untested"}
+    assert not_right(report) == dict.fromkeys(("mvn", "noise", "columns"), "untested")
     assert "The weights were generated" in " ".join(report.notes)
     assert 0.1 < report.outputs[0].size < 10
 
@@ -62,7 +65,7 @@ def test_a_prototxt_gets_generated_weights_and_says_so(tmp_path):
 @pytest.mark.runtime("ncnn")
 def test_each_layer_of_a_param_gets_its_own_weights(tmp_path):
     (tmp_path / "net.param").write_text(PARAM)
-    assert not_right(verify(tmp_path / "net.param")) == {"edge": "untested"}
+    assert not_right(verify(tmp_path / "net.param")) == {"edge": "untested", "diagonal": "untested"}
 
 
 @pytest.mark.runtime("ncnn")

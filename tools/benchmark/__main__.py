@@ -16,6 +16,7 @@ import notebook  # noqa: E402
 import peak_memory  # noqa: E402
 import precisions  # noqa: E402
 import scaling  # noqa: E402
+import verifying  # noqa: E402
 
 
 def main() -> None:
@@ -27,14 +28,17 @@ def main() -> None:
         "report": scaling.report_figures,
         "hunt": hunting.figures,
         "precisions": precisions.figures,
+        "verify": lambda scratch: verifying.figures(args.minilm, scratch),
+        "allclose": verifying.comparison,
         "memory": peak_memory.figures,
     }
     parser = argparse.ArgumentParser(prog="tools/benchmark", description=__doc__)
     parser.add_argument("--dump", type=Path, help="the ESRGAN dump, for the figures of derive")
     parser.add_argument("--model", type=Path, help="ResNet-50's prototxt, for the cost of chains")
+    parser.add_argument("--minilm", type=Path, help="MiniLM in ONNX, for the cost of verify")
     parser.add_argument("--only", action="append", choices=parts, help="repeatable")
     args = parser.parse_args()
-    for option, part in (("dump", "derive"), ("model", "chains")):
+    for option, part in (("dump", "derive"), ("model", "chains"), ("minilm", "verify")):
         if getattr(args, option) is None and part in (args.only or parts):
             print(f"Without --{option}, the part {part} is left out.", file=sys.stderr)
             del parts[part]

@@ -1,0 +1,122 @@
+"""From what the user gave to a model that is ready to be judged."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from opparity.harness.basics.errors import BadInput
+from opparity.harness.basics.text import as_utf8
+from opparity.harness.readers.document import Document
+from opparity.harness.readers.foreign import CAFFE, NCNN, what_else
+from opparity.harness.readers.limits import Limits
+from opparity.harness.running.plan import as_skipped
+from opparity.harness.verifying.caffe_file import CaffeFile
+from opparity.harness.verifying.inputs import Given, load
+from opparity.harness.verifying.model import Ask, Model
+from opparity.harness.verifying.ncnn_file import NcnnFile
+from opparity.ops.casefile import Skipped
+from opparity.ops.graphs.precisions import in_each
+from opparity.ops.tensor import Array, DTypes
+
+FORMATS = ("ONNX models", "Caffe prototxt", "ncnn param")
+
+PathLike = str | os.PathLike[str]
+
+
+def given_as(inputs: PathLike | Mapping[str, ArrayLike | PathLike] | None) -> Given:
+    if not isinstance(inputs, Mapping):
+        return load(Path(inputs)) if inputs else {}
+    given: dict[str, Array | tuple[int, ...]] = {}
+    for name, value in inputs.items():
+        if isinstance(value, str | os.PathLike):
+            arrays = load(Path(value))
+            if name not in arrays and len(arrays) > 1:
+                raise BadInput(f"{value}: it holds several arrays, and none is named {name}")
+            value = arrays.get(name, next(iter(arrays.values())))
+        given[name] = value if isinstance(value, tuple) else np.asarray(value)
+    return given
+
+
+def opened(
+    document: Document, kind: str, weights: Path | None, given: Given, ask: Ask, seed: int
+) -> Model:
+    """Where a layer that opparity does not know hides a shape, a first run tells it."""
+    try:
+        if kind == FORMATS[0]:
+            # Importing onnx takes longer than verifying a small net of another format.
+            from opparity.harness.verifying.onnx_file import OnnxFile
+
+            if weights:
+                raise BadInput(f"{document.path}: an ONNX model holds its weights; omit --weights")
+            return OnnxFile(document, given, seed, ask)
+        if weights:
+            _require_weights(weights, kind == FORMATS[1], document.limits)
+        net = CaffeFile if kind == FORMATS[1] else NcnnFile
+        model = net(document, weights, given, seed)
+        lines = {node.line for node in document.skipped if node.computes and not node.follows}
+        if any(node.follows in lines for node in document.skipped):
+            values = model.written_on(lines)
+            seen = zip(model.given(values), ask(model.exposing(values)), strict=False)
+            if shapes := {model.title(v): array.shape for v, array in seen if v in values}:
+                document = Document(document.path, document.limits, shapes)
+                model = net(document, weights, given, seed)
+        return model
+    except OSError as failure:
+        raise BadInput(f"{failure.filename}: {failure.strerror}") from None
+
+
+def _require_weights(path: Path, is_caffe: bool, limits: Limits) -> None:
+    """Raw floats can look like anything, so only what is sure to be another file is refused."""
+    limits.check("file_mb", path.stat().st_size / 2**20, str(path))
+    if not path.is_file():
+        raise BadInput(f"{path}: not a regular file")
+    other = what_else(path) or ""
+    if other == (NCNN if is_caffe else CAFFE) and (is_caffe or path.suffix == ".caffemodel"):
+        raise BadInput(f"{path}: this is {other.partition(';')[0]}, of another format's net")
+    if "LFS" in other or (is_caffe and any(word in other for word in ("pickle", "archive"))):
+        raise BadInput(f"{path}: this is {other}")
+
+
+def narrow(model: Model, precisions: DTypes) -> None:
+    """The file stays as it is. Only a runtime's own option can run it in another precision."""
+    if len(precisions) > 1:
+        raise BadInput("verify takes one --precision at a time")
+    own = {layer.case.precision for layer in model.layers}
+    if not precisions or precisions[0] in own:
+        return
+    if own != {"float32"}:
+        raise BadInput(f"--precision: {model.document.path} is in {', '.join(sorted(own))} already")
+    model.narrowed, document = precisions[0], model.document
+    cases = {id(case): in_each([case], precisions)[0] for case in document.cases}
+    model.layers = [dataclasses.replace(x, case=cases[id(x.case)]) for x in model.layers]
+    document.cases[:] = cases.values()
+
+
+def set_aside(model: Model, has_inputs: bool) -> list[Skipped]:
+    """All nodes that will not be judged."""
+    document = model.document
+    reasons = {id(case): "it is not in the net's TEST phase" for case in document.cases}
+    for layer in model.layers:
+        case, origin = layer.case, layer.case.origins[0]
+        if case.invalid and has_inputs:
+            problem = f"{origin.name} does not fit the shape of the input: {case.invalid}"
+            raise document.error(origin.line, problem)
+        is_open = (
+            origin.unspecified and f"the standard leaves the result open: {origin.unspecified}"
+        )
+        reasons[id(case)] = case.invalid or is_open or document.limits.refusal(case)
+        if model.narrowed and not case.is_narrow and any(t.is_float for t in case.outputs):
+            reasons[id(case)] = f"the operator has no bound in {model.narrowed}"
+        if reasons[id(case)]:
+            document.wiring.read_elsewhere.update(filter(None, layer.reads))
+    model.layers = [layer for layer in model.layers if not reasons[id(layer.case)]]
+    aside = (case for case in document.cases if reasons[id(case)])
+    nodes = [*document.skipped, *(n for c in aside for n in as_skipped(c, reasons[id(c)]))]
+    if not model.layers and not any(node.invalid for node in nodes):
+        lines = [f"  {document.path}:{n.line}: {n.type}: {n.reason}" for n in nodes if n.computes]
+        raise BadInput("\n".join([f"{document.path}: no layer can be tested", *lines[:20]]))
+    return [dataclasses.replace(node, document=as_utf8(node.document)) for node in nodes]
