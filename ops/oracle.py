@@ -27,9 +27,9 @@ class Expected:
     """Whether a zero must have the right sign."""
 
     def widened(self, extra: Array | float) -> "Expected":
-        return Expected(
-            self.value, (np.zeros_like(self.value) if self.bound is None else self.bound) + extra
-        )
+        """A NaN in `extra`, which a NaN among the inputs gives, adds nothing."""
+        own = np.zeros_like(self.value) if self.bound is None else self.bound
+        return Expected(self.value, own + np.where(np.isnan(extra), 0, extra))
 
 
 def make_data(case: Case, dataset: DataSet, seed: int) -> list[Array]:

@@ -8,7 +8,7 @@ import numpy as np
 from opparity.harness.backend import Extra
 from opparity.harness.backends import _ceilings
 from opparity.harness.backends._int8 import INT8
-from opparity.harness.backends._narrowing import through_float64
+from opparity.harness.backends._narrowing import through_float32, through_float64
 from opparity.harness.backends._special import SPECIAL
 from opparity.ops.case import Case
 from opparity.ops.oracle import Expected
@@ -31,6 +31,7 @@ CEILINGS: dict[str, Extra] = {
     "running-sum": _ceilings.running_sum,
     "scale-of-extents": _ceilings.scale_of_extents,
     "sum-of-exps-in-float64": sum_of_exps_in_float64,
+    "through-float32": through_float32,
     "through-float64": through_float64,
     "variance-of-squares": _ceilings.variance_of_squares,
     "whole-kernel": _ceilings.whole_kernel,

@@ -9,7 +9,7 @@ from opparity.harness.backend import Extra
 from opparity.harness.backends._ceilings import as_if, running_sum, whole_kernel
 from opparity.harness.backends._int8 import INT8
 from opparity.harness.backends._narrowing import through_float32, through_int32
-from opparity.harness.backends._special import SPECIAL
+from opparity.harness.backends._special import SPECIAL, special_elements
 from opparity.ops.case import Case
 from opparity.ops.oracle import Expected
 from opparity.ops.rounding import TINY, U
@@ -34,11 +34,19 @@ def unrounded_float16(case: Case, values: Sequence[Array], y: Expected) -> Array
     return np.asarray(2.0**-11 * np.abs(y.value) + 2.0**-25)
 
 
+def clamped_to_float32(case: Case, values: Sequence[Array], y: Expected) -> Array:
+    """The elements that a special value reaches, and float32's rounding in the others."""
+    tame = [np.nan_to_num(x, nan=1, posinf=1, neginf=1) for x in values]
+    rounding = np.fmax(through_float32(case, values, y), through_float32(case, tame, y))
+    return np.fmax(special_elements(case, values, y), rounding)
+
+
 CEILINGS: dict[str, Extra] = {
     **INT8,
     **SPECIAL,
     "added-epsilon": as_if(lambda case: {"guard": "add", "epsilon": 2 * U}),
     "cancelling-softplus": cancelling_softplus,
+    "clamped-to-float32": clamped_to_float32,
     "running-sum": running_sum,
     "through-float32": through_float32,
     "through-int32": through_int32,
