@@ -25,7 +25,8 @@ BACKEND = Backend(
     known=Path(__file__).parent,
     precisions=NARROW,
     modes=Modes(isa=CAPS, dynamic=True, threads=True),
-    lacks_dtype="only applies to float|Cannot decide m.._value for type",
+    lacks_dtype="only applies to float|Cannot decide m.._value for type|unknown intrinsic"
+    "|only support float32 and float16",
     ceilings={
         **NARROW_SUMS,
         **SPECIAL,

@@ -52,7 +52,7 @@ BACKEND = Backend(
         **SPECIAL,
         "at-halves": lambda case, values, y: 1.0 * (values[0] % 1 == 0.5),
     },
-    lacks_dtype="only applies to float",
+    lacks_dtype="only applies to float|Data type bfloat16 not supported",
     lacks_gradient="does not have a registered gradient",
     environ={"TOPHUB_LOCATION": "NONE"},
     target="llvm",
