@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from opparity.harness.dialects.dialect import Spelling, Unsupported
+from opparity.harness.dialects.dialect import PLAIN, Spelling, Unsupported
+from opparity.harness.dialects.trial import LAYOUTS
 from opparity.harness.judging.attempt import Attempt, Sample, Variant
 from opparity.harness.judging.shapes import attempt_shapes
 from opparity.harness.runtimes.runtime import Runtime
@@ -48,16 +49,19 @@ def reduced(failed: Attempt, runtime: Runtime) -> tuple[tuple[int, ...], Attempt
     if failed.verdict == "timeout" or len(kept) == 1:
         return kept, failed
 
-    def try_only(steps: tuple[int, ...]) -> Attempt | None:
+    def try_only(steps: tuple[int, ...], is_plain: bool = False) -> Attempt | None:
         try:
             sample, variant = parts.of(steps)
+            variant = Variant(PLAIN, variant.weights) if is_plain else variant
             tried = attempt_shapes(sample, variant, variant.lower(sample, runtime), runtime)
         except Unsupported:
             return None
         return tried if _accounts_for(tried, failed) else None
 
+    # A layout is that of the graph's inputs, and a later step may have got contiguous ones.
+    is_layout = failed.variant.spelling in LAYOUTS
     for step in kept:
-        if alone := try_only((step,)):
+        if alone := try_only((step,)) or (is_layout and try_only((step,), is_plain=True)):
             return (step,), reduced(alone, runtime)[1] if isinstance(
                 alone.sample.case.op, Graph
             ) else alone

@@ -75,12 +75,15 @@ class Document:
         """
         self.used_inputs.add(name)
         shape = self.input_shapes.get(name, declared)
-        if shape is None and self.takes_open_batch and axes:
-            fixed = tuple(extent for extent in axes[1:] if isinstance(extent, int))
-            shape = (1, *fixed) if len(fixed) == len(axes) - 1 else None
+        shape = self.one_sample(axes) if shape is None else shape
         if shape is None:
             self.lacking_inputs.append(f"{self.path}:{line}: {lacks_shape(name, axes)}")
         return shape
+
+    def one_sample(self, axes: Axes | None) -> Shape | None:
+        fixed = tuple(extent for extent in (axes or ())[1:] if isinstance(extent, int))
+        fits = self.takes_open_batch and axes and len(fixed) == len(axes) - 1
+        return (1, *fixed) if fits else None
 
     def value_shape(self, name: str) -> Shape | None:
         """What `--input` gives for a value that a node writes. Ask for each one."""

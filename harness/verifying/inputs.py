@@ -96,6 +96,7 @@ class Inputs:
         return cls(document, arrays, shapes, seed)
 
     def require_shape(self, name: str, shape: Shape | None, axes: Axes | None = None) -> Shape:
+        shape = self.document.one_sample(axes) if shape is None else shape
         if shape is None:
             raise BadInput(f"{self.document.path}: {lacks_shape(name, axes)}")
         return shape

@@ -77,12 +77,12 @@ class Inspection:
     def _run(self, program: Program, runs: int = 1, **settings: object) -> Reply:
         if precision := self._precision:
             settings["precision"] = precision
-        if self.runtime.settings.dynamic:
-            settings["shapes"] = None
         return self.runtime.run(program, runs=runs, **settings)
 
     def _ask(self, shown: Sequence[int], runs: int = 1, **settings: object) -> Reply:
-        reply = self._run(self.model.exposing(shown), runs, **settings)
+        program = self.model.exposing(shown)
+        program = self.model.opened(program) if self.runtime.settings.dynamic else program
+        reply = self._run(program, runs, **settings)
         if reply.kind == "error":
             raise RuntimeError(reply.message)
         if reply.runs and (count := len(reply.runs[0])) != len(self.model.outputs) + len(shown):

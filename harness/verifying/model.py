@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from opparity.harness.backend import Backend
-from opparity.harness.dialects.dialect import Program
+from opparity.harness.dialects.dialect import Program, Unsupported
 from opparity.harness.readers.document import Document
 from opparity.harness.readers.wiring import Layer
 from opparity.ops.tensor import Array, DType
@@ -62,6 +62,10 @@ class Model(ABC):
     @abstractmethod
     def exposing(self, values: Sequence[int]) -> Program:
         """The user's model, which gives these values too."""
+
+    def opened(self, program: Program) -> Program:
+        """For `--dynamic`: the same with the file's open extents, after feeds of another shape."""
+        raise Unsupported("verify runs the file as it is, and it leaves no extent open; use check")
 
     def given(self, values: Sequence[int]) -> list[int]:
         """What that program gives, in its order."""

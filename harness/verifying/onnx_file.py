@@ -36,6 +36,7 @@ class OnnxFile(Model):
         self._initializers = {text(tensor.name): tensor for tensor in graph.initializer}
         stored = {*self._initializers, *(text(t.values.name) for t in graph.sparse_initializer)}
         declared = {text(x.name): typed(x.type) for x in graph.input if text(x.name) not in stored}
+        self._axes = {name: x.axes or () for name, x in declared.items()}
         self._inputs = Inputs.of(
             document, given, {name: x.axes for name, x in declared.items()}, seed
         )
@@ -149,6 +150,21 @@ class OnnxFile(Model):
 
     def exposing(self, values: Sequence[int]) -> Program:
         return self._program(map(self.title, values))
+
+    def opened(self, program: Program) -> Program:
+        """The other shape is each input twice, along its first open axis."""
+        earlier = dict(program.feeds)
+        for name, array in program.feeds.items():
+            if places := [at for at, n in enumerate(self._axes[name]) if not isinstance(n, int)]:
+                earlier[name] = np.concatenate([array, array], places[0])
+        extents = {
+            name: [n if isinstance(n, int) else "open" for n in self._axes[name]]
+            for name, array in earlier.items()
+            if array is not program.feeds[name]
+        }
+        if not extents:
+            return super().opened(program)
+        return dataclasses.replace(program, settings={"open": extents}, earlier=earlier)
 
     def _program(self, names: Iterable[str], nodes: Sequence[onnx.NodeProto] = ()) -> Program:
         """Protobuf merges a message that follows another, so the file's own bytes stay."""

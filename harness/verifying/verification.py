@@ -64,7 +64,9 @@ def verify(
         raise BadInput("--min-coverage takes a percentage from 0 to 100")
     past = Path(history) if history else None
     check_folder(past)
-    document = Document(path, limits or Limits())
+    document = Document(
+        path, limits or Limits(), takes_open_batch=bool(settings and settings.dynamic)
+    )
     kind = reader_of(document).format
     if kind not in FORMATS:
         raise BadInput(f"{path}: verify takes {', '.join(FORMATS)}; for {kind}, use check")
@@ -157,7 +159,7 @@ def _inspections(model: Model, runner: Runner, names: Sequence[str]) -> Iterator
             inspection = Inspection(model, runtime, runner.divergences(name), progress)
             stopped: tuple[Verdict, str] | None = None
             try:
-                if lack := model.lack(runtime.backend):
+                if lack := runtime.mode.lack or model.lack(runtime.backend):
                     raise Unsupported(lack)
                 inspection.run()
             except Unsupported as reason:

@@ -219,3 +219,13 @@ def test_a_live_fault_is_caught_and_its_script_shows_it(file, mode, cause, tmp_p
     python = backends()["openvino"].environment.python
     shown = subprocess.run([python, tmp_path / "it.py"], capture_output=True, text=True)
     assert "MISMATCH" in shown.stderr or "GroupNormalization" in shown.stderr
+
+
+@pytest.mark.runtime("openvino")
+@pytest.mark.parametrize(
+    ("file", "status"), [("group-norm-dynamic-batch.onnx", "fails"), ("lrn-avx2.onnx", "untested")]
+)
+def test_verify_leaves_only_the_files_own_extents_open(file, status, tmp_path):
+    main(["verify", str(FAULTS / file), "--backend=openvino", "--dynamic", f"--report={tmp_path}"])
+    (layer,) = json.loads((tmp_path / "report.json").read_text())["layers"]
+    assert layer["status"] == status
