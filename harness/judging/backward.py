@@ -121,10 +121,11 @@ class Backward(Sample):
 
 def _first_of(wrong: Mapping[int, Judgement]) -> Judgement:
     at, first = next(iter(wrong.items()))
+    what = str(first.problem).removeprefix("wrong values: ")
     also = f"; that of {inputs_named(list(wrong)[1:])} is wrong too" if len(wrong) > 1 else ""
     return dataclasses.replace(
         first,
-        problem=f"wrong gradient of input {at}: {first.problem}{also}",
+        problem=f"wrong gradient of input {at}: {what}{also}",
         evidence=first.evidence and dataclasses.replace(first.evidence, output=at),
         gradient=tuple(wrong),
     )

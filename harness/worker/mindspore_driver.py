@@ -42,9 +42,11 @@ def load_model(source: str) -> Any:
     """The graph compiler reads a function's source through its module and file name."""
     name = f"case_{hashlib.sha256(source.encode()).hexdigest()[:16]}"
     module = sys.modules[name] = types.ModuleType(name)
-    vars(module).update(__file__=f"{name}.py", ms=ms, ops=ms.ops, nn=ms.nn)
-    linecache.cache[f"{name}.py"] = (len(source), None, source.splitlines(True), f"{name}.py")
-    exec(compile(source, f"{name}.py", "exec"), vars(module))
+    # Absolute, since the working folder is deleted.
+    path = f"/{name}.py"
+    vars(module).update(__file__=path, ms=ms, ops=ms.ops, nn=ms.nn)
+    linecache.cache[path] = (len(source), None, source.splitlines(True), path)
+    exec(compile(source, path, "exec"), vars(module))
     return module.model
 
 

@@ -86,8 +86,9 @@ def differentiate(
             if terms:
                 graph.node.append(make_node("Add", [terms[-1], f"{dy}_sum"], [f"{dy}_total"]))
             terms.append(graph.node[-1].output[0])
+    kind = graph.input[-1].type.tensor_type.elem_type
     del graph.output[:]
-    graph.output.add(name=terms[-1])
+    graph.output.append(onnx.helper.make_tensor_value_info(terms[-1], kind, []))
     names = [value.name for value in graph.input]
     target = tvm.target.Target(settings["target"])
     device = tvm.device(target.get_target_device_type())

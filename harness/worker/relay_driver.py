@@ -88,5 +88,8 @@ def differentiate(
         module = tvm.IRModule.from_expr(relay.Function(both.params, relay.Tuple(gradients)))
         return relay.transform.ToGraphNormalForm()(module)
 
+    if "conv2d" in source:
+        # That pass rejects the convolution by which every weight's gradient is computed.
+        settings = {**settings, "without": [*settings.get("without", ()), "AlterOpLayout"]}
     run = build(source, constants, settings, backward)
     return lambda feeds: (run(feeds) for _ in range(2))
