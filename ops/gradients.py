@@ -33,6 +33,8 @@ def differentiable(case: Case) -> dict[int, bool]:
     if case.invalid or not any(t.is_float and t.size for t in case.outputs):
         return {}
     graph = as_graph(case)
+    if not all(step.case.op.has_gradient for step in graph.leaves):
+        return {}
     reads = Counter(name for step in graph.leaves for name in step.inputs)
     flowing, auxiliary, mixed = set(graph.outputs), set[str](), set[str]()
     for step in reversed(graph.leaves):
@@ -93,12 +95,13 @@ def expect_gradients(
             found = through_step(case, inputs, known, arriving, widen)
     # Sums of products of small integers are exact, which shows one lost term among millions.
     is_exact = isinstance(case.op, PRODUCTS) and outputs[0].bound is None
-    return [
-        Expected(np.zeros(x.shape), None)
-        if g is None
-        else Expected(g.value, None if is_exact else np.where(np.isnan(g.error), np.inf, g.error))
-        for g, x in zip(found, inputs, strict=True)
-    ]
+
+    def expected(gradient: Inexact | None, x: Inexact) -> Expected:
+        if gradient is None or is_exact:
+            return Expected(np.zeros(x.shape) if gradient is None else gradient.value, None)
+        return Expected(np.where(np.isinf(gradient.error), np.nan, gradient.value), gradient.error)
+
+    return list(map(expected, found, inputs))
 
 
 def expect_total(

@@ -27,6 +27,8 @@ class Quantised(Operator):
     `inherited` covers the operator's own bound too, or one choice of rounding would count twice.
     """
 
+    has_gradient = False
+
     def data(self, dataset: DataSet, inputs: Tensors, rng: Random) -> list[Array]:
         return self.data_around(dataset, inputs, rng, {})
 

@@ -44,6 +44,8 @@ class Operator(ABC):
     name: ClassVar[str]
     dtypes: ClassVar[DTypes] = ("float32",)
     """What it computes in. The hunt draws from these, and a family's `infer` admits them."""
+    has_gradient: ClassVar[bool] = True
+    """False if training never passes through it, though it may take or give floats."""
 
     def __init_subclass__(cls) -> None:
         if vars(cls).get("name", GRAPH) != GRAPH:

@@ -32,6 +32,13 @@ def test_no_mutant_survives_and_no_honest_implementation_fails(name):
     assert {r.implementation.name: r.fault for r in records if r.fault} == {}
 
 
+@pytest.mark.parametrize("name", sorted({each.op.name for each in implementations(backward=True)}))
+def test_no_wrong_gradient_survives_and_no_honest_one_fails(name):
+    gradients = [each for each in implementations(backward=True) if each.op.name == name]
+    records = examine(gradients, designed_cases(name, True), [0])
+    assert {r.implementation.name: r.fault for r in records if r.fault} == {}
+
+
 @pytest.mark.parametrize("name", operators())
 def test_each_operator_has_enough_implementations(name):
     counts = Counter(each.is_honest for each in own(name))
@@ -107,7 +114,7 @@ def test_uniform_data_keeps_the_constants_of_a_graph():
 @pytest.mark.parametrize(("options", "examined"), [([], True), (["--no-graphs"], False)])
 def test_graphs_are_examined_unless_left_out(monkeypatch, capsys, options, examined):
     planted = [Implementation(Graph, "planted", lambda *_: None, False)]
-    monkeypatch.setattr(mutate, "implementations", lambda: planted)
+    monkeypatch.setattr(mutate, "implementations", lambda backward=False: planted * (not backward))
     monkeypatch.setattr(mutate, "mutation_cases", lambda names: [])
     assert main(["mutate", *options]) == examined
     assert ("FAILED graph/planted survives" in capsys.readouterr().out) == examined
@@ -143,7 +150,7 @@ def test_the_command_prints_each_methods_score(capsys):
 )
 def test_the_command_fails_on_a_misjudgement(monkeypatch, capsys, function, is_honest, words):
     planted = [Implementation(ReLU, "planted", function, is_honest)]
-    monkeypatch.setattr(mutate, "implementations", lambda: planted)
+    monkeypatch.setattr(mutate, "implementations", lambda backward=False: planted * (not backward))
     assert main(["mutate", "--op", "relu"]) == 1
     assert f"FAILED relu/planted {words}" in capsys.readouterr().out
 

@@ -1,4 +1,4 @@
-"""Measure the judge on wrong and honest implementations of the operators, and of graphs.
+"""Measure the judge on wrong and honest implementations of operators, graphs and gradients.
 
 They run on small cases, and need no runtime. Exits 1 if a mutant survives in float32 on any
 seed, or an honest implementation fails in any precision.
@@ -54,7 +54,8 @@ def run(args: argparse.Namespace) -> int:
         for precision in precisions:
             is_narrow = precision != "float32"
             suite = narrowed(cases, precision) if is_narrow else cases
-            written = [*implementations(), *(narrow.in_dtype(precision) if is_narrow else ())]
+            more = narrow.in_dtype(precision) if is_narrow else implementations(backward=True)
+            written = [*implementations(), *more]
             for done, name in enumerate(names):
                 status.show(f"{name} in {precision}, operator {done + 1} of {len(names)}")
                 own = [each for each in written if each.op.name == name]
@@ -66,7 +67,9 @@ def run(args: argparse.Namespace) -> int:
         f"Valid cases: {sum(not case.invalid for case in cases) - graphs}. Graphs: {graphs}.",
         f"Seeds: {seeds[0]} to {seeds[-1]}.",
     )
-    Console(width=120, highlight=False, markup=False).print(scores(records))
+    for is_backward, heading in ((False, "Forward passes:"), (True, "Gradients:")):
+        if some := [each for each in records if each.implementation.is_backward == is_backward]:
+            Console(width=120, highlight=False, markup=False).print(heading, scores(some), sep="\n")
     honest = [record for record in records if record.implementation.is_honest]
     if closest := max(honest, key=lambda record: record.share, default=None):
         print(f"Largest honest error: {closest.share:.2f} of its bound, by {title(closest)}")

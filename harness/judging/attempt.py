@@ -127,6 +127,8 @@ class Attempt:
     note: str = ""
     optimiser: bool | None = None
     """Whether it is right without optimisations; None where that was not seen."""
+    is_repeat: bool = False
+    """Whether the first run or backward pass was right, and only the second is not."""
 
     def finding(self) -> Finding:
         return Finding(

@@ -83,6 +83,7 @@ class Backward(Sample):
             "gradients": {f"x{at}": self.case.inputs[at].shape for at in self.wanted},
             "optional": [f"x{at}" for at in self.optional],
             "cotangents": [f"dy{at}" * (dy is not None) for at, dy in enumerate(self.cotangents)],
+            "cotangent_types": {name: (dy.shape, dy.dtype.name) for name, dy in fed.items()},
             **({"holders": program.holders} if program.holders else {}),
         }
         return dataclasses.replace(

@@ -1,15 +1,19 @@
 """Measuring the judge: which wrong implementations it catches, and which honest ones it rejects."""
 
+import functools
 import zlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from opparity.harness.judging.judge import Judgement, judge
+from opparity.harness.judging.attempt import Sample
+from opparity.harness.judging.backward import Backward
+from opparity.harness.judging.judge import Judgement
 from opparity.harness.running.selection import builtin_cases
 from opparity.ops.case import Case, merge
 from opparity.ops.data import DATA_SETS, DataSet
+from opparity.ops.gradients import differentiable, has_bound
 from opparity.ops.graphs.precisions import in_float32, needs_one_sign, suite_in
 from opparity.ops.graphs.traps import traps
 from opparity.ops.grid import BYTES, Quantised
@@ -24,14 +28,12 @@ CUSTOMARY_RTOL = {"float32": "1e-5", "float16": "1e-3", "bfloat16": "1.6e-2", IN
 """Those of the narrow types are the defaults of `torch.testing.assert_close`."""
 
 
-def judge_by_bound(case: Case, expected: Sequence[Expected], actual: Sequence[Array]) -> Judgement:
-    return judge(case.outputs, expected, actual)
+def judge_by_bound(sample: Sample, actual: Sequence[Array]) -> Judgement:
+    return sample.judge(actual)
 
 
-def judge_by_tolerance(
-    case: Case, expected: Sequence[Expected], actual: Sequence[Array]
-) -> Judgement:
-    rtol = float(CUSTOMARY_RTOL[case.precision])
+def judge_by_tolerance(sample: Sample, actual: Sequence[Array]) -> Judgement:
+    rtol = float(CUSTOMARY_RTOL[sample.case.precision])
 
     def is_close(right: Expected, got: Array) -> bool:
         undefined = right.bound is not None and np.isinf(right.bound)
@@ -39,9 +41,9 @@ def judge_by_tolerance(
         close = np.isclose(got, right.value, rtol, 1 if is_code else CUSTOMARY_TOLERANCE, True)
         return bool((close | undefined).all())
 
-    close = len(actual) == len(expected) and all(
+    close = len(actual) == len(sample.expected) and all(
         got.shape == right.value.shape and is_close(right, got)
-        for right, got in zip(expected, actual, strict=True)
+        for right, got in zip(sample.expected, actual, strict=True)
     )
     return Judgement(None if close else "outside the tolerance")
 
@@ -51,7 +53,7 @@ class Method:
     name: str
     summary: str
     uniform_data: bool
-    judge: Callable[[Case, Sequence[Expected], Sequence[Array]], Judgement]
+    judge: Callable[[Sample, Sequence[Array]], Judgement]
 
 
 OURS = Method("opparity", "our data sets, derived bounds", False, judge_by_bound)
@@ -160,11 +162,17 @@ def _try_all(records: list[Record], case: Case, dataset: DataSet | None, seed: i
         return records
     values = make_data(case, dataset, seed) if dataset else uniform_data(case, seed)
     expected = expect(case, values, dataset or "normal")
+    forward = Sample(case, dataset or "normal", values, expected)
+    backward = functools.cache(lambda: Backward.after(forward, seed))
     where = f"{case} with {dataset or 'uniform'} data"
     wide = in_float32(case)
     for record, undecided in questions:
+        is_backward = record.implementation.is_backward
+        if is_backward and not (differentiable(case) and has_bound(case)):
+            continue
+        sample = backward() if is_backward else forward
         try:
-            actual = _run(record.implementation, case, wide, values)
+            actual = _run(record.implementation, sample, wide)
         except Exception as failure:
             record.raised = record.raised or f"raises {failure!r} on {where}"
             continue
@@ -173,7 +181,7 @@ def _try_all(records: list[Record], case: Case, dataset: DataSet | None, seed: i
             continue
         record.answered = True
         for method in undecided:
-            judgement = method.judge(case, expected, actual)
+            judgement = method.judge(sample, actual)
             if judgement.problem:
                 record.rejections[method, seed] = f"{where}: {judgement.problem}"
             else:
@@ -181,15 +189,14 @@ def _try_all(records: list[Record], case: Case, dataset: DataSet | None, seed: i
     return records
 
 
-def _run(
-    implementation: Implementation, case: Case, wide: Case, values: Sequence[Array]
-) -> list[Array] | None:
+def _run(implementation: Implementation, sample: Sample, wide: Case) -> list[Array] | None:
     """It computes the `wide` form of a narrow case, and the result is rounded."""
-    given = (np.array(x, t.storage) for x, t in zip(values, wide.inputs, strict=True))
-    answer = implementation.run(wide.op, *given)
+    given = (np.array(x, t.storage) for x, t in zip(sample.values, wide.inputs, strict=True))
+    cotangent = sample.cotangents[:1] if isinstance(sample, Backward) else ()
+    answer = implementation.run(wide.op, *cotangent, *given)
     if answer is None:
         return None
-    outputs = as_list(answer)
-    if len(outputs) != len(case.outputs):
+    outputs = [as_list(answer)[at] for at in sample.wanted] or as_list(answer)
+    if len(outputs) != len(sample.declared):
         return outputs
-    return [held(y, t.dtype) for y, t in zip(outputs, case.outputs, strict=True)]
+    return [held(y, t.dtype) for y, t in zip(outputs, sample.declared, strict=True)]

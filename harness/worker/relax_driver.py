@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 from typing import Any, Callable
 
+import numpy as np
 import onnx
 import tvm
 from tvm import relax
@@ -80,20 +81,26 @@ def differentiate(
     graph, make_node, terms = model.graph, onnx.helper.make_node, []
     for y, dy in zip(graph.output, settings["cotangents"]):
         if dy:
-            graph.input.append(onnx.helper.make_value_info(dy, y.type))
+            shape, dtype = settings["cotangent_types"][dy]
+            kind = onnx.TensorProto.DOUBLE if dtype == "float64" else onnx.TensorProto.FLOAT
+            graph.input.append(onnx.helper.make_tensor_value_info(dy, kind, shape))
             graph.node.append(make_node("Mul", [y.name, dy], [f"{dy}_product"]))
             graph.node.append(make_node("ReduceSum", [f"{dy}_product"], [f"{dy}_sum"], keepdims=0))
             if terms:
                 graph.node.append(make_node("Add", [terms[-1], f"{dy}_sum"], [f"{dy}_total"]))
             terms.append(graph.node[-1].output[0])
-    kind = graph.input[-1].type.tensor_type.elem_type
     del graph.output[:]
     graph.output.append(onnx.helper.make_tensor_value_info(terms[-1], kind, []))
     names = [value.name for value in graph.input]
     target = tvm.target.Target(settings["target"])
     device = tvm.device(target.get_target_device_type())
-    module = relax.transform.DecomposeOpsForTraining()(from_onnx(model))
-    trained = [module["main"].params[names.index(name)] for name in settings["gradients"]]
+    module = from_onnx(model)
+    if not any(a.name == "training_mode" and a.i for node in graph.node for a in node.attribute):
+        # Or else a batch norm would take the batch's statistics.
+        module = relax.transform.DecomposeOpsForInference()(module)
+    module = relax.transform.DecomposeOpsForTraining()(module)
+    read = [name for name in settings["gradients"] if name in names]
+    trained = [module["main"].params[names.index(name)] for name in read]
     adjoint = relax.transform.Gradient("main", trained)(module)["main_adjoint"]
     module = tvm.IRModule({"main": adjoint.with_attr("global_symbol", "main")})
     if settings.get("optimise", True):
@@ -104,6 +111,7 @@ def differentiate(
     def run(feeds: dict[str, Any]) -> Any:
         for _ in range(2):
             _, gradients = main(*(tvm.runtime.tensor(feeds[name], device) for name in names))
-            yield [gradient.numpy() for gradient in gradients]
+            found = {name: gradient.numpy() for name, gradient in zip(read, gradients)}
+            yield [found.get(x, np.zeros(s, np.float32)) for x, s in settings["gradients"].items()]
 
     return run

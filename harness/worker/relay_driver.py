@@ -77,8 +77,8 @@ def differentiate(
         infer, terms = relay.transform.InferType(), []
         for y, name in zip(outputs, settings["cotangents"]):
             if name:
-                kind = infer(as_module(variables, [y]))["main"].ret_type
-                variables[name] = relay.var(name, kind)
+                shape, dtype = settings["cotangent_types"][name]
+                variables[name] = relay.var(name, shape=shape, dtype=dtype)
                 terms.append(y * variables[name])
         # The norms have no gradient of their own, but their parts have.
         module = infer(relay.transform.SimplifyInference()(infer(as_module(variables, terms))))

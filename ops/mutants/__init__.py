@@ -23,31 +23,37 @@ class Implementation:
     name: str
     run: Callable[..., Arrays | None]
     is_honest: bool
+    is_backward: bool = False
+    """Whether it computes gradients, as those of `gradients.py` do."""
 
 
 _REGISTERED: list[Implementation] = []
 
 
-def _register(ops: tuple[type[Operator], ...], is_honest: bool) -> Callable[[Function], Function]:
+def _register(
+    ops: tuple[type[Operator], ...], is_honest: bool, backward: bool
+) -> Callable[[Function], Function]:
     def decorate(function: Function) -> Function:
-        _REGISTERED.extend(Implementation(op, function.__name__, function, is_honest) for op in ops)
+        _REGISTERED.extend(
+            Implementation(op, function.__name__, function, is_honest, backward) for op in ops
+        )
         return function
 
     return decorate
 
 
-def mutant(*ops: type[Operator]) -> Callable[[Function], Function]:
+def mutant(*ops: type[Operator], backward: bool = False) -> Callable[[Function], Function]:
     """Marks a plausible mistake, which some case of each operator must expose."""
-    return _register(ops, is_honest=False)
+    return _register(ops, is_honest=False, backward=backward)
 
 
-def honest(*ops: type[Operator]) -> Callable[[Function], Function]:
+def honest(*ops: type[Operator], backward: bool = False) -> Callable[[Function], Function]:
     """Marks a right float32 implementation, which every case must accept."""
-    return _register(ops, is_honest=True)
+    return _register(ops, is_honest=True, backward=backward)
 
 
 @functools.cache
-def implementations() -> list[Implementation]:
+def implementations(backward: bool = False) -> list[Implementation]:
     for module in pkgutil.iter_modules(__path__):
         importlib.import_module(f"{__name__}.{module.name}")
-    return _REGISTERED
+    return [each for each in _REGISTERED if each.is_backward == backward]

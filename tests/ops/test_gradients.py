@@ -5,10 +5,15 @@ import pytest
 
 from opparity.harness.judging.attempt import Sample
 from opparity.harness.judging.backward import Backward
+from opparity.ops.case import Case
 from opparity.ops.casefile import designed_cases
 from opparity.ops.gradients import differentiable, has_bound
+from opparity.ops.graphs.graph import Graph
 from opparity.ops.graphs.walk import precise
 from opparity.ops.operator import GRAPH, operators
+from opparity.ops.piecewise import ReLU
+from opparity.ops.probability_losses import KlDiv
+from opparity.ops.reduce import ReduceMax
 
 WITHOUT_GRADIENT = {
     *("argmax", "bit_shift", "bitwise", "classify", "compare", "invert"),
@@ -50,5 +55,35 @@ def test_each_gradient_is_the_slope_of_the_reference(name):
             near = pytest.approx(slope, abs=1e-5 * np.abs(terms).sum() + noise)
             assert terms.sum() == near, f"input {at} of {case}"
             judged += [is_sharp.mean()] * (at not in sample.optional or name == "range")
-    assert bool(judged) == (name not in WITHOUT_GRADIENT)
+    assert bool(judged) == (
+        name not in WITHOUT_GRADIENT and operators().get(name, Graph).has_gradient
+    )
     assert np.mean(judged or 1) > 0.8
+
+
+def sample_of(case, *values):
+    return Backward.after(Sample.of(case, "integers", [np.float32(x) for x in values]), 0)
+
+
+@pytest.mark.parametrize(("slope", "is_right"), [(0, True), (0.5, True), (1, True), (1.1, False)])
+def test_any_slope_between_the_sides_of_a_kink_is_right(slope, is_right):
+    sample = sample_of(Case.of(ReLU(), [(3,)]), [-1, 0, 1])
+    judged = sample.judge([sample.cotangents[0] * np.float32([0, slope, 1])])
+    assert judged.gradient == (() if is_right else (0,))
+
+
+@pytest.mark.parametrize(
+    ("shares", "is_right"),
+    [([1, 0, 0], True), ([0.25, 0.75, 0], True), ([1, 1, 0], False), ([0.5, 0, 0.5], False)],
+)
+def test_tied_maxima_share_their_cotangent(shares, is_right):
+    sample = sample_of(Case.of(ReduceMax((0,)), [(3,)]), [2, 2, 1])
+    assert (sample.judge([sample.cotangents[0] * np.float32(shares)]).problem is None) == is_right
+
+
+def test_only_an_auxiliary_input_may_be_answered_with_zeros():
+    sample = Backward.after(Sample.generated(Case.of(KlDiv("sum"), [(4,), (4,)]), "normal", 0), 0)
+    of_x, of_target = (np.float32(right.value) for right in sample.expected)
+    assert sample.judge([of_x, 0 * of_target]).problem is None
+    assert sample.judge([0 * of_x, of_target]).gradient == (0,)
+    assert sample.judge([of_x, 2 * of_target]).gradient == (1,)

@@ -11,6 +11,7 @@ from opparity.harness.threads import usable_cores, use_one_thread
 use_one_thread()
 
 import chain_cost  # noqa: E402  (NumPy must see the thread count)
+import gradient_cost  # noqa: E402
 import hunting  # noqa: E402
 import notebook  # noqa: E402
 import peak_memory  # noqa: E402
@@ -26,6 +27,7 @@ def main() -> None:
         "derive": lambda scratch: scaling.derive_figures(args.dump, scratch),
         "chains": lambda scratch: chain_cost.figures(args.model, scratch),
         "report": scaling.report_figures,
+        "gradients": lambda _: gradient_cost.figures(),
         "hunt": hunting.figures,
         "precisions": precisions.figures,
         "verify": lambda scratch: verifying.figures(args.minilm, scratch),

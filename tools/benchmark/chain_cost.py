@@ -7,10 +7,9 @@ import sys
 BACKENDS = ("caffe", "onnxruntime")
 
 
-def cpu_seconds(model, report, *options):
+def cpu_seconds(*arguments):
     """Those of the command and of its workers."""
-    command = [sys.executable, "-m", "opparity.harness", "check", model, "-n", "1", *options]
-    command += ["--report", report, *(f"--backend={name}" for name in BACKENDS)]
+    command = [sys.executable, "-m", "opparity.harness", *arguments, "-n", "1"]
     before = os.times()
     subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
     after = os.times()
@@ -20,7 +19,8 @@ def cpu_seconds(model, report, *options):
 
 
 def figures(model, scratch):
-    whole = cpu_seconds(model, scratch / "whole")
-    layers = cpu_seconds(model, scratch / "layers", "--no-graphs")
+    check = ["check", model, *(f"--backend={name}" for name in BACKENDS), "--report"]
+    whole = cpu_seconds(*check, scratch / "whole")
+    layers = cpu_seconds(*check, scratch / "layers", "--no-graphs")
     what = f"CPU time of `check {model.name}` over that with `--no-graphs`"
     yield what, "2 or less", f"{whole / layers:.2f} ({whole:.1f} s / {layers:.1f} s)"

@@ -32,7 +32,7 @@ BACKEND = Backend(
         threads=True,
     ),
     lacks_dtype="Unsupported data type",
-    lacks_gradient="bprop not defined",
+    lacks_gradient="bprop not defined|Kernel select failed",
     ceilings=CEILINGS,
     # Weights are parameters, which the compiler never folds.
     weights=("fed",),

@@ -35,7 +35,7 @@ BACKEND = Backend(
     },
     # Stored weights reach the same kernels. What is computed from them is folded only in graphs.
     weights=("fed",),
-    lacks_gradient="FPrimalGradient",
+    lacks_gradient="FPrimalGradient|without registering corresponding gradient",
     target="llvm",
     unoptimised={"optimise": False},
 )

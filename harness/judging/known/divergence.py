@@ -80,7 +80,7 @@ class Divergence:
             return False
         # A graph that fails may be reduced to any one of its steps.
         cases = self._suspects(attempt)[1] or _steps(attempt.sample.case)
-        is_open = not _names(self.predicate).isdisjoint({"got", "gradient"})
+        is_open = not _names(self.predicate).isdisjoint({"got", "gradient", "second_only"})
         return is_open or any(self._holds(case, attempt) for case in cases)
 
     @cached_property

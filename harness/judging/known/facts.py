@@ -19,7 +19,7 @@ OF_CASE = frozenset(
 )
 OF_TRIAL = frozenset(
     {"spelling", "spelling_name", "written", "dataset", "weights", "nodes", "got", "source"}
-) | {"gradient"}
+) | {"gradient", "second_only"}
 OF_MODE = frozenset(name for names in FACTS.values() for name in names)
 OF_NODE = frozenset({"node", "fields"})
 OF_STEP = frozenset({"reads", "constants", "stored", "stretches", "readers", "is_output"})
@@ -60,6 +60,7 @@ def of_trial(attempt: Attempt) -> Facts:
         "weights": attempt.variant.weights,
         "nodes": nodes,
         "got": [float(element.actual) for element in evidence.elements] if evidence else [],
+        "second_only": attempt.is_repeat,
         "gradient": list(attempt.judgement.gradient or attempt.sample.wanted),
         "source": attempt.program.source,
     }
