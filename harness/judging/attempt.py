@@ -166,7 +166,8 @@ def attempt(
         return Attempt(sample, variant, program, "mismatch", Judgement(problem, kind="accepted"))
     first, *later = (_judged(passed, outputs, runtime) for outputs in reply.runs)
     if first.verdict == "pass" and later and later[0].verdict != "pass":
-        return remarked(later[0], f" (on the second {'pass' if sample.wanted else 'run'} only)")
+        repeat = dataclasses.replace(later[0], is_repeat=True)
+        return remarked(repeat, f" (on the second {'pass' if sample.wanted else 'run'} only)")
     return first
 
 
