@@ -57,7 +57,7 @@ class Cast(Operator):
     def fits(self, x: Array) -> Array:
         """Where x is inside the range of `to`."""
         if "float" in self.to:
-            return np.asarray(np.abs(x * 1.0) <= float(ml_dtypes.finfo(self.to).max))
+            return np.asarray(np.abs(x * 1.0) <= _limits(self.to)[1])
         low, high = ends(self.to)
         return np.asarray((x >= low) & (x < high + 1) if x.dtype.kind != "b" else True)
 
@@ -77,8 +77,7 @@ class Cast(Operator):
         if x.dtype == "bool":
             return [values > 0]
         for dtype in {x.dtype, self.to} - {"bool"}:
-            limits = ml_dtypes.finfo(dtype) if "float" in dtype else np.iinfo(dtype)
-            values = np.clip(values, float(limits.min), float(limits.max))
+            values = np.clip(values, *_limits(dtype))
         # The end of a long integer's range rounds up, and so out of it.
         values = held(values, x.dtype).astype(np.float64)
         return [values if self.to == "bool" else np.where(self.fits(values), values, values / 2)]
@@ -117,3 +116,8 @@ class Cast(Operator):
         in_numpy = [dtype for dtype in get_args(DType) if dtype != "bfloat16"]
         source, to = draws.several(2, lambda: draws.choice("float32", *in_numpy))
         return cls(to), [Tensor(draws.shape(), source)]
+
+
+def _limits(dtype: DType) -> tuple[float, float]:
+    info = ml_dtypes.finfo if "float" in dtype else np.iinfo
+    return float(info(dtype).min), float(info(dtype).max)

@@ -67,7 +67,8 @@ class FractionalMaxPool(Formula):
             starts, _ = self.starts(axis, x.shape[axis], numbers)
             taps = [np.take_along_axis(tap, starts + at, axis) for tap in taps for at in range(k)]
         dx = to_largest(dy, x, np.stack(taps, -1))
-        return [dx.undefined_where(np.isinf(y.error).any((2, 3), keepdims=True)), None]
+        is_open = np.asarray(np.isinf(y.error).any((2, 3), keepdims=True))
+        return [dx.undefined_where(is_open), None]
 
     def starts(self, axis: int, extent: int, numbers: Inexact) -> tuple[Array, Array]:
         """Where the windows begin along this axis, and which of them rounding could move."""

@@ -73,7 +73,8 @@ class GridSample(Formula):
         return [Tensor(x.shape[:2] + grid.shape[1:-1])]
 
     def formula(self, *inputs: Inexact) -> Inexact:
-        return self.sampled(*inputs).moved(lambda y: np.moveaxis(y, -1, 1))
+        x, grid = inputs
+        return self.sampled(x, grid).moved(lambda y: np.moveaxis(y, -1, 1))
 
     def backward(self, dy: Inexact, y: Inexact, *inputs: Inexact) -> list[Inexact]:
         (x, grid), dy = inputs, dy.moved(lambda each: np.moveaxis(each, 1, -1))

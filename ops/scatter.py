@@ -103,7 +103,7 @@ class Scattering(Operator):
             slopes = products_of_others(both, groups)
         else:
             is_kept = ~np.isin(own, hit) | (self.reduction == "add")
-            slopes = Inexact.of(1.0 * np.append(is_kept, np.ones(hit.size)))
+            slopes = Inexact.of(np.concatenate([is_kept.ravel(), np.ones(hit.size)]))
         each = gathered(dy, groups) * slopes
         return [each[: own.size].reshape(*x.shape), None, each[own.size :].reshape(*updates.shape)]
 

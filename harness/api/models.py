@@ -51,7 +51,7 @@ def _report(name: str, files: tuple[File, ...], options: dict[str, Any]) -> Repo
     # The caller's process may have threads, which make a fork unsafe.
     parser.set_defaults(processes="1")
     words = [word for key, value in options.items() for word in _words(key, value)]
-    args = parser.parse_args([*words, "--", *map(os.fspath, files)])
+    args = parser.parse_args([*words, "--", *(os.fspath(file) for file in files)])
     try:
         report: Report = command.report_of(args)
     except BadInput as problem:

@@ -68,8 +68,8 @@ def run(args: argparse.Namespace) -> int:
         f"Seeds: {seeds[0]} to {seeds[-1]}.",
     )
     for is_backward, heading in ((False, "Forward passes:"), (True, "Gradients:")):
-        if some := [each for each in records if each.implementation.is_backward == is_backward]:
-            Console(width=120, highlight=False, markup=False).print(heading, scores(some), sep="\n")
+        if part := [each for each in records if each.implementation.is_backward == is_backward]:
+            Console(width=120, highlight=False, markup=False).print(heading, scores(part), sep="\n")
     honest = [record for record in records if record.implementation.is_honest]
     if closest := max(honest, key=lambda record: record.share, default=None):
         print(f"Largest honest error: {closest.share:.2f} of its bound, by {title(closest)}")

@@ -78,7 +78,7 @@ def own_values(report: Path, record: CaseRecord, result: Result) -> list[Array]:
     if not (result.findings and result.dataset == OWN_DATA and path.exists()):
         return []
     arrays = list(load(path).values())
-    if [(x.shape, x.dtype) for x in arrays] != [(t.shape, t.storage) for t in record.inputs]:
+    if [(x.shape, x.dtype.name) for x in arrays] != [(t.shape, t.storage) for t in record.inputs]:
         raise BadInput(f"{path}: these are not the values of {record.id}")
     return arrays
 

@@ -37,7 +37,7 @@ def judge_by_tolerance(sample: Sample, actual: Sequence[Array]) -> Judgement:
 
     def is_close(right: Expected, got: Array) -> bool:
         undefined = right.bound is not None and np.isinf(right.bound)
-        is_code = isinstance(case.op, Quantised) and got.dtype.name in BYTES
+        is_code = isinstance(sample.case.op, Quantised) and got.dtype.name in BYTES
         close = np.isclose(got, right.value, rtol, 1 if is_code else CUSTOMARY_TOLERANCE, True)
         return bool((close | undefined).all())
 

@@ -83,7 +83,9 @@ class OnnxFile(Model):
 
     def _observed(self, ask: Ask) -> dict[str, Value]:
         """The shape of each value in one run, and the dtype too where ONNX cannot infer it."""
-        self.feeds, whole, shaped = self._feeds(), [], []
+        self.feeds = self._feeds()
+        whole: list[str] = []
+        shaped: list[str] = []
         for node in self._model.graph.node:
             if not text(node.op_type).startswith((*MAY_BE_NO_TENSOR, "Constant")):
                 known = onnx.defs.has(text(node.op_type), domain(node.domain))
@@ -173,7 +175,9 @@ class OnnxFile(Model):
         return _program(self._bytes + more.SerializeToString() * bool(outputs), self.feeds)
 
     def apart(self, singles: Sequence[Single]) -> Program:
-        model, feeds, stored = onnx.ModelProto(ir_version=max(4, self._model.ir_version)), {}, {}
+        model = onnx.ModelProto(ir_version=max(4, self._model.ir_version))
+        feeds: dict[str, Array] = {}
+        stored: dict[str, Array] = {}
         graph = model.graph
         for single in singles:
             layer = self.layers[single.index]

@@ -180,7 +180,8 @@ def _results(
     records: Sequence[CaseRecord], inspections: Sequence[Inspection]
 ) -> tuple[list[CaseRecord], list[Result], dict[tuple[str, str], Sequence[Array]]]:
     """The chains that are wrong, all results, and the values on which each fault showed."""
-    ids, chains, results, values = [record.id for record in records], {}, [], {}
+    ids, chains, values = [record.id for record in records], {}, {}
+    results: list[Result] = []
     for each in inspections:
         ledger = each.ledger
         results += ledger.results(ids, each.windows.unknown)

@@ -139,8 +139,9 @@ class Windows:
             is_guessed = isinstance(x, np.ndarray) and x.dtype != tensor.storage
             if is_guessed and self.model.keeps_shapes and not self.model.narrowed:
                 raise Unknown(f"its input {self.model.title(value or 0)} is no {tensor.dtype}")
-            is_counted = x is not None and layer.case.origins[0].type == "NonZero"
-            if is_counted and np.count_nonzero(_array(x)) != layer.case.outputs[0].shape[-1]:
+            is_counted = layer.case.origins[0].type == "NonZero"
+            count = layer.case.outputs[0].shape[-1:]
+            if is_counted and x is not None and (int(np.count_nonzero(_array(x))),) != count:
                 raise Unknown("it finds another count of elements than in the first run")
         stored = self.model.stored(index)
         found = (given[value] if value else stored[at] for at, value in enumerate(layer.reads))

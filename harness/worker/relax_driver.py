@@ -78,7 +78,8 @@ def differentiate(
 ) -> Callable[..., Any]:
     """Relax differentiates a scalar, so the model sums its outputs times their cotangents."""
     model = onnx.load_model_from_string(constants["model"].tobytes())
-    graph, make_node, terms = model.graph, onnx.helper.make_node, []
+    graph, make_node = model.graph, onnx.helper.make_node
+    terms: list[str] = []
     for y, dy in zip(graph.output, settings["cotangents"]):
         if dy:
             shape, dtype = settings["cotangent_types"][dy]

@@ -23,7 +23,7 @@ import sys
 import traceback
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Sequence
+from typing import Any, Iterator, Sequence
 
 import numpy as np
 
@@ -103,7 +103,7 @@ class Session:
             # Copies, because a runtime may write into its inputs and reuse its outputs.
             count = request["settings"].get("runs", 2)
             copies = ({name: v.copy() for name, v in feeds.items()} for _ in range(count))
-            runs = itertools.chain(map(run, copies), [[]] * (2 - count))
+            runs: Iterator[Any] = itertools.chain(map(run, copies), [[]] * (2 - count))
             passes = next(runs) if "gradients" in request["settings"] else runs
             first, second = ([np.array(out) for out in outputs] for outputs in passes)
         except MemoryError:

@@ -104,7 +104,8 @@ def _moved_back(case: Case, inputs: Sequence[Inexact], cotangents: Gradients) ->
 
 
 def _carried(x: Inexact) -> Carried:
-    return Carried(x.value, x.error if x.error.any() else None, None, np.isfinite(x.error).all())
+    is_bounded = bool(np.isfinite(x.error).all())
+    return Carried(x.value, x.error if x.error.any() else None, None, is_bounded)
 
 
 def _checked(gradient: Inexact) -> Inexact:

@@ -113,7 +113,8 @@ def tie_goes_to_all(op: ReduceMax, dy: Array, x: Array) -> list[Array]:
 def first_winners(op: MaxPool, x: Array) -> Array:
     window = op.floor_window(x.shape[2:])
     first = np.stack(list(window.taps(x, -np.inf))).argmax(0)[None]
-    return np.take_along_axis(np.stack(list(window.taps(places_of(x.shape)))), first, 0)[0] - 1
+    places = np.stack(list(window.taps(places_of(x.shape))))
+    return np.asarray(np.take_along_axis(places, first, 0)[0] - 1)
 
 
 @honest(MaxPool, backward=True)

@@ -139,7 +139,7 @@ variants(
 
 
 def dynamic(
-    op: DynamicQuantize, x: Array, steps: int = 255, rounded: Change = np.rint, **initial: int
+    op: DynamicQuantize, x: Array, steps: int = 255, rounded: Change = np.rint, **initial: Any
 ) -> list[Array]:
     low, high = (pick(**initial) for pick in (x.min, x.max))
     scale = np.asarray((high - low) / F(steps))

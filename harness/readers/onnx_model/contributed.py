@@ -3,6 +3,7 @@
 Each is a float operator between steps that dequantise and quantise.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import onnx
@@ -17,6 +18,7 @@ from opparity.ops.binary import Add, Mul
 from opparity.ops.concat import Concat
 from opparity.ops.graphs.sketch import Value
 from opparity.ops.matmul import Matmul
+from opparity.ops.operator import Operator
 from opparity.ops.piecewise import ReLU
 from opparity.ops.quantize import Dequantize, Quantize
 from opparity.ops.smooth import Sigmoid
@@ -85,7 +87,7 @@ def arithmetic(n: View) -> Reading:
 @converts("QLinearAveragePool", "QLinearGlobalAveragePool")
 def function(n: View) -> Reading:
     require(not n.get("channels_last"), "opparity does not pool with the channels last")
-    ops = {
+    ops: dict[str, Callable[[], Operator]] = {
         "QLinearSigmoid": Sigmoid,
         "QLinearLeakyRelu": lambda: ReLU(n.get("alpha")),
         "QLinearSoftmax": lambda: Softmax(n.axis(n.get("axis")), flatten=n.get("opset") < 13),

@@ -59,7 +59,8 @@ def per_channel(layer: NcnnLayer, field: str, default: int = 1) -> list[Shape]:
     size, x = layer.integer(field, default), layer.x
     fits = size in (default, 1) or (size == x.shape[1] and x.rank > 2)
     need(fits, f"its {field} does not fit its input")
-    return [(size,) if size > 1 else ()][:size]
+    shape: Shape = (size,) if size > 1 else ()
+    return [shape][:size]
 
 
 def quantize(layer: NcnnLayer) -> Step:
