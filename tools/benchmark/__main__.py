@@ -11,6 +11,7 @@ from opparity.harness.threads import usable_cores, use_one_thread
 use_one_thread()
 
 import chain_cost  # noqa: E402  (NumPy must see the thread count)
+import first_run  # noqa: E402
 import gradient_cost  # noqa: E402
 import hunting  # noqa: E402
 import notebook  # noqa: E402
@@ -22,6 +23,7 @@ import verifying  # noqa: E402
 
 def main() -> None:
     parts = {
+        "first-run": first_run.figures,
         "notebook": notebook.figures,
         "oracle": lambda _: scaling.oracle_figures(),
         "derive": lambda scratch: scaling.derive_figures(args.dump, scratch),

@@ -5,13 +5,14 @@ import subprocess
 import sys
 
 BACKENDS = ("caffe", "onnxruntime")
+OPPARITY = (sys.executable, "-m", "opparity.harness")
 
 
-def cpu_seconds(*arguments):
+def cpu_seconds(*arguments, program=OPPARITY, env=None):
     """Those of the command and of its workers."""
-    command = [sys.executable, "-m", "opparity.harness", *arguments, "-n", "1"]
+    command = [*program, *arguments, "-n", "1"]
     before = os.times()
-    subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
+    subprocess.run(command, stdout=subprocess.DEVNULL, check=True, env=env)
     after = os.times()
     return (after.children_user - before.children_user) + (
         after.children_system - before.children_system

@@ -72,7 +72,7 @@ def figures(scratch):
     (scratch / "cache").mkdir()
     (scratch / "cache" / "envs").symlink_to(cache_root() / "envs")
     (cold, share, runtimes), (warm, *_) = (ours(CORPUS / DOCUMENT, scratch) for _ in range(2))
-    for what, target, seconds in (("empty", "1.5", cold), ("warm", "5", warm)):
+    for what, target, seconds in (("empty", "1.5", cold), ("warm", "10", warm)):
         measured = f"{baseline / seconds:.2f} ({baseline:.1f} s / {seconds:.1f} s)"
         yield f"Baseline's wall time over ours, {what} build cache", f"{target} or more", measured
     floor = f"{2 * baseline / runtimes:.2f} ({baseline:.1f} s / {runtimes / 2:.1f} s)"
