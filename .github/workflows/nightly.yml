@@ -36,7 +36,7 @@ jobs:
           runtimes: all
       # With exec, the signal of a cancelled job reaches opparity, which then writes what it has.
       - run: >-
-          exec opparity run --backend all --size full --no-cache --seed "$SEED"
+          exec opparity run --backend all --size full --data special --no-cache --seed "$SEED"
           --shard ${{ matrix.shard }}/${{ strategy.job-total }} --report shard
       - if: always()
         uses: actions/upload-artifact@v4
@@ -58,7 +58,9 @@ jobs:
       - uses: ./.github/actions/install
         with:
           runtimes: all
-      - run: opparity hunt --${{ matrix.among }} --backend all --time 1800 --seed "$SEED" --out finds
+      - run: >-
+          opparity hunt --${{ matrix.among }} --backend all --data special --time 1800
+          --seed "$SEED" --out finds
       - if: always()
         uses: actions/upload-artifact@v4
         with:

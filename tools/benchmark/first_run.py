@@ -35,7 +35,7 @@ def cold_run(program, folder):
     env = {**os.environ, "OPPARITY_CACHE_DIR": str(folder)}
     total = cpu_seconds("run", "--report", folder / "report", program=program, env=env)
     by_case = Counter()
-    for result in store.load(folder / "report").results:
+    for result in store.load_report(folder / "report" / store.REPORT).results:
         by_case[result.case] += result.seconds
     return total, by_case
 
