@@ -212,13 +212,14 @@ class Dequantize(Affine):
         return np.asarray((values[0] - zero) * scale)
 
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array:
-        """5 u (|x| + |zero|) |scale|, with both counted from the lowest integer, except in int32.
+        """5 u (|x| + |zero|) |scale|, or that with both counted from the lowest integer if larger.
 
-        A runtime may map the grid's ends first, and interpolate between them.
+        A runtime may scale both before it subtracts, or map the grid's ends and interpolate.
         """
         x, (scale, zero) = values[0], self.spread(values[0].shape, values[1:])
         low = 0.0 if x.dtype == np.int32 else float(ends(x.dtype)[0])
-        return np.asarray(5 * U * (np.abs(x - low) + np.abs(zero - low)) * np.abs(scale))
+        terms = (np.abs(x - origin) + np.abs(zero - origin) for origin in (0.0, low))
+        return np.asarray(5 * U * np.maximum(*terms) * np.abs(scale))
 
     def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Array:
         x, (e, *others) = values[0], filled(values, errors)

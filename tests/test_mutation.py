@@ -13,11 +13,13 @@ from opparity.ops.case import Case
 from opparity.ops.casefile import designed_cases
 from opparity.ops.graphs.graph import Graph
 from opparity.ops.graphs.sketch import Sketch
+from opparity.ops.logic import Pointwise
 from opparity.ops.movement import Movement
 from opparity.ops.mutants import Implementation, implementations
 from opparity.ops.operator import operators
 from opparity.ops.oracle import as_list, expect, make_data
 from opparity.ops.piecewise import ReLU
+from opparity.ops.ranking import Ranking
 
 FIRST_SIX = ("conv", "batch_norm", "concat", "channel_shuffle", "one_hot", "softmax_cross_entropy")
 
@@ -55,8 +57,8 @@ def test_no_honest_implementation_asks_the_oracle(name, monkeypatch):
 
     valid = [case for case in designed_cases(name) if not case.invalid]
     trials = [(case, make_data(case, "normal", 0)) for case in valid if not case.has_empty]
-    # Between its other steps, a graph moves data as the reference does.
-    moves = Movement if name == "graph" else ()
+    # Between its other steps, a graph moves, compares and chooses values as the reference does.
+    moves = (Movement, Pointwise, Ranking) if name == "graph" else ()
     for kind in (kind for kind in operators().values() if not issubclass(kind, moves)):
         for method in ("reference", "apply", "function", "losses", "base", "sums", "pool"):
             monkeypatch.setattr(kind, method, refuse, raising=False)

@@ -113,7 +113,7 @@ def excused(divergence, dataset, spoil):
 @pytest.mark.parametrize("divergence", CAPPED, ids=title)
 @pytest.mark.parametrize("dataset", ["normal", "edges"])
 def test_a_gross_fault_is_above_the_ceiling(divergence, dataset):
-    assert not excused(divergence, dataset, np.zeros_like)
+    assert not excused(divergence, dataset, lambda y: np.full_like(y, 0 if y.any() else 1e4))
     # The other faults, such as an attribute that is ignored, are themselves worse than this.
     if (divergence.backend, divergence.entry.id) in LOST_DIGITS:
         assert not excused(divergence, dataset, lambda y: y * 1.01)

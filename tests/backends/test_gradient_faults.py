@@ -53,7 +53,7 @@ def test_pytest_fails_on_it_and_repeats_the_option():
     options = ["--grad", "--no-known", "--backend", "caffe", "--op", "log", "--sample", 1]
     done = finish(start([*PYTEST, SUITE, *options], cwd=ROOT))
     assert "backward pass]: wrong gradient of input 0" in done.stdout
-    assert "--no-known --grad" in done.stdout
+    assert "--grad --no-known" in done.stdout
 
 
 @pytest.mark.runtime("caffe")

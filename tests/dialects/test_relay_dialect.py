@@ -17,15 +17,29 @@ from opparity.ops.reshaping import Reshape
 from opparity.ops.slicing import Select, Split
 from opparity.ops.tensor import Tensor
 
+BEYOND_QNN = {
+    *("quantize-4256aabe9f", "dequantize-c5161e9c8f"),  # scales for blocks
+    *("conv_integer-4f1bb16442", "qlinear_conv-ebf9803817"),  # one spatial axis
+    *("matmul_integer-4081f26961", "qlinear_matmul-8725e3fa2b"),  # a broadcast batch
+    *("matmul_integer-44b56c991f", "qlinear_matmul-ba180de366"),  # a zero point for each row
+}
+
 
 def lower(case, spelling=PLAIN):
     return DIALECT.lower(Trial(case, spelling, make_data(case, "normal", 0), constant_weights=True))
 
 
+def is_beyond_relay(case):
+    if case.id in BEYOND_QNN:
+        return True
+    is_aligned = getattr(case.op, "aligned", None) is True
+    return is_aligned or case.op.name in ("ctc_loss", "fractional_max_pool")
+
+
 @pytest.mark.parametrize("name", sorted(set(operators()) - {"log1p", "expm1", "logcumsumexp"}))
 def test_every_valid_designed_case_lowers_with_no_array_from_the_host(name):
     for case in (case for case in designed_cases(name) if not case.invalid):
-        if name in ("ctc_loss", "fractional_max_pool") or getattr(case.op, "aligned", None) is True:
+        if is_beyond_relay(case):
             with pytest.raises(Unsupported):
                 lower(case)
             continue

@@ -85,4 +85,4 @@ def test_the_mutation_table_has_rows_for_int8(capsys):
     assert main(["mutate", "--op", "quantize", "--precision", "float32", "-v"]) == 0
     printed = capsys.readouterr().out
     assert re.search(r"int8 +\| opparity .*100\.0%", printed)
-    assert "hybrid misses quantize/truncated" in printed
+    assert "customary misses quantize/overflows_int32" in printed

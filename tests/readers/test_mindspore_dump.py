@@ -210,7 +210,7 @@ def test_validated_nodes(read, call, types, expected):
     ("call", "operand", "reason"),
     [
         ("ReLU(%a)", "<Tensor[Float32], (-1, 4)>", "dynamic shape"),
-        ("ReLU(%a)", "<Tensor[BFloat16], (2, 4)>", "dtype"),
+        ("ReLU(%a)", "<Tensor[Complex64], (2, 4)>", "dtype"),
         ('MaxPool(%a) primitive_attrs: {format: "NHWC"}', X, "channels-last"),
     ],
 )

@@ -66,7 +66,7 @@ def test_the_keyboard_alone_is_enough(visit, folder):
     expect(page.locator("#count")).to_have_text("3 of 10 results")
     page.keyboard.press("/")
     page.keyboard.type("groups=2")
-    for key in ["Tab"] * 6 + ["Enter"]:
+    for key in ["Tab"] * 7 + ["Enter"]:
         page.keyboard.press(key)
     expect(page.locator("#case-title")).to_have_text("conv-1")
     page.keyboard.press("Escape")

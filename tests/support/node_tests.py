@@ -72,7 +72,8 @@ def disagreement(test, case):
     values = dict(case.op.literals())
     for name, operand in zip(graph.node[0].input, written.operands, strict=True):
         if isinstance(operand, Input):
-            values[operand.position] = given[name].reshape(case.inputs[operand.position].shape)
+            tensor = case.inputs[operand.position]
+            values[operand.position] = given[name].reshape(tensor.shape).astype(tensor.storage)
     if case.invalid:
         return f"the oracle refuses it: {case.invalid}"
     outputs = expect(case, [values[at] for at in range(len(case.inputs))])

@@ -16,7 +16,7 @@ RELEASE = "a4f211d"
 
 
 def install_release(scratch):
-    archive = scratch / "release.tar"
+    archive = scratch / "release.zip"
     subprocess.run(
         ["git", "archive", "-o", archive, RELEASE], cwd=Path(__file__).parents[2], check=True
     )
