@@ -61,6 +61,7 @@ def one_divisor(case: Case, values: Sequence[Array], y: Expected) -> Array:
 
 
 CEILINGS: dict[str, Extra] = {
+    "divisor-for-zero": lambda case, values, y: np.abs(values[1]) * (y.value == 0),
     **INT8,
     **SPECIAL,
     "closed-gate": closed_gate,
