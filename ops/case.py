@@ -44,6 +44,8 @@ class Origin:
     """The node's type, in the document's own words."""
     unspecified: str | None = None
     """How the format's standard leaves this node's result open, so that runtimes differ."""
+    small_integers: bool = False
+    """Whether it works on a model's masks or indices, which never hold large values."""
 
 
 Chain = tuple[Origin | None, ...]

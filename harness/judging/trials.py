@@ -32,6 +32,9 @@ GRAPH_DATA_SETS: tuple[DataSet, ...] = ("integers", "normal", "wide", "edges")
 def datasets(case: Case, with_special: bool = False) -> Sequence[DataSet]:
     if case.invalid or not all(any(t.size for t in side) for side in (case.inputs, case.outputs)):
         return DATA_SETS[:1]
+    places = [*((origin,) for origin in case.origins), *case.chains]
+    if places and all(any(at and at.small_integers for at in place) for place in places):
+        return DATA_SETS[:2]
     more: list[DataSet] = ["one_sign"] if needs_one_sign(case) else []
     if case.op.name != GRAPH:
         # Next to "normal", whose build it shares.

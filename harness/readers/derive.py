@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import importlib
 import pkgutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -15,6 +15,7 @@ from opparity.harness.readers.chains import chains
 from opparity.harness.readers.document import Document, Reader
 from opparity.harness.readers.foreign import what_else
 from opparity.harness.readers.limits import Limits
+from opparity.harness.readers.roles import on_small_integers
 from opparity.ops.case import Case, Origin, merge
 from opparity.ops.casefile import FORMAT, CaseFile, CaseRecord, Skipped
 from opparity.ops.tensor import Shape
@@ -104,7 +105,8 @@ def derive(
         )
     found = [case for document in documents for case in document.cases]
     found += [chain for d in documents if with_chains for chain in chains(d.wiring)]
-    cases = merge(map(_renamed, found))
+    small = {layer for document in documents for layer in on_small_integers(document.wiring)}
+    cases = merge(_placed(case, small) for case in found)
     dialects = {NATIVE_DIALECTS.get(word) for word in words}
     dialects.update(origin.dialect for case in cases for origin in case.origins)
     return Derived(
@@ -121,6 +123,9 @@ def _in_utf8(node: Placed) -> Placed:
     return node if name == node.document else dataclasses.replace(node, document=name)
 
 
-def _renamed(case: Case) -> Case:
-    places = tuple(tuple(layer and _in_utf8(layer) for layer in chain) for chain in case.chains)
-    return dataclasses.replace(case, origins=tuple(map(_in_utf8, case.origins)), chains=places)
+def _placed(case: Case, small: Container[Origin]) -> Case:
+    def place(at: Origin) -> Origin:
+        return _in_utf8(dataclasses.replace(at, small_integers=True) if at in small else at)
+
+    places = tuple(tuple(layer and place(layer) for layer in chain) for chain in case.chains)
+    return dataclasses.replace(case, origins=tuple(map(place, case.origins)), chains=places)

@@ -11,10 +11,10 @@ import numpy as np
 
 from opparity.harness.basics.errors import BadInput
 from opparity.harness.readers.document import Axes, Document, lacks_shape
+from opparity.harness.readers.roles import index_range, is_mask, uses_of
 from opparity.harness.readers.wiring import Layer
-from opparity.ops.cast import Cast
 from opparity.ops.data import Random
-from opparity.ops.graphs.domains import MOVES, is_restricted
+from opparity.ops.graphs.domains import is_restricted
 from opparity.ops.tensor import Array, Shape, Tensor
 
 Given = Mapping[str, Array | Shape]
@@ -115,7 +115,7 @@ class Inputs:
         feeds = {}
         for name, tensor in tensors.items():
             self.document.limits.check("elements", tensor.size, f"{self.document.path}: {name}")
-            uses = list(_uses(values[name], layers))
+            uses = list(uses_of(values[name], layers))
             if name in self.arrays:
                 feeds[name] = self._converted(name, tensor)
                 self._require_indices(name, feeds[name], uses)
@@ -138,7 +138,7 @@ class Inputs:
 
     def _require_indices(self, name: str, array: Array, uses: Sequence[tuple[Layer, int]]) -> None:
         for layer, at in uses:
-            case, ends = layer.case, _index_range(layer, at)
+            case, ends = layer.case, index_range(layer, at)
             if ends and case.inputs[at].size == array.size and not hasattr(case.op, "ignore_index"):
                 flat = array.reshape(case.inputs[at].shape)
                 if (strays := flat[(flat < ends[0]) | (flat >= ends[1])]).size:
@@ -148,28 +148,13 @@ class Inputs:
                     )
 
 
-def _uses(value: int, layers: Sequence[Layer]) -> Iterator[tuple[Layer, int]]:
-    """The layers that compute with an input, and its position there, past those that move it."""
-    carriers = {value}
-    for layer in layers:
-        for at in (at for at, read in enumerate(layer.reads) if read in carriers):
-            if isinstance(layer.case.op, (*MOVES, Cast)) and not _index_range(layer, at):
-                carriers.update(layer.writes)
-            else:
-                yield layer, at
-
-
-def _index_range(layer: Layer, at: int) -> tuple[Array | int, Array | int] | None:
-    return None if layer.case.invalid else layer.case.op.index_ranges(layer.case.inputs).get(at)
-
-
 def _generated(
     name: str, tensor: Tensor, uses: Sequence[tuple[Layer, int]], length: int, rng: Random
 ) -> Array | int:
-    """Only its name tells that an input is a mask or a sequence's length."""
-    if "mask" in name:
+    """Only its name tells that an input is a sequence's length."""
+    if is_mask(name):
         return 1
-    if ranges := [ends for use in uses if (ends := _index_range(*use))]:
+    if ranges := [ends for use in uses if (ends := index_range(*use))]:
         low = max(0, *(int(np.max(low)) for low, _ in ranges))
         return rng.integers(low, min(int(np.min(high)) for _, high in ranges), tensor.shape)
     if tensor.is_float:

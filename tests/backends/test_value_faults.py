@@ -5,6 +5,7 @@ import math
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from commands import opparity, results
 
@@ -64,3 +65,23 @@ def test_an_unknown_data_set_is_bad_usage():
     done = opparity("run", "--op", "relu", "--data", "specail")
     assert done.returncode == 2
     assert "did you mean special" in done.stderr
+
+
+@pytest.mark.runtime("openvino")
+@pytest.mark.parametrize(
+    ("name", "last", "status"),
+    [
+        ("attention_mask", "Sub(one, column)", 0),
+        ("tokens", "Gather(table, column)", 0),
+        ("counts", "Sub(one, column)", 1),
+    ],
+)
+def test_masks_and_indices_get_no_large_integers(name, last, status, tmp_path):
+    kind = "float" if "table" in last else "int64"
+    text = f"""<ir_version: 8, opset_import: ["": 17]>
+    net (int64[6] {name}) => ({kind}[6, 1] y)
+    <int64[1] axes = {{1}}, int64 one = {{1}}, float[3] table = {{1, 2, 3}}>
+    {{ column = Unsqueeze({name}, axes)  y = {last} }}"""
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "model.onnx")
+    done = opparity("check", tmp_path / "model.onnx", "--backend", "openvino", "-n", 1)
+    assert done.returncode == status, done.stdout
