@@ -100,17 +100,18 @@ class Examination:
                 self._tally.note = f"not run on the {sample.dataset} data set: {reason}"
                 continue
             tried = attempt_shapes(sample, variant, program, self.runtime)
-            if lacks_dtype(tried, self.runtime):
+            steps, part = self._reduced(tried)
+            if lacks_dtype(part, self.runtime):
                 self._variants.remove(variant)
                 if not (self._variants or self._tally.findings):
-                    raise Unsupported(f"it has no kernel for the dtype: {tried.judgement.problem}")
+                    raise Unsupported(f"it has no kernel for the dtype: {part.judgement.problem}")
                 continue
             self._tally.count(tried)
             self._hearing.note(tried)
             attempts.append(dataclasses.replace(tried, outputs=()))
             if tried.verdict == "pass":
                 continue
-            self._record(tried)
+            self._record(tried, steps, part)
             if tried.verdict == "timeout":
                 self._variants = []
                 return
@@ -127,7 +128,7 @@ class Examination:
             self._tally.count(tried)
             self._hearing.note(tried)
             if tried.verdict != "pass":
-                self._record(tried)
+                self._record(tried, *self._reduced(tried))
 
     def _program(self, variant: Variant, sample: Sample, program: Program | None) -> Program:
         """Lowering a small case costs more than running it, so the last program is fed anew."""
@@ -139,9 +140,14 @@ class Examination:
             self._last[variant] = program, sample.values
         return program
 
-    def _record(self, failed: Attempt) -> None:
+    def _reduced(self, tried: Attempt) -> tuple[tuple[int, ...], Attempt]:
         """A graph answers with its fewest failing steps, so that a cause is matched to those."""
-        steps, part = reduced(failed, self.runtime) if self.case.op.name == GRAPH else ((), failed)
+        is_final = tried.verdict == "pass" or lacks_dtype(tried, self.runtime)
+        if is_final or self.case.op.name != GRAPH:
+            return (), tried
+        return reduced(tried, self.runtime)
+
+    def _record(self, failed: Attempt, steps: tuple[int, ...], part: Attempt) -> None:
         part = blame_optimiser(part, self.runtime)
         causes = [entry.cause for entry in self._current() if entry.explains(part)]
         finding = dataclasses.replace(part.finding(), spelling=failed.variant.spelling, steps=steps)

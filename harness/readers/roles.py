@@ -1,0 +1,44 @@
+"""Which of a model's inputs are indices or masks, and so hold only small integers."""
+
+from collections.abc import Iterator, Sequence
+
+from opparity.harness.readers.wiring import Layer, Wiring
+from opparity.ops.case import Origin
+from opparity.ops.cast import Cast
+from opparity.ops.graphs.domains import MOVES
+from opparity.ops.tensor import Array
+
+
+def is_mask(name: str) -> bool:
+    """Nothing but its name tells."""
+    return "mask" in name.lower()
+
+
+def index_range(layer: Layer, at: int) -> tuple[Array | int, Array | int] | None:
+    return None if layer.case.invalid else layer.case.op.index_ranges(layer.case.inputs).get(at)
+
+
+def uses_of(value: int, layers: Sequence[Layer]) -> Iterator[tuple[Layer, int]]:
+    """The layers that compute with an input, and its position there, past those that move it."""
+    carriers = {value}
+    for layer in layers:
+        for at in (at for at, read in enumerate(layer.reads) if read in carriers):
+            if isinstance(layer.case.op, (*MOVES, Cast)) and not index_range(layer, at):
+                carriers.update(layer.writes)
+            else:
+                yield layer, at
+
+
+def on_small_integers(wiring: Wiring) -> Iterator[Origin]:
+    """The layers that see only such inputs, and integers that are computed from them."""
+    layers = [each for each in wiring.layers if not all(t.is_float for t in each.case.inputs)]
+    written, small = {value for layer in wiring.layers for value in layer.writes}, set[int]()
+    for layer in (each for each in layers if not any(t.is_float for t in each.case.inputs)):
+        reads = set(filter(None, layer.reads))
+        for value in reads - written - small:
+            is_index = any(index_range(*use) for use in uses_of(value, layers))
+            if is_index or is_mask(wiring.names[value]):
+                small.add(value)
+        if reads and reads <= small:
+            small.update(layer.writes)
+            yield from layer.case.origins
