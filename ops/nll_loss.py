@@ -121,6 +121,7 @@ class NllLoss(Operator):
             cls("none", ignore_index=1).example(2, 3, 4),
             cls("mean", ignore_index=2).example(8, 5, weighted=True),
             cls("mean", ignore_index=255).example(2, 4, 2, 3),
+            cls("sum").example(1, 2, 2),
             (cls("mean"), [(4, 3), Tensor((5,), "int64")]),
         ]
 
