@@ -13,6 +13,7 @@ PAGE = (ROOT / "docs" / "extending.md").read_text()
 @pytest.fixture
 def extended(tmp_path):
     package = tmp_path / "site" / "opparity"
+    shutil.copytree(ROOT / "api", package)
     for folder in ("ops", "harness"):
         shutil.copytree(ROOT / folder, package / folder)
     for name, code in re.findall(r"^`([\w/]+\.py)`\n\n```python\n(.*?)```", PAGE, re.M | re.S):
