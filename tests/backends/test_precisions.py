@@ -23,7 +23,10 @@ def test_a_float16_file_is_checked_in_float16(tmp_path):
     model = FAULTS / "float16-mean.onnx"
     assert opparity("check", model, "--backend", "relax", "-n", 1, "--report", tmp_path).returncode
     [result] = results(tmp_path)
-    assert {finding["known"]["id"] for finding in result["findings"]} == {"narrow-accumulator"}
+    assert {finding["dataset"]: finding["known"]["id"] for finding in result["findings"]} == {
+        "one_sign": "narrow-accumulator",
+        "edges": "float16-partial-sums-overflow",
+    }
 
 
 @pytest.mark.runtime("torch")

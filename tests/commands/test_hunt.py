@@ -64,4 +64,4 @@ def test_a_hunt_among_graphs_says_which_rewrites_fired_and_which_never_did(tmp_p
     options = ["--graphs", "--backend", "onnxruntime", "--examples", 60, "--out", tmp_path]
     fired, _, never = opparity("hunt", *options, "-n", 2).stdout.partition("never fired:")
     assert "TransposeOptimizer" in fired
-    assert "QDQSelectorActionTransformer" in never
+    assert "MemcpyTransformer" in never  # it copies between devices
