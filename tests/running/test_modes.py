@@ -148,6 +148,8 @@ def test_one_build_gets_two_shapes(examine):
     ("when", "options", "is_stale"),
     [
         ("dynamic and len(got) > 0", {}, False),
+        ("dataset == 'special' and not any(got)", {}, False),
+        ("dataset == 'normal' and not any(got)", {}, True),
         ("dynamic", {"dynamic": True}, True),
         ("isa == 'avx2'", {}, False),
         ("isa == 'avx2'", {"isa": "avx2"}, True),

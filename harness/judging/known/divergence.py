@@ -29,6 +29,9 @@ from opparity.ops.operator import GRAPH
 from opparity.ops.oracle import Expected
 from opparity.ops.tensor import Array
 
+OUTCOMES = frozenset({"got", "gradient", "second_only"})
+"""The facts that only a failed trial has."""
+
 
 @dataclass(frozen=True)
 class Divergence:
@@ -67,7 +70,7 @@ class Divergence:
         if not self._shows_in(attempt):
             return False
         sample, suspects = self._suspects(attempt)
-        culprits = [case for case in suspects if self._holds(case, attempt)]
+        culprits = [case for case in suspects if self._holds(case, attempt, self.predicate)]
         return bool(culprits) and self._is_under_ceiling(attempt, sample, culprits)
 
     def concerns(self, attempt: Attempt) -> bool:
@@ -80,8 +83,13 @@ class Divergence:
             return False
         # A graph that fails may be reduced to any one of its steps.
         cases = self._suspects(attempt)[1] or _steps(attempt.sample.case)
-        is_open = not _names(self.predicate).isdisjoint({"got", "gradient", "second_only"})
-        return is_open or any(self._holds(case, attempt) for case in cases)
+        return any(self._holds(case, attempt, self._before_the_run) for case in cases)
+
+    @cached_property
+    def _before_the_run(self) -> ast.expr:
+        """The part of `when` that does not depend on what came out."""
+        terms = [term for term in _terms(self.predicate) if _names(term).isdisjoint(OUTCOMES)]
+        return ast.BoolOp(ast.And(), [ast.Constant(True), *terms])
 
     @cached_property
     def _mode_facts(self) -> facts.Facts:
@@ -92,10 +100,9 @@ class Divergence:
     def is_about_mode(self) -> bool:
         """A mode that it does not name may take the runtime past the fault."""
         when, active = self.predicate, self.mode.active if self.mode else ()
-        terms = when.values if isinstance(when, ast.BoolOp) and type(when.op) is ast.And else [when]
         return all(_names(when).intersection(FACTS[mode]) for mode in active) and all(
             predicate.holds(term, self._mode_facts)
-            for term in terms
+            for term in _terms(when)
             if _names(term) <= self._mode_facts.keys()
         )
 
@@ -133,11 +140,11 @@ class Divergence:
             if any(fnmatchcase(node.type, wanted) for wanted in listed(self.entry.node))
         ]
 
-    def _holds(self, case: Case, attempt: Attempt) -> bool:
+    def _holds(self, case: Case, attempt: Attempt, when: ast.expr) -> bool:
         if self.entry.operators and case.op.name not in self.entry.operators:
             return False
         try:
-            return any(predicate.holds(self.predicate, n) for n in self._readings(case, attempt))
+            return any(predicate.holds(when, n) for n in self._readings(case, attempt))
         except Exception as failure:
             raise BadInput(f"{self.place}: `when` fails on {case}: {failure}") from None
 
@@ -192,6 +199,11 @@ class Divergence:
         assert isinstance(ceiling, float)
         allowed = widened(allowances, case, values, sample.expected)
         return [e if e.bound is None else Expected(e.value, e.bound * ceiling) for e in allowed]
+
+
+def _terms(when: ast.expr) -> list[ast.expr]:
+    """Those that must all hold."""
+    return when.values if isinstance(when, ast.BoolOp) and type(when.op) is ast.And else [when]
 
 
 def _names(expression: ast.expr) -> set[str]:
