@@ -27,6 +27,7 @@ from opparity.ops.tensor import Array
 
 MESSAGE_CHARACTERS = 1500
 STACK_FRAME = re.compile(r"\s+(@|\d+:|at |File \"|\[bt\])|\*\*\* Check failure stack|Stack trace")
+MEMORY_FAULT = re.compile("killed by SIG(SEGV|BUS|ABRT)")
 
 
 class Runtime:
@@ -40,6 +41,7 @@ class Runtime:
         self._rewrites: dict[str, bool] = {}
         self._worker: Worker | None = None
         self._uncapped: Runtime | None = None
+        self._is_used = False
         self._failure: OpparityError | None = None
         self._probed: Probe | None = None
 
@@ -178,18 +180,29 @@ class Runtime:
         self.require_mode()
         if self.settings.rewrites and not settings:
             settings = {"rewrites": True}
+        was_used = self._is_used
+        reply = self._ask(program, settings)
+        if was_used and reply.kind == "crash" and MEMORY_FAULT.match(reply.message):
+            # An earlier program may have written past a buffer, and this one is not to blame.
+            crash, reply = reply, self._ask(program, settings)
+            if reply.kind != "crash":
+                death = f"{self.backend.name} was {crash.message.splitlines()[0]}"
+                print(f"{death}, but not on a second try in a new process", file=sys.stderr)
+        if reply.kind == "crash" and self.mode.cap and self.mode.cap.environ:
+            self._suspect_cap(program, reply, settings)
+        return dataclasses.replace(reply, message=last_words(reply.message))
+
+    def _ask(self, program: Program, settings: Mapping[str, Any]) -> Reply:
         if program.earlier:
-            self.run(dataclasses.replace(program, feeds=program.earlier, earlier=None), **settings)
+            self._ask(dataclasses.replace(program, feeds=program.earlier, earlier=None), settings)
         reply = self.start().run(self.complete(program, **settings), self.settings.timeout)
-        self.last_used = time.monotonic()
+        self.last_used, self._is_used = time.monotonic(), reply.kind not in ("crash", "timeout")
         self._rewrites = dict.fromkeys(reply.rewrites_tried, False) | self._rewrites
         self._rewrites |= dict.fromkeys(reply.rewrites, True)
         refusal = self.backend.refusal
         if reply.kind == "crash" and refusal and (words := re.search(refusal, reply.message)):
-            return Reply("refused", message=last_words(reply.message[words.start() :]))
-        if reply.kind == "crash" and self.mode.cap and self.mode.cap.environ:
-            self._suspect_cap(program, reply, settings)
-        return dataclasses.replace(reply, message=last_words(reply.message))
+            return Reply("refused", message=reply.message[words.start() :])
+        return reply
 
     def _suspect_cap(self, program: Program, crash: Reply, settings: Mapping[str, Any]) -> None:
         """A variable that only part of a runtime obeys makes a mix that no processor has."""

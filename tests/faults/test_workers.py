@@ -57,6 +57,12 @@ def test_a_kill_that_does_not_come_again_is_no_crash(tmp_path):
     assert done.returncode == 0
 
 
+def test_a_case_is_not_blamed_for_the_memory_that_another_damaged(tmp_path):
+    done = finish(start(*check_with("damage", tmp_path, "-n", "1")))
+    assert {result["verdict"] for result in results(tmp_path / "report")} == {"pass"}
+    assert "faulty was killed by SIGSEGV, but not on a second try" in done.stderr
+
+
 def test_a_flood_that_ends_does_no_harm(tmp_path):
     done = finish(start(*check_with("flood", tmp_path)))
     assert done.returncode == 0

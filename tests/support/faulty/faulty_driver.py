@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 RUNS = itertools.count()
+DAMAGED = []
 
 
 def versions():
@@ -68,7 +69,14 @@ def killed_once(joined):
     return joined
 
 
+def damage(joined):
+    """Stands for a write past a buffer, which a later program dies of."""
+    DAMAGED.append(True)
+    return joined
+
+
 FAULTS = {
+    "damage": damage,
     "killed_once": killed_once,
     "none": lambda joined: joined,
     "kill": lambda _: os.kill(os.getpid(), signal.SIGKILL),
@@ -86,6 +94,8 @@ FAULTS = {
 
 def build(source, constants, settings):
     def join(parts, axis):
+        if DAMAGED and len(parts) != 3:
+            os.kill(os.getpid(), signal.SIGSEGV)
         joined = np.concatenate(parts, axis)
         return FAULTS[settings["target"]](joined) if len(parts) == 3 else joined
 
