@@ -73,6 +73,8 @@ def conv_transpose(
     if b.spelling == CELL:
         only_if(rank == 2 and not b.case.invalid)
         arguments["padding"] = arguments.pop("pad")
+        if b.case.is_narrow:
+            arguments["dtype"] = b.dtype(b.case.precision)
         cell = b.nn.Conv2dTranspose(
             channels, filters, output_padding=extra, has_bias=bool(bias), **arguments
         )

@@ -37,7 +37,9 @@ def dft(b: MindSporeBuilder, op: Dft, x: Symbol) -> Symbol:
     signal = b.ops.Complex()(parts[0], parts[1]) if b.shape[-1] == 2 else parts[0]
     function = b.name(f"ops.{'i' * op.inverse}{'r' * op.onesided}fft")
     y = function(signal, op.length, b.axis(op.axis, len(b.shape) - 1))
-    return b.ops.stack([y] if op.is_real else [b.ops.real(y), b.ops.imag(y)], -1)
+    y = b.ops.stack([y] if op.is_real else [b.ops.real(y), b.ops.imag(y)], -1)
+    # It has no narrow complex type, and so transforms a narrow signal in float32.
+    return b.ops.cast(y, b.dtype(b.case.precision)) if b.case.is_narrow else y
 
 
 @DIALECT.lowers(Stft)
