@@ -11,7 +11,7 @@ from opparity.ops.case import Case
 from opparity.ops.lrn import Lrn
 from opparity.ops.norms import GROUP, SampleNorm
 from opparity.ops.oracle import Expected, expect
-from opparity.ops.rounding import FUNCTION, U, sum_error
+from opparity.ops.rounding import PRECISIONS, U, sum_error
 from opparity.ops.standardise import moments
 from opparity.ops.tensor import Array
 
@@ -61,4 +61,4 @@ def variance_of_squares(case: Case, values: Sequence[Array], y: Expected) -> Arr
 
 def rounded_near_one(case: Case, values: Sequence[Array], y: Expected) -> float:
     """For log1p and expm1 by way of 1 + x and exp(x), whose errors are those of numbers near 1."""
-    return FUNCTION
+    return PRECISIONS[case.precision].function

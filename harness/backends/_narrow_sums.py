@@ -15,6 +15,8 @@ from opparity.ops.reduce import Reduction
 from opparity.ops.rounding import PRECISIONS, rounding_in
 from opparity.ops.tensor import Array
 
+PRODUCTS = ("cumprod", "reduce_prod")
+
 
 def narrow_sums(case: Case, values: Sequence[Array], y: Expected) -> Array | float:
     """The operator's own bound, where each addition rounds to the narrow type."""
@@ -24,7 +26,12 @@ def narrow_sums(case: Case, values: Sequence[Array], y: Expected) -> Array | flo
         bounds = case.op.bound(exact, outputs)
     pairs = zip(outputs, as_list(bounds), strict=True) if bounds is not None else ()
     alike = (bound for output, bound in pairs if output.shape == y.value.shape)
-    return np.nan_to_num(sum(alike, np.zeros(())), nan=np.inf, posinf=np.inf)
+    total = sum(alike, np.zeros(()))
+    if case.op.name in PRODUCTS:
+        # What a partial product loses to underflow grows with each later factor above 1.
+        growth = case.reference([np.maximum(np.abs(exact[0]), 1)])[0]
+        total = total + model.tiny * growth * exact[0].size
+    return np.nan_to_num(total, nan=np.inf, posinf=np.inf)
 
 
 def overflowing_sums(case: Case, values: Sequence[Array], y: Expected) -> Array:
@@ -41,4 +48,13 @@ def overflowing_sums(case: Case, values: Sequence[Array], y: Expected) -> Array:
     )
 
 
-NARROW_SUMS = {"narrow-sums": narrow_sums, "overflowing-sums": overflowing_sums}
+def upper_half(case: Case, values: Sequence[Array], y: Expected) -> Array:
+    """Anything, where twice the result is past the type."""
+    return np.where(2 * np.abs(y.value) > PRECISIONS[case.precision].largest, np.inf, 0)
+
+
+NARROW_SUMS = {
+    "narrow-sums": narrow_sums,
+    "overflowing-sums": overflowing_sums,
+    "upper-half": upper_half,
+}

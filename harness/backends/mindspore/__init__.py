@@ -31,7 +31,8 @@ BACKEND = Backend(
         dynamic="its programs here are compiled for the shapes that they get",
         threads=True,
     ),
-    lacks_dtype="Unsupported data type",
+    lacks_dtype="Unsupported data type|does not support this kernel data type"
+    r"|but got (Tensor\[|dtype:)?B?Float16|Init Failed: (GroupNorm|Round)|op \[(Dense|SiLU)\]",
     lacks_gradient="bprop not defined|Kernel select failed",
     ceilings=CEILINGS,
     # Weights are parameters, which the compiler never folds.

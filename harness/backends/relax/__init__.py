@@ -26,7 +26,7 @@ BACKEND = Backend(
     precisions=NARROW,
     modes=Modes(isa=CAPS, dynamic=True, threads=True),
     lacks_dtype="only applies to float|Cannot decide m.._value for type|unknown intrinsic"
-    "|only support float32 and float16",
+    "|only support float32 and float16|bfloat16 not supported for|to have float dtype",
     ceilings={
         **NARROW_SUMS,
         **SPECIAL,

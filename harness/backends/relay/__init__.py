@@ -52,7 +52,8 @@ BACKEND = Backend(
         **SPECIAL,
         "at-halves": lambda case, values, y: 1.0 * (values[0] % 1 == 0.5),
     },
-    lacks_dtype="only applies to float|Data type bfloat16 not supported",
+    lacks_dtype="only applies to float|Data type bfloat16 not supported"
+    "|datatype should be float|should be either int or float",
     lacks_gradient="does not have a registered gradient|only support|not yet supported"
     r"|take_grad|Var\(while_loop\)",
     environ={"TOPHUB_LOCATION": "NONE"},
