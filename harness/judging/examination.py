@@ -80,6 +80,12 @@ class Examination:
     def result(self) -> Result:
         return self._tally.result(self.case.id, self.runtime.backend.name, self._stale())
 
+    @property
+    def may_have_damaged_memory(self) -> bool:
+        """A fault that is known to be now a wrong answer and now a crash does that."""
+        shown = {finding.known for finding in self._tally.findings.values()}
+        return any(d.cause in shown and d.is_erratic for d in self._divergences)
+
     def _take(self, sample: Sample) -> None:
         if self.case.op.name == GRAPH:
             self._tally.unjudged.append(sample.unjudged)

@@ -42,6 +42,9 @@ class Runner:
         examinations = [Examination(case, self.runtime(n), self.divergences(n)) for n in names]
         for dataset in datasets(case, "special" in self.settings.data):
             self._run_dataset(case, dataset, [e for e in examinations if e.wants(dataset)])
+        for examination in examinations:
+            if examination.may_have_damaged_memory:
+                examination.runtime.close()
         return [examination.result() for examination in examinations]
 
     def _run_dataset(self, case: Case, dataset: DataSet, examinations: list[Examination]) -> None:

@@ -63,6 +63,27 @@ def test_a_case_is_not_blamed_for_the_memory_that_another_damaged(tmp_path):
     assert "faulty was killed by SIGSEGV, but not on a second try" in done.stderr
 
 
+ERRATIC = """format = 1
+[[divergence]]
+id = "writes-past-its-buffer"
+backend = "faulty"
+ops = ["concat"]
+verdict = ["mismatch", "crash"]
+kind = "bug"
+cause = "It writes past its buffer."
+witness = { op = "concat", attrs = { axis = 0 }, inputs = [[1], [1], [1]] }
+"""
+
+
+def test_a_known_fault_that_damages_memory_costs_the_worker(tmp_path):
+    (tmp_path / "known.toml").write_text(ERRATIC)
+    options = "-n", "1", "--known", tmp_path / "known.toml"
+    done = finish(start(*check_with("damage_and_wrong", tmp_path, *options)))
+    found = sorted((result["verdict"], result["known"]) for result in results(tmp_path / "report"))
+    assert found == [("mismatch", True), ("pass", False), ("pass", False)]
+    assert "second try" not in done.stderr
+
+
 def test_a_flood_that_ends_does_no_harm(tmp_path):
     done = finish(start(*check_with("flood", tmp_path)))
     assert done.returncode == 0

@@ -56,6 +56,10 @@ class Divergence:
     def cause(self) -> Cause:
         return Cause(self.entry.id, self.entry.kind, self.entry.cause)
 
+    @property
+    def is_erratic(self) -> bool:
+        return {"mismatch", "crash"} <= set(listed(self.entry.verdict))
+
     @cached_property
     def predicate(self) -> ast.expr:
         return predicate.parse(self.entry)

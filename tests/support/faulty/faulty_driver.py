@@ -77,6 +77,7 @@ def damage(joined):
 
 FAULTS = {
     "damage": damage,
+    "damage_and_wrong": lambda joined: damage(joined) + 1,
     "killed_once": killed_once,
     "none": lambda joined: joined,
     "kill": lambda _: os.kill(os.getpid(), signal.SIGKILL),
