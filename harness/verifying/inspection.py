@@ -2,11 +2,12 @@
 
 import contextlib
 import math
+import re
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from opparity.harness.dialects.dialect import Program
+from opparity.harness.dialects.dialect import Program, Unsupported
 from opparity.harness.judging.judge import Judgement, judge
 from opparity.harness.judging.known import Divergence
 from opparity.harness.judging.results import OutputRow
@@ -99,6 +100,10 @@ class Inspection:
     def _does_not_run(self, reply: Reply) -> None:
         """Where no few layers can be blamed, all fail."""
         assert reply.kind != "outputs"
+        is_chosen = self._precision and self.runtime.settings.precisions
+        lacks = self.runtime.backend.lacks_dtype
+        if is_chosen and reply.kind == "refused" and lacks and re.search(lacks, reply.message):
+            raise Unsupported(f"it has no kernel for the dtype: {reply.message}")
         ledger, what = self.ledger, f"the model does not run ({reply.kind})"
         if reply.kind != "timeout":
             self._progress("looking for the layers that do not run")

@@ -111,6 +111,14 @@ def test_another_precision_needs_the_runtime_to_have_an_option_for_it(tmp_path):
     assert found == {("onnxruntime", "untested"), ("openvino", "right")}
 
 
+@pytest.mark.runtime("openvino")
+def test_a_precision_that_the_processor_lacks_leaves_the_layers_untested(tmp_path):
+    settings = Settings(precisions=("bfloat16",), isa="avx2")
+    report = verify(saved(tmp_path, dense()), None, {"x": (8, 4)}, ["openvino"], settings)
+    assert {row.status for row in report.layers} == {"untested"}
+    assert all("cannot compute in bfloat16" in row.reason for row in report.layers)
+
+
 @on_onnxruntime
 def test_external_data_is_read(tmp_path):
     (tmp_path / "weights.data").write_bytes(bytes(8) + WEIGHT.tobytes())
