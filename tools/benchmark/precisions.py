@@ -16,7 +16,10 @@ EVERY = 25
 def cpu_seconds():
     """Of this process, its workers, and the forks that those have waited for."""
     workers = psutil.Process().children(recursive=True)
-    return time.process_time() + sum(sum(worker.cpu_times()[:4]) for worker in workers)
+    try:
+        return time.process_time() + sum(sum(worker.cpu_times()[:4]) for worker in workers)
+    except psutil.NoSuchProcess:  # a fork has just ended, and its time is now its parent's
+        return cpu_seconds()
 
 
 def figures(_):

@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 
 import msgspec
+import numpy as np
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion
 
@@ -187,7 +188,8 @@ class Divergence:
             assert isinstance(ceiling, float)
             return 0.0 if e.bound is None else e.bound * (ceiling - 1)
 
-        return replace(sample, expected=[e.widened(extra(e)) for e in sample.expected])
+        with np.errstate(all="ignore"):
+            return replace(sample, expected=[e.widened(extra(e)) for e in sample.expected])
 
     def _ceiling(self, sample: Sample, culprits: Sequence[Case]) -> Sequence[Expected]:
         """The right outputs, with bounds that leave room for this fault and no other."""
