@@ -22,19 +22,25 @@ def cpu_seconds():
         return cpu_seconds()
 
 
+def _supporting(results):
+    return [result.backend for result in results if result.verdict != "unsupported"]
+
+
 def figures(_):
+    relu = next(case for case in builtin_cases() if case.op.name == "relu")
     cases = [case for case in builtin_cases()[::EVERY] if not case.invalid]
     with Runner() as runner:
-        runner.run(cases[0], BACKENDS)  # starts the workers
         for precision in NARROW:
-            spent = [0.0, 0.0]
+            # This starts the workers too. OpenVINO has bfloat16 only on some processors.
+            (probe,) = in_each([relu], (precision,))
+            able, spent = _supporting(runner.run(probe, BACKENDS)), [0.0, 0.0]
             for case in cases:
                 (narrow,) = in_each([case], (precision,))
                 started = cpu_seconds()
-                results = runner.run(narrow, BACKENDS) if narrow.is_narrow else []
+                results = runner.run(narrow, able) if narrow.is_narrow else []
                 between = cpu_seconds()
                 # A back end that lacks the case would flatter the ratio.
-                runner.run(case, [r.backend for r in results if r.verdict != "unsupported"])
+                runner.run(case, _supporting(results))
                 spent = [spent[0] + between - started, spent[1] + cpu_seconds() - between]
             measured = f"{spent[0] / spent[1]:.2f} ({spent[0]:.1f} s / {spent[1]:.1f} s)"
             yield f"CPU time in {precision} over that in float32", "1.5 or less", measured
