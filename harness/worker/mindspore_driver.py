@@ -10,7 +10,7 @@ import signal
 import sys
 import tempfile
 import types
-from typing import Any, Callable
+from typing import Any, Callable, Iterator
 
 import mindspore as ms
 
@@ -91,5 +91,15 @@ def differentiate(
     plain = set(settings["gradients"])
     parameters = [name for name in settings["parameters"] if name not in plain]
     arguments = [*names, *cotangents]
-    run = build(source, constants, {**settings, "arguments": arguments, "parameters": parameters})
-    return lambda feeds: (run(feeds) for _ in range(2))
+    settings = {**settings, "arguments": arguments, "parameters": parameters}
+    run = build(source, constants, settings)
+
+    def passes(feeds: dict[str, Any]) -> Iterator[list[Any]]:
+        nonlocal run
+        first, second = ([dx.copy() for dx in run(feeds)] for _ in range(2))
+        # A graph whose second call differs stays wrong on other data, and in the end hangs.
+        if any(a.tobytes() != b.tobytes() for a, b in zip(first, second)):
+            run = build(source, constants, settings)
+        return iter((first, second))
+
+    return passes

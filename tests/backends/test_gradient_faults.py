@@ -15,6 +15,7 @@ from opparity.ops.embed import Embed
 from opparity.ops.graphs.sketch import Sketch
 from opparity.ops.lrn import Lrn
 from opparity.ops.matmul import Matmul
+from opparity.ops.pad import Pad
 from opparity.ops.piecewise import ReLU, Threshold
 from opparity.ops.pool import MaxPool
 from opparity.ops.smooth import Sigmoid
@@ -113,3 +114,10 @@ def test_an_entry_about_a_gradient_is_loaded_only_with_the_option(runner):
     caffe = runner.runtime("caffe").backend
     assert not any(each.entry.gradient for each in divergences_of(caffe, Settings()))
     assert any(each.entry.gradient for each in runner.divergences("caffe"))
+
+
+@pytest.mark.runtime("mindspore")
+def test_a_graph_that_goes_wrong_on_its_second_call_is_not_given_further_data(runner):
+    [result] = runner.run(Case.of(Pad((1, 0, 2, 1), value=0.1), [(2, 3)]), ["mindspore"])
+    assert result.known
+    assert {finding.known.id for finding in result.findings} == {"compiled-slice-of-cotangent-lost"}
