@@ -12,10 +12,10 @@ from opparity.harness.runtimes.settings import Settings
 from opparity.ops.case import Case
 from opparity.ops.conv import Conv
 from opparity.ops.embed import Embed
+from opparity.ops.extending import Pad
 from opparity.ops.graphs.sketch import Sketch
 from opparity.ops.lrn import Lrn
 from opparity.ops.matmul import Matmul
-from opparity.ops.pad import Pad
 from opparity.ops.piecewise import ReLU, Threshold
 from opparity.ops.pool import MaxPool
 from opparity.ops.smooth import Sigmoid
