@@ -11,6 +11,7 @@ from opparity.harness.backends._narrowing import through_float64
 from opparity.harness.backends._special import SPECIAL
 from opparity.ops.case import Case
 from opparity.ops.conv_transpose import ConvTranspose
+from opparity.ops.gradients import LARGEST_COTANGENT
 from opparity.ops.oracle import Expected
 from opparity.ops.rounding import U
 from opparity.ops.softmax_cross_entropy import SoftmaxCrossEntropy, surprise
@@ -36,6 +37,12 @@ def maximum_added_back(case: Case, values: Sequence[Array], y: Expected) -> Arra
     return np.asarray(np.nan_to_num(case.op.reduce(errors.sum(1), labels)))
 
 
+def maximum_added_back_to_gradient(case: Case, values: Sequence[Array], dx: Expected) -> Array:
+    """The same two roundings, times the cotangent."""
+    largest = np.abs(values[0].astype(np.float64).max(1, keepdims=True))
+    return np.asarray(LARGEST_COTANGENT * 2 * U * largest)
+
+
 def output_padding(case: Case, values: Sequence[Array], y: Expected) -> Array:
     """The whole value, at the positions that `output_padding` adds."""
     assert isinstance(case.op, ConvTranspose)
@@ -56,6 +63,7 @@ CEILINGS: dict[str, Extra] = {
     "through-float64": through_float64,
     "underflowing-softmax": underflowing_softmax,
     "maximum-added-back": maximum_added_back,
+    "maximum-added-back-to-gradient": maximum_added_back_to_gradient,
     "rounded-near-one": rounded_near_one,
     "past-float64": past_float64,
     "output-padding": output_padding,
