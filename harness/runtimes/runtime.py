@@ -220,6 +220,7 @@ class Runtime:
         return named
 
     def close(self) -> None:
+        self._is_used = False
         if self._worker:
             self._worker.close()
             shutil.rmtree(self._scratch, ignore_errors=True)
