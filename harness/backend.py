@@ -3,6 +3,7 @@
 import functools
 import importlib
 import pkgutil
+import re
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import entry_points
@@ -117,6 +118,9 @@ class Backend:
         ops = [step.case.op for step in case.op.leaves] if isinstance(case.op, Graph) else [case.op]
         others = (op for op in ops if op.name not in self.quick_compositions)
         return all(self.language().has_lowering(op) for op in others)
+
+    def means_no_kernel(self, refusal: str) -> bool:
+        return bool(self.lacks_dtype and re.search(self.lacks_dtype, refusal))
 
     def language(self) -> Dialect:
         if isinstance(self.dialect, Dialect):

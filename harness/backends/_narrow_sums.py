@@ -15,7 +15,7 @@ from opparity.ops.reduce import Reduction
 from opparity.ops.rounding import PRECISIONS, rounding_in
 from opparity.ops.tensor import Array
 
-PRODUCTS = ("cumprod", "reduce_prod")
+LONG_PRODUCTS = ("cumprod", "reduce_prod")
 
 
 def narrow_sums(case: Case, values: Sequence[Array], y: Expected) -> Array | float:
@@ -27,7 +27,7 @@ def narrow_sums(case: Case, values: Sequence[Array], y: Expected) -> Array | flo
     pairs = zip(outputs, as_list(bounds), strict=True) if bounds is not None else ()
     alike = (bound for output, bound in pairs if output.shape == y.value.shape)
     total = sum(alike, np.zeros(()))
-    if case.op.name in PRODUCTS:
+    if case.op.name in LONG_PRODUCTS:
         # What a partial product loses to underflow grows with each later factor above 1.
         growth = case.reference([np.maximum(np.abs(exact[0]), 1)])[0]
         total = total + model.tiny * growth * exact[0].size

@@ -173,14 +173,12 @@ def attempt(
 
 def lacks_dtype(tried: Attempt, runtime: Runtime) -> bool:
     """Whether the runtime says so. A model's own node that it refuses is still a failure."""
-    case, pattern = tried.sample.case, runtime.backend.lacks_dtype
+    case, problem = tried.sample.case, tried.judgement.problem or ""
     is_own = Spelling.of(tried.variant.spelling).is_written and not runtime.settings.precisions
-    if not pattern or tried.verdict != "refused" or is_own:
+    if tried.verdict != "refused" or is_own:
         return False
     is_usual = all(tensor.dtype == "float32" for tensor in (case.inputs[0], *case.outputs))
-    return (case.is_narrow or not is_usual) and bool(
-        re.search(pattern, tried.judgement.problem or "")
-    )
+    return (case.is_narrow or not is_usual) and runtime.backend.means_no_kernel(problem)
 
 
 def blame_optimiser(failed: Attempt, runtime: Runtime) -> Attempt:

@@ -139,9 +139,11 @@ def inputs_named(positions: Sequence[int]) -> str:
 def attempt_backward(sample: Backward, spelling: str, runtime: Runtime) -> Attempt:
     variant = Variant(spelling, runtime.backend.weights[-1])
     tried = attempt(sample, variant, variant.lower(sample, runtime), runtime)
-    lacks = (runtime.backend.lacks_gradient, runtime.backend.lacks_dtype)
-    problem = tried.judgement.problem or ""
-    if tried.verdict in ("refused", "crash") and any(p and re.search(p, problem) for p in lacks):
+    backend, problem = runtime.backend, tried.judgement.problem or ""
+    lacks_gradient = backend.lacks_gradient and re.search(backend.lacks_gradient, problem)
+    if tried.verdict in ("refused", "crash") and (
+        lacks_gradient or backend.means_no_kernel(problem)
+    ):
         raise NoGradient(problem)
     if left_out := sample.left_out(tried.outputs):
         note = f"the runtime gives no gradient for {inputs_named(left_out)}"

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import re
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -101,8 +100,8 @@ class Inspection:
         """Where no few layers can be blamed, all fail."""
         assert reply.kind != "outputs"
         is_chosen = self._precision and self.runtime.settings.precisions
-        lacks = self.runtime.backend.lacks_dtype
-        if is_chosen and reply.kind == "refused" and lacks and re.search(lacks, reply.message):
+        lacks_kernel = self.runtime.backend.means_no_kernel(reply.message)
+        if is_chosen and reply.kind == "refused" and lacks_kernel:
             raise Unsupported(f"it has no kernel for the dtype: {reply.message}")
         ledger, what = self.ledger, f"the model does not run ({reply.kind})"
         if reply.kind != "timeout":

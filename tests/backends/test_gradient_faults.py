@@ -117,7 +117,7 @@ def test_an_entry_about_a_gradient_is_loaded_only_with_the_option(runner):
 
 
 @pytest.mark.runtime("mindspore")
-def test_a_graph_that_goes_wrong_on_its_second_call_is_not_given_further_data(runner):
+def test_a_graph_that_goes_wrong_on_its_second_call_is_compiled_anew(runner):
     [result] = runner.run(Case.of(Pad((1, 0, 2, 1), value=0.1), [(2, 3)]), ["mindspore"])
     assert result.known
     assert {finding.known.id for finding in result.findings} == {"compiled-slice-of-cotangent-lost"}

@@ -27,8 +27,9 @@ def _supporting(results):
 
 
 def figures(_):
-    relu = next(case for case in builtin_cases() if case.op.name == "relu")
-    cases = [case for case in builtin_cases()[::EVERY] if not case.invalid]
+    every = builtin_cases()
+    relu = next(case for case in every if case.op.name == "relu")
+    cases = [case for case in every[::EVERY] if not case.invalid]
     with Runner() as runner:
         for precision in NARROW:
             # This starts the workers too. OpenVINO has bfloat16 only on some processors.

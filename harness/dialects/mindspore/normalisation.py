@@ -16,7 +16,7 @@ from opparity.ops.batch_norm import FRESH, BatchNorm
 from opparity.ops.lrn import Lrn
 from opparity.ops.more_reductions import ReduceMin, ReduceProd
 from opparity.ops.norms import GroupNorm, InstanceNorm, LayerNorm, Normalize
-from opparity.ops.rounding import PRECISIONS, TINY
+from opparity.ops.rounding import PRECISIONS
 from opparity.ops.softmax import LogSoftmax, Softmax, SoftmaxFamily, Softmin
 from opparity.ops.tensor import Shape
 
@@ -77,7 +77,7 @@ def group_norm(
 @DIALECT.lowers(Normalize)
 def normalize(b: MindSporeBuilder, op: Normalize, x: Symbol) -> Symbol:
     axes = tuple(map(b.axis, op.axes))
-    tiny = PRECISIONS[b.case.precision].tiny if b.case.is_narrow else TINY
+    tiny = PRECISIONS[b.case.precision].tiny
     if (op.p, op.guard, len(axes)) == (2, "max", 1) and op.epsilon**2 >= tiny:
         # Its epsilon guards the sum of the squares, not the norm.
         return b.ops.L2Normalize(axes[0], op.epsilon**2)(x)
