@@ -19,7 +19,8 @@ def binades(x: Array) -> Array:
 def tamed(x: Array, axes: Shape) -> Array:
     """Factors of which no product along `axes` leaves the range. Late ones become nearly 1 or -1.
 
-    Only the last element may be zero, since a zero hides every other factor.
+    A zero hides every other factor, so one at most is kept: in the middle of the last of several
+    products, where it shows a gradient that divides by its factor, or else at the very end.
     """
     is_float, terms = x.dtype.kind == "f", math.prod(x.shape[axis] for axis in axes)
     room = RESULT_BINADES if is_float else np.iinfo(x.dtype).bits // 4
@@ -29,7 +30,10 @@ def tamed(x: Array, axes: Shape) -> Array:
     fits = (np.moveaxis(used, last, axes) <= room) & (x != 0)
     mild = np.where(x < 0, -1, 1) * (1 + is_float * np.tanh(1.0 * x) / (2 * terms))
     factors = np.where(fits, x, mild).astype(x.dtype)
-    factors.flat[-1:] *= x.flat[-1:] != 0
+    if x.size > terms and not x.all():
+        factors[tuple(n // 2 if axis in axes else -1 for axis, n in enumerate(x.shape))] = 0
+    else:
+        factors.flat[-1:] *= x.flat[-1:] != 0
     return factors
 
 

@@ -87,7 +87,9 @@ class Sample:
 
     @property
     def suits_compositions(self) -> bool:
-        return self.dataset != "special" and not self.case.has_empty
+        """Not where the result fits the type, but what a composition stores on the way may not."""
+        may_overflow = self.dataset == "edges" and self.case.precision == "float16"
+        return self.dataset != "special" and not (self.case.has_empty or may_overflow)
 
     @property
     def is_undefined(self) -> bool:
@@ -108,7 +110,7 @@ class Variant:
         if program.composed and not sample.suits_compositions:
             raise Unsupported(
                 "the runtime lacks the operator, and opparity's composition of it is not meant "
-                "for special values or empty tensors"
+                "for special values, empty tensors or the ends of float16"
             )
         return program
 

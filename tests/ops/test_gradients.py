@@ -26,6 +26,14 @@ def cases_of(name):
     return [case for case in found if case.size < 20_000][:: 12 if name == GRAPH else 1]
 
 
+@pytest.mark.parametrize("name", ["cumprod", "reduce_prod"])
+def test_the_data_shows_a_gradient_that_divides_by_a_zero_factor(name):
+    backward = Backward.after(Sample.generated(cases_of(name)[0], "integers", 0), 0)
+    [x], [dx] = backward.values, backward.expected
+    assert dx.value[x == 0].size == 1
+    assert dx.value[x == 0].all()
+
+
 def loss(case, values, cotangents):
     with np.errstate(all="ignore"):
         pairs = zip(case.reference(values), cotangents, strict=True)

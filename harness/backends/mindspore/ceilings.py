@@ -13,7 +13,7 @@ from opparity.ops.case import Case
 from opparity.ops.conv_transpose import ConvTranspose
 from opparity.ops.gradients import LARGEST_COTANGENT
 from opparity.ops.oracle import Expected
-from opparity.ops.rounding import U
+from opparity.ops.rounding import PRECISIONS, U
 from opparity.ops.softmax_cross_entropy import SoftmaxCrossEntropy, surprise
 from opparity.ops.tensor import Array
 
@@ -27,6 +27,12 @@ def underflowing_softmax(case: Case, values: Sequence[Array], y: Expected) -> fl
     logits = values[0].astype(np.float64)
     losses = case.op.targets(logits, values[1]) * surprise(logits)
     return np.inf if losses.max() > UNDERFLOW else 0.0
+
+
+def overflowing_smoothing(case: Case, values: Sequence[Array], y: Expected) -> float:
+    """Anything, if the losses of all classes add up past float16."""
+    total = surprise(values[0].astype(np.float64)).sum()
+    return np.inf if total > PRECISIONS["float16"].largest else 0.0
 
 
 def maximum_added_back(case: Case, values: Sequence[Array], y: Expected) -> Array:
@@ -67,4 +73,6 @@ CEILINGS: dict[str, Extra] = {
     "rounded-near-one": rounded_near_one,
     "past-float64": past_float64,
     "output-padding": output_padding,
+    "at-zeros": lambda case, values, dx: np.where(values[0] == 0, np.inf, 0),
+    "overflowing-smoothing": overflowing_smoothing,
 }
