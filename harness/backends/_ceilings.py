@@ -11,7 +11,7 @@ from opparity.ops.case import Case
 from opparity.ops.lrn import Lrn
 from opparity.ops.norms import GROUP, SampleNorm
 from opparity.ops.oracle import Expected, expect
-from opparity.ops.rounding import PRECISIONS, U, sum_error
+from opparity.ops.rounding import FLOAT32, PRECISIONS, U, sum_error
 from opparity.ops.standardise import moments
 from opparity.ops.tensor import Array
 
@@ -62,3 +62,13 @@ def variance_of_squares(case: Case, values: Sequence[Array], y: Expected) -> Arr
 def rounded_near_one(case: Case, values: Sequence[Array], y: Expected) -> float:
     """For log1p and expm1 by way of 1 + x and exp(x), whose errors are those of numbers near 1."""
     return PRECISIONS[case.precision].function
+
+
+def next_to_zero(case: Case, values: Sequence[Array], y: Expected) -> Array:
+    """Anything, where the input is zero or too small to change a sum with 1."""
+    return np.where(np.abs(values[0]) <= 2 * U, np.inf, 0)
+
+
+def overflowing_exp(case: Case, values: Sequence[Array], y: Expected) -> Array:
+    """The same, and where exp of the input is past float32."""
+    return np.where(values[0] > np.log(FLOAT32.largest), np.inf, next_to_zero(case, values, y))

@@ -58,9 +58,12 @@ def output_padding(case: Case, values: Sequence[Array], y: Expected) -> Array:
 
 
 def past_float64(case: Case, values: Sequence[Array], y: Expected) -> Array:
-    """A dividend that has lost digits can give any remainder. A divisor shifts it a little."""
+    """A dividend that has lost digits can give any remainder, or one of its own last place.
+
+    A divisor that has lost digits shifts the remainder a little.
+    """
     a, b = (np.abs(1.0 * x) for x in values)
-    return np.where(a >= 2**53, 2 * b, 2.0**-51 * b * (b >= 2**53))
+    return np.where(a >= 2**53, 2 * b + 2.0**-52 * a, 2.0**-51 * b * (b >= 2**53))
 
 
 CEILINGS: dict[str, Extra] = {

@@ -5,7 +5,12 @@ from pathlib import Path
 
 from opparity.harness.backend import WORKER, Backend, Cap, Modes
 from opparity.harness.backends._caps import LLVM_PROCESSORS
-from opparity.harness.backends._ceilings import scale_of_extents, variance_of_squares
+from opparity.harness.backends._ceilings import (
+    next_to_zero,
+    overflowing_exp,
+    scale_of_extents,
+    variance_of_squares,
+)
 from opparity.harness.backends._narrow_sums import NARROW_SUMS
 from opparity.harness.backends._special import SPECIAL
 from opparity.harness.environments.environment import Environment
@@ -30,12 +35,16 @@ BACKEND = Backend(
     ceilings={
         **NARROW_SUMS,
         **SPECIAL,
+        "next-to-zero": next_to_zero,
+        "overflowing-exp": overflowing_exp,
         "scale-of-extents": scale_of_extents,
         "variance-of-squares": variance_of_squares,
     },
     # Stored weights reach the same kernels. What is computed from them is folded only in graphs.
     weights=("fed",),
-    lacks_gradient="FPrimalGradient|without registering corresponding gradient",
+    lacks_gradient="FPrimalGradient|without registering corresponding gradient"
+    # TOPI has no gradient for a dilated pool.
+    r"|cannot emit this Relax operator[\s\S]*_pool2d_backward",
     target="llvm",
     unoptimised={"optimise": False},
 )
