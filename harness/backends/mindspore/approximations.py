@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from opparity.ops.attention import Attention
 from opparity.ops.case import Case
 from opparity.ops.graphs.sketch import decomposition
 from opparity.ops.interpolate import Interpolate, resample
@@ -79,6 +80,14 @@ def _soft_margins(op: Any, values: Sequence[Array], y: Array) -> Array:
     return np.asarray(rows if op.reduction == "none" else getattr(np, op.reduction)(rows))
 
 
+def _capped_scores(op: Any, values: Sequence[Array], y: Array) -> Array | float:
+    """Each score is off by the cap times tanh's error, and each weight by twice that share."""
+    score = float(op.softcap * tanh_error(np.asarray(5.0)))
+    if op.gives == "output":
+        return 2 * score * float(np.abs(values[2]).max())
+    return np.asarray(2 * score * y) if op.gives == "weights" else score * (op.gives != "products")
+
+
 def _carried(allowance: str) -> Extra:
     """For an operator that runs as its decomposition: what the steps' allowances come to."""
 
@@ -141,6 +150,7 @@ EXTRA: dict[str, dict[str, Extra]] = {
     "fast-tanh": {
         **dict.fromkeys(("tanh", "tanhshrink"), lambda op, values, y: tanh_error(values[0])),
         **dict.fromkeys(("rnn", "gru", "lstm"), _carried("fast-tanh")),
+        "attention": _capped_scores,
     },
     "cubic-table": {"interpolate": _bicubic},
 }
@@ -151,6 +161,7 @@ def applies(allowance: str, case: Case) -> bool:
     other_mode = isinstance(case.op, Interpolate) and case.op.mode != "cubic"
     # The LSTM primitive is oneDNN's.
     other_mode |= isinstance(case.op, Lstm) and not case.op.peepholes
+    other_mode |= isinstance(case.op, Attention) and not case.op.softcap
     return case.op.name in EXTRA[allowance] and not other_mode
 
 
