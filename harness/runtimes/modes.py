@@ -9,7 +9,7 @@ from opparity.harness.basics import machine
 from opparity.harness.runtimes.settings import Settings
 from opparity.harness.threads import thread_variables
 
-FACTS = {"isa": ("isa", "vnni"), "dynamic": ("dynamic",), "threads": ("threads",)}
+FACTS = {"isa": ("isa", "vnni", "target"), "dynamic": ("dynamic",), "threads": ("threads",)}
 """For each mode, the names by which a known divergence speaks of it."""
 
 VNNI_TARGET = re.compile("vnni|(cascade|cooper|ice|tiger|alder)lake|rapids|znver[4-9]")
@@ -64,6 +64,7 @@ class Mode:
         return {
             "isa": told.isa or next(iter(machine.instruction_sets()), "other"),
             "vnni": bool(has_vnni) and not told.isa,
+            "target": self.driver_settings.get("target", ""),
             "dynamic": told.dynamic,
             "threads": told.threads,
         }

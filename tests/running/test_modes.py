@@ -123,6 +123,14 @@ def test_a_cap_reaches_the_variables_or_the_target():
     assert Mode(backends()["relay"], Settings()).driver_settings == {"target": "llvm"}
 
 
+def test_an_entry_sees_the_target_that_a_cap_gives():
+    targets = [
+        Mode(backends()["relay"], Settings(isa=isa)).facts["target"] for isa in (None, "avx2")
+    ]
+    assert targets == ["llvm", "llvm -mcpu=core-avx2"]
+    assert Mode(backends()["caffe"], Settings()).facts["target"] == ""
+
+
 def test_vnni_is_in_use_only_uncapped(monkeypatch):
     monkeypatch.setattr(machine, "has_vnni", lambda: True)
     asked = [("openvino", None), ("openvino", "avx2"), ("relay", None)]
