@@ -32,7 +32,9 @@ def lrn_backward_sum(case: Case, values: Sequence[Array], dx: Expected) -> Array
     terms = LARGEST_COTANGENT * x * base ** (-op.beta - 1)
     lost = np.where(terms > 0, terms * ((1 + drift) ** (1 + 1 / op.beta) - 1 + 4 * U), 0)
     of_sum = 2 * abs(op.alpha * op.beta) / op.size * lost.sum(1, keepdims=True)
-    return np.where(x > 0, x * of_sum, 0) + LARGEST_COTANGENT * base**-op.beta * drift
+    # Once the sum may be infinite, its product with a zero is NaN.
+    through_sum = np.where(np.isinf(of_sum), np.inf, x * of_sum)
+    return through_sum + LARGEST_COTANGENT * base**-op.beta * drift
 
 
 CEILINGS: dict[str, Extra] = {
