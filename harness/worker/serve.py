@@ -109,6 +109,8 @@ class Session:
         except MemoryError:
             return {"error": "the worker ran out of memory"}, []
         except Exception as refusal:
+            # A run that broke off may leave state, by which the next would fail in other words.
+            self.builds.pop(request["key"], None)
             return {"refused": f"{type(refusal).__name__}: {refusal}"}, []
         if any(output.dtype.hasobject for output in first + second):
             return {"refused": "an output is missing, or is no tensor"}, []

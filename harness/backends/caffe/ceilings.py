@@ -30,10 +30,10 @@ def lrn_backward_sum(case: Case, values: Sequence[Array], dx: Expected) -> Array
     op, x = case.op, np.abs(values[0].astype(np.float64))
     base, drift = op.base(x), running_sum(case, values, Expected(np.ones(x.shape), None))
     terms = LARGEST_COTANGENT * x * base ** (-op.beta - 1)
-    lost = np.where(terms > 0, terms * ((1 + drift) ** (1 + 1 / op.beta) - 1 + 4 * U), 0)
+    lost = terms * ((1 + drift) ** (1 + 1 / op.beta) - 1 + 4 * U)
     of_sum = 2 * abs(op.alpha * op.beta) / op.size * lost.sum(1, keepdims=True)
-    # Once the sum may be infinite, its product with a zero is NaN.
-    through_sum = np.where(np.isinf(of_sum), np.inf, x * of_sum)
+    # A base that may not be positive gives a NaN, even times zero, and that spoils the whole sum.
+    through_sum = np.where(np.isfinite(of_sum), x * of_sum, np.inf)
     return through_sum + LARGEST_COTANGENT * base**-op.beta * drift
 
 
