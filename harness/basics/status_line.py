@@ -15,15 +15,14 @@ class StatusLine:
 
     def __init__(self) -> None:
         self._started = self._logged = time.monotonic()
-        self._recent = deque([self._started], maxlen=RECENT_TASKS)
+        self._recent = deque([(self._started, 0.0)], maxlen=RECENT_TASKS)
 
-    def count(self, done: int, total: int, what: str) -> None:
-        """With the time left at the recent pace, since the largest tasks go first."""
-        self._recent.append(time.monotonic())
-        left = None
-        if len(self._recent) > FIRST_GUESS:
-            left = (self._recent[-1] - self._recent[0]) / (len(self._recent) - 1) * (total - done)
-        self.show(f"{done} of {total} {what}", left)
+    def count(self, text: str, work_done: float, work: float) -> None:
+        """After each task, with the time that the rest of the work takes at the recent pace."""
+        now, (then, work_then) = time.monotonic(), self._recent[0]
+        self._recent.append((now, work_done))
+        pace = (now - then) / (work_done - work_then)
+        self.show(text, pace * (work - work_done) if len(self._recent) > FIRST_GUESS else None)
 
     def show(self, text: str, seconds_left: float | None = None) -> None:
         now = time.monotonic()

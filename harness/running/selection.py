@@ -17,6 +17,9 @@ from opparity.ops.operator import GRAPH, operators
 QUICK_CHAIN = 1 << 18
 """A chain of more elements than this, which a reshape keeps from shrinking, is not quick."""
 
+BUILD_WORK = 1 << 20
+"""A case's builds take about as long as running and judging this many elements."""
+
 
 @dataclass(frozen=True)
 class Selection:
@@ -36,6 +39,11 @@ class Job:
 
     case: Case
     backends: tuple[str, ...]
+
+    @property
+    def work(self) -> int:
+        """Roughly in proportion to the time that it takes."""
+        return BUILD_WORK + self.case.size
 
     def test_id(self, backend: str) -> str:
         return f"{self.case.id}-{self.case.hint}-{backend}"

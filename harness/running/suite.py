@@ -68,12 +68,14 @@ def run_jobs(jobs: Sequence[Job], runner: Runner, recorder: Recorder, processes:
         install(runner, (name for job in jobs for name in job.backends))
         with Pool(runner, processes) as pool, StatusLine() as status:
             answers = pool.map(run_job, largest_first(jobs), last=True)
+            work_done, work = 0, sum(job.work for job in jobs)
             for done, (job, results) in enumerate(answers, 1):
                 record = CaseRecord.of(job.case)
                 with interrupts.deferred():
                     for result, backend in results:
                         recorder.add(record, result, backend)
-                status.count(done, len(jobs), "cases")
+                work_done += job.work
+                status.count(f"{done} of {len(jobs)} cases", work_done, work)
     except BaseException:
         with interrupts.deferred():
             print(conclusion(recorder.finish(complete=False), recorder.folder), file=sys.stderr)
