@@ -6,7 +6,14 @@ import pytest
 from commands import ROOT, opparity, results
 
 from opparity.harness.commands import options
+from opparity.harness.running.runner import Runner
 from opparity.harness.runtimes import cache
+from opparity.harness.runtimes.settings import Settings
+from opparity.ops.case import Case
+from opparity.ops.gather import Gather
+from opparity.ops.piecewise import ReLU
+from opparity.ops.smooth import ELU
+from opparity.ops.tensor import Tensor
 
 AVG_POOL = ROOT / "tests/running/faults/avg-pool-ceil.json"
 compiles = pytest.mark.runtime("torch-compile")
@@ -54,3 +61,23 @@ def test_the_compiled_backward_pass_is_wrong_where_the_eager_one_is_right(tmp_pa
     status, result = check(tmp_path, "--grad")
     assert (status, result["verdict"], result["known"]) == (1, "mismatch", True)
     assert "wrong gradient" in result["detail"] and "eager PyTorch is right" in result["detail"]
+
+
+def run_alone(case, backend):
+    with Runner(Settings(grad=True)) as runner:
+        return runner.run(case, [backend])[0]
+
+
+@compiles
+def test_a_function_that_only_compiles_in_parts_is_no_fault():
+    case = Case.of(Gather(), [Tensor((5, 3)), Tensor((), "int64")])
+    assert run_alone(case, "torch-compile").verdict == "unsupported"
+
+
+@compiles
+@pytest.mark.parametrize("op", [ReLU(-0.5), ELU(-0.5)], ids=lambda op: op.name)
+def test_a_gradient_that_eager_mode_refuses_is_silently_wrong(op):
+    case = Case.of(op, [Tensor((5, 13))])
+    assert run_alone(case, "torch").verdict == "pass"
+    causes = {finding.known.id for finding in run_alone(case, "torch-compile").findings}
+    assert causes == {"negative-slope-in-place"}

@@ -34,7 +34,7 @@ BACKEND = Backend(
     lacks_dtype=r"not implemented for '\w+'|floating point or complex|only supported for half"
     "|Unsupported dtype (Half|BFloat16)|Double but found (Half|ComplexHalf|ComplexFloat)",
     lacks_gradient=r"not differentiable|derivative for .* is not implemented"
-    r"|modified (by an )?inplace|In-place leakyReLu backward",
+    r"|modified (by an )?inplace|In-place (leakyReLu|elu) backward",
     weights=("fed",),
     target="cpu",
 )

@@ -7,6 +7,7 @@ from opparity.harness.backend import WORKER, Cap
 from opparity.harness.backends._caps import LLVM_PROCESSORS
 from opparity.harness.backends.torch import BACKEND as EAGER
 from opparity.harness.backends.torch import CAPS
+from opparity.harness.backends.torch_compile.ceilings import CEILINGS
 
 MARCH = "TORCHINDUCTOR_CPP_MARCH"
 
@@ -16,11 +17,13 @@ BACKEND = replace(
     summary="the same PyTorch functions through torch.compile; needs a C++ compiler",
     dialect="torch.compiled",
     known=Path(__file__).parent,
+    ceilings={**EAGER.ceilings, **CEILINGS},
     in_all=False,
     settings={"compile": True},
     unoptimised={"compile": False},
     unoptimised_is="torch",
-    declines=r"^(Unsupported|UserError|NotCompiled): ",
+    # A scalar index is read as a number. That ends the graph, unless one graph is demanded.
+    declines=r"^(Unsupported|UserError|NotCompiled): |GuardOnDataDependentSymNode",
     build_cache=WORKER / "torch_compile_cache.py",
     environ={
         **EAGER.environ,
