@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from opparity.harness.backend import Extra
+from opparity.harness.backends._ceilings import rounded_near_one
 from opparity.ops.case import Case
 from opparity.ops.margin_losses import MultilabelMarginLoss
 from opparity.ops.oracle import Expected
@@ -24,4 +25,7 @@ def class_zero_past_the_end(case: Case, values: Sequence[Array], y: Expected) ->
     return np.asarray({"none": rows, "sum": rows.sum(), "mean": rows.mean()}[case.op.reduction])
 
 
-CEILINGS: dict[str, Extra] = {"class-zero-past-the-end": class_zero_past_the_end}
+CEILINGS: dict[str, Extra] = {
+    "class-zero-past-the-end": class_zero_past_the_end,
+    "rounded-near-one": rounded_near_one,
+}
