@@ -23,6 +23,13 @@ from opparity.ops.tensor import (
 )
 from opparity.ops.windows import Window
 
+BAND = 512
+"""About so many positions go into one GEMM, so that their windows stay in the processor's cache."""
+
+
+def rows_in_a_band(positions: Shape) -> int:
+    return math.ceil(BAND / max(math.prod(positions[1:]), 1))
+
 
 def alike_products(x: Array, filters: Array, y: Array) -> Array:
     """The likeness for each image and filter. `filters` is (groups, filters in a group, K)."""
@@ -105,12 +112,13 @@ class Conv(Operator):
         positions = window.positions(x.shape[2:])
         filters = weight.reshape(self.groups, len(weight) // self.groups, -1)
         y = np.empty((len(x), *filters.shape[:2], math.prod(positions)), x.dtype)
-        # One image's columns at a time: a whole batch's would take gigabytes.
-        columns = np.empty((x.shape[1], math.prod(window.kernel), *positions), x.dtype)
+        row, rows = math.prod(positions[1:]), rows_in_a_band(positions)
         for image, result in zip(x, y, strict=True):
-            for index, tap in enumerate(window.taps(image)):
-                columns[:, index] = tap
-            np.matmul(filters, columns.reshape(self.groups, filters.shape[2], -1), out=result)
+            taps = list(window.taps(image))
+            for top in range(0, positions[0], rows):
+                columns = np.stack([tap[:, top : top + rows] for tap in taps], 1)
+                band = result[..., top * row : (top + rows) * row]
+                np.matmul(filters, columns.reshape(self.groups, filters.shape[2], -1), out=band)
             if bias:
                 result += bias[0].reshape(self.groups, -1, 1)
         return y.reshape(len(x), len(weight), *positions)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from opparity.ops.adaptive_pool import AdaptivePool
 from opparity.ops.attention import Attention
 from opparity.ops.case import Case
-from opparity.ops.conv import Conv
+from opparity.ops.conv import Conv, rows_in_a_band
 from opparity.ops.conv_transpose import ConvTranspose
 from opparity.ops.ctc_loss import CtcLoss
 from opparity.ops.detection import MOST_SAMPLES, NonMaxSuppression, RoiAlign
@@ -116,9 +116,12 @@ def _conv(op: Conv, case: Case) -> Extra:
     (x, weight, *_), (y,) = case.inputs, case.outputs
     taps, padded = math.prod(weight.shape[2:]), _padded(op.window(weight.shape), x.shape[1:])
     columns = x.shape[1] * taps * math.prod(y.shape[2:])
-    each_image = padded + columns + (taps + 10) * LOOP_STEPS
+    bands = math.ceil(y.shape[2] / rows_in_a_band(y.shape[2:]))
+    each_image = padded + columns + bands * (taps + 10) * LOOP_STEPS
     products = y.size * weight.shape[1] * taps
-    return Extra(x.shape[0] * each_image + products // PRODUCTS_PER_STEP, padded, columns)
+    work = x.shape[0] * each_image + products // PRODUCTS_PER_STEP
+    # One band's columns are alive while the next one's are made.
+    return Extra(work, padded, min(bands, 2) * columns // bands)
 
 
 @extra.register

@@ -26,7 +26,8 @@ def conv(channels, filters, extent, kernel, batch=1, pad=0):
 
 TOO_MUCH = [
     (case("conv", [(1, 1, 4, 4), (1, 1, 1, 1)], pads=(FAR,) * 4, strides=(FAR, FAR)), "memory"),
-    (conv(1, 1, 1024, 128), "memory"),
+    (case("conv", [(1, 1, 128, 65536), (1, 1, 128, 128)]), "memory"),
+    (conv(1, 1, 1024, 128), "work"),
     (conv(1, 1, 1, 1, batch=10**7), "work"),
     (conv(1, 1, 4000, 4000), "work"),
     (case("avg_pool", [(1, 1, 1024, 1024)], kernel=(512, 512)), "work"),

@@ -150,3 +150,16 @@ def test_same_padding_puts_the_odd_pad_where_it_is_asked_to():
     window = MaxPool((3, 4, 1), (2, 1, 3), (0,) * 6, dilations=(1, 1, 1)).window
     assert window.same_pads((6, 5, 5), odd_first=False) == (0, 1, 0, 1, 2, 0)
     assert window.same_pads((6, 5, 5), odd_first=True) == (1, 2, 0, 0, 1, 0)
+
+
+@pytest.mark.parametrize("extents", [(1300,), (41, 30), (3, 700), (9, 11, 13)])
+def test_a_convolution_of_several_bands_is_the_sum_over_its_windows(extents):
+    rank, rng = len(extents), np.random.default_rng(0)
+    x = rng.integers(-4, 5, (2, 4, *extents)).astype(float)
+    weight = rng.integers(-4, 5, (2, 3, 2, *[2] * rank)).astype(float)
+    op = Conv(strides=(1,) * rank, pads=(0,) * 2 * rank, dilations=(1,) * rank, groups=2)
+    windows = np.lib.stride_tricks.sliding_window_view(x, [2] * rank, range(2, 2 + rank))
+    windows = windows.reshape(2, 2, 2, -1, 2**rank)
+    right = np.einsum("ngcpk,gfck->ngfp", windows, weight.reshape(2, 3, 2, -1))
+    y = op.reference(x, weight.reshape(6, *weight.shape[2:]))
+    assert np.array_equal(y.reshape(right.shape), right)
