@@ -116,10 +116,10 @@ def _conv(op: Conv, case: Case) -> Extra:
     (x, weight, *_), (y,) = case.inputs, case.outputs
     taps, padded = math.prod(weight.shape[2:]), _padded(op.window(weight.shape), x.shape[1:])
     columns = x.shape[1] * taps * math.prod(y.shape[2:])
-    bands = math.ceil(y.shape[2] / rows_in_a_band(y.shape[2:]))
-    each_image = padded + columns + bands * (taps + 10) * LOOP_STEPS
+    each_image = padded + columns + (taps + 10) * LOOP_STEPS
     products = y.size * weight.shape[1] * taps
     work = x.shape[0] * each_image + products // PRODUCTS_PER_STEP
+    bands = math.ceil(y.shape[2] / rows_in_a_band(y.shape[2:]))
     # One band's columns are alive while the next one's are made.
     return Extra(work, padded, min(bands, 2) * columns // bands)
 

@@ -62,8 +62,9 @@ def test_real_layers_fit_the_defaults():
         case("inner_product", [(10, 25088), (4096, 25088)]),
     ]
     fcn = [conv(64, 64, 698, 3, pad=1), conv(512, 4096, 22, 7)]
+    filter_bank = case("conv", [(32, 1, 80000), (8, 1, 512)])
     documents = [record.case() for file in corpus() for record in file.cases]
-    assert {Limits().refusal(one) for one in [*vgg, *fcn, *documents]} == {""}
+    assert {Limits().refusal(one) for one in [*vgg, *fcn, filter_bank, *documents]} == {""}
 
 
 @pytest.mark.parametrize(
