@@ -29,6 +29,10 @@ from opparity.ops.tensor import NARROW, Array, Tensor, Tensors, held
 REMEMBERED_ELEMENTS = 1 << 20
 
 
+class Declined(Unsupported):
+    """The runtime would hand this program to another, whose answer would not be its own."""
+
+
 @dataclass(frozen=True)
 class Sample:
     """A case with one data set's inputs and right outputs, shared by all back ends."""
@@ -159,7 +163,7 @@ def attempt(
         return dataclasses.replace(passed, note=f"refused, rightly: {reply.message}")
     declines = runtime.backend.declines
     if reply.kind == "refused" and declines and re.search(declines, reply.message):
-        raise Unsupported(f"it would not run this itself: {reply.message}")
+        raise Declined(f"it would not run this itself: {reply.message}")
     if reply.kind != "outputs":
         return Attempt(sample, variant, program, reply.kind, Judgement(reply.message))
     if case.invalid:

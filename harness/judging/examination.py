@@ -10,6 +10,7 @@ from opparity.harness.dialects.dialect import Program, Unimplemented, Unsupporte
 from opparity.harness.judging import trials
 from opparity.harness.judging.attempt import (
     Attempt,
+    Declined,
     Sample,
     Variant,
     blame_optimiser,
@@ -105,12 +106,18 @@ class Examination:
             except Unsupported as reason:
                 self._tally.note = f"not run on the {sample.dataset} data set: {reason}"
                 continue
-            tried = attempt_shapes(sample, variant, program, self.runtime)
+            try:
+                tried = attempt_shapes(sample, variant, program, self.runtime)
+            except Declined as reason:
+                # `check` answers for each layer by its own spelling, so none may stand in.
+                if self.runtime.settings.as_written:
+                    raise
+                self._tally.note = f"not run in the spelling {variant.spelling}: {reason}"
+                self._drop(variant, str(reason))
+                continue
             steps, part = self._reduced(tried)
             if lacks_dtype(part, self.runtime):
-                self._variants.remove(variant)
-                if not (self._variants or self._tally.findings):
-                    raise Unsupported(f"it has no kernel for the dtype: {part.judgement.problem}")
+                self._drop(variant, f"it has no kernel for the dtype: {part.judgement.problem}")
                 continue
             self._tally.count(tried)
             self._hearing.note(tried)
@@ -127,6 +134,12 @@ class Examination:
         if self.case.size > trials.LARGE_CASE:
             self._variants = [v for v in self._variants if trials.is_own(v.spelling, self.case)]
         self._backlog.follow(attempts)
+
+    def _drop(self, variant: Variant, reason: str) -> None:
+        """The case is unsupported only if no other variant can answer for it."""
+        self._variants = [other for other in self._variants or () if other != variant]
+        if not (self._variants or self._tally.findings):
+            raise Unsupported(reason)
 
     def _take_gradients(self, sample: Backward) -> None:
         self._hearing.expect(sample)

@@ -62,9 +62,8 @@ def reduced(failed: Attempt, runtime: Runtime) -> tuple[tuple[int, ...], Attempt
     is_layout = failed.variant.spelling in LAYOUTS
     for step in kept:
         if alone := try_only((step,)) or (is_layout and try_only((step,), is_plain=True)):
-            return (step,), reduced(alone, runtime)[1] if isinstance(
-                alone.sample.case.op, Graph
-            ) else alone
+            is_nested = isinstance(alone.sample.case.op, Graph)
+            return (step,), reduced(alone, runtime)[1] if is_nested else alone
     smallest, needed = failed, set[int]()
     while len(kept) > 2 and (doubtful := [step for step in kept if step not in needed]):
         rest = tuple(step for step in kept if step != doubtful[-1])

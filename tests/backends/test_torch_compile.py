@@ -69,9 +69,14 @@ def run_alone(case, backend):
 
 
 @compiles
-def test_a_function_that_only_compiles_in_parts_is_no_fault():
-    case = Case.of(Gather(), [Tensor((5, 3)), Tensor((), "int64")])
-    assert run_alone(case, "torch-compile").verdict == "unsupported"
+def test_a_spelling_that_only_compiles_in_parts_is_left_out_alone():
+    inputs = [Tensor((5, 3)), Tensor((), "int64")]
+    result = run_alone(Case.of(Gather(), inputs), "torch-compile")
+    assert result.verdict == "pass" and "not run in the spelling subscript" in result.detail
+    # Only a subscript takes a negative index.
+    assert (
+        run_alone(Case.of(Gather(from_end=True), inputs), "torch-compile").verdict == "unsupported"
+    )
 
 
 @compiles
