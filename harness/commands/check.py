@@ -1,13 +1,12 @@
 """Run a model's layers and chains at their own sizes, and say which will come out wrong."""
 
 import argparse
-import contextlib
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
 from opparity.harness.backend import backends
-from opparity.harness.basics.errors import BadInput, OpparityError
+from opparity.harness.basics.errors import BadInput
 from opparity.harness.basics.text import as_utf8, printable
 from opparity.harness.commands import options
 from opparity.harness.commands.options.documents import (
@@ -19,7 +18,7 @@ from opparity.harness.commands.options.project import load_project
 from opparity.harness.judging.results import DIVERGENT, Report
 from opparity.harness.readers.derive import Derived
 from opparity.harness.report import outcomes
-from opparity.harness.report.files import PAGE, write_report
+from opparity.harness.report.files import PAGE, keep_for_repro
 from opparity.harness.report.layer_text import conclusion
 from opparity.harness.running import selection
 from opparity.harness.running.plan import plan
@@ -44,8 +43,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     report = report_of(args)
-    diverges = any(result.verdict in DIVERGENT for result in report.results)
-    folder = Path(args.report) if args.report else keep_for_repro(report) if diverges else None
+    folder = Path(args.report) if args.report else None
+    if not folder and any(result.verdict in DIVERGENT for result in report.results):
+        kept = cache.kept_report(report.run.selection, report.run.seed)
+        folder = kept if keep_for_repro(kept, report) else None
     print(conclusion(report, folder))
     if args.report:
         print(printable(f"Report: {Path(args.report) / PAGE}"))
@@ -105,11 +106,3 @@ def nothing_to_test(
     by_choice = left_out and not any("--max-" in node.reason for node in left_out)
     cause = "no layer is among the chosen operators" if by_choice else "no layer can be tested"
     return BadInput("\n".join([f"{', '.join(map(str, paths))}: {cause}", *lines[:SHOWN_REASONS]]))
-
-
-def keep_for_repro(report: Report) -> Path | None:
-    folder = cache.kept_report(report.run.selection, report.run.seed)
-    with contextlib.suppress(OpparityError):
-        write_report(folder, report)
-        return folder
-    return None

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 import os
 import re
 import uuid
@@ -25,6 +26,8 @@ VIEWS = PAGE, SUMMARY, JUNIT = "index.html", "summary.md", "junit.xml"
 Values = Mapping[tuple[str, str], Sequence[Array]]
 """By case and back end: the inputs on which `verify` saw a fault, for `opparity repro`."""
 
+Contents = Iterator[tuple[str, str | bytes]]
+
 
 def values_file(folder: Path, case: str, backend: str) -> Path:
     return folder / re.sub(r"[^\w.-]", "_", f"values-{case}-{backend}.npz")
@@ -41,11 +44,24 @@ def make_folder(folder: Path) -> None:
 def write_report(
     folder: Path, report: Report, history: Path | None = None, values: Values | None = None
 ) -> None:
+    _write(folder, itertools.chain(_data(report, values or {}), _views(folder, report, history)))
+
+
+def keep_for_repro(folder: Path, report: Report, values: Values | None = None) -> bool:
+    """Only what `opparity repro` reads. Nobody asked for it, so a failure is no error."""
+    try:
+        _write(folder, _data(report, values or {}))
+    except OpparityError:
+        return False
+    return True
+
+
+def _write(folder: Path, contents: Contents) -> None:
     """No file is replaced until all are on the disk, so a failure leaves the earlier report."""
     drafts: dict[Path, Path] = {}
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        for name, content in _contents(folder, report, history, values or {}):
+        for name, content in contents:
             if (folder / name).is_dir():
                 raise OpparityError(f"cannot write a report to {folder}: {name} is a folder")
             draft = drafts[folder / name] = folder / f".{name}.{uuid.uuid4().hex[:6]}.tmp"
@@ -65,14 +81,15 @@ def write_report(
                 draft.unlink()
 
 
-def _contents(
-    folder: Path, report: Report, history: Path | None, values: Values
-) -> Iterator[tuple[str, str | bytes]]:
+def _data(report: Report, values: Values) -> Contents:
     for (case, backend), arrays in values.items():
         archive = io.BytesIO()
         np.savez(archive, *arrays)
-        yield values_file(folder, case, backend).name, archive.getvalue()
+        yield values_file(Path(), case, backend).name, archive.getvalue()
     yield store.REPORT, store.dumps(report)
+
+
+def _views(folder: Path, report: Report, history: Path | None) -> Contents:
     past = trend(history, report) if history else None
     yield PAGE, page(report, folder, past)
     yield SUMMARY, summary(report, folder, past)

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import stat
 from pathlib import Path
 
 from opparity.harness.basics.paths import cache_root
@@ -29,9 +30,18 @@ def entries() -> list[tuple[float, int, Path]]:
             with contextlib.suppress(OSError):  # another run may be pruning too
                 status = path.stat()
                 # A runtime's own cache is a folder, which is only of use whole.
-                size = status.st_size + sum(inner.lstat().st_size for inner in path.rglob("*"))
+                size = _size_below(path) if stat.S_ISDIR(status.st_mode) else status.st_size
                 found.append((status.st_mtime, size, path))
     return sorted(found, reverse=True)
+
+
+def _size_below(folder: Path) -> int:
+    """Tens of thousands of files, after every run: pathlib would take four times as long."""
+    return sum(
+        os.lstat(f"{parent}/{name}").st_size
+        for parent, _, names in os.walk(folder)
+        for name in names
+    )
 
 
 def prune(limit_mb: int) -> None:

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from opparity.harness.backend import backends as all_backends
-from opparity.harness.basics.errors import BadInput, OpparityError, Unavailable
+from opparity.harness.basics.errors import BadInput, Unavailable
 from opparity.harness.basics.status_line import StatusLine
 from opparity.harness.basics.text import as_utf8, printable
 from opparity.harness.dialects.dialect import Program, Unsupported
@@ -114,10 +114,7 @@ def verify(
             if folder:
                 files.write_report(folder, answer, past, values)
             elif keep and values:
-                with contextlib.suppress(OpparityError):
-                    files.write_report(
-                        cache.kept_report(run.selection, run.seed), answer, None, values
-                    )
+                files.keep_for_repro(cache.kept_report(run.selection, run.seed), answer, values)
     cache.prune(runner.settings.cache_mb)
     return answer
 

@@ -54,6 +54,14 @@ def test_wrong_layers_are_named_and_reproduced(tmp_path):
         assert (shown.returncode, "gives the expected value" in shown.stdout) == (0, True)
 
 
+def test_the_reproducer_is_offered_without_a_report_too(tmp_path):
+    (tmp_path / "net.prototxt").write_text(NET)
+    done = opparity("check", tmp_path / "net.prototxt", "--backend", "relay-caffe", "--op=concat")
+    (command,) = re.findall(r"reproducer: opparity (.*)", done.stdout)
+    shown = run_reproducer(*shlex.split(command), "--out", tmp_path)
+    assert (shown.returncode, "(2, 6, 4, 4)" in shown.stderr) == (1, True)
+
+
 def test_a_missing_input_shape_is_asked_for(tmp_path):
     path = tmp_path / "net.prototxt"
     path.write_text('input: "data"\nlayer { name: "r" type: "ReLU" bottom: "data" top: "r" }\n')

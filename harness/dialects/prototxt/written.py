@@ -1,5 +1,6 @@
 """Running a layer as its model wrote it."""
 
+import functools
 from typing import Any
 
 from opparity.harness.dialects.dialect import Unsupported
@@ -12,7 +13,15 @@ from opparity.harness.formats.prototxt.schema import FORK_FIELDS
 from opparity.harness.formats.prototxt.syntax import Malformed
 from opparity.ops.case import Case
 from opparity.ops.operator import Operator
-from opparity.ops.tensor import OutOfScope
+from opparity.ops.tensor import OutOfScope, Shape
+
+
+@functools.lru_cache
+def read(written: str, shapes: tuple[Shape, ...]) -> tuple[Layer, Meaning, str]:
+    """The layer, its meaning and that case's id. Each data set and back end asks again."""
+    layer = Layer.from_written(written, shapes)
+    meaning = meaning_of(layer)
+    return layer, meaning, Case.of(meaning.op, meaning.inputs).id
 
 
 def replayable(b: NetBuilder) -> tuple[Layer, Meaning] | None:
@@ -21,14 +30,12 @@ def replayable(b: NetBuilder) -> tuple[Layer, Meaning] | None:
     At the quick size it may not, and a case file's text can say anything.
     """
     try:
-        layer = Layer.from_written(b.trial.written or "", [t.shape for t in b.case.inputs])
-        meaning = meaning_of(layer)
-        same = Case.of(meaning.op, meaning.inputs).id == b.case.id
+        layer, meaning, meant = read(b.trial.written or "", tuple(t.shape for t in b.case.inputs))
     except (Malformed, OutOfScope):
         return None
     require_runnable(b, layer, meaning)
     known = b.extended or layer.type != "Permute"
-    return (layer, meaning) if same and known and meaning.as_written else None
+    return (layer, meaning) if meant == b.case.id and known and meaning.as_written else None
 
 
 def require_runnable(b: NetBuilder, layer: Layer, meaning: Meaning) -> None:
