@@ -11,6 +11,7 @@ import numpy as np
 
 from opparity.harness.basics.errors import BadInput
 from opparity.harness.readers.document import Axes, Document, lacks_shape
+from opparity.harness.readers.named_axes import filled, named_extents
 from opparity.harness.readers.roles import index_range, is_mask, uses_of
 from opparity.harness.readers.wiring import Layer
 from opparity.ops.data import Random
@@ -20,7 +21,6 @@ from opparity.ops.tensor import Array, Shape, Tensor
 Given = Mapping[str, Array | Shape]
 """For some inputs, their values or only their shape. The name "" stands for a model's only one."""
 
-OPEN = ("?", "None")
 FEW = 4
 """So few floats are settings, such as a scale or a threshold, rather than data."""
 
@@ -79,7 +79,6 @@ class Inputs:
                 f"or have some generated with --input {option}"
             )
         shapes = {name: v.shape if isinstance(v, np.ndarray) else v for name, v in named.items()}
-        extents: dict[str, int] = {}
         for name, shape in shapes.items():
             axes = declared[name]
             pairs = list(zip(axes or (), shape, strict=False))
@@ -88,11 +87,10 @@ class Inputs:
                 wanted = ", ".join("?" if n is None else str(n) for n in axes)
                 problem = f"the input {name} has the shape {list(shape)}"
                 raise BadInput(f"{path}: {problem}, and the model takes [{wanted}]")
-            extents |= {n: own for n, own in pairs if isinstance(n, str) and n not in OPEN}
+        extents = named_extents(shapes, declared)
         for name, axes in declared.items():
-            known = [extents.get(n) if isinstance(n, str) else n for n in axes or [None]]
-            if name not in shapes and None not in known:
-                shapes[name] = tuple(n or 0 for n in known)
+            if name not in shapes and (shape_by_names := filled(axes, extents)):
+                shapes[name] = shape_by_names
         return cls(document, arrays, shapes, seed)
 
     def require_shape(self, name: str, shape: Shape | None, axes: Axes | None = None) -> Shape:

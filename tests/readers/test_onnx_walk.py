@@ -149,6 +149,24 @@ def test_a_named_axis_has_the_extent_that_the_input_gives_it(tmp_path):
     assert layers(document)[0] == (2, "relu(float32[3,2])")
 
 
+def two_inputs(x, z):
+    return model([node("Relu", "x", "r"), node("Tanh", "z", "y")], {"x": x, "z": z})
+
+
+@pytest.mark.parametrize("given", ["x", "z"])
+def test_inputs_share_the_extent_of_a_named_axis(tmp_path, given):
+    sample = two_inputs(["batch", "tokens"], ["batch", "tokens"])
+    document = document_of(sample, tmp_path, **{given: (2, 5)})
+    assert layers(document) == [(1, "relu(float32[2,5])"), (2, "tanh(float32[2,5])")]
+
+
+@pytest.mark.parametrize(("x", "z"), [(["?", 5], "?"), (["n", "n"], "n"), (["other", 5], "batch")])
+def test_a_name_that_says_nothing_is_not_shared(tmp_path, x, z):
+    sample = two_inputs(x, [z, 3])
+    (message,) = document_of(sample, tmp_path, x=(2, 5)).lacking_inputs
+    assert message.endswith("--input z=1x3")
+
+
 def test_an_open_axis_is_named_with_a_line_to_paste(tmp_path):
     (message,) = document_of(after_a_foreign_node(), tmp_path).lacking_inputs
     assert "[batch, 3]" in message

@@ -7,12 +7,10 @@ import onnx
 
 from opparity.harness.basics.errors import BadInput
 from opparity.harness.readers.document import Axes, Document, lacks_shape
+from opparity.harness.readers.named_axes import filled, named_extents
 from opparity.harness.readers.onnx_model.order import Placed
 from opparity.harness.readers.onnx_model.values import Cause, Value, stored, text, typed
 from opparity.ops.tensor import Shape
-
-NAMELESS = ("?", "None")
-"""What exporters call open axes that have nothing to do with each other."""
 
 
 def fits(shape: Shape, axes: Axes) -> bool:
@@ -25,12 +23,12 @@ class Scope:
         self.document = document
         self.values: dict[str, Value] = {}
         self._declared = {text(v.name): typed(v.type) for v in (*graph.value_info, *graph.output)}
-        self._extents: dict[str, set[int]] = {}
-        """What the inputs make of each named axis."""
         self._read_initializers(graph)
-        for given in graph.input:
-            if (name := text(given.name)) not in self.values:
-                self.values[name] = self._input(name, typed(given.type))
+        inputs = {n: typed(v.type) for v in graph.input if (n := text(v.name)) not in self.values}
+        axes = {name: value.axes for name, value in inputs.items()}
+        supplied = named_extents(document.input_shapes, axes)
+        self.values |= {name: self._input(name, own, supplied) for name, own in inputs.items()}
+        self._extents = named_extents({name: self.values[name].known_shape for name in axes}, axes)
 
     def declared(self, name: str) -> Value:
         return self._declared.get(name, Value())
@@ -74,8 +72,7 @@ class Scope:
         return Value(onnx.TensorProto.FLOAT, axes, assumed=(guess,))
 
     def _extent(self, declared: int | str | None) -> int | str | None:
-        extents = self._extents.get(declared, set()) if isinstance(declared, str) else set()
-        return min(extents) if len(extents) == 1 else declared
+        return self._extents.get(declared, declared) if isinstance(declared, str) else declared
 
     def _read_initializers(self, graph: onnx.GraphProto) -> None:
         for tensor in graph.initializer:
@@ -88,10 +85,10 @@ class Scope:
             value = Value(sparse.values.data_type, tuple(sparse.dims), constant=True)
             self.values[text(sparse.values.name)] = value
 
-    def _input(self, name: str, own: Value) -> Value:
+    def _input(self, name: str, own: Value, extents: Mapping[str, int]) -> Value:
         if own.container:
             return dataclasses.replace(own, cause=Cause(f"the input {name} is not a tensor", 0))
-        shape = self.document.input_shape(name, own.known_shape, 1, own.axes)
+        shape = self.document.input_shape(name, filled(own.axes, extents), 1, own.axes)
         if shape is None:
             return dataclasses.replace(own, cause=Cause(lacks_shape(name, own.axes), 0))
         if own.axes is not None and len(shape) != len(own.axes):
@@ -100,9 +97,7 @@ class Scope:
                 f"and the model gives it {len(own.axes)}"
             )
         for declared, extent in zip(own.axes or (), shape, strict=False):
-            if isinstance(declared, str) and declared not in NAMELESS:
-                self._extents.setdefault(declared, set()).add(extent)
-            elif isinstance(declared, int) and declared != extent:
+            if isinstance(declared, int) and declared != extent:
                 # They were inferred from the shape that `--input` replaces.
                 self._declared = {n: Value(v.element_type) for n, v in self._declared.items()}
         return Value(own.element_type, shape)
