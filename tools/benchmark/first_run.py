@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import venv
+import zipfile
 from collections import Counter
 from pathlib import Path
 
@@ -40,6 +41,17 @@ def cold_run(program, folder):
     return total, by_case
 
 
+def relay_builds(folder):
+    """Per result, from the cache: the runs of Relay's passes, and those that went on to LLVM."""
+    results = store.load_report(folder / "report" / store.REPORT).results
+    count = sum(result.backend.startswith("relay") for result in results)
+    is_code = Counter()
+    for path in folder.glob("builds/relay-*/*"):
+        with zipfile.ZipFile(path) as entry:
+            is_code["library.npy" in entry.namelist()] += 1
+    return is_code[False] / count, is_code[True] / count
+
+
 def figures(scratch):
     before, old = cold_run(install_release(scratch), scratch / "old")
     now, new = cold_run(OPPARITY, scratch / "new")
@@ -50,3 +62,7 @@ def figures(scratch):
             f"{target} or less",
             f"{seconds / before:.2f} ({seconds:.0f} s / {before:.0f} s)",
         )
+    counts = zip(relay_builds(scratch / "new"), relay_builds(scratch / "old"), strict=True)
+    for what, (today, then) in zip(("Builds", "Compilations by LLVM"), counts, strict=True):
+        measured = f"{today / then:.2f} ({today:.2f} / {then:.2f})"
+        yield f"{what} for each result on Relay, over those of {RELEASE}", "none", measured
