@@ -61,6 +61,13 @@ def lowest_bit(op: Operator, x: Factor, w: Factor, *_: Factor) -> Array:
     return summed(op, x, w, lambda q: np.abs(q) + np.abs(x.zero), w.integers % 2)
 
 
+def rounding_and_saturation(op: Operator, x: Factor, w: Factor, *_: Factor) -> Array:
+    """Each weight and the bias are off by half a step, besides."""
+    halves = np.full(w.integers.shape, 0.5)
+    rounding = summed(op, x, w, lambda q: np.abs(q - x.zero), halves)
+    return np.asarray(saturation(op, x, w) + rounding + np.max(x.scale) * np.max(w.scale) / 2)
+
+
 def scale_of_bias(op: Operator, x: Factor, w: Factor, bias: Factor | None = None) -> Array:
     """The bias is taken to have the product of the other two scales."""
     if bias is None or np.size(x.scale) > 1 or np.size(w.scale) not in (1, bias.integers.size):
@@ -76,8 +83,16 @@ def of_layer(loss: Loss, op: IntegerProduct, values: Sequence[Array]) -> Array:
     return np.asarray(np.ceil(lost * op.gain(v) if isinstance(op, Requantising) else lost))
 
 
-def of_graph(loss: Loss, graph: Graph, values: Sequence[Array]) -> list[Expected]:
-    """A product of two dequantised tensors may be fused into an integer one."""
+def as_int8(weights: Array) -> Factor:
+    scale = float(np.abs(weights).max()) / 127 or 1.0
+    return Factor(np.rint(weights / scale).astype(np.int8), scale, np.zeros(()))
+
+
+def of_graph(loss: Loss, graph: Graph, values: Sequence[Array], floats: bool) -> list[Expected]:
+    """A product of two dequantised tensors may be fused into an integer one.
+
+    With `floats`, so may a product of one by float weights, which the runtime quantises.
+    """
     inputs = dict(zip(graph.inputs, values, strict=True))
     carried = walk(graph.leaves, inputs, graph.tensors, bounds=False)
     factors, lost = {}, {}
@@ -92,6 +107,8 @@ def of_graph(loss: Loss, graph: Graph, values: Sequence[Array]) -> list[Expected
             lost[id(step.case)] = loss(
                 op, *(factors[name] for name in step.inputs if name in factors)
             )
+        elif isinstance(op, PRODUCTS) and floats and step.inputs[0] in factors:
+            lost[id(step.case)] = loss(op, factors[step.inputs[0]], as_int8(given[1]))
 
     def widen(step: Case, _: Sequence[Array], y: Array, bound: Array | None) -> Array | None:
         return Expected(y, bound).widened(lost[id(step)]).bound if id(step) in lost else bound
@@ -99,11 +116,13 @@ def of_graph(loss: Loss, graph: Graph, values: Sequence[Array]) -> list[Expected
     return expect_of_graph(graph, values, widen)
 
 
-def in_products(loss: Loss) -> Extra:
+def in_products(loss: Loss, floats: bool = False) -> Extra:
     def extra(case: Case, values: Sequence[Array], y: Expected) -> Array | float:
         if isinstance(case.op, IntegerProduct):
             return of_layer(loss, case.op, values)
-        return _of_output(y, of_graph(loss, case.op, values)) if isinstance(case.op, Graph) else 0
+        if isinstance(case.op, Graph):
+            return _of_output(y, of_graph(loss, case.op, values, floats))
+        return 0
 
     return extra
 
@@ -159,6 +178,7 @@ INT8: dict[str, Extra] = {
     "one-step": in_steps(ONE_STEP),
     "int8-inputs": in_steps((PRODUCTS, rounded_to_int8(0))),
     "int8-weights": in_steps((PRODUCTS, rounded_to_int8(1)), ONE_STEP),
+    "int8-weights-in-16-bits": in_products(rounding_and_saturation, floats=True),
     "whole-kernel-in-graph": in_steps((AvgPool, whole_kernel)),
     "pairs-in-16-bits": in_products(saturation),
     "lowest-bit-of-weights": in_products(lowest_bit),

@@ -25,8 +25,9 @@ def special_elements(case: Case, values: Sequence[Array], y: Expected) -> Array:
 
 
 def below_the_lowest(case: Case, values: Sequence[Array], y: Expected) -> Array:
-    """Those that are NaN or -inf."""
-    return np.where(y.value > -np.inf, 0, np.inf)
+    """Those that are NaN or -inf, or in a minimum, NaN or inf."""
+    signed = -y.value if case.op.name == "reduce_min" else y.value
+    return np.where(signed > -np.inf, 0, np.inf)
 
 
 SPECIAL: dict[str, Extra] = {

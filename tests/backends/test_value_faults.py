@@ -9,7 +9,12 @@ import onnx
 import pytest
 from commands import opparity, results
 
+from opparity.harness.backend import backends
+from opparity.harness.judging.attempt import Sample
+from opparity.harness.judging.examination import Examination
+from opparity.harness.running.runner import Runner
 from opparity.ops.case import Case
+from opparity.ops.operator import operators
 from opparity.ops.oracle import expect
 from opparity.ops.softmax_cross_entropy import SoftmaxCrossEntropy
 from opparity.ops.tensor import Tensor
@@ -59,6 +64,32 @@ def test_a_lost_nan_needs_the_special_data_set(tmp_path):
     script = tmp_path / "bug.py"
     assert opparity("repro", tmp_path, result["case"], "--out", script).returncode == 0
     assert "np.nan" in script.read_text()
+
+
+@pytest.mark.parametrize(
+    "backend",
+    [
+        pytest.param(name, marks=pytest.mark.runtime(name))
+        for name, backend in backends().items()
+        if backend.in_all
+    ],
+)
+def test_an_extreme_of_infinities_alone_is_right_or_explained(backend):
+    """Few seeds put nothing but -inf into a window, so the suite seldom shows it."""
+    attributes = {
+        "max_pool": {"kernel": (2, 1), "strides": (2, 1), "pads": (0, 0, 0, 0)},
+        "adaptive_max_pool": {"sizes": (1, 1)},
+        "reduce_max": {"axes": (2,)},
+        "reduce_min": {"axes": (2,)},
+    }
+    x = np.float32([-np.inf, -np.inf, np.inf, np.inf, 1, -np.inf]).reshape(1, 3, 2, 1)
+    with Runner() as runner:
+        for name, own in attributes.items():
+            case = Case.of(operators()[name](**own), [x.shape])
+            examination = Examination(case, runner.runtime(backend), runner.divergences(backend))
+            examination.take(Sample.of(case, "special", [x]))
+            result = examination.result()
+            assert result.verdict in ("pass", "unsupported") or result.known, result
 
 
 def test_an_unknown_data_set_is_bad_usage():

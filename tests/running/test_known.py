@@ -105,6 +105,19 @@ def test_a_bad_file_names_its_line(tmp_path, old, new, words):
         known.load(known_file(tmp_path, old, new))
 
 
+def test_a_witness_may_be_a_graph_of_one_of_its_operators_alone(tmp_path):
+    def with_steps(*steps):
+        given = ", ".join(f'{{ {op}, inputs = {x}, outputs = ["{y}"] }}' for op, x, y in steps)
+        attributes = f"constants = {{ x2 = [0.5] }}, steps = [{given}]"
+        return known_file(tmp_path, concat, f'op = "graph", attrs = {{ {attributes} }}')
+
+    add, concat = 'op = "add"', 'op = "concat", attrs = { axis = 0 }'
+    with pytest.raises(BadInput, match="is not one of its `ops`"):
+        known.load(with_steps((add, ["x0", "x1"], "v0"), (concat, ["v0", "x2"], "v1")))
+    (entry,) = known.load(with_steps((concat, ["x0", "x1", "x2"], "v0")))
+    assert entry.witness.op.name == "graph"
+
+
 def test_a_predicate_is_not_python(tmp_path):
     when = f"__import__('os').mkdir('{tmp_path / 'made'}')"
     done = run(tmp_path, "wrong", "len(inputs) == 3", when)

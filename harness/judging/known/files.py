@@ -95,6 +95,12 @@ def _checked(entry: Entry, owner: Backend | None, place: str) -> Divergence:
         raise BadInput(f"{place}: {entry.id}: {problem}") from None
 
 
+def _stands_for(witness: Witness) -> set[str]:
+    """A graph of one step is that operator too, with the constants that a fault may need."""
+    leaves = as_graph(witness.case()).leaves if witness.op == GRAPH else ()
+    return {witness.op, *(step.case.op.name for step in leaves if len(leaves) == 1)}
+
+
 def _contradictions(entry: Entry, record: Backend | None) -> Iterator[str]:
     in_steps = {name for choice in entry.choices for name in choice}
     if unknown := ({*entry.ops} - {GRAPH} | in_steps) - {*operators()}:
@@ -103,7 +109,7 @@ def _contradictions(entry: Entry, record: Backend | None) -> Iterator[str]:
         yield f"{entry.id} names none of `ops`, `steps` and `node`"
     if entry.steps and entry.operators != (GRAPH,):
         yield f'{entry.id} has `steps`, so its `ops` can only be ["{GRAPH}"]'
-    if entry.operators and entry.witness.op not in entry.operators:
+    if entry.operators and _stands_for(entry.witness).isdisjoint(entry.operators):
         yield f"the witness of {entry.id} is not one of its `ops`"
     if entry.steps and not any(
         facts.bindings(as_graph(entry.witness.case()).leaves, entry.choices)
