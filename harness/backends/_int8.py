@@ -167,6 +167,11 @@ def rough_scale(case: Case, values: Sequence[Array], y: Expected) -> Array:
     return of_layer(lambda *_: share * np.abs(sums), case.op, values)
 
 
+def below_the_least_scale(case: Case, values: Sequence[Array], y: Expected) -> float:
+    span = np.max(values[0], initial=0) - np.min(values[0], initial=0)
+    return np.inf if span < 255 * 6.1e-5 else 0.0
+
+
 def _steps(case: Case, values: Sequence[Array]) -> Array:
     assert isinstance(case.op, Quantize)
     return np.asarray(values[0] / case.op.spread(values[0].shape, values[1:])[0])
@@ -183,6 +188,7 @@ INT8: dict[str, Extra] = {
     "pairs-in-16-bits": in_products(saturation),
     "lowest-bit-of-weights": in_products(lowest_bit),
     "scale-of-bias": in_products(scale_of_bias),
+    "below-the-least-scale": below_the_least_scale,
     "rough-scale": rough_scale,
     "ties": lambda case, values, y: 1.0 * (_steps(case, values) % 1 == 0.5),
     "past-int32": lambda case, values, y: 255.0 * (np.abs(_steps(case, values)) >= 2.0**31),

@@ -15,8 +15,12 @@ from opparity.ops.rounding import U
 from opparity.ops.tensor import Array
 
 
-def through_float(roundoff: float) -> Extra:
+def through_float(dtype: str) -> Extra:
     """The inputs are rounded to a float, and the operator has its bound in that precision."""
+    roundoff = float(np.finfo(dtype).eps) / 2
+
+    def rounded(x: Array) -> Array:
+        return x if is_whole(x) else x.astype(dtype).astype(float)
 
     def rounding(x: Array) -> Array:
         error = roundoff * np.abs(x, dtype=np.float64)
@@ -32,6 +36,9 @@ def through_float(roundoff: float) -> Extra:
                 outputs = as_list(case.op.reference(*floats))
                 own = case.op.bound(floats, outputs)
                 moved = as_list(inherited(case.op, floats, off, outputs))[0]
+                # At the end of a domain, as in asin(1), the bound steps outside. Rounding does not.
+                seen = as_list(case.op.reference(*map(rounded, floats)))[0] - 1.0 * outputs[0]
+                moved = np.where(np.isnan(moved), np.abs(seen), moved)
                 error = error + moved + (0 if own is None else as_list(own)[0] * (roundoff / U))
         if not is_whole(y.value):
             return np.asarray(error)
@@ -42,7 +49,7 @@ def through_float(roundoff: float) -> Extra:
     return extra
 
 
-through_float32, through_float64 = through_float(U), through_float(2.0**-53)
+through_float32, through_float64 = through_float("float32"), through_float("float64")
 
 
 def through_int32(case: Case, values: Sequence[Array], y: Expected) -> Array:

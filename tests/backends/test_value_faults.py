@@ -10,6 +10,7 @@ import pytest
 from commands import opparity, results
 
 from opparity.harness.backend import backends
+from opparity.harness.backends._narrowing import through_float32
 from opparity.harness.judging.attempt import Sample
 from opparity.harness.judging.examination import Examination
 from opparity.harness.running.runner import Runner
@@ -27,6 +28,14 @@ def test_the_loss_of_two_equal_logits_is_log_2_at_any_offset():
     [right] = expect(case, [np.full((1, 2), 1e6, np.float32), np.zeros(1, np.int32)])
     assert right.value == pytest.approx(math.log(2))
     assert right.bound < 1e-4
+
+
+@pytest.mark.parametrize("name", ["asin", "acos", "acosh"])
+def test_the_ceiling_of_float32_holds_at_the_end_of_a_domain(name):
+    case, x = Case.of(operators()[name](), [Tensor((1,), "float64")]), np.ones(1)
+    [right] = expect(case, [x])
+    error = abs(case.op.reference(x.astype(np.float32)) - right.value)
+    assert error <= through_float32(case, [x], right) < 1e-3
 
 
 def on(backend, *rest):

@@ -32,7 +32,7 @@ BACKEND = Backend(
         threads=True,
     ),
     lacks_dtype="Unsupported data type|does not support this kernel data type"
-    r"|but got (Tensor\[|dtype:)?B?Float16|Init Failed: (GroupNorm|Round)"
+    r"|but got (Tensor\[|dtype:)?B?Float(16|64)|Init Failed: (GroupNorm|Round)"
     r"|op \[(Dense|SiLU|MatMulExt)\]",
     lacks_gradient="bprop not defined|Kernel select failed",
     ceilings=CEILINGS,

@@ -74,6 +74,8 @@ CEILINGS: dict[str, Extra] = {
     "maximum-added-back": maximum_added_back,
     "maximum-added-back-to-gradient": maximum_added_back_to_gradient,
     "rounded-near-one": rounded_near_one,
+    # The constant is 2.9e-12 too small, and the result moves by 0.34 times that at most.
+    "ten-digits": lambda case, values, y: 1e-12,
     "past-float64": past_float64,
     "output-padding": output_padding,
     "at-zeros": lambda case, values, dx: np.where(values[0] == 0, np.inf, 0),
