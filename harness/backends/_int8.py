@@ -15,6 +15,7 @@ from opparity.ops.graphs.graph import Graph
 from opparity.ops.graphs.walk import walk
 from opparity.ops.grid import REDUCED
 from opparity.ops.integer_products import IntegerProduct, Requantising
+from opparity.ops.integers import is_whole
 from opparity.ops.operator import Operator
 from opparity.ops.oracle import Expected, expect_of_graph
 from opparity.ops.pool import AvgPool
@@ -84,8 +85,11 @@ def of_layer(loss: Loss, op: IntegerProduct, values: Sequence[Array]) -> Array:
 
 
 def as_int8(weights: Array) -> Factor:
-    scale = float(np.abs(weights).max()) / 127 or 1.0
-    return Factor(np.rint(weights / scale).astype(np.int8), scale, np.zeros(()))
+    """On one grid from their least value to their largest, with 0 on it."""
+    low, high = float(weights.min(initial=0)), float(weights.max(initial=0))
+    scale = (high - low) / 255 or 1.0
+    zero = np.rint(-128 - low / scale)
+    return Factor(np.clip(np.rint(weights / scale) + zero, -128, 127).astype(np.int8), scale, zero)
 
 
 def of_graph(loss: Loss, graph: Graph, values: Sequence[Array], floats: bool) -> list[Expected]:
@@ -167,9 +171,15 @@ def rough_scale(case: Case, values: Sequence[Array], y: Expected) -> Array:
     return of_layer(lambda *_: share * np.abs(sums), case.op, values)
 
 
-def below_the_least_scale(case: Case, values: Sequence[Array], y: Expected) -> float:
-    span = np.max(values[0], initial=0) - np.min(values[0], initial=0)
-    return np.inf if span < 255 * 6.1e-5 else 0.0
+def below_the_least_scale(case: Case, values: Sequence[Array], y: Expected) -> Array | float:
+    """The scale rises to the least one, and the integers move towards the same zero point."""
+    x, least = values[0].astype(float), 6.1e-5
+    scale = (np.max(x, initial=0) - np.min(x, initial=0)) / 255
+    if not 0 < scale < least:
+        return 0.0
+    if not is_whole(y.value):
+        return least
+    return np.asarray(np.abs(x / scale - x / least) + 1) if y.value.shape == x.shape else 0.0
 
 
 def _steps(case: Case, values: Sequence[Array]) -> Array:
