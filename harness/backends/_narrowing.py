@@ -37,8 +37,9 @@ def through_float(dtype: str) -> Extra:
                 own = case.op.bound(floats, outputs)
                 moved = as_list(inherited(case.op, floats, off, outputs))[0]
                 # At the end of a domain, as in asin(1), the bound steps outside. Rounding does not.
-                seen = as_list(case.op.reference(*map(rounded, floats)))[0] - 1.0 * outputs[0]
-                moved = np.where(np.isnan(moved), np.abs(seen), moved)
+                if (outside := np.isnan(moved)).any():
+                    seen = as_list(case.op.reference(*map(rounded, floats)))[0] - 1.0 * outputs[0]
+                    moved = np.where(outside, np.abs(seen), moved)
                 error = error + moved + (0 if own is None else as_list(own)[0] * (roundoff / U))
         if not is_whole(y.value):
             return np.asarray(error)

@@ -36,7 +36,7 @@ def entries() -> list[tuple[float, int, Path]]:
 
 
 def _size_below(folder: Path) -> int:
-    """Tens of thousands of files, after every run: pathlib would take four times as long."""
+    """Tens of thousands of files, after every run: pathlib would take over twice as long."""
     return sum(
         os.lstat(f"{parent}/{name}").st_size
         for parent, _, names in os.walk(folder)

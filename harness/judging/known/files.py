@@ -95,10 +95,12 @@ def _checked(entry: Entry, owner: Backend | None, place: str) -> Divergence:
         raise BadInput(f"{place}: {entry.id}: {problem}") from None
 
 
-def _stands_for(witness: Witness) -> set[str]:
+def _is_one_of(witness: Witness, ops: tuple[str, ...]) -> bool:
     """A graph of one step is that operator too, with the constants that a fault may need."""
-    leaves = as_graph(witness.case()).leaves if witness.op == GRAPH else ()
-    return {witness.op, *(step.case.op.name for step in leaves if len(leaves) == 1)}
+    if witness.op in ops or witness.op != GRAPH:
+        return witness.op in ops
+    leaves = as_graph(witness.case()).leaves
+    return len(leaves) == 1 and leaves[0].case.op.name in ops
 
 
 def _contradictions(entry: Entry, record: Backend | None) -> Iterator[str]:
@@ -109,7 +111,7 @@ def _contradictions(entry: Entry, record: Backend | None) -> Iterator[str]:
         yield f"{entry.id} names none of `ops`, `steps` and `node`"
     if entry.steps and entry.operators != (GRAPH,):
         yield f'{entry.id} has `steps`, so its `ops` can only be ["{GRAPH}"]'
-    if entry.operators and _stands_for(entry.witness).isdisjoint(entry.operators):
+    if entry.operators and not _is_one_of(entry.witness, entry.operators):
         yield f"the witness of {entry.id} is not one of its `ops`"
     if entry.steps and not any(
         facts.bindings(as_graph(entry.witness.case()).leaves, entry.choices)
