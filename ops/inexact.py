@@ -81,6 +81,11 @@ class Inexact:
     def __matmul__(self, other: "Inexact") -> "Inexact":
         return self.product(other, np.matmul, sum_error(self.shape[-1] + 2))
 
+    def affine(self, weight: "Inexact", *bias: "Inexact") -> "Inexact":
+        """self @ weight + bias. A kernel may start its sum at the bias, and round it each time."""
+        share = sum_error(self.shape[-1])
+        return sum((Inexact(b.value, b.error + share * b.reach) for b in bias), self @ weight)
+
     def __truediv__(self, operand: "Operand") -> "Inexact":
         """By a positive divisor."""
         return self * Inexact.of(operand).through(lambda x: 1 / np.maximum(x, 0), function_error())

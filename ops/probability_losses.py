@@ -54,10 +54,14 @@ class KlDiv(PointwiseLoss):
         return np.asarray(t * (log_t - x))
 
     def errors(self, *values: Array) -> Array:
-        """(f + 3 u) t (|log t| + |x|): one exp or log, two products and their difference."""
+        """(f + 3 u) t (|log t| + |x|): one exp or log, two products and their difference.
+
+        With `log_target`, f grows by 2u |log t|, as in `exp`.
+        """
         x, target = values
         t, log_t = self.target_and_log(target)
-        return np.asarray((function_error() + 3 * roundoff()) * t * (np.abs(log_t) + np.abs(x)))
+        share = function_error() + (3 + 2 * self.log_target * np.abs(log_t)) * roundoff()
+        return np.asarray(share * t * (np.abs(log_t) + np.abs(x)))
 
     def backward(self, dy: Inexact, y: Inexact, *inputs: Inexact) -> list[Inexact]:
         x, target = inputs

@@ -99,7 +99,7 @@ class Recurrent(Formula):
             p |= {"r": p["r"].transpose(), "b": bias[rows:]}
             zero = Inexact.of(np.zeros((x.shape[1], p["r"].shape[0])))
             state, order = [p.get(role, zero) for role in self.states], -1 if backwards else 1
-            wx, every = x[::order] @ p["w"].transpose() + bias[:rows], []
+            wx, every = x[::order].affine(p["w"].transpose(), bias[:rows]), []
             for t in range(x.shape[0]):
                 state = self.cell(wx[t], state, p)
                 every.append(state[0])
@@ -198,7 +198,7 @@ class Rnn(Recurrent):
     activation: Literal["tanh", "relu"] = "tanh"
 
     def cell(self, wx: Inexact, state: list[Inexact], p: Mapping[str, Inexact]) -> list[Inexact]:
-        total = wx + state[0] @ p["r"] + p["b"]
+        total = state[0].affine(p["r"], wx, p["b"])
         return [total.tanh() if self.activation == "tanh" else total.at_least(0)]
 
     def composed_cell(
@@ -231,9 +231,9 @@ class Gru(Recurrent):
 
     def cell(self, wx: Inexact, state: list[Inexact], p: Mapping[str, Inexact]) -> list[Inexact]:
         (h,), (xz, xr, xn) = state, gates_of(wx, 3)
-        hz, hr, hn = gates_of(h @ p["r"] + p["b"], 3)
+        hz, hr, hn = gates_of(h.affine(p["r"], p["b"]), 3)
         z, r = (xz + hz).sigmoid(), (xr + hr).sigmoid()
-        reset = gates_of((r * h) @ p["r"] + p["b"], 3)[2] if self.resets_first else r * hn
+        reset = gates_of((r * h).affine(p["r"], p["b"]), 3)[2] if self.resets_first else r * hn
         n = (xn + reset).tanh()
         y = z * h + (1 - z) * n
         # Runtimes also write n + z (h - n), which rounds terms that z would hide.
@@ -279,7 +279,7 @@ class Lstm(Recurrent):
             return (sums[at] + gates_of(p["p"], 3)[at] * c if "p" in p else sums[at]).sigmoid()
 
         h, c = state
-        sums = gates_of(wx + h @ p["r"] + p["b"], 4)
+        sums = gates_of(h.affine(p["r"], wx, p["b"]), 4)
         c = gate(2, c) * c + gate(0, c) * sums[3].tanh()
         return [gate(1, c) * c.tanh(), c]
 

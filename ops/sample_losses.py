@@ -18,7 +18,6 @@ from opparity.ops.operator import Example
 from opparity.ops.piecewise import Threshold
 from opparity.ops.probability_losses import BinaryCrossEntropyWithLogits, probabilities
 from opparity.ops.reduce import ReduceMean
-from opparity.ops.rounding import function_error, tiny
 from opparity.ops.smooth import Softplus, log_one_plus_exp
 from opparity.ops.tensor import Array, Shape, Tensor, Tensors, require_scope
 from opparity.ops.unary import Exp, Log
@@ -140,7 +139,7 @@ class PoissonNllLoss(SampleLoss):
 
     def losses(self, *inputs: Inexact) -> Inexact:
         x, t = inputs
-        losses = x.through(np.exp, function_error(), tiny()) - t * x
+        losses = x.exp() - t * x
         if not self.full:
             return losses
         n = t.at_least(1)

@@ -10,7 +10,7 @@ from opparity.ops.conv import Conv
 from opparity.ops.data import DataSet, Random
 from opparity.ops.draws import Draws
 from opparity.ops.embed import Embed
-from opparity.ops.inexact import Formula, Inexact
+from opparity.ops.inexact import Formula, Inexact, stacked
 from opparity.ops.matmul import Matmul
 from opparity.ops.operator import Example
 from opparity.ops.reduce import ReduceMax, ReduceMean, ReduceSum
@@ -49,7 +49,7 @@ class Bilinear(Formula):
     def formula(self, *inputs: Inexact) -> Inexact:
         a, b, weight, *bias = inputs
         pairs = (a[:, :, None] * b[:, None]).reshape(a.shape[0], -1)
-        return sum(bias, pairs @ weight.reshape(weight.shape[0], -1).transpose())
+        return pairs.affine(weight.reshape(weight.shape[0], -1).transpose(), *bias)
 
     def decomposed(self, *inputs: "Value") -> "Value":
         a, b, weight, *bias = inputs
@@ -156,8 +156,9 @@ class ConvTbc(Formula):
     def formula(self, *inputs: Inexact) -> Inexact:
         x, weight, bias = inputs
         x = x.moved(lambda v: np.pad(v, [(self.pad, self.pad), (0, 0), (0, 0)]))
-        taps = weight.shape[0]
-        return sum((x[k : k + x.shape[0] - taps + 1] @ weight[k] for k in range(taps)), bias)
+        taps, _, units = weight.shape
+        windows = stacked([x[k : k + x.shape[0] - taps + 1] for k in range(taps)], 2)
+        return windows.reshape(*windows.shape[:2], -1).affine(weight.reshape(-1, units), bias)
 
     def decomposed(self, *inputs: "Value") -> "Value":
         x, weight, bias = inputs

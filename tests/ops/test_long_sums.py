@@ -11,8 +11,10 @@ from opparity.ops.conv_transpose import ConvTranspose
 from opparity.ops.matmul import InnerProduct, Matmul
 from opparity.ops.mutants.arithmetic import lane_sum, running_sum
 from opparity.ops.oracle import expect
+from opparity.ops.recurrent import Rnn
 from opparity.ops.reduce import ReduceMean, ReduceSum
 from opparity.ops.rounding import U, likeness, signed_sum_error
+from opparity.ops.weighted_sums import Bilinear, ConvTbc
 
 
 def up_then_down(x):
@@ -106,3 +108,24 @@ def test_each_sum_has_its_own_likeness():
     assert likeness(rows, (1,), 400).ravel() == pytest.approx([0.79, 0, 0], abs=0.06)
     pooled = expected_of(AdaptiveAvgPool((3,)), rows.reshape(1, 1, -1)).bound
     assert pooled.ravel() == pytest.approx(expected_of(ReduceMean((1,)), rows).bound)
+
+
+BIASED = {
+    "conv": lambda a, b, c: (Conv(), a.reshape(1, -1, 1, 1), b.reshape(1, -1, 1, 1), c),
+    "inner_product": lambda a, b, c: (InnerProduct(), a[None], b[None], c),
+    "conv_tbc": lambda a, b, c: (ConvTbc(), a.reshape(2, 1, -1), b.reshape(2, -1, 1), c),
+    "bilinear": lambda a, b, c: (Bilinear(), a[None], c[None], b.reshape(1, -1, 1), c),
+    "rnn": lambda a, b, c: (
+        Rnn(activation="relu"),
+        *(v.reshape(1, 1, -1) for v in (a, b, 0 * c)),
+        np.r_[c, 0 * c][None],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", BIASED)
+def test_a_sum_may_start_at_its_bias(name):
+    terms, ones = np.full(32, 0.99 * U, np.float32), np.ones(32, np.float32)
+    expected = expected_of(*BIASED[name](terms, ones, ones[:1]))
+    answer = np.full(expected.value.shape, running_sum(np.r_[ones[:1], terms]))
+    assert 0.5 < error_shares(expected, answer).max() <= 1

@@ -3,11 +3,13 @@ from math import log
 import numpy as np
 import pytest
 
+from opparity.harness.judging.judge import error_shares
 from opparity.ops.case import Case
 from opparity.ops.distance_losses import HuberLoss, L1Loss, MseLoss, SmoothL1Loss
 from opparity.ops.nll_loss import NllLoss
-from opparity.ops.oracle import make_data
+from opparity.ops.oracle import expect, make_data
 from opparity.ops.probability_losses import BinaryCrossEntropy, BinaryCrossEntropyWithLogits, KlDiv
+from opparity.ops.sample_losses import PoissonNllLoss
 from opparity.ops.tensor import OutOfScope
 
 DISTANCES_1_AND_4 = ([1, -1], [0, 3])
@@ -67,3 +69,20 @@ def test_a_target_of_another_shape():
 def test_a_lone_sample_is_never_ignored(seed):
     case = Case.of(*NllLoss("mean", ignore_index=1).example(1, 2))
     assert make_data(case, "normal", seed)[1].tolist() == [0]
+
+
+def exp_in_base_two(x):
+    return np.exp2(x * np.float32(1 / log(2)))
+
+
+@pytest.mark.parametrize(
+    ("op", "inputs", "answer"),
+    [
+        (KlDiv("none", log_target=True), lambda v: (0 * v, -v), lambda v: -v * exp_in_base_two(-v)),
+        (PoissonNllLoss("none"), lambda v: (v, 0 * v), exp_in_base_two),
+    ],
+)
+def test_a_loss_may_take_its_exponential_in_base_two(op, inputs, answer):
+    v = np.linspace(1, 60, 2000, dtype=np.float32)
+    [expected] = expect(Case.of(op, [v.shape] * 2), inputs(v))
+    assert 0.2 < error_shares(expected, answer(v)).max() <= 1
