@@ -249,10 +249,11 @@ class ReduceMean(Reduction):
         return np.where(too_large, np.inf, total % count.astype(total.dtype) != 0)
 
     def reduce(self, x: Array) -> Array:
+        total = x.sum(self.axes, keepdims=True)
         if is_whole(x):
-            total = x.sum(self.axes, keepdims=True)
             return quotient(total, np.asarray(self.terms(x.shape), total.dtype))
-        return np.asarray(x.mean(self.axes, keepdims=True))
+        # NumPy's mean of nothing prints a warning that `errstate` does not silence.
+        return np.asarray(total / self.terms(x.shape))
 
     def error(self, x: Array) -> Array:
         """`rounding.long_sum_error`, and two roundings for each axis's count."""

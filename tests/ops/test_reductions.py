@@ -66,3 +66,9 @@ def test_the_quick_size_keeps_the_features_and_fits_the_weights_to_them():
     assert [t.shape for t in dense.inputs] == [(2, 32, 6, 6), (10, 1152), (10,)]
     norm = Case.of(*LayerNorm(2).example(8, 197, 768)).shrunk()
     assert [t.shape for t in norm.inputs] == [(2, 5, 768), (768,), (768,)]
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_mean_of_nothing_prints_no_warning():
+    with np.errstate(all="ignore"):
+        assert np.isnan(reduce.ReduceMean((1,)).reduce(np.zeros((2, 0)))).all()
