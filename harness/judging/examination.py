@@ -38,6 +38,8 @@ class Examination:
         self._variants: list[Variant] | None = None
         self._last: dict[Variant, tuple[Program, Sequence[Array]]] = {}
         self._tally = Tally()
+        self._overruns = [d for d in divergences if d.entry.overruns]
+        self._may_have_overrun = False
         self._backlog = Backlog(case, runtime, self._tally)
         is_whole = not (runtime.settings.as_written or any(o.spelling for o in case.origins))
         witnessed = [entry for entry in divergences if is_whole and entry.witness.id == case.id]
@@ -85,7 +87,8 @@ class Examination:
     def may_have_damaged_memory(self) -> bool:
         """A fault that is known to be now a wrong answer and now a crash does that."""
         shown = {finding.known for finding in self._tally.findings.values()}
-        return any(d.cause in shown and d.is_erratic for d in self._divergences)
+        was_erratic = any(d.cause in shown and d.is_erratic for d in self._divergences)
+        return was_erratic or self._may_have_overrun
 
     def _take(self, sample: Sample) -> None:
         if self.case.op.name == GRAPH:
@@ -115,6 +118,7 @@ class Examination:
                 self._tally.note = f"not run in the spelling {variant.spelling}: {reason}"
                 self._drop(variant, str(reason))
                 continue
+            self._may_have_overrun |= any(d.may_occur_in(tried) for d in self._overruns)
             steps, part = self._reduced(tried)
             if lacks_dtype(part, self.runtime):
                 self._drop(variant, f"it has no kernel for the dtype: {part.judgement.problem}")

@@ -84,6 +84,15 @@ def test_a_known_fault_that_damages_memory_costs_the_worker(tmp_path):
     assert "second try" not in done.stderr
 
 
+def test_a_known_overrun_costs_the_worker_though_the_case_passes(tmp_path):
+    entry = ERRATIC.replace('["mismatch", "crash"]', '"crash"\noverruns = true')
+    (tmp_path / "known.toml").write_text(entry)
+    options = "-n", "1", "--known", tmp_path / "known.toml"
+    done = finish(start(*check_with("damage", tmp_path, *options)))
+    assert {result["verdict"] for result in results(tmp_path / "report")} == {"pass"}
+    assert "second try" not in done.stderr
+
+
 def test_a_flood_that_ends_does_no_harm(tmp_path):
     done = finish(start(*check_with("flood", tmp_path)))
     assert done.returncode == 0

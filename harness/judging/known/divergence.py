@@ -90,6 +90,11 @@ class Divergence:
         cases = self._suspects(attempt)[1] or _steps(attempt.sample.case)
         return any(self._holds(case, attempt, self._before_the_run) for case in cases)
 
+    def may_occur_in(self, attempt: Attempt) -> bool:
+        """In any of its steps and in any mode, seen or not."""
+        cases = attempt.sample.case, *_steps(attempt.sample.case)
+        return any(self._holds(case, attempt, self._before_the_run) for case in cases)
+
     @cached_property
     def _before_the_run(self) -> ast.expr:
         """The part of `when` that does not depend on what came out."""

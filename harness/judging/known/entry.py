@@ -36,6 +36,7 @@ class Entry(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tru
     finding: Kind | tuple[Kind, ...] = ()
     gradient: bool = False
     optimiser: bool | None = None
+    overruns: bool = False
     symptom: str = ""
     ceiling: str | Annotated[float, msgspec.Meta(gt=1)] | None = None
     kind: Literal["bug", "convention"]
