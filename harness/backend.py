@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from opparity.harness.basics.errors import OpparityError
+from opparity.harness.basics.errors import BadInput, OpparityError
 from opparity.harness.dialects.dialect import Dialect, Weights
 from opparity.harness.environments.environment import Environment
 from opparity.ops.case import Case
@@ -22,6 +22,8 @@ from opparity.ops.oracle import Expected, expect_of_graph
 from opparity.ops.tensor import Array, DTypes
 
 DEFAULT_BACKENDS = ("caffe", "relay", "relay-caffe")
+NATIVE = "native"
+"""Stands for the back ends that read a model's own format."""
 ENTRY_POINT_GROUP = "opparity.backends"
 WORKER = Path(__file__).parent / "worker"
 
@@ -187,3 +189,18 @@ def backends() -> Mapping[str, Backend]:
         found.append(backend)
     found.sort(key=lambda backend: (backend.name not in DEFAULT_BACKENDS, backend.name))
     return {backend.name: backend for backend in found}
+
+
+def reading(dialects: Container[str]) -> list[str]:
+    """The back ends that load a model of one of these languages as it is."""
+    return [name for name, each in backends().items() if each.language().name in dialects]
+
+
+def with_native(names: Sequence[str], dialects: Container[str]) -> list[str]:
+    """The names, with `native` replaced by the back ends that it stands for."""
+    if NATIVE not in names:
+        return list(names)
+    native = [name for name in reading(dialects) if backends()[name].in_all]
+    if not native:
+        raise BadInput(f"--backend {NATIVE}: no back end reads this format; name one")
+    return [*native, *(name for name in names if name not in (NATIVE, *native))]

@@ -10,6 +10,7 @@ class Exit(IntEnum):
     DIVERGENCE = 1
     BAD_INPUT = 2
     HARNESS_FAILED = 3
+    TOO_LITTLE_JUDGED = 4
 
 
 class OpparityError(Exception):

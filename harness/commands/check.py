@@ -5,10 +5,11 @@ import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
-from opparity.harness.backend import backends
+from opparity.harness.backend import NATIVE, with_native
 from opparity.harness.basics.errors import BadInput
-from opparity.harness.basics.text import as_utf8, printable
+from opparity.harness.basics.text import as_utf8
 from opparity.harness.commands import options
+from opparity.harness.commands.options import gate
 from opparity.harness.commands.options.documents import (
     add_document_options,
     derive_from,
@@ -16,10 +17,7 @@ from opparity.harness.commands.options.documents import (
 )
 from opparity.harness.commands.options.project import load_project
 from opparity.harness.judging.results import DIVERGENT, Report
-from opparity.harness.readers.derive import Derived
-from opparity.harness.report import outcomes
-from opparity.harness.report.files import PAGE, keep_for_repro
-from opparity.harness.report.layer_text import conclusion
+from opparity.harness.report.files import keep_for_repro
 from opparity.harness.running import selection
 from opparity.harness.running.plan import plan
 from opparity.harness.running.runner import Runner
@@ -29,7 +27,6 @@ from opparity.ops.casefile import CaseRecord, Skipped
 from opparity.ops.graphs.precisions import in_each
 from opparity.ops.operator import GRAPH
 
-NATIVE = "native"
 SHOWN_REASONS = 20
 
 
@@ -38,7 +35,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_document_options(parser)
     options.add_suite_options(parser.add_argument, size="full")
     options.add_process_option(parser.add_argument)
-    options.add_coverage_option(parser.add_argument)
+    gate.add_gate_options(parser.add_argument)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -47,21 +44,16 @@ def run(args: argparse.Namespace) -> int:
     if not folder and any(result.verdict in DIVERGENT for result in report.results):
         kept = cache.kept_report(report.run.selection, report.run.seed)
         folder = kept if keep_for_repro(kept, report) else None
-    print(conclusion(report, folder))
-    if args.report:
-        print(printable(f"Report: {Path(args.report) / PAGE}"))
-    return outcomes.status(report)
+    return gate.answer(args, report, folder)
 
 
 def report_of(args: argparse.Namespace) -> Report:
-    if not 0 <= (args.min_coverage or 0) <= 100:
-        raise BadInput("--min-coverage takes a percentage from 0 to 100")
     processes = options.processes_from(args)
     runner = Runner(dataclasses.replace(options.settings_from(args), as_written=True))
     derived = derive_from(args, with_chains=GRAPH in options.ops_from(args))
     if derived.lacking_inputs:
         raise BadInput("\n".join(derived.lacking_inputs))
-    args.backend = with_native(args.backend or load_project().backends, derived)
+    args.backend = with_native(args.backend or load_project().backends, derived.dialects)
     chosen = options.selection_from(args)
     for name in chosen.backends:
         runner.divergences(name)  # a bad file of them is refused before the run
@@ -77,22 +69,11 @@ def report_of(args: argparse.Namespace) -> Report:
         describe_run(runner.settings, chosen, selection.digest(whole.jobs), planned),
         command="check",
         documents=tuple(as_utf8(path.name) for path in args.files),
-        min_coverage=args.min_coverage,
         chains_left_out=whole.chains_left_out,
     )
     cases = [CaseRecord.of(job.case) for job in whole.jobs]
-    recorder = start_recorder(args, described, skipped, cases, chosen.backends)
+    recorder = start_recorder(args, gate.gated(args, described), skipped, cases, chosen.backends)
     return run_jobs(jobs, runner, recorder, processes)
-
-
-def with_native(names: Sequence[str], derived: Derived) -> list[str]:
-    if NATIVE not in names:
-        return list(names)
-    usual = (backend for backend in backends().values() if backend.in_all)
-    native = [backend.name for backend in usual if backend.language().name in derived.dialects]
-    if not native:
-        raise BadInput(f"--backend {NATIVE}: no back end reads this format; name one")
-    return [*native, *(name for name in names if name != NATIVE)]
 
 
 def nothing_to_test(

@@ -1,20 +1,19 @@
 """Run a model's own file with its weights and an input, and say where it comes out wrong."""
 
 import argparse
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from opparity.harness.backend import NATIVE
 from opparity.harness.basics.errors import BadInput
-from opparity.harness.basics.text import printable
 from opparity.harness.commands import options
+from opparity.harness.commands.options import gate
 from opparity.harness.commands.options.documents import add_limit_options, input_shape, limits_from
 from opparity.harness.judging.results import Report
-from opparity.harness.report import outcomes
-from opparity.harness.report.files import PAGE
-from opparity.harness.report.layer_text import conclusion
 from opparity.harness.runtimes import cache
 from opparity.harness.verifying import inputs
-from opparity.harness.verifying.verification import NATIVE, verify
+from opparity.harness.verifying.verification import verify
 from opparity.ops.tensor import Array, Shape
 
 FOR_GENERATED_CASES = ("--op", "--no-graphs", "--opset", "--data", "--grad")
@@ -44,7 +43,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_trial_options(add_if_it_applies)
     parser.set_defaults(**vars(unused.parse_args([])))
     options.add_report_options(add)
-    options.add_coverage_option(add)
+    gate.add_gate_options(add)
     # A model runs in one process, but scripts pass this to every command.
     add("-n", "--processes", default="1", help=argparse.SUPPRESS)
     add_limit_options(parser)
@@ -53,10 +52,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     report = report_of(args, keep=True)
     kept = cache.kept_report(report.run.selection, report.run.seed)
-    print(conclusion(report, Path(args.report) if args.report else kept if kept.exists() else None))
-    if args.report:
-        print(printable(f"Report: {Path(args.report) / PAGE}"))
-    return outcomes.status(report)
+    folder = Path(args.report) if args.report else kept if kept.exists() else None
+    return gate.answer(args, report, folder)
 
 
 def report_of(args: argparse.Namespace, keep: bool = False) -> Report:
@@ -71,7 +68,7 @@ def report_of(args: argparse.Namespace, keep: bool = False) -> Report:
         names,
         options.settings_from(args),
         args.report,
-        min_coverage=args.min_coverage,
+        gated=partial(gate.gated, args),
         limits=limits_from(args),
         history=args.history,
         keep=keep,

@@ -2,11 +2,9 @@
 
 import dataclasses
 import time
-import traceback
 from collections.abc import Sequence
 
-from opparity.harness.basics.errors import BadInput, Unavailable
-from opparity.harness.dialects.dialect import Program, Unimplemented, Unsupported
+from opparity.harness.dialects.dialect import Program, Unsupported
 from opparity.harness.judging import trials
 from opparity.harness.judging.attempt import (
     Attempt,
@@ -21,7 +19,7 @@ from opparity.harness.judging.known import Divergence
 from opparity.harness.judging.reduction import reduced
 from opparity.harness.judging.results import Result
 from opparity.harness.judging.shapes import attempt_shapes
-from opparity.harness.judging.tally import Tally
+from opparity.harness.judging.tally import Tally, verdict_of
 from opparity.harness.judging.witness import Hearing
 from opparity.harness.runtimes.runtime import Runtime
 from opparity.ops.case import Case
@@ -62,23 +60,15 @@ class Examination:
                 self._take_gradients(sample)
             else:
                 self._take(sample)
-        except Unsupported as reason:
-            self._variants = []
-            if not self._tally.findings:
-                self._tally.stopped = "unsupported", str(reason)
-        except Unimplemented as reason:
-            self._tally.stopped = "unimplemented", str(reason)
-        except Unavailable as reason:
-            self._tally.stopped = "unavailable", str(reason)
-        except BadInput:
-            raise
-        except Exception:
-            self.fail()
+        except Exception as failure:
+            self.stop(failure)
         self._tally.seconds += time.perf_counter() - started
 
-    def fail(self) -> None:
-        """Record the exception being handled as our own fault."""
-        self._tally.stopped = "error", traceback.format_exc(limit=-4)
+    def stop(self, failure: Exception) -> None:
+        """Ends the trials. What they have found stays."""
+        self._variants = []
+        if not (isinstance(failure, Unsupported) and self._tally.findings):
+            self._tally.stopped = verdict_of(failure)
 
     def result(self) -> Result:
         return self._tally.result(self.case.id, self.runtime.backend.name, self._stale())

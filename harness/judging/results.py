@@ -5,6 +5,7 @@ from typing import Literal
 
 from opparity.harness.basics.errors import Exit
 from opparity.harness.dialects.dialect import Spelling, Weights
+from opparity.harness.judging.sources import Sources
 from opparity.harness.runtimes.info import BackendInfo
 from opparity.harness.runtimes.settings import Options
 from opparity.ops.casefile import CaseRecord, Skipped
@@ -27,6 +28,9 @@ Status = Literal["right", "wrong", "fragile", "fails", "untested"]
 
 Kind = Literal["count", "dtype", "shape", "values", "accepted"]
 """What is wrong in a mismatch: the outputs' count, dtype, shape or values, or that it ran."""
+
+Yardstick = Literal["bound", "typical"]
+"""What decided: each element's worst-case bound, or the typical error of a whole tensor."""
 
 DIVERGENT: tuple[Verdict, ...] = ("mismatch", "crash", "timeout", "refused")
 """The runtime's failures, the gravest first."""
@@ -94,6 +98,7 @@ class Finding:
     """Empty for the forward pass. Else that was right, and these inputs' gradients are not."""
     second_shape: bool = False
     """With `--dynamic`: the case's own shape was right, and the finding is of the next one."""
+    yardstick: Yardstick = "bound"
 
     @property
     def trial(self) -> str:
@@ -129,6 +134,8 @@ class Result:
     seconds: float = 0.0
     unjudged: float = 0.0
     """The share of a graph's output elements whose bound was too wide to judge them."""
+    yardstick: Yardstick = "bound"
+    """The one to which `share` refers."""
 
     @property
     def status(self) -> Exit:
@@ -166,6 +173,7 @@ class Run:
     """The percentage of the layers that each back end must have tested."""
     chains_left_out: int = 0
     """The model's chains that a limit or an option kept from running."""
+    sources: Sources | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -192,6 +200,10 @@ class OutputRow:
     """The oracle's largest finite magnitude; None if it could not compute the output."""
     error: float | None = None
     """The largest difference; None if the shapes differ, or it is not finite."""
+    rests_on: str = ""
+    """The untested node from which it is computed, if any. No distance is claimed then."""
+    open_elements: int = 0
+    """How many elements the standard leaves open. They count in neither `size` nor `error`."""
 
 
 @dataclass(frozen=True, kw_only=True)

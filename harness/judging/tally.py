@@ -1,9 +1,12 @@
 """What a case's trials on one back end add up to."""
 
 import dataclasses
+import traceback
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from opparity.harness.basics.errors import BadInput, Unavailable
+from opparity.harness.dialects.dialect import Unimplemented, Unsupported
 from opparity.harness.judging.attempt import Attempt
 from opparity.harness.judging.results import DIVERGENT, Cause, Finding, Result, Verdict
 
@@ -75,3 +78,17 @@ class Tally:
             dataset=first.dataset,
             findings=tuple(findings),
         )
+
+
+def verdict_of(failure: Exception) -> tuple[Verdict, str]:
+    """The verdict and its detail for an exception that ended a run. Bad input is raised again."""
+    match failure:
+        case BadInput():
+            raise failure
+        case Unsupported():
+            return "unsupported", str(failure)
+        case Unimplemented():
+            return "unimplemented", str(failure)
+        case Unavailable():
+            return "unavailable", str(failure)
+    return "error", "".join(traceback.format_exception(failure, limit=-4))

@@ -74,9 +74,9 @@ def _hand_out(make: Callable[[], Sample], examinations: list[Examination]) -> Sa
         return None
     try:
         sample = make()
-    except Exception:
+    except Exception as failure:
         for examination in examinations:
-            examination.fail()
+            examination.stop(failure)
         return None
     for examination in examinations:
         examination.take(sample)

@@ -10,6 +10,7 @@ from opparity.harness.dialects.dialect import Program, Unsupported
 from opparity.harness.judging.judge import Judgement, judge
 from opparity.harness.judging.known import Divergence
 from opparity.harness.judging.results import OutputRow
+from opparity.harness.judging.tally import verdict_of
 from opparity.harness.report.wording import counted, listed
 from opparity.harness.runtimes.client import Reply
 from opparity.harness.runtimes.runtime import Runtime
@@ -48,6 +49,14 @@ class Inspection:
         self._precision = next((x.case.precision for x in model.layers if x.case.is_narrow), None)
 
     def run(self) -> None:
+        try:
+            if lack := self.runtime.mode.lack or self.model.lack(self.runtime.backend):
+                raise Unsupported(lack)
+            self._inspect()
+        except Exception as failure:
+            self.ledger.stopped = dict.fromkeys(self._everything, verdict_of(failure))
+
+    def _inspect(self) -> None:
         model, name = self.model, self.ledger.backend
         self._progress("running the model")
         plain = self._ask([])

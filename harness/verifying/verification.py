@@ -5,20 +5,20 @@ import dataclasses
 import hashlib
 import sys
 import time
-import traceback
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from opparity.harness.backend import NATIVE, reading, with_native
 from opparity.harness.backend import backends as all_backends
 from opparity.harness.basics.errors import BadInput, Unavailable
 from opparity.harness.basics.status_line import StatusLine
 from opparity.harness.basics.text import as_utf8, printable
 from opparity.harness.dialects.dialect import Program, Unsupported
-from opparity.harness.judging.results import Report, Result, Verdict
+from opparity.harness.judging.results import Report, Result, Run
 from opparity.harness.readers.derive import NATIVE_DIALECTS, reader_of
 from opparity.harness.readers.document import Document
 from opparity.harness.readers.limits import Limits
@@ -36,7 +36,6 @@ from opparity.harness.verifying.opening import FORMATS, PathLike
 from opparity.ops.casefile import CaseRecord
 from opparity.ops.tensor import Array
 
-NATIVE = "native"
 MOST_KEPT = 20
 """For each back end, the faults whose values are kept for a reproducer."""
 
@@ -49,7 +48,7 @@ def verify(
     settings: Settings | None = None,
     report: PathLike | None = None,
     *,
-    min_coverage: float | None = None,
+    gated: Callable[[Run], Run] = lambda run: run,
     limits: Limits | None = None,
     history: PathLike | None = None,
     keep: bool = False,
@@ -60,8 +59,6 @@ def verify(
     tuple. With `keep`, a run that has no `report` and finds a fault leaves one in the cache.
     """
     started, path = time.monotonic(), Path(model)
-    if not 0 <= (min_coverage or 0) <= 100:
-        raise BadInput("--min-coverage takes a percentage from 0 to 100")
     past = Path(history) if history else None
     check_folder(past)
     document = Document(
@@ -89,8 +86,8 @@ def verify(
             selection=digest[:16],
             planned=len(records) * len(names),
             documents=(as_utf8(path.name),),
-            min_coverage=min_coverage,
         )
+        run = gated(run)
         folder, found = Path(report) if report else None, list[Inspection]()
         if folder:
             files.make_folder(folder)
@@ -120,12 +117,15 @@ def verify(
 
 
 def _backends(given: Sequence[str], dialect: str, path: Path) -> tuple[str, ...]:
-    native = [name for name, each in all_backends().items() if each.language().name == dialect]
+    native = reading([dialect])
     for name in given:
         if name not in (*native, NATIVE, "all"):
             lack = "does not read this format" if name in all_backends() else "is no back end"
             raise BadInput(f"{path}: {name} {lack}; verify can run it on {', '.join(native)}")
-    return tuple(name for name in native if {name, NATIVE, "all"} & {*(given or [NATIVE])})
+    chosen = with_native(
+        [NATIVE if name == "all" else name for name in given or [NATIVE]], [dialect]
+    )
+    return tuple(name for name in native if name in chosen)
 
 
 def _first_answer(runner: Runner, names: Sequence[str], program: Program) -> Sequence[Array]:
@@ -154,21 +154,7 @@ def _inspections(model: Model, runner: Runner, names: Sequence[str]) -> Iterator
             runtime = runner.runtime(name)
             progress = partial(lambda name, text: status.show(f"{name}: {text}"), name)
             inspection = Inspection(model, runtime, runner.divergences(name), progress)
-            stopped: tuple[Verdict, str] | None = None
-            try:
-                if lack := runtime.mode.lack or model.lack(runtime.backend):
-                    raise Unsupported(lack)
-                inspection.run()
-            except Unsupported as reason:
-                stopped = "unsupported", str(reason)
-            except Unavailable as reason:
-                stopped = "unavailable", str(reason)
-            except BadInput:
-                raise
-            except Exception:
-                stopped = "error", traceback.format_exc(limit=-4)
-            if stopped:
-                inspection.ledger.stopped = dict.fromkeys(range(len(model.layers)), stopped)
+            inspection.run()
             runtime.close()
             yield inspection
 

@@ -1,6 +1,8 @@
 """`verify` on ONNX files: unknown and random nodes, external data, and bad input."""
 
+import dataclasses
 import pickle
+from functools import partial
 
 import numpy as np
 import onnx
@@ -64,7 +66,8 @@ def test_the_rest_is_judged_around_unknown_and_random_nodes(tmp_path):
     ]
     sample = model(nodes, {"x": (5, 4)})
     sample.opset_import.append(helper.make_opsetid("com.microsoft", 1))
-    report = verify(saved(tmp_path, sample), backends=["onnxruntime"], min_coverage=99)
+    gated = partial(dataclasses.replace, min_coverage=99)
+    report = verify(saved(tmp_path, sample), backends=["onnxruntime"], gated=gated)
     untested = {row.type for row in report.layers if row.status != "right"}
     assert untested == {"QuickGelu", "RandomNormalLike"}
     assert any("Random by definition" in note and "noise" in note for note in report.notes)

@@ -107,15 +107,6 @@ def add_suite_options(add: Add, size: Size = "quick") -> None:
     add_report_options(add)
 
 
-def add_coverage_option(add: Add) -> None:
-    add(
-        "--min-coverage",
-        type=float,
-        metavar="PERCENT",
-        help="exit 1 if a back end tested less of the model's layers",
-    )
-
-
 def add_report_options(add: Add) -> None:
     add("--report", metavar="DIR", help="write report.json, index.html, summary.md and junit.xml")
     add("--history", metavar="DIR", help="a folder of earlier reports, for the page's trend")
