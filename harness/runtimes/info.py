@@ -16,3 +16,5 @@ class BackendInfo:
     opset: int | None = None
     """The newest ONNX opset that was written; None for a runtime that reads no ONNX."""
     allowances: dict[str, str] = field(default_factory=dict)
+    unlike_default: str = ""
+    """What was set otherwise than the runtime would, for a user's own model."""
