@@ -23,7 +23,8 @@ def build_parser(wanted: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="opparity",
         description="Judge deep-learning runtimes' operators against a float64 oracle.",
-        epilog="Exit status: 0 all well; 1 a divergence; 2 bad input; 3 the harness failed.",
+        epilog="Exit status: 0 all well; 1 a divergence; 2 bad input; 3 the harness failed; "
+        "4 nothing was seen to be wrong, but too little was judged.",
     )
     parser.add_argument("--version", action="version", version=f"opparity {version('opparity')}")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")

@@ -61,7 +61,7 @@ def report_of(args: argparse.Namespace) -> Report:
     whole = plan(in_each(sized, precisions) if precisions else sized, chosen, limits_from(args))
     skipped = (*derived.skipped, *whole.left_out)
     if not whole.jobs and not any(node.invalid for node in skipped):
-        raise nothing_to_test(args.files, whole.left_out, derived.skipped)
+        _require_layers(args.files, whole.left_out, derived.skipped)
 
     jobs = selection.shard_of(whole.jobs, chosen.shard)
     planned = len(jobs) * len(chosen.backends)
@@ -76,14 +76,17 @@ def report_of(args: argparse.Namespace) -> Report:
     return run_jobs(jobs, runner, recorder, processes)
 
 
-def nothing_to_test(
+def _require_layers(
     paths: Sequence[Path], left_out: Sequence[Skipped], skipped: Sequence[Skipped]
-) -> BadInput:
-    """Limits come first, then the causes from which other reasons follow."""
+) -> None:
+    """Raises `BadInput` if a limit or an option left nothing to run, or the files have no layer."""
+    nodes = sorted((*left_out, *skipped), key=lambda n: ("--max-" not in n.reason, not n.computes))
+    if (nodes and "--max-" in nodes[0].reason) or not any(node.computes for node in nodes):
+        cause = "no layer can be tested"
+    elif left_out:
+        cause = "no layer is among the chosen operators"
+    else:
+        return
     given = {as_utf8(path.name): path for path in paths}
-    nodes = sorted(left_out, key=lambda node: "--max-" not in node.reason)
-    nodes += sorted(skipped, key=lambda node: (not node.computes, node.follows is not None))
     lines = [f"  {given.get(n.document, n.document)}:{n.line}: {n.type}: {n.reason}" for n in nodes]
-    by_choice = left_out and not any("--max-" in node.reason for node in left_out)
-    cause = "no layer is among the chosen operators" if by_choice else "no layer can be tested"
-    return BadInput("\n".join([f"{', '.join(map(str, paths))}: {cause}", *lines[:SHOWN_REASONS]]))
+    raise BadInput("\n".join([f"{', '.join(map(str, paths))}: {cause}", *lines[:SHOWN_REASONS]]))

@@ -36,7 +36,8 @@ def run(args: argparse.Namespace) -> int:
     print(conclusion(report, args.report))
     print(f"Report: {args.report / PAGE}")
     # An interrupted shard must not let a CI job pass.
-    return outcomes.status(report) if report.run.complete else Exit.HARNESS_FAILED
+    is_cut_short = report.run.command == "run" and not report.run.complete
+    return Exit.HARNESS_FAILED if is_cut_short else outcomes.status(report)
 
 
 def _shards_among(paths: Sequence[Path]) -> list[Path]:

@@ -26,8 +26,9 @@ Size = Literal["quick", "full"]
 
 Status = Literal["right", "wrong", "fragile", "fails", "untested"]
 
-Kind = Literal["count", "dtype", "shape", "values", "accepted"]
-"""What is wrong in a mismatch: the outputs' count, dtype, shape or values, or that it ran."""
+Kind = Literal["count", "dtype", "shape", "values", "accepted", "overflow"]
+"""What is wrong in a mismatch: the outputs' count, dtype, shape or values, that it ran, or that
+the true values do not fit the model's own precision."""
 
 Yardstick = Literal["bound", "typical"]
 """What decided: each element's worst-case bound, or the typical error of a whole tensor."""
@@ -99,6 +100,8 @@ class Finding:
     second_shape: bool = False
     """With `--dynamic`: the case's own shape was right, and the finding is of the next one."""
     yardstick: Yardstick = "bound"
+    located: bool = True
+    """False if its steps are only the smallest stretch that is known to hold the fault."""
 
     @property
     def trial(self) -> str:
@@ -138,11 +141,16 @@ class Result:
     """The one to which `share` refers."""
 
     @property
+    def diverges(self) -> bool:
+        """A finding stands, whatever ended the case's trials after it."""
+        return self.verdict in DIVERGENT or bool(self.findings)
+
+    @property
     def status(self) -> Exit:
         """What this result makes of the suite's exit status."""
         if self.verdict in OUR_FAILURES:
             return Exit.HARNESS_FAILED
-        if self.stale or (self.verdict in DIVERGENT and not self.known):
+        if self.stale or (self.diverges and not self.known):
             return Exit.DIVERGENCE
         return Exit.OK
 
@@ -170,7 +178,7 @@ class Run:
     documents: tuple[str, ...] = ()
     """The names of the files that `check` was given."""
     min_coverage: float | None = None
-    """The percentage of the layers that each back end must have tested."""
+    """The percentage of the layers that each back end must have tested; None stands for 100."""
     chains_left_out: int = 0
     """The model's chains that a limit or an option kept from running."""
     sources: Sources | None = None

@@ -172,5 +172,4 @@ def _why_unjudged(case: CaseRecord, result: Result) -> str:
     if not outcomes.ran(result):
         return layers.why_not_run(result)
     blamed = [len(blame.failing_layers(c, f.steps)) for f in result.findings for c in case.chains]
-    reasons = {0: "it fails where no layer is to blame", 1: "one layer fails by itself"}
-    return reasons.get(max(blamed), "") if blamed else ""
+    return "one layer fails by itself" * (max(blamed, default=0) == 1)

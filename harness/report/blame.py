@@ -63,6 +63,10 @@ class Problem:
         return status_of(self.findings[0])
 
     @property
+    def is_located(self) -> bool:
+        return self.findings[0].located
+
+    @property
     def where(self) -> str:
         return listed([" -> ".join(map(str, place)) for place in self.places])
 
@@ -113,7 +117,7 @@ def problems(report: Report) -> list[Problem]:
     shown = [
         pair
         for result in report.results
-        if result.findings
+        if result.diverges
         for pair in _shown(cases[result.case], result)
     ]
     shown.sort(key=lambda pair: _precedence(*pair))
@@ -121,9 +125,10 @@ def problems(report: Report) -> list[Problem]:
     kept: dict[object, Problem] = {}
     for problem, place in shown:
         backend, layers = problem.backend, set(place)
-        if problem.in_chain and any(e <= layers for one in place for e in told[backend, one]):
-            continue
-        told[backend, place[0]].append(layers)
+        if problem.is_located:
+            if problem.in_chain and any(e <= layers for one in place for e in told[backend, one]):
+                continue
+            told[backend, place[0]].append(layers)
         key = backend, problem.case.id, problem.findings, problem.in_chain
         kept.setdefault(key, problem).places.append(place)
     return sorted(kept.values(), key=lambda p: (GRAVEST_FIRST.index(p.status), p.places[0]))
@@ -136,24 +141,30 @@ def _precedence(problem: Problem, place: Place) -> tuple[object, ...]:
 
 
 def _shown(case: CaseRecord, result: Result) -> Iterator[tuple[Problem, Place]]:
-    origins = [origin for origin in case.origins if not origin.unspecified]
+    origins = _answering(case.origins)
     of_origins, of_chains = _own_findings(case, origins, result)
     for origin, own in zip(origins, of_origins, strict=True):
         if own and not is_invalid_layer(case, origin):
             yield Problem(result.backend, case, own, False), (Layer.of(origin, case.op),)
     for chain, own in zip(case.chains, of_chains, strict=True):
-        for steps in dict.fromkeys(finding.steps for finding in own):
+        for steps, located in dict.fromkeys((f.steps, f.located) for f in own):
             if place := failing_layers(chain, steps):
-                alike = tuple(finding for finding in own if finding.steps == steps)
+                alike = tuple(f for f in own if (f.steps, f.located) == (steps, located))
                 yield Problem(result.backend, case, alike, True), place
 
 
 def failing_layers(chain: Chain, steps: Sequence[int]) -> Place:
-    """No layer answers for steps that only join layers, or that the standard leaves open."""
-    origins = [origin for at, origin in enumerate(chain) if origin and (at in steps or not steps)]
-    if any(origin.unspecified for origin in origins):
-        return ()
-    return tuple(dict.fromkeys(map(Layer.of, origins)))
+    """A step that only joins two layers counts for the later, whose input it reshapes."""
+    chosen = set(steps or range(len(chain)))
+    origins = [origin for at, origin in enumerate(chain) if origin and at in chosen]
+    later = [origin for origin in chain[min(chosen, default=0) :] if origin]
+    answering = _answering(origins or later[:1] or [origin for origin in chain if origin])
+    return tuple(dict.fromkeys(map(Layer.of, answering)))
+
+
+def _answering(origins: Sequence[Origin]) -> Sequence[Origin]:
+    """Those whose result the standard defines, unless that leaves a finding without a layer."""
+    return [origin for origin in origins if not origin.unspecified] or origins
 
 
 def _own_findings(
@@ -162,7 +173,10 @@ def _own_findings(
     """For each origin, and each chain: equal layers can be written in ways of which one fails."""
     spellings = _spellings(record, origins, result.backend)
     claimed = set(spellings)
-    ordered = sorted(result.findings, key=lambda f: GRAVEST_FIRST.index(status_of(f)))
+    whole = Finding(
+        verdict=result.verdict, detail=result.detail, spelling="", dataset="any", weights="constant"
+    )
+    ordered = sorted(result.findings or [whole], key=lambda f: GRAVEST_FIRST.index(status_of(f)))
 
     def is_own(finding: Finding, spelling: str | None) -> bool:
         # A finding that nobody claims must not get lost.

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from opparity.harness.basics.errors import Exit
 from opparity.harness.judging.results import OUR_FAILURES, Report, Result
 from opparity.harness.report import outcomes, repeat, wording
 from opparity.harness.report.answer import Answer
@@ -34,6 +35,10 @@ def junit(report: Report, folder: Path) -> str:
     answer = Answer(report) if report.layers else None
     for suite, test in _of_layers(answer, commands) if answer else _of_cases(report, commands):
         suites.setdefault(suite, []).append(test)
+    if outcomes.status(report) == Exit.TOO_LITTLE_JUDGED:
+        shortfall = "; ".join(outcomes.shortfalls(report))
+        short = Test("opparity", "--min-coverage", 0.0, "failure", "coverage", shortfall)
+        suites.setdefault("opparity", []).append(short)
     if warning := outcomes.incompleteness(report):
         stopped = Test("opparity", "the run finished", 0.0, "error", "incomplete", warning)
         suites.setdefault("opparity", []).append(stopped)
@@ -71,11 +76,11 @@ def _of_layers(answer: Answer, commands: Commands) -> Iterator[tuple[str, Test]]
             name,
             Test(f"{name}.{layer.type}", str(layer), seconds, tag, each.status, message, text),
         )
-    for _, test in _of_cases(report, commands):
-        if test.tag == "error":
-            yield "opparity", test
-    if shortfall := "; ".join(outcomes.shortfalls(report)):
-        yield "opparity", Test("opparity", "--min-coverage", 0.0, "failure", "coverage", shortfall)
+    cases = {case.id: case for case in report.cases}
+    failed = [result for result in report.results if result.verdict in OUR_FAILURES]
+    for result in dict.fromkeys([*failed, *outcomes.unplaced(report)]):
+        own = commands[result.backend]
+        yield "opparity", _test(result, cases[result.case], _tag(report, result), own)
 
 
 def _tag(report: Report, result: Result) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from opparity.harness.judging.results import DIVERGENT, LayerRow, Report, Result, Status
+from opparity.harness.judging.trials import is_bare
 from opparity.harness.report import blame, outcomes
 from opparity.harness.report.blame import Layer, Place, Problem
 from opparity.harness.report.wording import one_line
@@ -103,11 +104,11 @@ def _verdict(
         return "fails", f"{INVALID}: {case.invalid}"
     if result is None:
         return "untested", absence(report)
-    if not outcomes.ran(result):
+    if result.verdict not in ("pass", *DIVERGENT):
         where = f"in {precision_of(case.inputs)}, " * (len(report.run.options.precisions) > 1)
         return "untested", where + why_not_run(result)
-    if result.verdict in DIVERGENT and not result.findings:
-        return "fails", result.detail
+    if case.outputs and not any(tensor.size for tensor in case.outputs) and not is_bare(origin):
+        return "untested", "its outputs are empty, so no element was judged"
     if result.unjudged == 1:
         return "untested", "the bound is too wide to judge any element"
     if any(finding.verdict == "timeout" for finding in result.findings):

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from fractions import Fraction
 
 from opparity.harness.basics.errors import Exit
 from opparity.harness.judging.results import DIVERGENT, OUR_FAILURES, Report, Result, Status
@@ -59,6 +60,8 @@ VERBS: dict[Status, tuple[str, str]] = {
 
 
 def outcome(result: Result) -> Outcome:
+    if result.status == Exit.DIVERGENCE and result.findings and result.verdict not in DIVERGENT:
+        return OUTCOMES[result.findings[0].verdict]
     if result.status != Exit.OK:
         only_stale = result.known or result.verdict in ("pass", "unsupported")
         return OUTCOMES["stale" if result.stale and only_stale else result.verdict]
@@ -69,7 +72,7 @@ def outcome(result: Result) -> Outcome:
 
 def ran(result: Result) -> bool:
     """Whether the runtime was put to the test."""
-    return result.verdict == "pass" or result.verdict in DIVERGENT
+    return result.verdict == "pass" or result.diverges
 
 
 def is_partly_judged(result: Result) -> bool:
@@ -124,13 +127,22 @@ def totals(report: Report) -> dict[str, Tally]:
 
 
 def status(report: Report) -> Exit:
-    """The exit status that the results give the run."""
-    if not report.layers:
-        return max((_status(report, result) for result in report.results), default=Exit.OK)
-    if any(result.verdict in OUR_FAILURES for result in report.results):
+    """The exit status of the run. For a model, what was seen to be wrong comes before all else."""
+    if report.run.command == "run":
+        return max((result.status for result in report.results), default=Exit.OK)
+    if any(row.status not in ("right", "untested") for row in report.layers) or unplaced(report):
+        return Exit.DIVERGENCE
+    if any(result.verdict in OUR_FAILURES for result in report.results) or not report.run.complete:
         return Exit.HARNESS_FAILED
-    is_faulty = any(row.status not in ("right", "untested") for row in report.layers)
-    return Exit.DIVERGENCE if is_faulty or shortfalls(report) else Exit.OK
+    return Exit.TOO_LITTLE_JUDGED if shortfalls(report) else Exit.OK
+
+
+def unplaced(report: Report) -> list[Result]:
+    """The divergences of cases that name no layer."""
+    placed = {
+        c.id for c in report.cases if report.layers and (c.origins or any(map(any, c.chains)))
+    }
+    return [result for result in report.results if result.diverges and result.case not in placed]
 
 
 def layer_counts(report: Report) -> dict[str, Counter[Status]]:
@@ -141,22 +153,31 @@ def layer_counts(report: Report) -> dict[str, Counter[Status]]:
 
 
 def shortfalls(report: Report) -> list[str]:
-    """Where `--min-coverage` is not met. A shard leaves that to `merge`."""
-    least, found = report.run.min_coverage, []
-    for backend, counts in layer_counts(report).items() if least and not report.run.shard else ():
-        tested, total = counts.total() - counts["untested"], counts.total()
-        if least and 100 * tested < least * total:
-            share = 1000 * tested // total / 10
-            found.append(
-                f"{backend} tested {share:g}% of the layers: below --min-coverage {least:g}"
-            )
-    return found
+    """How too little of a model was judged. A shard leaves that to `merge`."""
+    run = report.run
+    if run.command == "run" or run.shard or not run.complete:
+        return []
+    shares = {
+        name: 100 - Fraction(100 * counts["untested"], counts.total())
+        for name, counts in layer_counts(report).items()
+        if counts
+    }
+    if not any(shares.values() if shares else map(ran, report.results)):
+        return ["No layer was tested, which no option accepts"]
+    least = 100 if run.min_coverage is None else run.min_coverage
+    lowest = min(shares, key=shares.__getitem__, default="")
+    if not lowest or shares[lowest] >= Fraction(str(least)):
+        return []
+    enough = f"{10 * shares[lowest] // 1 / 10:g}"
+    found = f"{lowest} tested {enough}% of the layers, and {least:g}% are required"
+    return [f"{found}: --min-coverage {enough} accepts that"]
 
 
 def tone(report: Report) -> str:
     """Good only if nothing is left unknown."""
-    if status(report):
-        return "bad"
+    if found := status(report):
+        is_unfinished = found == Exit.HARNESS_FAILED and not failures(report)
+        return "warn" if found == Exit.TOO_LITTLE_JUDGED or is_unfinished else "bad"
     is_whole = report.run.complete and any(map(ran, report.results))
     if report.run.command != "run":
         # Earlier releases did not record the layers that an option left out.
@@ -175,7 +196,7 @@ def failures(report: Report) -> list[Result]:
 
 def _status(report: Report, result: Result) -> Exit:
     # A user's model is wrong all the same when the cause is known.
-    if report.run.command != "run" and result.verdict in DIVERGENT:
+    if report.run.command != "run" and result.diverges:
         return Exit.DIVERGENCE
     return result.status
 

@@ -52,13 +52,13 @@ def test_a_layer_that_an_option_leaves_out_is_untested(check, option, untested):
     done, layers = check(*option)
     assert [row["name"] for row in layers if option[0] in row["reason"]] == untested
     assert [row["name"] for row in layers if row["status"] != "right"] == untested
-    assert done.returncode == 0 and "untested" in done.stdout.splitlines()[0]
+    assert done.returncode == 4 and "untested" in done.stdout.splitlines()[0]
 
 
 @on_caffe
 def test_min_coverage_is_a_gate(check):
     done, _ = check("--op=relu", "--min-coverage=70")
-    assert done.returncode == 1 and "66.6% of the layers" in done.stdout
+    assert done.returncode == 4 and "66.6% of the layers" in done.stdout
 
 
 @on_caffe
@@ -111,9 +111,9 @@ def case_file(path, **origin):
 
 
 @on_caffe
-def test_a_model_that_the_standard_leaves_open_exits_0(tmp_path):
+def test_a_model_that_the_standard_leaves_open_exits_4(tmp_path):
     done = opparity("check", case_file(tmp_path / "m", unspecified="any size"), "--backend=caffe")
-    assert done.returncode == 0
+    assert done.returncode == 4
     assert "1 layer is untested" in done.stdout and "runtimes differ" in done.stdout
 
 
@@ -124,6 +124,13 @@ def test_a_model_of_one_invalid_node_exits_1_and_names_the_native_back_ends(tmp_
     assert done.returncode == 1
     found = [(row["backend"], row["status"]) for row in rows(tmp_path)]
     assert found == [("caffe", "fails"), ("relay-caffe", "fails")]
+
+
+def test_a_valid_model_of_which_nothing_can_be_tested_exits_4(tmp_path):
+    path = tmp_path / "net.prototxt"
+    path.write_text(HEAD + 'layer { name: "p" type: "Mine" bottom: "data" top: "p" }')
+    done = opparity("check", path, "--backend=caffe", "--min-coverage=0")
+    assert done.returncode == 4 and "No layer was tested" in done.stdout
 
 
 def test_every_format_of_models_has_a_native_dialect(tmp_path):

@@ -96,7 +96,7 @@ def test_a_costly_layer_costs_only_itself(tmp_path):
     path.write_text(IMAGE + RELU + "".join(map(costly, COSTLY)))
     options = ["--backend=caffe", "-n1", "--report", tmp_path]
     done = opparity("check", path, *options, preexec_fn=lambda: cap_memory(3 << 30))
-    assert done.returncode == 0, done.stdout
+    assert done.returncode == 4, done.stdout
     relu, *others = json.loads((tmp_path / "report.json").read_text())["layers"]
     assert relu["status"] == "right"
     for row, option in zip(others, COSTLY, strict=True):

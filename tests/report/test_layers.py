@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 from xml.etree import ElementTree
 
 import pytest
@@ -13,6 +14,7 @@ from opparity.harness.report import history, outcomes, store
 from opparity.harness.report.answer import Answer
 from opparity.harness.report.files import write_report
 from opparity.harness.report.layer_text import conclusion
+from opparity.ops.case import Case
 from opparity.ops.casefile import CaseRecord, Skipped
 
 A, B, C, D = LAYERS = [layer(name) for name in "abcd"]
@@ -34,8 +36,8 @@ def problems(made):
         (passes(A, composed=True), "right", "composed", 0),
         (passes(A, allowances=("winograd",)), "right", "the allowance winograd", 0),
         (passes(A, unjudged=0.6), "right", "too wide to judge 60% of the output", 0),
-        (passes(A, unjudged=1.0), "untested", "too wide to judge any element", 0),
-        (passes(A, "unsupported", detail="no such layer"), "untested", "no such layer", 0),
+        (passes(A, unjudged=1.0), "untested", "too wide to judge any element", 4),
+        (passes(A, "unsupported", detail="no such layer"), "untested", "no such layer", 4),
         (passes(A, "error", detail="Traceback\nKeyError: 1"), "untested", "KeyError", 3),
         (diverges(A), "wrong", "wrong values", 1),
         (diverges(A, dataset="edges"), "fragile", "extreme data (edges)", 1),
@@ -93,12 +95,70 @@ def test_a_step_that_fails_only_on_a_chains_data_is_reported(alone):
 
 
 def test_a_chain_that_says_nothing_is_counted_and_blames_nobody():
-    joined = chain("a-b")
-    results = [passes(AB, "unsupported"), diverges(joined, 1), passes(ABC, unjudged=0.7)]
-    made = checked([*LAYERS, AB, ABC, joined], results)
+    made = checked([*LAYERS, AB, ABC], [passes(AB, "unsupported"), passes(ABC, unjudged=0.7)])
     assert (set(statuses(made)), outcomes.status(made)) == ({"right"}, 0)
-    assert "torch: 1 of 3 chains judged" in conclusion(made, None)
+    assert "torch: 1 of 2 chains judged" in conclusion(made, None)
     assert "too wide to judge much of the output, up to 70%" in conclusion(made, None)
+
+
+JOINED, OPEN = chain("a-b"), layer("a", unspecified="either size")
+OPEN_AB = dataclasses.replace(AB, chains=((*OPEN.origins, *B.origins),))
+
+
+@pytest.mark.parametrize(
+    ("cases", "result", "expected"),
+    [
+        ([A, B, JOINED], diverges(JOINED, 1), ["right", "wrong"]),
+        ([A, B, AB], diverges(AB, 7), ["wrong", "wrong"]),
+        ([A, B, AB], passes(AB, "crash"), ["fails", "fails"]),
+        ([OPEN], diverges(A), ["wrong"]),
+        ([OPEN, B, OPEN_AB], diverges(AB, 0, 1), ["untested", "wrong"]),
+        ([A], dataclasses.replace(diverges(A), verdict="error"), ["wrong"]),
+        ([A], dataclasses.replace(diverges(A), verdict="unsupported"), ["wrong"]),
+        ([A], dataclasses.replace(diverges(A), verdict="pass"), ["wrong"]),
+        ([A, dataclasses.replace(B, origins=())], diverges(B), ["right"]),
+    ],
+)
+def test_every_finding_reaches_the_exit_status_and_junit(cases, result, expected, tmp_path):
+    made = checked(cases, [result])
+    assert (statuses(made), outcomes.status(made)) == (expected, 1)
+    write_report(tmp_path, made)
+    assert ElementTree.parse(tmp_path / "junit.xml").find(".//failure") is not None
+
+
+UNKNOWN = Skipped("net.onnx", 9, "Mine", "unknown")
+EMPTY = Case.of(A.op, [(0, 3)], A.origins)
+
+
+@pytest.mark.parametrize(
+    ("made", "status"),
+    [
+        (checked([A, B], [diverges(A)], [UNKNOWN]), 1),
+        (checked([A, B], [diverges(A), passes(B, "unavailable")]), 1),
+        (checked([A], [diverges(A)], complete=False), 1),
+        (checked([A], complete=False, min_coverage=0), 3),
+        (checked([A, B], [passes(B, "error")], min_coverage=0), 3),
+        (checked([A], [passes(A, "unsupported")], min_coverage=0), 4),
+        (checked([EMPTY, B]), 4),
+        (checked([A], skipped=[UNKNOWN], shard=(1, 2)), 0),
+        (checked([A], skipped=[UNKNOWN], min_coverage=50), 0),
+    ],
+)
+def test_junit_is_green_only_with_status_0(made, status, tmp_path):
+    write_report(tmp_path, made)
+    root = ElementTree.parse(tmp_path / "junit.xml").getroot()
+    is_green = root.get("failures") == root.get("errors") == "0"
+    assert (outcomes.status(made), is_green) == (status, status == 0)
+
+
+@pytest.mark.parametrize(("tested", "untested"), [(2, 1), (1, 2999), (143, 357), (1999, 1)])
+def test_the_coverage_that_is_named_passes(tested, untested):
+    twins = [layer(f"a{number}") for number in range(tested)]
+    made = checked(twins, skipped=[UNKNOWN] * untested)
+    (least,) = re.findall(r"--min-coverage ([\d.]+)", outcomes.shortfalls(made)[0])
+    for extra, status in ((0, 0), (0.1, 4)):
+        run = dataclasses.replace(made.run, min_coverage=float(least) + extra)
+        assert outcomes.status(dataclasses.replace(made, run=run)) == status
 
 
 def test_a_chain_without_its_layers_still_answers():
@@ -148,7 +208,7 @@ def test_every_file_names_the_layers_and_keeps_them_text(tmp_path):
     assert "\x1b" not in summary + conclusion(made, tmp_path)
 
 
-@pytest.mark.parametrize(("least", "status"), [(None, 0), (80, 0), (80.1, 1)])
+@pytest.mark.parametrize(("least", "status"), [(None, 4), (0, 0), (80, 0), (80.1, 4)])
 def test_min_coverage(least, status):
     made = checked(LAYERS, skipped=[Skipped("net.onnx", 9, "Mine", "unknown")], min_coverage=least)
     assert outcomes.status(made) == status

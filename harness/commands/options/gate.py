@@ -7,6 +7,7 @@ from pathlib import Path
 from opparity.harness.basics.errors import BadInput
 from opparity.harness.basics.text import printable
 from opparity.harness.commands.options import Add
+from opparity.harness.commands.options.project import load_project
 from opparity.harness.judging.results import Report, Run
 from opparity.harness.report import outcomes
 from opparity.harness.report.files import PAGE
@@ -18,15 +19,17 @@ def add_gate_options(add: Add) -> None:
         "--min-coverage",
         type=float,
         metavar="PERCENT",
-        help="exit 1 if a back end tested less of the model's layers",
+        help="exit 4 if a back end tested less of the model's layers (default: 100)",
     )
 
 
 def gated(args: argparse.Namespace, run: Run) -> Run:
     """The run, with what its exit status is to be measured against. Raises `BadInput`."""
-    if not 0 <= (args.min_coverage or 0) <= 100:
+    given = (args.min_coverage, load_project().min_coverage, 100.0)
+    least = next(percent for percent in given if percent is not None)
+    if not 0 <= least <= 100:
         raise BadInput("--min-coverage takes a percentage from 0 to 100")
-    return dataclasses.replace(run, min_coverage=args.min_coverage)
+    return dataclasses.replace(run, min_coverage=least)
 
 
 def answer(args: argparse.Namespace, report: Report, folder: Path | None) -> int:

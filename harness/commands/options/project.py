@@ -16,6 +16,7 @@ class Project(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename="k
     known: tuple[str, ...] = ()
     timeout: float | None = None
     cache_mb: int | None = None
+    min_coverage: float | None = None
 
 
 class _Tools(msgspec.Struct):
