@@ -16,7 +16,7 @@ from opparity.ops.graphs.sketch import Sketch, Value, as_graph, constant, operan
 from opparity.ops.graphs.walk import LARGEST
 from opparity.ops.integer_products import IntegerProduct
 from opparity.ops.piecewise import HardTanh, ReLU, ReLU6
-from opparity.ops.quantize import Affine, Dequantize, Quantize
+from opparity.ops.quantize import Dequantize, Quantize
 from opparity.ops.scale import Aligned
 from opparity.ops.tensor import Tensor
 
@@ -66,10 +66,10 @@ def has_weights(layer: Layer, stored: Collection[int | None] = (None,)) -> bool:
 
 
 def stored_values(layers: Iterable[Layer]) -> set[int | None]:
-    """None, and the weights that layers only quantise or dequantise."""
+    """None, and what layers compute from stored values alone, such as dequantised weights."""
     stored: set[int | None] = {None}
     for layer in layers:
-        if isinstance(layer.case.op, Affine) and stored.issuperset(layer.reads):
+        if stored.issuperset(layer.reads):
             stored.update(layer.writes)
     return stored
 

@@ -29,6 +29,11 @@ def uses_of(value: int, layers: Sequence[Layer]) -> Iterator[tuple[Layer, int]]:
                 yield layer, at
 
 
+def is_small_constant(layer: Layer) -> bool:
+    """Whether it computes on stored numbers such as a shape's. Long ones are places or masks."""
+    return all(abs(1.0 * each).max(initial=0) <= 2**16 for each in layer.constants.values())
+
+
 def on_small_integers(wiring: Wiring) -> Iterator[Origin]:
     """The layers that see only such inputs, and integers that are computed from them."""
     layers = [each for each in wiring.layers if not all(t.is_float for t in each.case.inputs)]
@@ -39,6 +44,6 @@ def on_small_integers(wiring: Wiring) -> Iterator[Origin]:
             is_index = any(index_range(*use) for use in uses_of(value, layers))
             if is_index or is_mask(wiring.names[value]):
                 small.add(value)
-        if reads and reads <= small:
+        if (reads or is_small_constant(layer)) and reads <= small:
             small.update(layer.writes)
             yield from layer.case.origins

@@ -106,11 +106,12 @@ class OnnxFile(Model):
         return found
 
     def _with_sources(self, layer: Layer, alone: Alone) -> Layer:
-        """A constant whose digits depend on who computes it is read as if a layer gave it."""
+        """A constant whose elements only the runtime knows is read as if a layer gave it."""
         reads = list(layer.reads)
         for at, name in _operands(layer, alone).items():
             is_known = alone.values[name].array is not None and name not in self._walk.scope.values
-            if reads[at] is None and not (is_known or name in self._walk.exact):
+            is_known |= name in self._walk.exact or at in layer.case.op.literals()
+            if reads[at] is None and not is_known:
                 reads[at] = self.document.wiring.value(name)
         return dataclasses.replace(layer, reads=tuple(reads))
 

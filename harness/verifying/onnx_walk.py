@@ -16,13 +16,6 @@ from opparity.ops.cast import Cast
 from opparity.ops.logic import Mod
 from opparity.ops.ranking import TopK
 
-EXACT = frozenset(
-    """Abs Add Cast CastLike Ceil Clip Concat Constant ConstantOfShape Div Expand Flatten Floor
-    Gather GatherElements GatherND Identity Max Min Mul Neg Pad Relu Reshape Round ScatterND Sign
-    Slice Split Sqrt Squeeze Sub Tile Transpose Trilu Unsqueeze Where""".split()  # noqa: SIM905
-)
-"""Every runtime gives the same floats for these. Other constants are taken from the runtime."""
-
 
 class ObservingWalk(Walk):
     """Keeps the node behind each layer and constant. Shapes that depend on data are observed."""
@@ -65,11 +58,10 @@ class ObservingWalk(Walk):
         is_invalid = self.alones[-1:] == [alone] and self.document.cases[-1].invalid
         if not is_invalid:
             outputs = {**outputs, **self._completed(alone.placed, outputs)}
+        is_filled = node.type in ("Constant", "ConstantOfShape", "Identity")
         for name, value in outputs.items() if is_constant else ():
-            is_float = "FLOAT" in onnx.TensorProto.DataType.Name(value.element_type)
-            is_float |= value.element_type == onnx.TensorProto.DOUBLE
-            is_exact = node.type in EXACT and all(read in self.exact for read in alone.values)
-            if is_exact or (value.array is not None and not is_float):
+            is_exact = is_filled and all(read in self.exact for read in alone.values)
+            if is_exact or (value.array is not None and not value.computed):
                 self.exact[name] = alone
         return outputs, is_constant
 

@@ -63,6 +63,7 @@ def test_a_model_becomes_cases_and_each_node_is_accounted_for(read):
         "max_pool(float32[2,4,4,4], "
         "kernel=(2, 2), strides=(2, 2), pads=(0, 0, 0, 0), dilations=(1, 1))",
         "reshape(float32[2,4,2,2], shape=(2, 16))",
+        "permute(float32[5,16], order=(1, 0))",
         "inner_product(float32[2,16], float32[16,5], float32[5], transpose=True)",
         "softmax(float32[2,5], axis=1)",
     ]
@@ -120,7 +121,7 @@ def operands_of(case, program):
 
 def test_a_symbolic_extent_needs_input(read):
     derived = read(classifier("batch"))
-    assert not derived.cases
+    assert [case.op.name for case in derived.cases] == ["permute"]  # of a weight
     assert "--input x=" in derived.lacking_inputs[0]
     assert "--input x=" in untested(derived)["Softmax"]
     derived = read(classifier("batch"), {"x": (7, 3, 8, 8)})

@@ -193,6 +193,36 @@ def test_shapes_pass_through_a_known_branch_and_a_sequence(tmp_path):
     assert document.wiring.layers[0].writes[0] in document.wiring.read_elsewhere
 
 
+def test_each_computing_node_of_a_subgraph_is_untested(tmp_path):
+    sample = with_control_flow()
+    outer = sample.graph.node[1]
+    inner = helper.make_node("If", ["yes"], ["deep"])
+    inner.attribute.extend(outer.attribute)
+    outer.attribute[0].g.node.append(inner)
+    document = document_of(sample, tmp_path)
+    assert [(x.type, x.name) for x in document.skipped if x.computes and x.line == 2] == [
+        ("If", "i"),
+        ("If", "i/else_branch/deep"),
+        ("Flatten", "i/else_branch/deep/then_branch/flat"),
+        ("Flatten", "i/then_branch/flat"),
+    ]
+
+
+def test_nodes_on_constants_are_layers_unless_they_work_out_a_shape(tmp_path):
+    nodes = [node("Shape", "x", "s"), node("Mul", "s two", "long"), node("Cast", "long", "f", to=1)]
+    nodes += [node("Sqrt", "f", "root"), node("Div", "x root", "d"), node("Det", "w", "det")]
+    nodes += [node("Range", "det det det", "r"), node("Range", "one nine one", "steps")]
+    nodes += [node("Cast", "root", "n", to=7), node("Tile", "d n", "y")]
+    constants = {"two": 2, "w": ones(2, 2), "one": ones(), "nine": 9 * ones()}
+    document = document_of(model(nodes, {"x": [8]}, constants), tmp_path)
+    kinds = [case.origins[0].type for case in document.cases]
+    assert kinds == ["Cast", "Sqrt", "Div", "Range", "Cast", "Tile"]
+    assert list(untested(document)) == ["Det", "Range"]
+    assert [case.outputs[0].shape for case in document.cases[3::2]] == [(8,), (32,)]
+    _, root, divided, *_ = document.wiring.layers
+    assert divided.reads[1] == root.writes[0]
+
+
 def test_what_onnx_cannot_work_out_is_reported(tmp_path):
     sample = model([node("Det", "x", "y")], {"x": [2]})
     (warning,) = document_of(sample, tmp_path).warnings

@@ -86,7 +86,7 @@ def test_a_layer_whose_bound_is_too_wide_is_not_right(tmp_path):
 def test_constants_that_the_runtime_computes_raise_no_alarm(tmp_path):
     nodes = [node("Exp", "w", "e"), node("Sin", "e", "table"), node("Mul", "x table", "y")]
     path = saved(tmp_path, model(nodes, {"x": (4, 4)}, {"w": 9 * WEIGHT}))
-    assert statuses(path) == {"Mul": "right"}
+    assert statuses(path) == {"Exp": "right", "Sin": "right", "Mul": "right"}
 
 
 @on_onnxruntime

@@ -1,9 +1,10 @@
 """Nodes whose outputs are the same in every run: constants, and the arithmetic of shapes."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
+from onnx import TensorProto
 
 from opparity.harness.readers.onnx_model.alone import Alone
 from opparity.harness.readers.onnx_model.node import View
@@ -19,9 +20,11 @@ ARITHMETIC = frozenset(
 )
 """What exporters compute shapes with. Each costs no more than its small operands and result."""
 
+SHAPE_TYPES = (TensorProto.INT64, TensorProto.INT32, TensorProto.BOOL)
+
 RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
 QDQ = ("QuantizeLinear", "DequantizeLinear")
-"""On weights they are layers too: runtimes fuse them with their readers, and do not fold them."""
+"""Runtimes fuse these with their readers, and do not fold them."""
 
 
 def constant(view: View) -> Value | None:
@@ -60,6 +63,18 @@ def is_constant(view: View) -> bool:
     if view.type.startswith(RANDOM) or view.type in QDQ or subgraphs(view.proto):
         return False
     return all(value.constant for value in view.values if value)
+
+
+def is_bookkeeping(view: View, outputs: Mapping[str, Value]) -> bool:
+    """Whether a node on constants only fills a shape, or is arithmetic on shapes that we fold."""
+    operands, made = view.alone.values.values(), outputs.values()
+    is_empty = bool(made) and all(0 in (value.axes or ()) for value in made)
+    if view.type == "ConstantOfShape" or is_empty:
+        return True
+    is_folded = bool(made) and all(value.array is not None for value in made)
+    is_whole = all(value.element_type in SHAPE_TYPES for value in (*operands, *made))
+    is_open = any(value.cause for value in operands)
+    return (is_whole or view.type == "NonZero") and (is_folded or is_open)
 
 
 def folded(alone: Alone) -> dict[str, Value]:

@@ -89,7 +89,7 @@ def reciprocal(n: View) -> Reading:
 
 def is_scalar(value: Value) -> bool:
     """Whether it is a stored number that an attribute can stand for."""
-    if value.array is None or value.array.size != 1:
+    if value.array is None or value.array.size != 1 or value.computed:
         return False
     return is_attribute(value.array.item(), value.tensor.dtype)
 

@@ -24,13 +24,20 @@ from opparity.harness.readers.onnx_model import (  # noqa: F401  (they fill CONV
 )
 from opparity.harness.readers.onnx_model.alone import Alone, Failed
 from opparity.harness.readers.onnx_model.bodies import converter
-from opparity.harness.readers.onnx_model.constants import SOURCES, folded, is_constant
+from opparity.harness.readers.onnx_model.constants import (
+    SOURCES,
+    folded,
+    is_bookkeeping,
+    is_constant,
+)
 from opparity.harness.readers.onnx_model.node import Converter, View, require
 from opparity.harness.readers.onnx_model.order import (
+    Functions,
     Placed,
     in_order,
     inlined,
     opsets_of,
+    require_few_nodes,
     subgraphs,
 )
 from opparity.harness.readers.onnx_model.scope import Scope
@@ -65,7 +72,7 @@ def parsed(document: Document) -> onnx.ModelProto:
             f"{document.path}: the model has ONNX opset {opset}, and the installed onnx package "
             f"knows 1 to {newest}"
         )
-    document.limits.check("nodes", len(model.graph.node), str(document.path))
+    require_few_nodes(document, model)
     return model
 
 
@@ -73,7 +80,8 @@ class Walk:
     def __init__(self, document: Document, model: onnx.ModelProto) -> None:
         self.document = document
         self.scope = Scope(document, model.graph)
-        self.nodes = in_order(inlined(document, model), self.scope.values)
+        self.functions = Functions(document, model)
+        self.nodes = in_order(list(inlined(self.functions, model)), self.scope.values)
         self.results = [text(output.name) for output in model.graph.output]
         self.used = {*self.results, *(name for placed in self.nodes for name in placed.reads)}
 
@@ -81,11 +89,20 @@ class Walk:
         for placed in self.nodes:
             known = self.scope.values
             values = {name: known[name] for name in placed.reads if name in known}
-            fed = [name for name, value in values.items() if not value.constant]
+            fed = [name for name, value in values.items() if not value.is_stored]
             node = Node(placed.line, text(placed.proto.op_type), placed.name, fed, placed.writes)
             self.scope.define(placed, *self.read_node(node, Alone(placed, values)))
+            self.count_subgraphs(placed, f"{node.type} (node {node.line})")
         for name in self.results:
             self.document.wiring.output(name)
+
+    def count_subgraphs(self, owner: Placed, title: str) -> None:
+        reason = f"it is in a subgraph of {title}, and opparity does not read subgraphs"
+        for _, nodes in self.functions.inside(owner):
+            for inner in nodes:
+                node = Node(inner.line, text(inner.proto.op_type), inner.name)
+                self.document.skip(node, reason, computes=node.type not in (*SOURCES, "Identity"))
+                self.count_subgraphs(inner, title)
 
     def read_node(self, node: Node, alone: Alone) -> tuple[Outputs, bool]:
         """Account for the node. Gives what is known of its outputs, and if they are constant."""
@@ -129,12 +146,21 @@ class Walk:
             return {}
 
     def read_constant(self, node: Node, view: View) -> Outputs:
-        self.document.skip(node, "it yields a constant or a shape", computes=False)
+        """A layer on constants is folded too, since a later node may take it as a setting."""
         try:
             value = SOURCES[view.type](view) if view.type in SOURCES else None
         except (ValueError, TypeError, OverflowError) as problem:
             raise self.document.error(node.line, f"{node.type} is damaged: {problem}") from None
-        return {view.proto.output[0]: value} if value else self.attempt(node, folded, view.alone)
+        outputs = {view.proto.output[0]: value} if value else self.attempt(node, folded, view.alone)
+        is_result = view.type != "ConstantOfShape" and set(node.writes) & set(self.results)
+        if view.type in SOURCES or (is_bookkeeping(view, outputs) and not is_result):
+            self.document.skip(node, "it yields a constant or a shape", computes=False)
+            return outputs
+        known = {name: y for name, y in outputs.items() if y.array is not None}
+        with self.document.reading(node):
+            outputs = {**outputs, **self.read_case(node, view), **known}
+        made = {name: outputs.get(name, Value()) for name in node.writes}
+        return {name: dataclasses.replace(y, computed=True) for name, y in made.items()}
 
     def converter(self, view: View) -> Converter:
         return converter(view)

@@ -190,7 +190,8 @@ class View:
         names: list[str | None] = [None] * len(reading.inputs)
         for at, operand in reading.operands.items():
             name = self.proto.input[operand.index]
-            names[at] = None if self.value(operand.index).constant else name
+            is_stored = self.value(operand.index).is_stored or at in reading.op.literals()
+            names[at] = None if is_stored else name
         return names
 
     def constants(self, reading: Reading) -> dict[int, Array]:

@@ -3,7 +3,7 @@
 import heapq
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import onnx
@@ -108,30 +108,73 @@ def body(call: Placed, function: onnx.FunctionProto) -> Iterator[Placed]:
         yield Placed(call.line, f"{call.name}/{name_of(original)}", node, opsets)
 
 
-def inlined(document: Document, model: onnx.ModelProto) -> list[Placed]:
-    """Each call of a local function gives way to its body."""
-    functions = {(domain(f.domain), f.name, f.overload): f for f in model.functions if f.node}
-    found: list[Placed] = []
+class Functions:
+    """A model's local functions."""
 
-    def visit(placed: Placed, depth: int) -> None:
-        node = placed.proto
-        node.domain = domain(node.domain)
-        function = functions.get((node.domain, node.op_type, node.overload))
-        if function is None:
-            found.append(placed)
-            document.limits.check("nodes", len(found), str(document.path))
-        elif depth == DEEPEST_CALL:
-            problem = f"calls of the function {text(node.op_type)} nest more than {depth} deep"
-            raise document.error(placed.line, problem)
-        else:
+    def __init__(self, document: Document, model: onnx.ModelProto) -> None:
+        self._document = document
+        self._bodies = {
+            (domain(f.domain), f.name, f.overload): f for f in model.functions if f.node
+        }
+        self._sizes: dict[int, tuple[int, int]] = {}
+
+    def _called(self, node: onnx.NodeProto) -> onnx.FunctionProto | None:
+        return self._bodies.get((domain(node.domain), node.op_type, node.overload))
+
+    def size(self, node: onnx.NodeProto, line: int, depth: int = 0) -> tuple[int, int]:
+        """The nodes that it comes to, and the bytes of the bodies copied. Nothing is expanded."""
+        count = copied = 0
+        for each in nested(node):
+            function = self._called(each)
+            if function and id(function) not in self._sizes:
+                self._require_shallow(each, line, depth)
+                sizes = [self.size(inner, line, depth + 1) for inner in function.node]
+                nodes, inner_bytes = map(sum, zip(*sizes, strict=True))
+                self._sizes[id(function)] = nodes, inner_bytes + function.ByteSize()
+            nodes, size = self._sizes[id(function)] if function else (1, 0)
+            count, copied = count + nodes, copied + size
+        return count, copied
+
+    def _require_shallow(self, call: onnx.NodeProto, line: int, depth: int) -> None:
+        if depth == DEEPEST_CALL:
+            problem = f"calls of the function {text(call.op_type)} nest more than {depth} deep"
+            raise self._document.error(line, problem)
+
+    def inlined(self, placed: Placed, depth: int = 0) -> Iterator[Placed]:
+        """A call gives way to the function's body."""
+        placed.proto.domain = domain(placed.proto.domain)
+        if function := self._called(placed.proto):
+            self._require_shallow(placed.proto, placed.line, depth)
             for inner in body(placed, function):
-                visit(inner, depth + 1)
+                yield from self.inlined(inner, depth + 1)
+        else:
+            yield placed
 
+    def inside(self, owner: Placed) -> Iterator[tuple[onnx.GraphProto, list[Placed]]]:
+        """Each subgraph with its nodes, which have their owner's line."""
+        for attribute in (each for each in owner.proto.attribute if each.HasField("g")):
+            prefix = f"{owner.name}/{text(attribute.name)}"
+            own = (replace(owner, name=f"{prefix}/{name_of(n)}", proto=n) for n in attribute.g.node)
+            yield attribute.g, [inner for placed in own for inner in self.inlined(placed)]
+
+
+def require_few_nodes(document: Document, model: onnx.ModelProto) -> None:
+    """With those in subgraphs, and a function's body for each call."""
+    document.limits.check("nodes", len(model.graph.node), str(document.path))
+    functions, count, copied = Functions(document, model), 0, 0
+    for line, node in enumerate(model.graph.node, 1):
+        nodes, size = functions.size(node, line)
+        count, copied = count + nodes, copied + size
+        place = f"{document.path}:{line}: {text(node.op_type)} {name_of(node)}, written out"
+        document.limits.check("nodes", count, place)
+        document.limits.check("file_mb", copied / 2**20, place)
+
+
+def inlined(functions: Functions, model: onnx.ModelProto) -> Iterator[Placed]:
     opsets = opsets_of(model)
     for line, node in enumerate(model.graph.node, 1):
         rename(node, str)
-        visit(Placed(line, name_of(node), node, opsets), 0)
-    return found
+        yield from functions.inlined(Placed(line, name_of(node), node, opsets))
 
 
 def in_order(nodes: Sequence[Placed], given: Collection[str]) -> list[Placed]:

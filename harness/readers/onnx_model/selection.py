@@ -9,6 +9,7 @@ from opparity.harness.formats.onnx.names import CUMULATIVE
 from opparity.harness.readers.document import Skip
 from opparity.harness.readers.onnx_model.composition import Composition
 from opparity.harness.readers.onnx_model.node import Reading, View, converts, require
+from opparity.ops.arange import Range
 from opparity.ops.cumulative import LogCumSumExp
 from opparity.ops.gather import Gather, GatherElements, GatherND
 from opparity.ops.ranking import ArgMax, Hardmax, TopK
@@ -87,7 +88,20 @@ def reverse_sequence(n: View) -> Reading:
     return c.reading(c.operand(0).then(GatherND(), c.sketch.constant(rows, "int64")))
 
 
-@converts("NonZero", "Unique", "Range", "ConstantOfShape")
+@converts("Range")
+def arange(n: View) -> Reading:
+    if any(n.value(index).array is None for index in n.present):
+        shaped_by_values(n)
+    n.ignore("stash_type")  # it concerns only the narrow floats, which the operator does not take
+    c, (start, limit, step) = Composition(n), map(n.number, ("start", "limit", "delta"))
+    steps = (limit - start) / step if step else math.inf
+    require(math.isfinite(steps), "it never reaches its limit")
+    is_close = steps % 1 and math.isclose(steps, round(steps), rel_tol=1e-6)
+    n.leaves_open(is_close, "rounding decides how many values it gives")
+    return c.reading(c.literal(0).then(Range(math.ceil(steps), float(step))))
+
+
+@converts("NonZero", "Unique", "ConstantOfShape")
 def shaped_by_values(n: View) -> NoReturn:
     raise Skip("the shape that it gives depends on the values that it is given")
 

@@ -48,6 +48,8 @@ class Value:
     """What its shape and dtype rest on."""
     reduced: bool = False
     """Whether it is stored int8 that keeps to the reduced range."""
+    computed: bool = False
+    """Whether it is a constant that a layer gives, whose last digits are then the runtime's."""
 
     @classmethod
     def of(cls, tensor: Tensor) -> "Value":
@@ -56,6 +58,10 @@ class Value:
     @classmethod
     def holding(cls, array: Array) -> "Value":
         return cls(element_type(array.dtype.name), array.shape, True, array)
+
+    @property
+    def is_stored(self) -> bool:
+        return self.constant and not self.computed
 
     @property
     def known_shape(self) -> Shape | None:
