@@ -11,10 +11,14 @@ from opparity.ops.graphs.drawing import suite_graphs
 from opparity.ops.graphs.records import read_case
 from opparity.ops.graphs.sketch import as_graph
 from opparity.ops.operator import GRAPH, operators
-from opparity.ops.tensor import Tensor, require_scope
+from opparity.ops.tensor import OutOfScope, Tensor, require_scope
 
 FORMAT = 1
 CORPUS = Path(__file__).parent / "corpus"
+
+WITHHELD = "withheld"
+"""In a report, it stands where a value of the user's model was."""
+STAND_INS = {"scalar": 2.0, "min_value": -1e38, "max_value": 1e38}
 
 
 @dataclass(frozen=True)
@@ -62,14 +66,46 @@ class CaseRecord:
             chains=case.chains,
         )
 
+    @property
+    def has_withheld(self) -> bool:
+        layers = filter(None, (*self.origins, *(o for chain in self.chains for o in chain)))
+        texts = [msgspec.json.encode(self.attrs).decode(), *(o.written or "" for o in layers)]
+        return any(f'"{WITHHELD}' in text for text in texts)
+
     def case(self) -> Case:
         """Raises `OutOfScope` if the record names no operator or attribute that exists."""
-        case = read_case(self.op, self.attrs, self.inputs)
+        require_scope(
+            not self.has_withheld,
+            "the report withholds the model's values in this case; give the model itself, "
+            "or a report that was made with --keep-values",
+        )
+        return self.outline()
+
+    def outline(self) -> Case:
+        """The case with stand-ins for any withheld values: to look at, and never to run."""
+        try:
+            attrs = _with_stand_ins(self.attrs) if self.has_withheld else self.attrs
+        except (TypeError, AttributeError):
+            raise OutOfScope("its steps are damaged") from None
+        case = read_case(self.op, attrs, self.inputs)
         steps = len(as_graph(case).steps) if self.chains else 0
         require_scope(
             all(len(c) == steps for c in self.chains), "a chain needs a layer for each step"
         )
         return replace(case, origins=self.origins, assumed=self.assumed, chains=self.chains)
+
+
+def _with_stand_ins(attrs: dict[str, Any]) -> dict[str, Any]:
+    found = {key: STAND_INS.get(key, 0.5) if v == WITHHELD else v for key, v in attrs.items()}
+    if "outputs" in found and "steps" in found:  # a graph
+        constants = found.get("constants", {})
+        gone = [name for name, values in constants.items() if values == WITHHELD]
+        found["stored"] = [*found.get("stored", ()), *gone]
+        found["constants"] = {x: values for x, values in constants.items() if x not in gone}
+        found["steps"] = [
+            {**s, "attrs": _with_stand_ins(s.get("attrs", {}))} for s in attrs["steps"]
+        ]
+    return found
 
 
 @dataclass(frozen=True)

@@ -5,28 +5,33 @@ import contextlib
 import dataclasses
 import shlex
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from opparity.harness.backend import backends
 from opparity.harness.basics import machine
 from opparity.harness.basics.errors import BadInput, Exit, Unavailable
+from opparity.harness.basics.paths import write_text
 from opparity.harness.basics.text import printable
 from opparity.harness.commands import options
-from opparity.harness.commands.options.documents import add_limit_options
+from opparity.harness.commands.options.documents import add_limit_options, limits_from
+from opparity.harness.commands.verify import given_input
 from opparity.harness.dialects.dialect import PLAIN, Unimplemented, Unsupported
-from opparity.harness.judging.exhibit import Exhibit, as_reported, simplest
+from opparity.harness.judging.exhibit import Exhibit, as_reported, on_own_values, simplest
 from opparity.harness.judging.results import DIVERGENT, OWN_DATA, Finding, Report, Result
-from opparity.harness.readers.limits import Limits
 from opparity.harness.report import repeat
 from opparity.harness.report.bug_report import bug_report
 from opparity.harness.report.files import values_file
-from opparity.harness.report.reproducer import Reproducer
+from opparity.harness.report.privacy import Redaction
+from opparity.harness.report.reproducer import PRIVATE, Reproducer
 from opparity.harness.report.store import load_report
 from opparity.harness.runtimes.info import BackendInfo
 from opparity.harness.runtimes.runtime import Runtime
 from opparity.harness.runtimes.settings import Settings
 from opparity.harness.verifying.inputs import load
+from opparity.harness.verifying.originals import Originals
 from opparity.ops.case import Case
 from opparity.ops.casefile import CaseRecord
 from opparity.ops.data import ALL_DATA_SETS
@@ -41,46 +46,116 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--backend", action="append", metavar="NAME", help="default: each one that diverges")
     options.add_build_options(add)
     add("-o", "--out", type=Path, default=Path(), metavar="PATH", help="a folder, or a .py file")
-    add_limit_options(parser, "elements")
+    add = parser.add_argument_group("the run's files, if they have moved").add_argument
+    add("--model", action="append", default=[], type=Path, metavar="FILE", help="repeatable")
+    add("--weights", type=Path, metavar="FILE", help="a caffemodel or a bin")
+    add("--inputs", type=Path, metavar="FILE.npz", help="the inputs by name")
+    add("--input", action="append", default=[], metavar="NAME=FILE.npy", help="repeatable")
+    add_limit_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     report = load_report(args.report)
     record = find_case(report, args.case, args.report, args.backend)
-    try:
-        case = record.case()
-    except OutOfScope as problem:
-        raise BadInput(f"{args.report}: {record.id}: {problem}") from None
-    tensors = case.op.tensors.values() if isinstance(case.op, Graph) else case.inputs + case.outputs
-    largest = max(tensor.size for tensor in tensors)
-    Limits(elements=args.elements).check("elements", largest, f"{args.report}: {record.id}")
+    case = bounded(record, args)
     results = find_results(report, record, args.backend)
     is_file = args.out.suffix == ".py"
     if is_file and len(results) > 1:
         names = ", ".join(result.backend for result in results)
         raise BadInput(f"one file holds one result; choose with --backend among {names}")
     for result in results:
-        stem = f"repro-{case.id}-{result.backend}".replace("-", "_")
         with contextlib.closing(runtime_of(report, result.backend, args)) as runtime:
+            subject = Subject(report, record, result, runtime, args)
+            stem = f"repro-{subject.case.id}-{result.backend}".replace("-", "_")
             found = findings(case, result, runtime)
-            own = own_values(args.report, record, result)
-            unnamed = unnamed_build(report.backends[result.backend], runtime, args)
             for number, finding in enumerate(found[:1] if is_file else found, 1):
                 name = f"{stem}_{number}.py" if number > 1 else f"{stem}.py"
-                path = args.out if is_file else args.out / name
-                write(report, case, finding, runtime, unnamed, path, own)
+                write(subject, finding, args.out if is_file else args.out / name)
     return Exit.OK
 
 
-def own_values(report: Path, record: CaseRecord, result: Result) -> list[Array]:
-    """The model's weights and activations, where `verify` kept them beside its report."""
-    path = values_file(report if report.is_dir() else report.parent, record.id, result.backend)
-    if not (result.findings and result.dataset == OWN_DATA and path.exists()):
-        return []
-    arrays = list(load(path).values())
-    if [(x.shape, x.dtype.name) for x in arrays] != [(t.shape, t.storage) for t in record.inputs]:
-        raise BadInput(f"{path}: these are not the values of {record.id}")
-    return arrays
+def bounded(record: CaseRecord, args: argparse.Namespace) -> Case:
+    try:
+        case = record.outline()
+    except OutOfScope as problem:
+        raise BadInput(f"{args.report}: {record.id}: {problem}") from None
+    tensors = case.op.tensors.values() if isinstance(case.op, Graph) else case.inputs + case.outputs
+    largest = max(tensor.size for tensor in tensors)
+    limits_from(args).check("elements", largest, f"{args.report}: {record.id}")
+    return case
+
+
+@dataclass
+class Subject:
+    """One result, with what its report withholds. The user's files are read only if need be."""
+
+    report: Report
+    record: CaseRecord
+    result: Result
+    runtime: Runtime
+    args: argparse.Namespace
+
+    @cached_property
+    def unnamed(self) -> list[str]:
+        return unnamed_build(self.report.backends[self.result.backend], self.runtime, self.args)
+
+    @cached_property
+    def case(self) -> Case:
+        return (self._original[0] if self.record.has_withheld else self.record).case()
+
+    def restored(self, finding: Finding) -> Finding:
+        """With the spelling as the model has it."""
+        if not self.record.has_withheld:
+            return finding
+        redaction, dialect = Redaction(self._original[0]), self.runtime.dialect
+        texts = {redaction.spelling(text): text for text in dialect.written(self.case)}
+        return dataclasses.replace(finding, spelling=texts.get(finding.spelling, finding.spelling))
+
+    @property
+    def is_on_own_data(self) -> bool:
+        return bool(self.result.findings) and self.result.dataset == OWN_DATA
+
+    @cached_property
+    def values(self) -> Sequence[Array]:
+        """The weights and activations on which `verify` saw the fault."""
+        report, record = self.args.report, self.record
+        folder = report if report.is_dir() else report.parent
+        path = values_file(folder, record.id, self.result.backend)
+        if not self.is_on_own_data:
+            return ()
+        if not path.is_file() or path.is_symlink():
+            # An earlier release names no files, and a hang is not waited for again.
+            can_run = self.report.run.sources and self.result.verdict != "timeout"
+            return self._original[1] if can_run else ()
+        arrays = list(load(path).values())
+        stated = [(tensor.shape, tensor.storage) for tensor in record.inputs]
+        if [(x.shape, x.dtype.name) for x in arrays] != stated:
+            raise BadInput(f"{path}: these are not the values of {record.id}")
+        return arrays
+
+    @cached_property
+    def _original(self) -> tuple[CaseRecord, Sequence[Array]]:
+        args, run = self.args, self.report.run
+        named = {
+            name: file for name, file in map(given_input, args.input) if isinstance(file, Path)
+        }
+        moved = {**named, None: args.inputs} if args.inputs else {**named}
+        weights = [args.weights] if args.weights else []
+        originals = Originals(run, limits_from(args), args.model, weights, moved)
+        if run.command != "verify":
+            return originals.checked(self.record.id), ()
+        if self.unnamed:
+            raise BadInput(
+                "the model must run again for the values that the report withholds; "
+                f"to let it, add {shlex.join(self.unnamed)}"
+            )
+        name, settings = self.result.backend, self.runtime.settings
+        return originals.verified(self.record.id, name, settings, self.is_on_own_data)
+
+    def is_private(self, exhibit: Exhibit) -> bool:
+        """Whether it holds the user's values: a fault's own, or those stored in its steps."""
+        shown, spelling = CaseRecord.of(exhibit.sample.case), exhibit.finding.spelling
+        return exhibit.on_own_values or Redaction(CaseRecord.of(self.case)).touches(shown, spelling)
 
 
 def runtime_of(report: Report, name: str, args: argparse.Namespace) -> Runtime:
@@ -92,6 +167,7 @@ def runtime_of(report: Report, name: str, args: argparse.Namespace) -> Runtime:
         grad=report.run.options.grad,
         isa=report.run.options.isa,
         dynamic=report.run.options.dynamic,
+        as_written=report.run.command != "run",
         threads=report.run.options.threads,
         pythons=given.pythons if info.python or args.python else {},
         targets={name: info.target} if info.target and not args.target else given.targets,
@@ -134,53 +210,53 @@ def findings(case: Case, result: Result, runtime: Runtime) -> list[Finding]:
     return list(firsts.values())
 
 
-def write(
-    report: Report,
-    case: Case,
-    finding: Finding,
-    runtime: Runtime,
-    unnamed: list[str],
-    path: Path,
-    own: list[Array],
-) -> None:
+def write(subject: Subject, finding: Finding, path: Path) -> None:
+    report, runtime, finding = subject.report, subject.runtime, subject.restored(finding)
     name = runtime.backend.name
     info, processor = report.backends[name], report.run.processor
     python = runtime.own_build or info.python or runtime.python
     try:
-        exhibit = as_reported(case, finding, runtime, own)
+        as_reported(subject.case, finding, runtime)
     except (Unsupported, Unimplemented) as reason:
-        raise BadInput(f"{case.id} has no program on {name}: {reason}") from None
-    if seen := shown_again(case, finding, runtime, unnamed, own):
-        exhibit, info, processor = seen, runtime.info, machine.processor()
+        raise BadInput(f"{subject.case.id} has no program on {name}: {reason}") from None
+    if seen := shown_again(subject, finding):
+        info, processor = runtime.info, machine.processor()
+    exhibit = seen or as_reported(subject.case, finding, runtime, subject.values)
+    is_private = subject.is_private(exhibit)
     path.parent.mkdir(parents=True, exist_ok=True)
-    Reproducer(exhibit, info, runtime).write(path)
+    Reproducer(exhibit, info, runtime, is_private).write(path)
     if finding.verdict in DIVERGENT:
         system = machine.system() if seen else report.run.platform
         run = dataclasses.replace(report.run, processor=processor, platform=system)
         text = bug_report(exhibit, runtime, info, run, path.name)
-        path.with_suffix(".md").write_text(text, encoding="utf-8")
+        text = text.replace("\n", f"\n\n**{PRIVATE}**\n", is_private)
+        write_text(path.with_suffix(".md"), text, is_private)
         print(f"Wrote {path.with_suffix('.md')}, the text of a bug report. Nothing was sent.")
+    if is_private:
+        print(PRIVATE)
     print(f"Wrote {path} ({finding.verdict} on {name}). Run it with:")
     print(printable(f"  {shlex.join([str(python), str(path.absolute())])}"))
 
 
-def shown_again(
-    case: Case, finding: Finding, runtime: Runtime, unnamed: list[str], own: list[Array]
-) -> Exhibit | None:
+def shown_again(subject: Subject, finding: Finding) -> Exhibit | None:
     """Looks for simpler data, but does not wait for a hang again."""
-    name = runtime.backend.name
+    runtime, name = subject.runtime, subject.result.backend
     if finding.verdict not in DIVERGENT or finding.verdict == "timeout":
         return None
-    if unnamed:
-        why = f"to let {name} try simpler data, add {shlex.join(unnamed)}"
+    if subject.unnamed:
+        why = f"to let {name} try simpler data, add {shlex.join(subject.unnamed)}"
     else:
         try:
-            if exhibit := simplest(case, finding, runtime, own):
+            exhibit = simplest(subject.case, finding, runtime)
+            if not exhibit and subject.values:
+                exhibit = on_own_values(subject.case, finding, runtime, subject.values)
+            if exhibit:
                 return exhibit
             why = f"{name} {runtime.info.version} does not show this here"
         except Unavailable as failure:
             why = f"{name} is unavailable: {failure}"
-    print(printable(f"opparity: the script has the run's own data: {why}"), file=sys.stderr)
+    data = "generated" if subject.is_on_own_data and not subject.values else "the run's own"
+    print(printable(f"opparity: the script has {data} data: {why}"), file=sys.stderr)
     return None
 
 

@@ -43,6 +43,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_trial_options(add_if_it_applies)
     parser.set_defaults(**vars(unused.parse_args([])))
     options.add_report_options(add)
+    options.add_values_option(add)
     gate.add_gate_options(add)
     # A model runs in one process, but scripts pass this to every command.
     add("-n", "--processes", default="1", help=argparse.SUPPRESS)
@@ -57,8 +58,12 @@ def run(args: argparse.Namespace) -> int:
 
 
 def report_of(args: argparse.Namespace, keep: bool = False) -> Report:
-    given: dict[str, Array | Shape | Path] = dict(inputs.load(args.inputs)) if args.inputs else {}
-    given.update(map(_input, args.input))
+    """`args.inputs` may also be arrays by name, which then reach no file."""
+    is_file = isinstance(args.inputs, Path)
+    given: dict[str, Array | Shape | Path] = dict(
+        inputs.load(args.inputs) if is_file else args.inputs or {}
+    )
+    given.update(map(given_input, args.input))
     names = args.backend or [NATIVE]
     args.backend = ["all" if name == NATIVE else name for name in names]
     return verify(
@@ -68,6 +73,7 @@ def report_of(args: argparse.Namespace, keep: bool = False) -> Report:
         names,
         options.settings_from(args),
         args.report,
+        inputs_file=args.inputs if is_file else None,
         gated=partial(gate.gated, args),
         limits=limits_from(args),
         history=args.history,
@@ -75,7 +81,7 @@ def report_of(args: argparse.Namespace, keep: bool = False) -> Report:
     )
 
 
-def _input(text: str) -> tuple[str, Shape | Path]:
+def given_input(text: str) -> tuple[str, Shape | Path]:
     try:
         return input_shape(text)
     except BadInput:

@@ -1,7 +1,7 @@
 """The simplest trial that shows a finding again, for a reproducer."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,6 +33,8 @@ class Exhibit:
     outputs: Sequence[Array] = ()
     """What the runtime gave, if it showed the finding again."""
     rewrites: Sequence[str] = ()
+    on_own_values: bool = False
+    """Whether its data is a user's model's, and not generated."""
 
 
 def as_reported(
@@ -43,15 +45,27 @@ def as_reported(
     program = variant.lower(sample, runtime)
     if finding.second_shape:
         sample, program = second_shape(sample, variant, program, runtime) or (sample, program)
-    return Exhibit(sample, program, finding)
+    return Exhibit(sample, program, finding, on_own_values=bool(own))
 
 
-def simplest(
-    case: Case, finding: Finding, runtime: Runtime, own: Sequence[Array] = ()
+def simplest(case: Case, finding: Finding, runtime: Runtime) -> Exhibit | None:
+    """On generated data. None if the runtime shows the finding on none."""
+    reported, variant = _reported(case, finding, runtime.settings.seed, ())
+    return _first(_candidates(reported, variant, runtime), reported, finding, runtime)
+
+
+def on_own_values(
+    case: Case, finding: Finding, runtime: Runtime, own: Sequence[Array]
 ) -> Exhibit | None:
-    """None if the runtime no longer shows the finding."""
-    reported, first = _reported(case, finding, runtime.settings.seed, own)
-    for candidate, variant in _candidates(reported, first, runtime):
+    reported, variant = _reported(case, finding, runtime.settings.seed, own)
+    shown = _first([(reported, variant)], reported, finding, runtime)
+    return shown and dataclasses.replace(shown, on_own_values=True)
+
+
+def _first(
+    trials: Iterable[tuple[Sample, Variant]], reported: Sample, finding: Finding, runtime: Runtime
+) -> Exhibit | None:
+    for candidate, variant in trials:
         try:
             sample = candidate if candidate is reported else reported.like(candidate)
             tried = attempt_shapes(sample, variant, variant.lower(sample, runtime), runtime)

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from opparity.harness.basics.errors import OpparityError
+from opparity.harness.basics.paths import owner_only
 from opparity.harness.judging.results import Report
 from opparity.harness.report import store
 from opparity.harness.report.history import trend
@@ -24,7 +25,9 @@ VIEWS = PAGE, SUMMARY, JUNIT = "index.html", "summary.md", "junit.xml"
 
 
 Values = Mapping[tuple[str, str], Sequence[Array]]
-"""By case and back end: the inputs on which `verify` saw a fault, for `opparity repro`."""
+"""By case and back end: the inputs on which `verify` saw a fault, for `--keep-values`."""
+
+VALUES = re.compile(r"values-\w+-[0-9a-f]{10}\.[\d-]+-[\w-]+\.npz")
 
 Contents = Iterator[tuple[str, str | bytes]]
 
@@ -57,7 +60,10 @@ def keep_for_repro(folder: Path, report: Report, values: Values | None = None) -
 
 
 def _write(folder: Path, contents: Contents) -> None:
-    """No file is replaced until all are on the disk, so a failure leaves the earlier report."""
+    """No file is replaced until all are on the disk, so a failure leaves the earlier report.
+
+    That report's values then go with it, lest they be shared with this one.
+    """
     drafts: dict[Path, Path] = {}
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -65,7 +71,7 @@ def _write(folder: Path, contents: Contents) -> None:
             if (folder / name).is_dir():
                 raise OpparityError(f"cannot write a report to {folder}: {name} is a folder")
             draft = drafts[folder / name] = folder / f".{name}.{uuid.uuid4().hex[:6]}.tmp"
-            with draft.open("xb") as file:
+            with open(draft, "xb", opener=owner_only if VALUES.fullmatch(name) else None) as file:
                 file.write(
                     content.encode(errors="replace") if isinstance(content, str) else content
                 )
@@ -73,6 +79,9 @@ def _write(folder: Path, contents: Contents) -> None:
                 os.fsync(file.fileno())
         for final, draft in drafts.items():
             draft.replace(final)
+        for path in folder.iterdir():
+            if VALUES.fullmatch(path.name) and path not in drafts:
+                path.unlink()
     except OSError as failure:
         raise OpparityError(f"cannot write a report to {folder}: {failure.strerror}") from None
     finally:

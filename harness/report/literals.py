@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from opparity.harness.basics.paths import owner_only
 from opparity.ops.tensor import Array
 
 LISTED_ELEMENTS = 256
@@ -45,7 +46,8 @@ class Arrays:
         if not self.packed:
             return ""
         if sum(array.nbytes for array in self.packed.values()) > EMBEDDED_BYTES:
-            np.savez(script.with_suffix(".npz"), **self.packed)  # type: ignore[arg-type]
+            with open(script.with_suffix(".npz"), "wb", opener=owner_only) as file:
+                np.savez(file, **self.packed)  # type: ignore[arg-type]
             return 'DATA = np.load(os.path.splitext(__file__)[0] + ".npz")'
         archive = io.BytesIO()
         np.savez_compressed(archive, **self.packed)  # type: ignore[arg-type]

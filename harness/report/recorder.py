@@ -7,6 +7,7 @@ from pathlib import Path
 
 from opparity.harness.basics.errors import OpparityError
 from opparity.harness.judging.results import Report, Result, Run
+from opparity.harness.report import privacy
 from opparity.harness.report.history import check_folder
 from opparity.harness.report.journal import Entry, Header, Journal, Ledger
 from opparity.harness.runtimes.info import BackendInfo
@@ -26,6 +27,10 @@ class Recorder:
         """`cases` and `backends` are in the report even if they get no result."""
         self.folder = folder.absolute() if folder else None
         self._history = history.absolute() if history else None
+        self._is_private = privacy.is_private(run)
+        if self._is_private:
+            skipped = list(map(privacy.skipped, skipped))
+            cases = [privacy.Redaction(case).case for case in cases]
         self._ledger = Ledger(Header(run, tuple(skipped), tuple(cases), tuple(backends)))
         self._started = time.monotonic()
         self._journal: Journal | None = None
@@ -42,6 +47,9 @@ class Recorder:
                 raise OpparityError(f"cannot write a report to {folder}: {reason}") from None
 
     def add(self, case: CaseRecord, result: Result, backend: BackendInfo) -> None:
+        if self._is_private:
+            redaction = privacy.Redaction(case)
+            case, result = redaction.case, redaction.result(result, self._ledger.header.run)
         held = self._ledger.backends.get(result.backend)
         is_better = held is None or (backend.version and not held.version)
         entry = Entry(

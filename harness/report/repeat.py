@@ -64,6 +64,7 @@ def _rest(name: str, info: BackendInfo, options: Options) -> list[str]:
     for path in options.known_files:
         words += ["--known", _as_typed(Path(path))]
     switches = {"--no-known": not options.builtin_known, "--no-cache": not options.cache}
+    switches["--keep-values"] = options.keep_values
     return words + [switch for switch, is_on in switches.items() if is_on]
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from opparity.harness.backend import WORKER
+from opparity.harness.basics.paths import write_text
 from opparity.harness.basics.text import printable
 from opparity.harness.judging.backward import Backward
 from opparity.harness.judging.exhibit import Exhibit
@@ -19,6 +20,8 @@ from opparity.harness.runtimes.runtime import Runtime
 from opparity.ops.oracle import Expected
 from opparity.ops.rounding import TINY
 from opparity.ops.tensor import NARROW
+
+PRIVATE = "This reproducer holds weights or activations of your model. Read it before you share it."
 
 FORWARD = """
 def runs():
@@ -80,6 +83,7 @@ class Reproducer:
     exhibit: Exhibit
     info: BackendInfo
     runtime: Runtime
+    is_private: bool = False
 
     def write(self, path: Path) -> None:
         """Text from a model or a report reaches the script as a comment or a `repr` only."""
@@ -98,7 +102,7 @@ class Reproducer:
             "" if is_invalid else BACKWARD if self.exhibit.sample.wanted else FORWARD,
             (REFUSE if is_invalid else COMPARE) + "\n\nmain()\n",
         ]
-        path.write_text("\n\n".join(filter(None, parts)), encoding="utf-8")
+        write_text(path, "\n\n".join(filter(None, parts)), self.is_private)
 
     def _program(self, arrays: Arrays) -> list[str]:
         program = self.runtime.complete(self.exhibit.program)
@@ -163,6 +167,7 @@ class Reproducer:
         versions = ", ".join(f"{name} {version}" for name, version in self.info.packages.items())
         lines = [
             "Written by opparity. It needs NumPy and the runtime, and fails if the runtime does.",
+            *[PRIVATE] * self.is_private,
             "",
             f"{self.exhibit.sample.case} on {self.runtime.backend.name}",
             f"Seen with {versions}",

@@ -8,25 +8,32 @@ from pathlib import Path
 
 from opparity.harness.basics.paths import cache_root
 
+FOLDERS = BUILDS, CHECKS = "builds", "checks"
+
 
 def builds_folder() -> Path:
-    return cache_root() / "builds"
+    return _private(BUILDS)
 
 
-def checks_folder() -> Path:
-    return cache_root() / "checks"
+def _private(name: str) -> Path:
+    """Builds and reports can hold a user's weights. Earlier releases left their folders open."""
+    folder = cache_root() / name
+    with contextlib.suppress(OSError):  # a cache that cannot be written costs time only
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        folder.chmod(0o700)
+    return folder
 
 
 def kept_report(selection: str, seed: int) -> Path:
     """`opparity repro` needs a report, whether or not the user asked for one."""
-    return checks_folder() / f"{selection[:8]}-{seed}"
+    return _private(CHECKS) / f"{selection[:8]}-{seed}"
 
 
 def entries() -> list[tuple[float, int, Path]]:
     """Each file's time of last use, size and path, the most recently used first."""
     found = []
-    for folder in (builds_folder(), checks_folder()):
-        for path in folder.glob("*/*"):
+    for name in FOLDERS:
+        for path in (cache_root() / name).glob("*/*"):
             with contextlib.suppress(OSError):  # another run may be pruning too
                 status = path.stat()
                 # A runtime's own cache is a folder, which is only of use whole.
@@ -45,6 +52,9 @@ def _size_below(folder: Path) -> int:
 
 
 def prune(limit_mb: int) -> None:
+    for name in FOLDERS:
+        if (cache_root() / name).exists():
+            _private(name)
     total = 0
     for _, size, path in entries():
         total += size
@@ -55,6 +65,6 @@ def prune(limit_mb: int) -> None:
 
 
 def clear() -> None:
-    for folder in (builds_folder(), checks_folder()):
+    for folder in (cache_root() / name for name in FOLDERS):
         if folder.exists():
             shutil.rmtree(folder)

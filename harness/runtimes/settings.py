@@ -14,7 +14,7 @@ MOST_THREADS = 256
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """Those that can change a result, besides the seed, the size and a runtime's build."""
+    """Those that can change a report, besides the seed, the size and a runtime's build."""
 
     opset: int | None = None
     timeout: float = TIMEOUT
@@ -27,6 +27,7 @@ class Options:
     dynamic: bool = False
     threads: int = 1
     grad: bool = False
+    keep_values: bool = False
 
     @property
     def modes(self) -> list[str]:
@@ -64,6 +65,8 @@ class Settings:
     """Ask each runtime which of its rewrites fire."""
     as_written: bool = False
     """Run a case only as its documents wrote it, or else plainly, as `check` does."""
+    keep_values: bool = False
+    """Leave a model's weights and activations in its report."""
 
     @property
     def options(self) -> Options:
@@ -76,6 +79,7 @@ class Settings:
             precisions=self.precisions,
             isa=self.isa,
             grad=self.grad,
+            keep_values=self.keep_values,
             dynamic=self.dynamic,
             threads=self.threads,
             builtin_known=self.builtin_known,

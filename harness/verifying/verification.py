@@ -3,6 +3,8 @@
 import contextlib
 import dataclasses
 import hashlib
+import itertools
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -19,10 +21,11 @@ from opparity.harness.basics.status_line import StatusLine
 from opparity.harness.basics.text import as_utf8, printable
 from opparity.harness.dialects.dialect import Program, Unsupported
 from opparity.harness.judging.results import Report, Result, Run
+from opparity.harness.judging.sources import SourceFile, SourceInput, Sources, digest_of
 from opparity.harness.readers.derive import NATIVE_DIALECTS, reader_of
 from opparity.harness.readers.document import Document
 from opparity.harness.readers.limits import Limits
-from opparity.harness.report import files, store
+from opparity.harness.report import files, privacy, store
 from opparity.harness.report.history import check_folder
 from opparity.harness.running.runner import Runner
 from opparity.harness.running.selection import Selection
@@ -30,14 +33,15 @@ from opparity.harness.running.suite import describe_run, install
 from opparity.harness.runtimes import cache
 from opparity.harness.runtimes.settings import Settings
 from opparity.harness.verifying import opening
+from opparity.harness.verifying.inputs import Given
 from opparity.harness.verifying.inspection import Inspection
 from opparity.harness.verifying.model import Model
 from opparity.harness.verifying.opening import FORMATS, PathLike
-from opparity.ops.casefile import CaseRecord
+from opparity.ops.casefile import CaseRecord, Skipped
 from opparity.ops.tensor import Array
 
 MOST_KEPT = 20
-"""For each back end, the faults whose values are kept for a reproducer."""
+"""For each back end, the faults whose values `--keep-values` keeps."""
 
 
 def verify(
@@ -48,6 +52,7 @@ def verify(
     settings: Settings | None = None,
     report: PathLike | None = None,
     *,
+    inputs_file: Path | None = None,
     gated: Callable[[Run], Run] = lambda run: run,
     limits: Limits | None = None,
     history: PathLike | None = None,
@@ -56,29 +61,23 @@ def verify(
     """Raises `BadInput`.
 
     `inputs` is an npz or npy file, or has for each input an array, an npy file, or a shape as a
-    tuple. With `keep`, a run that has no `report` and finds a fault leaves one in the cache.
+    tuple; `inputs_file` is where such arrays came from.
+    With `keep`, a run that has no `report` and finds a fault leaves one in the cache.
     """
     started, path = time.monotonic(), Path(model)
     past = Path(history) if history else None
     check_folder(past)
-    document = Document(
-        path, limits or Limits(), takes_open_batch=bool(settings and settings.dynamic)
-    )
-    kind = reader_of(document).format
-    if kind not in FORMATS:
-        raise BadInput(f"{path}: verify takes {', '.join(FORMATS)}; for {kind}, use check")
+    document, kind = recognised(path, limits or Limits(), settings or Settings())
     names = _backends(backends, NATIVE_DIALECTS[kind.split()[0]], path)
     with Runner(dataclasses.replace(settings or Settings(), as_written=True)) as runner:
         for name in names:
             runner.divergences(name)  # a bad file of them is refused before the run
         run = describe_run(runner.settings, Selection((), names, "full"), "", 0)
-        file, ask = Path(weights) if weights else None, partial(_first_answer, runner, names)
-        opened = opening.opened(document, kind, file, opening.given_as(inputs), ask, run.seed)
+        file, given = Path(weights) if weights else None, opening.given_as(inputs)
+        opened, skipped = prepared(document, kind, file, given, runner, names)
         for warning in opened.document.warnings:
             print(f"opparity: {printable(warning)}", file=sys.stderr)
-        opening.narrow(opened, runner.settings.precisions)
-        skipped = opening.set_aside(opened, bool(inputs))
-        records = _records(opened)
+        records = records_of(opened)
         digest = hashlib.sha256(str([names, *(case.id for case in records)]).encode()).hexdigest()
         run = dataclasses.replace(
             run,
@@ -86,16 +85,22 @@ def verify(
             selection=digest[:16],
             planned=len(records) * len(names),
             documents=(as_utf8(path.name),),
+            sources=Sources(
+                models=(SourceFile.of(path),),
+                weights=SourceFile.of(file) if file else None,
+                inputs=tuple(_input_sources(given, inputs, inputs_file)),
+                with_external_data=loaded_digest(opened),
+            ),
         )
         run = gated(run)
         folder, found = Path(report) if report else None, list[Inspection]()
         if folder:
             files.make_folder(folder)
         try:
-            found.extend(_inspections(opened, runner, names))
+            found.extend(inspections_of(opened, runner, names))
         finally:  # the back ends that are done are reported, whatever ends the run
             seconds, is_complete = round(time.monotonic() - started, 3), len(found) == len(names)
-            chained, results, values = _results(records, found)
+            chained, results, values = results_of(records, found)
             answer = store.assemble(
                 dataclasses.replace(run, seconds=seconds, complete=is_complete),
                 {name: runner.runtime(name).info for name in names},
@@ -108,12 +113,57 @@ def verify(
                 outputs=tuple(row for each in found for row in each.ledger.outputs),
                 notes=(*opened.notes, *(note for each in found for note in each.ledger.notes)),
             )
+            answer = privacy.without_values(answer)
+            kept = _first_faults(values) if run.options.keep_values else {}
             if folder:
-                files.write_report(folder, answer, past, values)
+                files.write_report(folder, answer, past, kept)
             elif keep and values:
-                files.keep_for_repro(cache.kept_report(run.selection, run.seed), answer, values)
+                files.keep_for_repro(cache.kept_report(run.selection, run.seed), answer, kept)
     cache.prune(runner.settings.cache_mb)
     return answer
+
+
+def recognised(path: Path, limits: Limits, settings: Settings) -> tuple[Document, str]:
+    """The file and its format."""
+    document = Document(path, limits, takes_open_batch=settings.dynamic)
+    kind = reader_of(document).format
+    if kind not in FORMATS:
+        raise BadInput(f"{path}: verify takes {', '.join(FORMATS)}; for {kind}, use check")
+    return document, kind
+
+
+def prepared(
+    document: Document,
+    kind: str,
+    weights: Path | None,
+    given: Given,
+    runner: Runner,
+    names: Sequence[str],
+) -> tuple[Model, list[Skipped]]:
+    """The model with the layers that will be judged, and its other nodes."""
+    ask = partial(_first_answer, runner, names)
+    opened = opening.opened(document, kind, weights, given, ask, runner.settings.seed)
+    opening.narrow(opened, runner.settings.precisions)
+    return opened, opening.set_aside(opened, bool(given))
+
+
+def loaded_digest(model: Model) -> str:
+    """Of an ONNX model as a runtime gets it, which is with its external data."""
+    if reader_of(model.document).format != FORMATS[0]:
+        return ""
+    return digest_of(model.exposing([]).constants["model"])
+
+
+def _input_sources(given: Given, inputs: object, otherwise: Path | None) -> Iterator[SourceInput]:
+    for name, value in given.items():
+        place = inputs[name] if isinstance(inputs, Mapping) else inputs
+        path = Path(place) if isinstance(place, str | os.PathLike) else otherwise
+        yield SourceInput.of(name, value, path)
+
+
+def _first_faults(values: files.Values) -> files.Values:
+    by_backend = itertools.groupby(values, key=lambda key: key[1])
+    return {key: values[key] for _, keys in by_backend for key in list(keys)[:MOST_KEPT]}
 
 
 def _backends(given: Sequence[str], dialect: str, path: Path) -> tuple[str, ...]:
@@ -136,7 +186,7 @@ def _first_answer(runner: Runner, names: Sequence[str], program: Program) -> Seq
     return ()
 
 
-def _records(model: Model) -> list[CaseRecord]:
+def records_of(model: Model) -> list[CaseRecord]:
     """Equal layers have other weights, so each is a case of its own, with its number in its id."""
     records, width = [], len(str(len(model.layers)))
     for number, layer in enumerate(model.layers, 1):
@@ -145,7 +195,7 @@ def _records(model: Model) -> list[CaseRecord]:
     return records
 
 
-def _inspections(model: Model, runner: Runner, names: Sequence[str]) -> Iterator[Inspection]:
+def inspections_of(model: Model, runner: Runner, names: Sequence[str]) -> Iterator[Inspection]:
     install(runner, names)
     # Once it has freed a block this large, glibc stops asking the kernel for each temporary array.
     np.empty(31 << 20, np.uint8)
@@ -159,7 +209,7 @@ def _inspections(model: Model, runner: Runner, names: Sequence[str]) -> Iterator
             yield inspection
 
 
-def _results(
+def results_of(
     records: Sequence[CaseRecord], inspections: Sequence[Inspection]
 ) -> tuple[list[CaseRecord], list[Result], dict[tuple[str, str], Sequence[Array]]]:
     """The chains that are wrong, all results, and the values on which each fault showed."""
@@ -168,13 +218,12 @@ def _results(
     for each in inspections:
         ledger = each.ledger
         results += ledger.results(ids, each.windows.unknown)
-        for number, fault in enumerate(sorted(ledger.faults, key=lambda f: f.indices[0])):
+        for fault in sorted(ledger.faults, key=lambda f: f.indices[0]):
             case = ids[fault.indices[0]]
             if fault.case.chains:
                 ends = (ids[at].rpartition(".")[2] for at in (fault.indices[0], fault.indices[-1]))
                 case = f"{fault.case.id}.{'-'.join(ends)}"
                 chains[case] = dataclasses.replace(CaseRecord.of(fault.case), id=case)
                 results.append(ledger.result_of(fault, case))
-            if number < MOST_KEPT:
-                values[case, ledger.backend] = fault.values
+            values[case, ledger.backend] = fault.values
     return list(chains.values()), results, values

@@ -224,6 +224,7 @@ def reuse_folding_kernels() -> None:
 
 
 def wrap(driver: ModuleType) -> None:
+    os.umask(0o077)  # a build holds the model's weights
     te_compiler.libinfo = functools.lru_cache(None)(te_compiler.libinfo)
     reuse_folding_kernels()
     folder = os.environ["OPPARITY_BUILD_CACHE"]

@@ -16,6 +16,7 @@ def wrap(driver: ModuleType) -> None:
             f"torch.compile needs a C++ compiler, and {compiler} was not found: "
             "install g++, or name another in CXX"
         )
+    os.umask(0o077)  # a build may hold the model's weights
     kept = os.environ["OPPARITY_BUILD_CACHE"]
     folder = Path(kept, "inductor") if kept else Path(os.environ["OPPARITY_SCRATCH"])
     folder.mkdir(0o700, parents=True, exist_ok=True)

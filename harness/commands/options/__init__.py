@@ -112,6 +112,14 @@ def add_report_options(add: Add) -> None:
     add("--history", metavar="DIR", help="a folder of earlier reports, for the page's trend")
 
 
+def add_values_option(add: Add) -> None:
+    add(
+        "--keep-values",
+        action="store_true",
+        help="put the model's weights and activations into the report's folder",
+    )
+
+
 def add_process_option(add: Add) -> None:
     add("-n", "--processes", default="auto", metavar="N", help="default: auto, one for each core")
 
@@ -194,6 +202,7 @@ def settings_from(args: argparse.Namespace) -> Settings:
         dynamic=args.dynamic,
         threads=_threads(args.threads),
         cache=not args.no_cache,
+        keep_values=getattr(args, "keep_values", False),
         builtin_known=not args.no_known,
         known_files=tuple({path.resolve(): path for path in known_files}.values()),
     )

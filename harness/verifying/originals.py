@@ -1,0 +1,118 @@
+"""What a report withholds, read again from the user's own files."""
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from opparity.harness.basics.errors import BadInput
+from opparity.harness.judging.results import Run
+from opparity.harness.judging.sources import SourceInput, Sources, digest_of, is_regular
+from opparity.harness.readers.derive import derive
+from opparity.harness.readers.limits import Limits
+from opparity.harness.report import store
+from opparity.harness.running.runner import Runner
+from opparity.harness.running.selection import at_size
+from opparity.harness.runtimes.settings import Settings
+from opparity.harness.verifying import inputs, verification
+from opparity.ops.casefile import CaseRecord
+from opparity.ops.graphs.precisions import in_each
+from opparity.ops.operator import GRAPH
+from opparity.ops.tensor import Array, Shape
+
+
+@dataclass(frozen=True)
+class Originals:
+    """A run's files. Each is used only if it has the digest that the report records."""
+
+    run: Run
+    limits: Limits
+    moved_models: Sequence[Path] = ()
+    moved_weights: Sequence[Path] = ()
+    moved_inputs: Mapping[str | None, Path] = field(default_factory=dict)
+    """By the input's name; under None, a file of several."""
+
+    @property
+    def sources(self) -> Sources:
+        if not (self.run.sources and self.run.sources.models):
+            raise BadInput("the report holds none of the model's values, and names no model")
+        return self.run.sources
+
+    def models(self) -> list[Path]:
+        return [each.found("--model", self.moved_models) for each in self.sources.models]
+
+    def checked(self, case: str) -> CaseRecord:
+        """A case of `check`, with its stored values."""
+        told, with_chains = self.run.options, GRAPH in self.run.operators
+        derived = derive(self.models(), self.sources.shapes, self.limits, with_chains, told.dynamic)
+        sized = at_size(derived.cases, self.run.size)
+        for each in in_each(sized, told.precisions) if told.precisions else sized:
+            if each.id == case:
+                return CaseRecord.of(each)
+        raise BadInput(f"this release of opparity reads no {case} in the model; check it again")
+
+    def verified(
+        self, case: str, backend: str, settings: Settings, is_faulty: bool
+    ) -> tuple[CaseRecord, Sequence[Array]]:
+        """A case of `verify`, and the values on which it fails. The model runs again for those."""
+        sources, path = self.sources, self.models()[0]
+        weights = sources.weights and sources.weights.found("--weights", self.moved_weights)
+        given = {each.name: self._input(each) for each in sources.inputs}
+        document, kind = verification.recognised(path, self.limits, settings)
+        with Runner(settings) as runner:
+            model, _ = verification.prepared(document, kind, weights, given, runner, [backend])
+            if verification.loaded_digest(model) != sources.with_external_data:
+                raise BadInput(f"{path}: its external data has changed since the run")
+            records = verification.records_of(model)
+            found = verification.inspections_of(model, runner, [backend]) if is_faulty else ()
+            chains, results, values = verification.results_of(records, list(found))
+        record = next((each for each in (*records, *chains) if each.id == case), None)
+        if record and ((case, backend) in values or not is_faulty):
+            return record, values.get((case, backend), ())
+        stopped = (r.detail for r in results if r.verdict in ("unavailable", "error"))
+        why = next(stopped, f"{backend} does not show this fault here")
+        raise BadInput(
+            f"the values of {case} cannot be had from {path}: {why}. "
+            "Verify again with --keep-values where it shows"
+        )
+
+    def _input(self, source: SourceInput) -> Array | Shape:
+        """Nothing is said of what another file holds: the report may have chosen it."""
+        if not source.sha256:
+            return source.shape
+        moved = [self.moved_inputs[key] for key in (source.name, None) if key in self.moved_inputs]
+        places = [*moved, *([Path(source.path)] if source.path else [])]
+        for array in (array for path in filter(is_regular, places) for array in _arrays(path)):
+            if array.shape == source.shape and digest_of(array) == source.sha256:
+                return array
+        what = f"the input {source.name}" if source.name else "the input"
+        problem = f"{what} was passed in memory"
+        if places:
+            state = "has changed since the run" if is_regular(places[0]) else "is missing"
+            problem = f"{places[0]}, with {what}, {state}"
+        raise BadInput(
+            f"{problem}, and the report holds none of its values; "
+            "name a file with the values that the run had with --inputs"
+        )
+
+
+def _arrays(path: Path) -> Iterator[Array]:
+    with contextlib.suppress(BadInput):
+        yield from inputs.load(path).values()
+
+
+def behind(path: Path, limits: Limits) -> Sources | None:
+    """For `check REPORT.json`: the model's files, if the report withholds values of its cases."""
+    try:
+        report = store.load_report(path) if path.suffix == ".json" else None
+    except BadInput:
+        return None
+    if not (report and any(case.has_withheld for case in report.cases)):
+        return None
+    try:
+        Originals(report.run, limits).models()
+    except BadInput as problem:
+        raise BadInput(
+            f"{path}: {str(problem).rsplit('; ', 1)[0]}; check the model itself"
+        ) from None
+    return report.run.sources
