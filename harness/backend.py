@@ -32,6 +32,24 @@ Extra = Callable[[Case, Sequence[Array], Expected], Array | float]
 
 
 @dataclass(frozen=True)
+class Computation:
+    """A case or a step with its values, from which a model derives a runtime's wrong answer."""
+
+    case: Case
+    values: Sequence[Array]
+    """The inputs, with floats in float64."""
+    outputs: Sequence[Expected]
+    """The right ones. In a backward pass, the gradients of the inputs that are `wanted`."""
+    facts: Mapping[str, Any]
+    """The names that the entry's `when` and formulas can use."""
+    cotangents: Sequence[Array | None] = ()
+    wanted: tuple[int, ...] = ()
+
+
+Models = Mapping[str, Callable[[Computation], Sequence[Expected]]]
+
+
+@dataclass(frozen=True)
 class Allowance:
     """Accuracy that a runtime trades away by design. Results that need it say so."""
 
@@ -73,6 +91,8 @@ class Backend:
     allowances: tuple[Allowance, ...] = ()
     ceilings: Mapping[str, Extra] = field(default_factory=dict)
     """How far a fault can move each element, by the name that a known divergence gives."""
+    models: Models = field(default_factory=dict)
+    """The wrong answer that a fault gives, by the name that a known divergence gives."""
     environ: Mapping[str, str] = field(default_factory=dict)
     """Set before the runtime is imported; above all, whatever stops it from calling out."""
     target: str | None = None
@@ -110,6 +130,10 @@ class Backend:
     """The operators that the quick suite runs here even if they must be decomposed; None is all."""
     is_costly: Callable[[Case], bool] | None = None
     """Which other cases run here only at the full size."""
+    by_default: "Backend | None" = None
+    """The record for a user's own model, where the suite changes the runtime's defaults."""
+    unlike_default: str = ""
+    """What the driver sets otherwise than the runtime would. The answer about a model says it."""
 
     def is_quick(self, case: Case) -> bool:
         """Whether the case is worth its time in the quick suite."""

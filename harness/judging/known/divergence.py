@@ -1,8 +1,9 @@
 """Whether a known divergence explains what a trial showed."""
 
 import ast
+import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -17,21 +18,31 @@ from opparity.harness.basics.errors import BadInput
 from opparity.harness.dialects.dialect import PLAIN, Spelling, Trial
 from opparity.harness.dialects.expansion import expanded
 from opparity.harness.judging.attempt import Attempt, Sample
-from opparity.harness.judging.judge import judge
-from opparity.harness.judging.known import facts, predicate
-from opparity.harness.judging.known.entry import Entry, listed
+from opparity.harness.judging.backward import Backward
+from opparity.harness.judging.known import comparison, facts, formula, predicate
+from opparity.harness.judging.known.entry import Comparison, Entry, Model, listed
+from opparity.harness.judging.known.prediction import Predictor
 from opparity.harness.judging.results import Cause
 from opparity.harness.runtimes.modes import FACTS, Mode
 from opparity.harness.runtimes.settings import Settings
 from opparity.ops.case import Case
-from opparity.ops.graphs.graph import Graph
+from opparity.ops.graphs.graph import Graph, Step
 from opparity.ops.graphs.sketch import as_graph, decomposition
 from opparity.ops.operator import GRAPH
 from opparity.ops.oracle import Expected
-from opparity.ops.tensor import Array
+from opparity.ops.tensor import OutOfScope
 
 OUTCOMES = frozenset({"got", "gradient", "second_only"})
 """The facts that only a failed trial has."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One thing that an entry could mean in a trial: a case, at one node or choice of steps."""
+
+    case: Case
+    names: facts.Facts
+    steps: Sequence[Step] = ()
 
 
 @dataclass(frozen=True)
@@ -63,7 +74,7 @@ class Divergence:
 
     @cached_property
     def predicate(self) -> ast.expr:
-        return predicate.parse(self.entry)
+        return formula.parse(self.entry.when)
 
     def covers_version(self, version: str) -> bool:
         try:
@@ -75,8 +86,8 @@ class Divergence:
         if not self._shows_in(attempt):
             return False
         sample, suspects = self._suspects(attempt)
-        culprits = [case for case in suspects if self._holds(case, attempt, self.predicate)]
-        return bool(culprits) and self._is_under_ceiling(attempt, sample, culprits)
+        readings = self._holds(suspects, attempt, self.predicate)
+        return bool(readings) and self._admits(attempt, sample, readings)
 
     def concerns(self, attempt: Attempt) -> bool:
         """Whether it is about this trial, whatever came of that."""
@@ -87,13 +98,14 @@ class Divergence:
         if self.is_lent or not self.is_about_mode:
             return False
         # A graph that fails may be reduced to any one of its steps.
-        cases = self._suspects(attempt)[1] or _steps(attempt.sample.case)
-        return any(self._holds(case, attempt, self._before_the_run) for case in cases)
+        return self._selects(self._suspects(attempt)[1] or _steps(attempt.sample.case), attempt)
 
     def may_occur_in(self, attempt: Attempt) -> bool:
         """In any of its steps and in any mode, seen or not."""
-        cases = attempt.sample.case, *_steps(attempt.sample.case)
-        return any(self._holds(case, attempt, self._before_the_run) for case in cases)
+        return self._selects([attempt.sample.case, *_steps(attempt.sample.case)], attempt)
+
+    def _selects(self, cases: Sequence[Case], attempt: Attempt) -> bool:
+        return bool(self._holds(cases, attempt, self._before_the_run))
 
     @cached_property
     def _before_the_run(self) -> ast.expr:
@@ -150,66 +162,128 @@ class Divergence:
             if any(fnmatchcase(node.type, wanted) for wanted in listed(self.entry.node))
         ]
 
-    def _holds(self, case: Case, attempt: Attempt, when: ast.expr) -> bool:
-        if self.entry.operators and case.op.name not in self.entry.operators:
-            return False
-        try:
-            return any(predicate.holds(when, n) for n in self._readings(case, attempt))
-        except Exception as failure:
-            raise BadInput(f"{self.place}: `when` fails on {case}: {failure}") from None
+    def _holds(self, cases: Sequence[Case], attempt: Attempt, when: ast.expr) -> list[Reading]:
+        """The readings in which `when` holds."""
+        found = []
+        for case in cases:
+            if self.entry.operators and case.op.name not in self.entry.operators:
+                continue
+            try:
+                readings = self._readings(case, attempt)
+                found += [each for each in readings if predicate.holds(when, each.names)]
+            except Exception as failure:
+                raise BadInput(f"{self.place}: `when` fails on {case}: {failure}") from None
+        return found
 
-    def _readings(self, case: Case, attempt: Attempt) -> Iterator[facts.Facts]:
-        """The names, once for each node and each choice of steps that the entry could mean."""
+    def _readings(self, case: Case, attempt: Attempt) -> Iterator[Reading]:
+        """One for each node and each choice of steps that the entry could mean."""
         entry = self.entry
         own = facts.of_operator(case) if entry.operators else {}
         names = {**self._mode_facts, **own, **facts.of_case(case), **facts.of_trial(attempt)}
+        if self._reads_values:
+            names |= facts.of_values(attempt.sample)
         for node in self._nodes(attempt) if entry.node else [{}]:
             if isinstance(case.op, Graph):
                 for bound in facts.bindings(case.op.leaves, entry.choices):
-                    yield {**names, **node, "s": facts.of_steps(case.op, bound)}
+                    steps = facts.of_steps(case.op, bound)
+                    yield Reading(case, {**names, **node, "s": steps}, bound)
             else:
-                yield {**names, **node}
+                yield Reading(case, {**names, **node})
 
-    def _is_under_ceiling(self, attempt: Attempt, sample: Sample, culprits: Sequence[Case]) -> bool:
-        if self.entry.ceiling is None or attempt.verdict != "mismatch":
+    @cached_property
+    def _reads_values(self) -> bool:
+        texts = [self.entry.when, *(text for model in self.entry.models for text in model.formulas)]
+        return any(_names(formula.parse(text)) & facts.OF_VALUES for text in texts)
+
+    def _admits(self, attempt: Attempt, sample: Sample, readings: Sequence[Reading]) -> bool:
+        """Whether the outputs are wrong in the entry's own way, and in no other."""
+        entry, judgement, outputs = self.entry, attempt.judgement, attempt.outputs
+        if attempt.verdict != "mismatch" or judgement.kind == "accepted":
             return True
-        if attempt.judgement.kind != "values":
-            return False
-        if attempt.sample.wanted:
-            return self._raised(attempt.sample).judge(attempt.outputs).problem is None
-        ceiling = self._ceiling(sample, culprits)
-        return judge(attempt.sample.case.outputs, ceiling, attempt.outputs).problem is None
+        if entry.models:
+            try:
+                return any(
+                    _agree(attempt, predicted, model.compare, entry.nonfinite)
+                    for model, predicted in self._predictions(attempt, sample, readings)
+                )
+            except (OutOfScope, ValueError, IndexError):
+                return False  # the model does not reach this case
+            except Exception as failure:
+                raise BadInput(f"{self.place}: `model` fails on {sample.case}: {failure}") from None
+        if entry.ceiling:
+            # Without evidence, a gradient's elements are right and only their total is not.
+            if judgement.kind == "values" and attempt.sample.wanted and not judgement.evidence:
+                return False
+            ceiling = self._ceiling(attempt, sample, readings)
+            return _agree(attempt, ceiling, "flat", nonfinite=True)
+        right = (attempt.sample.widened(self.record) if self.record else attempt.sample).expected
+        # Where only the dtype, the count or axes of one element differ, the values must be right.
+        pairs = list(zip(right, outputs, strict=False))
+        lines_up = all(np.squeeze(y.value).shape == np.squeeze(got).shape for y, got in pairs)
+        if judgement.kind != "values" and lines_up and not entry.unbounded:
+            return _agree(attempt, right, "flat", nonfinite=True)
+        names_nan = entry.nonfinite or "got" in _names(self.predicate)
+        return names_nan or all(comparison.is_finite(got, y) for y, got in pairs)
 
-    def _raised(self, backward: Sample) -> Sample:
-        """The right gradients, with bounds that leave room for this fault."""
-        sample, ceiling = (
-            backward.widened(self.record) if self.record else backward,
-            self.entry.ceiling,
-        )
+    def predictions(self, attempt: Attempt) -> list[tuple[Model, Sequence[Expected]]]:
+        """The wrong answers that its models give for this trial, whatever came of that."""
+        sample, suspects = self._suspects(attempt)
+        readings = self._holds(suspects, attempt, self._before_the_run)
+        return list(self._predictions(attempt, sample, readings))
 
-        def extra(e: Expected) -> Array | float:
-            if isinstance(ceiling, str) and self.record:
-                return self.record.ceilings[ceiling](sample.case, sample.values, e)
-            assert isinstance(ceiling, float)
-            return 0.0 if e.bound is None else e.bound * (ceiling - 1)
+    def _predictions(
+        self, attempt: Attempt, sample: Sample, readings: Sequence[Reading]
+    ) -> Iterator[tuple[Model, Sequence[Expected]]]:
+        sample = attempt.sample if attempt.sample.wanted else sample
+        named, ceiling = self.record.models if self.record else {}, self.entry.ceiling
+        culprits = [reading.case for reading in readings]
+        allowances = self._allowances(lambda case: True)
+        for reading, model in itertools.product(readings, self.entry.models):
+            predictor = Predictor(model, named, allowances, reading.names, reading.steps)
+            predicted = predictor.predict(sample, culprits)
+            yield model, _scaled(predicted, ceiling) if isinstance(ceiling, float) else predicted
 
-        with np.errstate(all="ignore"):
-            return replace(sample, expected=[e.widened(extra(e)) for e in sample.expected])
+    def _allowances(self, is_culprit: Callable[[Case], bool]) -> list[Allowance]:
+        """The back end's, and a named ceiling as one more."""
+        found, name = list(self.record.allowances if self.record else ()), self.entry.ceiling
+        if isinstance(name, str) and self.record:
+            found.append(Allowance(name, self.entry.cause, is_culprit, self.record.ceilings[name]))
+        return found
 
-    def _ceiling(self, sample: Sample, culprits: Sequence[Case]) -> Sequence[Expected]:
+    def _ceiling(
+        self, attempt: Attempt, sample: Sample, readings: Sequence[Reading]
+    ) -> Sequence[Expected]:
         """The right outputs, with bounds that leave room for this fault and no other."""
-        case, values, ceiling = sample.case, sample.values, self.entry.ceiling
-        allowances = self.record.allowances if self.record else ()
-        if isinstance(ceiling, str) and self.record:
-            extra = self.record.ceilings[ceiling]
-            if GRAPH in self.entry.operators:
-                allowed = widened(allowances, case, values, sample.expected)
-                return [e.widened(extra(case, values, e)) for e in allowed]
-            fault = Allowance(ceiling, self.entry.cause, culprits.__contains__, extra)
-            return widened([*allowances, fault], case, values, sample.expected)
-        assert isinstance(ceiling, float)
-        allowed = widened(allowances, case, values, sample.expected)
-        return [e if e.bound is None else Expected(e.value, e.bound * ceiling) for e in allowed]
+        ceiling, is_backward = self.entry.ceiling, bool(attempt.sample.wanted)
+        if isinstance(ceiling, str) and not (is_backward or GRAPH in self.entry.operators):
+            allowances = self._allowances([reading.case for reading in readings].__contains__)
+            return widened(allowances, sample.case, sample.values, sample.expected)
+        sample = attempt.sample.widened(self.record) if self.record else attempt.sample
+        if isinstance(ceiling, float):
+            return _scaled(sample.expected, ceiling)
+        assert self.record and ceiling
+        extra = self.record.ceilings[ceiling]
+        with np.errstate(all="ignore"):
+            return [y.widened(extra(sample.case, sample.values, y)) for y in sample.expected]
+
+
+def _scaled(expected: Sequence[Expected], factor: float) -> list[Expected]:
+    return [y if y.bound is None else Expected(y.value, y.bound * factor) for y in expected]
+
+
+def _agree(
+    attempt: Attempt, predicted: Sequence[Expected], compare: Comparison, nonfinite: bool
+) -> bool:
+    sample, outputs = attempt.sample, attempt.outputs
+    if len(predicted) != len(outputs) and attempt.judgement.kind != "count":
+        return False
+    absent = sample.left_out(outputs) if isinstance(sample, Backward) else []
+    found = zip(predicted, outputs, sample.declared, strict=False)
+    return all(
+        comparison.agrees(comparison.in_dtype_of(y, got, tensor), got, compare, nonfinite)
+        for index, (y, got, tensor) in enumerate(found)
+        if not (absent and sample.wanted[index] in absent)
+    )
 
 
 def _terms(when: ast.expr) -> list[ast.expr]:

@@ -11,6 +11,7 @@ from opparity.ops.operator import GRAPH
 from opparity.ops.tensor import Tensor
 
 Failure = Literal["mismatch", "refused", "crash", "timeout"]
+Comparison = Literal["exact", "flat", "sorted", "overlap"]
 Word = TypeVar("Word", bound=str)
 
 
@@ -22,6 +23,39 @@ class Witness(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     def case(self) -> Case:
         return read_case(self.op, self.attrs, [*map(Tensor.of, self.inputs)])
+
+
+class Model(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """What the runtime computes instead. The keys apply in this order."""
+
+    step: int | None = None
+    op: str = ""
+    attrs: dict[str, Any] = {}
+    inputs: tuple[str, ...] = ()
+    name: str = ""
+    output: str = ""
+    where: str = ""
+    compare: Comparison = "exact"
+
+    @property
+    def is_another_operator(self) -> bool:
+        return bool(self.op or self.attrs or self.inputs)
+
+    @property
+    def operands(self) -> str:
+        """The `inputs` as one formula, so that one of them may be starred."""
+        return f"[{', '.join(self.inputs)}]"
+
+    @property
+    def formulas(self) -> list[str]:
+        return [*filter(None, (self.operands, self.output, self.where)), *_formulas(self.attrs)]
+
+
+def _formulas(attrs: object) -> list[str]:
+    if isinstance(attrs, dict | list):
+        values = attrs.values() if isinstance(attrs, dict) else attrs
+        return [text for value in values for text in _formulas(value)]
+    return [attrs[1:]] if isinstance(attrs, str) and attrs.startswith("=") else []
 
 
 class Entry(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
@@ -39,6 +73,9 @@ class Entry(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tru
     overruns: bool = False
     symptom: str = ""
     ceiling: str | Annotated[float, msgspec.Meta(gt=1)] | None = None
+    model: str | Model | tuple[Model, ...] = ()
+    unbounded: str = ""
+    nonfinite: bool = False
     kind: Literal["bug", "convention"]
     cause: str
     spec: str | tuple[str, ...] = ()
@@ -49,6 +86,17 @@ class Entry(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tru
     def operators(self) -> tuple[str, ...]:
         """Empty if it is about a node, whichever operator uses it."""
         return self.ops or ((GRAPH,) if self.steps else ())
+
+    @property
+    def is_silent(self) -> bool:
+        return "mismatch" in listed(self.verdict)
+
+    @property
+    def models(self) -> tuple[Model, ...]:
+        """The runtime's answer is that of any one of them."""
+        if isinstance(self.model, tuple):
+            return self.model
+        return (Model(name=self.model) if isinstance(self.model, str) else self.model,)
 
     @property
     def choices(self) -> list[list[str]]:

@@ -5,12 +5,16 @@ import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import SimpleNamespace
 
+import numpy as np
+
 from opparity.harness.dialects.dialect import Spelling
-from opparity.harness.judging.attempt import Attempt
+from opparity.harness.judging.attempt import Attempt, Sample
 from opparity.harness.runtimes.modes import FACTS
 from opparity.ops.case import Case
 from opparity.ops.graphs.graph import Graph, Step
+from opparity.ops.graphs.walk import Carried
 from opparity.ops.operator import GRAPH, Operator, operators
+from opparity.ops.tensor import Array
 
 Facts = Mapping[str, object]
 
@@ -20,6 +24,7 @@ OF_CASE = frozenset(
 OF_TRIAL = frozenset(
     {"spelling", "spelling_name", "written", "dataset", "weights", "nodes", "got", "source"}
 ) | {"gradient", "second_only"}
+OF_VALUES = frozenset({"magnitudes", "output_magnitudes", "minima", "special", "whole_numbers"})
 OF_MODE = frozenset(name for names in FACTS.values() for name in names)
 OF_NODE = frozenset({"node", "fields"})
 OF_STEP = frozenset({"reads", "constants", "stored", "stretches", "readers", "is_output"})
@@ -66,6 +71,25 @@ def of_trial(attempt: Attempt) -> Facts:
     }
 
 
+def of_values(sample: Sample) -> Facts:
+    """They hold of a model's own values as they do of a data set."""
+    values = [np.asarray(x) for x in sample.values]
+    floats = [x for x in values if x.dtype.kind == "f"]
+    finite = [x[np.isfinite(x)] for x in values]
+    return {
+        "magnitudes": list(map(_magnitude, values)),
+        "output_magnitudes": [_magnitude(y.value) for y in sample.expected],
+        "minima": [x.min().item() if x.size else 0 for x in finite],
+        "special": any((~np.isfinite(x) | (x == 0) & np.signbit(x)).any() for x in floats),
+        "whole_numbers": all((x == np.rint(x)).all() for x in floats),
+    }
+
+
+def _magnitude(x: Array) -> float:
+    finite = np.asarray(x)[np.isfinite(x)]
+    return max(abs(finite.min(initial=0).item()), abs(finite.max(initial=0).item()))
+
+
 def bindings(leaves: Sequence[Step], choices: Sequence[Sequence[str]]) -> Iterator[list[Step]]:
     """Each way to pick, in order, a step for each choice of operators."""
     if not choices:
@@ -96,6 +120,17 @@ def of_steps(graph: Graph, bound: Sequence[Step]) -> list[SimpleNamespace]:
         return SimpleNamespace(**{**of_operator(step.case), **of_case(step.case), **wiring})
 
     return [of_step(step) for step in bound]
+
+
+def with_values(
+    graph: Graph, bound: Sequence[Step], carried: Mapping[str, Carried]
+) -> list[SimpleNamespace]:
+    """For a model's formulas, each step also has its operands `x` and its first output `y`."""
+    found = of_steps(graph, bound)
+    for names, step in zip(found, bound, strict=True):
+        names.x = [carried[name].value for name in step.inputs]
+        names.y = carried[step.outputs[0]].value
+    return found
 
 
 def names_of(ops: Iterable[str]) -> set[str]:

@@ -13,7 +13,7 @@ from opparity.harness.basics.errors import BadInput
 from opparity.harness.basics.text import read_text
 from opparity.harness.judging.known import facts
 from opparity.harness.judging.known.divergence import Divergence
-from opparity.harness.judging.known.entry import Entry, KnownFile, Witness, listed
+from opparity.harness.judging.known.entry import Entry, KnownFile, Model, Witness
 from opparity.harness.judging.known.predicate import misspelt, mistakes
 from opparity.harness.runtimes.modes import Mode
 from opparity.harness.runtimes.settings import Settings
@@ -22,7 +22,7 @@ from opparity.ops.operator import GRAPH, operators
 from opparity.ops.tensor import OutOfScope
 
 HEADER = r"[ \t]*\[\[\s*divergence\s*\]\]"
-KEYS = {key for table in (KnownFile, Entry, Witness) for key in table.__struct_fields__}
+KEYS = {key for table in (KnownFile, Entry, Model, Witness) for key in table.__struct_fields__}
 MALFORMED = (OutOfScope, msgspec.ValidationError, SyntaxError, re.error, InvalidSpecifier)
 
 
@@ -87,8 +87,11 @@ def _checked(entry: Entry, owner: Backend | None, place: str) -> Divergence:
     try:
         for problem in _contradictions(entry, record):
             raise BadInput(f"{place}: {problem}")
-        for problem in mistakes(entry):
+        for problem in mistakes(entry, entry.when):
             raise BadInput(f"{place}: `when` fails in {entry.id}: {problem}")
+        for model in entry.models:
+            for problem in _model_mistakes(entry, model, record):
+                raise BadInput(f"{place}: `model` fails in {entry.id}: {problem}")
         _ = re.compile(entry.symptom), SpecifierSet(entry.versions)
         return Divergence(entry, backend, entry.witness.case(), place, record)
     except MALFORMED as problem:
@@ -101,6 +104,24 @@ def _is_one_of(witness: Witness, ops: tuple[str, ...]) -> bool:
         return witness.op in ops
     leaves = as_graph(witness.case()).leaves
     return len(leaves) == 1 and leaves[0].case.op.name in ops
+
+
+def _model_mistakes(entry: Entry, model: Model, record: Backend | None) -> Iterator[str]:
+    if model.name and record and model.name not in record.models:
+        yield f"{record.name} has no model named {misspelt(model.name, record.models)}"
+    if model.op not in ("", GRAPH, *operators()):
+        yield f"no operator is named {misspelt(model.op, operators())}"
+    if model.step is not None and not 0 <= model.step < len(entry.steps):
+        yield f"there is no step {model.step}, since `steps` names {len(entry.steps)}"
+        return
+    ops = entry.operators if model.step is None else entry.choices[model.step]
+    own = facts.names_of([model.op] if model.op else ops)
+    if model.op != GRAPH and (model.op or ops):
+        yield from (f"no attribute is named {misspelt(k, own)}" for k in {*model.attrs} - own)
+    if entry.gradient and model.inputs:
+        yield "the model of a gradient cannot have other `inputs`"
+    for text in model.formulas:
+        yield from mistakes(entry, text, is_formula=True)
 
 
 def _contradictions(entry: Entry, record: Backend | None) -> Iterator[str]:
@@ -117,7 +138,11 @@ def _contradictions(entry: Entry, record: Backend | None) -> Iterator[str]:
         facts.bindings(as_graph(entry.witness.case()).leaves, entry.choices)
     ):
         yield f"the witness of {entry.id} does not have its `steps`"
-    if (entry.finding or entry.ceiling) and "mismatch" not in listed(entry.verdict):
+    if (entry.finding or entry.ceiling) and not entry.is_silent:
         yield f"{entry.id} has a `finding` or a `ceiling`, which only a mismatch can have"
+    if (entry.models or entry.unbounded or entry.nonfinite) and not entry.is_silent:
+        yield f"{entry.id} is about wrong values, which only a mismatch can have"
+    if entry.unbounded and (entry.ceiling or entry.models):
+        yield f"{entry.id} is `unbounded`, and so can have no `ceiling` and no `model`"
     if isinstance(entry.ceiling, str) and record and entry.ceiling not in record.ceilings:
         yield f"{record.name} has no ceiling named {misspelt(entry.ceiling, record.ceilings)}"

@@ -1,13 +1,14 @@
-"""An entry's `when`: checked as it is read, and evaluated by a restricted interpreter."""
+"""An entry's expressions: checked as they are read, and evaluated by a restricted interpreter."""
 
 import ast
 import difflib
 import math
 from collections.abc import Collection, Iterator, Sequence
+from typing import Any
 
 from simpleeval import EvalWithCompoundTypes
 
-from opparity.harness.judging.known import facts
+from opparity.harness.judging.known import facts, formula
 from opparity.harness.judging.known.entry import Entry
 
 FUNCTIONS = {
@@ -15,30 +16,38 @@ FUNCTIONS = {
     for f in (abs, all, any, len, max, min, sum, zip, math.prod, dict, list, set, tuple)
 }
 METHODS = {name for kind in (str, list, dict, set, float, int) for name in dir(kind)}
-
-
-def parse(entry: Entry) -> ast.expr:
-    return ast.parse(f"({entry.when}\n)", mode="eval").body
+FORMULA_FUNCTIONS = FUNCTIONS | formula.ARRAY_FUNCTIONS
 
 
 def holds(predicate: ast.expr, names: facts.Facts) -> bool:
     return bool(EvalWithCompoundTypes(None, FUNCTIONS, names).eval("", predicate))
 
 
-def mistakes(entry: Entry) -> Iterator[str]:
+def value(text: str, names: facts.Facts) -> Any:
+    return formula.evaluate(text, names, FORMULA_FUNCTIONS)
+
+
+def mistakes(entry: Entry, text: str, is_formula: bool = False) -> Iterator[str]:
     """What would stop the evaluation, on whichever case reaches it."""
-    parts = list(ast.walk(parse(entry)))
-    names = facts.names_of(entry.operators) | facts.OF_TRIAL | facts.OF_MODE
+    parts = list(ast.walk(formula.parse(text)))
+    functions = FORMULA_FUNCTIONS if is_formula else FUNCTIONS
+    arrays = formula.OF_ARRAYS if is_formula else frozenset()
+    names = facts.names_of(entry.operators) | facts.OF_TRIAL | facts.OF_VALUES | facts.OF_MODE
     names |= facts.OF_NODE if entry.node else set()
     names |= {"s"} if entry.steps else set()
     local = {p.id for p in parts if isinstance(p, ast.Name) and isinstance(p.ctx, ast.Store)}
-    steps = [facts.names_of(ops) | facts.OF_STEP for ops in entry.choices]
+    steps = [facts.names_of(ops) | facts.OF_STEP | arrays for ops in entry.choices]
+    names |= arrays
+    # An array's own methods can write files.
+    attributes = {"get"}.union(*steps)
     syntax = {*EvalWithCompoundTypes().nodes, ast.Starred}
     for part in parts:
         match part:
-            case ast.Call(func=ast.Name(id=name)) if name not in FUNCTIONS:
-                yield f"no function is named {misspelt(name, FUNCTIONS)}"
-            case ast.Name(id=name) if name not in {*names, *local, *FUNCTIONS}:
+            case ast.Call(func=ast.Name(id=name)) if name not in functions:
+                yield f"no function is named {misspelt(name, functions)}"
+            case ast.Attribute(attr=name) if is_formula and name not in attributes:
+                yield f"nothing has an attribute {misspelt(name, attributes)}"
+            case ast.Name(id=name) if name not in {*names, *local, *functions}:
                 yield f"nothing is named {misspelt(name, names | local)}"
             case ast.Call(func=ast.Attribute(attr=name)) if name not in METHODS:
                 yield f"no method is named {misspelt(name, METHODS)}"
