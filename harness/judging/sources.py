@@ -25,7 +25,7 @@ class SourceFile:
             digest = hashlib.file_digest(file, "sha256").hexdigest()
         return cls(as_utf8(str(path.absolute())), path.stat().st_size, digest)
 
-    def found(self, option: str, moved: Sequence[Path] = ()) -> Path:
+    def found(self, advice: str, moved: Sequence[Path] = ()) -> Path:
         """The file, among `moved` or at its old place. Raises `BadInput`.
 
         A report may be someone else's. It gets no file read whose digest its author did not know.
@@ -35,10 +35,7 @@ class SourceFile:
             if path.stat().st_size == self.size and self.of(path).sha256 == self.sha256:
                 return path
         state = "has changed since the run" if is_regular(places[0]) else "is missing"
-        raise BadInput(
-            f"{places[0]} {state}, and the report holds none of its values; "
-            f"name the file that the run had with {option}"
-        )
+        raise BadInput(f"{places[0]} {state}; {advice}")
 
 
 @dataclass(frozen=True)

@@ -70,7 +70,9 @@ class Redaction:
         if run.command == "check" and not self._has_withheld:
             return result
         findings = tuple(map(self._finding, result.findings))
-        return replace(result, detail=self._detail(result), findings=findings)
+        return replace(
+            result, detail=self._detail(result), share=_share(result.share), findings=findings
+        )
 
     def spelling(self, text: str) -> str:
         spelling = Spelling.of(text)
@@ -87,6 +89,7 @@ class Redaction:
         return replace(
             finding,
             detail=self._detail(finding),
+            share=_share(finding.share),
             spelling=self.spelling(finding.spelling),
             evidence=seen and replace(seen, elements=tuple(map(_element, seen.elements))),
         )
@@ -169,6 +172,11 @@ def _element(element: Element) -> Element:
 
 def _number(text: str) -> str:
     return text if text.lstrip("-") in ("nan", "inf") else WITHHELD
+
+
+def _share(share: float | None) -> float | None:
+    """Where the bound is next to zero, it is the error itself in another unit."""
+    return float(f"{share:.1g}") if share and share > 1e20 else share
 
 
 def _output(row: OutputRow) -> OutputRow:

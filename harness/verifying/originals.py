@@ -20,6 +20,8 @@ from opparity.ops.graphs.precisions import in_each
 from opparity.ops.operator import GRAPH
 from opparity.ops.tensor import Array, Shape
 
+ADVICE = "the report holds none of its values, so name the file that the run had with {}"
+
 
 @dataclass(frozen=True)
 class Originals:
@@ -39,7 +41,9 @@ class Originals:
         return self.run.sources
 
     def models(self) -> list[Path]:
-        return [each.found("--model", self.moved_models) for each in self.sources.models]
+        return [
+            each.found(ADVICE.format("--model"), self.moved_models) for each in self.sources.models
+        ]
 
     def checked(self, case: str) -> CaseRecord:
         """A case of `check`, with its stored values."""
@@ -56,7 +60,9 @@ class Originals:
     ) -> tuple[CaseRecord, Sequence[Array]]:
         """A case of `verify`, and the values on which it fails. The model runs again for those."""
         sources, path = self.sources, self.models()[0]
-        weights = sources.weights and sources.weights.found("--weights", self.moved_weights)
+        weights = sources.weights and sources.weights.found(
+            ADVICE.format("--weights"), self.moved_weights
+        )
         given = {each.name: self._input(each) for each in sources.inputs}
         document, kind = verification.recognised(path, self.limits, settings)
         with Runner(settings) as runner:
@@ -90,10 +96,7 @@ class Originals:
         if places:
             state = "has changed since the run" if is_regular(places[0]) else "is missing"
             problem = f"{places[0]}, with {what}, {state}"
-        raise BadInput(
-            f"{problem}, and the report holds none of its values; "
-            "name a file with the values that the run had with --inputs"
-        )
+        raise BadInput(f"{problem}; {ADVICE.format('--inputs')}")
 
 
 def _arrays(path: Path) -> Iterator[Array]:
@@ -101,18 +104,22 @@ def _arrays(path: Path) -> Iterator[Array]:
         yield from inputs.load(path).values()
 
 
-def behind(path: Path, limits: Limits) -> Sources | None:
-    """For `check REPORT.json`: the model's files, if the report withholds values of its cases."""
-    try:
-        report = store.load_report(path) if path.suffix == ".json" else None
-    except BadInput:
-        return None
-    if not (report and any(case.has_withheld for case in report.cases)):
-        return None
-    try:
-        Originals(report.run, limits).models()
-    except BadInput as problem:
-        raise BadInput(
-            f"{path}: {str(problem).rsplit('; ', 1)[0]}; check the model itself"
-        ) from None
-    return report.run.sources
+def in_place_of_reports(paths: Sequence[Path]) -> tuple[list[Path], dict[str, Shape]]:
+    """For `check`: a report that withholds values gives way to its models and their shapes."""
+    files, shapes = list[Path](), dict[str, Shape]()
+    for path in paths:
+        if sources := _sources_if_withheld(path):
+            advice = f"{path} holds none of its values, so check the model itself"
+            files += [each.found(advice) for each in sources.models]
+            shapes |= sources.shapes
+        else:
+            files.append(path)
+    return files, shapes
+
+
+def _sources_if_withheld(path: Path) -> Sources | None:
+    with contextlib.suppress(BadInput):  # no report, or one of which its reader will complain
+        if path.suffix == ".json" and is_regular(path):
+            report = store.load_report(path)
+            return report.run.sources if any(c.has_withheld for c in report.cases) else None
+    return None
