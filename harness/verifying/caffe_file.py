@@ -1,5 +1,6 @@
 """A Caffe net in its TEST phase, with its weights."""
 
+import dataclasses
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from opparity.harness.readers.caffe.entries import Entry, states_of
 from opparity.harness.readers.caffe.recording import malformed_is_bad_input
 from opparity.harness.readers.document import Axes, Document
 from opparity.harness.verifying import weights
-from opparity.harness.verifying.caffemodel import blobs_by_layer
+from opparity.harness.verifying.caffemodel import blobs_by_layer, filled, shared_names
 from opparity.harness.verifying.inputs import Given, Inputs
 from opparity.harness.verifying.model import Model, Single, Values
 from opparity.ops.tensor import Array, Shape, Tensor
@@ -43,10 +44,12 @@ class CaffeFile(Model):
         self.feeds = inputs.feeds(tensors, numbers, self.layers)
         self.notes += inputs.notes(tensors)
         self._blobs: dict[str, list[Array]] = {}
+        self._absent: list[str] = []
+        """The layers with weights that the caffemodel lacks."""
         self._shared: dict[str, Array] = {}
         self._file = path.read_bytes() if path else None
         if path and self._file is not None:
-            self._take(path, blobs_by_layer(path, self._file))
+            self._take(path, blobs_by_layer(path, self._file), seed)
         else:
             weights.generate(self, self._store, seed)
 
@@ -66,7 +69,12 @@ class CaffeFile(Model):
                 stated |= dict(
                     zip(node.writes, [*shapes, *[None] * len(node.writes)], strict=False)
                 )
-        self._placed = {(entry.node.line, entry.node.name): entry for entry in self._entries}
+        # Caffe gives weights only to the first layer of a name, so a later one needs another.
+        self._names: dict[Entry, str] = {}
+        firsts = {entry.node.name: entry for entry in reversed(self._entries)}
+        for at, entry in enumerate(self._entries):
+            is_first = entry.node.name and firsts[entry.node.name] is entry
+            self._names[entry] = entry.node.name if is_first else f"opparity/layer{at}"
         self._is_old = any(entry.is_old for entry in self._entries)
         return {name: [None] * len(shape) if shape else None for name, shape in stated.items()}
 
@@ -74,6 +82,7 @@ class CaffeFile(Model):
         """Finds the layers of this phase, and which blob each of the wiring's values is."""
         wiring, latest = self.document.wiring, {name: (-1, name) for name in inputs}
         read = {(x.case.origins[0].line, x.case.origins[0].name): x for x in wiring.layers}
+        self._placed: dict[tuple[int, str], Entry] = {}
         values: dict[Top, int] = {}
         unread: dict[str, None] = {}
         for at, entry in enumerate(self._entries):
@@ -83,6 +92,7 @@ class CaffeFile(Model):
                     values.setdefault(latest[wiring.names[value]], value)
                 values |= {(at, wiring.names[value]): value for value in layer.writes}
                 self.layers.append(layer)
+                self._placed[node.line, node.name] = entry
             unread = {name: None for name in unread if name not in node.reads}
             unread |= dict.fromkeys(node.writes)
             latest |= {name: (at, name) for name in node.writes}
@@ -109,38 +119,50 @@ class CaffeFile(Model):
         is_shared = sources.merged(entry.layer, "prelu_param").text("channel_shared") == "true"
         return [()] if is_shared else shapes
 
-    def _take(self, path: Path, stored: Mapping[str, list[Array]]) -> None:
-        """Caffe itself would leave a layer that the file lacks at its initial values."""
+    def _take(self, path: Path, stored: Sequence[tuple[str, list[Array]]], seed: int) -> None:
+        """As Caffe loads: in the file's order, so of blobs that layers share the last one stays."""
 
         def squeezed(shapes: Iterable[Shape]) -> list[list[int]]:
             return [[n for n in shape if n != 1] for shape in shapes]
 
+        entries, own = {name: entry for entry, name in self._names.items()}, dict(stored)
+        for name, blobs in (pair for pair in stored if pair[0] in entries):
+            self._shared.update(zip(shared_names(entries[name].layer), blobs, strict=False))
+        self._shared.pop("", None)
+        has_any, rng = any(own.get(name) for name in entries), np.random.default_rng(seed)
         for index, layer in enumerate(self.layers):
             if layer.case.invalid:
                 continue
-            origin, wanted = layer.case.origins[0], self._shapes(index)
-            blobs = stored.get(origin.name, [])
+            entry, wanted = self._entry(index), self._shapes(index)
+            blobs = own.get(name := self._names[entry], [])
+            if wanted and name not in own:
+                blobs = filled(entry, wanted, self._shared, rng if has_any else None)
+                self._absent.append(name)
             if wanted and squeezed(blob.shape for blob in blobs) != squeezed(wanted):
                 has, needs = (
                     [list(s) for s in side] for side in ((b.shape for b in blobs), wanted)
                 )
                 cause = "the input has another shape" if blobs else "the file is truncated"
                 raise BadInput(
-                    f"{path}: it has {has or 'no weights'} for the layer {origin.name} "
-                    f"({self.document.path}:{origin.line}), which needs {needs}: "
+                    f"{path}: it has {has or 'no weights'} for the layer {entry.node.name} "
+                    f"({self.document.path}:{entry.node.line}), which needs {needs}: "
                     f"these weights belong to another net, or {cause}"
                 )
-            self._blobs[origin.name] = list(map(np.reshape, blobs, wanted))
+            self._store(index, dict(enumerate(blobs[: len(wanted)])))
+        if self._absent:
+            self.notes.append(
+                f"{path.name} has no weights for {', '.join(self._absent)}. They are the blobs "
+                "that the layer shares, or else those of its fillers, as in Caffe."
+            )
 
     def _store(self, index: int, arrays: Mapping[int, Array]) -> None:
         entry, shapes = self._entry(index), self._shapes(index)
         blobs = [*arrays.values(), *(np.ones(shape, np.float32) for shape in shapes[len(arrays) :])]
         blobs = list(map(np.reshape, blobs, shapes))
-        for at, item in enumerate(entry.layer.all("param")[: len(blobs)]):
-            name = item.value.text("name") if isinstance(item.value, Message) else item.value
+        for at, name in enumerate(shared_names(entry.layer)[: len(blobs)]):
             if name and self._shared.setdefault(name, blobs[at]).size == blobs[at].size:
                 blobs[at] = self._shared[name].reshape(shapes[at])
-        self._blobs[entry.node.name] = blobs
+        self._blobs[self._names[entry]] = blobs
 
     @property
     def fed(self) -> Values:
@@ -148,7 +170,7 @@ class CaffeFile(Model):
 
     def stored(self, index: int) -> Mapping[int, Array]:
         layer = self.layers[index]
-        blobs = self._blobs[layer.case.origins[0].name]
+        blobs = self._blobs[self._names[self._entry(index)]]
         if layer.case.origins[0].type == "BatchNorm":
             # Its statistics are sums, of as many batches as the third blob says.
             blobs = [blob / blobs[2] if blobs[2].any() else 0 * blob for blob in blobs[:2]]
@@ -159,6 +181,8 @@ class CaffeFile(Model):
     def lack(self, backend: Backend) -> str:
         if self._is_old and backend.dialect != "prototxt":
             return "it needs the old `layers` syntax upgraded first, by upgrade_net_proto_text"
+        if self._absent and backend.dialect != "prototxt":
+            return f"it has neither fillers nor shared blobs, and {self._absent[0]} has no others"
         return super().lack(backend)
 
     def can_expose(self, value: int) -> bool:
@@ -174,12 +198,12 @@ class CaffeFile(Model):
         names: dict[str, str] = {}
         copied: set[str] = set()
         for at, entry in enumerate(self._entries):
-            node = entry.node
-            bottoms = [names.get(name, name) for name in node.reads]
+            node, name = entry.node, self._names[entry]
+            bottoms = [names.get(blob, blob) for blob in node.reads]
             for top in node.writes:
                 names[top] = names.get(top, top) if top in node.reads else top
                 if names[top] in copied:
-                    names[top] = f"opparity/top{at}" if node.name in taken else node.name
+                    names[top] = f"opparity/top{at}" if name in taken else name
                     taken.add(names[top])
             lines.append(self._layer(entry, bottoms, [names[top] for top in node.writes]))
             for top in (top for top in node.writes if (at, top) in copies):
@@ -188,8 +212,9 @@ class CaffeFile(Model):
         outputs = [*(names[name] for name, _ in self.outputs), *copies.values()]
         if self._file is None:
             return self._program(lines, self.feeds, outputs, self._blobs)
-        constants = {"caffemodel": np.frombuffer(self._file, np.uint8)}
-        return Program("\n".join(lines), constants, self.feeds, {"outputs": outputs})
+        program = self._program(lines, self.feeds, outputs, self._absent)
+        constants = {**program.constants, "caffemodel": np.frombuffer(self._file, np.uint8)}
+        return dataclasses.replace(program, constants=constants)
 
     def apart(self, singles: Sequence[Single]) -> Program:
         """The inputs stand between the layers, where they keep an importer from merging two."""
@@ -205,13 +230,13 @@ class CaffeFile(Model):
                 f"opparity/{single.index}.{at}": np.asarray(x, np.float32).reshape(shape)
                 for at, (x, shape) in enumerate(zip(values, shapes, strict=False))
             }
-            name, count = entry.node.name, max(1, len(entry.node.writes))
+            name, count = self._names[entry], max(1, len(entry.node.writes))
             tops = [f"{name}/{at}" for at in range(count)] if count > 1 else [name]
             bottoms = (list(own) * len(entry.node.reads))[: len(entry.node.reads)]
             lines += [*self._inputs(own), self._layer(entry, bottoms, tops)]
             feeds |= own
             outputs += tops[: len(layer.writes)]
-        names = [self.layers[single.index].case.origins[0].name for single in singles]
+        names = [self._names[self._entry(single.index)] for single in singles]
         return self._program(lines, feeds, outputs, names)
 
     def _program(
@@ -242,8 +267,9 @@ class CaffeFile(Model):
         return dumps({block: {**names, "type": kind}})
 
     def _layer(self, entry: Entry, bottoms: Sequence[str], tops: Sequence[str]) -> str:
-        fields = [item for item in entry.layer.fields if item.name not in ("bottom", "top")]
-        for key, names in (("bottom", bottoms), ("top", tops)):
+        stated = {"name": [self._names[entry]], "bottom": bottoms, "top": tops}
+        fields = [item for item in entry.layer.fields if item.name not in stated]
+        for key, names in stated.items():
             fields += [Field(key, Quoted(name), 0) for name in names]
         return _text(Field("layers" if entry.is_old else "layer", Message(fields), 0))
 

@@ -12,6 +12,9 @@ from opparity.ops.tensor import Array
 HALF, BRAIN, INT8, SCALED = 0x01306B47, 0x01348B83, 0x000D4B38, 0x0002C056
 GATES = {"RNN": (1, 1), "GRU": (3, 4), "LSTM": (4, 4)}
 """How many gates a cell has, and how many biases."""
+HAVE_SCALES = ("Convolution", "ConvolutionDepthWise", "InnerProduct", "Embed")
+IN_BLOCKS = 400
+"""From here on, a term's digits are the bits, whether inputs have scales, and the block's size."""
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,8 @@ class Part:
     size: int
     is_tagged: bool = False
     """Whether four bytes before it say how it is encoded. The others are float32."""
+    is_packed: bool = False
+    """Whether it is bytes, which hold integers of a few bits each."""
 
 
 def layout(layer: NcnnLayer) -> list[Part]:
@@ -39,7 +44,7 @@ def _layout(layer: NcnnLayer, kind: str) -> list[Part]:
     ):
         if "onvolution" in kind and n("dynamic_weight"):
             return []
-        units, term = n("num_output"), 0 if kind.startswith("De") else n("int8_scale_term")
+        units, term = n("num_output"), n("int8_scale_term") if kind in HAVE_SCALES else 0
         scales = [1] if kind == "Embed" else [units, 1, int(term > 100 and kind != "InnerProduct")]
         if "DepthWise" in kind:
             scales[0] = n("group", 1) if term % 100 == 1 else 1
@@ -83,14 +88,39 @@ def _layout(layer: NcnnLayer, kind: str) -> list[Part]:
             tagged = [
                 Part(size, True) for size in (a * rows * terms, b * columns * terms, c * of_c)
             ]
-            return tagged + raw(a * rows, b) * bool(n("int8_scale_term"))
+            if (term := n("int8_scale_term")) >= IN_BLOCKS:
+                packed, *scales = _in_blocks(term, columns, terms)
+                return [packed, tagged[2], *scales]
+            return tagged + raw(a * rows, b) * bool(term)
         case "MultiHeadAttention":
             width, size = n("embed_dim"), n("weight_data_size")
-            matrices = size, width * n("kdim", width), width * n("vdim", width), size
-            pairs = zip(matrices, (width, width, width, size // max(width, 1)), strict=True)
-            parts = [part for w, bias in pairs for part in (Part(w, True), Part(bias))]
-            return parts + raw(width, width, width, 1) * bool(n("int8_scale_term"))
+            features, term = size // max(width, 1), n("int8_scale_term")
+            shapes = [(width, k) for k in (features, n("kdim", width), n("vdim", width))]
+            shapes.append((features, width))
+            matrices = [Part(rows * columns, True) for rows, columns in shapes]
+            after = raw(width, width, width, 1) * bool(term)
+            if term >= IN_BLOCKS:
+                blocks = [_in_blocks(term, *shape) for shape in shapes]
+                matrices, after = [x[0] for x in blocks], [x[at] for at in (1, 2) for x in blocks]
+            pairs = zip(matrices, shapes, strict=True)
+            return [part for w, (rows, _) in pairs for part in (w, Part(rows))] + after
     return []
+
+
+def _in_blocks(term: int, rows: int, columns: int) -> list[Part]:
+    """A matrix's packed rows, the scales of their blocks, and those of the input."""
+    row_bytes, blocks = -(-columns * (term // 100) // 8), -(-columns // (32 << term % 10))
+    return [
+        Part(rows * row_bytes, is_packed=True),
+        Part(rows * blocks),
+        Part(term // 10 % 2 * columns),
+    ]
+
+
+def encoded(part: Part, array: Array) -> bytes:
+    """A part as a file holds it. Packed bytes are made of floats near zero."""
+    data = (32 * array).astype("i1").tobytes() if part.is_packed else array.astype("<f4").tobytes()
+    return bytes(4 * part.is_tagged) + data + bytes(-len(data) % 4)
 
 
 class Bin:
@@ -102,14 +132,14 @@ class Bin:
 
     def read(self, part: Part) -> Array:
         tag = int(self._next(1, "<u4")[0]) if part.is_tagged else 0
+        if tag == INT8 or part.is_packed:
+            return self._next(part.size, "i1")
         if tag in (0, SCALED):
             return self._next(part.size, "<f4")
         if tag == HALF:
             return self._next(part.size, "<f2")
         if tag == BRAIN:
             return (self._next(part.size, "<u2").astype(np.uint32) << 16).view(np.float32)
-        if tag == INT8:
-            return self._next(part.size, "i1")
         table = self._next(256, "<f4")
         return np.asarray(table[self._next(part.size, "u1")])
 

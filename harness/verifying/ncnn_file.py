@@ -7,15 +7,16 @@ import numpy as np
 
 from opparity.harness.basics.errors import BadInput
 from opparity.harness.dialects.dialect import Program
-from opparity.harness.formats.ncnn import Written
+from opparity.harness.formats.ncnn import KEYS, Written
 from opparity.harness.readers.document import Axes, Document, Skip
 from opparity.harness.readers.param.lines import Line, layer_lines
-from opparity.harness.readers.param.ncnn import NcnnGraph, stated_axes
+from opparity.harness.readers.param.ncnn import PASSING_ON, RULES, NcnnGraph, stated_axes
 from opparity.harness.readers.param.ncnn_fields import NcnnLayer
+from opparity.harness.readers.param.ncnn_shapes import SHAPES
 from opparity.harness.verifying import weights
 from opparity.harness.verifying.inputs import Given, Inputs
 from opparity.harness.verifying.model import Model, Unknown, Values
-from opparity.harness.verifying.ncnn_bin import GATES, Bin, Part, layout
+from opparity.harness.verifying.ncnn_bin import GATES, Bin, Part, encoded, layout
 from opparity.ops.batch_norm import BatchNorm
 from opparity.ops.case import Case
 from opparity.ops.graphs.sketch import as_graph, is_quantised
@@ -81,6 +82,12 @@ class NcnnFile(Model):
         except Skip as flaw:
             raise self.document.error(line, str(flaw)) from None
 
+    def _has_sure_layout(self, line: int) -> bool:
+        """A custom layer may load anything, and earlier builds had a tag before packed weights."""
+        kind = self._lines[line].line.node.type
+        is_known = kind in KEYS or kind in RULES or kind in SHAPES or kind in PASSING_ON
+        return is_known and not any(part.is_packed for part in self._parts(line))
+
     def _take(self, path: Path) -> Array:
         file, net = Bin(path), self.document.path
         for number, layer in self._lines.items():
@@ -93,7 +100,9 @@ class NcnnFile(Model):
                 ) from None
         if (left := file.data.size - file.position) > 0:
             problem = f"{left:,} bytes are left after the last layer of {net}"
-            raise BadInput(f"{path}: {problem}: these weights belong to another net")
+            if all(map(self._has_sure_layout, self._lines)):
+                raise BadInput(f"{path}: {problem}: these weights belong to another net")
+            self.notes.append(f"{path.name}: {problem}. It may be for another build of ncnn.")
         return file.data
 
     def _generated(self, seed: int) -> Array:
@@ -112,9 +121,8 @@ class NcnnFile(Model):
                 for part in some
             ]
         weights.generate(self, self._store, seed)
-        pairs = (pair for n in parts for pair in zip(parts[n], self._arrays[n], strict=True))
-        pieces = (np.append(np.zeros(int(part.is_tagged), np.float32), x) for part, x in pairs)
-        return np.concatenate([np.zeros(0, np.float32), *pieces]).view(np.uint8)
+        pieces = (piece for n in parts for piece in map(encoded, parts[n], self._arrays[n]))
+        return np.frombuffer(b"".join(pieces), np.uint8)
 
     def _store(self, index: int, arrays: Mapping[int, Array]) -> None:
         """Random values are alike in any order, so only each array must get its own."""

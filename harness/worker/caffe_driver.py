@@ -13,6 +13,7 @@ os.environ.setdefault("GLOG_log_prefix", "0")
 import caffe
 import numpy as np
 from caffe.proto import caffe_pb2
+from google.protobuf import text_format
 
 # Caffe refuses by aborting, and divides by zero on some invalid layers.
 FORK_AFTER = (signal.SIGABRT, signal.SIGFPE)
@@ -46,18 +47,24 @@ def caffemodel(constants: dict[str, Any], blobs: dict[str, list[str]]) -> list[b
 
 def load_net(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> Any:
     # Nameless files, because an abort would leave named ones behind.
-    with tempfile.TemporaryFile() as model, tempfile.TemporaryFile() as weights:
+    with tempfile.TemporaryFile() as model:
         model.write(source.encode())
-        own = constants.get("caffemodel")
-        weights.writelines(caffemodel(constants, settings["blobs"]) if own is None else [own.data])
         model.seek(0)
-        weights.seek(0)
+        caffe.set_random_seed(0)  # for the fillers of layers that get no weights
         net = caffe.Net(f"/dev/fd/{model.fileno()}", caffe.TEST)
-        net.copy_from(f"/dev/fd/{weights.fileno()}")
+    own = [[constants["caffemodel"].data]] if "caffemodel" in constants else []
+    for parts in [*own, caffemodel(constants, settings["blobs"])]:
+        with tempfile.TemporaryFile() as weights:
+            weights.writelines(parts)
+            weights.seek(0)
+            net.copy_from(f"/dev/fd/{weights.fileno()}")
     return net
 
 
 def build(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> Callable[..., Any]:
+    if "has" in settings:  # only whether the text parses, and which of these layer types exist
+        text_format.Parse(source, caffe_pb2.NetParameter())
+        return lambda _: [np.isin(settings["has"], list(caffe.layer_type_list()))]
     net = load_net(source, constants, settings)
 
     def run(feeds: dict[str, Any]) -> list[Any]:

@@ -1,4 +1,4 @@
-"""Loads an ncnn param text with its weights, and runs it in float32 or the given precision.
+"""Runs an ncnn param text with its weights: in float32, in a given precision, or by its defaults.
 
 Feeds and results have the Mat's batch count as their first axis.
 """
@@ -45,7 +45,7 @@ def build(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> C
     net = ncnn.Net()
     net.opt.num_threads = settings.get("threads", 1)
     net.opt.use_vulkan_compute = False
-    for precision, options in NARROW.items():
+    for precision, options in () if settings.get("defaults") else NARROW.items():
         for option in options:
             setattr(net.opt, f"use_{option}", precision == settings.get("precision"))
     check(net.load_param_mem(source), "load_param")

@@ -95,6 +95,9 @@ def compile_module(module: Any, params: dict[str, Any], target: str) -> Any:
 def build(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> Callable[..., Any]:
     extensions = tuple(word for word in EXTENSIONS if word in source)
     net = text_format.Parse(source, net_class(constants["schema"].tobytes(), extensions)())
+    if "has" in settings:  # only whether the text parses, and which of these layer types exist
+        known = relay.frontend.caffe.OperatorConverter({}, [], None).convert_map
+        return lambda _: [[kind in known for kind in settings["has"]]]
     weights = type(net)()
     if "caffemodel" in constants:
         weights.ParseFromString(constants["caffemodel"].tobytes())

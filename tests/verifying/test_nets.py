@@ -1,14 +1,22 @@
 """`verify` on Caffe and ncnn nets, with their own weights and with generated ones."""
 
+import dataclasses
+from pathlib import Path
+
 import numpy as np
 import pytest
 from shared_files import SHARED, needs_shared
 
 from opparity.harness.basics.errors import BadInput
+from opparity.harness.readers.document import Document
+from opparity.harness.running.runner import Runner
 from opparity.harness.runtimes.settings import Settings
 from opparity.harness.verifying import verify
+from opparity.harness.verifying.caffe_file import CaffeFile
+from opparity.harness.verifying.inputs import load
 
 WEIGHTS = SHARED / "models" / "weights"
+FAULTS = Path(__file__).parent / "net_faults"
 
 PROTOTXT = """
 input: "data" input_shape { dim: 1 dim: 3 dim: 8 dim: 8 }
@@ -110,3 +118,79 @@ def test_an_input_that_does_not_fit_the_first_layer_is_named(tmp_path):
     (tmp_path / "net.param").write_text(PARAM)
     with pytest.raises(BadInput, match="conv does not fit the shape of the input"):
         verify(tmp_path / "net.param", inputs={"data": (1, 5, 6, 6)})
+
+
+def verified(name, weights, backend, **options):
+    return verify(
+        FAULTS / name, *map((FAULTS / name).with_suffix, (weights, ".npz")), [backend], **options
+    )
+
+
+@pytest.mark.runtime("caffe")
+@pytest.mark.parametrize("name", ["shared-weights.prototxt", "shared-weights-once.prototxt"])
+def test_blobs_of_one_name_are_one(name):
+    assert [row.status for row in verified(name, ".caffemodel", "caffe").layers] == ["right"] * 2
+
+
+FILLED = """
+layer { name: "scale" type: "Scale" bottom: "b" top: "b"
+  scale_param { bias_term: true bias_filler { value: 0.5 } } }
+layer { name: "own" type: "Bias" bottom: "b" top: "c" bias_param { num_axes: 0 }
+  blobs { data: 2 shape { } } }
+layer { name: "a" type: "Reshape" bottom: "c" top: "d"
+  reshape_param { shape { dim: [2, 1, 2, 2] } } }
+layer { name: "up" type: "Deconvolution" bottom: "d" top: "up" convolution_param {
+  num_output: 1 kernel_size: 4 stride: 2 weight_filler { type: "bilinear" } } }
+"""
+
+
+@pytest.mark.runtime("caffe")
+def test_layers_that_the_caffemodel_lacks_have_the_blobs_that_caffe_fills_in(tmp_path):
+    own = FAULTS / "shared-weights-once.prototxt"
+    (net := tmp_path / "net.prototxt").write_text(own.read_text() + FILLED)
+    files = net, own.with_suffix(".caffemodel"), own.with_suffix(".npz")
+    report = verify(*files, ["caffe"])
+    assert [row.status for row in report.layers] == ["right"] * 6
+    assert "no weights for b, scale, own, up" in " ".join(report.notes)
+    supplied = CaffeFile(Document(net), files[1], load(files[2]), 0).exposing([])
+    alone = dataclasses.replace(supplied, settings={**supplied.settings, "blobs": {}})
+    with Runner() as runner:
+        ours, caffes = (runner.runtime("caffe").run(x).runs[0][0] for x in (supplied, alone))
+    np.testing.assert_array_equal(ours, caffes)
+
+
+def test_a_layer_that_would_be_left_at_zero_is_named(tmp_path):
+    own = FAULTS / "shared-weights-once.prototxt"
+    (tmp_path / "net.prototxt").write_text(own.read_text().replace('"w"', '"v"', 1))
+    with pytest.raises(BadInput, match="no weights for the layer b"):
+        verify(tmp_path / "net.prototxt", own.with_suffix(".caffemodel"))
+
+
+@pytest.mark.runtime("caffe")
+@pytest.mark.parametrize("name", ["", 'name: "same"'])
+def test_layers_of_one_name_have_weights_of_their_own(name, tmp_path):
+    layers = [
+        f'layer {{ {name} type: "InnerProduct" bottom: "x{at}" top: "x{at + 1}" '
+        f"inner_product_param {{ num_output: {at + 2} }} }}"
+        for at in range(2)
+    ]
+    (tmp_path / "net").write_text("\n".join(['input: "x0" input_shape { dim: [2, 3] }', *layers]))
+    assert [row.status for row in verify(tmp_path / "net", backends=["caffe"]).layers] == [
+        "right"
+    ] * 2
+
+
+@pytest.mark.runtime("ncnn")
+def test_weights_in_blocks_are_loaded():
+    assert not_right(verified("block-gemm.param", ".bin", "ncnn")) == {"g": "untested"}
+
+
+@pytest.mark.runtime("ncnn")
+@pytest.mark.parametrize("term", [400, 611, 812])
+def test_weights_in_blocks_are_generated(term, tmp_path):
+    (tmp_path / "net.param").write_text(f"""7767517\n4 4\nInput x 0 1 x 0=70 1=3
+Gemm g 1 1 x y 3=1 5=1 6=1 8=6 9=70 10=4 18={term}
+MultiHeadAttention m 1 1 y z 0=4 1=2 2=24 3=6 4=6 18={term}
+InnerProduct fc 1 1 z w 0=2 1=1 2=12
+""")
+    assert not_right(verify(tmp_path / "net.param")) == {"g": "untested", "m": "untested"}

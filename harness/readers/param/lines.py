@@ -1,5 +1,6 @@
 """The layout that PNNX and ncnn param files share: a magic number, two counts, a layer a line."""
 
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -27,14 +28,19 @@ class Line:
         return self.node.writes
 
 
+def header(document: Document) -> tuple[int, int, int]:
+    """The header's line, and its counts of layers and blobs."""
+    rows = _rows(document)
+    number, words = next(rows)
+    number, words = next(rows, (number, []))
+    if len(words) != 2 or not all(map(COUNT.fullmatch, words)):
+        raise document.error(number, "the counts of layers and blobs must follow the magic number")
+    return number, int(words[0]), int(words[1])
+
+
 def layer_lines(document: Document) -> Iterator[Line]:
     """The layers that the header announces. Text before and after them is passed over."""
-    rows = _rows(document)
-    number, header = next(rows)
-    number, header = next(rows, (number, []))
-    if len(header) != 2 or not all(map(COUNT.fullmatch, header)):
-        raise document.error(number, "the counts of layers and blobs must follow the magic number")
-    count = int(header[0])
+    (number, count, _), rows = header(document), itertools.islice(_rows(document), 2, None)
     document.limits.check("nodes", count, f"{document.path}:{number}")
     for found in range(count):
         number, words = next(rows, (number, []))

@@ -41,6 +41,7 @@ RULES = {
     **ncnn_tensors.RULES,
     **ncnn_transformers.RULES,
 }
+PASSING_ON = ("Split", "Noop", "DeepCopy")
 KEY = re.compile(r"-?[0-9]{1,5}")
 C_FLOAT = re.compile(r"(\.[0-9]*)f(?=,|$)")
 """ncnn stops reading a number at a letter, so some files say 2.f."""
@@ -74,7 +75,7 @@ class NcnnGraph(Graph):
                 return Idle("an input of the graph", self._input(layer))
             case "MemoryData":
                 return Idle("a constant", complete(stated_axes(layer)), stored=True)
-            case "Split" | "Noop" | "DeepCopy":
+            case _ if kind in PASSING_ON:
                 return Idle("passes its input on", source=next(iter(line.inputs), None))
         need(kind in RULES, f"no operator computes {kind}")
         for key, value in line.fields.items():

@@ -1,0 +1,116 @@
+"""Whether a runtime can read a user's file at all, which no test of single layers shows."""
+
+import bisect
+import itertools
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from opparity.harness.basics.errors import Unavailable
+from opparity.harness.basics.text import as_utf8
+from opparity.harness.dialects.dialect import Program, Unsupported
+from opparity.harness.formats.ncnn import MAGIC
+from opparity.harness.readers.caffe import scanning
+from opparity.harness.readers.caffe.entries import Entry, states_of
+from opparity.harness.readers.derive import reader_of
+from opparity.harness.readers.document import Document
+from opparity.harness.readers.limits import Limits
+from opparity.harness.readers.param.lines import Line, header, layer_lines
+from opparity.harness.running.runner import Runner
+from opparity.harness.runtimes.runtime import Runtime
+
+PARSE_ERROR = re.compile(r"ParseError: (\d+):\d+ : (?:'.*': )?(.*)")
+UNKNOWN_FIELD = re.compile(r'has no field named "(\w+)"')
+
+
+@dataclass(frozen=True)
+class Refusal:
+    line: int
+    """That of the layer, or else of the text, at which the runtime stops."""
+    reason: str
+
+
+def refusals(
+    paths: Sequence[Path], limits: Limits, runner: Runner, names: Sequence[str]
+) -> dict[str, dict[str, str]]:
+    """The reasons, by back end and by the file's name."""
+    found: dict[str, dict[str, str]] = {}
+    for name, path in itertools.product(names, paths):
+        if refused := refusal(path, limits, runner.runtime(name)):
+            found.setdefault(name, {})[as_utf8(path.name)] = refused.reason
+    return found
+
+
+def refusal(path: Path, limits: Limits, runtime: Runtime) -> Refusal | None:
+    """None also for a back end of another format, and for one that cannot be asked."""
+    document = Document(path, limits)
+    ask = FORMATS.get((reader_of(document).format, runtime.dialect.name))
+    try:
+        found = ask(document, runtime) if ask else None
+    except (Unavailable, Unsupported):
+        return None
+    whole = f"{runtime.backend.name} cannot load the file"
+    return found and Refusal(found.line, f"{whole}: {found.reason}")
+
+
+def _of_prototxt(document: Document, runtime: Runtime) -> Refusal | None:
+    """The runtime's own schema decides, since a user's build may be the very fork."""
+    net = scanning.scan(document.text, document.limits.nesting)
+    entries = [Entry.of(item) for item in net.fields if scanning.is_layer(item)]
+    state = states_of(net, entries)[0]
+    nodes = [entry.node for entry in entries if entry.is_in(state)]
+    reply = runtime.run(Program(document.text, settings={"has": [n.type for n in nodes]}), runs=1)
+    if error := PARSE_ERROR.match(reply.message):
+        line, field = int(error[1]), UNKNOWN_FIELD.search(error[2])
+        starts = [item.line for item in net.fields if item.line <= line]
+        problem = f"it has no field {field[1]}" if field else f"it says: {error[2].rstrip('.')}"
+        return Refusal(max(starts, default=line), f"{problem} (line {line})")
+    old = next((entry.node.line for entry in entries if entry.is_old), None)
+    if old and (net.all("layer") or runtime.backend.dialect != "prototxt"):
+        return Refusal(old, f"upgrade_net_proto_text must first convert `layers` (line {old})")
+    for node, is_known in zip(nodes, reply.runs[0][0] if reply.runs else (), strict=False):
+        if not is_known:
+            return Refusal(node.line, f"it has no layer type {node.type} (line {node.line})")
+    return None
+
+
+def _of_param(document: Document, runtime: Runtime) -> Refusal | None:
+    """ncnn returns only a status, so the file is cut ever shorter to find the layer."""
+    lines, (start, _, blobs) = list(layer_lines(document)), header(document)
+    made = sum(len(line.outputs) for line in lines)
+    if blobs < made:  # it would write past its table of blobs, and return
+        return Refusal(start, f"line {start} announces {blobs} blobs, but the layers give {made}")
+
+    def refuses(text: str) -> bool:
+        program = Program(text, {"weights": np.zeros(0, np.uint8)}, settings={"outputs": []})
+        return "load_param returned" in runtime.run(program, runs=1).message
+
+    if not refuses(document.text):
+        return None
+    at = bisect.bisect(range(len(lines)), False, key=lambda n: refuses(_param(lines[: n + 1])))
+    if at == len(lines):
+        return Refusal(start, "it takes only the layers, apart by plain spaces, and no other text")
+    node, fields = lines[at].node, lines[at].fields
+    for key in fields:
+        if not refuses(_param([Line(node, {k: v for k, v in fields.items() if k != key})])):
+            field = f"{key}={fields[key]}"[:40]
+            return Refusal(node.line, f"it refuses {node.type}'s field {field} (line {node.line})")
+    return Refusal(node.line, f"it has no layer {node.type} with these fields (line {node.line})")
+
+
+def _param(lines: Sequence[Line]) -> str:
+    rows = [str(MAGIC), f"{len(lines)} {sum(len(x.inputs) + len(x.outputs) for x in lines) + 1}"]
+    for x in lines:
+        counts, fields = f"{len(x.inputs)} {len(x.outputs)}", map("=".join, x.fields.items())
+        rows.append(" ".join([x.node.type, x.node.name, counts, *x.inputs, *x.outputs, *fields]))
+    return "\n".join([*rows, ""])
+
+
+FORMATS: dict[tuple[str, str], Callable[[Document, Runtime], Refusal | None]] = {
+    ("Caffe prototxt", "prototxt"): _of_prototxt,
+    ("ncnn param", "ncnn"): _of_param,
+}
+"""By the file's format and the back end's dialect."""
