@@ -45,7 +45,8 @@ def build(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> C
     net = ncnn.Net()
     net.opt.num_threads = settings.get("threads", 1)
     net.opt.use_vulkan_compute = False
-    for precision, options in () if settings.get("defaults") else NARROW.items():
+    keeps_defaults = settings.get("defaults") and "precision" not in settings
+    for precision, options in () if keeps_defaults else NARROW.items():
         for option in options:
             setattr(net.opt, f"use_{option}", precision == settings.get("precision"))
     check(net.load_param_mem(source), "load_param")

@@ -1,10 +1,11 @@
 """ncnn."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from opparity.harness.backend import WORKER, Allowance, Backend, Modes
 from opparity.harness.backends._caps import ASKS_THE_PROCESSOR
-from opparity.harness.backends.ncnn import winograd
+from opparity.harness.backends.ncnn import float16_weights, winograd
 from opparity.harness.backends.ncnn.ceilings import CEILINGS
 from opparity.harness.environments.environment import Environment
 from opparity.ops.tensor import NARROW
@@ -18,7 +19,15 @@ WINOGRAD = Allowance(
     extra=winograd.extra_bound,
 )
 
-BACKEND = Backend(
+FLOAT16_WEIGHTS = Allowance(
+    name="float16-weights",
+    reason="By default ncnn stores InnerProduct's weights as float16, which keeps three digits. "
+    "A weight past 65504 is not allowed for. `use_fp16_storage = false` keeps float32.",
+    applies=float16_weights.applies,
+    extra=float16_weights.extra_bound,
+)
+
+IN_FLOAT32 = Backend(
     name="ncnn",
     summary="ncnn on the CPU",
     dialect="ncnn",
@@ -35,3 +44,7 @@ BACKEND = Backend(
     ceilings=CEILINGS,
     allowances=(WINOGRAD,),
 )
+BY_DEFAULT = replace(
+    IN_FLOAT32, settings={"defaults": True}, allowances=(WINOGRAD, FLOAT16_WEIGHTS)
+)
+BACKEND = replace(IN_FLOAT32, by_default=BY_DEFAULT)
