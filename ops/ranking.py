@@ -28,9 +28,10 @@ if TYPE_CHECKING:
 
 
 def order(x: Array, axis: int, largest: bool) -> Array:
-    """The indices from the best on. Of equal values, the first comes first."""
-    reversed_order = -x if x.dtype.kind == "f" else ~x
-    return np.argsort(reversed_order if largest else x, axis, kind="stable").astype(np.int64)
+    """The indices from the best on. Of equal values the first comes first, and NaN is greatest."""
+    if not largest:
+        return np.argsort(x, axis, kind="stable").astype(np.int64)
+    return np.asarray(np.lexsort((-x if x.dtype.kind == "f" else ~x, x == x), axis), np.int64)
 
 
 @dataclass(frozen=True)

@@ -341,7 +341,7 @@ class ReduceLogsumexp(Reduction):
     dtypes = FLOATS
 
     def reduce(self, x: Array) -> Array:
-        top = x.max(self.axes, keepdims=True)
+        top = np.nan_to_num(x.max(self.axes, keepdims=True), posinf=0, neginf=0)
         return np.asarray(top + np.log(np.exp(x - top).sum(self.axes, keepdims=True)))
 
     def error(self, x: Array) -> Array:

@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from opparity.ops.case import Case
-from opparity.ops.tensor import Array
+from opparity.ops.tensor import Array, Shape
 
 PLAIN = "plain"
 NEGATIVE_AXIS = "negative_axis"
@@ -97,6 +97,17 @@ class Program:
     """The case at another shape, which the same build can run."""
     earlier: Mapping[str, Array] | None = None
     """Feeds of another shape, which the build runs first."""
+    filled: Mapping[int, Shape] = field(default_factory=dict)
+    """The outputs whose number of rows depends on the data, each with its largest shape."""
+
+    def arranged(self, outputs: Sequence[Array]) -> list[Array]:
+        """A run's outputs, with those rows filled up by -1 as the oracle's are."""
+        arranged = list(outputs)
+        for at, y in enumerate(outputs):
+            shape = self.filled.get(at)
+            if shape and y.dtype.kind == "i" and y.shape[1:] == shape[1:] and len(y) < shape[0]:
+                arranged[at] = np.concatenate([y, np.full(shape, -1, y.dtype)[len(y) :]])
+        return arranged
 
     def refed(self, old: Sequence[Array], new: Sequence[Array]) -> "Program | None":
         """This program, made from the `old` values, for the `new` ones; None if it must change."""
