@@ -103,11 +103,15 @@ class Subject:
     def case(self) -> Case:
         return (self._original[0] if self.record.has_withheld else self.record).case()
 
+    @cached_property
+    def redaction(self) -> Redaction:
+        return Redaction(CaseRecord.of(self.case))
+
     def restored(self, finding: Finding) -> Finding:
         """With the spelling as the model has it."""
         if not self.record.has_withheld:
             return finding
-        redaction, dialect = Redaction(self._original[0]), self.runtime.dialect
+        redaction, dialect = self.redaction, self.runtime.dialect
         texts = {redaction.spelling(text): text for text in dialect.written(self.case)}
         return dataclasses.replace(finding, spelling=texts.get(finding.spelling, finding.spelling))
 
@@ -155,7 +159,7 @@ class Subject:
     def is_private(self, exhibit: Exhibit) -> bool:
         """Whether it holds the user's values: a fault's own, or those stored in its steps."""
         shown, spelling = CaseRecord.of(exhibit.sample.case), exhibit.finding.spelling
-        return exhibit.on_own_values or Redaction(CaseRecord.of(self.case)).touches(shown, spelling)
+        return exhibit.on_own_values or self.redaction.touches(shown, spelling)
 
 
 def runtime_of(report: Report, name: str, args: argparse.Namespace) -> Runtime:
@@ -247,7 +251,7 @@ def shown_again(subject: Subject, finding: Finding) -> Exhibit | None:
         why = f"to let {name} try simpler data, add {shlex.join(subject.unnamed)}"
     else:
         try:
-            exhibit = simplest(subject.case, finding, runtime)
+            exhibit = simplest(subject.case, finding, runtime, subject.redaction.case.has_withheld)
             if not exhibit and subject.values:
                 exhibit = on_own_values(subject.case, finding, runtime, subject.values)
             if exhibit:

@@ -1,6 +1,7 @@
 """The simplest trial that shows a finding again, for a reproducer."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -16,7 +17,8 @@ from opparity.harness.judging.shapes import attempt_shapes, second_shape
 from opparity.harness.runtimes.runtime import Runtime
 from opparity.ops.case import Case
 from opparity.ops.data import ALL_DATA_SETS, small_integers
-from opparity.ops.graphs.sketch import as_graph
+from opparity.ops.graphs.graph import Graph
+from opparity.ops.graphs.sketch import as_graph, is_quantised
 from opparity.ops.oracle import expect, expect_of_graph, make_data
 from opparity.ops.tensor import Array
 
@@ -48,10 +50,30 @@ def as_reported(
     return Exhibit(sample, program, finding, on_own_values=bool(own))
 
 
-def simplest(case: Case, finding: Finding, runtime: Runtime) -> Exhibit | None:
-    """On generated data. None if the runtime shows the finding on none."""
-    reported, variant = _reported(case, finding, runtime.settings.seed, ())
-    return _first(_candidates(reported, variant, runtime), reported, finding, runtime)
+def simplest(
+    case: Case, finding: Finding, runtime: Runtime, is_private: bool = False
+) -> Exhibit | None:
+    """On generated data; a private case first without its small weights. None if none shows it."""
+    seed = runtime.settings.seed
+    reported, variant = _reported(case, finding, seed, ())
+    trials = _candidates(reported, variant, runtime)
+    if is_private and (bare := _without_weights(reported.case)).id != reported.case.id:
+        start = Sample.generated(bare, reported.dataset, seed)
+        trials = itertools.chain(_candidates(start, variant, runtime), trials)
+    return _first(trials, reported, finding, runtime)
+
+
+def _without_weights(case: Case) -> Case:
+    """Scales, indices and a composed layer's constants stay: other values would not fit."""
+    graph = case.op
+    if not isinstance(graph, Graph) or not graph.literals() or is_quantised(case):
+        return case
+    fixed = {name for s in graph.steps if isinstance(s.case.op, Graph) for name in s.inputs}
+    operands = (
+        dataclasses.replace(x, values=None) if x.tensor.is_float and name not in fixed else x
+        for name, x in zip(graph.inputs, graph.operands, strict=True)
+    )
+    return dataclasses.replace(case, op=dataclasses.replace(graph, operands=tuple(operands)))
 
 
 def on_own_values(

@@ -6,12 +6,13 @@ Each folder holds files made by the release that it is named after. They are nev
 import gzip
 import importlib
 import json
+import shlex
 from pathlib import Path
 
 import jsonschema
 import numpy as np
 import pytest
-from commands import opparity, results
+from commands import finish, opparity, results, start
 
 from opparity.harness.dialects.dialect import NEGATIVE_AXIS, Trial
 from opparity.harness.report.files import write_report
@@ -117,3 +118,15 @@ def test_the_dialect_of_its_manual_still_runs():
     program = names["DIALECT"].lower(Trial(case, NEGATIVE_AXIS, values, False))
     (output,) = names["build"](program.source, program.constants, {})(program.feeds)
     assert output.tolist() == [[0, 0, 1]]
+
+
+@pytest.mark.runtime("onnxruntime")
+def test_a_report_of_verify_with_its_values_opens_whole_and_reproduces(tmp_path):
+    """Its model is gone, and it names none."""
+    folder = RELEASE.with_name("e0403d3")
+    report = json.loads((folder / "report.json").read_text())
+    write_report(tmp_path / "new", load_report(folder))
+    assert_holds(json.loads((tmp_path / "new" / "report.json").read_text()), report)
+    case = next(result["case"] for result in report["results"] if result["findings"])
+    done = opparity("repro", folder, case, "-o", tmp_path / "shown.py")
+    assert "MISMATCH" in finish(start(shlex.split(done.stdout.splitlines()[-1]))).stderr
