@@ -152,7 +152,7 @@ def _is_round(value: Any) -> bool:
 def _attributes(attrs: dict[str, Any], from_tensors: bool) -> dict[str, Any]:
     found = dict(attrs)
     for key, value in attrs.items():
-        if key == "steps":
+        if key == "steps" and "outputs" in attrs:  # a graph's, and not a slice's
             found[key] = [_step(step, from_tensors) for step in value]
         elif key == "constants":
             found[key] = {x: v if _are_settings(v) else WITHHELD for x, v in value.items()}
