@@ -128,7 +128,7 @@ def assert_private(opparity, tmp_path, secrets, *words):
 
     with mock.patch.object(Journal, "discard", Journal.close):
         said = [opparity(*words, "--report", "out"), opparity(*words)]
-    assert [status for status, _ in said] == [1, 1]
+    assert [status for status, _ in said] == [1, 1], said
     assert list(tmp_path.glob("cache/checks/*/report.json"))
     assert leaks(values, tmp_path / "out", tmp_path / "cache", text=str(said)) == set()
     assert answer(load_report(tmp_path / "out")) == answer(kept)
@@ -185,9 +185,9 @@ def test_verify_stores_no_value_of_a_net(backend, opparity, tmp_path):
     data = bytes(4) + w.tobytes() + b.tobytes()
     if backend == "caffe":
         net = caffemodel._net_class()()
-        layer = net.layer.add(name="fc")
+        layer = net.layer.add(name=[b"fc"])
         for array in (w, b):
-            layer.blobs.add(data=array.ravel()).shape.dim.extend(array.shape)
+            layer.blobs.add(floats=[array.tobytes()]).shape.add(dim=array.shape)
         data = net.SerializeToString()
     (tmp_path / "net").write_text(PROTOTXT if backend == "caffe" else PARAM)
     (tmp_path / "weights").write_bytes(data)
