@@ -60,14 +60,15 @@ class Tally:
         if not (stopped or self.findings) and self.no_gradient:
             reason = f"the forward pass is right, but there is no gradient: {self.no_gradient}"
             stopped = "unsupported", reason
-        if stopped:
-            return dataclasses.replace(result, verdict=stopped[0], detail=stopped[1], share=None)
-        if not self.findings:
-            return result
         findings = sorted(
             self.findings.values(),
             key=lambda f: (bool(f.known), bool(f.gradient), DIVERGENT.index(f.verdict)),
         )
+        result = dataclasses.replace(result, findings=tuple(findings))
+        if stopped:
+            return dataclasses.replace(result, verdict=stopped[0], detail=stopped[1], share=None)
+        if not findings:
+            return result
         first = findings[0]
         return dataclasses.replace(
             result,
@@ -76,7 +77,6 @@ class Tally:
             detail=f"{first.detail} [{first.trial}]",
             share=first.share,
             dataset=first.dataset,
-            findings=tuple(findings),
         )
 
 

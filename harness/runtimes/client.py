@@ -33,12 +33,16 @@ KILLED = {status for number in SENT_BY_OTHERS for status in (-number, 128 + numb
 class Reply:
     kind: Literal["outputs", "refused", "crash", "timeout", "error"]
     runs: Sequence[Sequence[Array]] = ()
-    """The first run's outputs, and the second's if they differ."""
+    """The first run's outputs, and of any later ones that differ, the farthest."""
     message: str = ""
     rewrites: Sequence[str] = ()
     """With the setting `rewrites`: those that changed the model, where the runtime tells."""
     rewrites_tried: Sequence[str] = ()
     """Likewise all that it tried, whether they changed the model or not."""
+    first_try: str = ""
+    """What a worker died of, before a new one gave this reply."""
+    earlier_refusal: str = ""
+    """Why the build did not take the program's `earlier` feeds."""
 
 
 class Worker:
@@ -212,7 +216,7 @@ def describe_exit(status: int | None) -> str:
 
 def build_key(program: Program) -> str:
     """A digest of everything but the feeds' values; empty for a build that is not to be kept."""
-    if "runs" in program.settings:
+    if "runs" in program.settings and "open" not in program.settings:
         return ""
     arrays = [*program.constants.items(), *program.feeds.items()]
     extents = program.settings.get("open", {})

@@ -32,6 +32,9 @@ MEMORY_FAULT = re.compile("killed by SIG(SEGV|BUS|ABRT)")
 
 class Runtime:
     def __init__(self, backend: Backend, settings: Settings) -> None:
+        self._is_as_users_run_it = settings.as_written and not settings.precisions
+        if self._is_as_users_run_it:
+            backend = backend.by_default or backend
         self.backend = backend
         self.settings = settings
         self.own_build = settings.pythons.get(backend.name)
@@ -79,6 +82,7 @@ class Runtime:
             target=self.target,
             opset=self._probed.opset if self._probed else None,
             allowances={allowance.name: allowance.reason for allowance in self.backend.allowances},
+            unlike_default=self.backend.unlike_default * self._is_as_users_run_it,
         )
 
     def start(self) -> Worker:
@@ -188,13 +192,19 @@ class Runtime:
             if reply.kind != "crash":
                 death = f"{self.backend.name} was {crash.message.splitlines()[0]}"
                 print(f"{death}, but not on a second try in a new process", file=sys.stderr)
+                reply = dataclasses.replace(reply, first_try=last_words(crash.message))
         if reply.kind == "crash" and self.mode.cap and self.mode.cap.environ:
             self._suspect_cap(program, reply, settings)
-        return dataclasses.replace(reply, message=last_words(reply.message))
+        runs = list(map(program.arranged, reply.runs))
+        return dataclasses.replace(reply, runs=runs, message=last_words(reply.message))
 
     def _ask(self, program: Program, settings: Mapping[str, Any]) -> Reply:
         if program.earlier:
-            self._ask(dataclasses.replace(program, feeds=program.earlier, earlier=None), settings)
+            other = dataclasses.replace(program, feeds=program.earlier, earlier=None)
+            if (first := self._ask(other, settings)).kind in ("crash", "timeout"):
+                return first
+            reply = self._ask(dataclasses.replace(program, earlier=None), settings)
+            return dataclasses.replace(reply, earlier_refusal=first.message)
         reply = self.start().run(self.complete(program, **settings), self.settings.timeout)
         self.last_used, self._is_used = time.monotonic(), reply.kind not in ("crash", "timeout")
         self._rewrites = dict.fromkeys(reply.rewrites_tried, False) | self._rewrites

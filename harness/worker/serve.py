@@ -6,7 +6,7 @@ a function from named feeds to a list of outputs. An exception from either step 
 
 It may also define `observe`, which takes the place of `build` with the setting `rewrites`.
 That returns the function, the names of the rewrites that fired, and those of all that were tried.
-With the setting `runs`, a build runs so many times, once or twice, and is not kept.
+With the setting `runs`, a build runs so many times in place of twice, as far as time allows.
 
 With the setting `gradients`, `differentiate` takes its place. Its function yields the gradients of
 two backward passes.
@@ -16,10 +16,10 @@ from __future__ import annotations
 
 import contextlib
 import importlib.util
-import itertools
 import os
 import resource
 import sys
+import time
 import traceback
 from pathlib import Path
 from types import ModuleType
@@ -29,6 +29,8 @@ import numpy as np
 
 KEPT_BUILDS = 8
 KEPT_BYTES = 256 << 20
+# No run after the second begins later than this.
+REPEAT_SECONDS = 1.0
 # The exit status of a fork that has given its one answer.
 ANSWERED = 113
 
@@ -103,9 +105,9 @@ class Session:
             # Copies, because a runtime may write into its inputs and reuse its outputs.
             count = request["settings"].get("runs", 2)
             copies = ({name: v.copy() for name, v in feeds.items()} for _ in range(count))
-            runs: Iterator[Any] = itertools.chain(map(run, copies), [[]] * (2 - count))
+            runs: Iterator[Any] = map(run, copies)
             passes = next(runs) if "gradients" in request["settings"] else runs
-            first, second = ([np.array(out) for out in outputs] for outputs in passes)
+            first, second = first_and_farthest(passes)
         except MemoryError:
             return {"error": "the worker ran out of memory"}, []
         except Exception as refusal:
@@ -114,8 +116,6 @@ class Session:
             return {"refused": f"{type(refusal).__name__}: {refusal}"}, []
         if any(output.dtype.hasobject for output in first + second):
             return {"refused": "an output is missing, or is no tensor"}, []
-        if len(first) == len(second) and all(map(identical, first, second)):
-            second = []
         return {"outputs": len(first), **told}, first + second
 
     def serve(self, channel: Channel) -> None:
@@ -130,8 +130,33 @@ class Session:
         os._exit(ANSWERED)
 
 
+def first_and_farthest(runs: Iterator[Any]) -> tuple[list[Any], list[Any]]:
+    """The first run's outputs, and those that differ most from them; none if all are equal."""
+    deadline = time.monotonic() + REPEAT_SECONDS
+    first = [np.array(output) for output in next(runs, ())]
+    largest, farthest = -1.0, []
+    for run in runs:
+        outputs = [np.array(output) for output in run]
+        gaps = [distance(*pair) for pair in zip(first, outputs) if not identical(*pair)]
+        gap = max(gaps, default=-1.0) if len(outputs) == len(first) else np.inf
+        if gap > largest:
+            largest, farthest = gap, outputs
+        if time.monotonic() > deadline:
+            break
+    return first, farthest
+
+
 def identical(one: Any, other: Any) -> bool:
     return bool(one.shape == other.shape and one.tobytes() == other.tobytes())
+
+
+def distance(one: Any, other: Any) -> float:
+    if one.shape != other.shape or one.dtype.hasobject:
+        return np.inf
+    a, b = one.astype(float), other.astype(float)
+    with np.errstate(all="ignore"):
+        gaps = np.nan_to_num(np.abs(a - b), nan=np.inf)
+    return float(np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, gaps).max(initial=0))
 
 
 def serve_in_forks(session: Session, channel: Channel) -> None:

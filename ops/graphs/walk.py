@@ -8,6 +8,7 @@ import numpy as np
 
 from opparity.ops.binary import Add, Mul, Sub
 from opparity.ops.case import Case
+from opparity.ops.cast import Cast
 from opparity.ops.graphs.domains import ELEMENTWISE, LOCAL, MOVES, indices_fit, outside
 from opparity.ops.graphs.inheritance import inherited
 from opparity.ops.graphs.magnitudes import is_linear, magnitudes
@@ -28,7 +29,7 @@ Widen = Callable[[Case, Sequence[Array], Array, Array | None], Array | None]
 LARGEST = 2.0**60
 """Past this, a square overflows, so an honest rewrite may too."""
 
-MASKING = (*MOVES, Add, Sub, Mul, Where)
+MASKING = (*MOVES, Add, Sub, Mul, Where, Cast)
 LARGEST_MASK = 3.403e38
 """An attention mask hands the lowest float32 through these steps, which square nothing."""
 
