@@ -3,7 +3,7 @@
 import bisect
 import itertools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,6 +21,7 @@ from opparity.harness.readers.limits import Limits
 from opparity.harness.readers.param.lines import Line, header, layer_lines
 from opparity.harness.running.runner import Runner
 from opparity.harness.runtimes.runtime import Runtime
+from opparity.ops.tensor import Shape
 
 PARSE_ERROR = re.compile(r"ParseError: (\d+):\d+ : (?:'.*': )?(.*)")
 UNKNOWN_FIELD = re.compile(r'has no field named "(\w+)"')
@@ -34,19 +35,25 @@ class Refusal:
 
 
 def refusals(
-    paths: Sequence[Path], limits: Limits, runner: Runner, names: Sequence[str]
+    paths: Sequence[Path],
+    limits: Limits,
+    runner: Runner,
+    names: Sequence[str],
+    shapes: Mapping[str, Shape] | None = None,
 ) -> dict[str, dict[str, str]]:
-    """The reasons, by back end and by the file's name."""
+    """The reasons, by back end and by the file's name. `shapes` are those of `--input`."""
     found: dict[str, dict[str, str]] = {}
     for name, path in itertools.product(names, paths):
-        if refused := refusal(path, limits, runner.runtime(name)):
+        if refused := refusal(path, limits, runner.runtime(name), shapes):
             found.setdefault(name, {})[as_utf8(path.name)] = refused.reason
     return found
 
 
-def refusal(path: Path, limits: Limits, runtime: Runtime) -> Refusal | None:
+def refusal(
+    path: Path, limits: Limits, runtime: Runtime, shapes: Mapping[str, Shape] | None = None
+) -> Refusal | None:
     """None also for a back end of another format, and for one that cannot be asked."""
-    document = Document(path, limits)
+    document = Document(path, limits, shapes or {})
     ask = FORMATS.get((reader_of(document).format, runtime.dialect.name))
     try:
         found = ask(document, runtime) if ask else None
@@ -109,8 +116,21 @@ def _param(lines: Sequence[Line]) -> str:
     return "\n".join([*rows, ""])
 
 
+def _of_onnx(document: Document, runtime: Runtime) -> Refusal | None:
+    """The runtime builds the whole model, and runs nothing."""
+    # Importing onnx takes longer than checking a small net of another format.
+    from opparity.harness.verifying.onnx_loading import whole_program
+
+    if (program := whole_program(document)) is None:
+        return None
+    reply = runtime.run(program, runs=0)
+    runtime.close()  # the build holds all the weights
+    return None if reply.kind in ("outputs", "error") else Refusal(0, reply.message or reply.kind)
+
+
 FORMATS: dict[tuple[str, str], Callable[[Document, Runtime], Refusal | None]] = {
     ("Caffe prototxt", "prototxt"): _of_prototxt,
     ("ncnn param", "ncnn"): _of_param,
+    ("ONNX models", "onnx"): _of_onnx,
 }
 """By the file's format and the back end's dialect."""

@@ -1,5 +1,7 @@
 """An ONNX file as one message that gives the same values in every run."""
 
+import math
+import re
 from collections.abc import Iterator
 from pathlib import Path, PurePath
 
@@ -19,7 +21,7 @@ NOISE = 65537
 """How many random values are drawn. A prime, so that no tensor's rows repeat."""
 
 
-def _tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+def tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     owners = (*model.graph.node, *(node for each in model.functions for node in each.node))
     nodes = [inner for node in owners for inner in nested(node)]
     for graph in (model.graph, *(graph for node in nodes for graph in subgraphs(node))):
@@ -34,14 +36,14 @@ def _tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
 def take_in_external_data(document: Document, model: onnx.ModelProto) -> bool:
     """Whether it had any. So no runtime ever opens a file that a model names."""
     path, total = document.path, document.path.stat().st_size
-    external = [tensor for tensor in _tensors(model) if tensor.data_location]
+    external = [tensor for tensor in tensors(model) if tensor.data_location]
     for tensor in external:
         stated = {entry.key: text(entry.value) for entry in tensor.external_data}
         place = f"{path}: the external data of {text(tensor.name)}"
         try:
             file = _beside(path, stated.get("location", ""), place)
             size, offset = file.stat().st_size, int(stated.get("offset", 0))
-            length = int(stated.get("length", size - offset))
+            length = int(stated["length"]) if "length" in stated else _length(tensor)
             if not 0 <= offset <= offset + length <= size:
                 raise BadInput(f"{place} lies past the end of {file}; is that file truncated?")
             document.limits.check("file_mb", (total := total + length) / 2**20, str(path))
@@ -52,11 +54,18 @@ def take_in_external_data(document: Document, model: onnx.ModelProto) -> bool:
                 tensor.raw_data = data.read(length)
         except OSError as failure:
             raise BadInput(f"{place}: {failure.filename}: {failure.strerror}") from None
-        except (ValueError, RuntimeError) as problem:
+        except (ValueError, RuntimeError, KeyError) as problem:
             raise BadInput(f"{place} is described wrongly: {problem}") from None
         tensor.ClearField("external_data")
         tensor.ClearField("data_location")
     return bool(external)
+
+
+def _length(tensor: onnx.TensorProto) -> int:
+    """In bytes. The types of fewer than eight bits are packed."""
+    packed = re.fullmatch(r"(?:U?INT|FLOAT)([246])(?:E.*)?", tensor.DataType.Name(tensor.data_type))
+    itemsize = helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+    return -(-math.prod(tensor.dims) * (int(packed[1]) if packed else 8 * itemsize) // 8)
 
 
 def _beside(model: Path, location: str, place: str) -> Path:

@@ -20,6 +20,7 @@ from opparity.harness.verifying import onnx_bytes
 from opparity.harness.verifying.inputs import Given, Inputs
 from opparity.harness.verifying.model import Ask, Model, Single, Unknown, Values
 from opparity.harness.verifying.onnx_walk import ObservingWalk
+from opparity.ops.detection import NonMaxSuppression
 from opparity.ops.tensor import Array
 
 MAY_BE_NO_TENSOR = ("Sequence", "SplitToSequence", "Optional", "ZipMap", "String", "Loop")
@@ -32,7 +33,7 @@ class OnnxFile(Model):
         super().__init__(document)
         model = self._model = parsed(document)
         graph, wiring = model.graph, document.wiring
-        self._bytes = self._message(seed)
+        self._bytes = self._message(given, seed)
         self._initializers = {text(tensor.name): tensor for tensor in graph.initializer}
         stored = {*self._initializers, *(text(t.values.name) for t in graph.sparse_initializer)}
         declared = {text(x.name): typed(x.type) for x in graph.input if text(x.name) not in stored}
@@ -49,7 +50,9 @@ class OnnxFile(Model):
             except Skip as reason:
                 raise BadInput(f"{document.path}: the input {name}: {reason}") from None
         self._own = {text(name) for node in graph.node for name in node.output}
-        self._walk = ObservingWalk(document, model, lambda: self._observed(ask))
+        self._walk = ObservingWalk(
+            document, model, self._inputs.arrays, lambda: self._observed(ask)
+        )
         self._walk.run()
         self.outputs = [(name, wiring.value(name)) for name in self._walk.results]
         pairs = list(zip(wiring.layers, self._walk.alones, strict=True))
@@ -58,10 +61,15 @@ class OnnxFile(Model):
         self.feeds = self.feeds or self._feeds()
         self.notes += self._inputs.notes(self._tensors)
 
-    def _message(self, seed: int) -> bytes:
+    def _message(self, given: Given, seed: int) -> bytes:
         """The file's own bytes, wherever they will do."""
         model, graph = self._model, self._model.graph
         is_changed = onnx_bytes.take_in_external_data(self.document, model)
+        fed = given.keys() & {text(x.name) for x in graph.input}
+        for default in [tensor for tensor in graph.initializer if text(tensor.name) in fed]:
+            # Only ONNX Runtime lets a feed override a default, so the default goes.
+            graph.initializer.remove(default)
+            is_changed = True
         others = [y for y in graph.output if typed(y.type).container]
         if 0 < len(others) < len(graph.output):
             self.notes += [
@@ -152,7 +160,10 @@ class OnnxFile(Model):
         return name in self._own and not self._walk.scope.values[name].container
 
     def exposing(self, values: Sequence[int]) -> Program:
-        return self._program(map(self.title, values))
+        rows = (x for x in self.layers if isinstance(x.case.op, NonMaxSuppression))
+        largest = {layer.writes[0]: layer.case.outputs[0].shape for layer in rows}
+        filled = {at: largest[v] for at, v in enumerate(self.given(values)) if v in largest}
+        return dataclasses.replace(self._program(map(self.title, values)), filled=filled)
 
     def opened(self, program: Program) -> Program:
         """The other shape is each input twice, along its first open axis."""
@@ -179,7 +190,7 @@ class OnnxFile(Model):
         model = onnx.ModelProto(ir_version=max(4, self._model.ir_version))
         feeds: dict[str, Array] = {}
         stored: dict[str, Array] = {}
-        graph = model.graph
+        graph, filled = model.graph, {}
         for single in singles:
             layer = self.layers[single.index]
             placed, node = self._nodes[layer.writes].placed, graph.node.add()
@@ -201,6 +212,8 @@ class OnnxFile(Model):
                 ):
                     name = node.input[index] = f"{name}/given as {list(array.shape)}"
                 held[name] = array
+            if isinstance(layer.case.op, NonMaxSuppression):
+                filled[len(graph.output)] = layer.case.outputs[0].shape
             graph.output.extend(onnx.ValueInfoProto(name=self.title(y)) for y in layer.writes)
         graph.name = "apart"
         graph.initializer.extend(numpy_helper.from_array(v, name) for name, v in stored.items())
@@ -208,7 +221,7 @@ class OnnxFile(Model):
             kind = helper.np_dtype_to_tensor_dtype(array.dtype)
             graph.input.append(helper.make_tensor_value_info(name, kind, array.shape))
         model.opset_import.append(helper.make_opsetid("", placed.opset))
-        return _program(model.SerializeToString(), feeds)
+        return dataclasses.replace(_program(model.SerializeToString(), feeds), filled=filled)
 
 
 def _program(model: bytes, feeds: Mapping[str, Array]) -> Program:

@@ -1,37 +1,62 @@
 """The ONNX reader's walk, for a model that can be run."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
+import numpy as np
 import onnx
 
 from opparity.harness.readers.document import Document, Node
 from opparity.harness.readers.onnx_model.alone import Alone
 from opparity.harness.readers.onnx_model.composition import Composition
 from opparity.harness.readers.onnx_model.graph import Outputs, Walk
+from opparity.harness.readers.onnx_model.movement import gather
 from opparity.harness.readers.onnx_model.node import Converter, Reading, View, require
 from opparity.harness.readers.onnx_model.order import Placed
+from opparity.harness.readers.onnx_model.selection import from_end
 from opparity.harness.readers.onnx_model.values import Value, text
 from opparity.ops.cast import Cast
+from opparity.ops.embed import Embed
+from opparity.ops.gather import Gather
 from opparity.ops.logic import Mod
 from opparity.ops.ranking import TopK
+from opparity.ops.tensor import Array
+
+KEEP_SIGNS = ("Cast", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Unsqueeze")
 
 
 class ObservingWalk(Walk):
     """Keeps the node behind each layer and constant. Shapes that depend on data are observed."""
 
     def __init__(
-        self, document: Document, model: onnx.ModelProto, observe: Callable[[], Outputs]
+        self,
+        document: Document,
+        model: onnx.ModelProto,
+        given: Mapping[str, Array],
+        observe: Callable[[], Outputs],
     ) -> None:
-        super().__init__(document, model)
+        super().__init__(document, model, runs_whole=True)
         self.alones: list[Alone] = []
         self.exact: dict[str, Alone | None] = {text(t.name): None for t in model.graph.initializer}
         """The constants that need no runtime, each with the node that makes it."""
         self._observe = observe
+        self._given = given
+        self._natural = {text(x.name) for x in model.graph.input}
+        """The values that hold no negative index. Generated inputs have none."""
+        self._natural -= {n for n, x in given.items() if x.dtype.kind in "if" and (x < 0).any()}
         self._seen: Outputs | None = None
 
     def converter(self, view: View) -> Converter:
-        return self._non_zero if view.type == "NonZero" else super().converter(view)
+        own = {"NonZero": self._non_zero, "Gather": self._gather}
+        return own.get(view.type) or super().converter(view)
+
+    def _gather(self, n: View) -> Reading:
+        """An embedding takes no negative index."""
+        reading = gather(n)
+        is_natural = n.value(1).array is not None or n.proto.input[1] in self._natural
+        if isinstance(reading.op, Embed) and not is_natural:
+            return Reading(Gather(0, from_end=from_end(n)), [0, 1])
+        return reading
 
     def _non_zero(self, n: View) -> Reading:
         """Once their count is known, the places are the first among the largest truth values."""
@@ -50,7 +75,7 @@ class ObservingWalk(Walk):
 
     def read_case(self, node: Node, view: View) -> Outputs:
         outputs = super().read_case(node, view)
-        self.alones.append(view.alone)
+        self.alones.append(view.original or view.alone)
         return outputs
 
     def read_node(self, node: Node, alone: Alone) -> tuple[Outputs, bool]:
@@ -58,6 +83,8 @@ class ObservingWalk(Walk):
         is_invalid = self.alones[-1:] == [alone] and self.document.cases[-1].invalid
         if not is_invalid:
             outputs = {**outputs, **self._completed(alone.placed, outputs)}
+        if node.type in KEEP_SIGNS and self._natural.intersection(alone.placed.reads[:1]):
+            self._natural.update(node.writes)
         is_filled = node.type in ("Constant", "ConstantOfShape", "Identity")
         for name, value in outputs.items() if is_constant else ():
             is_exact = is_filled and all(read in self.exact for read in alone.values)
@@ -65,10 +92,20 @@ class ObservingWalk(Walk):
                 self.exact[name] = alone
         return outputs, is_constant
 
+    def _forecast(self) -> None:
+        """The run that shows the shapes computes the later nodes too. An input may be a shape."""
+        given = {}
+        for name, array in self._given.items():
+            if (value := self.scope.values[name]).is_small and array.dtype.kind in "biuf":
+                with np.errstate(all="ignore"):
+                    given[name] = Value.holding(array.astype(value.tensor.storage))
+        self.sizes.forecast(self.nodes, given)
+
     def _completed(self, placed: Placed, outputs: Outputs) -> Outputs:
         inferred = {name: outputs.get(name, Value()) for name in placed.writes}
         unknown = {n: y for n, y in inferred.items() if y.known_shape is None and not y.container}
         if unknown and self._seen is None:
+            self._forecast()
             self._seen = self._observe()
         seen = self._seen or {}
         return {

@@ -105,10 +105,8 @@ def set_aside(model: Model, has_inputs: bool) -> list[Skipped]:
         if case.invalid and has_inputs:
             problem = f"{origin.name} does not fit the shape of the input: {case.invalid}"
             raise document.error(origin.line, problem)
-        is_open = (
-            origin.unspecified and f"the standard leaves the result open: {origin.unspecified}"
-        )
-        reasons[id(case)] = case.invalid or is_open or document.limits.refusal(case)
+        how = origin.unspecified and f"the standard leaves the result open: {origin.unspecified}"
+        reasons[id(case)] = case.invalid or how or document.limits.refusal(case)
         if model.narrowed and not case.is_narrow and any(t.is_float for t in case.outputs):
             reasons[id(case)] = f"the operator has no bound in {model.narrowed}"
         if reasons[id(case)]:
@@ -116,7 +114,8 @@ def set_aside(model: Model, has_inputs: bool) -> list[Skipped]:
     model.layers = [layer for layer in model.layers if not reasons[id(layer.case)]]
     aside = (case for case in document.cases if reasons[id(case)])
     nodes = [*document.skipped, *(n for c in aside for n in as_skipped(c, reasons[id(c)]))]
-    if not model.layers and not any(node.invalid for node in nodes):
+    is_open = any(case.origins[0].unspecified for case in document.cases)
+    if not (model.layers or is_open or any(node.invalid for node in nodes)):
         lines = [f"  {document.path}:{n.line}: {n.type}: {n.reason}" for n in nodes if n.computes]
         raise BadInput("\n".join([f"{document.path}: no layer can be tested", *lines[:20]]))
     return [dataclasses.replace(node, document=as_utf8(node.document)) for node in nodes]

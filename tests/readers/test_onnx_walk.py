@@ -27,7 +27,7 @@ def old_model():
     return model(nodes, {"x": [2, 3, 3], "z": [3]}, {"w": ones(3)}, opset=6)
 
 
-def test_an_old_opset_is_converted_node_by_node(tmp_path):
+def test_an_old_opset_is_read_node_by_node_and_runs_as_it_is(tmp_path):
     document = document_of(old_model(), tmp_path)
     assert layers(document) == [
         (1, "mul(float32[2,3,3], float32[3,1])"),
@@ -37,8 +37,9 @@ def test_an_old_opset_is_converted_node_by_node(tmp_path):
     assert "cannot convert it from opset 6" in untested(document)["Dropout"].reason
     scale = document.cases[0]
     assert scale.origins[0].name == "scale"
-    assert "opset 6 is converted to 7" in scale.assumed[0]
-    assert lowered(scale, *DIALECT.written(scale)).source.startswith("opset 7\n")
+    source = lowered(scale, *DIALECT.written(scale)).source
+    assert source.startswith("opset 6\n")
+    assert "weight x1: float32[3]\nv0 = Mul(x0, x1, axis=1, broadcast=1)" in source
     assert [layer.reads[1] is None for layer in document.wiring.layers[:2]] == [True, False]
 
 

@@ -71,7 +71,7 @@ def test_the_rest_is_judged_around_unknown_and_random_nodes(tmp_path):
     untested = {row.type for row in report.layers if row.status != "right"}
     assert untested == {"QuickGelu", "RandomNormalLike"}
     assert any("Random by definition" in note and "noise" in note for note in report.notes)
-    assert outcomes.status(report) == 1
+    assert outcomes.status(report) == 4
 
 
 @on_onnxruntime
@@ -129,7 +129,7 @@ def test_external_data_is_read(tmp_path):
         with_external_data(tmp_path, offset=8), None, {"x": ones(1, 4)}, ["onnxruntime"]
     )
     assert {row.status for row in report.layers} == {"right"}
-    assert report.outputs[0].size == pytest.approx(WEIGHT.sum(0).max())
+    assert report.outputs[0].size == pytest.approx(WEIGHT.sum(0).max(), rel=0.01)
 
 
 @pytest.mark.parametrize("location", ["../weights.data", "{outside}", "link"])

@@ -20,7 +20,7 @@ def add_document_options(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="NAME=1x3x224x224",
-        help="the shape of a model's input; repeatable",
+        help="the shape of a model's input, or NAME= for a scalar; repeatable",
     )
     add_limit_options(parser)
 
@@ -56,6 +56,6 @@ def derive_from(args: argparse.Namespace, with_chains: bool = False) -> Derived:
 
 def input_shape(text: str) -> tuple[str, Shape]:
     name, _, shape = text.rpartition("=")
-    if not name or not re.fullmatch(r"[1-9][0-9]{0,17}([x,][1-9][0-9]{0,17})*", shape):
+    if not name or not re.fullmatch(r"([0-9]{1,18}([x,][0-9]{1,18})*)?", shape):
         raise BadInput(f"--input takes a name and a shape, as in data=1x3x224x224, not {text!r}")
-    return name, tuple(map(int, re.split("[x,]", shape)))
+    return name, tuple(map(int, re.findall("[0-9]+", shape)))

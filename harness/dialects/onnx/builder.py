@@ -40,6 +40,8 @@ class OnnxBuilder(Builder):
         self.opset = int(version) if version.isdecimal() else self.newest
         self.arrays = {f"x{position}": value for position, value in enumerate(trial.values)}
         self.stored = {f"x{position}" for position in trial.constant_inputs}
+        self.largest: dict[str, Shape] = {}
+        """The shapes of the values whose number of rows depends on the data."""
         self._constants: dict[str, Array] = {}
         self._nodes: list[onnx.NodeProto] = []
         self._shapes: dict[str, Shape] = {}
@@ -232,7 +234,7 @@ class OnnxBuilder(Builder):
         )
         opsets = [helper.make_opsetid("", self.opset)]
         # Before IR version 4, every initializer had to be an input too.
-        ir_version = max(4, helper.find_min_ir_version_for(opsets))
+        ir_version = max(4, helper.find_min_ir_version_for(opsets, ignore_unknown=True))
         opsets += [helper.make_opsetid(name, 1) for name in {n.domain for n in self._nodes} - {""}]
         model = helper.make_model(graph, opset_imports=opsets, ir_version=ir_version)
         serialized = np.frombuffer(model.SerializeToString(), np.uint8)
@@ -244,6 +246,7 @@ class OnnxBuilder(Builder):
             feeds,
             composed=self.composed,
             fed_inputs=places if as_given else None,
+            filled={at: self.largest[y] for at, y in enumerate(outputs) if y in self.largest},
         )
 
     def _prune(self, outputs: Sequence[str]) -> None:

@@ -18,6 +18,7 @@ from opparity.harness.formats.onnx.names import element_type
 from opparity.harness.formats.onnx.written import Input, Literal, Written, loads
 from opparity.ops.case import Case, Origin
 from opparity.ops.cast import Cast
+from opparity.ops.detection import NonMaxSuppression
 from opparity.ops.graphs.sketch import is_quantised
 from opparity.ops.operator import Operator
 from opparity.ops.tensor import NARROW, Shape
@@ -36,8 +37,7 @@ class OnnxDialect(Dialect):
             node = loads(written)
         except msgspec.DecodeError as problem:
             raise BadInput(f"{case.id}: an origin's `written` is no ONNX node: {problem}") from None
-        # The plain spelling of a suppression is its node, and what fills up the rows.
-        return node.type != "NonMaxSuppression" and node.shapes == [x.shape for x in case.inputs]
+        return node.shapes == [x.shape for x in case.inputs]
 
     def is_worth_constants(self, spelling: str) -> bool:
         """They cost a build for each data set, and no spelling concerns them."""
@@ -118,6 +118,8 @@ def replay(b: OnnxBuilder, op: Operator, *inputs: str) -> list[str]:
 
     kind = f"{CONTRIBUTED}.{node.type}" if node.contributed else node.type
     outputs = b.node_of(node.outputs, kind, *map(handle, node.operands, dtypes), **attributes)
+    if isinstance(op, NonMaxSuppression):
+        b.largest[outputs[0]] = b.case.outputs[0].shape
     return [outputs[at] for at in node.judged] or outputs[: len(b.case.outputs) or 1]
 
 

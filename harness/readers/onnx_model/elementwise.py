@@ -4,6 +4,8 @@ import dataclasses
 import functools
 import math
 
+import numpy as np
+
 from opparity.harness.formats.onnx.names import BINARY, FUNCTIONS
 from opparity.harness.formats.onnx.written import LARGEST
 from opparity.harness.readers.onnx_model.composition import Composition
@@ -141,6 +143,9 @@ def arithmetic(n: View) -> Reading:
     op = ARITHMETIC[n.type]
     if len(n.values) == 1:
         return n.unchanged()
+    if n.type == "Pow" and not n.value(0).tensor.is_float and (b := n.value(1).array) is not None:
+        is_odd = not np.isfinite(b).all() or (b % 1 != 0).any() or (b < 0).any()
+        n.leaves_open(is_odd, "ONNX does not say how a power that is no integer is rounded")
     if len(n.values) > 2:
         alike = {n.value(index).tensor for index in n.present} == {Tensor(n.shape())}
         if alike and n.type != "Min":

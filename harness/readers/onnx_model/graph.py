@@ -30,6 +30,7 @@ from opparity.harness.readers.onnx_model.constants import (
     is_bookkeeping,
     is_constant,
 )
+from opparity.harness.readers.onnx_model.form import check, despite_its_form, foreign
 from opparity.harness.readers.onnx_model.node import Converter, View, require
 from opparity.harness.readers.onnx_model.order import (
     Functions,
@@ -41,14 +42,13 @@ from opparity.harness.readers.onnx_model.order import (
     subgraphs,
 )
 from opparity.harness.readers.onnx_model.scope import Scope
+from opparity.harness.readers.onnx_model.sizes import Sizes
 from opparity.harness.readers.onnx_model.values import Value, text
 from opparity.ops.case import Case
+from opparity.ops.detection import NonMaxSuppression
 
 OLDEST_OPSET = 7
-"""Runtimes no longer implement the older ones, so such nodes are converted to this."""
-
-REINSTATED = {"GroupNormalization": 21}
-"""Where a withdrawn operator returns. The others get their shapes from the opset before."""
+"""The meaning of an older node is that of its conversion to this. A runtime gets it as it is."""
 
 Outputs = Mapping[str, Value]
 
@@ -77,10 +77,13 @@ def parsed(document: Document) -> onnx.ModelProto:
 
 
 class Walk:
-    def __init__(self, document: Document, model: onnx.ModelProto) -> None:
+    def __init__(
+        self, document: Document, model: onnx.ModelProto, runs_whole: bool = False
+    ) -> None:
         self.document = document
         self.scope = Scope(document, model.graph)
         self.functions = Functions(document, model)
+        self.sizes = Sizes(self.scope, self.functions, runs_whole)
         self.nodes = in_order(list(inlined(self.functions, model)), self.scope.values)
         self.results = [text(output.name) for output in model.graph.output]
         self.used = {*self.results, *(name for placed in self.nodes for name in placed.reads)}
@@ -92,6 +95,7 @@ class Walk:
             fed = [name for name, value in values.items() if not value.is_stored]
             node = Node(placed.line, text(placed.proto.op_type), placed.name, fed, placed.writes)
             self.scope.define(placed, *self.read_node(node, Alone(placed, values)))
+            self.sizes.require_room(placed)
             self.count_subgraphs(placed, f"{node.type} (node {node.line})")
         for name in self.results:
             self.document.wiring.output(name)
@@ -132,8 +136,7 @@ class Walk:
                 (value.cause.skip() for value in alone.values.values() if value.cause),
                 Skip(f"ONNX cannot convert it from opset {placed.opset}: {problem}"),
             ) from None
-        note = f"opset {placed.opset} is converted to {OLDEST_OPSET}, the oldest that runtimes load"
-        return View(newer, self.used, [note])
+        return View(newer, self.used, original=alone)
 
     def attempt(self, node: Node, infer: Callable[[Alone], Outputs], alone: Alone) -> Outputs:
         try:
@@ -179,7 +182,9 @@ class Walk:
             dataclasses.replace(node, writes=writes),
             reading.op,
             inputs,
-            declared=() if view.open_points else declared,
+            declared=()
+            if view.open_points or isinstance(reading.op, NonMaxSuppression)
+            else declared,
             assumed=dict.fromkeys([*view.assumed, *doubts]),
             dialect="onnx",
             written=view.written(reading),
@@ -188,6 +193,8 @@ class Walk:
             constants=view.constants(reading),
         )
         outputs = dict(zip(writes, map(Value.of, case.outputs), strict=False))
+        if isinstance(reading.op, NonMaxSuppression):
+            return self.kept_rows(node, outputs[writes[0]])
         if not view.open_points:
             return outputs
         note = f"{node.type} (node {node.line}), which ONNX leaves open, gives the usual shape"
@@ -196,50 +203,14 @@ class Walk:
             for (name, value), stated in zip(outputs.items(), declared, strict=False)
         }
 
-
-def foreign(proto: onnx.NodeProto) -> str:
-    return f"it belongs to the domain {proto.domain}, not to standard ONNX"
-
-
-def schema_of(placed: Placed) -> onnx.defs.OpSchema | None:
-    kind, domain = text(placed.proto.op_type), placed.proto.domain
-    known = 0 < placed.opset < 2**31 and onnx.defs.has(kind, placed.opset, domain)
-    return onnx.defs.get_schema(kind, placed.opset, domain) if known else None
-
-
-def check(alone: Alone) -> None:
-    """Skips a node that ONNX does not define."""
-    placed, proto = alone.placed, alone.placed.proto
-    kind, schema = text(proto.op_type), schema_of(placed)
-    for name in placed.reads:
-        if name not in alone.values:
-            raise Skip(f"nothing before it defines {name}", invalid=True)
-    if schema is None:
-        # Runtimes keep operators of their own in ONNX's domain too, so it may well run.
-        raise Skip(foreign(proto) if proto.domain else f"opset {placed.opset} has no {kind}")
-    require(not schema.deprecated, f"ONNX has withdrawn the {kind} of opset {placed.opset}")
-    if alone.has_external_data:
-        is_sound = kind == "Constant" and len(proto.output) == len(proto.attribute) == 1
-        return require(is_sound, "an attribute is stored outside the model file")
-    try:
-        alone.check()
-    except Failed as problem:
-        raise Skip(f"not valid ONNX: {problem}", invalid=not subgraphs(proto)) from None
-
-
-def despite_its_form(alone: Alone) -> Outputs:
-    """The outputs of a node that `check` skipped as withdrawn, or for a strange attribute."""
-    placed, schema = alone.placed, schema_of(alone.placed)
-    if schema is None or alone.has_external_data or set(placed.reads) - set(alone.values):
-        return {}
-    strange = [a for a in placed.proto.attribute if a.name not in schema.attributes]
-    if not strange and not schema.deprecated:
-        return {}
-    for attribute in strange:
-        placed.proto.attribute.remove(attribute)
-    if schema.deprecated:
-        opset = REINSTATED.get(schema.name, schema.since_version - 1)
-        opsets = {**placed.opsets, placed.proto.domain: opset}
-        alone = Alone(dataclasses.replace(placed, opsets=opsets), alone.values)
-    alone.check()
-    return alone.inferred()
+    def kept_rows(self, node: Node, filled: Value) -> Outputs:
+        """The case gives its rows filled up. Later nodes read another value: only the kept ones."""
+        (name,), wiring = node.writes, self.document.wiring
+        wiring.output(name)
+        if not any(name in placed.reads for placed in self.nodes):
+            return {name: filled}
+        wiring.fresh(name)
+        if self.sizes.runs_whole or self.document.value_shape(name):
+            return {name: Value(filled.element_type, (None, 3))}
+        note = f"{node.type} (node {node.line}) keeps as many boxes as it can"
+        return {name: dataclasses.replace(filled, assumed=(note,))}

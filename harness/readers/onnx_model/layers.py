@@ -11,6 +11,7 @@ from opparity.ops.matmul import InnerProduct, Matmul
 from opparity.ops.nll_loss import NllLoss
 from opparity.ops.norms import GroupNorm, InstanceNorm, LayerNorm, Normalize
 from opparity.ops.reduce import ReduceMean
+from opparity.ops.rounding import TINY
 from opparity.ops.softmax import LogSoftmax, Softmax
 from opparity.ops.softmax_cross_entropy import SoftmaxCrossEntropy
 from opparity.ops.tensor import NARROW, Shape
@@ -87,7 +88,8 @@ def layer_norm(n: View) -> Reading:
 
 @converts("LpNormalization")
 def lp_normalization(n: View) -> Reading:
-    return Reading(Normalize((n.get("axis"),), float(n.get("p"))))
+    """ONNX has no epsilon. The smallest one gives its zeros for a norm of zero, and no more."""
+    return Reading(Normalize((n.get("axis"),), float(n.get("p")), TINY))
 
 
 @converts("LRN")

@@ -56,6 +56,8 @@ class View:
     open_points: list[str] = field(default_factory=list)
     """How the standard leaves the result open."""
     heeded: set[str] = field(default_factory=set)
+    original: Alone | None = None
+    """The node as the file has it, if `alone` is its conversion to a newer opset."""
 
     @property
     def proto(self) -> onnx.NodeProto:
@@ -204,8 +206,9 @@ class View:
 
     def written(self, reading: Reading) -> str:
         positions = {operand.index: position for position, operand in reading.operands.items()}
+        own = View(self.original, self.used) if self.original else self
         replayed: list[Input | Literal | None] = []
-        for index, value in enumerate(self.values):
+        for index, value in enumerate(own.values):
             if value is None:
                 replayed.append(None)
             elif (position := positions.get(index)) is not None:
@@ -216,10 +219,10 @@ class View:
                 # The case does not take it, so its elements make no difference.
                 replayed.append(Literal(value.tensor.dtype, value.shape, []))
         shapes = [tensor.shape for tensor in self.tensors(reading)]
-        attributes = {name: v for name, v in self.attributes.items() if name in self.heeded}
+        attributes = {k: v for k, v in own.attributes.items() if k in self.heeded or self.original}
         judged = list(reading.outputs)
         judged = [] if judged == list(range(len(judged))) else judged
-        count, opset = self.output_count, self.alone.placed.opsets.get("", OPSET)
+        count, opset = self.output_count, own.alone.placed.opsets.get("", OPSET)
         contributed = bool(self.proto.domain)
         return Written(
             self.type, opset, attributes, replayed, count, shapes, judged, contributed

@@ -1,6 +1,7 @@
 """The values that are defined so far, from the file, from `--input` and from inference."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 
 import onnx
@@ -21,9 +22,10 @@ def fits(shape: Shape, axes: Axes) -> bool:
 class Scope:
     def __init__(self, document: Document, graph: onnx.GraphProto) -> None:
         self.document = document
-        self.values: dict[str, Value] = {}
+        self.values = self.stored_in(graph)
         self._declared = {text(v.name): typed(v.type) for v in (*graph.value_info, *graph.output)}
-        self._read_initializers(graph)
+        for name in document.input_shapes.keys() & {text(v.name) for v in graph.input}:
+            self.values.pop(name, None)  # an input's initializer is only its default
         inputs = {n: typed(v.type) for v in graph.input if (n := text(v.name)) not in self.values}
         axes = {name: value.axes for name, value in inputs.items()}
         supplied = named_extents(document.input_shapes, axes)
@@ -74,16 +76,20 @@ class Scope:
     def _extent(self, declared: int | str | None) -> int | str | None:
         return self._extents.get(declared, declared) if isinstance(declared, str) else declared
 
-    def _read_initializers(self, graph: onnx.GraphProto) -> None:
+    def stored_in(self, graph: onnx.GraphProto) -> dict[str, Value]:
+        found, path = {}, self.document.path
         for tensor in graph.initializer:
             try:
-                self.values[text(tensor.name)] = stored(tensor)
+                found[text(tensor.name)] = stored(tensor)
             except (ValueError, TypeError) as problem:
-                place = f"{self.document.path}: the initializer {text(tensor.name)}"
+                place = f"{path}: the initializer {text(tensor.name)}"
                 raise BadInput(f"{place} is damaged: {problem}") from None
         for sparse in graph.sparse_initializer:
-            value = Value(sparse.values.data_type, tuple(sparse.dims), constant=True)
-            self.values[text(sparse.values.name)] = value
+            name, size = text(sparse.values.name), math.prod(sparse.dims)
+            # A runtime makes it dense while it loads the file.
+            self.document.limits.check("elements", size, f"{path}: the sparse initializer {name}")
+            found[name] = Value(sparse.values.data_type, tuple(sparse.dims), constant=True)
+        return found
 
     def _input(self, name: str, own: Value, extents: Mapping[str, int]) -> Value:
         if own.container:

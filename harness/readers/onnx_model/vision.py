@@ -54,7 +54,6 @@ def roi_align(n: View) -> Reading:
 
 @converts("NonMaxSuppression")
 def non_max_suppression(n: View) -> Reading:
-    n.assumed.append("the boxes that it keeps are filled up with -1 to their largest number")
     limits = n.number("max_output_boxes_per_class", 0), n.number("iou_threshold", 0.0)
     least = n.number("score_threshold")
     least = None if least == float("-inf") else least

@@ -1,0 +1,62 @@
+"""Whether ONNX defines a node as it is written."""
+
+import dataclasses
+
+import onnx
+
+from opparity.harness.readers.document import Skip
+from opparity.harness.readers.onnx_model.alone import Alone, Failed
+from opparity.harness.readers.onnx_model.node import require
+from opparity.harness.readers.onnx_model.order import Placed, subgraphs
+from opparity.harness.readers.onnx_model.values import Value, text
+
+REINSTATED = {"GroupNormalization": 21}
+"""Where a withdrawn operator returns. The others get their shapes from the opset before."""
+
+
+def foreign(proto: onnx.NodeProto) -> str:
+    return f"it belongs to the domain {proto.domain}, not to standard ONNX"
+
+
+def schema_of(placed: Placed) -> onnx.defs.OpSchema | None:
+    kind, domain = text(placed.proto.op_type), placed.proto.domain
+    known = 0 < placed.opset < 2**31 and onnx.defs.has(kind, placed.opset, domain)
+    return onnx.defs.get_schema(kind, placed.opset, domain) if known else None
+
+
+def check(alone: Alone) -> None:
+    """Skips a node that ONNX does not define."""
+    placed, proto = alone.placed, alone.placed.proto
+    kind, schema = text(proto.op_type), schema_of(placed)
+    for name in placed.reads:
+        if name not in alone.values:
+            raise Skip(f"nothing before it defines {name}", invalid=True)
+    if schema is None:
+        # Runtimes keep operators of their own in ONNX's domain too, so it may well run.
+        raise Skip(foreign(proto) if proto.domain else f"opset {placed.opset} has no {kind}")
+    require(not schema.deprecated, f"ONNX has withdrawn the {kind} of opset {placed.opset}")
+    if alone.has_external_data:
+        is_sound = kind == "Constant" and len(proto.output) == len(proto.attribute) == 1
+        return require(is_sound, "an attribute is stored outside the model file")
+    try:
+        alone.check()
+    except Failed as problem:
+        raise Skip(f"not valid ONNX: {problem}", invalid=not subgraphs(proto)) from None
+
+
+def despite_its_form(alone: Alone) -> dict[str, Value]:
+    """The outputs of a node that `check` skipped as withdrawn, or for a strange attribute."""
+    placed, schema = alone.placed, schema_of(alone.placed)
+    if schema is None or alone.has_external_data or set(placed.reads) - set(alone.values):
+        return {}
+    strange = [a for a in placed.proto.attribute if a.name not in schema.attributes]
+    if not strange and not schema.deprecated:
+        return {}
+    for attribute in strange:
+        placed.proto.attribute.remove(attribute)
+    if schema.deprecated:
+        opset = REINSTATED.get(schema.name, schema.since_version - 1)
+        opsets = {**placed.opsets, placed.proto.domain: opset}
+        alone = Alone(dataclasses.replace(placed, opsets=opsets), alone.values)
+    alone.check()
+    return alone.inferred()
