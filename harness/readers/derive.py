@@ -92,10 +92,11 @@ def derive(
     limits: Limits | None = None,
     with_chains: bool = False,
     open_batch: bool = False,
+    will_run: bool = False,
 ) -> Derived:
     shapes = input_shapes or {}
     files = map(Path, dict.fromkeys(paths))
-    documents = [Document(path, limits or Limits(), shapes, open_batch) for path in files]
+    documents = [Document(path, limits or Limits(), shapes, open_batch, will_run) for path in files]
     words = [word for document in documents for word in read_document(document).format.split()]
     inputs = {name for document in documents for name in document.used_inputs}
     if unused := set(shapes).difference(inputs, *(d.intermediates for d in documents)):

@@ -49,6 +49,8 @@ class Document:
     """What `--input` supplies."""
     takes_open_batch: bool = False
     """Whether an input of which only the first extent is open is read as one sample."""
+    will_run: bool = False
+    """Whether its layers are to go to a runtime, and not only to be listed."""
     cases: list[Case] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)

@@ -31,6 +31,10 @@ def opened(path, **given):
     return OnnxFile(Document(path), given, 0, lambda _: pytest.fail("a runtime was asked"))
 
 
+def checked(path, **limits):
+    return derive([path], limits=Limits(**limits), will_run=True)
+
+
 def saved(folder, nodes):
     onnx.save(model(nodes, {"x": [1, 1]}, CONSTANTS), folder / "model.onnx")
     return folder / "model.onnx"
@@ -53,7 +57,7 @@ def loop(count, step):
     return node("Loop", f"{count} yes x", "y", body=body)
 
 
-@pytest.mark.parametrize("read", [opened, lambda path: derive([path])], ids=["verify", "check"])
+@pytest.mark.parametrize("read", [opened, checked])
 class TestBothCommands:
     @pytest.mark.parametrize(
         ("name", "said"),
@@ -108,4 +112,4 @@ def test_verify_heeds_a_shape_that_is_fed(tmp_path):
 
 
 def test_a_raised_limit_admits_the_file():
-    assert len(derive([FILES / "huge-expand.onnx"], limits=Limits(elements=10**10)).cases) == 5
+    assert len(checked(FILES / "huge-expand.onnx", elements=10**10).cases) == 5

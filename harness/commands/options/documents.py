@@ -47,8 +47,8 @@ def limits_from(args: argparse.Namespace) -> Limits:
 def derive_from(args: argparse.Namespace, with_chains: bool = False) -> Derived:
     """Reads the files, and prints the readers' warnings."""
     shapes = dict(map(input_shape, args.input))
-    is_dynamic = getattr(args, "dynamic", False)
-    derived = derive(args.files, shapes, limits_from(args), with_chains, is_dynamic)
+    is_dynamic, will_run = getattr(args, "dynamic", False), "backend" in args
+    derived = derive(args.files, shapes, limits_from(args), with_chains, is_dynamic, will_run)
     for warning in derived.warnings:
         print(f"opparity: {printable(warning)}", file=sys.stderr)
     return derived

@@ -55,7 +55,7 @@ class Sizes:
         values = self.scope.values
         largest = max((_size(values[name]) for name in placed.reads if name in values), default=0)
         for name in placed.writes:
-            is_stored = any(a.name == "value" for a in placed.proto.attribute) and not placed.reads
+            is_stored = not placed.reads and any(a.name == "value" for a in placed.proto.attribute)
             if _size(values[name]) > largest and not is_stored:
                 self._require(placed, "elements", _size(values[name]))
         for graph, nodes in self.functions.inside(placed):
@@ -64,7 +64,8 @@ class Sizes:
     def _require(self, placed: Placed, limit: str, amount: int) -> None:
         document, kind = self.scope.document, text(placed.proto.op_type)
         # Apart, a limit that the user has lowered only leaves layers out.
-        if self.runs_whole or (kind in GROWING and amount > getattr(Limits(), limit)):
+        is_huge = kind in GROWING and amount > getattr(Limits(), limit)
+        if self.runs_whole or (is_huge and document.will_run):
             place = f"{document.path}:{placed.line}: {kind} {placed.name}"
             document.limits.check(limit, amount, place)
 
@@ -81,7 +82,7 @@ class Sizes:
             count = next((a.i for a in owner.proto.attribute if a.name == "num_scan_inputs"), 0)
             given |= dict(zip(names[: len(names) - count], operands, strict=False))
         ordered = in_order(nodes, {*self.scope.values, *given})
-        for _ in range(FOLLOWED_ROUNDS):
+        for done in range(1, FOLLOWED_ROUNDS + 1):
             known = self.forecast(ordered, given)
             results = [known.get(text(y.name), Value()) for y in graph.output]
             if not (is_loop and results and (rounds := _rounds(owner, operands, results[0]))):
@@ -90,7 +91,7 @@ class Sizes:
             for each in results[len(names) - 1 :]:
                 self._require(owner, "elements", rounds * _size(each))
             carried = dict(zip(names[2:], results[1:], strict=False))
-            if _ + 1 >= rounds or all(_size(y) <= _size(given[x]) for x, y in carried.items()):
+            if done >= rounds or all(_size(y) <= _size(given[x]) for x, y in carried.items()):
                 return
             given |= carried
 
