@@ -1,13 +1,17 @@
 """The operators that move data."""
 
+from collections.abc import Callable
+from typing import Any
+
 from opparity.harness.dialects.calls import Symbol
-from opparity.harness.dialects.dialect import NEGATIVE_AXIS, Decompose
+from opparity.harness.dialects.dialect import NEGATIVE_AXIS, Decompose, Unsupported
 from opparity.harness.dialects.torch.builder import CHANNELS_LAST, DIALECT, TorchBuilder
 from opparity.ops.channel_shuffle import ChannelShuffle
 from opparity.ops.concat import Concat
 from opparity.ops.embed import Embed
 from opparity.ops.extending import Pad, Repeat
 from opparity.ops.one_hot import OneHot
+from opparity.ops.operator import Operator
 from opparity.ops.pixel_shuffle import PixelShuffle, PixelUnshuffle
 from opparity.ops.reshaping import Flatten, Permute, Reshape, Unsqueeze
 from opparity.ops.slicing import Select, Slice, Split
@@ -70,7 +74,7 @@ def unsqueeze(b: TorchBuilder, op: Unsqueeze, x: Symbol) -> Symbol:
 
 @DIALECT.lowers(Permute)
 def permute(b: TorchBuilder, op: Permute, x: Symbol) -> Symbol:
-    return x.permute(tuple(map(b.axis, op.order))).contiguous()
+    return x.permute(tuple(map(b.axis, op.order)))
 
 
 @DIALECT.lowers(Split, spellings=[TENSOR_SPLIT, CHUNK])
@@ -100,6 +104,26 @@ def slice_(b: TorchBuilder, op: Slice, x: Symbol) -> Symbol:
 def select(b: TorchBuilder, op: Select, x: Symbol) -> Symbol:
     from_end = b.spelling == NEGATIVE_AXIS and not b.case.invalid
     return x.select(b.axis(op.axis), op.index - b.shape[op.axis] if from_end else op.index)
+
+
+OF_VIEWS: dict[type[Operator], Callable[..., Any]] = {
+    Flatten: flatten,
+    Permute: permute,
+    Reshape: reshape,
+    Select: select,
+    Slice: slice_,
+    Split: split,
+    Unsqueeze: unsqueeze,
+}
+
+
+@DIALECT.lowers_written
+def made_contiguous(b: TorchBuilder, op: Operator, x: Symbol, *_: Symbol) -> list[Symbol]:
+    """A view stays one, unless the model itself calls `contiguous` on it."""
+    if type(op) not in OF_VIEWS or b.trial.written != "contiguous":
+        raise Unsupported("the layer cannot run as written")
+    views = OF_VIEWS[type(op)](b, op, x)
+    return [view.contiguous() for view in (views if isinstance(views, list) else [views])]
 
 
 @DIALECT.lowers(Repeat)

@@ -32,7 +32,7 @@ def recurrent(b: TorchBuilder, op: Recurrent, *inputs: Symbol) -> list[Symbol]:
         x, first, parameters, op.bias, 1, 0.0, False, directions > 1, False
     )
     every = (made[0].flip(0) if is_turned else made[0]).unflatten(2, (directions, units))
-    return [made[at] if at else every.transpose(1, 2).contiguous() for at in op.gives]
+    return [made[at] if at else every.transpose(1, 2) for at in op.gives]
 
 
 def signal(b: TorchBuilder, x: Symbol) -> Symbol:
@@ -43,11 +43,11 @@ def signal(b: TorchBuilder, x: Symbol) -> Symbol:
 def dft(b: TorchBuilder, op: Dft, x: Symbol) -> Symbol:
     function = b.name(f"torch.fft.{'i' * op.inverse}{'r' * op.onesided}fft")
     y = function(signal(b, x), op.length, b.axis(op.axis, len(b.shape) - 1))
-    return (y.unsqueeze(-1) if op.is_real else b.torch.view_as_real(y.resolve_conj())).contiguous()
+    return y.unsqueeze(-1) if op.is_real else b.torch.view_as_real(y.resolve_conj())
 
 
 @DIALECT.lowers(Stft)
 def stft(b: TorchBuilder, op: Stft, x: Symbol, window: Symbol | None = None) -> Symbol:
     options = {"window": window, "center": False, "onesided": op.onesided, "return_complex": True}
     y = b.torch.stft(signal(b, x), op.length, op.step, **options)
-    return b.torch.view_as_real(y).transpose(1, 2).contiguous()
+    return b.torch.view_as_real(y).transpose(1, 2)

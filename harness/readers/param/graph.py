@@ -4,6 +4,7 @@ import dataclasses
 import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import ClassVar
 
 from opparity.harness.readers.document import Axes, Document, Skip
 from opparity.harness.readers.param.lines import Line, layer_lines
@@ -27,6 +28,9 @@ class Known:
 
 
 class Graph(ABC):
+    dialect: ClassVar[str]
+    """The one that can run a layer as it is written."""
+
     def __init__(self, document: Document) -> None:
         self.document = document
         self.constants: dict[str, object] = {}
@@ -148,7 +152,7 @@ class Graph(ABC):
                 reads=step.reads,
                 declared=[t.shape if t and t.shape != step.result else None for t in stated],
                 assumed=step.assumed,
-                dialect=step.written and "ncnn",
+                dialect=step.written and self.dialect,
                 written=step.written,
             )
         shapes = (Tensor(step.result or y.shape, y.dtype) for y in case.outputs)

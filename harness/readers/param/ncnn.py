@@ -48,6 +48,8 @@ C_FLOAT = re.compile(r"(\.[0-9]*)f(?=,|$)")
 
 
 class NcnnGraph(Graph):
+    dialect = "ncnn"
+
     def declared(self, line: Line) -> dict[str, Tensor]:
         """Shape hints: for each output, its rank and then w, h, c or w, h, d, c."""
         try:

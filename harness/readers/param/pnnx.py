@@ -1,8 +1,10 @@
 """PNNX graphs: PyTorch's operators under their own names, and at times ncnn's arithmetic."""
 
 import dataclasses
+import itertools
 import re
 from collections.abc import Sequence
+from functools import cached_property
 
 from opparity.harness.formats.ncnn import KEYS
 from opparity.harness.readers.param import (
@@ -12,7 +14,7 @@ from opparity.harness.readers.param import (
     pnnx_transformers,
 )
 from opparity.harness.readers.param.graph import Graph
-from opparity.harness.readers.param.lines import Line
+from opparity.harness.readers.param.lines import Line, header, layer_lines
 from opparity.harness.readers.param.ncnn_fields import NcnnLayer
 from opparity.harness.readers.param.ncnn_tensors import binary_op, unary_op
 from opparity.harness.readers.param.pnnx_expression import Expression
@@ -20,16 +22,28 @@ from opparity.harness.readers.param.pnnx_fields import PnnxNode, axes_of, tensor
 from opparity.harness.readers.param.pnnx_shapes import SHAPES
 from opparity.harness.readers.param.step import Blob, Idle, Step, need
 from opparity.ops.case import Case
+from opparity.ops.reshaping import Flatten, Permute, Reshape, Unsqueeze
+from opparity.ops.slicing import Select, Slice, Split
 from opparity.ops.tensor import Tensor
 
 # nn.MaxPool2d and F.max_pool2d are one rule, named maxpool.
 DECORATION = re.compile(r"^(nn|F|torch|Tensor)\.|[123]d$|_")
 RULES = {**pnnx_layers.RULES, **pnnx_signals.RULES, **pnnx_tensors.RULES, **pnnx_transformers.RULES}
 COPIES = ("identity", "contiguous", "clone", "detach", "positive")
+VIEWS = (Flatten, Permute, Reshape, Select, Slice, Split, Unsqueeze)
 BATCH_IS_OPTIONAL = re.compile(r"(?i).*(?:conv|conv_?transpose|pool|instancenorm)([123])d")
 
 
 class PnnxGraph(Graph):
+    dialect = "torch"
+
+    @cached_property
+    def _copied(self) -> set[str]:
+        """The blobs that are read only through `contiguous`."""
+        lines = itertools.islice(layer_lines(self.document), header(self.document)[1])
+        read = [(line.node.type, name) for line in lines for name in line.inputs]
+        return {name for _, name in read} - {n for kind, n in read if kind != "Tensor.contiguous"}
+
     def declared(self, line: Line) -> dict[str, Tensor]:
         stated = ((key[1:], tensor_of(text)) for key, text in line.fields.items() if key[:1] == "#")
         return {name: tensor for name, tensor in stated if tensor}
@@ -57,6 +71,8 @@ class PnnxGraph(Graph):
         step = self._expression(node) if is_expression else self._operation(node)
         if isinstance(step, Idle) or step.untested:
             return step
+        if isinstance(step.op, VIEWS) and self._copied.issuperset(line.outputs):
+            step = dataclasses.replace(step, written="contiguous")
         return self.with_unknown_fields(line, step, node.unread())
 
     def untested_outputs(self, line: Line) -> Sequence[Tensor]:

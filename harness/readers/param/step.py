@@ -41,7 +41,7 @@ class Step:
     untested: str = ""
     """Why the layer is not this operator, though it gives the same shapes."""
     written: str | None = None
-    """The layer as an ncnn file has it."""
+    """The layer as an ncnn file has it, or `contiguous` for a view that PyTorch is to copy."""
 
     @property
     def tensors(self) -> list[Tensor]:
