@@ -63,6 +63,18 @@ class NcnnFile(Model):
         self._constants = {wiring.value(name): x.node.line for x in constants for name in x.outputs}
         self._arrays: dict[int, list[Array]] = {}
         self._file = self._take(path) if path else self._generated(seed)
+        for layer in self._lines.values():
+            self._note_float16(layer)
+
+    def _note_float16(self, layer: NcnnLayer) -> None:
+        node, arrays = layer.line.node, self._arrays[layer.line.node.line]
+        if node.type == "InnerProduct" and arrays and arrays[0].dtype == "float32":
+            largest, half = np.abs(arrays[0]).max(), np.finfo(np.float16)
+            if largest > half.max or 0 < largest < half.smallest_normal:
+                self.notes.append(
+                    f"{node.name} has weights that float16 cannot hold, and by default ncnn stores "
+                    "them so. The field 31=2 on the layer keeps float32."
+                )
 
     def written_on(self, lines: Collection[int]) -> list[int]:
         names = (name for n, x in self._lines.items() if n in lines for name in x.line.outputs)

@@ -166,13 +166,6 @@ def one_layer_programs():
     for case in (case for name in operators() for case in designed_cases(name)):
         if case.invalid or case.op.facts(case.inputs).get("overhangs"):
             continue
-        # Across channels an even window has no side in ncnn (lrn-even-size); the reader picks one.
-        if (
-            case.op.name == "lrn"
-            and case.op.region == "across"
-            and case.op.reach[1] > case.op.reach[0]
-        ):
-            continue
         values = make_data(case, "normal", 0)
         programs = {}
         for spelling in DIALECT.spellings(case):

@@ -194,3 +194,24 @@ MultiHeadAttention m 1 1 y z 0=4 1=2 2=24 3=6 4=6 18={term}
 InnerProduct fc 1 1 z w 0=2 1=1 2=12
 """)
     assert not_right(verify(tmp_path / "net.param")) == {"g": "untested", "m": "untested"}
+
+
+@pytest.mark.runtime("ncnn")
+def test_ncnn_runs_with_its_own_options_unless_a_precision_is_named():
+    files = "ncnn-default-options.param", ".bin", "ncnn"
+    report = verified(*files)
+    assert not_right(report) == {"fc": "wrong"}
+    assert "fc has weights that float16 cannot hold" in " ".join(report.notes)
+    assert not_right(verified(*files, settings=Settings(precisions=("float32",)))) == {}
+
+
+@pytest.mark.runtime("ncnn")
+@pytest.mark.parametrize(("scale", "status"), [(1, "right"), (3e-3, "right"), (1e-6, "wrong")])
+def test_float16_weights_may_round_but_not_vanish(scale, status, tmp_path):
+    net = "7767517\n2 2\nInput x 0 1 x 0=67\nInnerProduct fc 1 1 x y 0=19 2=1273\n"
+    (tmp_path / "net.param").write_text(net)
+    weights = scale * np.random.default_rng(0).standard_normal(1273, np.float32)
+    (tmp_path / "net.bin").write_bytes(bytes(4) + weights.tobytes())
+    (row,) = verify(tmp_path / "net.param", tmp_path / "net.bin").layers
+    assert row.status == status
+    assert ("allowance float16-weights" in row.reason) == (status == "right")

@@ -87,9 +87,10 @@ def normalize(net: Net, op: Normalize, x: Blob) -> Blob:
 
 @DIALECT.lowers(Lrn)
 def lrn(net: Net, op: Lrn, x: Blob) -> Blob:
-    # Within a channel, an even window favours the side before its centre.
-    mirrored = op.region == "within" and op.size % 2 == 0 and op.favours == "after"
-    view = x.then("Flip", axes=[1, 2]) if mirrored else image(x)
+    # An even window favours the side before its centre.
+    mirrored = op.size % 2 == 0 and op.favours == "after"
+    flipped = [1, 2] if op.region == "within" else [0]
+    view = image(x).then("Flip", axes=flipped) if mirrored else image(x)
     y = view.then(
         "LRN",
         region_type=op.region == "within",
@@ -98,7 +99,7 @@ def lrn(net: Net, op: Lrn, x: Blob) -> Blob:
         beta=op.beta,
         bias=op.k,
     )
-    return y.then("Flip", axes=[1, 2]) if mirrored else y.view(*x.shape)
+    return (y.then("Flip", axes=flipped) if mirrored else y).view(*x.shape)
 
 
 @DIALECT.lowers(Softmax)
