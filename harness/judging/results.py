@@ -155,6 +155,29 @@ class Result:
         return Exit.OK
 
 
+@dataclass(frozen=True)
+class LayerRecord:
+    """What recognises a layer in another report, with its status on each back end."""
+
+    document: str
+    name: str
+    type: str
+    case: str
+    """The id of its operator, attributes and shapes; empty if it was not read."""
+    statuses: dict[str, Status]
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """The report than which no layer may be worse. Its layers travel with shards and journals."""
+
+    report: str = field(compare=False)
+    layers: tuple[LayerRecord, ...]
+
+    def __str__(self) -> str:
+        return self.report
+
+
 @dataclass(frozen=True, kw_only=True)
 class Run:
     """What is needed to repeat a run, and to tell whether two shards belong to one."""
@@ -179,6 +202,9 @@ class Run:
     """The names of the files that `check` was given."""
     min_coverage: float | None = None
     """The percentage of the layers that each back end must have tested; None stands for 100."""
+    baseline: Baseline | None = None
+    unloaded: dict[str, dict[str, str]] = field(default_factory=dict)
+    """By back end and document, why a runtime cannot load a file that `check` was given."""
     chains_left_out: int = 0
     """The model's chains that a limit or an option kept from running."""
     sources: Sources | None = None

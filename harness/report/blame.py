@@ -7,7 +7,7 @@ from typing import Self
 
 from opparity.harness.backend import backends
 from opparity.harness.judging.backward import inputs_named
-from opparity.harness.judging.results import Cause, Finding, Report, Result, Status
+from opparity.harness.judging.results import Cause, Finding, LayerRow, Report, Result, Status
 from opparity.harness.judging.trials import is_bare
 from opparity.harness.report.wording import listed
 from opparity.ops.case import Case, Chain, Origin
@@ -32,7 +32,7 @@ class Layer:
     type: str = field(compare=False)
 
     @classmethod
-    def of(cls, node: Origin | Skipped, op: str = "") -> Self:
+    def of(cls, node: Origin | Skipped | LayerRow, op: str = "") -> Self:
         return cls(node.document, node.line, node.name, node.type or op)
 
     @property

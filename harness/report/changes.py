@@ -1,14 +1,26 @@
 """What changed between two reports."""
 
+import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from opparity.harness.judging.results import DIVERGENT, OUR_FAILURES, Report, Result, Run
+from opparity.harness.judging.results import (
+    DIVERGENT,
+    OUR_FAILURES,
+    LayerRow,
+    Report,
+    Result,
+    Run,
+    Status,
+)
+from opparity.harness.report import baseline, matching
+from opparity.harness.report.blame import Layer
 from opparity.harness.report.outcomes import ran
 from opparity.harness.report.wording import counted, one_line, percent
 from opparity.harness.runtimes.info import BackendInfo
 from opparity.ops.casefile import CaseRecord
+from opparity.ops.operator import GRAPH
 
 NEW = "New divergences"
 LOST = "Lost coverage"
@@ -36,10 +48,11 @@ class Change:
     regression: bool = False
     backend: str = ""
     case: str = ""
+    layer: str = ""
 
     @property
     def subject(self) -> str:
-        return " on ".join(filter(None, (self.case, self.backend)))
+        return " on ".join(filter(None, (self.layer or self.case, self.backend)))
 
     @property
     def direction(self) -> Direction:
@@ -53,7 +66,7 @@ class Comparison:
     old: Run
     changes: tuple[Change, ...]
     added: int
-    """Results that only the new report has."""
+    """Results that only the new report has; of a model, its new rows of layers."""
 
     @property
     def regressions(self) -> int:
@@ -80,9 +93,17 @@ def compare(old: Report, new: Report) -> Comparison:
     cases = {case.id: case for case in new.cases}
     same_data = old.run.seed == new.run.seed
     changes = list(_versions(old, new))
-    added = 0
+    added, is_model = 0, bool(old.layers and new.layers)
+    if is_model:
+        rows = list(baseline.statuses_before(matching.records(old), new))
+        added = sum(status is None for status, _ in rows)
+        changes += filter(None, itertools.starmap(_layer_change, rows))
+        if _has_chains(old) and not _has_chains(new):
+            changes.append(Change(LOST, "the chains did not run", True))
     for result in new.results:
         earlier = before.pop((result.case, result.backend), None)
+        if is_model and _shows_in_layers(earlier, result, cases[result.case]):
+            continue
         added += earlier is None
         change = _verdict_change(earlier, result)
         if earlier and not change and earlier.verdict == result.verdict == "pass":
@@ -94,9 +115,38 @@ def compare(old: Report, new: Report) -> Comparison:
         if backend not in new.backends:
             changes.append(Change(LOST, "the back end did not run", True, backend))
     for (case, backend), earlier in before.items():
-        if backend in new.backends:
+        if backend in new.backends and not is_model:
             changes.append(Change(LOST, f"{_state(earlier)} -> no result", True, backend, case))
     return Comparison(old.run, tuple(changes), added)
+
+
+def _has_chains(report: Report) -> bool:
+    return report.run.command == "verify" or GRAPH in report.run.operators
+
+
+def _shows_in_layers(old: Result | None, new: Result, case: CaseRecord) -> bool:
+    """A model's cases come and go with its chains, so its layers tell what began or ceased."""
+    if old is None:
+        return True
+    if ran(old) and not ran(new):
+        return bool(case.origins)
+    return (ran(old), old.diverges) != (ran(new), new.diverges)
+
+
+def _layer_change(before: Status | None, row: LayerRow) -> Change | None:
+    if row.status == (before or "right"):
+        return None
+    is_worse = baseline.is_worse(before, row.status)
+    if row.status == "untested":
+        heading, is_worse = LOST, True
+    elif row.status == "right":
+        heading = GAINED if before == "untested" else FIXED
+    elif (before, row.status) == ("fails", "wrong"):
+        heading = SILENCED
+    else:
+        heading = NEW if is_worse else ALTERED
+    text = ": ".join(filter(None, (f"{before or 'new'} -> {row.status}", row.reason)))
+    return Change(heading, one_line(text), is_worse, row.backend, layer=Layer.of(row).title)
 
 
 def _state(result: Result | None) -> str:

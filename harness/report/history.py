@@ -1,18 +1,18 @@
 """A folder of earlier reports: the trend, and the run to compare with."""
 
 import itertools
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from opparity.harness.basics.errors import BadInput
 from opparity.harness.judging.results import Report, Run
-from opparity.harness.report import outcomes, store
+from opparity.harness.report import matching, outcomes, store
 from opparity.harness.report.changes import Comparison, compare
 from opparity.harness.report.outcomes import Tally
 
 RUNS_SHOWN = 30
+MOST_LAYERS = 2 / 3
 
 
 @dataclass(frozen=True)
@@ -73,20 +73,10 @@ def _comparable(
 
 
 def _same_model(one: Report, other: Report) -> bool:
-    """By its layers, since many files are called model.onnx. One run may have tested more."""
-
-    def cases(report: Report) -> Counter[tuple[str, str]]:
-        return Counter((origin.name, case.id) for case in report.cases for origin in case.origins)
-
-    def skipped(report: Report) -> Counter[tuple[str, str]]:
-        return Counter((node.name, node.type) for node in report.skipped if node.computes)
-
-    def names(report: Report) -> Counter[str]:
-        return Counter(name for name, _ in (cases(report) + skipped(report)).elements())
-
-    fewer, more = sorted((one, other), key=lambda report: cases(report).total())
-    is_part = cases(fewer) <= cases(more) and skipped(more) <= skipped(fewer)
-    return is_part and names(one) == names(other)
+    """By most of its layers, since many files are called model.onnx."""
+    old, new = matching.records(one), matching.records(other)
+    cases = ({new[at].case, old[before].case} for at, before in matching.partners(old, new).items())
+    return sum(len(pair - {""}) < 2 for pair in cases) >= MOST_LAYERS * max(len(old), len(new))
 
 
 def _earlier(folder: Path, run: Run, problems: list[str]) -> list[tuple[Run, Path]]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from opparity.harness.basics.errors import Exit
 from opparity.harness.judging.results import OUR_FAILURES, Report, Result
-from opparity.harness.report import outcomes, repeat, wording
+from opparity.harness.report import baseline, outcomes, repeat, wording
 from opparity.harness.report.answer import Answer
 from opparity.harness.report.rendering import render
 from opparity.ops.casefile import CaseRecord
@@ -63,14 +63,17 @@ def _of_layers(answer: Answer, commands: Commands) -> Iterator[tuple[str, Test]]
     """A test for each layer, and one for whatever else fails the run."""
     report = answer.report
     results = {(result.case, result.backend): result for result in report.results}
+    worse = set(baseline.worse(report))
     for each in answer.standings:
         layer, name, reason = each.layer, each.backend, each.row().reason
         # Equal layers share one result, and so its time.
         result, tag = results.pop((each.case, name), None), LAYER_TAGS.get(each.status, "failure")
-        lines = [reason]
+        lines, status = [reason], str(each.status)
+        if tag == "failure" and report.run.baseline and each.row() not in worse:
+            tag, status = "skipped", f"{status}, and no worse than in the baseline"
         if each.case and tag == "failure":
             lines += [command.of(each.case) for command in commands[name]]
-        message = wording.one_line(f"{each.status}: {reason}")
+        message = wording.one_line(f"{status}: {reason}")
         seconds, text = result.seconds if result else 0.0, "\n".join(lines)
         yield (
             name,

@@ -14,6 +14,7 @@ from opparity.ops.casefile import CaseRecord, Skipped
 from opparity.ops.tensor import precision_of
 
 INVALID = "the layer is invalid"
+UNLOADED = "the model does not load"
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,19 @@ def standings(report: Report, problems: list[Problem]) -> list[Standing]:
         found.append(_blamed(alone, *gravest) if gravest else alone)
     if len(report.run.options.precisions) > 1:
         found = _gravest(found)
-    return sorted(found, key=lambda each: each.layer)
+    return sorted(_unloaded(report, found), key=lambda each: each.layer)
+
+
+def _unloaded(report: Report, found: list[Standing]) -> Iterator[Standing]:
+    """No layer of a file that does not load is right, unless another explains the refusal."""
+    explained = {(each.backend, each.layer.document) for each in found if each.status == "fails"}
+    for each in found:
+        backend, document = each.backend, each.layer.document
+        why = report.run.unloaded.get(backend, {}).get(document)
+        if why is None or each.status == "wrong" or (backend, document) in explained:
+            yield each
+        else:
+            yield Standing(each.layer, backend, "fails", f"{UNLOADED}: {one_line(why, 600)}")
 
 
 def _gravest(found: list[Standing]) -> list[Standing]:
@@ -109,7 +122,7 @@ def _verdict(
         return "untested", where + why_not_run(result)
     if case.outputs and not any(tensor.size for tensor in case.outputs) and not is_bare(origin):
         return "untested", "its outputs are empty, so no element was judged"
-    if result.unjudged == 1:
+    if result.unjudged == 1 and result.yardstick == "bound":
         return "untested", "the bound is too wide to judge any element"
     if any(finding.verdict == "timeout" for finding in result.findings):
         return "untested", "its trials ended when an equal layer or a chain hung"

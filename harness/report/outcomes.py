@@ -7,7 +7,9 @@ from fractions import Fraction
 
 from opparity.harness.basics.errors import Exit
 from opparity.harness.judging.results import DIVERGENT, OUR_FAILURES, Report, Result, Status
-from opparity.harness.report.wording import counted, percent
+from opparity.harness.report import baseline
+from opparity.harness.report.blame import Layer
+from opparity.harness.report.wording import counted, listed, percent
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,8 @@ def caveats(result: Result) -> list[str]:
     """What a verdict rests on."""
     notes = ["composed from the runtime's other layers, so not its own"] * result.composed
     notes += [f"needed the allowance {name}" for name in result.allowances]
+    if result.yardstick == "typical":
+        notes.append("decided by the typical error of whole tensors")
     if is_partly_judged(result):
         notes.append(f"the bound was too wide to judge {percent(result.unjudged)} of the output")
     return notes
@@ -130,7 +134,7 @@ def status(report: Report) -> Exit:
     """The exit status of the run. For a model, what was seen to be wrong comes before all else."""
     if report.run.command == "run":
         return max((result.status for result in report.results), default=Exit.OK)
-    if any(row.status not in ("right", "untested") for row in report.layers) or unplaced(report):
+    if any(row.status != "untested" for row in baseline.worse(report)) or unplaced(report):
         return Exit.DIVERGENCE
     if any(result.verdict in OUR_FAILURES for result in report.results) or not report.run.complete:
         return Exit.HARNESS_FAILED
@@ -164,13 +168,29 @@ def shortfalls(report: Report) -> list[str]:
     }
     if not any(shares.values() if shares else map(ran, report.results)):
         return ["No layer was tested, which no option accepts"]
-    least = 100 if run.min_coverage is None else run.min_coverage
+    found, least = [], 100 if run.min_coverage is None else run.min_coverage
     lowest = min(shares, key=shares.__getitem__, default="")
-    if not lowest or shares[lowest] >= Fraction(str(least)):
-        return []
-    enough = f"{10 * shares[lowest] // 1 / 10:g}"
-    found = f"{lowest} tested {enough}% of the layers, and {least:g}% are required"
-    return [f"{found}: --min-coverage {enough} accepts that"]
+    if lowest and shares[lowest] < Fraction(str(least)):
+        enough = f"{10 * shares[lowest] // 1 / 10:g}"
+        tested = f"{lowest} tested {enough}% of the layers, and {least:g}% are required"
+        found.append(f"{tested}: --min-coverage {enough} accepts that")
+    if run.baseline and any(row.status == "untested" for row in baseline.worse(report)):
+        found.append("A layer is newly untested: a report of this run as --baseline accepts that")
+    return found
+
+
+def against_baseline(report: Report) -> str:
+    """How the layers compare with the run's baseline; empty if it has none."""
+    run = report.run
+    if not run.baseline:
+        return ""
+    is_whole = run.complete and not run.shard
+    rows = [row for row in baseline.worse(report) if is_whole or row.status != "untested"]
+    names = [layer.title for layer in sorted(set(map(Layer.of, rows)))]
+    if not names:
+        return f"No layer is worse than in {run.baseline}" + " so far" * (not is_whole)
+    some = f"{counted(len(names), 'layer')} {'are' if names[1:] else 'is'}"
+    return f"{some} worse than in {run.baseline}: {listed(names)}"
 
 
 def tone(report: Report) -> str:

@@ -22,6 +22,7 @@ SAME_RUN = {
     "selection": "selection of cases and back ends",
     "documents": "model",
     "min_coverage": "--min-coverage",
+    "baseline": "--baseline",
     "options.modes": "mode",
 }
 SAME_BACKEND = ("version", "lock", "target", "opset")
@@ -39,6 +40,7 @@ def merge(shards: Sequence[Shard]) -> Report:
         processor="; ".join(dict.fromkeys(run.processor for run in runs)),
         platform="; ".join(dict.fromkeys(run.platform for run in runs)),
         shard=None,
+        unloaded={name: why for run in runs for name, why in run.unloaded.items()},
         planned=sum(run.planned for run in runs),
         complete=all(r.run.complete and len(r.results) >= r.run.planned for r in reports),
         seconds=max(run.seconds for run in runs),

@@ -5,11 +5,11 @@ import dataclasses
 from pathlib import Path
 
 from opparity.harness.basics.errors import BadInput
-from opparity.harness.basics.text import printable
+from opparity.harness.basics.text import as_utf8, printable
 from opparity.harness.commands.options import Add
 from opparity.harness.commands.options.project import load_project
-from opparity.harness.judging.results import Report, Run
-from opparity.harness.report import outcomes
+from opparity.harness.judging.results import Baseline, Report, Run
+from opparity.harness.report import matching, outcomes, store
 from opparity.harness.report.files import PAGE
 from opparity.harness.report.layer_text import conclusion
 
@@ -21,15 +21,28 @@ def add_gate_options(add: Add) -> None:
         metavar="PERCENT",
         help="exit 4 if a back end tested less of the model's layers (default: 100)",
     )
+    add("--baseline", metavar="REPORT", help="exit 0 if no layer is worse than in that report")
 
 
 def gated(args: argparse.Namespace, run: Run) -> Run:
     """The run, with what its exit status is to be measured against. Raises `BadInput`."""
-    given = (args.min_coverage, load_project().min_coverage, 100.0)
+    project = load_project()
+    path = project.baseline if args.baseline is None else args.baseline
+    # A baseline names the layers that may be untested, which is stricter than a percentage.
+    given = (args.min_coverage, project.min_coverage, 0.0 if path else 100.0)
     least = next(percent for percent in given if percent is not None)
     if not 0 <= least <= 100:
         raise BadInput("--min-coverage takes a percentage from 0 to 100")
-    return dataclasses.replace(run, min_coverage=least)
+    return dataclasses.replace(run, min_coverage=least, baseline=_baseline(path) if path else None)
+
+
+def _baseline(path: str) -> Baseline:
+    report = store.load_report(Path(path))
+    if not report.layers:
+        raise BadInput(f"{path}: --baseline takes a report of check or verify, with its layers")
+    if report.run.shard or not report.run.complete:
+        raise BadInput(f"{path}: --baseline takes a whole run, not a shard or an incomplete one")
+    return Baseline(as_utf8(path), matching.records(report))
 
 
 def answer(args: argparse.Namespace, report: Report, folder: Path | None) -> int:

@@ -17,6 +17,7 @@ class Project(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename="k
     timeout: float | None = None
     cache_mb: int | None = None
     min_coverage: float | None = None
+    baseline: str | None = None
 
 
 class _Tools(msgspec.Struct):
@@ -45,4 +46,5 @@ def load_project() -> Project:
         project,
         python={name: located(text) for name, text in project.python.items()},
         known=tuple(map(located, project.known)),
+        baseline=project.baseline and located(project.baseline),
     )

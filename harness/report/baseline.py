@@ -1,0 +1,28 @@
+"""Which layers are worse than in an earlier report."""
+
+from collections.abc import Iterator, Sequence
+
+from opparity.harness.judging.results import LayerRecord, LayerRow, Report, Status
+from opparity.harness.report import matching
+from opparity.harness.report.blame import GRAVEST_FIRST
+
+
+def statuses_before(
+    old: Sequence[LayerRecord], report: Report
+) -> Iterator[tuple[Status | None, LayerRow]]:
+    """Each row, after its earlier status. A new layer has none, nor has any on a new back end."""
+    partners = matching.partners(old, matching.records(report))
+    for backend in report.backends:
+        for at, row in enumerate(row for row in report.layers if row.backend == backend):
+            yield old[partners[at]].statuses.get(backend) if at in partners else None, row
+
+
+def is_worse(before: Status | None, now: Status) -> bool:
+    return GRAVEST_FIRST.index(now) < GRAVEST_FIRST.index(before or "right")
+
+
+def worse(report: Report) -> list[LayerRow]:
+    """The rows that are not right, and that the run's baseline does not excuse."""
+    known = report.run.baseline
+    pairs = statuses_before(known.layers, report) if known else ((None, r) for r in report.layers)
+    return [row for before, row in pairs if is_worse(before, row.status)]
