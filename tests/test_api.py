@@ -4,12 +4,15 @@ import re
 import subprocess
 import sys
 from importlib.metadata import version
+from typing import Unpack, get_type_hints
 
 import numpy as np
 import pytest
 from commands import ROOT
 
 import opparity
+from opparity.harness.api.models import CheckOptions, VerifyOptions
+from opparity.harness.cli import build_parser
 from opparity.ops.mutants import implementations
 from opparity.ops.operator import operators
 
@@ -153,7 +156,7 @@ def test_check_takes_the_command_s_options(tmp_path, capsys):
         ("r", "caffe", "right")
     ]
     assert (report.run.seed, report.cases[0].inputs[0].shape) == (4, (2, 3))
-    assert capsys.readouterr().out == ""
+    assert (report.status, capsys.readouterr().out) == (0, "")
 
 
 @pytest.mark.parametrize("function", [opparity.check, opparity.verify])
@@ -169,3 +172,15 @@ def test_verify_takes_arrays():
     model, inputs = ROOT / "examples/pooling_head.onnx", {"tokens": np.eye(8, 16, dtype="f4")}
     report = opparity.verify(model, inputs=inputs, backend="onnxruntime")
     assert [row.name for row in report.layers if row.status == "wrong"] == ["flip", "pool"]
+    assert report.status == 1
+
+
+@pytest.mark.parametrize(
+    ("command", "keywords"), [("check", CheckOptions), ("verify", VerifyOptions)]
+)
+def test_the_typed_keywords_are_the_command_s_options(command, keywords):
+    parser = build_parser(command)._subparsers._group_actions[0].choices[command]
+    words = [word for word in parser._option_string_actions if word.startswith("--")]
+    options = {word[2:].replace("-", "_") for word in words} - {"help", "verbose"}
+    assert set(keywords.__annotations__) == options | {"backends"}
+    assert get_type_hints(getattr(opparity, command))["options"] == Unpack[keywords]

@@ -3,20 +3,79 @@
 import argparse
 import importlib
 import os
-import tempfile
-from collections.abc import Iterator, Mapping
-from pathlib import Path
-from typing import Any, NoReturn
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn, TypedDict, Unpack
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from opparity.harness.basics.errors import BadInput
-from opparity.harness.judging.results import Report
+from opparity.harness.basics.errors import BadInput, Exit
+from opparity.harness.judging.results import Report, Size
+from opparity.harness.report import outcomes
 
 File = str | os.PathLike[str]
+Names = str | Sequence[str]
 
 
-def check(*files: File, **options: Any) -> Report:
+class ModelOptions(TypedDict, total=False):
+    """The options of both commands. None stands for the default."""
+
+    backend: Names | None
+    backends: Names | None
+    python: Mapping[str, File] | Names | None
+    target: Mapping[str, str] | Names | None
+    input: Mapping[str, Sequence[int] | File] | Names | None
+    seed: int | None
+    precision: Names | None
+    isa: str | None
+    dynamic: bool
+    threads: int | None
+    processes: int | str | None
+    timeout: float | None
+    no_cache: bool
+    known: File | Sequence[File] | None
+    no_known: bool
+    report: File | None
+    history: File | None
+    keep_values: bool
+    min_coverage: float | None
+    baseline: File | None
+    max_file_mb: int | None
+    max_text_mb: int | None
+    max_nesting: int | None
+    max_nodes: int | None
+    max_elements: int | None
+    max_memory_mb: int | None
+    max_work: int | None
+
+
+class CheckOptions(ModelOptions, total=False):
+    op: Names | None
+    no_graphs: bool
+    opset: int | None
+    data: Names | None
+    grad: bool
+    size: Size | None
+    case: Names | None
+    sample: int | None
+    shard: str | None
+
+
+class VerifyOptions(ModelOptions, total=False):
+    weights: File | None
+    inputs: File | Mapping[str, ArrayLike] | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelReport(Report):
+    @property
+    def status(self) -> Exit:
+        """The integer with which the command would exit."""
+        return outcomes.status(self)
+
+
+def check(*files: File, **options: Unpack[CheckOptions]) -> ModelReport:
     """Run `opparity check` on the files, and return its report.
 
     Each keyword is one of the command's options, as in `backend=["caffe", "ncnn"]`,
@@ -25,17 +84,16 @@ def check(*files: File, **options: Any) -> Report:
     return _report("check", files, options)
 
 
-def verify(model: File, **options: Any) -> Report:
+def verify(model: File, **options: Unpack[VerifyOptions]) -> ModelReport:
     """Run `opparity verify` on the model, and return its report.
 
     Each keyword is one of the command's options, as in `weights="net.caffemodel"` or
     `inputs="sample.npz"`; `inputs` may also be arrays by name. Bad input raises `ValueError`.
     """
-    if not isinstance(options.get("inputs"), Mapping):
-        return _report("verify", (model,), options)
-    with tempfile.TemporaryDirectory() as folder:
-        np.savez(path := Path(folder, "inputs.npz"), **options["inputs"])
-        return _report("verify", (model,), {**options, "inputs": path})
+    if isinstance(arrays := options.get("inputs"), Mapping):
+        given = {name: np.asarray(array) for name, array in arrays.items()}
+        return _report("verify", (model,), {**options, "inputs": None}, inputs=given)
+    return _report("verify", (model,), options)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -44,19 +102,21 @@ class _Parser(argparse.ArgumentParser):
         raise ValueError(f"{message}; the options are: {valid}")
 
 
-def _report(name: str, files: tuple[File, ...], options: dict[str, Any]) -> Report:
+def _report(
+    name: str, files: tuple[File, ...], options: Mapping[str, Any], **parsed: object
+) -> ModelReport:
     command = importlib.import_module(f"opparity.harness.commands.{name}")
     parser = _Parser(add_help=False, allow_abbrev=False)
     command.configure(parser)
     # The caller's process may have threads, which make a fork unsafe.
-    parser.set_defaults(processes="1")
+    parser.set_defaults(processes="1", **parsed)
     words = [word for key, value in options.items() for word in _words(key, value)]
     args = parser.parse_args([*words, "--", *(os.fspath(file) for file in files)])
     try:
-        report: Report = command.report_of(args)
+        report = command.report_of(args)
     except BadInput as problem:
         raise ValueError(str(problem)) from None
-    return report
+    return ModelReport(**vars(report))
 
 
 def _is_long(option: str) -> bool:

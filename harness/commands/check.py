@@ -13,16 +13,19 @@ from opparity.harness.commands.options import gate
 from opparity.harness.commands.options.documents import (
     add_document_options,
     derive_from,
+    input_shape,
     limits_from,
 )
 from opparity.harness.commands.options.project import load_project
 from opparity.harness.judging.results import DIVERGENT, Report
+from opparity.harness.judging.sources import Sources
 from opparity.harness.report.files import keep_for_repro
 from opparity.harness.running import selection
 from opparity.harness.running.plan import plan
 from opparity.harness.running.runner import Runner
-from opparity.harness.running.suite import describe_run, run_jobs, start_recorder
+from opparity.harness.running.suite import describe_run, install, run_jobs, start_recorder
 from opparity.harness.runtimes import cache
+from opparity.harness.verifying import loading, originals
 from opparity.ops.casefile import CaseRecord, Skipped
 from opparity.ops.graphs.precisions import in_each
 from opparity.ops.operator import GRAPH
@@ -35,6 +38,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_document_options(parser)
     options.add_suite_options(parser.add_argument, size="full")
     options.add_process_option(parser.add_argument)
+    options.add_values_option(parser.add_argument)
     gate.add_gate_options(parser.add_argument)
 
 
@@ -50,6 +54,9 @@ def run(args: argparse.Namespace) -> int:
 def report_of(args: argparse.Namespace) -> Report:
     processes = options.processes_from(args)
     runner = Runner(dataclasses.replace(options.settings_from(args), as_written=True))
+    args.files, shapes = originals.in_place_of_reports(args.files)
+    args.input = [*(f"{name}={'x'.join(map(str, s))}" for name, s in shapes.items()), *args.input]
+    shapes, limits = dict(map(input_shape, args.input)), limits_from(args)
     derived = derive_from(args, with_chains=GRAPH in options.ops_from(args))
     if derived.lacking_inputs:
         raise BadInput("\n".join(derived.lacking_inputs))
@@ -58,7 +65,7 @@ def report_of(args: argparse.Namespace) -> Report:
     for name in chosen.backends:
         runner.divergences(name)  # a bad file of them is refused before the run
     sized, precisions = selection.at_size(derived.cases, chosen.size), runner.settings.precisions
-    whole = plan(in_each(sized, precisions) if precisions else sized, chosen, limits_from(args))
+    whole = plan(in_each(sized, precisions) if precisions else sized, chosen, limits)
     skipped = (*derived.skipped, *whole.left_out)
     if not whole.jobs and not any(node.invalid for node in skipped):
         _require_layers(args.files, whole.left_out, derived.skipped)
@@ -70,9 +77,15 @@ def report_of(args: argparse.Namespace) -> Report:
         command="check",
         documents=tuple(as_utf8(path.name) for path in args.files),
         chains_left_out=whole.chains_left_out,
+        sources=Sources.of(args.files, shapes),
     )
+    described = gate.gated(args, described)
+    install(runner, chosen.backends)
+    with Runner(runner.settings) as loader:
+        unloaded = loading.refusals(args.files, limits, loader, chosen.backends, shapes)
+    described = dataclasses.replace(described, unloaded=unloaded)
     cases = [CaseRecord.of(job.case) for job in whole.jobs]
-    recorder = start_recorder(args, gate.gated(args, described), skipped, cases, chosen.backends)
+    recorder = start_recorder(args, described, skipped, cases, chosen.backends)
     return run_jobs(jobs, runner, recorder, processes)
 
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from opparity.harness.basics.errors import BadInput, Exit
-from opparity.harness.report import history, outcomes, shards, store
-from opparity.harness.report.files import PAGE, VIEWS, write_report
-from opparity.harness.report.layer_text import conclusion
+from opparity.harness.commands.options import gate
+from opparity.harness.report import history, shards, store
+from opparity.harness.report.files import VIEWS, write_report
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -20,6 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--history", type=Path, metavar="FOLDER", help="earlier reports, for the trend"
     )
+    gate.add_verbose_option(parser.add_argument)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -33,11 +34,10 @@ def run(args: argparse.Namespace) -> int:
             raise BadInput(f"{args.report} is one of the shards; give --report another folder")
     report = shards.merge([(path, store.load_report(path)) for path in paths])
     write_report(args.report, report, args.history)
-    print(conclusion(report, args.report))
-    print(f"Report: {args.report / PAGE}")
+    status = gate.answer(args, report, args.report)
     # An interrupted shard must not let a CI job pass.
     is_cut_short = report.run.command == "run" and not report.run.complete
-    return Exit.HARNESS_FAILED if is_cut_short else outcomes.status(report)
+    return Exit.HARNESS_FAILED if is_cut_short else status
 
 
 def _shards_among(paths: Sequence[Path]) -> list[Path]:

@@ -73,17 +73,20 @@ class Answer:
         return [status for status in MEANINGS if status in present]
 
     def named(self) -> Iterator[tuple[Status, Group]]:
-        """The layers that are not right, by status. Causes come before what follows from them."""
+        """The layers that are not right, by status. Causes come before what follows from them.
+
+        A group has a text only if it is a stretch somewhere in which a fault is.
+        """
         for status in GRAVEST_FIRST[:3]:
-            for group in self._grouped((status, s) for s in self.standings if s.status == status):
-                yield status, group
+            said = ((each.stretch, each) for each in self.standings if each.status == status)
+            yield from ((status, group) for group in self._grouped(said))
         by_backends = defaultdict[tuple[str, ...], list[Layer]](list)
         for gap in self.gaps:
             by_backends[gap.backends] += gap.layers
         by_backends[()] += [one for gap in (*self.invalid, *self.gaps) for one in gap.followers]
         for names, some in by_backends.items():
             if some:
-                yield "untested", Group("untested", names, some)
+                yield "untested", Group("", names, some)
 
     @cached_property
     def invalid(self) -> list[Group]:
@@ -98,7 +101,18 @@ class Answer:
 
     @cached_property
     def caveats(self) -> list[Group]:
-        return self._grouped((caveat, s) for s in self.standings for caveat in s.caveats)
+        infos = self.report.backends
+        changed = [(why, s) for s in self.standings if (why := infos[s.backend].unlike_default)]
+        return self._grouped([*changed, *((why, s) for s in self.standings for why in s.caveats)])
+
+    @cached_property
+    def chains_not_run(self) -> list[str]:
+        run, notes = self.report.run, []
+        if run.command == "check" and run.documents and GRAPH not in run.operators:
+            notes.append("Chains were not run, so a fault that needs two layers would not show.")
+        if run.chains_left_out:
+            notes.append(f"{counted(run.chains_left_out, 'chain')} left out by a limit or option.")
+        return notes
 
     @cached_property
     def chain_notes(self) -> list[str]:
@@ -107,11 +121,7 @@ class Answer:
         if run.command == "verify":
             return []
         chains = {case.id: case for case in report.cases if case.chains}
-        notes = []
-        if run.documents and GRAPH not in run.operators:
-            notes.append("Chains were not run, so a fault that needs two layers would not show.")
-        if run.chains_left_out:
-            notes.append(f"{counted(run.chains_left_out, 'chain')} left out by a limit or option.")
+        notes = list(self.chains_not_run)
         for name in report.backends if chains else ():
             results = [r for r in report.results if r.backend == name and r.case in chains]
             lacking = Counter(filter(None, (_why_unjudged(chains[r.case], r) for r in results)))

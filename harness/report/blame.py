@@ -1,15 +1,16 @@
 """Which of a model's layers answer for each finding."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Self
 
 from opparity.harness.backend import backends
 from opparity.harness.judging.backward import inputs_named
 from opparity.harness.judging.results import Cause, Finding, LayerRow, Report, Result, Status
 from opparity.harness.judging.trials import is_bare
-from opparity.harness.report.wording import listed
+from opparity.harness.report.wording import listed, steps
 from opparity.ops.case import Case, Chain, Origin
 from opparity.ops.casefile import CaseRecord, Skipped
 from opparity.ops.tensor import OutOfScope, precision_of
@@ -67,8 +68,22 @@ class Problem:
         return self.findings[0].located
 
     @property
+    def is_overflow(self) -> bool:
+        return self.findings[0].kind == "overflow"
+
+    @property
     def where(self) -> str:
-        return listed([" -> ".join(map(str, place)) for place in self.places])
+        return listed([self.titles(place, str) for place in self.places])
+
+    def titles(self, place: Place, name: Callable[[Layer], str] = attrgetter("title")) -> str:
+        if self.is_located or len(place) == 1:
+            return " -> ".join(map(name, place))
+        return f"somewhere in {name(place[0])} to {name(place[-1])} ({len(place):,} layers)"
+
+    @property
+    def listing(self) -> list[str]:
+        """The case as lines. A stretch that only holds the fault may be the whole model."""
+        return steps(self.case, self.findings[0].steps) if self.is_located else []
 
     @property
     def causes(self) -> list[Cause | None]:
@@ -77,6 +92,8 @@ class Problem:
     @property
     def happening(self) -> str:
         first = self.findings[0]
+        if self.is_overflow:
+            return "overflows the model's own precision"
         what = WHAT_HAPPENS[first.verdict]
         if first.gradient and first.verdict == "mismatch":
             what = f"gives a wrong gradient for {inputs_named(first.gradient)}"
@@ -91,13 +108,19 @@ class Problem:
 
     @property
     def circumstance(self) -> str:
+        if self.is_overflow:
+            return "through no fault of the runtime"
+        if not self.is_located:
+            return "and no fewer layers show it"
         if len(self.places[0]) > 1:
             return "only together"
         return "on the values that a chain of the model gives it" if self.in_chain else ""
 
     @property
     def evidence(self) -> str:
-        return f"{self.findings[0].detail} [{self.findings[0].dataset} data]"
+        first = self.findings[0]
+        yardstick = ", judged by the typical error" * (first.yardstick == "typical")
+        return f"{first.detail} [{first.dataset} data{yardstick}]"
 
 
 def status_of(finding: Finding) -> Status:
@@ -117,7 +140,7 @@ def problems(report: Report) -> list[Problem]:
     shown = [
         pair
         for result in report.results
-        if result.diverges
+        if result.findings or (result.diverges and cases[result.case].chains)
         for pair in _shown(cases[result.case], result)
     ]
     shown.sort(key=lambda pair: _precedence(*pair))
@@ -131,13 +154,15 @@ def problems(report: Report) -> list[Problem]:
             told[backend, place[0]].append(layers)
         key = backend, problem.case.id, problem.findings, problem.in_chain
         kept.setdefault(key, problem).places.append(place)
-    return sorted(kept.values(), key=lambda p: (GRAVEST_FIRST.index(p.status), p.places[0]))
+    return sorted(
+        kept.values(), key=lambda p: (GRAVEST_FIRST.index(p.status), not p.is_located, p.places[0])
+    )
 
 
 def _precedence(problem: Problem, place: Place) -> tuple[object, ...]:
-    steps = len(problem.case.chains[0]) if problem.in_chain else 0
+    length = len(problem.case.chains[0]) if problem.in_chain else 0
     gravity = GRAVEST_FIRST.index(problem.status)
-    return gravity, len(place), steps, place, problem.case.id, problem.backend
+    return gravity, len(place), length, place, problem.case.id, problem.backend
 
 
 def _shown(case: CaseRecord, result: Result) -> Iterator[tuple[Problem, Place]]:
@@ -147,15 +172,15 @@ def _shown(case: CaseRecord, result: Result) -> Iterator[tuple[Problem, Place]]:
         if own and not is_invalid_layer(case, origin):
             yield Problem(result.backend, case, own, False), (Layer.of(origin, case.op),)
     for chain, own in zip(case.chains, of_chains, strict=True):
-        for steps, located in dict.fromkeys((f.steps, f.located) for f in own):
-            if place := failing_layers(chain, steps):
-                alike = tuple(f for f in own if (f.steps, f.located) == (steps, located))
+        for failing, located in dict.fromkeys((f.steps, f.located) for f in own):
+            if place := failing_layers(chain, failing):
+                alike = tuple(f for f in own if (f.steps, f.located) == (failing, located))
                 yield Problem(result.backend, case, alike, True), place
 
 
-def failing_layers(chain: Chain, steps: Sequence[int]) -> Place:
+def failing_layers(chain: Chain, failing: Sequence[int]) -> Place:
     """A step that only joins two layers counts for the later, whose input it reshapes."""
-    chosen = set(steps or range(len(chain)))
+    chosen = set(failing or range(len(chain)))
     origins = [origin for at, origin in enumerate(chain) if origin and at in chosen]
     later = [origin for origin in chain[min(chosen, default=0) :] if origin]
     answering = _answering(origins or later[:1] or [origin for origin in chain if origin])
@@ -190,7 +215,7 @@ def _own_findings(
 def _spellings(record: CaseRecord, origins: Sequence[Origin], backend: str) -> list[str | None]:
     """None stands for all, also where this installation lacks the back end or the operator."""
     try:
-        dialect, case = backends()[backend].language(), record.case()
+        dialect, case = backends()[backend].language(), record.outline()
     except (KeyError, OutOfScope):
         return [None] * (len(origins) + len(record.chains))
     return [

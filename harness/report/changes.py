@@ -130,6 +130,8 @@ def _shows_in_layers(old: Result | None, new: Result, case: CaseRecord) -> bool:
         return True
     if ran(old) and not ran(new):
         return bool(case.origins)
+    if old.diverges and new.diverges:
+        return old.known == new.known
     return (ran(old), old.diverges) != (ran(new), new.diverges)
 
 

@@ -5,22 +5,25 @@ from pathlib import Path
 
 from opparity.harness.basics.text import printable
 from opparity.harness.judging.results import OUR_FAILURES, Report
-from opparity.harness.report import explain, outcomes, repeat, verified
+from opparity.harness.report import explain, outcomes, verified
 from opparity.harness.report.answer import Answer, Group
 from opparity.harness.report.blame import Layer, Problem
+from opparity.harness.report.brief import brief, next_step
 from opparity.harness.report.terminal import matrix
-from opparity.harness.report.wording import counted, listed, steps
+from opparity.harness.report.wording import counted, listed
 
 SHOWN_LAYERS = 8
 SHOWN_REASONS = 30
 
 
-def conclusion(report: Report, folder: Path | None) -> str:
+def conclusion(report: Report, folder: Path | None, verbose: bool = False) -> str:
     """What ends a command. `folder` holds the report."""
     if not report.layers:
-        return matrix(report)
+        return "\n".join([matrix(report), *outcomes.shortfalls(report)])
     answer = Answer(report)
     headline = f"{answer.model}: {outcomes.headline(report)}"
+    if not verbose:
+        return explain.block(headline, brief(answer, folder))
     # `check` tells of equal layers at once, and `verify` of each.
     most = SHOWN_LAYERS if report.run.command == "verify" else len(answer.problems)
     more = len(answer.problems[most:])
@@ -35,7 +38,7 @@ def conclusion(report: Report, folder: Path | None) -> str:
         *_our_failures(report),
         matrix(report) if report.results else outcomes.incompleteness(report),
         # Again, since the top may have scrolled away.
-        "\n".join([*_coverage(answer), *outcomes.shortfalls(report), printable(headline)]),
+        "\n".join([*_coverage(answer), *map(printable, [*outcomes.notices(report), headline])]),
     ]
     return "\n\n".join(filter(None, parts))
 
@@ -45,21 +48,19 @@ def _overview(answer: Answer) -> Iterator[str]:
     for name, counts in answer.counts.items():
         yield f"{name:{width}}  {', '.join(f'{counts[s]:,} {s}' for s in statuses)}"
     for status, group in answer.named():
-        names = listed([layer.title for layer in group.layers], SHOWN_LAYERS)
+        names = group.text or listed([layer.title for layer in group.layers], SHOWN_LAYERS)
         yield f"{status} {group.where}".rstrip() + f": {names}"
     yield from verified.statements(answer)
 
 
 def _problem(problem: Problem, report: Report, folder: Path | None) -> str:
     words = [f"{problem.where}: {problem.happening} on {problem.backend}", problem.circumstance]
-    lines = [*steps(problem.case, problem.findings[0].steps), problem.evidence]
+    lines = [*problem.listing, problem.evidence]
     lines += [
         f"known {c.kind} ({c.id}): {c.cause}" if c else "cause: not known" for c in problem.causes
     ]
-    command = f"{report.run.command} again with --report DIR"
-    if folder:
-        command = repeat.commands(report, folder)[problem.backend][-1].of(problem.case.id)
-    return explain.block(", ".join(filter(None, words)), [*lines, f"reproducer: {command}"])
+    lines.append(next_step(problem, report, folder))
+    return explain.block(", ".join(filter(None, words)), lines)
 
 
 def _section(heading: str, groups: Sequence[Group]) -> str:

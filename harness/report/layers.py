@@ -1,8 +1,9 @@
 """The status of each of a model's layers on each back end."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from opparity.harness.judging.results import DIVERGENT, LayerRow, Report, Result, Status
 from opparity.harness.judging.trials import is_bare
@@ -14,7 +15,6 @@ from opparity.ops.casefile import CaseRecord, Skipped
 from opparity.ops.tensor import precision_of
 
 INVALID = "the layer is invalid"
-UNLOADED = "the model does not load"
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,8 @@ class Standing:
     follows: int | None = None
     caveats: tuple[str, ...] = ()
     """What the verdict rests on."""
+    stretch: str = ""
+    """Where a fault that was not located is, if this layer is wrong only for standing there."""
 
     @property
     def is_invalid(self) -> bool:
@@ -59,15 +61,25 @@ def standings(report: Report, problems: list[Problem]) -> list[Standing]:
 
 
 def _unloaded(report: Report, found: list[Standing]) -> Iterator[Standing]:
-    """No layer of a file that does not load is right, unless another explains the refusal."""
-    explained = {(each.backend, each.layer.document) for each in found if each.status == "fails"}
+    """Every layer of a file that does not load fails, unless one that is not right explains it.
+
+    An untested layer that the refusal names may be a custom one, which its owners plug in.
+    """
+
+    def refusal(each: Standing) -> str:
+        return report.run.unloaded.get(each.backend, {}).get(each.layer.document, "")
+
+    def explains(each: Standing) -> bool:
+        is_named = each.layer.type in re.findall(r"\w+", refusal(each))
+        return each.status == "fails" or (each.status == "untested" and is_named)
+
+    explained = {(each.backend, each.layer.document) for each in found if explains(each)}
     for each in found:
-        backend, document = each.backend, each.layer.document
-        why = report.run.unloaded.get(backend, {}).get(document)
-        if why is None or each.status == "wrong" or (backend, document) in explained:
-            yield each
+        is_told = each.status == "wrong" or (each.backend, each.layer.document) in explained
+        if refusal(each) and not is_told:
+            yield Standing(each.layer, each.backend, "fails", one_line(refusal(each), 600))
         else:
-            yield Standing(each.layer, backend, "fails", f"{UNLOADED}: {one_line(why, 600)}")
+            yield each
 
 
 def _gravest(found: list[Standing]) -> list[Standing]:
@@ -120,6 +132,8 @@ def _verdict(
     if result.verdict not in ("pass", *DIVERGENT):
         where = f"in {precision_of(case.inputs)}, " * (len(report.run.options.precisions) > 1)
         return "untested", where + why_not_run(result)
+    if result.verdict in DIVERGENT and not result.findings:
+        return "fails", result.detail
     if case.outputs and not any(tensor.size for tensor in case.outputs) and not is_bare(origin):
         return "untested", "its outputs are empty, so no element was judged"
     if result.unjudged == 1 and result.yardstick == "bound":
@@ -152,10 +166,12 @@ def _caveats(case: CaseRecord, result: Result) -> tuple[str, ...]:
 
 def _blamed(alone: Standing, problem: Problem, place: Place) -> Standing:
     what = ", ".join(filter(None, (problem.happening, problem.circumstance)))
-    if len(place) > 1:
-        what = f"the chain {' -> '.join(layer.title for layer in place)} {problem.happening}"
+    stretch = "" if problem.is_located else problem.titles(place)
+    if stretch:
+        what = f"{stretch}, the model {problem.happening}"
+    elif len(place) > 1:
+        what = f"the chain {problem.titles(place)} {problem.happening}"
     causes = [f"known {c.kind} ({c.id}): {c.cause}" for c in problem.causes if c]
     reason = "; ".join([f"{what}: {one_line(problem.evidence, 600)}", *causes])
-    return Standing(
-        alone.layer, alone.backend, problem.status, reason, problem.case.id, caveats=alone.caveats
-    )
+    found = Standing(alone.layer, alone.backend, problem.status, reason, problem.case.id)
+    return replace(found, caveats=alone.caveats, stretch=stretch)

@@ -9,7 +9,7 @@ from opparity.harness.basics.errors import Exit
 from opparity.harness.judging.results import DIVERGENT, OUR_FAILURES, Report, Result, Status
 from opparity.harness.report import baseline
 from opparity.harness.report.blame import Layer
-from opparity.harness.report.wording import counted, listed, percent
+from opparity.harness.report.wording import counted, listed, one_line, percent
 
 
 @dataclass(frozen=True)
@@ -191,6 +191,16 @@ def against_baseline(report: Report) -> str:
         return f"No layer is worse than in {run.baseline}" + " so far" * (not is_whole)
     some = f"{counted(len(names), 'layer')} {'are' if names[1:] else 'is'}"
     return f"{some} worse than in {run.baseline}: {listed(names)}"
+
+
+def notices(report: Report) -> list[str]:
+    """What bears on a model's exit status, beside its layers."""
+    unloaded = (
+        f"{document}: {one_line(why, 600)}"
+        for some in report.run.unloaded.values()
+        for document, why in some.items()
+    )
+    return list(filter(None, (against_baseline(report), *unloaded, *shortfalls(report))))
 
 
 def tone(report: Report) -> str:

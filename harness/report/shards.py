@@ -23,6 +23,7 @@ SAME_RUN = {
     "documents": "model",
     "min_coverage": "--min-coverage",
     "baseline": "--baseline",
+    "options.keep_values": "--keep-values",
     "options.modes": "mode",
 }
 SAME_BACKEND = ("version", "lock", "target", "opset")

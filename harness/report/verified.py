@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from opparity.harness.judging.results import OutputRow, Status
 from opparity.harness.report.answer import Answer
 from opparity.harness.report.blame import Layer, Problem
-from opparity.harness.report.wording import one_line
+from opparity.harness.report.wording import counted, one_line
 
 SHOWN_OUTPUTS = 4
 DECADES = 4
@@ -22,35 +22,47 @@ def statements(answer: Answer) -> Iterator[str]:
             layer, *others = first.places[0]
             together = f", together with {', '.join(x.title for x in others)}" * bool(others)
             place = f"{layer.title} ({layer.type} at {layer.line}){together}"
-            yield f"{name}: the first wrong layer is {place}. {_optimiser(first)}."
-        rows = [row for row in report.outputs if row.backend == name]
-        rows.sort(key=lambda row: -_gravity(row))
-        yield from (f"{name}: the output {x.name} {_distance(x)}." for x in rows[:SHOWN_OUTPUTS])
+            place = place if first.is_located else first.titles(first.places[0])
+            yield f"{name}: the first wrong layer is {place}. {_cause(first)}."
+        rows = sorted((x for x in report.outputs if x.backend == name), key=gravity, reverse=True)
+        yield from map(output_statement, rows[:SHOWN_OUTPUTS])
     yield from (one_line(note, 900) for note in report.notes)
 
 
-def _optimiser(problem: Problem) -> str:
+def _cause(problem: Problem) -> str:
     optimiser = problem.findings[0].optimiser
+    if problem.is_overflow:
+        return f"It {problem.happening}, {problem.circumstance}"
     if optimiser is not None:
         return f"The optimiser is {'' if optimiser else 'not '}the cause"
+    if not problem.is_located:
+        return "No fewer layers show it"
     if len(problem.places[0]) > 1:
         return "Each is right by itself, so the optimiser or the importer is the cause"
     return "It is wrong by itself, so no fusion by the optimiser is the cause"
 
 
-def _gravity(row: OutputRow) -> float:
-    if row.size is None:
-        return -1.0
+def gravity(row: OutputRow) -> float:
+    """An output of which nothing is known counts for more than one that is off by rounding."""
+    if row.size is None or row.rests_on:
+        return 1e-3
     return math.inf if row.error is None else row.error / (row.size or 1)
 
 
+def output_statement(row: OutputRow) -> str:
+    left = f" The standard leaves {counted(row.open_elements, 'element')} open and uncounted."
+    return f"{row.backend}: the output {row.name} {_distance(row)}.{left * bool(row.open_elements)}"
+
+
 def _distance(row: OutputRow) -> str:
+    if row.rests_on:
+        return f"rests on the untested node {row.rests_on}, so its error is not known"
     if row.size is None:
         return "is not one that the oracle could compute"
     if row.error is None:
         return "differs from the oracle's in its shape, or in what is not finite"
     if not row.error:
-        return "is exactly the oracle's"
+        return "is exactly the oracle's" + " wherever that is defined" * bool(row.open_elements)
     return f"is off by up to {row.error:.2g}, where its values reach {row.size:.2g}"
 
 

@@ -95,7 +95,7 @@ def test_an_invalid_layer_fails(check, options):
 @on_caffe
 def test_the_shape_of_an_intermediate_value_wins_back_the_later_layers(check):
     text = NET.replace('"Pooling"', '"Mine"')
-    done, layers = check(text=text)
+    done, layers = check("--verbose", text=text)
     assert [row["status"] for row in layers] == ["right", "untested", "untested"]
     assert "that leaves 1 later layer untested too: second" in done.stdout
     assert done.stdout.splitlines()[-2] == "net.prototxt: 2 of 3 layers are untested"

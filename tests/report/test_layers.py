@@ -50,7 +50,7 @@ def test_a_layer_alone(result, status, words, exit_status):
     made = checked([A], [result])
     (row,) = made.layers
     assert (row.status, outcomes.status(made)) == (status, exit_status)
-    assert words in row.reason and words in conclusion(made, None)
+    assert words in row.reason and words in conclusion(made, None, verbose=True)
     assert (outcomes.tone(made) == "good") == (status == "right")
 
 
@@ -77,7 +77,7 @@ def test_layers_that_fail_together_are_reported_once():
     assert statuses(made) == ["wrong", "wrong", "right", "right"]
     assert problems(made) == [["a", "b"]]
     assert all("a -> b" in row.reason for row in made.layers[:2])
-    assert "  > v1 = neg(v0)  # b\n" in conclusion(made, None)
+    assert "  > v1 = neg(v0)  # b\n" in conclusion(made, None, verbose=True)
 
 
 @pytest.mark.parametrize("steps", [(1,), (0, 1)])
@@ -97,8 +97,8 @@ def test_a_step_that_fails_only_on_a_chains_data_is_reported(alone):
 def test_a_chain_that_says_nothing_is_counted_and_blames_nobody():
     made = checked([*LAYERS, AB, ABC], [passes(AB, "unsupported"), passes(ABC, unjudged=0.7)])
     assert (set(statuses(made)), outcomes.status(made)) == ({"right"}, 0)
-    assert "torch: 1 of 2 chains judged" in conclusion(made, None)
-    assert "too wide to judge much of the output, up to 70%" in conclusion(made, None)
+    assert "torch: 1 of 2 chains judged" in conclusion(made, None, verbose=True)
+    assert "too wide to judge much of the output, up to 70%" in conclusion(made, None, verbose=True)
 
 
 JOINED, OPEN = chain("a-b"), layer("a", unspecified="either size")
@@ -175,7 +175,7 @@ def test_the_cause_comes_first_and_its_followers_with_it():
     made = checked([A], skipped=skipped)
     gaps = [([x.name for x in gap.layers], len(gap.followers)) for gap in Answer(made).gaps]
     assert gaps == [(["cause"], 400), (["t5", "t6"], 0)]
-    text = conclusion(made, None)
+    text = conclusion(made, None, verbose=True)
     assert "untested: cause, t5, t6, r8" in text and text.count("\n") < 25
 
 
@@ -205,7 +205,7 @@ def test_every_file_names_the_layers_and_keeps_them_text(tmp_path):
     blocks = MarkdownIt().enable("table").parse(summary)
     inline = {token.type for block in blocks for token in block.children or ()}
     assert inline <= {"text", "softbreak", "strong_open", "strong_close"}
-    assert "\x1b" not in summary + conclusion(made, tmp_path)
+    assert "\x1b" not in summary + conclusion(made, tmp_path) + conclusion(made, tmp_path, True)
 
 
 @pytest.mark.parametrize(("least", "status"), [(None, 4), (0, 0), (80, 0), (80.1, 4)])

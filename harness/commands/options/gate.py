@@ -22,6 +22,11 @@ def add_gate_options(add: Add) -> None:
         help="exit 4 if a back end tested less of the model's layers (default: 100)",
     )
     add("--baseline", metavar="REPORT", help="exit 0 if no layer is worse than in that report")
+    add_verbose_option(add)
+
+
+def add_verbose_option(add: Add) -> None:
+    add("--verbose", action="store_true", help="print every problem, in the runtime's own words")
 
 
 def gated(args: argparse.Namespace, run: Run) -> Run:
@@ -47,7 +52,9 @@ def _baseline(path: str) -> Baseline:
 
 def answer(args: argparse.Namespace, report: Report, folder: Path | None) -> int:
     """Prints the answer and returns the exit status. `folder` holds the report, if any does."""
-    print(conclusion(report, folder))
+    print(conclusion(report, folder, args.verbose))
     if args.report:
         print(printable(f"Report: {Path(args.report) / PAGE}"))
+    elif not args.verbose:
+        print("--verbose or --report DIR gives the details.")
     return outcomes.status(report)

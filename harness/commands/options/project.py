@@ -18,6 +18,7 @@ class Project(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename="k
     cache_mb: int | None = None
     min_coverage: float | None = None
     baseline: str | None = None
+    keep_values: bool = False
 
 
 class _Tools(msgspec.Struct):

@@ -1,0 +1,34 @@
+"""A library's error message without its stack, its source's paths and its status codes."""
+
+import re
+
+from opparity.harness.report.wording import one_line
+
+SOURCE = r"""[^\s'"(]+\.(?:cc|cpp|cxx|cu|c|h|hpp|py|pyx|so)\b"""
+NOISE = re.compile(
+    "|".join(
+        [
+            r"^[ \t]+.*$",  # a stack's frames, and listings
+            r"Traceback \(most recent call last\):|Stack trace:|\*{3}.*?\*{3}",
+            r"(?:\w+: )?\[ONNXRuntimeError\] : \d+ : \w+ :|Status Message:",
+            r"(?:\bin [\w.]+: )?\b(?:[\w.]*(?:Error|Exception)|Op[A-Z]\w+):",
+            rf"(?:Exception from|Check '.*?' failed at) {SOURCE}:\d+:?",
+            # The place, then the C++ function there, then the condition that it asserted.
+            rf"(?:^[FEW]\d{{4}} [\d:. ]+)?{SOURCE}:\d+[:\]]?"
+            r"(?:[^().\n]*::[^().\n]*\((?:[^()\n]|\(.*?\))*\)(?: const)?(?: \[with .*?\])?)?"
+            r"(?:.*? was false\.)?",
+            r"Check failed: .*? vs\. .*?\)(?= +:? *\w)(?: :)?",
+        ]
+    ),
+    re.MULTILINE,
+)
+CODE = re.compile(rf"{SOURCE}|::\w+[<(]|std::|0x[0-9a-f]{{6}}|%\w|/\*|^- |^-{{3}}")
+
+
+def gist(text: str, limit: int = 160) -> str:
+    """The first two sentences that are meant for a person."""
+    # The patterns backtrack, and a runtime may quote a whole model.
+    lines = (line[:1500] for line in text.strip().splitlines()[:200])
+    parts = re.split(r"(?<=[a-z')]\.) +(?=[A-Z])|\n", NOISE.sub("", "\n".join(lines)))
+    plain = [part for part in parts if re.search(r"\w", part) and not CODE.search(part)]
+    return one_line(" ".join(plain[:2]), limit).strip(" :.") or "see --verbose"
