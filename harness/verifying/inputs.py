@@ -16,6 +16,7 @@ from opparity.harness.readers.roles import index_range, is_mask, uses_of
 from opparity.harness.readers.wiring import Layer
 from opparity.ops.data import Random
 from opparity.ops.graphs.domains import is_restricted
+from opparity.ops.logic import BitShift
 from opparity.ops.tensor import Array, Shape, Tensor
 
 Given = Mapping[str, Array | Shape]
@@ -137,12 +138,14 @@ class Inputs:
     def _require_indices(self, name: str, array: Array, uses: Sequence[tuple[Layer, int]]) -> None:
         for layer, at in uses:
             case, ends = layer.case, index_range(layer, at)
-            if ends and case.inputs[at].size == array.size and not hasattr(case.op, "ignore_index"):
+            takes_any = isinstance(case.op, BitShift) or hasattr(case.op, "ignore_index")
+            if ends and case.inputs[at].size == array.size and not takes_any:
                 flat = array.reshape(case.inputs[at].shape)
                 if (strays := flat[(flat < ends[0]) | (flat >= ends[1])]).size:
                     raise BadInput(
                         f"{self.document.path}: the input {name} holds the index {strays[0]}, and "
-                        f"{case.origins[0].name} takes indices below {np.max(ends[1])}"
+                        f"{case.origins[0].name} takes indices from {np.min(ends[0])} "
+                        f"to {np.max(ends[1]) - 1}"
                     )
 
 

@@ -43,7 +43,7 @@ def take_in_external_data(document: Document, model: onnx.ModelProto) -> bool:
         try:
             file = _beside(path, stated.get("location", ""), place)
             size, offset = file.stat().st_size, int(stated.get("offset", 0))
-            length = int(stated["length"]) if "length" in stated else _length(tensor)
+            length = int(stated["length"]) if "length" in stated else length_of(tensor)
             if not 0 <= offset <= offset + length <= size:
                 raise BadInput(f"{place} lies past the end of {file}; is that file truncated?")
             document.limits.check("file_mb", (total := total + length) / 2**20, str(path))
@@ -61,7 +61,7 @@ def take_in_external_data(document: Document, model: onnx.ModelProto) -> bool:
     return bool(external)
 
 
-def _length(tensor: onnx.TensorProto) -> int:
+def length_of(tensor: onnx.TensorProto) -> int:
     """In bytes. The types of fewer than eight bits are packed."""
     packed = re.fullmatch(r"(?:U?INT|FLOAT)([246])(?:E.*)?", tensor.DataType.Name(tensor.data_type))
     itemsize = helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize

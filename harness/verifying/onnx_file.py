@@ -101,15 +101,19 @@ class OnnxFile(Model):
             elif node.op_type == "ConstantOfShape":
                 shaped.append(text(node.output[0]))
         shaped = [name for name in shaped if name not in self._walk.scope.values]
+        # Relax cannot hand back what a Shape node gives.
+        return self._shown(ask, whole, shaped) or self._shown(ask, [*whole, *shaped], [])
+
+    def _shown(self, ask: Ask, whole: Sequence[str], shaped: Sequence[str]) -> dict[str, Value]:
+        """Empty if no runtime runs the model with these values and shapes exposed."""
         nodes = [helper.make_node("Shape", [name], [f"{name}/its shape"]) for name in shaped]
         added = [name for name in whole if name not in self._walk.results]
-        arrays = ask(self._program([*added, *(node.output[0] for node in nodes)], nodes))
-        names = [*self._walk.results, *added, *(node.output[0] for node in nodes)]
-        seen = dict(zip(names, arrays, strict=False))
-        found = {
-            name: Value(axes=tuple(seen[f"{name}/its shape"].tolist())) for name in shaped if seen
-        }
-        for name in whole if seen else ():
+        added += [node.output[0] for node in nodes]
+        arrays = ask(self._program(added, nodes))
+        if not (seen := dict(zip([*self._walk.results, *added], arrays, strict=False))):
+            return {}
+        found = {name: Value(axes=tuple(seen[f"{name}/its shape"].tolist())) for name in shaped}
+        for name in whole:
             found[name] = Value(helper.np_dtype_to_tensor_dtype(seen[name].dtype), seen[name].shape)
         return found
 

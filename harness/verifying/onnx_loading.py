@@ -1,6 +1,7 @@
 """A whole ONNX file for a runtime to load, which `check` does not run."""
 
 import numpy as np
+import onnx
 from onnx import helper
 
 from opparity.harness.basics.errors import BadInput
@@ -12,20 +13,13 @@ from opparity.harness.verifying import onnx_bytes
 
 
 def whole_program(document: Document) -> Program | None:
-    """None where it would take the runtime past a limit, or needs a file of external data."""
+    """None where a layer is untested already: it is past a limit, or its settings are external."""
     model = parsed(document)
-    graph, message = model.graph, document.path.read_bytes()
-    if external := [tensor for tensor in graph.initializer if tensor.data_location]:
-        # No file that a model names is opened, so these weights become inputs.
-        inputs = {x.name for x in graph.input}
-        for tensor in external:
-            graph.initializer.remove(tensor)
-            if tensor.name not in inputs:
-                fed = helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
-                graph.input.append(fed)
-        message = model.SerializeToString()
-    if any(tensor.data_location for tensor in onnx_bytes.tensors(model)):
+    external = [tensor for tensor in onnx_bytes.tensors(model) if tensor.data_location]
+    if any(tensor.data_type == tensor.INT64 and len(tensor.dims) < 2 for tensor in external):
         return None
+    graph = model.graph
+    message = _without_external_data(document, model) if external else document.path.read_bytes()
     walk = Walk(document, model, runs_whole=True)
     try:
         walk.sizes.forecast(walk.nodes, {})
@@ -35,3 +29,23 @@ def whole_program(document: Document) -> Program | None:
     shapes = {name: walk.scope.values[name].known_shape for name in is_open}
     settings = {"shapes": {name: shape for name, shape in shapes.items() if shape is not None}}
     return Program("", {"model": np.frombuffer(message, np.uint8)}, settings=settings)
+
+
+def _without_external_data(document: Document, model: onnx.ModelProto) -> bytes:
+    """No file that a model names is opened. Its weights become inputs, or else zeros."""
+    graph, inputs, total = model.graph, {x.name for x in model.graph.input}, 0
+    for tensor in [tensor for tensor in graph.initializer if tensor.data_location]:
+        if tensor.name not in inputs:
+            fed = helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
+            graph.input.append(fed)
+        graph.initializer.remove(tensor)
+    for tensor in (tensor for tensor in onnx_bytes.tensors(model) if tensor.data_location):
+        try:
+            length = onnx_bytes.length_of(tensor)
+            document.limits.check("file_mb", (total := total + length) / 2**20, str(document.path))
+            tensor.raw_data = bytes(length)
+        except (ValueError, KeyError):
+            raise BadInput(f"{document.path}: {text(tensor.name)} is damaged") from None
+        tensor.ClearField("external_data")
+        tensor.ClearField("data_location")
+    return model.SerializeToString()

@@ -13,10 +13,8 @@ from opparity.harness.readers.onnx_model.graph import Outputs, Walk
 from opparity.harness.readers.onnx_model.movement import gather
 from opparity.harness.readers.onnx_model.node import Converter, Reading, View, require
 from opparity.harness.readers.onnx_model.order import Placed
-from opparity.harness.readers.onnx_model.selection import from_end
 from opparity.harness.readers.onnx_model.values import Value, text
 from opparity.ops.cast import Cast
-from opparity.ops.embed import Embed
 from opparity.ops.gather import Gather
 from opparity.ops.logic import Mod
 from opparity.ops.ranking import TopK
@@ -51,12 +49,10 @@ class ObservingWalk(Walk):
         return own.get(view.type) or super().converter(view)
 
     def _gather(self, n: View) -> Reading:
-        """An embedding takes no negative index."""
-        reading = gather(n)
-        is_natural = n.value(1).array is not None or n.proto.input[1] in self._natural
-        if isinstance(reading.op, Embed) and not is_natural:
-            return Reading(Gather(0, from_end=from_end(n)), [0, 1])
-        return reading
+        """An index may be negative, which that of an embedding may not."""
+        if n.value(1).array is not None or n.proto.input[1] in self._natural:
+            return gather(n)
+        return Reading(Gather(n.axis(n.get("axis")), from_end=True), [0, 1])
 
     def _non_zero(self, n: View) -> Reading:
         """Once their count is known, the places are the first among the largest truth values."""

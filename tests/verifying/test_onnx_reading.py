@@ -91,6 +91,18 @@ def test_a_computed_index_may_be_negative(tmp_path):
     assert {row.status for row in verified(saved(sample, tmp_path)).layers} == {"right"}
 
 
+@on_onnxruntime
+def test_a_wide_shift_and_an_old_negative_index_are_no_bad_input(tmp_path):
+    shift = model([node("BitShift", "x by", "y", direction="LEFT")], {"x": [1], "by": [1]})
+    for value in (*shift.graph.input, *shift.graph.output):
+        value.type.tensor_type.elem_type = TensorProto.UINT8
+    assert verified(saved(shift, tmp_path), {"x": [1], "by": [9]}).layers[0].status != "wrong"
+    old = onnx.load(FILES / "gather-negative.onnx")
+    old.opset_import[0].version = 9
+    report = verified(saved(old, tmp_path), FILES / "gather-negative.npz")
+    assert statuses(report) == [("Gather", "right")]
+
+
 def test_input_takes_an_empty_axis_a_scalar_and_an_input_with_a_default(tmp_path):
     assert [input_shape(text) for text in ("w=0x3", "s=")] == [("w", (0, 3)), ("s", ())]
     sample = model([node("Add", "w s", "y")], {"w": ["n", 3], "s": None}, {"s": ones()})
@@ -102,8 +114,12 @@ def test_input_takes_an_empty_axis_a_scalar_and_an_input_with_a_default(tmp_path
 def test_the_runtime_is_asked_to_load_the_whole_file(tmp_path):
     too_new = model([node("Relu", "x", "y")], {"x": [2]})
     too_new.ir_version = 60
+    external = onnx.load(FILES / "ext_nolen.onnx", load_external_data=False)
+    external.graph.node.insert(0, node("Constant", "", "b", value=external.graph.initializer.pop()))
+    (tmp_path / "attribute.onnx").write_bytes(external.SerializeToString())
     names = ["constant-node", "opset-6", "newest-opset", "constant-exp", "ext_nolen"]
     paths = [*(FILES / f"{name}.onnx" for name in names), saved(too_new, tmp_path)]
+    paths.append(tmp_path / "attribute.onnx")
     with Runner() as runner:
         found = refusals(paths, Limits(), runner, ["onnxruntime"])["onnxruntime"]
     assert list(found) == ["constant-node.onnx", "opset-6.onnx", "newest-opset.onnx", "model.onnx"]
