@@ -91,7 +91,8 @@ class Sizes:
             for each in results[len(names) - 1 :]:
                 self._require(owner, "elements", rounds * _size(each))
             carried = dict(zip(names[2:], results[1:], strict=False))
-            if done >= rounds or all(_size(y) <= _size(given[x]) for x, y in carried.items()):
+            doubles = any(_size(y) >= 2 * _size(given[x]) > 0 for x, y in carried.items())
+            if done >= rounds or not doubles:
                 return
             given |= carried
 
