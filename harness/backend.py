@@ -16,7 +16,7 @@ from opparity.harness.basics.errors import BadInput, OpparityError
 from opparity.harness.dialects.dialect import Dialect, Weights
 from opparity.harness.environments.environment import Environment
 from opparity.ops.case import Case
-from opparity.ops.graphs.graph import Graph
+from opparity.ops.graphs.graph import Graph, Step
 from opparity.ops.graphs.walk import Widen
 from opparity.ops.oracle import Expected, expect_of_graph
 from opparity.ops.tensor import Array, DTypes
@@ -42,6 +42,8 @@ class Computation:
     """The right ones. In a backward pass, the gradients of the inputs that are `wanted`."""
     facts: Mapping[str, Any]
     """The names that the entry's `when` and formulas can use."""
+    steps: Sequence[Step] = ()
+    """Those that `s` stands for."""
     cotangents: Sequence[Array | None] = ()
     wanted: tuple[int, ...] = ()
 

@@ -9,6 +9,7 @@ from opparity.ops.case import Case
 from opparity.ops.graphs.magnitudes import AVERAGES, is_linear
 from opparity.ops.graphs.precisions import term_sizes
 from opparity.ops.graphs.walk import precise
+from opparity.ops.norms import GROUP, SampleNorm
 from opparity.ops.operator import as_list
 from opparity.ops.oracle import Expected
 from opparity.ops.reduce import Reduction
@@ -41,6 +42,10 @@ def overflowing_sums(case: Case, values: Sequence[Array], y: Expected) -> Array:
     if is_linear(op):
         count = op.terms(x.shape) if isinstance(op, Reduction) else x[:1, :1].size
         total = term_sizes(op, exact)[0] * (count if isinstance(op, AVERAGES) else 1)
+    elif isinstance(op, SampleNorm):
+        groups = op.operands(exact)[0]
+        squares = np.square(groups).sum(GROUP, keepdims=True)
+        total = np.broadcast_to(squares, groups.shape).reshape(y.value.shape)
     else:
         total = np.asarray(sum(np.square(each * 1.0).sum() for each in exact))
     return np.where(

@@ -178,6 +178,10 @@ class Dialect:
         return passes_batch and all(a.shape[1:] == b.shape[1:] for a, b in pairs)
 
     def lower(self, trial: Trial) -> Program:
+        return self.lower_in_steps(trial)[0]
+
+    def lower_in_steps(self, trial: Trial) -> tuple[Program, Trial]:
+        """Also gives the trial in the steps that were lowered, after all decompositions."""
         composed = False
         while True:
             graph, spellings = steps_of(trial)
@@ -189,7 +193,8 @@ class Dialect:
             if not lacking:
                 try:
                     program = self._build(trial, graph, spellings, lowerings)
-                    return dataclasses.replace(program, composed=True) if composed else program
+                    composed |= program.composed
+                    return dataclasses.replace(program, composed=composed), trial
                 except Decompose as declined:
                     lacking = {declined.step}
             composed |= any(not isinstance(graph.steps[at].case.op, Graph) for at in lacking)

@@ -32,6 +32,10 @@ def title(divergence):
     return f"{divergence.backend}-{divergence.entry.id}"
 
 
+def named(divergence):
+    return {node.id for node in ast.walk(divergence.predicate) if isinstance(node, ast.Name)}
+
+
 def trials_of(divergence):
     """The entry in its mode, and for each data set a trial of its witness that it is about."""
     modes = [Mode(divergence.record, Settings(**options)) for options in MODES]
@@ -93,7 +97,10 @@ def test_it_excuses_no_nonsense(divergence):
     for entry, trial in trials_of(divergence):
         sample, answers = trial.sample, [answer for _, answer in entry.predictions(trial)]
         names = ["zeros", "a constant", "garbage"] * (not entry.entry.unbounded)
-        names += ["NaN", "infinity"] * (not (entry.entry.unbounded and entry.entry.nonfinite))
+        # An overflow is an entry's own symptom where `when` asks for it, on values that can.
+        overflows = entry.entry.ceiling and "got" in named(entry) and sample.dataset != "normal"
+        if not (overflows or (entry.entry.unbounded and entry.entry.nonfinite)):
+            names += ["NaN", "infinity"]
         # In the right shapes, in those of each model, and with an axis more.
         shapes = [[y.value for y in answer] for answer in (sample.expected, *answers)]
         shapes += [[y.value[None] for y in sample.expected]]
@@ -103,7 +110,7 @@ def test_it_excuses_no_nonsense(divergence):
                 continue
             if explains(entry, trial, outputs):
                 excused.append(f"{name} on {sample.dataset}")
-    assert not sorted(set(excused))
+    assert ", ".join(sorted(set(excused))) == ""
 
 
 def test_few_are_unbounded():
@@ -113,9 +120,4 @@ def test_few_are_unbounded():
 @pytest.mark.parametrize("name", list(backends()), ids="{}-".format)
 def test_none_names_a_data_set(name):
     """`verify` has a model's own values, of which only facts about the values hold."""
-    naming = [
-        title(d)
-        for d in BUILT_IN
-        if d.backend == name and "dataset" in {getattr(n, "id", "") for n in ast.walk(d.predicate)}
-    ]
-    assert not naming
+    assert not [title(d) for d in BUILT_IN if d.backend == name and "dataset" in named(d)]

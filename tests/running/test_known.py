@@ -53,7 +53,7 @@ def test_under_pytest_it_is_an_xfail(tmp_path):
 def test_check_excuses_nothing(tmp_path):
     options = ["--target", "faulty=wrong", "--known", known_file(tmp_path)]
     env = {**FAULTY, "OPPARITY_CACHE_DIR": tmp_path}
-    done = opparity("check", case_file(tmp_path, 3), *ON_FAULTY, *options, env=env)
+    done = opparity("check", case_file(tmp_path, 3), *ON_FAULTY, *options, "--verbose", env=env)
     assert done.returncode == 1
     assert "known bug (three-inputs): It adds one." in done.stdout
 

@@ -7,6 +7,7 @@ from opparity.harness.backends._caps import BLAS, by_variables
 from opparity.harness.backends._ceilings import running_sum
 from opparity.harness.backends.caffe.ceilings import CEILINGS
 from opparity.harness.backends.caffe.classic import CLASSIC
+from opparity.harness.backends.caffe.models import MODELS
 from opparity.harness.environments.environment import Environment
 from opparity.ops.lrn import Lrn
 
@@ -27,6 +28,7 @@ BACKEND = Backend(
     precisions=(),
     modes=Modes(isa=by_variables(BLAS), dynamic=True, threads=True),
     ceilings=CEILINGS,
+    models=MODELS,
     weights=("constant",),
     quick_compositions=CLASSIC,
     allowances=(RUNNING_SUM,),

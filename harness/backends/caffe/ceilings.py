@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from opparity.harness.backend import Extra
-from opparity.harness.backends._ceilings import as_if, running_sum
+from opparity.harness.backends._ceilings import running_sum
 from opparity.harness.backends._special import SPECIAL
 from opparity.ops.case import Case
 from opparity.ops.gradients import LARGEST_COTANGENT
@@ -41,5 +41,4 @@ CEILINGS: dict[str, Extra] = {
     **SPECIAL,
     "capped-loss": capped_loss,
     "lrn-backward-sum": lrn_backward_sum,
-    "k-of-one": as_if(lambda case: {"k": 1.0}),
 }

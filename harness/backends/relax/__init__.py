@@ -8,11 +8,11 @@ from opparity.harness.backends._caps import LLVM_PROCESSORS
 from opparity.harness.backends._ceilings import (
     next_to_zero,
     overflowing_exp,
-    scale_of_extents,
     variance_of_squares,
 )
 from opparity.harness.backends._narrow_sums import NARROW_SUMS
 from opparity.harness.backends._special import SPECIAL
+from opparity.harness.backends.relax.models import MODELS
 from opparity.harness.environments.environment import Environment
 from opparity.ops.tensor import NARROW
 
@@ -37,9 +37,9 @@ BACKEND = Backend(
         **SPECIAL,
         "next-to-zero": next_to_zero,
         "overflowing-exp": overflowing_exp,
-        "scale-of-extents": scale_of_extents,
         "variance-of-squares": variance_of_squares,
     },
+    models=MODELS,
     # Stored weights reach the same kernels. What is computed from them is folded only in graphs.
     weights=("fed",),
     lacks_gradient="FPrimalGradient|without registering corresponding gradient"

@@ -8,6 +8,7 @@ from opparity.harness.backends._caps import RELAY_MODES
 from opparity.harness.backends._int8 import INT8
 from opparity.harness.backends._narrow_sums import NARROW_SUMS
 from opparity.harness.backends._special import SPECIAL
+from opparity.harness.backends.relay.models import MODELS
 from opparity.harness.environments.environment import Environment
 from opparity.ops.case import Case
 from opparity.ops.casefile import designed_cases
@@ -52,6 +53,7 @@ BACKEND = Backend(
         **SPECIAL,
         "at-halves": lambda case, values, y: 1.0 * (values[0] % 1 == 0.5),
     },
+    models=MODELS,
     lacks_dtype="only applies to float|Data type bfloat16 not supported"
     "|datatype should be float|should be either int or float",
     lacks_gradient="does not have a registered gradient|only support|not yet supported"

@@ -10,6 +10,7 @@ from opparity.harness.backend import WORKER, Backend
 from opparity.harness.backends._caps import RELAY_MODES
 from opparity.harness.backends._special import SPECIAL
 from opparity.harness.backends.caffe.classic import CLASSIC
+from opparity.harness.backends.relay_caffe.models import MODELS
 from opparity.harness.basics.errors import Unavailable
 from opparity.harness.environments.environment import Environment
 from opparity.ops.tensor import Array
@@ -43,6 +44,7 @@ BACKEND = Backend(
     precisions=(),
     modes=RELAY_MODES,
     ceilings=SPECIAL,
+    models=MODELS,
     weights=("constant",),
     quick_compositions=CLASSIC,
     environ={"TOPHUB_LOCATION": "NONE"},

@@ -6,6 +6,7 @@ from opparity.harness.backend import WORKER, Backend, Modes
 from opparity.harness.backends._caps import BLAS, ONEDNN, by_variables
 from opparity.harness.backends._ceilings import variance_of_squares
 from opparity.harness.backends._int8 import INT8
+from opparity.harness.backends._models import MODELS
 from opparity.harness.backends._narrow_sums import NARROW_SUMS
 from opparity.harness.environments.environment import Environment
 from opparity.ops.tensor import NARROW
@@ -31,6 +32,7 @@ BACKEND = Backend(
         threads=True,
     ),
     ceilings={**NARROW_SUMS, **INT8, "variance-of-squares": variance_of_squares},
+    models=MODELS,
     lacks_dtype=r"not implemented for '\w+'|floating point or complex|only supported for half"
     "|Unsupported dtype (Half|BFloat16)|Double but found (Half|ComplexHalf|ComplexFloat)",
     lacks_gradient=r"not differentiable|derivative for .* is not implemented"

@@ -5,9 +5,10 @@ from pathlib import Path
 
 from opparity.harness.backend import WORKER, Cap
 from opparity.harness.backends._caps import LLVM_PROCESSORS
+from opparity.harness.backends._ceilings import rounded_near_one
 from opparity.harness.backends.torch import BACKEND as EAGER
 from opparity.harness.backends.torch import CAPS
-from opparity.harness.backends.torch_compile.ceilings import CEILINGS
+from opparity.harness.backends.torch_compile.models import MODELS
 
 MARCH = "TORCHINDUCTOR_CPP_MARCH"
 
@@ -17,7 +18,8 @@ BACKEND = replace(
     summary="the same PyTorch functions through torch.compile; needs a C++ compiler",
     dialect="torch.compiled",
     known=Path(__file__).parent,
-    ceilings={**EAGER.ceilings, **CEILINGS},
+    ceilings={**EAGER.ceilings, "rounded-near-one": rounded_near_one},
+    models={**EAGER.models, **MODELS},
     in_all=False,
     settings={"compile": True},
     unoptimised={"compile": False},

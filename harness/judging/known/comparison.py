@@ -36,6 +36,19 @@ def agrees(predicted: Expected, got: Array, compare: Comparison, nonfinite: bool
     return nonfinite or bool(is_foreseen.all())
 
 
+def or_right(predicted: Expected, right: Expected, got: Array) -> Expected:
+    """The right value, in the elements in which the runtime gave that."""
+    if not got.shape == predicted.value.shape == right.value.shape:
+        return predicted
+    return chosen(error_shares(right, got).reshape(got.shape) <= 1, right, predicted)
+
+
+def chosen(condition: Array, one: Expected, other: Expected) -> Expected:
+    value = np.where(condition, one.value, other.value)
+    bound = np.where(condition, *(0.0 if y.bound is None else y.bound for y in (one, other)))
+    return Expected(value, np.broadcast_to(bound, value.shape))
+
+
 def is_finite(got: Array, right: Expected) -> bool:
     """Whether it has NaN and infinities only where the right output has, or may have, one too."""
     with np.errstate(all="ignore"):

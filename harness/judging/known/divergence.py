@@ -181,7 +181,7 @@ class Divergence:
         own = facts.of_operator(case) if entry.operators else {}
         names = {**self._mode_facts, **own, **facts.of_case(case), **facts.of_trial(attempt)}
         if self._reads_values:
-            names |= facts.of_values(attempt.sample)
+            names |= facts.of_values(case, attempt.sample)
         for node in self._nodes(attempt) if entry.node else [{}]:
             if isinstance(case.op, Graph):
                 for bound in facts.bindings(case.op.leaves, entry.choices):
@@ -193,7 +193,8 @@ class Divergence:
     @cached_property
     def _reads_values(self) -> bool:
         texts = [self.entry.when, *(text for model in self.entry.models for text in model.formulas)]
-        return any(_names(formula.parse(text)) & facts.OF_VALUES for text in texts)
+        names = set[str]().union(*(_names(formula.parse(text)) for text in texts))
+        return predicate.reads_arrays(self.predicate) or bool(names & facts.OF_VALUES)
 
     def _admits(self, attempt: Attempt, sample: Sample, readings: Sequence[Reading]) -> bool:
         """Whether the outputs are wrong in the entry's own way, and in no other."""
@@ -216,7 +217,7 @@ class Divergence:
                 return False
             ceiling = self._ceiling(attempt, sample, readings)
             return _agree(attempt, ceiling, "flat", nonfinite=True)
-        right = (attempt.sample.widened(self.record) if self.record else attempt.sample).expected
+        right = self._right(attempt)
         # Where only the dtype, the count or axes of one element differ, the values must be right.
         pairs = list(zip(right, outputs, strict=False))
         lines_up = all(np.squeeze(y.value).shape == np.squeeze(got).shape for y, got in pairs)
@@ -224,6 +225,9 @@ class Divergence:
             return _agree(attempt, right, "flat", nonfinite=True)
         names_nan = entry.nonfinite or "got" in _names(self.predicate)
         return names_nan or all(comparison.is_finite(got, y) for y, got in pairs)
+
+    def _right(self, attempt: Attempt) -> Sequence[Expected]:
+        return (attempt.sample.widened(self.record) if self.record else attempt.sample).expected
 
     def predictions(self, attempt: Attempt) -> list[tuple[Model, Sequence[Expected]]]:
         """The wrong answers that its models give for this trial, whatever came of that."""
@@ -241,6 +245,9 @@ class Divergence:
         for reading, model in itertools.product(readings, self.entry.models):
             predictor = Predictor(model, named, allowances, reading.names, reading.steps)
             predicted = predictor.predict(sample, culprits)
+            if model.partly and len(attempt.outputs) == len(predicted):
+                right = self._right(attempt)
+                predicted = list(map(comparison.or_right, predicted, right, attempt.outputs))
             yield model, _scaled(predicted, ceiling) if isinstance(ceiling, float) else predicted
 
     def _allowances(self, is_culprit: Callable[[Case], bool]) -> list[Allowance]:
@@ -258,13 +265,13 @@ class Divergence:
         if isinstance(ceiling, str) and not (is_backward or GRAPH in self.entry.operators):
             allowances = self._allowances([reading.case for reading in readings].__contains__)
             return widened(allowances, sample.case, sample.values, sample.expected)
-        sample = attempt.sample.widened(self.record) if self.record else attempt.sample
+        sample, right = attempt.sample, self._right(attempt)
         if isinstance(ceiling, float):
-            return _scaled(sample.expected, ceiling)
+            return _scaled(right, ceiling)
         assert self.record and ceiling
         extra = self.record.ceilings[ceiling]
         with np.errstate(all="ignore"):
-            return [y.widened(extra(sample.case, sample.values, y)) for y in sample.expected]
+            return [y.widened(extra(sample.case, sample.values, y)) for y in right]
 
 
 def _scaled(expected: Sequence[Expected], factor: float) -> list[Expected]:

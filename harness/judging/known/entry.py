@@ -35,6 +35,7 @@ class Model(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     name: str = ""
     output: str = ""
     where: str = ""
+    partly: bool = False
     compare: Comparison = "exact"
 
     @property

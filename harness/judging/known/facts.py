@@ -12,7 +12,7 @@ from opparity.harness.judging.attempt import Attempt, Sample
 from opparity.harness.runtimes.modes import FACTS
 from opparity.ops.case import Case
 from opparity.ops.graphs.graph import Graph, Step
-from opparity.ops.graphs.walk import Carried
+from opparity.ops.graphs.walk import Carried, precise, walk
 from opparity.ops.operator import GRAPH, Operator, operators
 from opparity.ops.tensor import Array
 
@@ -71,14 +71,21 @@ def of_trial(attempt: Attempt) -> Facts:
     }
 
 
-def of_values(sample: Sample) -> Facts:
-    """They hold of a model's own values as they do of a data set."""
-    values = [np.asarray(x) for x in sample.values]
+def of_values(case: Case, sample: Sample) -> Facts:
+    """They hold of a model's own values as they do of a data set. The case may be a step."""
+    values, outputs = list(map(precise, sample.values)), [y.value for y in sample.expected]
+    if isinstance(graph := sample.case.op, Graph):
+        for step in [step for step in graph.leaves if step.case == case][:1]:
+            inputs = dict(zip(graph.inputs, values, strict=True))
+            carried = walk(graph.leaves, inputs, graph.tensors, bounds=False)
+            sides = step.inputs, step.outputs
+            values, outputs = ([carried[name].value for name in side] for side in sides)
     floats = [x for x in values if x.dtype.kind == "f"]
     finite = [x[np.isfinite(x)] for x in values]
     return {
+        "x": values,
         "magnitudes": list(map(_magnitude, values)),
-        "output_magnitudes": [_magnitude(y.value) for y in sample.expected],
+        "output_magnitudes": list(map(_magnitude, outputs)),
         "minima": [x.min().item() if x.size else 0 for x in finite],
         "special": any((~np.isfinite(x) | (x == 0) & np.signbit(x)).any() for x in floats),
         "whole_numbers": all((x == np.rint(x)).all() for x in floats),

@@ -14,7 +14,7 @@ from opparity.ops.graphs.walk import precise
 from opparity.ops.tensor import Array, DType, held
 
 FROM_NUMPY = (
-    "abs broadcast_to ceil clip concatenate exp flip floor indices isfinite isinf isnan log "
+    "broadcast_to ceil clip concatenate exp flip floor indices isfinite isinf isnan log "
     "maximum minimum moveaxis reshape rint roll sign signbit sqrt swapaxes take transpose "
     "trunc where"
 )
@@ -37,13 +37,17 @@ def _plain(name: str) -> Callable[..., Any]:
     )
 
 
+def bfloat16_bits(x: Array) -> Array:
+    """As a number, so that 1 gives 16,256."""
+    return (held(x, "bfloat16").view(np.uint32) >> 16).astype(np.float64)
+
+
 ARRAY_FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: _plain(name) for name in FROM_NUMPY.split()},
-    "cast": cast,
-    "shape": shape,
+    **{f.__name__: f for f in (bfloat16_bits, cast, shape, slice)},
 }
 CONSTANTS = {"inf": math.inf, "nan": math.nan}
-OF_ARRAYS = frozenset({"x", "y", "dy", "at", *CONSTANTS})
+OF_ARRAYS = frozenset({"x", "y", "dy", "at"})
 
 
 def _on_arrays(kind: type[ast.operator], plain: Callable[[Any, Any], Any]) -> Callable[..., Any]:
@@ -62,7 +66,7 @@ def parse(text: str) -> ast.expr:
     return ast.parse(f"({text}\n)", mode="eval").body
 
 
-def evaluate(text: str, names: Mapping[str, object], functions: Mapping[str, object]) -> Any:
+def evaluate(parsed: ast.expr, names: Mapping[str, object], functions: Mapping[str, object]) -> Any:
     with np.errstate(all="ignore"):
         interpreter = EvalWithCompoundTypes(OPERATORS, dict(functions), {**CONSTANTS, **names})
-        return interpreter.eval("", parse(text))
+        return interpreter.eval("", parsed)

@@ -10,6 +10,7 @@ from opparity.harness.backend import Allowance, Computation, Models, widened, wi
 from opparity.harness.judging.attempt import Sample
 from opparity.harness.judging.backward import Backward
 from opparity.harness.judging.known import facts, predicate
+from opparity.harness.judging.known.comparison import chosen
 from opparity.harness.judging.known.entry import Model
 from opparity.ops import gradients
 from opparity.ops.case import Case
@@ -78,7 +79,9 @@ class Predictor:
             operands = (given or values)[: len(other.inputs)]
             dataset = "normal" if all(np.isfinite(x).all() for x in operands) else "special"
             wrong = widened(self.allowances, other, operands, expect(other, operands, dataset))
-        return self._finished(Computation(case, values, wrong, names), right, case.outputs)
+        return self._finished(
+            Computation(case, values, wrong, names, self.bound_steps), right, case.outputs
+        )
 
     def _gradients(self, sample: Backward, culprits: Sequence[Case]) -> Sequence[Expected]:
         case, values, dy = sample.case, list(map(precise, sample.values)), sample.cotangents
@@ -101,7 +104,7 @@ class Predictor:
             wrong = of(replace(case, op=replace(case.op, steps=tuple(steps))))
         elif self.model.is_another_operator:
             wrong = of(self._other(case, (), names))
-        backward = Computation(case, values, wrong, names, dy, sample.wanted)
+        backward = Computation(case, values, wrong, names, self.bound_steps, dy, sample.wanted)
         return self._finished(backward, right, sample.declared)
 
     def _other(self, case: Case, operands: Sequence[Array], names: facts.Facts) -> Case:
@@ -128,9 +131,7 @@ class Predictor:
             if model.where:
                 usual = right[index]
                 hit = predicate.value(model.where, {**names, "y": usual.value})
-                bounds = (0.0 if e.bound is None else e.bound for e in (y, usual))
-                y = Expected(np.where(hit, y.value, usual.value), np.where(hit, *bounds))
-                y = y.widened(np.zeros(y.value.shape))
+                y = chosen(hit, y, usual)
             found.append(y)
         return found
 
