@@ -35,6 +35,9 @@ from opparity.ops.tensor import OutOfScope
 OUTCOMES = frozenset({"got", "gradient", "second_only"})
 """The facts that only a failed trial has."""
 
+MISFITS = OutOfScope, ValueError, IndexError
+"""What a model raises on a case that it does not fit, and so does not explain."""
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -207,8 +210,6 @@ class Divergence:
                     _agree(attempt, predicted, model.compare, entry.nonfinite)
                     for model, predicted in self._predictions(attempt, sample, readings)
                 )
-            except (OutOfScope, ValueError, IndexError):
-                return False  # the model does not reach this case
             except Exception as failure:
                 raise BadInput(f"{self.place}: `model` fails on {sample.case}: {failure}") from None
         if entry.ceiling:
@@ -244,7 +245,10 @@ class Divergence:
         allowances = self._allowances(lambda case: True)
         for reading, model in itertools.product(readings, self.entry.models):
             predictor = Predictor(model, named, allowances, reading.names, reading.steps)
-            predicted = predictor.predict(sample, culprits)
+            try:
+                predicted = predictor.predict(sample, culprits)
+            except MISFITS:
+                continue
             if model.partly and len(attempt.outputs) == len(predicted):
                 right = self._right(attempt)
                 predicted = list(map(comparison.or_right, predicted, right, attempt.outputs))

@@ -49,6 +49,10 @@ class Predictor:
         allowed = widened(self.allowances, case, sample.values, sample.expected)
         return self._outputs(case, list(map(precise, sample.values)), allowed, names)
 
+    def _replaces(self, step: Step, culprits: Sequence[Case]) -> bool:
+        at = self.model.step
+        return step.case in culprits if at is None else step == self.bound_steps[at]
+
     def _through(
         self, graph: Graph, right: dict[str, Carried], culprits: Sequence[Case], names: facts.Facts
     ) -> list[Expected]:
@@ -58,7 +62,7 @@ class Predictor:
             operands = [carried[name].value for name in step.inputs]
             case = _on(step.case, operands)
             found = walk([replace(step, case=case)], carried, graph.tensors, widen=widen)
-            if step.case in culprits and (self.model.step is None or step in self.bound_steps):
+            if self._replaces(step, culprits):
                 usual = [Expected(found[name].value, found[name].error) for name in step.outputs]
                 own = {**names, **facts.of_operator(case), **facts.of_case(case)}
                 wrong = self._outputs(case, operands, usual, own)
@@ -100,7 +104,9 @@ class Predictor:
 
         wrong = right = of(case)
         if self.model.is_another_operator and isinstance(case.op, Graph) and case not in culprits:
-            steps = (changed(step) if step.case in culprits else step for step in case.op.leaves)
+            steps = (
+                changed(step) if self._replaces(step, culprits) else step for step in case.op.leaves
+            )
             wrong = of(replace(case, op=replace(case.op, steps=tuple(steps))))
         elif self.model.is_another_operator:
             wrong = of(self._other(case, (), names))
