@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, TypeVar
 
@@ -138,6 +138,24 @@ class Attention(Operator):
         if self.gives == "output":
             error = error @ for_each_head(v, q)
         return np.where((stages["masked"] == -np.inf).all(3, keepdims=True), np.inf, error)
+
+    @property
+    def has_stages(self) -> bool:
+        return self.gives == "output"
+
+    def in_stages(self, values: Sequence[Array], rounded: Callable[[Inexact], Array]) -> Array:
+        """A query that sees no key gives NaN, and so is not judged."""
+        q, k, v = (Inexact.of(for_each_head(x, values[0])) for x in values[:3])
+        # Runtimes may scale q and k, each by a root.
+        root = Inexact.of(math.sqrt(self.factor(q.shape[3]))) * 1.0
+        q, k = (Inexact.of(rounded(x * root)) for x in (q, k))
+        scores = q @ k.transpose(0, 1, 3, 2)
+        if self.softcap:
+            scores = (scores / self.softcap).tanh() * self.softcap
+        masked = rounded(scores + self.bias(values))
+        weights = np.exp(masked - log_total(masked))
+        weights = rounded(Inexact(weights, Softmax(3).bound([masked], [weights])))
+        return rounded(Inexact.of(weights) @ v)
 
     def auxiliary(self, inputs: Tensors) -> Iterable[int]:
         return [3] * self.masked

@@ -9,7 +9,15 @@ import numpy as np
 
 from opparity.ops.binary import power_error
 from opparity.ops.operator import Arrays, Operator
-from opparity.ops.rounding import function_error, overflow, roundoff, sum_error, tiny
+from opparity.ops.rounding import (
+    function_error,
+    in_force,
+    long_sum_error,
+    overflow,
+    roundoff,
+    sum_error,
+    tiny,
+)
 from opparity.ops.smooth import sigmoid, squashing
 from opparity.ops.tensor import Array
 
@@ -79,7 +87,12 @@ class Inexact:
         return self.product(Inexact.of(operand), np.multiply, 2 * roundoff())
 
     def __matmul__(self, other: "Inexact") -> "Inexact":
-        return self.product(other, np.matmul, sum_error(self.shape[-1] + 2))
+        terms, alike = self.shape[-1], in_force().likeness
+        if alike is None:
+            return self.product(other, np.matmul, sum_error(terms + 2))
+        y = self.product(other, np.matmul, 0.0)
+        own = long_sum_error(terms, y.value, self.reach @ other.reach, alike, more=2)
+        return Inexact(y.value, y.error + own)
 
     def affine(self, weight: "Inexact", *bias: "Inexact") -> "Inexact":
         """self @ weight + bias. A kernel may start its sum at the bias, and round it each time."""

@@ -34,7 +34,7 @@ def stored_bounds(
     own: Sequence[Array] | None,
 ) -> list[Array] | None:
     """The operator's own bounds, and what it costs to store the result and the attributes."""
-    moves = _moved_by_attributes(op, dtype, values)
+    moves = moved_by_attributes(op, dtype, values)
     if own is None and moves is None:
         return None
     model, nothing, bounds = in_force(), [np.zeros(())] * len(outputs), []
@@ -49,7 +49,7 @@ def stored_bounds(
     return bounds
 
 
-def _moved_by_attributes(op: Operator, dtype: DType, values: Sequence[Array]) -> list[Array] | None:
+def moved_by_attributes(op: Operator, dtype: DType, values: Sequence[Array]) -> list[Array] | None:
     """A runtime may round an attribute to the dtype: a threshold shifts, an epsilon vanishes."""
     floats = {name: value for name, value in op.attributes().items() if isinstance(value, float)}
     rounded = {name: float(held(value, dtype)) for name, value in floats.items()}

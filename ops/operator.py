@@ -6,7 +6,7 @@ import importlib
 import pkgutil
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -91,6 +91,15 @@ class Operator(ABC):
         An exact operand has no error. None leaves it to the operator's family, if it has one.
         """
         return None
+
+    @property
+    def has_stages(self) -> bool:
+        """Whether it has `in_stages`, because its bound is blunt even for one layer."""
+        return False
+
+    def in_stages(self, values: Sequence[Array], rounded: Callable[["Inexact"], Array]) -> Arrays:
+        """The outputs of an honest run, in which each inner result goes through `rounded`."""
+        raise NotImplementedError
 
     def backward(
         self, dy: "Inexact", y: "Inexact", *inputs: "Inexact"

@@ -26,6 +26,11 @@ class Expected:
     signed: bool = False
     """Whether a zero must have the right sign."""
 
+    @property
+    def error(self) -> Array:
+        """The bound, also where that is none."""
+        return np.zeros(self.value.shape) if self.bound is None else self.bound
+
     def widened(self, extra: Array | float) -> "Expected":
         """A NaN in `extra`, which a NaN among the inputs gives, adds nothing."""
         own = np.zeros_like(self.value) if self.bound is None else self.bound
@@ -69,7 +74,7 @@ def expect(case: Case, values: Sequence[Array], dataset: DataSet = "normal") -> 
         outputs = case.reference(precise)
         # Even small integers can overflow a narrow dtype.
         exact = dataset == "integers" and case.op.exact_on_integers and case.outputs[0].is_float
-        if dataset == "special":
+        if dataset == "special" or not all(np.isfinite(v.sum()) for v in precise):
             bounds = special.bounds(case, precise, outputs)
         elif exact and case.is_narrow:
             bounds = past_exact_integers(case, precise, outputs)
@@ -94,10 +99,16 @@ def expect_of_graph(
 
 
 def too_wide(expected: Sequence[Expected]) -> float:
-    """The share of elements whose bound is as large as they are, and as their tensor's mean."""
+    """The share of elements whose bound is as large as they are, and as their tensor's mean.
+
+    A NaN counts too: it must be met, but shows nothing of the arithmetic.
+    """
     count = 0
-    for right in expected:
-        if right.bound is not None and right.value.size:
-            size = np.nan_to_num(np.abs(right.value, dtype=np.float64))
-            count += int(np.count_nonzero(right.bound >= np.maximum(size, size.mean() or 1)))
+    for right in (right for right in expected if right.value.size):
+        is_blunt = right.value != right.value
+        if right.bound is not None:
+            size = np.abs(right.value, dtype=np.float64)
+            size = np.nan_to_num(size, posinf=0)
+            is_blunt = is_blunt | (right.bound >= np.maximum(size, size.mean() or 1))
+        count += int(np.count_nonzero(is_blunt))
     return count / max(1, sum(right.value.size for right in expected))

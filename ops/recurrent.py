@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, Literal, TypeVar
 
@@ -91,7 +91,23 @@ class Recurrent(Formula):
         state = (len(self.backwards), batch, units)
         return [Tensor(state if at else (steps, *state)) for at in self.gives]
 
+    @property
+    def has_stages(self) -> bool:
+        return True
+
+    def in_stages(
+        self, values: Sequence[Array], rounded: Callable[[Inexact], Array]
+    ) -> list[Array]:
+        unrolled = self.unrolled(list(map(Inexact.of, values)), lambda s: Inexact.of(rounded(s)))
+        return [y.value for y in unrolled]
+
     def formula(self, *inputs: Inexact) -> list[Inexact]:
+        return self.unrolled(inputs, lambda state: state)
+
+    def unrolled(
+        self, inputs: Sequence[Inexact], kept: Callable[[Inexact], Inexact]
+    ) -> list[Inexact]:
+        """The outputs, where each state goes through `kept` on its way to the next step."""
         x, rows, runs = inputs[0], inputs[1].shape[1], []
         for d, backwards in enumerate(self.backwards):
             p = {role: each[d] for role, each in self.named(inputs).items() if role != "x"}
@@ -101,7 +117,7 @@ class Recurrent(Formula):
             state, order = [p.get(role, zero) for role in self.states], -1 if backwards else 1
             wx, every = x[::order].affine(p["w"].transpose(), bias[:rows]), []
             for t in range(x.shape[0]):
-                state = self.cell(wx[t], state, p)
+                state = list(map(kept, self.cell(wx[t], state, p)))
                 every.append(state[0])
             runs.append([stacked(every[::order]), *state])
         return [stacked([run[at] for run in runs], 0 if at else 1) for at in self.gives]

@@ -41,6 +41,8 @@ class Precision:
     largest: float
     summing: float = U
     """The roundoff of each addition in a sum."""
+    likeness: float | None = None
+    """None for the worst case. Else sums get their typical error, with so much of them alike."""
 
     @property
     def stored_sum(self) -> float:
@@ -90,12 +92,19 @@ def tiny() -> float:
 def overflow(stored: Array) -> Array | float:
     """Infinite where an intermediate value, which a runtime may store, is past a narrow range."""
     model = in_force()
-    return 0.0 if model is FLOAT32 else np.where(np.abs(stored) > model.largest / 2, np.inf, 0)
+    return 0.0 if model.roundoff == U else np.where(np.abs(stored) > model.largest / 2, np.inf, 0)
 
 
 def sum_error(terms: int) -> float:
     """K u: the error of K terms summed in any order, as a share of their magnitudes' sum."""
-    return terms * in_force().summing + in_force().stored_sum
+    model = in_force()
+    count = terms if model.likeness is None else _typical_count(terms, model.likeness)
+    return float(count * model.summing + model.stored_sum)
+
+
+def _typical_count(terms: int, alike: Array | float) -> Array:
+    """The roundings of a sum that add up: the root of all, or those of equal terms."""
+    return np.asarray(np.maximum(min(terms, max(4, math.sqrt(terms))), terms * alike))
 
 
 def signed_sum_error(terms: int) -> float:
@@ -109,7 +118,12 @@ def long_sum_error(terms: int, y: Array, size: Array, alike: Array | float, more
     c is the largest of 4 / sqrt K, for roundings that partly cancel; |y| / S, for terms of one
     sign; and the share of terms that round alike. It is at most 1, the worst case.
     """
-    others = more * roundoff()
+    others, model = more * roundoff(), in_force()
+    if model.likeness is not None:
+        # Typically each addition rounds a partial sum, which random signs keep near S / sqrt K.
+        partial = np.abs(y) + size / math.sqrt(terms)
+        rounded = _typical_count(terms, alike) * model.summing + model.stored_sum + others
+        return np.asarray(rounded * partial)
     share = np.maximum(signed_sum_error(terms), sum_error(terms) * alike) + others
     one_signed = (sum_error(terms) + others) * np.abs(y, dtype=size.dtype)
     return np.asarray(np.maximum(share.astype(size.dtype) * size, one_signed))

@@ -2,13 +2,14 @@
 
 import dataclasses
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from opparity.harness.backend import Backend
+from opparity.harness.backend import Backend, widening
 from opparity.harness.dialects.dialect import (
     Dialect,
     Program,
@@ -18,11 +19,16 @@ from opparity.harness.dialects.dialect import (
     Weights,
 )
 from opparity.harness.dialects.trial import Lower
+from opparity.harness.judging import yardsticks
 from opparity.harness.judging.judge import Judgement, judge
 from opparity.harness.judging.results import Finding, Verdict
+from opparity.harness.judging.second_looks import with_allowances, with_optimiser_blamed
 from opparity.harness.runtimes.runtime import Runtime
 from opparity.ops.case import Case
 from opparity.ops.data import DataSet
+from opparity.ops.graphs.graph import Graph
+from opparity.ops.graphs.typical import Typical
+from opparity.ops.graphs.walk import Widen
 from opparity.ops.oracle import Expected, expect, make_data, too_wide
 from opparity.ops.tensor import NARROW, Array, Tensor, Tensors, held
 
@@ -45,6 +51,10 @@ class Sample:
     """In a backward pass, the inputs whose gradients stand for the outputs."""
     resized_from: "Sample | None" = None
     """With `--dynamic`, the sample whose second shape this is."""
+    is_part: bool = False
+    """Whether it is cut out of a graph or a model, whose two yardsticks it keeps."""
+    widen: Widen | None = None
+    """The allowances that `expected` has."""
 
     @classmethod
     def of(cls, case: Case, dataset: DataSet, values: Sequence[Array]) -> "Sample":
@@ -69,17 +79,28 @@ class Sample:
 
     def like(self, other: "Sample") -> "Sample":
         """The other, for the same pass as this one."""
-        return other
+        return dataclasses.replace(other, is_part=self.typical is not None)
 
     def widened(self, backend: Backend) -> "Sample":
         expected = backend.widen(self.case, self.values, self.expected)
-        return dataclasses.replace(self, expected=expected)
+        return dataclasses.replace(self, expected=expected, widen=widening(backend.allowances))
 
     def lowered(self, trial: Trial, dialect: Dialect, lower: Lower) -> Program:
         return lower(trial)
 
     def judge(self, outputs: Sequence[Array]) -> Judgement:
+        if self.typical:
+            return yardsticks.by_both(self.declared, self.expected, outputs, self.typical)
         return judge(self.declared, self.expected, outputs)
+
+    @cached_property
+    def typical(self) -> Typical | None:
+        """For several steps or stages, over which the bound goes blunt."""
+        op = self.case.op
+        applies = self.is_part or isinstance(op, Graph) or op.has_stages
+        if self.wanted or not (applies and self.expected):
+            return None
+        return Typical.of(self.case, self.values, self.widen)
 
     @property
     def declared(self) -> Tensors:
@@ -87,6 +108,8 @@ class Sample:
 
     @cached_property
     def unjudged(self) -> float:
+        if self.typical:
+            return yardsticks.unjudged(self.declared, self.expected, self.typical)
         return too_wide(self.expected)
 
     @property
@@ -128,8 +151,6 @@ class Attempt:
     judgement: Judgement
     outputs: Sequence[Array] = ()
     """Those of the run that `judgement` is about."""
-    allowances: Sequence[str] = ()
-    """Those without which it would not have passed."""
     note: str = ""
     optimiser: bool | None = None
     """Whether it is right without optimisations; None where that was not seen."""
@@ -149,6 +170,7 @@ class Attempt:
             optimiser=self.optimiser,
             gradient=self.judgement.gradient or self.sample.wanted,
             second_shape=self.sample.resized_from is not None,
+            yardstick=self.judgement.yardstick,
         )
 
 
@@ -164,6 +186,8 @@ def attempt(
     declines = runtime.backend.declines
     if reply.kind == "refused" and declines and re.search(declines, reply.message):
         raise Declined(f"it would not run this itself: {reply.message}")
+    if reply.first_try and runtime.settings.as_written and _is_of_a_model(case):
+        return Attempt(sample, variant, program, "crash", Judgement(now_and_then(reply.first_try)))
     if reply.kind != "outputs":
         return Attempt(sample, variant, program, reply.kind, Judgement(reply.message))
     if case.invalid:
@@ -175,6 +199,15 @@ def attempt(
         repeat = dataclasses.replace(later[0], is_repeat=True)
         return remarked(repeat, f" (on the second {'pass' if sample.wanted else 'run'} only)")
     return first
+
+
+def now_and_then(death: str) -> str:
+    return f"it crashes now and then, though not on a second try in a new process: {death}"
+
+
+def _is_of_a_model(case: Case) -> bool:
+    """Then whatever damaged the worker's memory is of that model too."""
+    return bool(case.chains) or any(origin.type for origin in case.origins)
 
 
 def lacks_dtype(tried: Attempt, runtime: Runtime) -> bool:
@@ -189,34 +222,25 @@ def lacks_dtype(tried: Attempt, runtime: Runtime) -> bool:
 
 def blame_optimiser(failed: Attempt, runtime: Runtime) -> Attempt:
     """Run a mismatch again without optimisations, where the runtime can."""
-    settings, other = runtime.backend.unoptimised, runtime.backend.unoptimised_is
-    is_wrong = failed.verdict == "mismatch" and not failed.sample.case.invalid
-    if settings is None or failed.verdict == "timeout" or not (is_wrong or other):
-        return failed
-    again = attempt(failed.sample, failed.variant, failed.program, runtime, **settings).verdict
-    words = {
-        "pass": "the optimiser is the cause: it is right without optimisations",
-        "mismatch": "the optimiser is not the cause: it is wrong without optimisations too",
-    }
-    if other:
-        words = {
-            "pass": "the compiler is the cause: eager PyTorch is right on the same case",
-            failed.verdict: "the compiler is not the cause: eager PyTorch fails too",
-        }
-    blamed = remarked(failed, f"; {words.get(again, f'without optimisations: {again}')}")
-    return dataclasses.replace(blamed, optimiser=again == "pass" if again in words else None)
+
+    def again(settings: Mapping[str, Any]) -> Verdict:
+        return attempt(failed.sample, failed.variant, failed.program, runtime, **settings).verdict
+
+    blamed = with_optimiser_blamed(failed.judgement, failed.verdict, runtime.backend, again)
+    return dataclasses.replace(failed, judgement=blamed[0], optimiser=blamed[1])
 
 
 def _judged(passed: Attempt, outputs: Sequence[Array], runtime: Runtime) -> Attempt:
     sample, backend = passed.sample, runtime.backend
     if passed.program.in_float32 and len(outputs) == len(sample.case.outputs):
         outputs = list(map(_as_stored, outputs, sample.case.outputs))
-    judgement, needed = sample.judged(outputs), []
-    if judgement.kind == "values" and (allowed := backend.allowed(sample.case)):
-        judgement = sample.widened(backend).judge(outputs)
-        needed = [] if judgement.problem else [allowance.name for allowance in allowed]
+
+    def judged(widen: Widen | None) -> Judgement:
+        return sample.widened(backend).judge(outputs) if widen else sample.judged(outputs)
+
+    judgement = with_allowances(judged, backend, [sample.case])
     verdict: Verdict = "mismatch" if judgement.problem else "pass"
-    return Attempt(sample, passed.variant, passed.program, verdict, judgement, outputs, needed)
+    return Attempt(sample, passed.variant, passed.program, verdict, judgement, outputs)
 
 
 def _as_stored(output: Array, tensor: Tensor) -> Array:
@@ -229,7 +253,4 @@ def _as_stored(output: Array, tensor: Tensor) -> Array:
 
 
 def remarked(failed: Attempt, remark: str) -> Attempt:
-    problem = f"{failed.judgement.problem}{remark}"
-    return dataclasses.replace(
-        failed, judgement=dataclasses.replace(failed.judgement, problem=problem)
-    )
+    return dataclasses.replace(failed, judgement=failed.judgement.remarked(remark))

@@ -36,6 +36,7 @@ class Examination:
         self._variants: list[Variant] | None = None
         self._last: dict[Variant, tuple[Program, Sequence[Array]]] = {}
         self._tally = Tally()
+        self._wrong_on_normal = set[Variant]()
         self._overruns = [d for d in divergences if d.entry.overruns]
         self._may_have_overrun = False
         self._backlog = Backlog(case, runtime, self._tally)
@@ -81,7 +82,7 @@ class Examination:
         return was_erratic or self._may_have_overrun
 
     def _take(self, sample: Sample) -> None:
-        if self.case.op.name == GRAPH:
+        if sample.typical:
             self._tally.unjudged.append(sample.unjudged)
             if sample.is_undefined:
                 return
@@ -92,6 +93,9 @@ class Examination:
             self._variants = list(lowered)
         attempts = []
         for variant in list(self._variants):
+            # Special values stand among normal ones, where the same fault would only show again.
+            if sample.dataset == "special" and variant in self._wrong_on_normal:
+                continue
             if not trials.takes(variant.weights, sample.dataset, self.case, self.runtime):
                 continue
             try:
@@ -119,6 +123,8 @@ class Examination:
             if tried.verdict == "pass":
                 continue
             self._record(tried, steps, part)
+            if sample.dataset == "normal":
+                self._wrong_on_normal.add(variant)
             if tried.verdict == "timeout":
                 self._variants = []
                 return

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from opparity.harness.judging.results import Element, Evidence, Kind
+from opparity.harness.judging.results import Element, Evidence, Kind, Yardstick
 from opparity.ops.integers import distance, is_whole
 from opparity.ops.oracle import Expected
 from opparity.ops.rounding import TINY
@@ -27,38 +27,56 @@ class Judgement:
     kind: Kind | None = None
     gradient: tuple[int, ...] = ()
     """The inputs whose gradients are wrong."""
+    yardstick: Yardstick = "bound"
+    unjudged: float = 0.0
+    """Of a pass by both yardsticks, the share of elements for which both were too wide."""
+    allowances: tuple[str, ...] = ()
+    """Those without which it would not have passed."""
+
+    def remarked(self, remark: str) -> "Judgement":
+        return replace(self, problem=f"{self.problem}{remark}")
 
 
 def judge(declared: Tensors, expected: Sequence[Expected], actual: Sequence[Array]) -> Judgement:
-    if len(actual) != len(declared):
-        return Judgement(
-            f"wrong output count: {len(actual)}, expected {len(declared)}", kind="count"
-        )
+    if wrong := misfit(declared, actual):
+        return wrong
     largest = 0.0
-    for position, (tensor, right, got) in enumerate(zip(declared, expected, actual, strict=True)):
-        where = f" in output {position}" if len(declared) > 1 else ""
-        if got.dtype != tensor.storage:
-            return Judgement(
-                f"wrong dtype{where}: {got.dtype}, expected {tensor.dtype}", kind="dtype"
-            )
-        if got.shape != tensor.shape:
-            return Judgement(
-                f"wrong shape{where}: {list(got.shape)}, expected {list(tensor.shape)}",
-                kind="shape",
-            )
+    for position, (right, got) in enumerate(zip(expected, actual, strict=True)):
         shares = error_shares(right, got)
         largest = max(largest, float(shares.max(initial=0)))
         if largest > 1:
-            evidence = gather_evidence(position, tensor, right, got, shares)
-            worst = evidence.elements[0]
-            problem = (
-                f"wrong values{where}: {evidence.wrong} of {tensor.size}; at {list(worst.index)} "
-                f"expected {worst.expected}, got {worst.actual}, bound {worst.bound}"
-            )
-            return Judgement(
-                problem, largest if math.isfinite(largest) else None, evidence, "values"
-            )
+            return wrong_values(declared, position, right, got, shares)
     return Judgement(share=largest)
+
+
+def misfit(declared: Tensors, actual: Sequence[Array]) -> Judgement | None:
+    """What is wrong with the outputs' count, dtypes or shapes."""
+    if len(actual) != len(declared):
+        problem = f"wrong output count: {len(actual)}, expected {len(declared)}"
+        return Judgement(problem, kind="count")
+    for position, (tensor, got) in enumerate(zip(declared, actual, strict=True)):
+        where = f" in output {position}" if len(declared) > 1 else ""
+        if got.dtype != tensor.storage:
+            problem = f"wrong dtype{where}: {got.dtype}, expected {tensor.dtype}"
+            return Judgement(problem, kind="dtype")
+        if got.shape != tensor.shape:
+            problem = f"wrong shape{where}: {list(got.shape)}, expected {list(tensor.shape)}"
+            return Judgement(problem, kind="shape")
+    return None
+
+
+def wrong_values(
+    declared: Tensors, position: int, right: Expected, got: Array, shares: Array
+) -> Judgement:
+    tensor, largest = declared[position], float(shares.max())
+    where = f" in output {position}" if len(declared) > 1 else ""
+    evidence = gather_evidence(position, tensor, right, got, shares)
+    worst = evidence.elements[0]
+    problem = (
+        f"wrong values{where}: {evidence.wrong} of {tensor.size}; at {list(worst.index)} "
+        f"expected {worst.expected}, got {worst.actual}, bound {worst.bound}"
+    )
+    return Judgement(problem, largest if math.isfinite(largest) else None, evidence, "values")
 
 
 def error_shares(expected: Expected, actual: Array) -> Array:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from opparity.harness.basics.errors import BadInput, Unavailable
 from opparity.harness.dialects.dialect import Unimplemented, Unsupported
 from opparity.harness.judging.attempt import Attempt
-from opparity.harness.judging.results import DIVERGENT, Cause, Finding, Result, Verdict
+from opparity.harness.judging.results import DIVERGENT, Cause, Finding, Result, Verdict, Yardstick
 
 
 @dataclass
@@ -20,17 +20,20 @@ class Tally:
     """Why none has been judged, though the run asks for it."""
     seconds: float = 0.0
     unjudged: list[float] = field(default_factory=list)
-    """For each data set of a graph, the share of elements whose bound is too wide."""
+    """For each data set of a graph, the share of elements that neither yardstick can judge."""
     _composed: list[bool] = field(default_factory=list)
-    _largest: tuple[float, str] | None = None
+    _largest: tuple[float, str, Yardstick] | None = None
     _allowances: set[str] = field(default_factory=set)
 
     def count(self, attempt: Attempt) -> None:
         self._composed.append(attempt.program.composed)
-        self._allowances.update(attempt.allowances)
+        self._allowances.update(attempt.judgement.allowances)
         self.note = self.note or attempt.note
         if attempt.verdict == "pass" and (share := attempt.judgement.share) is not None:
-            self._largest = max(self._largest or (0.0, ""), (share, attempt.sample.dataset))
+            own = share, attempt.sample.dataset, attempt.judgement.yardstick
+            self._largest = max(self._largest or own, own)
+        if self.unjudged:
+            self.unjudged[-1] = max(self.unjudged[-1], attempt.judgement.unjudged)
 
     def record(self, finding: Finding, causes: Sequence[Cause | None]) -> None:
         """Keeps one for each spelling and cause: the first, unless a later has ordinary data."""
@@ -49,6 +52,7 @@ class Tally:
             detail=self.note,
             share=self._largest[0] if self._largest else None,
             dataset=self._largest[1] if self._largest else None,
+            yardstick=self._largest[2] if self._largest else "bound",
             allowances=tuple(sorted(self._allowances)),
             stale=stale,
             seconds=round(self.seconds, 3),
@@ -56,7 +60,7 @@ class Tally:
         )
         stopped = self.stopped
         if not (stopped or self.findings) and min(self.unjudged, default=0) == 1:
-            stopped = "unsupported", "the bound is too wide to judge any element"
+            stopped = "unsupported", "rounding could move every element as far as it is large"
         if not (stopped or self.findings) and self.no_gradient:
             reason = f"the forward pass is right, but there is no gradient: {self.no_gradient}"
             stopped = "unsupported", reason
@@ -77,6 +81,7 @@ class Tally:
             detail=f"{first.detail} [{first.trial}]",
             share=first.share,
             dataset=first.dataset,
+            yardstick=first.yardstick,
         )
 
 

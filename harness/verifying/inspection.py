@@ -1,36 +1,46 @@
-"""One model on one back end: each layer by itself, then in its place, then with nothing exposed."""
+"""One model on one back end: each layer by itself, then in its place, then with nothing exposed.
+
+Whatever is seen past a yardstick is blamed on some layers. Later steps only say on which.
+"""
 
 import contextlib
-import math
-from collections.abc import Callable, Iterator, Sequence
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from opparity.harness.dialects.dialect import Program, Unsupported
-from opparity.harness.judging.judge import Judgement, judge
+from opparity.harness.dialects.dialect import Unsupported
+from opparity.harness.judging.attempt import now_and_then
+from opparity.harness.judging.judge import Judgement
 from opparity.harness.judging.known import Divergence
-from opparity.harness.judging.results import OutputRow
+from opparity.harness.judging.results import Verdict
+from opparity.harness.judging.second_looks import with_allowances, with_optimiser_blamed
 from opparity.harness.judging.tally import verdict_of
-from opparity.harness.report.wording import counted, listed
+from opparity.harness.judging.yardsticks import by_both
+from opparity.harness.report.wording import listed
 from opparity.harness.runtimes.client import Reply
 from opparity.harness.runtimes.runtime import Runtime
+from opparity.harness.verifying import loading
 from opparity.harness.verifying.ledger import MOST_UNJUDGED, Fault, Ledger
 from opparity.harness.verifying.locating import Locator
 from opparity.harness.verifying.model import Model, Single, Unknown, Values
-from opparity.harness.verifying.windows import Window, Windows, step
-from opparity.ops.case import Case
-from opparity.ops.oracle import Expected, too_wide
-from opparity.ops.rounding import PRECISIONS
+from opparity.harness.verifying.model_runs import ModelRuns
+from opparity.harness.verifying.overflow import overflows
+from opparity.harness.verifying.untouched import Untouched
+from opparity.harness.verifying.windows import Given, Windows, expected_of, step
+from opparity.ops.graphs.typical import Typical
+from opparity.ops.graphs.walk import Widen
+from opparity.ops.oracle import Expected
 from opparity.ops.tensor import Array
 
 BATCH_BYTES = 192 << 20
 """Of the single layers that go to the runtime at once: their operands, values and bounds."""
-MOST_SEARCHES = 40
-"""How many builds may go into finding the values whose exposure changes the outputs."""
-NOISE = 4
-"""Two honest runs differ by less than this many times the distance of one from the oracle."""
 
 Batch = Sequence[tuple[Single, list[Expected]]]
+Again = Callable[[Mapping[str, Any]], Sequence[Judgement]]
+"""The judgements of the same runs with other settings; none if they did not run."""
 
 
 class Inspection:
@@ -44,9 +54,9 @@ class Inspection:
         self.model, self.runtime, self._progress = model, runtime, progress
         self.ledger = Ledger(runtime.backend.name)
         self.windows = Windows(model)
+        self._runs = ModelRuns(model, runtime)
         self._locator = Locator(model, runtime, divergences)
         self._everything = range(len(model.layers))
-        self._precision = next((x.case.precision for x in model.layers if x.case.is_narrow), None)
 
     def run(self) -> None:
         try:
@@ -55,60 +65,52 @@ class Inspection:
             self._inspect()
         except Exception as failure:
             self.ledger.stopped = dict.fromkeys(self._everything, verdict_of(failure))
+        for death in self._runs.deaths[:1]:
+            self._fail_somewhere("crash", now_and_then(death))
 
     def _inspect(self) -> None:
-        model, name = self.model, self.ledger.backend
+        document = self.model.document
+        if refusal := loading.refusal(document.path, document.limits, self.runtime):
+            return self._does_not_load(refusal)
         self._progress("running the model")
-        plain = self._ask([])
+        plain = self._runs.exposing([])
         if plain.kind != "outputs":
             return self._does_not_run(plain)
         shown = self.windows.boundaries()
-        exposed = self._ask(shown, runs=2)  # a runtime may keep state
+        exposed = self._runs.exposing(shown)
         if exposed.kind != "outputs":
-            problem = f"{exposed.kind} when values inside the model are exposed"
-            self.ledger.notes.append(
-                f"{name}: {problem}, so no rewrite was judged: {exposed.message}"
-            )
+            self._does_not_run_exposed(exposed)
             shown, exposed = [], plain
-        seen, ideal = self._seen(shown, exposed.runs[0]), dict[int, Array]()
-        self._judge_singles(seen, ideal)
-        for outputs in exposed.runs:
-            self._judge_windows(shown, self._seen(shown, outputs))
-        own = self._outputs([], plain.runs[0])
-        pairs = zip(model.outputs, own, strict=True)
-        self.ledger.outputs += [_row(name, title, y, ideal.get(v)) for (title, v), y in pairs]
-        if len(exposed.runs) > 1:
-            self.ledger.notes.append(f"{name}: two runs on the same input give other values.")
-        if len(exposed.runs) > 1 or not shown:
-            return None
-        return self._compare(own, shown, seen, ideal)
+        if len(plain.runs) > 1 or len(exposed.runs) > 1:
+            self._note("two runs on the same input give other values.")
+        each_run = self._runs.seen(shown, exposed)
+        self._judge_singles(each_run[0])
+        for seen in each_run:
+            self._judge_windows(shown, seen)
+        for overflow in overflows(self.windows, each_run[0]) if self.windows.overflowed else ():
+            wrong = Judgement(overflow.problem, kind="overflow")
+            self.ledger.blame(self._locator.as_seen(self._locator.single(overflow.single), wrong))
+        self._judge_untouched(self._runs.seen([], plain), shown, each_run[0])
+        if plain.earlier_refusal:
+            why = f"--dynamic: the build takes no other shape: {plain.earlier_refusal}"
+            raise Unsupported(why)
+        return None
 
-    def _run(self, program: Program, runs: int = 1, **settings: object) -> Reply:
-        if precision := self._precision:
-            settings["precision"] = precision
-        return self.runtime.run(program, runs=runs, **settings)
+    def _note(self, text: str) -> None:
+        self.ledger.notes.append(f"{self.ledger.backend}: {text}")
 
-    def _ask(self, shown: Sequence[int], runs: int = 1, **settings: object) -> Reply:
-        program = self.model.exposing(shown)
-        program = self.model.opened(program) if self.runtime.settings.dynamic else program
-        reply = self._run(program, runs, **settings)
-        if reply.kind == "error":
-            raise RuntimeError(reply.message)
-        if reply.runs and (count := len(reply.runs[0])) != len(self.model.outputs) + len(shown):
-            return Reply("refused", message=f"it gives {counted(count, 'output')}, not the model's")
-        return reply
-
-    def _seen(self, shown: Sequence[int], outputs: Sequence[Array]) -> Values:
-        return {**dict(zip(self.model.given(shown), outputs, strict=True)), **self.model.fed}
-
-    def _outputs(self, shown: Sequence[int], run: Sequence[Array]) -> list[Array]:
-        seen = self._seen(shown, run)
-        return [seen[value] for _, value in self.model.outputs]
+    def _does_not_load(self, refusal: loading.Refusal) -> None:
+        lines = [layer.case.origins[0].line for layer in self.model.layers]
+        for index, line in enumerate(lines):
+            is_blamed = line == refusal.line or refusal.line not in lines
+            others: tuple[Verdict, str] = "unsupported", "the model does not load"
+            self.ledger.stopped[index] = ("refused", refusal.reason) if is_blamed else others
+        self.ledger.notes.append(refusal.reason)
 
     def _does_not_run(self, reply: Reply) -> None:
         """Where no few layers can be blamed, all fail."""
         assert reply.kind != "outputs"
-        is_chosen = self._precision and self.runtime.settings.precisions
+        is_chosen = self._runs.precision and self.runtime.settings.precisions
         lacks_kernel = self.runtime.backend.means_no_kernel(reply.message)
         if is_chosen and reply.kind == "refused" and lacks_kernel:
             raise Unsupported(f"it has no kernel for the dtype: {reply.message}")
@@ -117,202 +119,203 @@ class Inspection:
             self._progress("looking for the layers that do not run")
             with contextlib.suppress(Unknown):
                 if fault := self._locator.refused(self._everything, reply.kind):
-                    self._blame(fault)
+                    ledger.blame(fault)
         verdict = "unsupported" if ledger.faults else reply.kind
         ledger.stopped = dict.fromkeys(self._everything, (verdict, what))
-        ledger.notes.append(f"{ledger.backend}: {what}: {reply.message}")
+        self._note(f"{what}: {reply.message}")
 
-    def _widen(
-        self, case: Case, values: Sequence[Array], y: Array, e: Array | None
-    ) -> Array | None:
-        return self.runtime.backend.widen(case, values, [Expected(y, e)])[0].bound
+    def _does_not_run_exposed(self, reply: Reply) -> None:
+        """A runtime may refuse the added outputs. Then the whole model is one window."""
+        problem = f"{reply.kind} when values inside the model are exposed: {reply.message}"
+        if reply.kind == "crash":
+            self._fail_somewhere("crash", problem)
+        else:
+            self._note(problem)
 
-    def _allowances(self, indices: Sequence[int]) -> list[str]:
-        cases = (self.model.layers[index].case for index in indices)
-        return [each.name for case in cases for each in self.runtime.backend.allowed(case)]
+    def _fail_somewhere(self, verdict: Verdict, problem: str) -> None:
+        whole = self._locator.cut(self._everything, self.model.fed)
+        self.ledger.blame(self._locator.as_seen(whole, Judgement(problem), verdict=verdict))
 
-    def _blame(self, fault: Fault) -> None:
-        if self.ledger.blamed.isdisjoint(fault.indices):
-            self.ledger.faults.append(fault)
-            self.ledger.blamed.update(fault.indices)
+    def _blame_as_seen(self, cut: Fault, wrong: Judgement, again: Again) -> None:
+        """For a fault that the layers do not show once they are cut out of the file."""
 
-    def _judge_singles(self, seen: Values, ideal: dict[int, Array]) -> None:
+        def verdict(settings: Mapping[str, Any]) -> Verdict:
+            judgements = again(settings)
+            if not judgements:
+                return "refused"
+            return "mismatch" if any(each.problem for each in judgements) else "pass"
+
+        wrong, optimiser = with_optimiser_blamed(wrong, "mismatch", self.runtime.backend, verdict)
+        wrong = wrong.remarked("; it shows only in the model's own file")
+        self.ledger.blame(self._locator.as_seen(cut, wrong, optimiser))
+
+    def _judge_singles(self, seen: Values) -> None:
         batch, size, runs_apart = [], 0, self.model.runs_apart
-        for single, expected in self.windows.singles(seen, ideal, bounds=runs_apart):
+        for single, expected in self.windows.singles(seen, bounds=runs_apart):
             self._progress(f"layer {single.index + 1} of {len(self._everything)} by itself")
-            if runs_apart and all(e.bound is None or np.isfinite(e.bound).any() for e in expected):
+            # On undefined values a runtime may do anything, even die.
+            is_undefined = all(e.value.size and np.isinf(e.error).all() for e in expected)
+            if runs_apart and is_undefined:
+                self.ledger.passed([single.index], Judgement(unjudged=1.0), expected[0])
+            elif runs_apart:
                 batch.append((single, expected))
                 size += sum(x.nbytes for x in single.values)
                 size += 3 * sum(e.value.nbytes for e in expected)
-            elif runs_apart:
-                self.ledger.passed([single.index], 0.0, 1.0, ())
             if size > BATCH_BYTES:
                 self._judge_batch(batch)
                 batch, size = [], 0
         if batch:
             self._judge_batch(batch)
 
-    def _judge_batch(self, batch: Batch) -> None:
-        """What fails only outside the model, short of wrong values, is no fault of the model."""
-        reply = self._run(self.model.apart([single for single, _ in batch]))
+    def _judge_batch(self, batch: Batch) -> bool:
+        """Whether all its layers run. One that never does outside the model is not at fault."""
+        reply = self._runs.of_program(self.model.apart([single for single, _ in batch]))
         counts = [len(self.model.layers[single.index].writes) for single, _ in batch]
         if reply.kind == "outputs" and len(reply.runs[0]) == sum(counts):
             outputs = iter(reply.runs[0])
             for (single, expected), count in zip(batch, counts, strict=True):
                 self._judge_single(single, expected[:count], [next(outputs) for _ in range(count)])
-        elif len(batch) == 1:
+            return True
+        if len(batch) == 1:
             self.windows.unknown[batch[0][0].index] = f"it does not run by itself: {reply.message}"
         elif reply.kind != "timeout":
-            self._judge_batch(batch[: len(batch) // 2])
-            self._judge_batch(batch[len(batch) // 2 :])
+            halves = [batch[: len(batch) // 2], batch[len(batch) // 2 :]]
+            if all(list(map(self._judge_batch, halves))) and reply.kind == "crash":
+                self._runs.deaths.append(reply.message)
+        return False
 
     def _judge_single(self, single: Single, expected: list[Expected], got: Sequence[Array]) -> None:
-        case, needed = self.model.layers[single.index].case, []
+        case = self.model.layers[single.index].case
         tensors = case.outputs[: len(expected)]
 
-        def judged(outputs: Sequence[Array]) -> Judgement:
-            return judge(tensors, expected, list(map(self.windows.as_output, outputs, tensors)))
+        def judged(outputs: Sequence[Array], widen: Widen | None) -> Judgement:
+            walked = partial(step, case, single.values, widen)
+            rights = list(map(expected_of, walked()[: len(tensors)])) if widen else expected
+            typical = Typical(lambda rerun: walked(bounds=False, rerun=rerun)[: len(tensors)])
+            actual = list(map(self.windows.as_output, outputs, tensors))
+            return by_both(tensors, rights, actual, typical)
 
-        if (judgement := judged(got)).kind == "values" and (
-            needed := self._allowances([single.index])
-        ):
-            results = step(case, single.values, self._widen)
-            expected = [Expected(y.value, y.error) for y in results[: len(tensors)]]
-            judgement = judged(got)
-        if not judgement.problem:
-            self.ledger.passed([single.index], judgement.share or 0.0, too_wide(expected), needed)
+        def allowed(outputs: Sequence[Array]) -> Judgement:
+            return with_allowances(partial(judged, outputs), self.runtime.backend, [case])
+
+        def again(settings: Mapping[str, Any]) -> list[Judgement]:
+            reply = self._runs.of_program(self.model.apart([single]), **settings)
+            return list(map(allowed, reply.runs))
+
+        if not (judgement := allowed(got)).problem:
+            self.ledger.passed([single.index], judgement, expected[0])
         elif judgement.kind == "values":
-            cut = self._locator.single(single)
-            if not (fault := self._locator.shown_again(cut)):
-                optimiser = None
-                if off := self.runtime.backend.unoptimised:
-                    runs = self._run(self.model.apart([single]), **off).runs
-                    optimiser = not judged(runs[0]).problem if runs else None
-                fault = self._locator.as_seen(cut, judgement, optimiser)
-            self._blame(fault)
+            self._locate(self._locator.single(single), judgement, again)
 
-    def _judgement(self, window: Window, seen: Values) -> Judgement:
-        layer = self.model.layers[window.index]
-        tensor, got = layer.case.outputs[window.position], seen[layer.writes[window.position]]
-        return judge([tensor], [window.expected], [self.windows.as_output(got, tensor)])
-
-    def _again(self, window: Window, cone: Sequence[int], seen: Values) -> Window | None:
-        """The value as these layers give it from their inputs, with the back end's allowances."""
-        own = self.model.layers[window.index].writes
-        inner = {value for index in cone for value in self.model.layers[index].writes} - {*own}
-        reads = {v for index in cone for v in self.model.layers[index].reads if v} - inner
-        given = {value: seen[value] for value in (*reads, *own) if value in seen}
-        found = self.windows.in_place(cone, given, self._widen)
-        return next((each for each in found if each.position == window.position), None)
+    def _locate(self, cut: Fault, wrong: Judgement, again: Again) -> None:
+        if fault := self._locator.shown_again(cut, like=wrong):
+            self.ledger.blame(fault)
+        else:
+            self._blame_as_seen(cut, wrong, again)
 
     def _judge_windows(self, shown: Sequence[int], seen: Values) -> set[int]:
         """Gives the layers that were judged."""
         judged = set[int]()
-        for window in self.windows.in_place(self._everything, seen):
-            self._progress(f"layer {window.index + 1} of {len(self._everything)} in place")
-            cone, needed = self.windows.cone([window.index], seen), []
-            judgement = self._judgement(window, seen)
-            if judgement.kind == "values" and (needed := self._allowances(cone)):
-                window = self._again(window, cone, seen) or window
-                judgement = self._judgement(window, seen)
-            unjudged = 0.0 if judgement.problem else too_wide([window.expected])
-            judged.update(cone if unjudged < MOST_UNJUDGED else ())
-            if not judgement.problem:
-                self.ledger.passed(cone, judgement.share or 0.0, unjudged, needed)
-            elif self.ledger.blamed.isdisjoint(cone):
-                self._locate(window, judgement, cone, shown, seen)
+        for value, carried in self.windows.in_place(self._everything, seen):
+            index, right = self.windows.writer[value], expected_of(carried)
+            self._progress(f"layer {index + 1} of {len(self._everything)} in place")
+            cone = self.windows.cone([index], seen)
+            if not self.ledger.blamed.isdisjoint(cone):
+                judged.update(cone)
+                continue
+            judgement = self._of_window(value, seen, right)
+            judged.update(cone if judgement.unjudged < MOST_UNJUDGED else ())
+            if judgement.problem:
+                again = partial(self._of_window_again, value, shown)
+                self._locate(self._locator.cut(cone, seen), judgement, again)
+            else:
+                self.ledger.passed(cone, judgement, right)
         self.ledger.in_place |= judged
         return judged
 
-    def _locate(
-        self, window: Window, wrong: Judgement, cone: list[int], shown: Sequence[int], seen: Values
-    ) -> None:
-        cut = self._locator.cut(cone, seen)
-        fault = self._locator.shown_again(cut)
-        if not fault and self.model.runs_apart:
-            # A runtime may keep a rewrite, and compute the value that is exposed beside it.
-            wider = self.windows.cone([*cone, *self.windows.writers(cone)], seen)
-            if longer := wider != cone and self._again(window, wider, seen):
-                judgement, unjudged = self._judgement(longer, seen), too_wide([longer.expected])
-                if not judgement.problem and unjudged < MOST_UNJUDGED:
-                    return self.ledger.passed(cone, judgement.share or 0.0, unjudged, ())
-                fault = self._locator.shown_again(self._locator.cut(wider, seen))
-        if not fault:
-            optimiser, off = None, self.runtime.backend.unoptimised
-            if off and (runs := self._ask(shown, **off).runs):
-                plainly = self._seen(shown, runs[0])
-                if again := self._again(window, cone, plainly):
-                    optimiser = not self._judgement(again, plainly).problem
-            fault = self._locator.as_seen(cut, wrong, optimiser)
-        return self._blame(fault)
+    def _of_window(self, value: int, seen: Values, right: Expected | None = None) -> Judgement:
+        windows, tensor = self.windows, self.windows.tensor(value)
+        cone, got = windows.cone_of(value, seen), windows.as_output(seen[value], tensor)
 
-    def _compare(
-        self, plain: Sequence[Array], shown: Sequence[int], seen: Values, ideal: Values
+        def judged(given: Given, widen: Widen | None) -> Judgement:
+            own = right if given is seen and not widen else None
+            own = own or expected_of(windows.computed([value], given, widen)[value])
+            return by_both([tensor], [own], [got], windows.typical([value], given, widen))
+
+        def allowed(given: Given) -> Judgement:
+            cases = [self.model.layers[index].case for index in cone]
+            return with_allowances(partial(judged, given), self.runtime.backend, cases)
+
+        judgement = allowed(seen)
+        if judgement.kind == "values" and self.model.runs_apart:
+            other = allowed(windows.with_copies(cone, seen, self.ledger.blamed))
+            return judgement if other.problem or other.unjudged >= MOST_UNJUDGED else other
+        return judgement
+
+    def _of_window_again(
+        self, value: int, shown: Sequence[int], settings: Mapping[str, Any]
+    ) -> list[Judgement]:
+        each_run = self._runs.seen(shown, self._runs.exposing(shown, **settings))
+        with contextlib.suppress(KeyError):  # another shape leaves the window unknown
+            return [self._of_window(value, seen) for seen in each_run]
+        return []
+
+    def _judge_untouched(self, each_run: list[Values], shown: Sequence[int], seen: Values) -> None:
+        self._progress("judging the outputs")
+        untouched = Untouched(self._runs, self.windows, self.ledger)
+        plain = max(each_run, key=lambda run: untouched.distance(run, seen).max())
+        self.ledger.outputs += untouched.rows(plain)
+        wrong = {v: j for run in each_run for v, j in untouched.wrong_outputs(run, seen).items()}
+        tolerance = untouched.tolerance(seen)
+        # A runtime may store only an exposed value in the type for which it is too large.
+        has_overflow = any(fault.findings[0].kind == "overflow" for fault in self.ledger.faults)
+        if not has_overflow and (untouched.distance(plain, seen) > tolerance).any():
+            self._judge_less_exposed(untouched, plain, shown, seen, tolerance)
+
+        def again(value: int, settings: Mapping[str, Any]) -> list[Judgement]:
+            runs = self._runs.seen([], self._runs.exposing([], **settings))
+            return [untouched.wrong_outputs(run, seen).get(value, Judgement()) for run in runs]
+
+        for value, judgement in wrong.items():
+            if self.ledger.blamed.isdisjoint(cone := self.windows.cone_of(value)):
+                problem = f"the output {self.model.title(value)} has {judgement.problem}"
+                judgement = dataclasses.replace(judgement, problem=problem)
+                self._blame_as_seen(self._locator.cut(cone, seen), judgement, partial(again, value))
+
+    def _judge_less_exposed(
+        self,
+        untouched: Untouched,
+        plain: Values,
+        shown: Sequence[int],
+        seen: Values,
+        tolerance: Array,
     ) -> None:
-        """Where exposing values has switched a rewrite off, judges again with those hidden."""
-        values = [value for _, value in self.model.outputs]
-        gap = _distance(plain, [seen[value] for value in values])
-        known = [value for value in values if value in ideal]
-        noise = _distance([seen[value] for value in known], [ideal[value] for value in known])
-        roundoff = PRECISIONS[self._precision or "float32"].roundoff
-        if self.ledger.faults or not math.isfinite(noise):
-            noise = min(noise, 256 * roundoff)
-        if gap <= (tolerance := NOISE * max(noise, 4 * roundoff)):
-            return
-        kept: list[int] = []
-        hidden = list(self._changing(shown, kept, plain, tolerance))
-        reply = self._ask(kept)
-        judged = self._judge_windows(kept, self._seen(kept, reply.runs[0])) if reply.runs else set()
-        titles = listed([self.model.title(value) for value in hidden])
-        self.ledger.notes.append(
-            f"{self.ledger.backend}: exposing {titles} switches a rewrite off, and moves the "
-            f"outputs by {gap:.2g} of their size. The model was judged again without that."
+        """Exposing values has switched a rewrite off, so the model is judged with those hidden."""
+
+        def is_same(run: Values, other: Values) -> bool:
+            return bool((untouched.distance(run, other) <= tolerance).all())
+
+        gap, needed = untouched.distance(plain, seen)[0], self.windows.beside_unknown(shown)
+        least = self._runs.seen(needed, self._runs.exposing(needed)) if needed else [plain]
+        unseen = [] if any(is_same(run, plain) for run in least) else needed
+        like = least[0] if unseen and least else plain
+        kept = untouched.harmless(shown, needed, partial(is_same, other=like), self._progress)
+        hidden = [value for value in shown if value not in kept]
+        for stretch in self.windows.stretches_over(hidden, seen):
+            self._progress(f"layer {stretch[-1] + 1} of {len(self._everything)} with those before")
+            if self.ledger.blamed.isdisjoint(stretch) and (
+                fault := self._locator.shown_again(self._locator.sealed(stretch, seen))
+            ):
+                self.ledger.blame(fault)
+        each_run = self._runs.seen(kept, self._runs.exposing(kept))
+        judged = set[int]().union(*(self._judge_windows(kept, run) for run in each_run))
+        titles = listed([self.model.title(value) for value in (*unseen, *hidden)])
+        self._note(
+            f"exposing {titles} switches a rewrite off, and moves the outputs by {gap:.2g} of "
+            "their size. The model was judged again without that."
         )
         for index, layer in enumerate(self.model.layers):
-            if index not in judged and any(v in hidden for v in (*layer.reads, *layer.writes)):
+            ends = {*layer.reads, *layer.writes}
+            if not ends.isdisjoint(unseen) or not (index in judged or ends.isdisjoint(hidden)):
                 why = "it is rewritten unless its value is exposed, and cannot be judged without"
                 self.ledger.stopped[index] = "unsupported", why
-
-    def _changing(
-        self, shown: Sequence[int], kept: list[int], plain: Sequence[Array], tolerance: float
-    ) -> Iterator[int]:
-        """The values whose exposure changes the outputs. The others join `kept`."""
-        waiting, searches = [shown], 0
-        while waiting:
-            group = waiting.pop(0)
-            if group is not shown and (searches := searches + 1) <= MOST_SEARCHES:
-                self._progress(f"exposing less, try {searches}")
-                runs = self._ask([*kept, *group]).runs
-                if runs and _distance(self._outputs([*kept, *group], runs[0]), plain) <= tolerance:
-                    kept += group
-                    continue
-            if len(group) > 1 and searches < MOST_SEARCHES:
-                waiting += [group[: len(group) // 2], group[len(group) // 2 :]]
-            else:
-                yield from group
-
-
-def _gap(got: Array, right: Array) -> tuple[float, float]:
-    """The largest difference, and the largest right value."""
-    a, b = (np.asarray(x, np.float64).ravel() for x in (got, right))
-    size = float(np.abs(b[np.isfinite(b)]).max(initial=0))
-    if a.size != b.size:
-        return math.inf, size
-    with np.errstate(all="ignore"):
-        gaps = np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, np.abs(a - b))
-    return float(np.nan_to_num(gaps, nan=np.inf, posinf=np.inf).max(initial=0)), size
-
-
-def _distance(some: Sequence[Array], others: Sequence[Array]) -> float:
-    """The largest difference between two runs' outputs, as a share of each output's size."""
-    pairs = list(zip(some, others, strict=True))
-    if any(np.squeeze(a).shape != np.squeeze(b).shape for a, b in pairs):
-        return math.inf
-    return max((gap / (size or 1) for gap, size in (_gap(*pair) for pair in pairs)), default=0.0)
-
-
-def _row(backend: str, name: str, got: Array, right: Array | None) -> OutputRow:
-    if right is None:
-        return OutputRow(backend=backend, name=name)
-    gap, size = _gap(got, right)
-    return OutputRow(backend=backend, name=name, size=size, error=gap if gap < math.inf else None)

@@ -1,15 +1,19 @@
 """What is known of each layer on one back end, and the results that this comes to."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
+from opparity.harness.judging.judge import Judgement
 from opparity.harness.judging.results import OWN_DATA, Finding, OutputRow, Result, Verdict
 from opparity.ops.case import Case
+from opparity.ops.oracle import Expected
 from opparity.ops.tensor import Array
 
 MOST_UNJUDGED = 0.5
-"""Where the bound is too wide for this share of the elements, nothing counts as judged."""
+"""Where both yardsticks are too wide for this share of the elements, nothing counts as judged."""
 
 ONLY_ALONE = "judged only by itself, so a fault of a rewrite with its neighbours would not show"
 
@@ -27,10 +31,11 @@ class Fault:
 @dataclass
 class Ledger:
     backend: str
-    shares: dict[int, float] = field(default_factory=dict)
-    """For each layer, the largest error of a value that it gives, over its bound."""
+    closest: dict[int, Judgement] = field(default_factory=dict)
+    """For each layer, the pass of a value that it gives with the largest share of its yardstick."""
     unjudged: dict[int, float] = field(default_factory=dict)
-    """The least share of elements whose bound was too wide, alone or in any window."""
+    """The least share of elements that neither yardstick could judge, alone or in any window."""
+    why_unjudged: dict[int, str] = field(default_factory=dict)
     allowances: dict[int, set[str]] = field(default_factory=dict)
     faults: list[Fault] = field(default_factory=list)
     in_place: set[int] = field(default_factory=set)
@@ -41,39 +46,50 @@ class Ledger:
     outputs: list[OutputRow] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
-    def passed(
-        self, indices: Sequence[int], share: float, unjudged: float, allowances: Iterable[str]
-    ) -> None:
+    def passed(self, indices: Sequence[int], judgement: Judgement, right: Expected) -> None:
         """The last of the layers gives the value."""
+        last, unjudged = indices[-1], judgement.unjudged if right.value.size else 1.0
         for index in indices:
             self.unjudged[index] = min(unjudged, self.unjudged.get(index, 1.0))
         if unjudged < MOST_UNJUDGED:
-            self.shares[indices[-1]] = max(share, self.shares.get(indices[-1], 0.0))
-            self.allowances.setdefault(indices[-1], set()).update(allowances)
+            earlier = self.closest.get(last, judgement)
+            self.closest[last] = max(judgement, earlier, key=lambda each: each.share or 0.0)
+            self.allowances.setdefault(last, set()).update(judgement.allowances)
+        else:
+            self.why_unjudged.setdefault(last, _why_unjudged(right))
+
+    def blame(self, fault: Fault) -> None:
+        self.faults.append(fault)
+        self.blamed.update(fault.indices)
+
+    def is_untested(self, index: int) -> bool:
+        return index not in self.blamed and self.unjudged.get(index, 1.0) >= MOST_UNJUDGED
 
     def results(self, ids: Sequence[str], reasons: Mapping[int, str]) -> Iterator[Result]:
         """One for each layer. `reasons` say why the oracle could not compute one."""
-        alone = {fault.indices[0]: fault for fault in self.faults if not fault.case.chains}
         for index, case in enumerate(ids):
             result = Result(case=case, backend=self.backend, verdict="pass")
-            unjudged = 0.0 if index in self.blamed else self.unjudged.get(index)
-            if index in alone:
-                yield self.result_of(alone[index], case)
+            alone = [f for f in self.faults if not f.case.chains and f.indices[0] == index]
+            if alone:
+                findings = [finding for fault in alone for finding in fault.findings]
+                yield self.result_of(dataclasses.replace(alone[0], findings=findings), case)
             elif index in self.stopped:
                 verdict, detail = self.stopped[index]
                 yield dataclasses.replace(result, verdict=verdict, detail=detail)
-            elif unjudged is None or unjudged >= MOST_UNJUDGED:
-                why = "the bound is too wide to mean anything on these values"
-                why = why if unjudged else reasons.get(index, "no value that it gives was seen")
+            elif self.is_untested(index):
+                why = self.why_unjudged.get(index) or reasons.get(index)
+                why = why or "no value that it gives could be judged"
                 yield dataclasses.replace(result, verdict="unsupported", detail=why)
             else:
+                closest = self.closest.get(index, Judgement())
                 yield dataclasses.replace(
                     result,
                     detail=ONLY_ALONE * (index not in self.in_place),
-                    share=self.shares.get(index),
+                    share=closest.share,
+                    yardstick=closest.yardstick,
                     dataset=OWN_DATA,
                     allowances=tuple(sorted(self.allowances.get(index, ()))),
-                    unjudged=round(unjudged, 4),
+                    unjudged=round(self.unjudged.get(index, 0.0) * (index not in self.blamed), 4),
                 )
 
     def result_of(self, fault: Fault, case: str) -> Result:
@@ -85,6 +101,18 @@ class Ledger:
             known=bool(first.known),
             detail=f"{first.detail} [{first.trial}]",
             share=first.share,
+            yardstick=first.yardstick,
             dataset=OWN_DATA,
             findings=tuple(fault.findings),
         )
+
+
+def _why_unjudged(right: Expected) -> str:
+    if not right.value.size:
+        return "it gives no element on this input"
+    is_open = np.isinf(right.error)
+    if is_open.mean() >= MOST_UNJUDGED:
+        return "no specification defines its result on these values"
+    if ((right.value != right.value) & ~is_open).mean() >= MOST_UNJUDGED:
+        return "it gives NaN, as it must for the NaN in its input, and that shows nothing"
+    return "on these values, rounding alone could move its result by as much as it is large"

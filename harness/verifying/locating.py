@@ -8,7 +8,7 @@ from opparity.harness.judging.attempt import Sample, Variant
 from opparity.harness.judging.examination import Examination
 from opparity.harness.judging.judge import Judgement
 from opparity.harness.judging.known import Divergence
-from opparity.harness.judging.results import OWN_DATA, Finding, Verdict
+from opparity.harness.judging.results import OWN_DATA, Evidence, Finding, Verdict
 from opparity.harness.readers import chains
 from opparity.harness.readers.wiring import Wiring
 from opparity.harness.report.blame import Layer, failing_layers
@@ -17,14 +17,12 @@ from opparity.harness.verifying.ledger import Fault
 from opparity.harness.verifying.model import Model, Single, Values
 from opparity.harness.verifying.windows import as_input
 from opparity.ops.case import Case
+from opparity.ops.graphs import sketch
 from opparity.ops.graphs.sketch import as_graph
 from opparity.ops.oracle import make_data
 
-CAUSES = {
-    True: "; the optimiser is the cause: it is right without optimisations",
-    False: "; the optimiser is not the cause: it is wrong without optimisations too",
-    None: "",
-}
+LONGEST_REDUCED = 4 * chains.LONGEST
+"""Reducing more layers than these to the fewest that fail would take too many builds."""
 
 
 class Locator:
@@ -51,17 +49,34 @@ class Locator:
             values.append(as_input(array, tensor))
         return Fault(indices, case, values, ())
 
+    def sealed(self, indices: Sequence[int], seen: Values) -> Fault:
+        """The same, giving only the values that none of the layers reads."""
+        whole = self.cut(indices, seen)
+        graph = as_graph(whole.case)
+        case, sources = sketch.cut(graph, range(len(graph.steps)))
+        named = dict(zip(graph.inputs, whole.values, strict=True))
+        case = dataclasses.replace(case, chains=whole.case.chains)
+        return Fault(indices, case, [named[name] for name in sources], ())
+
     def single(self, single: Single) -> Fault:
         return Fault([single.index], self.model.layers[single.index].case, single.values, ())
 
-    def shown_again(self, cut: Fault, verdict: Verdict = "mismatch") -> Fault | None:
-        """With its fewest wrong layers and any known cause, if it fails by itself too."""
+    def shown_again(
+        self, cut: Fault, verdict: Verdict = "mismatch", like: Judgement | None = None
+    ) -> Fault | None:
+        """With its fewest wrong layers and any known cause, if it fails by itself too.
+
+        Another fault of the same layers does not stand for one that was seen, and is `like` this.
+        """
+        if len(cut.indices) > LONGEST_REDUCED:
+            return None
         examination = Examination(cut.case, self.runtime, self._divergences)
-        examination.take(Sample.of(cut.case, "normal", cut.values))
+        sample = Sample.of(cut.case, "normal", cut.values)
+        examination.take(dataclasses.replace(sample, is_part=True))
         findings = [
             dataclasses.replace(finding, dataset=OWN_DATA)
             for finding in examination.result().findings
-            if finding.verdict == verdict
+            if finding.verdict == verdict and (like is None or _may_cause(finding, like))
         ]
         named = {Layer.of(self.model.layers[at].case.origins[0]): at for at in cut.indices}
         places = (failing_layers(chain, f.steps) for chain in cut.case.chains for f in findings)
@@ -70,12 +85,20 @@ class Locator:
             return None
         return Fault(indices or cut.indices, cut.case, cut.values, findings)
 
-    def as_seen(self, cut: Fault, judgement: Judgement, optimiser: bool | None) -> Fault:
-        """For a fault that shows only in the model's own file."""
+    def as_seen(
+        self,
+        cut: Fault,
+        judgement: Judgement,
+        optimiser: bool | None = None,
+        verdict: Verdict = "mismatch",
+    ) -> Fault:
+        """For a fault of which no more is known than that these layers hold it."""
         case = cut.case
         finding = Finding(
-            verdict="mismatch",
-            detail=f"{judgement.problem}{CAUSES[optimiser]}; it shows only in the model's own file",
+            verdict=verdict,
+            detail=judgement.problem or "",
+            yardstick=judgement.yardstick,
+            located=len(cut.indices) == 1,
             spelling=self._spelling(case),
             dataset=OWN_DATA,
             weights="constant",
@@ -111,3 +134,12 @@ class Locator:
         if case.chains:
             return str(dialect.spelling_of_chain(case, case.chains[0]))
         return str(dialect.spelling_of(case, case.origins[0]))
+
+
+def _may_cause(finding: Finding, seen: Judgement) -> bool:
+    """Wrong numbers do not account for a NaN."""
+
+    def has_nan(evidence: Evidence | None) -> bool:
+        return any(element.actual == "nan" for element in (evidence.elements if evidence else ()))
+
+    return has_nan(finding.evidence) or finding.kind != "values" or not has_nan(seen.evidence)

@@ -1,21 +1,29 @@
 """Where a model is cut into windows, and what the oracle expects of each."""
 
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
 
 from opparity.harness.readers.chains import LONGEST, has_weights, stored_values
 from opparity.harness.verifying.model import Model, Single, Unknown, Values
-from opparity.ops.binary import Add, Mul, Sub
 from opparity.ops.case import Case
-from opparity.ops.cast import Cast
 from opparity.ops.embed import Embed
 from opparity.ops.graphs.domains import indices_fit
 from opparity.ops.graphs.sketch import as_graph
-from opparity.ops.graphs.walk import Carried, Widen, precise, walk
+from opparity.ops.graphs.typical import Batch, Typical, least_error
+from opparity.ops.graphs.walk import (
+    SMALL_INTEGER,
+    Carried,
+    Rerun,
+    Widen,
+    precise,
+    undefined_where,
+    walk,
+)
 from opparity.ops.oracle import Expected
 from opparity.ops.quantize import Dequantize, DynamicQuantize
 from opparity.ops.rounding import PRECISIONS
@@ -23,17 +31,8 @@ from opparity.ops.tensor import NARROW, Array, Tensor, held
 
 T = TypeVar("T", bound=Array | Carried)
 
-SMALL_INTEGER = 128
-"""Up to here, a sum or product of integers is exact in every dtype."""
-
-
-@dataclass(frozen=True)
-class Window:
-    """The right value of one output of a layer, given what the runtime fed the window."""
-
-    index: int
-    position: int
-    expected: Expected
+Given = Mapping[int, Array | Carried]
+"""The values from which a walk begins, by their numbers."""
 
 
 class Windows:
@@ -42,6 +41,8 @@ class Windows:
         self.writer = {v: at for at, layer in enumerate(model.layers) for v in layer.writes}
         self.unknown: dict[int, str] = {}
         """Why the oracle could not compute a layer."""
+        self.overflowed = False
+        """Whether `singles` has met a result that is not finite."""
 
     def boundaries(self) -> list[int]:
         """What enters a layer with a weight matrix, and what unknown layers read or give.
@@ -87,41 +88,117 @@ class Windows:
                 waiting += (self.writer[value] for value in reads if value in self.writer)
         return sorted(found)
 
-    def writers(self, indices: Iterable[int]) -> set[int]:
-        reads = (value for index in indices for value in self.model.layers[index].reads)
-        return {self.writer[value] for value in reads if value in self.writer}
+    def cone_of(self, value: int, shown: Container[int] = ()) -> list[int]:
+        return self.cone([self.writer[value]] if value in self.writer else [], shown)
 
-    def in_place(
-        self, indices: Sequence[int], seen: Values, widen: Widen | None = None
-    ) -> Iterator[Window]:
-        """One walk, which begins anew from the runtime's own value wherever that was `seen`."""
+    def stretches_over(self, hidden: Iterable[int], seen: Values) -> Iterator[list[int]]:
+        """Each window that reads one of the values, joined with the windows that give them."""
+        still_seen = seen.keys() - {*hidden}
+        for value in filter(seen.__contains__, self.writer):
+            cone = self.cone_of(value, seen)
+            reads = {v for index in cone for v in self.model.layers[index].reads if v}
+            joints = (reads & seen.keys() & self.writer.keys()) - still_seen
+            if joints:
+                yield self.cone([*cone, *(self.writer[joint] for joint in joints)], seen)
+
+    def beside_unknown(self, shown: Iterable[int]) -> list[int]:
+        """Those that unknown nodes read or give, without which their neighbours are not judged."""
+        read = self.model.document.wiring.read_elsewhere
+        return [value for value in shown if value in read or value not in self.writer]
+
+    def tensor(self, value: int) -> Tensor:
+        layer = self.model.layers[self.writer[value]]
+        return layer.case.outputs[layer.writes.index(value)]
+
+    def in_place(self, indices: Sequence[int], seen: Values) -> Iterator[tuple[int, Carried]]:
+        """The right value of all that was `seen`, each from the runtime's own values before it."""
+        is_misshapen = False
+        for value, right in self._walk(indices, seen, seen, step, self.unknown):
+            # One wrong shape spoils later ones, also by way of the arithmetic on shapes.
+            fits = self.as_output(seen[value], self.tensor(value)).shape == right.value.shape
+            if fits or not is_misshapen:
+                yield value, right
+            is_misshapen |= not fits
+
+    def computed(
+        self,
+        values: Sequence[int],
+        given: Given,
+        widen: Widen | None = None,
+        rerun: Rerun | None = None,
+    ) -> dict[int, Carried]:
+        """Those of the values that follow from the nearest that are given."""
+        cone = self.cone([self.writer[value] for value in values], given)
+        take = partial(step, widen=widen, bounds=rerun is None, rerun=rerun)
+        return dict(self._walk(cone, given, values, take, {}))
+
+    def typical(self, values: Sequence[int], given: Given, widen: Widen | None) -> Typical:
+        def walked(rerun: Rerun) -> list[Carried]:
+            found = self.computed(values, given, widen, rerun)
+            return [found[value] for value in values]
+
+        return Typical(walked)
+
+    def end_to_end(self) -> dict[int, Expected]:
+        """The outputs that follow from the inputs alone. A bound marks only what is left open."""
+
+        def take(case: Case, given: Sequence[Array | Carried], goes_on: bool) -> list[Carried]:
+            # An integer's own bound tells where it overflows.
+            results = step(case, given, bounds=not case.outputs[0].is_float)
+            return [undefined_where(Carried(y.value), np.isinf(y.bound)) for y in results]
+
+        outputs = {value for _, value in self.model.outputs}
+        found = self._walk(range(len(self.model.layers)), self.model.fed, outputs, take, {})
+        return {value: expected_of(y) for value, y in found}
+
+    def with_copies(self, cone: Sequence[int], seen: Values, blamed: Container[int]) -> Given:
+        """For a runtime that keeps a rewrite, and computes an exposed value beside it.
+
+        The window then reads a copy, which is as far from the exposed value as that is from the
+        right one, and no farther.
+        """
+        reads = {value for index in cone for value in self.model.layers[index].reads}
+        given: dict[int, Array | Carried] = dict(seen)
+        for value in filter(seen.__contains__, reads & self.writer.keys()):
+            right = self.computed([value], seen, rerun=Batch(0)).get(value)
+            if right and not any(index in blamed for index in self.cone_of(value, seen)):
+                own = _carried(seen[value], tensor := self.tensor(value))
+                with np.errstate(all="ignore"):
+                    gap = np.nan_to_num(np.abs(own.value - 1.0 * right.value), posinf=0)
+                    stored = (
+                        least_error(tensor.dtype) * np.abs(own.value) * (tensor.dtype in NARROW)
+                    )
+                if tensor.is_float and gap.size:
+                    gap = gap + 2 * np.sqrt(np.square(gap).mean()) + np.nan_to_num(stored, posinf=0)
+                given[value] = Carried(own.value, gap, right.size if right.defined else None)
+        return given
+
+    def _walk(
+        self,
+        indices: Sequence[int],
+        given: Given,
+        wanted: Container[int],
+        take: Callable[..., list[Carried]],
+        unknown: dict[int, str],
+    ) -> Iterator[tuple[int, Carried]]:
+        """One pass, which begins anew from each value that is given."""
         layers, carried = self.model.layers, dict[int, Carried]()
         last_reader = {value: index for index in indices for value in layers[index].reads}
-        is_misshapen = False
         for index in indices:
             layer, results = layers[index], []
-            given = {value: seen.get(value, carried.get(value)) for value in layer.reads if value}
-            for value in (value for value in given if last_reader[value] == index):
+            reads = {value: given.get(value, carried.get(value)) for value in layer.reads if value}
+            for value in (value for value in reads if last_reader[value] == index):
                 carried.pop(value, None)
-            is_misshapen |= any(value in seen and not self._fits(seen, value) for value in given)
             try:
-                goes_on = any(value not in seen for value in layer.writes)
-                results = step(layer.case, self._operands(index, given), widen, goes_on)
+                goes_on = any(value not in given for value in layer.writes)
+                results = take(layer.case, self.operands(index, reads), goes_on=goes_on)
             except Unknown as reason:
-                self.unknown.setdefault(index, str(reason))
-            for position, (value, y) in enumerate(zip(layer.writes, results, strict=False)):
-                if value not in seen:
-                    carried |= {value: y} if value in last_reader else {}
-                # One wrong shape spoils later ones, also by way of the arithmetic on shapes.
-                elif not is_misshapen or self._fits(seen, value):
-                    yield Window(index, position, Expected(y.value, y.error))
-
-    def _fits(self, seen: Values, value: int) -> bool:
-        if value not in self.writer:
-            return True
-        layer = self.model.layers[self.writer[value]]
-        tensor = layer.case.outputs[layer.writes.index(value)]
-        return self.as_output(seen[value], tensor).shape == tensor.shape
+                unknown.setdefault(index, str(reason))
+            for value, y in zip(layer.writes, results, strict=False):
+                if value in last_reader and value not in given:
+                    carried[value] = y
+                if value in wanted:
+                    yield value, y
 
     def as_output(self, array: Array, tensor: Tensor) -> Array:
         """A runtime that narrows by an option hands back float32, as ncnn does for int8."""
@@ -130,7 +207,7 @@ class Windows:
         is_alike = array.size == tensor.size and not self.model.keeps_shapes
         return array.reshape(tensor.shape) if is_alike else array
 
-    def _operands(self, index: int, given: Mapping[int, T | None]) -> list[T | Array]:
+    def operands(self, index: int, given: Mapping[int, T | None]) -> list[T | Array]:
         layer = self.model.layers[index]
         for value, tensor in zip(layer.reads, layer.case.inputs, strict=True):
             x = given[value] if value else None
@@ -147,24 +224,21 @@ class Windows:
         found = (given[value] if value else stored[at] for at, value in enumerate(layer.reads))
         return [x for x in found if x is not None]
 
-    def singles(
-        self, seen: Values, ideal: dict[int, Array], bounds: bool = True
-    ) -> Iterator[tuple[Single, list[Expected]]]:
+    def singles(self, seen: Values, bounds: bool = True) -> Iterator[tuple[Single, list[Expected]]]:
         """The whole model as a perfect runtime would run it, rounding each layer's result once.
 
-        What unknown layers give is taken from `seen`. The outputs are left in `ideal`.
+        What unknown layers give is taken from `seen`.
         """
-        model = self.model
+        model, ideal = self.model, dict[int, Array]()
         last_reader = {value: at for at, layer in enumerate(model.layers) for value in layer.reads}
-        kept = {value for _, value in model.outputs}
         for index, layer in enumerate(model.layers):
             case, reads = layer.case, set(filter(None, layer.reads))
             given = {value: ideal.get(value, seen.get(value)) for value in reads}
-            for value in reads - kept:
+            for value in reads:
                 if last_reader[value] == index:
                     ideal.pop(value, None)
             try:
-                values = list(map(as_input, self._operands(index, given), case.inputs))
+                values = list(map(as_input, self.operands(index, given), case.inputs))
             except Unknown as reason:
                 self.unknown.setdefault(index, str(reason))
                 continue
@@ -175,8 +249,14 @@ class Windows:
                 with np.errstate(all="ignore"):
                     outputs = case.reference(list(map(precise, values))) if is_safe else []
             made = zip(layer.writes, outputs, case.outputs, strict=False)
-            ideal |= {value: as_input(y, tensor) for value, y, tensor in made}
-            yield Single(index, values), [Expected(y.value, y.error) for y in results]
+            stored = {value: as_input(y, tensor) for value, y, tensor in made}
+            self.overflowed |= any(np.isinf(y).any() for y in stored.values())
+            ideal |= stored
+            yield Single(index, values), list(map(expected_of, results))
+
+
+def expected_of(y: Carried) -> Expected:
+    return Expected(y.value, y.error)
 
 
 def as_input(array: Array, tensor: Tensor) -> Array:
@@ -190,6 +270,7 @@ def step(
     widen: Widen | None = None,
     goes_on: bool = False,
     bounds: bool = True,
+    rerun: Rerun | None = None,
 ) -> list[Carried]:
     """One layer, on a runtime's values or on those that the walk carries."""
     graph, tensors = as_graph(case), list(case.inputs)
@@ -197,55 +278,53 @@ def step(
         given, tensors[1] = few, Tensor(few[1].shape, tensors[1].dtype)
     operands = list(map(_carried, given, tensors))
     inputs = dict(zip(graph.inputs, operands, strict=True))
-    carried = walk(graph.leaves, inputs, graph.outputs, bounds, widen, masks=True, goes_on=goes_on)
-    results = [carried[name] for name in graph.outputs]
-    # Any error in 1 - mask, times the mask's -3e38, would swamp all that follows.
-    if isinstance(case.op, Add | Sub | Mul | Cast) and all(x.error is None for x in operands):
-        is_small = all(_is_small_integer(x.value) for x in (*operands, *results))
-        return [Carried(y.value) for y in results] if is_small else results
-    return results
+    carried = walk(
+        graph.leaves,
+        inputs,
+        graph.outputs,
+        bounds,
+        widen,
+        exact_up_to=SMALL_INTEGER,
+        goes_on=goes_on,
+        rerun=rerun,
+    )
+    return [carried[name] for name in graph.outputs]
 
 
 def _rows_that_are_read(*given: Array | Carried) -> list[Array] | None:
     """A table of embeddings is often half of a model, and too large to copy in float64."""
-    if any(isinstance(x, Carried) and x.error is not None for x in given):
+    if any(isinstance(x, Carried) and (x.error is not None or x.runs) for x in given):
         return None
     indices, table, *bias = map(_array, given)
     rows, places = np.unique(indices.astype(np.int64), return_inverse=True)
-    return [places, table[rows], *bias] if 0 <= rows[0] <= rows[-1] < len(table) else None
+    fits = rows.size and 0 <= rows[0] <= rows[-1] < len(table)
+    return [places, table[rows], *bias] if fits else None
 
 
 def _array(x: Array | Carried) -> Array:
     return x.value if isinstance(x, Carried) else x
 
 
-def _is_small_integer(array: Array) -> bool:
-    parts = (array.flat[:16], array)
-    with np.errstate(all="ignore"):
-        return all(np.all((np.abs(x * 1.0) <= SMALL_INTEGER) & (x % 1 == 0)) for x in parts)
-
-
 def _carried(x: Array | Carried, tensor: Tensor) -> Carried:
     """As the case takes it. Caffe holds indices as floats."""
     if isinstance(x, Carried):
-        value, error, size = x.value, x.error, x.size
-        if not tensor.is_float:
-            value = value.astype(tensor.dtype, copy=False)
-        error, size = (None if a is None else a.reshape(tensor.shape) for a in (error, size))
-        return Carried(value.reshape(tensor.shape), error, size, x.defined)
+        value, *runs = (
+            (a if tensor.is_float else a.astype(tensor.dtype, copy=False)).reshape(tensor.shape)
+            for a in (x.value, *x.runs)
+        )
+        error, size = (None if a is None else a.reshape(tensor.shape) for a in (x.error, x.size))
+        return replace(x, value=value, error=error, size=size, runs=tuple(runs))
     if not tensor.is_float:
         return Carried(as_input(x, tensor))
     x = x.reshape(tensor.shape)
     value, error = precise(x), None
     if tensor.dtype in NARROW and x.dtype == "float32":
         # A runtime that narrows a model may round this value, either way, or not at all.
-        is_held = held(x, tensor.dtype) == x
+        is_held = (held(x, tensor.dtype) == x) | np.isnan(x)
         model = PRECISIONS[tensor.dtype]
         error = (
-            None if is_held.all() else (2 * model.roundoff * np.abs(value) + model.tiny) * ~is_held
+            None
+            if is_held.all()
+            else np.where(is_held, 0, 2 * model.roundoff * np.abs(value) + model.tiny)
         )
-    if np.isnan(x.min(initial=0)):
-        # Runtimes differ in what they make of a NaN, so nothing is demanded where one goes.
-        error = np.where(np.isnan(x), np.inf, 0 if error is None else error)
-        return Carried(value, error, None, False)
     return Carried(value, error)

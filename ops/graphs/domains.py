@@ -14,14 +14,17 @@ from opparity.ops.channel_shuffle import ChannelShuffle
 from opparity.ops.concat import Concat
 from opparity.ops.conv import Conv
 from opparity.ops.conv_transpose import ConvTranspose
+from opparity.ops.elementary import Whole
 from opparity.ops.eltwise import Eltwise
 from opparity.ops.logic import Mod
 from opparity.ops.matmul import Product
 from opparity.ops.movement import Movement
 from opparity.ops.nll_loss import NllLoss
 from opparity.ops.operator import Operator
+from opparity.ops.piecewise import HardShrink, Threshold
 from opparity.ops.power import RESULT_BINADES, Power
 from opparity.ops.probability_losses import MARGIN, BinaryCrossEntropy, BinaryLoss, KlDiv
+from opparity.ops.ranking import Hardmax
 from opparity.ops.softmax_cross_entropy import SoftmaxCrossEntropy
 from opparity.ops.tensor import Array
 from opparity.ops.unary import Exp, Log, Sqrt, Unary
@@ -57,6 +60,12 @@ def is_restricted(case: Case) -> bool:
     if isinstance(case.op, Unary) and type(case.op).into_domain is not Unary.into_domain:
         return True
     return isinstance(case.op, (*RESTRICTED, Mod)) or bool(case.op.index_ranges(case.inputs))
+
+
+def jumps(case: Case) -> bool:
+    """Whether a slight change of an operand can move a result by a whole step."""
+    is_choice = not all(tensor.is_float for tensor in case.outputs)
+    return is_choice or isinstance(case.op, (Whole, Threshold, HardShrink, Mod, Hardmax))
 
 
 def outside(op: Operator, values: Sequence[Array], y: Array) -> Array | bool:

@@ -1,11 +1,12 @@
 """The oracle's walk through a graph, which carries an error beside each value."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from opparity.ops import special
 from opparity.ops.binary import Add, Mul, Sub
 from opparity.ops.case import Case
 from opparity.ops.cast import Cast
@@ -26,12 +27,21 @@ Steps = Sequence["Step"]
 Widen = Callable[[Case, Sequence[Array], Array, Array | None], Array | None]
 """Adds what a runtime is allowed to a step's bound, given the inputs, one output and that bound."""
 
+Rerun = Callable[[Case, Sequence["Carried"], list["Carried"], Widen | None], list["Carried"]]
+"""Gives a step's results their `runs`, given its operands and those results."""
+
 LARGEST = 2.0**60
 """Past this, a square overflows, so an honest rewrite may too."""
 
 MASKING = (*MOVES, Add, Sub, Mul, Where, Cast)
 LARGEST_MASK = 3.403e38
 """An attention mask hands the lowest float32 through these steps, which square nothing."""
+
+FAR = 1e3
+"""What stands for an infinity while the errors of the finite elements are worked out."""
+
+SMALL_INTEGER = 128
+"""Up to here, a sum or product of integers is exact in every dtype."""
 
 SECOND_ORDER = 1.01
 """A step also rounds the error that it inherits."""
@@ -46,6 +56,8 @@ class Carried:
     """The value as linear steps would give it if nothing cancelled; None if that is its own."""
     defined: bool = True
     """Whether all elements are."""
+    runs: tuple[Array, ...] = ()
+    """The value in each honest rerun; none if nothing on its way has rounded."""
 
     @property
     def bound(self) -> Array:
@@ -59,12 +71,14 @@ def walk(
     bounds: bool = True,
     widen: Widen | None = None,
     *,
-    masks: bool = False,
+    exact_up_to: int = 1,
     goes_on: bool = False,
+    rerun: Rerun | None = None,
 ) -> dict[str, Carried]:
     """The wanted values by name. Without `bounds`, the errors only mark what is undefined.
 
-    A real model has `masks`. With `goes_on`, a later walk takes up these values.
+    Arithmetic on integers of up to `exact_up_to` has no error. With `goes_on`, a later walk takes
+    up these values.
     """
     carried = {k: x if isinstance(x, Carried) else Carried(precise(x)) for k, x in inputs.items()}
     last_reader = {name: step for step in steps for name in step.inputs}
@@ -76,9 +90,13 @@ def walk(
                 return carried | {name: x for each in steps for name, x in _undefined(each).items()}
             if all(x.defined for x in operands) or isinstance(step.case.op, LOCAL):
                 is_read = goes_on or any(name in last_reader for name in step.outputs)
-                top = LARGEST_MASK if masks and isinstance(step.case.op, MASKING) else LARGEST
+                top = LARGEST_MASK if isinstance(step.case.op, MASKING) else LARGEST
                 with rounding_in(PRECISIONS[step.case.precision]):
                     results = _take(step.case, operands, bounds, is_read, widen, top)
+                if _is_exact(step.case, operands, results, exact_up_to):
+                    results = [Carried(y.value) for y in results]
+                elif rerun and not step.case.has_empty:
+                    results = rerun(step.case, operands, results, widen)
                 carried.update(zip(step.outputs, results, strict=True))
             else:
                 carried.update(_undefined(step))
@@ -90,6 +108,25 @@ def walk(
 
 def precise(value: Array) -> Array:
     return value.astype(np.float64, copy=False) if value.dtype.kind == "f" else value
+
+
+def undefined_where(y: Carried, strays: Array | bool) -> Carried:
+    if not np.any(strays):
+        return y
+    value = np.where(strays, np.nan, y.value) if y.value.dtype.kind == "f" else y.value
+    return replace(y, value=value, error=np.where(strays, np.inf, y.bound), defined=False)
+
+
+def _is_exact(
+    case: Case, operands: Sequence[Carried], results: Sequence[Carried], top: int
+) -> bool:
+    """Any error in 1 - mask, times the mask's -3e38, would swamp all that follows."""
+    if not isinstance(case.op, Add | Sub | Mul | Cast):
+        return False
+    if any(x.error is not None or x.runs for x in operands) or not all(y.defined for y in results):
+        return False
+    parts = (part for x in (*operands, *results) for part in (x.value.flat[:16], x.value))
+    return all(np.all((np.abs(x * 1.0) <= top) & (x % 1 == 0)) for x in parts)
 
 
 def _undefined(step: "Step") -> dict[str, Carried]:
@@ -112,6 +149,14 @@ def _take(
     outputs = case.reference(values)
     if case.has_empty and not isinstance(op, MOVES):
         return [_checked(y, None, None, False) for y in outputs]
+    if any(map(_has_special_values, operands)):
+        return _of_special_values(case, operands, outputs, bounds, widen)
+    if isinstance(op, Cast) and (past := _cast_to_infinity(op, operands[0])).any():
+        [x] = operands
+        rest = replace(x, value=np.where(past, 0, x.value).astype(x.value.dtype))
+        [y] = _take(case, [rest], bounds, is_read, widen, top)
+        error = None if y.error is None else np.where(past, 0, y.error)
+        return [replace(y, value=np.where(past, outputs[0], y.value), error=error)]
     strays = outside(op, values, outputs[0])
     if isinstance(op, ELEMENTWISE):
         for x in operands:
@@ -147,6 +192,40 @@ def _take(
     return [_checked(*each, strays, top) for each in zip(outputs, errors, sized, strict=True)]
 
 
+def _cast_to_infinity(op: Cast, x: Carried) -> Array:
+    """Where x is past the range of a float type, whatever its error. That result is defined."""
+    if "float" not in op.to:
+        return np.zeros((), bool)
+    return np.asarray(np.isinf(op.reference(np.maximum(np.abs(x.value * 1.0) - x.bound, 0))))
+
+
+def _has_special_values(x: Carried) -> bool:
+    """Whether it has a NaN or an infinity that is no undefined element, but its right value."""
+    if x.value.dtype.kind != "f" or np.isfinite(x.value.sum()):
+        return False
+    return bool((~np.isfinite(x.value) & np.isfinite(x.bound)).any())
+
+
+def _of_special_values(
+    case: Case, operands: Sequence[Carried], outputs: list[Array], bounds: bool, widen: Widen | None
+) -> list[Carried]:
+    """Where those have one right result it must be met. Other elements inherit as ever."""
+    own = special.bounds(case, [x.value for x in operands], outputs) or [0.0] * len(outputs)
+    stand_ins = [
+        replace(x, value=np.nan_to_num(x.value, nan=1, posinf=FAR, neginf=-FAR), size=None)
+        for x in operands
+    ]
+    usual, found = _take(case, stand_ins, bounds, False, widen, LARGEST_MASK), []
+    for y, mine, other in zip(outputs, own, usual, strict=True):
+        is_finite = np.isfinite(y)
+        error = np.where(is_finite, np.maximum(mine, other.bound), 0) if bounds else None
+        strays = np.isinf(mine) | (is_finite & np.isinf(other.bound))
+        for x in operands if isinstance(case.op, ELEMENTWISE) else ():
+            strays = strays | np.isinf(x.bound)
+        found.append(undefined_where(Carried(y, error), strays))
+    return found
+
+
 def _outward(x: Carried, tensor: Tensor) -> Array | None:
     """The error, so that the oracle's own rounding of value + error loses none of it."""
     if x.error is None or tensor.dtype not in ("float64", "int64", "uint64"):
@@ -177,6 +256,4 @@ def _checked(
     largest = top if in_force() is FLOAT32 else min(LARGEST, in_force().largest)
     if reach.max(initial=0) <= largest and not np.any(strays):
         return Carried(value, error, size)
-    undefined = ~(reach <= largest) | strays
-    value = np.where(undefined, np.nan, value) if value.dtype.kind == "f" else value
-    return Carried(value, np.where(undefined, np.inf, 0 if error is None else error), size, False)
+    return undefined_where(Carried(value, error, size), ~(reach <= largest) | strays)

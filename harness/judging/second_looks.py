@@ -1,0 +1,51 @@
+"""What follows a mismatch in every command: the allowances, and a run without the optimiser."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from opparity.harness.backend import Backend, widening
+from opparity.harness.judging.judge import Judgement
+from opparity.harness.judging.results import Verdict
+from opparity.ops.case import Case
+from opparity.ops.graphs.walk import Widen
+
+
+def with_allowances(
+    judged: Callable[[Widen | None], Judgement], backend: Backend, cases: Iterable[Case]
+) -> Judgement:
+    """The plain yardsticks come first, so that a result names only an allowance that it needed."""
+    judgement = judged(None)
+    if judgement.kind != "values":
+        return judgement
+    names = tuple(dict.fromkeys(each.name for case in cases for each in backend.allowed(case)))
+    judgement = judged(widening(backend.allowances)) if names else judgement
+    return judgement if judgement.problem else dataclasses.replace(judgement, allowances=names)
+
+
+def with_optimiser_blamed(
+    judgement: Judgement,
+    verdict: Verdict,
+    backend: Backend,
+    again: Callable[[Mapping[str, Any]], Verdict],
+) -> tuple[Judgement, bool | None]:
+    """Also whether it is right without optimisations; None where that was not seen.
+
+    `again` runs the same with these settings.
+    """
+    settings, other = backend.unoptimised, backend.unoptimised_is
+    is_wrong = verdict == "mismatch" and judgement.kind != "accepted"
+    if settings is None or verdict == "timeout" or not (is_wrong or other):
+        return judgement, None
+    words = {
+        "pass": "the optimiser is the cause: it is right without optimisations",
+        "mismatch": "the optimiser is not the cause: it is wrong without optimisations too",
+    }
+    if other:
+        words = {
+            "pass": "the compiler is the cause: eager PyTorch is right on the same case",
+            verdict: "the compiler is not the cause: eager PyTorch fails too",
+        }
+    plainly = again(settings)
+    remark = words.get(plainly, f"without optimisations: {plainly}")
+    return judgement.remarked(f"; {remark}"), plainly == "pass" if plainly in words else None

@@ -1,0 +1,126 @@
+"""The second yardstick, which judges whole tensors by their typical error, and both together."""
+
+import dataclasses
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from opparity.harness.judging.judge import Judgement, error_shares, judge, wrong_values
+from opparity.ops.graphs.typical import Typical, least_error
+from opparity.ops.oracle import Expected, too_wide
+from opparity.ops.tensor import Array, Tensor, Tensors
+
+BLUNT = 0.1
+"""Where the bound is too wide for this share of the elements, the typical error decides."""
+CHANCE = 3
+"""The root mean square of n elements may pass its limit by so much over the root of n."""
+
+
+def by_both(
+    declared: Tensors, expected: Sequence[Expected], actual: Sequence[Array], typical: Typical
+) -> Judgement:
+    """Each element must be within its bound, and each tensor within its typical error."""
+    first, wide = judge(declared, expected, actual), too_wide(expected)
+    if first.problem:
+        return first
+    floats = [at for at, e in enumerate(expected) if e.bound is not None and declared[at].is_float]
+    if wide < BLUNT and is_within_least_error(declared, expected, actual, floats):
+        return dataclasses.replace(first, unjudged=wide)
+    second, limits = by_typical(declared, actual, typical, floats)
+    if second.problem:
+        return second
+    decisive = first if wide < BLUNT else second
+    return dataclasses.replace(decisive, unjudged=too_wide(_tighter(expected, limits, floats)))
+
+
+def unjudged(declared: Tensors, expected: Sequence[Expected], typical: Typical) -> float:
+    """The share of the elements for which both yardsticks are too wide."""
+    if (wide := too_wide(expected)) < BLUNT:
+        return wide
+    floats = [at for at, e in enumerate(expected) if e.bound is not None and declared[at].is_float]
+    return too_wide(_tighter(expected, list(map(limit, declared, next(iter(typical)))), floats))
+
+
+def is_within_least_error(
+    declared: Tensors, rights: Sequence[Expected], actual: Sequence[Array], places: Sequence[int]
+) -> bool:
+    """Whether the outputs at these places pass without any rerun, as most honest ones do."""
+    for at in places:
+        right = rights[at]
+        is_open = np.isinf(right.error)
+        least = limit(declared[at], Expected(right.value, np.where(is_open, np.inf, 0)))
+        if _worst(error_shares(least, actual[at]).reshape(right.value.shape))[0] > 1:
+            return False
+    return True
+
+
+def by_typical(
+    declared: Tensors, actual: Sequence[Array], typical: Typical, places: Sequence[int]
+) -> tuple[Judgement, list[Expected]]:
+    """The judgement of the outputs at these places, and all outputs' limits.
+
+    Each batch of reruns can only raise the limits, so the first that admits the outputs decides.
+    """
+    share, limits = 0.0, list[Expected]()
+    for envelopes in typical if places else ():
+        limits = list(map(limit, declared, envelopes))
+        shares = {at: error_shares(limits[at], actual[at]) for at in places}
+        worst = {at: _worst(each.reshape(declared[at].shape)) for at, each in shares.items()}
+        at = max(worst, key=worst.__getitem__)
+        share, where = worst[at]
+        if share <= 1:
+            break
+    if share <= 1:
+        return Judgement(share=share, yardstick="typical"), limits
+    wrong = wrong_values(declared, at, limits[at], actual[at], shares[at])
+    if math.isfinite(share):
+        remark = f"; {where} is off by {share:.3g} times the limit of its typical error"
+        wrong = dataclasses.replace(wrong.remarked(remark), share=share)
+    return dataclasses.replace(wrong, yardstick="typical"), limits
+
+
+def limit(tensor: Tensor, envelope: Expected) -> Expected:
+    """The root mean square that each element's error may have.
+
+    Each gets the tensor's usual one too, since all reruns of an element can agree by chance.
+    """
+    size = np.nan_to_num(np.abs(envelope.value, dtype=np.float64), posinf=0)
+    own = np.maximum(envelope.error, least_error(tensor.dtype) * size)
+    sample = own.reshape(-1)[:: 1 + own.size // 4099]
+    sample = sample[np.isfinite(sample)]
+    usual = min(np.median(sample[sample > 0]), sample.mean()) if sample.any() else 0.0
+    return Expected(envelope.value, np.hypot(own, usual))
+
+
+def _worst(shares: Array) -> tuple[float, str]:
+    """The largest root mean square of a group of elements over its limit, and that group."""
+    if not shares.size:
+        return 0.0, ""
+    squares = np.square(shares, dtype=np.float64)
+    found = [(float(shares.max()) / (1 + CHANCE), "that element")]
+    for axes, name in _groups(shares.ndim):
+        means = squares.mean(axes)
+        room = 1 + CHANCE * math.sqrt(means.size / shares.size)
+        found.append((math.sqrt(means.max()) / room, name))
+    return max(found)
+
+
+def _groups(rank: int) -> Iterator[tuple[tuple[int, ...], str]]:
+    every = tuple(range(rank))
+    yield every, "the whole tensor"
+    for axis in every if rank > 1 else ():
+        yield every[:axis] + every[axis + 1 :], f"a slice along axis {axis}"
+    if rank > 2:
+        yield every[-1:], "a row"
+
+
+def _tighter(
+    expected: Sequence[Expected], limits: Sequence[Expected], places: Sequence[int]
+) -> list[Expected]:
+    """With the most that either yardstick lets one element be off."""
+    found = list(expected)
+    for at in places:
+        most = np.minimum(expected[at].error, (1 + CHANCE) * limits[at].error)
+        found[at] = Expected(limits[at].value, most)
+    return found

@@ -1,0 +1,75 @@
+"""The layers whose right values do not fit the model's own precision, where that matters."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from opparity.harness.verifying.model import Single, Unknown, Values
+from opparity.harness.verifying.windows import Windows, as_input
+from opparity.ops.case import Case
+from opparity.ops.cast import Cast
+from opparity.ops.graphs.domains import MOVES, indices_fit
+from opparity.ops.graphs.typical import least_error
+from opparity.ops.graphs.walk import precise
+from opparity.ops.tensor import Array, Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Overflow:
+    single: Single
+    problem: str
+
+
+def overflows(windows: Windows, seen: Values) -> list[Overflow]:
+    """Runs the model as its types store it, and from each overflow on also with the true values.
+
+    One is harmless if the two meet again, as when two masks add up to -inf before a softmax. So is
+    that of a cast, which is defined, as long as nothing computes with it.
+    """
+    model, found = windows.model, dict[Overflow, None]()
+    stored, true = dict[int, Array](), dict[int, Array]()
+    causes: dict[int, list[Overflow]] = {}
+    computed_with = set[Overflow]()
+    ends = model.document.wiring.read_elsewhere
+    for index, layer in enumerate(model.layers):
+        case, reads = layer.case, set(filter(None, layer.reads))
+        given = {value: stored.get(value, seen.get(value)) for value in reads}
+        inherited = list(dict.fromkeys(c for value in reads for c in causes.get(value, ())))
+        try:
+            values = list(map(as_input, windows.operands(index, given), case.inputs))
+            own = _unrounded(case, values)
+            other = windows.operands(index, given | {v: true[v] for v in reads & true.keys()})
+            rights = _unrounded(case, other) if inherited else own
+        except Unknown:
+            found |= dict.fromkeys(inherited)
+            continue
+        computes = not isinstance(case.op, (Cast, *MOVES))
+        computed_with.update(inherited if computes else ())
+        for value, tensor, y, right in zip(layer.writes, case.outputs, own, rights, strict=False):
+            stored[value], blamed = as_input(y, tensor), inherited
+            if count := np.count_nonzero(np.isfinite(y) & np.isinf(stored[value])):
+                problem = f"{count} of its {y.size} right values are too large for {tensor.dtype}"
+                blamed = inherited or [Overflow(Single(index, values), problem)]
+                computed_with.update(blamed if computes else ())
+            if blamed and not _are_close(stored[value], right, tensor):
+                true[value], causes[value] = right, blamed
+                found |= dict.fromkeys(blamed if value in ends else ())
+    return [overflow for overflow in found if overflow in computed_with]
+
+
+def _unrounded(case: Case, values: Sequence[Array]) -> list[Array]:
+    values = [precise(x).reshape(t.shape) for x, t in zip(values, case.inputs, strict=True)]
+    if not indices_fit(case, values, [None] * len(values)):
+        raise Unknown("an index is out of range")
+    if isinstance(case.op, Cast) and case.outputs[0].is_float:
+        return [values[0].astype(np.float64)]
+    with np.errstate(all="ignore"):
+        return case.reference(values)
+
+
+def _are_close(stored: Array, right: Array, tensor: Tensor) -> bool:
+    size = np.abs(precise(stored)[np.isfinite(stored)] * 1.0)
+    share = 8 * least_error(tensor.dtype)
+    usual = np.median(size) if size.size else 0
+    return bool(np.allclose(precise(stored), right, share, share * usual, equal_nan=True))

@@ -1,0 +1,165 @@
+"""The outputs of the file as the user runs it, with no value exposed."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+import numpy as np
+
+from opparity.harness.judging.judge import Judgement, judge, misfit
+from opparity.harness.judging.results import OutputRow
+from opparity.harness.judging.second_looks import with_allowances
+from opparity.harness.judging.yardsticks import by_typical, is_within_least_error
+from opparity.harness.verifying.ledger import Ledger
+from opparity.harness.verifying.model import Values
+from opparity.harness.verifying.model_runs import ModelRuns
+from opparity.harness.verifying.windows import Windows
+from opparity.ops.graphs.typical import Typical, least_error
+from opparity.ops.graphs.walk import Widen
+from opparity.ops.oracle import Expected
+from opparity.ops.tensor import Array, Tensor
+
+MOST_SEARCHES = 40
+"""How many builds may go into finding the values whose exposure changes the outputs."""
+FRUITLESS = 6
+"""The search ends after so many if each has changed them."""
+NOISE = np.array([4, 3])
+"""Two honest runs differ by less than so many times the distance of one from the oracle: in their
+largest difference, and in its root mean square."""
+
+
+class Untouched:
+    def __init__(self, runs: ModelRuns, windows: Windows, ledger: Ledger) -> None:
+        self.model, self._runs, self._windows, self._ledger = runs.model, runs, windows, ledger
+        self._rights = windows.end_to_end()
+        self._typicals: dict[bool, Typical] = {}
+
+    def wrong_outputs(self, plain: Values, exposed: Values) -> dict[int, Judgement]:
+        """By value. Those that come from a layer which is known to be wrong are passed over."""
+        found, backend = {}, self._runs.runtime.backend
+        for _, value in self.model.outputs:
+            cone = self._windows.cone_of(value)
+            if not cone or not self._ledger.blamed.isdisjoint(cone):
+                continue
+            if value in self._rights:
+                cases = [self.model.layers[index].case for index in cone]
+                found[value] = with_allowances(partial(self._judged, value, plain), backend, cases)
+            else:
+                found[value] = _not_finite(plain[value], exposed[value])
+        return {value: judgement for value, judgement in found.items() if judgement.problem}
+
+    def _judged(self, value: int, seen: Values, widen: Widen | None) -> Judgement:
+        """No bound is of use across a model, so the typical error decides alone."""
+        tensors, at = list(map(self._windows.tensor, self._rights)), [*self._rights].index(value)
+        got = list(map(self._windows.as_output, (seen[v] for v in self._rights), tensors))
+        if wrong := misfit([tensors[at]], [got[at]]):
+            return wrong
+        if is_within_least_error(tensors, [*self._rights.values()], got, [at]):
+            return Judgement()
+        typical = self._windows.typical([*self._rights], self.model.fed, widen)
+        return by_typical(tensors, got, self._typicals.setdefault(bool(widen), typical), [at])[0]
+
+    def rows(self, plain: Values) -> Iterator[OutputRow]:
+        for name, value in self.model.outputs:
+            row = partial(OutputRow, backend=self._ledger.backend, name=name)
+            if untested := self._rests_on(value):
+                yield row(rests_on=untested)
+            elif value in self.model.fed:
+                yield row(size=_size(self.model.fed[value]), error=0.0)
+            else:
+                right = self._rights[value]
+                is_open = np.isinf(right.error)
+                gap = float(_gaps(plain[value], right).max(initial=0))
+                error = gap if gap < math.inf else None
+                size = _size(right.value[~is_open])
+                row = partial(row, open_elements=int(is_open.sum()))
+                yield row() if is_open.all() else row(size=size, error=error)
+
+    def _rests_on(self, value: int) -> str:
+        """The name of the first node behind the value of which nothing is known."""
+        model, cone = self.model, self._windows.cone_of(value)
+        reads = (v for index in cone for v in model.layers[index].reads if v)
+        for each in (*reads, value):
+            if each not in self._windows.writer and each not in model.fed:
+                return model.title(each)
+        for index in filter(self._ledger.is_untested, cone):
+            return model.layers[index].case.origins[0].name or model.title(value)
+        return "" if value in self._rights or value in model.fed else model.title(value)
+
+    def tolerance(self, exposed: Values) -> Array:
+        """The `distance` up to which two runs count as the same."""
+        least = least_error(self._runs.precision or "float32")
+        noises = [_relative(exposed[value], right) for value, right in self._rights.items()]
+        noise = np.max(noises, 0) if noises else np.full(2, least)
+        if self._ledger.faults or not np.isfinite(noise).all():
+            noise = np.minimum(noise, 8 * least)
+        return np.asarray(NOISE * np.maximum(noise, least / 8))
+
+    def distance(self, some: Values, others: Values) -> Array:
+        """The largest difference of two runs' outputs, and its root mean square, by their size."""
+        pairs = zip(*map(self._runs.outputs, (some, others)), strict=True)
+        found = [_relative(a, Expected(b, None)) for a, b in pairs]
+        return np.asarray(np.max(found, 0) if found else np.zeros(2))
+
+    def harmless(
+        self,
+        shown: Sequence[int],
+        always: Sequence[int],
+        is_same: Callable[[Values], bool],
+        progress: Callable[[str], None],
+    ) -> list[int]:
+        """Of the values that are `shown`, those that can be exposed without changing the outputs.
+
+        The values in `always` are exposed in any case, and come first.
+        """
+        kept, rest = list(always), [value for value in shown if value not in always]
+        waiting = _halves(rest)
+        for searches in range(MOST_SEARCHES):
+            if not waiting or (searches == FRUITLESS and len(kept) == len(always)):
+                break
+            progress(f"exposing less, try {searches + 1}")
+            tried = [*kept, *(group := waiting.pop(0))]
+            if any(map(is_same, self._runs.seen(tried, self._runs.exposing(tried)))):
+                kept = tried
+            else:
+                waiting += _halves(group)
+        return kept
+
+
+def _halves(values: list[int]) -> list[list[int]]:
+    middle = len(values) // 2
+    return [values[:middle], values[middle:]] if middle else []
+
+
+def _not_finite(plain: Array, exposed: Array) -> Judgement:
+    """Past an untested node no value is known, but rounding makes no NaN of a number."""
+    if plain.shape != exposed.shape or plain.dtype.kind != "f":
+        return Judgement()
+    is_lost = np.isfinite(exposed) & ~np.isfinite(plain)
+    tensor = Tensor.of(f"{plain.dtype.name}{list(plain.shape)}")
+    return judge([tensor], [Expected(exposed, np.where(is_lost, 0, np.inf))], [plain])
+
+
+def _size(values: Array) -> float:
+    sizes = np.abs(values, dtype=np.float64)
+    return float(sizes[np.isfinite(sizes)].max(initial=0))
+
+
+def _gaps(got: Array, right: Expected) -> Array:
+    """Each element's difference, flat. One that is left open has none."""
+    if got.size != right.value.size:
+        return np.array([np.inf])
+    a, b = (np.asarray(x, np.float64).ravel() for x in (got, right.value))
+    is_same = (a == b) | (np.isnan(a) & np.isnan(b)) | np.isinf(right.error).ravel()
+    with np.errstate(all="ignore"):
+        return np.where(is_same, 0, np.nan_to_num(np.abs(a - b), nan=np.inf, posinf=np.inf))
+
+
+def _relative(got: Array, right: Expected) -> Array:
+    gaps, size = _gaps(got, right), _size(right.value) or 1
+    if not gaps.size:
+        return np.zeros(2)
+    sizes = np.nan_to_num(np.asarray(right.value / size, np.float64), posinf=0, neginf=0)
+    usual = np.sqrt(np.square(sizes).mean()) if sizes.any() else 1
+    with np.errstate(all="ignore"):
+        return np.array([gaps.max() / size, np.sqrt(np.square(gaps / size).mean()) / usual])
