@@ -54,7 +54,7 @@ class Inspection:
         self.model, self.runtime, self._progress = model, runtime, progress
         self.ledger = Ledger(runtime.backend.name)
         self.windows = Windows(model)
-        self._runs = ModelRuns(model, runtime)
+        self.runs = ModelRuns(model, runtime)
         self._locator = Locator(model, runtime, divergences)
         self._everything = range(len(model.layers))
 
@@ -65,7 +65,7 @@ class Inspection:
             self._inspect()
         except Exception as failure:
             self.ledger.stopped = dict.fromkeys(self._everything, verdict_of(failure))
-        for death in self._runs.deaths[:1]:
+        for death in self.runs.deaths[:1]:
             self._fail_somewhere("crash", now_and_then(death))
 
     def _inspect(self) -> None:
@@ -73,24 +73,24 @@ class Inspection:
         if refusal := loading.refusal(document.path, document.limits, self.runtime):
             return self._does_not_load(refusal)
         self._progress("running the model")
-        plain = self._runs.exposing([])
+        plain = self.runs.exposing([])
         if plain.kind != "outputs":
             return self._does_not_run(plain)
         shown = self.windows.boundaries()
-        exposed = self._runs.exposing(shown)
+        exposed = self.runs.exposing(shown)
         if exposed.kind != "outputs":
             self._does_not_run_exposed(exposed)
             shown, exposed = [], plain
         if len(plain.runs) > 1 or len(exposed.runs) > 1:
             self._note("two runs on the same input give other values.")
-        each_run = self._runs.seen(shown, exposed)
+        each_run = self.runs.seen(shown, exposed)
         self._judge_singles(each_run[0])
         for seen in each_run:
             self._judge_windows(shown, seen)
         for overflow in overflows(self.windows, each_run[0]) if self.windows.overflowed else ():
             wrong = Judgement(overflow.problem, kind="overflow")
             self.ledger.blame(self._locator.as_seen(self._locator.single(overflow.single), wrong))
-        self._judge_untouched(self._runs.seen([], plain), shown, each_run[0])
+        self._judge_untouched(self.runs.seen([], plain), shown, each_run[0])
         if plain.earlier_refusal:
             why = f"--dynamic: the build takes no other shape: {plain.earlier_refusal}"
             raise Unsupported(why)
@@ -110,7 +110,7 @@ class Inspection:
     def _does_not_run(self, reply: Reply) -> None:
         """Where no few layers can be blamed, all fail."""
         assert reply.kind != "outputs"
-        is_chosen = self._runs.precision and self.runtime.settings.precisions
+        is_chosen = self.runs.precision and self.runtime.settings.precisions
         lacks_kernel = self.runtime.backend.means_no_kernel(reply.message)
         if is_chosen and reply.kind == "refused" and lacks_kernel:
             raise Unsupported(f"it has no kernel for the dtype: {reply.message}")
@@ -169,7 +169,7 @@ class Inspection:
 
     def _judge_batch(self, batch: Batch) -> bool:
         """Whether all its layers run. One that never does outside the model is not at fault."""
-        reply = self._runs.of_program(self.model.apart([single for single, _ in batch]))
+        reply = self.runs.of_program(self.model.apart([single for single, _ in batch]))
         counts = [len(self.model.layers[single.index].writes) for single, _ in batch]
         if reply.kind == "outputs" and len(reply.runs[0]) == sum(counts):
             outputs = iter(reply.runs[0])
@@ -181,7 +181,7 @@ class Inspection:
         elif reply.kind != "timeout":
             halves = [batch[: len(batch) // 2], batch[len(batch) // 2 :]]
             if all(list(map(self._judge_batch, halves))) and reply.kind == "crash":
-                self._runs.deaths.append(reply.message)
+                self.runs.deaths.append(reply.message)
         return False
 
     def _judge_single(self, single: Single, expected: list[Expected], got: Sequence[Array]) -> None:
@@ -199,7 +199,7 @@ class Inspection:
             return with_allowances(partial(judged, outputs), self.runtime.backend, [case])
 
         def again(settings: Mapping[str, Any]) -> list[Judgement]:
-            reply = self._runs.of_program(self.model.apart([single]), **settings)
+            reply = self.runs.of_program(self.model.apart([single]), **settings)
             return list(map(allowed, reply.runs))
 
         if not (judgement := allowed(got)).problem:
@@ -255,14 +255,14 @@ class Inspection:
     def _of_window_again(
         self, value: int, shown: Sequence[int], settings: Mapping[str, Any]
     ) -> list[Judgement]:
-        each_run = self._runs.seen(shown, self._runs.exposing(shown, **settings))
+        each_run = self.runs.seen(shown, self.runs.exposing(shown, **settings))
         with contextlib.suppress(KeyError):  # another shape leaves the window unknown
             return [self._of_window(value, seen) for seen in each_run]
         return []
 
     def _judge_untouched(self, each_run: list[Values], shown: Sequence[int], seen: Values) -> None:
         self._progress("judging the outputs")
-        untouched = Untouched(self._runs, self.windows, self.ledger)
+        untouched = Untouched(self.runs, self.windows, self.ledger)
         plain = max(each_run, key=lambda run: untouched.distance(run, seen).max())
         self.ledger.outputs += untouched.rows(plain)
         wrong = {v: j for run in each_run for v, j in untouched.wrong_outputs(run, seen).items()}
@@ -273,7 +273,7 @@ class Inspection:
             self._judge_less_exposed(untouched, plain, shown, seen, tolerance)
 
         def again(value: int, settings: Mapping[str, Any]) -> list[Judgement]:
-            runs = self._runs.seen([], self._runs.exposing([], **settings))
+            runs = self.runs.seen([], self.runs.exposing([], **settings))
             return [untouched.wrong_outputs(run, seen).get(value, Judgement()) for run in runs]
 
         for value, judgement in wrong.items():
@@ -296,7 +296,7 @@ class Inspection:
             return bool((untouched.distance(run, other) <= tolerance).all())
 
         gap, needed = untouched.distance(plain, seen)[0], self.windows.beside_unknown(shown)
-        least = self._runs.seen(needed, self._runs.exposing(needed)) if needed else [plain]
+        least = self.runs.seen(needed, self.runs.exposing(needed)) if needed else [plain]
         unseen = [] if any(is_same(run, plain) for run in least) else needed
         like = least[0] if unseen and least else plain
         kept = untouched.harmless(shown, needed, partial(is_same, other=like), self._progress)
@@ -307,7 +307,7 @@ class Inspection:
                 fault := self._locator.shown_again(self._locator.sealed(stretch, seen))
             ):
                 self.ledger.blame(fault)
-        each_run = self._runs.seen(kept, self._runs.exposing(kept))
+        each_run = self.runs.seen(kept, self.runs.exposing(kept))
         judged = set[int]().union(*(self._judge_windows(kept, run) for run in each_run))
         titles = listed([self.model.title(value) for value in (*unseen, *hidden)])
         self._note(
