@@ -18,7 +18,7 @@ from opparity.ops.integer_products import IntegerProduct
 from opparity.ops.piecewise import HardTanh, ReLU, ReLU6
 from opparity.ops.quantize import Dequantize, Quantize
 from opparity.ops.scale import Aligned
-from opparity.ops.tensor import Tensor
+from opparity.ops.tensor import Array, Tensor
 
 CLAMPS = (ReLU, ReLU6, HardTanh)
 """The activations that an integer kernel takes in."""
@@ -226,6 +226,10 @@ class Model:
 
 def _stored(layer: Layer, position: int) -> Operand:
     own, values = operands_of(layer.case)[position], layer.constants.get(position)
-    if values is None or values.size != own.tensor.size or not np.abs(1.0 * values).max() < LARGEST:
+    if values is None or values.size != own.tensor.size or not _largest(values) < LARGEST:
         return dataclasses.replace(own, stored=True)
     return constant(values.reshape(own.tensor.shape), own.tensor.dtype)
+
+
+def _largest(values: Array) -> float:
+    return float(np.abs(1.0 * values).max(initial=0))

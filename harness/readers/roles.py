@@ -31,7 +31,7 @@ def uses_of(value: int, layers: Sequence[Layer]) -> Iterator[tuple[Layer, int]]:
 
 def is_small_constant(layer: Layer) -> bool:
     """Whether it computes on stored numbers such as a shape's. Long ones are places or masks."""
-    return all(abs(1.0 * each).max(initial=0) <= 2**16 for each in layer.constants.values())
+    return all(float(abs(1.0 * x).max(initial=0)) <= 2**16 for x in layer.constants.values())
 
 
 def on_small_integers(wiring: Wiring) -> Iterator[Origin]:

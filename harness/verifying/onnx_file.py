@@ -54,7 +54,9 @@ class OnnxFile(Model):
             document, model, self._inputs.arrays, lambda: self._observed(ask)
         )
         self._walk.run()
-        self.outputs = [(name, wiring.value(name)) for name in self._walk.results]
+        # Of a suppression's two values, the one that its layer writes.
+        written = {wiring.names[value]: value for x in wiring.layers for value in x.writes}
+        self.outputs = [(y, written.get(y) or wiring.value(y)) for y in self._walk.results]
         pairs = list(zip(wiring.layers, self._walk.alones, strict=True))
         self._nodes = {layer.writes: alone for layer, alone in pairs}
         self.layers = [self._with_sources(*pair) for pair in pairs]

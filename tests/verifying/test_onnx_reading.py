@@ -72,6 +72,7 @@ def detector():
 def test_later_layers_read_only_the_boxes_that_are_kept(tmp_path):
     report = verified(saved(detector(), tmp_path), FILES / "nms.npz")
     assert {row.status for row in report.layers} == {"right"}
+    assert report.outputs[0].error == 0
     assert sorted(case.outputs[0].shape for case in report.cases) == [(2, 3), (2, 3), (3, 3)]
 
 
