@@ -6,6 +6,7 @@ from opparity.harness.readers.wiring import Layer, Wiring
 from opparity.ops.case import Origin
 from opparity.ops.cast import Cast
 from opparity.ops.graphs.domains import MOVES
+from opparity.ops.quantize import Affine
 from opparity.ops.tensor import Array
 
 
@@ -29,21 +30,31 @@ def uses_of(value: int, layers: Sequence[Layer]) -> Iterator[tuple[Layer, int]]:
                 yield layer, at
 
 
-def is_small_constant(layer: Layer) -> bool:
-    """Whether it computes on stored numbers such as a shape's. Long ones are places or masks."""
-    return all(float(abs(1.0 * x).max(initial=0)) <= 2**16 for x in layer.constants.values())
+def on_constants(wiring: Wiring) -> Iterator[Layer]:
+    """The layers that compute on stored values alone, unless these are large integers."""
+    known: set[int | None] = {None}
+    # The other readers also take an input whose source they do not know for a stored one.
+    for layer in (each for each in wiring.layers if each.case.origins[0].dialect == "onnx"):
+        whole = (x for x in layer.constants.values() if x.dtype.kind in "iu")
+        is_small = all(abs(1.0 * x).max(initial=0) <= 2**16 for x in whole)
+        if known.issuperset(layer.reads) and is_small and not isinstance(layer.case.op, Affine):
+            known.update(layer.writes)
+            yield layer
 
 
 def on_small_integers(wiring: Wiring) -> Iterator[Origin]:
-    """The layers that see only such inputs, and integers that are computed from them."""
+    """The layers that see only such inputs or constants, and integers computed from them."""
     layers = [each for each in wiring.layers if not all(t.is_float for t in each.case.inputs)]
     written, small = {value for layer in wiring.layers for value in layer.writes}, set[int]()
+    for layer in on_constants(wiring):
+        small.update(layer.writes)
+        yield from layer.case.origins
     for layer in (each for each in layers if not any(t.is_float for t in each.case.inputs)):
         reads = set(filter(None, layer.reads))
         for value in reads - written - small:
             is_index = any(index_range(*use) for use in uses_of(value, layers))
             if is_index or is_mask(wiring.names[value]):
                 small.add(value)
-        if (reads or is_small_constant(layer)) and reads <= small:
+        if reads and reads <= small:
             small.update(layer.writes)
             yield from layer.case.origins

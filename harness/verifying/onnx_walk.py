@@ -9,6 +9,7 @@ import onnx
 from opparity.harness.readers.document import Document, Node
 from opparity.harness.readers.onnx_model.alone import Alone
 from opparity.harness.readers.onnx_model.composition import Composition
+from opparity.harness.readers.onnx_model.constants import SHAPE_TYPES
 from opparity.harness.readers.onnx_model.graph import Outputs, Walk
 from opparity.harness.readers.onnx_model.movement import gather
 from opparity.harness.readers.onnx_model.node import Converter, Reading, View, require
@@ -39,6 +40,8 @@ class ObservingWalk(Walk):
         """The constants that need no runtime, each with the node that makes it."""
         self._observe = observe
         self._given = given
+        self._truncated: set[str] = set()
+        """The constants that rest on a float cast to an integer, which rounding can change."""
         self._natural = {text(x.name) for x in model.graph.input}
         """The values that hold no negative index. Generated inputs have none."""
         self._natural -= {n for n, x in given.items() if x.dtype.kind in "if" and (x < 0).any()}
@@ -81,6 +84,12 @@ class ObservingWalk(Walk):
             outputs = {**outputs, **self._completed(alone.placed, outputs)}
         if node.type in KEEP_SIGNS and self._natural.intersection(alone.placed.reads[:1]):
             self._natural.update(node.writes)
+        truncated, wiring = self._truncated.intersection(node.reads), self.document.wiring
+        if not is_constant:
+            # An index that is in doubt would leave all later windows without a bound.
+            wiring.read_elsewhere.update(map(wiring.value, truncated))
+        elif truncated or (node.type == "Cast" and _truncates(alone, outputs)):
+            self._truncated.update(node.writes)
         is_filled = node.type in ("Constant", "ConstantOfShape", "Identity")
         for name, value in outputs.items() if is_constant else ():
             is_exact = is_filled and all(read in self.exact for read in alone.values)
@@ -109,3 +118,8 @@ class ObservingWalk(Walk):
             for name, y in unknown.items()
             if name in seen
         }
+
+
+def _truncates(cast: Alone, outputs: Outputs) -> bool:
+    is_rounded = any(x.computed and x.element_type not in SHAPE_TYPES for x in cast.values.values())
+    return is_rounded and any(y.element_type in SHAPE_TYPES for y in outputs.values())

@@ -104,6 +104,18 @@ def test_a_wide_shift_and_an_old_negative_index_are_no_bad_input(tmp_path):
     assert statuses(report) == [("Gather", "right")]
 
 
+@on_onnxruntime
+def test_buckets_that_a_model_works_out_cost_the_later_layers_nothing(tmp_path):
+    """As T5 does. The logarithm of e is 1 only up to rounding, so the index is in doubt."""
+    nodes = [node("Log", "places", "l"), node("Cast", "l", "i", to=7), node("Gather", "w i", "b")]
+    nodes += [node("Add", "x b", "a"), node("Tanh", "a", "y")]
+    constants = {"places": np.float32([1, np.e, 4]), "w": np.float32([1, 2, 3])}
+    path = saved(model(nodes, {"x": [3]}, constants), tmp_path)
+    assert [(row.status, row.reason) for row in verified(path).layers[3:]] == [("right", "")] * 2
+    gets_no_extremes = [case.origins[0].small_integers for case in derive([path]).cases]
+    assert gets_no_extremes == [True, True, True, False, False]
+
+
 def test_input_takes_an_empty_axis_a_scalar_and_an_input_with_a_default(tmp_path):
     assert [input_shape(text) for text in ("w=0x3", "s=")] == [("w", (0, 3)), ("s", ())]
     sample = model([node("Add", "w s", "y")], {"w": ["n", 3], "s": None}, {"s": ones()})
