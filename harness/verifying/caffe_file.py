@@ -10,16 +10,19 @@ from opparity.harness.backend import Backend
 from opparity.harness.basics.errors import BadInput
 from opparity.harness.dialects.dialect import Program
 from opparity.harness.formats.prototxt.layer import Layer as Written
+from opparity.harness.formats.prototxt.losses import divisor
 from opparity.harness.formats.prototxt.meanings import RULES
 from opparity.harness.formats.prototxt.syntax import Field, Message, Quoted, dumps
 from opparity.harness.readers.caffe import net, scanning, sources
 from opparity.harness.readers.caffe.entries import Entry, states_of
 from opparity.harness.readers.caffe.recording import malformed_is_bad_input
 from opparity.harness.readers.document import Axes, Document
+from opparity.harness.readers.wiring import Layer
 from opparity.harness.verifying import weights
 from opparity.harness.verifying.caffemodel import blobs_by_layer, filled, shared_names
 from opparity.harness.verifying.inputs import Given, Inputs
 from opparity.harness.verifying.model import Model, Single, Values
+from opparity.ops.graphs.sketch import Sketch
 from opparity.ops.tensor import Array, Shape, Tensor
 
 Top = tuple[int, str]
@@ -91,7 +94,7 @@ class CaffeFile(Model):
                 for value in (v for v in layer.reads if v and wiring.names[v] in latest):
                     values.setdefault(latest[wiring.names[value]], value)
                 values |= {(at, wiring.names[value]): value for value in layer.writes}
-                self.layers.append(layer)
+                self.layers.append(self._as_it_runs(layer, entry))
                 self._placed[node.line, node.name] = entry
             unread = {name: None for name in unread if name not in node.reads}
             unread |= dict.fromkeys(node.writes)
@@ -101,6 +104,24 @@ class CaffeFile(Model):
             values[top] = values.get(top) or wiring.fresh(top[1])
         self.outputs = [(name, values[latest[name]]) for name in unread]
         return values
+
+    def _as_it_runs(self, layer: Layer, entry: Entry) -> Layer:
+        """`check` may test a simpler case than the layer: a loss's sum, or Dropout at inference."""
+        case, origin = layer.case, layer.case.origins[0]
+        if origin.type == "Dropout" and Written.of(origin.type, entry.layer, ()).training:
+            origin = dataclasses.replace(
+                origin, unspecified="in the TRAIN phase it drops at random"
+            )
+            case = dataclasses.replace(case, origins=(origin,))
+        elif origin.type.endswith("Loss") and not (origin.written or case.invalid):
+            count = divisor(Written.of(origin.type, entry.layer, ()), *case.inputs)
+            sketch = Sketch()
+            x, target = (sketch.input(*t.shape, dtype=t.dtype) for t in case.inputs)
+            whole = sketch.case(x.then(case.op, target) / count)
+            case = dataclasses.replace(whole, origins=case.origins)
+        if case is not layer.case:
+            self.document.cases[:] = [case if c is layer.case else c for c in self.document.cases]
+        return dataclasses.replace(layer, case=case)
 
     def written_on(self, lines: Collection[int]) -> list[int]:
         tops = (top for top in self._values if top[0] >= 0)
@@ -253,7 +274,7 @@ class CaffeFile(Model):
         for name, array in feeds.items():
             top, shape = Quoted(name), {"dim": array.shape}
             layer = {
-                "name": top,
+                "name": Quoted(f"opparity/{name}"),
                 "type": Quoted("Input"),
                 "top": top,
                 "input_param": {"shape": shape},

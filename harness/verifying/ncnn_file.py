@@ -27,6 +27,8 @@ GATE_ORDER = {"RNN": [0], "GRU": [1, 0, 2], "LSTM": [0, 2, 1, 3]}
 """Where ncnn has each of the oracle's gates."""
 BATCH_NORM_ORDER = (0, 3, 1, 2)
 """Where ncnn has the scale, the bias, the mean and the variance."""
+FOR_NO_VARIANCE = 1e-8
+"""What ncnn puts in place of a variance of zero."""
 
 
 class NcnnFile(Model):
@@ -176,8 +178,9 @@ class NcnnFile(Model):
         arrays = [np.asarray(array, np.float32) for array in arrays]
         if isinstance(op := layer.case.op, BatchNorm):
             scale, bias, mean, variance = (arrays[at] for at in BATCH_NORM_ORDER)
-            # Where the file states no epsilon, the reader takes it for a part of the variance.
-            arrays = [scale, bias, mean, variance - (0 if line.real("eps", 0) else op.epsilon)]
+            if not line.real("eps", 0):
+                scale, variance = _without_epsilon(scale, variance, op.epsilon)
+            arrays = [scale, bias, mean, variance]
         elif line.line.node.type in GATES:
             arrays = _cell(line.line, arrays, tensors[positions[1]])
         if [array.size for array in arrays] != [tensors[at].size for at in positions]:
@@ -203,6 +206,16 @@ class NcnnFile(Model):
         return Program(
             self.document.text, {"weights": self._file}, self.feeds, {"outputs": outputs}
         )
+
+
+def _without_epsilon(scale: Array, variance: Array, epsilon: float) -> tuple[Array, Array]:
+    """Where the file states no epsilon, the reader takes it for a part of the variance.
+
+    A variance smaller than that is first raised by a power of 4, and its scale by that of 2.
+    """
+    variance = np.where(variance, variance, np.float32(FOR_NO_VARIANCE))
+    powers = np.where(variance < 2 * epsilon, -np.frexp(variance)[1] // 2, 0)
+    return np.ldexp(scale, powers), np.ldexp(variance, 2 * powers) - epsilon
 
 
 def _in_int8(case: Case, kind: str, arrays: list[Array], positions: list[int]) -> dict[int, Array]:

@@ -67,6 +67,15 @@ def test_a_prototxt_gets_generated_weights_and_says_so(tmp_path):
     report = verify(tmp_path / "net.prototxt", None, tmp_path / "image.npy", ["caffe"])
     assert not_right(report) == dict.fromkeys(("mvn", "noise", "columns"), "untested")
     assert "The weights were generated" in " ".join(report.notes)
+    assert report.outputs[0].error is None  # it rests on layers that are untested
+
+
+@pytest.mark.runtime("caffe")
+def test_generated_weights_keep_the_activations_near_one(tmp_path):
+    known = PROTOTXT.replace('"MVN"', '"Power"').replace('"Im2col"', '"Power"')
+    (tmp_path / "net.prototxt").write_text(known)
+    image = np.random.default_rng(0).uniform(0, 255, (2, 3, 6, 6))
+    report = verify(tmp_path / "net.prototxt", None, {"data": image}, ["caffe"])
     assert 0.1 < report.outputs[0].size < 10
 
 
@@ -215,3 +224,35 @@ def test_float16_weights_may_round_but_not_vanish(scale, status, tmp_path):
     (row,) = verify(tmp_path / "net.param", tmp_path / "net.bin").layers
     assert row.status == status
     assert ("allowance float16-weights" in row.reason) == (status == "right")
+
+
+LOSSES = """
+layer { name: "in" type: "Input" top: "x" top: "y" top: "label" input_param {
+  shape { dim: [3, 4, 2] } shape { dim: [3, 4, 2] } shape { dim: [3, 2] } } }
+layer { name: "x" type: "Bias" bottom: "x" top: "x" }
+layer { name: "noise" type: "Dropout" bottom: "x" top: "noise" phase: TRAIN }
+layer { name: "l2" type: "EuclideanLoss" bottom: "x" bottom: "y" top: "l2" }
+layer { name: "bce" type: "SigmoidCrossEntropyLoss" bottom: "x" bottom: "y" top: "bce" }
+layer { name: "full" type: "SoftmaxWithLoss" bottom: "x" bottom: "label" top: "full"
+  loss_param { normalization: FULL ignore_label: 1 } }
+layer { name: "batch" type: "SoftmaxWithLoss" bottom: "x" bottom: "label" top: "batch"
+  loss_param { normalize: false } }
+"""
+
+
+@pytest.mark.runtime("caffe")
+def test_a_loss_is_judged_with_its_divisor(tmp_path):
+    (tmp_path / "net.prototxt").write_text(LOSSES)
+    rng = np.random.default_rng(0)
+    x, y = rng.random((2, 3, 4, 2), np.float32)
+    inputs = {"x": x, "y": y, "label": rng.integers(0, 4, (3, 2)).astype(np.float32)}
+    report = verify(tmp_path / "net.prototxt", None, inputs, ["caffe"])
+    assert not_right(report) == {"noise": "untested"}
+
+
+@pytest.mark.runtime("ncnn")
+@pytest.mark.parametrize("variance", [1e-3, 1e-5, 1e-9, 0])
+def test_a_variance_may_hold_any_epsilon(variance, tmp_path):
+    (tmp_path / "net.param").write_text("7767517\n2 2\nInput x 0 1 x 0=2\nBatchNorm n 1 1 x y 0=2")
+    np.array([[1, 2], [0.5, 0], [1, variance], [0, 1]], "f").tofile(tmp_path / "net.bin")
+    assert not_right(verify(tmp_path / "net.param", tmp_path / "net.bin")) == {}

@@ -18,6 +18,13 @@ def summed(meaning: Meaning) -> Meaning:
     return meaning.restated("the loss is tested as a sum, without the layer's constant divisor")
 
 
+def divisor(layer: Layer, x: Tensor, target: Tensor) -> int:
+    """What `summed` leaves out, given the case's inputs."""
+    if layer.type == "SoftmaxWithLoss" and normalization(layer, "VALID") == "FULL":
+        return target.size
+    return math.prod(x.shape[:1]) * (2 if layer.type == "EuclideanLoss" else 1)
+
+
 def softmax_with_loss(layer: Layer) -> Meaning:
     (logits, labels), axis = layer.exactly(2), layer.axis()
     x = (math.prod(logits[:axis]), *logits[axis:])

@@ -11,6 +11,8 @@ from opparity.harness.readers.document import Document, Node
 from opparity.ops.case import Case
 from opparity.ops.tensor import Shape, Tensor
 
+FIRST_ONLY = "the layer treats its other bottoms as it does the first, which alone is judged"
+
 
 @contextlib.contextmanager
 def malformed_is_bad_input(document: Document) -> Iterator[None]:
@@ -41,7 +43,7 @@ def record(
         meaning.op,
         meaning.inputs,
         declared=declared,
-        assumed=(*assumed, *meaning.assumed),
+        assumed=(*assumed, *meaning.assumed, *[FIRST_ONLY] * (reads != node.reads)),
         dialect="prototxt" if meaning.as_written else None,
         written=layer.written(shapes) if meaning.as_written else None,
     )
