@@ -4,34 +4,42 @@ import base64
 import dataclasses
 import hashlib
 import shlex
+from collections import Counter
 from pathlib import Path
 from urllib.parse import urlencode
 
 from markupsafe import Markup
 
 from opparity.harness.judging.results import DIVERGENT, Finding, Report, Result
-from opparity.harness.report import outcomes, repeat, store, tables, wording
+from opparity.harness.report import marks, outcomes, repeat, store, tables, wording
 from opparity.harness.report.answer import MEANINGS, Answer
 from opparity.harness.report.facets import facets
 from opparity.harness.report.history import Trend
-from opparity.harness.report.precisions import Precisions
+from opparity.harness.report.precisions import Precisions, only_in_gradient
 from opparity.harness.report.rendering import TEMPLATES, render
-from opparity.ops.casefile import CaseRecord
+from opparity.ops.casefile import WITHHELD, CaseRecord
 from opparity.ops.operator import GRAPH
 
 STYLES = ("theme.css", "views.css", "case.css", "layers.css", "narrow.css")
 SCRIPTS = ("data.js", "results.js", "case.js", "navigation.js")
+TONES = {"right": "pass", "wrong": "bad", "fails": "bad", "fragile": "warn", "untested": "warn"}
 
 
 def page(report: Report, folder: Path, trend: Trend | None) -> str:
-    script, modes, precisions = _joined(SCRIPTS), facets(report), Precisions(report)
+    script, precisions = _joined(SCRIPTS), Precisions(report)
+    modes, answer = facets(report, precisions), Answer(report) if report.layers else None
+    marked = marks.Marks(report, answer)
     return render(
         "page.html",
         report=report,
         run=report.run,
-        answer=Answer(report) if report.layers else None,
+        answer=answer,
         meanings=MEANINGS,
-        counts=outcomes.tally(report.results),
+        tones=TONES,
+        counts=marked.tally(report.results),
+        marks=marks,
+        marked=marked,
+        exceptions=Counter(m for some in modes for m in some if m.startswith("fails only")),
         tables=tables,
         precisions=precisions,
         trend=trend,
@@ -41,7 +49,7 @@ def page(report: Report, folder: Path, trend: Trend | None) -> str:
         style=_joined(STYLES),
         script=script,
         script_digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        data=_data(report, folder, modes, precisions),
+        data=_data(report, folder, modes, precisions, marked),
     )
 
 
@@ -53,16 +61,23 @@ def _link(view: str = "results", **filters: str) -> str:
     return "#" + urlencode({"view": view, **filters}, errors="replace")
 
 
-def _data(report: Report, folder: Path, modes: list[list[str]], precisions: Precisions) -> Markup:
+def _data(
+    report: Report,
+    folder: Path,
+    modes: list[list[str]],
+    precisions: Precisions,
+    marked: marks.Marks,
+) -> Markup:
     data = {
-        "outcomes": {name: {**vars(o), "tone": o.tone} for name, o in outcomes.OUTCOMES.items()},
-        "divergent": DIVERGENT,
+        "outcomes": {name: {**vars(o), "tone": o.tone} for name, o in marks.KINDS.items()},
+        "isModel": bool(report.layers),
+        "withheld": WITHHELD,
         "muchUnjudged": outcomes.MUCH_UNJUDGED,
         "backends": report.backends,
         "commands": repeat.commands(report, folder),
         "cases": [_case(case) for case in report.cases],
         "results": [
-            {**_result(report, result, precisions), "modes": own}
+            {**_result(report, result, precisions, marked), "modes": own}
             for result, own in zip(report.results, modes, strict=True)
         ],
     }
@@ -97,9 +112,18 @@ def _graph(case: CaseRecord) -> dict[str, object]:
     }
 
 
-def _result(report: Report, result: Result, precisions: Precisions) -> dict[str, object]:
+def _result(
+    report: Report, result: Result, precisions: Precisions, marked: marks.Marks
+) -> dict[str, object]:
     findings = list(map(_fields, result.findings))
     fields = {**_fields(result), "findings": findings, "fails": outcomes.fails(report, result)}
-    fields["rightIn"] = precisions.right_in(result)
+    fields["rightIn"], fields["onlyGradient"] = (
+        precisions.right_in(result),
+        only_in_gradient(result),
+    )
+    fields["ran"] = outcomes.ran(result)
+    if standing := marked.overruling(result):
+        fields["layer"] = f"The layer {standing.layer.title} is not right: {standing.reason}"
+        fields["fails"] = standing.status != "untested"
     stated = {key: value for key, value in fields.items() if value}
-    return {**stated, "share": result.share, "outcome": outcomes.outcome(result).name}
+    return {**stated, "share": result.share, "outcome": marked.of(result).name}

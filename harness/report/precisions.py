@@ -1,16 +1,20 @@
-"""A report's results by precision, and those that are wrong in one and right in another."""
+"""A report's results by precision, and those that are wrong in only some precisions or passes."""
 
 import contextlib
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from opparity.harness.judging.results import DIVERGENT, Report, Result
+from opparity.harness.judging.results import Report, Result
 from opparity.harness.report import outcomes
 from opparity.ops.casefile import CaseRecord
 from opparity.ops.graphs.precisions import in_precision
 from opparity.ops.rounding import PRECISIONS
 from opparity.ops.tensor import DType, OutOfScope, precision_of
+
+NO_GRADIENT = "the forward pass is right"
+"""How the detail of a result begins that is unsupported only for its backward pass."""
 
 
 @dataclass(frozen=True, order=True)
@@ -19,6 +23,18 @@ class Difference:
     op: str
     wrong_in: DType
     right_in: tuple[DType, ...]
+    in_gradient: bool = False
+    """Whether the forward pass is right, so that the gradients are what is compared."""
+
+
+def only_in_gradient(result: Result) -> bool:
+    return bool(result.findings) and all(finding.gradient for finding in result.findings)
+
+
+def _is_right(result: Result, in_gradient: bool) -> bool:
+    """In the backward pass, or else in the forward one."""
+    forward = only_in_gradient(result) or result.detail.startswith(NO_GRADIENT)
+    return result.verdict == "pass" or (forward and not in_gradient)
 
 
 class Precisions:
@@ -30,35 +46,68 @@ class Precisions:
         self.are_compared = len(report.run.options.precisions) > 1
 
     def right_in(self, result: Result) -> tuple[DType, ...]:
-        """For a result that diverges: the precisions in which the same case passes."""
-        passing = self._passing.get((result.case, result.backend), ())
-        return tuple(p for p in PRECISIONS if p in passing and result.verdict in DIVERGENT)
+        """For a result that diverges: the precisions in which that pass of the case is right."""
+        others, in_gradient = self._other_forms(result), only_in_gradient(result)
+        right = {self.of[other.case] for other in others if _is_right(other, in_gradient)}
+        return tuple(name for name in PRECISIONS if name in right)
+
+    def only_in(self, result: Result) -> DType | None:
+        """Its precision, if that pass of the case is right in another and wrong in none."""
+        in_gradient = only_in_gradient(result)
+        diverging = (other for other in self._other_forms(result) if other.diverges)
+        is_alone = all(_is_right(other, in_gradient) for other in diverging)
+        return self.of[result.case] if is_alone and self.right_in(result) else None
 
     def differences(self) -> list[tuple[Difference, int]]:
+        """Those between precisions."""
+        return [(row, count) for row, count in self.narrow_faults() if row.right_in]
+
+    def narrow_faults(self) -> list[tuple[Difference, int]]:
+        """What is right in another precision, or in the forward pass."""
         found = Counter(
-            Difference(r.backend, self._cases[r.case].op, self.of[r.case], self.right_in(r))
+            Difference(
+                r.backend,
+                self._cases[r.case].op,
+                self.of[r.case],
+                self.right_in(r),
+                only_in_gradient(r),
+            )
             for r in self._report.results
-            if self.right_in(r)
+            if self.right_in(r) or only_in_gradient(r)
         )
         return sorted(found.items())
 
     def totals(self) -> dict[tuple[str, DType], outcomes.Tally]:
-        groups = defaultdict[tuple[str, DType], list[Result]](list)
-        for result in self._report.results:
-            groups[result.backend, self.of[result.case]].append(result)
         keys = ((name, each) for name in self._report.backends for each in self.present)
-        return {key: outcomes.tally(groups[key]) for key in keys if key in groups}
+        return {key: outcomes.tally(some) for key in keys if (some := self.results(*key))}
+
+    def results(self, backend: str, precision: DType) -> list[Result]:
+        results = self._report.results
+        return [r for r in results if r.backend == backend and self.of[r.case] == precision]
+
+    def _other_forms(self, result: Result) -> Sequence[Result]:
+        forms = self._forms.get((result.case, result.backend), ()) if result.diverges else ()
+        return [other for other in forms if self.of[other.case] != self.of[result.case]]
 
     @cached_property
-    def _passing(self) -> dict[tuple[str, str], set[DType]]:
+    def _forms(self) -> dict[tuple[str, str], list[Result]]:
+        """For a case and a back end, the results of that case in each precision."""
         results = self._report.results if self.are_compared else ()
-        suspects = {self._outline(r) for r in results if r.verdict in DIVERGENT}
-        passing = defaultdict[tuple[str, str], set[DType]](set)
-        for result in results:
-            if result.verdict == "pass" and self._outline(result) in suspects:
-                for other in _forms(self._cases[result.case]):
-                    passing[other, result.backend].add(self.of[result.case])
-        return passing
+        suspects = {self._outline(result) for result in results if result.diverges}
+        near = [result for result in results if self._outline(result) in suspects]
+        families: dict[tuple[object, str], list[Result]] = defaultdict(list)
+        roots: dict[str, object] = {}
+        # Rounding loses a constant's digits, so the widest form names the others.
+        for case in sorted({r.case for r in near}, key=lambda c: (self.of[c] != "float32", c)):
+            record = self._cases[case]
+            if self._report.run.command != "run" and (place := _place(record)):
+                roots[case] = place
+            elif case not in roots:
+                for form in (case, *_ids_of_forms(record)):
+                    roots.setdefault(form, case)
+        for result in near:
+            families[roots[result.case], result.backend].append(result)
+        return {(r.case, r.backend): families[roots[r.case], r.backend] for r in near}
 
     def _outline(self, result: Result) -> object:
         """What all forms of a case share. It spares making those of every case."""
@@ -66,9 +115,15 @@ class Precisions:
         return result.backend, case.op, tuple(tensor.shape for tensor in case.inputs)
 
 
-def _forms(record: CaseRecord) -> list[str]:
+def _place(record: CaseRecord) -> object:
+    """Where a model first has it. Its id may rest on values that the report withholds."""
+    layers = record.origins[:1] or (record.chains[0] if record.chains else ())
+    return tuple((layer.document, layer.line, layer.name) for layer in layers if layer)
+
+
+def _ids_of_forms(record: CaseRecord) -> list[str]:
     ids = []
     for precision in PRECISIONS:
-        with contextlib.suppress(OutOfScope):
+        with contextlib.suppress(OutOfScope):  # such as an operator of another release
             ids.append(in_precision(record.case(), precision).id)
     return ids

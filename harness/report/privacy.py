@@ -51,6 +51,12 @@ def without_values(report: Report) -> Report:
     )
 
 
+def described(run: Run) -> Run:
+    """A runtime that cannot load a file may quote it."""
+    said = {b: {d: _foreign(x, ()) for d, x in own.items()} for b, own in run.unloaded.items()}
+    return replace(run, unloaded=said)
+
+
 def skipped(node: Skipped) -> Skipped:
     return replace(node, reason=_sentence(QUOTED.sub(rf"\1({WITHHELD})", node.reason)))
 

@@ -29,7 +29,7 @@ class Recorder:
         self._history = history.absolute() if history else None
         self._is_private = privacy.is_private(run)
         if self._is_private:
-            skipped = list(map(privacy.skipped, skipped))
+            run, skipped = privacy.described(run), list(map(privacy.skipped, skipped))
             cases = [privacy.Redaction(case).case for case in cases]
         self._ledger = Ledger(Header(run, tuple(skipped), tuple(cases), tuple(backends)))
         self._started = time.monotonic()

@@ -4,7 +4,7 @@ import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from opparity.harness.judging.results import Cause, Report, Result
+from opparity.harness.judging.results import OUR_FAILURES, Cause, Report, Result, Status
 from opparity.harness.report import outcomes
 from opparity.harness.report.outcomes import Tally
 from opparity.ops.casefile import Skipped
@@ -16,10 +16,14 @@ BINS = DECADES * BINS_PER_DECADE
 
 @dataclass(frozen=True)
 class Parity:
-    """Of the cases that two back ends both ran, how many both got right."""
+    """Of the cases that two back ends both ran, or of a model's layers, how many both got right."""
 
     right: int
     shared: int
+    unshared: int = field(default=0, compare=False)
+    """The cases that one of them did not run."""
+    is_broken: bool = field(default=False, compare=False)
+    """Whether opparity or an environment kept one from running any."""
 
     @property
     def shortfall(self) -> float:
@@ -27,20 +31,24 @@ class Parity:
 
 
 def parity(report: Report) -> dict[str, dict[str, Parity]]:
-    ran: dict[str, set[str]] = {name: set() for name in report.backends}
-    right: dict[str, set[str]] = {name: set() for name in report.backends}
-    for result in report.results:
-        if outcomes.ran(result):
-            ran[result.backend].add(result.case)
-        if result.verdict == "pass":
-            right[result.backend].add(result.case)
-    return {
-        one: {
-            other: Parity(len(right[one] & right[other]), len(ran[one] & ran[other]))
-            for other in ran
-        }
-        for one in ran
-    }
+    """A model's layers all count: one that is right alone may be wrong in place, or untested."""
+    ran: dict[str, set[object]] = {name: set() for name in report.backends}
+    right: dict[str, set[object]] = {name: set() for name in report.backends}
+    for row in report.layers:
+        layer = len(ran[row.backend])
+        ran[row.backend].add(layer)
+        right[row.backend].update([layer] * (row.status == "right"))
+    for result in () if report.layers else report.results:
+        ran[result.backend].update([result.case] * outcomes.ran(result))
+        right[result.backend].update([result.case] * (result.verdict == "pass"))
+    total = 0 if report.layers else len(report.cases)
+    broken = {result.backend for result in report.results if result.verdict in OUR_FAILURES}
+
+    def between(one: str, other: str) -> Parity:
+        both, shared = len(right[one] & right[other]), len(ran[one] & ran[other])
+        return Parity(both, shared, max(0, total - shared), bool(broken & {one, other}))
+
+    return {one: {other: between(one, other) for other in ran} for one in ran}
 
 
 def largest_shortfall(rows: dict[str, dict[str, Parity]]) -> float:
@@ -55,20 +63,30 @@ class Errors:
     bins: list[int] = field(default_factory=lambda: [0] * BINS)
     """Logarithmic, ending at the bound. The first takes everything smaller too."""
     beyond: int = 0
+    """The wrong answers, whether or not their error is a number."""
+    failed: int = 0
+    """The refusals, crashes and hangs."""
+    unjudged: int = 0
     median: float | None = None
     nearest: Result | None = None
+    """Of the passes."""
 
 
 def errors(report: Report) -> dict[str, Errors]:
     spreads = {name: Errors() for name in report.backends}
     inexact: dict[str, list[tuple[float, Result]]] = defaultdict(list)
     for result in report.results:
-        if result.verdict == "pass" and result.share:
+        spread = spreads[result.backend]
+        if "mismatch" in (result.verdict, *(finding.verdict for finding in result.findings)):
+            spread.beyond += 1
+        elif result.diverges:
+            spread.failed += 1
+        elif result.verdict != "pass":
+            spread.unjudged += 1
+        elif result.share:
             inexact[result.backend].append((result.share, result))
-        elif result.verdict == "pass" and result.share == 0:
-            spreads[result.backend].exact += 1
-        elif any(finding.evidence for finding in result.findings):
-            spreads[result.backend].beyond += 1
+        elif result.share == 0:
+            spread.exact += 1
     for name, passes in inexact.items():
         spread = spreads[name]
         passes.sort(key=lambda pair: pair[0])
@@ -121,6 +139,9 @@ class Coverage:
     skipped: dict[tuple[str, str], list[Skipped]] = field(default_factory=dict)
     """By type and reason."""
     backends: dict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
+    """The results of its nodes and chains."""
+    layers: dict[str, Counter[Status]] = field(default_factory=lambda: defaultdict(Counter))
+    """By back end, after `check` and `verify`."""
 
 
 def coverage(report: Report) -> dict[str, Coverage]:
@@ -128,8 +149,9 @@ def coverage(report: Report) -> dict[str, Coverage]:
     sources = {}
     answered = {result.case for result in report.results}
     for case in report.cases:
-        sources[case.id] = Counter(origin.document for origin in case.origins)
-        for document, nodes in sources[case.id].items():
+        own = Counter(origin.document for origin in case.origins)
+        sources[case.id] = {*own, *(o.document for chain in case.chains for o in chain if o)}
+        for document, nodes in own.items():
             if case.id not in answered:
                 documents[document].untested += nodes
                 continue
@@ -138,6 +160,8 @@ def coverage(report: Report) -> dict[str, Coverage]:
     for result in report.results:
         for document in sources[result.case]:
             documents[document].backends[result.backend][outcomes.outcome(result).name] += 1
+    for row in report.layers:
+        documents[row.document].layers[row.backend][row.status] += 1
     for node in sorted(report.skipped, key=lambda node: not node.computes):
         covered = documents[node.document]
         covered.untested += node.computes

@@ -1,6 +1,10 @@
 // One case in a dialog: its result on a back end, the evidence, and what the case is.
 
 const ORIGINS_SHOWN = 8;
+const YARDSTICKS = {
+  bound: "each element's worst-case bound",
+  typical: "the typical error of the whole tensor",
+};
 const WRITTEN = "written: ";
 const WRITTEN_STEPS = "written steps: ";
 
@@ -53,6 +57,10 @@ function errorMap({ map, shape, wrong, output }, isGradient) {
 }
 
 function elementsTable({ elements }) {
+  if (elements.every(({ expected, actual }) => expected === data.withheld && actual === expected)) {
+    const places = elements.map(({ index }) => `[${index.join(", ")}]`).join(", ");
+    return element("p.quiet", `Wrong at ${places}, the worst first. The values are withheld; --keep-values keeps them.`);
+  }
   const rows = elements.map(({ index, expected, actual, bound }) => [
     element("td", `[${index.join(", ")}]`),
     element("td.expected", expected),
@@ -71,6 +79,7 @@ function writtenText({ spelling }) {
 
 function stepsPart({ steps, chains }, result) {
   const failing = new Set(result.findings?.flatMap((finding) => finding.steps));
+  const isLocated = result.findings?.every((finding) => finding.located);
   const rows = steps.map((text, at) => {
     const names = [...new Set(chains.map((chain) => chain[at]?.name).filter(Boolean))];
     const more = names.length > 3 && ` and ${grouped(names.length - 3)} more`;
@@ -78,7 +87,7 @@ function stepsPart({ steps, chains }, result) {
       element("td", String(at + 1)),
       element("td.main", element("code", text)),
       chains.length && element("td", names.slice(0, 3).join(", "), more),
-      element("td", failing.has(at) && element("span.badge.bad", "fails")),
+      element("td", failing.has(at) && element("span.badge.bad", isLocated ? "fails" : "suspect")),
     ];
   });
   const heads = ["Step", "Computes", ...(chains.length ? ["Layer"] : []), ""];
@@ -86,19 +95,22 @@ function stepsPart({ steps, chains }, result) {
 }
 
 function findingCard(finding, position) {
-  const { verdict, detail, spelling, dataset, weights, share, evidence, known, gradient } = finding;
+  const { verdict, detail, spelling, dataset, weights, share, evidence, known, gradient, kind, located } = finding;
   const written = writtenText(finding);
   const how = written ? "as written" : `spelling “${spelling}”`;
   const card = element(
     "details.finding",
-    element("summary", `${known ? "Known" : "Unexplained"} ${verdict}${gradient.length ? " in the backward pass" : ""}`, element("span.quiet", how)),
+    element("summary", `${known ? "Known" : "Unexplained"} ${kind === "overflow" ? kind : verdict}${gradient.length ? " in the backward pass" : ""}`, element("span.quiet", how)),
     known && element("p.notice", element("b", `${known.id} (${known.kind}): `), known.cause),
+    kind === "overflow" && element("p.notice", "The true values do not fit the model's own precision."),
+    !located && element("p.notice", "The fault was not located. These steps are the smallest stretch known to hold it."),
     element("pre.message", detail),
     facts([
+      ["Decided by", kind === "values" && YARDSTICKS[finding.yardstick]],
       ["Data set", `${dataset}, with ${weights} weights`],
       ["Gradient of input", gradient.length && `${gradient.join(", ")}; the forward pass is right`],
-      ["Error / bound", share !== null && meter(share)],
-      ["Fewest failing steps", finding.steps.map((at) => at + 1).join(", ")],
+      ["Error / bound", share !== null && meter(share, true)],
+      ["Fewest failing steps", located && finding.steps.map((at) => at + 1).join(", ")],
       ["Written", written && element("pre", written)],
     ]),
     evidence && [errorMap(evidence, gradient.length), elementsTable(evidence)],
@@ -118,6 +130,7 @@ function resultPart(result) {
   const verdict = [badge(result), tags(result), element("b", result.backend), backend.version];
   return [
     element("p.verdict", verdict, element("span.quiet", data.outcomes[result.outcome].meaning)),
+    result.layer && element(`p.notice${result.fails ? ".bad" : ""}`, result.layer),
     result.stale?.map(stale),
     isPartlyJudged(result) &&
       element("p.notice", `The bound was too wide to judge ${percent(result.unjudged)} of the output.`),
@@ -125,6 +138,7 @@ function resultPart(result) {
     result.findings?.map(findingCard) ?? [
       facts([
         ["Data set", result.dataset],
+        ["Decided by", result.share !== null && YARDSTICKS[result.yardstick]],
         ["Error / bound", result.share !== null && meter(result.share)],
       ]),
       result.detail && element("pre.message", result.detail),

@@ -10,6 +10,8 @@ for (const result of data.results) {
 const byId = (id) => document.getElementById(id);
 const grouped = (count) => count.toLocaleString("en");
 const layersOf = (item) => [...item.origins, ...item.chains.flat().filter(Boolean)];
+const isRight = (result) => ["pass", "composed", "stale"].includes(result.outcome) && result.verdict === "pass";
+const isFaulty = (result) => Boolean(result.findings || result.layer);
 const isPartlyJudged = (result) => result.unjudged >= data.muchUnjudged;
 const state = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
 
@@ -68,13 +70,17 @@ function badge(result, text = verdictName(result)) {
 function tags(result) {
   const composed = result.composed && result.outcome !== "composed";
   const names = [composed && "composed", result.allowances && "allowance", isPartlyJudged(result) && "partly judged"];
+  if (result.yardstick === "typical") names.push("by typical error");
+  if (result.findings?.some(({ kind }) => kind === "overflow")) names.push("overflow");
+  if (result.findings?.some(({ located }) => !located)) names.push("not located");
+  if (result.onlyGradient) names.push("only the gradient");
   if (result.rightIn) names.push(`right in ${result.rightIn.join(" and ")}`);
   return names.filter(Boolean).map((name) => element("span.tag", name));
 }
 
-function meter(share) {
+function meter(share, isWrong) {
   if (share === null) return element("span.quiet", "–");
   const fill = element("span");
   fill.style.width = `${100 * Math.min(share, 1)}%`;
-  return element(`span.meter.${share > 1 ? "bad" : "pass"}`, element("span", fill), percent(share));
+  return element(`span.meter.${isWrong || share > 1 ? "bad" : "pass"}`, element("span", fill), percent(share));
 }

@@ -1,20 +1,24 @@
 // The filtered list of results. Only a page of rows is drawn, however many match.
 
 const PAGE = 100;
-const DIVERGENT = new Set(data.divergent);
-const ran = (result) => result && (result.verdict === "pass" || DIVERGENT.has(result.verdict));
 
 const FILTERS = {
   op: (result, op) => result.item.op === op,
   backend: (result, name, { versus }) => result.backend === name || result.backend === versus,
   verdict: (result, wanted) =>
-    [result.verdict, `is-${result.outcome}`, result.fails && "failing", result.rightIn && "by-precision"].includes(wanted),
+    [
+      !result.layer && result.verdict,
+      `is-${result.outcome}`,
+      result.fails && "failing",
+      result.rightIn && "by-precision",
+      result.findings && (result.onlyGradient ? "gradient" : "forward"),
+    ].includes(wanted),
   mode: (result, mode) => result.modes.includes(mode),
-  document: (result, name) => result.item.origins.some((origin) => origin.document === name),
+  document: (result, name) => layersOf(result.item).some((origin) => origin.document === name),
   cause: (result, id) => result.findings?.some((finding) => finding.known?.id === id),
   versus: (result, other, { backend }) => {
     const pair = [backend, other].map((name) => result.item.results.get(name));
-    return pair.every(ran) && pair.some((one) => one.verdict !== "pass");
+    return pair.every((one) => one && (one.ran || data.isModel)) && !pair.every(isRight);
   },
   text: (result, text) => {
     const [own, shared] = [words(result), caseWords(result.item)];
@@ -31,10 +35,10 @@ const NARROWED = {
     other === backend ? `that ${other} got wrong` : `where ${backend} and ${other} are not both right`,
 };
 
-const GRAVITY = { "known wrong": 4, "known failure": 3, unsupported: 2, composed: 1, pass: 0 };
+const GRAVITY = { "known wrong": 4, "known failure": 3, unsupported: 2, untested: 2, "right only alone": 3.5, composed: 1, pass: 0 };
 const ORDERS = {
   "": (result) => GRAVITY[result.outcome] ?? (result.verdict === "mismatch" ? 6 : 5),
-  share: (result) => result.share ?? (result.findings?.[0].evidence ? Number.MAX_VALUE : -1),
+  share: (result) => (result.findings ? Math.max(result.share ?? Number.MAX_VALUE, 1) : (result.share ?? -1)),
   seconds: (result) => result.seconds ?? 0,
   case: () => 0,
 };
@@ -64,14 +68,14 @@ function caseWords(item) {
 
 function note(result) {
   const cause = result.known && result.findings?.[0].known?.cause;
-  const text = cause || result.detail || result.stale?.join(", ");
+  const text = result.layer || cause || result.detail || result.stale?.join(", ");
   return text && element("p", text.slice(0, 260));
 }
 
 function pairRow(item, names) {
   const side = (result) => {
     const opener = link(address({ case: item.id, on: result.backend }), badge(result));
-    return element("td.side", opener, " ", result.share !== null && meter(result.share), note(result));
+    return element("td.side", opener, " ", result.share !== null && meter(result.share, isFaulty(result)), note(result));
   };
   const title = link(address({ case: item.id, on: "" }), item.id);
   const sides = names.map((name) => side(item.results.get(name)));
@@ -85,7 +89,7 @@ function resultRow(result) {
     element("td", badge(result), tags(result)),
     element("td.main", name, " ", element("code", result.item.signature), note(result)),
     element("td.name", result.backend),
-    element("td", meter(result.share)),
+    element("td", meter(result.share, isFaulty(result))),
   );
   row.onclick = ({ target }) => {
     if (target === name || !getSelection().isCollapsed) return;

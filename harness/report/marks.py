@@ -1,0 +1,78 @@
+"""How the page marks each result. A pass is no pass while its layer is not right."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+
+from opparity.harness.judging.results import Report, Result
+from opparity.harness.report import outcomes
+from opparity.harness.report.answer import MEANINGS, Answer
+from opparity.harness.report.blame import Layer
+from opparity.harness.report.layers import Standing
+from opparity.harness.report.outcomes import Outcome, Tally
+from opparity.ops.tensor import precision_of
+
+ALONE = Outcome(
+    "right only alone",
+    "",
+    "⊗",
+    "it passes by itself, but its layer is not right in the model",
+    True,
+)
+UNTESTED = Outcome("untested", "", "?", MEANINGS["untested"])
+
+KINDS = {UNTESTED.name: UNTESTED, **outcomes.OUTCOMES, ALONE.name: ALONE}
+
+
+def in_order(counts: Tally) -> list[tuple[Outcome, int]]:
+    return [(kind, counts[name]) for name, kind in KINDS.items() if counts[name]]
+
+
+def in_words(counts: Tally) -> str:
+    return ", ".join(f"{count:,} {kind.name}" for kind, count in in_order(counts))
+
+
+class Marks:
+    def __init__(self, report: Report, answer: Answer | None) -> None:
+        self._report = report
+        self._overruled = dict(_overruled(answer)) if answer else {}
+
+    def overruling(self, result: Result) -> Standing | None:
+        """For a pass, the standing of a layer of its case that is not right all the same."""
+        is_pass = outcomes.outcome(result).name in ("pass", "composed")
+        return self._overruled.get((result.case, result.backend)) if is_pass else None
+
+    def of(self, result: Result) -> Outcome:
+        if standing := self.overruling(result):
+            return UNTESTED if standing.status == "untested" else ALONE
+        return outcomes.outcome(result)
+
+    def tally(self, results: Iterable[Result]) -> Tally:
+        return Counter(self.of(result).name for result in results)
+
+    def totals(self) -> dict[str, Tally]:
+        results = self._report.results
+        return {b: self.tally(r for r in results if r.backend == b) for b in self._report.backends}
+
+    def cells(self) -> dict[str, dict[str, Tally]]:
+        """Counts by operator, then by back end."""
+        report, operator = self._report, {case.id: case.op for case in self._report.cases}
+        rows = defaultdict[str, dict[str, Tally]](lambda: {b: Tally() for b in report.backends})
+        for result in report.results:
+            rows[operator[result.case]][result.backend][self.of(result).name] += 1
+        return dict(sorted(rows.items()))
+
+
+def _overruled(answer: Answer) -> Iterator[tuple[tuple[str, str], Standing]]:
+    """A layer that is wrong in one precision may well be right in another."""
+    report = answer.report
+    cases = {case.id: case for case in report.cases}
+    standings = defaultdict[Layer, list[Standing]](list)
+    for each in answer.standings:
+        standings[each.layer] += [each] * (each.status != "right")
+    for case in report.cases:
+        own = [each for origin in case.origins for each in standings[Layer.of(origin)]]
+        for each in sorted(own, key=lambda each: each.status != "untested"):
+            decides = cases.get(each.case, case)
+            is_alike = precision_of(decides.inputs) == precision_of(case.inputs)
+            if is_alike or len(report.run.options.precisions) < 2:
+                yield (case.id, each.backend), each
