@@ -53,7 +53,7 @@ def go(page, at):
 def test_every_view_shows_layers_that_are_wrong_only_together(show):
     page = show(wrong_together(), "view=parity")
     cells = page.locator(".parity a")
-    expect(cells.locator("b")).to_have_text(["33.3%", "33.3%", "33.3%", "100.0%"])
+    expect(cells.locator("b")).to_have_text(["100.0%", "33.3%", "33.3%", "33.3%"])
     cells.nth(1).click()
     expect(page.locator("#rows .bad.badge")).to_have_text(["⊗ right only alone"] * 2)
     page.locator("#rows .bad.badge").first.click()

@@ -151,6 +151,8 @@ def test_verify_stores_no_value_of_an_onnx_model(opparity, tmp_path, secrets):
 
     opparity("verify", "net.onnx", *ORT, "--report", "kept")
     assert not list(tmp_path.glob("kept/*.npz"))
+    (tmp_path / "pyproject.toml").write_text("[tool.opparity]\nkeep-values = true")
+    assert api.verify("net.onnx", backend="onnxruntime").run.options.keep_values
 
 
 @on_onnxruntime

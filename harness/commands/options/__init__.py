@@ -202,7 +202,7 @@ def settings_from(args: argparse.Namespace) -> Settings:
         dynamic=args.dynamic,
         threads=_threads(args.threads),
         cache=not args.no_cache,
-        keep_values=getattr(args, "keep_values", False),
+        keep_values=hasattr(args, "keep_values") and (args.keep_values or project.keep_values),
         builtin_known=not args.no_known,
         known_files=tuple({path.resolve(): path for path in known_files}.values()),
     )

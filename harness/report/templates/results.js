@@ -38,7 +38,8 @@ const NARROWED = {
 const GRAVITY = { "known wrong": 4, "known failure": 3, unsupported: 2, untested: 2, "right only alone": 3.5, composed: 1, pass: 0 };
 const ORDERS = {
   "": (result) => GRAVITY[result.outcome] ?? (result.verdict === "mismatch" ? 6 : 5),
-  share: (result) => (result.findings ? Math.max(result.share ?? Number.MAX_VALUE, 1) : (result.share ?? -1)),
+  share: ({ findings, share }) =>
+    findings?.some(({ verdict }) => verdict === "mismatch") ? Math.max(share ?? Number.MAX_VALUE, 1) : (share ?? -1),
   seconds: (result) => result.seconds ?? 0,
   case: () => 0,
 };
