@@ -1,6 +1,7 @@
 """No view of the page looks clear while something is wrong or was not judged."""
 
 import dataclasses
+import re
 
 import pytest
 from checked import chain, checked, diverges, layer, passes
@@ -78,7 +79,7 @@ def test_the_error_plot_counts_all_that_is_not_within_the_bound(show):
     expect(page.locator(".outside a")).to_have_text(["1 wrong", "1 failed", "1 not judged"])
     bars = page.locator(".plot rect")
     assert len(set(bars.evaluate_all("all => all.map(x => x.getAttribute('height') * 1)"))) == 1
-    expect(page.locator("header")).to_contain_text("All but 1 were judged")
+    expect(page.locator("header")).to_contain_text("402 of them judged")
     page.get_by_role("link", name="1 wrong").click()
     expect(page.locator("#rows a").first).to_have_text("conv-shape")
 
@@ -89,6 +90,12 @@ def test_parity_says_how_much_was_not_compared(show):
     between = page.locator(".parity a").nth(1)
     expect(between).to_contain_text("1 not run by both")
     expect(between).to_have_class("cell warn")
+
+
+def test_one_pass_among_cases_that_did_not_run_is_not_green(show):
+    verdicts = enumerate(["pass", "unsupported", "unsupported"])
+    page = show(report([result(f"conv-{at}", verdict=verdict) for at, verdict in verdicts]))
+    expect(page.locator("a.cell")).to_have_class([re.compile("unsupported")] * 3)
 
 
 def test_what_is_wrong_only_in_bfloat16_or_only_in_the_gradient_can_be_found(show):
@@ -120,7 +127,7 @@ def test_what_is_wrong_only_in_bfloat16_or_only_in_the_gradient_can_be_found(sho
     expect(view.locator("tr", has_text="neg").locator("td")).to_have_text(
         ["relay", "neg", "the gradient, in bfloat16", "the forward pass, float32, float16", "1"]
     )
-    expect(view).to_contain_text("3 results more diverge")
+    expect(view).to_contain_text("3 results diverge")
 
 
 def test_too_little_judged_is_not_green_in_any_view(show):
