@@ -44,7 +44,7 @@ def refusals(
     """The reasons, by back end and by the file's name. `shapes` are those of `--input`."""
     found: dict[str, dict[str, str]] = {}
     for name, path in itertools.product(names, paths):
-        if refused := refusal(path, limits, runner.runtime(name), shapes):
+        if refused := refusal(path, limits, runner.runtime(name), shapes or {}):
             found.setdefault(name, {})[as_utf8(path.name)] = refused.reason
     return found
 
@@ -53,7 +53,7 @@ def refusal(
     path: Path, limits: Limits, runtime: Runtime, shapes: Mapping[str, Shape] | None = None
 ) -> Refusal | None:
     """None also for a back end of another format, and for one that cannot be asked."""
-    document = Document(path, limits, shapes or {})
+    document = Document(path, limits, shapes or {}, will_run=shapes is not None)
     ask = FORMATS.get((reader_of(document).format, runtime.dialect.name))
     try:
         found = ask(document, runtime) if ask else None
@@ -117,7 +117,9 @@ def _param(lines: Sequence[Line]) -> str:
 
 
 def _of_onnx(document: Document, runtime: Runtime) -> Refusal | None:
-    """The runtime builds the whole model, and runs nothing."""
+    """The runtime builds the whole model, and runs nothing. In `verify`, the first run tells."""
+    if not document.will_run:
+        return None
     # Importing onnx takes longer than checking a small net of another format.
     from opparity.harness.verifying.onnx_loading import whole_program
 

@@ -116,6 +116,13 @@ def test_buckets_that_a_model_works_out_cost_the_later_layers_nothing(tmp_path):
     assert gets_no_extremes == [True, True, True, False, False]
 
 
+@on_onnxruntime
+def test_gemm_does_not_read_a_c_that_counts_for_nothing(tmp_path):
+    sample = model([node("Gemm", "x x c", "y", beta=0.0)], {"x": [2, 2], "c": [2]})
+    report = verified(saved(sample, tmp_path), {"x": ones(2, 2), "c": np.nan * ones(2)})
+    assert statuses(report) == [("Gemm", "right")]
+
+
 def test_input_takes_an_empty_axis_a_scalar_and_an_input_with_a_default(tmp_path):
     assert [input_shape(text) for text in ("w=0x3", "s=")] == [("w", (0, 3)), ("s", ())]
     sample = model([node("Add", "w s", "y")], {"w": ["n", 3], "s": None}, {"s": ones()})

@@ -132,7 +132,9 @@ def gemm(n: View) -> Reading:
     require(fits, "its operands are not matrices")
     op = Matmul(bool(n.get("transA")) and n.rank > 1, bool(n.get("transB")))
     alpha, beta, units = n.get("alpha"), n.get("beta"), n.shape(1)[not op.transpose_b]
-    if alpha == 1 and 2 not in n.present:
+    # As in BLAS and in ONNX's reference, a C that counts for nothing may hold anything.
+    adds = 2 in n.present and beta != 0
+    if alpha == 1 and not adds:
         return Reading(op, [0, 1])
     is_plain = alpha == beta == 1 and n.rank == 2 and not op.transpose_a
     if is_plain and n.shape(2) in ((units,), (1, units)):
@@ -140,7 +142,7 @@ def gemm(n: View) -> Reading:
     c = Composition(n)
     product = c.operand(0).then(op, c.operand(1))
     y = product if alpha == 1 else product * alpha
-    if 2 in n.present:
+    if adds:
         y = y + (c.operand(2) if beta == 1 else c.operand(2) * beta)
     require(y.shape == product.shape, "its C does not broadcast to the product")
     return c.reading(y)
