@@ -120,7 +120,9 @@ def main(argv: list[str] | None = None) -> int:
         name = "hunt --graphs" if "--graphs" in step else step[0]
         took = wording.duration(time.monotonic() - started)
         lines.append(f"{mode} {name}: status {status} after {took}".lstrip())
-        gravest = max(gravest, status if 0 <= status <= max(Exit) else Exit.HARNESS_FAILED)
+        gravest = max(
+            gravest, status if 0 <= status <= Exit.HARNESS_FAILED else Exit.HARNESS_FAILED
+        )
     print(*(f"nightly: {line}" for line in lines), sep="\n")
     return int(gravest)
 

@@ -70,7 +70,10 @@ class Inspection:
 
     def _inspect(self) -> None:
         document = self.model.document
-        if refusal := loading.refusal(document.path, document.limits, self.runtime):
+        # Only an ONNX file reaches the runtime just as it is, and so needs no trial of its own.
+        if not self.runtime.reads_onnx and (
+            refusal := loading.refusal(document.path, document.limits, self.runtime)
+        ):
             return self._does_not_load(refusal)
         self._progress("running the model")
         plain = self.runs.exposing([])
@@ -169,12 +172,14 @@ class Inspection:
 
     def _judge_batch(self, batch: Batch) -> bool:
         """Whether all its layers run. One that never does outside the model is not at fault."""
-        reply = self.runs.of_program(self.model.apart([single for single, _ in batch]))
+        reply = self.runs.of_program(self.model.apart([single for single, _ in batch]), 2)
         counts = [len(self.model.layers[single.index].writes) for single, _ in batch]
-        if reply.kind == "outputs" and len(reply.runs[0]) == sum(counts):
-            outputs = iter(reply.runs[0])
-            for (single, expected), count in zip(batch, counts, strict=True):
-                self._judge_single(single, expected[:count], [next(outputs) for _ in range(count)])
+        if reply.kind == "outputs" and all(len(run) == sum(counts) for run in reply.runs):
+            for outputs in map(iter, reply.runs):
+                for (single, expected), count in zip(batch, counts, strict=True):
+                    got = [next(outputs) for _ in range(count)]
+                    if single.index not in self.ledger.blamed:
+                        self._judge_single(single, expected[:count], got)
             return True
         if len(batch) == 1:
             self.windows.unknown[batch[0][0].index] = f"it does not run by itself: {reply.message}"
@@ -271,6 +276,8 @@ class Inspection:
         has_overflow = any(fault.findings[0].kind == "overflow" for fault in self.ledger.faults)
         if not has_overflow and (untouched.distance(plain, seen) > tolerance).any():
             self._judge_less_exposed(untouched, plain, shown, seen, tolerance)
+        elif not has_overflow and (wrong or untouched.is_farther(plain, seen)):
+            self._judge_stretches(shown, seen)
 
         def again(value: int, settings: Mapping[str, Any]) -> list[Judgement]:
             runs = self.runs.seen([], self.runs.exposing([], **settings))
@@ -281,6 +288,15 @@ class Inspection:
                 problem = f"the output {self.model.title(value)} has {judgement.problem}"
                 judgement = dataclasses.replace(judgement, problem=problem)
                 self._blame_as_seen(self._locator.cut(cone, seen), judgement, partial(again, value))
+
+    def _judge_stretches(self, hidden: Sequence[int], seen: Values) -> None:
+        """Cut out of the model, neighbouring windows run with nothing exposed between them."""
+        for stretch in self.windows.stretches_over(hidden, seen):
+            self._progress(f"layer {stretch[-1] + 1} of {len(self._everything)} with those before")
+            if self.ledger.blamed.isdisjoint(stretch) and (
+                fault := self._locator.shown_again(self._locator.sealed(stretch, seen))
+            ):
+                self.ledger.blame(fault)
 
     def _judge_less_exposed(
         self,
@@ -301,12 +317,7 @@ class Inspection:
         like = least[0] if unseen and least else plain
         kept = untouched.harmless(shown, needed, partial(is_same, other=like), self._progress)
         hidden = [value for value in shown if value not in kept]
-        for stretch in self.windows.stretches_over(hidden, seen):
-            self._progress(f"layer {stretch[-1] + 1} of {len(self._everything)} with those before")
-            if self.ledger.blamed.isdisjoint(stretch) and (
-                fault := self._locator.shown_again(self._locator.sealed(stretch, seen))
-            ):
-                self.ledger.blame(fault)
+        self._judge_stretches(hidden, seen)
         each_run = self.runs.seen(kept, self.runs.exposing(kept))
         judged = set[int]().union(*(self._judge_windows(kept, run) for run in each_run))
         titles = listed([self.model.title(value) for value in (*unseen, *hidden)])

@@ -9,7 +9,7 @@ import numpy as np
 from opparity.harness.judging.judge import Judgement, judge, misfit
 from opparity.harness.judging.results import OutputRow
 from opparity.harness.judging.second_looks import with_allowances
-from opparity.harness.judging.yardsticks import by_typical, is_within_least_error
+from opparity.harness.judging.yardsticks import CHANCE, by_typical, is_within_least_error
 from opparity.harness.verifying.ledger import Ledger
 from opparity.harness.verifying.model import Values
 from opparity.harness.verifying.model_runs import ModelRuns
@@ -23,6 +23,8 @@ MOST_SEARCHES = 40
 """How many builds may go into finding the values whose exposure changes the outputs."""
 FRUITLESS = 6
 """The search ends after so many if each has changed them."""
+FARTHER = 1.2
+"""The ratio of two honest runs' errors in a large output stays below this."""
 NOISE = np.array([4, 3])
 """Two honest runs differ by less than so many times the distance of one from the oracle: in their
 largest difference, and in its root mean square."""
@@ -94,6 +96,19 @@ class Untouched:
         if self._ledger.faults or not np.isfinite(noise).all():
             noise = np.minimum(noise, 8 * least)
         return np.asarray(NOISE * np.maximum(noise, least / 8))
+
+    def is_farther(self, plain: Values, exposed: Values) -> bool:
+        """Whether hiding the values moves an output away from the oracle's by more than chance.
+
+        That is no finding, but a reason to look closer: fused kernels seldom round more.
+        """
+        least = least_error(self._runs.precision or "float32")
+        for value, right in self._rights.items():
+            own, other = (_relative(run[value], right)[1] for run in (plain, exposed))
+            room = FARTHER + CHANCE / math.sqrt(right.value.size or 1)
+            if own > max(room * other, least / 4):
+                return True
+        return False
 
     def distance(self, some: Values, others: Values) -> Array:
         """The largest difference of two runs' outputs, and its root mean square, by their size."""

@@ -26,6 +26,7 @@ from opparity.ops.graphs.walk import (
 )
 from opparity.ops.oracle import Expected
 from opparity.ops.quantize import Dequantize, DynamicQuantize
+from opparity.ops.recurrent import Recurrent
 from opparity.ops.rounding import PRECISIONS
 from opparity.ops.tensor import NARROW, Array, Tensor, held
 
@@ -57,7 +58,7 @@ class Windows:
         for layer in model.layers:
             if not model.runs_apart:
                 shown.update(layer.writes)
-            elif has_weights(layer, stored):
+            elif has_weights(layer, stored) or isinstance(layer.case.op, Recurrent):
                 shown.update(self._unconverted(v) for v in layer.reads if v and v not in stored)
         shown = {value for value in shown if model.can_expose(value)} | given
         cones: dict[int | None, frozenset[int]] = {}

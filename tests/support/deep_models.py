@@ -96,11 +96,28 @@ def encoder(layers=4, seed=0):
     return n.model(dict.fromkeys(("ids", "mask"), (TensorProto.INT64, [1, "tokens"])), x)
 
 
+def recurrent_net(steps=100, units=16, seed=0):
+    """An LSTM and a GRU between dense layers. Their weights are too large for the bound."""
+    n = Net(seed)
+
+    def dense(x):
+        return n("Add", n("MatMul", x, n.matrix(units, units, terms=units)), n.near(0, units))
+
+    x = n("Tanh", dense("frames"))
+    for kind, gates in (("LSTM", 4), ("GRU", 3)):
+        w, r = (n.matrix(1, gates * units, units, terms=units) for _ in range(2))
+        every = n(kind, x, w, r, n.near(0, (1, 2 * gates * units)), hidden_size=units)
+        x = n("Tanh", dense(n("Squeeze", every, [1])))
+    shares = n("Softmax", dense(x), axis=-1)
+    return n.model({"frames": (TensorProto.FLOAT, [steps, 1, units])}, shares)
+
+
 def inputs_of(model, seed=0):
     """An encoder's last three tokens are padding."""
     rng = np.random.default_rng(seed)
-    if model.graph.input[0].name == "image":
-        return {"image": rng.standard_normal((1, CHANNELS, SIDE, SIDE), np.float32)}
+    if len(model.graph.input) == 1:
+        shape = [axis.dim_value for axis in model.graph.input[0].type.tensor_type.shape.dim]
+        return {model.graph.input[0].name: rng.standard_normal(shape, np.float32)}
     mask = np.arange(TOKENS)[None] < TOKENS - 3
     return {"ids": rng.integers(WORDS, size=(1, TOKENS)), "mask": mask.astype(np.int64)}
 

@@ -75,8 +75,18 @@ def test_the_answer_has_the_cause_and_a_reproducer_that_fails(tmp_path):
     model = deep.residual_net(2, deep.transpose_matmul_vector)
     (tmp_path / "deep.onnx").write_bytes(model.SerializeToString())
     np.savez(tmp_path / "sample.npz", **deep.inputs_of(model))
-    words = "verify deep.onnx --inputs sample.npz --backend onnxruntime --report out".split()  # noqa: SIM905
-    done = opparity(*words, cwd=tmp_path)
+    words = [
+        "verify",
+        "deep.onnx",
+        "--inputs",
+        "sample.npz",
+        "--backend",
+        "onnxruntime",
+        "--report",
+        "out",
+        "--verbose",
+    ]
+    done = opparity(*words, "--verbose", cwd=tmp_path)
     assert done.returncode == 1
     for said in (
         "first wrong layer is planted/Transpose",

@@ -16,6 +16,7 @@ import gradient_cost  # noqa: E402
 import hunting  # noqa: E402
 import notebook  # noqa: E402
 import peak_memory  # noqa: E402
+import planted_faults  # noqa: E402
 import precisions  # noqa: E402
 import scaling  # noqa: E402
 import verifying  # noqa: E402
@@ -33,17 +34,19 @@ def main() -> None:
         "hunt": hunting.figures,
         "precisions": precisions.figures,
         "verify": lambda scratch: verifying.figures(args.minilm, scratch),
-        "allclose": verifying.comparison,
+        "allclose": lambda scratch: planted_faults.figures(args.minilm, args.resnet, scratch),
         "memory": peak_memory.figures,
     }
     parser = argparse.ArgumentParser(prog="tools/benchmark", description=__doc__)
     parser.add_argument("--dump", type=Path, help="the ESRGAN dump, for the figures of derive")
     parser.add_argument("--model", type=Path, help="ResNet-50's prototxt, for the cost of chains")
-    parser.add_argument("--minilm", type=Path, help="MiniLM in ONNX, for the cost of verify")
+    parser.add_argument("--minilm", type=Path, help="MiniLM in ONNX, for verify and planted faults")
+    parser.add_argument("--resnet", type=Path, help="ResNet-18's safetensors, for planted faults")
     parser.add_argument("--only", action="append", choices=parts, help="repeatable")
     args = parser.parse_args()
-    for option, part in (("dump", "derive"), ("model", "chains"), ("minilm", "verify")):
-        if getattr(args, option) is None and part in (args.only or parts):
+    needs = ("dump", "derive"), ("model", "chains"), ("minilm", "verify"), ("minilm", "allclose")
+    for option, part in (*needs, ("resnet", "allclose")):
+        if getattr(args, option) is None and part in parts and part in (args.only or parts):
             print(f"Without --{option}, the part {part} is left out.", file=sys.stderr)
             del parts[part]
     print(f"{machine.processor()}, {usable_cores()} cores; {machine.system()}\n")

@@ -1,29 +1,21 @@
-"""What `verify` costs, and what it finds beside `allclose` on a model's final output."""
+"""What `verify` costs."""
 
-import contextlib
 import os
 import shutil
 import subprocess
 import sys
 import time
-from collections import Counter
 from pathlib import Path
 
-import numpy as np
 import onnx
 from peak_memory import watch
 
-from opparity.harness.dialects.dialect import Program
-from opparity.harness.running.runner import Runner
 from opparity.harness.verifying import verify
 
 sys.path.append(str(Path(__file__).parents[2] / "tests" / "support"))
 import deep_models as deep
 
 TOKENS = 128
-BACKENDS = ("onnxruntime", "openvino")
-TOLERANCES = ((1e-5, 1e-8), (1e-5, 1e-5), (1e-3, 1e-3))
-"""Relative and absolute. The first are NumPy's defaults."""
 
 
 def cpu_seconds():
@@ -58,67 +50,8 @@ def figures(model, scratch):
     yield what, "12 or less", f"{many / few:.1f} ({many:.1f} s / {few:.1f} s)"
 
 
-def _verified(model, backend, scratch, seed=0):
-    (scratch / "deep.onnx").write_bytes(model.SerializeToString())
-    return verify(scratch / "deep.onnx", None, deep.inputs_of(model, seed), [backend])
-
-
 def _seconds(model, scratch):
     started = cpu_seconds()
-    _verified(model, BACKENDS[0], scratch)
+    (scratch / "deep.onnx").write_bytes(model.SerializeToString())
+    verify(scratch / "deep.onnx", None, deep.inputs_of(model), ["onnxruntime"])
     return cpu_seconds() - started
-
-
-def _trials():
-    """Each is a model, the back end to judge, what it misreads, and the nodes at fault."""
-    for fault, backend in deep.REAL_FAULTS.items():
-        model = deep.residual_net(planted=fault)
-        planted = {node.name for node in model.graph.node if node.name.startswith("planted")}
-        yield "real", model, backend, None, planted
-    for model, product, norm, epsilon in (
-        (deep.residual_net(), "Conv", "BatchNormalization", 1e-3),
-        (deep.encoder(), "MatMul", "LayerNormalization", 1e-5),
-    ):
-        weighted, normalising = deep.middle(model, product), deep.middle(model, norm)
-        yield "injected", model, BACKENDS[0], deep.scaled_weight(weighted, 1e-4), {weighted}
-        yield (
-            "injected",
-            model,
-            BACKENDS[0],
-            deep.other_epsilon(normalising, epsilon),
-            {normalising},
-        )
-    for seed, backend in enumerate(BACKENDS * 2):
-        yield "honest", deep.residual_net(seed=seed), backend, None, set()
-        yield "honest", deep.encoder(seed=seed), backend, None, set()
-
-
-def _output(runner, backend, model, change):
-    message = deep.changed(model.SerializeToString(), change or (lambda graph: None))
-    program = Program("", {"model": np.frombuffer(message, np.uint8)}, deep.inputs_of(model))
-    return runner.runtime(backend).run(program).runs[0][0]
-
-
-def comparison(scratch):
-    """`allclose` compares the two back ends, so it can name neither a layer nor the culprit."""
-    totals, alarms, located = Counter(), Counter(), 0
-    with Runner() as runner:
-        for kind, model, backend, change, culprits in _trials():
-            totals[kind] += 1
-            got, other = (
-                _output(runner, name, model, change if name == backend else None)
-                for name in sorted(BACKENDS, key=lambda name: name != backend)
-            )
-            for rtol, atol in TOLERANCES:
-                method = f"`allclose`, rtol {rtol:g} and atol {atol:g}"
-                alarms[method, kind] += not np.allclose(got, other, rtol, atol)
-            with deep.injected(change) if change else contextlib.nullcontext():
-                named = deep.named(_verified(model, backend, scratch))
-            alarms["`verify`", kind] += bool(named)
-            located += bool(named) and named <= culprits
-    faults = totals["real"] + totals["injected"]
-    for method in dict.fromkeys(method for method, _ in alarms):
-        real, injected, false = (f"{alarms[method, kind]} of {n}" for kind, n in totals.items())
-        places = f"{located if method == '`verify`' else 0} of {faults}"
-        found = f"caught {real} real and {injected} injected; located {places}"
-        yield f"Faults in deep models: {method}", "none", f"{found}; false alarms in {false}"
