@@ -10,7 +10,7 @@ import numpy as np
 from opparity.ops.data import DataSet, Random, activation, integers, sprinkle
 from opparity.ops.draws import Draws
 from opparity.ops.inexact import Inexact
-from opparity.ops.integers import ends
+from opparity.ops.integers import ends, exact_except, is_whole
 from opparity.ops.operator import Example, Operator
 from opparity.ops.tensor import NARROW, Array, DType, Tensor, Tensors, held, require_count
 
@@ -24,9 +24,10 @@ FLOAT16_TIE = 2049
 
 @dataclass(frozen=True)
 class Cast(Operator):
-    """Convert each element to the dtype `to`, for values inside its range.
+    """Convert each element to the dtype `to`.
 
-    To a float: the nearest value, ties to even. To an integer: toward zero. To bool: x != 0.
+    To a float: the nearest value, ties to even, and past its range an infinity. To bool: x != 0.
+    To an integer: an integer keeps its low bits; a float goes toward zero, and must fit.
     """
 
     name = "cast"
@@ -48,18 +49,33 @@ class Cast(Operator):
         y = held(values[0], self.to)
         return y.astype(np.float64) if y.dtype.kind == "f" else y
 
-    def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> None:
+    def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array | None:
         """Exact: the rounding is specified."""
+        return exact_except(~self.fits(values[0]))
 
     def backward(self, dy: Inexact, y: Inexact, *inputs: Inexact) -> list[Inexact]:
         return [dy]
 
     def fits(self, x: Array) -> Array:
-        """Where x is inside the range of `to`."""
-        if "float" in self.to:
-            return np.asarray(np.abs(x * 1.0) <= _limits(self.to)[1])
+        """Where x has a result: everywhere, but for a float outside an integer dtype."""
+        if is_whole(x) or "int" not in self.to:
+            return np.broadcast_to(True, x.shape)
         low, high = ends(self.to)
-        return np.asarray((x >= low) & (x < high + 1) if x.dtype.kind != "b" else True)
+        return np.asarray((x >= low) & (x < high + 1))
+
+    def past_its_range(self, source: DType) -> tuple[float, ...]:
+        """Values of the source dtype that overflow or wrap: the first of them, and a far one."""
+        if "bool" in (source, self.to) or ("float" in source and "int" in self.to):
+            return ()
+        if "int" in self.to:
+            low, high = ends(self.to)
+            beyond: list[float] = [high + 1, low - 1, 3 * (high + 1) + 7, 3 * low - 7]
+        else:
+            # A whole step past the largest, so that no double rounding can bring it back.
+            first = 2 ** ml_dtypes.finfo(self.to).maxexp
+            beyond = [first, -first, 3 * first]
+        least, most = _limits(source) if "float" in source else ends(source)
+        return tuple(n for n in beyond if least <= n <= most)
 
     def data(self, dataset: DataSet, inputs: Tensors, rng: Random) -> list[Array]:
         (x,) = inputs
@@ -80,7 +96,8 @@ class Cast(Operator):
             values = np.clip(values, *_limits(dtype))
         # The end of a long integer's range rounds up, and so out of it.
         values = held(values, x.dtype).astype(np.float64)
-        return [values if self.to == "bool" else np.where(self.fits(values), values, values / 2)]
+        inside = np.abs(values) <= _limits(self.to)[1] if "float" in self.to else self.fits(values)
+        return [np.where(inside, values, values / 2)]
 
     def whole_data(self, dataset: DataSet, x: Tensor, rng: Random) -> Array:
         low, high = ends(x.dtype)
