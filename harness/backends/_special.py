@@ -30,7 +30,31 @@ def below_the_lowest(case: Case, values: Sequence[Array], y: Expected) -> Array:
     return np.where(signed > -np.inf, 0, np.inf)
 
 
+def rows_with_nan(case: Case, values: Sequence[Array], y: Expected) -> Array:
+    """All that a ranking gives for such a row."""
+    rows = np.isnan(values[0]).any(
+        case.op.attributes()["axis"], keepdims=y.value.ndim == values[0].ndim
+    )
+    return np.where(rows, np.inf, 0)
+
+
+def from_a_masked_row_on(case: Case, values: Sequence[Array], y: Expected) -> Array:
+    """The rows from the first that a softmax finds wholly -inf, and the NaNs before it."""
+    masked = (values[0] == (np.inf if case.op.name == "softmin" else -np.inf)).all(-1)
+    later = np.logical_or.accumulate(masked.ravel()).reshape(*masked.shape, 1)
+    return np.where(later, np.inf, lost_nan(case, values, y) if masked.any() else 0)
+
+
+def samples_with_special_values(case: Case, values: Sequence[Array], y: Expected) -> Array:
+    """The losses of those with a NaN or an infinity in any class."""
+    samples = ~np.isfinite(values[0]).all(1)
+    return np.where(samples if y.value.ndim else samples.any(), np.inf, 0)
+
+
 SPECIAL: dict[str, Extra] = {
+    "from-a-masked-row-on": from_a_masked_row_on,
+    "rows-with-nan": rows_with_nan,
+    "samples-with-special-values": samples_with_special_values,
     "below-the-lowest": below_the_lowest,
     "lost-nan": lost_nan,
     "special-elements": special_elements,
