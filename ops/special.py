@@ -172,10 +172,11 @@ def _row_axes(case: Case, rank: int) -> Shape:
 
 
 def _mask_a_row(x: Array, axes: Shape, value: float) -> None:
-    """The one with the least to lose, unless it is the only one."""
+    """Of those with the least to lose, the middle one. An only row stays as it is."""
     loss = (x.size * np.isnan(x) + np.isinf(x)).sum(axes, keepdims=True)
+    rows = np.flatnonzero(loss == loss.min())
     if loss.size > 1:
-        np.copyto(x, value, where=np.arange(loss.size).reshape(loss.shape) == loss.argmin())
+        np.copyto(x, value, where=np.arange(loss.size).reshape(loss.shape) == rows[len(rows) // 2])
 
 
 def bounds(case: Case, values: Sequence[Array], outputs: Sequence[Array]) -> list[Array] | None:

@@ -32,10 +32,15 @@ def below_the_lowest(case: Case, values: Sequence[Array], y: Expected) -> Array:
 
 def rows_with_nan(case: Case, values: Sequence[Array], y: Expected) -> Array:
     """All that a ranking gives for such a row."""
-    rows = np.isnan(values[0]).any(
-        case.op.attributes()["axis"], keepdims=y.value.ndim == values[0].ndim
-    )
-    return np.where(rows, np.inf, 0)
+    axis, keepdims = case.op.attributes()["axis"], y.value.ndim == values[0].ndim
+    return np.where(np.isnan(values[0]).any(axis, keepdims=keepdims), np.inf, 0)
+
+
+def rows_with_nan_or_masked(case: Case, values: Sequence[Array], y: Expected) -> Array:
+    """Nothing, unless some row is masked."""
+    (x,), own = values, case.op.attributes()
+    masked = (x == (np.inf if own.get("smallest") else -np.inf)).all(own["axis"], keepdims=True)
+    return rows_with_nan(case, [np.where(masked, np.nan, x)], y) if masked.any() else np.zeros(())
 
 
 def from_a_masked_row_on(case: Case, values: Sequence[Array], y: Expected) -> Array:
@@ -54,6 +59,7 @@ def samples_with_special_values(case: Case, values: Sequence[Array], y: Expected
 SPECIAL: dict[str, Extra] = {
     "from-a-masked-row-on": from_a_masked_row_on,
     "rows-with-nan": rows_with_nan,
+    "rows-with-nan-or-masked": rows_with_nan_or_masked,
     "samples-with-special-values": samples_with_special_values,
     "below-the-lowest": below_the_lowest,
     "lost-nan": lost_nan,
