@@ -172,10 +172,10 @@ def _row_axes(case: Case, rank: int) -> Shape:
 
 
 def _mask_a_row(x: Array, axes: Shape, value: float) -> None:
-    """Of those with the least to lose, the middle one. An only row stays as it is."""
+    """Of those with the least to lose, the middle one. No NaN is lost, nor an only row."""
     loss = (x.size * np.isnan(x) + np.isinf(x)).sum(axes, keepdims=True)
     rows = np.flatnonzero(loss == loss.min())
-    if loss.size > 1:
+    if loss.size > 1 and loss.min() < x.size:
         np.copyto(x, value, where=np.arange(loss.size).reshape(loss.shape) == rows[len(rows) // 2])
 
 

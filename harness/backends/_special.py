@@ -30,17 +30,21 @@ def below_the_lowest(case: Case, values: Sequence[Array], y: Expected) -> Array:
     return np.where(signed > -np.inf, 0, np.inf)
 
 
-def rows_with_nan(case: Case, values: Sequence[Array], y: Expected) -> Array:
-    """All that a ranking gives for such a row."""
-    axis, keepdims = case.op.attributes()["axis"], y.value.ndim == values[0].ndim
-    return np.where(np.isnan(values[0]).any(axis, keepdims=keepdims), np.inf, 0)
+def ranked_rows(own: str, *beside: str) -> Extra:
+    """All that a ranking gives for the rows of one kind: with a "nan", or wholly "masked".
 
+    Where there are such rows, those that another entry is about may be wrong beside them.
+    """
 
-def rows_with_nan_or_masked(case: Case, values: Sequence[Array], y: Expected) -> Array:
-    """Nothing, unless some row is masked."""
-    (x,), own = values, case.op.attributes()
-    masked = (x == (np.inf if own.get("smallest") else -np.inf)).all(own["axis"], keepdims=True)
-    return rows_with_nan(case, [np.where(masked, np.nan, x)], y) if masked.any() else np.zeros(())
+    def extra(case: Case, values: Sequence[Array], y: Expected) -> Array:
+        (x,), attrs = values, case.op.attributes()
+        along = {"axis": attrs["axis"], "keepdims": y.value.ndim == x.ndim}
+        hidden = x == (np.inf if attrs.get("smallest") else -np.inf)
+        rows = {"nan": np.isnan(x).any(**along), "masked": hidden.all(**along)}
+        spoilt = np.any([rows[kind] for kind in (own, *beside)], 0)
+        return np.where(spoilt & rows[own].any(), np.inf, 0)
+
+    return extra
 
 
 def from_a_masked_row_on(case: Case, values: Sequence[Array], y: Expected) -> Array:
@@ -58,8 +62,9 @@ def samples_with_special_values(case: Case, values: Sequence[Array], y: Expected
 
 SPECIAL: dict[str, Extra] = {
     "from-a-masked-row-on": from_a_masked_row_on,
-    "rows-with-nan": rows_with_nan,
-    "rows-with-nan-or-masked": rows_with_nan_or_masked,
+    "masked-rows-beside-nan": ranked_rows("masked", "nan"),
+    "rows-with-nan": ranked_rows("nan"),
+    "rows-with-nan-beside-masked": ranked_rows("nan", "masked"),
     "samples-with-special-values": samples_with_special_values,
     "below-the-lowest": below_the_lowest,
     "lost-nan": lost_nan,

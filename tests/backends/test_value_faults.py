@@ -101,6 +101,46 @@ def test_an_extreme_of_infinities_alone_is_right_or_explained(backend):
             assert result.verdict in ("pass", "unsupported") or result.known, result
 
 
+def causes(backend, name, attrs, *values):
+    case = Case.of(operators()[name](**attrs), [Tensor(x.shape, x.dtype.name) for x in values])
+    with Runner() as runner:
+        examination = Examination(case, runner.runtime(backend), runner.divergences(backend))
+        examination.take(Sample.of(case, "special", values))
+        return {
+            each.known and (each.known.id, each.known.kind)
+            for each in examination.result().findings
+        }
+
+
+@pytest.mark.runtime("relax")
+def test_an_argmax_of_nan_is_a_convention_and_one_of_a_masked_row_a_bug(tmp_path):
+    command = ["check", FAULTS / "argmax-nan.onnx", "--backend", "relax", "-n", 1]
+    assert opparity(*command, "--data", "special", "--report", tmp_path).returncode == 1
+    [result] = results(tmp_path)
+    assert {finding["known"]["kind"] for finding in result["findings"]} == {"convention"}
+    masked = np.float32([[-np.inf, -np.inf], [1, 2]])
+    assert causes("relax", "argmax", {"axis": 1}, masked) == {("argmax-of-a-masked-row", "bug")}
+
+
+@pytest.mark.runtime("mindspore")
+def test_a_masked_row_spoils_the_rows_after_it():
+    x = np.float32([[0, 1], [-np.inf, -np.inf], [2, 1]])
+    assert causes("mindspore", "softmax", {"axis": 1}, x) == {
+        ("softmax-stops-at-a-masked-row", "bug")
+    }
+
+
+@pytest.mark.parametrize(
+    ("backend", "name", "cause"),
+    [on("openvino", "int32-div", "int32-through-float32")],
+)
+def test_verify_names_the_cause(backend, name, cause, tmp_path):
+    files = FAULTS / f"{name}.onnx", "--inputs", FAULTS / f"{name}.npz"
+    assert opparity("verify", *files, "--backend", backend, "--report", tmp_path).returncode == 1
+    found = [finding["known"] for result in results(tmp_path) for finding in result["findings"]]
+    assert found and {known and known["id"] for known in found} == {cause}
+
+
 def test_an_unknown_data_set_is_bad_usage():
     done = opparity("run", "--op", "relu", "--data", "specail")
     assert done.returncode == 2

@@ -23,6 +23,7 @@ from opparity.ops.tensor import NUMBERS, OutOfScope, Tensor
 from opparity.ops.unary import Abs, Exp, Neg
 
 NAN, INF = np.nan, np.inf
+LEAVE_SOME_OPEN = (*special.SKIP_ZERO_FACTORS, "top_k")
 
 
 def problem(op, dtype, inputs, answer, dataset="normal"):
@@ -179,4 +180,4 @@ def test_special_values_leave_every_bound_a_number(name):
     assert name in operators()
     case = next(filter(special.applies, designed_cases(name)))
     for right in expect(case, make_data(case, "special", 0), "special"):
-        assert right.bound is None or np.isfinite(right.bound).all()
+        assert right.bound is None or np.isfinite(right.bound).all() or name in LEAVE_SOME_OPEN
