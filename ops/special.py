@@ -13,7 +13,6 @@ from opparity.ops.cast import Cast
 from opparity.ops.data import Random
 from opparity.ops.graphs.domains import ELEMENTWISE, LOCAL, outside
 from opparity.ops.graphs.inheritance import inherited
-from opparity.ops.graphs.walk import LARGEST
 from opparity.ops.logic import Pointwise
 from opparity.ops.operator import as_list
 from opparity.ops.ranking import Ranking
@@ -30,6 +29,9 @@ NO_NAN = EVERY[1:]
 
 USUAL, FAR = 0.5, 8.0
 """Finite values that stand in for the others."""
+
+HUGE = np.float64(2**60)
+"""Past this, a partial sum or a square may overflow, and then meet an infinity of the input."""
 
 
 def _table(*rows: tuple[Values, str]) -> dict[str, Values]:
@@ -239,7 +241,7 @@ def _strays(case: Case, at: int, x: Array) -> Array:
     marks = np.isinf(x) & ~np.isin(x, taken) | np.isnan(x) & (not np.isnan(taken).any())
     may_sum = not (case.op.name in MASKED or isinstance(case.op, (*LOCAL, Pointwise)))
     if may_sum and x.dtype.kind == "f":
-        marks |= np.isfinite(x) & (np.abs(x) > np.float64(LARGEST))
+        marks |= np.isfinite(x) & (np.abs(x) > HUGE)
     return np.asarray(marks)
 
 
