@@ -36,11 +36,13 @@ def agrees(predicted: Expected, got: Array, compare: Comparison, nonfinite: bool
     return nonfinite or bool(is_foreseen.all())
 
 
-def or_right(predicted: Expected, right: Expected, got: Array) -> Expected:
-    """The right value, in the elements in which the runtime gave that."""
+def or_right(predicted: Expected, right: Expected, got: Array, everywhere: bool) -> Expected:
+    """Admits what is right as well: `everywhere`, or else only where any answer is."""
     if not got.shape == predicted.value.shape == right.value.shape:
         return predicted
-    return chosen(error_shares(right, got).reshape(got.shape) <= 1, right, predicted)
+    is_right = error_shares(right, got).reshape(got.shape) <= 1
+    is_right &= everywhere or (right.bound is not None and np.isinf(right.bound))
+    return chosen(is_right, Expected(got, None), predicted) if is_right.any() else predicted
 
 
 def chosen(condition: Array, one: Expected, other: Expected) -> Expected:

@@ -20,7 +20,7 @@ from opparity.harness.dialects.expansion import expanded
 from opparity.harness.judging.attempt import Attempt, Sample
 from opparity.harness.judging.backward import Backward
 from opparity.harness.judging.known import comparison, facts, formula, predicate
-from opparity.harness.judging.known.entry import Comparison, Entry, Model, listed
+from opparity.harness.judging.known.entry import Entry, Model, listed
 from opparity.harness.judging.known.prediction import Predictor
 from opparity.harness.judging.results import Cause
 from opparity.harness.runtimes.modes import FACTS, Mode
@@ -35,6 +35,8 @@ from opparity.ops.tensor import OutOfScope
 OUTCOMES = frozenset({"got", "gradient", "second_only"})
 """The facts that only a failed trial has."""
 
+Outputs = Sequence[Expected]
+IN_ANY_SHAPE = Model(compare="flat")
 MISFITS = OutOfScope, ValueError, IndexError
 """What a model raises on a case that it does not fit, and so does not explain."""
 
@@ -204,10 +206,11 @@ class Divergence:
         entry, judgement, outputs = self.entry, attempt.judgement, attempt.outputs
         if attempt.verdict != "mismatch" or judgement.kind == "accepted":
             return True
+        right = (attempt.sample.widened(self.record) if self.record else attempt.sample).expected
         if entry.models:
             try:
                 return any(
-                    _agree(attempt, predicted, model.compare, entry.nonfinite)
+                    _agree(attempt, right, predicted, model, entry.nonfinite)
                     for model, predicted in self._predictions(attempt, sample, readings)
                 )
             except Exception as failure:
@@ -216,21 +219,17 @@ class Divergence:
             # Without evidence, a gradient's elements are right and only their total is not.
             if judgement.kind == "values" and attempt.sample.wanted and not judgement.evidence:
                 return False
-            ceiling = self._ceiling(attempt, sample, readings)
-            return _agree(attempt, ceiling, "flat", nonfinite=True)
-        right = self._right(attempt)
+            ceiling = self._ceiling(attempt, sample, readings, right)
+            return _agree(attempt, right, ceiling, IN_ANY_SHAPE, nonfinite=True)
         # Where only the dtype, the count or axes of one element differ, the values must be right.
         pairs = list(zip(right, outputs, strict=False))
         lines_up = all(np.squeeze(y.value).shape == np.squeeze(got).shape for y, got in pairs)
         if judgement.kind != "values" and lines_up and not entry.unbounded:
-            return _agree(attempt, right, "flat", nonfinite=True)
+            return _agree(attempt, right, right, IN_ANY_SHAPE, nonfinite=True)
         names_nan = entry.nonfinite or "got" in _names(self.predicate)
         return names_nan or all(comparison.is_finite(got, y) for y, got in pairs)
 
-    def _right(self, attempt: Attempt) -> Sequence[Expected]:
-        return (attempt.sample.widened(self.record) if self.record else attempt.sample).expected
-
-    def predictions(self, attempt: Attempt) -> list[tuple[Model, Sequence[Expected]]]:
+    def predictions(self, attempt: Attempt) -> list[tuple[Model, Outputs]]:
         """The wrong answers that its models give for this trial, whatever came of that."""
         sample, suspects = self._suspects(attempt)
         readings = self._holds(suspects, attempt, self._before_the_run)
@@ -238,7 +237,7 @@ class Divergence:
 
     def _predictions(
         self, attempt: Attempt, sample: Sample, readings: Sequence[Reading]
-    ) -> Iterator[tuple[Model, Sequence[Expected]]]:
+    ) -> Iterator[tuple[Model, Outputs]]:
         sample = attempt.sample if attempt.sample.wanted else sample
         named, ceiling = self.record.models if self.record else {}, self.entry.ceiling
         culprits = [reading.case for reading in readings]
@@ -249,9 +248,6 @@ class Divergence:
                 predicted = predictor.predict(sample, culprits)
             except MISFITS:
                 continue
-            if model.partly and len(attempt.outputs) == len(predicted):
-                right = self._right(attempt)
-                predicted = list(map(comparison.or_right, predicted, right, attempt.outputs))
             yield model, _scaled(predicted, ceiling) if isinstance(ceiling, float) else predicted
 
     def _allowances(self, is_culprit: Callable[[Case], bool]) -> list[Allowance]:
@@ -262,14 +258,14 @@ class Divergence:
         return found
 
     def _ceiling(
-        self, attempt: Attempt, sample: Sample, readings: Sequence[Reading]
-    ) -> Sequence[Expected]:
+        self, attempt: Attempt, sample: Sample, readings: Sequence[Reading], right: Outputs
+    ) -> Outputs:
         """The right outputs, with bounds that leave room for this fault and no other."""
         ceiling, is_backward = self.entry.ceiling, bool(attempt.sample.wanted)
         if isinstance(ceiling, str) and not (is_backward or GRAPH in self.entry.operators):
             allowances = self._allowances([reading.case for reading in readings].__contains__)
             return widened(allowances, sample.case, sample.values, sample.expected)
-        sample, right = attempt.sample, self._right(attempt)
+        sample = attempt.sample
         if isinstance(ceiling, float):
             return _scaled(right, ceiling)
         assert self.record and ceiling
@@ -278,23 +274,25 @@ class Divergence:
             return [y.widened(extra(sample.case, sample.values, y)) for y in right]
 
 
-def _scaled(expected: Sequence[Expected], factor: float) -> list[Expected]:
+def _scaled(expected: Outputs, factor: float) -> list[Expected]:
     return [y if y.bound is None else Expected(y.value, y.bound * factor) for y in expected]
 
 
 def _agree(
-    attempt: Attempt, predicted: Sequence[Expected], compare: Comparison, nonfinite: bool
+    attempt: Attempt, right: Outputs, predicted: Outputs, model: Model, nonfinite: bool
 ) -> bool:
     sample, outputs = attempt.sample, attempt.outputs
     if len(predicted) != len(outputs) and attempt.judgement.kind != "count":
         return False
-    absent = sample.left_out(outputs) if isinstance(sample, Backward) else []
-    found = zip(predicted, outputs, sample.declared, strict=False)
-    return all(
-        comparison.agrees(comparison.in_dtype_of(y, got, tensor), got, compare, nonfinite)
-        for index, (y, got, tensor) in enumerate(found)
-        if not (absent and sample.wanted[index] in absent)
-    )
+    left_out = sample.left_out(outputs) if isinstance(sample, Backward) else []
+    found = zip(right, predicted, outputs, sample.declared, strict=False)
+    for index, (usual, wrong, got, tensor) in enumerate(found):
+        y = comparison.or_right(wrong, usual, got, model.partly)
+        is_judged = not (left_out and sample.wanted[index] in left_out)
+        y = comparison.in_dtype_of(y, got, tensor)
+        if is_judged and not comparison.agrees(y, got, model.compare, nonfinite):
+            return False
+    return True
 
 
 def _terms(when: ast.expr) -> list[ast.expr]:

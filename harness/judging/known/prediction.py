@@ -144,22 +144,24 @@ class Predictor:
 
 def _mapped(text: str, y: Expected, names: facts.Facts, tensor: Tensor) -> Expected:
     """A formula of the output. Its bound is how far the ends of the output's own move it."""
-    bound = 0 if y.bound is None else y.bound
+    bound = np.zeros(()) if y.bound is None else y.bound
+    precision = PRECISIONS.get(tensor.dtype, PRECISIONS["float32"])
+
+    def of(argument: Array) -> Array:
+        value = np.asarray(predicate.value(text, {**names, "y": argument}))
+        return value if value.ndim else np.full(y.value.shape, value)
+
+    if not tensor.is_float:
+        return Expected(of(y.value), None)
     with np.errstate(all="ignore"):
-        ends = (y.value, y.value - bound, y.value + bound) if np.any(bound) else (y.value,)
-        value, *others = (np.asarray(predicate.value(text, {**names, "y": end})) for end in ends)
-        if not value.ndim:
-            value, others = np.full(y.value.shape, value), []
-        if not tensor.is_float:
-            return Expected(value, None)
-        value = value.astype(np.float64)
-        moved = np.zeros(value.shape)
-        for other in others:
-            off = np.where((other == value) | np.isnan(value), 0, np.abs(other - value))
-            moved = np.maximum(moved, np.where(np.isnan(off), np.inf, off))
-        precision = PRECISIONS.get(tensor.dtype, PRECISIONS["float32"])
-        rounding = precision.function * np.abs(value) + precision.tiny
-        return Expected(value, np.where(np.isfinite(value), moved + rounding, 0))
+        value, middle = of(y.value).astype(np.float64), np.where(np.isinf(bound), 0, y.value)
+        moved = np.where(np.isfinite(value), precision.function * abs(value) + precision.tiny, 0)
+        own = moved
+        for end in (of(middle - bound), of(middle + bound)) if bound.any() else ():
+            is_same = (end == value) | (np.isnan(end) & np.isnan(value))
+            off = np.where(is_same, 0, np.nan_to_num(abs(end - value), nan=np.inf, posinf=np.inf))
+            moved = np.maximum(moved, own + off)
+    return Expected(value, moved)
 
 
 def _carried(y: Expected) -> Carried:
