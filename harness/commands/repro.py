@@ -229,7 +229,7 @@ def write(subject: Subject, finding: Finding, path: Path) -> None:
     is_private = subject.is_private(exhibit)
     path.parent.mkdir(parents=True, exist_ok=True)
     Reproducer(exhibit, info, runtime, is_private).write(path)
-    if finding.verdict in DIVERGENT:
+    if is_of_the_runtime(finding):
         system = machine.system() if seen else report.run.platform
         run = dataclasses.replace(report.run, processor=processor, platform=system)
         text = bug_report(exhibit, runtime, info, run, path.name)
@@ -242,10 +242,15 @@ def write(subject: Subject, finding: Finding, path: Path) -> None:
     print(printable(f"  {shlex.join([str(python), str(path.absolute())])}"))
 
 
+def is_of_the_runtime(finding: Finding) -> bool:
+    """An overflow is the model's own fault, and of its own values."""
+    return finding.verdict in DIVERGENT and finding.kind != "overflow"
+
+
 def shown_again(subject: Subject, finding: Finding) -> Exhibit | None:
     """Looks for simpler data, but does not wait for a hang again."""
     runtime, name = subject.runtime, subject.result.backend
-    if finding.verdict not in DIVERGENT or finding.verdict == "timeout":
+    if not is_of_the_runtime(finding) or finding.verdict == "timeout":
         return None
     if subject.unnamed:
         why = f"to let {name} try simpler data, add {shlex.join(subject.unnamed)}"
@@ -257,6 +262,7 @@ def shown_again(subject: Subject, finding: Finding) -> Exhibit | None:
             if exhibit:
                 return exhibit
             why = f"{name} {runtime.info.version} does not show this here"
+            why += ", and the fault may need the model's own file" * (not finding.located)
         except Unavailable as failure:
             why = f"{name} is unavailable: {failure}"
     data = "generated" if subject.is_on_own_data and not subject.values else "the run's own"

@@ -106,6 +106,7 @@ def _reported(
 ) -> tuple[Sample, Variant]:
     dataset = next(name for name in ALL_DATA_SETS if name == finding.dataset)
     sample = Sample.of(case, dataset, own) if own else Sample.generated(case, dataset, seed)
+    sample = dataclasses.replace(sample, is_part=finding.yardstick == "typical")
     sample = Backward.after(sample, seed) if finding.gradient else sample
     whole = sample, Variant(finding.spelling, finding.weights)
     return Parts(*whole).of(finding.steps) if finding.steps else whole

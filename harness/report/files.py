@@ -53,25 +53,26 @@ def write_report(
 def keep_for_repro(folder: Path, report: Report, values: Values | None = None) -> bool:
     """Only what `opparity repro` reads. Nobody asked for it, so a failure is no error."""
     try:
-        _write(folder, _data(report, values or {}))
+        _write(folder, _data(report, values or {}), is_private=True)
     except OpparityError:
         return False
     return True
 
 
-def _write(folder: Path, contents: Contents) -> None:
+def _write(folder: Path, contents: Contents, is_private: bool = False) -> None:
     """No file is replaced until all are on the disk, so a failure leaves the earlier report.
 
     That report's values then go with it, lest they be shared with this one.
     """
     drafts: dict[Path, Path] = {}
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        folder.mkdir(0o700 if is_private else 0o777, parents=True, exist_ok=True)
         for name, content in contents:
             if (folder / name).is_dir():
                 raise OpparityError(f"cannot write a report to {folder}: {name} is a folder")
             draft = drafts[folder / name] = folder / f".{name}.{uuid.uuid4().hex[:6]}.tmp"
-            with open(draft, "xb", opener=owner_only if VALUES.fullmatch(name) else None) as file:
+            opener = owner_only if is_private or VALUES.fullmatch(name) else None
+            with open(draft, "xb", opener=opener) as file:
                 file.write(
                     content.encode(errors="replace") if isinstance(content, str) else content
                 )

@@ -2,7 +2,8 @@
 
 import ast
 import dataclasses
-from collections.abc import Sequence
+import inspect
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import numpy as np
 from opparity.harness.backend import WORKER
 from opparity.harness.basics.paths import write_text
 from opparity.harness.basics.text import printable
+from opparity.harness.judging import yardsticks
 from opparity.harness.judging.backward import Backward
 from opparity.harness.judging.exhibit import Exhibit
 from opparity.harness.judging.results import DIVERGENT
@@ -43,6 +45,37 @@ def runs():
         total = sum(gradient.sum(dtype="float64") for gradient in gradients)
         if TOTAL and not abs(total - TOTAL[0]) <= TOTAL[1]:
             raise SystemExit(f"MISMATCH: the gradients add up to {total}, not {TOTAL[0]}")
+"""
+
+FILLED = """
+def runs(earlier=runs):
+    for outputs in map(list, earlier()):
+        for at, shape in {filled}.items():  # rows that were not selected count as -1
+            y = np.array(outputs[at])
+            outputs[at] = np.concatenate([y, np.full(shape, -1, y.dtype)[len(y) :]])
+        yield outputs
+"""
+
+TYPICAL = """
+def runs(earlier=runs):
+    for outputs in earlier():
+        yield outputs
+        for at, limit in LIMITS.items():
+            got, want = np.array(outputs[at], "float64"), EXPECTED[at][1]
+            with np.errstate(all="ignore"):
+                shares = np.nan_to_num(np.abs(got - want) / limit, posinf=0)
+            share, where = _worst(shares)
+            if share > 1:
+                raise SystemExit(f"MISMATCH: {where} is off by {share:.3g} times its limit")
+"""
+
+OVERFLOW = """
+def runs(earlier=runs):
+    for outputs in earlier():
+        for got, (dtype, want, _) in zip(outputs, EXPECTED):
+            if np.any(np.isfinite(want) & ~np.isfinite(got)):
+                raise SystemExit(f"MISMATCH: {np.abs(want).max()} overflows {dtype}")
+        yield outputs
 """
 
 COMPARE = """
@@ -90,6 +123,7 @@ class Reproducer:
         arrays = Arrays()
         is_invalid = self.exhibit.sample.case.invalid
         shown = [*self._program(arrays), "" if is_invalid else self._expected(arrays)]
+        further = [] if is_invalid else list(self._further_checks(arrays))
         parts = [
             self._header(),
             "from __future__ import annotations\n\nimport os",
@@ -100,6 +134,7 @@ class Reproducer:
             "# The rest only runs the model, and compares.",
             *self._plumbing(),
             "" if is_invalid else BACKWARD if self.exhibit.sample.wanted else FORWARD,
+            *further,
             (REFUSE if is_invalid else COMPARE) + "\n\nmain()\n",
         ]
         write_text(path, "\n\n".join(filter(None, parts)), self.is_private)
@@ -135,6 +170,26 @@ class Reproducer:
             lines += [f"    ({dtype!r},\n     {arrays(right.value)},\n     {bound}),"]
         return "\n".join([*lines, "]", f"SIGNED_ZEROS = {sample.expected[0].signed}"])
 
+    def _further_checks(self, arrays: Arrays) -> Iterator[str]:
+        """Each wraps the runs so far, for what each element's bound does not show."""
+        finding, filled = self.exhibit.finding, self.exhibit.program.filled
+        sample = self.exhibit.sample.widened(self.runtime.backend)
+        if filled:
+            yield FILLED.format(filled=dict(filled))
+        if finding.kind == "overflow":
+            yield OVERFLOW
+        if finding.yardstick == "typical" and sample.typical:
+            *_, envelopes = sample.typical
+            limits = ", ".join(
+                f"{at}: {arrays(np.asarray(yardsticks.limit(tensor, envelopes[at]).error + TINY))}"
+                for at, tensor in enumerate(sample.declared)
+                if tensor.is_float and sample.expected[at].bound is not None
+            )
+            yield f"# The root mean square that each error may have.\nLIMITS = {{{limits}}}"
+            yield f"import math\n\nCHANCE = {yardsticks.CHANCE}"
+            yield from map(inspect.getsource, (yardsticks._worst, yardsticks._groups))
+            yield TYPICAL
+
     def _bounds(self, expected: Sequence[Expected], arrays: Arrays) -> list[str]:
         """One number for each output, where the fault exceeds even the largest bound."""
         largest = [
@@ -145,8 +200,11 @@ class Reproducer:
             for right, bound in zip(expected, largest, strict=True)
         ]
         finding, outputs = self.exhibit.finding, self.exhibit.outputs
-        still_shows = finding.verdict in DIVERGENT and finding.evidence is None
-        if outputs:
+        still_shows = finding.kind != "values" and finding.evidence is None
+        still_shows &= finding.verdict in DIVERGENT
+        if finding.yardstick == "typical" or finding.kind == "overflow":
+            still_shows = True  # by a further check
+        elif outputs:
             still_shows = bool(
                 dataclasses.replace(self.exhibit.sample, expected=loose).judge(outputs).problem
             )

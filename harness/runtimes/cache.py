@@ -20,7 +20,10 @@ def _private(name: str) -> Path:
     folder = cache_root() / name
     with contextlib.suppress(OSError):  # a cache that cannot be written costs time only
         folder.mkdir(0o700, parents=True, exist_ok=True)
-        folder.chmod(0o700)
+        if folder.stat().st_mode & 0o077:
+            for path in (folder, *folder.rglob("*")):
+                if path is folder or not path.is_symlink():
+                    path.chmod(path.stat().st_mode & 0o700)
     return folder
 
 

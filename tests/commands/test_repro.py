@@ -1,6 +1,7 @@
 """Reproducers, bug reports, and the printed commands that repeat a result."""
 
 import ast
+import contextlib
 import dataclasses
 import json
 import re
@@ -24,6 +25,7 @@ from opparity.harness.report.reproducer import Reproducer
 from opparity.harness.runtimes.info import BackendInfo
 from opparity.harness.runtimes.runtime import Runtime
 from opparity.harness.runtimes.settings import Settings
+from opparity.harness.verifying import verify
 from opparity.harness.worker import onnx_helper
 from opparity.ops.case import Case
 from opparity.ops.casefile import FORMAT, CaseFile, CaseRecord
@@ -169,3 +171,45 @@ def test_printed_commands_keep_the_options(tmp_path):
     again = printed(opparity("hunt", *options, "--examples=30", **where), "  ")
     assert again[2:] == ["--backend", "faulty", "--seed", "5", *kept]
     assert opparity(*again, **where).returncode == 1
+
+
+def script_of(folder, layer):
+    done = opparity("repro", folder / "out", layer, "-o", folder / "scripts")
+    return finish(start(shlex.split(done.stdout.splitlines()[-1])))
+
+
+@pytest.mark.runtime("onnxruntime")
+def test_the_script_of_an_overflow_fails_and_blames_no_runtime(tmp_path):
+    node = onnx.helper.make_node("Exp", ["x"], ["y"], "exp")
+    x, y = (onnx.helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT16, [2]) for n in "xy")
+    graph, opset = onnx.helper.make_graph([node], "g", [x], [y]), onnx.helper.make_opsetid("", 17)
+    onnx.save(
+        onnx.helper.make_model(graph, opset_imports=[opset], ir_version=8), tmp_path / "m.onnx"
+    )
+    np.save(tmp_path / "x.npy", np.float16([1, 12]))
+    verify(tmp_path / "m.onnx", None, tmp_path / "x.npy", ["onnxruntime"], report=tmp_path / "out")
+    assert "overflows float16" in script_of(tmp_path, "exp").stderr
+    assert not list(tmp_path.glob("scripts/*.md"))
+
+
+@pytest.mark.runtime("onnxruntime")
+@pytest.mark.parametrize(("error", "is_wrong"), [(0, False), (3e-5, True)])
+def test_a_script_judges_by_the_typical_error_too(error, is_wrong, tmp_path):
+    """The runtime gets weights that are slightly off, by less than the bound of so long a sum."""
+    case = Case.of(Matmul(), [(8, 4096), (4096, 8)])
+    finding = Finding(
+        verdict="mismatch",
+        detail="",
+        spelling="plain",
+        dataset="normal",
+        weights="fed",
+        yardstick="typical",
+    )
+    with contextlib.closing(Runtime(backends()["onnxruntime"], Settings())) as runtime:
+        exhibit = as_reported(case, finding, runtime)
+        feeds = {name: x * np.float32(1 + error) for name, x in exhibit.program.feeds.items()}
+        program = dataclasses.replace(exhibit.program, feeds=feeds)
+        exhibit = dataclasses.replace(exhibit, program=program)
+        Reproducer(exhibit, runtime.info, runtime).write(tmp_path / "typical.py")
+        done = finish(start([runtime.python, tmp_path / "typical.py"]))
+    assert (done.returncode, "times its limit" in done.stderr) == (is_wrong, is_wrong)

@@ -129,7 +129,8 @@ def assert_private(opparity, tmp_path, secrets, *words):
     with mock.patch.object(Journal, "discard", Journal.close):
         said = [opparity(*words, "--report", "out"), opparity(*words)]
     assert [status for status, _ in said] == [1, 1], said
-    assert list(tmp_path.glob("cache/checks/*/report.json"))
+    (in_cache,) = tmp_path.glob("cache/checks/*/report.json")
+    assert is_closed(in_cache)
     assert leaks(values, tmp_path / "out", tmp_path / "cache", text=str(said)) == set()
     assert answer(load_report(tmp_path / "out")) == answer(kept)
 
@@ -298,8 +299,10 @@ def test_the_caches_of_an_earlier_release_are_closed_to_others(tmp_path):
         for folder in folders:
             folder.mkdir(parents=True, exist_ok=True)
             folder.chmod(0o755)
+            (folder / "old").touch()
+            (folder / "old").chmod(0o644)
         use()
-        assert all(map(is_closed, folders))
+        assert all(map(is_closed, tmp_path.glob("cache/**/*")))
 
 
 @pytest.mark.runtime("relay")
