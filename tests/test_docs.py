@@ -50,7 +50,8 @@ def test_the_commands_print_what_the_page_shows(page, tmp_path):
     assert shown
     for command, output in shown:
         done = opparity(*command.split(), cwd=tmp_path)
-        assert done.returncode == (0 if command.startswith("repro") else 1), done.stderr
+        is_fine = command.startswith("repro") or "--baseline" in command
+        assert done.returncode == (0 if is_fine else 1), done.stderr
         assert re.match(".*".join(map(re.escape, output.split("..."))), done.stdout, re.S)
 
 

@@ -99,7 +99,7 @@ def _explanations(problems: list[Problem]) -> Lines:
         said = ", ".join(filter(None, (f"{what} on {problem.backend}", problem.circumstance)))
         yield Need.BACKGROUND if at else Need.REASON, f"{said}: {why}"
         if first.known and not at:
-            yield Need.DETAIL, f"known {first.known.kind}: {first.known.cause}"
+            yield Need.DETAIL, f"known {first.known.kind} ({first.known.id}): {first.known.cause}"
 
 
 def _refusals(answer: Answer) -> Lines:
@@ -126,8 +126,9 @@ def _our_failures(report: Report) -> Lines:
 
 
 def _untested(answer: Answer) -> Lines:
-    for at, gap in enumerate(answer.gaps[:3]):
-        more = f"; and {counted(len(answer.gaps) - 3, 'more reason')}" if answer.gaps[3:] else ""
+    gaps = [gap for gap in answer.gaps if not gap.text.startswith(OUR_FAILURES)]
+    for at, gap in enumerate(gaps[:3]):
+        more = f"; and {counted(len(gaps) - 3, 'more reason')}" if gaps[3:] else ""
         later = f"; that {gap.consequence}" if gap.followers else ""
         where = f"untested {gap.where}".rstrip()
         text = f"{where}: {_names(gap.layers, 4)} ({gap.types}): {gist(gap.text, 200)}{later}"

@@ -4,7 +4,7 @@ import re
 
 from opparity.harness.report.wording import one_line
 
-SOURCE = r"""[^\s'"(]+\.(?:cc|cpp|cxx|cu|c|h|hpp|py|pyx|so)\b"""
+SOURCE = r"""[^\s'"(]+\.(?:cc|cpp|cxx|cu|c|h|hpp|py|pyx)\b"""
 NOISE = re.compile(
     "|".join(
         [
