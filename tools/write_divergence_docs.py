@@ -1,13 +1,19 @@
 """Write docs/divergences.md from the back ends' known divergences."""
 
+import json
 from collections import Counter
 from pathlib import Path
 
+import msgspec
+
 from opparity.harness.backend import backends
 from opparity.harness.judging import known
-from opparity.harness.judging.known.entry import Entry, listed
+from opparity.harness.judging.known.entry import Entry, Model, listed
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "divergences.md"
+
+BREAK = "\\n"
+"""A line break in a formula, as JSON writes it."""
 
 INTRODUCTION = """\
 # Known divergences
@@ -42,6 +48,16 @@ def scope(entry: Entry) -> str:
     return ", ".join(parts)
 
 
+def wrong_answer(model: Model) -> str:
+    default = msgspec.structs.asdict(Model())
+    stated = {k: v for k, v in msgspec.structs.asdict(model).items() if v != default[k]}
+    keys = (
+        f"{key} `{' '.join(json.dumps(value).replace(BREAK, ' ').split())}`"
+        for key, value in stated.items()
+    )
+    return f"the model with {', '.join(keys)}" if stated else "the right values"
+
+
 def describe(divergence: known.Divergence) -> str:
     entry, witness = divergence.entry, divergence.witness
     versions = f", versions `{entry.versions}`" if entry.versions else ""
@@ -51,6 +67,8 @@ def describe(divergence: known.Divergence) -> str:
         f"- **{entry.id}** ({verdicts}, {entry.kind}{versions}). {prose(entry.cause)}",
         scope(entry),
         f"Witness `{witness.id}`{option}: `{witness}`",
+        *(f"It gives {wrong_answer(model)}" for model in entry.models),
+        *([f"Unbounded: {prose(entry.unbounded)}"] if entry.unbounded else []),
         *(f"Specification: {prose(citation)}" for citation in listed(entry.spec)),
         *(f"Report: {prose(citation)}" for citation in listed(entry.report)),
     ]
