@@ -144,7 +144,8 @@ def _background(answer: Answer) -> Lines:
         tested = f"{counts.total() - counts['untested']:,} of {counts.total():,} layers tested"
         alike[f"{tested}, {counts['right']:,} right"].append(name)
     yield Need.DETAIL, "; ".join(f"{', '.join(names)}: {text}" for text, names in alike.items())
-    yield from ((Need.BACKGROUND, _caveat(group)) for group in answer.caveats[:2])
+    if not answer.problems:
+        yield from ((Need.BACKGROUND, _caveat(group)) for group in answer.caveats[:2])
     yield from ((Need.BACKGROUND, gist(note, WIDTH)) for note in report.notes[:2])
     yield from ((Need.BACKGROUND, note) for note in answer.chains_not_run)
 

@@ -51,7 +51,9 @@ def gravity(row: OutputRow) -> float:
 
 def output_statement(row: OutputRow) -> str:
     left = f" The standard leaves {counted(row.open_elements, 'element')} open and uncounted."
-    return f"{row.backend}: the output {row.name} {_distance(row)}.{left * bool(row.open_elements)}"
+    is_measured = row.size is not None and not row.rests_on
+    said = f"{row.backend}: the output {row.name} {_distance(row)}."
+    return said + left if is_measured and row.open_elements else said
 
 
 def _distance(row: OutputRow) -> str:
