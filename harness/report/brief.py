@@ -121,8 +121,12 @@ def _our_failures(report: Report) -> Lines:
     if failed:
         first, kind = failed[0], outcomes.OUTCOMES[failed[0].verdict]
         names = dict.fromkeys(r.backend for r in failed if r.verdict == first.verdict)
-        why = kind.meaning if first.verdict == "error" else gist(first.detail)
-        yield Need.NEXT_STEP, f"{first.verdict} on {', '.join(names)}: {why}"
+        why, *rest = f"{kind.meaning if first.verdict == 'error' else first.detail}\n".splitlines()
+        yield Need.NEXT_STEP, f"{first.verdict} on {', '.join(names)}: {gist(why, WIDTH)}"
+        # An installer or an interpreter ends with what it lacked, after the address that it asked.
+        asked = [line for line in rest if "://" in line]
+        words = dict.fromkeys([*asked[-1:], *[line for line in rest if line.strip()][-1:]])
+        yield Need.REASON, "; ".join(gist(line.strip()) for line in words)
 
 
 def _untested(answer: Answer) -> Lines:

@@ -66,7 +66,7 @@ def test_a_failed_compile_leaves_nothing_behind(tmp_path):
     origin = Origin("net.ir", 1, "stem", "mindspore", "plain graph")
     record = CaseRecord.of(dataclasses.replace(invalid, origins=(origin,)))
     (tmp_path / "case.json").write_text(CaseFile(1, (record,)).dumps())
-    arguments = "check", "case.json", "--backend", "mindspore", "-n", "1"
+    arguments = "check", "case.json", "--backend", "mindspore", "-n", "1", "--verbose"
     done = opparity(*arguments, env={"TEST_MARK": tmp_path}, cwd=tmp_path)
     assert done.returncode == 1  # the layer is invalid
     assert "1 pass" in done.stdout  # and rightly refused

@@ -204,4 +204,4 @@ def test_on_another_platform_the_rest_still_works(tmp_path):
     done = opparity("check", cases, "--backend", "caffe", "--backend", "faulty", env=env)
     assert done.returncode == 3
     assert "Linux on x86-64 only" in done.stdout
-    assert "faulty: 1 of 1 layers tested, 0 diverging" in done.stdout
+    assert "faulty: 1 of 1 layers tested, 1 right" in done.stdout

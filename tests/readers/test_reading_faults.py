@@ -147,4 +147,5 @@ def test_the_answer_of_check(backend, name, statuses, options, tmp_path):
     done = opparity(*command, *options)
     rows = json.loads((tmp_path / "report.json").read_text())["layers"]
     assert [row["status"] for row in rows] == statuses
-    assert done.returncode == bool({"wrong", "fails"} & set(statuses))
+    is_faulty = {"wrong", "fails"} & set(statuses)
+    assert done.returncode == (1 if is_faulty else 4 if "untested" in statuses else 0)
