@@ -29,7 +29,6 @@ def as_if(changes: Callable[[Case], dict[str, Any]]) -> Extra:
 
 
 whole_kernel = as_if(lambda case: {"divisor": "kernel"})
-scale_of_extents = as_if(lambda case: {"scales": (), "sizes": case.outputs[0].shape[2:]})
 
 
 def running_sum(case: Case, values: Sequence[Array], y: Expected) -> Array:

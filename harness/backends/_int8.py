@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from opparity.harness.backend import Extra
-from opparity.harness.backends._ceilings import whole_kernel
 from opparity.ops.case import Case
 from opparity.ops.conv import Conv
 from opparity.ops.graphs.domains import PRODUCTS
@@ -18,7 +17,6 @@ from opparity.ops.integer_products import IntegerProduct, Requantising
 from opparity.ops.integers import is_whole
 from opparity.ops.operator import Operator
 from opparity.ops.oracle import Expected, expect_of_graph
-from opparity.ops.pool import AvgPool
 from opparity.ops.quantize import Dequantize, Quantize
 from opparity.ops.tensor import Array
 
@@ -194,7 +192,6 @@ INT8: dict[str, Extra] = {
     "int8-inputs": in_steps((PRODUCTS, rounded_to_int8(0))),
     "int8-weights": in_steps((PRODUCTS, rounded_to_int8(1)), ONE_STEP),
     "int8-weights-in-16-bits": in_products(rounding_and_saturation, floats=True),
-    "whole-kernel-in-graph": in_steps((AvgPool, whole_kernel)),
     "pairs-in-16-bits": in_products(saturation),
     "lowest-bit-of-weights": in_products(lowest_bit),
     "scale-of-bias": in_products(scale_of_bias),

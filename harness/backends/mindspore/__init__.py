@@ -7,6 +7,7 @@ from opparity.harness.backend import WORKER, Allowance, Backend, Modes
 from opparity.harness.backends._caps import ONEDNN, by_variables
 from opparity.harness.backends.mindspore.approximations import applies, extra_bound
 from opparity.harness.backends.mindspore.ceilings import CEILINGS
+from opparity.harness.backends.mindspore.models import MODELS
 from opparity.harness.environments.environment import Environment
 from opparity.ops.tensor import NARROW
 
@@ -36,6 +37,7 @@ BACKEND = Backend(
     r"|op \[(Dense|SiLU|MatMulExt)\]",
     lacks_gradient="bprop not defined|Kernel select failed",
     ceilings=CEILINGS,
+    models=MODELS,
     # Weights are parameters, which the compiler never folds.
     weights=("fed",),
     allowances=tuple(

@@ -13,26 +13,9 @@ from opparity.ops.case import Case
 from opparity.ops.conv_transpose import ConvTranspose
 from opparity.ops.gradients import LARGEST_COTANGENT
 from opparity.ops.oracle import Expected
-from opparity.ops.rounding import PRECISIONS, U
-from opparity.ops.softmax_cross_entropy import SoftmaxCrossEntropy, surprise
+from opparity.ops.rounding import U
+from opparity.ops.softmax_cross_entropy import SoftmaxCrossEntropy
 from opparity.ops.tensor import Array
-
-UNDERFLOW = 87
-"""exp of less than minus this is near float32's smallest normal number."""
-
-
-def underflowing_softmax(case: Case, values: Sequence[Array], y: Expected) -> float:
-    """Anything, if a label's probability underflows."""
-    assert isinstance(case.op, SoftmaxCrossEntropy)
-    logits = values[0].astype(np.float64)
-    losses = case.op.targets(logits, values[1]) * surprise(logits)
-    return np.inf if losses.max() > UNDERFLOW else 0.0
-
-
-def overflowing_smoothing(case: Case, values: Sequence[Array], y: Expected) -> float:
-    """Anything, if the losses of all classes add up past float16."""
-    total = surprise(values[0].astype(np.float64)).sum()
-    return np.inf if total > PRECISIONS["float16"].largest else 0.0
 
 
 def maximum_added_back(case: Case, values: Sequence[Array], y: Expected) -> Array:
@@ -70,7 +53,6 @@ CEILINGS: dict[str, Extra] = {
     **SPECIAL,
     **NARROW_SUMS,
     "through-float64": through_float64,
-    "underflowing-softmax": underflowing_softmax,
     "maximum-added-back": maximum_added_back,
     "maximum-added-back-to-gradient": maximum_added_back_to_gradient,
     "rounded-near-one": rounded_near_one,
@@ -79,5 +61,4 @@ CEILINGS: dict[str, Extra] = {
     "past-float64": past_float64,
     "output-padding": output_padding,
     "at-zeros": lambda case, values, dx: np.where(values[0] == 0, np.inf, 0),
-    "overflowing-smoothing": overflowing_smoothing,
 }

@@ -5,6 +5,7 @@ from pathlib import Path
 from opparity.harness.backend import WORKER, Backend, Modes
 from opparity.harness.backends._caps import ASKS_THE_PROCESSOR
 from opparity.harness.backends.onnxruntime.ceilings import CEILINGS
+from opparity.harness.backends.onnxruntime.models import MODELS
 from opparity.harness.environments.environment import Environment
 from opparity.ops.tensor import NARROW
 
@@ -18,6 +19,7 @@ BACKEND = Backend(
     precisions=NARROW,
     modes=Modes(isa=ASKS_THE_PROCESSOR, dynamic=True, threads=True),
     ceilings=CEILINGS,
+    models=MODELS,
     environ={"ORT_DISABLE_TELEMETRY": "1"},
     target="CPUExecutionProvider",
     lacks_dtype="Could not find an implementation for|Failed to find kernel for"

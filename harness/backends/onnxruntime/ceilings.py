@@ -29,10 +29,8 @@ CEILINGS: dict[str, Extra] = {
     **INT8,
     **SPECIAL,
     "running-sum": _ceilings.running_sum,
-    "scale-of-extents": _ceilings.scale_of_extents,
     "sum-of-exps-in-float64": sum_of_exps_in_float64,
     "through-float32": through_float32,
     "through-float64": through_float64,
     "variance-of-squares": _ceilings.variance_of_squares,
-    "whole-kernel": _ceilings.whole_kernel,
 }

@@ -5,6 +5,7 @@ from pathlib import Path
 from opparity.harness.backend import WORKER, Backend, Modes
 from opparity.harness.backends._caps import ONEDNN, by_variables
 from opparity.harness.backends.openvino.ceilings import CEILINGS
+from opparity.harness.backends.openvino.models import MODELS
 from opparity.harness.environments.environment import Environment
 from opparity.ops.tensor import NARROW
 
@@ -23,5 +24,9 @@ BACKEND = Backend(
     lacks_dtype="cannot compute in bfloat16",
     modes=Modes(isa=by_variables(ONEDNN, PLUGIN), dynamic=True, threads=True),
     ceilings=CEILINGS,
+    models=MODELS,
     target="CPU",
+    unlike_default="It ran in float32, without dynamic quantisation. By default it computes in "
+    "bfloat16 where the processor has that: deploy with INFERENCE_PRECISION_HINT=f32 and "
+    "DYNAMIC_QUANTIZATION_GROUP_SIZE=0, or judge that default with --precision bfloat16.",
 )

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from opparity.harness.backend import Extra
-from opparity.harness.backends._ceilings import as_if, running_sum, whole_kernel
+from opparity.harness.backends._ceilings import running_sum
 from opparity.harness.backends._int8 import INT8
 from opparity.harness.backends._narrowing import through_float32, through_int32
 from opparity.harness.backends._special import SPECIAL, special_elements
@@ -44,15 +44,11 @@ def clamped_to_float32(case: Case, values: Sequence[Array], y: Expected) -> Arra
 CEILINGS: dict[str, Extra] = {
     **INT8,
     **SPECIAL,
-    "added-epsilon": as_if(lambda case: {"guard": "add", "epsilon": 2 * U}),
     "cancelling-softplus": cancelling_softplus,
     "clamped-to-float32": clamped_to_float32,
     "running-sum": running_sum,
     "through-float32": through_float32,
     "through-int32": through_int32,
     "unrounded-float16": unrounded_float16,
-    "one-sample": as_if(lambda case: {"samples": 1}),
-    "whole-k": as_if(lambda case: {"k": case.op.attributes()["k"] // 1}),
-    "whole-kernel": whole_kernel,
     "written-softplus": written_softplus,
 }

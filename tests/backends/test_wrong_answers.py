@@ -1,0 +1,78 @@
+"""A model of a wrong answer follows its cause, and so fits other cases than its witness."""
+
+from pathlib import Path
+
+import pytest
+from commands import opparity, results
+
+from opparity.harness.backend import backends
+from opparity.harness.judging import known
+from opparity.harness.judging.attempt import Sample
+from opparity.harness.judging.witness import unhindered
+from opparity.harness.running.runner import Runner
+from opparity.harness.runtimes.runtime import Runtime
+from opparity.harness.runtimes.settings import Settings
+from opparity.ops.case import Case
+from opparity.ops.conv_transpose import ConvTranspose
+from opparity.ops.graphs.sketch import Sketch
+from opparity.ops.lrn import Lrn
+from opparity.ops.matmul import Matmul
+from opparity.ops.reduce import ReduceMax, ReduceSum
+from opparity.ops.unary import Exp
+
+FAULTS = Path(__file__).parent / "value_faults"
+
+
+@pytest.mark.runtime("openvino")
+def test_verify_gives_the_cause_that_check_gives(tmp_path):
+    for command in (["check"], ["verify", "--inputs", FAULTS / "int32-div.npz"]):
+        folder = tmp_path / command[0]
+        opparity(*command, "--backend", "openvino", "--report", folder, FAULTS / "int32-div.onnx")
+        causes = {f["known"] and f["known"]["id"] for r in results(folder) for f in r["findings"]}
+        assert causes == {"int32-through-float32"}
+
+
+def softmax_that_shows_its_powers():
+    sketch = Sketch()
+    x = sketch.input(1, 3, 3)
+    powers = (x - x.then(ReduceMax((2,)))).then(Exp())
+    return sketch.case(powers, powers / powers.then(ReduceSum((2,), True)))
+
+
+@pytest.mark.runtime("openvino")
+@pytest.mark.parametrize(
+    ("case", "cause"),
+    [
+        (Case.of(Lrn(3, k=0.5), [(1, 4, 2, 2)]), "lrn-bias-truncated"),
+        (
+            Case.of(ConvTranspose(pads=(2, 1, 1, 1), groups=3), [(1, 9, 5, 3), (9, 2, 1, 1)]),
+            "grouped-output-shape-crops-the-end",
+        ),
+        (softmax_that_shows_its_powers(), "softmax-shift-without-keepdims"),
+    ],
+    ids=["bias-of-zero", "pointwise-filter", "output-from-the-middle"],
+)
+def test_a_model_fits_a_far_relative_of_its_witness(case, cause):
+    with Runner(Settings()) as runner:
+        [result] = runner.run(case, ["openvino"])
+    assert {finding.known and finding.known.id for finding in result.findings} == {cause}
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "selected"),
+    [
+        ((3, 2, 2), (3, 2, 2), {"constant"}),
+        ((3, 2, 2), (1, 3, 2, 2), {"constant"}),
+        ((2, 2), (2, 2), {"fed"}),
+        ((2,), (2, 2), {"fed", "constant"}),
+        ((3, 2, 2), (2, 2), set()),
+        ((2, 1, 2, 2), (1, 3, 2, 2), set()),
+        ((2, 2), (2,), set()),
+    ],
+)
+def test_the_small_product_is_known_only_where_it_goes_wrong(left, right, selected):
+    backend, settings = backends()["openvino"], Settings(isa="sse4")
+    [entry] = (d for d in known.divergences_of(backend, settings) if "small-product" in d.entry.id)
+    sample = Sample.generated(Case.of(Matmul(), [left, right]), "normal", 0)
+    trials = unhindered(sample, Runtime(backend, settings), 21)
+    assert {trial.variant.weights for trial in trials if entry.concerns(trial)} == selected
