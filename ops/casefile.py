@@ -96,7 +96,9 @@ class CaseRecord:
 
 
 def _with_stand_ins(attrs: dict[str, Any]) -> dict[str, Any]:
-    found = {key: STAND_INS.get(key, 0.5) if v == WITHHELD else v for key, v in attrs.items()}
+    found: dict[str, Any] = {
+        key: STAND_INS.get(key, 0.5) if v == WITHHELD else v for key, v in attrs.items()
+    }
     if "outputs" in found and "steps" in found:  # a graph
         constants = found.get("constants", {})
         gone = [name for name, values in constants.items() if values == WITHHELD]

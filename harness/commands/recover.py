@@ -5,6 +5,7 @@ import contextlib
 from pathlib import Path
 
 from opparity.harness.basics.errors import BadInput, Exit
+from opparity.harness.commands.options import gate
 from opparity.harness.judging.results import Report
 from opparity.harness.report import history, journal, store
 from opparity.harness.report.files import write_report
@@ -22,6 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--history", type=Path, metavar="FOLDER", help="earlier reports, for the trend"
     )
+    gate.add_verbose_option(parser.add_argument)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -34,7 +36,7 @@ def run(args: argparse.Namespace) -> int:
     if args.report is None:
         with contextlib.suppress(OSError):
             path.unlink()
-    print(conclusion(report, folder))
+    print(conclusion(report, folder, args.verbose))
     if damaged:
         print(f"Left out {counted(damaged, 'line')} of {path.name}: cut off or damaged.")
     for other in others:

@@ -143,7 +143,7 @@ class Subject:
         named = {
             name: file for name, file in map(given_input, args.input) if isinstance(file, Path)
         }
-        moved = {**named, None: args.inputs} if args.inputs else {**named}
+        moved = dict[str | None, Path](named.items()) | ({None: args.inputs} if args.inputs else {})
         weights = [args.weights] if args.weights else []
         originals = Originals(run, limits_from(args), args.model, weights, moved)
         if run.command != "verify":
@@ -236,6 +236,8 @@ def write(subject: Subject, finding: Finding, path: Path) -> None:
         text = text.replace("\n", f"\n\n**{PRIVATE}**\n", is_private)
         write_text(path.with_suffix(".md"), text, is_private)
         print(f"Wrote {path.with_suffix('.md')}, the text of a bug report. Nothing was sent.")
+    if finding.kind == "overflow":
+        print("The model's precision is at fault, and not the runtime, so there is no bug report.")
     if is_private:
         print(PRIVATE)
     print(f"Wrote {path} ({finding.verdict} on {name}). Run it with:")

@@ -187,7 +187,8 @@ class Reproducer:
             )
             yield f"# The root mean square that each error may have.\nLIMITS = {{{limits}}}"
             yield f"import math\n\nCHANCE = {yardsticks.CHANCE}"
-            yield from map(inspect.getsource, (yardsticks._worst, yardsticks._groups))
+            yield inspect.getsource(yardsticks._worst)
+            yield inspect.getsource(yardsticks._groups)
             yield TYPICAL
 
     def _bounds(self, expected: Sequence[Expected], arrays: Arrays) -> list[str]:

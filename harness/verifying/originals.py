@@ -60,18 +60,21 @@ class Originals:
     ) -> tuple[CaseRecord, Sequence[Array]]:
         """A case of `verify`, and the values on which it fails. The model runs again for those."""
         sources, path = self.sources, self.models()[0]
-        weights = sources.weights and sources.weights.found(
-            ADVICE.format("--weights"), self.moved_weights
-        )
+        stated, advice = sources.weights, ADVICE.format("--weights")
+        weights = stated.found(advice, self.moved_weights) if stated else None
         given = {each.name: self._input(each) for each in sources.inputs}
         document, kind = verification.recognised(path, self.limits, settings)
         with Runner(settings) as runner:
-            model, _ = verification.prepared(document, kind, weights, given, runner, [backend])
+            model, _, deaths = verification.prepared(
+                document, kind, weights, given, runner, [backend]
+            )
             if verification.loaded_digest(model) != sources.with_external_data:
                 raise BadInput(f"{path}: its external data has changed since the run")
             records = verification.records_of(model)
-            found = verification.inspections_of(model, runner, [backend]) if is_faulty else ()
-            chains, results, values = verification.results_of(records, list(found))
+            found = verification.inspections_of(model, runner, [backend], deaths)
+            chains, results, values = verification.results_of(
+                records, list(found) if is_faulty else []
+            )
         record = next((each for each in (*records, *chains) if each.id == case), None)
         if record and ((case, backend) in values or not is_faulty):
             return record, values.get((case, backend), ())

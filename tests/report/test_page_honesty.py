@@ -168,6 +168,12 @@ def test_a_finding_says_what_it_rests_on(finding, said, show):
     expect(page.locator("dialog .meter.pass")).to_have_count(0)
 
 
+def test_a_fault_that_is_not_located_names_its_stretch(show):
+    page = show(wrong_together(located=False))
+    for part in (page.locator("#layer-names"), page.locator(".reasons").first):
+        expect(part).to_contain_text("somewhere in a to b (2 layers)")
+
+
 def test_a_wrong_layer_stands_above_the_line_whatever_its_share(show):
     wrong = dataclasses.replace(diverges(layer("b")), share=0.01)
     page = show(checked([layer("a"), layer("b")], [wrong], command="verify"))
