@@ -9,6 +9,7 @@ import re
 import shlex
 import stat
 import zipfile
+from pathlib import Path
 from unittest import mock
 
 import deep_models as deep
@@ -177,6 +178,18 @@ def test_check_stores_no_weight_and_its_report_is_as_useful(opparity, tmp_path, 
     (tmp_path / "net.onnx").unlink()
     status, printed = opparity("check", "out/report.json", *ORT)
     assert (status, "net.onnx is missing" in printed) == (2, True)
+
+
+@on_onnxruntime
+def test_a_bias_is_in_no_shard_nor_in_their_merger(opparity, tmp_path):
+    model = Path(__file__).with_name("private-bias.onnx")
+    for part in "12":
+        opparity("check", model, *ORT, "-n", "1", "--shard", f"{part}/2", "--report", part)
+    status, printed = opparity("merge", "1", "2", "--report", "whole")
+    assert (status, "All 3 layers are right" in printed) == (0, True)
+    assert any(case.has_withheld for case in load_report(tmp_path / "whole").cases)
+    weights = map(onnx.numpy_helper.to_array, onnx.load(model).graph.initializer)
+    assert leaks(weights, tmp_path, text=printed) == set()
 
 
 @pytest.mark.parametrize(
