@@ -1,6 +1,7 @@
 """Whether a runtime can read a user's file at all, which no test of single layers shows."""
 
 import bisect
+import codecs
 import itertools
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -34,6 +35,9 @@ class Refusal:
     reason: str
 
 
+BOM = Refusal(1, "it takes no byte order mark; save the file as plain UTF-8 (line 1)")
+
+
 def refusals(
     paths: Sequence[Path],
     limits: Limits,
@@ -63,8 +67,15 @@ def refusal(
     return found and Refusal(found.line, f"{whole}: {found.reason}")
 
 
+def _has_bom(document: Document) -> bool:
+    """The runtime gets the decoded text, and so would not see it."""
+    return document.path.read_bytes().startswith(codecs.BOM_UTF8)
+
+
 def _of_prototxt(document: Document, runtime: Runtime) -> Refusal | None:
     """The runtime's own schema decides, since a user's build may be the very fork."""
+    if _has_bom(document):
+        return BOM
     net = scanning.scan(document.text, document.limits.nesting)
     entries = [Entry.of(item) for item in net.fields if scanning.is_layer(item)]
     state = states_of(net, entries)[0]
@@ -86,6 +97,8 @@ def _of_prototxt(document: Document, runtime: Runtime) -> Refusal | None:
 
 def _of_param(document: Document, runtime: Runtime) -> Refusal | None:
     """ncnn returns only a status, so the file is cut ever shorter to find the layer."""
+    if _has_bom(document):
+        return BOM
     lines, (start, _, blobs) = list(layer_lines(document)), header(document)
     made = sum(len(line.outputs) for line in lines)
     if blobs < made:  # it would write past its table of blobs, and return

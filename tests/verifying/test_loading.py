@@ -43,6 +43,7 @@ def runner():
         on("ncnn", PARAM.format("F.mish m 1 1 x y"), 4, "no layer F.mish"),
         on("ncnn", PARAM.format("Split s 1 2 x y w"), 2, "3 blobs, but the layers give 4"),
         on("ncnn", "My net:\n" + PARAM.format("TanH t 1 1 x y"), 3, "no other text"),
+        on("ncnn", "\ufeff" + PARAM.format("TanH t 1 1 x y"), 1, "byte order mark"),
         on("ncnn", INPUT + RELU6.format("")),
     ],
 )
