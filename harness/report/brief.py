@@ -148,8 +148,11 @@ def _background(answer: Answer) -> Lines:
         tested = f"{counts.total() - counts['untested']:,} of {counts.total():,} layers tested"
         alike[f"{tested}, {counts['right']:,} right"].append(name)
     yield Need.DETAIL, "; ".join(f"{', '.join(names)}: {text}" for text, names in alike.items())
+    changed = {info.unlike_default: name for name, info in report.backends.items()}
+    yield from ((Need.DETAIL, f"{name}: {text}") for text, name in changed.items() if text)
+    caveats = [group for group in answer.caveats if group.text not in changed]
     if not answer.problems:
-        yield from ((Need.BACKGROUND, _caveat(group)) for group in answer.caveats[:2])
+        yield from ((Need.BACKGROUND, _caveat(group)) for group in caveats[:2])
     yield from ((Need.BACKGROUND, gist(note, WIDTH)) for note in report.notes[:2])
     yield from ((Need.BACKGROUND, note) for note in answer.chains_not_run)
 

@@ -8,9 +8,10 @@ from reports import report
 
 from opparity.harness.judging.results import OutputRow
 from opparity.harness.report import outcomes
-from opparity.harness.report.files import write_report
+from opparity.harness.report.files import PAGE, SUMMARY, write_report
 from opparity.harness.report.gist import gist
 from opparity.harness.report.layer_text import conclusion
+from opparity.harness.runtimes.info import BackendInfo
 from opparity.ops.case import Case, Origin, merge
 from opparity.ops.casefile import CaseRecord, Skipped
 
@@ -101,6 +102,14 @@ def test_a_custom_layer_leaves_the_others_their_status():
         4,
     )
     assert "cannot load the file" in conclusion(made, None)
+
+
+def test_a_changed_default_is_said_of_its_back_end(tmp_path):
+    info = BackendInfo(version="1", unlike_default="It ran in float32.")
+    made = dataclasses.replace(checked([A, B], [diverges(A)]), backends={"torch": info})
+    assert "  torch: It ran in float32.\n" in conclusion(made, None)
+    write_report(tmp_path, made)
+    assert all("It ran in float32." in (tmp_path / name).read_text() for name in (PAGE, SUMMARY))
 
 
 def test_an_overflow_is_the_model_s():
