@@ -29,9 +29,12 @@ def compiled(model: Any, settings: dict[str, Any]) -> Any:
         # By default, the floats that meet int8 weights in a product are quantised too.
         config.update(DYNAMIC_QUANTIZATION_GROUP_SIZE=0)
     executable = CORE.compile_model(model, target, config)
-    # Without AVX-512 it passes over the hint, and the result would be one of float32.
-    if hint == "bf16" and executable.get_property("INFERENCE_PRECISION_HINT") != openvino.Type.bf16:
+    # It passes over a hint that the processor cannot follow, and takes its default.
+    is_bfloat16 = executable.get_property("INFERENCE_PRECISION_HINT") == openvino.Type.bf16
+    if hint == "bf16" and not is_bfloat16:
         raise TypeError("this device cannot compute in bfloat16")
+    if hint == "f16" and is_bfloat16:
+        return CORE.compile_model(model, target, {**config, "INFERENCE_PRECISION_HINT": "f32"})
     return executable
 
 

@@ -86,11 +86,12 @@ def differentiate(
     def run(feeds: dict[str, Any]) -> Any:
         trained = list(settings["gradients"])
         try:
-            return list(passes(feeds, trained))
+            return iter(list(passes(feeds, trained)))
         except RuntimeError:
             # It refuses outright to differentiate some targets and statistics.
             if not settings["optional"]:
                 raise
-            return list(passes(feeds, [x for x in trained if x not in settings["optional"]]))
+            needed = [x for x in trained if x not in settings["optional"]]
+            return iter(list(passes(feeds, needed)))
 
     return run
