@@ -24,7 +24,6 @@ from opparity.ops.case import Case
 from opparity.ops.interpolate import Interpolate
 
 BUILT_IN = [d for b in backends().values() for d in known.builtin(b)]
-CAPPED = [d for d in BUILT_IN if d.entry.ceiling and not d.entry.steps]
 LOST_DIGITS = {
     ("onnxruntime", "lrn-running-sum"),
     ("onnxruntime", "group-norm-variance-cancels"),
@@ -37,6 +36,12 @@ LOST_DIGITS = {
     ("ncnn", "float16-tail-rounds-otherwise"),
     ("torch", "group-norm-channels-last-variance"),
 }
+CAPPED = [
+    d
+    for d in BUILT_IN
+    if (d.entry.ceiling and not d.entry.steps)
+    or (d.entry.models and (d.backend, d.entry.id) in LOST_DIGITS)
+]
 JUDGES_WORDS = r"wrong (\(|values|shape|dtype|output)|invalid case|the optimiser is"
 
 

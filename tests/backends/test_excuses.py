@@ -106,7 +106,8 @@ def test_it_excuses_no_nonsense(divergence):
         shapes += [[y.value[None] for y in sample.expected]]
         for name, like in ((name, like) for name in names for like in shapes):
             outputs = [nonsense(name, y, t) for y, t in zip(like, sample.declared, strict=False)]
-            if is_predicted(outputs, (sample.expected, *answers)):
+            is_right = name == "NaN" and all(np.isnan(y.value).all() for y in sample.expected)
+            if is_right or is_predicted(outputs, (sample.expected, *answers)):
                 continue
             if explains(entry, trial, outputs):
                 excused.append(f"{name} on {sample.dataset}")
