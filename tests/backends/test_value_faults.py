@@ -132,7 +132,10 @@ def test_a_masked_row_spoils_the_rows_after_it():
 
 @pytest.mark.parametrize(
     ("backend", "name", "cause"),
-    [on("openvino", "int32-div", "int32-through-float32")],
+    [
+        on("openvino", "cast-overflow", "float16-between-casts-is-not-rounded"),
+        on("relax", "argmax-nan", "nan-has-no-rank"),
+    ],
 )
 def test_verify_names_the_cause(backend, name, cause, tmp_path):
     files = FAULTS / f"{name}.onnx", "--inputs", FAULTS / f"{name}.npz"
