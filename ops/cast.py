@@ -1,5 +1,6 @@
 """Conversion between dtypes."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import get_args
@@ -72,7 +73,7 @@ class Cast(Operator):
             beyond: list[float] = [high + 1, low - 1, 3 * (high + 1) + 7, 3 * low - 7]
         else:
             # A whole step past the largest, so that no double rounding can bring it back.
-            first = 2 ** ml_dtypes.finfo(self.to).maxexp
+            first = 2 ** math.frexp(_limits(self.to)[1])[1]
             beyond = [first, -first, 3 * first]
         least, most = _limits(source) if "float" in source else ends(source)
         return tuple(n for n in beyond if least <= n <= most)

@@ -268,7 +268,8 @@ def _may_read(case: Case, values: Sequence[Array], marks: Sequence[Array]) -> li
     found = reached(case, values, [x, *others])
     if name in ("dft", "stft"):
         # An FFT mixes a whole line, its real and imaginary parts too.
-        return [found[0].any((case.op.attributes().get("axis", 2), -1), keepdims=True)]
+        line = (case.op.attributes().get("axis", 2), -1)
+        return [np.asarray(found[0].any(line, keepdims=True))]
     return found
 
 
@@ -277,6 +278,7 @@ def _nan_times_zero(case: Case, values: Sequence[Array], y: Array) -> Array:
     marks = [np.isnan(x) for x in values]
     near, far = (_replaced(values, marks, by) for by in (USUAL, FAR))
     low, high = case.reference(near), case.reference(far)
-    rounding = np.fmax(*((case.bounds(x, z) or [0.0])[0] for x, z in ((near, low), (far, high))))
+    errors = (case.bounds(x, z) for x, z in ((near, low), (far, high)))
+    rounding = np.fmax(*(0.0 if each is None else each[0] for each in errors))
     is_read = np.isnan(y) | _may_read(case, values, marks)[0]
     return np.asarray(is_read & ~(np.abs(high[0] - low[0]) > 2 * rounding))
