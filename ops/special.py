@@ -279,6 +279,6 @@ def _nan_times_zero(case: Case, values: Sequence[Array], y: Array) -> Array:
     near, far = (_replaced(values, marks, by) for by in (USUAL, FAR))
     low, high = case.reference(near), case.reference(far)
     errors = (case.bounds(x, z) for x, z in ((near, low), (far, high)))
-    rounding = np.fmax(*(0.0 if each is None else each[0] for each in errors))
+    rounding = functools.reduce(np.fmax, (each[0] for each in errors if each), np.zeros(()))
     is_read = np.isnan(y) | _may_read(case, values, marks)[0]
     return np.asarray(is_read & ~(np.abs(high[0] - low[0]) > 2 * rounding))
