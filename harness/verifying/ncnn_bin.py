@@ -89,8 +89,8 @@ def _layout(layer: NcnnLayer, kind: str) -> list[Part]:
                 Part(size, True) for size in (a * rows * terms, b * columns * terms, c * of_c)
             ]
             if (term := n("int8_scale_term")) >= IN_BLOCKS:
-                packed, *scales = _in_blocks(term, columns, terms)
-                return [packed, tagged[2], *scales]
+                packed, *of_blocks = _in_blocks(term, columns, terms)
+                return [packed, tagged[2], *of_blocks]
             return tagged + raw(a * rows, b) * bool(term)
         case "MultiHeadAttention":
             width, size = n("embed_dim"), n("weight_data_size")

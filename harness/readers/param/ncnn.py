@@ -78,6 +78,7 @@ class NcnnGraph(Graph):
             case "MemoryData":
                 return Idle("a constant", complete(stated_axes(layer)), stored=True)
             case _ if kind in PASSING_ON:
+                need(len(line.inputs) < 2, "passes on several blobs, which is not followed")
                 return Idle("passes its input on", source=next(iter(line.inputs), None))
         need(kind in RULES, f"no operator computes {kind}")
         for key, value in line.fields.items():
