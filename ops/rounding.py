@@ -17,6 +17,9 @@ U = 2.0**-24
 TINY = 2.0**-126
 """The smallest normal number. A runtime may flush anything below it to zero."""
 
+FLUSHED = 2.0**36 * TINY
+"""What a linear step may lose where subnormal weights are flushed, whatever they multiply."""
+
 FUNCTION = 8 * U
 """The relative error of a function such as exp, log or pow: four units in the last place."""
 

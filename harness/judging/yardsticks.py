@@ -9,6 +9,7 @@ import numpy as np
 from opparity.harness.judging.judge import Judgement, error_shares, judge, wrong_values
 from opparity.ops.graphs.typical import Typical, least_error
 from opparity.ops.oracle import Expected, too_wide
+from opparity.ops.rounding import FLUSHED
 from opparity.ops.tensor import Array, Tensor, Tensors
 
 BLUNT = 0.1
@@ -86,7 +87,7 @@ def limit(tensor: Tensor, envelope: Expected) -> Expected:
     Each gets the tensor's usual one too, since all reruns of an element can agree by chance.
     """
     size = np.nan_to_num(np.abs(envelope.value, dtype=np.float64), posinf=0)
-    own = np.maximum(envelope.error, least_error(tensor.dtype) * size)
+    own = np.maximum(envelope.error, least_error(tensor.dtype) * size + FLUSHED * (size > 0))
     sample = own.reshape(-1)[:: 1 + own.size // 4099]
     sample = sample[np.isfinite(sample)]
     usual = min(np.median(sample[sample > 0]), sample.mean()) if sample.any() else 0.0

@@ -34,6 +34,7 @@ from opparity.ops.graphs.typical import Typical
 from opparity.ops.graphs.walk import Widen
 from opparity.ops.oracle import Expected
 from opparity.ops.tensor import Array
+from opparity.ops.unary import Unary
 
 BATCH_BYTES = 192 << 20
 """Of the single layers that go to the runtime at once: their operands, values and bounds."""
@@ -198,7 +199,12 @@ class Inspection:
             rights = list(map(expected_of, walked()[: len(tensors)])) if widen else expected
             typical = Typical(lambda rerun: walked(bounds=False, rerun=rerun)[: len(tensors)])
             actual = list(map(self.windows.as_output, outputs, tensors))
-            return by_both(tensors, rights, actual, typical)
+            judgement = by_both(tensors, rights, actual, typical)
+            if isinstance(case.op, Unary):
+                # Its bound says all that there is to say, also where it saturates at zero.
+                lost = np.isnan(rights[0].value * 1.0) | np.isinf(rights[0].error)
+                return dataclasses.replace(judgement, unjudged=float(lost.sum() / (lost.size or 1)))
+            return judgement
 
         def allowed(outputs: Sequence[Array]) -> Judgement:
             return with_allowances(partial(judged, outputs), self.runtime.backend, [case])

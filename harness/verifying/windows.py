@@ -158,7 +158,7 @@ class Windows:
         The window then reads a copy, which is as far from the exposed value as that is from the
         right one, and no farther.
         """
-        reads = {value for index in cone for value in self.model.layers[index].reads}
+        reads = {value for index in cone for value in self.model.layers[index].reads if value}
         given: dict[int, Array | Carried] = dict(seen)
         for value in filter(seen.__contains__, reads & self.writer.keys()):
             right = self.computed([value], seen, rerun=Batch(0)).get(value)

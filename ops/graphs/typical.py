@@ -40,7 +40,7 @@ DEVIATIONS = 3
 STORING = 0.6
 """The least standard deviation of a value that is rounded to a narrow type, in roundoffs."""
 BEFORE_A_JUMP = 4
-"""Errors count so many times where they decide a choice, so that some rerun takes each side."""
+"""Errors count so many times where they decide a choice, and two reruns take either side."""
 
 
 def least_error(dtype: DType) -> float:
@@ -115,6 +115,10 @@ class Batch:
         found = []
         for at, (y, deviation) in enumerate(zip(results, deviations, strict=True)):
             moved = tuple(self._moved(run[at], deviation, way) for way, run in enumerate(runs))
+            if deviation is not None and case.outputs[at].is_float:
+                # No error of the usual size makes a divisor exactly zero, as underflow does.
+                flushed = np.abs(runs[0][at]) < PRECISIONS[case.precision].tiny
+                moved = (np.where(flushed, 0, moved[0]), *moved[1:])
             y = dataclasses.replace(y, size=sizes[at], runs=moved)
             found.append(y if deviation is None else undefined_where(y, np.isinf(deviation)))
         return found
@@ -127,8 +131,9 @@ class Batch:
             runs = [self._moved(run, U * np.abs(run) + TINY, 0) for run in runs]
         if x.value.dtype.kind != "f" or runs[0] is x.value or not jumps(case):
             return runs
-        is_finite = np.isfinite(x.value)
-        return [np.where(is_finite, x.value + BEFORE_A_JUMP * (r - x.value), r) for r in runs]
+        moves = [BEFORE_A_JUMP * np.where(np.isfinite(x.value), run - x.value, 0) for run in runs]
+        farthest = np.abs(moves).max(0)
+        return [x.value + move for move in (*moves[:2], farthest, -farthest)]
 
     def _deviations(
         self, case: Case, operands: Sequence[Carried], rights: list[Array], widen: Widen | None
@@ -202,7 +207,8 @@ class Batch:
         if y.dtype.kind != "f":
             if not deviation.any():
                 return y
-            steps = np.ceil(deviation) * self._rng.integers(-1, 2, y.shape)
+            signs = self._rng.integers(-1, 2, y.shape) if way < 2 else (1, -1)[way - 2]
+            steps = np.ceil(deviation) * signs
             limits = ends(y.dtype) if is_whole(y) else (0, 1)
             return np.where(steps == 0, y, np.clip(y + steps, *limits).astype(y.dtype))
         if way < 2:

@@ -17,7 +17,7 @@ from opparity.ops.grid import Quantised
 from opparity.ops.integers import is_whole
 from opparity.ops.logic import Where
 from opparity.ops.operator import as_list
-from opparity.ops.rounding import FLOAT32, PRECISIONS, TINY, in_force, rounding_in
+from opparity.ops.rounding import FLOAT32, FLUSHED, PRECISIONS, TINY, in_force, rounding_in
 from opparity.ops.tensor import Array, Tensor
 
 if TYPE_CHECKING:
@@ -177,7 +177,8 @@ def _take(
     errors: list[Array | None] = [None] * len(outputs)
     if own is not None:
         pairs = zip(own, outputs, strict=True)
-        errors = [e if is_whole(y) else e + TINY * (y != 0) for e, y in pairs]
+        lost = FLUSHED if is_linear(op) else TINY
+        errors = [e if is_whole(y) else e + lost * (y != 0) for e, y in pairs]
     if widen:
         errors = [widen(case, values, y, e) for y, e in zip(outputs, errors, strict=True)]
     if any(x.error is not None for x in operands) or getattr(op, "indices", False):
@@ -210,7 +211,9 @@ def _of_special_values(
     case: Case, operands: Sequence[Carried], outputs: list[Array], bounds: bool, widen: Widen | None
 ) -> list[Carried]:
     """Where those have one right result it must be met. Other elements inherit as ever."""
-    own = special.bounds(case, [x.value for x in operands], outputs) or [0.0] * len(outputs)
+    own = special.bounds(case, [x.value for x in operands], outputs) or [np.zeros(())] * len(
+        outputs
+    )
     stand_ins = [
         replace(x, value=np.nan_to_num(x.value, nan=1, posinf=FAR, neginf=-FAR), size=None)
         for x in operands

@@ -56,7 +56,7 @@ def ours(path, scratch):
     started = time.perf_counter()
     done = subprocess.run(command, env=env, stdout=subprocess.DEVNULL, check=False)
     seconds = time.perf_counter() - started
-    if done.returncode not in (0, 1):
+    if done.returncode not in (0, 1, 4):
         raise SystemExit("the run failed")
     rows = [line.split() for line in times.read_text().splitlines()]
     own, oracle = (sum(float(row[column]) for row in rows) for column in (0, 1))
