@@ -12,6 +12,7 @@ from opparity.ops.graphs.walk import precise
 from opparity.ops.norms import GROUP, SampleNorm
 from opparity.ops.operator import as_list
 from opparity.ops.oracle import Expected
+from opparity.ops.pool import MaxPool
 from opparity.ops.reduce import Reduction
 from opparity.ops.rounding import PRECISIONS, rounding_in
 from opparity.ops.tensor import Array
@@ -39,6 +40,8 @@ def overflowing_sums(case: Case, values: Sequence[Array], y: Expected) -> Array:
     """Anything, where the terms' magnitudes add up past the type. Norms add squares."""
     op, exact = case.op, list(map(precise, values))
     x = exact[0]
+    if isinstance(op, MaxPool):
+        return np.zeros(())
     if is_linear(op):
         count = op.terms(x.shape) if isinstance(op, Reduction) else x[:1, :1].size
         total = term_sizes(op, exact)[0] * (count if isinstance(op, AVERAGES) else 1)

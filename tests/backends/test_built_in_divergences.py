@@ -21,6 +21,7 @@ from opparity.harness.runtimes.probe import opsets
 from opparity.harness.runtimes.runtime import Runtime
 from opparity.harness.runtimes.settings import Settings
 from opparity.ops.case import Case
+from opparity.ops.detection import RoiAlign
 from opparity.ops.interpolate import Interpolate
 
 BUILT_IN = [d for b in backends().values() for d in known.builtin(b)]
@@ -142,3 +143,14 @@ def test_the_cubic_table_does_not_excuse_bfloat16(sizes, coordinates):
     bits = sample.expected[0].value.astype(np.float32).view(np.uint32)
     rounded = ((bits + 0x8000) & 0xFFFF0000).view(np.float32)
     assert judge(case.outputs, allowed, [rounded]).evidence.wrong > rounded.size / 3
+
+
+@pytest.mark.parametrize(("corner", "overruns"), [(8, False), (8.5, True), (3, False)])
+def test_relays_roi_align_may_crash_only_on_a_region_larger_than_the_image(corner, overruns):
+    [entry] = (d for d in BUILT_IN if title(d) == "relay-region-larger-than-the-image")
+    case = Case.of(RoiAlign((2, 2), aligned=False), [(1, 1, 8, 8), (1, 4)])
+    values = [np.ones((1, 1, 8, 8), "float32"), np.array([[0, 0, corner, corner]], "float32")]
+    sample = Sample.of(case, "normal", values)
+    trial = next(unhindered(sample, Runtime(backends()["relay"], Settings()), None))
+    assert entry.explains(dataclasses.replace(trial, verdict="crash")) == overruns
+    assert entry.may_occur_in(trial) == overruns

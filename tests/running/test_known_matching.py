@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import msgspec
+import numpy as np
 import pytest
 
 from opparity.harness.backend import Backend
@@ -16,6 +17,7 @@ from opparity.harness.judging.judge import Judgement, judge
 from opparity.harness.judging.known import facts
 from opparity.harness.judging.known.entry import Witness
 from opparity.ops.operator import operators
+from opparity.ops.oracle import Expected
 
 BACKEND = Backend(
     name="mine",
@@ -23,6 +25,7 @@ BACKEND = Backend(
     dialect="onnx",
     driver=Path(),
     ceilings={"a-thousandth": lambda case, values, y: 1e-3 * abs(y.value)},
+    models={"halved": lambda c: [Expected(y.value / 2, y.bound) for y in c.outputs]},
 )
 Exp = operators()["exp"]
 EXP = {"op": "exp", "inputs": [[2, 3]]}
@@ -212,3 +215,129 @@ def test_the_documented_example_of_steps_loads(tmp_path):
     (tmp_path / "known.toml").write_text(re.findall(r"```toml\n(.*?)```", page, re.DOTALL)[1])
     [divergence] = known.load(tmp_path / "known.toml")
     assert divergence.explains(failure(CHAIN, optimiser=True))
+
+
+def giving(spoil, case=EXP, dataset="normal"):
+    """A trial whose outputs are this function of the right ones and of the inputs."""
+    sample = Sample.generated(msgspec.convert(case, Witness).case(), dataset, 0)
+    with np.errstate(all="ignore"):
+        outputs = [np.asarray(spoil(y.value, *sample.values)) for y in sample.expected]
+    outputs = [y if y.dtype == "float16" else y.astype("float32") for y in outputs]
+    judgement = sample.judge(outputs)
+    assert judgement.problem
+    return dataclasses.replace(failure(), sample=sample, outputs=outputs, judgement=judgement)
+
+
+def with_first(value):
+    return lambda y, x: np.where(np.arange(6).reshape(2, 3) == 0, value, y)
+
+
+@pytest.mark.parametrize(
+    ("model", "spoil"),
+    [
+        ({"op": "tanh"}, lambda y, x: np.tanh(x)),
+        ({"op": "relu", "attrs": {"negative_slope": "=rank / 8"}}, lambda y, x: np.fmax(x, x / 4)),
+        ({"inputs": ["flip(x[0], 1)"]}, lambda y, x: y[:, ::-1]),
+        ({"op": "graph", "attrs": {"steps": FUSED["attrs"]["steps"]}}, lambda y, x: -y),
+        ({"output": "transpose(y) - 1"}, lambda y, x: y.T - 1),
+        ({"output": "nan", "where": "x[0] < 0"}, lambda y, x: np.where(x < 0, np.nan, y)),
+        ({"output": "-y", "partly": True}, lambda y, x: y * [1, -1, 1]),
+        ({"where": "x[0] < 0"}, lambda y, x: np.where(x < 0, 77, y)),
+        ({"compare": "flat"}, lambda y, x: y.reshape(3, 2)),
+        ({"compare": "sorted"}, lambda y, x: y[::-1]),
+        ({"compare": "overlap"}, lambda y, x: np.hstack([y, x])),
+        ([{"output": "reshape(y, 5)"}, {"output": "2 * y"}], lambda y, x: 2 * y),
+        ("halved", lambda y, x: y / 2),
+    ],
+    ids=lambda each: "" if callable(each) else str(each),
+)
+def test_a_model_excuses_its_own_answer_only(entry, model, spoil):
+    modelled = entry(model=model)
+    assert modelled.explains(giving(spoil))
+    for factor in (1.001, 0, np.nan, np.inf):
+        assert not modelled.explains(giving(lambda y, x, k=factor: k * spoil(y, x)))
+
+
+def test_later_steps_compute_on_the_wrong_one(entry):
+    modelled = entry(steps=["exp", "neg"], witness=FUSED, model={"step": 0, "op": "tanh"})
+    assert modelled.explains(giving(lambda y, x: -np.tanh(x), FUSED))
+    assert not modelled.explains(giving(lambda y, x: np.tanh(x), FUSED))
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+@pytest.mark.parametrize(
+    ("keys", "explains"),
+    [
+        ({}, False),
+        ({"unbounded": "It is memory."}, False),
+        ({"ceiling": 1e30}, False),
+        ({"model": {"where": "True"}}, False),
+        ({"nonfinite": True}, True),
+        ({"when": "not abs(got[0]) < 1e38"}, True),
+        ({"model": {"where": "True"}, "nonfinite": True}, True),
+        ({"model": {"output": "-y"}, "nonfinite": True}, False),
+    ],
+    ids=str,
+)
+def test_nan_is_excused_only_as_an_entrys_own_symptom(entry, keys, explains, value):
+    assert entry(**keys).explains(giving(with_first(value))) == explains
+
+
+@pytest.mark.parametrize(
+    ("finding", "change"),
+    [("dtype", lambda y: y.astype("float16")), ("shape", lambda y: y[None])],
+)
+def test_an_entry_about_a_dtype_or_an_axis_needs_right_values(entry, finding, change):
+    assert entry(finding=finding).explains(giving(lambda y, x: change(y)))
+    assert not entry(finding=finding).explains(giving(lambda y, x: change(y * 1.01)))
+
+
+def test_a_users_entry_about_another_shape_needs_no_model(entry):
+    assert entry(finding="shape").explains(giving(lambda y, x: y.T))
+    assert not entry(finding="shape").explains(giving(lambda y, x: y.T * np.nan))
+
+
+def test_facts_are_those_of_the_values_whatever_the_data_set(entry):
+    failed = failure()
+    x = np.array([[-300, 2, 0], [1, np.inf, 3]], "float32")
+    failed = dataclasses.replace(failed, sample=Sample.of(failed.sample.case, "normal", [x]))
+    when = (
+        "magnitudes == [300] and minima == [-300] and 20 < output_magnitudes[0] < 21 "
+        "and special and whole_numbers and x[0][1, 2] == 3"
+    )
+    assert entry(when=when).explains(failed)
+    assert not entry(when="special or whole_numbers or magnitudes[0] > 9").explains(failure())
+
+
+def test_the_values_of_a_step_are_its_own(entry):
+    of_neg = entry(ops=["neg"], when="minima[0] > 0", witness={**EXP, "op": "neg"})
+    assert of_neg.explains(failure(FUSED, spelling="written: Exp 9=1"))
+
+
+@pytest.mark.parametrize(
+    ("keys", "complaint"),
+    [
+        ({"model": "halve"}, "did you mean `halved`"),
+        ({"model": {"outptu": "y"}}, "did you mean `output`"),
+        ({"model": {"op": "tan_h"}}, "no operator is named"),
+        ({"model": {"attrs": {"bass": 2}}}, "no attribute is named"),
+        ({"model": {"step": 0}}, "there is no step 0"),
+        ({"model": {"output": "z"}}, "nothing is named `z`"),
+        ({"model": {"output": "y +"}}, "syntax"),
+        ({"model": {"output": "max(['it'], key=y.tofile)"}}, "`.tofile` is not allowed"),
+        ({"when": "max(['it'], key=indices([1]).dump)"}, "`.dump` is not allowed"),
+        ({"unbounded": "It is memory.", "ceiling": 2}, "is `unbounded`"),
+        ({"model": "halved", "verdict": "crash"}, "only a mismatch"),
+    ],
+    ids=str,
+)
+def test_a_bad_model_is_refused_with_its_line(entry, keys, complaint):
+    with pytest.raises(BadInput, match=rf"known\.toml:1: .*{complaint}"):
+        entry(**keys)
+
+
+def test_the_documented_example_of_a_model_loads(tmp_path):
+    page = (Path(__file__).parents[2] / "docs/backends.md").read_text()
+    (tmp_path / "known.toml").write_text(re.findall(r"```toml\n(.*?)```", page, re.DOTALL)[2])
+    [divergence] = known.load(tmp_path / "known.toml")
+    assert divergence.entry.models[0].inputs
