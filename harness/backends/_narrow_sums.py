@@ -20,9 +20,14 @@ from opparity.ops.tensor import Array
 LONG_PRODUCTS = ("cumprod", "reduce_prod")
 
 
+def _finite(x: Array) -> Array:
+    """What a NaN or an infinity gives does not depend on the accumulator."""
+    return np.nan_to_num(precise(x), posinf=0, neginf=0)
+
+
 def narrow_sums(case: Case, values: Sequence[Array], y: Expected) -> Array | float:
     """The operator's own bound, where each addition rounds to the narrow type."""
-    model, exact = PRECISIONS[case.precision], list(map(precise, values))
+    model, exact = PRECISIONS[case.precision], list(map(_finite, values))
     with rounding_in(dataclasses.replace(model, summing=model.roundoff)):
         outputs = case.reference(exact)
         bounds = case.op.bound(exact, outputs)
@@ -38,7 +43,7 @@ def narrow_sums(case: Case, values: Sequence[Array], y: Expected) -> Array | flo
 
 def overflowing_sums(case: Case, values: Sequence[Array], y: Expected) -> Array:
     """Anything, where the terms' magnitudes add up past the type. Norms add squares."""
-    op, exact = case.op, list(map(precise, values))
+    op, exact = case.op, list(map(_finite, values))
     x = exact[0]
     if isinstance(op, MaxPool):
         return np.zeros(())

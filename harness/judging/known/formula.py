@@ -15,7 +15,7 @@ from opparity.ops.tensor import Array, DType, held
 
 FROM_NUMPY = (
     "broadcast_to ceil clip concatenate exp flip floor indices isfinite isinf isnan log "
-    "maximum minimum moveaxis reshape rint roll sign signbit sqrt swapaxes take transpose "
+    "maximum minimum moveaxis repeat reshape rint roll sign signbit sqrt swapaxes take transpose "
     "trunc where"
 )
 
