@@ -1,5 +1,6 @@
 """The wrong answers that MindSpore's known faults give."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -11,7 +12,7 @@ from opparity.ops.detection import RoiAlign
 from opparity.ops.gradients import expect_gradients
 from opparity.ops.interpolate import Interpolate, Taps, resample
 from opparity.ops.oracle import Expected, expect
-from opparity.ops.rounding import FLOAT32, PRECISIONS
+from opparity.ops.rounding import PRECISIONS
 from opparity.ops.slicing import Slice
 from opparity.ops.softmax_cross_entropy import SoftmaxCrossEntropy, surprise
 
@@ -34,7 +35,8 @@ def overflowing_smoothing(c: Computation) -> Sequence[Expected]:
 def overflowing_margins(c: Computation) -> Sequence[Expected]:
     """An infinite term makes its row's loss infinite, or NaN if its weight is zero."""
     (x, t), [y] = c.values, c.outputs
-    low, high = (np.where(side > np.log(FLOAT32.largest), np.inf, 0) for side in (-x, x))
+    limit = math.log(np.finfo(c.case.inputs[0].storage).max)
+    low, high = (np.where(side > limit, np.inf, 0) for side in (-x, x))
     terms = t * low + (1 - t) * high
     return [replace(y, value=np.asarray(y.value + terms.sum(1 if y.value.ndim else None)))]
 
