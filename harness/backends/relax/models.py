@@ -16,6 +16,8 @@ def same_lower_floored(c: Computation) -> list[Expected]:
     op, [x] = c.case.op, c.values
     assert isinstance(op, MaxPool)
     extents = np.array(x.shape[2:])
+    if not (extents // op.strides).all():
+        return [Expected(np.zeros((*x.shape[:2], *extents // op.strides)), None)]
     reach = (np.array(op.kernel) - 1) * (op.dilations or 1) + 1
     total = (extents // op.strides - 1) * op.strides + reach - extents
     before, after = total - total // 2, total // 2
