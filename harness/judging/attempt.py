@@ -186,8 +186,8 @@ def attempt(
     declines = runtime.backend.declines
     if reply.kind == "refused" and declines and re.search(declines, reply.message):
         raise Declined(f"it would not run this itself: {reply.message}")
-    if reply.first_try and runtime.settings.as_written and _is_of_a_model(case):
-        return Attempt(sample, variant, program, "crash", Judgement(now_and_then(reply.first_try)))
+    if (deaths := runtime.new_deaths()) and runtime.settings.as_written and _is_of_a_model(case):
+        return Attempt(sample, variant, program, "crash", Judgement(now_and_then(deaths[0])))
     if reply.kind != "outputs":
         return Attempt(sample, variant, program, reply.kind, Judgement(reply.message))
     if case.invalid:

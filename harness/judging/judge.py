@@ -103,6 +103,8 @@ def _shares(right: Array, got: Array, bound: Array | None) -> Array:
     if not shares.max() <= 1:
         shares[np.isnan(shares)] = np.inf
         shares[np.isinf(bound) | (np.isnan(got) & np.isnan(right))] = 0
+        if got.dtype.kind == "f":
+            equal |= np.isneginf(got) & np.isneginf((right - bound).astype(got.dtype))
         shares[equal & (shares > 1)] = 0
     return shares
 

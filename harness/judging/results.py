@@ -136,7 +136,7 @@ class Result:
     """Known divergences whose witness this case is, and which it did not show."""
     seconds: float = 0.0
     unjudged: float = 0.0
-    """The share of a graph's output elements whose bound was too wide to judge them."""
+    """The share of the output's elements that are left open, or too inexact for both yardsticks."""
     yardstick: Yardstick = "bound"
     """The one to which `share` refers."""
 

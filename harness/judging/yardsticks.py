@@ -16,6 +16,8 @@ BLUNT = 0.1
 """Where the bound is too wide for this share of the elements, the typical error decides."""
 CHANCE = 3
 """The root mean square of n elements may pass its limit by so much over the root of n."""
+FEW_BATCHES, HOPELESS = 4, 8
+"""After so many batches of reruns, more of them would not admit an error of this share."""
 
 
 def by_both(
@@ -64,13 +66,13 @@ def by_typical(
     Each batch of reruns can only raise the limits, so the first that admits the outputs decides.
     """
     share, limits = 0.0, list[Expected]()
-    for envelopes in typical if places else ():
+    for batch, envelopes in enumerate(typical if places else (), 1):
         limits = list(map(limit, declared, envelopes))
         shares = {at: error_shares(limits[at], actual[at]) for at in places}
         worst = {at: _worst(each.reshape(declared[at].shape)) for at, each in shares.items()}
         at = max(worst, key=worst.__getitem__)
         share, where = worst[at]
-        if share <= 1:
+        if share <= 1 or (batch >= FEW_BATCHES and share > HOPELESS):
             break
     if share <= 1:
         return Judgement(share=share, yardstick="typical"), limits
@@ -103,6 +105,8 @@ def _worst(shares: Array) -> tuple[float, str]:
     for axes, name in _groups(shares.ndim):
         means = squares.mean(axes)
         room = 1 + CHANCE * math.sqrt(means.size / shares.size)
+        # One rounding, as of a logit, can move a whole row, and a tensor has many rows.
+        room = room if means.size == 1 else max(room, 2)
         found.append((math.sqrt(means.max()) / room, name))
     return max(found)
 

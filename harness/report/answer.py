@@ -131,8 +131,8 @@ class Answer:
             notes.append("; ".join([f"{note} judged", *reasons[:3], *["..."] * (len(reasons) > 3)]))
             if wide := [r.unjudged for r in results if outcomes.is_partly_judged(r)]:
                 notes.append(
-                    f"{name}: in {counted(len(wide), 'chain')} the bound was too wide to judge "
-                    f"much of the output, up to {percent(max(wide))}"
+                    f"{name}: in {counted(len(wide), 'chain')} much of the output could not be "
+                    f"judged, up to {percent(max(wide))}"
                 )
         assumed = Counter(note for case in chains.values() for note in case.assumed)
         return notes + [f"{counted(n, 'chain')} assumed: {note}" for note, n in assumed.items()]

@@ -137,7 +137,7 @@ def _verdict(
     if case.outputs and not any(tensor.size for tensor in case.outputs) and not is_bare(origin):
         return "untested", "its outputs are empty, so no element was judged"
     if result.unjudged == 1 and result.yardstick == "bound":
-        return "untested", "the bound is too wide to judge any element"
+        return "untested", "no element could be judged"
     if any(finding.verdict == "timeout" for finding in result.findings):
         return "untested", "its trials ended when an equal layer or a chain hung"
     return "right", "an invalid case, rightly refused" if case.invalid else ""

@@ -88,7 +88,7 @@ def caveats(result: Result) -> list[str]:
     if result.yardstick == "typical":
         notes.append("decided by the typical error of whole tensors")
     if is_partly_judged(result):
-        notes.append(f"the bound was too wide to judge {percent(result.unjudged)} of the output")
+        notes.append(f"{percent(result.unjudged)} of the output could not be judged")
     return notes
 
 
@@ -98,7 +98,7 @@ def partly_judged(report: Report) -> str:
     if not count:
         return ""
     share = f"{MUCH_UNJUDGED:.0%} or more of the output"
-    return f"In {counted(count, 'passing result')} the bound was too wide to judge {share}."
+    return f"In {counted(count, 'passing result')}, {share} could not be judged."
 
 
 def tally(results: Iterable[Result]) -> Tally:

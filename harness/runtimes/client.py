@@ -39,8 +39,6 @@ class Reply:
     """With the setting `rewrites`: those that changed the model, where the runtime tells."""
     rewrites_tried: Sequence[str] = ()
     """Likewise all that it tried, whether they changed the model or not."""
-    first_try: str = ""
-    """What a worker died of, before a new one gave this reply."""
     earlier_refusal: str = ""
     """Why the build did not take the program's `earlier` feeds."""
 

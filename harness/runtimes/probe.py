@@ -52,13 +52,18 @@ def probe(
     tried: Sequence[int | None],
     worker: Worker,
     complete: Callable[[Program], Program],
+    deaths: list[str],
 ) -> Probe:
+    """A crash that a second try does not repeat says nothing of the opset, and joins `deaths`."""
     failure = None
     for opset in tried:
         program = simple_program(dialect, opset)
         if program is None:
             break
-        reply = worker.run(complete(program), START_SECONDS)
+        first = reply = worker.run(complete(program), START_SECONDS)
+        if first.kind == "crash":
+            reply = worker.run(complete(program), START_SECONDS)
+            deaths += [first.message] * (reply.kind != "crash")
         if reply.kind == "outputs":
             warning = IGNORED_TARGET.search(worker.printed())
             return Probe(opset, warning[0] if warning else None)

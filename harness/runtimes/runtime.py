@@ -41,6 +41,9 @@ class Runtime:
         self.target = settings.targets.get(backend.name, backend.target)
         self.mode = Mode(backend, settings)
         self.last_used = 0.0
+        self.deaths: list[str] = []
+        """What workers died of, where a new one then ran the same program."""
+        self._deaths_told = 0
         self._rewrites: dict[str, bool] = {}
         self._worker: Worker | None = None
         self._uncapped: Runtime | None = None
@@ -114,7 +117,9 @@ class Runtime:
 
         def on(target: str | None) -> Probe:
             settings = {"target": target} if target else {}
-            return probe(self.dialect, tried, worker, partial(self.complete, **settings))
+            return probe(
+                self.dialect, tried, worker, partial(self.complete, **settings), self.deaths
+            )
 
         found = on(self.target)
         if is_chosen and found.failure is not None and on(self.backend.target).failure is None:
@@ -192,11 +197,23 @@ class Runtime:
             if reply.kind != "crash":
                 death = f"{self.backend.name} was {crash.message.splitlines()[0]}"
                 print(f"{death}, but not on a second try in a new process", file=sys.stderr)
-                reply = dataclasses.replace(reply, first_try=last_words(crash.message))
+                self.deaths.append(last_words(crash.message))
         if reply.kind == "crash" and self.mode.cap and self.mode.cap.environ:
             self._suspect_cap(program, reply, settings)
         runs = list(map(program.arranged, reply.runs))
         return dataclasses.replace(reply, runs=runs, message=last_words(reply.message))
+
+    def insist(self, program: Program, **settings: Any) -> Reply:
+        """With a second try after any crash, so that the rest of a model is still judged."""
+        first = reply = self.run(program, **settings)
+        if first.kind == "crash" and (reply := self.run(program, **settings)).kind != "crash":
+            self.deaths.append(first.message)
+        return reply
+
+    def new_deaths(self) -> list[str]:
+        """Those since the last call."""
+        told, self._deaths_told = self._deaths_told, len(self.deaths)
+        return self.deaths[told:]
 
     def _ask(self, program: Program, settings: Mapping[str, Any]) -> Reply:
         if program.earlier:

@@ -66,15 +66,12 @@ class Inspection:
             self._inspect()
         except Exception as failure:
             self.ledger.stopped = dict.fromkeys(self._everything, verdict_of(failure))
-        for death in self.runs.deaths[:1]:
+        for death in self.runtime.deaths[:1]:
             self._fail_somewhere("crash", now_and_then(death))
 
     def _inspect(self) -> None:
         document = self.model.document
-        # Only an ONNX file reaches the runtime just as it is, and so needs no trial of its own.
-        if not self.runtime.reads_onnx and (
-            refusal := loading.refusal(document.path, document.limits, self.runtime)
-        ):
+        if refusal := loading.refusal(document.path, document.limits, self.runtime):
             return self._does_not_load(refusal)
         self._progress("running the model")
         plain = self.runs.exposing([])
@@ -187,7 +184,7 @@ class Inspection:
         elif reply.kind != "timeout":
             halves = [batch[: len(batch) // 2], batch[len(batch) // 2 :]]
             if all(list(map(self._judge_batch, halves))) and reply.kind == "crash":
-                self.runs.deaths.append(reply.message)
+                self.runtime.deaths.append(reply.message)
         return False
 
     def _judge_single(self, single: Single, expected: list[Expected], got: Sequence[Array]) -> None:
@@ -234,6 +231,8 @@ class Inspection:
             if not self.ledger.blamed.isdisjoint(cone):
                 judged.update(cone)
                 continue
+            if self.ledger.blamed and self._is_spoilt(cone, seen):
+                continue
             judgement = self._of_window(value, seen, right)
             judged.update(cone if judgement.unjudged < MOST_UNJUDGED else ())
             if judgement.problem:
@@ -243,6 +242,12 @@ class Inspection:
                 self.ledger.passed(cone, judgement, right)
         self.ledger.in_place |= judged
         return judged
+
+    def _is_spoilt(self, cone: Sequence[int], seen: Values) -> bool:
+        """Whether it reads a NaN that a wrong layer has made, and that no right model would hold."""
+        reads = {v for index in cone for v in self.model.layers[index].reads if v and v in seen}
+        with_nan = (value for value in reads if np.isnan(seen[value] * 1.0).any())
+        return any(not self.ledger.blamed.isdisjoint(self.windows.cone_of(v)) for v in with_nan)
 
     def _of_window(self, value: int, seen: Values, right: Expected | None = None) -> Judgement:
         windows, tensor = self.windows, self.windows.tensor(value)

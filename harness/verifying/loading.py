@@ -1,7 +1,6 @@
 """Whether a runtime can read a user's file at all, which no test of single layers shows."""
 
 import bisect
-import codecs
 import itertools
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -14,6 +13,7 @@ from opparity.harness.basics.errors import Unavailable
 from opparity.harness.basics.text import as_utf8
 from opparity.harness.dialects.dialect import Program, Unsupported
 from opparity.harness.formats.ncnn import MAGIC
+from opparity.harness.judging.attempt import now_and_then
 from opparity.harness.readers.caffe import scanning
 from opparity.harness.readers.caffe.entries import Entry, states_of
 from opparity.harness.readers.derive import reader_of
@@ -33,9 +33,6 @@ class Refusal:
     line: int
     """That of the layer, or else of the text, at which the runtime stops."""
     reason: str
-
-
-BOM = Refusal(1, "it takes no byte order mark; save the file as plain UTF-8 (line 1)")
 
 
 def refusals(
@@ -63,24 +60,21 @@ def refusal(
         found = ask(document, runtime) if ask else None
     except (Unavailable, Unsupported):
         return None
+    if runtime.deaths and shapes is not None and not found:
+        found = Refusal(0, now_and_then(runtime.deaths[0]))
     whole = f"{runtime.backend.name} cannot load the file"
     return found and Refusal(found.line, f"{whole}: {found.reason}")
 
 
-def _has_bom(document: Document) -> bool:
-    """The runtime gets the decoded text, and so would not see it."""
-    return document.path.read_bytes().startswith(codecs.BOM_UTF8)
-
-
 def _of_prototxt(document: Document, runtime: Runtime) -> Refusal | None:
     """The runtime's own schema decides, since a user's build may be the very fork."""
-    if _has_bom(document):
-        return BOM
     net = scanning.scan(document.text, document.limits.nesting)
     entries = [Entry.of(item) for item in net.fields if scanning.is_layer(item)]
     state = states_of(net, entries)[0]
     nodes = [entry.node for entry in entries if entry.is_in(state)]
-    reply = runtime.run(Program(document.text, settings={"has": [n.type for n in nodes]}), runs=1)
+    reply = runtime.run(
+        Program(net.text_of_fields, settings={"has": [n.type for n in nodes]}), runs=1
+    )
     if error := PARSE_ERROR.match(reply.message):
         line, field = int(error[1]), UNKNOWN_FIELD.search(error[2])
         starts = [item.line for item in net.fields if item.line <= line]
@@ -97,8 +91,6 @@ def _of_prototxt(document: Document, runtime: Runtime) -> Refusal | None:
 
 def _of_param(document: Document, runtime: Runtime) -> Refusal | None:
     """ncnn returns only a status, so the file is cut ever shorter to find the layer."""
-    if _has_bom(document):
-        return BOM
     lines, (start, _, blobs) = list(layer_lines(document)), header(document)
     made = sum(len(line.outputs) for line in lines)
     if blobs < made:  # it would write past its table of blobs, and return
@@ -108,11 +100,9 @@ def _of_param(document: Document, runtime: Runtime) -> Refusal | None:
         program = Program(text, {"weights": np.zeros(0, np.uint8)}, settings={"outputs": []})
         return "load_param returned" in runtime.run(program, runs=1).message
 
-    if not refuses(document.text):
+    if not refuses(_param(lines)):
         return None
     at = bisect.bisect(range(len(lines)), False, key=lambda n: refuses(_param(lines[: n + 1])))
-    if at == len(lines):
-        return Refusal(start, "it takes only the layers, apart by plain spaces, and no other text")
     node, fields = lines[at].node, lines[at].fields
     for key in fields:
         if not refuses(_param([Line(node, {k: v for k, v in fields.items() if k != key})])):

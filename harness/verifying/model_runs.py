@@ -1,4 +1,4 @@
-"""A model's runs on one back end. No crash among them is forgotten."""
+"""A model's runs on one back end."""
 
 from collections.abc import Sequence
 
@@ -17,19 +17,11 @@ class ModelRuns:
     def __init__(self, model: Model, runtime: Runtime) -> None:
         self.model, self.runtime = model, runtime
         self.precision = next((x.case.precision for x in model.layers if x.case.is_narrow), None)
-        self.deaths: list[str] = []
-        """What the runtime died of, where it then ran the same program."""
 
     def of_program(self, program: Program, runs: int = 1, **settings: object) -> Reply:
-        """A crash gets a second try, so that the rest of the model is still judged."""
         if self.precision:
             settings["precision"] = self.precision
-        first = reply = self.runtime.run(program, runs=runs, **settings)
-        if first.kind == "crash":
-            reply = self.runtime.run(program, runs=runs, **settings)
-        if death := reply.first_try or (first.kind == "crash" != reply.kind and first.message):
-            self.deaths.append(death)
-        return reply
+        return self.runtime.insist(program, runs=runs, **settings)
 
     def exposing(self, shown: Sequence[int], **settings: object) -> Reply:
         """The user's file, with these values among its outputs."""

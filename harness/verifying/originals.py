@@ -65,13 +65,11 @@ class Originals:
         given = {each.name: self._input(each) for each in sources.inputs}
         document, kind = verification.recognised(path, self.limits, settings)
         with Runner(settings) as runner:
-            model, _, deaths = verification.prepared(
-                document, kind, weights, given, runner, [backend]
-            )
+            model, _ = verification.prepared(document, kind, weights, given, runner, [backend])
             if verification.loaded_digest(model) != sources.with_external_data:
                 raise BadInput(f"{path}: its external data has changed since the run")
             records = verification.records_of(model)
-            found = verification.inspections_of(model, runner, [backend], deaths)
+            found = verification.inspections_of(model, runner, [backend])
             chains, results, values = verification.results_of(
                 records, list(found) if is_faulty else []
             )

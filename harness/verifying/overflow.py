@@ -39,7 +39,7 @@ def overflows(windows: Windows, seen: Values) -> list[Overflow]:
         try:
             values = list(map(as_input, windows.operands(index, given), case.inputs))
             own = _unrounded(case, values)
-            other = windows.operands(index, given | {v: true[v] for v in reads & true.keys()})
+            other = [true.get(v or 0, x) for v, x in zip(layer.reads, values, strict=True)]
             rights = _unrounded(case, other) if inherited else own
         except Unknown:
             found |= dict.fromkeys(inherited)
@@ -50,11 +50,16 @@ def overflows(windows: Windows, seen: Values) -> list[Overflow]:
             stored[value], blamed = as_input(y, tensor), inherited
             if count := np.count_nonzero(np.isfinite(y) & np.isinf(stored[value])):
                 problem = f"{count} of its {y.size} right values are too large for {tensor.dtype}"
-                blamed = inherited or [Overflow(Single(index, values), problem)]
+                blamed = [*inherited, Overflow(Single(index, values), problem)]
                 computed_with.update(blamed if computes else ())
-            if blamed and not _are_close(stored[value], right, tensor):
+            if not blamed:
+                continue
+            fitted = as_input(right, tensor)
+            right = np.where(np.isinf(fitted), right, fitted)
+            if not np.array_equal(stored[value], right, equal_nan=True):
                 true[value], causes[value] = right, blamed
-                found |= dict.fromkeys(blamed if value in ends else ())
+                if value in ends and not _are_close(stored[value], right, tensor):
+                    found |= dict.fromkeys(blamed)
     return [overflow for overflow in found if overflow in computed_with]
 
 
@@ -69,7 +74,6 @@ def _unrounded(case: Case, values: Sequence[Array]) -> list[Array]:
 
 
 def _are_close(stored: Array, right: Array, tensor: Tensor) -> bool:
-    size = np.abs(precise(stored)[np.isfinite(stored)] * 1.0)
-    share = 8 * least_error(tensor.dtype)
-    usual = np.median(size) if size.size else 0
-    return bool(np.allclose(precise(stored), right, share, share * usual, equal_nan=True))
+    size = np.abs(precise(stored)[np.isfinite(stored)] * 1.0).max(initial=0)
+    room = 8 * least_error(tensor.dtype) * size
+    return bool(np.allclose(precise(stored), right, 0, room, equal_nan=True))

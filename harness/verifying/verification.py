@@ -43,9 +43,6 @@ from opparity.ops.tensor import Array
 MOST_KEPT = 20
 """For each back end, the faults whose values `--keep-values` keeps."""
 
-Deaths = dict[str, str]
-"""By back end, how it crashed once while the model was being opened."""
-
 
 def verify(
     model: PathLike,
@@ -77,7 +74,7 @@ def verify(
             runner.divergences(name)  # a bad file of them is refused before the run
         run = describe_run(runner.settings, Selection((), names, "full"), "", 0)
         file, given = Path(weights) if weights else None, opening.given_as(inputs)
-        opened, skipped, deaths = prepared(document, kind, file, given, runner, names)
+        opened, skipped = prepared(document, kind, file, given, runner, names)
         for warning in opened.document.warnings:
             print(f"opparity: {printable(warning)}", file=sys.stderr)
         records = records_of(opened)
@@ -100,7 +97,7 @@ def verify(
         if folder:
             files.make_folder(folder)
         try:
-            found.extend(inspections_of(opened, runner, names, deaths))
+            found.extend(inspections_of(opened, runner, names))
         finally:  # the back ends that are done are reported, whatever ends the run
             seconds, is_complete = round(time.monotonic() - started, 3), len(found) == len(names)
             chained, results, values = results_of(records, found)
@@ -142,12 +139,12 @@ def prepared(
     given: Given,
     runner: Runner,
     names: Sequence[str],
-) -> tuple[Model, list[Skipped], Deaths]:
+) -> tuple[Model, list[Skipped]]:
     """The model with the layers that will be judged, and its other nodes."""
-    ask = partial(_first_answer, runner, names, deaths := Deaths())
+    ask = partial(_first_answer, runner, names)
     opened = opening.opened(document, kind, weights, given, ask, runner.settings.seed)
     opening.narrow(opened, runner.settings.precisions)
-    return opened, opening.set_aside(opened, bool(given)), deaths
+    return opened, opening.set_aside(opened, bool(given))
 
 
 def loaded_digest(model: Model) -> str:
@@ -181,18 +178,11 @@ def _backends(given: Sequence[str], dialect: str, path: Path) -> tuple[str, ...]
     return tuple(name for name in native if name in chosen)
 
 
-def _first_answer(
-    runner: Runner, names: Sequence[str], deaths: Deaths, program: Program
-) -> Sequence[Array]:
+def _first_answer(runner: Runner, names: Sequence[str], program: Program) -> Sequence[Array]:
     for runtime in map(runner.runtime, names):
         with contextlib.suppress(Unavailable, Unsupported):
-            run = partial(runtime.run, program, runs=1, **runtime.backend.unoptimised or {})
-            reply = run() if (first := run()).kind == "crash" else first
-            # A crash that repeats is left to the inspection, which can locate it.
-            if death := reply.first_try or (first.kind == "crash" != reply.kind and first.message):
-                deaths[runtime.backend.name] = death
-            if reply.runs:
-                return reply.runs[0]
+            if runs := runtime.insist(program, runs=1, **runtime.backend.unoptimised or {}).runs:
+                return runs[0]
     return ()
 
 
@@ -205,9 +195,7 @@ def records_of(model: Model) -> list[CaseRecord]:
     return records
 
 
-def inspections_of(
-    model: Model, runner: Runner, names: Sequence[str], deaths: Deaths
-) -> Iterator[Inspection]:
+def inspections_of(model: Model, runner: Runner, names: Sequence[str]) -> Iterator[Inspection]:
     install(runner, names)
     # Once it has freed a block this large, glibc stops asking the kernel for each temporary array.
     np.empty(31 << 20, np.uint8)
@@ -216,7 +204,6 @@ def inspections_of(
             runtime = runner.runtime(name)
             progress = partial(lambda name, text: status.show(f"{name}: {text}"), name)
             inspection = Inspection(model, runtime, runner.divergences(name), progress)
-            inspection.runs.deaths += [deaths[name]] if name in deaths else []
             inspection.run()
             runtime.close()
             yield inspection

@@ -5,13 +5,15 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from opparity.ops.binary import Mul
 from opparity.ops.conv import Conv
 from opparity.ops.conv_transpose import ConvTranspose
 from opparity.ops.data import DataSet, Random
-from opparity.ops.graphs.domains import PRODUCTS, is_restricted
+from opparity.ops.graphs.domains import LOCAL, PRODUCTS, is_restricted
 from opparity.ops.graphs.graph import Graph, Step
 from opparity.ops.graphs.walk import walk
 from opparity.ops.grid import Quantised
+from opparity.ops.rounding import PRECISIONS
 from opparity.ops.tensor import Array, held
 
 Values = dict[str, Array]
@@ -26,6 +28,8 @@ def graph_data(
     weights = _as_first_read(graph, stored - set(literals), "normal", generator("normal"), literals)
     rng = generator(dataset).spawn(1)[0]
     fed = _as_first_read(graph, set(graph.inputs) - stored, dataset, rng, weights | literals)
+    for name in filter(fed.__contains__, _masks(graph)):
+        fed[name] = np.asarray(rng.integers(2, size=fed[name].shape), fed[name].dtype)
     values = {**fed, **weights, **literals}
     if any(is_restricted(step.case) for step in graph.leaves):
         best = _undefined_share(graph, values)
@@ -37,6 +41,17 @@ def graph_data(
             ) < best:
                 best, values = share, other
     return [held(values[name], graph.tensors[name].dtype) for name in graph.inputs]
+
+
+def _masks(graph: Graph) -> list[str]:
+    """The values that come to be multiplied by the lowest float. Only 0 and 1 survive that."""
+    found: list[str] = []
+    for step in reversed(graph.leaves):
+        op, precision = step.case.op, PRECISIONS[step.case.precision]
+        hides = isinstance(op, Mul) and (op.scalar or 0) < -precision.largest / 2
+        if hides or (isinstance(op, LOCAL) and step.outputs[0] in found):
+            found += step.inputs
+    return found
 
 
 def _as_first_read(

@@ -34,7 +34,9 @@ from opparity.ops.tensor import NARROW, Array, DType
 
 RUNS = 4
 """The reruns of one batch: two of independent errors, one of an offset, and one of a gain."""
-BATCHES = 4
+GAINS = (1, 1, 3, 3, 1, 3, 1, 3)
+"""For each batch, how much its errors are magnified, and its result scaled back. That changes
+nothing where they are small, and else brings out the rare large effects that few reruns miss."""
 DEVIATIONS = 3
 """A step's own bound is so many standard deviations of its error; twice as many if it is narrow."""
 STORING = 0.6
@@ -69,22 +71,22 @@ class Typical:
 
     def __iter__(self) -> Iterator[list[Expected]]:
         """After each batch: the outputs, with each element's largest error so far as its bound."""
-        for batch in range(BATCHES):
+        for batch, gain in enumerate(GAINS):
             if batch == len(self._envelopes):
-                found = list(map(_envelope, self._walked(Batch(batch))))
+                found = [_envelope(y, gain) for y in self._walked(Batch(batch))]
                 for at, earlier in enumerate(self._envelopes[-1] if batch else ()):
                     found[at] = Expected(earlier.value, np.maximum(earlier.error, found[at].error))
                 self._envelopes.append(found)
             yield self._envelopes[batch]
 
 
-def _envelope(y: Carried) -> Expected:
+def _envelope(y: Carried, gain: int) -> Expected:
     largest = y.bound
     with np.errstate(all="ignore"):
         for run in y.runs:
             is_same = (run == y.value) | ((run != run) & (y.value != y.value))
             gap = np.nan_to_num(np.abs(run - 1.0 * y.value), nan=np.inf, posinf=np.inf)
-            largest = np.maximum(largest, np.where(is_same, 0, gap))
+            largest = np.maximum(largest, np.where(is_same, 0, gap / gain))
     return Expected(y.value, largest)
 
 
@@ -92,7 +94,7 @@ class Batch:
     """Takes each step of a walk `RUNS` times more, with an error of the size of its rounding."""
 
     def __init__(self, number: int) -> None:
-        self._rng = np.random.default_rng(number)
+        self._rng, self._gain = np.random.default_rng(number), GAINS[number]
 
     def __call__(
         self, case: Case, operands: Sequence[Carried], results: list[Carried], widen: Widen | None
@@ -211,6 +213,7 @@ class Batch:
             steps = np.ceil(deviation) * signs
             limits = ends(y.dtype) if is_whole(y) else (0, 1)
             return np.where(steps == 0, y, np.clip(y + steps, *limits).astype(y.dtype))
+        deviation = self._gain * deviation
         if way < 2:
             return np.asarray(y + deviation * self._rng.standard_normal(y.shape, np.float32))
         shared = self._rng.choice([-1.5, 1.5]) * deviation

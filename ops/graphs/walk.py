@@ -165,8 +165,9 @@ def _take(
                 strays = strays | np.isinf(x.bound)
     elif not all(x.defined for x in operands) and outputs[0].dtype.kind != "f":
         strays = True
+    masked = _masked(case, values, outputs[0]) if isinstance(op, MASKING) else False
     if not bounds:
-        return [_checked(y, None, None, strays, top) for y in outputs]
+        return [_checked(y, None, None, strays, top, masked) for y in outputs]
 
     # Optimisers fold and reassociate linear steps, so these may round terms that would cancel.
     terms, sizes, is_elementwise = values, None, isinstance(op, ELEMENTWISE)
@@ -190,7 +191,19 @@ def _take(
             share, passed_on = 1, [more - e for more, e in zip(passed_on, own, strict=True)]
         errors = [_plus(e, share * more) for e, more in zip(errors, passed_on, strict=True)]
     sized = [None] * len(outputs) if sizes is None else as_list(sizes)
-    return [_checked(*each, strays, top) for each in zip(outputs, errors, sized, strict=True)]
+    return [
+        _checked(*each, strays, top, masked) for each in zip(outputs, errors, sized, strict=True)
+    ]
+
+
+def _masked(case: Case, values: Sequence[Array], y: Array) -> Array | bool:
+    """Where the lowest float hides a key. Rounding or a second mask may take it to -inf."""
+    lowest = -0.98 * in_force().largest
+    if y.dtype.kind != "f" or not np.fmin.reduce(y, None, initial=0) <= lowest:
+        return False
+    scalar = getattr(case.op, "scalar", None) or 0
+    has_mask = scalar <= lowest or any((x <= lowest).any() for x in values if x.dtype.kind == "f")
+    return has_mask and np.asarray((y <= lowest) & (y >= 3 * lowest))
 
 
 def _cast_to_infinity(op: Cast, x: Carried) -> Array:
@@ -248,6 +261,7 @@ def _checked(
     size: Array | None,
     strays: Array | bool,
     top: float = LARGEST,
+    masked: Array | bool = False,
 ) -> Carried:
     """Marks the elements of which nothing can be demanded."""
     reach = np.abs(value, dtype=np.float64) if size is None else size
@@ -259,4 +273,4 @@ def _checked(
     largest = top if in_force() is FLOAT32 else min(LARGEST, in_force().largest)
     if reach.max(initial=0) <= largest and not np.any(strays):
         return Carried(value, error, size)
-    return undefined_where(Carried(value, error, size), ~(reach <= largest) | strays)
+    return undefined_where(Carried(value, error, size), ~((reach <= largest) | masked) | strays)

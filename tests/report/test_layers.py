@@ -35,8 +35,8 @@ def problems(made):
         (passes(A), "right", "", 0),
         (passes(A, composed=True), "right", "composed", 0),
         (passes(A, allowances=("winograd",)), "right", "the allowance winograd", 0),
-        (passes(A, unjudged=0.6), "right", "too wide to judge 60% of the output", 0),
-        (passes(A, unjudged=1.0), "untested", "too wide to judge any element", 4),
+        (passes(A, unjudged=0.6), "right", "60% of the output could not be judged", 0),
+        (passes(A, unjudged=1.0), "untested", "no element could be judged", 4),
         (passes(A, "unsupported", detail="no such layer"), "untested", "no such layer", 4),
         (passes(A, "error", detail="Traceback\nKeyError: 1"), "untested", "KeyError", 3),
         (diverges(A), "wrong", "wrong values", 1),
@@ -98,7 +98,9 @@ def test_a_chain_that_says_nothing_is_counted_and_blames_nobody():
     made = checked([*LAYERS, AB, ABC], [passes(AB, "unsupported"), passes(ABC, unjudged=0.7)])
     assert (set(statuses(made)), outcomes.status(made)) == ({"right"}, 0)
     assert "torch: 1 of 2 chains judged" in conclusion(made, None, verbose=True)
-    assert "too wide to judge much of the output, up to 70%" in conclusion(made, None, verbose=True)
+    assert "much of the output could not be judged, up to 70%" in conclusion(
+        made, None, verbose=True
+    )
 
 
 JOINED, OPEN = chain("a-b"), layer("a", unspecified="either size")

@@ -28,6 +28,9 @@ def runner():
     [
         on("caffe", INPUT + POOL.format("kernel_size: 2")),
         on("caffe", OLD),
+        on("caffe", "\ufeffMy net\r\n" + INPUT + POOL.format("kernel_size: 2") + "\nThanks"),
+        on("caffe", "My net\n" + INPUT + POOL.format("ceil_mode: false"), 3, "ceil_mode (line 4)"),
+        on("ncnn", "\ufeffMy net:\n" + PARAM.format("TanH t 1 1 x y")),
         on("caffe", INPUT + RELU6.format("include { phase: TRAIN }")),
         on("caffe", INPUT + RELU6.format(""), 2, "no layer type ReLU6 (line 2)"),
         on("caffe", INPUT + POOL.format("ceil_mode: false"), 2, "no field ceil_mode (line 3)"),
@@ -42,8 +45,6 @@ def runner():
         on("ncnn", PARAM.format("Softmax s 1 1 x y 0=1"), 4, "Softmax's field 0=1 (line 4)"),
         on("ncnn", PARAM.format("F.mish m 1 1 x y"), 4, "no layer F.mish"),
         on("ncnn", PARAM.format("Split s 1 2 x y w"), 2, "3 blobs, but the layers give 4"),
-        on("ncnn", "My net:\n" + PARAM.format("TanH t 1 1 x y"), 3, "no other text"),
-        on("ncnn", "\ufeff" + PARAM.format("TanH t 1 1 x y"), 1, "byte order mark"),
         on("ncnn", INPUT + RELU6.format("")),
     ],
 )

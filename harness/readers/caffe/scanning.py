@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from opparity.harness.formats.prototxt.syntax import GAP, STRING, Field, Malformed, Message, Parser
 
@@ -47,20 +48,29 @@ def upgraded_type(legacy: str) -> str:
     )
 
 
-def scan(text: str, nesting: int) -> Message:
+@dataclass
+class Net(Message):
+    text_of_fields: str = ""
+    """The file without what stands above and below the net. Each line keeps its number."""
+
+
+def scan(text: str, nesting: int) -> Net:
     """The net's fields. Other lines between them are passed over, as a web page's would be."""
-    parser, net = Parser(text, nesting), Message()
+    parser, net = Parser(text, nesting), Net()
     strays: list[Field] = []
+    first = end = 0
     while True:
         blanks = BLANKS.match(text, parser.position)
         assert blanks
         parser.position = start = blanks.end()
         if start == len(text):
+            net.text_of_fields = "\n" * text.count("\n", 0, first) + text[first:end]
             return net
         if NET_FIELD.match(text, start) or (net.fields and MISSPELT_LAYER.match(text, start)):
             # What looks like a field is one only if the net goes on after it.
+            first = first if net.fields else start
             net.fields += strays + parser.field()
-            strays = []
+            strays, end = [], parser.position
         elif net.fields and LAYER_FIELD.match(text, start):
             raise Malformed(parser.line, "this field is outside any layer; check the braces")
         elif CUT_SHORT.match(text, start):

@@ -133,7 +133,7 @@ function resultPart(result) {
     result.layer && element(`p.notice${result.fails ? ".bad" : ""}`, result.layer),
     result.stale?.map(stale),
     isPartlyJudged(result) &&
-      element("p.notice", `The bound was too wide to judge ${percent(result.unjudged)} of the output.`),
+      element("p.notice", `${percent(result.unjudged)} of the output could not be judged.`),
     result.item.steps && stepsPart(result.item, result),
     result.findings?.map(findingCard) ?? [
       facts([

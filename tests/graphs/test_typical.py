@@ -1,0 +1,112 @@
+"""The second yardstick admits honest arithmetic in any order, and little more."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+
+from opparity.harness.judging.attempt import Sample
+from opparity.ops.attention import Attention
+from opparity.ops.case import Case
+from opparity.ops.graphs.sketch import Sketch
+from opparity.ops.matmul import Matmul
+from opparity.ops.oracle import too_wide
+from opparity.ops.quantize import Dequantize, Quantize
+from opparity.ops.reduce import ReduceSum
+from opparity.ops.softmax import Softmax
+from opparity.ops.tensor import held, typed
+from opparity.ops.unary import Exp
+
+TERMS = 2048
+
+
+def alone(op, *values):
+    sample = Sample.of(Case.of(op, [x.shape for x in values]), "normal", values)
+    return dataclasses.replace(sample, is_part=True)
+
+
+def in_order(terms):
+    """The last axis, added one term after another: the least accurate of the honest orders."""
+    return np.cumsum(terms, -1, np.float32)[..., -1]
+
+
+def factors(kind, seed=0):
+    rng = np.random.default_rng(seed)
+    a, b = rng.standard_normal((8, TERMS)), rng.standard_normal((TERMS, 16))
+    signs = np.where(np.arange(TERMS) < TERMS // 2, 1, -1)[:, None]
+    pairs = {
+        "normal": (a, b),
+        "one sign": (np.abs(a), np.abs(b)),
+        "flat": (0 * a + 0.1, 0 * b + 0.7),
+        "up and down": (np.abs(a), np.abs(b) * signs),
+        "outlier": (a * np.where(np.arange(TERMS) == 0, 1e3, 1), b),
+    }
+    return [x.astype(np.float32) for x in pairs[kind]]
+
+
+@pytest.mark.parametrize("kind", ["normal", "one sign", "flat", "up and down", "outlier"])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_product_may_be_summed_in_order(kind, seed):
+    a, b = factors(kind, seed)
+    assert not alone(Matmul(), a, b).judge([in_order(a[:, None] * b.T)]).problem
+
+
+@pytest.mark.parametrize("row", [np.zeros(TERMS), np.where(np.arange(TERMS), -16.7, 0)])
+def test_equal_or_tiny_terms_may_all_round_one_way(row):
+    x = np.tile(row, (4, 1)).astype(np.float32)
+    powers = np.exp(x) * np.float32(0.7)
+    assert not alone(Softmax(1), x).judge([powers / in_order(powers)[:, None]]).problem
+
+
+@pytest.mark.parametrize("where", [np.s_[:], np.s_[3], np.s_[:, 5]])
+def test_an_error_within_the_bound_is_caught_in_the_whole_or_in_a_slice(where):
+    a, b = factors("normal")
+    sample, y = alone(Matmul(), a, b), a @ b
+    y[where] *= np.float32(1 + 4e-5)
+    assert not dataclasses.replace(sample, is_part=False).judge([y]).problem
+    assert sample.judge([y]).yardstick == "typical"
+    assert sample.judge([y]).share > 1
+
+
+@pytest.mark.parametrize(("dtype", "error"), [("float16", 1e-2), ("bfloat16", 1e-1)])
+def test_the_scale_of_attention_is_judged_in_a_narrow_type(dtype, error):
+    sample = Sample.generated(
+        Case.of(Attention(), typed(dtype, *[(1, 2, 64, 64)] * 3)), "normal", 0
+    )
+    q, k, v = (x.astype(float) for x in sample.values)
+    assert not sample.judge([held(Attention().reference(q, k, v), dtype)]).problem
+    assert sample.judge([held(Attention().reference(q * (1 + error), k, v), dtype)]).problem
+
+
+def test_a_deep_chain_is_judged_though_its_bound_is_too_wide():
+    g = Sketch()
+    y = g.input(4, 32)
+    for _ in range(12):
+        y = y.then(Matmul(), g.weight(32, 32)) * 0.18
+    sample = Sample.generated(g.case(y), "normal", 0)
+    assert (too_wide(sample.expected), sample.unjudged) == (1, 0)
+    right = sample.expected[0].value
+    assert not sample.judge([right.astype(np.float32)]).problem
+    assert sample.judge([(right * 1.0001).astype(np.float32)]).problem
+
+
+def test_every_tie_of_a_quantiser_may_fall_either_way():
+    g = Sketch()
+    scale, zero = g.constant(0.1), g.constant(0, "int8")
+    case = g.case(
+        (g.input(4096) * 0.1).then(Quantize(to="int8"), scale, zero).then(Dequantize(), scale, zero)
+    )
+    x = np.resize(np.arange(100, dtype=np.float32) + 0.5, 4096)
+    sample = Sample.of(case, "normal", [x, *case.op.literals().values()])
+    for side in (np.floor, np.ceil):
+        assert not sample.judge([side(x) * np.float32(0.1)]).problem
+
+
+def test_a_quotient_of_values_that_underflow_is_not_judged():
+    g = Sketch()
+    powers = g.input(2, 3).then(Exp())
+    case = g.case(powers / powers.then(ReduceSum((1,), keepdims=True)))
+    x = np.array([[-200, -201, -202], [0, 1, 2]], np.float32)
+    with np.errstate(all="ignore"):
+        y = np.exp(x) / np.exp(x).sum(1, keepdims=True)
+    assert not Sample.of(case, "normal", [x]).judge([y]).problem
