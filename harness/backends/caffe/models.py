@@ -19,7 +19,7 @@ from opparity.ops.oracle import Expected
 from opparity.ops.rounding import U
 
 VIEWS = ("reshape", "flatten", "unsqueeze")
-POWERS = {"neg": {"scale": -1}, "sqrt": {"power": 0.5}, "power": {}}
+POWERS: dict[str, dict[str, float]] = {"neg": {"scale": -1}, "sqrt": {"power": 0.5}, "power": {}}
 NEURONS = ("dropout", "elu", "exp", "log", "relu", "sigmoid", "tanh", *POWERS)
 OVERWRITING = ("prelu", "scale", "bias_add", "batch_norm")
 """Those that work in place and keep a copy of what their own gradient needs."""

@@ -22,7 +22,7 @@ def same_lower_floored(c: Computation) -> list[Expected]:
     total = (extents // op.strides - 1) * op.strides + reach - extents
     before, after = total - total // 2, total // 2
     kept = map(slice, np.maximum(-before, 0), extents + np.minimum(after, 0))
-    x, pads = x[(..., *kept)], np.maximum([*before, *after], 0)
+    x, pads = x[(slice(None), slice(None), *kept)], np.maximum([*before, *after], 0)
     tensor = dataclasses.replace(c.case.inputs[0], shape=x.shape)
     return expect(Case.of(dataclasses.replace(op, pads=tuple(pads.tolist())), [tensor]), [x])
 

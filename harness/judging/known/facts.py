@@ -94,7 +94,8 @@ def of_values(case: Case, sample: Sample) -> Facts:
 
 def _magnitude(x: Array) -> float:
     finite = np.asarray(x)[np.isfinite(x)]
-    return max(abs(finite.min(initial=0).item()), abs(finite.max(initial=0).item()))
+    ends: list[float] = [finite.min(initial=0).item(), finite.max(initial=0).item()]
+    return max(map(abs, ends))
 
 
 def bindings(leaves: Sequence[Step], choices: Sequence[Sequence[str]]) -> Iterator[list[Step]]:

@@ -68,8 +68,8 @@ class Predictor:
                 wrong = self._outputs(case, operands, usual, own)
                 for name, y, other in zip(step.outputs, usual, wrong, strict=True):
                     # The usual bound stands for the error that the step inherits.
-                    fits = y.bound is not None and y.value.shape == other.value.shape
-                    found[name] = _carried(other.widened(y.bound if fits else 0.0))
+                    inherited = y.bound if y.value.shape == other.value.shape else None
+                    found[name] = _carried(other.widened(0.0 if inherited is None else inherited))
             carried |= found
         return [Expected(carried[name].value, carried[name].error) for name in graph.outputs]
 
@@ -81,8 +81,9 @@ class Predictor:
             given = list(map(np.asarray, predicate.value(self.model.operands, names)))
             other = self._other(case, given or values, names)
             operands = (given or values)[: len(other.inputs)]
-            dataset = "normal" if all(np.isfinite(x).all() for x in operands) else "special"
-            wrong = widened(self.allowances, other, operands, expect(other, operands, dataset))
+            is_finite = all(np.isfinite(x).all() for x in operands)
+            wrong = expect(other, operands, "normal" if is_finite else "special")
+            wrong = widened(self.allowances, other, operands, wrong)
         return self._finished(
             Computation(case, values, wrong, names, self.bound_steps), right, case.outputs
         )
