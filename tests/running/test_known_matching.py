@@ -341,3 +341,11 @@ def test_the_documented_example_of_a_model_loads(tmp_path):
     (tmp_path / "known.toml").write_text(re.findall(r"```toml\n(.*?)```", page, re.DOTALL)[2])
     [divergence] = known.load(tmp_path / "known.toml")
     assert divergence.entry.models[0].inputs
+
+
+def test_a_ceiling_that_has_become_a_model_keeps_its_name(entry):
+    assert entry(ceiling="halved").explains(giving(lambda y, x: y / 2))
+    lrn = {"op": "lrn", "attrs": {"size": 1, "k": 2.0}, "inputs": [[1, 2, 3]]}
+    former = entry(ops=["lrn"], ceiling="k-of-one", witness=lrn)
+    assert former.explains(giving(lambda y, x: x / (1 + x * x) ** 0.75, lrn))
+    assert not former.explains(giving(lambda y, x: x, lrn))

@@ -25,6 +25,17 @@ HEADER = r"[ \t]*\[\[\s*divergence\s*\]\]"
 KEYS = {key for table in (KnownFile, Entry, Model, Witness) for key in table.__struct_fields__}
 MALFORMED = (OutOfScope, msgspec.ValidationError, SyntaxError, re.error, InvalidSpecifier)
 
+FORMER_CEILINGS = {
+    "added-epsilon": Model(attrs={"guard": "add", "epsilon": 2.0**-23}),
+    "k-of-one": Model(attrs={"k": 1.0}),
+    "one-sample": Model(attrs={"samples": 1}),
+    "scale-of-extents": Model(attrs={"scales": [], "sizes": "=outputs[0][2:]"}),
+    "whole-k": Model(attrs={"k": "=floor(k)"}),
+    "whole-kernel": Model(attrs={"divisor": "kernel"}),
+    "whole-kernel-in-graph": Model(step=1, attrs={"divisor": "kernel"}),
+}
+"""Users' files may name these ceilings, which have become models."""
+
 
 def load(path: Path, owner: Backend | None = None) -> list[Divergence]:
     """`owner` is the back end that the file belongs to; in a user's, each entry names its own."""
@@ -84,6 +95,9 @@ def _checked(entry: Entry, owner: Backend | None, place: str) -> Divergence:
     backend = record.name if record else entry.backend
     if backend is None:
         raise BadInput(f"{place}: {entry.id} names no `backend`")
+    if record and isinstance(name := entry.ceiling, str) and name not in record.ceilings:
+        model = Model(name=name) if name in record.models else FORMER_CEILINGS.get(name)
+        entry = msgspec.structs.replace(entry, ceiling=None, model=model) if model else entry
     try:
         for problem in _contradictions(entry, record):
             raise BadInput(f"{place}: {problem}")
