@@ -244,7 +244,7 @@ class Inspection:
         return judged
 
     def _is_spoilt(self, cone: Sequence[int], seen: Values) -> bool:
-        """Whether it reads a NaN that a wrong layer has made, and that no right model would hold."""
+        """Whether it reads a NaN that comes from a layer which is known to be wrong."""
         reads = {v for index in cone for v in self.model.layers[index].reads if v and v in seen}
         with_nan = (value for value in reads if np.isnan(seen[value] * 1.0).any())
         return any(not self.ledger.blamed.isdisjoint(self.windows.cone_of(v)) for v in with_nan)
