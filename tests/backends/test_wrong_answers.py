@@ -2,10 +2,12 @@
 
 from pathlib import Path
 
+import onnx
 import pytest
 from commands import opparity, results
 
 from opparity.harness.backend import backends
+from opparity.harness.basics import machine
 from opparity.harness.judging import known
 from opparity.harness.judging.attempt import Sample
 from opparity.harness.judging.witness import unhindered
@@ -23,13 +25,26 @@ from opparity.ops.unary import Exp
 FAULTS = Path(__file__).parent / "value_faults"
 
 
+def causes(folder):
+    return {f["known"] and f["known"]["id"] for r in results(folder) for f in r["findings"]}
+
+
 @pytest.mark.runtime("openvino")
 def test_verify_gives_the_cause_that_check_gives(tmp_path):
     for command in (["check"], ["verify", "--inputs", FAULTS / "int32-div.npz"]):
         folder = tmp_path / command[0]
         opparity(*command, "--backend", "openvino", "--report", folder, FAULTS / "int32-div.onnx")
-        causes = {f["known"] and f["known"]["id"] for r in results(folder) for f in r["findings"]}
-        assert causes == {"int32-through-float32"}
+        assert causes(folder) == {"int32-through-float32"}
+
+
+@pytest.mark.runtime("openvino")
+@pytest.mark.skipif("sse4" not in machine.instruction_sets(), reason="needs x86")
+def test_a_model_that_feeds_the_right_factor_has_the_small_product(tmp_path):
+    text = "g (float[2,2] a, float[2,2] b) => (float[2,2] y) { y = MatMul(a, b) }"
+    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> {text}')
+    onnx.save(model, path := tmp_path / "product.onnx")
+    opparity("check", path, "--backend", "openvino", "--isa", "sse4", "--report", tmp_path / "r")
+    assert causes(tmp_path / "r") == {"small-product-overwrites-its-factor"}
 
 
 def softmax_that_shows_its_powers():
