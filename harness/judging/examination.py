@@ -2,7 +2,7 @@
 
 import dataclasses
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from opparity.harness.dialects.dialect import Program, Unsupported
 from opparity.harness.judging import trials
@@ -16,7 +16,7 @@ from opparity.harness.judging.attempt import (
 )
 from opparity.harness.judging.backward import Backlog, Backward
 from opparity.harness.judging.known import Divergence
-from opparity.harness.judging.reduction import reduced
+from opparity.harness.judging.reduction import failing_parts
 from opparity.harness.judging.results import Result
 from opparity.harness.judging.shapes import attempt_shapes
 from opparity.harness.judging.tally import Tally, verdict_of
@@ -113,7 +113,8 @@ class Examination:
                 self._drop(variant, str(reason))
                 continue
             self._may_have_overrun |= any(d.may_occur_in(tried) for d in self._overruns)
-            steps, part = self._reduced(tried)
+            parts = self._parts(tried)
+            steps, part = next(parts)
             if lacks_dtype(part, self.runtime):
                 self._drop(variant, f"it has no kernel for the dtype: {part.judgement.problem}")
                 continue
@@ -122,7 +123,8 @@ class Examination:
             attempts.append(dataclasses.replace(tried, outputs=()))
             if tried.verdict == "pass":
                 continue
-            self._record(tried, steps, part)
+            for each in ((steps, part), *parts):
+                self._record(tried, *each)
             if sample.dataset == "normal":
                 self._wrong_on_normal.add(variant)
             if tried.verdict == "timeout":
@@ -147,7 +149,7 @@ class Examination:
             self._tally.count(tried)
             self._hearing.note(tried)
             if tried.verdict != "pass":
-                self._record(tried, *self._reduced(tried))
+                self._record(tried, *next(self._parts(tried)))
 
     def _program(self, variant: Variant, sample: Sample, program: Program | None) -> Program:
         """Lowering a small case costs more than running it, so the last program is fed anew."""
@@ -159,12 +161,12 @@ class Examination:
             self._last[variant] = program, sample.values
         return program
 
-    def _reduced(self, tried: Attempt) -> tuple[tuple[int, ...], Attempt]:
+    def _parts(self, tried: Attempt) -> Iterator[tuple[tuple[int, ...], Attempt]]:
         """A graph answers with its fewest failing steps, so that a cause is matched to those."""
         is_final = tried.verdict == "pass" or lacks_dtype(tried, self.runtime)
         if is_final or self.case.op.name != GRAPH:
-            return (), tried
-        return reduced(tried, self.runtime)
+            return iter([((), tried)])
+        return failing_parts(tried, self.runtime)
 
     def _record(self, failed: Attempt, steps: tuple[int, ...], part: Attempt) -> None:
         part = blame_optimiser(part, self.runtime)

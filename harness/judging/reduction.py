@@ -1,15 +1,18 @@
 """Reducing a graph that fails to the fewest of its steps that still do."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+
+import numpy as np
 
 from opparity.harness.dialects.dialect import PLAIN, Spelling, Unsupported
 from opparity.harness.dialects.trial import LAYOUTS
 from opparity.harness.judging.attempt import Attempt, Sample, Variant
 from opparity.harness.judging.shapes import attempt_shapes
 from opparity.harness.runtimes.runtime import Runtime
+from opparity.ops.graphs.domains import is_restricted
 from opparity.ops.graphs.graph import Graph
-from opparity.ops.graphs.sketch import cut
-from opparity.ops.graphs.walk import walk
+from opparity.ops.graphs.sketch import as_graph, cut
+from opparity.ops.graphs.walk import LARGEST, walk
 from opparity.ops.oracle import expect
 from opparity.ops.tensor import held
 
@@ -42,10 +45,32 @@ class Parts:
         return sample, Variant(str(spelling), self._variant.weights)
 
 
-def reduced(failed: Attempt, runtime: Runtime) -> tuple[tuple[int, ...], Attempt]:
-    """The steps, and their attempt. A step that fails alone is preferred to all others."""
+def failing_parts(failed: Attempt, runtime: Runtime) -> Iterator[tuple[tuple[int, ...], Attempt]]:
+    """The fewest steps of each fault, and their attempt.
+
+    Wrong values hide each other, so the other steps run again without those that are found.
+    """
     parts = Parts(failed.sample.resized_from or failed.sample, failed.variant)
-    kept = tuple(range(len(parts.graph.steps)))
+    left = tuple(range(len(parts.graph.steps)))
+    while True:
+        steps, part = _reduced(parts, left, failed, runtime)
+        yield steps, part
+        left = tuple(step for step in left if step not in steps)
+        if not left or failed.verdict != "mismatch":
+            return
+        try:
+            sample, variant = parts.of(left)
+            failed = attempt_shapes(sample, variant, variant.lower(sample, runtime), runtime)
+        except Unsupported:
+            return
+        if failed.verdict != "mismatch":
+            return
+
+
+def _reduced(
+    parts: Parts, kept: tuple[int, ...], failed: Attempt, runtime: Runtime
+) -> tuple[tuple[int, ...], Attempt]:
+    """A step that fails alone is preferred to all others."""
     if failed.verdict == "timeout" or len(kept) == 1:
         return kept, failed
 
@@ -63,7 +88,7 @@ def reduced(failed: Attempt, runtime: Runtime) -> tuple[tuple[int, ...], Attempt
     for step in kept:
         if alone := try_only((step,)) or (is_layout and try_only((step,), is_plain=True)):
             is_nested = isinstance(alone.sample.case.op, Graph)
-            return (step,), reduced(alone, runtime)[1] if is_nested else alone
+            return (step,), next(failing_parts(alone, runtime))[1] if is_nested else alone
     smallest, needed = failed, set[int]()
     while len(kept) > 2 and (doubtful := [step for step in kept if step not in needed]):
         rest = tuple(step for step in kept if step != doubtful[-1])
@@ -75,5 +100,19 @@ def reduced(failed: Attempt, runtime: Runtime) -> tuple[tuple[int, ...], Attempt
 
 
 def _accounts_for(part: Attempt, whole: Attempt) -> bool:
-    """A wrong shape or dtype can make a later step refuse or crash; wrong values cannot."""
+    """A wrong shape or dtype can make a later step refuse or crash; wrong values cannot.
+
+    Nor can ordinary numbers turn into a NaN, unless they leave a later step's domain.
+    """
+    if part.judgement.kind == "values" and _has_stray_nan(whole):
+        is_wild = not all((np.abs(y, dtype=float) < LARGEST).all() for y in part.outputs)
+        return is_wild or any(is_restricted(s.case) for s in as_graph(whole.sample.case).leaves)
     return part.verdict == whole.verdict or part.judgement.kind in ("count", "dtype", "shape")
+
+
+def _has_stray_nan(failed: Attempt) -> bool:
+    pairs = zip(failed.outputs, failed.sample.expected, strict=False)
+    return failed.judgement.kind == "values" and any(
+        y.shape == right.value.shape and ((y != y) & np.isfinite(right.value + right.error)).any()
+        for y, right in pairs
+    )

@@ -38,7 +38,7 @@ class Tally:
     def record(self, finding: Finding, causes: Sequence[Cause | None]) -> None:
         """Keeps one for each spelling and cause: the first, unless a later has ordinary data."""
         for cause in causes or [None]:
-            key = finding.spelling, finding.verdict, finding.gradient, cause
+            key = finding.spelling, finding.verdict, finding.gradient, finding.steps, cause
             earlier = self.findings.get(key)
             if earlier is None or (earlier.is_extreme and not finding.is_extreme):
                 self.findings[key] = dataclasses.replace(finding, known=cause)

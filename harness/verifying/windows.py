@@ -14,7 +14,7 @@ from opparity.ops.case import Case
 from opparity.ops.embed import Embed
 from opparity.ops.graphs.domains import indices_fit
 from opparity.ops.graphs.sketch import as_graph
-from opparity.ops.graphs.typical import Batch, Typical, least_error
+from opparity.ops.graphs.typical import Batch, Typical
 from opparity.ops.graphs.walk import (
     SMALL_INTEGER,
     Carried,
@@ -155,8 +155,8 @@ class Windows:
     def with_copies(self, cone: Sequence[int], seen: Values, blamed: Container[int]) -> Given:
         """For a runtime that keeps a rewrite, and computes an exposed value beside it.
 
-        The window then reads a copy, which is as far from the exposed value as that is from the
-        right one, and no farther.
+        The window then reads a copy, which may lack the exposed value's own error, or its last
+        rounding.
         """
         reads = {value for index in cone for value in self.model.layers[index].reads if value}
         given: dict[int, Array | Carried] = dict(seen)
@@ -164,13 +164,10 @@ class Windows:
             right = self.computed([value], seen, rerun=Batch(0)).get(value)
             if right and not any(index in blamed for index in self.cone_of(value, seen)):
                 own = _carried(seen[value], tensor := self.tensor(value))
+                stored = PRECISIONS[tensor.dtype].roundoff if tensor.dtype in NARROW else 0.0
                 with np.errstate(all="ignore"):
-                    gap = np.nan_to_num(np.abs(own.value - 1.0 * right.value), posinf=0)
-                    stored = (
-                        least_error(tensor.dtype) * np.abs(own.value) * (tensor.dtype in NARROW)
-                    )
-                if tensor.is_float and gap.size:
-                    gap = gap + 2 * np.sqrt(np.square(gap).mean()) + np.nan_to_num(stored, posinf=0)
+                    gap = np.fmax(np.abs(own.value - 1.0 * right.value), stored * np.abs(own.value))
+                gap = np.nan_to_num(gap, posinf=0)
                 given[value] = Carried(own.value, gap, right.size if right.defined else None)
         return given
 

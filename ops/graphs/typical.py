@@ -127,7 +127,8 @@ class Batch:
 
     def _runs(self, case: Case, x: Carried) -> Sequence[Array]:
         """An operand in each rerun."""
-        runs = x.runs or [self._moved(x.value, x.error, way) for way in range(RUNS)]
+        deviation = None if x.error is None else x.error / 2
+        runs = x.runs or [self._moved(x.value, deviation, way) for way in range(RUNS)]
         if x.value.dtype.kind == "f" and getattr(case.op, "indices", False):
             # No specification says which of two equal maxima an index points to.
             runs = [self._moved(run, U * np.abs(run) + TINY, 0) for run in runs]

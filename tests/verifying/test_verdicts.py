@@ -13,6 +13,11 @@ from onnx_models import model, node
 
 import opparity
 from opparity.harness.backend import backends
+from opparity.harness.running.runner import Runner
+from opparity.ops.graphs.sketch import Sketch
+from opparity.ops.matmul import Matmul
+from opparity.ops.reshaping import Permute
+from opparity.ops.smooth import Tanh
 
 FILES = Path(__file__).parent / "onnx_faults"
 pytestmark = pytest.mark.runtime("onnxruntime")
@@ -228,3 +233,21 @@ def test_attention_in_float16_is_judged_in_place_despite_the_lowest_mask(tmp_pat
     (name,) = (each.name for each in sample.graph.node if each.op_type == "Softmax")
     with deep.injected(planted.fault_at(sample, name, planted.FUSED, 3e-2)):
         assert name in deep.named(verified(sample, tmp_path, deep.inputs_of(sample)))
+
+
+@pytest.mark.parametrize("way", [planted.ALWAYS, planted.FUSED])
+def test_a_known_fault_of_a_graph_excuses_no_nan_of_another_step(way):
+    def spoil(graph):
+        for each in [each for each in graph.node if each.op_type == "Tanh"]:
+            each.name = "tanh"
+            planted.Fault("tanh", None, way, np.nan)(graph)
+
+    g = Sketch()
+    pooled = g.input(4, 4).then(Permute((1, 0))).then(Matmul(), g.weight(4))
+    case = g.case(-pooled.then(Tanh()))
+    with Runner() as runner:
+        (honest,) = runner.run(case, ["onnxruntime"])
+        with deep.injected(spoil):
+            (spoilt,) = runner.run(case, ["onnxruntime"])
+    assert (honest.verdict, honest.known) == ("mismatch", True)
+    assert (spoilt.verdict, spoilt.known) == ("mismatch", False)
