@@ -16,9 +16,10 @@ from opparity.harness.basics.errors import BadInput, OpparityError
 from opparity.harness.dialects.dialect import Dialect, Weights
 from opparity.harness.environments.environment import Environment
 from opparity.ops.case import Case
-from opparity.ops.graphs.graph import Graph, Step
+from opparity.ops.graphs.graph import Graph
+from opparity.ops.graphs.step import Step
 from opparity.ops.graphs.walk import Widen
-from opparity.ops.oracle import Expected, expect_of_graph
+from opparity.ops.oracle.expected import Expected, expect_of_graph
 from opparity.ops.tensor import Array, DTypes
 
 DEFAULT_BACKENDS = ("caffe", "relay", "relay-caffe")

@@ -2,16 +2,14 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from opparity.ops.binary import Pow
+from opparity.ops.binary.scale import affine, aligned
 from opparity.ops.data import DataSet, Random
 from opparity.ops.draws import Draws
-from opparity.ops.operator import Example, Operator, at_most_an_empty_batch
-from opparity.ops.scale import affine, aligned
-from opparity.ops.standardise import (
+from opparity.ops.norms.standardise import (
     hard_statistics,
     measured_bound,
     moments,
@@ -19,6 +17,7 @@ from opparity.ops.standardise import (
     standardised,
     stored_bound,
 )
+from opparity.ops.operator import Example, Operator, Value, at_most_an_empty_batch
 from opparity.ops.tensor import (
     Array,
     Tensor,
@@ -28,9 +27,6 @@ from opparity.ops.tensor import (
     require_float32,
     require_scope,
 )
-
-if TYPE_CHECKING:
-    from opparity.ops.graphs.sketch import Value
 
 FRESH = {"scale": 1.0, "bias": 0.0, "mean": 0.0, "variance": 1.0}
 
@@ -94,7 +90,7 @@ class BatchNorm(Operator):
     def auxiliary(self, inputs: Tensors) -> Iterable[int]:
         return () if self.training else range(len(inputs) - 2, len(inputs))
 
-    def decomposed(self, *inputs: "Value") -> "Value":
+    def decomposed(self, *inputs: Value) -> Value:
         x, *given = inputs
         named = dict(zip(self.parameters, given, strict=True))
         if self.training:

@@ -3,15 +3,11 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from opparity.ops.draws import Draws
-from opparity.ops.operator import Example, Operator
+from opparity.ops.operator import Example, Operator, Value
 from opparity.ops.reshaping import Permute
 from opparity.ops.tensor import Array, Tensor, Tensors, require, require_count, require_scope
-
-if TYPE_CHECKING:
-    from opparity.ops.graphs.sketch import Value
 
 
 @dataclass(frozen=True)
@@ -48,7 +44,7 @@ class ChannelShuffle(Operator):
     def largest_input(self, inputs: Tensors, room: int) -> int:
         return room
 
-    def decomposed(self, *inputs: "Value") -> "Value":
+    def decomposed(self, *inputs: Value) -> Value:
         (x,) = inputs
         batch, channels, *spatial = x.shape
         grouped = x.reshaped(batch, self.groups, channels // self.groups, math.prod(spatial))

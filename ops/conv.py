@@ -152,7 +152,7 @@ class Conv(Operator):
         return dy.product(x, correlate, sum_error(dy.value[:, 0].size + 2))
 
     def backward(self, dy: Inexact, y: Inexact, *inputs: Inexact) -> list[Inexact]:
-        from opparity.ops.conv_transpose import ConvTranspose  # each is the other's adjoint
+        from opparity.ops.spatial.conv_transpose import ConvTranspose
 
         x, weight, *bias = inputs
         left_over = tuple(

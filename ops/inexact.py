@@ -1,24 +1,22 @@
-"""Arithmetic that carries an error beside each value, and the operators that are written in it."""
+"""Arithmetic that carries an error beside each value."""
 
-from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from opparity.ops.binary import power_error
-from opparity.ops.operator import Arrays, Operator
 from opparity.ops.rounding import (
     function_error,
     in_force,
     long_sum_error,
     overflow,
+    power_error,
     roundoff,
+    squashing,
     sum_error,
     tiny,
 )
-from opparity.ops.smooth import sigmoid, squashing
 from opparity.ops.tensor import Array
 
 
@@ -186,35 +184,5 @@ def stacked(parts: Sequence[Inexact], axis: int = 0) -> Inexact:
     )
 
 
-@dataclass(frozen=True)
-class Formula(Operator):
-    """Operators whose error is carried through their own formula, step by step."""
-
-    @abstractmethod
-    def formula(self, *inputs: Inexact) -> Inexact | list[Inexact]: ...
-
-    def _evaluate(
-        self, values: Sequence[Array], errors: Sequence[Array | None] = ()
-    ) -> list[Inexact]:
-        with np.errstate(all="ignore"):
-            made = self.formula(*map(Inexact.of, values, errors or [None] * len(values)))
-        return made if isinstance(made, list) else [made]
-
-    def reference(self, *values: Array) -> Arrays:
-        outputs = [np.asarray(y.value) for y in self._evaluate(values)]
-        return outputs if len(outputs) > 1 else outputs[0]
-
-    def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Arrays:
-        """Each step passes on its operands' errors, and adds its own.
-
-        That is 2u of the magnitudes for a sum or a product of two, K u for a sum of K terms, and
-        the bound of its own operator for a function.
-        """
-        return self.inherited(values, (), list(expected))
-
-    def inherited(
-        self, values: Sequence[Array], errors: Sequence[Array | None], outputs: list[Array]
-    ) -> Arrays:
-        return [
-            np.where(np.isnan(y.error), np.inf, y.error) for y in self._evaluate(values, errors)
-        ]
+def sigmoid(x: Array) -> Array:
+    return np.asarray(np.exp(-np.logaddexp(0, -x)))

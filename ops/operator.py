@@ -4,23 +4,20 @@ import dataclasses
 import functools
 import importlib
 import pkgutil
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 import opparity.ops
 from opparity.ops.data import SMALL, DataSet, Random, activation
+from opparity.ops.draws import Draws
+from opparity.ops.inexact import Inexact
 from opparity.ops.integers import ends
 from opparity.ops.tensor import NARROW, Array, DType, DTypes, Shape, Tensor, Tensors
-
-if TYPE_CHECKING:
-    from opparity.ops.draws import Draws
-    from opparity.ops.graphs.sketch import Value
-    from opparity.ops.inexact import Inexact
 
 GRAPH = "graph"
 """What stands for the operator in a case of several steps."""
@@ -34,7 +31,43 @@ Errors = Sequence[Array | None]
 Example = tuple["Operator", Sequence[Tensor | Shape]]
 """An operator and its inputs; a bare shape stands for a float32 tensor."""
 
+_ABOVE_THE_OPERATORS = ("graphs", "mutants", "oracle", "strategies", "suite")
+"""These define none, and would cost each command their import."""
+
 _BY_NAME: dict[str, type["Operator"]] = {}
+
+
+class Value(Protocol):
+    """A tensor as a decomposition sees it. `then` and arithmetic add steps to its sketch."""
+
+    @property
+    def sketch(self) -> "Sketch": ...
+    @property
+    def name(self) -> str: ...
+    @property
+    def tensor(self) -> Tensor: ...
+    @property
+    def shape(self) -> Shape: ...
+    @property
+    def rank(self) -> int: ...
+    def then(self, op: "Operator", *others: Self) -> Self: ...
+    def reshaped(self, *shape: int) -> Self: ...
+    def binary(self, kind: Any, other: Self | float, swapped: bool = False) -> Self: ...
+    def __add__(self, other: Self | float) -> Self: ...
+    def __sub__(self, other: Self | float) -> Self: ...
+    def __rsub__(self, other: float) -> Self: ...
+    def __mul__(self, other: Self | float) -> Self: ...
+    def __truediv__(self, other: Self | float) -> Self: ...
+    def __rtruediv__(self, other: float) -> Self: ...
+    def __neg__(self) -> Self: ...
+    def __abs__(self) -> Self: ...
+
+
+class Sketch(Protocol):
+    """The graph that a decomposition adds to. `graphs.sketch` implements it, and `Value`."""
+
+    def constant(self, values: ArrayLike, dtype: DType = "float32") -> Value: ...
+    def step(self, op: "Operator", *inputs: Any) -> list[Any]: ...
 
 
 @dataclass(frozen=True)
@@ -46,6 +79,8 @@ class Operator(ABC):
     """What it computes in. The hunt draws from these, and a family's `infer` admits them."""
     has_gradient: ClassVar[bool] = True
     """False if training never passes through it, though it may take or give floats."""
+    has_narrow_bound: ClassVar[bool] = True
+    """False if the bound does not hold in float16 and bfloat16."""
 
     def __init_subclass__(cls) -> None:
         if vars(cls).get("name", GRAPH) != GRAPH:
@@ -73,10 +108,10 @@ class Operator(ABC):
 
     @classmethod
     @abstractmethod
-    def draw(cls, draws: "Draws") -> Example:
+    def draw(cls, draws: Draws) -> Example:
         """A small valid case for the hunt."""
 
-    def decomposed(self, *inputs: "Value") -> "Value | Sequence[Value] | None":
+    def decomposed(self, *inputs: Value) -> Value | Sequence[Value] | None:
         """The outputs, from simpler operators, for a runtime that lacks this one.
 
         It must keep within `bound`. The oracle never uses it.
@@ -97,13 +132,13 @@ class Operator(ABC):
         """Whether it has `in_stages`, because its bound is blunt even for one layer."""
         return False
 
-    def in_stages(self, values: Sequence[Array], rounded: Callable[["Inexact"], Array]) -> Arrays:
+    def in_stages(self, values: Sequence[Array], rounded: Callable[[Inexact], Array]) -> Arrays:
         """The outputs of an honest run, in which each inner result goes through `rounded`."""
         raise NotImplementedError
 
     def backward(
-        self, dy: "Inexact", y: "Inexact", *inputs: "Inexact"
-    ) -> "Sequence[Inexact | None] | None":
+        self, dy: Inexact, y: Inexact, *inputs: Inexact
+    ) -> Sequence[Inexact | None] | None:
         """Each input's gradient, for the cotangent dy of the first output y; None for integers.
 
         One that broadcasts against its input is summed or spread to fit. Without a formula, the
@@ -111,7 +146,7 @@ class Operator(ABC):
         """
         return None
 
-    def differentiable(self, *inputs: "Value") -> "Value | Sequence[Value] | None":
+    def differentiable(self, *inputs: Value) -> Value | Sequence[Value] | None:
         """The steps from which the oracle takes the gradient. No runtime gets them."""
         return self.decomposed(*inputs)
 
@@ -132,11 +167,6 @@ class Operator(ABC):
         """The narrow dtype in which it computes, or else float32."""
         first = next((tensor.dtype for tensor in inputs if tensor.is_float), "float32")
         return first if first in NARROW else "float32"
-
-    @property
-    def has_narrow_bound(self) -> bool:
-        """Not if it is written with float32's constants, which no precision can reach."""
-        return {"U", "FUNCTION", "SQUASHING"}.isdisjoint(vars(sys.modules[self.bound.__module__]))
 
     def attributes(self) -> dict[str, Any]:
         """As plain data."""
@@ -257,8 +287,10 @@ def shrink_tensor(tensor: Tensor) -> Tensor:
 
 @functools.cache
 def operators() -> Mapping[str, type[Operator]]:
-    """Every operator defined in a module of this package."""
-    for module in pkgutil.iter_modules(opparity.ops.__path__):
-        if not module.ispkg:
-            importlib.import_module(f"opparity.ops.{module.name}")
+    """Every operator defined in this package, by name."""
+    for module in pkgutil.iter_modules(opparity.ops.__path__, "opparity.ops."):
+        if module.name.rpartition(".")[2] not in _ABOVE_THE_OPERATORS:
+            path = getattr(importlib.import_module(module.name), "__path__", ())
+            for member in pkgutil.iter_modules(path, f"{module.name}."):
+                importlib.import_module(member.name)
     return dict(sorted(_BY_NAME.items()))

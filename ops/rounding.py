@@ -164,3 +164,15 @@ def _sample(length: int, count: int) -> Array:
 def is_small_integer(value: float) -> bool:
     """Whether an attribute keeps arithmetic on the small-integer data set exact."""
     return value == round(value) and abs(value) <= 1024
+
+
+def squashing() -> float:
+    """The absolute error of sigmoid or tanh, each of which runtimes compute from the other."""
+    return function_error() + 2 * roundoff()
+
+
+def power_error(result: Array) -> Array:
+    """(f + (f + 2u) |log |y||) |y|: exp(p log b) magnifies its argument's relative error."""
+    size = np.abs(result)
+    logarithm = np.abs(np.log(np.where(size > 0, size, 1)))
+    return np.asarray((function_error() + (function_error() + 2 * roundoff()) * logarithm) * size)

@@ -2,20 +2,20 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
 
 from opparity.ops.binary import Maximum
 from opparity.ops.data import OFFSET, DataSet, Random, class_indices, normal
 from opparity.ops.draws import Draws
-from opparity.ops.loss import total
-from opparity.ops.nll_loss import one_hot_targets
-from opparity.ops.operator import Example, Operator
-from opparity.ops.reduce import ReduceSum
+from opparity.ops.losses.nll_loss import one_hot_targets
+from opparity.ops.losses.pointwise import total
+from opparity.ops.operator import Example, Operator, Value
+from opparity.ops.reductions.reduce import ReduceSum
+from opparity.ops.reductions.softmax import LogSoftmax, added_back
+from opparity.ops.reductions.softmax import surprise as surprise
 from opparity.ops.rounding import function_error, sum_error
-from opparity.ops.softmax import LogSoftmax, added_back
-from opparity.ops.softmax import surprise as surprise
 from opparity.ops.tensor import (
     Array,
     Tensor,
@@ -26,9 +26,6 @@ from opparity.ops.tensor import (
     require_indices,
     require_scope,
 )
-
-if TYPE_CHECKING:
-    from opparity.ops.graphs.sketch import Value
 
 
 @dataclass(frozen=True)
@@ -119,7 +116,7 @@ class SoftmaxCrossEntropy(Operator):
     def auxiliary(self, inputs: Tensors) -> Iterable[int]:
         return [1]
 
-    def decomposed(self, *inputs: "Value") -> "Value":
+    def decomposed(self, *inputs: Value) -> Value:
         logits, labels = inputs
         is_dense = self.labels == "dense"
         targets = (

@@ -9,16 +9,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from opparity.ops.case import Case
-from opparity.ops.cast import Cast
 from opparity.ops.data import Random
 from opparity.ops.graphs.domains import ELEMENTWISE, LOCAL, outside
 from opparity.ops.graphs.inheritance import inherited
+from opparity.ops.indexing.ranking import Ranking
 from opparity.ops.logic import Pointwise
 from opparity.ops.operator import as_list
-from opparity.ops.ranking import Ranking
-from opparity.ops.softmax import SoftmaxFamily
+from opparity.ops.reductions.softmax import SoftmaxFamily
 from opparity.ops.tensor import Array, Shape
 from opparity.ops.unary import Unary
+from opparity.ops.unary.cast import Cast
 
 Values = tuple[float, ...]
 

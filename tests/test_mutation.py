@@ -10,16 +10,16 @@ from opparity.harness.commands import mutate
 from opparity.harness.running import mutation
 from opparity.harness.running.mutation import CUSTOMARY, OURS, examine, mutation_cases
 from opparity.ops.case import Case
-from opparity.ops.casefile import designed_cases
 from opparity.ops.graphs.graph import Graph
 from opparity.ops.graphs.sketch import Sketch
+from opparity.ops.indexing.ranking import Ranking
 from opparity.ops.logic import Pointwise
 from opparity.ops.movement import Movement
 from opparity.ops.mutants import Implementation, implementations
-from opparity.ops.operator import operators
-from opparity.ops.oracle import as_list, expect, make_data
-from opparity.ops.piecewise import ReLU
-from opparity.ops.ranking import Ranking
+from opparity.ops.operator import as_list, operators
+from opparity.ops.oracle.expected import expect, make_data
+from opparity.ops.suite.casefile import designed_cases
+from opparity.ops.unary.piecewise import ReLU
 
 FIRST_SIX = ("conv", "batch_norm", "concat", "channel_shuffle", "one_hot", "softmax_cross_entropy")
 

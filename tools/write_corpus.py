@@ -9,7 +9,7 @@ from opparity.harness.readers.chains import chains
 from opparity.harness.readers.derive import derive, read_document
 from opparity.harness.readers.document import Document
 from opparity.ops.case import merge
-from opparity.ops.casefile import CORPUS, FORMAT, CaseFile, CaseRecord
+from opparity.ops.suite.casefile import CORPUS, FORMAT, CaseFile, CaseRecord
 
 LONGEST = 10
 """The suite's chains are short, since each costs a build on every back end."""

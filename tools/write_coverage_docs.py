@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from opparity.ops.casefile import CORPUS, CaseFile
+from opparity.ops.suite.casefile import CORPUS, CaseFile
 
 PAGE = Path(__file__).parents[1] / "docs" / "coverage.md"
 SOURCE = CORPUS / "torch-functional-tests.json"

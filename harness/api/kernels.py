@@ -11,9 +11,9 @@ from opparity.harness.basics.errors import no_such
 from opparity.harness.judging.judge import Judgement, judge
 from opparity.harness.judging.trials import datasets
 from opparity.ops.case import Case, make_operator
-from opparity.ops.casefile import designed_cases
 from opparity.ops.operator import operators
-from opparity.ops.oracle import expect, make_data
+from opparity.ops.oracle.expected import expect, make_data
+from opparity.ops.suite.casefile import designed_cases
 from opparity.ops.tensor import Array, OutOfScope, Tensor
 
 

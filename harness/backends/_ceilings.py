@@ -8,11 +8,11 @@ import numpy as np
 
 from opparity.harness.backend import Extra
 from opparity.ops.case import Case
-from opparity.ops.lrn import Lrn
-from opparity.ops.norms import GROUP, SampleNorm
-from opparity.ops.oracle import Expected, expect
+from opparity.ops.norms.lrn import Lrn
+from opparity.ops.norms.per_sample import GROUP, SampleNorm
+from opparity.ops.norms.standardise import moments
+from opparity.ops.oracle.expected import Expected, expect
 from opparity.ops.rounding import FLOAT32, PRECISIONS, U, sum_error
-from opparity.ops.standardise import moments
 from opparity.ops.tensor import Array
 
 

@@ -5,11 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 
 from opparity.harness.backend import Computation
 from opparity.ops.binary import Div, Pow, Sub
-from opparity.ops.graphs.graph import Graph, Step
+from opparity.ops.graphs.graph import Graph
 from opparity.ops.graphs.sketch import Sketch
+from opparity.ops.graphs.step import Step
 from opparity.ops.operator import Operator
-from opparity.ops.oracle import Expected, expect_of_graph
-from opparity.ops.reduce import Reduction
+from opparity.ops.oracle.expected import Expected, expect_of_graph
+from opparity.ops.reductions.reduce import Reduction
 from opparity.ops.unary import Sqrt
 
 Call = tuple[Operator, Sequence[str]]

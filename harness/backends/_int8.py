@@ -12,12 +12,12 @@ from opparity.ops.conv import Conv
 from opparity.ops.graphs.domains import PRODUCTS
 from opparity.ops.graphs.graph import Graph
 from opparity.ops.graphs.walk import walk
-from opparity.ops.grid import REDUCED
-from opparity.ops.integer_products import IntegerProduct, Requantising
 from opparity.ops.integers import is_whole
 from opparity.ops.operator import Operator
-from opparity.ops.oracle import Expected, expect_of_graph
-from opparity.ops.quantize import Dequantize, Quantize
+from opparity.ops.oracle.expected import Expected, expect_of_graph
+from opparity.ops.quantised.grid import REDUCED
+from opparity.ops.quantised.integer_products import IntegerProduct, Requantising
+from opparity.ops.quantised.quantize import Dequantize, Quantize
 from opparity.ops.tensor import Array
 
 

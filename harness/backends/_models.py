@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from opparity.harness.backend import Computation, Models
-from opparity.ops.ctc_loss import CtcLoss
-from opparity.ops.oracle import Expected
-from opparity.ops.pool import AvgPool, LpPool
+from opparity.ops.losses.ctc_loss import CtcLoss
+from opparity.ops.oracle.expected import Expected
 from opparity.ops.rounding import FUNCTION, TINY
+from opparity.ops.spatial.pool import AvgPool, LpPool
 
 
 def mean_times_kernel(c: Computation) -> list[Expected]:

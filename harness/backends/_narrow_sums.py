@@ -7,12 +7,12 @@ import numpy as np
 
 from opparity.ops.case import Case
 from opparity.ops.graphs.magnitudes import AVERAGES, is_linear
-from opparity.ops.graphs.precisions import term_sizes
 from opparity.ops.graphs.walk import precise
-from opparity.ops.norms import GROUP, SampleNorm
+from opparity.ops.norms.per_sample import GROUP, SampleNorm
 from opparity.ops.operator import as_list
-from opparity.ops.oracle import Expected
-from opparity.ops.reduce import Reduction
+from opparity.ops.oracle.expected import Expected
+from opparity.ops.oracle.precisions import term_sizes
+from opparity.ops.reductions.reduce import Reduction
 from opparity.ops.rounding import PRECISIONS, rounding_in
 from opparity.ops.tensor import Array
 

@@ -10,7 +10,7 @@ from opparity.ops.graphs.domains import ELEMENTWISE, MOVES
 from opparity.ops.graphs.inheritance import inherited
 from opparity.ops.integers import ends, is_whole, overflows
 from opparity.ops.operator import as_list
-from opparity.ops.oracle import Expected
+from opparity.ops.oracle.expected import Expected
 from opparity.ops.rounding import U
 from opparity.ops.tensor import Array
 

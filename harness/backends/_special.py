@@ -9,7 +9,7 @@ from opparity.harness.backend import Extra
 from opparity.ops.case import Case
 from opparity.ops.graphs.domains import ELEMENTWISE
 from opparity.ops.logic import Pointwise
-from opparity.ops.oracle import Expected
+from opparity.ops.oracle.expected import Expected
 from opparity.ops.tensor import Array
 
 

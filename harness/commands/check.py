@@ -26,9 +26,9 @@ from opparity.harness.running.runner import Runner
 from opparity.harness.running.suite import describe_run, install, run_jobs, start_recorder
 from opparity.harness.runtimes import cache
 from opparity.harness.verifying import loading, originals
-from opparity.ops.casefile import CaseRecord, Skipped
-from opparity.ops.graphs.precisions import in_each
 from opparity.ops.operator import GRAPH
+from opparity.ops.oracle.precisions import in_each
+from opparity.ops.suite.casefile import CaseRecord, Skipped
 
 SHOWN_REASONS = 20
 

@@ -21,8 +21,8 @@ from opparity.harness.running.hunt.search import Hunt
 from opparity.harness.running.pool import Pool
 from opparity.harness.running.runner import Runner
 from opparity.harness.runtimes import cache
-from opparity.ops.casefile import FORMAT, CaseFile, CaseRecord
 from opparity.ops.operator import GRAPH
+from opparity.ops.suite.casefile import FORMAT, CaseFile, CaseRecord
 
 DEFAULT_SECONDS = 60.0
 

@@ -6,8 +6,8 @@ import inspect
 from opparity.harness.basics.errors import Exit
 from opparity.harness.commands.options import chosen
 from opparity.harness.report.explain import block
-from opparity.ops.casefile import designed_cases
 from opparity.ops.operator import operators
+from opparity.ops.suite.casefile import designed_cases
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -33,9 +33,9 @@ from opparity.harness.runtimes.settings import Settings
 from opparity.harness.verifying.inputs import load
 from opparity.harness.verifying.originals import Originals
 from opparity.ops.case import Case
-from opparity.ops.casefile import CaseRecord
 from opparity.ops.data import ALL_DATA_SETS
 from opparity.ops.graphs.graph import Graph
+from opparity.ops.suite.casefile import CaseRecord
 from opparity.ops.tensor import Array, OutOfScope
 
 

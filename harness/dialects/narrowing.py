@@ -7,11 +7,11 @@ import numpy as np
 
 from opparity.harness.dialects.expansion import steps_of
 from opparity.harness.dialects.trial import Program, Spelling, Trial, Unsupported
-from opparity.ops.cast import Cast
-from opparity.ops.graphs.precisions import in_float32
 from opparity.ops.graphs.sketch import Sketch, Value, as_case, as_graph
 from opparity.ops.operator import GRAPH
+from opparity.ops.oracle.precisions import in_float32
 from opparity.ops.tensor import NARROW, DTypes, Tensor
+from opparity.ops.unary.cast import Cast
 
 
 def lower_in_precision(

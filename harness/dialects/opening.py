@@ -15,7 +15,7 @@ from opparity.ops.case import Case
 from opparity.ops.data import DataSet
 from opparity.ops.graphs.graph import Graph
 from opparity.ops.graphs.sketch import as_case
-from opparity.ops.oracle import make_data
+from opparity.ops.oracle.expected import make_data
 from opparity.ops.tensor import Array, OutOfScope, Shape, Tensor
 
 

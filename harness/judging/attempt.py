@@ -27,9 +27,9 @@ from opparity.harness.runtimes.runtime import Runtime
 from opparity.ops.case import Case
 from opparity.ops.data import DataSet
 from opparity.ops.graphs.graph import Graph
-from opparity.ops.graphs.typical import Typical
 from opparity.ops.graphs.walk import Widen
-from opparity.ops.oracle import Expected, expect, make_data, too_wide
+from opparity.ops.oracle.expected import Expected, expect, make_data, too_wide
+from opparity.ops.oracle.typical import Typical
 from opparity.ops.tensor import NARROW, Array, Tensor, Tensors, held
 
 REMEMBERED_ELEMENTS = 1 << 20

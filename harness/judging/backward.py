@@ -15,12 +15,12 @@ from opparity.harness.judging.attempt import Attempt, Sample, Variant, attempt
 from opparity.harness.judging.judge import Judgement, judge
 from opparity.harness.judging.tally import Tally
 from opparity.harness.runtimes.runtime import Runtime
-from opparity.ops import gradients
 from opparity.ops.case import Case
 from opparity.ops.data import EXTREME, DataSet
-from opparity.ops.gradients import Cotangents
 from opparity.ops.graphs.walk import Widen
 from opparity.ops.operator import GRAPH
+from opparity.ops.oracle import gradients
+from opparity.ops.oracle.gradients import Cotangents
 from opparity.ops.tensor import Array
 
 DATA_SETS: tuple[DataSet, ...] = ("integers", "normal", "wide", "edges")

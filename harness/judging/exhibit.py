@@ -19,7 +19,7 @@ from opparity.ops.case import Case
 from opparity.ops.data import ALL_DATA_SETS, small_integers
 from opparity.ops.graphs.graph import Graph
 from opparity.ops.graphs.sketch import as_graph, is_quantised
-from opparity.ops.oracle import expect, expect_of_graph, make_data
+from opparity.ops.oracle.expected import expect, expect_of_graph, make_data
 from opparity.ops.tensor import Array
 
 COUNTED_ELEMENTS = 256

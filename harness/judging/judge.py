@@ -9,7 +9,7 @@ import numpy as np
 
 from opparity.harness.judging.results import Element, Evidence, Kind, Yardstick
 from opparity.ops.integers import distance, is_whole
-from opparity.ops.oracle import Expected
+from opparity.ops.oracle.expected import Expected
 from opparity.ops.rounding import TINY
 from opparity.ops.tensor import Array, Tensor, Tensors
 

@@ -10,7 +10,7 @@ from opparity.harness.runtimes.runtime import Runtime
 from opparity.ops.graphs.graph import Graph
 from opparity.ops.graphs.sketch import cut
 from opparity.ops.graphs.walk import walk
-from opparity.ops.oracle import expect
+from opparity.ops.oracle.expected import expect
 from opparity.ops.tensor import held
 
 

@@ -8,8 +8,8 @@ from opparity.harness.dialects.dialect import Spelling, Weights
 from opparity.harness.judging.sources import Sources
 from opparity.harness.runtimes.info import BackendInfo
 from opparity.harness.runtimes.settings import Options
-from opparity.ops.casefile import CaseRecord, Skipped
 from opparity.ops.data import EXTREME
+from opparity.ops.suite.casefile import CaseRecord, Skipped
 
 Verdict = Literal[
     "pass",

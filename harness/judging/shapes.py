@@ -6,7 +6,7 @@ from opparity.harness.dialects.dialect import Program, Trial
 from opparity.harness.dialects.opening import feeds_for, values_of
 from opparity.harness.judging.attempt import Attempt, Sample, Variant, attempt, remarked
 from opparity.harness.runtimes.runtime import Runtime
-from opparity.ops.oracle import expect
+from opparity.ops.oracle.expected import expect
 
 ONE_SHAPE = "in a spelling that fits no second shape, the batch was open but got only one"
 

@@ -16,8 +16,8 @@ from opparity.ops import special
 from opparity.ops.case import Case, Origin
 from opparity.ops.data import DATA_SETS, DataSet
 from opparity.ops.graphs.domains import PRODUCTS
-from opparity.ops.graphs.precisions import needs_one_sign
 from opparity.ops.operator import GRAPH
+from opparity.ops.oracle.precisions import needs_one_sign
 
 LARGE_CASE = 1 << 20
 """Past this many elements, the dialect's other spellings run on the first data set only."""

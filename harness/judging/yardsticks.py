@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from opparity.harness.judging.judge import Judgement, error_shares, judge, wrong_values
-from opparity.ops.graphs.typical import Typical, least_error
-from opparity.ops.oracle import Expected, too_wide
+from opparity.ops.oracle.expected import Expected, too_wide
+from opparity.ops.oracle.typical import Typical, least_error
 from opparity.ops.rounding import FLUSHED
 from opparity.ops.tensor import Array, Tensor, Tensors
 

@@ -15,7 +15,7 @@ from opparity.harness.running.runner import Runner
 from opparity.harness.running.selection import Job, Selection
 from opparity.harness.runtimes.info import BackendInfo
 from opparity.ops.case import Case
-from opparity.ops.casefile import CaseRecord
+from opparity.ops.suite.casefile import CaseRecord
 
 FIXTURE = "conforms"
 """A test that asks for this fixture is repeated for every case and back end."""

@@ -8,7 +8,7 @@ import msgspec
 
 from opparity.harness.readers.document import Document, Reader
 from opparity.ops.case import Origin
-from opparity.ops.casefile import FORMAT, CaseFile
+from opparity.ops.suite.casefile import FORMAT, CaseFile
 from opparity.ops.tensor import OutOfScope
 
 

@@ -9,16 +9,16 @@ import numpy as np
 
 from opparity.harness.readers.wiring import Layer, Wiring
 from opparity.ops.batch_norm import BatchNorm
+from opparity.ops.binary.scale import Aligned
 from opparity.ops.case import Case, Origin, merge
 from opparity.ops.graphs.domains import PRODUCTS
 from opparity.ops.graphs.graph import Operand
 from opparity.ops.graphs.sketch import Sketch, Value, as_graph, constant, operands_of
 from opparity.ops.graphs.walk import LARGEST
-from opparity.ops.integer_products import IntegerProduct
-from opparity.ops.piecewise import HardTanh, ReLU, ReLU6
-from opparity.ops.quantize import Dequantize, Quantize
-from opparity.ops.scale import Aligned
+from opparity.ops.quantised.integer_products import IntegerProduct
+from opparity.ops.quantised.quantize import Dequantize, Quantize
 from opparity.ops.tensor import Array, Tensor
+from opparity.ops.unary.piecewise import HardTanh, ReLU, ReLU6
 
 CLAMPS = (ReLU, ReLU6, HardTanh)
 """The activations that an integer kernel takes in."""

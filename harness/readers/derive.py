@@ -17,7 +17,7 @@ from opparity.harness.readers.foreign import what_else
 from opparity.harness.readers.limits import Limits
 from opparity.harness.readers.roles import on_small_integers
 from opparity.ops.case import Case, Origin, merge
-from opparity.ops.casefile import FORMAT, CaseFile, CaseRecord, Skipped
+from opparity.ops.suite.casefile import FORMAT, CaseFile, CaseRecord, Skipped
 from opparity.ops.tensor import Shape
 
 Placed = TypeVar("Placed", Origin, Skipped)

@@ -12,8 +12,8 @@ from opparity.harness.basics.text import read_text
 from opparity.harness.readers.limits import Limits
 from opparity.harness.readers.wiring import Wiring
 from opparity.ops.case import Case, Origin
-from opparity.ops.casefile import Skipped
 from opparity.ops.operator import Operator
+from opparity.ops.suite.casefile import Skipped
 from opparity.ops.tensor import Array, OutOfScope, Shape, Tensor
 
 Axes = Sequence[int | str | None]

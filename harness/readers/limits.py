@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from opparity.harness.basics.errors import BadInput
 from opparity.ops.case import Case
-from opparity.ops.cost import cost
+from opparity.ops.oracle.cost import cost
 
 
 @dataclass(frozen=True)

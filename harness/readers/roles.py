@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from opparity.harness.readers.wiring import Layer, Wiring
 from opparity.ops.case import Origin
-from opparity.ops.cast import Cast
 from opparity.ops.graphs.domains import MOVES
-from opparity.ops.quantize import Affine
+from opparity.ops.quantised.quantize import Affine
 from opparity.ops.tensor import Array
+from opparity.ops.unary.cast import Cast
 
 
 def is_mask(name: str) -> bool:

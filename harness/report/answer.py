@@ -10,8 +10,8 @@ from opparity.harness.report import blame, layers, outcomes
 from opparity.harness.report.blame import GRAVEST_FIRST, Layer
 from opparity.harness.report.layers import Standing
 from opparity.harness.report.wording import counted, listed, percent
-from opparity.ops.casefile import CaseRecord
 from opparity.ops.operator import GRAPH
+from opparity.ops.suite.casefile import CaseRecord
 
 MEANINGS: dict[Status, str] = {
     "right": "tested, and within its bound",

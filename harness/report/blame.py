@@ -12,7 +12,7 @@ from opparity.harness.judging.results import Cause, Finding, LayerRow, Report, R
 from opparity.harness.judging.trials import is_bare
 from opparity.harness.report.wording import listed, steps
 from opparity.ops.case import Case, Chain, Origin
-from opparity.ops.casefile import CaseRecord, Skipped
+from opparity.ops.suite.casefile import CaseRecord, Skipped
 from opparity.ops.tensor import OutOfScope, precision_of
 
 GRAVEST_FIRST: tuple[Status, ...] = ("wrong", "fails", "fragile", "untested", "right")

@@ -19,8 +19,8 @@ from opparity.harness.report.blame import Layer
 from opparity.harness.report.outcomes import ran
 from opparity.harness.report.wording import counted, one_line, percent
 from opparity.harness.runtimes.info import BackendInfo
-from opparity.ops.casefile import CaseRecord
 from opparity.ops.operator import GRAPH
+from opparity.ops.suite.casefile import CaseRecord
 
 NEW = "New divergences"
 LOST = "Lost coverage"

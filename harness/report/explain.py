@@ -8,8 +8,8 @@ from opparity.harness.judging.results import Result
 from opparity.harness.report.repeat import Command
 from opparity.harness.report.wording import steps
 from opparity.ops.case import Case, Origin
-from opparity.ops.casefile import CaseRecord
 from opparity.ops.operator import GRAPH
+from opparity.ops.suite.casefile import CaseRecord
 
 SHOWN_FINDINGS = 3
 SHOWN_ORIGINS = 3

@@ -6,8 +6,8 @@ from opparity.harness.dialects.trial import LAYOUTS
 from opparity.harness.judging.results import Report, Result
 from opparity.harness.report.outcomes import ran
 from opparity.harness.report.precisions import Precisions
-from opparity.ops.casefile import CaseRecord
 from opparity.ops.operator import GRAPH
+from opparity.ops.suite.casefile import CaseRecord
 from opparity.ops.tensor import NARROW
 
 

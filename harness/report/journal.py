@@ -15,7 +15,7 @@ from opparity.harness.basics.errors import BadInput
 from opparity.harness.judging.results import Report, Result, Run
 from opparity.harness.report.store import assemble, encode
 from opparity.harness.runtimes.info import BackendInfo
-from opparity.ops.casefile import FORMAT, CaseRecord, Skipped
+from opparity.ops.suite.casefile import FORMAT, CaseRecord, Skipped
 
 PATTERN = "journal-*.jsonl"
 

@@ -10,7 +10,7 @@ from opparity.harness.judging.results import OUR_FAILURES, Report, Result
 from opparity.harness.report import baseline, outcomes, repeat, wording
 from opparity.harness.report.answer import Answer
 from opparity.harness.report.rendering import render
-from opparity.ops.casefile import CaseRecord
+from opparity.ops.suite.casefile import CaseRecord
 
 LAYER_TAGS = {"right": "", "untested": "skipped"}
 

@@ -11,7 +11,7 @@ from opparity.harness.report import blame, outcomes
 from opparity.harness.report.blame import Layer, Place, Problem
 from opparity.harness.report.wording import one_line
 from opparity.ops.case import Origin
-from opparity.ops.casefile import CaseRecord, Skipped
+from opparity.ops.suite.casefile import CaseRecord, Skipped
 from opparity.ops.tensor import precision_of
 
 INVALID = "the layer is invalid"

@@ -17,8 +17,8 @@ from opparity.harness.report.facets import facets
 from opparity.harness.report.history import Trend
 from opparity.harness.report.precisions import Precisions, only_in_gradient
 from opparity.harness.report.rendering import TEMPLATES, render
-from opparity.ops.casefile import WITHHELD, CaseRecord
 from opparity.ops.operator import GRAPH
+from opparity.ops.suite.casefile import WITHHELD, CaseRecord
 
 STYLES = ("theme.css", "views.css", "case.css", "layers.css", "narrow.css")
 SCRIPTS = ("data.js", "results.js", "case.js", "navigation.js")

@@ -8,9 +8,9 @@ from functools import cached_property
 
 from opparity.harness.judging.results import Report, Result
 from opparity.harness.report import outcomes
-from opparity.ops.casefile import CaseRecord
-from opparity.ops.graphs.precisions import in_precision
+from opparity.ops.oracle.precisions import in_precision
 from opparity.ops.rounding import PRECISIONS
+from opparity.ops.suite.casefile import CaseRecord
 from opparity.ops.tensor import DType, OutOfScope, precision_of
 
 NO_GRADIENT = "the forward pass is right"

@@ -17,7 +17,7 @@ from opparity.harness.judging.results import Element, Finding, OutputRow, Report
 from opparity.harness.judging.trials import is_bare
 from opparity.harness.report.store import assemble
 from opparity.ops.case import Origin
-from opparity.ops.casefile import WITHHELD, CaseRecord, Skipped
+from opparity.ops.suite.casefile import WITHHELD, CaseRecord, Skipped
 
 SHAPING = re.compile(
     "Reshape|Expand|Tile|Squeeze|Unsqueeze|Slice|Split|Gather|Pad|Range|Resize|Upsample|TopK|OneHot"

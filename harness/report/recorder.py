@@ -11,7 +11,7 @@ from opparity.harness.report import privacy
 from opparity.harness.report.history import check_folder
 from opparity.harness.report.journal import Entry, Header, Journal, Ledger
 from opparity.harness.runtimes.info import BackendInfo
-from opparity.ops.casefile import CaseRecord, Skipped
+from opparity.ops.suite.casefile import CaseRecord, Skipped
 
 
 class Recorder:

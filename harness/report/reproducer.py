@@ -19,7 +19,7 @@ from opparity.harness.judging.results import DIVERGENT
 from opparity.harness.report.literals import Arrays
 from opparity.harness.runtimes.info import BackendInfo
 from opparity.harness.runtimes.runtime import Runtime
-from opparity.ops.oracle import Expected
+from opparity.ops.oracle.expected import Expected
 from opparity.ops.rounding import TINY
 from opparity.ops.tensor import NARROW
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 
 from opparity.harness.judging.results import Report
-from opparity.ops.casefile import FORMAT
+from opparity.ops.suite.casefile import FORMAT
 
 SCHEMA = Path(__file__).parent / "report.schema.json"
 

@@ -15,7 +15,7 @@ from opparity.harness.basics.text import read_text
 from opparity.harness.judging.results import Report, Result, Run
 from opparity.harness.report import layers
 from opparity.harness.runtimes.info import BackendInfo
-from opparity.ops.casefile import FORMAT, CaseRecord, Skipped
+from opparity.ops.suite.casefile import FORMAT, CaseRecord, Skipped
 
 REPORT = "report.json"
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from opparity.harness.judging.results import OUR_FAILURES, Cause, Report, Result, Status
 from opparity.harness.report import outcomes
 from opparity.harness.report.outcomes import Tally
-from opparity.ops.casefile import Skipped
+from opparity.ops.suite.casefile import Skipped
 
 DECADES = 4
 BINS_PER_DECADE = 6

@@ -9,8 +9,8 @@ from typing import Any
 
 from opparity.harness.basics.text import printable
 from opparity.harness.judging.results import Run
-from opparity.ops.casefile import CaseRecord
 from opparity.ops.operator import GRAPH, operators
+from opparity.ops.suite.casefile import CaseRecord
 
 
 def one_line(text: str, limit: int = 240) -> str:

@@ -13,13 +13,13 @@ from opparity.harness.judging.judge import Judgement
 from opparity.harness.running.selection import builtin_cases
 from opparity.ops.case import Case, merge
 from opparity.ops.data import DATA_SETS, DataSet
-from opparity.ops.gradients import differentiable, has_bound
-from opparity.ops.graphs.precisions import in_float32, needs_one_sign, suite_in
-from opparity.ops.graphs.traps import traps
-from opparity.ops.grid import BYTES, Quantised
 from opparity.ops.mutants import Implementation
-from opparity.ops.operator import GRAPH
-from opparity.ops.oracle import Expected, as_list, expect, make_data
+from opparity.ops.operator import GRAPH, as_list
+from opparity.ops.oracle.expected import Expected, expect, make_data
+from opparity.ops.oracle.gradients import differentiable, has_bound
+from opparity.ops.oracle.precisions import in_float32, needs_one_sign, suite_in
+from opparity.ops.quantised.grid import BYTES, Quantised
+from opparity.ops.suite.traps import traps
 from opparity.ops.tensor import Array, DType, held
 
 INT8 = "int8"

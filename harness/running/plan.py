@@ -9,9 +9,9 @@ from opparity.harness.readers.limits import Limits
 from opparity.harness.report.blame import is_invalid_layer
 from opparity.harness.running.selection import Job, Selection, is_named, narrow
 from opparity.ops.case import Case
-from opparity.ops.casefile import Skipped
 from opparity.ops.graphs.sketch import as_graph
 from opparity.ops.operator import GRAPH
+from opparity.ops.suite.casefile import Skipped
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from opparity.harness.basics.errors import BadInput
 from opparity.harness.judging.results import Size
 from opparity.harness.running.runner import Runner
 from opparity.ops.case import Case, merge
-from opparity.ops.casefile import Skipped, corpus, corpus_chains, designed_cases
-from opparity.ops.graphs.precisions import in_float32, suite_in
 from opparity.ops.operator import GRAPH, operators
+from opparity.ops.oracle.precisions import in_float32, suite_in
+from opparity.ops.suite.casefile import Skipped, corpus, corpus_chains, designed_cases
 
 QUICK_CHAIN = 1 << 18
 """A chain of more elements than this, which a reshape keeps from shrinking, is not quick."""

@@ -20,7 +20,7 @@ from opparity.harness.running.selection import Job, Selection, largest_first
 from opparity.harness.runtimes import cache
 from opparity.harness.runtimes.info import BackendInfo
 from opparity.harness.runtimes.settings import Settings
-from opparity.ops.casefile import CaseRecord, Skipped
+from opparity.ops.suite.casefile import CaseRecord, Skipped
 
 
 def describe_run(settings: Settings, selection: Selection, digest: str, planned: int) -> Run:

@@ -17,8 +17,8 @@ from opparity.harness.runtimes.client import START_SECONDS, Worker
 from opparity.ops.binary import Add
 from opparity.ops.case import Case
 from opparity.ops.concat import Concat
-from opparity.ops.oracle import make_data
-from opparity.ops.piecewise import ReLU
+from opparity.ops.oracle.expected import make_data
+from opparity.ops.unary.piecewise import ReLU
 
 OLDEST_OPSET = 7
 

@@ -30,9 +30,9 @@ from opparity.harness.verifying.model_runs import ModelRuns
 from opparity.harness.verifying.overflow import overflows
 from opparity.harness.verifying.untouched import Untouched
 from opparity.harness.verifying.windows import Given, Windows, expected_of, step
-from opparity.ops.graphs.typical import Typical
 from opparity.ops.graphs.walk import Widen
-from opparity.ops.oracle import Expected
+from opparity.ops.oracle.expected import Expected
+from opparity.ops.oracle.typical import Typical
 from opparity.ops.tensor import Array
 from opparity.ops.unary import Unary
 

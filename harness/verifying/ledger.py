@@ -9,7 +9,7 @@ import numpy as np
 from opparity.harness.judging.judge import Judgement
 from opparity.harness.judging.results import OWN_DATA, Finding, OutputRow, Result, Verdict
 from opparity.ops.case import Case
-from opparity.ops.oracle import Expected
+from opparity.ops.oracle.expected import Expected
 from opparity.ops.tensor import Array
 
 MOST_UNJUDGED = 0.5

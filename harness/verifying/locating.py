@@ -19,7 +19,7 @@ from opparity.harness.verifying.windows import as_input
 from opparity.ops.case import Case
 from opparity.ops.graphs import sketch
 from opparity.ops.graphs.sketch import as_graph
-from opparity.ops.oracle import make_data
+from opparity.ops.oracle.expected import make_data
 
 LONGEST_REDUCED = 4 * chains.LONGEST
 """Reducing more layers than these to the fewest that fail would take too many builds."""

@@ -20,7 +20,7 @@ from opparity.harness.verifying.ncnn_bin import GATES, Bin, Part, encoded, layou
 from opparity.ops.batch_norm import BatchNorm
 from opparity.ops.case import Case
 from opparity.ops.graphs.sketch import as_graph, is_quantised
-from opparity.ops.quantize import Affine
+from opparity.ops.quantised.quantize import Affine
 from opparity.ops.tensor import Array, Tensor
 
 GATE_ORDER = {"RNN": [0], "GRU": [1, 0, 2], "LSTM": [0, 2, 1, 3]}

@@ -20,7 +20,7 @@ from opparity.harness.verifying import onnx_bytes
 from opparity.harness.verifying.inputs import Given, Inputs
 from opparity.harness.verifying.model import Ask, Model, Single, Unknown, Values
 from opparity.harness.verifying.onnx_walk import ObservingWalk
-from opparity.ops.detection import NonMaxSuppression
+from opparity.ops.spatial.detection import NonMaxSuppression
 from opparity.ops.tensor import Array
 
 MAY_BE_NO_TENSOR = ("Sequence", "SplitToSequence", "Optional", "ZipMap", "String", "Loop")

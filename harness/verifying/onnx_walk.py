@@ -15,11 +15,11 @@ from opparity.harness.readers.onnx_model.movement import gather
 from opparity.harness.readers.onnx_model.node import Converter, Reading, View, require
 from opparity.harness.readers.onnx_model.order import Placed
 from opparity.harness.readers.onnx_model.values import Value, text
-from opparity.ops.cast import Cast
-from opparity.ops.gather import Gather
+from opparity.ops.indexing.gather import Gather
+from opparity.ops.indexing.ranking import TopK
 from opparity.ops.logic import Mod
-from opparity.ops.ranking import TopK
 from opparity.ops.tensor import Array
+from opparity.ops.unary.cast import Cast
 
 KEEP_SIGNS = ("Cast", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Unsqueeze")
 

@@ -18,8 +18,8 @@ from opparity.harness.verifying.caffe_file import CaffeFile
 from opparity.harness.verifying.inputs import Given, load
 from opparity.harness.verifying.model import Ask, Model
 from opparity.harness.verifying.ncnn_file import NcnnFile
-from opparity.ops.casefile import Skipped
-from opparity.ops.graphs.precisions import in_each
+from opparity.ops.oracle.precisions import in_each
+from opparity.ops.suite.casefile import Skipped
 from opparity.ops.tensor import Array, DTypes
 
 FORMATS = ("ONNX models", "Caffe prototxt", "ncnn param")

@@ -15,9 +15,9 @@ from opparity.harness.running.runner import Runner
 from opparity.harness.running.selection import at_size
 from opparity.harness.runtimes.settings import Settings
 from opparity.harness.verifying import inputs, verification
-from opparity.ops.casefile import CaseRecord
-from opparity.ops.graphs.precisions import in_each
 from opparity.ops.operator import GRAPH
+from opparity.ops.oracle.precisions import in_each
+from opparity.ops.suite.casefile import CaseRecord
 from opparity.ops.tensor import Array, Shape
 
 ADVICE = "the report holds none of its values, so name the file that the run had with {}"

@@ -8,11 +8,11 @@ import numpy as np
 from opparity.harness.verifying.model import Single, Unknown, Values
 from opparity.harness.verifying.windows import Windows, as_input
 from opparity.ops.case import Case
-from opparity.ops.cast import Cast
 from opparity.ops.graphs.domains import MOVES, indices_fit
-from opparity.ops.graphs.typical import least_error
 from opparity.ops.graphs.walk import precise
+from opparity.ops.oracle.typical import least_error
 from opparity.ops.tensor import Array, Tensor
+from opparity.ops.unary.cast import Cast
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,9 +14,9 @@ from opparity.harness.verifying.ledger import Ledger
 from opparity.harness.verifying.model import Values
 from opparity.harness.verifying.model_runs import ModelRuns
 from opparity.harness.verifying.windows import Windows
-from opparity.ops.graphs.typical import Typical, least_error
 from opparity.ops.graphs.walk import Widen
-from opparity.ops.oracle import Expected
+from opparity.ops.oracle.expected import Expected
+from opparity.ops.oracle.typical import Typical, least_error
 from opparity.ops.tensor import Array, Tensor
 
 MOST_SEARCHES = 40

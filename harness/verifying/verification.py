@@ -37,7 +37,7 @@ from opparity.harness.verifying.inputs import Given
 from opparity.harness.verifying.inspection import Inspection
 from opparity.harness.verifying.model import Model
 from opparity.harness.verifying.opening import FORMATS, PathLike
-from opparity.ops.casefile import CaseRecord, Skipped
+from opparity.ops.suite.casefile import CaseRecord, Skipped
 from opparity.ops.tensor import Array
 
 MOST_KEPT = 20

@@ -11,10 +11,8 @@ import numpy as np
 from opparity.harness.readers.chains import LONGEST, has_weights, stored_values
 from opparity.harness.verifying.model import Model, Single, Unknown, Values
 from opparity.ops.case import Case
-from opparity.ops.embed import Embed
 from opparity.ops.graphs.domains import indices_fit
 from opparity.ops.graphs.sketch import as_graph
-from opparity.ops.graphs.typical import Batch, Typical, least_error
 from opparity.ops.graphs.walk import (
     SMALL_INTEGER,
     Carried,
@@ -24,10 +22,12 @@ from opparity.ops.graphs.walk import (
     undefined_where,
     walk,
 )
-from opparity.ops.oracle import Expected
-from opparity.ops.quantize import Dequantize, DynamicQuantize
-from opparity.ops.recurrent import Recurrent
+from opparity.ops.indexing.embed import Embed
+from opparity.ops.oracle.expected import Expected
+from opparity.ops.oracle.typical import Batch, Typical, least_error
+from opparity.ops.quantised.quantize import Dequantize, DynamicQuantize
 from opparity.ops.rounding import PRECISIONS
+from opparity.ops.sequence.recurrent import Recurrent
 from opparity.ops.tensor import NARROW, Array, Tensor, held
 
 T = TypeVar("T", bound=Array | Carried)

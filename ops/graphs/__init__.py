@@ -1,1 +1,1 @@
-"""Cases of several steps: how they are written, their oracle and bound, and the patterns."""
+"""Cases of several steps: how they are written down, and the walk that gives their values."""

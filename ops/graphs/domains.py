@@ -8,26 +8,26 @@ from collections.abc import Sequence
 import numpy as np
 
 from opparity.ops.binary import Binary, Div, Pow, traps
+from opparity.ops.binary.eltwise import Eltwise
 from opparity.ops.case import Case
-from opparity.ops.cast import Cast
 from opparity.ops.channel_shuffle import ChannelShuffle
 from opparity.ops.concat import Concat
 from opparity.ops.conv import Conv
-from opparity.ops.conv_transpose import ConvTranspose
-from opparity.ops.elementary import Whole
-from opparity.ops.eltwise import Eltwise
+from opparity.ops.indexing.ranking import Hardmax
+from opparity.ops.linear.matmul import Product
 from opparity.ops.logic import Mod
-from opparity.ops.matmul import Product
+from opparity.ops.losses.nll_loss import NllLoss
+from opparity.ops.losses.probability_losses import MARGIN, BinaryCrossEntropy, BinaryLoss, KlDiv
 from opparity.ops.movement import Movement
-from opparity.ops.nll_loss import NllLoss
 from opparity.ops.operator import Operator
-from opparity.ops.piecewise import HardShrink, Threshold
-from opparity.ops.power import RESULT_BINADES, Power
-from opparity.ops.probability_losses import MARGIN, BinaryCrossEntropy, BinaryLoss, KlDiv
-from opparity.ops.ranking import Hardmax
 from opparity.ops.softmax_cross_entropy import SoftmaxCrossEntropy
+from opparity.ops.spatial.conv_transpose import ConvTranspose
 from opparity.ops.tensor import Array
 from opparity.ops.unary import Exp, Log, Sqrt, Unary
+from opparity.ops.unary.cast import Cast
+from opparity.ops.unary.elementary import Whole
+from opparity.ops.unary.piecewise import HardShrink, Threshold
+from opparity.ops.unary.power import RESULT_BINADES, Power
 
 MOVES = (Movement, Concat, ChannelShuffle)
 PRODUCTS = (Conv, ConvTranspose, Product)

@@ -8,7 +8,8 @@ from typing import Any
 
 from opparity.ops.case import Case
 from opparity.ops.draws import Draws
-from opparity.ops.graphs.walk import Steps, walk
+from opparity.ops.graphs.step import Step, Steps
+from opparity.ops.graphs.walk import walk
 from opparity.ops.operator import GRAPH, Example, Operator
 from opparity.ops.tensor import Array, DType, OutOfScope, Tensor, Tensors, held, require_scope
 
@@ -25,17 +26,6 @@ class Operand:
 
     def array(self) -> Array:
         return held(self.values or (), self.tensor.dtype).reshape(self.tensor.shape)
-
-
-@dataclass(frozen=True)
-class Step:
-    case: Case
-    """It may be a graph itself, as is a layer with a fused activation."""
-    inputs: tuple[str, ...]
-    outputs: tuple[str, ...]
-
-    def __str__(self) -> str:
-        return f"{', '.join(self.outputs)} = {self.case.op.call(self.inputs)}"
 
 
 @dataclass(frozen=True)

@@ -6,29 +6,29 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from opparity.ops.adaptive_pool import AdaptivePool
 from opparity.ops.batch_norm import BatchNorm, batch_axes
 from opparity.ops.binary import Add, Binary, Sub
-from opparity.ops.cast import Cast
-from opparity.ops.eltwise import Eltwise
-from opparity.ops.embed import Embed
-from opparity.ops.glu import GLU
+from opparity.ops.binary.eltwise import Eltwise
+from opparity.ops.binary.scale import Aligned
 from opparity.ops.graphs.domains import MOVES, PRODUCTS
-from opparity.ops.interpolate import Interpolate, resample
-from opparity.ops.loss import PointwiseLoss
-from opparity.ops.lrn import Lrn
-from opparity.ops.nll_loss import NllLoss
-from opparity.ops.norms import GROUP, Normalize, SampleNorm
+from opparity.ops.indexing.embed import Embed
+from opparity.ops.inexact import sigmoid
+from opparity.ops.losses.nll_loss import NllLoss
+from opparity.ops.losses.pointwise import PointwiseLoss
+from opparity.ops.norms.lrn import Lrn
+from opparity.ops.norms.per_sample import GROUP, Normalize, SampleNorm
 from opparity.ops.operator import Arrays, Errors, Operator, as_list, filled
-from opparity.ops.pool import AvgPool, LpPool, MaxPool
-from opparity.ops.prelu import PReLU
-from opparity.ops.reduce import ReduceAsum, ReduceSumsq, Reduction
-from opparity.ops.scale import Aligned
-from opparity.ops.smooth import sigmoid
-from opparity.ops.softmax import LogSoftmax, SoftmaxFamily, Softmin
+from opparity.ops.reductions.reduce import ReduceAsum, ReduceSumsq, Reduction
+from opparity.ops.reductions.softmax import LogSoftmax, SoftmaxFamily, Softmin
 from opparity.ops.softmax_cross_entropy import SoftmaxCrossEntropy, surprise
+from opparity.ops.spatial.adaptive_pool import AdaptivePool
+from opparity.ops.spatial.interpolate import Interpolate, resample
+from opparity.ops.spatial.pool import AvgPool, LpPool, MaxPool
 from opparity.ops.tensor import Array, Shape
 from opparity.ops.unary import Unary, around
+from opparity.ops.unary.cast import Cast
+from opparity.ops.unary.glu import GLU
+from opparity.ops.unary.prelu import PReLU
 
 
 def inherited(

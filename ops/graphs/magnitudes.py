@@ -4,20 +4,20 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opparity.ops.adaptive_pool import AdaptiveAvgPool
 from opparity.ops.batch_norm import BatchNorm
 from opparity.ops.binary import Add, Div, Mul, Sub
-from opparity.ops.dropout import Dropout
-from opparity.ops.eltwise import Eltwise
-from opparity.ops.embed import Embed
+from opparity.ops.binary.eltwise import Eltwise
+from opparity.ops.binary.scale import Aligned
 from opparity.ops.graphs.domains import MOVES, PRODUCTS
+from opparity.ops.indexing.embed import Embed
+from opparity.ops.norms.standardise import standardise
 from opparity.ops.operator import Arrays, Operator, as_list
-from opparity.ops.pool import AvgPool
-from opparity.ops.reduce import ReduceMean, ReduceSum
-from opparity.ops.scale import Aligned
-from opparity.ops.standardise import standardise
+from opparity.ops.reductions.reduce import ReduceMean, ReduceSum
+from opparity.ops.spatial.adaptive_pool import AdaptiveAvgPool
+from opparity.ops.spatial.pool import AvgPool
 from opparity.ops.tensor import Array
 from opparity.ops.unary import Neg
+from opparity.ops.unary.dropout import Dropout
 
 AVERAGES = (AvgPool, AdaptiveAvgPool, ReduceSum, ReduceMean)
 LINEAR = (*MOVES, *PRODUCTS, *AVERAGES, Add, Sub, Mul, Aligned, Embed, Neg, Dropout)

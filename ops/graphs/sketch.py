@@ -8,10 +8,11 @@ from numpy.typing import ArrayLike
 
 from opparity.ops.binary import Add, Binary, Div, Mul, Sub
 from opparity.ops.case import Case
-from opparity.ops.graphs.graph import Graph, Operand, Step
-from opparity.ops.grid import Quantised
+from opparity.ops.graphs.graph import Graph, Operand
+from opparity.ops.graphs.step import Step
 from opparity.ops.integers import ends, is_attribute
 from opparity.ops.operator import Operator
+from opparity.ops.quantised.grid import Quantised
 from opparity.ops.reshaping import Reshape
 from opparity.ops.tensor import DType, OutOfScope, Shape, Tensor, held, require_scope
 from opparity.ops.unary import Abs, Neg
@@ -229,7 +230,7 @@ def decomposition(case: Case) -> Graph | None:
         return None  # one of the simpler operators does not take such tensors
     if outputs is None:
         return None
-    graph = sketch.graph(*([outputs] if isinstance(outputs, Value) else outputs))
+    graph = sketch.graph(*(outputs if isinstance(outputs, Sequence) else [outputs]))
     gives = tuple(graph.tensors[name] for name in graph.outputs)
     assert gives == case.outputs, f"the decomposition of {case} gives other tensors"
     return graph

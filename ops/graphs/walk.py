@@ -2,28 +2,24 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from opparity.ops import special
 from opparity.ops.binary import Add, Mul, Sub
 from opparity.ops.case import Case
-from opparity.ops.cast import Cast
 from opparity.ops.graphs.domains import ELEMENTWISE, LOCAL, MOVES, indices_fit, outside
 from opparity.ops.graphs.inheritance import inherited
 from opparity.ops.graphs.magnitudes import is_linear, magnitudes
-from opparity.ops.grid import Quantised
+from opparity.ops.graphs.step import Step, Steps
 from opparity.ops.integers import is_whole
 from opparity.ops.logic import Where
 from opparity.ops.operator import as_list
+from opparity.ops.quantised.grid import Quantised
 from opparity.ops.rounding import FLOAT32, FLUSHED, PRECISIONS, TINY, in_force, rounding_in
 from opparity.ops.tensor import Array, Tensor
+from opparity.ops.unary.cast import Cast
 
-if TYPE_CHECKING:
-    from opparity.ops.graphs.graph import Step
-
-Steps = Sequence["Step"]
 Widen = Callable[[Case, Sequence[Array], Array, Array | None], Array | None]
 """Adds what a runtime is allowed to a step's bound, given the inputs, one output and that bound."""
 
@@ -129,7 +125,7 @@ def _is_exact(
     return all(np.all((np.abs(x * 1.0) <= top) & (x % 1 == 0)) for x in parts)
 
 
-def _undefined(step: "Step") -> dict[str, Carried]:
+def _undefined(step: Step) -> dict[str, Carried]:
     tensors = zip(step.outputs, step.case.outputs, strict=True)
     return {
         name: _checked(np.zeros(t.shape, "f8" if t.is_float else t.dtype), None, None, True)

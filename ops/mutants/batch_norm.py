@@ -7,7 +7,7 @@ import numpy as np
 from opparity.ops.batch_norm import BatchNorm
 from opparity.ops.mutants import honest, mutant
 from opparity.ops.mutants.arithmetic import bfloat16, lane_sum, pairwise_sum, running_sum
-from opparity.ops.standardise import moments, standardise
+from opparity.ops.norms.standardise import moments, standardise
 from opparity.ops.tensor import Array
 
 Statistics = Callable[[Array], tuple[Array, Array]]

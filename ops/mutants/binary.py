@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from opparity.ops.binary import Add, Binary, Div, Maximum, Minimum, Mul, Pow, Sub
-from opparity.ops.eltwise import Eltwise
+from opparity.ops.binary.eltwise import Eltwise
 from opparity.ops.mutants import honest, mutant
 from opparity.ops.mutants.arithmetic import running_sum, tf32
 from opparity.ops.operator import operators

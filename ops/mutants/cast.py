@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from opparity.ops.cast import Cast
 from opparity.ops.mutants import honest, mutant
 from opparity.ops.tensor import Array
+from opparity.ops.unary.cast import Cast
 
 
 @honest(Cast)

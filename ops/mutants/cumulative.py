@@ -4,12 +4,12 @@ import dataclasses
 
 import numpy as np
 
-from opparity.ops.cumulative import CumProd, CumSum, Cumulative, LogCumSumExp
-from opparity.ops.more_reductions import ReduceL2, ReduceMin, ReduceProd
 from opparity.ops.mutants import honest, mutant
 from opparity.ops.mutants.arithmetic import bfloat16, terms_first, total
 from opparity.ops.mutants.reductions import finished
-from opparity.ops.reduce import Reduction
+from opparity.ops.reductions.cumulative import CumProd, CumSum, Cumulative, LogCumSumExp
+from opparity.ops.reductions.min_prod_l2 import ReduceL2, ReduceMin, ReduceProd
+from opparity.ops.reductions.reduce import Reduction
 from opparity.ops.tensor import Array
 
 STEPS: dict[type[Cumulative], tuple[np.ufunc, float]] = {

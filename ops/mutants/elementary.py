@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from opparity.ops import elementary as e
-from opparity.ops.gaussian import CUBIC, GELU, SLOPE, Erf
 from opparity.ops.mutants import honest, mutant
 from opparity.ops.tensor import Array
 from opparity.ops.unary import Unary
+from opparity.ops.unary import elementary as e
+from opparity.ops.unary.gaussian import CUBIC, GELU, SLOPE, Erf
 
 Formulas = dict[type[Unary], Callable[[Array], Array]]
 

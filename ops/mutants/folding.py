@@ -7,15 +7,15 @@ import numpy as np
 
 from opparity.ops.batch_norm import BatchNorm
 from opparity.ops.binary import Add, Div, Mul
+from opparity.ops.binary.scale import Scale
 from opparity.ops.conv import Conv
 from opparity.ops.graphs.graph import Graph
-from opparity.ops.matmul import Matmul
+from opparity.ops.linear.matmul import Matmul
 from opparity.ops.mutants import honest, mutant
 from opparity.ops.mutants.arithmetic import tf32
 from opparity.ops.mutants.rewriting import Term, compute, rewriting
-from opparity.ops.piecewise import ReLU
-from opparity.ops.scale import Scale
 from opparity.ops.tensor import Array
+from opparity.ops.unary.piecewise import ReLU
 
 
 def affine(y: Term) -> tuple[Term, Array, Array] | None:

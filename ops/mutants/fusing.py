@@ -5,17 +5,17 @@ from dataclasses import replace
 import numpy as np
 
 from opparity.ops.binary import Add, Div, Maximum, Mul, Pow, Sub
-from opparity.ops.cast import Cast
 from opparity.ops.graphs.graph import Graph
 from opparity.ops.mutants import honest, mutant
 from opparity.ops.mutants.arithmetic import total
 from opparity.ops.mutants.rewriting import Term, compute, rewriting
-from opparity.ops.piecewise import HardSwish, HardTanh, ReLU
-from opparity.ops.reduce import ReduceMax, ReduceMean, ReduceSum
-from opparity.ops.smooth import Sigmoid, SiLU, Softplus
-from opparity.ops.softmax import Softmax
+from opparity.ops.reductions.reduce import ReduceMax, ReduceMean, ReduceSum
+from opparity.ops.reductions.softmax import Softmax
 from opparity.ops.tensor import Array
 from opparity.ops.unary import Exp, Log, Neg, Sqrt, Unary
+from opparity.ops.unary.cast import Cast
+from opparity.ops.unary.piecewise import HardSwish, HardTanh, ReLU
+from opparity.ops.unary.smooth import Sigmoid, SiLU, Softplus
 
 
 def layer_norm(centred: Term, deviation: Term, epsilon: float | None = None) -> Array | None:

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from opparity.ops.glu import GLU
 from opparity.ops.mutants import honest, mutant
 from opparity.ops.tensor import Array
+from opparity.ops.unary.glu import GLU
 
 
 @honest(GLU)

@@ -13,24 +13,24 @@ from opparity.ops.batch_norm import BatchNorm
 from opparity.ops.binary import Div, Maximum, Mul
 from opparity.ops.case import Case
 from opparity.ops.conv import Conv
-from opparity.ops.embed import Embed
-from opparity.ops.extending import Pad
-from opparity.ops.gaussian import GELU
-from opparity.ops.gradients import expect_gradients
-from opparity.ops.interpolate import Interpolate
-from opparity.ops.matmul import InnerProduct
+from opparity.ops.indexing.embed import Embed
+from opparity.ops.linear.matmul import InnerProduct
 from opparity.ops.mutants import honest, mutant
-from opparity.ops.norms import LayerNorm
+from opparity.ops.norms.per_sample import LayerNorm
 from opparity.ops.operator import Operator
-from opparity.ops.oracle import expect
-from opparity.ops.piecewise import ReLU
-from opparity.ops.pool import AvgPool, MaxPool
-from opparity.ops.power import Power
-from opparity.ops.reduce import ReduceMax
-from opparity.ops.smooth import Sigmoid
-from opparity.ops.softmax import Softmax
+from opparity.ops.oracle.expected import expect
+from opparity.ops.oracle.gradients import expect_gradients
+from opparity.ops.reductions.reduce import ReduceMax
+from opparity.ops.reductions.softmax import Softmax
+from opparity.ops.reshaping.pad_repeat import Pad
 from opparity.ops.softmax_cross_entropy import SoftmaxCrossEntropy
+from opparity.ops.spatial.interpolate import Interpolate
+from opparity.ops.spatial.pool import AvgPool, MaxPool
 from opparity.ops.tensor import Array, Tensor
+from opparity.ops.unary.gaussian import GELU
+from opparity.ops.unary.piecewise import ReLU
+from opparity.ops.unary.power import Power
+from opparity.ops.unary.smooth import Sigmoid
 
 
 def right(op: Operator, dy: Array, *inputs: Array, **changes: Any) -> list[Array]:

@@ -4,11 +4,11 @@ import dataclasses
 
 import numpy as np
 
-from opparity.ops.adaptive_pool import AdaptiveAvgPool, bins
-from opparity.ops.interpolate import Interpolate, resample
 from opparity.ops.mutants import honest, mutant
 from opparity.ops.mutants.arithmetic import bfloat16
 from opparity.ops.mutants.pooling import boxes
+from opparity.ops.spatial.adaptive_pool import AdaptiveAvgPool, bins
+from opparity.ops.spatial.interpolate import Interpolate, resample
 from opparity.ops.tensor import Array
 
 

@@ -4,17 +4,17 @@ import dataclasses
 
 import numpy as np
 
-from opparity.ops.distance_losses import HuberLoss, L1Loss, MseLoss, SmoothL1Loss
-from opparity.ops.loss import PointwiseLoss
-from opparity.ops.mutants import honest, mutant
-from opparity.ops.mutants.arithmetic import running_sum, tf32
-from opparity.ops.nll_loss import NllLoss
-from opparity.ops.probability_losses import (
+from opparity.ops.losses.distance_losses import HuberLoss, L1Loss, MseLoss, SmoothL1Loss
+from opparity.ops.losses.nll_loss import NllLoss
+from opparity.ops.losses.pointwise import PointwiseLoss
+from opparity.ops.losses.probability_losses import (
     BinaryCrossEntropy,
     BinaryCrossEntropyWithLogits,
     BinaryLoss,
     KlDiv,
 )
+from opparity.ops.mutants import honest, mutant
+from opparity.ops.mutants.arithmetic import running_sum, tf32
 from opparity.ops.tensor import Array, Tensor
 
 BINARY = (BinaryCrossEntropy, BinaryCrossEntropyWithLogits)

@@ -4,16 +4,16 @@ import dataclasses
 
 import numpy as np
 
-from opparity.ops.crop import Crop
-from opparity.ops.embed import Embed
-from opparity.ops.extending import Pad, Repeat
+from opparity.ops.indexing.embed import Embed
 from opparity.ops.movement import Movement
 from opparity.ops.mutants import honest, mutant
 from opparity.ops.mutants.arithmetic import tf32
 from opparity.ops.operator import Arrays
-from opparity.ops.pixel_shuffle import PixelBlocks, PixelShuffle, PixelUnshuffle
 from opparity.ops.reshaping import Flatten, Permute, Reshape, Unsqueeze
+from opparity.ops.reshaping.pad_repeat import Pad, Repeat
 from opparity.ops.slicing import Select, Slice, Split
+from opparity.ops.slicing.crop import Crop
+from opparity.ops.spatial.pixel_shuffle import PixelBlocks, PixelShuffle, PixelUnshuffle
 from opparity.ops.tensor import Array
 
 

@@ -3,14 +3,14 @@
 import numpy as np
 
 from opparity.ops.conv import Conv
-from opparity.ops.matmul import InnerProduct
+from opparity.ops.linear.matmul import InnerProduct
 from opparity.ops.mutants import Implementation, products
 from opparity.ops.mutants.arithmetic import terms_first, total
 from opparity.ops.mutants.conv import accumulate, matrix_product
-from opparity.ops.reduce import ReduceMean, ReduceSum, Reduction
-from opparity.ops.smooth import Sigmoid
-from opparity.ops.softmax import Softmax
+from opparity.ops.reductions.reduce import ReduceMean, ReduceSum, Reduction
+from opparity.ops.reductions.softmax import Softmax
 from opparity.ops.tensor import Array, DType, held
+from opparity.ops.unary.smooth import Sigmoid
 
 
 def in_dtype(dtype: DType) -> list[Implementation]:

@@ -6,12 +6,19 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from opparity.ops.lrn import Lrn
 from opparity.ops.mutants import honest, mutant
 from opparity.ops.mutants.arithmetic import bfloat16, pairwise_sum, running_sum, terms_first, total
-from opparity.ops.norms import GROUP, GroupNorm, InstanceNorm, LayerNorm, Normalize, SampleNorm
+from opparity.ops.norms.lrn import Lrn
+from opparity.ops.norms.per_sample import (
+    GROUP,
+    GroupNorm,
+    InstanceNorm,
+    LayerNorm,
+    Normalize,
+    SampleNorm,
+)
+from opparity.ops.norms.standardise import moments, standardise
 from opparity.ops.operator import Arrays, Operator
-from opparity.ops.standardise import moments, standardise
 from opparity.ops.tensor import Array
 
 STANDARDISING = (InstanceNorm, LayerNorm, GroupNorm)

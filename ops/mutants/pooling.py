@@ -7,12 +7,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from opparity.ops.adaptive_pool import AdaptiveAvgPool, AdaptiveMaxPool, AdaptivePool, bins
 from opparity.ops.mutants import honest, mutant
 from opparity.ops.mutants.arithmetic import bfloat16, lane_sum, running_sum
-from opparity.ops.operator import Arrays, Operator
-from opparity.ops.oracle import as_list
-from opparity.ops.pool import AvgPool, LpPool, MaxPool, Pool
+from opparity.ops.operator import Arrays, Operator, as_list
+from opparity.ops.spatial.adaptive_pool import AdaptiveAvgPool, AdaptiveMaxPool, AdaptivePool, bins
+from opparity.ops.spatial.pool import AvgPool, LpPool, MaxPool, Pool
 from opparity.ops.tensor import Array
 
 SLIDING = (MaxPool, AvgPool, LpPool)

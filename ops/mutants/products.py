@@ -5,12 +5,12 @@ import dataclasses
 import numpy as np
 
 from opparity.ops.conv import Conv
-from opparity.ops.conv_transpose import ConvTranspose
-from opparity.ops.matmul import InnerProduct, Matmul
+from opparity.ops.linear.matmul import InnerProduct, Matmul
 from opparity.ops.mutants import honest, mutant
 from opparity.ops.mutants.arithmetic import bfloat16, lane_sum, running_sum
 from opparity.ops.mutants.conv import matrix_product
 from opparity.ops.operator import Arrays, Operator
+from opparity.ops.spatial.conv_transpose import ConvTranspose
 from opparity.ops.tensor import Array
 
 PRODUCTS = (ConvTranspose, InnerProduct, Matmul)

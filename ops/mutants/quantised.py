@@ -8,7 +8,13 @@ import numpy as np
 
 from opparity.ops.conv import Conv
 from opparity.ops.graphs.graph import Graph
-from opparity.ops.integer_products import (
+from opparity.ops.integers import ends
+from opparity.ops.mutants import honest, mutant
+from opparity.ops.mutants.arithmetic import bfloat16
+from opparity.ops.mutants.conv import accumulate
+from opparity.ops.mutants.rewriting import Term, rewriting
+from opparity.ops.operator import Arrays
+from opparity.ops.quantised.integer_products import (
     PRODUCTS,
     ConvInteger,
     IntegerProduct,
@@ -16,13 +22,7 @@ from opparity.ops.integer_products import (
     QLinearMatmul,
     Requantising,
 )
-from opparity.ops.integers import ends
-from opparity.ops.mutants import honest, mutant
-from opparity.ops.mutants.arithmetic import bfloat16
-from opparity.ops.mutants.conv import accumulate
-from opparity.ops.mutants.rewriting import Term, rewriting
-from opparity.ops.operator import Arrays
-from opparity.ops.quantize import Affine, Dequantize, DynamicQuantize, Quantize
+from opparity.ops.quantised.quantize import Affine, Dequantize, DynamicQuantize, Quantize
 from opparity.ops.tensor import Array
 
 Change = Callable[[Array], Array]

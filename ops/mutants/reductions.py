@@ -8,7 +8,7 @@ import numpy as np
 from opparity.ops.mutants import honest, mutant
 from opparity.ops.mutants.arithmetic import bfloat16, pairwise_sum, terms_first, total
 from opparity.ops.operator import Arrays, Operator
-from opparity.ops.reduce import (
+from opparity.ops.reductions.reduce import (
     ReduceAsum,
     ReduceLogsumexp,
     ReduceMax,
@@ -17,7 +17,7 @@ from opparity.ops.reduce import (
     ReduceSumsq,
     Reduction,
 )
-from opparity.ops.softmax import LogSoftmax, Softmax, SoftmaxFamily, Softmin
+from opparity.ops.reductions.softmax import LogSoftmax, Softmax, SoftmaxFamily, Softmin
 from opparity.ops.tensor import Array, Shape, Tensor
 
 REDUCTIONS = (ReduceSum, ReduceMean, ReduceAsum, ReduceSumsq, ReduceMax, ReduceLogsumexp)

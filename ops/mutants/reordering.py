@@ -6,15 +6,15 @@ from dataclasses import replace
 import numpy as np
 
 from opparity.ops.conv import Conv
-from opparity.ops.extending import Pad
 from opparity.ops.graphs.graph import Graph
-from opparity.ops.matmul import Matmul
+from opparity.ops.linear.matmul import Matmul
 from opparity.ops.mutants import honest, mutant
 from opparity.ops.mutants.rewriting import Term, compute, rewriting
-from opparity.ops.pool import AvgPool, MaxPool
-from opparity.ops.reduce import Reduction
+from opparity.ops.reductions.reduce import Reduction
+from opparity.ops.reductions.softmax import SoftmaxFamily
 from opparity.ops.reshaping import Permute
-from opparity.ops.softmax import SoftmaxFamily
+from opparity.ops.reshaping.pad_repeat import Pad
+from opparity.ops.spatial.pool import AvgPool, MaxPool
 from opparity.ops.tensor import Array
 from opparity.ops.unary import Unary
 

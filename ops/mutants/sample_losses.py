@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from opparity.ops.ctc_loss import CtcLoss
-from opparity.ops.margin_losses import (
+from opparity.ops.losses.ctc_loss import CtcLoss
+from opparity.ops.losses.margin_losses import (
     CosineEmbeddingLoss,
     HingeEmbeddingLoss,
     MarginLoss,
@@ -15,14 +15,14 @@ from opparity.ops.margin_losses import (
     MultiMarginLoss,
     TripletMarginLoss,
 )
-from opparity.ops.mutants import honest, mutant
-from opparity.ops.operator import Arrays
-from opparity.ops.sample_losses import (
+from opparity.ops.losses.sample_losses import (
     MultilabelSoftMarginLoss,
     PoissonNllLoss,
     SampleLoss,
     SoftMarginLoss,
 )
+from opparity.ops.mutants import honest, mutant
+from opparity.ops.operator import Arrays
 from opparity.ops.tensor import Array
 
 MARGINS = (

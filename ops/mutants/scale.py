@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from opparity.ops.binary.scale import BiasAdd, Scale
 from opparity.ops.mutants import honest, mutant
 from opparity.ops.mutants.arithmetic import tf32
-from opparity.ops.prelu import PReLU
-from opparity.ops.scale import BiasAdd, Scale
 from opparity.ops.tensor import Array
+from opparity.ops.unary.prelu import PReLU
 
 
 def sloped(x: Array, slope: Array) -> Array:

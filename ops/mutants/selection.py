@@ -4,14 +4,14 @@ import dataclasses
 
 import numpy as np
 
-from opparity.ops.arange import Range
-from opparity.ops.gather import Gather, GatherElements, Gathering, GatherND, flat_places
+from opparity.ops.indexing.arange import Range
+from opparity.ops.indexing.gather import Gather, GatherElements, Gathering, GatherND, flat_places
+from opparity.ops.indexing.ranking import ArgMax, Hardmax, TopK
+from opparity.ops.indexing.scatter import ScatterElements, Scattering, ScatterND
+from opparity.ops.indexing.trilu import Trilu
 from opparity.ops.mutants import honest, mutant
 from opparity.ops.operator import Arrays
-from opparity.ops.ranking import ArgMax, Hardmax, TopK
-from opparity.ops.scatter import ScatterElements, Scattering, ScatterND
 from opparity.ops.tensor import Array
-from opparity.ops.trilu import Trilu
 
 INDEXED = (Gather, GatherElements, GatherND, ScatterElements, ScatterND)
 

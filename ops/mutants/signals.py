@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from opparity.ops.fourier import Dft, Stft
 from opparity.ops.mutants import honest, mutant
 from opparity.ops.operator import Arrays, as_list
-from opparity.ops.recurrent import Gru, Lstm, Recurrent, Rnn
+from opparity.ops.sequence.fourier import Dft, Stft
+from opparity.ops.sequence.recurrent import Gru, Lstm, Recurrent, Rnn
 from opparity.ops.tensor import Array
 
 

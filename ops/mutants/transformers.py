@@ -5,13 +5,13 @@ import math
 
 import numpy as np
 
-from opparity.ops.attention import Attention
-from opparity.ops.einsum import Einsum
+from opparity.ops.linear.einsum import Einsum
 from opparity.ops.mutants import honest, mutant
 from opparity.ops.mutants.arithmetic import tf32, total
+from opparity.ops.norms.rms_norm import RmsNorm
 from opparity.ops.operator import Arrays, Operator
-from opparity.ops.rms_norm import RmsNorm
-from opparity.ops.rotary import RotaryEmbedding
+from opparity.ops.sequence.attention import Attention
+from opparity.ops.sequence.rotary import RotaryEmbedding
 from opparity.ops.tensor import Array
 
 

@@ -7,12 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from opparity.ops.dropout import Dropout
-from opparity.ops.elementary import Sign
+from opparity.ops.inexact import sigmoid
 from opparity.ops.mutants import honest, mutant
 from opparity.ops.mutants.arithmetic import tf32
 from opparity.ops.operator import operators
-from opparity.ops.piecewise import (
+from opparity.ops.tensor import Array
+from opparity.ops.unary import Abs, Exp, Log, Neg, Sqrt, Unary
+from opparity.ops.unary.dropout import Dropout
+from opparity.ops.unary.elementary import Sign
+from opparity.ops.unary.piecewise import (
     HardShrink,
     HardSigmoid,
     HardSwish,
@@ -21,8 +24,8 @@ from opparity.ops.piecewise import (
     ReLU6,
     Threshold,
 )
-from opparity.ops.power import Power
-from opparity.ops.smooth import (
+from opparity.ops.unary.power import Power
+from opparity.ops.unary.smooth import (
     CELU,
     ELU,
     SELU,
@@ -34,10 +37,7 @@ from opparity.ops.smooth import (
     Softsign,
     Tanh,
     TanhShrink,
-    sigmoid,
 )
-from opparity.ops.tensor import Array
-from opparity.ops.unary import Abs, Exp, Log, Neg, Sqrt, Unary
 
 FAMILY = [kind for kind in operators().values() if issubclass(kind, Unary) and kind is not Sign]
 

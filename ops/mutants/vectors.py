@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from opparity.ops.distances import CosineSimilarity, PairwiseDistance, Pdist
+from opparity.ops.linear.distances import CosineSimilarity, PairwiseDistance, Pdist
+from opparity.ops.linear.weighted_sums import Bilinear, ConvTbc, EmbeddingBag
 from opparity.ops.mutants import honest, mutant
 from opparity.ops.operator import Arrays
 from opparity.ops.tensor import Array
-from opparity.ops.weighted_sums import Bilinear, ConvTbc, EmbeddingBag
 
 
 @honest(PairwiseDistance)

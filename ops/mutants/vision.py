@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from opparity.ops.detection import NonMaxSuppression, RoiAlign
-from opparity.ops.fractional_pool import FractionalMaxPool
 from opparity.ops.mutants import honest, mutant
 from opparity.ops.operator import Arrays
-from opparity.ops.sampling import AffineGrid, GridSample
+from opparity.ops.spatial.detection import NonMaxSuppression, RoiAlign
+from opparity.ops.spatial.fractional_pool import FractionalMaxPool
+from opparity.ops.spatial.sampling import AffineGrid, GridSample
+from opparity.ops.spatial.unfolding import Fold, MaxUnpool, Unfold
 from opparity.ops.tensor import Array
-from opparity.ops.unfolding import Fold, MaxUnpool, Unfold
 
 
 def weights_along(op: GridSample, g: Array, n: int) -> Array:

@@ -9,9 +9,9 @@ from opparity.harness.running.runner import Runner
 from opparity.ops.case import Case
 from opparity.ops.conv import Conv
 from opparity.ops.graphs.sketch import Sketch
-from opparity.ops.interpolate import Interpolate
-from opparity.ops.smooth import Tanh
+from opparity.ops.spatial.interpolate import Interpolate
 from opparity.ops.unary import Exp, Log
+from opparity.ops.unary.smooth import Tanh
 
 IMAGE = (1, 9, 6, 6)
 STEPS = {

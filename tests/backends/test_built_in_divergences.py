@@ -21,7 +21,7 @@ from opparity.harness.runtimes.probe import opsets
 from opparity.harness.runtimes.runtime import Runtime
 from opparity.harness.runtimes.settings import Settings
 from opparity.ops.case import Case
-from opparity.ops.interpolate import Interpolate
+from opparity.ops.spatial.interpolate import Interpolate
 
 BUILT_IN = [d for b in backends().values() for d in known.builtin(b)]
 LOST_DIGITS = {

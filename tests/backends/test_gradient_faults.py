@@ -11,15 +11,15 @@ from opparity.harness.running.runner import Runner
 from opparity.harness.runtimes.settings import Settings
 from opparity.ops.case import Case
 from opparity.ops.conv import Conv
-from opparity.ops.embed import Embed
-from opparity.ops.extending import Pad
 from opparity.ops.graphs.sketch import Sketch
-from opparity.ops.lrn import Lrn
-from opparity.ops.matmul import Matmul
-from opparity.ops.piecewise import ReLU, Threshold
-from opparity.ops.pool import MaxPool
-from opparity.ops.smooth import Sigmoid
+from opparity.ops.indexing.embed import Embed
+from opparity.ops.linear.matmul import Matmul
+from opparity.ops.norms.lrn import Lrn
+from opparity.ops.reshaping.pad_repeat import Pad
+from opparity.ops.spatial.pool import MaxPool
 from opparity.ops.tensor import Tensor
+from opparity.ops.unary.piecewise import ReLU, Threshold
+from opparity.ops.unary.smooth import Sigmoid
 
 POWER = ROOT / "examples" / "power-in-place.prototxt"
 

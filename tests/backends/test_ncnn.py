@@ -7,17 +7,17 @@ from param_files import by_name, param_text, read_text
 from opparity.harness.running.runner import Runner
 from opparity.harness.runtimes.settings import Settings
 from opparity.ops.batch_norm import BatchNorm
+from opparity.ops.binary.scale import Scale
 from opparity.ops.case import Case
 from opparity.ops.conv import Conv
-from opparity.ops.conv_transpose import ConvTranspose
-from opparity.ops.extending import Pad, Repeat
-from opparity.ops.matmul import InnerProduct
-from opparity.ops.norms import GroupNorm, InstanceNorm, LayerNorm
-from opparity.ops.prelu import PReLU
-from opparity.ops.reduce import ReduceSumsq
+from opparity.ops.linear.matmul import InnerProduct
+from opparity.ops.norms.per_sample import GroupNorm, InstanceNorm, LayerNorm
+from opparity.ops.reductions.reduce import ReduceSumsq
 from opparity.ops.reshaping import Permute
-from opparity.ops.scale import Scale
+from opparity.ops.reshaping.pad_repeat import Pad, Repeat
 from opparity.ops.slicing import Slice
+from opparity.ops.spatial.conv_transpose import ConvTranspose
+from opparity.ops.unary.prelu import PReLU
 
 pytestmark = pytest.mark.runtime("ncnn")
 

@@ -11,8 +11,8 @@ from opparity.harness.readers.document import Document
 from opparity.harness.running.runner import Runner
 from opparity.harness.runtimes.settings import Settings
 from opparity.ops.case import Case
-from opparity.ops.oracle import make_data
-from opparity.ops.piecewise import ReLU
+from opparity.ops.oracle.expected import make_data
+from opparity.ops.unary.piecewise import ReLU
 
 pytestmark = pytest.mark.runtime("ncnn")
 

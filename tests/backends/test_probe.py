@@ -14,8 +14,8 @@ from opparity.harness.runtimes.runtime import Runtime
 from opparity.harness.runtimes.settings import Settings
 from opparity.ops.conv import Conv
 from opparity.ops.graphs.sketch import Sketch
-from opparity.ops.oracle import make_data
-from opparity.ops.piecewise import ReLU
+from opparity.ops.oracle.expected import make_data
+from opparity.ops.unary.piecewise import ReLU
 
 ONE_CASE = ["--op", "relu", "--no-graphs", "--sample", "1", "-n", "1"]
 

@@ -8,7 +8,7 @@ from opparity.harness.runtimes.runtime import Runtime
 from opparity.harness.runtimes.settings import Settings
 from opparity.ops.case import Case
 from opparity.ops.graphs.sketch import Sketch
-from opparity.ops.nll_loss import NllLoss
+from opparity.ops.losses.nll_loss import NllLoss
 from opparity.ops.tensor import Tensor
 
 pytestmark = pytest.mark.runtime("relax")

@@ -4,7 +4,7 @@ from opparity.harness.judging.attempt import Sample, Variant, attempt
 from opparity.harness.running.runner import Runner
 from opparity.ops.binary import Add
 from opparity.ops.case import Case
-from opparity.ops.casefile import designed_cases
+from opparity.ops.suite.casefile import designed_cases
 
 pytestmark = pytest.mark.runtime("relay")
 

@@ -13,11 +13,11 @@ from opparity.harness.judging.judge import Judgement, judge
 from opparity.harness.judging.known import divergences_of
 from opparity.harness.running.runner import Runner
 from opparity.ops.case import Case, attributes
-from opparity.ops.casefile import designed_cases
 from opparity.ops.draws import Draws
 from opparity.ops.graphs.sketch import is_quantised
 from opparity.ops.operator import operators
-from opparity.ops.oracle import Expected, expect, make_data
+from opparity.ops.oracle.expected import Expected, expect, make_data
+from opparity.ops.suite.casefile import designed_cases
 from opparity.ops.tensor import Tensor
 
 pytestmark = pytest.mark.runtime("torch")

@@ -14,7 +14,7 @@ from opparity.harness.dialects.dialect import NEGATIVE_AXIS, Trial
 from opparity.ops.case import Case
 from opparity.ops.concat import Concat
 from opparity.ops.graphs.sketch import Sketch
-from opparity.ops.smooth import Sigmoid, SiLU, Tanh, TanhShrink
+from opparity.ops.unary.smooth import Sigmoid, SiLU, Tanh, TanhShrink
 
 EXAMPLE = ROOT / "examples" / "onnx-backend"
 PAGE = (ROOT / "docs" / "extending-backends.md").read_text()

@@ -10,10 +10,10 @@ from opparity.harness.running.runner import Runner
 from opparity.harness.runtimes import cache
 from opparity.harness.runtimes.settings import Settings
 from opparity.ops.case import Case
-from opparity.ops.gather import Gather
-from opparity.ops.piecewise import ReLU
-from opparity.ops.smooth import ELU
+from opparity.ops.indexing.gather import Gather
 from opparity.ops.tensor import Tensor
+from opparity.ops.unary.piecewise import ReLU
+from opparity.ops.unary.smooth import ELU
 
 AVG_POOL = ROOT / "tests/running/faults/avg-pool-ceil.json"
 compiles = pytest.mark.runtime("torch-compile")

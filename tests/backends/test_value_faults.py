@@ -16,7 +16,7 @@ from opparity.harness.judging.examination import Examination
 from opparity.harness.running.runner import Runner
 from opparity.ops.case import Case
 from opparity.ops.operator import operators
-from opparity.ops.oracle import expect
+from opparity.ops.oracle.expected import expect
 from opparity.ops.softmax_cross_entropy import SoftmaxCrossEntropy
 from opparity.ops.tensor import Tensor
 

@@ -9,7 +9,7 @@ from param_files import param_text
 from opparity.harness.dialects.dialect import Trial
 from opparity.harness.dialects.torch import DIALECT
 from opparity.harness.readers.derive import derive
-from opparity.ops.oracle import make_data
+from opparity.ops.oracle.expected import make_data
 
 ATTENTION = Path(__file__).parent / "view_faults" / "attention-view.pnnx.param"
 

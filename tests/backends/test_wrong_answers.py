@@ -13,11 +13,11 @@ from opparity.harness.running.runner import Runner
 from opparity.harness.runtimes.runtime import Runtime
 from opparity.harness.runtimes.settings import Settings
 from opparity.ops.case import Case
-from opparity.ops.conv_transpose import ConvTranspose
 from opparity.ops.graphs.sketch import Sketch
-from opparity.ops.lrn import Lrn
-from opparity.ops.matmul import Matmul
-from opparity.ops.reduce import ReduceMax, ReduceSum
+from opparity.ops.linear.matmul import Matmul
+from opparity.ops.norms.lrn import Lrn
+from opparity.ops.reductions.reduce import ReduceMax, ReduceSum
+from opparity.ops.spatial.conv_transpose import ConvTranspose
 from opparity.ops.unary import Exp
 
 FAULTS = Path(__file__).parent / "value_faults"

@@ -9,7 +9,7 @@ from commands import opparity
 from opparity.harness.readers.derive import NATIVE_DIALECTS, derive, readers
 from opparity.harness.report import store
 from opparity.harness.report.recorder import Recorder
-from opparity.ops.casefile import FORMAT
+from opparity.ops.suite.casefile import FORMAT
 
 HEAD = 'input: "data"\ninput_shape { dim: 1 dim: 2 dim: 4 dim: 4 }\n'
 NET = f"""{HEAD}\

@@ -28,14 +28,14 @@ from opparity.harness.runtimes.settings import Settings
 from opparity.harness.verifying import verify
 from opparity.harness.worker import onnx_helper
 from opparity.ops.case import Case
-from opparity.ops.casefile import FORMAT, CaseFile, CaseRecord
 from opparity.ops.conv import Conv
 from opparity.ops.graphs.sketch import Sketch
-from opparity.ops.matmul import Matmul
+from opparity.ops.linear.matmul import Matmul
 from opparity.ops.operator import operators
-from opparity.ops.oracle import make_data
-from opparity.ops.piecewise import ReLU
+from opparity.ops.oracle.expected import make_data
 from opparity.ops.reshaping import Permute
+from opparity.ops.suite.casefile import FORMAT, CaseFile, CaseRecord
+from opparity.ops.unary.piecewise import ReLU
 
 
 def printed(done, label):

@@ -8,10 +8,10 @@ from opparity.harness.dialects.dialect import PLAIN, Trial, Unsupported
 from opparity.ops.case import Case
 from opparity.ops.graphs.sketch import Sketch, operands_of
 from opparity.ops.operator import operators
-from opparity.ops.oracle import make_data
-from opparity.ops.piecewise import ReLU
+from opparity.ops.oracle.expected import make_data
 from opparity.ops.reshaping import Reshape
-from opparity.ops.smooth import Sigmoid
+from opparity.ops.unary.piecewise import ReLU
+from opparity.ops.unary.smooth import Sigmoid
 
 DIALECTS = {backend.dialect: backend.language() for backend in backends().values()}
 

@@ -7,10 +7,10 @@ from opparity.harness.dialects.dialect import Program, Trial, Unsupported
 from opparity.harness.dialects.mindspore import DIALECT
 from opparity.harness.running.runner import Runner
 from opparity.ops.case import Case, Origin
-from opparity.ops.casefile import CaseFile, CaseRecord
 from opparity.ops.conv import Conv
-from opparity.ops.oracle import make_data
-from opparity.ops.probability_losses import BinaryCrossEntropy
+from opparity.ops.losses.probability_losses import BinaryCrossEntropy
+from opparity.ops.oracle.expected import make_data
+from opparity.ops.suite.casefile import CaseFile, CaseRecord
 
 STRIDED = Case.of(Conv((2, 2), (0, 1, 1, 1)), [(1, 1, 6, 5), (2, 1, 3, 3)])
 

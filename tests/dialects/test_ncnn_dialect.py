@@ -8,11 +8,11 @@ from opparity.ops.binary import Add
 from opparity.ops.case import Case
 from opparity.ops.concat import Concat
 from opparity.ops.conv import Conv
-from opparity.ops.interpolate import Interpolate
-from opparity.ops.oracle import expect, make_data
-from opparity.ops.piecewise import ReLU
-from opparity.ops.smooth import Softsign
+from opparity.ops.oracle.expected import expect, make_data
+from opparity.ops.spatial.interpolate import Interpolate
 from opparity.ops.tensor import Tensor
+from opparity.ops.unary.piecewise import ReLU
+from opparity.ops.unary.smooth import Softsign
 
 
 def lower(op, inputs, spelling=PLAIN, constant=True):

@@ -7,11 +7,11 @@ from onnx_models import EXPRESSIBLE, lowered, model_of, valid_programs
 from opparity.harness.basics.errors import BadInput
 from opparity.harness.dialects.dialect import Trial, Unsupported
 from opparity.harness.dialects.onnx import DIALECT
+from opparity.ops.binary.eltwise import Eltwise
+from opparity.ops.binary.scale import BiasAdd
 from opparity.ops.case import Case, Origin
 from opparity.ops.conv import Conv
-from opparity.ops.eltwise import Eltwise
-from opparity.ops.oracle import make_data
-from opparity.ops.scale import BiasAdd
+from opparity.ops.oracle.expected import make_data
 from opparity.ops.slicing import Slice
 
 

@@ -10,19 +10,19 @@ from onnx_models import EXPRESSIBLE, NEWER, model_of, opset_for
 from opparity.harness.dialects.dialect import Spelling, Trial, Unsupported
 from opparity.harness.dialects.onnx import DIALECT
 from opparity.harness.formats.onnx.written import Input, Written
+from opparity.ops.binary.scale import BiasAdd
 from opparity.ops.case import Case
-from opparity.ops.casefile import designed_cases
-from opparity.ops.crop import Crop
-from opparity.ops.glu import GLU
 from opparity.ops.graphs.sketch import Sketch, operands_of
-from opparity.ops.matmul import InnerProduct
-from opparity.ops.norms import GroupNorm, LayerNorm
-from opparity.ops.oracle import make_data
-from opparity.ops.piecewise import ReLU
-from opparity.ops.pool import MaxPool
-from opparity.ops.scale import BiasAdd
-from opparity.ops.softmax import Softmax
+from opparity.ops.linear.matmul import InnerProduct
+from opparity.ops.norms.per_sample import GroupNorm, LayerNorm
+from opparity.ops.oracle.expected import make_data
+from opparity.ops.reductions.softmax import Softmax
+from opparity.ops.slicing.crop import Crop
+from opparity.ops.spatial.pool import MaxPool
+from opparity.ops.suite.casefile import designed_cases
 from opparity.ops.unary import Abs
+from opparity.ops.unary.glu import GLU
+from opparity.ops.unary.piecewise import ReLU
 
 
 def lowered(case, spelling="plain", opset=None):

@@ -6,10 +6,10 @@ from opparity.harness.dialects.dialect import PLAIN, WRITTEN, Trial, Unsupported
 from opparity.harness.dialects.prototxt import DIALECT, extended
 from opparity.harness.readers.derive import derive
 from opparity.ops.case import Case
-from opparity.ops.casefile import designed_cases
 from opparity.ops.concat import Concat
-from opparity.ops.oracle import make_data
+from opparity.ops.oracle.expected import make_data
 from opparity.ops.reshaping import Permute, Reshape
+from opparity.ops.suite.casefile import designed_cases
 
 OWN_LAYERS = """adaptive_avg_pool bias_add concat conv conv_transpose crop dropout eltwise elu embed
 flatten inner_product lrn max_pool permute power prelu reduce_mean relu repeat reshape scale softmax

@@ -3,18 +3,18 @@ import pytest
 from opparity.harness.dialects.dialect import PLAIN, Trial, Unsupported
 from opparity.harness.dialects.relay import DIALECT
 from opparity.ops.batch_norm import BatchNorm
+from opparity.ops.binary.eltwise import Eltwise
 from opparity.ops.case import Case
-from opparity.ops.casefile import designed_cases
 from opparity.ops.conv import Conv
-from opparity.ops.eltwise import Eltwise
 from opparity.ops.graphs.sketch import decomposition
-from opparity.ops.interpolate import Interpolate
-from opparity.ops.matmul import InnerProduct, Matmul
-from opparity.ops.nll_loss import NllLoss
+from opparity.ops.linear.matmul import InnerProduct, Matmul
+from opparity.ops.losses.nll_loss import NllLoss
 from opparity.ops.operator import operators
-from opparity.ops.oracle import make_data
+from opparity.ops.oracle.expected import make_data
 from opparity.ops.reshaping import Reshape
 from opparity.ops.slicing import Select, Split
+from opparity.ops.spatial.interpolate import Interpolate
+from opparity.ops.suite.casefile import designed_cases
 from opparity.ops.tensor import Tensor
 
 BEYOND_QNN = {

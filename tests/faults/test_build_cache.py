@@ -14,7 +14,7 @@ from opparity.harness.runtimes.runtime import Runtime
 from opparity.harness.runtimes.settings import Settings
 from opparity.ops.case import Case
 from opparity.ops.conv import Conv
-from opparity.ops.oracle import make_data
+from opparity.ops.oracle.expected import make_data
 
 CONV = Case.of(Conv(), [(1, 4, 4, 4), (4, 4, 3, 3), (4,)])
 ONE_CASE = ["run", "--op", "conv", "--sample", "1", "--backend", "relay"]

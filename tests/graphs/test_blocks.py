@@ -5,8 +5,8 @@ import random
 import pytest
 
 from opparity.ops.draws import Draws
-from opparity.ops.graphs.blocks import select
 from opparity.ops.graphs.sketch import Sketch
+from opparity.ops.suite.blocks import select
 from opparity.ops.tensor import OutOfScope
 
 

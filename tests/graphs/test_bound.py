@@ -7,13 +7,13 @@ from drawn import after, computable, drawn_cases
 from opparity.ops.binary import Mul
 from opparity.ops.graphs.inheritance import inherited
 from opparity.ops.graphs.sketch import Sketch
-from opparity.ops.matmul import Matmul
+from opparity.ops.linear.matmul import Matmul
 from opparity.ops.operator import as_list, operators
-from opparity.ops.oracle import expect, make_data, too_wide
-from opparity.ops.piecewise import ReLU, Threshold
+from opparity.ops.oracle.expected import expect, make_data, too_wide
 from opparity.ops.rounding import U
-from opparity.ops.smooth import Sigmoid
 from opparity.ops.unary import Log
+from opparity.ops.unary.piecewise import ReLU, Threshold
+from opparity.ops.unary.smooth import Sigmoid
 
 NO_FLOATS = {"one_hot", "bitwise", "invert", "bit_shift", "conv_integer", "matmul_integer"}
 FLOATS_ARE_STORED = {"embed", "embedding_bag", "dequantize", "qlinear_conv", "qlinear_matmul"}

@@ -6,10 +6,10 @@ import pytest
 from commands import opparity
 
 from opparity.ops.case import Case
-from opparity.ops.casefile import CaseRecord
 from opparity.ops.conv import Conv
 from opparity.ops.graphs.sketch import Sketch
-from opparity.ops.piecewise import ReLU
+from opparity.ops.suite.casefile import CaseRecord
+from opparity.ops.unary.piecewise import ReLU
 
 
 def step(op, inputs, output, **attrs):

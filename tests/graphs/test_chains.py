@@ -12,11 +12,11 @@ from opparity.harness.readers.document import Document
 from opparity.harness.readers.wiring import Wiring
 from opparity.ops.batch_norm import BatchNorm
 from opparity.ops.binary import Add, Mul
+from opparity.ops.binary.scale import Scale
 from opparity.ops.case import Case, Origin
 from opparity.ops.conv import Conv
-from opparity.ops.piecewise import ReLU
-from opparity.ops.scale import Scale
 from opparity.ops.unary import Neg
+from opparity.ops.unary.piecewise import ReLU
 
 IMAGE = (1, 2, 3, 3)
 KINDS = {

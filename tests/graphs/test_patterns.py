@@ -6,11 +6,11 @@ import numpy as np
 
 from opparity.harness.running.hunt.drawing import draw_seeded
 from opparity.harness.running.selection import builtin_cases
-from opparity.ops.casefile import CaseRecord
-from opparity.ops.graphs.drawing import near_misses, suite_graphs, usual
-from opparity.ops.graphs.near_misses import KINDS
-from opparity.ops.graphs.patterns import PATTERNS
-from opparity.ops.oracle import expect, make_data, too_wide
+from opparity.ops.oracle.expected import expect, make_data, too_wide
+from opparity.ops.suite.casefile import CaseRecord
+from opparity.ops.suite.drawing import near_misses, suite_graphs, usual
+from opparity.ops.suite.near_misses import KINDS
+from opparity.ops.suite.patterns import PATTERNS
 
 BY_NAME = {pattern.name: pattern for pattern in PATTERNS}
 

@@ -13,11 +13,11 @@ from opparity.harness.readers.document import Document
 from opparity.harness.running.runner import Runner
 from opparity.harness.runtimes.settings import Settings
 from opparity.ops.graphs.sketch import Sketch
-from opparity.ops.lrn import Lrn
-from opparity.ops.matmul import Matmul
-from opparity.ops.oracle import expect
-from opparity.ops.piecewise import ReLU
+from opparity.ops.linear.matmul import Matmul
+from opparity.ops.norms.lrn import Lrn
+from opparity.ops.oracle.expected import expect
 from opparity.ops.reshaping import Permute
+from opparity.ops.unary.piecewise import ReLU
 
 FAULTS = Path(__file__).parent / "faults"
 

@@ -6,10 +6,10 @@ import pytest
 
 from opparity.harness.readers.limits import Limits
 from opparity.ops.case import Case, make_operator
-from opparity.ops.casefile import corpus
-from opparity.ops.cost import cost
 from opparity.ops.graphs.sketch import Sketch
-from opparity.ops.oracle import expect, make_data
+from opparity.ops.oracle.cost import cost
+from opparity.ops.oracle.expected import expect, make_data
+from opparity.ops.suite.casefile import corpus
 from opparity.ops.tensor import Tensor
 
 FAR = 20_000

@@ -9,7 +9,7 @@ from opparity.ops.case import Case
 from opparity.ops.data import DATA_SETS
 from opparity.ops.graphs.sketch import decomposition
 from opparity.ops.operator import Operator, as_list, operators
-from opparity.ops.oracle import expect, make_data
+from opparity.ops.oracle.expected import expect, make_data
 
 DECOMPOSED = [name for name, op in operators().items() if op.decomposed is not Operator.decomposed]
 

@@ -7,14 +7,17 @@ import pytest
 from worked import right
 
 from opparity.ops.binary import Add, Div, Maximum, Minimum, Mul, Pow, Sub
+from opparity.ops.binary.eltwise import Eltwise
+from opparity.ops.binary.scale import BiasAdd, Scale
 from opparity.ops.case import Case
-from opparity.ops.cast import Cast
 from opparity.ops.data import DATA_SETS
-from opparity.ops.dropout import Dropout
-from opparity.ops.eltwise import Eltwise
-from opparity.ops.glu import GLU
-from opparity.ops.oracle import expect, make_data
-from opparity.ops.piecewise import (
+from opparity.ops.oracle.expected import expect, make_data
+from opparity.ops.tensor import OutOfScope, Tensor
+from opparity.ops.unary import Abs, Exp, Log, Neg, Sqrt
+from opparity.ops.unary.cast import Cast
+from opparity.ops.unary.dropout import Dropout
+from opparity.ops.unary.glu import GLU
+from opparity.ops.unary.piecewise import (
     HardShrink,
     HardSigmoid,
     HardSwish,
@@ -23,12 +26,19 @@ from opparity.ops.piecewise import (
     ReLU6,
     Threshold,
 )
-from opparity.ops.power import Power
-from opparity.ops.prelu import PReLU
-from opparity.ops.scale import BiasAdd, Scale
-from opparity.ops.smooth import CELU, ELU, SELU, Sigmoid, SiLU, Softplus, Softsign, Tanh, TanhShrink
-from opparity.ops.tensor import OutOfScope, Tensor
-from opparity.ops.unary import Abs, Exp, Log, Neg, Sqrt
+from opparity.ops.unary.power import Power
+from opparity.ops.unary.prelu import PReLU
+from opparity.ops.unary.smooth import (
+    CELU,
+    ELU,
+    SELU,
+    Sigmoid,
+    SiLU,
+    Softplus,
+    Softsign,
+    Tanh,
+    TanhShrink,
+)
 
 LN2, LN3 = math.log(2), math.log(3)
 SQUARE = [[1, 2], [3, 4]]

@@ -8,10 +8,10 @@ from onnx_models import opset_for
 from opparity.harness.backend import backends
 from opparity.harness.dialects.dialect import Trial, Unimplemented, Unsupported
 from opparity.harness.running.selection import builtin_cases
-from opparity.ops.casefile import CaseRecord, designed_cases
 from opparity.ops.data import DATA_SETS
 from opparity.ops.operator import operators
-from opparity.ops.oracle import expect, make_data
+from opparity.ops.oracle.expected import expect, make_data
+from opparity.ops.suite.casefile import CaseRecord, designed_cases
 
 pytestmark = pytest.mark.parametrize("name", operators())
 

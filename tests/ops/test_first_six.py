@@ -10,15 +10,15 @@ from worked import right
 
 from opparity.ops.batch_norm import BatchNorm
 from opparity.ops.case import Case
-from opparity.ops.casefile import designed_cases
 from opparity.ops.channel_shuffle import ChannelShuffle
 from opparity.ops.concat import Concat
 from opparity.ops.conv import Conv
 from opparity.ops.draws import Draws
 from opparity.ops.one_hot import OneHot
-from opparity.ops.oracle import expect, make_data
+from opparity.ops.oracle.expected import expect, make_data
 from opparity.ops.rounding import U
 from opparity.ops.softmax_cross_entropy import SoftmaxCrossEntropy as Loss
+from opparity.ops.suite.casefile import designed_cases
 from opparity.ops.tensor import OutOfScope, Tensor
 
 LN2, LN3 = math.log(2), math.log(3)

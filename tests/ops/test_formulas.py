@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from worked import right
 
-from opparity.ops import margin_losses, sample_losses
-from opparity.ops.ctc_loss import CtcLoss
-from opparity.ops.distances import CosineSimilarity, PairwiseDistance, Pdist
-from opparity.ops.fractional_pool import FractionalMaxPool
-from opparity.ops.weighted_sums import Bilinear, ConvTbc, EmbeddingBag
+from opparity.ops.linear.distances import CosineSimilarity, PairwiseDistance, Pdist
+from opparity.ops.linear.weighted_sums import Bilinear, ConvTbc, EmbeddingBag
+from opparity.ops.losses import margin_losses, sample_losses
+from opparity.ops.losses.ctc_loss import CtcLoss
+from opparity.ops.spatial.fractional_pool import FractionalMaxPool
 
 LOG3, SIGNS = math.log(3), np.array([1, -1])
 HALVES = [[[math.log(0.5)] * 2]] * 3

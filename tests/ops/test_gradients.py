@@ -6,14 +6,14 @@ import pytest
 from opparity.harness.judging.attempt import Sample
 from opparity.harness.judging.backward import Backward
 from opparity.ops.case import Case
-from opparity.ops.casefile import designed_cases
-from opparity.ops.gradients import differentiable, has_bound
 from opparity.ops.graphs.graph import Graph
 from opparity.ops.graphs.walk import precise
+from opparity.ops.losses.probability_losses import KlDiv
 from opparity.ops.operator import GRAPH, operators
-from opparity.ops.piecewise import ReLU
-from opparity.ops.probability_losses import KlDiv
-from opparity.ops.reduce import ReduceMax
+from opparity.ops.oracle.gradients import differentiable, has_bound
+from opparity.ops.reductions.reduce import ReduceMax
+from opparity.ops.suite.casefile import designed_cases
+from opparity.ops.unary.piecewise import ReLU
 
 WITHOUT_GRADIENT = {
     *("argmax", "bit_shift", "bitwise", "classify", "compare", "invert"),

@@ -4,17 +4,17 @@ import numpy as np
 import pytest
 
 from opparity.harness.judging.judge import error_shares
-from opparity.ops.adaptive_pool import AdaptiveAvgPool
 from opparity.ops.case import Case
 from opparity.ops.conv import Conv
-from opparity.ops.conv_transpose import ConvTranspose
-from opparity.ops.matmul import InnerProduct, Matmul
+from opparity.ops.linear.matmul import InnerProduct, Matmul
+from opparity.ops.linear.weighted_sums import Bilinear, ConvTbc
 from opparity.ops.mutants.arithmetic import lane_sum, running_sum
-from opparity.ops.oracle import expect
-from opparity.ops.recurrent import Rnn
-from opparity.ops.reduce import ReduceMean, ReduceSum
+from opparity.ops.oracle.expected import expect
+from opparity.ops.reductions.reduce import ReduceMean, ReduceSum
 from opparity.ops.rounding import U, likeness, signed_sum_error
-from opparity.ops.weighted_sums import Bilinear, ConvTbc
+from opparity.ops.sequence.recurrent import Rnn
+from opparity.ops.spatial.adaptive_pool import AdaptiveAvgPool
+from opparity.ops.spatial.conv_transpose import ConvTranspose
 
 
 def up_then_down(x):

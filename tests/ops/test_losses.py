@@ -5,11 +5,15 @@ import pytest
 
 from opparity.harness.judging.judge import error_shares
 from opparity.ops.case import Case
-from opparity.ops.distance_losses import HuberLoss, L1Loss, MseLoss, SmoothL1Loss
-from opparity.ops.nll_loss import NllLoss
-from opparity.ops.oracle import expect, make_data
-from opparity.ops.probability_losses import BinaryCrossEntropy, BinaryCrossEntropyWithLogits, KlDiv
-from opparity.ops.sample_losses import PoissonNllLoss
+from opparity.ops.losses.distance_losses import HuberLoss, L1Loss, MseLoss, SmoothL1Loss
+from opparity.ops.losses.nll_loss import NllLoss
+from opparity.ops.losses.probability_losses import (
+    BinaryCrossEntropy,
+    BinaryCrossEntropyWithLogits,
+    KlDiv,
+)
+from opparity.ops.losses.sample_losses import PoissonNllLoss
+from opparity.ops.oracle.expected import expect, make_data
 from opparity.ops.tensor import OutOfScope
 
 DISTANCES_1_AND_4 = ([1, -1], [0, 3])

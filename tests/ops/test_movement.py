@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 
 from opparity.ops.case import Case
-from opparity.ops.crop import Crop
-from opparity.ops.embed import Embed
-from opparity.ops.extending import Pad, Repeat
-from opparity.ops.pixel_shuffle import PixelShuffle, PixelUnshuffle
+from opparity.ops.indexing.embed import Embed
 from opparity.ops.reshaping import Flatten, Permute, Reshape, Unsqueeze
+from opparity.ops.reshaping.pad_repeat import Pad, Repeat
 from opparity.ops.slicing import Select, Slice, Split
+from opparity.ops.slicing.crop import Crop
+from opparity.ops.spatial.pixel_shuffle import PixelShuffle, PixelUnshuffle
 from opparity.ops.tensor import OutOfScope, Tensor
 
 ROWS = [[1, 2, 3], [4, 5, 6]]

@@ -6,20 +6,20 @@ import pytest
 from opparity.harness.judging.judge import judge
 from opparity.harness.running.mutation import OURS, examine, mutation_cases, narrowed
 from opparity.ops.case import Case
-from opparity.ops.casefile import CaseRecord
 from opparity.ops.conv import Conv
 from opparity.ops.data import DATA_SETS
-from opparity.ops.graphs.precisions import in_float32, in_precision
 from opparity.ops.graphs.sketch import Sketch
-from opparity.ops.matmul import Matmul
+from opparity.ops.linear.matmul import Matmul
 from opparity.ops.mutants import implementations, narrow
-from opparity.ops.norms import LayerNorm
-from opparity.ops.oracle import expect, make_data
-from opparity.ops.piecewise import Threshold
-from opparity.ops.reduce import ReduceMean, ReduceSum
-from opparity.ops.softmax import Softmax
+from opparity.ops.norms.per_sample import LayerNorm
+from opparity.ops.oracle.expected import expect, make_data
+from opparity.ops.oracle.precisions import in_float32, in_precision
+from opparity.ops.reductions.reduce import ReduceMean, ReduceSum
+from opparity.ops.reductions.softmax import Softmax
+from opparity.ops.suite.casefile import CaseRecord
 from opparity.ops.tensor import NARROW, Tensor, held, typed
 from opparity.ops.unary import Exp
+from opparity.ops.unary.piecewise import Threshold
 
 each_dtype = pytest.mark.parametrize("dtype", NARROW)
 

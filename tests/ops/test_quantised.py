@@ -8,12 +8,12 @@ from worked import right
 
 from opparity.harness.cli import main
 from opparity.ops.case import Case
-from opparity.ops.graphs.drawing import usual
-from opparity.ops.graphs.patterns import PATTERNS
 from opparity.ops.graphs.sketch import Sketch
-from opparity.ops.integer_products import ConvInteger, MatmulInteger, QLinearConv
-from opparity.ops.oracle import expect, make_data
-from opparity.ops.quantize import Dequantize, DynamicQuantize, Quantize
+from opparity.ops.oracle.expected import expect, make_data
+from opparity.ops.quantised.integer_products import ConvInteger, MatmulInteger, QLinearConv
+from opparity.ops.quantised.quantize import Dequantize, DynamicQuantize, Quantize
+from opparity.ops.suite.drawing import usual
+from opparity.ops.suite.patterns import PATTERNS
 
 
 def u8(values):

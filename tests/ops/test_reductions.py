@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from worked import right
 
-from opparity.ops import reduce
 from opparity.ops.case import Case
-from opparity.ops.matmul import InnerProduct, Matmul
-from opparity.ops.norms import GroupNorm, InstanceNorm, LayerNorm, Normalize
-from opparity.ops.oracle import make_data
-from opparity.ops.softmax import LogSoftmax, Softmax, Softmin
+from opparity.ops.linear.matmul import InnerProduct, Matmul
+from opparity.ops.norms.per_sample import GroupNorm, InstanceNorm, LayerNorm, Normalize
+from opparity.ops.oracle.expected import make_data
+from opparity.ops.reductions import reduce
+from opparity.ops.reductions.softmax import LogSoftmax, Softmax, Softmin
 
 X = [[1, -2], [3, -4]]
 BARE = {"scale": False, "bias": False}

@@ -6,10 +6,10 @@ import pytest
 from opparity.harness.judging.attempt import Sample
 from opparity.ops import special
 from opparity.ops.case import Case
-from opparity.ops.casefile import designed_cases
 from opparity.ops.mutants import implementations
 from opparity.ops.operator import as_list, operators
-from opparity.ops.oracle import expect, make_data
+from opparity.ops.oracle.expected import expect, make_data
+from opparity.ops.suite.casefile import designed_cases
 from opparity.ops.tensor import Tensor, held
 
 NAN, INF = np.nan, np.inf

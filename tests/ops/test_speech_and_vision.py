@@ -7,13 +7,13 @@ import pytest
 from worked import right
 
 from opparity.ops.case import Case
-from opparity.ops.detection import NonMaxSuppression, RoiAlign
-from opparity.ops.fourier import Dft, Stft
-from opparity.ops.oracle import expect, make_data, too_wide
-from opparity.ops.recurrent import Gru, Lstm, Rnn
-from opparity.ops.sampling import AffineGrid, GridSample
+from opparity.ops.oracle.expected import expect, make_data, too_wide
+from opparity.ops.sequence.fourier import Dft, Stft
+from opparity.ops.sequence.recurrent import Gru, Lstm, Rnn
+from opparity.ops.spatial.detection import NonMaxSuppression, RoiAlign
+from opparity.ops.spatial.sampling import AffineGrid, GridSample
+from opparity.ops.spatial.unfolding import Fold, MaxUnpool, Unfold
 from opparity.ops.tensor import Tensor
-from opparity.ops.unfolding import Fold, MaxUnpool, Unfold
 
 ROW = [[[[10, 20, 30, 40]]]]
 LOG3 = math.log(3)

@@ -6,24 +6,24 @@ import numpy as np
 import pytest
 from worked import right
 
-from opparity.ops import elementary as e
-from opparity.ops.arange import Range
-from opparity.ops.attention import Attention
 from opparity.ops.case import Case
-from opparity.ops.cumulative import CumProd, CumSum, LogCumSumExp
-from opparity.ops.einsum import Einsum
-from opparity.ops.gather import Gather, GatherElements, GatherND
-from opparity.ops.gaussian import GELU, Erf
 from opparity.ops.graphs.sketch import Sketch
+from opparity.ops.indexing.arange import Range
+from opparity.ops.indexing.gather import Gather, GatherElements, GatherND
+from opparity.ops.indexing.ranking import ArgMax, Hardmax, TopK
+from opparity.ops.indexing.scatter import ScatterElements, ScatterND
+from opparity.ops.indexing.trilu import Trilu
+from opparity.ops.linear.einsum import Einsum
 from opparity.ops.logic import BitShift, Bitwise, Classify, Compare, Invert, Mod, Where
-from opparity.ops.more_reductions import ReduceL2, ReduceMin, ReduceProd
-from opparity.ops.oracle import expect
-from opparity.ops.ranking import ArgMax, Hardmax, TopK
-from opparity.ops.rms_norm import RmsNorm
-from opparity.ops.rotary import RotaryEmbedding
-from opparity.ops.scatter import ScatterElements, ScatterND
+from opparity.ops.norms.rms_norm import RmsNorm
+from opparity.ops.oracle.expected import expect
+from opparity.ops.reductions.cumulative import CumProd, CumSum, LogCumSumExp
+from opparity.ops.reductions.min_prod_l2 import ReduceL2, ReduceMin, ReduceProd
+from opparity.ops.sequence.attention import Attention
+from opparity.ops.sequence.rotary import RotaryEmbedding
 from opparity.ops.tensor import OutOfScope, Tensor
-from opparity.ops.trilu import Trilu
+from opparity.ops.unary import elementary as e
+from opparity.ops.unary.gaussian import GELU, Erf
 
 A, LN2, LN3 = np.array, math.log(2), math.log(3)
 SQUARE = [[1, 2], [3, 4]]

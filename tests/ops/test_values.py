@@ -8,19 +8,19 @@ from opparity.harness.judging.trials import datasets
 from opparity.ops import special
 from opparity.ops.binary import Add, Div, Mul, Pow, Sub
 from opparity.ops.case import Case
-from opparity.ops.casefile import designed_cases
-from opparity.ops.cast import Cast
 from opparity.ops.conv import Conv
 from opparity.ops.data import DATA_SETS
 from opparity.ops.graphs.sketch import Sketch
-from opparity.ops.matmul import Matmul
+from opparity.ops.linear.matmul import Matmul
 from opparity.ops.operator import operators
-from opparity.ops.oracle import expect, make_data
-from opparity.ops.piecewise import HardTanh, ReLU
-from opparity.ops.reduce import ReduceLogsumexp, ReduceMax, ReduceMean, ReduceSum
-from opparity.ops.softmax import LogSoftmax, Softmax
+from opparity.ops.oracle.expected import expect, make_data
+from opparity.ops.reductions.reduce import ReduceLogsumexp, ReduceMax, ReduceMean, ReduceSum
+from opparity.ops.reductions.softmax import LogSoftmax, Softmax
+from opparity.ops.suite.casefile import designed_cases
 from opparity.ops.tensor import NUMBERS, OutOfScope, Tensor
 from opparity.ops.unary import Abs, Exp, Neg
+from opparity.ops.unary.cast import Cast
+from opparity.ops.unary.piecewise import HardTanh, ReLU
 
 NAN, INF = np.nan, np.inf
 LEAVE_SOME_OPEN = (*special.SKIP_ZERO_FACTORS, "top_k")

@@ -6,15 +6,15 @@ import numpy as np
 import pytest
 from worked import right
 
-from opparity.ops.adaptive_pool import AdaptiveAvgPool, AdaptiveMaxPool
 from opparity.ops.case import Case
 from opparity.ops.conv import Conv
-from opparity.ops.conv_transpose import ConvTranspose
 from opparity.ops.draws import Draws
-from opparity.ops.interpolate import Interpolate
-from opparity.ops.lrn import Lrn
-from opparity.ops.oracle import expect, make_data
-from opparity.ops.pool import AvgPool, LpPool, MaxPool
+from opparity.ops.norms.lrn import Lrn
+from opparity.ops.oracle.expected import expect, make_data
+from opparity.ops.spatial.adaptive_pool import AdaptiveAvgPool, AdaptiveMaxPool
+from opparity.ops.spatial.conv_transpose import ConvTranspose
+from opparity.ops.spatial.interpolate import Interpolate
+from opparity.ops.spatial.pool import AvgPool, LpPool, MaxPool
 from opparity.ops.tensor import OutOfScope
 
 PAST_THE_PADDING = {"kernel": (3,), "strides": (2,), "pads": (1, 1), "ceil": True}

@@ -5,7 +5,7 @@ import pytest
 from opparity.harness.dialects.dialect import Trial, Unsupported
 from opparity.harness.dialects.prototxt import DIALECT, extended
 from opparity.harness.readers.derive import derive
-from opparity.ops.oracle import make_data
+from opparity.ops.oracle.expected import make_data
 
 INPUT = 'input: "x" input_shape { dim: 1 dim: 2 dim: 8 dim: 8 }\n'
 AFTER = 'layer { name: "after" type: "Sigmoid" bottom: "y" top: "z" }\n'

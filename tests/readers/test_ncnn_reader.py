@@ -8,15 +8,15 @@ from opparity.harness.dialects.ncnn import DIALECT
 from opparity.harness.readers.param.graph import NO_SHAPE
 from opparity.ops.binary import Mul
 from opparity.ops.case import Case
-from opparity.ops.casefile import designed_cases
 from opparity.ops.channel_shuffle import ChannelShuffle
 from opparity.ops.conv import Conv
-from opparity.ops.interpolate import Interpolate
 from opparity.ops.operator import operators
-from opparity.ops.oracle import expect, make_data
-from opparity.ops.pool import MaxPool
+from opparity.ops.oracle.expected import expect, make_data
 from opparity.ops.reshaping import Permute, Reshape
 from opparity.ops.slicing import Slice, Split
+from opparity.ops.spatial.interpolate import Interpolate
+from opparity.ops.spatial.pool import MaxPool
+from opparity.ops.suite.casefile import designed_cases
 
 X = (1, 6, 7, 8)
 INPUT = "Input input 0 1 x 0=8 1=7 2=6"

@@ -7,7 +7,7 @@ from onnx.reference import ReferenceEvaluator
 from onnx_models import document_of, lowered, model, model_of, node, ones
 
 from opparity.harness.dialects.onnx import DIALECT
-from opparity.ops.oracle import expect, make_data
+from opparity.ops.oracle.expected import expect, make_data
 
 IMAGE = [2, 3, 4, 5]
 CHANNELS = dict.fromkeys("sbmv", (3,))

@@ -3,7 +3,7 @@
 import pytest
 from node_tests import disagreement, is_tested, node_tests, read
 
-from opparity.ops.gaussian import Erf
+from opparity.ops.unary.gaussian import Erf
 
 
 @pytest.fixture(scope="module")

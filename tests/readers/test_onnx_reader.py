@@ -15,7 +15,7 @@ from opparity.harness.formats.onnx.written import Input, loads
 from opparity.harness.readers.derive import derive
 from opparity.harness.readers.limits import Limits
 from opparity.ops.operator import operators
-from opparity.ops.oracle import expect, make_data
+from opparity.ops.oracle.expected import expect, make_data
 
 
 @pytest.fixture

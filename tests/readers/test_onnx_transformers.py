@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from onnx_models import document_of, model, node
 
-from opparity.ops.gather import Gather
+from opparity.ops.indexing.gather import Gather
 
 
 def read(folder, kind, inputs, constants=None, opset=23, **attributes):

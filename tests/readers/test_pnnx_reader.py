@@ -2,25 +2,25 @@ import numpy as np
 import pytest
 from param_files import by_name, param_text, read_text, reasons
 
-from opparity.ops.adaptive_pool import AdaptiveAvgPool
 from opparity.ops.batch_norm import BatchNorm
 from opparity.ops.binary import Add, Div, Mul, Sub
 from opparity.ops.case import Case
 from opparity.ops.conv import Conv
-from opparity.ops.conv_transpose import ConvTranspose
-from opparity.ops.extending import Pad, Repeat
-from opparity.ops.interpolate import Interpolate
-from opparity.ops.lrn import Lrn
-from opparity.ops.matmul import InnerProduct
-from opparity.ops.norms import GroupNorm, LayerNorm
-from opparity.ops.oracle import expect
-from opparity.ops.piecewise import ReLU
-from opparity.ops.pool import AvgPool, MaxPool
-from opparity.ops.reduce import ReduceMean
+from opparity.ops.linear.matmul import InnerProduct
+from opparity.ops.norms.lrn import Lrn
+from opparity.ops.norms.per_sample import GroupNorm, LayerNorm
+from opparity.ops.oracle.expected import expect
+from opparity.ops.reductions.reduce import ReduceMean
+from opparity.ops.reductions.softmax import Softmax
 from opparity.ops.reshaping import Permute, Reshape
+from opparity.ops.reshaping.pad_repeat import Pad, Repeat
 from opparity.ops.slicing import Slice, Split
-from opparity.ops.softmax import Softmax
+from opparity.ops.spatial.adaptive_pool import AdaptiveAvgPool
+from opparity.ops.spatial.conv_transpose import ConvTranspose
+from opparity.ops.spatial.interpolate import Interpolate
+from opparity.ops.spatial.pool import AvgPool, MaxPool
 from opparity.ops.unary import Sqrt
+from opparity.ops.unary.piecewise import ReLU
 
 X = (2, 4, 7, 6)
 INPUT = "pnnx.Input x 0 1 0 #0=(2,4,7,6)f32"

@@ -3,16 +3,16 @@
 import pytest
 from param_files import by_name, param_text, read_text, reasons
 
-from opparity.ops.attention import Attention
-from opparity.ops.cumulative import CumSum
-from opparity.ops.einsum import Einsum
-from opparity.ops.elementary import Sin
-from opparity.ops.gather import Gather, GatherElements
-from opparity.ops.gaussian import GELU
+from opparity.ops.indexing.gather import Gather, GatherElements
+from opparity.ops.indexing.ranking import ArgMax
+from opparity.ops.indexing.trilu import Trilu
+from opparity.ops.linear.einsum import Einsum
 from opparity.ops.logic import Compare, Where
-from opparity.ops.ranking import ArgMax
-from opparity.ops.rms_norm import RmsNorm
-from opparity.ops.trilu import Trilu
+from opparity.ops.norms.rms_norm import RmsNorm
+from opparity.ops.reductions.cumulative import CumSum
+from opparity.ops.sequence.attention import Attention
+from opparity.ops.unary.elementary import Sin
+from opparity.ops.unary.gaussian import GELU
 
 X = "(1,2,3,4)f32"
 

@@ -10,7 +10,7 @@ from opparity.harness.dialects.onnx import DIALECT
 from opparity.harness.readers.chains import chains
 from opparity.harness.report.onnx_text import as_code
 from opparity.harness.worker import onnx_helper
-from opparity.ops.oracle import expect, make_data, too_wide
+from opparity.ops.oracle.expected import expect, make_data, too_wide
 
 
 @pytest.mark.parametrize("form", [qdq, operator_form, dynamic])

@@ -11,7 +11,7 @@ from param_files import by_name, reasons
 from opparity.harness.readers.derive import derive
 from opparity.harness.readers.limits import Limits
 from opparity.ops.operator import as_list
-from opparity.ops.oracle import expect
+from opparity.ops.oracle.expected import expect
 
 FAULTS = Path(__file__).parent / "faults"
 

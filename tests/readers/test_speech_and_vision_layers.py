@@ -8,11 +8,11 @@ from param_files import by_name, param_text, read_text, reasons
 from opparity.harness.dialects.dialect import PLAIN, Trial
 from opparity.harness.dialects.ncnn import DIALECT as NCNN
 from opparity.harness.dialects.onnx import DIALECT as ONNX
-from opparity.ops.detection import RoiAlign
-from opparity.ops.oracle import make_data
-from opparity.ops.recurrent import Rnn
-from opparity.ops.sampling import GridSample
-from opparity.ops.unfolding import Fold, Unfold
+from opparity.ops.oracle.expected import make_data
+from opparity.ops.sequence.recurrent import Rnn
+from opparity.ops.spatial.detection import RoiAlign
+from opparity.ops.spatial.sampling import GridSample
+from opparity.ops.spatial.unfolding import Fold, Unfold
 
 
 def rnn(tmp_path, lengths=(3, 3), **attributes):

@@ -1,6 +1,7 @@
 """What users stored with a release, or wrote against it, keeps working.
 
 Each folder holds files made by the release that it is named after. They are never edited.
+`names.txt` lists the imports that its manual was the first to show.
 """
 
 import gzip
@@ -42,7 +43,10 @@ def assert_holds(now, then, place="$"):
         assert now == then, place
 
 
-@pytest.mark.parametrize("line", stored("names.txt").splitlines(), ids=lambda text: text.split()[0])
+NAMES = [path.read_text() for path in sorted(RELEASE.parent.glob("*/names.txt"))]
+
+
+@pytest.mark.parametrize("line", "".join(NAMES).splitlines(), ids=lambda text: text.split()[0])
 def test_its_names_still_import(line):
     path, *names = line.split()
     module = importlib.import_module(path)

@@ -13,7 +13,7 @@ from opparity.harness.report.gist import gist
 from opparity.harness.report.layer_text import conclusion
 from opparity.harness.runtimes.info import BackendInfo
 from opparity.ops.case import Case, Origin, merge
-from opparity.ops.casefile import CaseRecord, Skipped
+from opparity.ops.suite.casefile import CaseRecord, Skipped
 
 A, B, C, D = LAYERS = [layer(name) for name in "abcd"]
 

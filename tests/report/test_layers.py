@@ -15,7 +15,7 @@ from opparity.harness.report.answer import Answer
 from opparity.harness.report.files import write_report
 from opparity.harness.report.layer_text import conclusion
 from opparity.ops.case import Case
-from opparity.ops.casefile import CaseRecord, Skipped
+from opparity.ops.suite.casefile import CaseRecord, Skipped
 
 A, B, C, D = LAYERS = [layer(name) for name in "abcd"]
 AB, ABC, ABCD = map(chain, ("ab", "abc", "abcd"))

@@ -6,7 +6,7 @@ from reports import report, result, save, varied
 from opparity.harness.report.files import write_report
 from opparity.harness.report.store import load_report
 from opparity.harness.runtimes.info import BackendInfo
-from opparity.ops.casefile import Skipped
+from opparity.ops.suite.casefile import Skipped
 
 
 def shard(index, verdict="pass", **fields):

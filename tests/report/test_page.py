@@ -9,7 +9,7 @@ from reports import AWKWARD, CAUSE, large, report
 
 from opparity.harness.report.files import write_report
 from opparity.harness.report.store import load_report
-from opparity.ops.casefile import Skipped
+from opparity.ops.suite.casefile import Skipped
 
 pytestmark = pytest.mark.browser
 

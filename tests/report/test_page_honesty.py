@@ -14,8 +14,8 @@ from opparity.harness.report import matching, privacy
 from opparity.harness.report.files import write_report
 from opparity.harness.runtimes.settings import Options
 from opparity.ops.case import Case, make_operator
-from opparity.ops.casefile import CaseRecord, Skipped
-from opparity.ops.graphs.precisions import in_precision
+from opparity.ops.oracle.precisions import in_precision
+from opparity.ops.suite.casefile import CaseRecord, Skipped
 
 pytestmark = pytest.mark.browser
 

@@ -10,8 +10,8 @@ from reports import large, report, result, save
 from opparity.harness.report.files import write_report
 from opparity.harness.runtimes.settings import Options
 from opparity.ops.case import Case, make_operator
-from opparity.ops.casefile import CaseRecord
-from opparity.ops.graphs.precisions import in_precision
+from opparity.ops.oracle.precisions import in_precision
+from opparity.ops.suite.casefile import CaseRecord
 
 pytestmark = pytest.mark.browser
 

@@ -28,7 +28,7 @@ from opparity.harness.report.store import load_report
 from opparity.harness.runtimes import cache
 from opparity.harness.runtimes.runtime import Runtime
 from opparity.harness.verifying import caffemodel
-from opparity.ops.casefile import CaseRecord
+from opparity.ops.suite.casefile import CaseRecord
 from opparity.ops.tensor import Tensor
 
 ORT = ("--backend", "onnxruntime")

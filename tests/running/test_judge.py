@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from opparity.harness.judging.judge import judge
-from opparity.ops.oracle import Expected
+from opparity.ops.oracle.expected import Expected
 from opparity.ops.tensor import Tensor
 
 NAN, INF = float("nan"), float("inf")

@@ -23,7 +23,7 @@ from opparity.harness.runtimes.modes import Mode
 from opparity.harness.runtimes.runtime import Runtime
 from opparity.harness.runtimes.settings import Options, Settings
 from opparity.ops.case import Case, make_operator
-from opparity.ops.oracle import make_data
+from opparity.ops.oracle.expected import make_data
 
 FAULTS = Path(__file__).parent / "faults"
 needs_avx2 = pytest.mark.skipif(

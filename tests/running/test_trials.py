@@ -10,7 +10,8 @@ from opparity.ops.case import Case
 from opparity.ops.concat import Concat
 from opparity.ops.conv import Conv
 from opparity.ops.mutants import implementations
-from opparity.ops.oracle import as_list, expect, make_data
+from opparity.ops.operator import as_list
+from opparity.ops.oracle.expected import expect, make_data
 
 CONV = Case.of(Conv(), [(1, 2, 4, 4), (3, 2, 3, 3), (3,)])
 

@@ -6,9 +6,9 @@ from reports import report
 
 from opparity.harness.judging.results import Finding, Result
 from opparity.ops.case import Case, Origin, merge
-from opparity.ops.casefile import CaseRecord
 from opparity.ops.graphs.sketch import Sketch
 from opparity.ops.operator import operators
+from opparity.ops.suite.casefile import CaseRecord
 
 SHAPE = (2, 3)
 OPS = {"a": "abs", "b": "neg", "c": "exp", "d": "sigmoid"}

@@ -6,7 +6,7 @@ from opparity.ops.case import Case
 from opparity.ops.draws import Draws
 from opparity.ops.graphs.sketch import Sketch, operands_of
 from opparity.ops.operator import operators
-from opparity.ops.piecewise import ReLU
+from opparity.ops.unary.piecewise import ReLU
 
 
 def drawn_cases(name, count):

@@ -10,7 +10,7 @@ from onnx.backend.test.case import base, node
 from onnx_models import document_of
 
 from opparity.harness.formats.onnx.written import Input, loads
-from opparity.ops.oracle import expect
+from opparity.ops.oracle.expected import expect
 
 SETTINGS = frozenset(
     """axes axis shape pads constant_value starts ends steps split repeats roi scales sizes depth

@@ -10,10 +10,10 @@ from opparity.harness.dialects.dialect import Trial, Unsupported
 from opparity.harness.dialects.onnx import DIALECT
 from opparity.harness.readers.derive import read_document
 from opparity.harness.readers.document import Document
-from opparity.ops.casefile import designed_cases
 from opparity.ops.graphs.sketch import as_graph
 from opparity.ops.operator import operators
-from opparity.ops.oracle import make_data
+from opparity.ops.oracle.expected import make_data
+from opparity.ops.suite.casefile import designed_cases
 
 NEWER = {
     "attention",

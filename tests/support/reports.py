@@ -7,7 +7,7 @@ from opparity.harness.judging.results import Cause, Element, Evidence, Finding, 
 from opparity.harness.report import store
 from opparity.harness.runtimes.info import BackendInfo
 from opparity.ops.case import Origin
-from opparity.ops.casefile import CaseRecord, Skipped
+from opparity.ops.suite.casefile import CaseRecord, Skipped
 from opparity.ops.tensor import Tensor
 
 AWKWARD = "</script><script>alert(1)</script> a|b `c` *d* [e](f) ]]> &amp; \"'\x1b[31m\u540d"

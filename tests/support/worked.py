@@ -3,7 +3,7 @@
 import numpy as np
 
 from opparity.ops.case import Case
-from opparity.ops.oracle import expect
+from opparity.ops.oracle.expected import expect
 from opparity.ops.tensor import Tensor
 
 

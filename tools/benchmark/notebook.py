@@ -23,7 +23,7 @@ def baseline_seconds(path):
     from opparity.harness.readers.derive import derive
     from opparity.harness.runtimes.runtime import Runtime
     from opparity.harness.runtimes.settings import Settings
-    from opparity.ops.oracle import make_data
+    from opparity.ops.oracle.expected import make_data
 
     cases = derive([path]).cases
     seconds = 0.0
@@ -66,7 +66,7 @@ def ours(path, scratch):
 
 def figures(scratch):
     from opparity.harness.basics.paths import cache_root
-    from opparity.ops.casefile import CORPUS
+    from opparity.ops.suite.casefile import CORPUS
 
     baseline = baseline_seconds(CORPUS / DOCUMENT)
     (scratch / "cache").mkdir()

@@ -6,7 +6,7 @@ import psutil
 
 from opparity.harness.running.runner import Runner
 from opparity.harness.running.selection import builtin_cases
-from opparity.ops.graphs.precisions import in_each
+from opparity.ops.oracle.precisions import in_each
 from opparity.ops.tensor import NARROW
 
 BACKENDS = ("torch", "onnxruntime", "openvino", "ncnn")

@@ -11,8 +11,8 @@ from opparity.harness.readers.derive import derive
 from opparity.harness.report.files import write_report
 from opparity.harness.running.selection import builtin_cases
 from opparity.harness.runtimes.info import BackendInfo
-from opparity.ops.casefile import CaseRecord
-from opparity.ops.oracle import expect, make_data
+from opparity.ops.oracle.expected import expect, make_data
+from opparity.ops.suite.casefile import CaseRecord
 
 REPORT_RESULTS = 2000
 

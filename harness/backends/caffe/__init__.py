@@ -9,7 +9,7 @@ from opparity.harness.backends.caffe.ceilings import CEILINGS
 from opparity.harness.backends.caffe.classic import CLASSIC
 from opparity.harness.backends.caffe.models import MODELS
 from opparity.harness.environments.environment import Environment
-from opparity.ops.lrn import Lrn
+from opparity.ops.norms.lrn import Lrn
 
 RUNNING_SUM = Allowance(
     "lrn-running-sum",

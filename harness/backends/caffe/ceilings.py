@@ -8,9 +8,9 @@ from opparity.harness.backend import Extra
 from opparity.harness.backends._ceilings import running_sum
 from opparity.harness.backends._special import SPECIAL
 from opparity.ops.case import Case
-from opparity.ops.gradients import LARGEST_COTANGENT
-from opparity.ops.lrn import Lrn
-from opparity.ops.oracle import Expected
+from opparity.ops.norms.lrn import Lrn
+from opparity.ops.oracle.expected import Expected
+from opparity.ops.oracle.gradients import LARGEST_COTANGENT
 from opparity.ops.rounding import TINY, U
 from opparity.ops.softmax_cross_entropy import SoftmaxCrossEntropy, surprise
 from opparity.ops.tensor import Array

@@ -9,13 +9,14 @@ import numpy as np
 from opparity.harness.backend import Computation, Models, backends
 from opparity.harness.dialects.dialect import PLAIN, Trial
 from opparity.ops.case import Case
-from opparity.ops.graphs.backward import Gradients, through_step
-from opparity.ops.graphs.graph import Graph, Step
+from opparity.ops.graphs.graph import Graph
 from opparity.ops.graphs.sketch import as_graph
+from opparity.ops.graphs.step import Step
 from opparity.ops.graphs.walk import precise, walk
 from opparity.ops.inexact import Inexact
-from opparity.ops.lrn import Lrn
-from opparity.ops.oracle import Expected
+from opparity.ops.norms.lrn import Lrn
+from opparity.ops.oracle.backward import Gradients, through_step
+from opparity.ops.oracle.expected import Expected
 from opparity.ops.rounding import U
 
 VIEWS = ("reshape", "flatten", "unsqueeze")

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from opparity.ops.attention import Attention
 from opparity.ops.case import Case
 from opparity.ops.graphs.sketch import decomposition
-from opparity.ops.interpolate import Interpolate, resample
-from opparity.ops.oracle import Expected, expect_of_graph
-from opparity.ops.recurrent import Lstm
+from opparity.ops.inexact import sigmoid
+from opparity.ops.oracle.expected import Expected, expect_of_graph
 from opparity.ops.rounding import TINY, U
-from opparity.ops.smooth import sigmoid
+from opparity.ops.sequence.attention import Attention
+from opparity.ops.sequence.recurrent import Lstm
+from opparity.ops.spatial.interpolate import Interpolate, resample
 from opparity.ops.tensor import Array
 
 TAYLOR = 3.5e-6

@@ -10,11 +10,11 @@ from opparity.harness.backends._narrow_sums import NARROW_SUMS
 from opparity.harness.backends._narrowing import through_float64
 from opparity.harness.backends._special import SPECIAL
 from opparity.ops.case import Case
-from opparity.ops.conv_transpose import ConvTranspose
-from opparity.ops.gradients import LARGEST_COTANGENT
-from opparity.ops.oracle import Expected
+from opparity.ops.oracle.expected import Expected
+from opparity.ops.oracle.gradients import LARGEST_COTANGENT
 from opparity.ops.rounding import U
 from opparity.ops.softmax_cross_entropy import SoftmaxCrossEntropy
+from opparity.ops.spatial.conv_transpose import ConvTranspose
 from opparity.ops.tensor import Array
 
 

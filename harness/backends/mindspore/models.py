@@ -7,13 +7,13 @@ import numpy as np
 
 from opparity.harness.backend import Computation, Models
 from opparity.harness.backends import _models
-from opparity.ops.detection import RoiAlign
-from opparity.ops.gradients import expect_gradients
-from opparity.ops.interpolate import Interpolate, Taps, resample
-from opparity.ops.oracle import Expected, expect
+from opparity.ops.oracle.expected import Expected, expect
+from opparity.ops.oracle.gradients import expect_gradients
 from opparity.ops.rounding import FLOAT32, PRECISIONS
 from opparity.ops.slicing import Slice
 from opparity.ops.softmax_cross_entropy import SoftmaxCrossEntropy, surprise
+from opparity.ops.spatial.detection import RoiAlign
+from opparity.ops.spatial.interpolate import Interpolate, Taps, resample
 
 UNDERFLOW = 87
 """exp of less than minus this is near float32's smallest normal number."""

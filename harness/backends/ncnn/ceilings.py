@@ -9,10 +9,10 @@ from opparity.harness.backends._ceilings import rounded_near_one, whole_kernel
 from opparity.harness.backends._int8 import INT8
 from opparity.harness.backends._special import SPECIAL
 from opparity.ops.case import Case
-from opparity.ops.oracle import Expected
-from opparity.ops.reduce import ReduceLogsumexp
+from opparity.ops.oracle.expected import Expected
+from opparity.ops.reductions.reduce import ReduceLogsumexp
 from opparity.ops.rounding import FUNCTION, TINY
-from opparity.ops.sampling import GridSample
+from opparity.ops.spatial.sampling import GridSample
 from opparity.ops.tensor import Array
 
 OVERFLOW = 88.37

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from opparity.ops.case import Case
-from opparity.ops.matmul import InnerProduct
-from opparity.ops.oracle import Expected
+from opparity.ops.linear.matmul import InnerProduct
+from opparity.ops.oracle.expected import Expected
 from opparity.ops.tensor import Array
 
 HALF = np.finfo(np.float16)

@@ -16,7 +16,7 @@ from numpy.polynomial.polynomial import polyfromroots, polyvander
 
 from opparity.ops.case import Case
 from opparity.ops.conv import Conv
-from opparity.ops.oracle import Expected
+from opparity.ops.oracle.expected import Expected
 from opparity.ops.rounding import U
 from opparity.ops.tensor import Array
 

@@ -11,8 +11,8 @@ from opparity.harness.backends._int8 import INT8
 from opparity.harness.backends._narrowing import through_float32, through_float64
 from opparity.harness.backends._special import SPECIAL
 from opparity.ops.case import Case
-from opparity.ops.oracle import Expected
-from opparity.ops.reduce import ReduceLogsumexp
+from opparity.ops.oracle.expected import Expected
+from opparity.ops.reductions.reduce import ReduceLogsumexp
 from opparity.ops.tensor import Array
 
 FLOAT64_EXPONENT = -math.log(np.finfo(np.float64).tiny)

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from opparity.harness.backend import Computation, Models
 from opparity.harness.backends._fusions import misread, usual_norm
 from opparity.ops.case import Case
-from opparity.ops.oracle import Expected, expect
-from opparity.ops.pool import MaxPool
+from opparity.ops.oracle.expected import Expected, expect
+from opparity.ops.spatial.pool import MaxPool
 
 
 def padded_without_dilation(c: Computation) -> Sequence[Expected]:

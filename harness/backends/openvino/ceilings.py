@@ -11,10 +11,10 @@ from opparity.harness.backends._int8 import INT8
 from opparity.harness.backends._narrowing import through_float32, through_int32
 from opparity.harness.backends._special import SPECIAL, special_elements
 from opparity.ops.case import Case
-from opparity.ops.oracle import Expected
+from opparity.ops.oracle.expected import Expected
 from opparity.ops.rounding import TINY, U
-from opparity.ops.smooth import Softplus
 from opparity.ops.tensor import Array
+from opparity.ops.unary.smooth import Softplus
 
 
 def cancelling_softplus(case: Case, values: Sequence[Array], y: Expected) -> Array:

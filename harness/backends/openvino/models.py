@@ -10,17 +10,18 @@ from opparity.harness.backends import _models
 from opparity.harness.backends._fusions import Call, kept_axes, misread
 from opparity.ops.binary import Mul
 from opparity.ops.case import make_operator
-from opparity.ops.graphs.graph import Graph, Step
+from opparity.ops.graphs.graph import Graph
 from opparity.ops.graphs.sketch import Sketch
-from opparity.ops.integer_products import QLinearConv
+from opparity.ops.graphs.step import Step
 from opparity.ops.integers import ends
-from opparity.ops.lrn import Lrn
+from opparity.ops.norms.lrn import Lrn
 from opparity.ops.operator import Operator
-from opparity.ops.oracle import Expected, expect, expect_of_graph
-from opparity.ops.pool import MaxPool
-from opparity.ops.quantize import Dequantize
+from opparity.ops.oracle.expected import Expected, expect, expect_of_graph
+from opparity.ops.quantised.integer_products import QLinearConv
+from opparity.ops.quantised.quantize import Dequantize
 from opparity.ops.reshaping import Reshape
 from opparity.ops.rounding import U
+from opparity.ops.spatial.pool import MaxPool
 from opparity.ops.tensor import Array
 
 

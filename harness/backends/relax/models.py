@@ -7,8 +7,8 @@ import numpy as np
 from opparity.harness.backend import Computation, Models
 from opparity.harness.backends import _models
 from opparity.ops.case import Case
-from opparity.ops.oracle import Expected, expect
-from opparity.ops.pool import MaxPool
+from opparity.ops.oracle.expected import Expected, expect
+from opparity.ops.spatial.pool import MaxPool
 
 
 def same_lower_floored(c: Computation) -> list[Expected]:

@@ -11,13 +11,13 @@ from opparity.harness.backends._special import SPECIAL
 from opparity.harness.backends.relay.models import MODELS
 from opparity.harness.environments.environment import Environment
 from opparity.ops.case import Case
-from opparity.ops.casefile import designed_cases
-from opparity.ops.graphs.drawing import usual
-from opparity.ops.graphs.patterns import PATTERNS
 from opparity.ops.graphs.sketch import is_quantised
-from opparity.ops.integer_products import PRODUCTS
 from opparity.ops.operator import operators
-from opparity.ops.quantize import CONVERSIONS
+from opparity.ops.quantised.integer_products import PRODUCTS
+from opparity.ops.quantised.quantize import CONVERSIONS
+from opparity.ops.suite.casefile import designed_cases
+from opparity.ops.suite.drawing import usual
+from opparity.ops.suite.patterns import PATTERNS
 from opparity.ops.tensor import NARROW
 
 QUICK_PATTERNS = ("qdq_conv", "qdq_add", "dynamic_quantisation")

@@ -3,9 +3,9 @@
 import numpy as np
 
 from opparity.harness.backend import Computation, Models
-from opparity.ops.detection import NonMaxSuppression
 from opparity.ops.inexact import Inexact
-from opparity.ops.oracle import Expected
+from opparity.ops.oracle.expected import Expected
+from opparity.ops.spatial.detection import NonMaxSuppression
 
 
 def low_bits_as_float16(c: Computation) -> list[Expected]:

@@ -4,9 +4,10 @@ from dataclasses import replace
 
 from opparity.harness.backend import Computation, Models
 from opparity.ops.case import Case
-from opparity.ops.graphs.graph import Graph, Step
+from opparity.ops.graphs.graph import Graph
+from opparity.ops.graphs.step import Step
 from opparity.ops.graphs.walk import walk
-from opparity.ops.oracle import Expected
+from opparity.ops.oracle.expected import Expected
 
 
 def scale_fused_backwards(c: Computation) -> list[Expected]:

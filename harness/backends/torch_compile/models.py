@@ -3,8 +3,8 @@
 import numpy as np
 
 from opparity.harness.backend import Computation, Models
-from opparity.ops.margin_losses import MultilabelMarginLoss
-from opparity.ops.oracle import Expected
+from opparity.ops.losses.margin_losses import MultilabelMarginLoss
+from opparity.ops.oracle.expected import Expected
 from opparity.ops.rounding import PRECISIONS, rounding_in, roundoff, sum_error
 from opparity.ops.tensor import Array
 

@@ -13,10 +13,10 @@ from opparity.harness.dialects.mindspore.builder import (
     widened,
 )
 from opparity.ops.conv import Conv
-from opparity.ops.conv_transpose import ConvTranspose
-from opparity.ops.integer_products import PRODUCTS
-from opparity.ops.matmul import InnerProduct, Matmul
-from opparity.ops.quantize import CONVERSIONS
+from opparity.ops.linear.matmul import InnerProduct, Matmul
+from opparity.ops.quantised.integer_products import PRODUCTS
+from opparity.ops.quantised.quantize import CONVERSIONS
+from opparity.ops.spatial.conv_transpose import ConvTranspose
 from opparity.ops.tensor import Shape
 from opparity.ops.windows import Window
 

@@ -12,15 +12,16 @@ from opparity.harness.dialects.mindspore.builder import (
     MindSporeBuilder,
     only_if,
 )
-from opparity.ops import binary, piecewise, smooth, unary
-from opparity.ops.cast import Cast
-from opparity.ops.dropout import Dropout
-from opparity.ops.eltwise import Eltwise
-from opparity.ops.glu import GLU
+from opparity.ops import binary, unary
+from opparity.ops.binary.eltwise import Eltwise
+from opparity.ops.binary.scale import BiasAdd
 from opparity.ops.operator import Operator
-from opparity.ops.power import Power
-from opparity.ops.prelu import PReLU
-from opparity.ops.scale import BiasAdd
+from opparity.ops.unary import piecewise, smooth
+from opparity.ops.unary.cast import Cast
+from opparity.ops.unary.dropout import Dropout
+from opparity.ops.unary.glu import GLU
+from opparity.ops.unary.power import Power
+from opparity.ops.unary.prelu import PReLU
 
 PRIMITIVES: dict[type[Operator], str] = {
     unary.Abs: "Abs",

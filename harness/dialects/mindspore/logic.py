@@ -2,10 +2,10 @@
 
 from opparity.harness.dialects.calls import Symbol
 from opparity.harness.dialects.mindspore.builder import DIALECT, MindSporeBuilder
-from opparity.ops.elementary import ELEMENTARY
-from opparity.ops.gaussian import GELU, Erf
 from opparity.ops.logic import BitShift, Bitwise, Classify, Compare, Invert, Mod, Where
 from opparity.ops.operator import Operator
+from opparity.ops.unary.elementary import ELEMENTARY
+from opparity.ops.unary.gaussian import GELU, Erf
 
 
 def function_name(op: Operator, dtype: str) -> str:

@@ -4,9 +4,19 @@ from opparity.harness.dialects.calls import Symbol
 from opparity.harness.dialects.dialect import Decompose
 from opparity.harness.dialects.mindspore.builder import DIALECT, FUNCTION, MindSporeBuilder
 from opparity.ops.case import attributes
-from opparity.ops.distance_losses import DistanceLoss, HuberLoss, L1Loss, MseLoss, SmoothL1Loss
-from opparity.ops.nll_loss import NllLoss
-from opparity.ops.probability_losses import BinaryCrossEntropy, BinaryCrossEntropyWithLogits, KlDiv
+from opparity.ops.losses.distance_losses import (
+    DistanceLoss,
+    HuberLoss,
+    L1Loss,
+    MseLoss,
+    SmoothL1Loss,
+)
+from opparity.ops.losses.nll_loss import NllLoss
+from opparity.ops.losses.probability_losses import (
+    BinaryCrossEntropy,
+    BinaryCrossEntropyWithLogits,
+    KlDiv,
+)
 from opparity.ops.softmax_cross_entropy import SoftmaxCrossEntropy
 
 NEVER_A_LABEL = -100

@@ -11,13 +11,13 @@ from opparity.harness.dialects.mindspore.builder import (
     MindSporeBuilder,
     only_if,
 )
-from opparity.ops import reduce
 from opparity.ops.batch_norm import FRESH, BatchNorm
-from opparity.ops.lrn import Lrn
-from opparity.ops.more_reductions import ReduceMin, ReduceProd
-from opparity.ops.norms import GroupNorm, InstanceNorm, LayerNorm, Normalize
+from opparity.ops.norms.lrn import Lrn
+from opparity.ops.norms.per_sample import GroupNorm, InstanceNorm, LayerNorm, Normalize
+from opparity.ops.reductions import reduce
+from opparity.ops.reductions.min_prod_l2 import ReduceMin, ReduceProd
+from opparity.ops.reductions.softmax import LogSoftmax, Softmax, SoftmaxFamily, Softmin
 from opparity.ops.rounding import PRECISIONS
-from opparity.ops.softmax import LogSoftmax, Softmax, SoftmaxFamily, Softmin
 from opparity.ops.tensor import Shape
 
 REDUCTIONS: dict[type[reduce.Reduction], tuple[str | None, str]] = {

@@ -13,9 +13,9 @@ from opparity.harness.dialects.mindspore.builder import (
     widened,
 )
 from opparity.harness.dialects.mindspore.convolution import SAME, VALID, pads_same
-from opparity.ops.adaptive_pool import AdaptiveAvgPool, AdaptiveMaxPool, AdaptivePool
-from opparity.ops.interpolate import CUBIC_A, Interpolate
-from opparity.ops.pool import AvgPool, LpPool, MaxPool, Pool
+from opparity.ops.spatial.adaptive_pool import AdaptiveAvgPool, AdaptiveMaxPool, AdaptivePool
+from opparity.ops.spatial.interpolate import CUBIC_A, Interpolate
+from opparity.ops.spatial.pool import AvgPool, LpPool, MaxPool, Pool
 from opparity.ops.tensor import Shape
 
 EXPLICIT = "explicit_pads"

@@ -4,11 +4,11 @@ import numpy as np
 
 from opparity.harness.dialects.calls import Symbol
 from opparity.harness.dialects.mindspore.builder import DIALECT, MindSporeBuilder, only_if
-from opparity.ops.cumulative import CumProd, CumSum, Cumulative, LogCumSumExp
-from opparity.ops.gather import Gather, GatherElements, Gathering, GatherND
-from opparity.ops.ranking import ArgMax, TopK
-from opparity.ops.scatter import ScatterElements, ScatterND
-from opparity.ops.trilu import Trilu
+from opparity.ops.indexing.gather import Gather, GatherElements, Gathering, GatherND
+from opparity.ops.indexing.ranking import ArgMax, TopK
+from opparity.ops.indexing.scatter import ScatterElements, ScatterND
+from opparity.ops.indexing.trilu import Trilu
+from opparity.ops.reductions.cumulative import CumProd, CumSum, Cumulative, LogCumSumExp
 
 SCATTERS = {"none": "Update", "add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}
 

@@ -3,8 +3,8 @@
 from opparity.harness.dialects.calls import Symbol
 from opparity.harness.dialects.dialect import Decompose
 from opparity.harness.dialects.mindspore.builder import DIALECT, MindSporeBuilder
-from opparity.ops.fourier import Dft, Stft
-from opparity.ops.recurrent import Lstm
+from opparity.ops.sequence.fourier import Dft, Stft
+from opparity.ops.sequence.recurrent import Lstm
 
 GATES = "ifgo"
 

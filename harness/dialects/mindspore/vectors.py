@@ -2,11 +2,11 @@
 
 from opparity.harness.dialects.calls import Symbol
 from opparity.harness.dialects.mindspore.builder import DIALECT, MindSporeBuilder
-from opparity.ops import margin_losses, sample_losses
-from opparity.ops.ctc_loss import CtcLoss
-from opparity.ops.distances import CosineSimilarity, Pdist
+from opparity.ops.linear.distances import CosineSimilarity, Pdist
+from opparity.ops.linear.weighted_sums import Bilinear
+from opparity.ops.losses import margin_losses, sample_losses
+from opparity.ops.losses.ctc_loss import CtcLoss
 from opparity.ops.operator import Operator
-from opparity.ops.weighted_sums import Bilinear
 
 
 @DIALECT.lowers(

@@ -26,9 +26,9 @@ from opparity.harness.formats.ncnn import (
     SHAPE_HINTS,
     UNARY_OPS,
 )
-from opparity.ops.cast import Cast
 from opparity.ops.graphs.sketch import as_graph, is_quantised
 from opparity.ops.tensor import Array, Shape
+from opparity.ops.unary.cast import Cast
 
 HINTED = "shape_hints"
 PLUMBING = ("Input", "MemoryData", "Split", "Reshape")

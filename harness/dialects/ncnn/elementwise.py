@@ -10,15 +10,16 @@ from opparity.harness.dialects.ncnn.axes import along, chosen
 from opparity.harness.dialects.ncnn.builder import Blob, Net, any_computed
 from opparity.harness.dialects.ncnn.language import DIALECT
 from opparity.harness.formats.ncnn import BINARY_OPS, UNSET
-from opparity.ops import binary, piecewise, smooth, unary
-from opparity.ops.cast import Cast
-from opparity.ops.dropout import Dropout
-from opparity.ops.eltwise import Eltwise
-from opparity.ops.glu import GLU
-from opparity.ops.power import Power
-from opparity.ops.prelu import PReLU
-from opparity.ops.scale import BiasAdd, Scale
+from opparity.ops import binary, unary
+from opparity.ops.binary.eltwise import Eltwise
+from opparity.ops.binary.scale import BiasAdd, Scale
 from opparity.ops.tensor import with_extent
+from opparity.ops.unary import piecewise, smooth
+from opparity.ops.unary.cast import Cast
+from opparity.ops.unary.dropout import Dropout
+from opparity.ops.unary.glu import GLU
+from opparity.ops.unary.power import Power
+from opparity.ops.unary.prelu import PReLU
 
 OWN_LAYERS: Mapping[type[unary.Unary], str] = {
     unary.Abs: "AbsVal",

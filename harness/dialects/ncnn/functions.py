@@ -2,11 +2,12 @@
 
 from opparity.harness.dialects.ncnn.builder import Blob, Net
 from opparity.harness.dialects.ncnn.language import DIALECT
-from opparity.ops import gather, logic, ranking, scatter
-from opparity.ops.cumulative import CumProd, LogCumSumExp
-from opparity.ops.elementary import ELEMENTARY, Function
-from opparity.ops.gaussian import GELU, Erf
-from opparity.ops.trilu import Trilu
+from opparity.ops import logic
+from opparity.ops.indexing import gather, ranking, scatter
+from opparity.ops.indexing.trilu import Trilu
+from opparity.ops.reductions.cumulative import CumProd, LogCumSumExp
+from opparity.ops.unary.elementary import ELEMENTARY, Function
+from opparity.ops.unary.gaussian import GELU, Erf
 
 DIALECT.cannot_express(
     *(logic.Compare, logic.Bitwise, logic.Invert, logic.BitShift, logic.Classify, logic.Where),

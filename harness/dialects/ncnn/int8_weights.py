@@ -8,7 +8,7 @@ from opparity.harness.dialects.dialect import Unsupported
 from opparity.harness.dialects.ncnn.builder import RAW_FLOAT32, Blob
 from opparity.harness.formats.ncnn import REQUANTISES, Written
 from opparity.ops.graphs.graph import Graph
-from opparity.ops.quantize import Affine
+from opparity.ops.quantised.quantize import Affine
 from opparity.ops.tensor import Array
 
 

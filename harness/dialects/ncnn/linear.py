@@ -9,8 +9,8 @@ from opparity.harness.dialects.ncnn.builder import HINTED, RAW_FLOAT32, Blob, Ne
 from opparity.harness.dialects.ncnn.language import DIALECT
 from opparity.harness.formats.ncnn import RANK_SUFFIX, SAME_LOWER, SAME_UPPER
 from opparity.ops.conv import Conv
-from opparity.ops.conv_transpose import ConvTranspose
-from opparity.ops.matmul import InnerProduct, Matmul, swapped
+from opparity.ops.linear.matmul import InnerProduct, Matmul, swapped
+from opparity.ops.spatial.conv_transpose import ConvTranspose
 from opparity.ops.tensor import Shape
 from opparity.ops.windows import Window
 

@@ -12,13 +12,13 @@ from opparity.harness.dialects.ncnn.language import DIALECT
 from opparity.harness.formats.ncnn import AXIS_NAMES, UNSET
 from opparity.ops.channel_shuffle import ChannelShuffle
 from opparity.ops.concat import Concat
-from opparity.ops.crop import Crop
-from opparity.ops.embed import Embed
-from opparity.ops.extending import Pad, Repeat
+from opparity.ops.indexing.embed import Embed
 from opparity.ops.one_hot import OneHot
-from opparity.ops.pixel_shuffle import PixelBlocks, PixelShuffle, PixelUnshuffle
 from opparity.ops.reshaping import Flatten, Permute, Reshape, Unsqueeze
+from opparity.ops.reshaping.pad_repeat import Pad, Repeat
 from opparity.ops.slicing import Select, Slice, Split
+from opparity.ops.slicing.crop import Crop
+from opparity.ops.spatial.pixel_shuffle import PixelBlocks, PixelShuffle, PixelUnshuffle
 from opparity.ops.tensor import with_extent
 
 PAD_TYPES = ("constant", "replicate", "reflect")

@@ -10,10 +10,10 @@ from opparity.harness.dialects.ncnn import axes
 from opparity.harness.dialects.ncnn.builder import Blob, Net, any_computed
 from opparity.harness.dialects.ncnn.language import DIALECT
 from opparity.ops.batch_norm import FRESH, BatchNorm
-from opparity.ops.lrn import Lrn
-from opparity.ops.norms import GroupNorm, InstanceNorm, LayerNorm, Normalize, SampleNorm
-from opparity.ops.rms_norm import RmsNorm
-from opparity.ops.softmax import Softmax
+from opparity.ops.norms.lrn import Lrn
+from opparity.ops.norms.per_sample import GroupNorm, InstanceNorm, LayerNorm, Normalize, SampleNorm
+from opparity.ops.norms.rms_norm import RmsNorm
+from opparity.ops.reductions.softmax import Softmax
 from opparity.ops.tensor import Array
 
 AFFINE = ("scale", "bias")

@@ -13,10 +13,10 @@ from opparity.harness.dialects.ncnn.builder import Blob, Net
 from opparity.harness.dialects.ncnn.language import DIALECT
 from opparity.harness.dialects.ncnn.linear import same_side
 from opparity.harness.formats.ncnn import RANK_SUFFIX
-from opparity.ops import reduce
-from opparity.ops.adaptive_pool import AdaptiveAvgPool, AdaptiveMaxPool, AdaptivePool
-from opparity.ops.more_reductions import ReduceL2, ReduceMin, ReduceProd
-from opparity.ops.pool import AvgPool, LpPool, MaxPool, Pool
+from opparity.ops.reductions import reduce
+from opparity.ops.reductions.min_prod_l2 import ReduceL2, ReduceMin, ReduceProd
+from opparity.ops.spatial.adaptive_pool import AdaptiveAvgPool, AdaptiveMaxPool, AdaptivePool
+from opparity.ops.spatial.pool import AvgPool, LpPool, MaxPool, Pool
 from opparity.ops.windows import Window
 
 MAXIMUM, AVERAGE = 0, 1

@@ -8,9 +8,14 @@ from opparity.harness.dialects.ncnn.int8_weights import product_weights, values_
 from opparity.harness.dialects.ncnn.language import DIALECT
 from opparity.harness.dialects.ncnn.linear import filter_fields
 from opparity.harness.formats.ncnn import REQUANTISES
-from opparity.ops.integer_products import ConvInteger, MatmulInteger, QLinearConv, QLinearMatmul
 from opparity.ops.integers import WHOLE
-from opparity.ops.quantize import Affine, Dequantize, DynamicQuantize, Quantize
+from opparity.ops.quantised.integer_products import (
+    ConvInteger,
+    MatmulInteger,
+    QLinearConv,
+    QLinearMatmul,
+)
+from opparity.ops.quantised.quantize import Affine, Dequantize, DynamicQuantize, Quantize
 from opparity.ops.tensor import Array
 
 SYMMETRIC = "ncnn's int8 runs from -127 to 127, and has no zero point"

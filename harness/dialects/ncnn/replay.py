@@ -19,10 +19,10 @@ from opparity.harness.formats.ncnn import (
 )
 from opparity.ops.batch_norm import BatchNorm
 from opparity.ops.graphs.sketch import as_graph, is_quantised
-from opparity.ops.matmul import InnerProduct
-from opparity.ops.norms import LayerNorm
+from opparity.ops.linear.matmul import InnerProduct
+from opparity.ops.norms.per_sample import LayerNorm
+from opparity.ops.norms.rms_norm import RmsNorm
 from opparity.ops.operator import Operator
-from opparity.ops.rms_norm import RmsNorm
 from opparity.ops.slicing import Slice, Split
 from opparity.ops.tensor import Array, Shape
 

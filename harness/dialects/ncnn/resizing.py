@@ -4,8 +4,8 @@ from opparity.harness.dialects.dialect import Decompose, Unsupported
 from opparity.harness.dialects.ncnn.builder import Blob, Net
 from opparity.harness.dialects.ncnn.language import DIALECT
 from opparity.harness.dialects.ncnn.pooling import adaptive_pool
-from opparity.ops.adaptive_pool import AdaptiveAvgPool
-from opparity.ops.interpolate import CUBIC_A, Interpolate
+from opparity.ops.spatial.adaptive_pool import AdaptiveAvgPool
+from opparity.ops.spatial.interpolate import CUBIC_A, Interpolate
 from opparity.ops.tensor import Shape
 
 TAPS = {"nearest": 1, "linear": 2, "cubic": 4}

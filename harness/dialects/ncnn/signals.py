@@ -7,8 +7,8 @@ from opparity.harness.dialects.ncnn.axes import transposed
 from opparity.harness.dialects.ncnn.builder import RAW_FLOAT32, Blob, Net
 from opparity.harness.dialects.ncnn.language import DIALECT
 from opparity.harness.formats.ncnn import DIRECTIONS
-from opparity.ops.fourier import Stft
-from opparity.ops.recurrent import Gru, Lstm, Recurrent, Rnn
+from opparity.ops.sequence.fourier import Stft
+from opparity.ops.sequence.recurrent import Gru, Lstm, Recurrent, Rnn
 from opparity.ops.tensor import Array
 
 GATES = {"rnn": "h", "gru": "rzn", "lstm": "ifog"}

@@ -4,10 +4,10 @@ from opparity.harness.dialects.dialect import Decompose, Unsupported
 from opparity.harness.dialects.ncnn.axes import along
 from opparity.harness.dialects.ncnn.builder import Blob, Net
 from opparity.harness.dialects.ncnn.language import DIALECT
-from opparity.ops.attention import Attention
-from opparity.ops.cumulative import CumSum
-from opparity.ops.einsum import Einsum
-from opparity.ops.rotary import RotaryEmbedding
+from opparity.ops.linear.einsum import Einsum
+from opparity.ops.reductions.cumulative import CumSum
+from opparity.ops.sequence.attention import Attention
+from opparity.ops.sequence.rotary import RotaryEmbedding
 
 LABELS = "ijklmnopqrstuvwx"
 

@@ -4,11 +4,11 @@ from opparity.harness.dialects.dialect import Decompose, Unsupported
 from opparity.harness.dialects.ncnn.builder import Blob, Net
 from opparity.harness.dialects.ncnn.language import DIALECT
 from opparity.harness.formats.ncnn import SAMPLE_PADDINGS, SAMPLE_TYPES
-from opparity.ops.ctc_loss import CtcLoss
-from opparity.ops.detection import NonMaxSuppression, RoiAlign
-from opparity.ops.fractional_pool import FractionalMaxPool
-from opparity.ops.sampling import GridSample
-from opparity.ops.unfolding import Blocks, Fold, MaxUnpool, Unfold
+from opparity.ops.losses.ctc_loss import CtcLoss
+from opparity.ops.spatial.detection import NonMaxSuppression, RoiAlign
+from opparity.ops.spatial.fractional_pool import FractionalMaxPool
+from opparity.ops.spatial.sampling import GridSample
+from opparity.ops.spatial.unfolding import Blocks, Fold, MaxUnpool, Unfold
 
 DIALECT.cannot_express(FractionalMaxPool, reason="ncnn has no pool with uneven steps")
 DIALECT.cannot_express(CtcLoss, reason="ncnn has no CTC loss")

@@ -4,10 +4,11 @@ from opparity.harness.dialects.dialect import Decompose
 from opparity.harness.dialects.onnx.builder import DEFAULTS, EXPANDED, OnnxBuilder
 from opparity.harness.dialects.onnx.language import DIALECT
 from opparity.harness.formats.onnx.names import FUNCTIONS
-from opparity.ops import piecewise, smooth, unary
-from opparity.ops.cast import Cast
-from opparity.ops.dropout import Dropout
-from opparity.ops.power import Power
+from opparity.ops import unary
+from opparity.ops.unary import piecewise, smooth
+from opparity.ops.unary.cast import Cast
+from opparity.ops.unary.dropout import Dropout
+from opparity.ops.unary.power import Power
 
 
 @DIALECT.lowers(*FUNCTIONS, spellings=[DEFAULTS])

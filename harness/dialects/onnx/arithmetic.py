@@ -7,11 +7,11 @@ from opparity.harness.dialects.onnx.builder import DEFAULTS, OnnxBuilder
 from opparity.harness.dialects.onnx.language import DIALECT
 from opparity.harness.formats.onnx.names import BINARY
 from opparity.ops import binary
-from opparity.ops.eltwise import Eltwise
-from opparity.ops.glu import GLU
-from opparity.ops.matmul import InnerProduct, Matmul, swapped
-from opparity.ops.prelu import PReLU
-from opparity.ops.scale import BiasAdd, Scale
+from opparity.ops.binary.eltwise import Eltwise
+from opparity.ops.binary.scale import BiasAdd, Scale
+from opparity.ops.linear.matmul import InnerProduct, Matmul, swapped
+from opparity.ops.unary.glu import GLU
+from opparity.ops.unary.prelu import PReLU
 
 
 @DIALECT.lowers(*BINARY, spellings=["integer_exponent"])

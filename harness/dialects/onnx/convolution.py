@@ -8,7 +8,7 @@ from opparity.harness.dialects.onnx.language import DIALECT
 from opparity.harness.dialects.onnx.padding import AUTO_PADS, padding
 from opparity.harness.formats.onnx.padding import same_totals, split_padding, transposed_totals
 from opparity.ops.conv import Conv
-from opparity.ops.conv_transpose import ConvTranspose
+from opparity.ops.spatial.conv_transpose import ConvTranspose
 
 
 def geometry(b: OnnxBuilder, op: Conv | ConvTranspose, weight: str) -> dict[str, Any]:

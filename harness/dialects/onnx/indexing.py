@@ -3,11 +3,11 @@
 from opparity.harness.dialects.dialect import Unsupported
 from opparity.harness.dialects.onnx.builder import DEFAULTS, OnnxBuilder
 from opparity.harness.dialects.onnx.language import DIALECT
-from opparity.ops.crop import Crop
-from opparity.ops.embed import Embed
+from opparity.ops.indexing.embed import Embed
 from opparity.ops.one_hot import OneHot
 from opparity.ops.operator import GRAPH
 from opparity.ops.slicing import Select, Slice, Split
+from opparity.ops.slicing.crop import Crop
 
 FROM_END = "from_end"
 OPEN_END = 2**63 - 1

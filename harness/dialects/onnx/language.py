@@ -17,11 +17,11 @@ from opparity.harness.formats.onnx import CONTRIBUTED
 from opparity.harness.formats.onnx.names import element_type
 from opparity.harness.formats.onnx.written import Input, Literal, Written, loads
 from opparity.ops.case import Case, Origin
-from opparity.ops.cast import Cast
-from opparity.ops.detection import NonMaxSuppression
 from opparity.ops.graphs.sketch import is_quantised
 from opparity.ops.operator import Operator
+from opparity.ops.spatial.detection import NonMaxSuppression
 from opparity.ops.tensor import NARROW, Shape
+from opparity.ops.unary.cast import Cast
 
 FOLLOW_EXTENTS = {"auto_pad", "ceil_mode", "output_shape", "Resize", "Upsample"}
 """The attributes and nodes whose pads or scales a reader works out from the spatial extents."""

@@ -6,9 +6,9 @@ from opparity.harness.dialects.onnx.language import DIALECT
 from opparity.harness.formats.onnx.names import PAD_MODES
 from opparity.ops.channel_shuffle import ChannelShuffle
 from opparity.ops.concat import Concat
-from opparity.ops.extending import Pad, Repeat
-from opparity.ops.pixel_shuffle import PixelShuffle, PixelUnshuffle
 from opparity.ops.reshaping import Flatten, Permute, Reshape, Unsqueeze
+from opparity.ops.reshaping.pad_repeat import Pad, Repeat
+from opparity.ops.spatial.pixel_shuffle import PixelShuffle, PixelUnshuffle
 
 
 @DIALECT.lowers(Concat)

@@ -3,8 +3,14 @@
 from opparity.harness.dialects.dialect import Decompose
 from opparity.harness.dialects.onnx.builder import DEFAULTS, EXPANDED, OnnxBuilder
 from opparity.harness.dialects.onnx.language import DIALECT
-from opparity.ops.distance_losses import DistanceLoss, HuberLoss, L1Loss, MseLoss, SmoothL1Loss
-from opparity.ops.nll_loss import NllLoss
+from opparity.ops.losses.distance_losses import (
+    DistanceLoss,
+    HuberLoss,
+    L1Loss,
+    MseLoss,
+    SmoothL1Loss,
+)
+from opparity.ops.losses.nll_loss import NllLoss
 from opparity.ops.softmax_cross_entropy import SoftmaxCrossEntropy
 
 

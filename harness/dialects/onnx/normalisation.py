@@ -5,8 +5,8 @@ import numpy as np
 from opparity.harness.dialects.onnx.builder import DEFAULTS, EXPANDED, OnnxBuilder
 from opparity.harness.dialects.onnx.language import DIALECT
 from opparity.ops.batch_norm import FRESH, BatchNorm
-from opparity.ops.lrn import Lrn
-from opparity.ops.norms import GroupNorm, InstanceNorm, LayerNorm, Normalize, SampleNorm
+from opparity.ops.norms.lrn import Lrn
+from opparity.ops.norms.per_sample import GroupNorm, InstanceNorm, LayerNorm, Normalize, SampleNorm
 
 RUNNING = {"mean": 0.25, "variance": 0.75}
 """Training does not use these statistics, but the node needs them."""

@@ -11,9 +11,9 @@ from opparity.harness.dialects.onnx.language import DIALECT
 from opparity.harness.dialects.onnx.padding import AUTO_PADS, padding
 from opparity.harness.formats.onnx.names import NEAREST_MODES
 from opparity.harness.formats.onnx.padding import same_totals
-from opparity.ops.adaptive_pool import AdaptiveAvgPool, AdaptiveMaxPool, bins
-from opparity.ops.interpolate import Interpolate
-from opparity.ops.pool import AvgPool, LpPool, MaxPool, Pool
+from opparity.ops.spatial.adaptive_pool import AdaptiveAvgPool, AdaptiveMaxPool, bins
+from opparity.ops.spatial.interpolate import Interpolate
+from opparity.ops.spatial.pool import AvgPool, LpPool, MaxPool, Pool
 from opparity.ops.tensor import Shape
 
 

@@ -7,9 +7,9 @@ from opparity.harness.dialects.onnx.builder import DEFAULTS, OnnxBuilder
 from opparity.harness.dialects.onnx.convolution import geometry
 from opparity.harness.dialects.onnx.language import DIALECT
 from opparity.harness.formats.onnx.names import INTEGER_PRODUCTS
-from opparity.ops.integer_products import Convolving, IntegerProduct, Requantising
 from opparity.ops.integers import ends
-from opparity.ops.quantize import Affine, Dequantize, DynamicQuantize, Quantize
+from opparity.ops.quantised.integer_products import Convolving, IntegerProduct, Requantising
+from opparity.ops.quantised.quantize import Affine, Dequantize, DynamicQuantize, Quantize
 
 
 def converted(b: OnnxBuilder, op: Affine, kind: str, *inputs: str) -> str:

@@ -4,8 +4,8 @@ from opparity.harness.dialects.dialect import Unsupported
 from opparity.harness.dialects.onnx.builder import DEFAULTS, OnnxBuilder
 from opparity.harness.dialects.onnx.language import DIALECT
 from opparity.harness.formats.onnx.names import REDUCTIONS
-from opparity.ops import reduce
-from opparity.ops.softmax import LogSoftmax, Softmax, SoftmaxFamily, Softmin
+from opparity.ops.reductions import reduce
+from opparity.ops.reductions.softmax import LogSoftmax, Softmax, SoftmaxFamily, Softmin
 
 
 @DIALECT.lowers(*REDUCTIONS, spellings=[DEFAULTS, "opset11"])

@@ -3,12 +3,12 @@
 from opparity.harness.dialects.onnx.builder import DEFAULTS, OnnxBuilder
 from opparity.harness.dialects.onnx.language import DIALECT
 from opparity.harness.formats.onnx.names import CUMULATIVE
-from opparity.ops.arange import Range
-from opparity.ops.cumulative import Cumulative, LogCumSumExp
-from opparity.ops.gather import Gather, GatherElements, GatherND
-from opparity.ops.ranking import ArgMax, Hardmax, TopK
-from opparity.ops.scatter import ScatterElements, Scattering, ScatterND
-from opparity.ops.trilu import Trilu
+from opparity.ops.indexing.arange import Range
+from opparity.ops.indexing.gather import Gather, GatherElements, GatherND
+from opparity.ops.indexing.ranking import ArgMax, Hardmax, TopK
+from opparity.ops.indexing.scatter import ScatterElements, Scattering, ScatterND
+from opparity.ops.indexing.trilu import Trilu
+from opparity.ops.reductions.cumulative import Cumulative, LogCumSumExp
 
 
 @DIALECT.lowers(Gather, GatherElements, spellings=[DEFAULTS])

@@ -3,8 +3,8 @@
 from opparity.harness.dialects.dialect import Decompose
 from opparity.harness.dialects.onnx.builder import DEFAULTS, EXPANDED, OnnxBuilder
 from opparity.harness.dialects.onnx.language import DIALECT
-from opparity.ops.fourier import Dft, Stft
-from opparity.ops.recurrent import Gru, Lstm, Recurrent, Rnn
+from opparity.ops.sequence.fourier import Dft, Stft
+from opparity.ops.sequence.recurrent import Gru, Lstm, Recurrent, Rnn
 
 OPERANDS = "xwrb_hcp"
 """The roles of a recurrent node's operands. The gap is for the lengths of the sequences."""

@@ -5,10 +5,10 @@ import numpy as np
 from opparity.harness.dialects.dialect import Decompose
 from opparity.harness.dialects.onnx.builder import DEFAULTS, OnnxBuilder
 from opparity.harness.dialects.onnx.language import DIALECT
-from opparity.ops.attention import Attention
-from opparity.ops.einsum import Einsum
-from opparity.ops.rms_norm import RmsNorm
-from opparity.ops.rotary import RotaryEmbedding
+from opparity.ops.linear.einsum import Einsum
+from opparity.ops.norms.rms_norm import RmsNorm
+from opparity.ops.sequence.attention import Attention
+from opparity.ops.sequence.rotary import RotaryEmbedding
 
 PACKED = "packed_heads"
 """Operands of rank 3, whose last axis holds one head after another."""

@@ -5,11 +5,11 @@ import numpy as np
 from opparity.harness.dialects.dialect import Decompose
 from opparity.harness.dialects.onnx.builder import DEFAULTS, EXPANDED, OnnxBuilder
 from opparity.harness.dialects.onnx.language import DIALECT
-from opparity.ops.ctc_loss import CtcLoss
-from opparity.ops.detection import NonMaxSuppression, RoiAlign
-from opparity.ops.fractional_pool import FractionalMaxPool
-from opparity.ops.sampling import AffineGrid, GridSample
-from opparity.ops.unfolding import Fold, MaxUnpool
+from opparity.ops.losses.ctc_loss import CtcLoss
+from opparity.ops.spatial.detection import NonMaxSuppression, RoiAlign
+from opparity.ops.spatial.fractional_pool import FractionalMaxPool
+from opparity.ops.spatial.sampling import AffineGrid, GridSample
+from opparity.ops.spatial.unfolding import Fold, MaxUnpool
 
 DIALECT.cannot_express(FractionalMaxPool, reason="ONNX has no pool with uneven steps")
 DIALECT.cannot_express(CtcLoss, reason="ONNX has no CTC loss")

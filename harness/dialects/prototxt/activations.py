@@ -13,12 +13,13 @@ from opparity.harness.dialects.prototxt.builder import (
     NetBuilder,
     any_computed,
 )
-from opparity.ops import piecewise, smooth, unary
-from opparity.ops.cast import Cast
-from opparity.ops.dropout import Dropout
+from opparity.ops import unary
 from opparity.ops.operator import Operator
-from opparity.ops.power import Power
-from opparity.ops.prelu import PReLU
+from opparity.ops.unary import piecewise, smooth
+from opparity.ops.unary.cast import Cast
+from opparity.ops.unary.dropout import Dropout
+from opparity.ops.unary.power import Power
+from opparity.ops.unary.prelu import PReLU
 
 LAYERS: dict[type[Operator], tuple[str, Callable[[Any], dict[str, Any]]]] = {
     unary.Abs: ("AbsVal", lambda op: {}),

@@ -13,8 +13,8 @@ from opparity.harness.dialects.prototxt.builder import (
     any_computed,
 )
 from opparity.ops import binary
-from opparity.ops.eltwise import Eltwise
-from opparity.ops.scale import Aligned, BiasAdd, Scale
+from opparity.ops.binary.eltwise import Eltwise
+from opparity.ops.binary.scale import Aligned, BiasAdd, Scale
 
 TO_THE_LAST_AXIS = "num_axes_to_the_last"
 

@@ -16,8 +16,8 @@ from opparity.harness.dialects.prototxt.builder import (
     any_computed,
 )
 from opparity.ops.conv import Conv
-from opparity.ops.conv_transpose import ConvTranspose
-from opparity.ops.matmul import InnerProduct, Matmul
+from opparity.ops.linear.matmul import InnerProduct, Matmul
+from opparity.ops.spatial.conv_transpose import ConvTranspose
 from opparity.ops.tensor import Shape
 
 ND_IM2COL = "force_nd_im2col"

@@ -1,18 +1,20 @@
 """The operators that Caffe's layers cannot be made to compute."""
 
 from opparity.harness.dialects.prototxt.builder import DIALECT, ONLY_FLOAT32
-from opparity.ops import cumulative, gather, logic, ranking, scatter
-from opparity.ops.ctc_loss import CtcLoss
-from opparity.ops.detection import NonMaxSuppression, RoiAlign
-from opparity.ops.elementary import ELEMENTARY
-from opparity.ops.fractional_pool import FractionalMaxPool
-from opparity.ops.gaussian import Erf
-from opparity.ops.integer_products import PRODUCTS
-from opparity.ops.more_reductions import ReduceProd
-from opparity.ops.quantize import CONVERSIONS
-from opparity.ops.sampling import GridSample
-from opparity.ops.trilu import Trilu
-from opparity.ops.unfolding import MaxUnpool
+from opparity.ops import logic
+from opparity.ops.indexing import gather, ranking, scatter
+from opparity.ops.indexing.trilu import Trilu
+from opparity.ops.losses.ctc_loss import CtcLoss
+from opparity.ops.quantised.integer_products import PRODUCTS
+from opparity.ops.quantised.quantize import CONVERSIONS
+from opparity.ops.reductions import cumulative
+from opparity.ops.reductions.min_prod_l2 import ReduceProd
+from opparity.ops.spatial.detection import NonMaxSuppression, RoiAlign
+from opparity.ops.spatial.fractional_pool import FractionalMaxPool
+from opparity.ops.spatial.sampling import GridSample
+from opparity.ops.spatial.unfolding import MaxUnpool
+from opparity.ops.unary.elementary import ELEMENTARY
+from opparity.ops.unary.gaussian import Erf
 
 DIALECT.cannot_express(FractionalMaxPool, reason="Caffe has no pool with uneven steps")
 DIALECT.cannot_express(CtcLoss, reason="Caffe has no CTC loss")

@@ -5,10 +5,10 @@ import numpy as np
 from opparity.harness.dialects.dialect import Decompose
 from opparity.harness.dialects.prototxt import maths
 from opparity.harness.dialects.prototxt.builder import DIALECT, STATED, Blob, NetBuilder
-from opparity.ops.distance_losses import MseLoss
-from opparity.ops.embed import Embed
+from opparity.ops.indexing.embed import Embed
+from opparity.ops.losses.distance_losses import MseLoss
+from opparity.ops.losses.probability_losses import BinaryCrossEntropyWithLogits
 from opparity.ops.one_hot import OneHot
-from opparity.ops.probability_losses import BinaryCrossEntropyWithLogits
 from opparity.ops.softmax_cross_entropy import SoftmaxCrossEntropy
 
 LEGACY_NORMALIZE = "normalize"

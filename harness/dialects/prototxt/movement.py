@@ -5,10 +5,10 @@ from opparity.harness.dialects.prototxt import moves
 from opparity.harness.dialects.prototxt.builder import DIALECT, PER_AXIS, STATED, Blob, NetBuilder
 from opparity.ops.channel_shuffle import ChannelShuffle
 from opparity.ops.concat import Concat
-from opparity.ops.crop import Crop
-from opparity.ops.extending import Pad, Repeat
 from opparity.ops.reshaping import Flatten, Permute, Reshape, Unsqueeze
+from opparity.ops.reshaping.pad_repeat import Pad, Repeat
 from opparity.ops.slicing import Select, Slice, Split
+from opparity.ops.slicing.crop import Crop
 from opparity.ops.tensor import Shape, with_extent
 
 CONCAT_DIM = "concat_dim"

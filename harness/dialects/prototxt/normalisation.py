@@ -14,8 +14,8 @@ from opparity.harness.dialects.prototxt.builder import (
     any_computed,
 )
 from opparity.ops.batch_norm import BatchNorm
-from opparity.ops.lrn import Lrn
-from opparity.ops.softmax import Softmax
+from opparity.ops.norms.lrn import Lrn
+from opparity.ops.reductions.softmax import Softmax
 
 BY_PHASE = "by_phase"
 AVERAGED = "moving_average_factor"

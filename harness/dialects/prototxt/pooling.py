@@ -8,9 +8,9 @@ import numpy as np
 from opparity.harness.dialects.dialect import Unsupported
 from opparity.harness.dialects.prototxt import maths, moves
 from opparity.harness.dialects.prototxt.builder import DIALECT, H_AND_W, STATED, Blob, NetBuilder
-from opparity.ops import reduce
-from opparity.ops.adaptive_pool import AdaptiveAvgPool, AdaptiveMaxPool, AdaptivePool, bins
-from opparity.ops.pool import AvgPool, LpPool, MaxPool, Pool
+from opparity.ops.reductions import reduce
+from opparity.ops.spatial.adaptive_pool import AdaptiveAvgPool, AdaptiveMaxPool, AdaptivePool, bins
+from opparity.ops.spatial.pool import AvgPool, LpPool, MaxPool, Pool
 from opparity.ops.tensor import Shape
 
 ROUND_MODE = "round_mode"

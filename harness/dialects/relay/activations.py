@@ -2,21 +2,13 @@
 
 from opparity.harness.dialects.calls import Symbol
 from opparity.harness.dialects.relay.builder import DIALECT, RelayBuilder
-from opparity.ops.cast import Cast
-from opparity.ops.dropout import Dropout
-from opparity.ops.glu import GLU
-from opparity.ops.piecewise import (
-    HardTanh,
-    ReLU,
-    ReLU6,
-    Threshold,
-)
-from opparity.ops.prelu import PReLU
-from opparity.ops.smooth import (
-    Sigmoid,
-    Tanh,
-)
 from opparity.ops.unary import Abs, Exp, Log, Neg, Sqrt, Unary
+from opparity.ops.unary.cast import Cast
+from opparity.ops.unary.dropout import Dropout
+from opparity.ops.unary.glu import GLU
+from opparity.ops.unary.piecewise import HardTanh, ReLU, ReLU6, Threshold
+from opparity.ops.unary.prelu import PReLU
+from opparity.ops.unary.smooth import Sigmoid, Tanh
 
 FUNCTIONS: dict[type[Unary], str] = {
     Abs: "abs",

@@ -4,8 +4,8 @@ from opparity.harness.dialects.calls import Symbol
 from opparity.harness.dialects.dialect import Decompose, Unsupported
 from opparity.harness.dialects.relay.builder import DIALECT, RelayBuilder
 from opparity.ops.binary import Add, Binary, Div, Maximum, Minimum, Mul, Pow, Sub
-from opparity.ops.eltwise import Eltwise
-from opparity.ops.scale import BiasAdd, Scale
+from opparity.ops.binary.eltwise import Eltwise
+from opparity.ops.binary.scale import BiasAdd, Scale
 
 FUNCTIONS: dict[type[Binary], str] = {
     Add: "add",

@@ -3,7 +3,7 @@
 from opparity.harness.dialects.calls import Symbol
 from opparity.harness.dialects.relay.builder import DIALECT, RelayBuilder
 from opparity.ops.conv import Conv
-from opparity.ops.conv_transpose import ConvTranspose
+from opparity.ops.spatial.conv_transpose import ConvTranspose
 
 
 @DIALECT.lowers(Conv, ConvTranspose)

@@ -2,10 +2,10 @@
 
 from opparity.harness.dialects.calls import Symbol
 from opparity.harness.dialects.relay.builder import DIALECT, RelayBuilder
-from opparity.ops.elementary import NEAR_ZERO, ROUNDINGS, TRIGONOMETRY
-from opparity.ops.gaussian import Erf
 from opparity.ops.logic import BitShift, Bitwise, Classify, Compare, Invert, Mod, Where
 from opparity.ops.operator import Operator
+from opparity.ops.unary.elementary import NEAR_ZERO, ROUNDINGS, TRIGONOMETRY
+from opparity.ops.unary.gaussian import Erf
 
 DIALECT.cannot_express(*NEAR_ZERO, reason="Relay has only exp and log, which lose these digits")
 

@@ -3,9 +3,9 @@
 from opparity.harness.dialects.calls import Symbol
 from opparity.harness.dialects.dialect import Decompose
 from opparity.harness.dialects.relay.builder import DIALECT, RelayBuilder
-from opparity.ops.distance_losses import HuberLoss, L1Loss, MseLoss, SmoothL1Loss
-from opparity.ops.loss import PointwiseLoss
-from opparity.ops.nll_loss import NllLoss, samples
+from opparity.ops.losses.distance_losses import HuberLoss, L1Loss, MseLoss, SmoothL1Loss
+from opparity.ops.losses.nll_loss import NllLoss, samples
+from opparity.ops.losses.pointwise import PointwiseLoss
 from opparity.ops.softmax_cross_entropy import SoftmaxCrossEntropy
 
 

@@ -5,13 +5,13 @@ from opparity.harness.dialects.dialect import Decompose, Unsupported
 from opparity.harness.dialects.relay.builder import DIALECT, RelayBuilder
 from opparity.ops.channel_shuffle import ChannelShuffle
 from opparity.ops.concat import Concat
-from opparity.ops.crop import Crop
-from opparity.ops.embed import Embed
-from opparity.ops.extending import Pad, Repeat
+from opparity.ops.indexing.embed import Embed
 from opparity.ops.one_hot import OneHot
-from opparity.ops.pixel_shuffle import PixelShuffle, PixelUnshuffle
 from opparity.ops.reshaping import Flatten, Permute, Reshape, Unsqueeze
+from opparity.ops.reshaping.pad_repeat import Pad, Repeat
 from opparity.ops.slicing import Select, Slice, Split
+from opparity.ops.slicing.crop import Crop
+from opparity.ops.spatial.pixel_shuffle import PixelShuffle, PixelUnshuffle
 
 PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge"}
 

@@ -7,8 +7,8 @@ from opparity.harness.dialects.calls import Symbol
 from opparity.harness.dialects.dialect import Decompose
 from opparity.harness.dialects.relay.builder import DIALECT, RelayBuilder
 from opparity.ops.batch_norm import BatchNorm, batch_axes
-from opparity.ops.lrn import Lrn
-from opparity.ops.norms import GroupNorm, InstanceNorm, LayerNorm, Normalize, SampleNorm
+from opparity.ops.norms.lrn import Lrn
+from opparity.ops.norms.per_sample import GroupNorm, InstanceNorm, LayerNorm, Normalize, SampleNorm
 from opparity.ops.rounding import TINY
 
 

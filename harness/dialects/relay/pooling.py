@@ -4,8 +4,8 @@ import math
 
 from opparity.harness.dialects.calls import Symbol
 from opparity.harness.dialects.relay.builder import DIALECT, RelayBuilder
-from opparity.ops.adaptive_pool import AdaptiveAvgPool, AdaptiveMaxPool, AdaptivePool
-from opparity.ops.pool import AvgPool, LpPool, MaxPool
+from opparity.ops.spatial.adaptive_pool import AdaptiveAvgPool, AdaptiveMaxPool, AdaptivePool
+from opparity.ops.spatial.pool import AvgPool, LpPool, MaxPool
 from opparity.ops.windows import Window
 
 

@@ -4,7 +4,7 @@ import math
 
 from opparity.harness.dialects.calls import Symbol
 from opparity.harness.dialects.relay.builder import DIALECT, RelayBuilder
-from opparity.ops.matmul import InnerProduct, Matmul
+from opparity.ops.linear.matmul import InnerProduct, Matmul
 from opparity.ops.tensor import Shape
 
 

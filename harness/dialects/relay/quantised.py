@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from opparity.harness.dialects.calls import Symbol
 from opparity.harness.dialects.dialect import Unsupported
 from opparity.harness.dialects.relay.builder import DIALECT, RelayBuilder
-from opparity.ops.integer_products import (
+from opparity.ops.integers import ends
+from opparity.ops.quantised.integer_products import (
     ConvInteger,
     Convolving,
     IntegerProduct,
@@ -15,8 +16,7 @@ from opparity.ops.integer_products import (
     QLinearMatmul,
     Requantising,
 )
-from opparity.ops.integers import ends
-from opparity.ops.quantize import Affine, Dequantize, Quantize
+from opparity.ops.quantised.quantize import Affine, Dequantize, Quantize
 from opparity.ops.tensor import Array, Tensor
 
 

@@ -3,8 +3,8 @@
 from opparity.harness.dialects.calls import Symbol
 from opparity.harness.dialects.dialect import Decompose
 from opparity.harness.dialects.relay.builder import DIALECT, RelayBuilder
-from opparity.ops.more_reductions import ReduceMin, ReduceProd
-from opparity.ops.reduce import (
+from opparity.ops.reductions.min_prod_l2 import ReduceMin, ReduceProd
+from opparity.ops.reductions.reduce import (
     ReduceAsum,
     ReduceLogsumexp,
     ReduceMax,
@@ -13,7 +13,7 @@ from opparity.ops.reduce import (
     ReduceSumsq,
     Reduction,
 )
-from opparity.ops.softmax import LogSoftmax, Softmax, SoftmaxFamily
+from opparity.ops.reductions.softmax import LogSoftmax, Softmax, SoftmaxFamily
 
 FUNCTIONS: dict[type[Reduction], str] = {
     ReduceSum: "sum",

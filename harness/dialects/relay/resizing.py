@@ -8,8 +8,8 @@ from opparity.harness.dialects.calls import Symbol
 from opparity.harness.dialects.dialect import Unsupported
 from opparity.harness.dialects.relay.builder import DIALECT, RelayBuilder
 from opparity.harness.dialects.relay.pooling import adaptive_pool
-from opparity.ops.adaptive_pool import AdaptiveAvgPool
-from opparity.ops.interpolate import Interpolate
+from opparity.ops.spatial.adaptive_pool import AdaptiveAvgPool
+from opparity.ops.spatial.interpolate import Interpolate
 from opparity.ops.tensor import Shape
 
 ROUNDINGS = {"half_down": "round_prefer_floor", "half_up": "round_prefer_ceil"}

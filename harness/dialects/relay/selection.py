@@ -5,12 +5,12 @@ import numpy as np
 from opparity.harness.dialects.calls import Symbol
 from opparity.harness.dialects.dialect import Decompose
 from opparity.harness.dialects.relay.builder import DIALECT, RelayBuilder
-from opparity.ops.cumulative import CumProd, CumSum, Cumulative, LogCumSumExp
-from opparity.ops.einsum import Einsum
-from opparity.ops.gather import Gather, GatherElements, GatherND
-from opparity.ops.ranking import ArgMax, TopK
-from opparity.ops.scatter import ScatterElements, Scattering, ScatterND
-from opparity.ops.trilu import Trilu
+from opparity.ops.indexing.gather import Gather, GatherElements, GatherND
+from opparity.ops.indexing.ranking import ArgMax, TopK
+from opparity.ops.indexing.scatter import ScatterElements, Scattering, ScatterND
+from opparity.ops.indexing.trilu import Trilu
+from opparity.ops.linear.einsum import Einsum
+from opparity.ops.reductions.cumulative import CumProd, CumSum, Cumulative, LogCumSumExp
 
 DIALECT.cannot_express(LogCumSumExp, reason="Relay has no running log-sum-exp")
 

@@ -4,7 +4,7 @@ from opparity.harness.dialects.calls import Symbol
 from opparity.harness.dialects.dialect import Decompose
 from opparity.harness.dialects.relay.builder import DIALECT, RelayBuilder
 from opparity.harness.dialects.relay.resizing import WITHOUT_CSE
-from opparity.ops.fourier import Dft, Stft
+from opparity.ops.sequence.fourier import Dft, Stft
 
 
 def leave_out_cse(b: RelayBuilder) -> None:

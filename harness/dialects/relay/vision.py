@@ -7,12 +7,12 @@ import numpy as np
 from opparity.harness.dialects.calls import Symbol
 from opparity.harness.dialects.dialect import Decompose, Unsupported
 from opparity.harness.dialects.relay.builder import DIALECT, RelayBuilder
-from opparity.ops.ctc_loss import CtcLoss
-from opparity.ops.detection import NonMaxSuppression, RoiAlign
-from opparity.ops.fractional_pool import FractionalMaxPool
-from opparity.ops.sampling import AffineGrid, GridSample
+from opparity.ops.losses.ctc_loss import CtcLoss
+from opparity.ops.spatial.detection import NonMaxSuppression, RoiAlign
+from opparity.ops.spatial.fractional_pool import FractionalMaxPool
+from opparity.ops.spatial.sampling import AffineGrid, GridSample
+from opparity.ops.spatial.unfolding import MaxUnpool
 from opparity.ops.tensor import Shape
-from opparity.ops.unfolding import MaxUnpool
 
 DIALECT.cannot_express(FractionalMaxPool, reason="Relay has no pool with uneven steps")
 DIALECT.cannot_express(CtcLoss, reason="Relay has no CTC loss")

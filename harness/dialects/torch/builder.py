@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from opparity.harness.dialects.calls import CallBuilder, Symbol
 from opparity.harness.dialects.dialect import NEGATIVE_AXIS, Dialect, Trial, Unsupported
 from opparity.harness.dialects.trial import LAYOUTS
-from opparity.ops.cast import Cast
-from opparity.ops.crop import Crop
-from opparity.ops.dropout import Dropout
-from opparity.ops.extending import Pad
 from opparity.ops.graphs.sketch import as_graph
 from opparity.ops.reshaping import Flatten, Permute, Reshape, Unsqueeze
+from opparity.ops.reshaping.pad_repeat import Pad
 from opparity.ops.slicing import Select, Slice, Split
+from opparity.ops.slicing.crop import Crop
 from opparity.ops.tensor import Tensor
+from opparity.ops.unary.cast import Cast
+from opparity.ops.unary.dropout import Dropout
 
 CHANNELS_LAST, STRIDED, TRANSPOSED = LAYOUTS
 INPLACE = "inplace"

@@ -4,8 +4,8 @@ from opparity.harness.dialects.calls import Symbol
 from opparity.harness.dialects.dialect import Unsupported
 from opparity.harness.dialects.torch.builder import CHANNELS_LAST, DIALECT, TorchBuilder
 from opparity.ops.conv import Conv
-from opparity.ops.conv_transpose import ConvTranspose
-from opparity.ops.matmul import InnerProduct, Matmul
+from opparity.ops.linear.matmul import InnerProduct, Matmul
+from opparity.ops.spatial.conv_transpose import ConvTranspose
 
 SAME = "same"
 

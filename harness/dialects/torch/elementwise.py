@@ -3,14 +3,15 @@
 from opparity.harness.dialects.calls import Symbol
 from opparity.harness.dialects.dialect import Decompose, Unsupported
 from opparity.harness.dialects.torch.builder import DIALECT, INPLACE, TorchBuilder
-from opparity.ops import binary, piecewise, smooth, unary
+from opparity.ops import binary, unary
+from opparity.ops.binary.scale import Aligned, BiasAdd, Scale
 from opparity.ops.case import attributes
-from opparity.ops.cast import Cast
-from opparity.ops.dropout import Dropout
-from opparity.ops.glu import GLU
-from opparity.ops.power import Power
-from opparity.ops.prelu import PReLU
-from opparity.ops.scale import Aligned, BiasAdd, Scale
+from opparity.ops.unary import piecewise, smooth
+from opparity.ops.unary.cast import Cast
+from opparity.ops.unary.dropout import Dropout
+from opparity.ops.unary.glu import GLU
+from opparity.ops.unary.power import Power
+from opparity.ops.unary.prelu import PReLU
 
 DROPOUTS = {
     "alpha_dropout": range(6),

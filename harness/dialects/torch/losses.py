@@ -4,10 +4,10 @@ from opparity.harness.dialects.calls import Symbol
 from opparity.harness.dialects.dialect import Decompose
 from opparity.harness.dialects.torch.builder import DIALECT, TorchBuilder
 from opparity.ops.case import attributes
-from opparity.ops.distance_losses import HuberLoss, L1Loss, MseLoss, SmoothL1Loss
-from opparity.ops.loss import PointwiseLoss
-from opparity.ops.nll_loss import NllLoss
-from opparity.ops.probability_losses import (
+from opparity.ops.losses.distance_losses import HuberLoss, L1Loss, MseLoss, SmoothL1Loss
+from opparity.ops.losses.nll_loss import NllLoss
+from opparity.ops.losses.pointwise import PointwiseLoss
+from opparity.ops.losses.probability_losses import (
     BinaryCrossEntropy,
     BinaryCrossEntropyWithLogits,
     BinaryLoss,

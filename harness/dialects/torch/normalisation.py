@@ -4,8 +4,8 @@ from opparity.harness.dialects.calls import Symbol
 from opparity.harness.dialects.dialect import Decompose
 from opparity.harness.dialects.torch.builder import CHANNELS_LAST, DIALECT, TorchBuilder
 from opparity.ops.batch_norm import BatchNorm
-from opparity.ops.lrn import Lrn
-from opparity.ops.norms import GroupNorm, InstanceNorm, LayerNorm, Normalize, SampleNorm
+from opparity.ops.norms.lrn import Lrn
+from opparity.ops.norms.per_sample import GroupNorm, InstanceNorm, LayerNorm, Normalize, SampleNorm
 
 KEYWORDS = {"scale": "weight", "bias": "bias", "mean": "running_mean", "variance": "running_var"}
 

@@ -5,9 +5,9 @@ import math
 from opparity.harness.dialects.calls import Symbol
 from opparity.harness.dialects.dialect import Unsupported
 from opparity.harness.dialects.torch.builder import CHANNELS_LAST, DIALECT, TorchBuilder
-from opparity.ops.adaptive_pool import AdaptiveAvgPool, AdaptiveMaxPool, AdaptivePool
-from opparity.ops.interpolate import CUBIC_A, Interpolate
-from opparity.ops.pool import AvgPool, LpPool, MaxPool, Pool
+from opparity.ops.spatial.adaptive_pool import AdaptiveAvgPool, AdaptiveMaxPool, AdaptivePool
+from opparity.ops.spatial.interpolate import CUBIC_A, Interpolate
+from opparity.ops.spatial.pool import AvgPool, LpPool, MaxPool, Pool
 from opparity.ops.tensor import Shape
 
 NEAREST_MODES = {("asymmetric", "floor"): "nearest", ("half_pixel", "half_up"): "nearest-exact"}

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from opparity.harness.dialects.calls import Symbol
 from opparity.harness.dialects.dialect import Unsupported
 from opparity.harness.dialects.torch.builder import DIALECT, TorchBuilder
-from opparity.ops.integer_products import (
+from opparity.ops.integers import ends
+from opparity.ops.quantised.integer_products import (
     ConvInteger,
     Convolving,
     IntegerProduct,
@@ -14,8 +15,7 @@ from opparity.ops.integer_products import (
     QLinearMatmul,
     Requantising,
 )
-from opparity.ops.integers import ends
-from opparity.ops.quantize import Dequantize, DynamicQuantize, Quantize
+from opparity.ops.quantised.quantize import Dequantize, DynamicQuantize, Quantize
 from opparity.ops.tensor import Tensor
 
 DTYPES = {"uint8": "torch.quint8", "int8": "torch.qint8", "int32": "torch.qint32"}

@@ -3,8 +3,8 @@
 from opparity.harness.dialects.calls import Symbol
 from opparity.harness.dialects.dialect import Decompose
 from opparity.harness.dialects.torch.builder import CHANNELS_LAST, DIALECT, TorchBuilder
-from opparity.ops.more_reductions import ReduceL2, ReduceMin, ReduceProd
-from opparity.ops.reduce import (
+from opparity.ops.reductions.min_prod_l2 import ReduceL2, ReduceMin, ReduceProd
+from opparity.ops.reductions.reduce import (
     ReduceAsum,
     ReduceLogsumexp,
     ReduceMax,
@@ -13,7 +13,7 @@ from opparity.ops.reduce import (
     ReduceSumsq,
     Reduction,
 )
-from opparity.ops.softmax import LogSoftmax, Softmax, SoftmaxFamily, Softmin
+from opparity.ops.reductions.softmax import LogSoftmax, Softmax, SoftmaxFamily, Softmin
 
 REDUCTIONS: dict[type[Reduction], str] = {
     ReduceSum: "torch.sum",

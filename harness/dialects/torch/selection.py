@@ -6,12 +6,12 @@ import numpy as np
 
 from opparity.harness.dialects.calls import Symbol
 from opparity.harness.dialects.torch.builder import DIALECT, TorchBuilder
-from opparity.ops.arange import Range
-from opparity.ops.cumulative import CumProd, CumSum, Cumulative, LogCumSumExp
-from opparity.ops.gather import Gather, GatherElements, GatherND
-from opparity.ops.ranking import ArgMax, TopK
-from opparity.ops.scatter import ScatterElements, ScatterND
-from opparity.ops.trilu import Trilu
+from opparity.ops.indexing.arange import Range
+from opparity.ops.indexing.gather import Gather, GatherElements, GatherND
+from opparity.ops.indexing.ranking import ArgMax, TopK
+from opparity.ops.indexing.scatter import ScatterElements, ScatterND
+from opparity.ops.indexing.trilu import Trilu
+from opparity.ops.reductions.cumulative import CumProd, CumSum, Cumulative, LogCumSumExp
 
 REDUCTIONS = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin"}
 

@@ -3,8 +3,8 @@
 from opparity.harness.dialects.calls import Symbol
 from opparity.harness.dialects.dialect import Decompose
 from opparity.harness.dialects.torch.builder import DIALECT, TorchBuilder
-from opparity.ops.fourier import Dft, Stft
-from opparity.ops.recurrent import Gru, Lstm, Recurrent, Rnn
+from opparity.ops.sequence.fourier import Dft, Stft
+from opparity.ops.sequence.recurrent import Gru, Lstm, Recurrent, Rnn
 
 GATES = {"rnn": "h", "gru": "rzn", "lstm": "ifgo"}
 

@@ -5,9 +5,9 @@ import math
 from opparity.harness.dialects.calls import Symbol
 from opparity.harness.dialects.dialect import Decompose
 from opparity.harness.dialects.torch.builder import DIALECT, TorchBuilder
-from opparity.ops.attention import Attention
-from opparity.ops.einsum import Einsum
-from opparity.ops.rms_norm import RmsNorm
+from opparity.ops.linear.einsum import Einsum
+from opparity.ops.norms.rms_norm import RmsNorm
+from opparity.ops.sequence.attention import Attention
 
 
 @DIALECT.lowers(Einsum)

@@ -5,11 +5,11 @@ import numpy as np
 from opparity.harness.dialects.calls import Symbol
 from opparity.harness.dialects.dialect import Decompose, Unsupported
 from opparity.harness.dialects.torch.builder import CHANNELS_LAST, DIALECT, TorchBuilder
-from opparity.ops.detection import NonMaxSuppression, RoiAlign
-from opparity.ops.fractional_pool import FractionalMaxPool
-from opparity.ops.sampling import AffineGrid, GridSample
+from opparity.ops.spatial.detection import NonMaxSuppression, RoiAlign
+from opparity.ops.spatial.fractional_pool import FractionalMaxPool
+from opparity.ops.spatial.sampling import AffineGrid, GridSample
+from opparity.ops.spatial.unfolding import Blocks, Fold, MaxUnpool, Unfold
 from opparity.ops.tensor import Shape
-from opparity.ops.unfolding import Blocks, Fold, MaxUnpool, Unfold
 
 MOST_ROUNDS = 32
 

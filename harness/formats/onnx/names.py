@@ -5,19 +5,11 @@ import functools
 import numpy as np
 from onnx import helper
 
-from opparity.ops import (
-    binary,
-    cumulative,
-    elementary,
-    gaussian,
-    integer_products,
-    more_reductions,
-    piecewise,
-    reduce,
-    smooth,
-    unary,
-)
+from opparity.ops import binary, unary
 from opparity.ops.logic import Relation
+from opparity.ops.quantised import integer_products
+from opparity.ops.reductions import cumulative, min_prod_l2, reduce
+from opparity.ops.unary import elementary, gaussian, piecewise, smooth
 
 FUNCTIONS: dict[type[unary.Unary], str] = {
     unary.Abs: "Abs",
@@ -55,9 +47,9 @@ REDUCTIONS: dict[type[reduce.Reduction], str] = {
     reduce.ReduceSumsq: "ReduceSumSquare",
     reduce.ReduceMax: "ReduceMax",
     reduce.ReduceLogsumexp: "ReduceLogSumExp",
-    more_reductions.ReduceMin: "ReduceMin",
-    more_reductions.ReduceProd: "ReduceProd",
-    more_reductions.ReduceL2: "ReduceL2",
+    min_prod_l2.ReduceMin: "ReduceMin",
+    min_prod_l2.ReduceProd: "ReduceProd",
+    min_prod_l2.ReduceL2: "ReduceL2",
 }
 
 CUMULATIVE: dict[type[cumulative.Cumulative], str] = {

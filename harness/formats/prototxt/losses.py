@@ -3,8 +3,8 @@
 import math
 
 from opparity.harness.formats.prototxt.layer import Layer, Meaning
-from opparity.ops.distance_losses import MseLoss
-from opparity.ops.probability_losses import BinaryCrossEntropyWithLogits
+from opparity.ops.losses.distance_losses import MseLoss
+from opparity.ops.losses.probability_losses import BinaryCrossEntropyWithLogits
 from opparity.ops.softmax_cross_entropy import SoftmaxCrossEntropy
 from opparity.ops.tensor import Shape, Tensor, require_scope
 

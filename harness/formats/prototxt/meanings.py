@@ -7,27 +7,29 @@ from collections.abc import Callable, Iterator
 from opparity.harness.formats.prototxt import losses, windowed
 from opparity.harness.formats.prototxt.layer import Layer, Meaning
 from opparity.harness.formats.prototxt.schema import FORK_FIELDS, require_valid
-from opparity.ops import piecewise, reduce, smooth, unary
+from opparity.ops import unary
 from opparity.ops.batch_norm import BatchNorm
 from opparity.ops.binary import Maximum, Minimum, Pow
+from opparity.ops.binary.eltwise import Eltwise
+from opparity.ops.binary.scale import BiasAdd, Scale
 from opparity.ops.channel_shuffle import ChannelShuffle
 from opparity.ops.concat import Concat
-from opparity.ops.crop import Crop
-from opparity.ops.dropout import Dropout
-from opparity.ops.eltwise import Eltwise
-from opparity.ops.embed import Embed
-from opparity.ops.extending import Repeat
-from opparity.ops.lrn import Lrn
-from opparity.ops.matmul import InnerProduct
-from opparity.ops.norms import Normalize
+from opparity.ops.indexing.embed import Embed
+from opparity.ops.linear.matmul import InnerProduct
+from opparity.ops.norms.lrn import Lrn
+from opparity.ops.norms.per_sample import Normalize
 from opparity.ops.operator import Operator
-from opparity.ops.power import Power
-from opparity.ops.prelu import PReLU
+from opparity.ops.reductions import reduce
+from opparity.ops.reductions.softmax import Softmax
 from opparity.ops.reshaping import Flatten, Permute, Reshape
-from opparity.ops.scale import BiasAdd, Scale
+from opparity.ops.reshaping.pad_repeat import Repeat
 from opparity.ops.slicing import Split
-from opparity.ops.softmax import Softmax
+from opparity.ops.slicing.crop import Crop
 from opparity.ops.tensor import OutOfScope, Shape, Tensor, require_scope, with_extent
+from opparity.ops.unary import piecewise, smooth
+from opparity.ops.unary.dropout import Dropout
+from opparity.ops.unary.power import Power
+from opparity.ops.unary.prelu import PReLU
 
 Rule = Callable[[Layer], Meaning]
 

@@ -6,11 +6,11 @@ import operator
 
 from opparity.harness.formats.prototxt.layer import Layer, Meaning
 from opparity.harness.formats.prototxt.schema import require_valid
-from opparity.ops.adaptive_pool import AdaptiveAvgPool, AdaptiveMaxPool
 from opparity.ops.case import Case
 from opparity.ops.conv import Conv
-from opparity.ops.conv_transpose import ConvTranspose
-from opparity.ops.pool import AvgPool, MaxPool
+from opparity.ops.spatial.adaptive_pool import AdaptiveAvgPool, AdaptiveMaxPool
+from opparity.ops.spatial.conv_transpose import ConvTranspose
+from opparity.ops.spatial.pool import AvgPool, MaxPool
 from opparity.ops.tensor import Shape, require_scope
 
 

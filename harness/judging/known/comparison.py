@@ -4,7 +4,7 @@ import numpy as np
 
 from opparity.harness.judging.judge import error_shares
 from opparity.harness.judging.known.entry import Comparison
-from opparity.ops.oracle import Expected
+from opparity.ops.oracle.expected import Expected
 from opparity.ops.rounding import PRECISIONS
 from opparity.ops.tensor import Array, Tensor
 

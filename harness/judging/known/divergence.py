@@ -26,10 +26,11 @@ from opparity.harness.judging.results import Cause
 from opparity.harness.runtimes.modes import FACTS, Mode
 from opparity.harness.runtimes.settings import Settings
 from opparity.ops.case import Case
-from opparity.ops.graphs.graph import Graph, Step
+from opparity.ops.graphs.graph import Graph
 from opparity.ops.graphs.sketch import as_graph, decomposition
+from opparity.ops.graphs.step import Step
 from opparity.ops.operator import GRAPH
-from opparity.ops.oracle import Expected
+from opparity.ops.oracle.expected import Expected
 from opparity.ops.tensor import OutOfScope
 
 OUTCOMES = frozenset({"got", "gradient", "second_only"})

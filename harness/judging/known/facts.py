@@ -11,7 +11,8 @@ from opparity.harness.dialects.dialect import Spelling
 from opparity.harness.judging.attempt import Attempt, Sample
 from opparity.harness.runtimes.modes import FACTS
 from opparity.ops.case import Case
-from opparity.ops.graphs.graph import Graph, Step
+from opparity.ops.graphs.graph import Graph
+from opparity.ops.graphs.step import Step
 from opparity.ops.graphs.walk import Carried, precise, walk
 from opparity.ops.operator import GRAPH, Operator, operators
 from opparity.ops.tensor import Array

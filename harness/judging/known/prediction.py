@@ -12,12 +12,13 @@ from opparity.harness.judging.backward import Backward
 from opparity.harness.judging.known import facts, predicate
 from opparity.harness.judging.known.comparison import chosen
 from opparity.harness.judging.known.entry import Model
-from opparity.ops import gradients
 from opparity.ops.case import Case
-from opparity.ops.graphs.graph import Graph, Step
+from opparity.ops.graphs.graph import Graph
 from opparity.ops.graphs.records import read_case
+from opparity.ops.graphs.step import Step
 from opparity.ops.graphs.walk import Carried, precise, walk
-from opparity.ops.oracle import Expected, expect
+from opparity.ops.oracle import gradients
+from opparity.ops.oracle.expected import Expected, expect
 from opparity.ops.rounding import PRECISIONS
 from opparity.ops.tensor import Array, Tensor, require_scope
 

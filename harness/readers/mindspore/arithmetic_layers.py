@@ -7,21 +7,23 @@ from typing import Any
 from opparity.harness.readers.document import Skip
 from opparity.harness.readers.mindspore.arguments import Arguments, Layer, reads
 from opparity.harness.readers.mindspore.values import DTYPES, TypeName
-from opparity.ops import binary, piecewise, reduce, smooth, unary
+from opparity.ops import binary, unary
 from opparity.ops.batch_norm import BatchNorm
-from opparity.ops.cast import Cast
-from opparity.ops.dropout import Dropout
-from opparity.ops.eltwise import Eltwise
-from opparity.ops.lrn import Lrn
-from opparity.ops.matmul import InnerProduct, Matmul
-from opparity.ops.norms import GroupNorm, LayerNorm
+from opparity.ops.binary.eltwise import Eltwise
+from opparity.ops.binary.scale import BiasAdd
+from opparity.ops.linear.matmul import InnerProduct, Matmul
+from opparity.ops.norms.lrn import Lrn
+from opparity.ops.norms.per_sample import GroupNorm, LayerNorm
 from opparity.ops.one_hot import OneHot
 from opparity.ops.operator import Operator
-from opparity.ops.prelu import PReLU
-from opparity.ops.scale import BiasAdd
-from opparity.ops.softmax import LogSoftmax, Softmax, SoftmaxFamily
+from opparity.ops.reductions import reduce
+from opparity.ops.reductions.softmax import LogSoftmax, Softmax, SoftmaxFamily
 from opparity.ops.softmax_cross_entropy import SoftmaxCrossEntropy
 from opparity.ops.tensor import Tensor
+from opparity.ops.unary import piecewise, smooth
+from opparity.ops.unary.cast import Cast
+from opparity.ops.unary.dropout import Dropout
+from opparity.ops.unary.prelu import PReLU
 
 UNARY: dict[str, Operator] = {
     "Abs abs": unary.Abs(),

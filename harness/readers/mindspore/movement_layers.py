@@ -8,12 +8,12 @@ from opparity.harness.readers.mindspore.arguments import Arguments, Layer, reads
 from opparity.harness.readers.mindspore.values import Cut
 from opparity.ops.channel_shuffle import ChannelShuffle
 from opparity.ops.concat import Concat
-from opparity.ops.embed import Embed
-from opparity.ops.extending import Pad, PadMode, Repeat
+from opparity.ops.indexing.embed import Embed
 from opparity.ops.movement import from_front
-from opparity.ops.pixel_shuffle import PixelShuffle, PixelUnshuffle
 from opparity.ops.reshaping import Flatten, Permute, Reshape, Unsqueeze
+from opparity.ops.reshaping.pad_repeat import Pad, PadMode, Repeat
 from opparity.ops.slicing import Select, Slice, Split
+from opparity.ops.spatial.pixel_shuffle import PixelShuffle, PixelUnshuffle
 from opparity.ops.tensor import Tensor
 
 PAD_MODES: dict[str, PadMode] = {

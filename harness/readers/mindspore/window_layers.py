@@ -4,11 +4,11 @@ import functools
 
 from opparity.harness.readers.document import Skip
 from opparity.harness.readers.mindspore.arguments import Arguments, Layer, reads
-from opparity.ops.adaptive_pool import AdaptiveAvgPool, AdaptiveMaxPool, AdaptivePool
 from opparity.ops.conv import Conv
-from opparity.ops.conv_transpose import ConvTranspose
-from opparity.ops.interpolate import Coordinates, Interpolate, Mode, Rounding
-from opparity.ops.pool import AvgPool, MaxPool
+from opparity.ops.spatial.adaptive_pool import AdaptiveAvgPool, AdaptiveMaxPool, AdaptivePool
+from opparity.ops.spatial.conv_transpose import ConvTranspose
+from opparity.ops.spatial.interpolate import Coordinates, Interpolate, Mode, Rounding
+from opparity.ops.spatial.pool import AvgPool, MaxPool
 from opparity.ops.tensor import Shape
 from opparity.ops.windows import Window
 

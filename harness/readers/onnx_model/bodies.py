@@ -14,8 +14,8 @@ from opparity.harness.readers.onnx_model.node import CONVERTERS, Converter, Read
 from opparity.harness.readers.onnx_model.order import Placed, body
 from opparity.harness.readers.onnx_model.values import Value
 from opparity.ops.case import Case
-from opparity.ops.gather import Gathering
 from opparity.ops.graphs import sketch
+from opparity.ops.indexing.gather import Gathering
 from opparity.ops.reshaping import Reshape
 
 NOT_NUMERIC = {

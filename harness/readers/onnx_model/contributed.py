@@ -13,16 +13,16 @@ from opparity.harness.formats.onnx import CONTRIBUTED
 from opparity.harness.readers.onnx_model import windows
 from opparity.harness.readers.onnx_model.composition import Composition
 from opparity.harness.readers.onnx_model.node import Reading, View, converts, require
-from opparity.ops.adaptive_pool import AdaptiveAvgPool
 from opparity.ops.binary import Add, Mul
 from opparity.ops.concat import Concat
 from opparity.ops.graphs.sketch import Value
-from opparity.ops.matmul import Matmul
+from opparity.ops.linear.matmul import Matmul
 from opparity.ops.operator import Operator
-from opparity.ops.piecewise import ReLU
-from opparity.ops.quantize import Dequantize, Quantize
-from opparity.ops.smooth import Sigmoid
-from opparity.ops.softmax import Softmax
+from opparity.ops.quantised.quantize import Dequantize, Quantize
+from opparity.ops.reductions.softmax import Softmax
+from opparity.ops.spatial.adaptive_pool import AdaptiveAvgPool
+from opparity.ops.unary.piecewise import ReLU
+from opparity.ops.unary.smooth import Sigmoid
 
 WINDOW = dict.fromkeys(("kernel_shape", "strides", "pads"))
 ATTRIBUTES: dict[str, dict[str, Any]] = {

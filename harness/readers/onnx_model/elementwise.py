@@ -18,14 +18,14 @@ from opparity.harness.readers.onnx_model.node import (
     require,
 )
 from opparity.harness.readers.onnx_model.values import Value
-from opparity.ops import binary, piecewise, smooth
-from opparity.ops.cast import Cast
-from opparity.ops.dropout import Dropout
-from opparity.ops.eltwise import Eltwise
+from opparity.ops import binary
+from opparity.ops.binary.eltwise import Eltwise
 from opparity.ops.integers import is_attribute
-from opparity.ops.prelu import PReLU
 from opparity.ops.tensor import Tensor
-from opparity.ops.unary import Unary
+from opparity.ops.unary import Unary, piecewise, smooth
+from opparity.ops.unary.cast import Cast
+from opparity.ops.unary.dropout import Dropout
+from opparity.ops.unary.prelu import PReLU
 
 UNARY: dict[str, type[Unary]] = {op_type: op for op, op_type in FUNCTIONS.items()} | {
     "Celu": smooth.CELU,

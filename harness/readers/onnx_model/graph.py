@@ -45,7 +45,7 @@ from opparity.harness.readers.onnx_model.scope import Scope
 from opparity.harness.readers.onnx_model.sizes import Sizes
 from opparity.harness.readers.onnx_model.values import Value, text
 from opparity.ops.case import Case
-from opparity.ops.detection import NonMaxSuppression
+from opparity.ops.spatial.detection import NonMaxSuppression
 
 OLDEST_OPSET = 7
 """The meaning of an older node is that of its conversion to this. A runtime gets it as it is."""

@@ -6,13 +6,13 @@ from opparity.harness.readers.onnx_model.node import Operand, Reading, View, con
 from opparity.ops.batch_norm import BatchNorm, batch_axes
 from opparity.ops.binary import Pow
 from opparity.ops.graphs.sketch import Value
-from opparity.ops.lrn import Lrn
-from opparity.ops.matmul import InnerProduct, Matmul
-from opparity.ops.nll_loss import NllLoss
-from opparity.ops.norms import GroupNorm, InstanceNorm, LayerNorm, Normalize
-from opparity.ops.reduce import ReduceMean
+from opparity.ops.linear.matmul import InnerProduct, Matmul
+from opparity.ops.losses.nll_loss import NllLoss
+from opparity.ops.norms.lrn import Lrn
+from opparity.ops.norms.per_sample import GroupNorm, InstanceNorm, LayerNorm, Normalize
+from opparity.ops.reductions.reduce import ReduceMean
+from opparity.ops.reductions.softmax import LogSoftmax, Softmax
 from opparity.ops.rounding import TINY
-from opparity.ops.softmax import LogSoftmax, Softmax
 from opparity.ops.softmax_cross_entropy import SoftmaxCrossEntropy
 from opparity.ops.tensor import NARROW, Shape
 from opparity.ops.unary import Abs, Sqrt

@@ -7,16 +7,16 @@ from opparity.harness.formats.onnx.names import PAD_MODES
 from opparity.harness.readers.onnx_model.composition import Composition
 from opparity.harness.readers.onnx_model.node import Operand, Reading, View, converts, require
 from opparity.harness.readers.onnx_model.selection import from_end
-from opparity.ops.cast import Cast
 from opparity.ops.concat import Concat
-from opparity.ops.embed import Embed
-from opparity.ops.extending import Pad, Repeat
-from opparity.ops.gather import Gather
+from opparity.ops.indexing.embed import Embed
+from opparity.ops.indexing.gather import Gather
 from opparity.ops.one_hot import OneHot
-from opparity.ops.pixel_shuffle import PixelShuffle, PixelUnshuffle
 from opparity.ops.reshaping import Flatten, Permute, Reshape, Unsqueeze
+from opparity.ops.reshaping.pad_repeat import Pad, Repeat
 from opparity.ops.slicing import Select, Slice, Split
+from opparity.ops.spatial.pixel_shuffle import PixelShuffle, PixelUnshuffle
 from opparity.ops.tensor import NARROW
+from opparity.ops.unary.cast import Cast
 
 PADDINGS = {mode: ours for ours, mode in PAD_MODES.items()}
 

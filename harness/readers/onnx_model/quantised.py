@@ -9,11 +9,11 @@ from opparity.harness.readers.onnx_model import windows
 from opparity.harness.readers.onnx_model.composition import Composition
 from opparity.harness.readers.onnx_model.node import Converter, Reading, View, converts, require
 from opparity.harness.readers.onnx_model.values import Value
-from opparity.ops.cast import Cast
-from opparity.ops.grid import BYTES, middle
-from opparity.ops.integer_products import Convolving
-from opparity.ops.pool import MaxPool
-from opparity.ops.quantize import Dequantize, DynamicQuantize, Quantize, is_power_of_two
+from opparity.ops.quantised.grid import BYTES, middle
+from opparity.ops.quantised.integer_products import Convolving
+from opparity.ops.quantised.quantize import Dequantize, DynamicQuantize, Quantize, is_power_of_two
+from opparity.ops.spatial.pool import MaxPool
+from opparity.ops.unary.cast import Cast
 
 PRODUCTS = {op_type: op for op, op_type in INTEGER_PRODUCTS.items()}
 FLOAT32 = (0, 1)

@@ -9,13 +9,13 @@ from opparity.harness.formats.onnx.names import CUMULATIVE
 from opparity.harness.readers.document import Skip
 from opparity.harness.readers.onnx_model.composition import Composition
 from opparity.harness.readers.onnx_model.node import Reading, View, converts, require
-from opparity.ops.arange import Range
-from opparity.ops.cumulative import LogCumSumExp
-from opparity.ops.gather import Gather, GatherElements, GatherND
-from opparity.ops.ranking import ArgMax, Hardmax, TopK
-from opparity.ops.scatter import ScatterElements, ScatterND
+from opparity.ops.indexing.arange import Range
+from opparity.ops.indexing.gather import Gather, GatherElements, GatherND
+from opparity.ops.indexing.ranking import ArgMax, Hardmax, TopK
+from opparity.ops.indexing.scatter import ScatterElements, ScatterND
+from opparity.ops.indexing.trilu import Trilu
+from opparity.ops.reductions.cumulative import LogCumSumExp
 from opparity.ops.tensor import with_extent
-from opparity.ops.trilu import Trilu
 
 RUNNING = {op_type: op for op, op_type in CUMULATIVE.items()}
 

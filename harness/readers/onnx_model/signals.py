@@ -5,9 +5,9 @@ from typing import get_args
 
 from opparity.harness.readers.onnx_model.composition import Composition
 from opparity.harness.readers.onnx_model.node import Reading, View, converts, require
-from opparity.ops.fourier import Dft, Stft
-from opparity.ops.recurrent import Direction, Gru, Lstm, Recurrent, Rnn
 from opparity.ops.reshaping import Permute
+from opparity.ops.sequence.fourier import Dft, Stft
+from opparity.ops.sequence.recurrent import Direction, Gru, Lstm, Recurrent, Rnn
 
 LENGTHS = 4
 ACTIVATIONS = {"RNN": ("tanh",), "GRU": ("sigmoid", "tanh"), "LSTM": ("sigmoid", "tanh", "tanh")}

@@ -8,15 +8,15 @@ from onnx import TensorProto
 from opparity.harness.readers.onnx_model.composition import Composition
 from opparity.harness.readers.onnx_model.layers import require_float32_statistics
 from opparity.harness.readers.onnx_model.node import Reading, View, converts, require
-from opparity.ops.attention import HIDDEN, Attention, Stage
 from opparity.ops.concat import Concat
-from opparity.ops.einsum import Einsum
-from opparity.ops.extending import Pad, Repeat
-from opparity.ops.gather import Gather
 from opparity.ops.graphs.sketch import Value
+from opparity.ops.indexing.gather import Gather
+from opparity.ops.linear.einsum import Einsum
+from opparity.ops.norms.rms_norm import RmsNorm
 from opparity.ops.reshaping import Permute, Reshape
-from opparity.ops.rms_norm import RmsNorm
-from opparity.ops.rotary import RotaryEmbedding
+from opparity.ops.reshaping.pad_repeat import Pad, Repeat
+from opparity.ops.sequence.attention import HIDDEN, Attention, Stage
+from opparity.ops.sequence.rotary import RotaryEmbedding
 from opparity.ops.slicing import Select
 from opparity.ops.unary import Exp
 

@@ -9,7 +9,7 @@ from onnx import helper, numpy_helper
 
 from opparity.harness.formats.onnx.names import element_type
 from opparity.harness.readers.document import Axes, Skip
-from opparity.ops.grid import REDUCED
+from opparity.ops.quantised.grid import REDUCED
 from opparity.ops.tensor import Array, DType, Shape, Tensor
 
 SMALL = 4096

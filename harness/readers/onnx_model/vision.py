@@ -1,9 +1,9 @@
 """Sampling, folding, unpooling and boxes."""
 
 from opparity.harness.readers.onnx_model.node import Reading, View, converts, require
-from opparity.ops.detection import NonMaxSuppression, RoiAlign
-from opparity.ops.sampling import AffineGrid, GridSample
-from opparity.ops.unfolding import Fold, MaxUnpool
+from opparity.ops.spatial.detection import NonMaxSuppression, RoiAlign
+from opparity.ops.spatial.sampling import AffineGrid, GridSample
+from opparity.ops.spatial.unfolding import Fold, MaxUnpool
 
 
 @converts("GridSample")

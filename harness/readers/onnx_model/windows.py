@@ -10,14 +10,14 @@ from opparity.harness.formats.onnx.names import NEAREST_MODES
 from opparity.harness.formats.onnx.padding import same_totals, split_padding, transposed_totals
 from opparity.harness.readers.onnx_model.composition import Composition
 from opparity.harness.readers.onnx_model.node import Reading, View, converts, require
-from opparity.ops.adaptive_pool import AdaptiveAvgPool, AdaptiveMaxPool
-from opparity.ops.cast import Cast
 from opparity.ops.conv import Conv
-from opparity.ops.conv_transpose import ConvTranspose
-from opparity.ops.interpolate import CUBIC_A, Coordinates, Interpolate
-from opparity.ops.pool import AvgPool, LpPool, MaxPool
 from opparity.ops.reshaping import Permute
+from opparity.ops.spatial.adaptive_pool import AdaptiveAvgPool, AdaptiveMaxPool
+from opparity.ops.spatial.conv_transpose import ConvTranspose
+from opparity.ops.spatial.interpolate import CUBIC_A, Coordinates, Interpolate
+from opparity.ops.spatial.pool import AvgPool, LpPool, MaxPool
 from opparity.ops.tensor import Shape, Tensor
+from opparity.ops.unary.cast import Cast
 from opparity.ops.windows import Window
 
 ROUNDINGS = {mode: rounding for rounding, mode in NEAREST_MODES.items()}

@@ -6,11 +6,12 @@ from collections.abc import Callable, Mapping
 from opparity.harness.readers.param.ncnn_fields import NcnnLayer
 from opparity.harness.readers.param.operations import clip, mish
 from opparity.harness.readers.param.step import Step, need, require, sketched
-from opparity.ops import piecewise, smooth, unary
-from opparity.ops.dropout import Dropout
+from opparity.ops import unary
 from opparity.ops.graphs.sketch import Value
 from opparity.ops.operator import Operator
-from opparity.ops.power import Power
+from opparity.ops.unary import piecewise, smooth
+from opparity.ops.unary.dropout import Dropout
+from opparity.ops.unary.power import Power
 
 
 def hard_swish(x: Value, alpha: float, beta: float) -> Value:

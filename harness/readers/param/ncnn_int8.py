@@ -13,10 +13,10 @@ from opparity.harness.formats.ncnn import REQUANTISES
 from opparity.harness.readers.param.ncnn_activations import fused_activation
 from opparity.harness.readers.param.ncnn_fields import NcnnLayer
 from opparity.harness.readers.param.step import Step, need, sketched, tensor_of
+from opparity.ops.binary.scale import BiasAdd
 from opparity.ops.conv import Conv
 from opparity.ops.graphs.sketch import Value
-from opparity.ops.quantize import Dequantize, Quantize
-from opparity.ops.scale import BiasAdd
+from opparity.ops.quantised.quantize import Dequantize, Quantize
 from opparity.ops.tensor import Shape, Tensor
 
 SCALE, OUTPUT_SCALE, SUM_SCALE = 0.031, 0.029, 0.0007

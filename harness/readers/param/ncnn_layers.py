@@ -20,19 +20,19 @@ from opparity.harness.readers.param.ncnn_products import (
 )
 from opparity.harness.readers.param.operations import padded_conv
 from opparity.harness.readers.param.step import Input, Step, need, sketched, tensor_of
-from opparity.ops.adaptive_pool import AdaptiveAvgPool, AdaptiveMaxPool
 from opparity.ops.batch_norm import BatchNorm
 from opparity.ops.binary import Mul
+from opparity.ops.binary.scale import BiasAdd, Scale
 from opparity.ops.conv import Conv
-from opparity.ops.conv_transpose import ConvTranspose
-from opparity.ops.interpolate import Interpolate, Mode
-from opparity.ops.lrn import Lrn
-from opparity.ops.norms import GroupNorm, InstanceNorm, LayerNorm, Normalize
+from opparity.ops.norms.lrn import Lrn
+from opparity.ops.norms.per_sample import GroupNorm, InstanceNorm, LayerNorm, Normalize
 from opparity.ops.operator import Operator
-from opparity.ops.pool import AvgPool, MaxPool
-from opparity.ops.prelu import PReLU
-from opparity.ops.scale import BiasAdd, Scale
+from opparity.ops.spatial.adaptive_pool import AdaptiveAvgPool, AdaptiveMaxPool
+from opparity.ops.spatial.conv_transpose import ConvTranspose
+from opparity.ops.spatial.interpolate import Interpolate, Mode
+from opparity.ops.spatial.pool import AvgPool, MaxPool
 from opparity.ops.tensor import Shape
+from opparity.ops.unary.prelu import PReLU
 from opparity.ops.windows import Window
 
 MODES: tuple[Mode, ...] = ("nearest", "nearest", "linear", "cubic")

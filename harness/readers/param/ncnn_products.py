@@ -6,9 +6,9 @@ from opparity.harness.readers.param.ncnn_activations import fused
 from opparity.harness.readers.param.ncnn_fields import NcnnLayer
 from opparity.harness.readers.param.ncnn_int8 import in_int8
 from opparity.harness.readers.param.step import Blob, Input, Step, need, sketched, tensor_of
-from opparity.ops.embed import Embed
 from opparity.ops.graphs.sketch import Value
-from opparity.ops.matmul import InnerProduct, Matmul, swapped
+from opparity.ops.indexing.embed import Embed
+from opparity.ops.linear.matmul import InnerProduct, Matmul, swapped
 from opparity.ops.reshaping import Permute
 
 

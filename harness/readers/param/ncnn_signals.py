@@ -9,16 +9,16 @@ from opparity.harness.readers.param.ncnn_layers import window_of
 from opparity.harness.readers.param.ncnn_products import quantised
 from opparity.harness.readers.param.recurrence import stack
 from opparity.harness.readers.param.step import Step, need, sketched
-from opparity.ops.detection import RoiAlign
-from opparity.ops.extending import Pad, PadMode
-from opparity.ops.fourier import Stft
 from opparity.ops.graphs.sketch import Value
-from opparity.ops.recurrent import Gru, Lstm, Recurrent, Rnn
-from opparity.ops.reduce import ReduceSumsq
+from opparity.ops.reductions.reduce import ReduceSumsq
 from opparity.ops.reshaping import Permute
-from opparity.ops.sampling import GridSample, Mode, Padding
+from opparity.ops.reshaping.pad_repeat import Pad, PadMode
+from opparity.ops.sequence.fourier import Stft
+from opparity.ops.sequence.recurrent import Gru, Lstm, Recurrent, Rnn
+from opparity.ops.spatial.detection import RoiAlign
+from opparity.ops.spatial.sampling import GridSample, Mode, Padding
+from opparity.ops.spatial.unfolding import Fold, Unfold
 from opparity.ops.unary import Sqrt
-from opparity.ops.unfolding import Fold, Unfold
 
 CELLS: Mapping[str, type[Recurrent]] = {"RNN": Rnn, "GRU": Gru, "LSTM": Lstm}
 """Their weights lie in another order in a file, so the dialect writes these layers anew."""

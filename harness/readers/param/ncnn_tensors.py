@@ -14,19 +14,19 @@ from opparity.harness.formats.ncnn import (
 from opparity.harness.readers.param.ncnn_fields import NcnnLayer
 from opparity.harness.readers.param.operations import arithmetic, flip, function, reshape, split_at
 from opparity.harness.readers.param.step import Blob, Step, need, require
-from opparity.ops import reduce
+from opparity.ops.binary.eltwise import Eltwise
 from opparity.ops.channel_shuffle import ChannelShuffle
 from opparity.ops.concat import Concat
-from opparity.ops.eltwise import Eltwise
-from opparity.ops.extending import Pad, Repeat
-from opparity.ops.glu import GLU
-from opparity.ops.more_reductions import ReduceL2, ReduceMin, ReduceProd
 from opparity.ops.operator import Operator
-from opparity.ops.pixel_shuffle import PixelBlocks, PixelShuffle, PixelUnshuffle
+from opparity.ops.reductions import reduce
+from opparity.ops.reductions.min_prod_l2 import ReduceL2, ReduceMin, ReduceProd
+from opparity.ops.reductions.softmax import Softmax
 from opparity.ops.reshaping import Flatten, Permute, Reshape
+from opparity.ops.reshaping.pad_repeat import Pad, Repeat
 from opparity.ops.slicing import Slice, Split
-from opparity.ops.softmax import Softmax
+from opparity.ops.spatial.pixel_shuffle import PixelBlocks, PixelShuffle, PixelUnshuffle
 from opparity.ops.tensor import Tensor, with_extent
+from opparity.ops.unary.glu import GLU
 
 REDUCERS: Mapping[str, type[reduce.Reduction]] = {
     "sum": reduce.ReduceSum,

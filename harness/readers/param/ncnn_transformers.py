@@ -8,17 +8,17 @@ from opparity.harness.readers.param.ncnn_fields import NcnnLayer
 from opparity.harness.readers.param.ncnn_layers import normalised_axis
 from opparity.harness.readers.param.ncnn_products import quantised
 from opparity.harness.readers.param.step import Blob, Input, Step, need, sketched
-from opparity.ops.attention import Attention
-from opparity.ops.cumulative import CumSum
-from opparity.ops.einsum import Einsum
-from opparity.ops.gaussian import GELU, Erf
 from opparity.ops.graphs.sketch import Value
-from opparity.ops.matmul import InnerProduct
+from opparity.ops.linear.einsum import Einsum
+from opparity.ops.linear.matmul import InnerProduct
+from opparity.ops.norms.rms_norm import RmsNorm
+from opparity.ops.reductions.cumulative import CumSum
 from opparity.ops.reshaping import Permute
-from opparity.ops.rms_norm import RmsNorm
-from opparity.ops.rotary import RotaryEmbedding
+from opparity.ops.sequence.attention import Attention
+from opparity.ops.sequence.rotary import RotaryEmbedding
 from opparity.ops.slicing import Slice
 from opparity.ops.tensor import Shape
+from opparity.ops.unary.gaussian import GELU, Erf
 
 HEADS_AND_STEPS = Permute((0, 2, 1, 3))
 

@@ -8,18 +8,19 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from opparity.harness.readers.param.step import Input, Step, need, sketched
-from opparity.ops import binary, piecewise, smooth, unary
+from opparity.ops import binary, unary
 from opparity.ops.conv import Conv
-from opparity.ops.elementary import ELEMENTARY
-from opparity.ops.extending import Pad, PadMode
-from opparity.ops.gaussian import Erf
 from opparity.ops.graphs.sketch import Value
 from opparity.ops.logic import Mod
 from opparity.ops.operator import Operator
-from opparity.ops.power import Power
 from opparity.ops.reshaping import Reshape
+from opparity.ops.reshaping.pad_repeat import Pad, PadMode
 from opparity.ops.slicing import Slice, Split
 from opparity.ops.tensor import Shape, Tensor
+from opparity.ops.unary import piecewise, smooth
+from opparity.ops.unary.elementary import ELEMENTARY
+from opparity.ops.unary.gaussian import Erf
+from opparity.ops.unary.power import Power
 
 LARGEST = float(np.finfo(np.float32).max)
 FUNCTIONS: Mapping[str, Operator] = {

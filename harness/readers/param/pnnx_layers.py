@@ -8,21 +8,21 @@ from opparity.harness.readers.param.operations import padded_conv
 from opparity.harness.readers.param.pnnx_fields import PnnxNode
 from opparity.harness.readers.param.pnnx_tensors import PAD_MODES
 from opparity.harness.readers.param.step import Step, need, sketched, tensor_of
-from opparity.ops.adaptive_pool import AdaptiveAvgPool, AdaptiveMaxPool, AdaptivePool
 from opparity.ops.batch_norm import BatchNorm
 from opparity.ops.case import Case
 from opparity.ops.conv import Conv
-from opparity.ops.conv_transpose import ConvTranspose
-from opparity.ops.embed import Embed
 from opparity.ops.graphs.sketch import Value
-from opparity.ops.interpolate import Interpolate
-from opparity.ops.lrn import Lrn
-from opparity.ops.matmul import InnerProduct, Matmul
-from opparity.ops.norms import GroupNorm, InstanceNorm, LayerNorm, Normalize
-from opparity.ops.pool import AvgPool, LpPool, MaxPool
-from opparity.ops.power import Power
-from opparity.ops.prelu import PReLU
+from opparity.ops.indexing.embed import Embed
+from opparity.ops.linear.matmul import InnerProduct, Matmul
+from opparity.ops.norms.lrn import Lrn
+from opparity.ops.norms.per_sample import GroupNorm, InstanceNorm, LayerNorm, Normalize
+from opparity.ops.spatial.adaptive_pool import AdaptiveAvgPool, AdaptiveMaxPool, AdaptivePool
+from opparity.ops.spatial.conv_transpose import ConvTranspose
+from opparity.ops.spatial.interpolate import Interpolate
+from opparity.ops.spatial.pool import AvgPool, LpPool, MaxPool
 from opparity.ops.tensor import Shape, Tensor
+from opparity.ops.unary.power import Power
+from opparity.ops.unary.prelu import PReLU
 
 RESIZING: Mapping[str, Mapping[str, Any]] = {
     "nearest": {"mode": "nearest"},

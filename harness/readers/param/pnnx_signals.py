@@ -7,12 +7,12 @@ from typing import Any
 from opparity.harness.readers.param.pnnx_fields import PnnxNode
 from opparity.harness.readers.param.recurrence import stack
 from opparity.harness.readers.param.step import Step, need
-from opparity.ops.distances import CosineSimilarity, PairwiseDistance
-from opparity.ops.piecewise import ReLU
-from opparity.ops.recurrent import Gru, Lstm, Recurrent, Rnn
-from opparity.ops.sampling import AffineGrid, GridSample
+from opparity.ops.linear.distances import CosineSimilarity, PairwiseDistance
+from opparity.ops.sequence.recurrent import Gru, Lstm, Recurrent, Rnn
+from opparity.ops.spatial.sampling import AffineGrid, GridSample
+from opparity.ops.spatial.unfolding import Fold, Unfold
 from opparity.ops.tensor import Shape
-from opparity.ops.unfolding import Fold, Unfold
+from opparity.ops.unary.piecewise import ReLU
 
 
 def recurrent(kind: type[Recurrent], node: PnnxNode) -> Step:

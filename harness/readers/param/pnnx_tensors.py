@@ -17,19 +17,20 @@ from opparity.harness.readers.param.operations import (
 )
 from opparity.harness.readers.param.pnnx_fields import PnnxNode
 from opparity.harness.readers.param.step import Step, axis_of, need, sketched
-from opparity.ops import piecewise, reduce, smooth
-from opparity.ops.cast import Cast
 from opparity.ops.channel_shuffle import ChannelShuffle
 from opparity.ops.concat import Concat
-from opparity.ops.dropout import Dropout
-from opparity.ops.extending import Pad, PadMode, Repeat
-from opparity.ops.glu import GLU
 from opparity.ops.operator import Operator
-from opparity.ops.pixel_shuffle import PixelShuffle, PixelUnshuffle
+from opparity.ops.reductions import reduce
+from opparity.ops.reductions.softmax import LogSoftmax, Softmax, Softmin
 from opparity.ops.reshaping import Flatten, Permute, Reshape, Unsqueeze
+from opparity.ops.reshaping.pad_repeat import Pad, PadMode, Repeat
 from opparity.ops.slicing import Select, Slice, Split
-from opparity.ops.softmax import LogSoftmax, Softmax, Softmin
+from opparity.ops.spatial.pixel_shuffle import PixelShuffle, PixelUnshuffle
 from opparity.ops.tensor import DType
+from opparity.ops.unary import piecewise, smooth
+from opparity.ops.unary.cast import Cast
+from opparity.ops.unary.dropout import Dropout
+from opparity.ops.unary.glu import GLU
 
 NO_SELECT = 2**31 - 1
 PAD_MODES: Mapping[str, PadMode] = {

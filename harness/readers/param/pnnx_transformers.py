@@ -9,20 +9,20 @@ import numpy as np
 from opparity.harness.readers.param.pnnx_fields import PnnxNode
 from opparity.harness.readers.param.pnnx_tensors import reduction
 from opparity.harness.readers.param.step import Step, need, sketched
-from opparity.ops.attention import Attention
-from opparity.ops.cumulative import CumProd, CumSum, Cumulative, LogCumSumExp
-from opparity.ops.einsum import Einsum
-from opparity.ops.gather import Gather, GatherElements
-from opparity.ops.gaussian import GELU
+from opparity.ops.indexing.gather import Gather, GatherElements
+from opparity.ops.indexing.ranking import ArgMax, TopK
+from opparity.ops.indexing.scatter import ScatterElements
+from opparity.ops.indexing.trilu import Trilu
+from opparity.ops.linear.einsum import Einsum
 from opparity.ops.logic import Bitwise, Compare, Invert, Relation, Where
-from opparity.ops.more_reductions import ReduceMin, ReduceProd
+from opparity.ops.norms.rms_norm import RmsNorm
 from opparity.ops.operator import Operator
-from opparity.ops.ranking import ArgMax, TopK
-from opparity.ops.reduce import Reduction
-from opparity.ops.rms_norm import RmsNorm
-from opparity.ops.scatter import ScatterElements
+from opparity.ops.reductions.cumulative import CumProd, CumSum, Cumulative, LogCumSumExp
+from opparity.ops.reductions.min_prod_l2 import ReduceMin, ReduceProd
+from opparity.ops.reductions.reduce import Reduction
+from opparity.ops.sequence.attention import Attention
 from opparity.ops.tensor import Tensor
-from opparity.ops.trilu import Trilu
+from opparity.ops.unary.gaussian import GELU
 
 RELATIONS: Mapping[str, Relation] = {
     "eq": "equal",

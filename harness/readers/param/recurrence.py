@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from opparity.harness.readers.param.step import Blob, Input, Step, need, sketched
 from opparity.ops.graphs.sketch import Value
-from opparity.ops.recurrent import Recurrent, joined, parts
 from opparity.ops.reshaping import Permute, Reshape
+from opparity.ops.sequence.recurrent import Recurrent, joined, parts
 
 MOST_LAYERS = 16
 

@@ -4,39 +4,32 @@ import dataclasses
 import itertools
 from collections.abc import Iterator
 
-from opparity.ops import (
-    distance_losses,
-    distances,
-    margin_losses,
-    piecewise,
-    probability_losses,
-    sample_losses,
-    smooth,
-    weighted_sums,
-)
-from opparity.ops.adaptive_pool import AdaptiveAvgPool, AdaptiveMaxPool
 from opparity.ops.batch_norm import BatchNorm
 from opparity.ops.conv import Conv
-from opparity.ops.conv_transpose import ConvTranspose
-from opparity.ops.ctc_loss import CtcLoss
-from opparity.ops.dropout import Dropout
-from opparity.ops.embed import Embed
-from opparity.ops.extending import Pad
-from opparity.ops.fractional_pool import FractionalMaxPool
-from opparity.ops.glu import GLU
-from opparity.ops.interpolate import Interpolate, Mode
-from opparity.ops.lrn import Lrn
-from opparity.ops.matmul import InnerProduct
-from opparity.ops.nll_loss import NllLoss
-from opparity.ops.norms import GroupNorm, InstanceNorm, LayerNorm, Normalize
+from opparity.ops.indexing.embed import Embed
+from opparity.ops.linear import distances, weighted_sums
+from opparity.ops.linear.matmul import InnerProduct
+from opparity.ops.losses import distance_losses, margin_losses, probability_losses, sample_losses
+from opparity.ops.losses.ctc_loss import CtcLoss
+from opparity.ops.losses.nll_loss import NllLoss
+from opparity.ops.norms.lrn import Lrn
+from opparity.ops.norms.per_sample import GroupNorm, InstanceNorm, LayerNorm, Normalize
 from opparity.ops.operator import Example, Operator
-from opparity.ops.pixel_shuffle import PixelShuffle, PixelUnshuffle
-from opparity.ops.pool import AvgPool, LpPool, MaxPool
-from opparity.ops.sampling import AffineGrid, GridSample
-from opparity.ops.softmax import LogSoftmax, Softmax, Softmin
+from opparity.ops.reductions.softmax import LogSoftmax, Softmax, Softmin
+from opparity.ops.reshaping.pad_repeat import Pad
 from opparity.ops.softmax_cross_entropy import SoftmaxCrossEntropy
+from opparity.ops.spatial.adaptive_pool import AdaptiveAvgPool, AdaptiveMaxPool
+from opparity.ops.spatial.conv_transpose import ConvTranspose
+from opparity.ops.spatial.fractional_pool import FractionalMaxPool
+from opparity.ops.spatial.interpolate import Interpolate, Mode
+from opparity.ops.spatial.pixel_shuffle import PixelShuffle, PixelUnshuffle
+from opparity.ops.spatial.pool import AvgPool, LpPool, MaxPool
+from opparity.ops.spatial.sampling import AffineGrid, GridSample
+from opparity.ops.spatial.unfolding import Fold, MaxUnpool, Unfold
 from opparity.ops.tensor import Shape, Tensor
-from opparity.ops.unfolding import Fold, MaxUnpool, Unfold
+from opparity.ops.unary import piecewise, smooth
+from opparity.ops.unary.dropout import Dropout
+from opparity.ops.unary.glu import GLU
 
 Named = Iterator[tuple[str, Example]]
 

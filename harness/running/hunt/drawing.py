@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 from opparity.ops.case import Case
 from opparity.ops.draws import Draws
-from opparity.ops.graphs.drawing import draw_graph
 from opparity.ops.graphs.graph import Graph
-from opparity.ops.graphs.precisions import in_precision
 from opparity.ops.graphs.sketch import cut
 from opparity.ops.operator import GRAPH, operators
+from opparity.ops.oracle.precisions import in_precision
+from opparity.ops.suite.drawing import draw_graph
 from opparity.ops.tensor import DType, OutOfScope, Tensor
 
 

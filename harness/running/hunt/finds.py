@@ -14,8 +14,8 @@ from opparity.ops.case import Case, Origin
 from opparity.ops.graphs.graph import Graph
 from opparity.ops.graphs.sketch import cut
 from opparity.ops.operator import GRAPH
-from opparity.ops.reduce import Reduction
-from opparity.ops.softmax import SoftmaxFamily
+from opparity.ops.reductions.reduce import Reduction
+from opparity.ops.reductions.softmax import SoftmaxFamily
 from opparity.ops.unary import Unary
 
 

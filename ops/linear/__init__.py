@@ -1,0 +1,1 @@
+"""Matrix products and other sums of products, and distances of vectors."""

@@ -1,0 +1,69 @@
+"""What the normalisations share: subtracting a mean, dividing by a deviation, and the error."""
+
+import math
+
+import numpy as np
+
+from opparity.ops.binary import Pow
+from opparity.ops.data import Random, normal
+from opparity.ops.operator import Value
+from opparity.ops.reductions.reduce import ReduceMean
+from opparity.ops.rounding import function_error, roundoff, sum_error
+from opparity.ops.tensor import Array, Shape, Tensor
+
+
+def moments(x: Array, axes: Shape) -> tuple[Array, Array]:
+    """The mean and the biased variance."""
+    return x.mean(axes, keepdims=True), x.var(axes, keepdims=True)
+
+
+def standardise(
+    x: Array, mean: Array, variance: Array, epsilon: float, scale: Array, bias: Array
+) -> Array:
+    return np.asarray((x - mean) / np.sqrt(variance + epsilon) * scale + bias)
+
+
+def stored_bound(
+    x: Array, mean: Array, variance: Array, epsilon: float, scale: Array, bias: Array
+) -> Array:
+    """(f + 8u) ((|x| + |mean|) |scale| / deviation + |bias|), with f for the root.
+
+    Runtimes fold the formula into x * a + b, so x and the mean are rounded before they cancel.
+    """
+    gain = np.abs(scale) / np.sqrt(variance + epsilon)
+    return np.asarray(
+        (function_error() + 8 * roundoff()) * ((np.abs(x) + np.abs(mean)) * gain + np.abs(bias))
+    )
+
+
+def measured_bound(x: Array, axes: Shape, epsilon: float, scale: Array, bias: Array) -> Array:
+    """The stored bound, plus what the errors of x's own mean and variance do to the result.
+
+    The mean of K values is off by at most d = (K + 2) u mean|x|. A variance taken around that mean
+    grows by d^2; one taken in a single updating pass moves by up to 2 d sigma; and its own sum adds
+    (K + 4) u of it. E[x^2] - E[x]^2 is off by u mean^2 instead, which this does not cover.
+    """
+    count = math.prod(x.shape[axis] for axis in axes)
+    mean, variance = moments(x, axes)
+    drift = sum_error(count + 2) * np.abs(x).mean(axes, keepdims=True)
+    spread = 2 * drift * np.sqrt(variance) + sum_error(count + 4) * variance
+    gain = 1 / np.sqrt(variance + epsilon)
+    highest = 1 / np.sqrt(np.maximum(variance - spread, 0) + epsilon)
+    lowest = 1 / np.sqrt(variance + spread + drift**2 + epsilon)
+    moved = np.abs(x - mean) * np.maximum(highest - gain, gain - lowest) + drift * highest
+    return np.asarray(moved * np.abs(scale) + stored_bound(x, mean, variance, epsilon, scale, bias))
+
+
+def hard_statistics(tensor: Tensor, axes: Shape, rng: Random) -> Array:
+    """By turns, groups of 1e4 plus noise, of one value, and of a variance near a usual epsilon."""
+    groups = tuple(1 if axis in axes else n for axis, n in enumerate(tensor.shape))
+    offset = np.resize([1e4, 3, 0], groups)
+    noise = np.resize([1, 0, 3e-3], groups)
+    return np.asarray(offset + noise * normal(tensor, rng))
+
+
+def standardised(x: Value, axes: Shape, epsilon: float) -> Value:
+    """By x's own statistics, for decompositions."""
+    mean = ReduceMean(axes, keepdims=True)
+    centred = x - x.then(mean)
+    return centred * ((centred * centred).then(mean) + epsilon).then(Pow(-0.5))

@@ -1,0 +1,137 @@
+"""The same case in another precision, and the cases and data that only a narrow one needs."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from opparity.ops.case import Case, merge
+from opparity.ops.conv import Conv
+from opparity.ops.graphs.domains import LOCAL, PRODUCTS
+from opparity.ops.graphs.graph import Graph, Operand
+from opparity.ops.graphs.magnitudes import AVERAGES, is_linear, magnitudes
+from opparity.ops.graphs.sketch import as_case, as_graph, constant
+from opparity.ops.linear.matmul import Matmul
+from opparity.ops.losses.distance_losses import L1Loss, MseLoss
+from opparity.ops.narrow import retyped
+from opparity.ops.norms.per_sample import InstanceNorm
+from opparity.ops.operator import Example, Operator, as_list
+from opparity.ops.reductions.cumulative import CumSum
+from opparity.ops.reductions.reduce import ReduceAsum, ReduceMean, ReduceSum, ReduceSumsq
+from opparity.ops.reductions.softmax import Softmax
+from opparity.ops.rounding import PRECISIONS
+from opparity.ops.spatial.adaptive_pool import AdaptiveAvgPool
+from opparity.ops.spatial.conv_transpose import ConvTranspose
+from opparity.ops.tensor import Array, DType, DTypes, OutOfScope, require_scope
+from opparity.ops.unary.cast import Cast
+
+LONG = 4099
+"""Float16 stops counting at 2,048. The last three terms are left over by any vector."""
+
+
+def long_sums() -> Iterator[Case]:
+    """Long enough to show a narrow accumulator. In float32 they would show nothing new."""
+    examples: list[Example] = [
+        *((kind((1,)), [(2, LONG)]) for kind in (ReduceSum, ReduceMean, ReduceAsum, ReduceSumsq)),
+        *((kind((0,)), [(LONG, 3)]) for kind in (ReduceSum, ReduceMean)),
+        *((kind("mean"), [(2, LONG), (2, LONG)]) for kind in (L1Loss, MseLoss)),
+        *((op, [(2, LONG)]) for op in (Softmax(1), CumSum(1))),
+        (AdaptiveAvgPool((1, 1)), [(1, 2, 65, 65)]),
+        (InstanceNorm(), [(1, 2, 65, 65), (2,), (2,)]),
+        (Matmul(), [(2, LONG), (LONG, 3)]),
+        (Conv(groups=2), [(1, 2, 33, 34), (2, 1, 33, 33)]),
+        (ConvTranspose(), [(1, 1, 33, 33), (1, 1, 33, 33)]),
+    ]
+    return (Case.of(op, inputs) for op, inputs in examples)
+
+
+def in_precision(case: Case, dtype: DType) -> Case:
+    """With its float tensors in the dtype. Raises `OutOfScope` if it has no such form."""
+    old = case.precision
+    if old == dtype:
+        return case
+    require_scope(not case.invalid, "is invalid in any precision")
+    other = _retyped(case, old, dtype)
+    require_scope(other.id != case.id, f"has no {old} tensor")
+    return dataclasses.replace(
+        other, origins=case.origins, assumed=case.assumed, chains=case.chains
+    )
+
+
+def in_each(cases: Iterable[Case], dtypes: DTypes) -> list[Case]:
+    """A model's cases in each precision. One that has no such form stays as it is."""
+    groups = (dict.fromkeys(_or_itself(case, dtype) for dtype in dtypes) for case in cases)
+    return merge(case for group in groups for case in group)
+
+
+def suite_in(cases: Iterable[Case], dtype: DType) -> Iterator[Case]:
+    """The narrow forms of the suite's cases, and the cases that only a narrow dtype needs."""
+    yield Case.of(Cast(dtype), [(2, 3, 19)])
+    for case in (*cases, *long_sums()):
+        with contextlib.suppress(OutOfScope):
+            yield in_precision(case, dtype)
+
+
+def in_float32(case: Case) -> Case:
+    """The float32 case of which it is the narrow form, or else itself."""
+    return _or_itself(case, "float32")
+
+
+def _or_itself(case: Case, dtype: DType) -> Case:
+    try:
+        return in_precision(case, dtype)
+    except OutOfScope:
+        return case
+
+
+def _retyped(case: Case, old: DType, new: DType) -> Case:
+    op, inputs = case.op, retyped(case.inputs, old, new)
+    if isinstance(op, Graph):
+        return as_case(retyped_graph(op, old, new))
+    other = Case.of(Cast(new) if op == Cast(old) else op, inputs)
+    require_scope(list(other.outputs) == retyped(case.outputs, old, new), f"gives no {new}")
+    return other
+
+
+def retyped_graph(graph: Graph, old: DType, new: DType) -> Graph:
+    def operand(x: Operand) -> Operand:
+        if x.tensor.dtype != old or x.values is None:
+            return dataclasses.replace(x, tensor=retyped([x.tensor], old, new)[0])
+        return constant(x.array(), new)
+
+    steps = (dataclasses.replace(s, case=_retyped(s.case, old, new)) for s in graph.steps)
+    return Graph(tuple(map(operand, graph.operands)), tuple(steps), graph.outputs)
+
+
+def needs_one_sign(case: Case) -> bool:
+    """Where signs are mixed, the errors of a narrow accumulator cancel and it passes."""
+    steps = as_graph(case).leaves if case.is_narrow else ()
+    return any(not isinstance(step.case.op, LOCAL) for step in steps)
+
+
+def with_large_terms(case: Case, values: list[Array]) -> list[Array]:
+    """For a float16 sum: terms of 40,000 that cancel in pairs, so that only its parts overflow."""
+    if case.precision != "float16" or not isinstance(case.op, (*PRODUCTS, *AVERAGES)):
+        return values
+    x, *others = values
+    signs = np.where(sum(np.indices(x.shape, sparse=True)) % 4 < 2, 1, -1)
+    factors = [np.full_like(weight, 200) for weight in others[:1]]
+    return [np.asarray(signs * (200 if factors else 40_000), x.dtype), *factors, *others[1:]]
+
+
+def term_sizes(op: Operator, values: list[Array]) -> list[Array]:
+    """The outputs as they would be if no terms cancelled."""
+    if is_linear(op):
+        return as_list(magnitudes(op, values, values))
+    return [np.abs(y) for y in as_list(op.reference(*map(np.abs, values)))]
+
+
+def past_exact_integers(
+    case: Case, values: list[Array], outputs: list[Array]
+) -> list[Array] | None:
+    """A narrow type holds integers up to 1 / u. Only past that may a sum of them round."""
+    if (bounds := case.bounds(values, outputs)) is None:
+        return None
+    limit, sizes = 1 / PRECISIONS[case.precision].roundoff, term_sizes(case.op, values)
+    return [np.where(size > limit, bound, 0) for size, bound in zip(sizes, bounds, strict=True)]

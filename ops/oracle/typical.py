@@ -1,0 +1,261 @@
+"""The typical error: how far rounding moves a result when it is run as an honest runtime would.
+
+docs/judging.md gives the method, and the reasons for these numbers.
+"""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from opparity.ops.binary import Add, Div, Mul, Sub
+from opparity.ops.case import Case
+from opparity.ops.graphs.domains import ELEMENTWISE, LOCAL, PRODUCTS, indices_fit, jumps
+from opparity.ops.graphs.magnitudes import is_linear, magnitudes
+from opparity.ops.graphs.sketch import as_graph
+from opparity.ops.graphs.walk import Carried, Rerun, Widen, undefined_where, walk
+from opparity.ops.inexact import Inexact
+from opparity.ops.integers import ends, is_whole
+from opparity.ops.narrow import moved_by_attributes
+from opparity.ops.operator import as_list
+from opparity.ops.oracle.expected import Expected
+from opparity.ops.rounding import (
+    FLOAT32,
+    FLOAT64,
+    PRECISIONS,
+    SHORT_SUM,
+    TINY,
+    U,
+    likeness,
+    rounding_in,
+)
+from opparity.ops.tensor import NARROW, Array, DType
+from opparity.ops.unary.cast import Cast
+
+RUNS = 4
+"""The reruns of one batch: two of independent errors, one of an offset, and one of a gain."""
+BATCHES = 4
+DEVIATIONS = 3
+"""A step's own bound is so many standard deviations of its error; twice as many if it is narrow."""
+STORING = 0.6
+"""The least standard deviation of a value that is rounded to a narrow type, in roundoffs."""
+BEFORE_A_JUMP = 4
+"""Errors count so many times where they decide a choice, and two reruns take either side."""
+
+
+def least_error(dtype: DType) -> float:
+    """The share of a value by which it may be off in any case."""
+    if dtype in NARROW:
+        return 2 * PRECISIONS[dtype].roundoff
+    return {"float32": 32 * U, "float64": 32 * U * FLOAT64}.get(dtype, 0.0)
+
+
+class Typical:
+    """The reruns of some outputs. They are made only as far as an answer needs them."""
+
+    def __init__(self, walked: Callable[[Rerun], Sequence[Carried]]) -> None:
+        self._walked = walked
+        self._envelopes: list[list[Expected]] = []
+
+    @classmethod
+    def of(cls, case: Case, values: Sequence[Array], widen: Widen | None = None) -> "Typical":
+        def walked(rerun: Rerun) -> list[Carried]:
+            graph = as_graph(case)
+            inputs = dict(zip(graph.inputs, values, strict=True))
+            carried = walk(graph.leaves, inputs, graph.outputs, False, widen, rerun=rerun)
+            return [carried[name] for name in graph.outputs]
+
+        return cls(walked)
+
+    def __iter__(self) -> Iterator[list[Expected]]:
+        """After each batch: the outputs, with each element's largest error so far as its bound."""
+        for batch in range(BATCHES):
+            if batch == len(self._envelopes):
+                found = list(map(_envelope, self._walked(Batch(batch))))
+                for at, earlier in enumerate(self._envelopes[-1] if batch else ()):
+                    found[at] = Expected(earlier.value, np.maximum(earlier.error, found[at].error))
+                self._envelopes.append(found)
+            yield self._envelopes[batch]
+
+
+def _envelope(y: Carried) -> Expected:
+    largest = y.bound
+    with np.errstate(all="ignore"):
+        for run in y.runs:
+            is_same = (run == y.value) | ((run != run) & (y.value != y.value))
+            gap = np.nan_to_num(np.abs(run - 1.0 * y.value), nan=np.inf, posinf=np.inf)
+            largest = np.maximum(largest, np.where(is_same, 0, gap))
+    return Expected(y.value, largest)
+
+
+class Batch:
+    """Takes each step of a walk `RUNS` times more, with an error of the size of its rounding."""
+
+    def __init__(self, number: int) -> None:
+        self._rng = np.random.default_rng(number)
+
+    def __call__(
+        self, case: Case, operands: Sequence[Carried], results: list[Carried], widen: Widen | None
+    ) -> list[Carried]:
+        op, values, rights = case.op, [x.value for x in operands], [y.value for y in results]
+        each_run = list(zip(*(self._runs(case, x) for x in operands), strict=True))
+        if not all(indices_fit(case, given, [None] * len(given)) for given in each_run):
+            return [undefined_where(y, True) for y in results]
+        alike = (
+            0.0 if isinstance(op, LOCAL + PRODUCTS) else max(map(_likeness, values[:1] + rights))
+        )
+        with rounding_in(dataclasses.replace(PRECISIONS[case.precision], likeness=alike)):
+            if op.has_stages:
+                return self._in_stages(case, each_run, results, widen)
+            deviations, sizes = self._deviations(case, operands, rights, widen)
+        is_disturbed = any(a is not b for a, b in zip(each_run[0], values, strict=True))
+        if not is_disturbed and all(deviation is None for deviation in deviations):
+            return [dataclasses.replace(y, size=s) for y, s in zip(results, sizes, strict=True)]
+        runs = [case.reference(given) if is_disturbed else rights for given in each_run]
+        found = []
+        for at, (y, deviation) in enumerate(zip(results, deviations, strict=True)):
+            moved = tuple(self._moved(run[at], deviation, way) for way, run in enumerate(runs))
+            if deviation is not None and case.outputs[at].is_float:
+                # No error of the usual size makes a divisor exactly zero, as underflow does.
+                flushed = np.abs(runs[0][at]) < PRECISIONS[case.precision].tiny
+                moved = (np.where(flushed, 0, moved[0]), *moved[1:])
+            y = dataclasses.replace(y, size=sizes[at], runs=moved)
+            found.append(y if deviation is None else undefined_where(y, np.isinf(deviation)))
+        return found
+
+    def _runs(self, case: Case, x: Carried) -> Sequence[Array]:
+        """An operand in each rerun."""
+        runs = x.runs or [self._moved(x.value, x.error, way) for way in range(RUNS)]
+        if x.value.dtype.kind == "f" and getattr(case.op, "indices", False):
+            # No specification says which of two equal maxima an index points to.
+            runs = [self._moved(run, U * np.abs(run) + TINY, 0) for run in runs]
+        if x.value.dtype.kind != "f" or runs[0] is x.value or not jumps(case):
+            return runs
+        moves = [BEFORE_A_JUMP * np.where(np.isfinite(x.value), run - x.value, 0) for run in runs]
+        farthest = np.abs(moves).max(0)
+        return [x.value + move for move in (*moves[:2], farthest, -farthest)]
+
+    def _deviations(
+        self, case: Case, operands: Sequence[Carried], rights: list[Array], widen: Widen | None
+    ) -> tuple[list[Array | None], Sequence[Array | None]]:
+        """The standard deviation of each output's own error, and its size if nothing cancelled."""
+        op, values = case.op, [x.value for x in operands]
+        terms, reaches, sizes = values, rights, list[Array | None]([None] * len(rights))
+        if is_linear(op) and case.outputs[0].is_float:
+            # No optimiser folds anything through a product of two computed values.
+            if not (
+                isinstance(op, (Mul, Div, *PRODUCTS))
+                and sum(bool(x.runs) for x in operands[:2]) > 1
+            ):
+                terms = [
+                    x.value if x.size is None else np.copysign(x.size, x.value) for x in operands
+                ]
+            if isinstance(op, PRODUCTS):
+                reaches = [self._partial_sums(case, terms, rights[0])]
+                sizes = [*reaches]
+            elif isinstance(op, Add | Sub):
+                # The larger term, since their sum would grow with every block of a residual net.
+                a, b = map(np.abs, op.operands(terms))
+                sizes = [np.maximum(np.maximum(a, b), np.abs(rights[0]))]
+            else:
+                own_sizes = as_list(magnitudes(op, terms, values))
+                sizes, reaches = [*own_sizes], own_sizes if isinstance(op, ELEMENTWISE) else rights
+        own = op.bound(terms, reaches)
+        bounds = [None] * len(rights) if own is None else as_list(own)
+        pairs = zip(bounds, rights, case.outputs, strict=True)
+        deviations = [_deviation(case, bound, y, t.dtype) for bound, y, t in pairs]
+        for at, extra in enumerate(_by_design(case, values, rights, widen)):
+            if extra is not None:
+                deviations[at] = extra if deviations[at] is None else extra + deviations[at]
+        return deviations, sizes
+
+    def _partial_sums(self, case: Case, terms: Sequence[Array], y: Array) -> Array:
+        """How large a product's sums get on their way, where a bias or later terms cancel them."""
+        a, b = (np.asarray(term, np.float32) for term in terms[:2])
+        largest = np.abs(y)
+        for axis, extent in enumerate(b.shape):
+            if extent > 1:
+                part = b.copy()
+                part.swapaxes(0, axis)[self._rng.integers(extent // 4, extent) + 1 :] = 0
+                largest = np.fmax(largest, np.abs(case.reference([a, part])[0]))
+        return np.asarray(largest)
+
+    def _in_stages(
+        self,
+        case: Case,
+        each_run: Sequence[Sequence[Array]],
+        results: list[Carried],
+        widen: Widen | None,
+    ) -> list[Carried]:
+        def run(way: int, given: Sequence[Array]) -> list[Array]:
+            def rounded(y: Inexact) -> Array:
+                return self._moved(y.value, _deviation(case, y.error, y.value, dtype), way)
+
+            made = zip(as_list(case.op.in_stages(given, rounded)), extras, strict=True)
+            return [self._moved(y, extra, way) for y, extra in made]
+
+        dtype = case.outputs[0].dtype
+        extras = _by_design(case, each_run[0], [y.value for y in results], widen)
+        runs = zip(*(run(*pair) for pair in enumerate(each_run)), strict=True)
+        return [dataclasses.replace(y, runs=own) for y, own in zip(results, runs, strict=True)]
+
+    def _moved(self, y: Array, deviation: Array | None, way: int) -> Array:
+        """Errors that share a sign do not cancel in a later sum, so two ways in four have such."""
+        if deviation is None:
+            return y
+        deviation = np.where(np.isfinite(deviation), deviation, 0)
+        if y.dtype.kind != "f":
+            if not deviation.any():
+                return y
+            signs = self._rng.integers(-1, 2, y.shape) if way < 2 else (1, -1)[way - 2]
+            steps = np.ceil(deviation) * signs
+            limits = ends(y.dtype) if is_whole(y) else (0, 1)
+            return np.where(steps == 0, y, np.clip(y + steps, *limits).astype(y.dtype))
+        if way < 2:
+            return np.asarray(y + deviation * self._rng.standard_normal(y.shape, np.float32))
+        shared = self._rng.choice([-1.5, 1.5]) * deviation
+        return np.asarray(y + (shared if way == 2 else shared * np.sign(y)))
+
+
+def _deviation(case: Case, bound: Array | None, y: Array, dtype: DType) -> Array | None:
+    """Of the error that comes of rounding, given its bound."""
+    if y.dtype.kind != "f" or (bound is None and not isinstance(case.op, Cast)):
+        return bound
+    if dtype in NARROW:
+        model = PRECISIONS[dtype]
+        stored = STORING * (model.roundoff * np.abs(y) + model.tiny * (y != 0))
+        # A runtime may leave a cast's rounding out, and go on in float32.
+        own = (
+            stored if bound is None else np.maximum(bound / (2 * DEVIATIONS), stored * (bound > 0))
+        )
+    elif bound is None:
+        return None
+    else:
+        own = (
+            (bound + FLOAT32.tiny * (y != 0)) * (FLOAT64 if dtype == "float64" else 1) / DEVIATIONS
+        )
+    return np.where(np.isfinite(y) & ~np.isnan(own), own, 0)
+
+
+def _by_design(
+    case: Case, values: Sequence[Array], rights: Sequence[Array], widen: Widen | None
+) -> list[Array | None]:
+    """What allowances and rounded attributes add. It is systematic, and may reach its bound."""
+    moves = moved_by_attributes(case.op, case.precision, values) if case.is_narrow else None
+    found: list[Array | None] = [*moves] if moves else [None] * len(rights)
+    if widen:
+        with rounding_in(PRECISIONS[case.precision]):
+            found = [widen(case, values, y, e) for y, e in zip(rights, found, strict=True)]
+    return [None if extra is None else extra / 1.5 for extra in found]
+
+
+def _likeness(x: Array) -> float:
+    """That of the most alike row, or image of a channel: equal terms all round one way."""
+    if x.dtype.kind != "f" or x.size <= SHORT_SUM:
+        return 0.0
+    tame, found = np.nan_to_num(x, posinf=0, neginf=0), 0.0
+    for axes in {(x.ndim - 1,), tuple(range(min(2, x.ndim - 1), x.ndim)), tuple(range(x.ndim))}:
+        terms = int(np.prod([x.shape[axis] for axis in axes]))
+        if terms > SHORT_SUM:
+            found = max(found, float(np.nan_to_num(likeness(tame, axes, terms), nan=1).max()))
+    return found

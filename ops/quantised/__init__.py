@@ -1,0 +1,1 @@
+"""Operators on a grid of integers that stand for real numbers."""

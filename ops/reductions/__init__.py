@@ -1,0 +1,1 @@
+"""Operators that reduce or scan along axes, and the softmax family."""

@@ -1,0 +1,1 @@
+"""Attention, recurrent layers and Fourier transforms."""

@@ -1,0 +1,1 @@
+"""Operators on an image's spatial axes: pooling, resizing, sampling and boxes."""

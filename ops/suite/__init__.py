@@ -1,0 +1,1 @@
+"""The built-in cases: case files, the corpus, and the graphs that runtimes rewrite."""

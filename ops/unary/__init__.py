@@ -1,0 +1,226 @@
+"""The family of operators that map each element of one tensor, and its mathematical functions."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from opparity.ops.binary import magnitude
+from opparity.ops.data import EDGE_VALUES, DataSet, Random, normal, sprinkle
+from opparity.ops.draws import Draws
+from opparity.ops.inexact import Inexact
+from opparity.ops.integers import ends, exact_except, holds, is_whole
+from opparity.ops.operator import Example, Operator, Value
+from opparity.ops.rounding import function_error, roundoff
+from opparity.ops.tensor import (
+    FLOATS,
+    NUMBERS,
+    SIGNED,
+    Array,
+    DTypes,
+    Tensor,
+    Tensors,
+    require_count,
+    require_dtype,
+    require_scope,
+)
+
+# Each has room for all the edge values, and leaves a tail after any vector width.
+SHAPES = ((2, 3, 3, 5), (5, 13), (1, 17, 3))
+
+
+@dataclass(frozen=True)
+class Unary(Operator):
+    """One input of any shape, and an output of that shape and dtype."""
+
+    designed: ClassVar[tuple[tuple[Any, ...], ...]] = ((),)
+    """The attributes of each edge case. The hunt combines the columns freely."""
+    also_in: ClassVar[DTypes] = ()
+    """The other dtypes in which the first edge case runs."""
+
+    @abstractmethod
+    def apply(self, x: Array) -> Array:
+        """The function itself, in x's own precision."""
+
+    @abstractmethod
+    def error(self, x: Array, y: Array) -> Array | float | None:
+        """The bound at x, whose right image is y."""
+
+    @property
+    def kinks(self) -> tuple[float, ...]:
+        """Where the formula changes."""
+        return ()
+
+    @property
+    def turns(self) -> tuple[float, ...]:
+        """Where it turns, jumps or has a pole, besides zero and the kinks."""
+        return ()
+
+    def check(self) -> None:
+        """Raise `OutOfScope` for attributes that have no agreed meaning."""
+
+    def into_domain(self, x: Array) -> Array:
+        return x
+
+    def takes_empty(self, inputs: Tensors) -> bool:
+        return True
+
+    def infer(self, inputs: Tensors) -> list[Tensor]:
+        require_count(inputs, 1)
+        require_dtype(inputs, self.dtypes)
+        dtype = inputs[0].dtype
+        require_scope(holds(dtype, *self.kinks), f"has a limit that is no small {dtype}")
+        self.check()
+        return [inputs[0]]
+
+    def reference(self, *values: Array) -> Array:
+        return np.asarray(self.apply(values[0]))
+
+    def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array | None:
+        error = self.error(values[0], expected[0])
+        return None if error is None else np.asarray(error)
+
+    def slope(self, x: Inexact, y: Inexact) -> Inexact | None:
+        """The derivative at x, whose image is y; None leaves it to the decomposition."""
+        return None
+
+    def backward(self, dy: Inexact, y: Inexact, *inputs: Inexact) -> list[Inexact] | None:
+        slope = self.slope(inputs[0], y)
+        return None if slope is None else [dy * slope]
+
+    def largest_input(self, inputs: Tensors, room: int) -> int:
+        return room
+
+    def data(self, dataset: DataSet, inputs: Tensors, rng: Random) -> list[Array]:
+        if dataset != "edges" or not inputs[0].is_float:
+            return [self.into_domain(super().data(dataset, inputs, rng)[0])]
+        edges = (*(value for kink in self.kinks for value in around(kink)), *EDGE_VALUES)
+        return [self.into_domain(sprinkle(normal(inputs[0], rng), edges, rng))]
+
+    @classmethod
+    def edge_cases(cls) -> Iterable[Example]:
+        yield from ((cls(*row), [SHAPES[n % len(SHAPES)]]) for n, row in enumerate(cls.designed))
+        yield from ((cls(*cls.designed[0]), [Tensor(SHAPES[0], dtype)]) for dtype in cls.also_in)
+
+    @classmethod
+    def draw(cls, draws: Draws) -> Example:
+        row = [draws.choice(*column) for column in zip(*cls.designed, strict=True)]
+        return cls(*row), [draws.shape()]
+
+
+def around(value: float) -> tuple[float, ...]:
+    """A value and its float32 neighbours; those of zero are subnormal, and may be flushed."""
+    middle = np.float32(value)
+    sides = np.nextafter(middle, np.array([-np.inf, np.inf], np.float32)) if value else ()
+    return (float(middle), *map(float, sides))
+
+
+def negation_error(x: Array) -> Array | None:
+    return exact_except((x < 0) & (x == ends(x.dtype)[0])) if is_whole(x) else None
+
+
+@dataclass(frozen=True)
+class Abs(Unary):
+    """y = |x|."""
+
+    name = "abs"
+    dtypes = NUMBERS
+    also_in = ("int64",)
+
+    def apply(self, x: Array) -> Array:
+        return np.asarray(np.abs(x))
+
+    def error(self, x: Array, y: Array) -> Array | None:
+        """Exact. The least integer has no opposite."""
+        return negation_error(x)
+
+    def slope(self, x: Inexact, y: Inexact) -> Inexact:
+        return x.switch(-1.0, 1.0)
+
+    def decomposed(self, *inputs: Value) -> Value:
+        return magnitude(inputs[0])
+
+
+@dataclass(frozen=True)
+class Neg(Unary):
+    """y = -x."""
+
+    name = "neg"
+    dtypes = (*FLOATS, *SIGNED)
+    also_in = ("int32",)
+
+    def apply(self, x: Array) -> Array:
+        return -x
+
+    def error(self, x: Array, y: Array) -> Array | None:
+        """Exact. The least integer has no opposite."""
+        return negation_error(x)
+
+    def decomposed(self, *inputs: Value) -> Value:
+        return inputs[0] * -1
+
+
+@dataclass(frozen=True)
+class Exp(Unary):
+    """y = exp(x), tested up to x = 88, short of overflow."""
+
+    name = "exp"
+    dtypes = FLOATS
+    also_in = ("float64",)
+
+    def apply(self, x: Array) -> Array:
+        return np.asarray(np.exp(x))
+
+    def error(self, x: Array, y: Array) -> Array:
+        """(f + 2u |x|) y: a change of base rounds the argument twice."""
+        return np.asarray((function_error() + 2 * roundoff() * np.abs(x)) * y)
+
+    def slope(self, x: Inexact, y: Inexact) -> Inexact:
+        return y
+
+    def into_domain(self, x: Array) -> Array:
+        return np.asarray(np.minimum(x, 88))
+
+
+@dataclass(frozen=True)
+class Log(Unary):
+    """y = the natural logarithm of x, for positive x."""
+
+    name = "log"
+    dtypes = FLOATS
+
+    def apply(self, x: Array) -> Array:
+        return np.asarray(np.log(x))
+
+    def error(self, x: Array, y: Array) -> Array:
+        """f |y| + 2u: a rounding of the argument is an absolute error of its log."""
+        return np.asarray(function_error() * np.abs(y) + 2 * roundoff())
+
+    def slope(self, x: Inexact, y: Inexact) -> Inexact:
+        return x.reciprocal()
+
+    def into_domain(self, x: Array) -> Array:
+        return np.where(x == 0, 1e-30, np.abs(x))
+
+
+@dataclass(frozen=True)
+class Sqrt(Unary):
+    """y = the square root of x, for x from zero up."""
+
+    name = "sqrt"
+    dtypes = FLOATS
+
+    def apply(self, x: Array) -> Array:
+        return np.asarray(np.sqrt(x))
+
+    def error(self, x: Array, y: Array) -> Array:
+        """f y."""
+        return function_error() * y
+
+    def slope(self, x: Inexact, y: Inexact) -> Inexact:
+        return y.reciprocal() * 0.5
+
+    def into_domain(self, x: Array) -> Array:
+        return np.asarray(np.abs(x))

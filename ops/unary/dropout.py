@@ -1,0 +1,29 @@
+"""Dropout at inference."""
+
+from dataclasses import dataclass
+
+from opparity.ops.operator import Value
+from opparity.ops.tensor import Array, require_scope
+from opparity.ops.unary import Unary
+
+
+@dataclass(frozen=True)
+class Dropout(Unary):
+    """y = x at inference, whatever `ratio` training dropped."""
+
+    name = "dropout"
+    designed = ((0.5,), (0.2,))
+
+    ratio: float = 0.5
+
+    def check(self) -> None:
+        require_scope(0 <= self.ratio < 1, "needs a ratio in [0, 1)")
+
+    def apply(self, x: Array) -> Array:
+        return x
+
+    def error(self, x: Array, y: Array) -> None:
+        """Exact."""
+
+    def decomposed(self, *inputs: Value) -> Value:
+        return inputs[0] * 1

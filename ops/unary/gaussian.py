@@ -1,0 +1,70 @@
+"""The error function, and GELU."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from opparity.ops.inexact import Inexact
+from opparity.ops.operator import Value
+from opparity.ops.rounding import roundoff, squashing
+from opparity.ops.tensor import FLOATS, Array
+from opparity.ops.unary import Unary
+from opparity.ops.unary.smooth import Tanh
+
+CUBIC = 0.044715
+SLOPE = math.sqrt(2 / math.pi)
+
+
+def erf(x: Array) -> Array:
+    """NumPy has none."""
+    return np.fromiter(map(math.erf, x.flat), x.dtype, x.size).reshape(x.shape)
+
+
+@dataclass(frozen=True)
+class Erf(Unary):
+    """y = 2 / sqrt(pi) times the integral of exp(-t^2) from 0 to x."""
+
+    name = "erf"
+    dtypes = FLOATS
+
+    def apply(self, x: Array) -> Array:
+        return erf(x)
+
+    def error(self, x: Array, y: Array) -> float:
+        """f + 2u, absolute: the usual formulas subtract from 1."""
+        return squashing()
+
+    def slope(self, x: Inexact, y: Inexact) -> Inexact:
+        return (-x * x).exp() * (2 / math.sqrt(math.pi))
+
+
+@dataclass(frozen=True)
+class GELU(Unary):
+    """y = x (1 + g) / 2, with g = erf(x / sqrt 2), or tanh(sqrt(2 / pi) (x + 0.044715 x^3))."""
+
+    name = "gelu"
+    dtypes = FLOATS
+    designed = (("none",), ("tanh",))
+
+    approximate: Literal["none", "tanh"] = "none"
+
+    @property
+    def turns(self) -> tuple[float, ...]:
+        return (-0.7524614220710162 if self.approximate == "tanh" else -0.7517915246935644,)
+
+    def apply(self, x: Array) -> Array:
+        if self.approximate == "tanh":
+            return np.asarray(x * (1 + np.tanh(SLOPE * (x + CUBIC * x**3))) / 2)
+        return np.asarray(x * (1 + erf(x / math.sqrt(2))) / 2)
+
+    def error(self, x: Array, y: Array) -> Array:
+        """(f + 2u) |x| for g and its argument, and 2u |y| for the products."""
+        return np.asarray(squashing() * np.abs(x) + 2 * roundoff() * np.abs(y))
+
+    def decomposed(self, *inputs: Value) -> Value:
+        (x,) = inputs
+        if self.approximate == "tanh":
+            return x * (((x + x * x * x * CUBIC) * SLOPE).then(Tanh()) + 1) * 0.5
+        return x * ((x / math.sqrt(2)).then(Erf()) + 1) * 0.5

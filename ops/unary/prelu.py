@@ -1,0 +1,84 @@
+"""The rectifier with learnt slopes."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from opparity.ops.adjoints import fitted
+from opparity.ops.binary import Minimum
+from opparity.ops.binary.scale import aligned
+from opparity.ops.draws import Draws
+from opparity.ops.inexact import Inexact
+from opparity.ops.operator import Example, Operator, Value
+from opparity.ops.rounding import roundoff
+from opparity.ops.tensor import (
+    Array,
+    Tensor,
+    Tensors,
+    require,
+    require_count,
+    require_float32,
+    require_scope,
+)
+from opparity.ops.unary.piecewise import ReLU
+
+
+@dataclass(frozen=True)
+class PReLU(Operator):
+    """y = x where x > 0, else slope * x.
+
+    Inputs: x (N, C, *rest), and slope: (C) for each channel, or (1) for Caffe's `channel_shared`.
+    """
+
+    name = "prelu"
+
+    def infer(self, inputs: Tensors) -> list[Tensor]:
+        require_count(inputs, 2)
+        x, slope = inputs
+        require_scope(x.rank >= 2 and slope.rank == 1, "needs a channel axis and a list of slopes")
+        require_float32(inputs)
+        require(slope.size in (1, x.shape[1]), "the slope is neither shared nor one per channel")
+        return [x]
+
+    def reference(self, *values: Array) -> Array:
+        x, slope = values
+        return np.where(x > 0, x, x * slope.reshape(-1, *[1] * (x.ndim - 2)))
+
+    def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array:
+        """2u |y|: the product, and a sum of the two sides."""
+        return np.asarray(2 * roundoff() * np.abs(expected[0]))
+
+    def backward(self, dy: Inexact, y: Inexact, *inputs: Inexact) -> list[Inexact]:
+        x, slope = inputs[0], inputs[1].reshape(-1, *[1] * (len(dy.shape) - 2))
+        of_slope = fitted(dy * -(-x).at_least(0), slope.shape)
+        return [dy * x.switch(slope, 1.0), of_slope.reshape(-1)]
+
+    def decomposed(self, *inputs: Value) -> Value:
+        x, slope = inputs
+        return x.then(ReLU()) + x.then(Minimum(0.0)) * aligned(slope, x, 1)
+
+    @property
+    def exact_on_integers(self) -> bool:
+        return True
+
+    def weights(self, inputs: Tensors) -> Mapping[int, float]:
+        return {1: 0.25}
+
+    def facts(self, inputs: Tensors) -> Mapping[str, object]:
+        return {"shared": inputs[1].size == 1}
+
+    @classmethod
+    def edge_cases(cls) -> Iterable[Example]:
+        return [
+            (cls(), [(2, 3, 3, 3), (3,)]),
+            (cls(), [(2, 3, 2, 5), (1,)]),
+            (cls(), [(5, 17), (17,)]),
+            (cls(), [(1, 8, 5), (8,)]),
+            (cls(), [(2, 3, 2, 2), (4,)]),
+        ]
+
+    @classmethod
+    def draw(cls, draws: Draws) -> Example:
+        shape = draws.shape(2, 5)
+        return cls(), [shape, (draws.choice(shape[1], 1),)]
