@@ -7,7 +7,7 @@ import numpy as np
 
 from opparity.ops.binary import Pow
 from opparity.ops.binary.scale import affine, aligned
-from opparity.ops.data import DataSet, Random
+from opparity.ops.data import NO_INFINITY, DataSet, Random
 from opparity.ops.draws import Draws
 from opparity.ops.norms.standardise import (
     hard_statistics,
@@ -15,9 +15,18 @@ from opparity.ops.norms.standardise import (
     moments,
     standardise,
     standardised,
+    standardised_change,
     stored_bound,
 )
-from opparity.ops.operator import Example, Operator, Value, at_most_an_empty_batch
+from opparity.ops.operator import (
+    Arrays,
+    Errors,
+    Example,
+    Operator,
+    Value,
+    at_most_an_empty_batch,
+    filled,
+)
 from opparity.ops.tensor import (
     Array,
     Tensor,
@@ -27,6 +36,7 @@ from opparity.ops.tensor import (
     require_float32,
     require_scope,
 )
+from opparity.ops.traits import corners
 
 FRESH = {"scale": 1.0, "bias": 0.0, "mean": 0.0, "variance": 1.0}
 
@@ -41,6 +51,7 @@ class BatchNorm(Operator):
     """
 
     name = "batch_norm"
+    special_values = NO_INFINITY
 
     epsilon: float = 1e-5
     training: bool = False
@@ -86,6 +97,23 @@ class BatchNorm(Operator):
             axes = batch_axes(x.ndim)
             return measured_bound(x, axes, self.epsilon, named["scale"], named["bias"])
         return stored_bound(x, epsilon=self.epsilon, **named)
+
+    def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Array:
+        if not self.training:
+            return corners(self.reference, values, errors, outputs[0], (0,))
+        x, each = values[0], filled(values, errors)
+        scale, off = self.per_channel(values)["scale"], self.per_channel(each)
+        spread = off["scale"] * self.scale, off["bias"]
+        return standardised_change(x, each[0], batch_axes(x.ndim), self.epsilon, scale, *spread)
+
+    def magnitudes(self, terms: Sequence[Array], values: Sequence[Array]) -> Arrays:
+        sizes = list(map(np.abs, terms))
+        named = self.per_channel([*sizes[:-1], values[-1]])
+        return standardise(sizes[0], epsilon=self.epsilon, **{**named, "mean": -named["mean"]})
+
+    @property
+    def is_linear(self) -> bool:
+        return not self.training
 
     def auxiliary(self, inputs: Tensors) -> Iterable[int]:
         return () if self.training else range(len(inputs) - 2, len(inputs))

@@ -15,7 +15,7 @@ import numpy as np
 
 from opparity.ops.data import DataSet, Random
 from opparity.ops.narrow import fitted, retyped, stored_bounds
-from opparity.ops.operator import GRAPH, Operator, as_list, operators
+from opparity.ops.operator import GRAPH, Errors, Operator, as_list, operators
 from opparity.ops.rounding import FLOAT64, PRECISIONS, rounding_in
 from opparity.ops.tensor import (
     Array,
@@ -151,6 +151,26 @@ class Case:
             np.multiply(bound, FLOAT64, dtype=np.float64) if tensor.dtype == "float64" else bound
             for bound, tensor in zip(as_list(bounds), self.outputs, strict=True)
         ]
+
+    @property
+    def is_restricted(self) -> bool:
+        """Whether ordinary data can take it outside its domain."""
+        return self.op.has_domain or bool(self.op.index_ranges(self.inputs))
+
+    @property
+    def jumps(self) -> bool:
+        """Whether a slight change of an operand can move a result by a whole step."""
+        return self.op.jumps or not all(tensor.is_float for tensor in self.outputs)
+
+    def is_safe_on(self, values: Sequence[Array], errors: Errors) -> bool:
+        """Whether the indices are in range, and no integer divisor can end the process."""
+        for at, (low, high) in self.op.index_ranges(self.inputs).items():
+            indices, error = values[at], errors[at]
+            ignored = indices == getattr(self.op, "ignore_index", None)
+            is_exact = error is None or not error.any()
+            if not (is_exact and ((indices >= low) & (indices < high) | ignored).all()):
+                return False
+        return all(t.is_float for t in self.outputs) or not self.op.may_trap(values, errors)
 
     def stated_attributes(self) -> dict[str, Any]:
         return self.op.stated()

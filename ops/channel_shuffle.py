@@ -1,17 +1,18 @@
 """ShuffleNet's channel shuffle."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from opparity.ops.draws import Draws
-from opparity.ops.operator import Example, Operator, Value
+from opparity.ops.movement import Movement
+from opparity.ops.operator import Example, Value
 from opparity.ops.reshaping import Permute
 from opparity.ops.tensor import Array, Tensor, Tensors, require, require_count, require_scope
 
 
 @dataclass(frozen=True)
-class ChannelShuffle(Operator):
+class ChannelShuffle(Movement):
     """Interleave `groups` equal runs of the C channels of axis 1.
 
     y[:, i * groups + g] = x[:, g * C / groups + i].
@@ -37,12 +38,6 @@ class ChannelShuffle(Operator):
         (x,) = values
         grouped = x.reshape(len(x), self.groups, x.shape[1] // self.groups, -1)
         return grouped.swapaxes(1, 2).reshape(x.shape)
-
-    def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> None:
-        """Exact: it only moves data."""
-
-    def largest_input(self, inputs: Tensors, room: int) -> int:
-        return room
 
     def decomposed(self, *inputs: Value) -> Value:
         (x,) = inputs

@@ -1,12 +1,13 @@
 """Concatenation."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from opparity.ops.draws import Draws
-from opparity.ops.operator import Example, Operator
+from opparity.ops.movement import Movement
+from opparity.ops.operator import Example
 from opparity.ops.tensor import (
     Array,
     Tensor,
@@ -19,7 +20,7 @@ from opparity.ops.tensor import (
 
 
 @dataclass(frozen=True)
-class Concat(Operator):
+class Concat(Movement):
     """Join one or more inputs, in order, along `axis`. All their other extents are equal."""
 
     name = "concat"
@@ -41,12 +42,6 @@ class Concat(Operator):
 
     def reference(self, *values: Array) -> Array:
         return np.concatenate(values, self.axis)
-
-    def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> None:
-        """Exact: it only moves data."""
-
-    def largest_input(self, inputs: Tensors, room: int) -> int:
-        return room
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:

@@ -8,9 +8,10 @@ from typing import Self
 
 import numpy as np
 
+from opparity.ops.data import NO_INFINITY
 from opparity.ops.draws import Draws
 from opparity.ops.inexact import Inexact
-from opparity.ops.operator import Example, Operator, at_most_an_empty_batch
+from opparity.ops.operator import Example, at_most_an_empty_batch
 from opparity.ops.rounding import likeness, long_sum_error, sum_error
 from opparity.ops.tensor import (
     Array,
@@ -21,7 +22,13 @@ from opparity.ops.tensor import (
     require_float32,
     require_scope,
 )
+from opparity.ops.traits import SumOfProducts
 from opparity.ops.windows import Window
+from opparity.ops.workload import (
+    LOOP_STEPS,
+    PRODUCTS_PER_STEP,
+    Workload,
+)
 
 BAND = 512
 """About so many positions go into one GEMM, so that their windows stay in the processor's cache."""
@@ -45,7 +52,7 @@ def per_channel(dy: Inexact) -> Inexact:
 
 
 @dataclass(frozen=True)
-class Conv(Operator):
+class Conv(SumOfProducts):
     """Cross-correlation over one to three spatial axes, with zero padding.
 
     Inputs: x (N, C, *spatial), weight (M, C / groups, *kernel), and optionally bias (M).
@@ -56,6 +63,7 @@ class Conv(Operator):
     """
 
     name = "conv"
+    special_values = NO_INFINITY
 
     strides: Shape = ()
     pads: Shape = ()
@@ -134,6 +142,19 @@ class Conv(Operator):
         filters = weight.reshape(self.groups, -1, weight[0].size)
         return long_sum_error(weight[0].size, y, size, alike_products(x, filters, y), more=2)
 
+    def workload(self, inputs: Tensors, outputs: Tensors) -> Workload:
+        (x, weight, *_), (y,) = inputs, outputs
+        taps, padded = (
+            math.prod(weight.shape[2:]),
+            self.window(weight.shape).padded_size(x.shape[1:]),
+        )
+        columns = x.shape[1] * taps * math.prod(y.shape[2:])
+        each_image = padded + columns + (taps + 10) * LOOP_STEPS
+        work = x.shape[0] * each_image + y.size * weight.shape[1] * taps // PRODUCTS_PER_STEP
+        bands = math.ceil(y.shape[2] / rows_in_a_band(y.shape[2:]))
+        # One band's columns are alive while the next one's are made.
+        return Workload(work, padded, min(bands, 2) * columns // bands)
+
     def of_weight(self, dy: Inexact, x: Inexact, shape: Shape) -> Inexact:
         """Each tap's gradient is the sum of dy times what that tap sees."""
         window, counts = self.window(shape), dy.shape[2:]
@@ -152,20 +173,14 @@ class Conv(Operator):
         return dy.product(x, correlate, sum_error(dy.value[:, 0].size + 2))
 
     def backward(self, dy: Inexact, y: Inexact, *inputs: Inexact) -> list[Inexact]:
-        from opparity.ops.spatial.conv_transpose import ConvTranspose
-
         x, weight, *bias = inputs
-        left_over = tuple(
-            np.mod(self.window(weight.shape).slack(x.shape[2:]), self.strides).tolist()
-        )
-        spread = ConvTranspose(self.strides, self.pads, self.dilations, self.groups, left_over)
-        terms = weight.value[:, 0].size // self.groups
-        dx = dy.product(weight, spread.reference, sum_error(terms + 2))
-        return [dx, self.of_weight(dy, x, weight.shape), *(per_channel(dy) for _ in bias)]
 
-    @property
-    def exact_on_integers(self) -> bool:
-        return True
+        def spread(dy: Array, w: Array) -> Array:
+            return transposed_conv(dy, w, self.window(w.shape), self.groups, x.shape[2:])
+
+        terms = weight.value[:, 0].size // self.groups
+        dx = dy.product(weight, spread, sum_error(terms + 2))
+        return [dx, self.of_weight(dy, x, weight.shape), *(per_channel(dy) for _ in bias)]
 
     def weights(self, inputs: Tensors) -> Mapping[int, float]:
         return {1: 1.0, 2: 0.0} if len(inputs) == 3 else {1: 1.0}
@@ -229,3 +244,16 @@ class Conv(Operator):
         spatial = [max(1, -slack) + draws.integer(0, 5) for slack in needed]
         x = (draws.integer(1, 2), channels * op.groups, *spatial)
         return op, [x, weight, weight[:1]] if draws.flag() else [x, weight]
+
+
+def transposed_conv(x: Array, weight: Array, window: Window, groups: int, extents: Shape) -> Array:
+    """The adjoint of a convolution whose input has these spatial extents."""
+    filters, axes = weight.shape[1] * groups, list(zip(extents, window.pad_pairs, strict=True))
+    y = np.zeros((len(x), filters, *(n + sum(pads) for n, pads in axes)), x.dtype)
+    taps = weight.reshape(groups, -1, weight.shape[1], math.prod(window.kernel)).T
+    for index, cuts in enumerate(window.cuts(x.shape[2:])):
+        mixing = np.ascontiguousarray(np.moveaxis(taps[index], -1, 0))
+        for image, result in zip(x, y, strict=True):
+            products = mixing @ image.reshape(groups, mixing.shape[2], -1)
+            result[:, *cuts] += products.reshape(filters, *x.shape[2:])
+    return y[:, :, *(slice(pads[0], pads[0] + n) for n, pads in axes)]

@@ -24,6 +24,16 @@ WIDE_BINADES, FLOAT16_BINADES = 12, 4
 EDGE_VALUES = (0.0, 1.0, -1.0, 0.5, -0.5, 3.0, -3.0, 6.0, 20.0, -20.0, 89.0, -89.0, 200.0, -200.0)
 """Where activations bend, saturate, and overflow a naive exp."""
 
+SpecialValues = tuple[float, ...]
+ALL_SPECIAL: SpecialValues = (np.nan, np.inf, -np.inf, -0.0)
+"""For IEEE operations, choices and C's functions; and sums, whose order does not matter to them."""
+MASK_VALUES: SpecialValues = (np.nan, -np.inf, -0.0)
+"""Masks are written as -inf. With +inf, subtracting the maximum gives NaN, and a limit does not."""
+NO_INFINITY: SpecialValues = (np.nan, -0.0)
+"""For a formula in which an infinity may meet a zero or its opposite."""
+NO_NAN: SpecialValues = ALL_SPECIAL[1:]
+"""A NaN fails both a test and its opposite, and no integer stands for it."""
+
 OFFSET = 1e6
 """Added to all values of a group whose result depends only on their differences."""
 

@@ -8,7 +8,13 @@ import numpy as np
 
 from opparity.ops.inexact import Inexact
 from opparity.ops.operator import Arrays, Operator
-from opparity.ops.tensor import Array
+from opparity.ops.tensor import Array, Shape, Tensors
+from opparity.ops.workload import (
+    FORMULA_COPIES,
+    FORMULA_STEPS,
+    LOOP_STEPS,
+    Workload,
+)
 
 
 @dataclass(frozen=True)
@@ -43,3 +49,13 @@ class Formula(Operator):
         return [
             np.where(np.isnan(y.error), np.inf, y.error) for y in self._evaluate(values, errors)
         ]
+
+    def workload(self, inputs: Tensors, outputs: Tensors) -> Workload:
+        """Each step makes values and errors, once for the reference and once for the bound."""
+        terms, loops = self.terms_and_loops([x.shape for x in inputs], outputs[0].size)
+        largest = max(terms, sum(tensor.size for tensor in (*inputs, *outputs)))
+        return Workload(FORMULA_STEPS * (largest + loops * LOOP_STEPS), 0, FORMULA_COPIES * largest)
+
+    def terms_and_loops(self, shapes: Sequence[Shape], outputs: int) -> tuple[int, int]:
+        """The elements that it sums or chooses from, and the rounds of its loops."""
+        return 0, 0

@@ -3,13 +3,19 @@
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
-from opparity.ops.operator import Operator, shrink_tensor
+from opparity.ops.data import ALL_SPECIAL
+from opparity.ops.operator import shrink_tensor
 from opparity.ops.tensor import Array, Tensor, Tensors, require_count
+from opparity.ops.traits import Local, Monotone
 
 
 @dataclass(frozen=True)
-class Movement(Operator):
+class Movement(Monotone, Local):
     """Every output element is an input element or a constant, of any dtype."""
+
+    special_values = ALL_SPECIAL
+    keeps_sign_of_zero = True
+    is_linear = True
 
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> None:
         """Exact: it only moves data."""

@@ -30,6 +30,7 @@ class OneHot(Operator):
     """
 
     name = "one_hot"
+    special_values = ()  # it takes only integers
 
     depth: int
     axis: int = -1

@@ -13,11 +13,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 import opparity.ops
-from opparity.ops.data import SMALL, DataSet, Random, activation
+from opparity.ops.data import ALL_SPECIAL, SMALL, DataSet, Random, SpecialValues, activation
 from opparity.ops.draws import Draws
 from opparity.ops.inexact import Inexact
 from opparity.ops.integers import ends
 from opparity.ops.tensor import NARROW, Array, DType, DTypes, Shape, Tensor, Tensors
+from opparity.ops.workload import Workload
 
 GRAPH = "graph"
 """What stands for the operator in a case of several steps."""
@@ -31,7 +32,7 @@ Errors = Sequence[Array | None]
 Example = tuple["Operator", Sequence[Tensor | Shape]]
 """An operator and its inputs; a bare shape stands for a float32 tensor."""
 
-_ABOVE_THE_OPERATORS = ("graphs", "mutants", "oracle", "strategies", "suite")
+ABOVE_THE_OPERATORS = ("graphs", "mutants", "oracle", "suite")
 """These define none, and would cost each command their import."""
 
 _BY_NAME: dict[str, type["Operator"]] = {}
@@ -82,6 +83,18 @@ class Operator(ABC):
     has_narrow_bound: ClassVar[bool] = True
     """False if the bound does not hold in float16 and bfloat16."""
 
+    special_values: ClassVar[SpecialValues] = ()
+    """Which of NaN, the infinities and -0 give one result in every honest way to compute it."""
+    special_in_first_only: ClassVar[bool] = False
+    """True if its other inputs are places, scales or targets, with domains of their own."""
+    keeps_sign_of_zero: ClassVar[bool] = False
+    may_skip_zero_factors: ClassVar[bool] = False
+    """True if one honest kernel multiplies by a weight of zero, and another leaves the term out."""
+    compares_only: ClassVar[bool] = False
+    """True if its choice depends only on the order of the first input's values."""
+    jumps: ClassVar[bool] = False
+    """True if a slight change of an operand can move a floating-point result by a whole step."""
+
     def __init_subclass__(cls) -> None:
         if vars(cls).get("name", GRAPH) != GRAPH:
             _BY_NAME[cls.name] = cls
@@ -118,14 +131,81 @@ class Operator(ABC):
         """
         return None
 
-    def inherited(
-        self, values: Sequence[Array], errors: Sequence[Array | None], outputs: list[Array]
-    ) -> Arrays | None:
+    def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Arrays:
         """How far the outputs can move in a graph, where the operands are off by `errors`.
 
-        An exact operand has no error. None leaves it to the operator's family, if it has one.
+        By default without limit, so that the step is untested and never blamed.
         """
+        return [np.full(y.shape, np.inf) for y in outputs]
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether an optimiser may fold it into its neighbours, and reorder their sums."""
+        return False
+
+    def magnitudes(self, terms: Sequence[Array], values: Sequence[Array]) -> Arrays:
+        """What a linear operator would give if none of its terms cancelled.
+
+        `terms` are the operands' own such magnitudes, with the signs of their `values`.
+        """
+        sizes = [np.abs(term) if term.dtype.kind == "f" else term for term in terms]
+        return [np.abs(y, dtype=np.float64) for y in as_list(self.reference(*sizes))]
+
+    @property
+    def has_domain(self) -> bool:
+        """Whether ordinary values, as an earlier step gives them, can leave a result undefined."""
+        return False
+
+    def outside_domain(self, values: Sequence[Array], y: Array) -> Array | bool:
+        """Which elements of the first output y are undefined, besides those that are not finite."""
+        return False
+
+    def may_trap(self, values: Sequence[Array], errors: Errors) -> bool:
+        """Whether these integers can end the runtime's process, as a divisor of zero does."""
+        return False
+
+    def workload(self, inputs: Tensors, outputs: Tensors) -> Workload:
+        """What the reference needs beyond a few passes over its inputs and outputs."""
+        return Workload()
+
+    def special_at(self, inputs: Tensors, at: int) -> SpecialValues:
+        """The special values that have one right answer in this input."""
+        # A weight may be folded into another, or meet padding that a kernel skips.
+        is_fragile = self.special_values != ALL_SPECIAL and at in self.weights(inputs)
+        return () if is_fragile or (at and self.special_in_first_only) else self.special_values
+
+    def special_data(self, inputs: Tensors) -> dict[int, SpecialValues]:
+        """What the `special` data set puts into each input.
+
+        Weights stay as in `normal`, so that the two share a build, unless they are all there is.
+        """
+        floats = [at for at, tensor in enumerate(inputs) if tensor.is_float and tensor.size]
+        taken = {at: own for at in floats if (own := self.special_at(inputs, at))}
+        return {at: own for at, own in taken.items() if at not in self.weights(inputs)} or taken
+
+    @property
+    def ordinary_value(self) -> float:
+        """A finite value inside its domain, which stands in for a special one."""
+        return 0.5
+
+    @property
+    def mask_value(self) -> float | None:
+        """The infinity with which a model may hide a whole row of its input, if any."""
         return None
+
+    def row_axes(self, rank: int) -> Shape:
+        """Where such a row lies: along its `axis` or `axes`, or else over a whole channel."""
+        own = self.attributes()
+        return (own["axis"],) if "axis" in own else own.get("axes", tuple(range(2, rank)))
+
+    def read_together(self, rank: int) -> Shape:
+        """The axes of the first input along which a kernel may read what it gives no weight."""
+        return ()
+
+    @property
+    def mixed_axes(self) -> Shape:
+        """The axes of the output along which a kernel may spread a NaN to every element."""
+        return ()
 
     @property
     def has_stages(self) -> bool:
@@ -289,7 +369,7 @@ def shrink_tensor(tensor: Tensor) -> Tensor:
 def operators() -> Mapping[str, type[Operator]]:
     """Every operator defined in this package, by name."""
     for module in pkgutil.iter_modules(opparity.ops.__path__, "opparity.ops."):
-        if module.name.rpartition(".")[2] not in _ABOVE_THE_OPERATORS:
+        if module.name.rpartition(".")[2] not in ABOVE_THE_OPERATORS:
             path = getattr(importlib.import_module(module.name), "__path__", ())
             for member in pkgutil.iter_modules(path, f"{module.name}."):
                 importlib.import_module(member.name)

@@ -7,14 +7,13 @@ from typing import Literal
 import numpy as np
 
 from opparity.ops.binary import Maximum
-from opparity.ops.data import OFFSET, DataSet, Random, class_indices, normal
+from opparity.ops.data import NO_INFINITY, OFFSET, DataSet, Random, class_indices, normal
 from opparity.ops.draws import Draws
 from opparity.ops.losses.nll_loss import one_hot_targets
 from opparity.ops.losses.pointwise import total
-from opparity.ops.operator import Example, Operator, Value
+from opparity.ops.operator import Errors, Example, Operator, Value, filled
 from opparity.ops.reductions.reduce import ReduceSum
-from opparity.ops.reductions.softmax import LogSoftmax, added_back
-from opparity.ops.reductions.softmax import surprise as surprise
+from opparity.ops.reductions.softmax import LogSoftmax, added_back, log_with_change, neg_log_softmax
 from opparity.ops.rounding import function_error, sum_error
 from opparity.ops.tensor import (
     Array,
@@ -39,6 +38,10 @@ class SoftmaxCrossEntropy(Operator):
     """
 
     name = "softmax_cross_entropy"
+    special_values = NO_INFINITY
+    special_in_first_only = True
+    may_skip_zero_factors = True
+    has_domain = True
 
     labels: Literal["dense", "sparse"]
     reduction: Literal["none", "sum", "mean"]
@@ -91,7 +94,7 @@ class SoftmaxCrossEntropy(Operator):
 
     def reference(self, *values: Array) -> Array:
         logits, labels = values
-        return self.reduce((self.targets(logits, labels) * surprise(logits)).sum(1), labels)
+        return self.reduce((self.targets(logits, labels) * neg_log_softmax(logits)).sum(1), labels)
 
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array:
         """Per class: 2 (C + 2) u + 2 f for the sum of exps, and (f + (C + 4) u) of the loss itself.
@@ -102,7 +105,7 @@ class SoftmaxCrossEntropy(Operator):
         """
         logits, labels = values
         classes, targets = logits.shape[1], self.targets(logits, labels)
-        loss = surprise(logits)
+        loss = neg_log_softmax(logits)
         error = (
             2 * sum_error(classes + 2)
             + 2 * function_error()
@@ -112,6 +115,18 @@ class SoftmaxCrossEntropy(Operator):
         if self.reduction != "none":
             error += sum_error(logits.size // classes + 2) * loss
         return np.nan_to_num(self.reduce((targets * error).sum(1), labels))
+
+    def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Array:
+        (x, labels), (e, of_labels) = values, filled(values, errors)
+        log, moved = log_with_change(lambda logits: -neg_log_softmax(logits), x, e)
+        spread = of_labels if self.labels == "dense" else 0
+        terms = self.targets(x, labels) * moved + spread * (moved - log)
+        return self.reduce(terms.sum(1), labels)
+
+    def outside_domain(self, values: Sequence[Array], y: Array) -> Array | bool:
+        if self.labels != "dense":
+            return False
+        return bool(values[1].min() < 0 or np.abs(values[1].sum(1) - 1).max() > 1e-6)
 
     def auxiliary(self, inputs: Tensors) -> Iterable[int]:
         return [1]

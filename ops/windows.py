@@ -1,12 +1,17 @@
 """Sliding windows, as convolution and pooling share them."""
 
 import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from opparity.ops.tensor import Array, Shape, require_scope
+from opparity.ops.tensor import Array, Shape, Tensor, Tensors, require_scope
+from opparity.ops.workload import (
+    LOOP_STEPS,
+    Workload,
+)
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,16 @@ class Window:
         require_scope(lengths == (rank, rank, rank, 2 * rank), f"needs attributes for {rank} axes")
         require_scope(min(self.pads) >= 0, "has negative padding")
         require_scope(min(self.kernel + self.strides + self.dilations) > 0, "has a step below 1")
+
+    def padded_size(self, shape: Shape) -> int:
+        rank = len(self.kernel)
+        extents = zip(shape[-rank:], self.pad_pairs, strict=True)
+        return math.prod(shape[:-rank]) * math.prod(n + sum(pads) for n, pads in extents)
+
+    def workload(self, x: Tensor, outputs: Tensors) -> Workload:
+        """Of one pass over the outputs for each of its `taps`."""
+        padded, each_tap = self.padded_size(x.shape), LOOP_STEPS + sum(y.size for y in outputs)
+        return Workload(padded + math.prod(self.kernel) * each_tap, padded)
 
     def slack(self, spatial: Shape) -> Shape:
         """How far the window can travel along each padded axis; negative if it does not fit."""

@@ -13,7 +13,7 @@ from opparity.ops.case import Case
 from opparity.ops.graphs.graph import Graph
 from opparity.ops.graphs.sketch import Sketch
 from opparity.ops.indexing.ranking import Ranking
-from opparity.ops.logic import Pointwise
+from opparity.ops.logic import Logical
 from opparity.ops.movement import Movement
 from opparity.ops.mutants import Implementation, implementations
 from opparity.ops.operator import as_list, operators
@@ -58,7 +58,7 @@ def test_no_honest_implementation_asks_the_oracle(name, monkeypatch):
     valid = [case for case in designed_cases(name) if not case.invalid]
     trials = [(case, make_data(case, "normal", 0)) for case in valid if not case.has_empty]
     # Between its other steps, a graph moves, compares and chooses values as the reference does.
-    moves = (Movement, Pointwise, Ranking) if name == "graph" else ()
+    moves = (Movement, Logical, Ranking) if name == "graph" else ()
     for kind in (kind for kind in operators().values() if not issubclass(kind, moves)):
         for method in ("reference", "apply", "function", "losses", "base", "sums", "pool"):
             monkeypatch.setattr(kind, method, refuse, raising=False)

@@ -8,7 +8,8 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from opparity.ops.operator import Operator, operators
+from opparity.ops import traits
+from opparity.ops.operator import ABOVE_THE_OPERATORS, Operator, operators
 
 PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
 HEAD = """\
@@ -40,7 +41,7 @@ def wrapped(text: str, first: str = "") -> str:
 
 def family(kind: Kind) -> type:
     """The base that states the operator's bound; failing that, its outermost one."""
-    bases = [base for base in kind.__mro__ if base not in Operator.__mro__]
+    bases = [b for b in kind.__mro__[: -len(Operator.__mro__)] if b.__module__ != traits.__name__]
     bounding = (b for b in bases[1:] if "bound" in vars(b) and issubclass(b, bases[-1]))
     chosen = next(bounding, bases[-1])
     return chosen if sum(issubclass(k, chosen) for k in operators().values()) > 1 else kind
@@ -100,14 +101,15 @@ def title(base: type) -> str:
 def shared_bounds() -> Iterator[str]:
     """The documented functions on which several operators' bounds build."""
     modules = [module for name, module in sys.modules.items() if name.startswith("opparity.ops.")]
+    modules = [m for m in modules if m.__name__.split(".")[2] not in ABOVE_THE_OPERATORS]
     functions = {
-        f"{module.__name__.removeprefix('opparity.ops.')}.{name}": function.__doc__
+        f"{module.__name__.rpartition('.')[2]}.{name}": function.__doc__
         for module in modules
         for name, function in inspect.getmembers(module, inspect.isfunction)
         if function.__module__ == module.__name__ and name.endswith(("_bound", "_error"))
     }
     for name, text in sorted(functions.items()):
-        if text and not name.startswith("mutants."):
+        if text:
             yield wrapped(f"`{name}`: {prose(text)}", "- ")
 
 

@@ -9,7 +9,6 @@ import numpy as np
 from opparity.harness.backend import Extra
 from opparity.ops.case import Case
 from opparity.ops.conv import Conv
-from opparity.ops.graphs.domains import PRODUCTS
 from opparity.ops.graphs.graph import Graph
 from opparity.ops.graphs.walk import walk
 from opparity.ops.integers import is_whole
@@ -19,6 +18,7 @@ from opparity.ops.quantised.grid import REDUCED
 from opparity.ops.quantised.integer_products import IntegerProduct, Requantising
 from opparity.ops.quantised.quantize import Dequantize, Quantize
 from opparity.ops.tensor import Array
+from opparity.ops.traits import SumOfProducts
 
 
 @dataclass(frozen=True)
@@ -105,11 +105,11 @@ def of_graph(loss: Loss, graph: Graph, values: Sequence[Array], floats: bool) ->
             factors[step.outputs[0]] = Factor(given[0], *op.spread(given[0].shape, given[1:]))
         elif isinstance(op, IntegerProduct):
             lost[id(step.case)] = of_layer(loss, op, given)
-        elif isinstance(op, PRODUCTS) and factors.keys() >= set(step.inputs[:2]):
+        elif isinstance(op, SumOfProducts) and factors.keys() >= set(step.inputs[:2]):
             lost[id(step.case)] = loss(
                 op, *(factors[name] for name in step.inputs if name in factors)
             )
-        elif isinstance(op, PRODUCTS) and floats and step.inputs[0] in factors:
+        elif isinstance(op, SumOfProducts) and floats and step.inputs[0] in factors:
             lost[id(step.case)] = loss(op, factors[step.inputs[0]], as_int8(given[1]))
 
     def widen(step: Case, _: Sequence[Array], y: Array, bound: Array | None) -> Array | None:
@@ -189,8 +189,8 @@ ONE_STEP: tuple[type[Operator], Extra] = (Quantize, lambda case, values, y: 1.0)
 
 INT8: dict[str, Extra] = {
     "one-step": in_steps(ONE_STEP),
-    "int8-inputs": in_steps((PRODUCTS, rounded_to_int8(0))),
-    "int8-weights": in_steps((PRODUCTS, rounded_to_int8(1)), ONE_STEP),
+    "int8-inputs": in_steps((SumOfProducts, rounded_to_int8(0))),
+    "int8-weights": in_steps((SumOfProducts, rounded_to_int8(1)), ONE_STEP),
     "int8-weights-in-16-bits": in_products(rounding_and_saturation, floats=True),
     "pairs-in-16-bits": in_products(saturation),
     "lowest-bit-of-weights": in_products(lowest_bit),

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from opparity.ops.case import Case
-from opparity.ops.graphs.magnitudes import AVERAGES, is_linear
 from opparity.ops.graphs.walk import precise
 from opparity.ops.norms.per_sample import GROUP, SampleNorm
 from opparity.ops.operator import as_list
@@ -15,6 +14,7 @@ from opparity.ops.oracle.precisions import term_sizes
 from opparity.ops.reductions.reduce import Reduction
 from opparity.ops.rounding import PRECISIONS, rounding_in
 from opparity.ops.tensor import Array
+from opparity.ops.traits import Summing
 
 LONG_PRODUCTS = ("cumprod", "reduce_prod")
 
@@ -39,9 +39,9 @@ def overflowing_sums(case: Case, values: Sequence[Array], y: Expected) -> Array:
     """Anything, where the terms' magnitudes add up past the type. Norms add squares."""
     op, exact = case.op, list(map(precise, values))
     x = exact[0]
-    if is_linear(op):
+    if op.is_linear:
         count = op.terms(x.shape) if isinstance(op, Reduction) else x[:1, :1].size
-        total = term_sizes(op, exact)[0] * (count if isinstance(op, AVERAGES) else 1)
+        total = term_sizes(op, exact)[0] * (count if isinstance(op, Summing) else 1)
     elif isinstance(op, SampleNorm):
         groups = op.operands(exact)[0]
         squares = np.square(groups).sum(GROUP, keepdims=True)

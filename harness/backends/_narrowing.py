@@ -6,13 +6,13 @@ import numpy as np
 
 from opparity.harness.backend import Extra
 from opparity.ops.case import Case
-from opparity.ops.graphs.domains import ELEMENTWISE, MOVES
-from opparity.ops.graphs.inheritance import inherited
 from opparity.ops.integers import ends, is_whole, overflows
+from opparity.ops.movement import Movement
 from opparity.ops.operator import as_list
 from opparity.ops.oracle.expected import Expected
 from opparity.ops.rounding import U
 from opparity.ops.tensor import Array
+from opparity.ops.traits import Arithmetic
 
 
 def through_float(dtype: str) -> Extra:
@@ -28,14 +28,14 @@ def through_float(dtype: str) -> Extra:
 
     def extra(case: Case, values: Sequence[Array], y: Expected) -> Array:
         error, moved = roundoff * np.abs(y.value * 1.0), np.asarray(0)
-        if len(case.outputs) == 1 and not isinstance(case.op, MOVES):
+        if len(case.outputs) == 1 and not isinstance(case.op, Movement):
             indices = case.op.index_ranges(case.inputs)
             floats = [x if at in indices else x.astype(float) for at, x in enumerate(values)]
             off = [None if at in indices else rounding(x) for at, x in enumerate(values)]
             with np.errstate(all="ignore"):
                 outputs = as_list(case.op.reference(*floats))
                 own = case.op.bound(floats, outputs)
-                moved = as_list(inherited(case.op, floats, off, outputs))[0]
+                moved = as_list(case.op.inherited(floats, off, outputs))[0]
                 # At the end of a domain, as in asin(1), the bound steps outside. Rounding does not.
                 if (outside := np.isnan(moved)).any():
                     seen = as_list(case.op.reference(*map(rounded, floats)))[0] - 1.0 * outputs[0]
@@ -62,6 +62,6 @@ def through_int32(case: Case, values: Sequence[Array], y: Expected) -> Array:
 
     rounded = through_float32(case, values, y)
     spoilt = strays(y.value) | is_whole(y.value) & (y.value + rounded > high)
-    for x in () if isinstance(case.op, MOVES) else values:
-        spoilt = spoilt | (strays(x) if isinstance(case.op, ELEMENTWISE) else strays(x).any())
+    for x in () if isinstance(case.op, Movement) else values:
+        spoilt = spoilt | (strays(x) if isinstance(case.op, Arithmetic) else strays(x).any())
     return np.where(spoilt, np.inf, rounded)

@@ -7,10 +7,9 @@ import numpy as np
 
 from opparity.harness.backend import Extra
 from opparity.ops.case import Case
-from opparity.ops.graphs.domains import ELEMENTWISE
-from opparity.ops.logic import Pointwise
 from opparity.ops.oracle.expected import Expected
 from opparity.ops.tensor import Array
+from opparity.ops.traits import Elementwise
 
 
 def lost_nan(case: Case, values: Sequence[Array], y: Expected) -> Array:
@@ -19,7 +18,7 @@ def lost_nan(case: Case, values: Sequence[Array], y: Expected) -> Array:
 
 def special_elements(case: Case, values: Sequence[Array], y: Expected) -> Array:
     """Those that are not finite, or that are computed from just such a value or from -0."""
-    inputs = values if isinstance(case.op, (*ELEMENTWISE, Pointwise)) else ()
+    inputs = values if isinstance(case.op, Elementwise) else ()
     marks = (~np.isfinite(x) | (x == 0) & np.signbit(x) for x in inputs)
     return np.where(functools.reduce(np.logical_or, marks, ~np.isfinite(y.value)), np.inf, 0)
 

@@ -15,9 +15,9 @@ from opparity.harness.runtimes.runtime import Runtime
 from opparity.ops import special
 from opparity.ops.case import Case, Origin
 from opparity.ops.data import DATA_SETS, DataSet
-from opparity.ops.graphs.domains import PRODUCTS
 from opparity.ops.operator import GRAPH
 from opparity.ops.oracle.precisions import needs_one_sign
+from opparity.ops.traits import SumOfProducts
 
 LARGE_CASE = 1 << 20
 """Past this many elements, the dialect's other spellings run on the first data set only."""
@@ -45,7 +45,7 @@ def datasets(case: Case, with_special: bool = False) -> Sequence[DataSet]:
 
 
 def _is_weighted_product(case: Case) -> bool:
-    return isinstance(case.op, PRODUCTS) and bool(case.op.weights(case.inputs))
+    return isinstance(case.op, SumOfProducts) and bool(case.op.weights(case.inputs))
 
 
 def takes(weights: Weights, dataset: DataSet, case: Case, runtime: Runtime) -> bool:

@@ -11,13 +11,13 @@ from opparity.harness.readers.wiring import Layer, Wiring
 from opparity.ops.batch_norm import BatchNorm
 from opparity.ops.binary.scale import Aligned
 from opparity.ops.case import Case, Origin, merge
-from opparity.ops.graphs.domains import PRODUCTS
 from opparity.ops.graphs.graph import Operand
 from opparity.ops.graphs.sketch import Sketch, Value, as_graph, constant, operands_of
 from opparity.ops.graphs.walk import LARGEST
 from opparity.ops.quantised.integer_products import IntegerProduct
 from opparity.ops.quantised.quantize import Dequantize, Quantize
 from opparity.ops.tensor import Array, Tensor
+from opparity.ops.traits import SumOfProducts
 from opparity.ops.unary.piecewise import HardTanh, ReLU, ReLU6
 
 CLAMPS = (ReLU, ReLU6, HardTanh)
@@ -61,7 +61,7 @@ def _joined(pieces: Iterable[set[int]], longest: int) -> list[set[int]]:
 def has_weights(layer: Layer, stored: Collection[int | None] = (None,)) -> bool:
     """A weight matrix, at which most rewrites begin or end."""
     ops = (step.case.op for step in as_graph(layer.case).steps)
-    is_product = any(isinstance(op, (*PRODUCTS, IntegerProduct)) for op in ops)
+    is_product = any(isinstance(op, (SumOfProducts, IntegerProduct)) for op in ops)
     return is_product and any(value in stored for value in layer.reads)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from opparity.harness.readers.wiring import Layer, Wiring
 from opparity.ops.case import Origin
-from opparity.ops.graphs.domains import MOVES
+from opparity.ops.movement import Movement
 from opparity.ops.quantised.quantize import Affine
 from opparity.ops.tensor import Array
 from opparity.ops.unary.cast import Cast
@@ -24,7 +24,7 @@ def uses_of(value: int, layers: Sequence[Layer]) -> Iterator[tuple[Layer, int]]:
     carriers = {value}
     for layer in layers:
         for at in (at for at, read in enumerate(layer.reads) if read in carriers):
-            if isinstance(layer.case.op, (*MOVES, Cast)) and not index_range(layer, at):
+            if isinstance(layer.case.op, (Movement, Cast)) and not index_range(layer, at):
                 carriers.update(layer.writes)
             else:
                 yield layer, at

@@ -15,7 +15,6 @@ from opparity.harness.readers.named_axes import filled, named_extents
 from opparity.harness.readers.roles import index_range, is_mask, uses_of
 from opparity.harness.readers.wiring import Layer
 from opparity.ops.data import Random
-from opparity.ops.graphs.domains import is_restricted
 from opparity.ops.logic import BitShift
 from opparity.ops.tensor import Array, Shape, Tensor
 
@@ -159,7 +158,7 @@ def _generated(
         low = max(0, *(int(np.max(low)) for low, _ in ranges))
         return rng.integers(low, min(int(np.min(high)) for _, high in ranges), tensor.shape)
     if tensor.is_float:
-        if tensor.size <= FEW or any(is_restricted(layer.case) for layer, _ in uses):
+        if tensor.size <= FEW or any(layer.case.is_restricted for layer, _ in uses):
             return rng.uniform(0.5, 1, tensor.shape)
         return rng.standard_normal(tensor.shape, np.float32)
     if "len" in name:

@@ -8,8 +8,8 @@ import numpy as np
 from opparity.harness.verifying.model import Single, Unknown, Values
 from opparity.harness.verifying.windows import Windows, as_input
 from opparity.ops.case import Case
-from opparity.ops.graphs.domains import MOVES, indices_fit
 from opparity.ops.graphs.walk import precise
+from opparity.ops.movement import Movement
 from opparity.ops.oracle.typical import least_error
 from opparity.ops.tensor import Array, Tensor
 from opparity.ops.unary.cast import Cast
@@ -44,7 +44,7 @@ def overflows(windows: Windows, seen: Values) -> list[Overflow]:
         except Unknown:
             found |= dict.fromkeys(inherited)
             continue
-        computes = not isinstance(case.op, (Cast, *MOVES))
+        computes = not isinstance(case.op, (Cast, Movement))
         computed_with.update(inherited if computes else ())
         for value, tensor, y, right in zip(layer.writes, case.outputs, own, rights, strict=False):
             stored[value], blamed = as_input(y, tensor), inherited
@@ -60,7 +60,7 @@ def overflows(windows: Windows, seen: Values) -> list[Overflow]:
 
 def _unrounded(case: Case, values: Sequence[Array]) -> list[Array]:
     values = [precise(x).reshape(t.shape) for x, t in zip(values, case.inputs, strict=True)]
-    if not indices_fit(case, values, [None] * len(values)):
+    if not case.is_safe_on(values, [None] * len(values)):
         raise Unknown("an index is out of range")
     if isinstance(case.op, Cast) and case.outputs[0].is_float:
         return [values[0].astype(np.float64)]

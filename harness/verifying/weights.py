@@ -9,7 +9,6 @@ from opparity.harness.readers.chains import has_weights
 from opparity.harness.readers.wiring import Layer
 from opparity.harness.verifying.model import Model, Unknown
 from opparity.ops.data import Random
-from opparity.ops.graphs.domains import indices_fit
 from opparity.ops.graphs.sketch import as_graph
 from opparity.ops.tensor import Array, Tensor
 
@@ -45,9 +44,7 @@ def generate(model: Model, store: Callable[[int, Mapping[int, Array]], None], se
         except Unknown:
             continue
         operands = [inputs[at] for at in range(len(case.inputs))]
-        if indices_fit(case, operands, [None] * len(operands)) and not document.limits.refusal(
-            case
-        ):
+        if case.is_safe_on(operands, [None] * len(operands)) and not document.limits.refusal(case):
             with np.errstate(all="ignore"):
                 values.update(zip(layer.writes, case.reference(operands), strict=False))
         for value in layer.reads:

@@ -11,7 +11,6 @@ import numpy as np
 from opparity.harness.readers.chains import LONGEST, has_weights, stored_values
 from opparity.harness.verifying.model import Model, Single, Unknown, Values
 from opparity.ops.case import Case
-from opparity.ops.graphs.domains import indices_fit
 from opparity.ops.graphs.sketch import as_graph
 from opparity.ops.graphs.walk import (
     SMALL_INTEGER,
@@ -246,7 +245,7 @@ class Windows:
             results = step(case, values, bounds=bounds)
             outputs = [y.value for y in results]
             if not all(y.defined for y in results):
-                is_safe = indices_fit(case, values, [None] * len(values))
+                is_safe = case.is_safe_on(values, [None] * len(values))
                 with np.errstate(all="ignore"):
                     outputs = case.reference(list(map(precise, values))) if is_safe else []
             made = zip(layer.writes, outputs, case.outputs, strict=False)

@@ -9,11 +9,11 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from opparity.ops.data import DataSet, Random, integers
+from opparity.ops.data import ALL_SPECIAL, NO_INFINITY, DataSet, Random, integers
 from opparity.ops.draws import Draws
 from opparity.ops.inexact import Inexact
 from opparity.ops.integers import ends, exact_except, holds, is_whole, overflows, quotient
-from opparity.ops.operator import Example, Operator, Value, shrink_tensor
+from opparity.ops.operator import Arrays, Errors, Example, Value, shrink_tensor
 from opparity.ops.rounding import function_error, is_small_integer, power_error, roundoff
 from opparity.ops.tensor import (
     NUMBERS,
@@ -27,13 +27,14 @@ from opparity.ops.tensor import (
     require_scope,
     typed,
 )
+from opparity.ops.traits import Arithmetic, corners
 
 RESULT_BINADES = 60
 """Data keeps a power between 2^-60 and 2^60."""
 
 
 @dataclass(frozen=True)
-class Binary(Operator):
+class Binary(Arithmetic):
     """Two operands a and b of one dtype, broadcast against each other as in NumPy.
 
     With `scalar` there is one input, and the scalar is b; or a, if `scalar_first`.
@@ -90,6 +91,9 @@ class Binary(Operator):
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array | None:
         a, b = self.operands(values)
         return exact_except(self.undefined(a, b)) if is_whole(a) else self.error(a, b, expected[0])
+
+    def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Array:
+        return corners(self.reference, values, errors, outputs[0], (0,))
 
     def partials(self, dy: Inexact, y: Inexact, a: Inexact, b: Inexact) -> list[Inexact] | None:
         """The gradients of a and b; None leaves them to the decomposition."""
@@ -157,25 +161,36 @@ def broadcast(inputs: Tensors) -> Shape:
     return tuple(0 if 0 in column else max(column) for column in columns)
 
 
-def addition_error(a: Array, b: Array) -> Array:
-    return np.asarray(2 * roundoff() * (np.abs(a) + np.abs(b)))
-
-
 @dataclass(frozen=True)
-class Add(Binary):
-    """y = a + b."""
+class Additive(Binary):
+    """y is a sum or a difference."""
 
-    name = "add"
-    function = np.add
     dtypes = NUMBERS
-    also_in = ("int64", "uint8", "float64")
+    special_values = ALL_SPECIAL
+    is_linear = True
 
     def largest_input(self, inputs: Tensors, room: int) -> int:
         return room // 2
 
     def error(self, a: Array, b: Array, y: Array) -> Array:
         """2u (|a| + |b|): the sum, and a scalar that a model wrote in decimal."""
-        return addition_error(a, b)
+        return np.asarray(2 * roundoff() * (np.abs(a) + np.abs(b)))
+
+    def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Array:
+        return np.broadcast_to(sum(e for e in errors if e is not None), outputs[0].shape)
+
+    def magnitudes(self, terms: Sequence[Array], values: Sequence[Array]) -> Arrays:
+        a, b = self.operands(terms)
+        return np.asarray(np.abs(a) + np.abs(b))
+
+
+@dataclass(frozen=True)
+class Add(Additive):
+    """y = a + b."""
+
+    name = "add"
+    function = np.add
+    also_in = ("int64", "uint8", "float64")
 
     def partials(self, dy: Inexact, y: Inexact, a: Inexact, b: Inexact) -> list[Inexact]:
         return [dy, dy]
@@ -191,24 +206,16 @@ class Add(Binary):
 
 
 @dataclass(frozen=True)
-class Sub(Binary):
+class Sub(Additive):
     """y = a - b."""
 
     name = "sub"
     function = np.subtract
     scalars = ((0.5, False), (1.0, True))
-    dtypes = NUMBERS
     also_in = ("int32",)
-
-    def largest_input(self, inputs: Tensors, room: int) -> int:
-        return room // 2
 
     def undefined(self, a: Array, b: Array) -> Array:
         return np.asarray(a < b) if a.dtype.kind == "u" else super().undefined(a, b)
-
-    def error(self, a: Array, b: Array, y: Array) -> Array:
-        """That of add."""
-        return addition_error(a, b)
 
     def partials(self, dy: Inexact, y: Inexact, a: Inexact, b: Inexact) -> list[Inexact]:
         return [dy, -dy]
@@ -222,6 +229,9 @@ class Mul(Binary):
     function = np.multiply
     dtypes = NUMBERS
     also_in = ("int64",)
+    special_values = ALL_SPECIAL
+    keeps_sign_of_zero = True
+    is_linear = True
 
     def largest_input(self, inputs: Tensors, room: int) -> int:
         return math.isqrt(room) if self.scalar is None else room // int(abs(self.scalar) or 1)
@@ -248,6 +258,9 @@ class Div(Binary):
     scalars = ((3.0, False), (2.0, True))
     dtypes = NUMBERS
     also_in = ("int32", "int64", "float64")
+    special_values = ALL_SPECIAL
+    keeps_sign_of_zero = True
+    has_domain = True
 
     def reference(self, *values: Array) -> Array:
         whole = all(map(is_whole, values))
@@ -266,6 +279,18 @@ class Div(Binary):
     def error(self, a: Array, b: Array, y: Array) -> Array:
         """(f + 2u) |y|: a runtime may multiply by a reciprocal."""
         return np.asarray((function_error() + 2 * roundoff()) * np.abs(y))
+
+    def magnitudes(self, terms: Sequence[Array], values: Sequence[Array]) -> Arrays:
+        return np.asarray(np.abs(terms[0]) / np.abs(self.operands(values)[1]))
+
+    @property
+    def is_linear(self) -> bool:
+        return not self.scalar_first
+
+    def may_trap(self, values: Sequence[Array], errors: Errors) -> bool:
+        a, b = self.operands(values)
+        doubt = 0 if self.has_scalar_b or errors[-1] is None else errors[-1]
+        return bool((traps(a, b) | (np.abs(b * 1.0) <= doubt)).any())
 
     def partials(self, dy: Inexact, y: Inexact, a: Inexact, b: Inexact) -> list[Inexact]:
         share = dy * b.reciprocal()
@@ -303,6 +328,9 @@ class Pow(Binary):
     scalars = ((3.0, False), (-0.5, False), (2.0, True))
     dtypes = NUMBERS
     also_in = ("int32",)
+    special_values = NO_INFINITY
+    may_skip_zero_factors = True
+    has_domain = True
 
     @property
     def mixes(self) -> bool:
@@ -329,6 +357,13 @@ class Pow(Binary):
     def error(self, a: Array, b: Array, y: Array) -> Array:
         """(f + (f + 2u) |log |y||) |y|: a runtime may take exp(b log a)."""
         return power_error(y)
+
+    def outside_domain(self, values: Sequence[Array], y: Array) -> Array | bool:
+        if is_whole(y):
+            return False
+        base, exponent = self.operands(values)
+        natural = (exponent == np.round(exponent)) & (exponent > 0)
+        return np.asarray(((np.abs(y) < 2.0**-RESULT_BINADES) | (base == 0)) & ~natural)
 
     def partials(self, dy: Inexact, y: Inexact, a: Inexact, b: Inexact) -> list[Inexact]:
         """A runtime may take a^(b - 1) from y, and so with y's error."""
@@ -366,6 +401,7 @@ class Extreme(Binary):
     """y is one of a and b."""
 
     dtypes = (*NUMBERS, "bool")
+    special_values = ALL_SPECIAL
 
     def error(self, a: Array, b: Array, y: Array) -> None:
         """Exact."""

@@ -9,11 +9,19 @@ from typing import Literal, Self
 import numpy as np
 
 from opparity.ops.binary import Add, Binary, Maximum, Mul
-from opparity.ops.data import DataSet, Random
+from opparity.ops.data import ALL_SPECIAL, DataSet, Random
 from opparity.ops.draws import Draws
-from opparity.ops.operator import Example, Operator, Value
+from opparity.ops.operator import Arrays, Errors, Example, Value, filled
 from opparity.ops.rounding import is_small_integer, roundoff
-from opparity.ops.tensor import Array, Tensor, Tensors, require, require_float32, require_scope
+from opparity.ops.tensor import (
+    Array,
+    Tensor,
+    Tensors,
+    require,
+    require_float32,
+    require_scope,
+)
+from opparity.ops.traits import Arithmetic, growth, monotone
 
 FUNCTIONS: dict[str, np.ufunc] = {"prod": np.multiply, "sum": np.add, "max": np.maximum}
 
@@ -23,7 +31,7 @@ SAFE_FACTORS = 6
 
 
 @dataclass(frozen=True)
-class Eltwise(Operator):
+class Eltwise(Arithmetic):
     """The product, sum or maximum of two or more inputs of one shape, element by element.
 
     A sum may weigh each input by one of `coefficients`. As in Caffe, a product refuses them and a
@@ -31,6 +39,7 @@ class Eltwise(Operator):
     """
 
     name = "eltwise"
+    special_values = ALL_SPECIAL
 
     operation: Literal["prod", "sum", "max"] = "sum"
     coefficients: tuple[float, ...] = ()
@@ -74,6 +83,22 @@ class Eltwise(Operator):
             return None
         terms = expected if self.operation == "prod" else self.terms(values)
         return np.asarray((len(values) + 2) * roundoff() * sum(map(np.abs, terms)))
+
+    def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Arrays:
+        if self.operation == "sum":
+            return self.magnitudes(filled(values, errors), values)
+        if self.operation == "prod":
+            return growth(self.reference, values, errors)
+        return monotone(self, values, errors, outputs)
+
+    def magnitudes(self, terms: Sequence[Array], values: Sequence[Array]) -> Arrays:
+        if self.operation == "sum":
+            return np.asarray(sum(map(np.abs, self.terms(terms))))
+        return super().magnitudes(terms, values)
+
+    @property
+    def is_linear(self) -> bool:
+        return self.operation != "max"
 
     @property
     def chooses(self) -> bool:

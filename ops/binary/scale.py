@@ -7,8 +7,9 @@ from typing import Self
 
 import numpy as np
 
+from opparity.ops.data import ALL_SPECIAL, NO_INFINITY
 from opparity.ops.draws import Draws
-from opparity.ops.operator import Example, Operator, Value, shrink_tensor
+from opparity.ops.operator import Errors, Example, Operator, Value, shrink_tensor
 from opparity.ops.rounding import roundoff
 from opparity.ops.tensor import (
     Array,
@@ -21,6 +22,7 @@ from opparity.ops.tensor import (
     require_float32,
     require_scope,
 )
+from opparity.ops.traits import corners
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,8 @@ class Aligned(Operator):
     Their rank is Caffe's `num_axes`; at rank 0 they are scalars and `axis` is 0. The second input
     is a weight if `stored`, and otherwise comes from another layer.
     """
+
+    is_linear = True
 
     axis: int = 1
     stored: bool = True
@@ -76,12 +80,16 @@ class Aligned(Operator):
         op = cls(draws.choice(min(1, len(shape) - 1), *range(len(shape))), not draws.flag())
         return op, [shape, op.covered(shape, draws.choice(1, 1, 2, 0, 5))]
 
+    def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Array:
+        return corners(self.reference, values, errors, outputs[0], (0,))
+
 
 @dataclass(frozen=True)
 class Scale(Aligned):
     """y = x * scale + bias. Inputs: x, scale, and optionally a bias, which is always a weight."""
 
     name = "scale"
+    special_values = NO_INFINITY
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
         require_scope(len(inputs) in (2, 3), "takes x, a scale and optionally a bias")
@@ -131,6 +139,7 @@ class BiasAdd(Aligned):
     """y = x + bias: MindSpore's BiasAdd, and Caffe's Bias layer. Inputs: x and bias."""
 
     name = "bias_add"
+    special_values = ALL_SPECIAL
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
         require_count(inputs, 2)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -223,7 +224,7 @@ def decomposition(case: Case) -> Graph | None:
         return None  # each further step would round, and could overflow
     sketch = Sketch()
     try:
-        outputs = case.op.decomposed(*map(sketch.operand, operands_of(case)))
+        outputs: Any = case.op.decomposed(*map(sketch.operand, operands_of(case)))
     except OutOfScope:
         if all(t.dtype == "float32" and t.size for t in case.inputs):
             raise

@@ -8,16 +8,15 @@ import numpy as np
 from opparity.ops import special
 from opparity.ops.binary import Add, Mul, Sub
 from opparity.ops.case import Case
-from opparity.ops.graphs.domains import ELEMENTWISE, LOCAL, MOVES, indices_fit, outside
-from opparity.ops.graphs.inheritance import inherited
-from opparity.ops.graphs.magnitudes import is_linear, magnitudes
 from opparity.ops.graphs.step import Step, Steps
 from opparity.ops.integers import is_whole
 from opparity.ops.logic import Where
+from opparity.ops.movement import Movement
 from opparity.ops.operator import as_list
 from opparity.ops.quantised.grid import Quantised
 from opparity.ops.rounding import FLOAT32, FLUSHED, PRECISIONS, TINY, in_force, rounding_in
 from opparity.ops.tensor import Array, Tensor
+from opparity.ops.traits import Arithmetic, Local
 from opparity.ops.unary.cast import Cast
 
 Widen = Callable[[Case, Sequence[Array], Array, Array | None], Array | None]
@@ -29,7 +28,7 @@ Rerun = Callable[[Case, Sequence["Carried"], list["Carried"], Widen | None], lis
 LARGEST = 2.0**60
 """Past this, a square overflows, so an honest rewrite may too."""
 
-MASKING = (*MOVES, Add, Sub, Mul, Where, Cast)
+MASKING = (Movement, Add, Sub, Mul, Where, Cast)
 LARGEST_MASK = 3.403e38
 """An attention mask hands the lowest float32 through these steps, which square nothing."""
 
@@ -81,10 +80,10 @@ def walk(
     with np.errstate(all="ignore"):
         for step in steps:
             operands = [carried[name] for name in step.inputs]
-            if not indices_fit(step.case, [x.value for x in operands], [x.error for x in operands]):
+            if not step.case.is_safe_on([x.value for x in operands], [x.error for x in operands]):
                 # The runtime may read anything, or die.
                 return carried | {name: x for each in steps for name, x in _undefined(each).items()}
-            if all(x.defined for x in operands) or isinstance(step.case.op, LOCAL):
+            if all(x.defined for x in operands) or isinstance(step.case.op, Local):
                 is_read = goes_on or any(name in last_reader for name in step.outputs)
                 top = LARGEST_MASK if isinstance(step.case.op, MASKING) else LARGEST
                 with rounding_in(PRECISIONS[step.case.precision]):
@@ -143,7 +142,7 @@ def _take(
 ) -> list[Carried]:
     op, values = case.op, [x.value for x in operands]
     outputs = case.reference(values)
-    if case.has_empty and not isinstance(op, MOVES):
+    if case.has_empty and not isinstance(op, Movement):
         return [_checked(y, None, None, False) for y in outputs]
     if any(map(_has_special_values, operands)):
         return _of_special_values(case, operands, outputs, bounds, widen)
@@ -153,8 +152,8 @@ def _take(
         [y] = _take(case, [rest], bounds, is_read, widen, top)
         error = None if y.error is None else np.where(past, 0, y.error)
         return [replace(y, value=np.where(past, outputs[0], y.value), error=error)]
-    strays = outside(op, values, outputs[0])
-    if isinstance(op, ELEMENTWISE):
+    strays = op.outside_domain(values, outputs[0])
+    if isinstance(op, Arithmetic):
         for x in operands:
             if not x.defined:
                 # A comparison would hide a NaN.
@@ -165,21 +164,21 @@ def _take(
         return [_checked(y, None, None, strays, top) for y in outputs]
 
     # Optimisers fold and reassociate linear steps, so these may round terms that would cancel.
-    terms, sizes, is_elementwise = values, None, isinstance(op, ELEMENTWISE)
-    if is_linear(op) and case.outputs[0].is_float:
+    terms, sizes, is_elementwise = values, None, isinstance(op, Arithmetic)
+    if op.is_linear and case.outputs[0].is_float:
         terms = [x.value if x.size is None else np.copysign(x.size, x.value) for x in operands]
-        sizes = magnitudes(op, terms, values) if is_read or is_elementwise else None
+        sizes = op.magnitudes(terms, values) if is_read or is_elementwise else None
     own = case.bounds(terms, as_list(sizes) if sizes is not None and is_elementwise else outputs)
     errors: list[Array | None] = [None] * len(outputs)
     if own is not None:
         pairs = zip(own, outputs, strict=True)
-        lost = FLUSHED if is_linear(op) else TINY
+        lost = FLUSHED if op.is_linear else TINY
         errors = [e if is_whole(y) else e + lost * (y != 0) for e, y in pairs]
     if widen:
         errors = [widen(case, values, y, e) for y, e in zip(outputs, errors, strict=True)]
     if any(x.error is not None for x in operands) or getattr(op, "indices", False):
         given = list(map(_outward, operands, case.inputs))
-        moves = zip(as_list(inherited(op, values, given, outputs)), outputs, strict=False)
+        moves = zip(as_list(op.inherited(values, given, outputs)), outputs, strict=False)
         passed_on = [np.ceil(move) if is_whole(y) else move for move, y in moves]
         share = 1 if own is None else SECOND_ORDER
         if own is not None and isinstance(op, Quantised):
@@ -219,7 +218,7 @@ def _of_special_values(
         is_finite = np.isfinite(y)
         error = np.where(is_finite, np.maximum(mine, other.bound), 0) if bounds else None
         strays = np.isinf(mine) | (is_finite & np.isinf(other.bound))
-        for x in operands if isinstance(case.op, ELEMENTWISE) else ():
+        for x in operands if isinstance(case.op, Arithmetic) else ():
             strays = strays | np.isinf(x.bound)
         found.append(undefined_where(Carried(y, error), strays))
     return found

@@ -20,6 +20,7 @@ class Range(Operator):
     name = "range"
     dtypes = WIDE_NUMBERS
     has_narrow_bound = False  # rounding its limit would change the count
+    special_values = ()  # its count comes from the distance between its ends
 
     count: int
     step: float = 1.0

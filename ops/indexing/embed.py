@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from opparity.ops.adjoints import places_of, scattered
-from opparity.ops.data import DataSet, Random, class_indices
+from opparity.ops.data import ALL_SPECIAL, DataSet, Random, class_indices
 from opparity.ops.draws import Draws
 from opparity.ops.inexact import Inexact
-from opparity.ops.operator import Example, Operator, shrink_tensor
+from opparity.ops.operator import Arrays, Errors, Example, Operator, shrink_tensor
 from opparity.ops.rounding import roundoff
 from opparity.ops.tensor import (
     Array,
@@ -20,6 +20,7 @@ from opparity.ops.tensor import (
     require_indices,
     require_scope,
 )
+from opparity.ops.traits import monotone
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class Embed(Operator):
     """
 
     name = "embed"
+    special_values = ALL_SPECIAL
+    is_linear = True
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
         require_scope(len(inputs) in (2, 3), "takes indices, a table and optionally a bias")
@@ -47,6 +50,9 @@ class Embed(Operator):
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array | None:
         """2 u |y|, which is one unit in the last place of the sum with the bias; exact without."""
         return 2 * roundoff() * np.abs(expected[0]) if len(values) == 3 else None
+
+    def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Arrays:
+        return monotone(self, values, [None, *errors[1:]], outputs)
 
     def backward(self, dy: Inexact, y: Inexact, *inputs: Inexact) -> list[Inexact | None]:
         indices, table, *bias = inputs

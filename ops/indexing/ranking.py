@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from opparity.ops.adjoints import places_of, scattered
+from opparity.ops.data import ALL_SPECIAL
 from opparity.ops.draws import Draws
 from opparity.ops.inexact import Inexact
 from opparity.ops.one_hot import OneHot
@@ -36,6 +37,8 @@ class Ranking(Operator):
     """Ranks the values of x along `axis`. Indices are int64."""
 
     dtypes = NUMBERS
+    special_values = ALL_SPECIAL
+    compares_only = True
 
     axis: int
 
@@ -115,6 +118,10 @@ class TopK(Ranking):
         moved = filled(values, errors)[0].max(self.axis, keepdims=True)
         return [moved, np.where(self.in_doubt(values, errors, self.largest, self.k), np.inf, 0)]
 
+    @property
+    def mask_value(self) -> float:
+        return -np.inf if self.largest else np.inf
+
     def shrink(self, inputs: Tensors) -> Example:
         return self, inputs
 
@@ -156,6 +163,10 @@ class ArgMax(Ranking):
         in_doubt = self.in_doubt(values, errors, not self.smallest, 1)
         return np.where(in_doubt, np.inf, 0).reshape(outputs[0].shape)
 
+    @property
+    def mask_value(self) -> float:
+        return np.inf if self.smallest else -np.inf
+
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
         yield cls(1), [(3, 37)]
@@ -174,6 +185,8 @@ class Hardmax(Ranking):
 
     name = "hardmax"
     dtypes = ("float32",)
+    mask_value = -np.inf
+    jumps = True
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
         return [self.check(inputs)]

@@ -9,7 +9,7 @@ from typing import Literal, get_args
 import numpy as np
 
 from opparity.ops.adjoints import gathered, joined, places_of, products_of_others, shares_of_largest
-from opparity.ops.data import DataSet, Random, activation
+from opparity.ops.data import ALL_SPECIAL, DataSet, Random, activation
 from opparity.ops.draws import Draws
 from opparity.ops.indexing.gather import GatherElements, Gathering, GatherND, flat_places, longs
 from opparity.ops.inexact import Inexact
@@ -43,6 +43,8 @@ class Scattering(Operator):
 
     Inputs: x, indices and updates. A `reduction` combines an element of x with all its updates.
     """
+
+    special_values = ALL_SPECIAL
 
     reduction: Combination = "none"
     from_end: bool = False

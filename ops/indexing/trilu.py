@@ -16,6 +16,7 @@ class Trilu(Movement):
     """y[..., i, j] = x[..., i, j] where j - i >= `diagonal`, else 0; unless `upper`, where <=."""
 
     name = "trilu"
+    keeps_sign_of_zero = False
 
     upper: bool = True
     diagonal: int = 0

@@ -1,13 +1,13 @@
 """Distances and similarities of vectors."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from opparity.ops.binary import Maximum, magnitude
 from opparity.ops.concat import Concat
-from opparity.ops.data import DataSet, Random
+from opparity.ops.data import NO_INFINITY, DataSet, Random
 from opparity.ops.draws import Draws
 from opparity.ops.formula import Formula
 from opparity.ops.inexact import Inexact
@@ -17,6 +17,7 @@ from opparity.ops.rounding import TINY
 from opparity.ops.slicing import Slice
 from opparity.ops.tensor import (
     Array,
+    Shape,
     Tensor,
     Tensors,
     require_axis,
@@ -50,6 +51,7 @@ class PairwiseDistance(Formula):
     """The p-norm of a - b + epsilon along the last axis."""
 
     name = "pairwise_distance"
+    special_values = NO_INFINITY
 
     p: float = 2.0
     epsilon: float = 1e-6
@@ -79,6 +81,7 @@ class Pdist(Formula):
     """The p-norm of x[i] - x[j] for all rows i < j of a matrix, with j running fastest."""
 
     name = "pdist"
+    special_values = NO_INFINITY
 
     p: float = 2.0
 
@@ -93,6 +96,9 @@ class Pdist(Formula):
         (x,) = inputs
         first, second = np.triu_indices(x.shape[0], 1)
         return norm(x[first] - x[second], self.p)
+
+    def terms_and_loops(self, shapes: Sequence[Shape], outputs: int) -> tuple[int, int]:
+        return outputs * shapes[0][1], 0
 
     def decomposed(self, *inputs: Value) -> Value:
         (x,), rows = inputs, inputs[0].shape[0]
@@ -122,6 +128,7 @@ class CosineSimilarity(Formula):
     """
 
     name = "cosine_similarity"
+    special_values = NO_INFINITY
 
     axis: int = 1
     epsilon: float = 1e-8

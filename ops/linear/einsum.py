@@ -10,14 +10,20 @@ from typing import Self
 
 import numpy as np
 
+from opparity.ops.data import NO_INFINITY
 from opparity.ops.draws import Draws
 from opparity.ops.linear.matmul import Matmul
-from opparity.ops.operator import Errors, Example, Operator, Value, filled
+from opparity.ops.operator import Errors, Example, Operator, Value
 from opparity.ops.reductions.reduce import ReduceSum
 from opparity.ops.reshaping import Permute, Reshape
 from opparity.ops.rounding import sum_error
 from opparity.ops.slicing import Slice
 from opparity.ops.tensor import FLOATS, Array, Tensor, Tensors, require_alike, require_scope
+from opparity.ops.traits import growth
+from opparity.ops.workload import (
+    PRODUCTS_PER_STEP,
+    Workload,
+)
 
 TERM = r"[a-zA-Z]*(?:\.\.\.[a-zA-Z]*)?"
 EQUATION = re.compile(rf"{TERM}(?:,{TERM})*(?:->{TERM})?")
@@ -34,6 +40,7 @@ class Einsum(Operator):
 
     name = "einsum"
     dtypes = FLOATS
+    special_values = NO_INFINITY
 
     equation: str
 
@@ -80,9 +87,10 @@ class Einsum(Operator):
         return sum_error(terms + len(values)) * self.reference(*map(np.abs, values))
 
     def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Array:
-        sizes = [np.abs(value) for value in values]
-        grown = self.reference(*map(np.add, sizes, filled(values, errors)))
-        return np.asarray(np.abs(grown - self.reference(*sizes)))
+        return np.abs(growth(self.reference, values, errors))
+
+    def workload(self, inputs: Tensors, outputs: Tensors) -> Workload:
+        return Workload(math.prod(self.extents(inputs).values()) // PRODUCTS_PER_STEP)
 
     @property
     def exact_on_integers(self) -> bool:

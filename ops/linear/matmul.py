@@ -6,10 +6,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from opparity.ops.data import ALL_SPECIAL
 from opparity.ops.draws import Draws
 from opparity.ops.inexact import Inexact
 from opparity.ops.integers import exact_except, is_whole, overflows
-from opparity.ops.operator import Example, Operator, at_most_an_empty_batch, shrink_extent
+from opparity.ops.operator import (
+    Example,
+    at_most_an_empty_batch,
+    shrink_extent,
+)
 from opparity.ops.rounding import likeness, long_sum_error
 from opparity.ops.tensor import (
     NUMBERS,
@@ -24,6 +29,11 @@ from opparity.ops.tensor import (
     require_scope,
     typed,
 )
+from opparity.ops.traits import SumOfProducts
+from opparity.ops.workload import (
+    PRODUCTS_PER_STEP,
+    Workload,
+)
 
 
 def shrink_features(shape: Shape, axis: int) -> Shape:
@@ -32,8 +42,10 @@ def shrink_features(shape: Shape, axis: int) -> Shape:
     return tuple(shape[index] if index == axis else n for index, n in enumerate(smaller))
 
 
-class Product(Operator):
+class Product(SumOfProducts):
     """Each output is one sum of products."""
+
+    special_values = ALL_SPECIAL
 
     def sum_bound(self, values: Sequence[Array], y: Array, a: Array, b: Array) -> Array | None:
         """As for `conv`. The rows of a and the columns of b are the factors."""
@@ -44,10 +56,6 @@ class Product(Operator):
         terms = a.shape[-1]
         alike = np.maximum(likeness(a, (a.ndim - 1,), terms), likeness(b, (b.ndim - 2,), terms))
         return long_sum_error(terms, y, size, alike.reshape(y.shape), more=2)
-
-    @property
-    def exact_on_integers(self) -> bool:
-        return True
 
 
 @dataclass(frozen=True)
@@ -93,6 +101,9 @@ class InnerProduct(Product):
         x, weight, *_ = values
         columns = weight if self.transpose else weight.T
         return self.sum_bound(values, expected[0], x.reshape(-1, len(columns)), columns)
+
+    def workload(self, inputs: Tensors, outputs: Tensors) -> Workload:
+        return Workload(outputs[0].size * inputs[1].shape[not self.transpose] // PRODUCTS_PER_STEP)
 
     def backward(self, dy: Inexact, y: Inexact, *inputs: Inexact) -> list[Inexact]:
         x, weight, *bias = inputs
@@ -182,6 +193,10 @@ class Matmul(Product):
         a = a.swapaxes(-1, -2) if self.transpose_a else a
         b = b.swapaxes(-1, -2) if self.transpose_b else b
         return self.sum_bound(values, expected[0], a, b if b.ndim > 1 else b[:, None])
+
+    def workload(self, inputs: Tensors, outputs: Tensors) -> Workload:
+        terms = inputs[0].shape[-1 - self.transpose_a]
+        return Workload(outputs[0].size * terms // PRODUCTS_PER_STEP)
 
     def backward(self, dy: Inexact, y: Inexact, *inputs: Inexact) -> list[Inexact]:
         def turned(x: Inexact, is_turned: bool = True) -> Inexact:

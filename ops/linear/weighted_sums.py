@@ -1,13 +1,14 @@
 """Rarer layers with weights: a bilinear form, bags of embeddings, and time-major convolution."""
 
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
 from opparity.ops.conv import Conv
-from opparity.ops.data import DataSet, Random
+from opparity.ops.data import ALL_SPECIAL, NO_INFINITY, DataSet, Random
 from opparity.ops.draws import Draws
 from opparity.ops.formula import Formula
 from opparity.ops.indexing.embed import Embed
@@ -18,11 +19,15 @@ from opparity.ops.reductions.reduce import ReduceMax, ReduceMean, ReduceSum
 from opparity.ops.reshaping import Permute
 from opparity.ops.tensor import (
     Array,
+    Shape,
     Tensor,
     Tensors,
     require_count,
     require_float32,
     require_scope,
+)
+from opparity.ops.workload import (
+    LOOP_STEPS,
 )
 
 
@@ -34,6 +39,7 @@ class Bilinear(Formula):
     """
 
     name = "bilinear"
+    special_values = NO_INFINITY
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
         ranks = [tensor.rank for tensor in inputs]
@@ -48,6 +54,9 @@ class Bilinear(Formula):
         a, b, weight, *bias = inputs
         pairs = (a[:, :, None] * b[:, None]).reshape(a.shape[0], -1)
         return pairs.affine(weight.reshape(weight.shape[0], -1).transpose(), *bias)
+
+    def terms_and_loops(self, shapes: Sequence[Shape], outputs: int) -> tuple[int, int]:
+        return math.prod(shapes[0]) * shapes[1][1], 0
 
     def decomposed(self, *inputs: Value) -> Value:
         a, b, weight, *bias = inputs
@@ -85,6 +94,7 @@ class EmbeddingBag(Formula):
     """
 
     name = "embedding_bag"
+    special_values = ALL_SPECIAL
 
     mode: Literal["sum", "mean", "max"] = "mean"
 
@@ -98,6 +108,9 @@ class EmbeddingBag(Formula):
         if self.mode == "max":
             return rows.moved(lambda x: x.max(1))
         return rows.sum(1) if self.mode == "sum" else rows.mean(1)
+
+    def terms_and_loops(self, shapes: Sequence[Shape], outputs: int) -> tuple[int, int]:
+        return math.prod(shapes[0]) * shapes[-1][1], 0
 
     @property
     def chooses(self) -> bool:
@@ -140,6 +153,7 @@ class ConvTbc(Formula):
     """
 
     name = "conv_tbc"
+    special_values = NO_INFINITY
 
     pad: int = 0
 
@@ -157,6 +171,9 @@ class ConvTbc(Formula):
         taps, _, units = weight.shape
         windows = stacked([x[k : k + x.shape[0] - taps + 1] for k in range(taps)], 2)
         return windows.reshape(*windows.shape[:2], -1).affine(weight.reshape(-1, units), bias)
+
+    def terms_and_loops(self, shapes: Sequence[Shape], outputs: int) -> tuple[int, int]:
+        return 0, shapes[1][0] * (1 + outputs // LOOP_STEPS)
 
     def decomposed(self, *inputs: Value) -> Value:
         x, weight, bias = inputs

@@ -8,11 +8,11 @@ from typing import ClassVar, Literal, get_args
 import numpy as np
 
 from opparity.ops.binary import Add, broadcast, traps
-from opparity.ops.data import EXTREME, DataSet, Random, sprinkle
+from opparity.ops.data import ALL_SPECIAL, EXTREME, DataSet, Random, sprinkle
 from opparity.ops.draws import Draws
 from opparity.ops.inexact import Inexact
 from opparity.ops.integers import exact_except
-from opparity.ops.operator import Errors, Example, Operator, filled
+from opparity.ops.operator import Errors, Example, filled
 from opparity.ops.rounding import function_error, roundoff
 from opparity.ops.tensor import (
     FLOATS,
@@ -29,6 +29,7 @@ from opparity.ops.tensor import (
     require_scope,
     typed,
 )
+from opparity.ops.traits import Elementwise
 from opparity.ops.unary import around
 
 Relation = Literal["equal", "not_equal", "less", "less_equal", "greater", "greater_equal"]
@@ -45,8 +46,8 @@ def draw_shapes(draws: Draws, count: int) -> list[Shape]:
 
 
 @dataclass(frozen=True)
-class Pointwise(Operator):
-    """Each output depends on one element of each input. The inputs broadcast as in NumPy."""
+class Logical(Elementwise):
+    """Comparisons and operations on bits or remainders. The inputs broadcast as in NumPy."""
 
     count: ClassVar[int] = 2
     dtypes = (*NUMBERS, "float16", "bool")
@@ -75,11 +76,12 @@ class Pointwise(Operator):
 
 
 @dataclass(frozen=True)
-class Compare(Pointwise):
+class Compare(Logical):
     """y = whether a stands in the `relation` to b, as a bool. Nothing is equal to NaN."""
 
     name = "compare"
     gives = "bool"
+    special_values = ALL_SPECIAL
 
     relation: Relation
 
@@ -117,11 +119,12 @@ class Compare(Pointwise):
 
 
 @dataclass(frozen=True)
-class Bitwise(Pointwise):
+class Bitwise(Logical):
     """y = a and b, a or b, or a xor b: of bools, or of each bit of integers."""
 
     name = "bitwise"
     dtypes = (*INTEGERS, "bool")
+    special_values = ()  # it takes only integers
 
     operation: Literal["and", "or", "xor"]
 
@@ -142,12 +145,13 @@ class Bitwise(Pointwise):
 
 
 @dataclass(frozen=True)
-class Invert(Pointwise):
+class Invert(Logical):
     """y = not x: of a bool, or of each bit of an integer."""
 
     name = "invert"
     count = 1
     dtypes = Bitwise.dtypes
+    special_values = ()  # it takes only integers
 
     def reference(self, *values: Array) -> Array:
         return np.asarray(~values[0])
@@ -162,11 +166,12 @@ class Invert(Pointwise):
 
 
 @dataclass(frozen=True)
-class BitShift(Pointwise):
+class BitShift(Logical):
     """y = a shifted by b bits, fewer than it has. Those that leave are lost; a sign is extended."""
 
     name = "bit_shift"
     dtypes = INTEGERS
+    special_values = ()  # it takes only integers
 
     direction: Literal["left", "right"]
 
@@ -191,11 +196,14 @@ class BitShift(Pointwise):
 
 
 @dataclass(frozen=True)
-class Mod(Pointwise):
+class Mod(Logical):
     """y = a - b floor(a / b), which has b's sign; with `truncated`, C's fmod, which has a's."""
 
     name = "mod"
     dtypes = (*FLOATS, *INTEGERS)
+    special_values = ALL_SPECIAL
+    jumps = True
+    has_domain = True
 
     truncated: bool = False
 
@@ -230,6 +238,9 @@ class Mod(Pointwise):
             return np.where(of_a + of_b > 0, np.inf, 0)
         return np.asarray(reach + self._jump(outputs[0], b, reach))
 
+    def may_trap(self, values: Sequence[Array], errors: Errors) -> bool:
+        return errors[1] is not None or bool(traps(*values).any())
+
     @property
     def exact_on_integers(self) -> bool:
         return True
@@ -252,13 +263,14 @@ class Mod(Pointwise):
 
 
 @dataclass(frozen=True)
-class Classify(Pointwise):
+class Classify(Logical):
     """y = whether x is a `kind` of value: NaN, an infinity, or the infinity of one sign."""
 
     name = "classify"
     count = 1
     dtypes = ("float16", *FLOATS)
     gives = "bool"
+    special_values = ALL_SPECIAL
 
     kind: Literal["nan", "inf", "posinf", "neginf"]
 
@@ -284,10 +296,12 @@ class Classify(Pointwise):
 
 
 @dataclass(frozen=True)
-class Where(Pointwise):
+class Where(Logical):
     """y = a where the condition holds, else b. Inputs: the condition, of bools, then a and b."""
 
     name = "where"
+    special_values = ALL_SPECIAL
+    keeps_sign_of_zero = True
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
         require_count(inputs, 3)

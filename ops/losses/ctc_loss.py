@@ -1,12 +1,12 @@
 """The loss of connectionist temporal classification."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from opparity.ops.data import DataSet, Random, activation
+from opparity.ops.data import MASK_VALUES, DataSet, Random, activation
 from opparity.ops.draws import Draws
 from opparity.ops.inexact import Inexact, stacked
 from opparity.ops.losses.pointwise import reductions
@@ -35,6 +35,8 @@ class CtcLoss(SampleLoss):
     """
 
     name = "ctc_loss"
+    special_values = MASK_VALUES
+    may_skip_zero_factors = True
 
     frames: Shape
     lengths: Shape
@@ -112,6 +114,12 @@ class CtcLoss(SampleLoss):
         lengths = draws.several(draws.integer(1, 3), lambda: draws.integer(1, 4))
         frames = tuple(2 * length - 1 + draws.integer(0, 4) for length in lengths)
         return cls(reductions(draws), frames, lengths).example(1 + draws.channels())
+
+    def read_together(self, rank: int) -> Shape:
+        return 0, 2
+
+    def terms_and_loops(self, shapes: Sequence[Shape], outputs: int) -> tuple[int, int]:
+        return shapes[0][0] * 2 * shapes[-1][1], shapes[0][0] * shapes[0][1]
 
 
 def with_blanks(labels: Array) -> Array:

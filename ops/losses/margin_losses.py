@@ -1,6 +1,6 @@
 """Losses that vanish once a margin is kept."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,6 +28,9 @@ from opparity.ops.tensor import (
 )
 from opparity.ops.unary.piecewise import ReLU
 from opparity.ops.unary.power import Power
+from opparity.ops.workload import (
+    LOOP_STEPS,
+)
 
 COSINE_GUARD = 1e-12
 """PyTorch adds it to each squared norm, and other runtimes do not."""
@@ -62,6 +65,7 @@ class MarginRankingLoss(MarginLoss):
     """Each element's loss is max(0, margin - t (a - b)). Inputs: a, b, and t of 1 or -1."""
 
     name = "margin_ranking_loss"
+    special_in_first_only = True
 
     def samples(self, inputs: Tensors) -> Shape:
         require_alike(inputs, 3)
@@ -304,3 +308,7 @@ class MultilabelMarginLoss(SampleLoss):
 
     def example(self, *shape: int) -> Example:
         return self, [shape, Tensor(shape, "int64")]
+
+    def terms_and_loops(self, shapes: Sequence[Shape], outputs: int) -> tuple[int, int]:
+        pairs = shapes[0][1] ** 2
+        return pairs, shapes[0][0] * (1 + pairs // LOOP_STEPS)

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from opparity.ops.binary.scale import affine
-from opparity.ops.data import DataSet, Random, activation, class_indices
+from opparity.ops.data import ALL_SPECIAL, DataSet, Random, activation, class_indices
 from opparity.ops.draws import Draws
 from opparity.ops.losses.pointwise import Reduction, positive_weights, reductions, total
 from opparity.ops.one_hot import OneHot
-from opparity.ops.operator import Example, Operator, Value, shrink_tensor
+from opparity.ops.operator import Arrays, Errors, Example, Operator, Value, filled, shrink_tensor
 from opparity.ops.reductions.reduce import ReduceSum
 from opparity.ops.rounding import roundoff, sum_error
 from opparity.ops.tensor import (
@@ -35,6 +35,9 @@ class NllLoss(Operator):
     """
 
     name = "nll_loss"
+    special_values = ALL_SPECIAL
+    special_in_first_only = True
+    may_skip_zero_factors = True
 
     reduction: Reduction
     ignore_index: int | None = None
@@ -68,6 +71,14 @@ class NllLoss(Operator):
         x, labels, *weight = values
         share = 2 * roundoff() + (0 if self.reduction == "none" else 2 * sum_error(labels.size))
         return share * self.reference(-np.abs(x), labels, *weight)
+
+    def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Arrays:
+        if any(e is not None for e in errors[2:]):
+            return super().inherited(values, errors, outputs)
+        return np.asarray(np.abs(self.reference(filled(values, errors)[0], *values[1:])))
+
+    def outside_domain(self, values: Sequence[Array], y: Array) -> Array | bool:
+        return any((weight <= 0).any() for weight in values[2:])
 
     def auxiliary(self, inputs: Tensors) -> Iterable[int]:
         return range(2, len(inputs))

@@ -7,9 +7,9 @@ from typing import Literal
 
 import numpy as np
 
-from opparity.ops.data import DataSet, Random, activation
+from opparity.ops.data import NO_INFINITY, DataSet, Random, activation
 from opparity.ops.draws import Draws
-from opparity.ops.operator import Example, Operator, Value
+from opparity.ops.operator import Errors, Example, Operator, Value
 from opparity.ops.reductions.reduce import ReduceSum
 from opparity.ops.rounding import sum_error
 from opparity.ops.tensor import (
@@ -22,6 +22,7 @@ from opparity.ops.tensor import (
     require_float32,
     require_scope,
 )
+from opparity.ops.traits import corners
 
 Reduction = Literal["none", "sum", "mean"]
 
@@ -33,6 +34,8 @@ class PointwiseLoss(Operator):
     `reduction` keeps each element's loss ("none"), or gives a scalar: their "sum", their "mean",
     or the sum over the extent of axis 0 ("batchmean", where a loss offers it).
     """
+
+    special_values = NO_INFINITY
 
     reduction: Literal["none", "sum", "mean", "batchmean"]
 
@@ -81,6 +84,9 @@ class PointwiseLoss(Operator):
         if self.reduction != "none":
             errors = errors + sum_error(errors.size + 2) * np.abs(self.losses(*values))
         return self.reduce(errors)
+
+    def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Array:
+        return self.reduce(corners(self.losses, values, errors, self.losses(*values)))
 
     def auxiliary(self, inputs: Tensors) -> Iterable[int]:
         return range(1, len(inputs))

@@ -1,6 +1,6 @@
 """Losses that compare probabilities element by element."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -42,6 +42,9 @@ class KlDiv(PointwiseLoss):
     """
 
     name = "kl_div"
+    special_in_first_only = True
+    may_skip_zero_factors = True
+    has_domain = True
 
     log_target: bool = False
 
@@ -64,6 +67,9 @@ class KlDiv(PointwiseLoss):
         t, log_t = self.target_and_log(target)
         share = function_error() + (3 + 2 * self.log_target * np.abs(log_t)) * roundoff()
         return np.asarray(share * t * (np.abs(log_t) + np.abs(x)))
+
+    def outside_domain(self, values: Sequence[Array], y: Array) -> Array | bool:
+        return not self.log_target and bool((values[1] < 0).any())
 
     def backward(self, dy: Inexact, y: Inexact, *inputs: Inexact) -> list[Inexact]:
         x, target = inputs
@@ -104,6 +110,9 @@ class KlDiv(PointwiseLoss):
 class BinaryLoss(PointwiseLoss):
     """A loss against targets in [0, 1]. If `weighted`, the third input multiplies each loss."""
 
+    special_in_first_only = True
+    has_domain = True
+
     reduction: Reduction
     weighted: bool = False
 
@@ -125,6 +134,11 @@ class BinaryLoss(PointwiseLoss):
             *(positive_weights(dataset, weight, rng) for weight in weights),
         ]
 
+    def outside_domain(self, values: Sequence[Array], y: Array) -> Array | bool:
+        x, margin = values[0], MARGIN if isinstance(self, BinaryCrossEntropy) else -np.inf
+        fits = x.min() >= margin and x.max() <= 1 - margin and values[1].max() <= 1
+        return not fits or any((value < 0).any() for value in values[1:])
+
 
 @dataclass(frozen=True)
 class BinaryCrossEntropy(BinaryLoss):
@@ -135,6 +149,7 @@ class BinaryCrossEntropy(BinaryLoss):
     """
 
     name = "binary_cross_entropy"
+    special_values = ()  # it takes only probabilities, and PyTorch refuses a NaN
 
     def losses(self, *values: Array) -> Array:
         x, t, *rest = values

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from opparity.ops.binary import Maximum
-from opparity.ops.data import DataSet, Random, activation
+from opparity.ops.data import NO_INFINITY, DataSet, Random, activation
 from opparity.ops.draws import Draws
 from opparity.ops.formula import Formula
 from opparity.ops.inexact import Inexact
@@ -29,6 +29,8 @@ LARGEST_EXPONENT = 30
 @dataclass(frozen=True)
 class SampleLoss(Formula):
     """`reduction` keeps each sample's loss ("none"), or gives their "sum" or their "mean"."""
+
+    special_values = NO_INFINITY
 
     reduction: Reduction
 
@@ -78,6 +80,7 @@ class SoftMarginLoss(SampleLoss):
     """Each element's loss is log(1 + exp(-t x)), for a target t of 1 or -1."""
 
     name = "soft_margin_loss"
+    special_in_first_only = True
 
     def samples(self, inputs: Tensors) -> Shape:
         require_alike(inputs, 2)
@@ -101,6 +104,7 @@ class MultilabelSoftMarginLoss(SampleLoss):
     """Each row's loss is the mean of -t log sigmoid(x) - (1 - t) log sigmoid(-x)."""
 
     name = "multilabel_soft_margin_loss"
+    special_in_first_only = True
 
     def samples(self, inputs: Tensors) -> Shape:
         require_alike(inputs, 2)
@@ -127,6 +131,7 @@ class PoissonNllLoss(SampleLoss):
     """
 
     name = "poisson_nll_loss"
+    special_in_first_only = True
 
     full: bool = False
 

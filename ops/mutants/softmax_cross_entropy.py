@@ -6,8 +6,8 @@ import numpy as np
 
 from opparity.ops.mutants import honest, mutant
 from opparity.ops.mutants.arithmetic import bfloat16, lane_sum, running_sum
+from opparity.ops.reductions.softmax import neg_log_softmax
 from opparity.ops.softmax_cross_entropy import SoftmaxCrossEntropy as Loss
-from opparity.ops.softmax_cross_entropy import surprise
 from opparity.ops.tensor import Array
 
 
@@ -53,12 +53,12 @@ def one_maximum_for_the_batch(op: Loss, logits: Array, labels: Array) -> Array:
 
 @mutant(Loss)
 def probability_clamped(op: Loss, logits: Array, labels: Array) -> Array:
-    return finish(op, np.minimum(surprise(logits), 87.3365), labels)
+    return finish(op, np.minimum(neg_log_softmax(logits), 87.3365), labels)
 
 
 @mutant(Loss)
 def epsilon_inside_the_log(op: Loss, logits: Array, labels: Array) -> Array:
-    return finish(op, -np.log(np.exp(-surprise(logits)) + 1e-8), labels)
+    return finish(op, -np.log(np.exp(-neg_log_softmax(logits)) + 1e-8), labels)
 
 
 @mutant(Loss)
@@ -86,7 +86,7 @@ def empty_mean_divides_by_zero(op: Loss, logits: Array, labels: Array) -> Array:
 
 @mutant(Loss)
 def softmax_over_the_last_axis(op: Loss, logits: Array, labels: Array) -> Array:
-    return finish(op, surprise(logits.swapaxes(1, -1)).swapaxes(1, -1), labels)
+    return finish(op, neg_log_softmax(logits.swapaxes(1, -1)).swapaxes(1, -1), labels)
 
 
 @mutant(Loss)

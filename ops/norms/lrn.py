@@ -10,9 +10,9 @@ from typing import Literal, Self
 import numpy as np
 
 from opparity.ops.binary import Pow
-from opparity.ops.data import DataSet, Random
+from opparity.ops.data import NO_INFINITY, DataSet, Random
 from opparity.ops.draws import Draws
-from opparity.ops.operator import Example, Operator, Value
+from opparity.ops.operator import Errors, Example, Operator, Value, filled
 from opparity.ops.rounding import function_error, roundoff, sum_error
 from opparity.ops.spatial.pool import AvgPool
 from opparity.ops.tensor import (
@@ -23,7 +23,11 @@ from opparity.ops.tensor import (
     require_float32,
     require_scope,
 )
+from opparity.ops.traits import scaled
 from opparity.ops.windows import Window
+from opparity.ops.workload import (
+    Workload,
+)
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,7 @@ class Lrn(Operator):
     """
 
     name = "lrn"
+    special_values = NO_INFINITY
 
     size: int
     alpha: float = 1.0
@@ -91,6 +96,12 @@ class Lrn(Operator):
         return np.asarray(
             np.abs(y) * (abs(self.beta) * of_base + function_error() + 2 * roundoff())
         )
+
+    def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Array:
+        return scaled(values[0], filled(values, errors)[0], lambda x: self.base(x) ** -self.beta)
+
+    def workload(self, inputs: Tensors, outputs: Tensors) -> Workload:
+        return self.window(inputs[0].rank).workload(inputs[0], outputs)
 
     def decomposed(self, *inputs: Value) -> Value:
         (x,) = inputs

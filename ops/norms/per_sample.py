@@ -10,7 +10,7 @@ import numpy as np
 
 from opparity.ops.binary import Maximum, magnitude
 from opparity.ops.binary.scale import affine
-from opparity.ops.data import DataSet, Random, normal
+from opparity.ops.data import NO_INFINITY, DataSet, Random, normal
 from opparity.ops.draws import Draws
 from opparity.ops.linear.matmul import shrink_features
 from opparity.ops.norms.standardise import (
@@ -19,8 +19,9 @@ from opparity.ops.norms.standardise import (
     moments,
     standardise,
     standardised,
+    standardised_change,
 )
-from opparity.ops.operator import Example, Operator, Value
+from opparity.ops.operator import Errors, Example, Operator, Value, filled
 from opparity.ops.reductions.reduce import OverAxes, ReduceSum, draw_axes, norm_error
 from opparity.ops.rounding import TINY, roundoff
 from opparity.ops.tensor import (
@@ -34,6 +35,7 @@ from opparity.ops.tensor import (
     require_float32,
     require_scope,
 )
+from opparity.ops.traits import scaled
 from opparity.ops.unary.power import Power
 
 FRESH = {"scale": 1.0, "bias": 0.0}
@@ -47,6 +49,8 @@ class SampleNorm(Operator):
 
     Inputs: x, then scale and bias where those attributes are set. The variance is the biased one.
     """
+
+    special_values = NO_INFINITY
 
     epsilon: float = 1e-5
     scale: bool = True
@@ -96,6 +100,14 @@ class SampleNorm(Operator):
         """The standardising bound, with the statistics' own error."""
         x, scale, bias = self.operands(values)
         return measured_bound(x, GROUP, self.epsilon, scale, bias).reshape(values[0].shape)
+
+    def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Array:
+        x, scale, _ = self.operands(values)
+        e, of_scale, of_bias = self.operands(filled(values, errors))
+        moved = standardised_change(
+            x, e, GROUP, self.epsilon, scale, of_scale * self.scale, of_bias
+        )
+        return moved.reshape(outputs[0].shape)
 
     def decomposed(self, *inputs: Value) -> Value:
         x, *given = inputs
@@ -231,6 +243,7 @@ class Normalize(OverAxes):
     """
 
     name = "normalize"
+    special_values = NO_INFINITY
 
     p: float = 2.0
     epsilon: float = 1e-12
@@ -255,6 +268,9 @@ class Normalize(OverAxes):
         divisor = self.divisor(values[0])
         share = norm_error(divisor, self.p, self.terms(values[0].shape)) / divisor + 2 * roundoff()
         return np.asarray(share * np.abs(expected[0]))
+
+    def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Array:
+        return scaled(values[0], filled(values, errors)[0], lambda x: 1 / self.divisor(x))
 
     def decomposed(self, *inputs: Value) -> Value:
         (x,) = inputs

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from opparity.ops.binary import Pow
-from opparity.ops.data import DataSet, Random, normal
+from opparity.ops.data import NO_INFINITY, DataSet, Random, normal
 from opparity.ops.draws import Draws
 from opparity.ops.linear.matmul import shrink_features
 from opparity.ops.operator import Errors, Example, Operator, Value, filled
@@ -32,6 +32,7 @@ class RmsNorm(Operator):
     """
 
     name = "rms_norm"
+    special_values = NO_INFINITY
 
     axis: int
     epsilon: float = 1e-5

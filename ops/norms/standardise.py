@@ -67,3 +67,18 @@ def standardised(x: Value, axes: Shape, epsilon: float) -> Value:
     mean = ReduceMean(axes, keepdims=True)
     centred = x - x.then(mean)
     return centred * ((centred * centred).then(mean) + epsilon).then(Pow(-0.5))
+
+
+def standardised_change(
+    x: Array, e: Array, axes: Shape, epsilon: float, scale: Array, of_scale: Array, of_bias: Array
+) -> Array:
+    """The mean moves by at most the errors' mean, and the deviation by their root mean square."""
+    centred = np.abs(x - x.mean(axes, keepdims=True))
+    deviation, drift = x.std(axes, keepdims=True), np.sqrt(np.square(e).mean(axes, keepdims=True))
+    own, highest, lowest = (
+        1 / np.sqrt(np.maximum(deviation + change, 0) ** 2 + epsilon)
+        for change in (0, -drift, drift)
+    )
+    moved = centred * np.maximum(highest - own, own - lowest)
+    moved += (e + e.mean(axes, keepdims=True)) * highest
+    return np.asarray(moved * np.abs(scale) + (centred * own + moved) * of_scale + of_bias)

@@ -2,17 +2,18 @@
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from opparity.ops.adjoints import fitted, joined, places_of, scattered
 from opparity.ops.case import Case
-from opparity.ops.graphs.domains import MOVES
 from opparity.ops.graphs.graph import Graph
 from opparity.ops.graphs.sketch import Sketch, operands_of
 from opparity.ops.graphs.walk import LARGEST, Carried, Widen, precise, walk
 from opparity.ops.inexact import Inexact
 from opparity.ops.logic import Where
+from opparity.ops.movement import Movement
 from opparity.ops.operator import Operator
 from opparity.ops.tensor import Array, Tensor
 
@@ -61,7 +62,7 @@ def through_step(
     gradients: Sequence[Inexact | None] | None
     if all(np.isinf(dy.error).all() for dy in arriving if dy):
         gradients = [Inexact.of(np.nan, np.inf)] * len(inputs)
-    elif isinstance(case.op, (*MOVES, Where)):
+    elif isinstance(case.op, (Movement, Where)):
         gradients = _moved_back(case, inputs, arriving)
     else:
         gradients = case.op.backward(arriving[0], outputs[0], *inputs) if arriving[0] else None
@@ -79,7 +80,7 @@ def through_step(
 @functools.lru_cache(maxsize=256)
 def _parts(op: Operator, inputs: tuple[Tensor, ...]) -> Graph:
     sketch = Sketch()
-    outputs = op.differentiable(*map(sketch.operand, operands_of(Case(op, inputs, ()))))
+    outputs: Any = op.differentiable(*map(sketch.operand, operands_of(Case(op, inputs, ()))))
     if outputs is None:
         raise NotImplementedError(f"{op.name} has neither `backward` nor a decomposition")
     return sketch.graph(*(outputs if isinstance(outputs, Sequence) else [outputs]))

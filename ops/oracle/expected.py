@@ -79,7 +79,7 @@ def expect(case: Case, values: Sequence[Array], dataset: DataSet = "normal") -> 
             bounds = past_exact_integers(case, precise, outputs)
         else:
             bounds = None if exact else case.bounds(precise, outputs)
-    signed = dataset == "special" and case.op.name in special.KEEP_THE_SIGN_OF_ZERO.split()
+    signed = dataset == "special" and case.op.keeps_sign_of_zero
     if bounds is None:
         return [Expected(output, None, signed) for output in outputs]
     return [

@@ -8,7 +8,6 @@ import numpy as np
 
 from opparity.ops.case import Case
 from opparity.ops.data import SMALL
-from opparity.ops.graphs.domains import PRODUCTS
 from opparity.ops.graphs.graph import Graph
 from opparity.ops.graphs.sketch import as_graph
 from opparity.ops.graphs.walk import Widen, precise
@@ -17,6 +16,7 @@ from opparity.ops.oracle.backward import through_graph, through_step
 from opparity.ops.oracle.expected import Expected
 from opparity.ops.rounding import sum_error
 from opparity.ops.tensor import FLOATS, Array, Shape
+from opparity.ops.traits import SumOfProducts
 
 LARGEST_COTANGENT = 4
 
@@ -94,7 +94,7 @@ def expect_gradients(
             known = [Inexact.of(y.value, y.bound) for y in outputs]
             found = through_step(case, inputs, known, arriving, widen)
     # Sums of products of small integers are exact, which shows one lost term among millions.
-    is_exact = isinstance(case.op, PRODUCTS) and outputs[0].bound is None
+    is_exact = isinstance(case.op, SumOfProducts) and outputs[0].bound is None
 
     def expected(gradient: Inexact | None, x: Inexact) -> Expected:
         if gradient is None or is_exact:

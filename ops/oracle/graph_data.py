@@ -7,13 +7,13 @@ import numpy as np
 
 from opparity.ops.conv import Conv
 from opparity.ops.data import DataSet, Random
-from opparity.ops.graphs.domains import PRODUCTS, is_restricted
 from opparity.ops.graphs.graph import Graph
 from opparity.ops.graphs.step import Step
 from opparity.ops.graphs.walk import walk
 from opparity.ops.quantised.grid import Quantised
 from opparity.ops.spatial.conv_transpose import ConvTranspose
 from opparity.ops.tensor import Array, held
+from opparity.ops.traits import SumOfProducts
 
 Values = dict[str, Array]
 
@@ -28,7 +28,7 @@ def graph_data(
     rng = generator(dataset).spawn(1)[0]
     fed = _as_first_read(graph, set(graph.inputs) - stored, dataset, rng, weights | literals)
     values = {**fed, **weights, **literals}
-    if any(is_restricted(step.case) for step in graph.leaves):
+    if any(step.case.is_restricted for step in graph.leaves):
         best = _undefined_share(graph, values)
         for changes in _alternatives(graph, fed, weights, dataset, rng):
             if not best:
@@ -53,7 +53,7 @@ def _as_first_read(
                 own = op.data_around(dataset, step.case.inputs, rng, known)
             else:
                 own = step.case.data(dataset, rng)
-            if isinstance(step.case.op, PRODUCTS) and dataset == "normal":
+            if isinstance(step.case.op, SumOfProducts) and dataset == "normal":
                 own[1] = own[1] * np.float32(2.0 ** -(int(math.log2(_fan_in(step))) // 2))
             values |= {n: v for n, v in zip(step.inputs, own, strict=True) if n in wanted}
     return values
@@ -72,7 +72,7 @@ def _alternatives(
 ) -> Iterator[Values]:
     """What a later step would get alone; then only positive values; then values around a half."""
     for step in graph.leaves:
-        if is_restricted(step.case):
+        if step.case.is_restricted:
             for read, own in zip(step.inputs, step.case.data(dataset, rng), strict=True):
                 alike = {
                     name: own.reshape(value.shape)

@@ -8,9 +8,7 @@ import numpy as np
 
 from opparity.ops.case import Case, merge
 from opparity.ops.conv import Conv
-from opparity.ops.graphs.domains import LOCAL, PRODUCTS
 from opparity.ops.graphs.graph import Graph, Operand
-from opparity.ops.graphs.magnitudes import AVERAGES, is_linear, magnitudes
 from opparity.ops.graphs.sketch import as_case, as_graph, constant
 from opparity.ops.linear.matmul import Matmul
 from opparity.ops.losses.distance_losses import L1Loss, MseLoss
@@ -24,6 +22,7 @@ from opparity.ops.rounding import PRECISIONS
 from opparity.ops.spatial.adaptive_pool import AdaptiveAvgPool
 from opparity.ops.spatial.conv_transpose import ConvTranspose
 from opparity.ops.tensor import Array, DType, DTypes, OutOfScope, require_scope
+from opparity.ops.traits import Local, Summing, SumOfProducts
 from opparity.ops.unary.cast import Cast
 
 LONG = 4099
@@ -107,12 +106,12 @@ def retyped_graph(graph: Graph, old: DType, new: DType) -> Graph:
 def needs_one_sign(case: Case) -> bool:
     """Where signs are mixed, the errors of a narrow accumulator cancel and it passes."""
     steps = as_graph(case).leaves if case.is_narrow else ()
-    return any(not isinstance(step.case.op, LOCAL) for step in steps)
+    return any(not isinstance(step.case.op, Local) for step in steps)
 
 
 def with_large_terms(case: Case, values: list[Array]) -> list[Array]:
     """For a float16 sum: terms of 40,000 that cancel in pairs, so that only its parts overflow."""
-    if case.precision != "float16" or not isinstance(case.op, (*PRODUCTS, *AVERAGES)):
+    if case.precision != "float16" or not isinstance(case.op, (SumOfProducts, Summing)):
         return values
     x, *others = values
     signs = np.where(sum(np.indices(x.shape, sparse=True)) % 4 < 2, 1, -1)
@@ -122,8 +121,8 @@ def with_large_terms(case: Case, values: list[Array]) -> list[Array]:
 
 def term_sizes(op: Operator, values: list[Array]) -> list[Array]:
     """The outputs as they would be if no terms cancelled."""
-    if is_linear(op):
-        return as_list(magnitudes(op, values, values))
+    if op.is_linear:
+        return as_list(op.magnitudes(values, values))
     return [np.abs(y) for y in as_list(op.reference(*map(np.abs, values)))]
 
 

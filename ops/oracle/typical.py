@@ -10,8 +10,6 @@ import numpy as np
 
 from opparity.ops.binary import Add, Div, Mul, Sub
 from opparity.ops.case import Case
-from opparity.ops.graphs.domains import ELEMENTWISE, LOCAL, PRODUCTS, indices_fit, jumps
-from opparity.ops.graphs.magnitudes import is_linear, magnitudes
 from opparity.ops.graphs.sketch import as_graph
 from opparity.ops.graphs.walk import Carried, Rerun, Widen, undefined_where, walk
 from opparity.ops.inexact import Inexact
@@ -30,6 +28,7 @@ from opparity.ops.rounding import (
     rounding_in,
 )
 from opparity.ops.tensor import NARROW, Array, DType
+from opparity.ops.traits import Arithmetic, Local, SumOfProducts
 from opparity.ops.unary.cast import Cast
 
 RUNS = 4
@@ -99,10 +98,12 @@ class Batch:
     ) -> list[Carried]:
         op, values, rights = case.op, [x.value for x in operands], [y.value for y in results]
         each_run = list(zip(*(self._runs(case, x) for x in operands), strict=True))
-        if not all(indices_fit(case, given, [None] * len(given)) for given in each_run):
+        if not all(case.is_safe_on(given, [None] * len(given)) for given in each_run):
             return [undefined_where(y, True) for y in results]
         alike = (
-            0.0 if isinstance(op, LOCAL + PRODUCTS) else max(map(_likeness, values[:1] + rights))
+            0.0
+            if isinstance(op, Local | SumOfProducts)
+            else max(map(_likeness, values[:1] + rights))
         )
         with rounding_in(dataclasses.replace(PRECISIONS[case.precision], likeness=alike)):
             if op.has_stages:
@@ -129,7 +130,7 @@ class Batch:
         if x.value.dtype.kind == "f" and getattr(case.op, "indices", False):
             # No specification says which of two equal maxima an index points to.
             runs = [self._moved(run, U * np.abs(run) + TINY, 0) for run in runs]
-        if x.value.dtype.kind != "f" or runs[0] is x.value or not jumps(case):
+        if x.value.dtype.kind != "f" or runs[0] is x.value or not case.jumps:
             return runs
         moves = [BEFORE_A_JUMP * np.where(np.isfinite(x.value), run - x.value, 0) for run in runs]
         farthest = np.abs(moves).max(0)
@@ -141,16 +142,16 @@ class Batch:
         """The standard deviation of each output's own error, and its size if nothing cancelled."""
         op, values = case.op, [x.value for x in operands]
         terms, reaches, sizes = values, rights, list[Array | None]([None] * len(rights))
-        if is_linear(op) and case.outputs[0].is_float:
+        if op.is_linear and case.outputs[0].is_float:
             # No optimiser folds anything through a product of two computed values.
             if not (
-                isinstance(op, (Mul, Div, *PRODUCTS))
+                isinstance(op, (Mul, Div, SumOfProducts))
                 and sum(bool(x.runs) for x in operands[:2]) > 1
             ):
                 terms = [
                     x.value if x.size is None else np.copysign(x.size, x.value) for x in operands
                 ]
-            if isinstance(op, PRODUCTS):
+            if isinstance(op, SumOfProducts):
                 reaches = [self._partial_sums(case, terms, rights[0])]
                 sizes = [*reaches]
             elif isinstance(op, Add | Sub):
@@ -158,8 +159,8 @@ class Batch:
                 a, b = map(np.abs, op.operands(terms))
                 sizes = [np.maximum(np.maximum(a, b), np.abs(rights[0]))]
             else:
-                own_sizes = as_list(magnitudes(op, terms, values))
-                sizes, reaches = [*own_sizes], own_sizes if isinstance(op, ELEMENTWISE) else rights
+                own_sizes = as_list(op.magnitudes(terms, values))
+                sizes, reaches = [*own_sizes], own_sizes if isinstance(op, Arithmetic) else rights
         own = op.bound(terms, reaches)
         bounds = [None] * len(rights) if own is None else as_list(own)
         pairs = zip(bounds, rights, case.outputs, strict=True)

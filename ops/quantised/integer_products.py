@@ -26,6 +26,9 @@ from opparity.ops.tensor import (
     require_float32,
     require_scope,
 )
+from opparity.ops.workload import (
+    Workload,
+)
 
 U8, S8 = BYTES
 Pair = tuple[DType, DType]
@@ -38,6 +41,7 @@ class IntegerProduct(Quantised):
 
     roles: ClassVar[tuple[str, ...]] = ("x", "w", "x_zero", "w_zero")
     fewest: ClassVar[int] = 2
+    special_values = ()  # its only floats are scales, which are finite
 
     symmetric: bool = False
     reduced: bool = False
@@ -113,6 +117,10 @@ class IntegerProduct(Quantised):
         doubt = self.doubt(self.laid_out(values), self.laid_out(filled(values, errors)))
         own = self.bound(values, outputs)
         return np.asarray(doubt + (np.zeros(outputs[0].shape) if own is None else own))
+
+    def workload(self, inputs: Tensors, outputs: Tensors) -> Workload:
+        named = self.named(inputs)
+        return self.real.workload((named["x"], named["w"]), outputs)
 
     def terms(self, w: Shape) -> int:
         return math.prod(w[1:]) if isinstance(self.real, Conv) else w[-2:][0]

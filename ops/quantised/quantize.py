@@ -8,7 +8,7 @@ from typing import Literal, Self
 import numpy as np
 
 from opparity.ops.binary import Maximum
-from opparity.ops.data import DataSet, Random, activation, sprinkle
+from opparity.ops.data import NO_NAN, DataSet, Random, activation, sprinkle
 from opparity.ops.draws import Draws
 from opparity.ops.integers import ends
 from opparity.ops.movement import only, shrink_except
@@ -110,6 +110,8 @@ class Quantize(Affine):
     """
 
     name = "quantize"
+    special_values = NO_NAN
+    special_in_first_only = True
 
     to: Code = "uint8"
     ties: Literal["even", "away", "either"] = "even"
@@ -194,6 +196,7 @@ class Dequantize(Affine):
     """
 
     name = "dequantize"
+    special_values = ()  # its only floats are scales, which are finite
 
     reduced: bool = False
 
@@ -260,6 +263,7 @@ class DynamicQuantize(Quantised):
     """
 
     name = "dynamic_quantize"
+    special_values = ()  # its scale comes from the range of its input
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
         require_float32([only(inputs)])

@@ -8,7 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from opparity.ops.adjoints import summed
-from opparity.ops.data import DataSet, Random
+from opparity.ops.data import ALL_SPECIAL, MASK_VALUES, DataSet, Random
 from opparity.ops.draws import Draws
 from opparity.ops.inexact import Inexact, stacked
 from opparity.ops.integers import exact_except, is_whole, overflows
@@ -38,6 +38,7 @@ class Cumulative(Operator):
 
     function: ClassVar[np.ufunc]
     dtypes = WIDE_NUMBERS
+    special_values = ALL_SPECIAL
 
     axis: int
     exclusive: bool = False
@@ -144,6 +145,8 @@ class LogCumSumExp(Cumulative):
     name = "logcumsumexp"
     function = np.logaddexp
     dtypes = FLOATS
+    special_values = MASK_VALUES
+    mask_value = -np.inf
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
         require_scope(not self.exclusive, "has no exclusive form")

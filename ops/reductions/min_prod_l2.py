@@ -27,6 +27,7 @@ class ReduceMin(FewCases):
 
     name = "reduce_min"
     dtypes = ReduceMax.dtypes
+    mask_value = np.inf
 
     def integer_error(self, x: Array) -> None:
         """Exact."""

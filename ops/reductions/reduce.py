@@ -10,11 +10,11 @@ from typing import ClassVar, Self
 import numpy as np
 
 from opparity.ops.adjoints import groups_along, shares_of_largest
-from opparity.ops.data import OFFSET, DataSet, Random, normal
+from opparity.ops.data import ALL_SPECIAL, MASK_VALUES, OFFSET, DataSet, Random, normal
 from opparity.ops.draws import Draws
 from opparity.ops.inexact import Inexact
 from opparity.ops.integers import ends, exact_except, is_whole, overflows, quotient
-from opparity.ops.operator import Example, Operator
+from opparity.ops.operator import Errors, Example, Operator
 from opparity.ops.rounding import (
     TINY,
     function_error,
@@ -37,6 +37,11 @@ from opparity.ops.tensor import (
     require_count,
     require_dtype,
     require_scope,
+)
+from opparity.ops.traits import (
+    Monotone,
+    Summing,
+    through_magnitudes,
 )
 
 EXACT_TERMS = 1 << 20
@@ -97,7 +102,7 @@ class OverAxes(Operator):
 
 
 @dataclass(frozen=True)
-class Reduction(OverAxes):
+class Reduction(OverAxes, Monotone):
     """y = coeff * (a value for each group along `axes`), which remain as 1s with `keepdims`.
 
     Integer results are exact, and undefined where the terms' magnitudes sum past the dtype.
@@ -107,6 +112,7 @@ class Reduction(OverAxes):
     """The value of an empty group; None if empty tensors are out of scope."""
     also_in: ClassVar[DTypes] = ()
     """The other dtypes of the edge cases."""
+    special_values = ALL_SPECIAL
 
     keepdims: bool = False
     coeff: float = 1.0
@@ -213,7 +219,7 @@ class Sum(Reduction):
         return [x]
 
 
-class ReduceSum(Sum):
+class ReduceSum(Sum, Summing):
     """coeff times the sum along `axes`."""
 
     name = "reduce_sum"
@@ -234,7 +240,7 @@ class ReduceSum(Sum):
         return [*super().edge_cases(), (cls((2,)), [(2, 3)])]
 
 
-class ReduceMean(Reduction):
+class ReduceMean(Reduction, Summing):
     """coeff times the mean along `axes`. No standard says which way one of integers rounds."""
 
     name = "reduce_mean"
@@ -275,6 +281,9 @@ class ReduceAsum(Sum):
         """K u of the sum: terms of one sign can all be rounded away alike."""
         return sum_error(self.terms(x.shape)) * self.reduce(x)
 
+    def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Array:
+        return through_magnitudes(self, values[0], errors, outputs[0])
+
     def slope(self, x: Inexact) -> Inexact:
         return x.switch(-1.0, 1.0)
 
@@ -294,6 +303,9 @@ class ReduceSumsq(Sum):
         """K u of the sum, and f for squares taken as powers."""
         return (sum_error(self.terms(x.shape)) + function_error()) * self.reduce(x)
 
+    def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Array:
+        return through_magnitudes(self, values[0], errors, outputs[0])
+
     def slope(self, x: Inexact) -> Inexact:
         return x * 2
 
@@ -305,6 +317,7 @@ class ReduceMax(Reduction):
     of_nothing = -math.inf
     dtypes = (*NUMBERS, "bool")
     also_in = ("int64", "bool")
+    mask_value = -np.inf
 
     def integer_error(self, x: Array) -> None:
         """Exact."""
@@ -339,6 +352,8 @@ class ReduceLogsumexp(Reduction):
     name = "reduce_logsumexp"
     of_nothing = -math.inf
     dtypes = FLOATS
+    special_values = MASK_VALUES
+    mask_value = -np.inf
 
     def reduce(self, x: Array) -> Array:
         top = np.nan_to_num(x.max(self.axes, keepdims=True), posinf=0, neginf=0)

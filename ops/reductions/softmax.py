@@ -2,16 +2,16 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from opparity.ops.data import DataSet, Random
+from opparity.ops.data import MASK_VALUES, NO_INFINITY, DataSet, Random
 from opparity.ops.draws import Draws
 from opparity.ops.inexact import Inexact
-from opparity.ops.operator import Example, Operator, Value
+from opparity.ops.operator import Errors, Example, Operator, Value, filled
 from opparity.ops.reductions.reduce import ReduceMax, ReduceSum, past_exp
 from opparity.ops.rounding import TINY, function_error, roundoff, sum_error, tiny
 from opparity.ops.tensor import (
@@ -57,7 +57,7 @@ class SoftmaxFamily(Operator):
 
     def log_softmax(self, x: Array) -> Array:
         rows = x.reshape(math.prod(x.shape[: self.axis]), self.classes(x.shape), -1)
-        return -surprise(rows).reshape(x.shape)
+        return -neg_log_softmax(rows).reshape(x.shape)
 
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array:
         """(2 (K + 2) u + 2 f + 3 u |log y|) y: the sum of K exps, and exp's rounded argument.
@@ -67,6 +67,13 @@ class SoftmaxFamily(Operator):
         [y] = expected
         share = 2 * sum_error(self.classes(y.shape) + 2) + 2 * function_error()
         return np.asarray((share - 3 * roundoff() * np.log(np.maximum(y, TINY))) * y + 4 * tiny())
+
+    def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Array:
+        log, moved = log_with_change(self.log_softmax, values[0], filled(values, errors)[0])
+        return np.asarray(np.minimum(np.exp(log + moved) - np.exp(log), 1))
+
+    def row_axes(self, rank: int) -> Shape:
+        return self.group_axes(rank)
 
     def data(self, dataset: DataSet, inputs: Tensors, rng: Random) -> list[Array]:
         if dataset == "edges":
@@ -91,6 +98,8 @@ class Softmax(SoftmaxFamily):
     """exp(x) / sum of exp(x) along `axis`, which is finite for any finite x."""
 
     name = "softmax"
+    special_values = MASK_VALUES
+    mask_value = -np.inf
 
     def reference(self, *values: Array) -> Array:
         return np.asarray(np.exp(self.log_softmax(values[0])))
@@ -121,9 +130,13 @@ class Softmin(SoftmaxFamily):
     """The softmax of -x."""
 
     name = "softmin"
+    special_values = NO_INFINITY
 
     def reference(self, *values: Array) -> Array:
         return np.asarray(np.exp(self.log_softmax(-values[0])))
+
+    def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Array:
+        return super().inherited([-values[0]], errors, outputs)
 
     def decomposed(self, *inputs: Value) -> Value:
         return (-inputs[0]).then(Softmax(self.axis, self.flatten))
@@ -133,6 +146,8 @@ class LogSoftmax(SoftmaxFamily):
     """x - log(sum of exp(x)) along `axis`, which stays finite where softmax underflows."""
 
     name = "log_softmax"
+    special_values = MASK_VALUES
+    mask_value = -np.inf
 
     def reference(self, *values: Array) -> Array:
         return self.log_softmax(values[0])
@@ -148,6 +163,9 @@ class LogSoftmax(SoftmaxFamily):
         floor = 2 * sum_error(self.classes(x.shape) + 2) + 2 * function_error()
         return np.asarray(floor + added_back(top) + (function_error() + 4 * roundoff()) * np.abs(y))
 
+    def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Array:
+        return log_with_change(self.log_softmax, values[0], filled(values, errors)[0])[1]
+
     def backward(self, dy: Inexact, y: Inexact, *inputs: Inexact) -> list[Inexact]:
         return [dy - y.exp() * dy.sum(self.group_axes(len(y.shape)), keepdims=True)]
 
@@ -162,7 +180,15 @@ def added_back(top: Array) -> Array:
     return np.asarray(2 * roundoff() * np.minimum(np.abs(top), -math.log(TINY)))
 
 
-def surprise(logits: Array) -> Array:
+def neg_log_softmax(logits: Array) -> Array:
     """-log softmax over axis 1."""
     shifted = logits - logits.max(1, keepdims=True)
     return np.asarray(np.log(np.exp(shifted).sum(1, keepdims=True)) - shifted)
+
+
+def log_with_change(
+    log_softmax: Callable[[Array], Array], x: Array, e: Array
+) -> tuple[Array, Array]:
+    """The log of softmax, and its error: its own logit's, and that of the log of the sum."""
+    log = log_softmax(x)
+    return log, np.abs(e + (x + e - log_softmax(x + e)) - (x - log))

@@ -8,7 +8,7 @@ from typing import Literal, TypeVar
 
 import numpy as np
 
-from opparity.ops.data import DataSet, Random, activation
+from opparity.ops.data import MASK_VALUES, NO_INFINITY, DataSet, Random, SpecialValues, activation
 from opparity.ops.draws import Draws
 from opparity.ops.inexact import Inexact
 from opparity.ops.linear.matmul import Matmul
@@ -16,10 +16,15 @@ from opparity.ops.operator import Errors, Example, Operator, Value, filled
 from opparity.ops.reductions.softmax import Softmax
 from opparity.ops.reshaping.pad_repeat import Repeat
 from opparity.ops.rounding import TINY, function_error, roundoff, squashing, sum_error, tiny
-from opparity.ops.tensor import Array, Tensor, Tensors, require_float32, require_scope
+from opparity.ops.tensor import Array, Shape, Tensor, Tensors, require_float32, require_scope
 from opparity.ops.unary.cast import Cast
 from opparity.ops.unary.piecewise import ReLU
 from opparity.ops.unary.smooth import Tanh
+from opparity.ops.workload import (
+    ELEMENT_STEPS,
+    PRODUCTS_PER_STEP,
+    Workload,
+)
 
 T = TypeVar("T")
 Stage = Literal["products", "capped", "masked", "weights", "output"]
@@ -41,6 +46,9 @@ class Attention(Operator):
     """
 
     name = "attention"
+    special_values = MASK_VALUES
+    may_skip_zero_factors = True
+    mask_value = -np.inf
 
     scale: float | None = None
     masked: bool = False
@@ -205,6 +213,22 @@ class Attention(Operator):
             return moved
         of_v = for_each_head(off[2], q)
         return np.asarray(moved @ (for_each_head(v, q) + of_v) + stages["weights"] @ of_v)
+
+    def workload(self, inputs: Tensors, outputs: Tensors) -> Workload:
+        """The bound keeps about a dozen tensors of scores."""
+        q, _, v = (tensor.shape for tensor in inputs[:3])
+        scores = math.prod(q[:3]) * v[2]
+        each = 12 * ELEMENT_STEPS + (q[3] + v[3]) // PRODUCTS_PER_STEP
+        return Workload(scores * each, scores, 12 * scores)
+
+    def special_at(self, inputs: Tensors, at: int) -> SpecialValues:
+        """Only the mask may hold -inf."""
+        taken = super().special_at(inputs, at)
+        return NO_INFINITY if taken and at < 3 else taken
+
+    def row_axes(self, rank: int) -> Shape:
+        """The keys in its mask."""
+        return (-1,) if rank else ()
 
     def index_ranges(self, inputs: Tensors) -> Mapping[int, tuple[int, int]]:
         return {len(inputs) - 1: (0, inputs[1].shape[2] + 1)} if self.padded else {}

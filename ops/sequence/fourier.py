@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from opparity.ops.concat import Concat
-from opparity.ops.data import DataSet, Random
+from opparity.ops.data import NO_INFINITY, DataSet, Random
 from opparity.ops.draws import Draws
 from opparity.ops.formula import Formula
 from opparity.ops.indexing.gather import Gather
@@ -19,6 +19,7 @@ from opparity.ops.rounding import function_error, roundoff, sum_error
 from opparity.ops.slicing import Slice
 from opparity.ops.tensor import (
     Array,
+    Shape,
     Tensor,
     Tensors,
     require_count,
@@ -42,6 +43,8 @@ class Dft(Formula):
     """
 
     name = "dft"
+    special_values = NO_INFINITY
+    may_skip_zero_factors = True
 
     axis: int
     length: int
@@ -82,6 +85,11 @@ class Dft(Formula):
         read = error[(slice(None),) * self.axis + (slice(n),)]
         total = read.sum((self.axis, -1), keepdims=True) / (n if self.inverse else 1)
         return Inexact.of(y, total)
+
+    @property
+    def mixed_axes(self) -> Shape:
+        """An FFT mixes a whole line, its real and imaginary parts too."""
+        return self.axis, -1
 
     def backward(self, dy: Inexact, y: Inexact, *inputs: Inexact) -> list[Inexact]:
         """The opposite transform, in full, of dy padded with zeros."""
@@ -155,6 +163,9 @@ class Stft(Formula):
     """
 
     name = "stft"
+    special_values = NO_INFINITY
+    may_skip_zero_factors = True
+    mixed_axes = (2, -1)
 
     length: int
     step: int
@@ -182,6 +193,9 @@ class Stft(Formula):
         x, *window = inputs
         frames = x[:, np.add.outer(self.starts(x.shape[1]), range(self.length))]
         return self.dft.formula(frames * window[0][:, None] if window else frames)
+
+    def terms_and_loops(self, shapes: Sequence[Shape], outputs: int) -> tuple[int, int]:
+        return 2 * outputs, 0
 
     def differentiable(self, *inputs: Value) -> Value:
         x, *window = inputs

@@ -10,7 +10,7 @@ from typing import ClassVar, Literal, TypeVar
 import numpy as np
 
 from opparity.ops.concat import Concat
-from opparity.ops.data import DataSet, Random, activation
+from opparity.ops.data import NO_INFINITY, DataSet, Random, activation
 from opparity.ops.draws import Draws
 from opparity.ops.formula import Formula
 from opparity.ops.inexact import Inexact, stacked
@@ -22,6 +22,10 @@ from opparity.ops.slicing import Select, Split
 from opparity.ops.tensor import Array, Shape, Tensor, Tensors, require_float32, require_scope
 from opparity.ops.unary.piecewise import ReLU
 from opparity.ops.unary.smooth import Sigmoid, Tanh
+from opparity.ops.workload import (
+    FORMULA_STEPS,
+    PRODUCTS_PER_STEP,
+)
 
 T = TypeVar("T")
 V = TypeVar("V", bound=Value)
@@ -40,6 +44,7 @@ class Recurrent(Formula):
 
     gates: ClassVar[str]
     states: ClassVar[str] = "h"
+    special_values = NO_INFINITY
 
     direction: Direction = "forward"
     bias: bool = True
@@ -102,6 +107,11 @@ class Recurrent(Formula):
 
     def formula(self, *inputs: Inexact) -> list[Inexact]:
         return self.unrolled(inputs, lambda state: state)
+
+    def terms_and_loops(self, shapes: Sequence[Shape], outputs: int) -> tuple[int, int]:
+        x, w, r, *_ = shapes
+        products = x[0] * x[1] * (math.prod(w) + math.prod(r))
+        return products // (FORMULA_STEPS * PRODUCTS_PER_STEP), 10 * x[0]
 
     def unrolled(
         self, inputs: Sequence[Inexact], kept: Callable[[Inexact], Inexact]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from opparity.ops.concat import Concat
+from opparity.ops.data import NO_INFINITY
 from opparity.ops.draws import Draws
 from opparity.ops.operator import Errors, Example, Operator, Value, filled
 from opparity.ops.rounding import roundoff
@@ -29,6 +30,7 @@ class RotaryEmbedding(Operator):
     """
 
     name = "rotary_embedding"
+    special_values = NO_INFINITY
 
     interleaved: bool = False
 

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from opparity.ops.adjoints import places_of, scattered, to_largest
+from opparity.ops.data import ALL_SPECIAL
 from opparity.ops.draws import Draws
 from opparity.ops.inexact import Inexact
-from opparity.ops.operator import Example, Operator, shrink_extent
+from opparity.ops.operator import Example, shrink_extent
 from opparity.ops.rounding import SHORT_SUM, likeness, long_sum_error
 from opparity.ops.spatial.pool import Maximum
 from opparity.ops.tensor import (
@@ -21,6 +22,12 @@ from opparity.ops.tensor import (
     require_count,
     require_float32,
     require_scope,
+)
+from opparity.ops.traits import Monotone, Summing
+from opparity.ops.workload import (
+    ELEMENT_STEPS,
+    LOOP_STEPS,
+    Workload,
 )
 
 
@@ -42,12 +49,14 @@ def shrink_resizing(x: Tensor, sizes: Shape) -> tuple[Tensor, Shape]:
 
 
 @dataclass(frozen=True)
-class AdaptivePool(Operator):
+class AdaptivePool(Monotone):
     """Pools x (N, C, *spatial) to (N, C, *sizes); sizes of 1 make it global.
 
     Along an axis of extent n and size m, window i runs from floor(i n / m) to just before
     ceil((i + 1) n / m), so windows may overlap and differ in length.
     """
+
+    special_values = ALL_SPECIAL
 
     sizes: Shape
 
@@ -92,6 +101,9 @@ class AdaptivePool(Operator):
         largest = draws.choice(1, 3, 8)
         return cls(draws.several(len(shape) - 2, lambda: draws.integer(1, largest))), [shape]
 
+    def workload(self, inputs: Tensors, outputs: Tensors) -> Workload:
+        return resizing_workload(inputs[0].shape, outputs[0].shape)
+
 
 @dataclass(frozen=True)
 class AdaptiveMaxPool(Maximum, AdaptivePool):
@@ -108,7 +120,7 @@ class AdaptiveMaxPool(Maximum, AdaptivePool):
 
 
 @dataclass(frozen=True)
-class AdaptiveAvgPool(AdaptivePool):
+class AdaptiveAvgPool(AdaptivePool, Summing):
     """The mean of each of the windows that pool x to `sizes`."""
 
     name = "adaptive_avg_pool"
@@ -138,3 +150,11 @@ class AdaptiveAvgPool(AdaptivePool):
             taken = np.moveaxis(x, axis, -1).take(places, -1, mode="clip") * (places < stops)
             x = np.moveaxis(taken, -2, axis)
         return x.reshape(*x.shape[:rank], -1)
+
+
+def resizing_workload(x: Shape, y: Shape, by_image: bool = False) -> Workload:
+    """One axis is resized at a time, so a stage can be larger than both ends."""
+    stages = [math.prod(y[:axis] + x[axis:]) for axis in range(3, len(x) + 1)]
+    loops = 10 * x[0] * len(stages) if by_image else 2 * sum(y[2:])
+    largest = max(stages) // (x[0] if by_image else 1)
+    return Workload(ELEMENT_STEPS * sum(stages) + loops * LOOP_STEPS, largest, largest)

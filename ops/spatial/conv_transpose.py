@@ -8,10 +8,11 @@ from typing import Self
 
 import numpy as np
 
-from opparity.ops.conv import Conv, alike_products, per_channel
+from opparity.ops.conv import Conv, alike_products, per_channel, transposed_conv
+from opparity.ops.data import NO_INFINITY
 from opparity.ops.draws import Draws
 from opparity.ops.inexact import Inexact
-from opparity.ops.operator import Example, Operator, shrink_tensor
+from opparity.ops.operator import Example, shrink_tensor
 from opparity.ops.rounding import long_sum_error, sum_error
 from opparity.ops.tensor import (
     Array,
@@ -22,11 +23,17 @@ from opparity.ops.tensor import (
     require_float32,
     require_scope,
 )
+from opparity.ops.traits import SumOfProducts
 from opparity.ops.windows import Window
+from opparity.ops.workload import (
+    LOOP_STEPS,
+    PRODUCTS_PER_STEP,
+    Workload,
+)
 
 
 @dataclass(frozen=True)
-class ConvTranspose(Operator):
+class ConvTranspose(SumOfProducts):
     """The adjoint of `conv` over one to three spatial axes: Caffe's Deconvolution.
 
     Inputs: x (N, C, *spatial), weight (C, M / groups, *kernel), and optionally bias (M).
@@ -37,6 +44,7 @@ class ConvTranspose(Operator):
     """
 
     name = "conv_transpose"
+    special_values = NO_INFINITY
 
     strides: Shape = ()
     pads: Shape = ()
@@ -97,19 +105,11 @@ class ConvTranspose(Operator):
 
     def reference(self, *values: Array) -> Array:
         x, weight, *bias = values
-        window, filters = self.window(weight.shape), weight.shape[1] * self.groups
         extents = self.extents(x.shape, weight.shape)
-        axes = list(zip(extents, window.pad_pairs, strict=True))
-        y = np.zeros((len(x), filters, *(n + sum(pads) for n, pads in axes)), x.dtype)
-        taps = weight.reshape(self.groups, -1, weight.shape[1], math.prod(window.kernel)).T
-        for index, cuts in enumerate(window.cuts(x.shape[2:])):
-            mixing = np.ascontiguousarray(np.moveaxis(taps[index], -1, 0))
-            for image, result in zip(x, y, strict=True):
-                products = mixing @ image.reshape(self.groups, mixing.shape[2], -1)
-                result[:, *cuts] += products.reshape(filters, *x.shape[2:])
+        y = transposed_conv(x, weight, self.window(weight.shape), self.groups, extents)
         if bias:
             y += bias[0].reshape(-1, *[1] * len(extents))
-        return y[:, :, *(slice(pads[0], pads[0] + n) for n, pads in axes)]
+        return y
 
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array:
         """As for `conv`, with at most K = C / groups * prod(kernel) products in a sum."""
@@ -120,16 +120,20 @@ class ConvTranspose(Operator):
         alike = alike_products(x, by_filter.reshape(self.groups, -1, terms), y)
         return long_sum_error(terms, y, size, alike, more=2)
 
+    def workload(self, inputs: Tensors, outputs: Tensors) -> Workload:
+        (x, weight, *_), (y,) = inputs, outputs
+        uncropped = self.window(weight.shape).padded_size(y.shape)
+        reached, products = x.size // x.shape[1] * y.shape[1], x.size * weight.shape[1]
+        each_tap = (x.shape[0] + 2) * LOOP_STEPS + 2 * reached + products // PRODUCTS_PER_STEP
+        work = uncropped + math.prod(weight.shape[2:]) * each_tap
+        return Workload(work, uncropped, reached // x.shape[0])
+
     def backward(self, dy: Inexact, y: Inexact, *inputs: Inexact) -> list[Inexact]:
         x, weight, *bias = inputs
         conv = Conv(self.strides, self.pads, self.dilations, self.groups)
         dx = dy.product(weight, conv.reference, sum_error(weight.value[0].size + 2))
         of_weight = conv.of_weight(x, dy, weight.shape)
         return [dx[tuple(map(slice, x.shape))], of_weight, *(per_channel(dy) for _ in bias)]
-
-    @property
-    def exact_on_integers(self) -> bool:
-        return True
 
     def weights(self, inputs: Tensors) -> Mapping[int, float]:
         return dict(enumerate((1.0, 0.0)[: len(inputs) - 1], 1))

@@ -1,12 +1,13 @@
 """What detectors do with boxes."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from opparity.ops.adjoints import joined, places_of, scattered
-from opparity.ops.data import DataSet, Random, activation, class_indices
+from opparity.ops.data import NO_INFINITY, DataSet, Random, activation, class_indices
 from opparity.ops.draws import Draws
 from opparity.ops.formula import Formula
 from opparity.ops.inexact import Inexact, stacked
@@ -22,6 +23,9 @@ from opparity.ops.tensor import (
     require_float32,
     require_indices,
     require_scope,
+)
+from opparity.ops.workload import (
+    LOOP_STEPS,
 )
 
 MOST_SAMPLES = 256
@@ -39,6 +43,9 @@ class RoiAlign(Formula):
     """
 
     name = "roi_align"
+    special_values = NO_INFINITY
+    special_in_first_only = True
+    may_skip_zero_factors = True
 
     sizes: Shape
     scale: float = 1.0
@@ -67,6 +74,14 @@ class RoiAlign(Formula):
             columns, across = self.shares(corners[at, ::2], self.sizes[1], x.shape[3])
             pooled.append(down @ image[:, rows[:, None], columns] @ across.transpose())
         return stacked(pooled)
+
+    def terms_and_loops(self, shapes: Sequence[Shape], outputs: int) -> tuple[int, int]:
+        x, boxes, *_ = shapes
+        samples = max(self.sizes) * (self.samples or MOST_SAMPLES) * max(x[2:])
+        return max(math.prod(x[1:]), samples), 10 * boxes[0]
+
+    def read_together(self, rank: int) -> Shape:
+        return tuple(range(2, rank))
 
     def auxiliary(self, inputs: Tensors) -> Iterable[int]:
         return [1]
@@ -158,6 +173,7 @@ class NonMaxSuppression(Formula):
     """
 
     name = "non_max_suppression"
+    special_values = ()  # no standard says how such a score ranks, or such a box overlaps
 
     limit: int
     overlap: float
@@ -214,6 +230,9 @@ class NonMaxSuppression(Formula):
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Arrays:
         """Exact, unless an overlap is within its rounding of `overlap`, or scores are tied."""
         return super().bound(values, expected)
+
+    def terms_and_loops(self, shapes: Sequence[Shape], outputs: int) -> tuple[int, int]:
+        return 0, outputs * (1 + shapes[-1][2] // LOOP_STEPS)
 
     def data(self, dataset: DataSet, inputs: Tensors, rng: Random) -> list[Array]:
         images, count, _ = inputs[0].shape

@@ -1,12 +1,13 @@
 """Fractional maximum pooling, with its random numbers as an input."""
 
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from opparity.ops.adjoints import places_of, to_largest
-from opparity.ops.data import DataSet, Random, activation
+from opparity.ops.data import ALL_SPECIAL, DataSet, Random, activation
 from opparity.ops.draws import Draws
 from opparity.ops.formula import Formula
 from opparity.ops.inexact import Inexact, stacked
@@ -32,6 +33,9 @@ class FractionalMaxPool(Formula):
     """
 
     name = "fractional_max_pool"
+    special_values = ALL_SPECIAL
+    special_in_first_only = True
+    mask_value = -np.inf
 
     kernel: Shape
     sizes: Shape
@@ -53,6 +57,9 @@ class FractionalMaxPool(Formula):
             taps = stacked([taken(x, starts + at, axis) for at in range(k)])
             x = taps.moved(lambda each: each.max(0)).undefined_where(doubt)
         return x
+
+    def terms_and_loops(self, shapes: Sequence[Shape], outputs: int) -> tuple[int, int]:
+        return math.prod(shapes[0]) * max(self.kernel), 0
 
     def auxiliary(self, inputs: Tensors) -> Iterable[int]:
         return [1]

@@ -11,11 +11,12 @@ from typing import Literal, Self, get_args
 import numpy as np
 
 from opparity.ops.conv import Conv
+from opparity.ops.data import NO_INFINITY
 from opparity.ops.draws import Draws
 from opparity.ops.inexact import Inexact
-from opparity.ops.operator import Example, Operator, Value
+from opparity.ops.operator import Arrays, Errors, Example, Operator, Value, filled
 from opparity.ops.rounding import FLOAT32, roundoff
-from opparity.ops.spatial.adaptive_pool import AdaptiveAvgPool, shrink_resizing
+from opparity.ops.spatial.adaptive_pool import AdaptiveAvgPool, resizing_workload, shrink_resizing
 from opparity.ops.tensor import (
     Array,
     Shape,
@@ -25,6 +26,10 @@ from opparity.ops.tensor import (
     require_float32,
     require_scope,
     with_extent,
+)
+from opparity.ops.traits import monotone
+from opparity.ops.workload import (
+    Workload,
 )
 
 Mode = Literal["nearest", "linear", "cubic", "area"]
@@ -60,6 +65,9 @@ class Interpolate(Operator):
     """
 
     name = "interpolate"
+    special_values = NO_INFINITY
+    special_in_first_only = True
+    may_skip_zero_factors = True
 
     mode: Mode
     sizes: Shape = ()
@@ -152,6 +160,19 @@ class Interpolate(Operator):
         sums = resample(np.abs(x, dtype=np.float32), reach)
         sums *= functools.reduce(np.add.outer, shares)
         return sums
+
+    def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Arrays:
+        if self.mode != "cubic":
+            return monotone(self, values, errors, outputs)
+        [e] = filled(values, errors)
+        axes = [self.taps(self.places(e.shape[2:], axis)[0]) for axis in range(e.ndim - 2)]
+        return resample(e, [[(index, np.abs(w)) for index, w in taps] for taps in axes])
+
+    def workload(self, inputs: Tensors, outputs: Tensors) -> Workload:
+        return resizing_workload(inputs[0].shape, outputs[0].shape, self.mode != "area")
+
+    def read_together(self, rank: int) -> Shape:
+        return tuple(range(2, rank))
 
     def backward(self, dy: Inexact, y: Inexact, *inputs: Inexact) -> list[Inexact] | None:
         """Along each axis, the transposed matrix of its taps, which are off as `bound` says."""

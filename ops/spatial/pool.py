@@ -11,10 +11,10 @@ import numpy as np
 
 from opparity.ops.adjoints import places_of, scattered, to_largest
 from opparity.ops.binary import Pow
-from opparity.ops.data import DataSet, Random, normal
+from opparity.ops.data import ALL_SPECIAL, DataSet, Random, normal
 from opparity.ops.draws import Draws
 from opparity.ops.inexact import Inexact
-from opparity.ops.operator import Arrays, Example, Operator, Value
+from opparity.ops.operator import Arrays, Errors, Example, Operator, Value, filled
 from opparity.ops.reductions.reduce import norm_error
 from opparity.ops.rounding import roundoff, sum_error
 from opparity.ops.tensor import (
@@ -27,19 +27,30 @@ from opparity.ops.tensor import (
     require_float32,
     require_scope,
 )
+from opparity.ops.traits import (
+    Monotone,
+    Summing,
+    monotone,
+    through_magnitudes,
+)
 from opparity.ops.windows import Window
+from opparity.ops.workload import (
+    Workload,
+)
 
 Divisor = Literal["input", "padded", "kernel"]
 
 
 @dataclass(frozen=True)
-class Pool(Operator):
+class Pool(Monotone):
     """A window that slides over the one to three spatial axes of x (N, C, *spatial).
 
     `pads` holds every leading pad, then every trailing one. An empty attribute means ones, or no
     padding. With `ceil`, a last window may pass the end of the padding, unless it would start
     beyond the input: every window holds at least one element of x.
     """
+
+    special_values = ALL_SPECIAL
 
     kernel: Shape
     strides: Shape = ()
@@ -117,9 +128,14 @@ class Pool(Operator):
         """For each output, along a last axis, the places of x that it reads."""
         return np.stack(list(self.floor_window(shape[2:]).taps(places_of(shape))), -1)
 
+    def workload(self, inputs: Tensors, outputs: Tensors) -> Workload:
+        return self.floor_window(inputs[0].shape[2:]).workload(inputs[0], outputs)
+
 
 class Maximum(Operator):
     """What the maximum pools share: they only move data, and padding must lose to any value."""
+
+    mask_value = -np.inf
 
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> None:
         """Exact: a maximum is one of the inputs."""
@@ -171,6 +187,16 @@ class MaxPool(Maximum, Pool):
             np.copyto(found, place, where=tap == y)
         return [y, found]
 
+    def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Arrays:
+        moves = monotone(self, values, errors, outputs)
+        if self.indices:
+            [x], [e] = values, filled(values, errors)
+            taps = self.floor_window(x.shape[2:]).taps(x + e, -np.inf)
+            # No specification says which of two equal maxima an index points to.
+            rivals = sum(tap >= outputs[0] - moves[0] for tap in taps)
+            moves[1] = np.where(rivals > 1, np.inf, 0)
+        return moves
+
     def backward(self, dy: Inexact, y: Inexact, *inputs: Inexact) -> list[Inexact]:
         return [to_largest(dy, inputs[0], self.windows(inputs[0].shape))]
 
@@ -208,7 +234,7 @@ class MaxPool(Maximum, Pool):
 
 
 @dataclass(frozen=True)
-class AvgPool(Pool):
+class AvgPool(Pool, Summing):
     """The sum of each window, divided by the number of its elements that `divisor` counts.
 
     "input" counts those of x. "padded" also counts the padding, but not what `ceil` adds beyond
@@ -285,6 +311,9 @@ class LpPool(Pool):
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array:
         """That of a p-norm of K values."""
         return norm_error(expected[0], self.p, math.prod(self.kernel))
+
+    def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Array:
+        return through_magnitudes(self, values[0], errors, outputs[0])
 
     def differentiable(self, *inputs: Value) -> Value:
         mean = AvgPool(self.kernel, self.strides, self.pads, self.ceil, "kernel")

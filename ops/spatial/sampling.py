@@ -10,12 +10,17 @@ from typing import Any, Literal
 import numpy as np
 
 from opparity.ops.adjoints import joined, places_of, scattered
-from opparity.ops.data import DataSet, Random, activation, sprinkle
+from opparity.ops.data import NO_INFINITY, DataSet, Random, activation, sprinkle
 from opparity.ops.draws import Draws
 from opparity.ops.formula import Formula
 from opparity.ops.inexact import Inexact, stacked
 from opparity.ops.linear.matmul import Matmul
-from opparity.ops.operator import Example, Value, shrink_extent, shrink_tensor
+from opparity.ops.operator import (
+    Example,
+    Value,
+    shrink_extent,
+    shrink_tensor,
+)
 from opparity.ops.reshaping import Permute
 from opparity.ops.rounding import roundoff, sum_error
 from opparity.ops.spatial.interpolate import CUBIC_A, keys
@@ -55,6 +60,9 @@ class GridSample(Formula):
     """
 
     name = "grid_sample"
+    special_values = NO_INFINITY
+    special_in_first_only = True
+    may_skip_zero_factors = True
 
     mode: Mode = "linear"
     padding: Padding = "zeros"
@@ -73,6 +81,9 @@ class GridSample(Formula):
     def formula(self, *inputs: Inexact) -> Inexact:
         x, grid = inputs
         return self.sampled(x, grid).moved(lambda y: np.moveaxis(y, -1, 1))
+
+    def read_together(self, rank: int) -> Shape:
+        return tuple(range(2, rank))
 
     def backward(self, dy: Inexact, y: Inexact, *inputs: Inexact) -> list[Inexact]:
         (x, grid), dy = inputs, dy.moved(lambda each: np.moveaxis(each, 1, -1))
@@ -197,6 +208,8 @@ class AffineGrid(Formula):
     """
 
     name = "affine_grid"
+    special_values = NO_INFINITY
+    may_skip_zero_factors = True
 
     sizes: Shape
     align_corners: bool = False

@@ -10,11 +10,11 @@ import numpy as np
 
 from opparity.ops.adjoints import gathered
 from opparity.ops.concat import Concat
-from opparity.ops.data import DataSet, Random, activation
+from opparity.ops.data import ALL_SPECIAL, DataSet, Random, activation
 from opparity.ops.draws import Draws
 from opparity.ops.inexact import Inexact
 from opparity.ops.movement import Movement, only
-from opparity.ops.operator import Example, Operator, Value
+from opparity.ops.operator import Errors, Example, Operator, Value, filled
 from opparity.ops.reshaping.pad_repeat import Pad
 from opparity.ops.rounding import sum_error
 from opparity.ops.slicing import Slice
@@ -30,6 +30,10 @@ from opparity.ops.tensor import (
     require_scope,
 )
 from opparity.ops.windows import Window
+from opparity.ops.workload import (
+    LOOP_STEPS,
+    Workload,
+)
 
 MOST_TAPS = 64
 """A larger kernel is not decomposed."""
@@ -67,6 +71,11 @@ class Blocks(Operator):
         pads = draws.several(rank, lambda: draws.integer(0, 2))
         window = Window(kernel, strides, pads + draws.choice(pads, pads, pads[::-1]), dilations)
         return window, tuple(span - 1 + draws.extent() for span in window.spans)
+
+    def workload(self, inputs: Tensors, outputs: Tensors) -> Workload:
+        image = outputs[0] if isinstance(self, Fold) else inputs[0]
+        padded = self.window.padded_size(image.shape)
+        return Workload(padded + math.prod(self.kernel) * LOOP_STEPS, padded)
 
 
 @dataclass(frozen=True)
@@ -122,6 +131,7 @@ class Fold(Blocks):
     """Adds each column of x (N, C K, L) into its block of an image (N, C, *sizes)."""
 
     name = "fold"
+    special_values = ALL_SPECIAL
 
     sizes: Shape = ()
 
@@ -146,13 +156,11 @@ class Fold(Blocks):
         """K u of the same sum of magnitudes."""
         return sum_error(math.prod(self.kernel)) * self.reference(np.abs(values[0]))
 
+    def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Array:
+        return self.reference(*filled(values, errors))
+
     def backward(self, dy: Inexact, y: Inexact, *inputs: Inexact) -> list[Inexact]:
         return [dy.moved(Unfold(self.kernel, self.strides, self.pads, self.dilations).reference)]
-
-    def inherited(
-        self, values: Sequence[Array], errors: Sequence[Array | None], outputs: list[Array]
-    ) -> Array | None:
-        return None if errors[0] is None else self.reference(errors[0])
 
     def decomposed(self, *inputs: Value) -> Value | None:
         (x,), taps, window = inputs, math.prod(self.kernel), self.window
@@ -200,6 +208,7 @@ class MaxUnpool(Operator):
     """
 
     name = "max_unpool"
+    special_values = ALL_SPECIAL
 
     kernel: Shape
     sizes: Shape

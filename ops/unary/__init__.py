@@ -8,11 +8,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from opparity.ops.binary import magnitude
-from opparity.ops.data import EDGE_VALUES, DataSet, Random, normal, sprinkle
+from opparity.ops.data import ALL_SPECIAL, EDGE_VALUES, DataSet, Random, normal, sprinkle
 from opparity.ops.draws import Draws
 from opparity.ops.inexact import Inexact
 from opparity.ops.integers import ends, exact_except, holds, is_whole
-from opparity.ops.operator import Example, Operator, Value
+from opparity.ops.operator import Errors, Example, Value
 from opparity.ops.rounding import function_error, roundoff
 from opparity.ops.tensor import (
     FLOATS,
@@ -26,13 +26,14 @@ from opparity.ops.tensor import (
     require_dtype,
     require_scope,
 )
+from opparity.ops.traits import Arithmetic, corners
 
 # Each has room for all the edge values, and leaves a tail after any vector width.
 SHAPES = ((2, 3, 3, 5), (5, 13), (1, 17, 3))
 
 
 @dataclass(frozen=True)
-class Unary(Operator):
+class Unary(Arithmetic):
     """One input of any shape, and an output of that shape and dtype."""
 
     designed: ClassVar[tuple[tuple[Any, ...], ...]] = ((),)
@@ -82,6 +83,22 @@ class Unary(Operator):
         error = self.error(values[0], expected[0])
         return None if error is None else np.asarray(error)
 
+    def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Array:
+        turns = (0, *(point for kink in self.kinks for point in around(kink)), *self.turns)
+        return corners(self.reference, values, errors, outputs[0], turns)
+
+    @property
+    def has_domain(self) -> bool:
+        return type(self).into_domain is not Unary.into_domain
+
+    def outside_domain(self, values: Sequence[Array], y: Array) -> Array | bool:
+        inside = self.into_domain(values[0])
+        return False if inside is values[0] else np.asarray(inside != values[0])
+
+    @property
+    def ordinary_value(self) -> float:
+        return float(self.into_domain(np.asarray(super().ordinary_value)))
+
     def slope(self, x: Inexact, y: Inexact) -> Inexact | None:
         """The derivative at x, whose image is y; None leaves it to the decomposition."""
         return None
@@ -128,6 +145,8 @@ class Abs(Unary):
     name = "abs"
     dtypes = NUMBERS
     also_in = ("int64",)
+    special_values = ALL_SPECIAL
+    keeps_sign_of_zero = True
 
     def apply(self, x: Array) -> Array:
         return np.asarray(np.abs(x))
@@ -150,6 +169,9 @@ class Neg(Unary):
     name = "neg"
     dtypes = (*FLOATS, *SIGNED)
     also_in = ("int32",)
+    special_values = ALL_SPECIAL
+    keeps_sign_of_zero = True
+    is_linear = True
 
     def apply(self, x: Array) -> Array:
         return -x
@@ -169,6 +191,7 @@ class Exp(Unary):
     name = "exp"
     dtypes = FLOATS
     also_in = ("float64",)
+    special_values = ALL_SPECIAL
 
     def apply(self, x: Array) -> Array:
         return np.asarray(np.exp(x))
@@ -190,6 +213,7 @@ class Log(Unary):
 
     name = "log"
     dtypes = FLOATS
+    special_values = ALL_SPECIAL
 
     def apply(self, x: Array) -> Array:
         return np.asarray(np.log(x))
@@ -211,6 +235,8 @@ class Sqrt(Unary):
 
     name = "sqrt"
     dtypes = FLOATS
+    special_values = ALL_SPECIAL
+    keeps_sign_of_zero = True
 
     def apply(self, x: Array) -> Array:
         return np.asarray(np.sqrt(x))

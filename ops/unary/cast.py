@@ -8,12 +8,21 @@ from typing import get_args
 import ml_dtypes
 import numpy as np
 
-from opparity.ops.data import DataSet, Random, activation, integers, sprinkle
+from opparity.ops.data import (
+    ALL_SPECIAL,
+    DataSet,
+    Random,
+    SpecialValues,
+    activation,
+    integers,
+    sprinkle,
+)
 from opparity.ops.draws import Draws
 from opparity.ops.inexact import Inexact
 from opparity.ops.integers import ends, exact_except, is_whole
-from opparity.ops.operator import Example, Operator
+from opparity.ops.operator import Errors, Example
 from opparity.ops.tensor import NARROW, Array, DType, Tensor, Tensors, held, require_count
+from opparity.ops.traits import Arithmetic, corners
 
 # Ties of rounding to an integer, to float16 and to float32, and the ends of the narrow ranges.
 FRACTIONS = (0.0, 0.5, -0.5, 1.5, -1.5, 2.5, 0.999, -0.999, 1 + 2**-11, 1 + 3 * 2**-11, 1 + 2**-24)
@@ -24,7 +33,7 @@ FLOAT16_TIE = 2049
 
 
 @dataclass(frozen=True)
-class Cast(Operator):
+class Cast(Arithmetic):
     """Convert each element to the dtype `to`.
 
     To a float: the nearest value, ties to even, and past its range an infinity. To bool: x != 0.
@@ -32,6 +41,9 @@ class Cast(Operator):
     """
 
     name = "cast"
+    special_values = ALL_SPECIAL
+    keeps_sign_of_zero = True
+    has_domain = True
 
     to: DType
 
@@ -53,6 +65,18 @@ class Cast(Operator):
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array | None:
         """Exact: the rounding is specified."""
         return exact_except(~self.fits(values[0]))
+
+    def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Array:
+        return corners(lambda x: self.reference(x).astype(float), values, errors, outputs[0], (0,))
+
+    def outside_domain(self, values: Sequence[Array], y: Array) -> Array | bool:
+        return self.to != "bool" and np.asarray(~self.fits(values[0]))
+
+    def special_data(self, inputs: Tensors) -> dict[int, SpecialValues]:
+        # No standard says which integer a NaN becomes.
+        usual = () if "int" in self.to else super().special_data(inputs).get(0, ())
+        values = (*usual, *self.past_its_range(inputs[0].dtype))
+        return {0: values} if values else {}
 
     def backward(self, dy: Inexact, y: Inexact, *inputs: Inexact) -> list[Inexact]:
         return [dy]

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from opparity.ops.data import ALL_SPECIAL
 from opparity.ops.operator import Value
 from opparity.ops.tensor import Array, require_scope
 from opparity.ops.unary import Unary
@@ -13,6 +14,9 @@ class Dropout(Unary):
 
     name = "dropout"
     designed = ((0.5,), (0.2,))
+    special_values = ALL_SPECIAL
+    keeps_sign_of_zero = True
+    is_linear = True
 
     ratio: float = 0.5
 

@@ -5,8 +5,9 @@ from typing import ClassVar
 
 import numpy as np
 
+from opparity.ops.data import ALL_SPECIAL, NO_NAN
 from opparity.ops.inexact import Inexact
-from opparity.ops.operator import Errors
+from opparity.ops.operator import Errors, filled
 from opparity.ops.rounding import function_error, roundoff
 from opparity.ops.tensor import FLOATS, NUMBERS, Array
 from opparity.ops.unary import Unary
@@ -15,6 +16,7 @@ from opparity.ops.unary import Unary
 class Function(Unary):
     dtypes = FLOATS
     function: ClassVar[np.ufunc]
+    special_values = ALL_SPECIAL
 
     def apply(self, x: Array) -> Array:
         return np.asarray(self.function(x))
@@ -29,11 +31,9 @@ class Wave(Function):
         """f |y| + 2u |x|: a rounded multiple of pi is subtracted from x."""
         return np.asarray(function_error() * np.abs(y) + 2 * roundoff() * np.abs(x))
 
-    def inherited(
-        self, values: Sequence[Array], errors: Errors, outputs: list[Array]
-    ) -> Array | None:
+    def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Array:
         """Its slope is at most 1."""
-        return errors[0]
+        return filled(values, errors)[0]
 
 
 class Arc(Function):
@@ -51,6 +51,8 @@ class Hyperbolic(Function):
 
 
 class Whole(Function):
+    jumps = True
+
     @property
     def kinks(self) -> tuple[float, ...]:
         """The last is odd, and too large for a half to be added to it."""
@@ -258,6 +260,7 @@ class Sign(Whole):
     name = "sign"
     function = np.sign
     dtypes = NUMBERS
+    special_values = NO_NAN
 
     @property
     def kinks(self) -> tuple[float, ...]:

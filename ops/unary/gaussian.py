@@ -6,12 +6,17 @@ from typing import Literal
 
 import numpy as np
 
+from opparity.ops.data import ALL_SPECIAL, NO_INFINITY
 from opparity.ops.inexact import Inexact
 from opparity.ops.operator import Value
 from opparity.ops.rounding import roundoff, squashing
-from opparity.ops.tensor import FLOATS, Array
+from opparity.ops.tensor import FLOATS, Array, Tensors
 from opparity.ops.unary import Unary
 from opparity.ops.unary.smooth import Tanh
+from opparity.ops.workload import (
+    ELEMENT_STEPS,
+    Workload,
+)
 
 CUBIC = 0.044715
 SLOPE = math.sqrt(2 / math.pi)
@@ -28,6 +33,7 @@ class Erf(Unary):
 
     name = "erf"
     dtypes = FLOATS
+    special_values = ALL_SPECIAL
 
     def apply(self, x: Array) -> Array:
         return erf(x)
@@ -35,6 +41,10 @@ class Erf(Unary):
     def error(self, x: Array, y: Array) -> float:
         """f + 2u, absolute: the usual formulas subtract from 1."""
         return squashing()
+
+    def workload(self, inputs: Tensors, outputs: Tensors) -> Workload:
+        """Python's erf takes one element at a time."""
+        return Workload(10 * ELEMENT_STEPS * inputs[0].size)
 
     def slope(self, x: Inexact, y: Inexact) -> Inexact:
         return (-x * x).exp() * (2 / math.sqrt(math.pi))
@@ -47,6 +57,7 @@ class GELU(Unary):
     name = "gelu"
     dtypes = FLOATS
     designed = (("none",), ("tanh",))
+    special_values = NO_INFINITY
 
     approximate: Literal["none", "tanh"] = "none"
 
@@ -62,6 +73,9 @@ class GELU(Unary):
     def error(self, x: Array, y: Array) -> Array:
         """(f + 2u) |x| for g and its argument, and 2u |y| for the products."""
         return np.asarray(squashing() * np.abs(x) + 2 * roundoff() * np.abs(y))
+
+    def workload(self, inputs: Tensors, outputs: Tensors) -> Workload:
+        return Erf().workload(inputs, outputs)
 
     def decomposed(self, *inputs: Value) -> Value:
         (x,) = inputs

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from opparity.ops.data import NO_INFINITY
 from opparity.ops.draws import Draws
 from opparity.ops.inexact import sigmoid
-from opparity.ops.operator import Example, Operator, Value
+from opparity.ops.operator import Errors, Example, Operator, Value, filled
 from opparity.ops.rounding import roundoff, squashing
 from opparity.ops.slicing import Split
 from opparity.ops.tensor import (
@@ -20,6 +21,7 @@ from opparity.ops.tensor import (
     require_float32,
     with_extent,
 )
+from opparity.ops.traits import corners
 from opparity.ops.unary.smooth import Sigmoid
 
 
@@ -28,6 +30,7 @@ class GLU(Operator):
     """y = a * sigmoid(b), where a and b are the first and second halves of x along `axis`."""
 
     name = "glu"
+    special_values = NO_INFINITY
 
     axis: int = -1
 
@@ -49,9 +52,14 @@ class GLU(Operator):
         a, _ = np.split(values[0], 2, self.axis)
         return np.asarray(squashing() * np.abs(a) + roundoff() * np.abs(expected[0]))
 
+    def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Array:
+        halves, off = (np.split(x, 2, self.axis) for x in (*values, *filled(values, errors)))
+        return corners(lambda a, b: a * sigmoid(b), halves, off, outputs[0])
+
     def decomposed(self, *inputs: Value) -> Value:
         (x,) = inputs
-        values, gates = x.sketch.step(Split(self.axis, (x.shape[self.axis] // 2,) * 2), x)
+        halves: list[Value] = x.sketch.step(Split(self.axis, (x.shape[self.axis] // 2,) * 2), x)
+        values, gates = halves
         return values * gates.then(Sigmoid())
 
     @classmethod

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from opparity.ops.binary import Maximum, Minimum
+from opparity.ops.data import ALL_SPECIAL, NO_INFINITY, NO_NAN
 from opparity.ops.inexact import Inexact
 from opparity.ops.operator import Value
 from opparity.ops.rounding import roundoff
@@ -21,6 +22,7 @@ class ReLU(Unary):
     designed = ((0.0,), (0.2,), (2.5,), (-0.5,))
     dtypes = NUMBERS
     also_in = ("int32",)
+    special_values = ALL_SPECIAL
 
     negative_slope: float = 0.0
 
@@ -52,6 +54,7 @@ class ReLU6(Unary):
 
     name = "relu6"
     dtypes = NUMBERS
+    special_values = ALL_SPECIAL
 
     def apply(self, x: Array) -> Array:
         return np.asarray(np.clip(x, 0, 6))
@@ -71,6 +74,7 @@ class HardTanh(Unary):
     designed = ((-1.0, 1.0), (0.3, 2.5), (-2.0, 0.7))
     dtypes = NUMBERS
     also_in = ("int64",)
+    special_values = ALL_SPECIAL
 
     min_value: float = -1.0
     max_value: float = 1.0
@@ -98,6 +102,8 @@ class Threshold(Unary):
 
     name = "threshold"
     designed = ((1.0, 0.0), (-0.5, 20.0))
+    special_values = NO_NAN
+    jumps = True
 
     threshold: float
     value: float
@@ -122,6 +128,8 @@ class HardShrink(Unary):
 
     name = "hardshrink"
     designed = ((0.5,), (2.0,))
+    special_values = NO_NAN
+    jumps = True
 
     lambd: float = 0.5
 
@@ -150,6 +158,7 @@ class HardSigmoid(Unary):
 
     name = "hardsigmoid"
     designed = ((1 / 6, 0.5), (0.2, 0.5), (0.5, 0.6))
+    special_values = ALL_SPECIAL
 
     alpha: float = 0.16666667
     beta: float = 0.5
@@ -170,6 +179,7 @@ class HardSwish(Unary):
     """y = x * (x / 6 + 1/2, clipped to [0, 1])."""
 
     name = "hardswish"
+    special_values = NO_INFINITY
 
     @property
     def turns(self) -> tuple[float, ...]:

@@ -6,6 +6,7 @@ import numpy as np
 
 from opparity.ops.binary import RESULT_BINADES as RESULT_BINADES
 from opparity.ops.binary import Pow, safe_base
+from opparity.ops.data import NO_INFINITY
 from opparity.ops.operator import Value
 from opparity.ops.rounding import power_error, roundoff
 from opparity.ops.tensor import Array, require_scope
@@ -25,6 +26,8 @@ class Power(Unary):
         (-1.0, 1.0, 0.25),
         (0.0, 1.0, 0.0),
     )
+    special_values = NO_INFINITY
+    may_skip_zero_factors = True
 
     power: float = 1.0
     scale: float = 1.0

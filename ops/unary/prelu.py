@@ -8,9 +8,10 @@ import numpy as np
 from opparity.ops.adjoints import fitted
 from opparity.ops.binary import Minimum
 from opparity.ops.binary.scale import aligned
+from opparity.ops.data import NO_INFINITY
 from opparity.ops.draws import Draws
 from opparity.ops.inexact import Inexact
-from opparity.ops.operator import Example, Operator, Value
+from opparity.ops.operator import Errors, Example, Operator, Value
 from opparity.ops.rounding import roundoff
 from opparity.ops.tensor import (
     Array,
@@ -21,6 +22,7 @@ from opparity.ops.tensor import (
     require_float32,
     require_scope,
 )
+from opparity.ops.traits import corners
 from opparity.ops.unary.piecewise import ReLU
 
 
@@ -32,6 +34,7 @@ class PReLU(Operator):
     """
 
     name = "prelu"
+    special_values = NO_INFINITY
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
         require_count(inputs, 2)
@@ -48,6 +51,9 @@ class PReLU(Operator):
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array:
         """2u |y|: the product, and a sum of the two sides."""
         return np.asarray(2 * roundoff() * np.abs(expected[0]))
+
+    def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Array:
+        return corners(self.reference, values, errors, outputs[0], (0,))
 
     def backward(self, dy: Inexact, y: Inexact, *inputs: Inexact) -> list[Inexact]:
         x, slope = inputs[0], inputs[1].reshape(-1, *[1] * (len(dy.shape) - 2))

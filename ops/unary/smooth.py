@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from opparity.ops.binary import Minimum, magnitude
+from opparity.ops.data import ALL_SPECIAL, NO_INFINITY
 from opparity.ops.inexact import Inexact, sigmoid
 from opparity.ops.operator import Value
 from opparity.ops.rounding import function_error, roundoff, squashing
@@ -36,6 +37,7 @@ class ELU(Unary):
 
     name = "elu"
     designed = ((1.0,), (2.5,))
+    special_values = ALL_SPECIAL
 
     alpha: float = 1.0
 
@@ -59,6 +61,7 @@ class SELU(Unary):
     """y = 1.0507... * elu(x), with alpha = 1.6732..."""
 
     name = "selu"
+    special_values = ALL_SPECIAL
 
     def apply(self, x: Array) -> Array:
         return SELU_SCALE * exponential_unit(x, SELU_ALPHA)
@@ -77,6 +80,7 @@ class CELU(Unary):
 
     name = "celu"
     designed = ((1.0,), (0.4,))
+    special_values = ALL_SPECIAL
 
     alpha: float = 1.0
 
@@ -100,6 +104,7 @@ class Sigmoid(Unary):
 
     name = "sigmoid"
     dtypes = FLOATS
+    special_values = ALL_SPECIAL
 
     def apply(self, x: Array) -> Array:
         return sigmoid(x)
@@ -122,6 +127,7 @@ class Tanh(Unary):
     name = "tanh"
     dtypes = FLOATS
     also_in = ("float64",)
+    special_values = ALL_SPECIAL
 
     def apply(self, x: Array) -> Array:
         return np.asarray(np.tanh(x))
@@ -142,6 +148,7 @@ class TanhShrink(Unary):
     """y = x - tanh(x)."""
 
     name = "tanhshrink"
+    special_values = NO_INFINITY
 
     def apply(self, x: Array) -> Array:
         return np.asarray(x - np.tanh(x))
@@ -160,6 +167,7 @@ class SiLU(Unary):
     """y = x * sigmoid(x)."""
 
     name = "silu"
+    special_values = NO_INFINITY
 
     @property
     def turns(self) -> tuple[float, ...]:
@@ -182,6 +190,7 @@ class Softsign(Unary):
     """y = x / (1 + |x|)."""
 
     name = "softsign"
+    special_values = NO_INFINITY
 
     def apply(self, x: Array) -> Array:
         return np.asarray(x / (1 + np.abs(x)))
@@ -201,6 +210,7 @@ class Softplus(Unary):
 
     name = "softplus"
     designed = ((1.0, None), (1.0, 20.0), (2.0, 3.0))
+    special_values = NO_INFINITY
 
     beta: float = 1.0
     threshold: float | None = None

@@ -5,7 +5,6 @@ import pytest
 from drawn import after, computable, drawn_cases
 
 from opparity.ops.binary import Mul
-from opparity.ops.graphs.inheritance import inherited
 from opparity.ops.graphs.sketch import Sketch
 from opparity.ops.linear.matmul import Matmul
 from opparity.ops.operator import as_list, operators
@@ -40,7 +39,7 @@ def test_no_operands_within_their_errors_move_an_output_further(name, share):
             continue
         with np.errstate(all="ignore"):
             outputs = as_list(case.op.reference(*values))
-            bounds = as_list(inherited(case.op, values, errors, outputs))
+            bounds = as_list(case.op.inherited(values, errors, outputs))
             judged |= np.isfinite(bounds[0]).any()
             for _ in range(8):
                 signs = [rng.choice([-1, 1, rng.uniform(-1, 1)], v.shape) for v in values]

@@ -6,8 +6,9 @@ import pytest
 from opparity.harness.judging.attempt import Sample
 from opparity.ops import special
 from opparity.ops.case import Case
+from opparity.ops.data import ALL_SPECIAL
 from opparity.ops.mutants import implementations
-from opparity.ops.operator import as_list, operators
+from opparity.ops.operator import Operator, as_list, operators
 from opparity.ops.oracle.expected import expect, make_data
 from opparity.ops.suite.casefile import designed_cases
 from opparity.ops.tensor import Tensor, held
@@ -30,10 +31,10 @@ def small_cases(name):
     return [c for c in designed_cases(name) if not (c.invalid or c.has_empty) and c.size < 2000]
 
 
-def test_each_operator_has_special_values_or_a_reason():
-    assert sorted([*special.TAKEN, *special.NONE]) == list(operators())
-    lists = special.FIRST_ONLY, special.SKIP_ZERO_FACTORS, special.MASKED
-    assert set().union(*lists) <= set(special.TAKEN)
+@pytest.mark.parametrize("name", operators())
+def test_each_operator_or_its_family_states_its_special_values(name):
+    own = operators()[name].__mro__[: -len(Operator.__mro__)]
+    assert any("special_values" in vars(kind) for kind in own)
 
 
 def scattered(case, rng):
@@ -41,7 +42,7 @@ def scattered(case, rng):
     values = [x.copy() for x in make_data(case, "normal", 0)]
     if floats := [x for x in values if x.dtype.kind == "f"]:
         x = floats[rng.integers(len(floats))]
-        x.flat[rng.integers(0, x.size, rng.choice([1, 3, x.size]))] = rng.choice(special.EVERY)
+        x.flat[rng.integers(0, x.size, rng.choice([1, 3, x.size]))] = rng.choice(ALL_SPECIAL)
     return Sample.of(case, "special", values)
 
 
@@ -61,7 +62,7 @@ def test_honest_implementations_agree_wherever_the_values_stand(name):
             assert sample.judge(stored).problem is None, (each.name, sample.case)
 
 
-@pytest.mark.parametrize("name", special.TAKEN)
+@pytest.mark.parametrize("name", [name for name, op in operators().items() if op.special_values])
 def test_the_data_set_demands_something_of_what_its_values_reach(name):
     for case in filter(special.applies, small_cases(name)):
         usual, own = (Sample.generated(case, each, 0).expected[0] for each in ("normal", "special"))
@@ -71,7 +72,9 @@ def test_the_data_set_demands_something_of_what_its_values_reach(name):
     pytest.fail("no case shows a special value")
 
 
-@pytest.mark.parametrize("name", special.MASKED)
+@pytest.mark.parametrize(
+    "name", [name for name in operators() if small_cases(name)[0].op.mask_value]
+)
 def test_a_whole_row_is_masked(name):
     cases = [case for case in small_cases(name) if special.applies(case)]
     if name == "attention":

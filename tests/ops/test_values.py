@@ -23,7 +23,6 @@ from opparity.ops.unary.cast import Cast
 from opparity.ops.unary.piecewise import HardTanh, ReLU
 
 NAN, INF = np.nan, np.inf
-LEAVE_SOME_OPEN = (*special.SKIP_ZERO_FACTORS, "top_k")
 
 
 def problem(op, dtype, inputs, answer, dataset="normal"):
@@ -175,9 +174,9 @@ def test_special_values_are_asked_for_and_only_where_they_have_one_result():
     assert "special" not in datasets(to_integers, with_special=True)
 
 
-@pytest.mark.parametrize("name", special.TAKEN)
+@pytest.mark.parametrize("name", [name for name, op in operators().items() if op.special_values])
 def test_special_values_leave_every_bound_a_number(name):
-    assert name in operators()
     case = next(filter(special.applies, designed_cases(name)))
+    leaves_some_open = case.op.may_skip_zero_factors or name == "top_k"
     for right in expect(case, make_data(case, "special", 0), "special"):
-        assert right.bound is None or np.isfinite(right.bound).all() or name in LEAVE_SOME_OPEN
+        assert right.bound is None or np.isfinite(right.bound).all() or leaves_some_open

@@ -11,8 +11,9 @@ from opparity.ops.case import Case
 from opparity.ops.norms.lrn import Lrn
 from opparity.ops.oracle.expected import Expected
 from opparity.ops.oracle.gradients import LARGEST_COTANGENT
+from opparity.ops.reductions.softmax import neg_log_softmax
 from opparity.ops.rounding import TINY, U
-from opparity.ops.softmax_cross_entropy import SoftmaxCrossEntropy, surprise
+from opparity.ops.softmax_cross_entropy import SoftmaxCrossEntropy
 from opparity.ops.tensor import Array
 
 
@@ -20,7 +21,7 @@ def capped_loss(case: Case, values: Sequence[Array], y: Expected) -> Array:
     """What the samples' losses have above -log(FLT_MIN)."""
     assert isinstance(case.op, SoftmaxCrossEntropy)
     logits, labels = values[0].astype(np.float64), values[1]
-    above = np.maximum(surprise(logits) + np.log(TINY), 0)
+    above = np.maximum(neg_log_softmax(logits) + np.log(TINY), 0)
     return np.nan_to_num(case.op.reduce((case.op.targets(logits, labels) * above).sum(1), labels))
 
 

@@ -9,9 +9,10 @@ from opparity.harness.backend import Computation, Models
 from opparity.harness.backends import _models
 from opparity.ops.oracle.expected import Expected, expect
 from opparity.ops.oracle.gradients import expect_gradients
+from opparity.ops.reductions.softmax import neg_log_softmax
 from opparity.ops.rounding import FLOAT32, PRECISIONS
 from opparity.ops.slicing import Slice
-from opparity.ops.softmax_cross_entropy import SoftmaxCrossEntropy, surprise
+from opparity.ops.softmax_cross_entropy import SoftmaxCrossEntropy
 from opparity.ops.spatial.detection import RoiAlign
 from opparity.ops.spatial.interpolate import Interpolate, Taps, resample
 
@@ -21,13 +22,13 @@ UNDERFLOW = 87
 
 def underflowing_softmax(c: Computation) -> Sequence[Expected]:
     assert isinstance(c.case.op, SoftmaxCrossEntropy)
-    losses = c.case.op.targets(*c.values) * surprise(c.values[0])
+    losses = c.case.op.targets(*c.values) * neg_log_softmax(c.values[0])
     return [Expected(np.asarray(np.inf), None)] if losses.max() > UNDERFLOW else c.outputs
 
 
 def overflowing_smoothing(c: Computation) -> Sequence[Expected]:
     """NaN, if the losses of all classes add up past float16."""
-    overflows = surprise(c.values[0]).sum() > PRECISIONS["float16"].largest
+    overflows = neg_log_softmax(c.values[0]).sum() > PRECISIONS["float16"].largest
     return [replace(y, value=y.value * np.nan) for y in c.outputs] if overflows else c.outputs
 
 
