@@ -54,6 +54,6 @@ def honest(*ops: type[Operator], backward: bool = False) -> Callable[[Function],
 
 @functools.cache
 def implementations(backward: bool = False) -> list[Implementation]:
-    for module in pkgutil.iter_modules(__path__):
-        importlib.import_module(f"{__name__}.{module.name}")
+    for module in pkgutil.walk_packages(__path__, f"{__name__}."):
+        importlib.import_module(module.name)
     return [each for each in _REGISTERED if each.is_backward == backward]

@@ -1,4 +1,4 @@
-"""Implementations of the binary family and of Eltwise."""
+"""Implementations of the binary family."""
 
 import math
 from collections.abc import Callable
@@ -8,10 +8,12 @@ import numpy as np
 
 from opparity.ops.binary import Add, Binary, Div, Maximum, Minimum, Mul, Pow, Sub
 from opparity.ops.binary.eltwise import Eltwise
+from opparity.ops.binary.scale import BiasAdd, Scale
 from opparity.ops.mutants import honest, mutant
 from opparity.ops.mutants.arithmetic import running_sum, tf32
 from opparity.ops.operator import operators
 from opparity.ops.tensor import Array
+from opparity.ops.unary.prelu import PReLU
 
 FAMILY = [kind for kind in operators().values() if issubclass(kind, Binary)]
 
@@ -134,3 +136,34 @@ def coefficients_after_the_second_ignored(op: Eltwise, *values: Array) -> Array:
 @mutant(Eltwise)
 def only_two_inputs(op: Eltwise, *values: Array) -> Array:
     return replace(op, coefficients=op.coefficients[:2]).reference(*values[:2])
+
+
+@honest(Scale, BiasAdd)
+def outer_and_inner_loops(op: Scale | BiasAdd, x: Array, *parameters: Array) -> Array:
+    rows = x.reshape(math.prod(x.shape[: op.axis]), parameters[0].size, -1)
+    columns = [parameter.reshape(-1, 1) for parameter in parameters]
+    if isinstance(op, Scale):
+        rows = rows * columns.pop(0)
+    return (rows + columns[0] if columns else rows).reshape(x.shape)
+
+
+@mutant(Scale, BiasAdd, PReLU)
+def ten_bit_parameters(op: Scale | BiasAdd | PReLU, x: Array, *parameters: Array) -> Array:
+    return op.reference(x, *map(tf32, parameters))
+
+
+@mutant(Scale, BiasAdd)
+def always_the_channel_axis(op: Scale | BiasAdd, x: Array, *parameters: Array) -> Array:
+    moved = replace(op, axis=1)
+    fits = moved.covered(x.shape, parameters[0].ndim) == parameters[0].shape
+    return (moved if fits else op).reference(x, *parameters)
+
+
+@mutant(Scale)
+def bias_added_before_the_scale(op: Scale, x: Array, scale: Array, *bias: Array) -> Array:
+    return op.reference(x, scale, *(b * scale for b in bias))
+
+
+@mutant(Scale)
+def no_bias_with_a_fed_scale(op: Scale, *values: Array) -> Array:
+    return op.reference(*(values if op.stored else values[:2]))

@@ -4,9 +4,10 @@ import numpy as np
 
 from opparity.ops.conv import Conv
 from opparity.ops.linear.matmul import InnerProduct
-from opparity.ops.mutants import Implementation, products
+from opparity.ops.mutants import Implementation
 from opparity.ops.mutants.arithmetic import terms_first, total
 from opparity.ops.mutants.conv import accumulate, matrix_product
+from opparity.ops.mutants.linear import one_feature_after_another
 from opparity.ops.reductions.reduce import ReduceMean, ReduceSum, Reduction
 from opparity.ops.reductions.softmax import Softmax
 from opparity.ops.tensor import Array, DType, held
@@ -36,7 +37,7 @@ def in_dtype(dtype: DType) -> list[Implementation]:
         if isinstance(op, Conv):
             shifts = (b.reshape(-1, *[1] * (x.ndim - 2)) for b in bias)
             return np.asarray(stored(matrix_product(op, x, weight)) + sum(shifts))
-        return np.asarray(stored(products.one_feature_after_another(op, x, weight)) + sum(bias))
+        return np.asarray(stored(one_feature_after_another(op, x, weight)) + sum(bias))
 
     def sigmoid(op: Sigmoid, x: Array) -> Array:
         return np.asarray(1 / stored(1 + stored(np.exp(-x))))

@@ -1,4 +1,4 @@
-"""Implementations of the normalisations that work within one sample."""
+"""Implementations of the normalisations."""
 
 import dataclasses
 import math
@@ -7,7 +7,13 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from opparity.ops.mutants import honest, mutant
-from opparity.ops.mutants.arithmetic import bfloat16, pairwise_sum, running_sum, terms_first, total
+from opparity.ops.mutants.arithmetic import (
+    bfloat16,
+    pairwise_sum,
+    running_sum,
+    terms_first,
+    total,
+)
 from opparity.ops.norms.lrn import Lrn
 from opparity.ops.norms.per_sample import (
     GROUP,
@@ -17,9 +23,28 @@ from opparity.ops.norms.per_sample import (
     Normalize,
     SampleNorm,
 )
+from opparity.ops.norms.rms_norm import RmsNorm
 from opparity.ops.norms.standardise import moments, standardise
 from opparity.ops.operator import Arrays, Operator
 from opparity.ops.tensor import Array
+
+
+@honest(RmsNorm)
+def times_the_reciprocal_root(op: RmsNorm, x: Array, *scale: Array) -> Array:
+    mean = total(x * x, tuple(range(op.axis, x.ndim))) * (1 / math.prod(x.shape[op.axis :]))
+    return np.asarray(x * ((scale[0] if scale else 1) * (mean + op.epsilon) ** -0.5))
+
+
+@mutant(RmsNorm)
+def epsilon_outside_the_root(op: RmsNorm, x: Array, *scale: Array) -> Array:
+    root = np.sqrt(np.square(x).mean(tuple(range(op.axis, x.ndim)), keepdims=True))
+    return np.asarray(x / (root + op.epsilon) * (scale[0] if scale else 1))
+
+
+@mutant(RmsNorm)
+def last_axis_only(op: RmsNorm, x: Array, *scale: Array) -> Array:
+    return RmsNorm(x.ndim - 1, op.epsilon).reference(x, *scale)
+
 
 STANDARDISING = (InstanceNorm, LayerNorm, GroupNorm)
 

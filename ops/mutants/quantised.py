@@ -12,7 +12,7 @@ from opparity.ops.integers import ends
 from opparity.ops.mutants import honest, mutant
 from opparity.ops.mutants.arithmetic import bfloat16
 from opparity.ops.mutants.conv import accumulate
-from opparity.ops.mutants.rewriting import Term, rewriting
+from opparity.ops.mutants.graphs.rewriting import Term, rewriting
 from opparity.ops.operator import Arrays
 from opparity.ops.quantised.integer_products import (
     PRODUCTS,

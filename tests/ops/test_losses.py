@@ -1,10 +1,16 @@
+"""The losses family, on values worked out on paper."""
+
+import math
 from math import log
 
 import numpy as np
 import pytest
+from worked import right
 
 from opparity.harness.judging.judge import error_shares
 from opparity.ops.case import Case
+from opparity.ops.losses import margin_losses, sample_losses
+from opparity.ops.losses.ctc_loss import CtcLoss
 from opparity.ops.losses.distance_losses import HuberLoss, L1Loss, MseLoss, SmoothL1Loss
 from opparity.ops.losses.nll_loss import NllLoss
 from opparity.ops.losses.probability_losses import (
@@ -90,3 +96,38 @@ def test_a_loss_may_take_its_exponential_in_base_two(op, inputs, answer):
     v = np.linspace(1, 60, 2000, dtype=np.float32)
     [expected] = expect(Case.of(op, [v.shape] * 2), inputs(v))
     assert 0.2 < error_shares(expected, answer(v)).max() <= 1
+
+
+LOG3, SIGNS = math.log(3), np.array([1, -1])
+
+
+HALVES = [[[math.log(0.5)] * 2]] * 3
+
+
+WORKED = [
+    (sample_losses.SoftMarginLoss("none"), [[LOG3] * 2, [1, -1]], [math.log(4 / 3), math.log(4)]),
+    (sample_losses.MultilabelSoftMarginLoss("sum"), [[[LOG3] * 2], [[1, 0]]], math.log(16 / 3) / 2),
+    (
+        sample_losses.PoissonNllLoss("none", True),
+        [[0, 0], [1, 2]],
+        [1, math.log(8 * math.pi**0.5) - 1],
+    ),
+    (margin_losses.MarginRankingLoss("none", 0.5), [[3, 3], [1, 1], [1, -1]], [0, 2.5]),
+    (margin_losses.HingeEmbeddingLoss("none"), [[0.25, 0.25], SIGNS], [0.25, 0.75]),
+    (
+        margin_losses.CosineEmbeddingLoss("none", 0.5),
+        [[[3, 4]] * 2, [[1, 0]] * 2, SIGNS],
+        [0.4, 0.1],
+    ),
+    (margin_losses.TripletMarginLoss("mean", swap=True), [[[0]], [[3]], [[5]]], 2),
+    (margin_losses.MultiMarginLoss("sum", p=2), [[[1, 2, 5]], np.array([1])], 16 / 3),
+    (margin_losses.MultilabelMarginLoss("sum"), [[[1, 2, 4, 8]], np.array([[3, 0, -1, 1]])], 1.5),
+    # Six of the eight paths spell one label, and only "1, blank, 1" spells it twice.
+    (CtcLoss("sum", (3,), (1,)), [HALVES, np.array([[1]])], -math.log(6 / 8)),
+    (CtcLoss("mean", (3,), (2,)), [HALVES, np.array([[1, 1]])], math.log(8) / 2),
+]
+
+
+@pytest.mark.parametrize(("op", "inputs", "y"), WORKED, ids=[op.name for op, _, _ in WORKED])
+def test_on_paper(op, inputs, y):
+    np.testing.assert_allclose(right(op, *inputs), y, 1e-6)

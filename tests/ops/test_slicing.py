@@ -1,17 +1,14 @@
+"""The slicing family, on values worked out on paper."""
+
 import numpy as np
 import pytest
 
 from opparity.ops.case import Case
-from opparity.ops.indexing.embed import Embed
-from opparity.ops.reshaping import Flatten, Permute, Reshape, Unsqueeze
-from opparity.ops.reshaping.pad_repeat import Pad, Repeat
 from opparity.ops.slicing import Select, Slice, Split
 from opparity.ops.slicing.crop import Crop
-from opparity.ops.spatial.pixel_shuffle import PixelShuffle, PixelUnshuffle
 from opparity.ops.tensor import OutOfScope, Tensor
 
 ROWS = [[1, 2, 3], [4, 5, 6]]
-EIGHT_CHANNELS = np.arange(8).reshape(1, 8, 1, 1)
 
 
 def apply(op, *inputs):
@@ -22,22 +19,10 @@ def apply(op, *inputs):
 @pytest.mark.parametrize(
     ("op", "x", "y"),
     [
-        (Reshape((3, 2)), ROWS, [[1, 2], [3, 4], [5, 6]]),
-        (Flatten(0), ROWS, [1, 2, 3, 4, 5, 6]),
-        (Flatten(0, -2), [[[1, 2]], [[3, 4]]], [[1, 2], [3, 4]]),
-        (Unsqueeze(-2), ROWS, [[[1, 2, 3]], [[4, 5, 6]]]),
-        (Permute((2, 0, 1)), [ROWS], [[[1, 4]], [[2, 5]], [[3, 6]]]),
         (Slice((1,), (0,), (2**31 - 1,), (2,)), ROWS, [[1, 3], [4, 6]]),
         (Slice((-1, 0), (-1, 1), (-99, 2), (-1, 1)), ROWS, [[6, 5, 4]]),
         (Select(1, -1), ROWS, [3, 6]),
         (Select(0, 1), [7, 8], 8),
-        (Repeat((2, 2)), [[1, 2]], [[1, 2, 1, 2], [1, 2, 1, 2]]),
-        (Pad((1, 0, 0, 1), value=9.0), [[1, 2]], [[9, 9, 9], [1, 2, 9]]),
-        (Pad((2, 1), "reflect"), [1, 2, 3], [3, 2, 1, 2, 3, 2]),
-        (Pad((2, 1), "replicate"), [1, 2, 3], [1, 1, 1, 2, 3, 3]),
-        (Pad((2, 1), "circular"), [1, 2, 3], [2, 3, 1, 2, 3, 1]),
-        (PixelShuffle(2), EIGHT_CHANNELS, [[[[0, 1], [2, 3]], [[4, 5], [6, 7]]]]),
-        (PixelShuffle(2, "DCR"), EIGHT_CHANNELS, [[[[0, 2], [4, 6]], [[1, 3], [5, 7]]]]),
     ],
 )
 def test_worked_examples(op, x, y):
@@ -54,26 +39,12 @@ def test_crop_leaves_earlier_axes_whole():
     assert apply(Crop(0, (1,)), ROWS, [[0, 0]]).tolist() == [[5, 6]]
 
 
-def test_embed():
-    y = Embed().reference(np.array([[1], [0]]), np.array(ROWS), np.array([10, 20, 30]))
-    assert y.tolist() == [[[14, 25, 36]], [[11, 22, 33]]]
-
-
-@pytest.mark.parametrize("mode", ["CRD", "DCR"])
-def test_unshuffle_undoes_shuffle(mode):
-    x = np.arange(216).reshape(2, 18, 2, 3)
-    assert np.array_equal(apply(PixelUnshuffle(3, mode), apply(PixelShuffle(3, mode), x)), x)
-
-
 @pytest.mark.parametrize(
     ("stated", "canonical"),
     [
-        (Permute((2,)), Permute((2, 0, 1))),
-        (Flatten(-2), Flatten(1, 2)),
         (Slice((-1, 0), (-3, 0), (99, 1)), Slice((0, 2), (0, 1), (1, 4), (1, 1))),
         (Slice((2,), (99,), (-99,), (-2,)), Slice((2,), (3,), (-5,), (-2,))),
         (Select(-1, -4), Select(2, 0)),
-        (Pad((0, 0, 1) * 2, "reflect", 5.0), Pad((0, 0, 1) * 2, "reflect")),
     ],
 )
 def test_one_meaning_has_one_form(stated, canonical):
@@ -84,15 +55,12 @@ def test_one_meaning_has_one_form(stated, canonical):
 @pytest.mark.parametrize(
     ("op", "inputs", "reason"),
     [
-        (Reshape((5,)), [(2, 3)], "6 elements"),
-        (Permute((0, 1, 2)), [(2, 3)], "each axis once"),
         (Split(1, (1, 1)), [(2, 3)], "add up"),
         (Select(1, -4), [(2, 3)], "index -4"),
         (Slice((2,), (0,), (1,)), [(2, 3)], "axis 2"),
         (Crop(1, (2,)), [(2, 3), (2, 2)], "leaves axis 1"),
         (Crop(0, (0, 0, 0)), [(2, 3), (2, 2)], "one for each axis"),
         (Crop(0), [(2, 3), (2,)], "rank"),
-        (PixelUnshuffle(2), [(3, 3, 9, 40)], "does not divide"),
     ],
 )
 def test_invalid_cases_stay_so_when_shrunk(op, inputs, reason):
@@ -102,14 +70,8 @@ def test_invalid_cases_stay_so_when_shrunk(op, inputs, reason):
 @pytest.mark.parametrize(
     "op",
     [
-        Reshape((0, -1)),
-        Flatten(1, 0),
         Slice((1,), (0,), (3,), (0,)),
         Slice((1, 1), (0, 0), (1, 1)),
-        Pad((0, 3, 0, 0), "reflect"),
-        Pad((0, 4, 0, 0), "circular"),
-        Pad((0, -1, 0, 0)),
-        Repeat((2,)),
     ],
 )
 def test_what_runtimes_do_not_agree_on_is_out_of_scope(op):
@@ -123,26 +85,10 @@ def test_a_part_may_be_empty(op):
 
 
 @pytest.mark.parametrize(
-    ("source", "target", "small_source", "small_target"),
-    [
-        ((16, 512, 12, 9), (16, 55296), (2, 512, 4, 5), (2, 10240)),
-        ((1, 63, 52, 52), (1, 3, 21, 52, 52), (1, 63, 4, 4), (1, 3, 21, 4, 4)),
-        ((1, 3, 2704, 6), (1, 3, 52, 52, 6), (1, 3, 16, 6), (1, 3, 4, 4, 6)),
-        ((1, 8, 6), (4, 3, 4), (1, 8, 6), (4, 3, 4)),
-    ],
-)
-def test_a_shrunk_reshape_regroups_the_same_axes(source, target, small_source, small_target):
-    small = Case.of(Reshape(target), [source]).shrunk()
-    assert small == Case.of(Reshape(small_target), [small_source])
-
-
-@pytest.mark.parametrize(
     ("op", "inputs", "small"),
     [
         (Crop(2, (31,)), [(4, 21, 568, 568), (4, 3, 500, 501)], [(2, 21, 40, 40), (2, 3, 4, 5)]),
         (Split(3, (6, 15)), [(4, 3, 52, 21)], [(2, 3, 4, 21)]),
-        (Pad((0, 0, 9, 0, 0, 1), "reflect"), [(4, 3, 64)], [(2, 3, 10)]),
-        (PixelUnshuffle(3), [(4, 3, 96, 99)], [(2, 3, 12, 15)]),
     ],
 )
 def test_shrinking_keeps_the_attributes(op, inputs, small):

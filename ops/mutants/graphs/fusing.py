@@ -8,7 +8,7 @@ from opparity.ops.binary import Add, Div, Maximum, Mul, Pow, Sub
 from opparity.ops.graphs.graph import Graph
 from opparity.ops.mutants import honest, mutant
 from opparity.ops.mutants.arithmetic import total
-from opparity.ops.mutants.rewriting import Term, compute, rewriting
+from opparity.ops.mutants.graphs.rewriting import Term, compute, rewriting
 from opparity.ops.reductions.reduce import ReduceMax, ReduceMean, ReduceSum
 from opparity.ops.reductions.softmax import Softmax
 from opparity.ops.tensor import Array

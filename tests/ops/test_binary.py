@@ -1,6 +1,4 @@
-"""The elementwise operators, on worked examples."""
-
-import math
+"""The binary family, on values worked out on paper."""
 
 import numpy as np
 import pytest
@@ -13,67 +11,13 @@ from opparity.ops.case import Case
 from opparity.ops.data import DATA_SETS
 from opparity.ops.oracle.expected import expect, make_data
 from opparity.ops.tensor import OutOfScope, Tensor
-from opparity.ops.unary import Abs, Exp, Log, Neg, Sqrt
-from opparity.ops.unary.cast import Cast
-from opparity.ops.unary.dropout import Dropout
-from opparity.ops.unary.glu import GLU
-from opparity.ops.unary.piecewise import (
-    HardShrink,
-    HardSigmoid,
-    HardSwish,
-    HardTanh,
-    ReLU,
-    ReLU6,
-    Threshold,
-)
-from opparity.ops.unary.power import Power
-from opparity.ops.unary.prelu import PReLU
-from opparity.ops.unary.smooth import (
-    CELU,
-    ELU,
-    SELU,
-    Sigmoid,
-    SiLU,
-    Softplus,
-    Softsign,
-    Tanh,
-    TanhShrink,
-)
 
-LN2, LN3 = math.log(2), math.log(3)
 SQUARE = [[1, 2], [3, 4]]
 
 
 @pytest.mark.parametrize(
     ("op", "inputs", "expected"),
     [
-        (Abs(), ([-2, 3],), [2, 3]),
-        (Neg(), ([-2, 3],), [2, -3]),
-        (Exp(), ([0, -LN2],), [1, 0.5]),
-        (Log(), ([1, 8],), [0, 3 * LN2]),
-        (Sqrt(), ([0, 2.25],), [0, 1.5]),
-        (ReLU(), ([-2, 3],), [0, 3]),
-        (ReLU(2.5), ([-2, 3],), [-5, 3]),
-        (ReLU6(), ([-1, 5, 7],), [0, 5, 6]),
-        (HardTanh(-2.0, 0.5), ([-3, -1, 1],), [-2, -1, 0.5]),
-        (Threshold(0.1, 9.0), ([0, 0.1, 2],), [9, 9, 2]),
-        (HardShrink(0.1), ([-2, -0.1, 0.1, 1],), [-2, 0, 0, 1]),
-        (HardSigmoid(), ([-4, 0, 1.5, 4],), [0, 0.5, 0.75, 1]),
-        (HardSigmoid(0.25, 0.25), ([1],), [0.5]),
-        (HardSwish(), ([-4, -1.5, 4],), [0, -0.375, 4]),
-        (ELU(3.0), ([-LN2, 2, -200],), [-1.5, 2, -3]),
-        (CELU(2.0), ([-2 * LN2, 2],), [-1, 2]),
-        (SELU(), ([1, -200],), [1.050701, -1.7580993]),
-        (Sigmoid(), ([LN3, -1000, 1000],), [0.75, 0, 1]),
-        (Tanh(), ([LN2, -1000],), [0.6, -1]),
-        (TanhShrink(), ([LN2],), [LN2 - 0.6]),
-        (SiLU(), ([-LN3],), [-LN3 / 4]),
-        (Softsign(), ([-3, 1],), [-0.75, 0.5]),
-        (Softplus(), ([0, 1000],), [LN2, 1000]),
-        (Softplus(2.0, 1.5), ([LN3 / 2, 1],), [LN2, 1]),
-        (Dropout(0.7), ([-2, 3],), [-2, 3]),
-        (Power(3.0, 0.5, -3.0), ([2, 12],), [-8, 27]),
-        (Power(0.0), ([0, -2],), [1, 1]),
         (Add(), ([[10], [20]], [1, 2]), [[11, 12], [21, 22]]),
         (Sub(1.0), ([5],), [4]),
         (Sub(1.0, True), ([5],), [-4]),
@@ -91,10 +35,6 @@ SQUARE = [[1, 2], [3, 4]]
         (Scale(), (SQUARE, 2, 1), [[3, 5], [7, 9]]),
         (BiasAdd(), ([SQUARE], [10, 20]), [[[11, 12], [23, 24]]]),
         (BiasAdd(-1), ([SQUARE], [10, 20]), [[[11, 22], [13, 24]]]),
-        (PReLU(), ([[[-1, 2], [-3, 4]]], [2, -1]), [[[-2, 2], [3, 4]]]),
-        (PReLU(), ([[-4, -8]], [0.25]), [[-1, -2]]),
-        (GLU(), ([[2, 8, 0, LN3]],), [[1, 6]]),
-        (GLU(0), ([[2, 8], [0, LN3]],), [[1, 6]]),
     ],
 )
 def test_worked_example(op, inputs, expected):
@@ -102,32 +42,13 @@ def test_worked_example(op, inputs, expected):
 
 
 @pytest.mark.parametrize(
-    ("x", "to", "expected"),
-    [
-        (np.float32([-1.9, -0.5, 2.5]), "int32", [-1, 0, 2]),
-        (np.float32([0, 0.25, -3]), "bool", [False, True, True]),
-        (np.float32([2049, 2051]), "float16", [2048, 2052]),
-        (np.int32([2**24 + 1, 2**24 + 3]), "float32", [2**24, 2**24 + 4]),
-    ],
-)
-def test_cast_rounds_as_specified(x, to, expected):
-    assert right(Cast(to), x).tolist() == expected
-
-
-@pytest.mark.parametrize(
     ("op", "inputs"),
     [
-        (Power(0.37, 0.83, -2.4), [(200,)]),
-        (Power(-3.0, -0.5, 100.0), [(200,)]),
-        (Power(12.0), [(200,)]),
         (Pow(), [(20, 1), (20,)]),
         (Pow(-2.5), [(200,)]),
         (Pow(10.0, True), [(200,)]),
         (Div(), [(200,), (200,)]),
-        (Exp(), [(200,)]),
-        (Log(), [(200,)]),
         (Eltwise("prod"), [(200,)] * 20),
-        (Cast("float16"), [Tensor((200,), "int64")]),
     ],
 )
 @pytest.mark.parametrize("dataset", DATA_SETS)
@@ -136,11 +57,6 @@ def test_data_stays_where_the_result_is_finite_and_well_conditioned(op, inputs, 
     (y,) = expect(case, make_data(case, dataset, 0), dataset)
     assert np.abs(y.value).max() < np.finfo(np.float32).max
     assert y.bound is None or (y.bound <= 1e-2 * np.abs(y.value) + 1e-6).all()
-
-
-def test_edges_hold_a_threshold_and_its_neighbours():
-    (x,) = make_data(Case.of(Threshold(1.0, 0.0), [(30,)]), "edges", 0)
-    assert {1 - 2**-24, 1, 1 + 2**-23} <= set(x.tolist())
 
 
 @pytest.mark.parametrize(
@@ -164,8 +80,6 @@ def test_operands_shrink_together(op, inputs, small):
         (Eltwise("sum", (2.0,)), [(2,), (2,)], "one coefficient for each"),
         (Eltwise("prod", (1.0, 1.0)), [(2,), (2,)], "no coefficients"),
         (Scale(), [(2, 3), (3, 1)], "not shaped like x"),
-        (PReLU(), [(2, 3), (2,)], "neither shared"),
-        (GLU(), [(2, 3)], "odd"),
     ],
 )
 def test_invalid_case(op, inputs, words):
@@ -178,8 +92,6 @@ def test_invalid_case(op, inputs, words):
         (Add(), [(2,), Tensor((2,), "float64")]),
         (Div(0.0), [(2,)]),
         (Pow(-2.0, True), [(2,)]),
-        (Power(0.5, 0.0, -1.0), [(2,)]),
-        (HardTanh(1.0, -1.0), [(2,)]),
     ],
 )
 def test_what_has_no_agreed_meaning_is_no_case(op, inputs):

@@ -1,17 +1,41 @@
-"""Implementations of gathering, scattering, ranking, triangles and ranges."""
+"""Implementations of the operators that read, write or give indices."""
 
 import dataclasses
 
 import numpy as np
 
 from opparity.ops.indexing.arange import Range
+from opparity.ops.indexing.embed import Embed
 from opparity.ops.indexing.gather import Gather, GatherElements, Gathering, GatherND, flat_places
 from opparity.ops.indexing.ranking import ArgMax, Hardmax, TopK
 from opparity.ops.indexing.scatter import ScatterElements, Scattering, ScatterND
 from opparity.ops.indexing.trilu import Trilu
 from opparity.ops.mutants import honest, mutant
+from opparity.ops.mutants.arithmetic import tf32
 from opparity.ops.operator import Arrays
 from opparity.ops.tensor import Array
+
+
+@honest(Embed)
+def product_with_one_hot_rows(_: Embed, indices: Array, table: Array, *bias: Array) -> Array:
+    hot = (indices[..., None] == np.arange(len(table))).astype(table.dtype)
+    return np.asarray(sum(bias, hot @ table))
+
+
+@mutant(Embed)
+def bias_dropped(op: Embed, indices: Array, table: Array, *_: Array) -> Array:
+    return op.reference(indices, table)
+
+
+@mutant(Embed)
+def last_row_out_of_reach(op: Embed, indices: Array, table: Array, *bias: Array) -> Array:
+    return op.reference(np.minimum(indices, len(table) - 2), table, *bias)
+
+
+@mutant(Embed)
+def table_in_ten_bits(op: Embed, indices: Array, table: Array, *bias: Array) -> Array:
+    return op.reference(indices, tf32(table), *bias)
+
 
 INDEXED = (Gather, GatherElements, GatherND, ScatterElements, ScatterND)
 

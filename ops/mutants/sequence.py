@@ -1,13 +1,19 @@
-"""Implementations of the recurrent layers and the Fourier transforms."""
+"""Implementations of attention, the recurrent layers and the Fourier transforms."""
 
+import dataclasses
 from dataclasses import replace
 
 import numpy as np
 
+from opparity.ops.linear.einsum import Einsum
 from opparity.ops.mutants import honest, mutant
-from opparity.ops.operator import Arrays, as_list
+from opparity.ops.mutants.arithmetic import tf32
+from opparity.ops.norms.rms_norm import RmsNorm
+from opparity.ops.operator import Arrays, Operator, as_list
+from opparity.ops.sequence.attention import Attention
 from opparity.ops.sequence.fourier import Dft, Stft
 from opparity.ops.sequence.recurrent import Gru, Lstm, Recurrent, Rnn
+from opparity.ops.sequence.rotary import RotaryEmbedding
 from opparity.ops.tensor import Array
 
 
@@ -104,3 +110,75 @@ def frame_by_frame(op: Stft, x: Array, *window: Array) -> Array:
 @mutant(Stft)
 def window_reversed(op: Stft, x: Array, *window: Array) -> Arrays:
     return op.reference(x, *(each[::-1] for each in window))
+
+
+@mutant(Attention, Einsum, RmsNorm, RotaryEmbedding)
+def ten_bit_operand(op: Operator, x: Array, *others: Array) -> Arrays:
+    return op.reference(tf32(x), *others)
+
+
+@honest(RotaryEmbedding)
+def as_complex_numbers(op: RotaryEmbedding, x: Array, cos: Array, sin: Array) -> Array:
+    y, count = x.copy(), cos.shape[2]
+    a = np.arange(count) * (2 if op.interleaved else 1)
+    b = a + (1 if op.interleaved else count)
+    product = (x[..., a] + 1j * x[..., b]) * (cos + 1j * sin)[:, None]
+    y[..., a], y[..., b] = product.real, product.imag
+    return y
+
+
+@mutant(RotaryEmbedding)
+def turned_backwards(op: RotaryEmbedding, x: Array, cos: Array, sin: Array) -> Array:
+    return op.reference(x, cos, -sin)
+
+
+@mutant(RotaryEmbedding)
+def never_interleaved(op: RotaryEmbedding, *values: Array) -> Array:
+    return RotaryEmbedding().reference(*values)
+
+
+def scores_and_values(op: Attention, values: tuple[Array, ...]) -> tuple[Array, Array]:
+    q, k, v = values[:3]
+    heads, root = np.arange(q.shape[1]) * k.shape[1] // q.shape[1], op.factor(q.shape[3]) ** 0.5
+    scores = (q * root) @ (k[:, heads] * root).swapaxes(2, 3)
+    if op.softcap:
+        scores = np.tanh(scores * (1 / op.softcap)) * op.softcap
+    return scores + op.bias(values).astype(q.dtype), v[:, heads]
+
+
+@honest(Attention)
+def key_by_key(op: Attention, *values: Array) -> Array:
+    """As flash attention does: what has been summed is rescaled whenever the maximum rises."""
+    scores, v = scores_and_values(op, values)
+    top = np.full_like(scores[..., :1], -1e30)
+    weights = y = np.zeros_like(top)
+    for key in range(v.shape[2]):
+        score = scores[..., key, None]
+        before, top = top, np.maximum(top, score)
+        kept, new = np.exp(before - top), np.exp(score - top)
+        weights, y = weights * kept + new, y * kept + new * v[:, :, key, None]
+    return np.asarray(y / weights)
+
+
+@mutant(Attention)
+def maximum_not_subtracted(op: Attention, *values: Array) -> Array:
+    scores, v = scores_and_values(op, values)
+    return np.asarray(np.exp(scores) / np.exp(scores).sum(3, keepdims=True) @ v)
+
+
+@mutant(Attention)
+def causal_from_the_last_key(op: Attention, *values: Array) -> Array:
+    return dataclasses.replace(op, offset=values[1].shape[2] - values[0].shape[2]).reference(
+        *values
+    )
+
+
+@mutant(Attention)
+def heads_grouped_by_turns(op: Attention, q: Array, k: Array, v: Array, *others: Array) -> Array:
+    heads = np.arange(q.shape[1]) % k.shape[1]
+    return op.reference(q, k[:, heads], v[:, heads], *others)
+
+
+@mutant(Attention)
+def cap_ignored(op: Attention, *values: Array) -> Array:
+    return dataclasses.replace(op, softcap=0.0).reference(*values)

@@ -9,7 +9,7 @@ from opparity.ops.conv import Conv
 from opparity.ops.graphs.graph import Graph
 from opparity.ops.linear.matmul import Matmul
 from opparity.ops.mutants import honest, mutant
-from opparity.ops.mutants.rewriting import Term, compute, rewriting
+from opparity.ops.mutants.graphs.rewriting import Term, compute, rewriting
 from opparity.ops.reductions.reduce import Reduction
 from opparity.ops.reductions.softmax import SoftmaxFamily
 from opparity.ops.reshaping import Permute

@@ -1,4 +1,4 @@
-"""Implementations of the distances of vectors, and of the rarer layers with weights."""
+"""Implementations of the matrix products, the other sums of products and the distances."""
 
 import itertools
 from dataclasses import replace
@@ -6,10 +6,59 @@ from dataclasses import replace
 import numpy as np
 
 from opparity.ops.linear.distances import CosineSimilarity, PairwiseDistance, Pdist
+from opparity.ops.linear.einsum import Einsum
+from opparity.ops.linear.matmul import InnerProduct, Matmul
 from opparity.ops.linear.weighted_sums import Bilinear, ConvTbc, EmbeddingBag
 from opparity.ops.mutants import honest, mutant
-from opparity.ops.operator import Arrays
+from opparity.ops.mutants.arithmetic import bfloat16, lane_sum, running_sum
+from opparity.ops.operator import Arrays, Operator
+from opparity.ops.spatial.conv_transpose import ConvTranspose
 from opparity.ops.tensor import Array
+
+PRODUCTS = (ConvTranspose, InnerProduct, Matmul)
+
+
+@honest(InnerProduct)
+def one_feature_after_another(op: InnerProduct, x: Array, weight: Array, *bias: Array) -> Array:
+    terms = x.reshape(*x.shape[: op.axis], -1, 1) * (weight if op.transpose else weight.T)
+    return np.asarray(running_sum(np.moveaxis(terms, -2, 0)) + sum(bias))
+
+
+@honest(Matmul)
+def blocks_in_lanes(op: Matmul, a: Array, b: Array) -> Array:
+    a = a.swapaxes(-1, -2) if op.transpose_a else a
+    b = b.swapaxes(-1, -2) if op.transpose_b else b
+    columns = np.array_split(a, min(64, a.shape[-1]), -1)
+    rows = np.array_split(b, len(columns), max(0, b.ndim - 2))
+    return lane_sum(np.stack([left @ right for left, right in zip(columns, rows, strict=True)]))
+
+
+@mutant(*PRODUCTS)
+def bfloat16_inputs(op: Operator, *values: Array) -> Arrays:
+    return op.reference(*map(bfloat16, values))
+
+
+@mutant(InnerProduct)
+def transpose_ignored(op: InnerProduct, x: Array, weight: Array, *bias: Array) -> Array:
+    if op.transpose:
+        weight = weight.reshape(weight.shape[::-1]).T
+    return op.reference(x, weight, *bias)
+
+
+@mutant(InnerProduct)
+def flattened_channels_last(op: InnerProduct, x: Array, *weights: Array) -> Array:
+    return op.reference(np.moveaxis(x, op.axis, -1), *weights)
+
+
+@mutant(Matmul)
+def reshaped_instead_of_transposed(op: Matmul, *values: Array) -> Array:
+    flags = zip(values, (op.transpose_a, op.transpose_b), strict=True)
+    return Matmul().reference(*(v.reshape(v.swapaxes(-1, -2).shape) if t else v for v, t in flags))
+
+
+@mutant(Matmul)
+def first_matrix_of_the_batch_reused(op: Matmul, a: Array, b: Array) -> Array:
+    return op.reference(a, np.broadcast_to(b[(0,) * (b.ndim - 2)], b.shape))
 
 
 @honest(PairwiseDistance)
@@ -94,3 +143,14 @@ def by_windows(op: ConvTbc, x: Array, weight: Array, bias: Array) -> Array:
 @mutant(ConvTbc)
 def kernel_flipped(op: ConvTbc, x: Array, weight: Array, bias: Array) -> Arrays:
     return op.reference(x, weight[::-1], bias)
+
+
+@honest(Einsum)
+def one_loop_for_all_labels(op: Einsum, *operands: Array) -> Array:
+    return np.asarray(np.einsum(op.equation, *operands))
+
+
+@mutant(Einsum)
+def last_two_labels_swapped(op: Einsum, *operands: Array) -> Array:
+    y = op.reference(*operands)
+    return y.swapaxes(-1, -2).reshape(y.shape) if y.ndim > 1 else y

@@ -1,4 +1,4 @@
-"""Convolution, batch norm, concat, the shuffle, one-hot and cross-entropy, on worked examples."""
+"""The conv operator, on values worked out on paper."""
 
 import itertools
 import math
@@ -8,26 +8,13 @@ import numpy as np
 import pytest
 from worked import right
 
-from opparity.ops.batch_norm import BatchNorm
 from opparity.ops.case import Case
-from opparity.ops.channel_shuffle import ChannelShuffle
-from opparity.ops.concat import Concat
 from opparity.ops.conv import Conv
 from opparity.ops.draws import Draws
-from opparity.ops.one_hot import OneHot
 from opparity.ops.oracle.expected import expect, make_data
 from opparity.ops.rounding import U
-from opparity.ops.softmax_cross_entropy import SoftmaxCrossEntropy as Loss
 from opparity.ops.suite.casefile import designed_cases
-from opparity.ops.tensor import OutOfScope, Tensor
-
-LN2, LN3 = math.log(2), math.log(3)
-# Their softmaxes are [1/2, 1/2] and [1/4, 3/4].
-LOGITS = [[5, 5], [0, LN3]]
-
-
-def ints(values):
-    return np.array(values, np.int32)
+from opparity.ops.tensor import Tensor
 
 
 @pytest.mark.parametrize(
@@ -39,31 +26,6 @@ def ints(values):
         (Conv(groups=2), ([[[1], [2], [3], [4]]], [[[1], [10]], [[1], [10]]]), [[[21], [43]]]),
         (Conv(groups=2), ([[[1], [10]]], [[[1]], [[2]], [[3]], [[4]]]), [[[1], [2], [30], [40]]]),
         (Conv(pads=(0, 1, 0, 0)), ([[[[1, 2], [3, 4]]]], [[[[1, 2], [3, 4]]]]), [[[[14, 30]]]]),
-        (BatchNorm(1.0), ([[3, 7]], [2, -4], [10, 20], [1, 1], [3, 8]), [[12, 12]]),
-        (BatchNorm(1.0, scale=False), ([[[3, 5]]], [10], [1], [3]), [[[11, 12]]]),
-        (
-            BatchNorm(3.0, True, False, False),
-            ([[[1, 3]], [[3, 1]]],),
-            [[[-0.5, 0.5]], [[0.5, -0.5]]],
-        ),
-        (BatchNorm(5.0, True, bias=False), ([[0, 7], [4, 7]], [3, 3]), [[-2, 0], [2, 0]]),
-        (Concat(0), ([[1, 2]], [[3, 4], [5, 6]]), [[1, 2], [3, 4], [5, 6]]),
-        (Concat(-1), ([[1], [2]], [[3, 4], [5, 6]]), [[1, 3, 4], [2, 5, 6]]),
-        (ChannelShuffle(2), ([[0, 1, 2, 3, 4, 5]],), [[0, 3, 1, 4, 2, 5]]),
-        (ChannelShuffle(3), ([[0, 1, 2, 3, 4, 5]],), [[0, 2, 4, 1, 3, 5]]),
-        (OneHot(3), (ints([2, 0]),), [[0, 0, 1], [1, 0, 0]]),
-        (OneHot(3, 0, 5.0, -1.0), (ints([2, 0]),), [[-1, 5], [-1, -1], [5, -1]]),
-        (OneHot(2, outside="off"), (ints([-1, 2]),), [[0, 0], [0, 0]]),
-        (OneHot(2, outside="wrap"), (ints([-1, -2, -3, 2]),), [[0, 1], [1, 0], [0, 0], [0, 0]]),
-        (Loss("sparse", "none"), (LOGITS, ints([1, 0])), [LN2, 2 * LN2]),
-        (Loss("sparse", "sum"), (LOGITS, ints([1, 0])), 3 * LN2),
-        (Loss("sparse", "mean"), (LOGITS, ints([1, 0])), 1.5 * LN2),
-        (Loss("sparse", "mean", 1), (LOGITS, ints([1, 0])), 2 * LN2),
-        (Loss("sparse", "mean", -1, "zero"), (LOGITS, ints([-1, -1])), 0),
-        (Loss("sparse", "mean", -1, "nan"), (LOGITS, ints([-1, -1])), math.nan),
-        (Loss("sparse", "none"), ([[0, 1000]], ints([0])), [1000]),
-        (Loss("sparse", "none"), ([[[5, 0], [5, LN3]]], ints([[1, 0]])), [[LN2, 2 * LN2]]),
-        (Loss("dense", "none"), (LOGITS, [[1, 0], [0.5, 0.5]]), [LN2, 2 * LN2 - LN3 / 2]),
     ],
 )
 def test_worked_example(op, inputs, expected):
@@ -107,25 +69,6 @@ def test_conv_bound_follows_the_magnitudes_not_the_result():
     assert expected.bound.item() == pytest.approx((16 + 2) * U * 32)
 
 
-def test_batch_norm_may_lose_digits_to_a_large_mean_but_not_all_of_them():
-    case = Case.of(BatchNorm(1e-5, True, False, False), [(16, 1)])
-    noise = np.resize(np.float32([1, -1]), (16, 1))
-    near, far = (expect(case, [noise + offset])[0].bound.max() for offset in (0, 1e4))
-    assert near < 1e-5
-    assert 1e-3 < far < 0.1
-
-
-@pytest.mark.parametrize("seed", range(20))
-def test_cross_entropy_edges_pass_the_range_of_exp_on_every_seed(seed):
-    case = Case.of(*Loss("sparse", "none").example(1, 2))
-    assert expect(case, make_data(case, "edges", seed))[0].value.item() > 104
-
-
-def test_a_mean_over_no_sample_needs_a_convention():
-    with pytest.raises(OutOfScope, match="only class"):
-        Case.of(*Loss("sparse", "mean", 0).example(3, 1))
-
-
 @pytest.mark.parametrize(
     ("op", "inputs", "words"),
     [
@@ -134,12 +77,20 @@ def test_a_mean_over_no_sample_needs_a_convention():
         (Conv(), [(1, 4, 3), (3, 2, 1)], "x has 4 channels"),
         (Conv(), [(1, 1, 3), (2, 1, 1), (3,)], "bias"),
         (Conv(dilations=(3,)), [(1, 1, 3), (1, 1, 2)], "larger than the padded input"),
-        (BatchNorm(training=True), [(2, 3), (3,), (2,)], "bias"),
-        (Concat(0), [(1, 2), (1, 3)], "differ outside axis 0"),
-        (ChannelShuffle(4), [(1, 6)], "do not divide"),
-        (OneHot(3, axis=-3), [Tensor((2,), "int32")], "outside rank"),
-        (Loss("dense", "sum"), [(2, 3), (2, 4)], "not shaped like"),
     ],
 )
 def test_invalid_case(op, inputs, words):
     assert words in Case.of(op, inputs).invalid
+
+
+@pytest.mark.parametrize("extents", [(1300,), (41, 30), (3, 700), (9, 11, 13)])
+def test_a_convolution_of_several_bands_is_the_sum_over_its_windows(extents):
+    rank, rng = len(extents), np.random.default_rng(0)
+    x = rng.integers(-4, 5, (2, 4, *extents)).astype(float)
+    weight = rng.integers(-4, 5, (2, 3, 2, *[2] * rank)).astype(float)
+    op = Conv(strides=(1,) * rank, pads=(0,) * 2 * rank, dilations=(1,) * rank, groups=2)
+    windows = np.lib.stride_tricks.sliding_window_view(x, [2] * rank, range(2, 2 + rank))
+    windows = windows.reshape(2, 2, 2, -1, 2**rank)
+    right = np.einsum("ngcpk,gfck->ngfp", windows, weight.reshape(2, 3, 2, -1))
+    y = op.reference(x, weight.reshape(6, *weight.shape[2:]))
+    assert np.array_equal(y.reshape(right.shape), right)

@@ -13,7 +13,7 @@ from opparity.ops.graphs.graph import Graph
 from opparity.ops.linear.matmul import Matmul
 from opparity.ops.mutants import honest, mutant
 from opparity.ops.mutants.arithmetic import tf32
-from opparity.ops.mutants.rewriting import Term, compute, rewriting
+from opparity.ops.mutants.graphs.rewriting import Term, compute, rewriting
 from opparity.ops.tensor import Array
 from opparity.ops.unary.piecewise import ReLU
 

@@ -1,4 +1,4 @@
-"""Worked examples of the operators that slide a window or resample."""
+"""The spatial family, on values worked out on paper."""
 
 import random
 
@@ -9,13 +9,62 @@ from worked import right
 from opparity.ops.case import Case
 from opparity.ops.conv import Conv
 from opparity.ops.draws import Draws
-from opparity.ops.norms.lrn import Lrn
 from opparity.ops.oracle.expected import expect, make_data
 from opparity.ops.spatial.adaptive_pool import AdaptiveAvgPool, AdaptiveMaxPool
 from opparity.ops.spatial.conv_transpose import ConvTranspose
+from opparity.ops.spatial.detection import NonMaxSuppression, RoiAlign
+from opparity.ops.spatial.fractional_pool import FractionalMaxPool
 from opparity.ops.spatial.interpolate import Interpolate
+from opparity.ops.spatial.pixel_shuffle import PixelShuffle, PixelUnshuffle
 from opparity.ops.spatial.pool import AvgPool, LpPool, MaxPool
-from opparity.ops.tensor import OutOfScope
+from opparity.ops.spatial.sampling import AffineGrid, GridSample
+from opparity.ops.spatial.unfolding import Fold, MaxUnpool, Unfold
+from opparity.ops.tensor import OutOfScope, Tensor
+
+EIGHT_CHANNELS = np.arange(8).reshape(1, 8, 1, 1)
+
+
+def apply(op, *inputs):
+    arrays = [np.array(x, float) for x in inputs]
+    return Case.of(op, [x.shape for x in arrays]).op.reference(*arrays)
+
+
+@pytest.mark.parametrize(
+    ("op", "x", "y"),
+    [
+        (PixelShuffle(2), EIGHT_CHANNELS, [[[[0, 1], [2, 3]], [[4, 5], [6, 7]]]]),
+        (PixelShuffle(2, "DCR"), EIGHT_CHANNELS, [[[[0, 2], [4, 6]], [[1, 3], [5, 7]]]]),
+    ],
+)
+def test_worked_examples(op, x, y):
+    assert apply(op, x).tolist() == y
+
+
+@pytest.mark.parametrize("mode", ["CRD", "DCR"])
+def test_unshuffle_undoes_shuffle(mode):
+    x = np.arange(216).reshape(2, 18, 2, 3)
+    assert np.array_equal(apply(PixelUnshuffle(3, mode), apply(PixelShuffle(3, mode), x)), x)
+
+
+@pytest.mark.parametrize(
+    ("op", "inputs", "reason"),
+    [
+        (PixelUnshuffle(2), [(3, 3, 9, 40)], "does not divide"),
+    ],
+)
+def test_invalid_cases_stay_so_when_shrunk(op, inputs, reason):
+    assert reason in Case.of(op, inputs).shrunk().invalid
+
+
+@pytest.mark.parametrize(
+    ("op", "inputs", "small"),
+    [
+        (PixelUnshuffle(3), [(4, 3, 96, 99)], [(2, 3, 12, 15)]),
+    ],
+)
+def test_shrinking_keeps_the_attributes(op, inputs, small):
+    assert Case.of(op, inputs).shrunk().inputs == tuple(map(Tensor, small))
+
 
 PAST_THE_PADDING = {"kernel": (3,), "strides": (2,), "pads": (1, 1), "ceil": True}
 
@@ -89,23 +138,6 @@ def test_transposed_convolution_is_the_adjoint_of_convolution():
         assert (y * probe).sum() == (x * back).sum(), case
 
 
-@pytest.mark.parametrize(
-    ("op", "bases"),
-    [
-        (Lrn(3, 3.0, 1.0, 2.0), [7, 16, 15]),
-        (Lrn(2, 2.0, 1.0), [6, 14, 10]),
-        (Lrn(2, 2.0, 1.0, favours="before"), [2, 6, 14]),
-    ],
-)
-def test_lrn_across_channels(op, bases):
-    assert right(op, [[[1], [2], [3]]]).ravel() == pytest.approx(np.divide([1, 2, 3], bases))
-
-
-def test_lrn_within_a_channel_divides_alpha_by_the_area():
-    y = right(Lrn(3, 9.0, 0.5, 4.0, "within"), [[[[1, 2, 1]]]])
-    assert y.ravel() == pytest.approx([1 / 3, 2 / 10**0.5, 1 / 3])
-
-
 def test_only_a_tie_that_float32_cannot_hold_has_two_answers():
     x = np.array([[[10, 20, 50]]], np.float32)
 
@@ -152,14 +184,82 @@ def test_same_padding_puts_the_odd_pad_where_it_is_asked_to():
     assert window.same_pads((6, 5, 5), odd_first=True) == (1, 2, 0, 0, 1, 0)
 
 
-@pytest.mark.parametrize("extents", [(1300,), (41, 30), (3, 700), (9, 11, 13)])
-def test_a_convolution_of_several_bands_is_the_sum_over_its_windows(extents):
-    rank, rng = len(extents), np.random.default_rng(0)
-    x = rng.integers(-4, 5, (2, 4, *extents)).astype(float)
-    weight = rng.integers(-4, 5, (2, 3, 2, *[2] * rank)).astype(float)
-    op = Conv(strides=(1,) * rank, pads=(0,) * 2 * rank, dilations=(1,) * rank, groups=2)
-    windows = np.lib.stride_tricks.sliding_window_view(x, [2] * rank, range(2, 2 + rank))
-    windows = windows.reshape(2, 2, 2, -1, 2**rank)
-    right = np.einsum("ngcpk,gfck->ngfp", windows, weight.reshape(2, 3, 2, -1))
-    y = op.reference(x, weight.reshape(6, *weight.shape[2:]))
-    assert np.array_equal(y.reshape(right.shape), right)
+WORKED = [
+    (FractionalMaxPool((1, 1), (1, 3)), [[[[[1, 2, 3, 4]]]], [[[0.5, 0.5]]]], [[[[1, 3, 4]]]]),
+]
+
+
+@pytest.mark.parametrize(("op", "inputs", "y"), WORKED, ids=[op.name for op, _, _ in WORKED])
+def test_on_paper(op, inputs, y):
+    np.testing.assert_allclose(right(op, *inputs), y, 1e-6)
+
+
+ROW = [[[[10, 20, 30, 40]]]]
+
+
+def bound(op, *inputs):
+    values = [np.asarray(x, getattr(x, "dtype", "float32")) for x in inputs]
+    return expect(Case.of(op, [Tensor(x.shape, x.dtype.name) for x in values]), values)[0].bound
+
+
+@pytest.mark.parametrize(
+    ("op", "values"),
+    [
+        (GridSample(), [5, 25, 0]),
+        (GridSample(padding="border"), [10, 25, 40]),
+        (GridSample(padding="reflection"), [10, 25, 35]),
+        (GridSample(padding="reflection", align_corners=True), [10, 25, 32.5]),
+    ],
+)
+def test_grid_sample(op, values):
+    assert right(op, ROW, [[[[-1, 0], [0, 0], [1.5, 0]]]]).ravel().tolist() == values
+
+
+def test_either_side_of_a_tie_is_nearest():
+    between, beside = bound(GridSample("nearest"), ROW, [[[[0, 0], [0.01, 0]]]]).ravel()
+    assert between >= 10
+    assert beside < 1e-4
+
+
+def test_an_affine_grid_names_the_last_axis_first():
+    grid = right(AffineGrid((1, 2)), [[[2, 0, 10], [0, 1, 5]]])
+    assert grid.tolist() == [[[[9, 5], [11, 5]]]]
+
+
+def test_roi_align():
+    assert right(RoiAlign((1, 2)), ROW, [[0, 0, 4, 1]]).ravel().tolist() == [15, 35]
+    assert right(RoiAlign((1, 1), 0.5, 1, False), ROW, [[2, 0, 2, 0]]).item() == 25
+
+
+def test_a_box_that_is_dropped_hides_no_other():
+    boxes = [[[0, 0, 1, 4], [0, 1, 1, 5], [1, 6, 0, 2]]]
+    rows = right(NonMaxSuppression(5, 0.5), boxes, [[[0.9, 0.8, 0.7], [0.1, 0.3, 0.2]]])
+    assert rows.tolist() == [[0, 0, 0], [0, 0, 2], [0, 1, 1], *[[-1] * 3] * 3]
+
+
+@pytest.mark.parametrize(
+    ("overlap", "scores", "is_judged"),
+    [(0.5, [2, 1], True), (0.6, [2, 1], False), (0.5, [1, 1], False)],
+)
+def test_a_choice_that_is_open_is_not_judged(overlap, scores, is_judged):
+    found = bound(NonMaxSuppression(2, overlap), [[[0, 0, 1, 4], [0, 1, 1, 5]]], [[scores]])
+    assert (found == (0 if is_judged else np.inf)).all()
+
+
+def test_fold_adds_up_what_unfold_copies():
+    columns = right(Unfold((1, 2), pads=(0, 1, 0, 0)), ROW)
+    assert columns.tolist() == [[[0, 10, 20, 30], [10, 20, 30, 40]]]
+    image = right(Fold((1, 2), pads=(0, 1, 0, 0), sizes=(1, 4)), columns.tolist())
+    assert image.ravel().tolist() == [20, 40, 60, 40]
+
+
+@pytest.mark.parametrize(("whole", "second"), [(False, 0), (True, 2)])
+def test_unpooling(whole, second):
+    y = right(MaxUnpool((2,), (2,), whole), [[[5], [-7]]], np.array([[[1], [second]]]))
+    assert y.tolist() == [[[0, 5], [-7, 0]]]
+
+
+def test_a_place_that_is_named_twice_is_not_judged():
+    assert bound(MaxUnpool((1,), (2,)), [[[5, 7]]], np.array([[[1, 1]]])).tolist() == [
+        [[0, np.inf]]
+    ]

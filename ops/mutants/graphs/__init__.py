@@ -1,0 +1,1 @@
+"""Implementations of graphs, each with one of an optimiser's rewrites."""
