@@ -35,8 +35,8 @@ def scattered(terms: Inexact, places: Array, shape: Shape) -> Inexact:
     return Inexact(totals(terms.value), error)
 
 
-def fitted(gradient: Inexact, shape: Shape) -> Inexact:
-    """Summed over the axes along which the input was broadcast, and spread along the others."""
+def unbroadcast(gradient: Inexact, shape: Shape) -> Inexact:
+    """The gradient in its input's shape: summed where that was broadcast, and else spread."""
     if gradient.shape == shape:
         return gradient
     full = np.broadcast_shapes(gradient.shape, shape)
@@ -47,13 +47,13 @@ def fitted(gradient: Inexact, shape: Shape) -> Inexact:
 
 
 def groups_along(shape: Shape, axes: Shape) -> Array:
-    """For each element, a number that it shares with its neighbours along the axes."""
+    """A group number for each element, which it shares with its neighbours along the axes."""
     kept = tuple(1 if axis in axes else n for axis, n in enumerate(shape))
     return np.broadcast_to(places_of(kept), shape)
 
 
 def _over(function: np.ufunc, start: float, x: Array, groups: Array) -> Array:
-    """For each element, the function over its whole group."""
+    """The function over each element's whole group."""
     results = np.full(groups.max() + 1, start)
     function.at(results, groups.ravel(), np.asarray(x, np.float64).ravel())
     return np.asarray(results[groups])
@@ -67,7 +67,7 @@ def shares_of_largest(x: Inexact, groups: Array) -> Inexact:
 
 
 def to_largest(dy: Inexact, x: Inexact, windows: Array) -> Inexact:
-    """For the maximum of each window, whose places lie along the last axis."""
+    """The gradient of each window's maximum. The windows' places lie along the last axis."""
     groups = groups_along(windows.shape, (windows.ndim - 1,))
     shares = shares_of_largest(gathered(x, windows, -np.inf), groups)
     return scattered(dy[..., None] * shares, windows, x.shape)
@@ -87,12 +87,12 @@ def products_of_others(x: Inexact, groups: Array) -> Inexact:
     return Inexact(value, most - np.abs(value) + share * most + tiny())
 
 
-def summed(terms: int, function: Callable[[Array], Array], dy: Inexact) -> Inexact:
-    """Through a function that adds up to so many elements into each."""
+def through_sums(terms: int, function: Callable[[Array], Array], dy: Inexact) -> Inexact:
+    """The cotangent after a linear function that adds up to `terms` elements into each."""
     return Inexact(function(dy.value), function(dy.error + sum_error(terms) * dy.reach))
 
 
 def joined(parts: Sequence[Inexact]) -> Inexact:
-    """All their elements, in one row."""
+    """The elements of all parts, in one row."""
     values, errors = ([getattr(x, side).ravel() for x in parts] for side in ("value", "error"))
     return Inexact(np.concatenate(values), np.concatenate(errors))

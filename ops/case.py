@@ -14,7 +14,7 @@ import msgspec
 import numpy as np
 
 from opparity.ops.data import DataSet, Random
-from opparity.ops.narrow import fitted, retyped, stored_bounds
+from opparity.ops.narrow import fit_to_dtype, retyped, stored_bounds
 from opparity.ops.operator import GRAPH, Errors, Operator, as_list, operators
 from opparity.ops.rounding import FLOAT64, PRECISIONS, rounding_in
 from opparity.ops.tensor import (
@@ -83,7 +83,7 @@ class Case:
         takes_empty = op.takes_empty(tensors)
         require_scope(takes_empty or all(t.size for t in tensors), "has an empty input")
         if op.name != GRAPH:
-            op = make_operator(op.name, attributes(op), tensors[0].dtype).canonical(tensors)
+            op = make_operator(op.name, op.attributes(), tensors[0].dtype).canonical(tensors)
         try:
             outputs, invalid, flaw = tuple(_infer(op, tensors)), None, None
         except Invalid as problem:
@@ -98,7 +98,7 @@ class Case:
     @cached_property
     def id(self) -> str:
         """Attributes at their defaults stay out, so that adding one changes no stored id."""
-        meaning = [self.stated_attributes(), [str(tensor) for tensor in self.inputs]]
+        meaning = [self.op.stated(), [str(tensor) for tensor in self.inputs]]
         digest = hashlib.sha256(json.dumps(meaning, sort_keys=True).encode()).hexdigest()
         return f"{self.op.name}-{digest[:10]}"
 
@@ -127,7 +127,7 @@ class Case:
             return [np.asarray(np.abs(x)) if tensor.is_float else x for x, tensor in pairs]
         with rounding_in(PRECISIONS[self.precision]):
             values = self.op.data(dataset, retyped(self.inputs, self.precision, "float32"), rng)
-        convert = fitted if self.is_narrow else held
+        convert = fit_to_dtype if self.is_narrow else held
         return [convert(x, t.dtype) for x, t in zip(values, self.inputs, strict=True)]
 
     def reference(self, values: Sequence[Array]) -> list[Array]:
@@ -208,10 +208,6 @@ def _infer(op: Operator, inputs: Sequence[Tensor]) -> list[Tensor]:
     return retyped(op.infer(retyped(inputs, narrow, "float32")), "float32", narrow)
 
 
-def attributes(op: Operator) -> dict[str, Any]:
-    return op.attributes()
-
-
 def make_operator(name: str, attrs: Mapping[str, Any], dtype: DType = "float32") -> Operator:
     """Check the attributes' names and types, and round floats as every runtime will.
 
@@ -225,7 +221,7 @@ def make_operator(name: str, attrs: Mapping[str, Any], dtype: DType = "float32")
         op = msgspec.convert(attrs, kind)
     except msgspec.ValidationError as problem:
         raise OutOfScope(f"{name}: {problem}") from None
-    return kind(**{key: _as_float32(value, dtype) for key, value in attributes(op).items()})
+    return kind(**{key: _as_float32(value, dtype) for key, value in op.attributes().items()})
 
 
 def _as_float32(value: Any, dtype: DType) -> Any:

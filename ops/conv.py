@@ -24,11 +24,7 @@ from opparity.ops.tensor import (
 )
 from opparity.ops.traits import SumOfProducts
 from opparity.ops.windows import Window
-from opparity.ops.workload import (
-    LOOP_STEPS,
-    PRODUCTS_PER_STEP,
-    Workload,
-)
+from opparity.ops.workload import LOOP_STEPS, PRODUCTS_PER_STEP, Workload
 
 BAND = 512
 """About so many positions go into one GEMM, so that their windows stay in the processor's cache."""

@@ -2,31 +2,22 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from opparity.ops.inexact import Inexact
-from opparity.ops.operator import Arrays, Operator
+from opparity.ops.operator import Arrays, Errors, Operator
 from opparity.ops.tensor import Array, Shape, Tensors
-from opparity.ops.workload import (
-    FORMULA_COPIES,
-    FORMULA_STEPS,
-    LOOP_STEPS,
-    Workload,
-)
+from opparity.ops.workload import FORMULA_COPIES, FORMULA_STEPS, LOOP_STEPS, Workload
 
 
-@dataclass(frozen=True)
 class Formula(Operator):
     """Operators whose error is carried through their own formula, step by step."""
 
     @abstractmethod
     def formula(self, *inputs: Inexact) -> Inexact | list[Inexact]: ...
 
-    def _evaluate(
-        self, values: Sequence[Array], errors: Sequence[Array | None] = ()
-    ) -> list[Inexact]:
+    def _evaluate(self, values: Sequence[Array], errors: Errors = ()) -> list[Inexact]:
         with np.errstate(all="ignore"):
             made = self.formula(*map(Inexact.of, values, errors or [None] * len(values)))
         return made if isinstance(made, list) else [made]
@@ -43,9 +34,7 @@ class Formula(Operator):
         """
         return self.inherited(values, (), list(expected))
 
-    def inherited(
-        self, values: Sequence[Array], errors: Sequence[Array | None], outputs: list[Array]
-    ) -> Arrays:
+    def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Arrays:
         return [
             np.where(np.isnan(y.error), np.inf, y.error) for y in self._evaluate(values, errors)
         ]

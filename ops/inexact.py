@@ -28,7 +28,7 @@ class Inexact:
     error: Array
 
     @classmethod
-    def of(cls, x: "Operand", error: Array | float | None = None) -> "Inexact":
+    def of(cls, x: "InexactLike", error: Array | float | None = None) -> "Inexact":
         if isinstance(x, Inexact):
             return x
         return cls(np.asarray(x), np.broadcast_to(0.0 if error is None else error, np.shape(x)))
@@ -43,7 +43,7 @@ class Inexact:
         return np.asarray(np.abs(self.value) + self.error)
 
     def moved(self, move: Callable[[Array], Array]) -> "Inexact":
-        """Through a function that only moves elements, or takes the largest of several."""
+        """The result of a function that only moves elements, or takes the largest of several."""
         return Inexact(move(self.value), move(self.error))
 
     def __getitem__(self, index: Any) -> "Inexact":
@@ -61,27 +61,27 @@ class Inexact:
     def __abs__(self) -> "Inexact":
         return Inexact(np.abs(self.value), self.error)
 
-    def __add__(self, operand: "Operand") -> "Inexact":
-        """Of both magnitudes, so that a runtime may add several terms in another order."""
+    def __add__(self, operand: "InexactLike") -> "Inexact":
+        """The error is a share of both magnitudes, so that terms may be added in any order."""
         other = Inexact.of(operand)
         own = 2 * roundoff() * (self.reach + other.reach)
         return Inexact(self.value + other.value, self.error + other.error + own)
 
-    def __sub__(self, operand: "Operand") -> "Inexact":
+    def __sub__(self, operand: "InexactLike") -> "Inexact":
         return self + -Inexact.of(operand)
 
     def __rsub__(self, operand: float) -> "Inexact":
         return -self + operand
 
     def product(self, other: "Inexact", times: Callable[..., Array], share: float) -> "Inexact":
-        """Through a function that sums products of the two, and rounds by this share."""
+        """The result of `times`, which sums products of the two and rounds by this share."""
         error = times(self.error + share * self.reach, other.reach) + tiny()
         if other.error.any():
             error = error + times(np.abs(self.value), other.error)
         value = times(self.value, other.value)
         return Inexact(value, error + overflow(value))
 
-    def __mul__(self, operand: "Operand") -> "Inexact":
+    def __mul__(self, operand: "InexactLike") -> "Inexact":
         return self.product(Inexact.of(operand), np.multiply, 2 * roundoff())
 
     def __matmul__(self, other: "Inexact") -> "Inexact":
@@ -97,12 +97,12 @@ class Inexact:
         share = sum_error(self.shape[-1])
         return sum((Inexact(b.value, b.error + share * b.reach) for b in bias), self @ weight)
 
-    def __truediv__(self, operand: "Operand") -> "Inexact":
-        """By a positive divisor."""
+    def __truediv__(self, operand: "InexactLike") -> "Inexact":
+        """The quotient by a positive divisor."""
         return self * Inexact.of(operand).through(lambda x: 1 / np.maximum(x, 0), function_error())
 
     def __pow__(self, power: float) -> "Inexact":
-        """Of a base that is not negative."""
+        """The power of a base that is not negative."""
         y = self.through(lambda x: np.maximum(x, 0) ** power)
         return Inexact(y.value, y.error + power_error(y.reach) + tiny() + overflow(y.value))
 
@@ -154,7 +154,9 @@ class Inexact:
     def reciprocal(self) -> "Inexact":
         return Inexact(1 / self.value, (abs(self) ** -1).error)
 
-    def switch(self, below: "Operand", above: "Operand", edge: "Operand" = 0.0) -> "Inexact":
+    def switch(
+        self, below: "InexactLike", above: "InexactLike", edge: "InexactLike" = 0.0
+    ) -> "Inexact":
         """The one below the edge and the other above it; on the edge, anything between them."""
         low, high, at = map(Inexact.of, (below, above, edge))
         half = (high.value - low.value) / 2
@@ -162,7 +164,7 @@ class Inexact:
         lead, doubt = self.value - at.value, self.error + at.error
         return high.where(lead > doubt, low.where(lead < -doubt, either))
 
-    def where(self, condition: Array, operand: "Operand") -> "Inexact":
+    def where(self, condition: Array, operand: "InexactLike") -> "Inexact":
         """Itself where the condition holds, and the operand elsewhere."""
         other = Inexact.of(operand)
         return Inexact(
@@ -174,7 +176,7 @@ class Inexact:
         return Inexact(self.value, np.where(condition, np.inf, self.error))
 
 
-Operand = Inexact | Array | float
+InexactLike = Inexact | Array | float
 
 
 def stacked(parts: Sequence[Inexact], axis: int = 0) -> Inexact:

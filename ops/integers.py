@@ -47,7 +47,7 @@ def exact_except(undefined: Array) -> Array | None:
 
 
 def quotient(a: Array, b: Array) -> Array:
-    """Rounded toward zero. Zero divides as one does."""
+    """a / b, rounded toward zero. Zero divides as one does."""
     b = b + (b == 0)
     return np.asarray((a - np.fmod(a, b)) // b)
 

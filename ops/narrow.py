@@ -18,7 +18,7 @@ def retyped(tensors: Tensors, old: DType, new: DType) -> list[Tensor]:
     return [Tensor(t.shape, new) if t.dtype == old else t for t in tensors]
 
 
-def fitted(values: Array, dtype: DType) -> Array:
+def fit_to_dtype(values: Array, dtype: DType) -> Array:
     """Data that was made for float32, in the dtype. Signs, zeros and the order are kept."""
     if dtype == "float16":
         inside = np.copysign(np.clip(np.abs(values), *FLOAT16_DATA), values)

@@ -194,7 +194,7 @@ class Operator(ABC):
         return None
 
     def row_axes(self, rank: int) -> Shape:
-        """Where such a row lies: along its `axis` or `axes`, or else over a whole channel."""
+        """The axes of a masked row: its `axis` or `axes`, or else those of a whole channel."""
         own = self.attributes()
         return (own["axis"],) if "axis" in own else own.get("axes", tuple(range(2, rank)))
 
@@ -249,7 +249,7 @@ class Operator(ABC):
         return first if first in NARROW else "float32"
 
     def attributes(self) -> dict[str, Any]:
-        """As plain data."""
+        """All attributes by name, as plain data."""
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     def stated(self) -> dict[str, Any]:
@@ -258,7 +258,7 @@ class Operator(ABC):
         return {k: v for k, v in self.attributes().items() if v != defaults[k]}
 
     def call(self, arguments: Sequence[str]) -> str:
-        """As people read it."""
+        """The operator as a call on these arguments, for people to read."""
         stated = [f"{key}={value!r}" for key, value in self.stated().items()]
         return f"{self.name}({', '.join([*arguments, *stated])})"
 
@@ -343,13 +343,13 @@ def as_list(arrays: Arrays) -> list[Array]:
 
 
 def at_most_an_empty_batch(inputs: Tensors) -> bool:
-    """As a detector's later layers get when it has found nothing."""
+    """Whether only the batch may be empty, as after a detector that has found nothing."""
     x, *others = inputs
     return x.rank > 1 and all(x.shape[1:]) and all(tensor.size for tensor in others)
 
 
 def filled(values: Sequence[Array], errors: Errors) -> list[Array]:
-    """With zeros for the exact operands."""
+    """The errors, with zeros for the exact operands."""
     return [np.zeros(x.shape) if e is None else e for x, e in zip(values, errors, strict=True)]
 
 

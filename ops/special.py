@@ -22,12 +22,14 @@ HUGE = np.float64(2**60)
 
 
 def applies(case: Case) -> bool:
+    """Whether the case has a `special` data set."""
     return not case.invalid and bool(case.op.special_data(case.inputs))
 
 
 def with_special_values(case: Case, values: Sequence[Array], rng: Random) -> list[Array]:
-    """Each once in an input's first half, and once near its end, which vector code may leave over.
+    """The data with special values written into it.
 
+    Each stands once in an input's first half, and once near its end, where vector code stops.
     They are few, so that most sums stay finite. At the end, two inputs take turns.
     """
     result = list(values)
@@ -44,7 +46,7 @@ def with_special_values(case: Case, values: Sequence[Array], rng: Random) -> lis
 
 
 def _mask_a_row(x: Array, axes: Shape, value: float) -> None:
-    """Of those with the least to lose, the middle one. No NaN is lost, nor an only row."""
+    """Masks the middle one of the rows with the least to lose, but no NaN and no only row."""
     loss = (x.size * np.isnan(x) + np.isinf(x)).sum(axes, keepdims=True)
     rows = np.flatnonzero(loss == loss.min())
     if loss.size > 1 and loss.min() < x.size:
@@ -52,7 +54,7 @@ def _mask_a_row(x: Array, axes: Shape, value: float) -> None:
 
 
 def bounds(case: Case, values: Sequence[Array], outputs: Sequence[Array]) -> list[Array] | None:
-    """For any operator, and any values: infinite where honest implementations differ.
+    """The bounds for inputs that may not be finite: infinite where honest implementations differ.
 
     A result that is not finite must be met. A NaN elsewhere must not spoil the other bounds.
     """

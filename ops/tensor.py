@@ -75,7 +75,7 @@ class Tensor:
 
     @property
     def storage(self) -> DType:
-        """That of its arrays. NumPy has no bfloat16, so those values are held in float32."""
+        """The dtype of its arrays. NumPy has no bfloat16, so float32 holds those."""
         return "float32" if self.dtype == "bfloat16" else self.dtype
 
     def __str__(self) -> str:
@@ -91,7 +91,7 @@ def precision_of(tensors: Tensors) -> DType:
 
 
 def held(values: ArrayLike, dtype: DType) -> Array:
-    """Rounded to the dtype, as a tensor's `storage` holds them."""
+    """The values rounded to the dtype, as a tensor's `storage` holds them."""
     with np.errstate(over="ignore"):
         if dtype == "bfloat16":
             return np.asarray(values).astype(ml_dtypes.bfloat16).astype(np.float32)
@@ -126,7 +126,7 @@ def require_dtype(inputs: Tensors, dtypes: DTypes) -> None:
 
 
 def require_alike(inputs: Tensors, dtypes: DTypes) -> None:
-    """For operands that some runtimes promote and some refuse, so that neither is wrong."""
+    """Mixed dtypes are out of scope: some runtimes promote them and some refuse them."""
     require_scope(len({tensor.dtype for tensor in inputs}) == 1, "mixes dtypes")
     require_dtype(inputs, dtypes)
 

@@ -98,7 +98,7 @@ def growth(function: Callable[..., Array], values: Sequence[Array], errors: Erro
     return np.asarray(function(*grown) - function(*sizes))
 
 
-def scaled(x: Array, e: Array, gain: Callable[[Array], Array]) -> Array:
+def scaled_change(x: Array, e: Array, gain: Callable[[Array], Array]) -> Array:
     """The change of x times a gain, which moves one way as the magnitudes of x rise."""
     size = np.abs(x)
     own, ends = gain(size), (gain(np.maximum(size - e, 0)), gain(size + e))

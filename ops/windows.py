@@ -8,10 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from opparity.ops.tensor import Array, Shape, Tensor, Tensors, require_scope
-from opparity.ops.workload import (
-    LOOP_STEPS,
-    Workload,
-)
+from opparity.ops.workload import LOOP_STEPS, Workload
 
 
 @dataclass(frozen=True)
@@ -52,7 +49,7 @@ class Window:
         return math.prod(shape[:-rank]) * math.prod(n + sum(pads) for n, pads in extents)
 
     def workload(self, x: Tensor, outputs: Tensors) -> Workload:
-        """Of one pass over the outputs for each of its `taps`."""
+        """The workload of one pass over the outputs for each of its `taps`."""
         padded, each_tap = self.padded_size(x.shape), LOOP_STEPS + sum(y.size for y in outputs)
         return Workload(padded + math.prod(self.kernel) * each_tap, padded)
 

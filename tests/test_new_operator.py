@@ -10,17 +10,48 @@ from commands import ROOT, opparity, results
 PAGE = (ROOT / "docs" / "extending.md").read_text()
 
 
-@pytest.fixture
-def extended(tmp_path):
+FILES = re.findall(r"^`([\w/]+\.py)`\n\n```python\n(.*?)```", PAGE, re.M | re.S)
+IMPORT = "from opparity.ops.linear.diff import Diff"
+
+
+def product_with(files, tmp_path):
     package = tmp_path / "site" / "opparity"
     shutil.copytree(ROOT / "api", package)
     for folder in ("ops", "harness"):
         shutil.copytree(ROOT / folder, package / folder)
-    for name, code in re.findall(r"^`([\w/]+\.py)`\n\n```python\n(.*?)```", PAGE, re.M | re.S):
+    for name, code in files:
         existing = (package / name).exists()
         with (package / name).open("a") as file:
-            file.write(f"from opparity.ops.diff import Diff\n{code}" if existing else code)
+            file.write(f"{IMPORT}\n{code}" if existing else code)
     return {"PYTHONPATH": package.parent}
+
+
+@pytest.fixture
+def extended(tmp_path):
+    return product_with(FILES, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("backend", "option"),
+    [
+        pytest.param("onnxruntime", "--data=special", marks=pytest.mark.runtime("onnxruntime")),
+        pytest.param("torch", "--grad", marks=pytest.mark.runtime("torch")),
+    ],
+)
+def test_its_one_file_is_enough(tmp_path, backend, option):
+    options = ["--op", "diff", "--backend", backend, option, "-n", 1, "--report", tmp_path]
+    done = opparity("run", "--size=full", *options, env=product_with(FILES[:1], tmp_path))
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert {(each["verdict"], each["composed"]) for each in results(tmp_path)} == {("pass", True)}
+
+
+def test_the_operator_of_an_earlier_manual_still_works(tmp_path):
+    old = (ROOT / "tests" / "released" / "e0403d3" / "operator.txt").read_text()
+    mutants = "import numpy as np\nfrom opparity.ops.diff import Array, Diff\n"
+    mutants += f"from opparity.ops.mutants import honest, mutant\n{FILES[1][1]}"
+    env = product_with([("ops/diff.py", old), ("ops/mutants/diff.py", mutants)], tmp_path)
+    done = opparity("mutate", "--op", "diff", env=env)
+    assert done.returncode == 0, done.stdout + done.stderr
 
 
 def test_its_mutants_are_caught(extended):

@@ -11,7 +11,7 @@ from opparity.harness.readers.wiring import Layer, Wiring
 from opparity.ops.batch_norm import BatchNorm
 from opparity.ops.binary.scale import Aligned
 from opparity.ops.case import Case, Origin, merge
-from opparity.ops.graphs.graph import Operand
+from opparity.ops.graphs.graph import GraphInput
 from opparity.ops.graphs.sketch import Sketch, Value, as_graph, constant, operands_of
 from opparity.ops.graphs.walk import LARGEST
 from opparity.ops.quantised.integer_products import IntegerProduct
@@ -207,7 +207,7 @@ class Model:
                 return own.reshaped(*tensor.shape)
             if (value, tensor) not in fed:
                 sources.append((index, position))
-                fed[value, tensor] = sketch.operand(Operand(tensor))
+                fed[value, tensor] = sketch.operand(GraphInput(tensor))
             return fed[value, tensor]
 
         for index in indices:
@@ -224,7 +224,7 @@ class Model:
         return dataclasses.replace(sketch.case(*outputs), chains=(tuple(origins),)), sources
 
 
-def _stored(layer: Layer, position: int) -> Operand:
+def _stored(layer: Layer, position: int) -> GraphInput:
     own, values = operands_of(layer.case)[position], layer.constants.get(position)
     if values is None or values.size != own.tensor.size or not _largest(values) < LARGEST:
         return dataclasses.replace(own, stored=True)

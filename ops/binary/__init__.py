@@ -161,7 +161,6 @@ def broadcast(inputs: Tensors) -> Shape:
     return tuple(0 if 0 in column else max(column) for column in columns)
 
 
-@dataclass(frozen=True)
 class Additive(Binary):
     """y is a sum or a difference."""
 
@@ -184,7 +183,6 @@ class Additive(Binary):
         return np.asarray(np.abs(a) + np.abs(b))
 
 
-@dataclass(frozen=True)
 class Add(Additive):
     """y = a + b."""
 
@@ -205,7 +203,6 @@ class Add(Additive):
         yield cls(), [(0, 3), (1, 3)]
 
 
-@dataclass(frozen=True)
 class Sub(Additive):
     """y = a - b."""
 
@@ -221,7 +218,6 @@ class Sub(Additive):
         return [dy, -dy]
 
 
-@dataclass(frozen=True)
 class Mul(Binary):
     """y = a * b."""
 
@@ -249,7 +245,6 @@ def traps(a: Array, b: Array) -> Array:
     return np.asarray((b == 0) | (a == ends(a.dtype)[0]) & (b == -1))
 
 
-@dataclass(frozen=True)
 class Div(Binary):
     """y = a / b, for b other than zero. A quotient of integers is rounded toward zero."""
 
@@ -315,7 +310,6 @@ def safe_base(base: Array, exponent: Array | float, floor: float = 0.0) -> Array
     return np.where(whole & (base < 0), -size, size)
 
 
-@dataclass(frozen=True)
 class Pow(Binary):
     """y = a ^ b, where that is real and finite: a negative base takes whole exponents.
 
@@ -331,10 +325,7 @@ class Pow(Binary):
     special_values = NO_INFINITY
     may_skip_zero_factors = True
     has_domain = True
-
-    @property
-    def mixes(self) -> bool:
-        return True
+    mixes = True
 
     def reference(self, *values: Array) -> Array:
         a, b = self.operands(values)
@@ -396,7 +387,6 @@ class Pow(Binary):
         return [exponent] if self.scalar_first else [base, exponent]
 
 
-@dataclass(frozen=True)
 class Extreme(Binary):
     """y is one of a and b."""
 
@@ -417,7 +407,6 @@ class Extreme(Binary):
         return room
 
 
-@dataclass(frozen=True)
 class Maximum(Extreme):
     """y = the larger of a and b."""
 
@@ -429,7 +418,6 @@ class Maximum(Extreme):
         return [dy * a.switch(0.0, 1.0, b), dy * b.switch(0.0, 1.0, a)]
 
 
-@dataclass(frozen=True)
 class Minimum(Extreme):
     """y = the smaller of a and b."""
 

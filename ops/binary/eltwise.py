@@ -13,14 +13,7 @@ from opparity.ops.data import ALL_SPECIAL, DataSet, Random
 from opparity.ops.draws import Draws
 from opparity.ops.operator import Arrays, Errors, Example, Value, filled
 from opparity.ops.rounding import is_small_integer, roundoff
-from opparity.ops.tensor import (
-    Array,
-    Tensor,
-    Tensors,
-    require,
-    require_float32,
-    require_scope,
-)
+from opparity.ops.tensor import Array, Tensor, Tensors, require, require_float32, require_scope
 from opparity.ops.traits import Arithmetic, growth, monotone
 
 FUNCTIONS: dict[str, np.ufunc] = {"prod": np.multiply, "sum": np.add, "max": np.maximum}

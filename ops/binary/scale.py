@@ -34,6 +34,7 @@ class Aligned(Operator):
     """
 
     is_linear = True
+    exact_on_integers = True
 
     axis: int = 1
     stored: bool = True
@@ -60,10 +61,6 @@ class Aligned(Operator):
         x, *others = values
         return [v.reshape(v.shape + (1,) * (x.ndim - self.axis - v.ndim)) for v in others]
 
-    @property
-    def exact_on_integers(self) -> bool:
-        return True
-
     def shrink(self, inputs: Tensors) -> Example:
         x, *others = inputs
         if any(t.shape != self.covered(x.shape, t.rank) for t in others):
@@ -84,7 +81,6 @@ class Aligned(Operator):
         return corners(self.reference, values, errors, outputs[0], (0,))
 
 
-@dataclass(frozen=True)
 class Scale(Aligned):
     """y = x * scale + bias. Inputs: x, scale, and optionally a bias, which is always a weight."""
 
@@ -134,7 +130,6 @@ class Scale(Aligned):
         return op, [x, scale, scale] if draws.flag() else [x, scale]
 
 
-@dataclass(frozen=True)
 class BiasAdd(Aligned):
     """y = x + bias: MindSpore's BiasAdd, and Caffe's Bias layer. Inputs: x and bias."""
 
@@ -170,7 +165,7 @@ class BiasAdd(Aligned):
 
 
 def aligned(operand: Value, x: Value, axis: int) -> Value:
-    """With the trailing axes that make it broadcast against x from `axis` on."""
+    """The parameter, with trailing axes that make it broadcast against x from `axis` on."""
     return operand.reshaped(*operand.shape, *[1] * (x.rank - axis - operand.rank))
 
 

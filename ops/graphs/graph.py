@@ -15,7 +15,7 @@ from opparity.ops.tensor import Array, DType, OutOfScope, Tensor, Tensors, held,
 
 
 @dataclass(frozen=True)
-class Operand:
+class GraphInput:
     """An input of a graph. The one at position i is named `xi`."""
 
     tensor: Tensor
@@ -34,7 +34,7 @@ class Graph(Operator):
 
     name = GRAPH
 
-    operands: tuple[Operand, ...]
+    operands: tuple[GraphInput, ...]
     steps: tuple[Step, ...]
     """Each comes after those whose outputs it reads."""
     outputs: tuple[str, ...]
@@ -102,7 +102,7 @@ class Graph(Operator):
         spatial = [extent for tensor in fed for extent in tensor.shape[2:] if extent > 1]
         for halvings in range((min(spatial, default=4) // 4).bit_length() or 1):
 
-            def smaller(x: Operand, halvings: int = halvings) -> Tensor:
+            def smaller(x: GraphInput, halvings: int = halvings) -> Tensor:
                 if x.stored or x.tensor.rank < 2:
                     return x.tensor
                 batch, channels, *rest = x.tensor.shape

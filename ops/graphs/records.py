@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from opparity.ops.case import Case, make_operator
-from opparity.ops.graphs.graph import Operand
+from opparity.ops.graphs.graph import GraphInput
 from opparity.ops.graphs.sketch import Sketch, Value, constant
 from opparity.ops.operator import GRAPH
 from opparity.ops.tensor import OutOfScope, Tensor, Tensors, held, require_scope
@@ -65,9 +65,9 @@ def _add(sketch: Sketch, step: StepRecord, named: Mapping[str, Value]) -> list[V
     return sketch.place(case, inputs)
 
 
-def _operand(record: GraphRecord, name: str, tensor: Tensor) -> Operand:
+def _operand(record: GraphRecord, name: str, tensor: Tensor) -> GraphInput:
     if name not in record.constants:
-        return Operand(tensor, name in record.stored)
+        return GraphInput(tensor, name in record.stored)
     try:
         values = held(record.constants[name], tensor.dtype).reshape(tensor.shape)
     except (ValueError, OverflowError):

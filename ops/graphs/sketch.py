@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from opparity.ops.binary import Add, Binary, Div, Mul, Sub
 from opparity.ops.case import Case
-from opparity.ops.graphs.graph import Graph, Operand
+from opparity.ops.graphs.graph import Graph, GraphInput
 from opparity.ops.graphs.step import Step
 from opparity.ops.integers import ends, is_attribute
 from opparity.ops.operator import Operator
@@ -83,20 +83,20 @@ class Sketch:
     """A graph in the making. Whatever does not fit raises `OutOfScope`."""
 
     def __init__(self) -> None:
-        self._operands: list[Operand] = []
+        self._operands: list[GraphInput] = []
         self._steps: list[Step] = []
         self._made = 0
 
-    def operand(self, operand: Operand) -> Value:
+    def operand(self, operand: GraphInput) -> Value:
         self._operands.append(operand)
         return Value(self, f"x{len(self._operands) - 1}", operand.tensor)
 
     def input(self, *shape: int, dtype: DType = "float32") -> Value:
-        return self.operand(Operand(Tensor(shape, dtype)))
+        return self.operand(GraphInput(Tensor(shape, dtype)))
 
     def weight(self, *shape: int) -> Value:
         """A stored input whose values are generated."""
-        return self.operand(Operand(Tensor(shape), stored=True))
+        return self.operand(GraphInput(Tensor(shape), stored=True))
 
     def constant(self, values: ArrayLike, dtype: DType = "float32") -> Value:
         return self.operand(constant(values, dtype))
@@ -137,26 +137,26 @@ class Sketch:
         return len(self._steps)
 
     def graph(self, *outputs: Value) -> Graph:
-        """Just as it was written."""
+        """The graph just as it was written."""
         names = tuple(value.name for value in outputs)
         return Graph(tuple(self._operands), tuple(self._steps), names)
 
     def case(self, *outputs: Value) -> Case:
-        """In the one form in which equal graphs are equal. Unread values become outputs too."""
+        """The graph's case, in a canonical form. Unread values become outputs too."""
         graph = self.graph(*outputs)
         require_scope(graph.steps, "has no step")
         require_scope(set(graph.outputs).isdisjoint(graph.inputs), "gives an input as an output")
         return cut(graph, range(len(graph.steps)), graph.outputs)[0]
 
 
-def constant(values: ArrayLike, dtype: DType) -> Operand:
+def constant(values: ArrayLike, dtype: DType) -> GraphInput:
     array = held(values, dtype)
     require_scope(np.isfinite(array).all(), "has a constant that is not finite")
     # By way of text, which gives a float32 its shortest decimal.
     flat = (
         [float(str(v)) for v in array.flat] if array.dtype.kind == "f" else array.ravel().tolist()
     )
-    return Operand(Tensor(array.shape, dtype), True, tuple(flat))
+    return GraphInput(Tensor(array.shape, dtype), True, tuple(flat))
 
 
 def cut(graph: Graph, kept: Iterable[int], shown: Collection[str] = ()) -> tuple[Case, list[str]]:
@@ -172,7 +172,7 @@ def cut(graph: Graph, kept: Iterable[int], shown: Collection[str] = ()) -> tuple
     for step in steps:
         for name in step.inputs:
             if name not in named:
-                named[name] = sketch.operand(operands.get(name) or Operand(graph.tensors[name]))
+                named[name] = sketch.operand(operands.get(name) or GraphInput(graph.tensors[name]))
                 sources.append(name)
         made = sketch.place(step.case, [named[name] for name in step.inputs])
         named.update(zip(step.outputs, made, strict=True))
@@ -181,7 +181,7 @@ def cut(graph: Graph, kept: Iterable[int], shown: Collection[str] = ()) -> tuple
 
 
 def as_case(graph: Graph, collapse: bool = False) -> Case:
-    """With `collapse`, a graph that says no more than its one step is that step's case."""
+    """The graph's case. With `collapse`, that of its one step, if the graph says no more."""
     inputs = tuple(operand.tensor for operand in graph.operands)
     if collapse and len(graph.steps) == 1 and len(graph.steps[0].inputs) == len(inputs):
         only = graph.steps[0].case
@@ -198,7 +198,7 @@ def as_graph(case: Case) -> Graph:
 
 
 def is_quantised(case: Case) -> bool:
-    """Whether it, or one of its steps, has a quantised operator."""
+    """Whether the case, or one of its steps, has a quantised operator."""
     steps = [step.case for step in case.op.leaves] if isinstance(case.op, Graph) else [case]
     return any(isinstance(step.op, Quantised) for step in steps)
 
@@ -209,11 +209,11 @@ def as_step(case: Case) -> Graph:
     return sketch.graph(*sketch.place(bare, map(sketch.operand, operands_of(case))))
 
 
-def operands_of(case: Case) -> Sequence[Operand]:
+def operands_of(case: Case) -> Sequence[GraphInput]:
     if isinstance(case.op, Graph):
         return case.op.operands
     stored = case.op.weights(case.inputs)
-    return [Operand(tensor, at in stored) for at, tensor in enumerate(case.inputs)]
+    return [GraphInput(tensor, at in stored) for at, tensor in enumerate(case.inputs)]
 
 
 def decomposition(case: Case) -> Graph | None:

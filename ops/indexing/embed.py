@@ -1,7 +1,6 @@
 """Embedding."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -23,7 +22,6 @@ from opparity.ops.tensor import (
 from opparity.ops.traits import monotone
 
 
-@dataclass(frozen=True)
 class Embed(Operator):
     """y[..., d] = table[indices[...], d] + bias[d].
 
@@ -33,6 +31,7 @@ class Embed(Operator):
     name = "embed"
     special_values = ALL_SPECIAL
     is_linear = True
+    exact_on_integers = True
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
         require_scope(len(inputs) in (2, 3), "takes indices, a table and optionally a bias")
@@ -61,10 +60,6 @@ class Embed(Operator):
             scattered(dy, places_of(table.shape)[indices.value], table.shape),
             *[dy] * len(bias),
         ]
-
-    @property
-    def exact_on_integers(self) -> bool:
-        return True
 
     def weights(self, inputs: Tensors) -> Mapping[int, float]:
         return {1: 1.0, 2: 0.0} if len(inputs) == 3 else {1: 1.0}

@@ -39,11 +39,11 @@ class Gathering(Movement):
 
     @abstractmethod
     def shape(self, x: Shape, indices: Shape) -> Shape:
-        """That of the output."""
+        """The output's shape."""
 
     @abstractmethod
     def extents(self, x: Shape, indices: Shape) -> Array | int:
-        """Those that the indices select from. They broadcast against the indices."""
+        """The extents that the indices select from. They broadcast against the indices."""
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
         require_count(inputs, 2)

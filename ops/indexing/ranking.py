@@ -75,6 +75,7 @@ class TopK(Ranking):
     """
 
     name = "top_k"
+    chooses = True
 
     k: int
     largest: bool = True
@@ -96,10 +97,6 @@ class TopK(Ranking):
         if self.ties == "first" or not tied.any():
             return None
         return [np.zeros(tied.shape), np.where(tied, np.inf, 0)]
-
-    @property
-    def chooses(self) -> bool:
-        return True
 
     def backward(self, dy: Inexact, y: Inexact, *inputs: Inexact) -> list[Inexact]:
         """A value that may be tied may take any cotangent of its row, or none."""
@@ -179,7 +176,6 @@ class ArgMax(Ranking):
         return cls(draws.axis(len(shape)), *draws.several(3, draws.flag)), [shape]
 
 
-@dataclass(frozen=True)
 class Hardmax(Ranking):
     """1 at the first of the largest values, and 0 elsewhere."""
 

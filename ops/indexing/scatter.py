@@ -14,7 +14,7 @@ from opparity.ops.draws import Draws
 from opparity.ops.indexing.gather import GatherElements, Gathering, GatherND, flat_places, longs
 from opparity.ops.inexact import Inexact
 from opparity.ops.operator import Errors, Example, Operator, filled
-from opparity.ops.reductions.factors import tamed
+from opparity.ops.reductions.factors import factors_in_range
 from opparity.ops.rounding import roundoff
 from opparity.ops.tensor import (
     NUMBERS,
@@ -52,7 +52,7 @@ class Scattering(Operator):
     @property
     @abstractmethod
     def gathering(self) -> Gathering:
-        """Its inverse."""
+        """The gather that reads back what it writes."""
 
     @abstractmethod
     def distinct(self, x: Tensor, indices: Tensor, rng: Random) -> Array:
@@ -130,7 +130,7 @@ class Scattering(Operator):
             distinct = self.distinct(inputs[0], inputs[1], rng)
             indices = self.gathering.some_from_end(dataset, distinct, extents, rng)
         if self.reduction == "mul":
-            updates = tamed(updates, tuple(range(updates.ndim)))
+            updates = factors_in_range(updates, tuple(range(updates.ndim)))
         return [x, indices, updates]
 
     def shrink(self, inputs: Tensors) -> Example:
@@ -173,7 +173,6 @@ class ScatterElements(Scattering):
         return op, [x, Tensor(shape, draws.choice("int64", "int32")), shape]
 
 
-@dataclass(frozen=True)
 class ScatterND(Scattering):
     """Each row of the indices names a slice of x by its leading axes."""
 

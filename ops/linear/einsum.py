@@ -20,10 +20,7 @@ from opparity.ops.rounding import sum_error
 from opparity.ops.slicing import Slice
 from opparity.ops.tensor import FLOATS, Array, Tensor, Tensors, require_alike, require_scope
 from opparity.ops.traits import growth
-from opparity.ops.workload import (
-    PRODUCTS_PER_STEP,
-    Workload,
-)
+from opparity.ops.workload import PRODUCTS_PER_STEP, Workload
 
 TERM = r"[a-zA-Z]*(?:\.\.\.[a-zA-Z]*)?"
 EQUATION = re.compile(rf"{TERM}(?:,{TERM})*(?:->{TERM})?")
@@ -48,7 +45,7 @@ class Einsum(Operator):
         return dataclasses.replace(self, equation=self.equation.replace(" ", ""))
 
     def labels(self, ranks: Sequence[int]) -> tuple[list[str], str]:
-        """Those of each operand and of the output, with letters for the ellipsis."""
+        """The labels of each operand and of the output, with letters for the ellipsis."""
         require_scope(EQUATION.fullmatch(self.equation), "has a malformed equation")
         left, arrow, output = self.equation.partition("->")
         terms = left.split(",")
@@ -130,7 +127,7 @@ def _arranged(x: Value, own: str, wanted: str) -> Value:
 
 
 def _diagonals(x: Value, own: str) -> tuple[Value, str]:
-    """With each label once."""
+    """The operand's diagonals, so that it has each label once."""
     for label in [c for at, c in enumerate(own) if c in own[:at]]:
         pair = own.index(label), own.rindex(label)
         others, n = [axis for axis in range(x.rank) if axis not in pair], x.shape[pair[0]]

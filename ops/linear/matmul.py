@@ -10,11 +10,7 @@ from opparity.ops.data import ALL_SPECIAL
 from opparity.ops.draws import Draws
 from opparity.ops.inexact import Inexact
 from opparity.ops.integers import exact_except, is_whole, overflows
-from opparity.ops.operator import (
-    Example,
-    at_most_an_empty_batch,
-    shrink_extent,
-)
+from opparity.ops.operator import Example, at_most_an_empty_batch, shrink_extent
 from opparity.ops.rounding import likeness, long_sum_error
 from opparity.ops.tensor import (
     NUMBERS,
@@ -30,10 +26,7 @@ from opparity.ops.tensor import (
     typed,
 )
 from opparity.ops.traits import SumOfProducts
-from opparity.ops.workload import (
-    PRODUCTS_PER_STEP,
-    Workload,
-)
+from opparity.ops.workload import PRODUCTS_PER_STEP, Workload
 
 
 def shrink_features(shape: Shape, axis: int) -> Shape:
@@ -48,7 +41,7 @@ class Product(SumOfProducts):
     special_values = ALL_SPECIAL
 
     def sum_bound(self, values: Sequence[Array], y: Array, a: Array, b: Array) -> Array | None:
-        """As for `conv`. The rows of a and the columns of b are the factors."""
+        """The bound, as for `conv`. The rows of a and the columns of b are the factors."""
         if is_whole(y):
             sizes = np.asarray(self.reference(*(np.abs(value * 1.0) for value in values)))
             return exact_except(overflows(sizes, y.dtype))

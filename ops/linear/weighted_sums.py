@@ -26,12 +26,9 @@ from opparity.ops.tensor import (
     require_float32,
     require_scope,
 )
-from opparity.ops.workload import (
-    LOOP_STEPS,
-)
+from opparity.ops.workload import LOOP_STEPS
 
 
-@dataclass(frozen=True)
 class Bilinear(Formula):
     """y[n, o] = a[n] weight[o] b[n] + bias[o].
 
@@ -40,6 +37,7 @@ class Bilinear(Formula):
 
     name = "bilinear"
     special_values = NO_INFINITY
+    exact_on_integers = True
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
         ranks = [tensor.rank for tensor in inputs]
@@ -64,10 +62,6 @@ class Bilinear(Formula):
         pairs = a.reshaped(rows, left, 1) * b.reshaped(rows, 1, right)
         matrix = weight.reshaped(units, left * right)
         return sum(bias, pairs.reshaped(rows, left * right).then(Matmul(transpose_b=True), matrix))
-
-    @property
-    def exact_on_integers(self) -> bool:
-        return True
 
     def weights(self, inputs: Tensors) -> Mapping[int, float]:
         return {2: 1.0, 3: 0.0} if len(inputs) == 4 else {2: 1.0}
@@ -154,6 +148,7 @@ class ConvTbc(Formula):
 
     name = "conv_tbc"
     special_values = NO_INFINITY
+    exact_on_integers = True
 
     pad: int = 0
 
@@ -180,10 +175,6 @@ class ConvTbc(Formula):
         conv = Conv(pads=(self.pad, self.pad))
         y = x.then(Permute((1, 2, 0))).then(conv, weight.then(Permute((2, 1, 0))), bias)
         return y.then(Permute((2, 0, 1)))
-
-    @property
-    def exact_on_integers(self) -> bool:
-        return True
 
     def weights(self, inputs: Tensors) -> Mapping[int, float]:
         return {1: 1.0, 2: 0.0}

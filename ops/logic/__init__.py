@@ -39,13 +39,12 @@ ALIKE = ((3, 19), (3, 19))
 
 
 def draw_shapes(draws: Draws, count: int) -> list[Shape]:
-    """They broadcast against each other."""
+    """Shapes that broadcast against each other."""
     shape = draws.shape()
     stretched = tuple(draws.choice(n, 1) for n in shape[draws.integer(0, len(shape)) :])
     return [draws.choice(shape, shape, stretched) for _ in range(count)]
 
 
-@dataclass(frozen=True)
 class Logical(Elementwise):
     """Comparisons and operations on bits or remainders. The inputs broadcast as in NumPy."""
 
@@ -144,7 +143,6 @@ class Bitwise(Logical):
         return cls(draws.choice("and", "or", "xor")), typed(dtype, *draw_shapes(draws, 2))
 
 
-@dataclass(frozen=True)
 class Invert(Logical):
     """y = not x: of a bool, or of each bit of an integer."""
 
@@ -204,6 +202,7 @@ class Mod(Logical):
     special_values = ALL_SPECIAL
     jumps = True
     has_domain = True
+    exact_on_integers = True
 
     truncated: bool = False
 
@@ -240,10 +239,6 @@ class Mod(Logical):
 
     def may_trap(self, values: Sequence[Array], errors: Errors) -> bool:
         return errors[1] is not None or bool(traps(*values).any())
-
-    @property
-    def exact_on_integers(self) -> bool:
-        return True
 
     def data(self, dataset: DataSet, inputs: Tensors, rng: Random) -> list[Array]:
         a, b = super().data(dataset, inputs, rng)
@@ -295,7 +290,6 @@ class Classify(Logical):
         return cls(draws.choice("nan", "inf", "posinf", "neginf")), [draws.shape()]
 
 
-@dataclass(frozen=True)
 class Where(Logical):
     """y = a where the condition holds, else b. Inputs: the condition, of bools, then a and b."""
 

@@ -97,7 +97,7 @@ class CtcLoss(SampleLoss):
         return self, inputs
 
     def example(self, *shape: int) -> Example:
-        """For so many classes."""
+        """A case with so many classes."""
         count = len(self.frames)
         labels = Tensor((count, max(self.lengths)), "int64")
         return self, [(max(self.frames), count, *shape), labels]

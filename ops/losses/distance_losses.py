@@ -54,7 +54,6 @@ class DistanceLoss(PointwiseLoss):
         return cls(reductions(draws)).example(*draws.shape(1, 4))
 
 
-@dataclass(frozen=True)
 class L1Loss(DistanceLoss):
     """Each element's loss is |x - target|."""
 
@@ -67,7 +66,6 @@ class L1Loss(DistanceLoss):
         return magnitude(inputs[0] - inputs[1])
 
 
-@dataclass(frozen=True)
 class MseLoss(DistanceLoss):
     """Each element's loss is (x - target)^2."""
 

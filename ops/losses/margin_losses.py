@@ -28,9 +28,7 @@ from opparity.ops.tensor import (
 )
 from opparity.ops.unary.piecewise import ReLU
 from opparity.ops.unary.power import Power
-from opparity.ops.workload import (
-    LOOP_STEPS,
-)
+from opparity.ops.workload import LOOP_STEPS
 
 COSINE_GUARD = 1e-12
 """PyTorch adds it to each squared norm, and other runtimes do not."""
@@ -60,7 +58,6 @@ class MarginLoss(SampleLoss):
         return op.example(draws.extent(), draws.channels())
 
 
-@dataclass(frozen=True)
 class MarginRankingLoss(MarginLoss):
     """Each element's loss is max(0, margin - t (a - b)). Inputs: a, b, and t of 1 or -1."""
 
@@ -86,7 +83,6 @@ class MarginRankingLoss(MarginLoss):
         return self, [shape] * 3
 
 
-@dataclass(frozen=True)
 class EmbeddingLoss(MarginLoss):
     """The last input holds integers: 1 for a pair that belongs together, and -1 for any other."""
 
@@ -104,7 +100,6 @@ class EmbeddingLoss(MarginLoss):
         return self.reduced(is_one * together + (1 - is_one) * apart)
 
 
-@dataclass(frozen=True)
 class HingeEmbeddingLoss(EmbeddingLoss):
     """Each element's loss is x where its integer label is 1, and max(0, margin - x) where -1."""
 
@@ -127,7 +122,6 @@ class HingeEmbeddingLoss(EmbeddingLoss):
         return self, [shape, Tensor(shape, "int64")]
 
 
-@dataclass(frozen=True)
 class CosineEmbeddingLoss(EmbeddingLoss):
     """With c the cosine of two rows: 1 - c for the label 1, and max(0, c - margin) for -1.
 
@@ -263,7 +257,6 @@ class MultiMarginLoss(MarginLoss):
         return op.example(draws.extent(), draws.channels())
 
 
-@dataclass(frozen=True)
 class MultilabelMarginLoss(SampleLoss):
     """Each row's loss is the sum of max(0, 1 - x[j] + x[i]), over C.
 

@@ -140,7 +140,6 @@ class BinaryLoss(PointwiseLoss):
         return not fits or any((value < 0).any() for value in values[1:])
 
 
-@dataclass(frozen=True)
 class BinaryCrossEntropy(BinaryLoss):
     """Each element's loss is -w (t log x + (1 - t) log(1 - x)), for x strictly between 0 and 1.
 

@@ -75,7 +75,6 @@ def signs(tensor: Tensor, rng: Random) -> Array:
     return rng.permutation(np.resize([1, -1], tensor.size)).reshape(tensor.shape)
 
 
-@dataclass(frozen=True)
 class SoftMarginLoss(SampleLoss):
     """Each element's loss is log(1 + exp(-t x)), for a target t of 1 or -1."""
 
@@ -99,7 +98,6 @@ class SoftMarginLoss(SampleLoss):
         return [activation(dataset, inputs[0], rng), signs(inputs[1], rng)]
 
 
-@dataclass(frozen=True)
 class MultilabelSoftMarginLoss(SampleLoss):
     """Each row's loss is the mean of -t log sigmoid(x) - (1 - t) log sigmoid(-x)."""
 

@@ -7,13 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from opparity.ops.mutants import honest, mutant
-from opparity.ops.mutants.arithmetic import (
-    bfloat16,
-    pairwise_sum,
-    running_sum,
-    terms_first,
-    total,
-)
+from opparity.ops.mutants.arithmetic import bfloat16, pairwise_sum, running_sum, terms_first, total
 from opparity.ops.norms.lrn import Lrn
 from opparity.ops.norms.per_sample import (
     GROUP,

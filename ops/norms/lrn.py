@@ -23,11 +23,9 @@ from opparity.ops.tensor import (
     require_float32,
     require_scope,
 )
-from opparity.ops.traits import scaled
+from opparity.ops.traits import scaled_change
 from opparity.ops.windows import Window
-from opparity.ops.workload import (
-    Workload,
-)
+from opparity.ops.workload import Workload
 
 
 @dataclass(frozen=True)
@@ -98,7 +96,9 @@ class Lrn(Operator):
         )
 
     def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Array:
-        return scaled(values[0], filled(values, errors)[0], lambda x: self.base(x) ** -self.beta)
+        return scaled_change(
+            values[0], filled(values, errors)[0], lambda x: self.base(x) ** -self.beta
+        )
 
     def workload(self, inputs: Tensors, outputs: Tensors) -> Workload:
         return self.window(inputs[0].rank).workload(inputs[0], outputs)

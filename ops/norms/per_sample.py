@@ -35,7 +35,7 @@ from opparity.ops.tensor import (
     require_float32,
     require_scope,
 )
-from opparity.ops.traits import scaled
+from opparity.ops.traits import scaled_change
 from opparity.ops.unary.power import Power
 
 FRESH = {"scale": 1.0, "bias": 0.0}
@@ -140,7 +140,6 @@ class SampleNorm(Operator):
         return {"epsilon": epsilon, "scale": draws.flag(), "bias": draws.flag()}
 
 
-@dataclass(frozen=True)
 class InstanceNorm(SampleNorm):
     """Standardises each channel of each sample of x (N, C, *spatial); scale and bias are (C)."""
 
@@ -270,7 +269,7 @@ class Normalize(OverAxes):
         return np.asarray(share * np.abs(expected[0]))
 
     def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Array:
-        return scaled(values[0], filled(values, errors)[0], lambda x: 1 / self.divisor(x))
+        return scaled_change(values[0], filled(values, errors)[0], lambda x: 1 / self.divisor(x))
 
     def decomposed(self, *inputs: Value) -> Value:
         (x,) = inputs

@@ -55,7 +55,7 @@ def measured_bound(x: Array, axes: Shape, epsilon: float, scale: Array, bias: Ar
 
 
 def hard_statistics(tensor: Tensor, axes: Shape, rng: Random) -> Array:
-    """By turns, groups of 1e4 plus noise, of one value, and of a variance near a usual epsilon."""
+    """Data whose groups are by turns 1e4 plus noise, constant, or of a variance near epsilon."""
     groups = tuple(1 if axis in axes else n for axis, n in enumerate(tensor.shape))
     offset = np.resize([1e4, 3, 0], groups)
     noise = np.resize([1, 0, 3e-3], groups)
@@ -63,7 +63,7 @@ def hard_statistics(tensor: Tensor, axes: Shape, rng: Random) -> Array:
 
 
 def standardised(x: Value, axes: Shape, epsilon: float) -> Value:
-    """By x's own statistics, for decompositions."""
+    """The steps that standardise x by its own statistics."""
     mean = ReduceMean(axes, keepdims=True)
     centred = x - x.then(mean)
     return centred * ((centred * centred).then(mean) + epsilon).then(Pow(-0.5))
@@ -72,7 +72,10 @@ def standardised(x: Value, axes: Shape, epsilon: float) -> Value:
 def standardised_change(
     x: Array, e: Array, axes: Shape, epsilon: float, scale: Array, of_scale: Array, of_bias: Array
 ) -> Array:
-    """The mean moves by at most the errors' mean, and the deviation by their root mean square."""
+    """How far the result moves if x is off by e.
+
+    The mean moves by at most the errors' mean, and the deviation by their root mean square.
+    """
     centred = np.abs(x - x.mean(axes, keepdims=True))
     deviation, drift = x.std(axes, keepdims=True), np.sqrt(np.square(e).mean(axes, keepdims=True))
     own, highest, lowest = (

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from opparity.ops.adjoints import fitted, joined, places_of, scattered
+from opparity.ops.adjoints import joined, places_of, scattered, unbroadcast
 from opparity.ops.case import Case
 from opparity.ops.graphs.graph import Graph
 from opparity.ops.graphs.sketch import Sketch, operands_of
@@ -72,7 +72,7 @@ def through_step(
         gradients = through_graph(parts, [*inputs, *constants], arriving, widen)
     found = zip(gradients, case.inputs, takes, strict=False)
     return [
-        _checked(fitted(g, tensor.shape)) if g and is_taken else None
+        _checked(unbroadcast(g, tensor.shape)) if g and is_taken else None
         for g, tensor, is_taken in found
     ]
 

@@ -4,10 +4,7 @@ from dataclasses import dataclass
 
 from opparity.ops.case import Case
 from opparity.ops.graphs.graph import Graph
-from opparity.ops.workload import (
-    ELEMENT_STEPS,
-    Workload,
-)
+from opparity.ops.workload import ELEMENT_STEPS, Workload
 
 GRAPH_PASSES = 2
 """A graph's step also passes on its operands' errors and magnitudes."""

@@ -55,13 +55,13 @@ def differentiable(case: Case) -> dict[int, bool]:
 
 
 def has_bound(case: Case) -> bool:
-    """Whether all its floats are wide ones."""
+    """Whether the gradients have a bound, which they lack in float16 and bfloat16."""
     tensors = (t for step in as_graph(case).leaves for t in (*step.case.inputs, *step.case.outputs))
     return all(tensor.dtype in FLOATS for tensor in tensors if tensor.is_float)
 
 
 def make_cotangents(case: Case, values: Sequence[Array], seed: int) -> Cotangents:
-    """Small integers beside whole numbers, and otherwise normal. None is zero."""
+    """Nonzero cotangents: small integers beside whole inputs, and otherwise normal."""
     rng = np.random.default_rng([seed, zlib.crc32(f"cotangent of {case.id}".encode())])
     is_whole = all((x == np.rint(x)).all() for x in values if x.dtype.kind == "f")
 
@@ -84,7 +84,7 @@ def expect_gradients(
     cotangents: Cotangents,
     widen: Widen | None = None,
 ) -> list[Expected]:
-    """One for each input. At a kink or a tie, the bound spans every subgradient."""
+    """Each input's right gradient. At a kink or a tie, the bound spans every subgradient."""
     inputs = [Inexact.of(precise(x)) for x in values]
     arriving = [None if dy is None else Inexact.of(precise(dy)) for dy in cotangents]
     with np.errstate(all="ignore"):

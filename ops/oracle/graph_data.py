@@ -21,7 +21,7 @@ Values = dict[str, Array]
 def graph_data(
     graph: Graph, dataset: DataSet, generator: Callable[[DataSet], Random]
 ) -> list[Array]:
-    """All data sets have the same weights, and so share one build."""
+    """A value for each input. All data sets have the same weights, and so share one build."""
     literals = {graph.inputs[at]: value for at, value in graph.literals().items()}
     stored = {name for name, x in zip(graph.inputs, graph.operands, strict=True) if x.stored}
     weights = _as_first_read(graph, stored - set(literals), "normal", generator("normal"), literals)

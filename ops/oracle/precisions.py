@@ -8,7 +8,7 @@ import numpy as np
 
 from opparity.ops.case import Case, merge
 from opparity.ops.conv import Conv
-from opparity.ops.graphs.graph import Graph, Operand
+from opparity.ops.graphs.graph import Graph, GraphInput
 from opparity.ops.graphs.sketch import as_case, as_graph, constant
 from opparity.ops.linear.matmul import Matmul
 from opparity.ops.losses.distance_losses import L1Loss, MseLoss
@@ -30,7 +30,7 @@ LONG = 4099
 
 
 def long_sums() -> Iterator[Case]:
-    """Long enough to show a narrow accumulator. In float32 they would show nothing new."""
+    """Cases long enough to show a narrow accumulator. In float32 they would show nothing new."""
     examples: list[Example] = [
         *((kind((1,)), [(2, LONG)]) for kind in (ReduceSum, ReduceMean, ReduceAsum, ReduceSumsq)),
         *((kind((0,)), [(LONG, 3)]) for kind in (ReduceSum, ReduceMean)),
@@ -46,7 +46,7 @@ def long_sums() -> Iterator[Case]:
 
 
 def in_precision(case: Case, dtype: DType) -> Case:
-    """With its float tensors in the dtype. Raises `OutOfScope` if it has no such form."""
+    """The case with its floats in the dtype. Raises `OutOfScope` if it has no such form."""
     old = case.precision
     if old == dtype:
         return case
@@ -94,7 +94,7 @@ def _retyped(case: Case, old: DType, new: DType) -> Case:
 
 
 def retyped_graph(graph: Graph, old: DType, new: DType) -> Graph:
-    def operand(x: Operand) -> Operand:
+    def operand(x: GraphInput) -> GraphInput:
         if x.tensor.dtype != old or x.values is None:
             return dataclasses.replace(x, tensor=retyped([x.tensor], old, new)[0])
         return constant(x.array(), new)
@@ -104,13 +104,13 @@ def retyped_graph(graph: Graph, old: DType, new: DType) -> Graph:
 
 
 def needs_one_sign(case: Case) -> bool:
-    """Where signs are mixed, the errors of a narrow accumulator cancel and it passes."""
+    """Whether it needs positive data: with mixed signs, a narrow accumulator's errors cancel."""
     steps = as_graph(case).leaves if case.is_narrow else ()
     return any(not isinstance(step.case.op, Local) for step in steps)
 
 
 def with_large_terms(case: Case, values: list[Array]) -> list[Array]:
-    """For a float16 sum: terms of 40,000 that cancel in pairs, so that only its parts overflow."""
+    """A float16 sum's data: terms of 40,000 that cancel in pairs, so that only parts overflow."""
     if case.precision != "float16" or not isinstance(case.op, (SumOfProducts, Summing)):
         return values
     x, *others = values
@@ -129,7 +129,7 @@ def term_sizes(op: Operator, values: list[Array]) -> list[Array]:
 def past_exact_integers(
     case: Case, values: list[Array], outputs: list[Array]
 ) -> list[Array] | None:
-    """A narrow type holds integers up to 1 / u. Only past that may a sum of them round."""
+    """The bounds on integer data: 0 until a sum passes 1 / u, where a narrow type rounds it."""
     if (bounds := case.bounds(values, outputs)) is None:
         return None
     limit, sizes = 1 / PRECISIONS[case.precision].roundoff, term_sizes(case.op, values)

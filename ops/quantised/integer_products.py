@@ -17,18 +17,8 @@ from opparity.ops.linear.matmul import Matmul
 from opparity.ops.operator import Errors, Example, filled
 from opparity.ops.quantised.grid import BYTES, Grid, Known, Quantised, codes, scales, zero_points
 from opparity.ops.rounding import U
-from opparity.ops.tensor import (
-    Array,
-    DType,
-    Shape,
-    Tensor,
-    Tensors,
-    require_float32,
-    require_scope,
-)
-from opparity.ops.workload import (
-    Workload,
-)
+from opparity.ops.tensor import Array, DType, Shape, Tensor, Tensors, require_float32, require_scope
+from opparity.ops.workload import Workload
 
 U8, S8 = BYTES
 Pair = tuple[DType, DType]
@@ -63,7 +53,7 @@ class IntegerProduct(Quantised):
         return dict(zip(self.roles, operands, strict=False))
 
     def laid_out(self, values: Sequence[Array]) -> dict[str, Array]:
-        """By role, in float64, and ready to broadcast. What is left out is 0."""
+        """The inputs by role, in float64, and ready to broadcast. What is left out is 0."""
         named = self.named([np.asarray(value, np.float64) for value in values])
         layouts = self.layouts(named["x"].shape, named["w"].shape)
         for role, value in named.items():
@@ -160,7 +150,7 @@ class IntegerProduct(Quantised):
         return {"pair": [x.dtype, w.dtype], "weight": w.shape, "several": several}
 
     def on(self, x: Shape, w: Shape, pair: Pair, several: str = "", count: int = 9) -> Example:
-        """With the first `count` inputs. `several` names the side that has a scale per channel."""
+        """A case of the first `count` inputs. The side `several` has a scale per channel."""
         dtypes, layouts = {"x": pair[0], "w": pair[1], "y": pair[0]}, self.layouts(x, w)
         named = {"x": Tensor(x, pair[0]), "w": Tensor(w, pair[1]), "bias": Tensor(w[:1], "int32")}
         for role in (role for role in self.roles if "_" in role):
@@ -312,7 +302,6 @@ class Multiplying(IntegerProduct):
         return cls.drawn(draws, (*batch, rows, inner), w)
 
 
-@dataclass(frozen=True)
 class ConvInteger(Convolving):
     """`conv` of x - x_zero and w - w_zero, in int32. So the padding stands for x_zero.
 
@@ -324,7 +313,6 @@ class ConvInteger(Convolving):
     name = "conv_integer"
 
 
-@dataclass(frozen=True)
 class MatmulInteger(Multiplying):
     """`matmul` of x - x_zero and w - w_zero, in int32.
 

@@ -95,7 +95,7 @@ class Affine(Quantised):
         return {"per_axis": inputs[1].size > 1, "zero": len(inputs) == 3}
 
     def on(self, x: Tensor, dtype: DType | None, per_axis: bool = False) -> Example:
-        """With a zero point of `dtype`, if any."""
+        """A case of this operator, with a zero point of `dtype`, if any."""
         shape = self.scale_shape(x.shape) if per_axis or self.block else ()
         return self, [x, shape, *([Tensor(shape, dtype)] if dtype else [])]
 
@@ -255,7 +255,6 @@ class Dequantize(Affine):
         return cls(draws.axis(x.rank)).on(x, x.dtype if has_zero else None, draws.flag())
 
 
-@dataclass(frozen=True)
 class DynamicQuantize(Quantised):
     """`quantize` to uint8 over the range of x, stretched to hold 0. Outputs: y, scale and zero.
 

@@ -7,13 +7,13 @@ from typing import ClassVar
 
 import numpy as np
 
-from opparity.ops.adjoints import summed
+from opparity.ops.adjoints import through_sums
 from opparity.ops.data import ALL_SPECIAL, MASK_VALUES, DataSet, Random
 from opparity.ops.draws import Draws
 from opparity.ops.inexact import Inexact, stacked
 from opparity.ops.integers import exact_except, is_whole, overflows
 from opparity.ops.operator import Errors, Example, Operator, filled
-from opparity.ops.reductions.factors import binades, product_error, tamed
+from opparity.ops.reductions.factors import binades, factors_in_range, product_error
 from opparity.ops.reductions.reduce import past_exp
 from opparity.ops.rounding import function_error, in_force, roundoff
 from opparity.ops.tensor import (
@@ -84,6 +84,7 @@ class CumSum(Cumulative):
 
     name = "cumsum"
     function = np.add
+    exact_on_integers = True
 
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array | None:
         """K u of the magnitudes' sum, for the K terms so far. Integers are exact."""
@@ -94,17 +95,13 @@ class CumSum(Cumulative):
         return np.asarray((self.counts(x) * in_force().summing + in_force().stored_sum) * size)
 
     def backward(self, dy: Inexact, y: Inexact, *inputs: Inexact) -> list[Inexact]:
-        return [summed(dy.shape[self.axis], lambda each: self.passed_back(np.add, each), dy)]
+        return [through_sums(dy.shape[self.axis], lambda each: self.passed_back(np.add, each), dy)]
 
     def largest_input(self, inputs: Tensors, room: int) -> int:
         return room // max(1, inputs[0].shape[self.axis])
 
     def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Array:
         return self.reference(*filled(values, errors))
-
-    @property
-    def exact_on_integers(self) -> bool:
-        return True
 
 
 class CumProd(Cumulative):
@@ -136,7 +133,7 @@ class CumProd(Cumulative):
         return np.asarray(grown - np.abs(outputs[0]))
 
     def data(self, dataset: DataSet, inputs: Tensors, rng: Random) -> list[Array]:
-        return [tamed(super().data(dataset, inputs, rng)[0], (self.axis,))]
+        return [factors_in_range(super().data(dataset, inputs, rng)[0], (self.axis,))]
 
 
 class LogCumSumExp(Cumulative):

@@ -16,7 +16,7 @@ def binades(x: Array) -> Array:
     return np.asarray(np.abs(np.log2(np.where(x == 0, 1, np.abs(x, dtype=np.float64)))))
 
 
-def tamed(x: Array, axes: Shape) -> Array:
+def factors_in_range(x: Array, axes: Shape) -> Array:
     """Factors of which no product along `axes` leaves the range. Late ones become nearly 1 or -1.
 
     A zero hides every other factor, so one at most is kept: in the middle of the last of several

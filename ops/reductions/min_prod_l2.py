@@ -8,26 +8,27 @@ from opparity.ops.adjoints import groups_along, products_of_others
 from opparity.ops.data import DataSet, Random
 from opparity.ops.inexact import Inexact
 from opparity.ops.operator import Errors, Example, Value, filled
-from opparity.ops.reductions.factors import binades, product_error, tamed
+from opparity.ops.reductions.factors import binades, factors_in_range, product_error
 from opparity.ops.reductions.reduce import ReduceMax, ReduceSumsq, Reduction, norm_error
 from opparity.ops.tensor import FLOATS, WIDE_NUMBERS, Array, Tensors
 from opparity.ops.unary import Sqrt
 
 
-class FewCases(Reduction):
-    """Runtimes share the handling of axes among their reductions, and `reduce_sum` tries it."""
+class BrieflyTested(Reduction):
+    """A reduction with few cases: runtimes handle all axes alike, and `reduce_sum` tries them."""
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
         return [(cls((1, 2)), [(2, 3, 7)]), (cls((1, 3), keepdims=True), [(2, 17, 3, 2)])]
 
 
-class ReduceMin(FewCases):
+class ReduceMin(BrieflyTested):
     """coeff times the smallest value along `axes`."""
 
     name = "reduce_min"
     dtypes = ReduceMax.dtypes
     mask_value = np.inf
+    chooses = True
 
     def integer_error(self, x: Array) -> None:
         """Exact."""
@@ -42,15 +43,11 @@ class ReduceMin(FewCases):
         """None: a minimum only moves data."""
         return np.zeros(self.reduce(x).shape)
 
-    @property
-    def chooses(self) -> bool:
-        return True
-
     def decomposed(self, *inputs: Value) -> Value:
         return (-inputs[0]).then(ReduceMax(self.axes, self.keepdims, -self.coeff))
 
 
-class ReduceProd(FewCases):
+class ReduceProd(BrieflyTested):
     """coeff times the product along `axes`."""
 
     name = "reduce_prod"
@@ -75,10 +72,10 @@ class ReduceProd(FewCases):
         return np.asarray(np.abs(np.abs(grown) - np.abs(outputs[0])))
 
     def data(self, dataset: DataSet, inputs: Tensors, rng: Random) -> list[Array]:
-        return [tamed(super().data(dataset, inputs, rng)[0], self.axes)]
+        return [factors_in_range(super().data(dataset, inputs, rng)[0], self.axes)]
 
 
-class ReduceL2(FewCases):
+class ReduceL2(BrieflyTested):
     """coeff times the root of the sum of x^2 along `axes`."""
 
     name = "reduce_l2"

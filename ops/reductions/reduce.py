@@ -38,11 +38,7 @@ from opparity.ops.tensor import (
     require_dtype,
     require_scope,
 )
-from opparity.ops.traits import (
-    Monotone,
-    Summing,
-    through_magnitudes,
-)
+from opparity.ops.traits import Monotone, Summing, through_magnitudes
 
 EXACT_TERMS = 1 << 20
 """So many squares of small integers still sum to less than 2^24."""
@@ -60,7 +56,7 @@ def norm_error(norm: Array, p: float, terms: int) -> Array:
 
 
 def past_exp(tensor: Tensor, axes: Shape, rng: Random) -> Array:
-    """By turns, groups along `axes` in which all values, or one, leave the range of exp."""
+    """Data in whose groups along `axes`, by turns, all values or one leave the range of exp."""
     groups = tuple(1 if axis in axes else n for axis, n in enumerate(tensor.shape))
     first = tuple(slice(1 if axis in axes else None) for axis in range(tensor.rank))
     x = normal(tensor, rng) + np.resize([OFFSET, 0, -1000, 0, 1000], groups)
@@ -318,6 +314,7 @@ class ReduceMax(Reduction):
     dtypes = (*NUMBERS, "bool")
     also_in = ("int64", "bool")
     mask_value = -np.inf
+    chooses = True
 
     def integer_error(self, x: Array) -> None:
         """Exact."""
@@ -331,10 +328,6 @@ class ReduceMax(Reduction):
     def error(self, x: Array) -> Array:
         """None: a maximum only moves data."""
         return np.zeros_like(self.reduce(x))
-
-    @property
-    def chooses(self) -> bool:
-        return True
 
     def slope(self, x: Inexact) -> Inexact:
         return shares_of_largest(x, groups_along(x.shape, self.axes))

@@ -20,11 +20,7 @@ from opparity.ops.tensor import Array, Shape, Tensor, Tensors, require_float32, 
 from opparity.ops.unary.cast import Cast
 from opparity.ops.unary.piecewise import ReLU
 from opparity.ops.unary.smooth import Tanh
-from opparity.ops.workload import (
-    ELEMENT_STEPS,
-    PRODUCTS_PER_STEP,
-    Workload,
-)
+from opparity.ops.workload import ELEMENT_STEPS, PRODUCTS_PER_STEP, Workload
 
 T = TypeVar("T")
 Stage = Literal["products", "capped", "masked", "weights", "output"]
@@ -227,7 +223,7 @@ class Attention(Operator):
         return NO_INFINITY if taken and at < 3 else taken
 
     def row_axes(self, rank: int) -> Shape:
-        """The keys in its mask."""
+        """A row is the keys of one query in the mask."""
         return (-1,) if rank else ()
 
     def index_ranges(self, inputs: Tensors) -> Mapping[int, tuple[int, int]]:
@@ -261,7 +257,7 @@ class Attention(Operator):
         return y.then(Matmul(), _repeated(v, q)) if self.gives == "output" else y
 
     def bias_terms(self, inputs: Sequence[Value]) -> Iterable[Value]:
-        """In float32 arithmetic alone, which every runtime has."""
+        """The terms to add to the scores, in float32 arithmetic, which every runtime has."""
         mask, counts = self.optional(inputs)
         if mask:
             yield (1 - mask.then(Cast("float32"))) * HIDDEN if mask.tensor.dtype == "bool" else mask

@@ -22,10 +22,7 @@ from opparity.ops.slicing import Select, Split
 from opparity.ops.tensor import Array, Shape, Tensor, Tensors, require_float32, require_scope
 from opparity.ops.unary.piecewise import ReLU
 from opparity.ops.unary.smooth import Sigmoid, Tanh
-from opparity.ops.workload import (
-    FORMULA_STEPS,
-    PRODUCTS_PER_STEP,
-)
+from opparity.ops.workload import FORMULA_STEPS, PRODUCTS_PER_STEP
 
 T = TypeVar("T")
 V = TypeVar("V", bound=Value)
@@ -45,6 +42,7 @@ class Recurrent(Formula):
     gates: ClassVar[str]
     states: ClassVar[str] = "h"
     special_values = NO_INFINITY
+    has_stages = True
 
     direction: Direction = "forward"
     bias: bool = True
@@ -62,7 +60,7 @@ class Recurrent(Formula):
 
     @property
     def backwards(self) -> list[bool]:
-        """For each direction."""
+        """For each direction, whether it runs from the last step to the first."""
         return {"forward": [False], "reverse": [True]}.get(self.direction, [False, True])
 
     @property
@@ -94,10 +92,6 @@ class Recurrent(Formula):
         require_scope(known and list(self.gives) == known, "has no such outputs")
         state = (len(self.backwards), batch, units)
         return [Tensor(state if at else (steps, *state)) for at in self.gives]
-
-    @property
-    def has_stages(self) -> bool:
-        return True
 
     def in_stages(
         self, values: Sequence[Array], rounded: Callable[[Inexact], Array]
@@ -192,7 +186,7 @@ class Recurrent(Formula):
 
     @abstractmethod
     def varied(self, draws: Draws) -> "Recurrent":
-        """With the cell's own attributes drawn."""
+        """This operator with the cell's own attributes drawn."""
 
 
 def gates_of(x: Inexact, count: int) -> list[Inexact]:

@@ -31,6 +31,7 @@ class RotaryEmbedding(Operator):
 
     name = "rotary_embedding"
     special_values = NO_INFINITY
+    exact_on_integers = True
 
     interleaved: bool = False
 
@@ -67,10 +68,6 @@ class RotaryEmbedding(Operator):
         (x, cos, sin), (e, of_cos, of_sin) = map(np.abs, values), filled(values, errors)
         grown = self.turned(x + e, cos + of_cos, sin + of_sin, 1)
         return np.asarray(grown - self.turned(x, cos, sin, 1))
-
-    @property
-    def exact_on_integers(self) -> bool:
-        return True
 
     def decomposed(self, *inputs: Value) -> Value:
         x, *angles = inputs

@@ -13,7 +13,7 @@ from opparity.ops.draws import Draws
 from opparity.ops.inexact import Inexact
 from opparity.ops.operator import Example, shrink_extent
 from opparity.ops.rounding import SHORT_SUM, likeness, long_sum_error
-from opparity.ops.spatial.pool import Maximum
+from opparity.ops.spatial.pool import MaxPooling
 from opparity.ops.tensor import (
     Array,
     Shape,
@@ -24,11 +24,7 @@ from opparity.ops.tensor import (
     require_scope,
 )
 from opparity.ops.traits import Monotone, Summing
-from opparity.ops.workload import (
-    ELEMENT_STEPS,
-    LOOP_STEPS,
-    Workload,
-)
+from opparity.ops.workload import ELEMENT_STEPS, LOOP_STEPS, Workload
 
 
 def bins(extent: int, size: int) -> list[tuple[int, int]]:
@@ -106,7 +102,7 @@ class AdaptivePool(Monotone):
 
 
 @dataclass(frozen=True)
-class AdaptiveMaxPool(Maximum, AdaptivePool):
+class AdaptiveMaxPool(MaxPooling, AdaptivePool):
     """The largest element of each of the windows that pool x to `sizes`."""
 
     name = "adaptive_max_pool"
@@ -153,7 +149,7 @@ class AdaptiveAvgPool(AdaptivePool, Summing):
 
 
 def resizing_workload(x: Shape, y: Shape, by_image: bool = False) -> Workload:
-    """One axis is resized at a time, so a stage can be larger than both ends."""
+    """The workload of resizing one axis at a time. A stage can be larger than both ends."""
     stages = [math.prod(y[:axis] + x[axis:]) for axis in range(3, len(x) + 1)]
     loops = 10 * x[0] * len(stages) if by_image else 2 * sum(y[2:])
     largest = max(stages) // (x[0] if by_image else 1)

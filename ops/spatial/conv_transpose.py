@@ -25,11 +25,7 @@ from opparity.ops.tensor import (
 )
 from opparity.ops.traits import SumOfProducts
 from opparity.ops.windows import Window
-from opparity.ops.workload import (
-    LOOP_STEPS,
-    PRODUCTS_PER_STEP,
-    Workload,
-)
+from opparity.ops.workload import LOOP_STEPS, PRODUCTS_PER_STEP, Workload
 
 
 @dataclass(frozen=True)

@@ -24,9 +24,7 @@ from opparity.ops.tensor import (
     require_indices,
     require_scope,
 )
-from opparity.ops.workload import (
-    LOOP_STEPS,
-)
+from opparity.ops.workload import LOOP_STEPS
 
 MOST_SAMPLES = 256
 """A bin that would take more along an axis is not judged."""

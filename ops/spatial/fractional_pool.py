@@ -36,6 +36,7 @@ class FractionalMaxPool(Formula):
     special_values = ALL_SPECIAL
     special_in_first_only = True
     mask_value = -np.inf
+    chooses = True
 
     kernel: Shape
     sizes: Shape
@@ -63,10 +64,6 @@ class FractionalMaxPool(Formula):
 
     def auxiliary(self, inputs: Tensors) -> Iterable[int]:
         return [1]
-
-    @property
-    def chooses(self) -> bool:
-        return True
 
     def backward(self, dy: Inexact, y: Inexact, *inputs: Inexact) -> list[Inexact | None]:
         x, numbers = inputs

@@ -28,9 +28,7 @@ from opparity.ops.tensor import (
     with_extent,
 )
 from opparity.ops.traits import monotone
-from opparity.ops.workload import (
-    Workload,
-)
+from opparity.ops.workload import Workload
 
 Mode = Literal["nearest", "linear", "cubic", "area"]
 Coordinates = Literal["asymmetric", "half_pixel", "pytorch_half_pixel", "align_corners"]
@@ -260,7 +258,7 @@ def keys(distance: Array, a: float) -> Array:
 
 
 def as_matrix(taps: Taps, extent: int) -> Array:
-    """Each output's row holds the weight of each element of x."""
+    """The taps as a matrix, in which each output's row weights the elements of x."""
     matrix = np.zeros((len(taps[0][0]), extent))
     for index, weight in taps:
         matrix[np.arange(len(matrix)), np.clip(index, 0, extent - 1).astype(int)] += weight
@@ -268,7 +266,7 @@ def as_matrix(taps: Taps, extent: int) -> Array:
 
 
 def resample(x: Array, axes: Sequence[Taps]) -> Array:
-    """One image at a time, since an enlarged batch's temporaries would take gigabytes."""
+    """x through the taps, an image at a time: a batch's temporaries would take gigabytes."""
     y = np.empty((*x.shape[:2], *(len(taps[0][0]) for taps in axes)), x.dtype)
     for position, image in enumerate(x):
         result = image

@@ -25,7 +25,6 @@ class PixelBlocks(Movement):
         return x
 
 
-@dataclass(frozen=True)
 class PixelShuffle(PixelBlocks):
     """(N, C r r, H, W) becomes (N, C, H r, W r), where r is `factor`.
 
@@ -76,7 +75,6 @@ class PixelShuffle(PixelBlocks):
         return cls(r, draws.choice("CRD", "DCR")), [(n, channels * r * r, h, w)]
 
 
-@dataclass(frozen=True)
 class PixelUnshuffle(PixelBlocks):
     """The inverse of pixel_shuffle: (N, C, H r, W r) becomes (N, C r r, H, W).
 

@@ -1,4 +1,4 @@
-"""Maximum, average and Lp pooling over a sliding window."""
+"""MaxPooling, average and Lp pooling over a sliding window."""
 
 import dataclasses
 import functools
@@ -27,16 +27,9 @@ from opparity.ops.tensor import (
     require_float32,
     require_scope,
 )
-from opparity.ops.traits import (
-    Monotone,
-    Summing,
-    monotone,
-    through_magnitudes,
-)
+from opparity.ops.traits import Monotone, Summing, monotone, through_magnitudes
 from opparity.ops.windows import Window
-from opparity.ops.workload import (
-    Workload,
-)
+from opparity.ops.workload import Workload
 
 Divisor = Literal["input", "padded", "kernel"]
 
@@ -132,17 +125,14 @@ class Pool(Monotone):
         return self.floor_window(inputs[0].shape[2:]).workload(inputs[0], outputs)
 
 
-class Maximum(Operator):
+class MaxPooling(Operator):
     """What the maximum pools share: they only move data, and padding must lose to any value."""
 
     mask_value = -np.inf
+    chooses = True
 
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> None:
         """Exact: a maximum is one of the inputs."""
-
-    @property
-    def chooses(self) -> bool:
-        return True
 
     def data(self, dataset: DataSet, inputs: Tensors, rng: Random) -> list[Array]:
         if dataset == "edges":
@@ -151,7 +141,7 @@ class Maximum(Operator):
 
 
 @dataclass(frozen=True)
-class MaxPool(Maximum, Pool):
+class MaxPool(MaxPooling, Pool):
     """The largest element of x in each window; padding never counts.
 
     With `indices`, a second output gives where it lies in its own channel's flattened spatial axes.

@@ -15,12 +15,7 @@ from opparity.ops.draws import Draws
 from opparity.ops.formula import Formula
 from opparity.ops.inexact import Inexact, stacked
 from opparity.ops.linear.matmul import Matmul
-from opparity.ops.operator import (
-    Example,
-    Value,
-    shrink_extent,
-    shrink_tensor,
-)
+from opparity.ops.operator import Example, Value, shrink_extent, shrink_tensor
 from opparity.ops.reshaping import Permute
 from opparity.ops.rounding import roundoff, sum_error
 from opparity.ops.spatial.interpolate import CUBIC_A, keys
@@ -106,7 +101,7 @@ class GridSample(Formula):
             yield (images, slice(None), *(index for index, _ in taps)), weight[..., None]
 
     def sampled(self, x: Inexact, grid: Inexact, derived: int | None = None) -> Inexact:
-        """With the channels last. `derived` names the axis along which to take the slope."""
+        """The samples, channels last. `derived` names the axis along which to take the slope."""
         value, error, size = (np.zeros((*grid.shape[:-1], x.shape[1])) for _ in range(3))
         for index, weight in self.corners(x.shape, grid, derived):
             term = x[index] * weight

@@ -30,10 +30,7 @@ from opparity.ops.tensor import (
     require_scope,
 )
 from opparity.ops.windows import Window
-from opparity.ops.workload import (
-    LOOP_STEPS,
-    Workload,
-)
+from opparity.ops.workload import LOOP_STEPS, Workload
 
 MOST_TAPS = 64
 """A larger kernel is not decomposed."""
@@ -132,6 +129,7 @@ class Fold(Blocks):
 
     name = "fold"
     special_values = ALL_SPECIAL
+    exact_on_integers = True
 
     sizes: Shape = ()
 
@@ -171,10 +169,6 @@ class Fold(Blocks):
         spread = ConvTranspose(window.strides, window.pads, window.dilations, 1, left_over)
         y = planes.then(spread, x.sketch.constant(np.eye(taps).reshape(taps, 1, *self.kernel)))
         return y.reshaped(x.shape[0], x.shape[1] // taps, *self.sizes)
-
-    @property
-    def exact_on_integers(self) -> bool:
-        return True
 
     def example(self, batch: int, channels: int) -> Example:
         count = math.prod(self.positions(self.sizes))
@@ -248,9 +242,7 @@ class MaxUnpool(Operator):
             None,
         ]
 
-    def inherited(
-        self, values: Sequence[Array], errors: Sequence[Array | None], outputs: list[Array]
-    ) -> Array:
+    def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Array:
         return self.reference(0 * values[0] if errors[0] is None else errors[0], values[1])
 
     def index_ranges(self, inputs: Tensors) -> Mapping[int, tuple[Array, Array]]:

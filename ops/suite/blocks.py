@@ -84,7 +84,7 @@ def other(x: Value, d: Draws) -> Value:
 
 
 def axis_of(x: Value, d: Draws) -> int:
-    """By first choice the last."""
+    """A drawn axis, by first choice the last."""
     require_scope(x.rank, "needs an axis")
     return x.rank - 1 - d.axis(x.rank)
 
@@ -142,7 +142,7 @@ def deconv(x: Value, d: Draws) -> Value:
 
 
 def matmul(x: Value, d: Draws) -> Value:
-    """By a weight."""
+    """A matrix product with a weight."""
     inner = x.shape[axis_of(x, Draws(min))]
     return x.then(
         Matmul(), x.sketch.weight(*d.choice((inner, inner), (inner, 3), (inner, 1), (inner,)))
@@ -150,7 +150,7 @@ def matmul(x: Value, d: Draws) -> Value:
 
 
 def product(x: Value, d: Draws) -> Value:
-    """With another input, on either side."""
+    """A matrix product with another input, on either side."""
     require_scope(x.rank > 1, "needs a matrix")
     *batch, rows, columns = x.shape
     batch = d.choice(batch, batch, [], batch[1:])
@@ -212,7 +212,7 @@ def resize(x: Value, d: Draws) -> Value:
 
 
 def pad(x: Value, d: Draws) -> Value:
-    """Of the spatial axes, or of all that a matrix has."""
+    """Padding of the spatial axes, or of all that a matrix has."""
     kept = 2 * (x.rank > 2)
     sides = ((0,) * kept + d.several(x.rank - kept, lambda: d.choice(1, 1, 0, 2)) for _ in range(2))
     return x.then(Pad(sum(sides, ())))

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from opparity.ops.case import Case, Chain, Origin, attributes
+from opparity.ops.case import Case, Chain, Origin
 from opparity.ops.graphs.records import read_case
 from opparity.ops.graphs.sketch import as_graph
 from opparity.ops.operator import GRAPH, operators
@@ -57,7 +57,7 @@ class CaseRecord:
         return cls(
             id=case.id,
             op=case.op.name,
-            attrs=attributes(case.op),
+            attrs=case.op.attributes(),
             inputs=case.inputs,
             outputs=case.outputs,
             invalid=case.invalid,

@@ -11,7 +11,7 @@ from opparity.ops.draws import Draws
 from opparity.ops.graphs.sketch import Value, as_graph
 from opparity.ops.operator import GRAPH
 from opparity.ops.suite.blocks import LAYERS, Block, series
-from opparity.ops.suite.near_misses import CHANGES, KINDS, Varied
+from opparity.ops.suite.near_misses import CHANGES, KINDS, VariedSketch
 from opparity.ops.suite.patterns import PATTERNS, Pattern
 from opparity.ops.tensor import OutOfScope, Shape, require_scope
 
@@ -25,12 +25,14 @@ LARGEST_VALUE = 1 << 13
 Changes = Mapping[int, tuple[str, Callable[[int], int]]]
 
 
-def _written(block: Block, shape: Shape, draws: Draws, changes: Changes) -> tuple[Varied, Value]:
-    sketch = Varied(changes)
+def _written(
+    block: Block, shape: Shape, draws: Draws, changes: Changes
+) -> tuple[VariedSketch, Value]:
+    sketch = VariedSketch(changes)
     return sketch, block(sketch.input(*shape), draws)
 
 
-def _case(sketch: Varied, y: Value) -> Case:
+def _case(sketch: VariedSketch, y: Value) -> Case:
     case = sketch.case(y, *sketch.shown)
     require_scope(case.op.name == GRAPH, "has only one step")
     return case
@@ -105,7 +107,7 @@ def draw_graph(draws: Draws) -> Case:
     return case
 
 
-def _places_of_change(sketch: Varied) -> list[tuple[int, str]]:
+def _places_of_change(sketch: VariedSketch) -> list[tuple[int, str]]:
     """Each step with each kind of change that fits it, the more fruitful kinds more often."""
     kinds = (*KINDS, "attribute", "attribute", "attribute", "rank", "rank", "swap", "constant")
     return [

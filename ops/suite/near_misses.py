@@ -21,7 +21,7 @@ Change = Callable[[], Call]
 """Lazy, since it may add an operand to the sketch."""
 
 
-class Varied(Sketch):
+class VariedSketch(Sketch):
     """Makes its changes as the pattern is written, so that later steps fit the new shapes."""
 
     def __init__(self, changes: Mapping[int, tuple[str, Callable[[int], int]]]) -> None:

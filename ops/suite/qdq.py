@@ -7,7 +7,7 @@ import numpy as np
 
 from opparity.ops.conv import Conv
 from opparity.ops.draws import Draws
-from opparity.ops.graphs.graph import Operand
+from opparity.ops.graphs.graph import GraphInput
 from opparity.ops.graphs.sketch import Value
 from opparity.ops.linear.matmul import InnerProduct, Matmul
 from opparity.ops.operator import Operator
@@ -27,7 +27,7 @@ def distinct(usual: float, count: int) -> np.ndarray:
 
 
 def stored(x: Value, shape: Shape, dtype: DType) -> Value:
-    return x.sketch.operand(Operand(Tensor(shape, dtype), stored=True))
+    return x.sketch.operand(GraphInput(Tensor(shape, dtype), stored=True))
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Scheme:
         return series(self.pair(), *blocks, self.pair(scale, offset))
 
     def joined(self, op: Operator, scale: float = 0.037) -> Block:
-        """With another input, which has another grid."""
+        """A step that joins another input, which has another grid."""
         second = series(other, self.pair(0.026, -7))
         return self.around(lambda x, d: x.then(op, second(x, d)), scale=scale)
 

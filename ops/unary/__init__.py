@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -32,7 +31,6 @@ from opparity.ops.traits import Arithmetic, corners
 SHAPES = ((2, 3, 3, 5), (5, 13), (1, 17, 3))
 
 
-@dataclass(frozen=True)
 class Unary(Arithmetic):
     """One input of any shape, and an output of that shape and dtype."""
 
@@ -138,7 +136,6 @@ def negation_error(x: Array) -> Array | None:
     return exact_except((x < 0) & (x == ends(x.dtype)[0])) if is_whole(x) else None
 
 
-@dataclass(frozen=True)
 class Abs(Unary):
     """y = |x|."""
 
@@ -162,7 +159,6 @@ class Abs(Unary):
         return magnitude(inputs[0])
 
 
-@dataclass(frozen=True)
 class Neg(Unary):
     """y = -x."""
 
@@ -184,7 +180,6 @@ class Neg(Unary):
         return inputs[0] * -1
 
 
-@dataclass(frozen=True)
 class Exp(Unary):
     """y = exp(x), tested up to x = 88, short of overflow."""
 
@@ -207,7 +202,6 @@ class Exp(Unary):
         return np.asarray(np.minimum(x, 88))
 
 
-@dataclass(frozen=True)
 class Log(Unary):
     """y = the natural logarithm of x, for positive x."""
 
@@ -229,7 +223,6 @@ class Log(Unary):
         return np.where(x == 0, 1e-30, np.abs(x))
 
 
-@dataclass(frozen=True)
 class Sqrt(Unary):
     """y = the square root of x, for x from zero up."""
 

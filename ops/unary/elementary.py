@@ -13,7 +13,7 @@ from opparity.ops.tensor import FLOATS, NUMBERS, Array
 from opparity.ops.unary import Unary
 
 
-class Function(Unary):
+class Elementary(Unary):
     dtypes = FLOATS
     function: ClassVar[np.ufunc]
     special_values = ALL_SPECIAL
@@ -26,7 +26,7 @@ class Function(Unary):
         return np.asarray(function_error() * (1 + np.abs(y)))
 
 
-class Wave(Function):
+class Sinusoid(Elementary):
     def error(self, x: Array, y: Array) -> Array:
         """f |y| + 2u |x|: a rounded multiple of pi is subtracted from x."""
         return np.asarray(function_error() * np.abs(y) + 2 * roundoff() * np.abs(x))
@@ -36,12 +36,12 @@ class Wave(Function):
         return filled(values, errors)[0]
 
 
-class Arc(Function):
+class InverseSinusoid(Elementary):
     def into_domain(self, x: Array) -> Array:
         return np.where(np.abs(x) <= 1, x, x / (np.abs(x) + 1))
 
 
-class Hyperbolic(Function):
+class Hyperbolic(Elementary):
     def error(self, x: Array, y: Array) -> Array:
         """(f + 2u + 2u |x|) cosh(x): half the sum or the difference of two exps."""
         return np.asarray((function_error() + 2 * roundoff() * (1 + np.abs(x))) * np.cosh(x))
@@ -50,7 +50,7 @@ class Hyperbolic(Function):
         return np.asarray(np.clip(x, -88, 88))
 
 
-class Whole(Function):
+class ToWholeNumber(Elementary):
     jumps = True
 
     @property
@@ -65,7 +65,7 @@ class Whole(Function):
         return Inexact.of(0.0)
 
 
-class Sin(Wave):
+class Sin(Sinusoid):
     """y = sin(x)."""
 
     name = "sin"
@@ -75,7 +75,7 @@ class Sin(Wave):
         return x.wave(np.cos)
 
 
-class Cos(Wave):
+class Cos(Sinusoid):
     """y = cos(x)."""
 
     name = "cos"
@@ -85,7 +85,7 @@ class Cos(Wave):
         return -x.wave(np.sin)
 
 
-class Tan(Function):
+class Tan(Elementary):
     """y = tan(x)."""
 
     name = "tan"
@@ -107,7 +107,7 @@ class Tan(Function):
         return np.where(moved < np.pi / 2, np.tan(moved) - np.tan(angle), np.inf)
 
 
-class Asin(Arc):
+class Asin(InverseSinusoid):
     """y = arcsin(x), for x from -1 to 1."""
 
     name = "asin"
@@ -117,7 +117,7 @@ class Asin(Arc):
         return (1 - x * x) ** -0.5
 
 
-class Acos(Arc):
+class Acos(InverseSinusoid):
     """y = arccos(x), for x from -1 to 1."""
 
     name = "acos"
@@ -127,7 +127,7 @@ class Acos(Arc):
         return -((1 - x * x) ** -0.5)
 
 
-class Atan(Function):
+class Atan(Elementary):
     """y = arctan(x)."""
 
     name = "atan"
@@ -157,7 +157,7 @@ class Cosh(Hyperbolic):
         return (x.exp() - (-x).exp()) * 0.5
 
 
-class Asinh(Function):
+class Asinh(Elementary):
     """y = arsinh(x)."""
 
     name = "asinh"
@@ -167,7 +167,7 @@ class Asinh(Function):
         return (x * x + 1) ** -0.5
 
 
-class Acosh(Function):
+class Acosh(Elementary):
     """y = arcosh(x), for x from 1 up."""
 
     name = "acosh"
@@ -186,7 +186,7 @@ class Acosh(Function):
         return np.where(x >= 1, x, 2 - x)
 
 
-class Atanh(Function):
+class Atanh(Elementary):
     """y = artanh(x), for x between -1 and 1."""
 
     name = "atanh"
@@ -199,7 +199,7 @@ class Atanh(Function):
         return (1 - x * x) ** -1
 
 
-class Log1p(Function):
+class Log1p(Elementary):
     """y = log(1 + x), for x above -1, with all its digits near zero."""
 
     name = "log1p"
@@ -216,7 +216,7 @@ class Log1p(Function):
         return np.where(x > -1, x, x / (np.abs(x) + 1))
 
 
-class Expm1(Function):
+class Expm1(Elementary):
     """y = exp(x) - 1, with all its digits near zero; tested up to x = 88."""
 
     name = "expm1"
@@ -233,28 +233,28 @@ class Expm1(Function):
         return np.asarray(np.minimum(x, 88))
 
 
-class Floor(Whole):
+class Floor(ToWholeNumber):
     """y = the largest whole number that is not above x."""
 
     name = "floor"
     function = np.floor
 
 
-class Ceil(Whole):
+class Ceil(ToWholeNumber):
     """y = the smallest whole number that is not below x."""
 
     name = "ceil"
     function = np.ceil
 
 
-class Round(Whole):
+class Round(ToWholeNumber):
     """y = the nearest whole number; a half goes to the even one."""
 
     name = "round"
     function = np.rint
 
 
-class Sign(Whole):
+class Sign(ToWholeNumber):
     """y = -1, 0 or 1, as x is negative, zero or positive."""
 
     name = "sign"

@@ -13,10 +13,7 @@ from opparity.ops.rounding import roundoff, squashing
 from opparity.ops.tensor import FLOATS, Array, Tensors
 from opparity.ops.unary import Unary
 from opparity.ops.unary.smooth import Tanh
-from opparity.ops.workload import (
-    ELEMENT_STEPS,
-    Workload,
-)
+from opparity.ops.workload import ELEMENT_STEPS, Workload
 
 CUBIC = 0.044715
 SLOPE = math.sqrt(2 / math.pi)
@@ -27,7 +24,6 @@ def erf(x: Array) -> Array:
     return np.fromiter(map(math.erf, x.flat), x.dtype, x.size).reshape(x.shape)
 
 
-@dataclass(frozen=True)
 class Erf(Unary):
     """y = 2 / sqrt(pi) times the integral of exp(-t^2) from 0 to x."""
 

@@ -48,7 +48,6 @@ class ReLU(Unary):
         return above + x.then(Minimum(0.0)) * self.negative_slope if self.negative_slope else above
 
 
-@dataclass(frozen=True)
 class ReLU6(Unary):
     """y = x, clipped to [0, 6]."""
 
@@ -174,7 +173,6 @@ class HardSigmoid(Unary):
         return (inputs[0] * self.alpha + self.beta).then(HardTanh(0.0, 1.0))
 
 
-@dataclass(frozen=True)
 class HardSwish(Unary):
     """y = x * (x / 6 + 1/2, clipped to [0, 1])."""
 

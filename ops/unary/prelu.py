@@ -1,11 +1,10 @@
 """The rectifier with learnt slopes."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
-from opparity.ops.adjoints import fitted
+from opparity.ops.adjoints import unbroadcast
 from opparity.ops.binary import Minimum
 from opparity.ops.binary.scale import aligned
 from opparity.ops.data import NO_INFINITY
@@ -26,7 +25,6 @@ from opparity.ops.traits import corners
 from opparity.ops.unary.piecewise import ReLU
 
 
-@dataclass(frozen=True)
 class PReLU(Operator):
     """y = x where x > 0, else slope * x.
 
@@ -35,6 +33,7 @@ class PReLU(Operator):
 
     name = "prelu"
     special_values = NO_INFINITY
+    exact_on_integers = True
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
         require_count(inputs, 2)
@@ -57,16 +56,12 @@ class PReLU(Operator):
 
     def backward(self, dy: Inexact, y: Inexact, *inputs: Inexact) -> list[Inexact]:
         x, slope = inputs[0], inputs[1].reshape(-1, *[1] * (len(dy.shape) - 2))
-        of_slope = fitted(dy * -(-x).at_least(0), slope.shape)
+        of_slope = unbroadcast(dy * -(-x).at_least(0), slope.shape)
         return [dy * x.switch(slope, 1.0), of_slope.reshape(-1)]
 
     def decomposed(self, *inputs: Value) -> Value:
         x, slope = inputs
         return x.then(ReLU()) + x.then(Minimum(0.0)) * aligned(slope, x, 1)
-
-    @property
-    def exact_on_integers(self) -> bool:
-        return True
 
     def weights(self, inputs: Tensors) -> Mapping[int, float]:
         return {1: 0.25}

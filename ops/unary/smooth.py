@@ -56,7 +56,6 @@ class ELU(Unary):
         return x.then(ReLU()) + (x.then(Minimum(0.0)).then(Exp()) - 1) * self.alpha
 
 
-@dataclass(frozen=True)
 class SELU(Unary):
     """y = 1.0507... * elu(x), with alpha = 1.6732..."""
 
@@ -98,7 +97,6 @@ class CELU(Unary):
         return (inputs[0] / self.alpha).then(ELU()) * self.alpha
 
 
-@dataclass(frozen=True)
 class Sigmoid(Unary):
     """y = 1 / (1 + exp(-x))."""
 
@@ -120,7 +118,6 @@ class Sigmoid(Unary):
         return 1 / ((-inputs[0]).then(Exp()) + 1)
 
 
-@dataclass(frozen=True)
 class Tanh(Unary):
     """y = tanh(x)."""
 
@@ -143,7 +140,6 @@ class Tanh(Unary):
         return (inputs[0] * 2).then(Sigmoid()) * 2 - 1
 
 
-@dataclass(frozen=True)
 class TanhShrink(Unary):
     """y = x - tanh(x)."""
 
@@ -162,7 +158,6 @@ class TanhShrink(Unary):
         return x - x.then(Tanh())
 
 
-@dataclass(frozen=True)
 class SiLU(Unary):
     """y = x * sigmoid(x)."""
 
@@ -185,7 +180,6 @@ class SiLU(Unary):
         return x * x.then(Sigmoid())
 
 
-@dataclass(frozen=True)
 class Softsign(Unary):
     """y = x / (1 + |x|)."""
 
@@ -254,5 +248,5 @@ class Softplus(Unary):
 
 
 def log_one_plus_exp(x: Value) -> Value:
-    """In the form that cannot overflow, as some runtimes' own softplus does."""
+    """log(1 + exp(x)) in the form that cannot overflow, as some runtimes' own softplus does."""
     return x.then(ReLU()) + ((-magnitude(x)).then(Exp()) + 1).then(Log())

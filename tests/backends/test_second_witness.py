@@ -12,7 +12,7 @@ from opparity.harness.judging.attempt import Attempt, Sample, Variant, lacks_dty
 from opparity.harness.judging.judge import Judgement, judge
 from opparity.harness.judging.known import divergences_of
 from opparity.harness.running.runner import Runner
-from opparity.ops.case import Case, attributes
+from opparity.ops.case import Case
 from opparity.ops.draws import Draws
 from opparity.ops.graphs.sketch import is_quantised
 from opparity.ops.operator import operators
@@ -41,7 +41,7 @@ def exactly_float32(value):
 
 def with_one_reading(case):
     """The case with attributes that mean the same in either precision."""
-    changes = {name: exactly_float32(value) for name, value in attributes(case.op).items()}
+    changes = {name: exactly_float32(value) for name, value in case.op.attributes().items()}
     return dataclasses.replace(case, op=dataclasses.replace(case.op, **changes))
 
 

@@ -3,7 +3,6 @@
 from opparity.harness.dialects.calls import Symbol
 from opparity.harness.dialects.dialect import Decompose
 from opparity.harness.dialects.mindspore.builder import DIALECT, FUNCTION, MindSporeBuilder
-from opparity.ops.case import attributes
 from opparity.ops.losses.distance_losses import (
     DistanceLoss,
     HuberLoss,
@@ -58,7 +57,7 @@ def nll_loss(
 @DIALECT.lowers(L1Loss, MseLoss, SmoothL1Loss, HuberLoss)
 def distance_loss(b: MindSporeBuilder, op: DistanceLoss, x: Symbol, target: Symbol) -> Symbol:
     function: Symbol = getattr(b.ops, op.name)
-    return function(x, target, **attributes(op))
+    return function(x, target, **op.attributes())
 
 
 @DIALECT.lowers(KlDiv, spellings=["primitive"])

@@ -6,7 +6,7 @@ from opparity.ops import logic
 from opparity.ops.indexing import gather, ranking, scatter
 from opparity.ops.indexing.trilu import Trilu
 from opparity.ops.reductions.cumulative import CumProd, LogCumSumExp
-from opparity.ops.unary.elementary import ELEMENTARY, Function
+from opparity.ops.unary.elementary import ELEMENTARY, Elementary
 from opparity.ops.unary.gaussian import GELU, Erf
 
 DIALECT.cannot_express(
@@ -23,7 +23,7 @@ DIALECT.cannot_express(CumProd, LogCumSumExp, Trilu, reason="ncnn has no such la
 
 
 @DIALECT.lowers(*ELEMENTARY)
-def function(net: Net, op: Function, x: Blob) -> Blob:
+def function(net: Net, op: Elementary, x: Blob) -> Blob:
     return x.unary(op.name)
 
 

@@ -5,7 +5,6 @@ from opparity.harness.dialects.dialect import Decompose, Unsupported
 from opparity.harness.dialects.torch.builder import DIALECT, INPLACE, TorchBuilder
 from opparity.ops import binary, unary
 from opparity.ops.binary.scale import Aligned, BiasAdd, Scale
-from opparity.ops.case import attributes
 from opparity.ops.unary import piecewise, smooth
 from opparity.ops.unary.cast import Cast
 from opparity.ops.unary.dropout import Dropout
@@ -47,7 +46,7 @@ def function(b: TorchBuilder, op: unary.Unary, x: Symbol) -> Symbol:
 @DIALECT.lowers(*INPLACE_ACTIVATIONS, spellings=[INPLACE])
 def activation(b: TorchBuilder, op: unary.Unary, x: Symbol) -> Symbol:
     options = b.in_place() if isinstance(op, INPLACE_ACTIVATIONS) else {}
-    return b.name(f"F.{op.name}")(x, *map(b.number_of, attributes(op).values()), **options)
+    return b.name(f"F.{op.name}")(x, *map(b.number_of, op.attributes().values()), **options)
 
 
 @DIALECT.lowers(piecewise.ReLU, spellings=[INPLACE, "rrelu"])

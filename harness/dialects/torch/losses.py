@@ -3,7 +3,6 @@
 from opparity.harness.dialects.calls import Symbol
 from opparity.harness.dialects.dialect import Decompose
 from opparity.harness.dialects.torch.builder import DIALECT, TorchBuilder
-from opparity.ops.case import attributes
 from opparity.ops.losses.distance_losses import HuberLoss, L1Loss, MseLoss, SmoothL1Loss
 from opparity.ops.losses.nll_loss import NllLoss
 from opparity.ops.losses.pointwise import PointwiseLoss
@@ -39,13 +38,13 @@ def nll_loss(b: TorchBuilder, op: NllLoss, x: Symbol, labels: Symbol, *weight: S
 @DIALECT.lowers(L1Loss, MseLoss, SmoothL1Loss, HuberLoss, KlDiv)
 def pointwise_loss(b: TorchBuilder, op: PointwiseLoss, x: Symbol, target: Symbol) -> Symbol:
     """These bear PyTorch's names, and so do their attributes."""
-    return b.name(f"F.{op.name}")(x, target, **attributes(op))
+    return b.name(f"F.{op.name}")(x, target, **op.attributes())
 
 
 @DIALECT.lowers(BinaryCrossEntropy, BinaryCrossEntropyWithLogits)
 def binary_loss(
     b: TorchBuilder, op: BinaryLoss, x: Symbol, target: Symbol, *weights: Symbol
 ) -> Symbol:
-    names = [keyword for flag, keyword in WEIGHTS.items() if attributes(op).get(flag)]
+    names = [keyword for flag, keyword in WEIGHTS.items() if op.attributes().get(flag)]
     named = dict(zip(names, weights, strict=True))
     return b.name(f"F.{op.name}")(x, target, reduction=op.reduction, **named)

@@ -1,7 +1,7 @@
 """A node that is several of opparity's operators."""
 
 from opparity.harness.readers.onnx_model.node import Reading, View
-from opparity.ops.graphs.graph import Operand
+from opparity.ops.graphs.graph import GraphInput
 from opparity.ops.graphs.sketch import Sketch, Value, cut
 
 
@@ -14,7 +14,7 @@ class Composition:
     def operand(self, index: int) -> Value:
         if index not in self._operands:
             value = self.view.value(index)
-            self._operands[index] = self.sketch.operand(Operand(value.tensor, value.constant))
+            self._operands[index] = self.sketch.operand(GraphInput(value.tensor, value.constant))
         return self._operands[index]
 
     def literal(self, index: int) -> Value:

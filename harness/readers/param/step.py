@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from opparity.harness.readers.document import Skip
 from opparity.ops.case import Case
-from opparity.ops.graphs.graph import Operand
+from opparity.ops.graphs.graph import GraphInput
 from opparity.ops.graphs.sketch import Sketch, Value, as_graph, cut
 from opparity.ops.operator import Operator
 from opparity.ops.tensor import Shape, Tensor
@@ -86,7 +86,7 @@ def is_computed(x: Input) -> bool:
 def sketched(inputs: Sequence[Input], write: Callable[..., Value | list[Value]]) -> Step:
     """A layer of several operations. `write` gets a value for each input."""
     sketch = Sketch()
-    values = [sketch.operand(Operand(tensor_of(x), not is_computed(x))) for x in inputs]
+    values = [sketch.operand(GraphInput(tensor_of(x), not is_computed(x))) for x in inputs]
     result = write(*values)
     results = result if isinstance(result, list) else [result]
     case, sources = cut(sketch.graph(*results), range(len(sketch)), [y.name for y in results])
