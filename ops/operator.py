@@ -4,23 +4,21 @@ import dataclasses
 import functools
 import importlib
 import pkgutil
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 import opparity.ops
-from opparity.ops.data import SMALL, DataSet, Random, activation
+from opparity.ops.data import ALL_SPECIAL, SMALL, DataSet, Random, SpecialValues, activation
+from opparity.ops.draws import Draws
+from opparity.ops.inexact import Inexact
 from opparity.ops.integers import ends
 from opparity.ops.tensor import NARROW, Array, DType, DTypes, Shape, Tensor, Tensors
-
-if TYPE_CHECKING:
-    from opparity.ops.draws import Draws
-    from opparity.ops.graphs.sketch import Value
-    from opparity.ops.inexact import Inexact
+from opparity.ops.workload import Workload
 
 GRAPH = "graph"
 """What stands for the operator in a case of several steps."""
@@ -34,7 +32,43 @@ Errors = Sequence[Array | None]
 Example = tuple["Operator", Sequence[Tensor | Shape]]
 """An operator and its inputs; a bare shape stands for a float32 tensor."""
 
+ABOVE_THE_OPERATORS = ("graphs", "mutants", "oracle", "suite")
+"""These define none, and would cost each command their import."""
+
 _BY_NAME: dict[str, type["Operator"]] = {}
+
+
+class Value(Protocol):
+    """A tensor as a decomposition sees it. `then` and arithmetic add steps to its sketch."""
+
+    @property
+    def sketch(self) -> "Sketch": ...
+    @property
+    def name(self) -> str: ...
+    @property
+    def tensor(self) -> Tensor: ...
+    @property
+    def shape(self) -> Shape: ...
+    @property
+    def rank(self) -> int: ...
+    def then(self, op: "Operator", *others: Self) -> Self: ...
+    def reshaped(self, *shape: int) -> Self: ...
+    def binary(self, kind: Any, other: Self | float, swapped: bool = False) -> Self: ...
+    def __add__(self, other: Self | float) -> Self: ...
+    def __sub__(self, other: Self | float) -> Self: ...
+    def __rsub__(self, other: float) -> Self: ...
+    def __mul__(self, other: Self | float) -> Self: ...
+    def __truediv__(self, other: Self | float) -> Self: ...
+    def __rtruediv__(self, other: float) -> Self: ...
+    def __neg__(self) -> Self: ...
+    def __abs__(self) -> Self: ...
+
+
+class Sketch(Protocol):
+    """The graph that a decomposition adds to. `graphs.sketch` implements it, and `Value`."""
+
+    def constant(self, values: ArrayLike, dtype: DType = "float32") -> Value: ...
+    def step(self, op: "Operator", *inputs: Any) -> list[Any]: ...
 
 
 @dataclass(frozen=True)
@@ -46,6 +80,20 @@ class Operator(ABC):
     """What it computes in. The hunt draws from these, and a family's `infer` admits them."""
     has_gradient: ClassVar[bool] = True
     """False if training never passes through it, though it may take or give floats."""
+    has_narrow_bound: ClassVar[bool] = True
+    """False if the bound does not hold in float16 and bfloat16."""
+
+    special_values: ClassVar[SpecialValues] = ()
+    """Which of NaN, the infinities and -0 give one result in every honest way to compute it."""
+    special_in_first_only: ClassVar[bool] = False
+    """True if its other inputs are places, scales or targets, with domains of their own."""
+    keeps_sign_of_zero: ClassVar[bool] = False
+    may_skip_zero_factors: ClassVar[bool] = False
+    """True if one honest kernel multiplies by a weight of zero, and another leaves the term out."""
+    compares_only: ClassVar[bool] = False
+    """True if its choice depends only on the order of the first input's values."""
+    jumps: ClassVar[bool] = False
+    """True if a slight change of an operand can move a floating-point result by a whole step."""
 
     def __init_subclass__(cls) -> None:
         if vars(cls).get("name", GRAPH) != GRAPH:
@@ -73,37 +121,104 @@ class Operator(ABC):
 
     @classmethod
     @abstractmethod
-    def draw(cls, draws: "Draws") -> Example:
+    def draw(cls, draws: Draws) -> Example:
         """A small valid case for the hunt."""
 
-    def decomposed(self, *inputs: "Value") -> "Value | Sequence[Value] | None":
+    def decomposed(self, *inputs: Value) -> Value | Sequence[Value] | None:
         """The outputs, from simpler operators, for a runtime that lacks this one.
 
         It must keep within `bound`. The oracle never uses it.
         """
         return None
 
-    def inherited(
-        self, values: Sequence[Array], errors: Sequence[Array | None], outputs: list[Array]
-    ) -> Arrays | None:
+    def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Arrays:
         """How far the outputs can move in a graph, where the operands are off by `errors`.
 
-        An exact operand has no error. None leaves it to the operator's family, if it has one.
+        By default without limit, so that the step is untested and never blamed.
         """
+        return [np.full(y.shape, np.inf) for y in outputs]
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether an optimiser may fold it into its neighbours, and reorder their sums."""
+        return False
+
+    def magnitudes(self, terms: Sequence[Array], values: Sequence[Array]) -> Arrays:
+        """What a linear operator would give if none of its terms cancelled.
+
+        `terms` are the operands' own such magnitudes, with the signs of their `values`.
+        """
+        sizes = [np.abs(term) if term.dtype.kind == "f" else term for term in terms]
+        return [np.abs(y, dtype=np.float64) for y in as_list(self.reference(*sizes))]
+
+    @property
+    def has_domain(self) -> bool:
+        """Whether ordinary values, as an earlier step gives them, can leave a result undefined."""
+        return False
+
+    def outside_domain(self, values: Sequence[Array], y: Array) -> Array | bool:
+        """Which elements of the first output y are undefined, besides those that are not finite."""
+        return False
+
+    def may_trap(self, values: Sequence[Array], errors: Errors) -> bool:
+        """Whether these integers can end the runtime's process, as a divisor of zero does."""
+        return False
+
+    def workload(self, inputs: Tensors, outputs: Tensors) -> Workload:
+        """What the reference needs beyond a few passes over its inputs and outputs."""
+        return Workload()
+
+    def special_at(self, inputs: Tensors, at: int) -> SpecialValues:
+        """The special values that have one right answer in this input."""
+        # A weight may be folded into another, or meet padding that a kernel skips.
+        is_fragile = self.special_values != ALL_SPECIAL and at in self.weights(inputs)
+        return () if is_fragile or (at and self.special_in_first_only) else self.special_values
+
+    def special_data(self, inputs: Tensors) -> dict[int, SpecialValues]:
+        """What the `special` data set puts into each input.
+
+        Weights stay as in `normal`, so that the two share a build, unless they are all there is.
+        """
+        floats = [at for at, tensor in enumerate(inputs) if tensor.is_float and tensor.size]
+        taken = {at: own for at in floats if (own := self.special_at(inputs, at))}
+        return {at: own for at, own in taken.items() if at not in self.weights(inputs)} or taken
+
+    @property
+    def ordinary_value(self) -> float:
+        """A finite value inside its domain, which stands in for a special one."""
+        return 0.5
+
+    @property
+    def mask_value(self) -> float | None:
+        """The infinity with which a model may hide a whole row of its input, if any."""
         return None
+
+    def row_axes(self, rank: int) -> Shape:
+        """The axes of a masked row: its `axis` or `axes`, or else those of a whole channel."""
+        own = self.attributes()
+        return (own["axis"],) if "axis" in own else own.get("axes", tuple(range(2, rank)))
+
+    def read_together(self, rank: int) -> Shape:
+        """The axes of the first input along which a kernel may read what it gives no weight."""
+        return ()
+
+    @property
+    def mixed_axes(self) -> Shape:
+        """The axes of the output along which a kernel may spread a NaN to every element."""
+        return ()
 
     @property
     def has_stages(self) -> bool:
         """Whether it has `in_stages`, because its bound is blunt even for one layer."""
         return False
 
-    def in_stages(self, values: Sequence[Array], rounded: Callable[["Inexact"], Array]) -> Arrays:
+    def in_stages(self, values: Sequence[Array], rounded: Callable[[Inexact], Array]) -> Arrays:
         """The outputs of an honest run, in which each inner result goes through `rounded`."""
         raise NotImplementedError
 
     def backward(
-        self, dy: "Inexact", y: "Inexact", *inputs: "Inexact"
-    ) -> "Sequence[Inexact | None] | None":
+        self, dy: Inexact, y: Inexact, *inputs: Inexact
+    ) -> Sequence[Inexact | None] | None:
         """Each input's gradient, for the cotangent dy of the first output y; None for integers.
 
         One that broadcasts against its input is summed or spread to fit. Without a formula, the
@@ -111,7 +226,7 @@ class Operator(ABC):
         """
         return None
 
-    def differentiable(self, *inputs: "Value") -> "Value | Sequence[Value] | None":
+    def differentiable(self, *inputs: Value) -> Value | Sequence[Value] | None:
         """The steps from which the oracle takes the gradient. No runtime gets them."""
         return self.decomposed(*inputs)
 
@@ -133,13 +248,8 @@ class Operator(ABC):
         first = next((tensor.dtype for tensor in inputs if tensor.is_float), "float32")
         return first if first in NARROW else "float32"
 
-    @property
-    def has_narrow_bound(self) -> bool:
-        """Not if it is written with float32's constants, which no precision can reach."""
-        return {"U", "FUNCTION", "SQUASHING"}.isdisjoint(vars(sys.modules[self.bound.__module__]))
-
     def attributes(self) -> dict[str, Any]:
-        """As plain data."""
+        """All attributes by name, as plain data."""
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     def stated(self) -> dict[str, Any]:
@@ -148,7 +258,7 @@ class Operator(ABC):
         return {k: v for k, v in self.attributes().items() if v != defaults[k]}
 
     def call(self, arguments: Sequence[str]) -> str:
-        """As people read it."""
+        """The operator as a call on these arguments, for people to read."""
         stated = [f"{key}={value!r}" for key, value in self.stated().items()]
         return f"{self.name}({', '.join([*arguments, *stated])})"
 
@@ -233,13 +343,13 @@ def as_list(arrays: Arrays) -> list[Array]:
 
 
 def at_most_an_empty_batch(inputs: Tensors) -> bool:
-    """As a detector's later layers get when it has found nothing."""
+    """Whether only the batch may be empty, as after a detector that has found nothing."""
     x, *others = inputs
     return x.rank > 1 and all(x.shape[1:]) and all(tensor.size for tensor in others)
 
 
 def filled(values: Sequence[Array], errors: Errors) -> list[Array]:
-    """With zeros for the exact operands."""
+    """The errors, with zeros for the exact operands."""
     return [np.zeros(x.shape) if e is None else e for x, e in zip(values, errors, strict=True)]
 
 
@@ -257,8 +367,10 @@ def shrink_tensor(tensor: Tensor) -> Tensor:
 
 @functools.cache
 def operators() -> Mapping[str, type[Operator]]:
-    """Every operator defined in a module of this package."""
-    for module in pkgutil.iter_modules(opparity.ops.__path__):
-        if not module.ispkg:
-            importlib.import_module(f"opparity.ops.{module.name}")
+    """Every operator defined in this package, by name."""
+    for module in pkgutil.iter_modules(opparity.ops.__path__, "opparity.ops."):
+        if module.name.rpartition(".")[2] not in ABOVE_THE_OPERATORS:
+            path = getattr(importlib.import_module(module.name), "__path__", ())
+            for member in pkgutil.iter_modules(path, f"{module.name}."):
+                importlib.import_module(member.name)
     return dict(sorted(_BY_NAME.items()))

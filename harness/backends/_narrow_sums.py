@@ -6,16 +6,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from opparity.ops.case import Case
-from opparity.ops.graphs.magnitudes import AVERAGES, is_linear
-from opparity.ops.graphs.precisions import term_sizes
 from opparity.ops.graphs.walk import precise
-from opparity.ops.norms import GROUP, SampleNorm
+from opparity.ops.norms.per_sample import GROUP, SampleNorm
 from opparity.ops.operator import as_list
-from opparity.ops.oracle import Expected
-from opparity.ops.pool import MaxPool
-from opparity.ops.reduce import Reduction
+from opparity.ops.oracle.expected import Expected
+from opparity.ops.reductions.reduce import Reduction
 from opparity.ops.rounding import PRECISIONS, rounding_in
+from opparity.ops.spatial.pool import MaxPool
 from opparity.ops.tensor import Array
+from opparity.ops.traits import Summing
 
 LONG_PRODUCTS = ("cumprod", "reduce_prod")
 
@@ -47,9 +46,9 @@ def overflowing_sums(case: Case, values: Sequence[Array], y: Expected) -> Array:
     x = exact[0]
     if isinstance(op, MaxPool):
         return np.zeros(())
-    if is_linear(op):
+    if op.is_linear:
         count = op.terms(x.shape) if isinstance(op, Reduction) else x[:1, :1].size
-        total = term_sizes(op, exact)[0] * (count if isinstance(op, AVERAGES) else 1)
+        total = term_sizes(op, exact)[0] * (count if isinstance(op, Summing) else 1)
     elif isinstance(op, SampleNorm):
         groups = op.operands(exact)[0]
         squares = np.square(groups).sum(GROUP, keepdims=True)

@@ -9,11 +9,10 @@ from opparity.harness.dialects.trial import LAYOUTS
 from opparity.harness.judging.attempt import Attempt, Sample, Variant
 from opparity.harness.judging.shapes import attempt_shapes
 from opparity.harness.runtimes.runtime import Runtime
-from opparity.ops.graphs.domains import is_restricted
 from opparity.ops.graphs.graph import Graph
 from opparity.ops.graphs.sketch import as_graph, cut
 from opparity.ops.graphs.walk import LARGEST, walk
-from opparity.ops.oracle import expect
+from opparity.ops.oracle.expected import expect
 from opparity.ops.tensor import held
 
 
@@ -106,7 +105,7 @@ def _accounts_for(part: Attempt, whole: Attempt) -> bool:
     """
     if part.judgement.kind == "values" and _has_stray_nan(whole):
         is_wild = not all((np.abs(y, dtype=float) < LARGEST).all() for y in part.outputs)
-        return is_wild or any(is_restricted(s.case) for s in as_graph(whole.sample.case).leaves)
+        return is_wild or any(s.case.is_restricted for s in as_graph(whole.sample.case).leaves)
     return part.verdict == whole.verdict or part.judgement.kind in ("count", "dtype", "shape")
 
 

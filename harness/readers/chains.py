@@ -9,16 +9,16 @@ import numpy as np
 
 from opparity.harness.readers.wiring import Layer, Wiring
 from opparity.ops.batch_norm import BatchNorm
+from opparity.ops.binary.scale import Aligned
 from opparity.ops.case import Case, Origin, merge
-from opparity.ops.graphs.domains import PRODUCTS
-from opparity.ops.graphs.graph import Operand
+from opparity.ops.graphs.graph import GraphInput
 from opparity.ops.graphs.sketch import Sketch, Value, as_graph, constant, operands_of
 from opparity.ops.graphs.walk import LARGEST
-from opparity.ops.integer_products import IntegerProduct
-from opparity.ops.piecewise import HardTanh, ReLU, ReLU6
-from opparity.ops.quantize import Dequantize, Quantize
-from opparity.ops.scale import Aligned
+from opparity.ops.quantised.integer_products import IntegerProduct
+from opparity.ops.quantised.quantize import Dequantize, Quantize
 from opparity.ops.tensor import Array, Tensor
+from opparity.ops.traits import SumOfProducts
+from opparity.ops.unary.piecewise import HardTanh, ReLU, ReLU6
 
 CLAMPS = (ReLU, ReLU6, HardTanh)
 """The activations that an integer kernel takes in."""
@@ -61,7 +61,7 @@ def _joined(pieces: Iterable[set[int]], longest: int) -> list[set[int]]:
 def has_weights(layer: Layer, stored: Collection[int | None] = (None,)) -> bool:
     """A weight matrix, at which most rewrites begin or end."""
     ops = (step.case.op for step in as_graph(layer.case).steps)
-    is_product = any(isinstance(op, (*PRODUCTS, IntegerProduct)) for op in ops)
+    is_product = any(isinstance(op, (SumOfProducts, IntegerProduct)) for op in ops)
     return is_product and any(value in stored for value in layer.reads)
 
 
@@ -207,7 +207,7 @@ class Model:
                 return own.reshaped(*tensor.shape)
             if (value, tensor) not in fed:
                 sources.append((index, position))
-                fed[value, tensor] = sketch.operand(Operand(tensor))
+                fed[value, tensor] = sketch.operand(GraphInput(tensor))
             return fed[value, tensor]
 
         for index in indices:
@@ -224,7 +224,7 @@ class Model:
         return dataclasses.replace(sketch.case(*outputs), chains=(tuple(origins),)), sources
 
 
-def _stored(layer: Layer, position: int) -> Operand:
+def _stored(layer: Layer, position: int) -> GraphInput:
     own, values = operands_of(layer.case)[position], layer.constants.get(position)
     if values is None or values.size != own.tensor.size or not _largest(values) < LARGEST:
         return dataclasses.replace(own, stored=True)

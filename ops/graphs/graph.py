@@ -8,13 +8,14 @@ from typing import Any
 
 from opparity.ops.case import Case
 from opparity.ops.draws import Draws
-from opparity.ops.graphs.walk import Steps, walk
+from opparity.ops.graphs.step import Step, Steps
+from opparity.ops.graphs.walk import walk
 from opparity.ops.operator import GRAPH, Example, Operator
 from opparity.ops.tensor import Array, DType, OutOfScope, Tensor, Tensors, held, require_scope
 
 
 @dataclass(frozen=True)
-class Operand:
+class GraphInput:
     """An input of a graph. The one at position i is named `xi`."""
 
     tensor: Tensor
@@ -28,23 +29,12 @@ class Operand:
 
 
 @dataclass(frozen=True)
-class Step:
-    case: Case
-    """It may be a graph itself, as is a layer with a fused activation."""
-    inputs: tuple[str, ...]
-    outputs: tuple[str, ...]
-
-    def __str__(self) -> str:
-        return f"{', '.join(self.outputs)} = {self.case.op.call(self.inputs)}"
-
-
-@dataclass(frozen=True)
 class Graph(Operator):
     """It acts as one operator, so that whatever takes a case takes a graph. See `Sketch`."""
 
     name = GRAPH
 
-    operands: tuple[Operand, ...]
+    operands: tuple[GraphInput, ...]
     steps: tuple[Step, ...]
     """Each comes after those whose outputs it reads."""
     outputs: tuple[str, ...]
@@ -112,7 +102,7 @@ class Graph(Operator):
         spatial = [extent for tensor in fed for extent in tensor.shape[2:] if extent > 1]
         for halvings in range((min(spatial, default=4) // 4).bit_length() or 1):
 
-            def smaller(x: Operand, halvings: int = halvings) -> Tensor:
+            def smaller(x: GraphInput, halvings: int = halvings) -> Tensor:
                 if x.stored or x.tensor.rank < 2:
                     return x.tensor
                 batch, channels, *rest = x.tensor.shape

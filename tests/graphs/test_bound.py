@@ -5,15 +5,14 @@ import pytest
 from drawn import after, computable, drawn_cases
 
 from opparity.ops.binary import Mul
-from opparity.ops.graphs.inheritance import inherited
 from opparity.ops.graphs.sketch import Sketch
-from opparity.ops.matmul import Matmul
+from opparity.ops.linear.matmul import Matmul
 from opparity.ops.operator import as_list, operators
-from opparity.ops.oracle import expect, make_data, too_wide
-from opparity.ops.piecewise import ReLU, Threshold
+from opparity.ops.oracle.expected import expect, make_data, too_wide
 from opparity.ops.rounding import U
-from opparity.ops.smooth import Sigmoid
 from opparity.ops.unary import Log
+from opparity.ops.unary.piecewise import ReLU, Threshold
+from opparity.ops.unary.smooth import Sigmoid
 
 NO_FLOATS = {"one_hot", "bitwise", "invert", "bit_shift", "conv_integer", "matmul_integer"}
 FLOATS_ARE_STORED = {"embed", "embedding_bag", "dequantize", "qlinear_conv", "qlinear_matmul"}
@@ -40,7 +39,7 @@ def test_no_operands_within_their_errors_move_an_output_further(name, share):
             continue
         with np.errstate(all="ignore"):
             outputs = as_list(case.op.reference(*values))
-            bounds = as_list(inherited(case.op, values, errors, outputs))
+            bounds = as_list(case.op.inherited(values, errors, outputs))
             judged |= np.isfinite(bounds[0]).any()
             for _ in range(8):
                 signs = [rng.choice([-1, 1, rng.uniform(-1, 1)], v.shape) for v in values]

@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 
 from opparity.harness.judging.attempt import Sample
-from opparity.ops.attention import Attention
 from opparity.ops.case import Case
 from opparity.ops.graphs.sketch import Sketch
-from opparity.ops.matmul import Matmul
-from opparity.ops.oracle import too_wide
-from opparity.ops.quantize import Dequantize, Quantize
-from opparity.ops.reduce import ReduceSum
-from opparity.ops.softmax import Softmax
+from opparity.ops.linear.matmul import Matmul
+from opparity.ops.oracle.expected import too_wide
+from opparity.ops.quantised.quantize import Dequantize, Quantize
+from opparity.ops.reductions.reduce import ReduceSum
+from opparity.ops.reductions.softmax import Softmax
+from opparity.ops.sequence.attention import Attention
 from opparity.ops.tensor import held, typed
 from opparity.ops.unary import Exp
 

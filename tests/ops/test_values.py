@@ -8,22 +8,21 @@ from opparity.harness.judging.trials import datasets
 from opparity.ops import special
 from opparity.ops.binary import Add, Div, Mul, Pow, Sub
 from opparity.ops.case import Case
-from opparity.ops.casefile import designed_cases
-from opparity.ops.cast import Cast
 from opparity.ops.conv import Conv
 from opparity.ops.data import DATA_SETS
 from opparity.ops.graphs.sketch import Sketch
-from opparity.ops.matmul import Matmul
+from opparity.ops.linear.matmul import Matmul
 from opparity.ops.operator import operators
-from opparity.ops.oracle import expect, make_data
-from opparity.ops.piecewise import HardTanh, ReLU
-from opparity.ops.reduce import ReduceLogsumexp, ReduceMax, ReduceMean, ReduceSum
-from opparity.ops.softmax import LogSoftmax, Softmax
+from opparity.ops.oracle.expected import expect, make_data
+from opparity.ops.reductions.reduce import ReduceLogsumexp, ReduceMax, ReduceMean, ReduceSum
+from opparity.ops.reductions.softmax import LogSoftmax, Softmax
+from opparity.ops.suite.casefile import designed_cases
 from opparity.ops.tensor import NUMBERS, OutOfScope, Tensor
 from opparity.ops.unary import Abs, Exp, Neg
+from opparity.ops.unary.cast import Cast
+from opparity.ops.unary.piecewise import HardTanh, ReLU
 
 NAN, INF = np.nan, np.inf
-LEAVE_SOME_OPEN = (*special.SKIP_ZERO_FACTORS, "top_k")
 
 
 def problem(op, dtype, inputs, answer, dataset="normal"):
@@ -175,9 +174,9 @@ def test_special_values_are_asked_for_and_only_where_they_have_one_result():
     assert "special" not in datasets(to_integers, with_special=True)
 
 
-@pytest.mark.parametrize("name", special.TAKEN)
+@pytest.mark.parametrize("name", [name for name, op in operators().items() if op.special_values])
 def test_special_values_leave_every_bound_a_number(name):
-    assert name in operators()
     case = next(filter(special.applies, designed_cases(name)))
+    leaves_some_open = case.op.may_skip_zero_factors or name == "top_k"
     for right in expect(case, make_data(case, "special", 0), "special"):
-        assert right.bound is None or np.isfinite(right.bound).all() or name in LEAVE_SOME_OPEN
+        assert right.bound is None or np.isfinite(right.bound).all() or leaves_some_open

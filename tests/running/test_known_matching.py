@@ -17,7 +17,7 @@ from opparity.harness.judging.judge import Judgement, judge
 from opparity.harness.judging.known import facts
 from opparity.harness.judging.known.entry import Witness
 from opparity.ops.operator import operators
-from opparity.ops.oracle import Expected
+from opparity.ops.oracle.expected import Expected
 
 BACKEND = Backend(
     name="mine",

@@ -15,9 +15,9 @@ import opparity
 from opparity.harness.backend import backends
 from opparity.harness.running.runner import Runner
 from opparity.ops.graphs.sketch import Sketch
-from opparity.ops.matmul import Matmul
+from opparity.ops.linear.matmul import Matmul
 from opparity.ops.reshaping import Permute
-from opparity.ops.smooth import Tanh
+from opparity.ops.unary.smooth import Tanh
 
 FILES = Path(__file__).parent / "onnx_faults"
 pytestmark = pytest.mark.runtime("onnxruntime")

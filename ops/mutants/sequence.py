@@ -1,0 +1,184 @@
+"""Implementations of attention, the recurrent layers and the Fourier transforms."""
+
+import dataclasses
+from dataclasses import replace
+
+import numpy as np
+
+from opparity.ops.linear.einsum import Einsum
+from opparity.ops.mutants import honest, mutant
+from opparity.ops.mutants.arithmetic import tf32
+from opparity.ops.norms.rms_norm import RmsNorm
+from opparity.ops.operator import Arrays, Operator, as_list
+from opparity.ops.sequence.attention import Attention
+from opparity.ops.sequence.fourier import Dft, Stft
+from opparity.ops.sequence.recurrent import Gru, Lstm, Recurrent, Rnn
+from opparity.ops.sequence.rotary import RotaryEmbedding
+from opparity.ops.tensor import Array
+
+
+def squashed(x: Array) -> Array:
+    return np.asarray(0.5 + 0.5 * np.tanh(0.5 * x))
+
+
+def stepped(
+    op: Recurrent, x: Array, h: Array, c: Array, p: dict[str, Array]
+) -> tuple[Array, Array]:
+    own, other = np.split(p["b"], 2)
+    if isinstance(op, Gru):
+        wx, rh = (np.split(each, 3, 1) for each in (x @ p["w"].T + own, h @ p["r"].T + other))
+        z, r = squashed(wx[0] + rh[0]), squashed(wx[1] + rh[1])
+        first = (r * h) @ np.split(p["r"], 3)[2].T + np.split(other, 3)[2]
+        n = np.tanh(wx[2] + (first if op.resets_first else r * rh[2]))
+        return n + z * (h - n), c
+    total = np.hstack([x, h]) @ np.hstack([p["w"], p["r"]]).T + (own + other)
+    if isinstance(op, Rnn):
+        return np.tanh(total) if op.activation == "tanh" else np.maximum(total, 0), c
+    (i, o, f, g), (pi, po, pf) = np.split(total, 4, 1), np.split(p["p"], 3)
+    c = squashed(f + pf * c) * c + squashed(i + pi * c) * np.tanh(g)
+    return squashed(o + po * c) * np.tanh(c), c
+
+
+@honest(Rnn, Gru, Lstm)
+def with_joined_weights(op: Recurrent, x: Array, *others: Array) -> list[Array]:
+    directions, rows, units = others[1].shape
+    y = np.zeros((len(x), directions, x.shape[1], units), np.float32)
+    p = {"b": np.zeros((directions, 2 * rows), "f4"), "p": np.zeros((directions, 3 * units), "f4")}
+    p |= {"h": y[0], "c": y[0]} | dict(zip(op.roles[1:], others, strict=True))
+    h, c = p["h"].copy(), p["c"].copy()
+    for d, backwards in enumerate(op.backwards):
+        for t in reversed(range(len(x))) if backwards else range(len(x)):
+            h[d], c[d] = stepped(op, x[t], h[d], c[d], {role: p[role][d] for role in p})
+            y[t, d] = h[d]
+    return [(y, h, c)[at] for at in op.gives]
+
+
+@mutant(Rnn, Gru, Lstm)
+def backward_outputs_not_turned(op: Recurrent, *values: Array) -> Arrays:
+    y, *states = as_list(op.reference(*values))
+    if op.gives[0] == 0 and op.backwards[-1]:
+        y[:, -1] = y[::-1, -1].copy()
+    return [y, *states]
+
+
+@mutant(Rnn, Gru, Lstm)
+def first_state_ignored(op: Recurrent, *values: Array) -> Arrays:
+    return op.reference(*(x * (role not in op.states) for role, x in op.named(values).items()))
+
+
+@mutant(Gru)
+def always_resets_last(op: Gru, *values: Array) -> Arrays:
+    return replace(op, resets_first=False).reference(*values)
+
+
+@mutant(Lstm)
+def peepholes_ignored(op: Lstm, *values: Array) -> Arrays:
+    return op.reference(*(x * (role != "p") for role, x in op.named(values).items()))
+
+
+@honest(Dft)
+def term_by_term(op: Dft, x: Array) -> Array:
+    n, x = op.length, np.moveaxis(x, op.axis, -2)
+    signal = (x[..., 0] + 1j * x[..., 1:].sum(-1))[..., :n]
+    if op.inverse and op.onesided:
+        signal = np.concatenate([signal, signal[..., 1 : (n + 1) // 2][..., ::-1].conj()], -1)
+    bins = n // 2 + 1 if op.onesided and not op.inverse else n
+    angles = np.outer(range(signal.shape[-1]), range(bins)) % n * (2 * np.pi / n)
+    turns = np.exp(1j * angles).astype(np.complex64)
+    y = signal @ turns / n if op.inverse else signal @ turns.conj()
+    return np.moveaxis(np.stack([y.real, y.imag][: 2 - op.is_real], -1), -2, op.axis)
+
+
+@mutant(Dft, Stft)
+def conjugated(op: Dft | Stft, *values: Array) -> Array:
+    y = np.array(op.reference(*values))
+    y[..., 1:] *= -1
+    return y
+
+
+@mutant(Dft)
+def inverse_not_divided(op: Dft, x: Array) -> Array:
+    return np.asarray(np.multiply(op.reference(x), op.length if op.inverse else 1))
+
+
+@honest(Stft)
+def frame_by_frame(op: Stft, x: Array, *window: Array) -> Array:
+    frames = np.lib.stride_tricks.sliding_window_view(x, op.length, 1)[:, :: op.step]
+    return term_by_term(op.dft, (frames * window[0] if window else frames).swapaxes(2, 3))
+
+
+@mutant(Stft)
+def window_reversed(op: Stft, x: Array, *window: Array) -> Arrays:
+    return op.reference(x, *(each[::-1] for each in window))
+
+
+@mutant(Attention, Einsum, RmsNorm, RotaryEmbedding)
+def ten_bit_operand(op: Operator, x: Array, *others: Array) -> Arrays:
+    return op.reference(tf32(x), *others)
+
+
+@honest(RotaryEmbedding)
+def as_complex_numbers(op: RotaryEmbedding, x: Array, cos: Array, sin: Array) -> Array:
+    y, count = x.copy(), cos.shape[2]
+    a = np.arange(count) * (2 if op.interleaved else 1)
+    b = a + (1 if op.interleaved else count)
+    product = (x[..., a] + 1j * x[..., b]) * (cos + 1j * sin)[:, None]
+    y[..., a], y[..., b] = product.real, product.imag
+    return y
+
+
+@mutant(RotaryEmbedding)
+def turned_backwards(op: RotaryEmbedding, x: Array, cos: Array, sin: Array) -> Array:
+    return op.reference(x, cos, -sin)
+
+
+@mutant(RotaryEmbedding)
+def never_interleaved(op: RotaryEmbedding, *values: Array) -> Array:
+    return RotaryEmbedding().reference(*values)
+
+
+def scores_and_values(op: Attention, values: tuple[Array, ...]) -> tuple[Array, Array]:
+    q, k, v = values[:3]
+    heads, root = np.arange(q.shape[1]) * k.shape[1] // q.shape[1], op.factor(q.shape[3]) ** 0.5
+    scores = (q * root) @ (k[:, heads] * root).swapaxes(2, 3)
+    if op.softcap:
+        scores = np.tanh(scores * (1 / op.softcap)) * op.softcap
+    return scores + op.bias(values).astype(q.dtype), v[:, heads]
+
+
+@honest(Attention)
+def key_by_key(op: Attention, *values: Array) -> Array:
+    """As flash attention does: what has been summed is rescaled whenever the maximum rises."""
+    scores, v = scores_and_values(op, values)
+    top = np.full_like(scores[..., :1], -1e30)
+    weights = y = np.zeros_like(top)
+    for key in range(v.shape[2]):
+        score = scores[..., key, None]
+        before, top = top, np.maximum(top, score)
+        kept, new = np.exp(before - top), np.exp(score - top)
+        weights, y = weights * kept + new, y * kept + new * v[:, :, key, None]
+    return np.asarray(y / weights)
+
+
+@mutant(Attention)
+def maximum_not_subtracted(op: Attention, *values: Array) -> Array:
+    scores, v = scores_and_values(op, values)
+    return np.asarray(np.exp(scores) / np.exp(scores).sum(3, keepdims=True) @ v)
+
+
+@mutant(Attention)
+def causal_from_the_last_key(op: Attention, *values: Array) -> Array:
+    return dataclasses.replace(op, offset=values[1].shape[2] - values[0].shape[2]).reference(
+        *values
+    )
+
+
+@mutant(Attention)
+def heads_grouped_by_turns(op: Attention, q: Array, k: Array, v: Array, *others: Array) -> Array:
+    heads = np.arange(q.shape[1]) % k.shape[1]
+    return op.reference(q, k[:, heads], v[:, heads], *others)
+
+
+@mutant(Attention)
+def cap_ignored(op: Attention, *values: Array) -> Array:
+    return dataclasses.replace(op, softcap=0.0).reference(*values)
