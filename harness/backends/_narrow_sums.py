@@ -10,6 +10,7 @@ from opparity.ops.graphs.walk import precise
 from opparity.ops.norms.per_sample import GROUP, SampleNorm
 from opparity.ops.operator import as_list
 from opparity.ops.oracle.expected import Expected
+from opparity.ops.oracle.precisions import term_sizes
 from opparity.ops.reductions.reduce import Reduction
 from opparity.ops.rounding import PRECISIONS, rounding_in
 from opparity.ops.spatial.pool import MaxPool
