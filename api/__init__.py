@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from opparity import strategies as strategies
     from opparity.harness.api.kernels import assert_conforms, cases
     from opparity.harness.api.models import check, verify
 
@@ -14,6 +15,8 @@ else:
         """Nothing loads before it is used: the command limits NumPy's threads first."""
         if name == "__version__":
             return importlib.import_module("importlib.metadata").version(__name__)
+        if name == "strategies":
+            return importlib.import_module(f"{__name__}.strategies")
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         module = "models" if name in ("check", "verify") else "kernels"

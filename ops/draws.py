@@ -16,7 +16,7 @@ class Draws:
     """Every draw shrinks toward its first or lowest choice."""
 
     pick: Callable[[int, int], int]
-    """Draws an integer between two inclusive limits."""
+    """Draws an integer between two inclusive limits. It keeps Hypothesis out of `ops`."""
 
     def integer(self, low: int, high: int) -> int:
         return self.pick(low, high)

@@ -25,7 +25,7 @@ def cases(
     `dtype` keeps those whose first input has it, and an attribute those with that value. With
     `invalid`, they are the cases that a kernel must refuse.
     """
-    _require_operator(op)
+    require_operator(op)
     kept = [case for case in designed_cases(op) if bool(case.invalid) == invalid]
     for name, wanted in {**({"dtype": dtype} if dtype else {}), **attributes}.items():
         if name != "dtype" and name not in (names := _defaults(op)):
@@ -80,7 +80,7 @@ def assert_conforms(
             raise AssertionError("\n  ".join(lines))
 
 
-def _require_operator(name: str) -> None:
+def require_operator(name: str) -> None:
     if not isinstance(name, str) or name not in operators():
         raise ValueError(no_such("operator", str(name), operators()))
 
@@ -90,7 +90,7 @@ def _defaults(op: str) -> dict[str, Any]:
 
 
 def _case(name: str, shapes: Any, attributes: dict[str, Any]) -> Case:
-    _require_operator(name)
+    require_operator(name)
     try:
         if isinstance(shapes, str) or not isinstance(shapes, Sequence) or not shapes:
             raise OutOfScope("takes a list with one shape for each input")

@@ -1,4 +1,4 @@
-"""Search for new divergences among drawn cases.
+"""Search for new divergences with Hypothesis.
 
 Each find is shrunk, and saved as a case file that `opparity check` accepts.
 """
@@ -17,7 +17,6 @@ from opparity.harness.basics.status_line import StatusLine
 from opparity.harness.commands import options
 from opparity.harness.report import explain, repeat
 from opparity.harness.running.hunt.finds import Find, in_spelling
-from opparity.harness.running.hunt.search import Hunt
 from opparity.harness.running.pool import Pool
 from opparity.harness.running.runner import Runner
 from opparity.harness.runtimes import cache
@@ -38,6 +37,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    # Imported late: `opparity --help` loads every command, and needs no Hypothesis.
+    from opparity.harness.running.hunt.search import Hunt
+
     seconds = DEFAULT_SECONDS if args.time is None and args.examples is None else args.time
     if not all(limit is None or 0 < limit < math.inf for limit in (seconds, args.examples)):
         raise BadInput("--time and --examples take positive numbers")

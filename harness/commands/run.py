@@ -39,7 +39,7 @@ def run(args: argparse.Namespace) -> int:
         if result.status != Exit.OK and result.verdict != "unavailable":
             info = report.backends[result.backend]
             again = repeat.rerun(result.backend, info, chosen.size, args.seed, report.run.options)
-            print(explain.failure(cases[result.case], result, again), end="\n\n")
+            print(explain.failure(cases[result.case], result, again.of(result.case)), end="\n\n")
     for name, reason in unavailable.items():
         print(explain.block(f"{name} is unavailable", [reason]), end="\n\n")
     print(matrix(report))

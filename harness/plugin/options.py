@@ -8,6 +8,7 @@ import pytest
 from opparity.harness.basics import interrupts
 from opparity.harness.basics.errors import OpparityError
 from opparity.harness.commands import options
+from opparity.harness.plugin.properties import Properties
 from opparity.harness.plugin.reporting import Reporting
 from opparity.harness.plugin.running import Running
 from opparity.harness.running.runner import Runner
@@ -24,6 +25,7 @@ def pytest_configure(config: pytest.Config) -> None:
         runner = Runner(options.settings_from(config.option))
         running = Running(options.selection_from(config.option), runner)
         config.pluginmanager.register(running, "opparity-running")
+        config.pluginmanager.register(Properties(running), "opparity-properties")
         config.add_cleanup(runner.close)
         if not hasattr(config, "workerinput"):
             config.pluginmanager.register(Reporting(config, running), "opparity-reporting")

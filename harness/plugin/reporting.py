@@ -75,7 +75,7 @@ class Reporting:
         if self._recorder and (delivery := vars(report).pop("opparity", None)):
             with interrupts.deferred():
                 self._recorder.add(*msgspec.json.decode(delivery, type=Delivery))
-            self._awaited -= 1
+            self._awaited -= self._pair(report.nodeid) is not None  # a failed property is extra
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:

@@ -2,7 +2,7 @@
 
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 
 import msgspec
 import pytest
@@ -19,6 +19,9 @@ from opparity.ops.suite.casefile import CaseRecord
 
 FIXTURE = "conforms"
 """A test that asks for this fixture is repeated for every case and back end."""
+
+DRAWN_FIXTURE = "drawn_result"
+"""A test that asks for this one becomes a property for every operator and back end."""
 
 Delivery = tuple[CaseRecord, Result, BackendInfo]
 """What a test sends to the reporting process. It travels in pytest's own report, not in a file."""
@@ -57,6 +60,8 @@ class Running:
     def _is_selected(self, item: pytest.Item) -> bool:
         if FIXTURE in getattr(item, "fixturenames", ()):
             return _pair(item) is not None  # pytest leaves a skipped stand-in for an empty shard
+        if DRAWN_FIXTURE in getattr(item, "fixturenames", ()) and item.get_closest_marker("skip"):
+            return False  # the same stand-in
         needed = {name for mark in item.iter_markers("runtime") for name in mark.args}
         index, count = self.chosen.shard or (1, 1)
         in_shard = zlib.crc32(item.nodeid.encode()) % count == index - 1
@@ -80,21 +85,23 @@ class Running:
 
         def run() -> Result:
             result = self.result(case, backend)
-            info = self.runner.runtime(backend).info
-            delivery = CaseRecord.of(case), result, info
-            request.node.stash[DELIVERY] = msgspec.json.encode(delivery).decode()
+            self.deliver(request.node, case, result)
             if result.status != Exit.OK:
-                told = self.runner.settings
-                again = repeat.rerun(backend, info, self.chosen.size, told.seed, told.options)
+                again = self.rerun(backend).of(case.id)
                 pytest.fail(explain.failure(case, result, again), pytrace=False)
-            if result.known:
-                causes = dict.fromkeys(f.known.cause for f in result.findings if f.known)
-                pytest.xfail(" ".join(causes))
-            if result.verdict == "unsupported":
-                pytest.skip(f"unsupported: {result.detail}")
+            xfail_or_skip([result])
             return result
 
         return run
+
+    def deliver(self, item: pytest.Item, case: Case, result: Result) -> None:
+        """Sends the result to the report with the test's outcome."""
+        delivery = CaseRecord.of(case), result, self.runner.runtime(result.backend).info
+        item.stash[DELIVERY] = msgspec.json.encode(delivery).decode()
+
+    def rerun(self, backend: str) -> repeat.Command:
+        told, info = self.runner.settings, self.runner.runtime(backend).info
+        return repeat.rerun(backend, info, self.chosen.size, told.seed, told.options)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(
@@ -105,6 +112,14 @@ class Running:
             vars(report)["opparity"] = item.stash[DELIVERY]
             del item.stash[DELIVERY]
         return report
+
+
+def xfail_or_skip(results: Sequence[Result]) -> None:
+    """Ends a test whose results hold a known divergence, or are all unsupported."""
+    if causes := dict.fromkeys(f.known.cause for r in results for f in r.findings if f.known):
+        pytest.xfail(" ".join(causes))
+    if all(result.verdict == "unsupported" for result in results):
+        pytest.skip(f"unsupported: {results[0].detail}")
 
 
 def _pair(item: pytest.Item) -> tuple[Case, str] | None:

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 
 from opparity.harness.basics.text import printable
 from opparity.harness.judging.results import Result
-from opparity.harness.report.repeat import Command
 from opparity.harness.report.wording import steps
 from opparity.ops.case import Case, Origin
 from opparity.ops.operator import GRAPH
@@ -23,7 +22,7 @@ def place(origin: Origin) -> str:
     return f"{origin.document}:{origin.line} {origin.name}".strip().replace("\n", " ")
 
 
-def failure(case: Case, result: Result, again: Command) -> str:
+def failure(case: Case, result: Result, again: str) -> str:
     """Why a result fails the suite."""
     unexplained = [finding for finding in result.findings if not finding.known]
     lines = [f"{f.verdict} [{f.trial}]: {f.detail}" for f in unexplained[:SHOWN_FINDINGS]]
@@ -34,7 +33,7 @@ def failure(case: Case, result: Result, again: Command) -> str:
         lines.append(f"{result.verdict}: {result.detail}")
     lines += [f"the witness no longer shows {entry}: remove that entry" for entry in result.stale]
     lines += [f"from {place(origin)}" for origin in case.origins[:SHOWN_ORIGINS]]
-    lines.append(f"rerun: {again.of(case.id)}")
+    lines.append(f"rerun: {again}")
     if case.op.name != GRAPH:
         return block(f"{result.backend}: {case}", lines)
     listing = steps(CaseRecord.of(case), unexplained[0].steps if unexplained else ())

@@ -1,5 +1,6 @@
 """Runs tasks on several cores. Each process has its own runner, and so its own workers."""
 
+import contextlib
 import multiprocessing
 import signal
 import sys
@@ -9,6 +10,7 @@ from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Any, Self, TypeVar, cast
 
+from opparity.harness.basics import interrupts
 from opparity.harness.basics.errors import OpparityError
 from opparity.harness.running.runner import Runner
 from opparity.harness.runtimes.client import describe_exit
@@ -92,11 +94,12 @@ class Pool:
 def _serve(runner: Runner, pipe: Connection) -> None:
     die_with_parent()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    with runner:
+    interrupts.interrupt_on_sigterm()  # Hypothesis would take a SystemExit for a failing example
+    with contextlib.suppress(interrupts.Terminated), runner:
         while True:
             function, task = pipe.recv()
             try:
                 pipe.send(function(runner, task))
             except OpparityError as failure:
                 pipe.send(failure)
+    sys.exit(128 + signal.SIGTERM)

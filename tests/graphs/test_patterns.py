@@ -4,7 +4,6 @@ from collections import Counter
 
 import numpy as np
 
-from opparity.harness.running.hunt.drawing import draw_seeded
 from opparity.harness.running.selection import builtin_cases
 from opparity.ops.oracle.expected import expect, make_data, too_wide
 from opparity.ops.suite.casefile import CaseRecord
@@ -51,11 +50,10 @@ def test_the_suite_has_the_chains_of_the_documents():
     assert any("concat channel_shuffle split" in chain for chain in chains)
 
 
-def test_drawn_graphs_survive_a_case_file_and_have_data():
-    drawn = [each.case for seed in range(200) if (each := draw_seeded("graph", str(seed)))]
-    assert len(drawn) > 100
-    for case in drawn:
-        assert CaseRecord.of(case).case() == case
-        values = make_data(case, "edges", 0)
-        assert all(np.isfinite(value).all() for value in values)
-        assert [e.value.shape for e in expect(case, values)] == [t.shape for t in case.outputs]
+@settings(max_examples=100, derandomize=True)
+@given(graphs())
+def test_drawn_graphs_survive_a_case_file_and_have_data(case):
+    assert CaseRecord.of(case).case() == case
+    values = make_data(case, "edges", 0)
+    assert all(np.isfinite(value).all() for value in values)
+    assert [e.value.shape for e in expect(case, values)] == [t.shape for t in case.outputs]

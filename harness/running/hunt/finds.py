@@ -96,8 +96,9 @@ def in_spelling(case: Case, symptom: Symptom, document: str = "") -> Case:
     return dataclasses.replace(case, origins=(origin,))
 
 
-def in_one_spelling(case: Case, names: Iterable[str], rng: random.Random) -> Case:
+def in_one_spelling(case: Case, names: Iterable[str], seed: str) -> Case:
     """The case, tied to a spelling for each back end: more graphs find more than more spellings."""
+    rng = random.Random(f"{seed}/{case.id}")
     dialects = {(dialect := backends()[name].language()).name: dialect for name in names}
     chosen = {name: rng.choice([PLAIN, *d.spellings(case)]) for name, d in dialects.items()}
     origins = (Origin("", 2, "", name, spelling=spelling) for name, spelling in chosen.items())

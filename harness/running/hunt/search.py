@@ -2,15 +2,15 @@
 
 import itertools
 import math
-import random
+import sys
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from opparity.harness.basics.errors import Unavailable
 from opparity.harness.judging.results import OUR_FAILURES, Finding, Result
-from opparity.harness.running.hunt.drawing import Drawn, draw_seeded, shrink, shrink_graph
+from opparity.harness.running.hunt.batch import Batch, shrink_graph
 from opparity.harness.running.hunt.finds import (
     Find,
     Symptom,
@@ -26,61 +26,86 @@ from opparity.ops.case import Case
 from opparity.ops.operator import GRAPH
 from opparity.ops.tensor import DTypes
 
-ROUND_CASES = 32
+ROUND_BATCHES = 16
+BATCH_SIZES = (2, 4, 8, 10, 10, 24)
+"""By turn. Every operator comes up soon; then the last three repeat. Hypothesis draws ten cases
+freely and only then varies the best, so a long batch goes deep and a short one wide."""
+REMEMBERED_CASES = 4096
+"""So many of an operator's latest cases are not drawn again."""
 SHRINK_TRIALS = 80
 SHRINK_GRACE_SECONDS = 60.0
 """How long past `--time` the last finds may still be shrunk."""
 
 
 @dataclass(frozen=True)
-class Example:
-    drawn: Drawn
+class Task:
+    batch: Batch
     backends: tuple[str, ...]
     deadline: float
 
-    @property
-    def case(self) -> Case:
-        return self.drawn.case
+
+@dataclass
+class BatchRun:
+    """What a task's cases gave."""
+
+    task: Task
+    shares: dict[str, float] = field(default_factory=dict)
+    results: list[tuple[Case, list[Result]]] = field(default_factory=list)
+    rewrites: list[tuple[str, dict[str, bool]]] = field(default_factory=list)
+    """A back end, and what is new of its runtime's rewrites."""
 
 
 @dataclass(frozen=True)
 class Lead:
     """A symptom as first seen, before shrinking."""
 
-    example: Example
+    run: BatchRun
+    case: Case
     symptom: Symptom
     finding: Finding
 
 
-def try_example(runner: Runner, example: Example) -> list[tuple[Result, dict[str, bool]]]:
-    """Each result, and what is new of its runtime's rewrites."""
-    results = runner.run(example.case, example.backends) if time.time() < example.deadline else []
-    return [(result, runner.runtime(result.backend).new_rewrites()) for result in results]
+def run_batch(runner: Runner, task: Task) -> BatchRun:
+    run = BatchRun(task)
+
+    def share_of(case: Case) -> float:
+        """The largest of a pass. To steer by a failure would only find its cause again."""
+        if time.time() >= task.deadline:
+            return 0.0
+        if case.op.name == GRAPH:
+            case = in_one_spelling(case, task.backends, task.batch.seed)
+        results = runner.run(case, task.backends)
+        run.results.append((case, results))
+        run.rewrites += [(name, runner.runtime(name).new_rewrites()) for name in task.backends]
+        return max((r.share or 0.0 for r in results if r.verdict == "pass"), default=0.0)
+
+    if time.time() < task.deadline:
+        run.shares = task.batch.explore(share_of)
+    return run
 
 
 def shrink_lead(runner: Runner, lead: Lead) -> Find:
-    example, backend = lead.example, lead.symptom.backend
-    shown, trials = {example.case.id: lead.finding}, itertools.count(1)
+    task, backend = lead.run.task, lead.symptom.backend
+    shown: dict[str, Finding | None] = {lead.case.id: lead.finding}
     # Each trial of a hang would cost a whole timeout.
     allowed = 0 if lead.finding.verdict == "timeout" else SHRINK_TRIALS
 
     def still_fails(case: Case) -> bool:
-        if next(trials) > allowed or time.time() > example.deadline + SHRINK_GRACE_SECONDS:
-            return False
-        (result,) = runner.run(in_spelling(case, lead.symptom), [backend])
-        for finding in result.findings:
-            if not finding.known and symptom_of(case, backend, finding) == lead.symptom:
-                shown[case.id] = finding
-                return True
-        return False
+        is_late = time.time() > task.deadline + SHRINK_GRACE_SECONDS
+        if case.id not in shown and len(shown) <= allowed and not is_late:
+            (result,) = runner.run(in_spelling(case, lead.symptom), [backend])
+            new = (finding for finding in result.findings if not finding.known)
+            same = (f for f in new if symptom_of(case, backend, f) == lead.symptom)
+            shown[case.id] = next(same, None)
+        return bool(shown.get(case.id))
 
-    if example.case.op.name != GRAPH:
-        smallest = shrink(example.drawn, still_fails)
-    elif still_fails(part := failing_part(example.case, lead.finding)):
-        smallest = shrink_graph(part, still_fails)
+    if lead.case.op.name != GRAPH:
+        smallest = task.batch.shrink(lead.case, lead.run.shares, still_fails)
+    elif still_fails(part := failing_part(lead.case, lead.finding)):
+        smallest = shrink_graph(part, still_fails) if part.op.name == GRAPH else part
     else:
-        smallest = example.case  # the part fails only on the data that the whole gives it
-    return Find(lead.symptom, smallest, shown[smallest.id])
+        smallest = lead.case  # the part fails only on the data that the whole gives it
+    return Find(lead.symptom, smallest, shown[smallest.id] or lead.finding)
 
 
 class Hunt:
@@ -92,7 +117,8 @@ class Hunt:
         seed: int,
         precisions: DTypes = (),
     ) -> None:
-        self._precisions = precisions or ("float32",)
+        self._precisions = precisions
+        self._seen = {op: deque[str](maxlen=REMEMBERED_CASES) for op in ops}
         self._pool, self._ops, self._backends, self._seed = pool, ops, tuple(backends), seed
         self.examples = 0
         self.unsupported = 0
@@ -108,59 +134,60 @@ class Hunt:
         self.our_failures: dict[tuple[str, str], tuple[Case, Result]] = {}
 
     def run(self, seconds: float | None, examples: int | None) -> Iterator[Find | None]:
-        """Yields each new find, and None after each example."""
+        """Yields each new find, and None after each batch. It ends early if no case is new."""
         deadline = time.time() + (math.inf if seconds is None else seconds)
-        drawn = itertools.islice(self._draw(deadline), examples)
-        while time.time() < deadline and (round_ := list(itertools.islice(drawn, ROUND_CASES))):
-            leads: dict[str, list[Lead]] = {example.case.id: [] for example in round_}
-            for example, results in self._pool.map(try_example, round_):
-                self.examples += bool(results)
-                self.unsupported += bool(results) and all(
-                    result.verdict == "unsupported" for result, _ in results
+        batches, barren = self._batches(), 0
+        while time.time() < deadline and barren <= len(self._ops):
+            left, tasks = (examples or sys.maxsize) - self.examples, list[Task]()
+            while left and len(tasks) < ROUND_BATCHES:
+                batch = next(batches)
+                tasks.append(
+                    Task(replace(batch, size=min(batch.size, left)), self._backends, deadline)
                 )
-                for result, rewrites in results:
-                    self.tried[result.backend].update(rewrites)
-                    self.fired[result.backend].update(filter(rewrites.get, rewrites))
-                    leads[example.case.id] += self._leads(example, result)
-                yield None
-            yield from self._follow([lead for some in leads.values() for lead in some])
-
-    def _draw(self, deadline: float) -> Iterator[Example]:
-        """The operators take turns. It ends if they have no new case left to give."""
-        seen: set[str] = set()
-        barren = 0
-        for turn in itertools.count():
-            # A short hunt must not always spend itself on the first names of the alphabet.
-            op, seed = (
-                self._ops[(turn + self._seed * ROUND_CASES) % len(self._ops)],
-                f"{self._seed}/{turn}",
-            )
-            precision = random.Random(f"{seed}/precision").choice(self._precisions)
-            drawn = draw_seeded(op, seed, precision)
-            if drawn and drawn.case.id not in seen:
-                seen.add(drawn.case.id)
-                barren = 0
-                if op == GRAPH:
-                    case = in_one_spelling(drawn.case, self._backends, random.Random(f"{seed}/"))
-                    drawn = Drawn(case, ())
-                yield Example(drawn, self._backends, deadline)
-            elif (barren := barren + 1) > 200 * len(self._ops):
+                left -= tasks[-1].batch.size
+            if not tasks:
                 return
+            runs, before = {}, self.examples
+            for task, run in self._pool.map(run_batch, tasks):
+                runs[task] = run
+                self.examples += len(run.results)
+                yield None
+            yield from self._follow([lead for task in tasks for lead in self._settle(runs[task])])
+            barren = 0 if self.examples > before else barren + len(tasks)
 
-    def _leads(self, example: Example, result: Result) -> list[Lead]:
+    def _batches(self) -> Iterator[Batch]:
+        """The operators take turns."""
+        turns = itertools.count()
+        for size in itertools.chain(BATCH_SIZES, itertools.cycle(BATCH_SIZES[-3:])):
+            for turn in itertools.islice(turns, max(len(self._ops), ROUND_BATCHES)):
+                # A short hunt must not always spend itself on the first names of the alphabet.
+                op = self._ops[(turn + self._seed * ROUND_BATCHES) % len(self._ops)]
+                seen = frozenset(self._seen[op])
+                yield Batch(op, f"{self._seed}/{turn}", size, self._precisions, seen)
+
+    def _settle(self, run: BatchRun) -> Iterator[Lead]:
+        for name, rewrites in run.rewrites:
+            self.tried[name].update(rewrites)
+            self.fired[name].update(filter(rewrites.get, rewrites))
+        self._seen[run.task.batch.op].extend(run.shares)
+        for case, results in run.results:
+            self.unsupported += all(result.verdict == "unsupported" for result in results)
+            for result in results:
+                self._note(case, result)
+                yield from (Lead(run, case, *shown) for shown in unexplained(case, result).items())
+
+    def _note(self, case: Case, result: Result) -> None:
         if result.verdict == "unavailable":
             raise Unavailable(f"{result.backend}: {result.detail}")
         if result.verdict in OUR_FAILURES:
-            key = result.backend, example.case.op.name
-            self.our_failures.setdefault(key, (example.case, result))
+            self.our_failures.setdefault((result.backend, case.op.name), (case, result))
         if result.verdict not in ("unsupported", *OUR_FAILURES) or result.unjudged:
             self.unjudged.append(result.unjudged)
         self.known.update({f"{result.backend}/{f.known.id}" for f in result.findings if f.known})
-        return [Lead(example, *shown) for shown in unexplained(example.case, result).items()]
 
     def _follow(self, leads: list[Lead]) -> Iterator[Find]:
         """Shrink one lead of each symptom at a time: its find may account for the others."""
-        while leads := [lead for lead in leads if not self._count(lead.symptom, lead.example.case)]:
+        while leads := [lead for lead in leads if not self._count(lead.symptom, lead.case)]:
             first: dict[Symptom, Lead] = {}
             for lead in leads:
                 first.setdefault(lead.symptom, lead)
