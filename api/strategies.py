@@ -3,9 +3,9 @@
 from hypothesis.strategies import SearchStrategy
 
 from opparity.harness.api.kernels import require_operator
-from opparity.harness.running.strategies import valid_cases
 from opparity.ops.case import Case
 from opparity.ops.operator import GRAPH
+from opparity.ops.strategies import valid_cases
 
 __all__ = ["cases", "graphs"]
 

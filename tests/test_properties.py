@@ -1,35 +1,19 @@
 """Hypothesis properties of opparity's own code, for every operator and for graphs."""
 
 import msgspec
-import numpy as np
-import onnx
 import pytest
-from hypothesis import given, reject, settings
+from drawn import cases, examples
+from hypothesis import given
 from hypothesis import strategies as st
-from onnx_models import EXPRESSIBLE, lowered, model_of
 
-from opparity import strategies
-from opparity.harness.dialects.dialect import Unsupported
-from opparity.harness.dialects.onnx import DIALECT
-from opparity.harness.readers.derive import read_document
-from opparity.harness.readers.document import Document
 from opparity.harness.running.mutation import OURS, examine
-from opparity.ops.casefile import FORMAT, CaseFile, CaseRecord
 from opparity.ops.data import DATA_SETS
 from opparity.ops.mutants import implementations
 from opparity.ops.operator import operators
-from opparity.ops.oracle import expect, make_data
+from opparity.ops.oracle.expected import expect, make_data
+from opparity.ops.suite.casefile import FORMAT, CaseFile, CaseRecord
 
 NAMES = [*operators(), "graph"]
-
-
-def examples(times):
-    """Seeded, and so many times the profile's number."""
-    return settings(max_examples=times * settings().max_examples, derandomize=True)
-
-
-def cases(name):
-    return strategies.graphs() if name == "graph" else strategies.cases(name)
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -62,38 +46,3 @@ def test_no_honest_implementation_passes_the_bound(name, data, seed):
     case = data.draw(cases(name).filter(lambda case: case.precision == "float32"))
     for record in examine(honest, [case], [seed]):
         assert (record.rejections.get((OURS, seed)), record.raised) == (None, None)
-
-
-def computed(wiring, feeds):
-    """The values of a model that was read, by name, from each layer's reference."""
-    values = dict(feeds)
-    for layer in wiring.layers:
-        given = [
-            layer.constants[at] if read is None else values[wiring.names[read]]
-            for at, read in enumerate(layer.reads)
-        ]
-        shaped = [np.reshape(x, t.shape) for x, t in zip(given, layer.case.inputs, strict=True)]
-        outputs = [e.value for e in expect(layer.case, shaped)]
-        values.update(zip(map(wiring.names.get, layer.writes), outputs, strict=False))
-    return values
-
-
-@pytest.mark.parametrize("name", EXPRESSIBLE)
-@examples(2)
-@given(data=st.data())
-def test_an_onnx_model_reads_back_with_its_meaning(tmp_path_factory, name, data):
-    case = data.draw(cases(name))
-    try:
-        program = lowered(case, data.draw(st.sampled_from(DIALECT.spellings(case))))
-    except Unsupported:
-        reject()
-    model, path = model_of(program), tmp_path_factory.getbasetemp() / "drawn.onnx"
-    onnx.save(model, path)
-    read_document(document := Document(path))
-    stored = {t.name: onnx.numpy_helper.to_array(t) for t in model.graph.initializer}
-    values = computed(document.wiring, {**stored, **program.feeds})
-    expected = expect(case, make_data(case, "normal", 0))
-    for output, ours in zip(model.graph.output, expected, strict=True):
-        np.testing.assert_allclose(
-            values[output.name].reshape(ours.value.shape), ours.value, 1e-4, 1e-5
-        )

@@ -15,8 +15,8 @@ from opparity.harness.dialects.dialect import PLAIN
 from opparity.harness.judging.results import Result
 from opparity.harness.plugin.running import DRAWN_FIXTURE, Running, xfail_or_skip
 from opparity.harness.report import explain
-from opparity.harness.running.strategies import past_simplest, valid_cases
 from opparity.ops.case import Case, Origin
+from opparity.ops.strategies import past_simplest, valid_cases
 
 RESULTS = pytest.StashKey[dict[Case, Result]]()
 

@@ -1,6 +1,9 @@
 import dataclasses
 
 import pytest
+from drawn import cases, examples
+from hypothesis import assume, given
+from hypothesis import strategies as st
 
 from opparity.harness.dialects.dialect import PLAIN, WRITTEN, Trial, Unsupported
 from opparity.harness.dialects.prototxt import DIALECT, extended
@@ -28,24 +31,36 @@ def meaning(case):
 
 @pytest.mark.parametrize("name", OWN_LAYERS.split())
 def test_every_spelling_reads_back_as_its_case_and_replays(tmp_path, name):
-    path, count = tmp_path / "net.prototxt", 0
-    for case in (case for case in designed_cases(name) if not case.invalid):
-        for spelling in DIALECT.spellings(case):
-            try:
-                program = lower(case, spelling, extended.DIALECT)
-            except Unsupported:
-                continue
-            if program.composed:
-                continue
-            path.write_text(program.source)
-            [found] = derive([path]).cases
-            if name != "conv_transpose" or not any(case.op.output_padding):
-                assert meaning(found) == meaning(case), program.source
-            [written] = DIALECT.written(found)
-            replay = lower(found, written, extended.DIALECT)
-            assert sorted(replay.source.split()) == sorted(program.source.split())
-            count += 1
-    assert count
+    valid = [case for case in designed_cases(name) if not case.invalid]
+    assert sum(spellings_read_back(case, tmp_path) for case in valid)
+
+
+@pytest.mark.parametrize("name", OWN_LAYERS.split())
+@examples(3)
+@given(data=st.data())
+def test_a_drawn_case_reads_back_and_replays(tmp_path_factory, name, data):
+    assume(spellings_read_back(data.draw(cases(name)), tmp_path_factory.getbasetemp()))
+
+
+def spellings_read_back(case, folder):
+    """Asserts that each spelling in one layer reads back as the case, and counts them."""
+    path, count = folder / "net.prototxt", 0
+    for spelling in DIALECT.spellings(case):
+        try:
+            program = lower(case, spelling, extended.DIALECT)
+        except Unsupported:
+            continue
+        if program.composed:
+            continue
+        path.write_text(program.source)
+        [found] = derive([path]).cases
+        if case.op.name != "conv_transpose" or not any(case.op.output_padding):
+            assert meaning(found) == meaning(case), program.source
+        [written] = DIALECT.written(found)
+        replay = lower(found, written, extended.DIALECT)
+        assert sorted(replay.source.split()) == sorted(program.source.split())
+        count += 1
+    return count
 
 
 def test_only_the_importer_gets_the_forks_permute():

@@ -3,6 +3,7 @@
 from collections import Counter
 
 import numpy as np
+from hypothesis import given, settings
 
 from opparity.harness.running.selection import builtin_cases
 from opparity.ops.oracle.expected import expect, make_data, too_wide
@@ -10,6 +11,7 @@ from opparity.ops.suite.casefile import CaseRecord
 from opparity.ops.suite.drawing import near_misses, suite_graphs, usual
 from opparity.ops.suite.near_misses import KINDS
 from opparity.ops.suite.patterns import PATTERNS
+from opparity.strategies import graphs
 
 BY_NAME = {pattern.name: pattern for pattern in PATTERNS}
 

@@ -5,11 +5,15 @@ import sys
 
 import numpy as np
 import pytest
+from drawn import cases, examples
+from hypothesis import HealthCheck, given, reject, settings
+from hypothesis import strategies as st
 from mangling import assert_survives_mangling
 from onnx import TensorProto, helper, numpy_helper
-from onnx_models import lowered, model, model_of, node, ones, valid_programs
+from onnx_models import EXPRESSIBLE, lowered, model, model_of, node, ones, valid_programs
 
 from opparity.harness.basics.errors import BadInput
+from opparity.harness.dialects.dialect import Unsupported
 from opparity.harness.dialects.onnx import DIALECT
 from opparity.harness.formats.onnx.written import Input, loads
 from opparity.harness.readers.derive import derive
@@ -93,30 +97,46 @@ def test_a_node_is_not_replayed_at_another_size(read):
 @pytest.mark.parametrize("op", operators())
 def test_what_the_dialect_writes_reads_back_with_its_meaning(read, op):
     for case, program in valid_programs(op):
-        original = model_of(program)
-        derived = read(original)
-        assert not any(each.invalid for each in derived.cases), program.source
-        # A declared extent of 0 may stand for an open one, which the reader then asks for.
-        is_open = derived.lacking_inputs and not all(tensor.size for tensor in case.inputs)
-        if len(original.graph.node) > 1 or is_open:
-            continue
-        (back,) = derived.cases
-        replayed = model_of(lowered(back, *DIALECT.written(back))).graph.node[0]
-        assert replayed.attribute == original.graph.node[0].attribute
-        values = make_data(case, "normal", 0)
-        operands = operands_of(back, program)
-        for ours, theirs in zip(expect(case, values), expect(back, operands), strict=True):
-            np.testing.assert_allclose(theirs.value, ours.value, 1e-6, 1e-6, strict=True)
+        assert_reads_back(read, case, program)
+
+
+@pytest.mark.parametrize("op", EXPRESSIBLE)
+@settings(examples(2), suppress_health_check=list(HealthCheck))
+@given(data=st.data())
+def test_a_drawn_case_reads_back_with_its_meaning(read, op, data):
+    case = data.draw(cases(op))
+    try:
+        program = lowered(case, data.draw(st.sampled_from(DIALECT.spellings(case))))
+    except Unsupported:
+        reject()
+    assert_reads_back(read, case, program)
+
+
+def assert_reads_back(read, case, program):
+    original = model_of(program)
+    derived = read(original)
+    assert not any(each.invalid for each in derived.cases), program.source
+    # A declared extent of 0 may stand for an open one, which the reader then asks for.
+    is_open = derived.lacking_inputs and not all(tensor.size for tensor in case.inputs)
+    if len(original.graph.node) > 1 or is_open:
+        return
+    (back,) = derived.cases
+    replayed = model_of(lowered(back, *DIALECT.written(back))).graph.node[0]
+    assert replayed.attribute == original.graph.node[0].attribute
+    values = make_data(case, "normal", 0)
+    operands = operands_of(back, program)
+    for ours, theirs in zip(expect(case, values), expect(back, operands), strict=True):
+        np.testing.assert_allclose(theirs.value, ours.value, 1e-6, 1e-6, strict=True)
 
 
 def operands_of(case, program):
     """The values of a one-node program, as the inputs of the case that was read from it."""
     graph = model_of(program).graph
-    given = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
-    given |= program.feeds
+    known = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    known |= program.feeds
     pairs = zip(loads(case.origins[0].written).operands, graph.node[0].input, strict=True)
     names = {each.position: name for each, name in pairs if isinstance(each, Input)}
-    return [given[names[i]].reshape(tensor.shape) for i, tensor in enumerate(case.inputs)]
+    return [known[names[i]].reshape(tensor.shape) for i, tensor in enumerate(case.inputs)]
 
 
 def test_a_symbolic_extent_needs_input(read):

@@ -1,12 +1,24 @@
-"""Seeded cases, drawn as the hunt draws them."""
+"""Seeded cases: strategies for properties, and plain lists for tests of a whole sample."""
 
 import random
 
+from hypothesis import settings
+
+from opparity import strategies
 from opparity.ops.case import Case
 from opparity.ops.draws import Draws
 from opparity.ops.graphs.sketch import Sketch, operands_of
 from opparity.ops.operator import operators
 from opparity.ops.unary.piecewise import ReLU
+
+
+def examples(times):
+    """The settings of a seeded property with so many times the profile's examples."""
+    return settings(max_examples=times * settings().max_examples, derandomize=True)
+
+
+def cases(name):
+    return strategies.graphs() if name == "graph" else strategies.cases(name)
 
 
 def drawn_cases(name, count):

@@ -12,9 +12,9 @@ from hypothesis.configuration import set_hypothesis_home_dir
 from hypothesis.errors import NoSuchExample, Unsatisfiable
 
 from opparity.harness.basics.paths import cache_root
-from opparity.harness.running.strategies import past_simplest, valid_cases
 from opparity.ops.case import Case
 from opparity.ops.graphs.sketch import as_graph, cut
+from opparity.ops.strategies import past_simplest, valid_cases
 from opparity.ops.tensor import DTypes, OutOfScope, Tensor
 
 SMALLER_GRAPHS = 32

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from opparity.ops.case import Case
 from opparity.ops.draws import Draws
-from opparity.ops.graphs.drawing import USUAL, draw_graph
-from opparity.ops.graphs.precisions import in_precision
 from opparity.ops.operator import GRAPH, operators
+from opparity.ops.oracle.precisions import in_precision
+from opparity.ops.suite.drawing import USUAL, draw_graph
 from opparity.ops.tensor import DTypes, OutOfScope, Tensor
 
 
