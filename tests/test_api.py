@@ -9,6 +9,7 @@ from typing import Unpack, get_type_hints
 import numpy as np
 import pytest
 from commands import ROOT
+from hypothesis import HealthCheck, given, settings
 
 import opparity
 from opparity.harness.api.models import CheckOptions, VerifyOptions
@@ -33,7 +34,7 @@ def test_the_manual_s_examples_pass(tmp_path):
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout
     assert (
-        f"{len(opparity.cases('softmax', dtype='float32', flatten=False)) + 2} passed"
+        f"{len(opparity.cases('softmax', dtype='float32', flatten=False)) + 3} passed"
         in done.stdout
     )
 
@@ -46,10 +47,13 @@ def test_a_failure_reads_as_in_the_manual():
 
 def test_the_import_loads_nothing_and_judging_no_test_library():
     script = """if True:
-        import sys, opparity
+        import importlib, sys, opparity
         assert "numpy" not in sys.modules
         opparity.assert_conforms(abs, "abs", [(3,)])
         assert not {"pytest", "hypothesis", "onnx", "torch", "tvm"} & set(sys.modules)
+        importlib.import_module("opparity.harness.cli").build_parser(None)
+        assert "hypothesis" not in sys.modules
+        assert opparity.strategies.cases("abs")
         print(opparity.__version__)
     """
     printed = subprocess.check_output([sys.executable, "-c", script], text=True)
@@ -85,6 +89,25 @@ def test_no_operator_stumbles_over_shapes_that_do_not_fit(op):
             opparity.assert_conforms(lambda *_: 1 / 0, op, shapes, **valid.op.attributes())
         said = [str(caught.value), *getattr(caught.value, "__notes__", [])]
         assert re.search("a valid case|data set", said[-1])
+
+
+@pytest.mark.parametrize("op", [*operators(), "graph"])
+def test_a_strategy_is_healthy_and_its_cases_reach_a_kernel(op):
+    # The health checks end with the tenth example. That of speed would measure the machine.
+    @settings(max_examples=11, derandomize=True, suppress_health_check=[HealthCheck.too_slow])
+    @given(opparity.strategies.graphs() if op == "graph" else opparity.strategies.cases(op))
+    def reaches_the_kernel(case):
+        assert (case.op.name, case.invalid) == (op, None)
+        with pytest.raises(ZeroDivisionError):
+            opparity.assert_conforms(lambda *_: 1 / 0, case)
+
+    reaches_the_kernel()
+
+
+@pytest.mark.parametrize("name", ["sofmax", None, ["softmax"]])
+def test_a_strategy_refuses_a_bad_name_at_once(name):
+    with pytest.raises(ValueError, match="operator"):
+        opparity.strategies.cases(name)
 
 
 def test_a_function_gets_the_attributes_that_it_names():

@@ -41,7 +41,7 @@ def test_the_reference_has_the_inferred_shapes_and_a_bound(name, data, dataset):
 @pytest.mark.parametrize("name", sorted({i.op.name for i in implementations() if i.is_honest}))
 @examples(2)
 @given(data=st.data(), seed=st.integers(0, 99))
-def test_no_honest_implementation_passes_the_bound(name, data, seed):
+def test_honest_implementations_stay_within_the_bound(name, data, seed):
     honest = [each for each in implementations() if each.op.name == name and each.is_honest]
     case = data.draw(cases(name).filter(lambda case: case.precision == "float32"))
     for record in examine(honest, [case], [seed]):

@@ -52,7 +52,7 @@ def rectified(x: Array, below: Callable[[Array], Array]) -> Array:
 
 
 FORMULAS: dict[type[Unary], Callable[[Any, Array], Array]] = {
-    Abs: lambda op, x: np.maximum(x, -x),
+    Abs: lambda op, x: np.where(x < 0, -x, x + 0),
     Neg: lambda op, x: 0 - x,
     Log: lambda op, x: np.log2(x) * math.log(2),
     Sqrt: lambda op, x: np.where(x == 0, x, x * (1 / np.sqrt(x))),

@@ -5,7 +5,8 @@ import pytest
 from commands import opparity
 from faults import FAULTY, ON_FAULTY
 
-from opparity.harness.running.hunt.drawing import draw_seeded
+from opparity.harness.running.hunt.batch import Batch, shrink_graph
+from opparity.ops.graphs.sketch import Sketch
 
 
 def saved(folder):
@@ -16,9 +17,39 @@ def elements(case):
     return sum(math.prod(tensor["shape"]) for tensor in case["inputs"])
 
 
-def test_a_seed_repeats_its_draws():
-    assert draw_seeded("conv", "1/0") == draw_seeded("conv", "1/0")
-    assert draw_seeded("conv", "1/0") != draw_seeded("conv", "2/0")
+def drawn(batch, share_of=lambda case: 0.0):
+    return list(batch.explore(share_of))
+
+
+def test_a_seed_repeats_its_draws_and_seen_cases_are_left_out():
+    first = drawn(Batch("conv", "1/0", 5))
+    assert len(first) == 5
+    assert first == drawn(Batch("conv", "1/0", 5)) != drawn(Batch("conv", "2/0", 5))
+    assert not set(first) & set(drawn(Batch("conv", "1/0", 5, seen=frozenset(first))))
+
+
+def by_size(case):
+    return case.size / 1e6
+
+
+def test_a_long_batch_climbs_to_larger_shares():
+    shares = [[*Batch("abs", str(seed), 24).explore(by_size).values()] for seed in range(8)]
+    free, steered = (sum(sum(each[part]) for each in shares) for part in (slice(10), slice(14, 24)))
+    assert steered > 2 * free
+
+
+def test_a_case_that_only_steering_reached_is_shrunk():
+    batch, seen = Batch("abs", "0", 24), []
+    shares = batch.explore(lambda case: seen.append(case) or by_size(case))
+    found = [case for case in seen[12:] if case.inputs[0].size > 2][-1]
+    assert batch.shrink(found, shares, lambda case: case.inputs[0].size > 2).inputs[0].size == 3
+
+
+def test_a_graph_keeps_only_the_extent_that_its_fault_needs():
+    sketch = Sketch()
+    case = sketch.case(sketch.input(6, 17, 5) * 2 + 1)
+    smallest = shrink_graph(case, lambda other: other.inputs[0].shape[1] == 17)
+    assert smallest.inputs[0].shape == (1, 17, 1)
 
 
 def test_one_cause_makes_one_smallest_find_on_any_number_of_cores(tmp_path):

@@ -3,7 +3,8 @@
 from collections import Counter
 
 import numpy as np
-from hypothesis import given, settings
+from drawn import examples
+from hypothesis import given
 
 from opparity.harness.running.selection import builtin_cases
 from opparity.ops.oracle.expected import expect, make_data, too_wide
@@ -52,7 +53,7 @@ def test_the_suite_has_the_chains_of_the_documents():
     assert any("concat channel_shuffle split" in chain for chain in chains)
 
 
-@settings(max_examples=100, derandomize=True)
+@examples(50)
 @given(graphs())
 def test_drawn_graphs_survive_a_case_file_and_have_data(case):
     assert CaseRecord.of(case).case() == case

@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 from drawn import cases, examples
-from hypothesis import HealthCheck, given, reject, settings
+from hypothesis import given, reject
 from hypothesis import strategies as st
 from mangling import assert_survives_mangling
 from onnx import TensorProto, helper, numpy_helper
@@ -101,7 +101,7 @@ def test_what_the_dialect_writes_reads_back_with_its_meaning(read, op):
 
 
 @pytest.mark.parametrize("op", EXPRESSIBLE)
-@settings(examples(2), suppress_health_check=list(HealthCheck))
+@examples(2)
 @given(data=st.data())
 def test_a_drawn_case_reads_back_with_its_meaning(read, op, data):
     case = data.draw(cases(op))

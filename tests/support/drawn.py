@@ -2,7 +2,7 @@
 
 import random
 
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 
 from opparity import strategies
 from opparity.ops.case import Case
@@ -14,7 +14,8 @@ from opparity.ops.unary.piecewise import ReLU
 
 def examples(times):
     """The settings of a seeded property with so many times the profile's examples."""
-    return settings(max_examples=times * settings().max_examples, derandomize=True)
+    count = times * settings().max_examples
+    return settings(max_examples=count, derandomize=True, suppress_health_check=list(HealthCheck))
 
 
 def cases(name):
