@@ -32,7 +32,7 @@ Errors = Sequence[Array | None]
 Example = tuple["Operator", Sequence[Tensor | Shape]]
 """An operator and its inputs; a bare shape stands for a float32 tensor."""
 
-ABOVE_THE_OPERATORS = ("graphs", "mutants", "oracle", "suite")
+ABOVE_THE_OPERATORS = ("graphs", "mutants", "oracle", "strategies", "suite")
 """These define none, and would cost each command their import."""
 
 _BY_NAME: dict[str, type["Operator"]] = {}

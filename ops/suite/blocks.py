@@ -119,6 +119,7 @@ def arithmetic(x: Value, d: Draws) -> Value:
 def convolution(kernel: int = 3, stride: int = 1, depthwise: bool = False) -> Block:
     def block(x: Value, d: Draws) -> Value:
         rank, channels = spatial_rank(x), x.shape[1]
+        require_scope(channels > 0, "has no channels")
         size = d.choice(kernel, kernel, 1, 2)
         groups = channels if depthwise else d.choice(1, 1, 1, channels, math.gcd(channels, 2))
         filters = d.choice(channels, channels, 2 * channels, 16 if groups == 1 else groups)

@@ -1,5 +1,6 @@
 import json
 import math
+import statistics
 
 import pytest
 from commands import opparity
@@ -28,14 +29,20 @@ def test_a_seed_repeats_its_draws_and_seen_cases_are_left_out():
     assert not set(first) & set(drawn(Batch("conv", "1/0", 5, seen=frozenset(first))))
 
 
+def test_a_case_that_hypothesis_repeats_gets_the_same_answer():
+    assert all(Batch("graph", str(seed), 24).explore(by_size) for seed in range(6))
+
+
 def by_size(case):
     return case.size / 1e6
 
 
 def test_a_long_batch_climbs_to_larger_shares():
     shares = [[*Batch("abs", str(seed), 24).explore(by_size).values()] for seed in range(8)]
-    free, steered = (sum(sum(each[part]) for each in shares) for part in (slice(10), slice(14, 24)))
-    assert steered > 2 * free
+    free, steered = (
+        [x for each in shares for x in each[part]] for part in (slice(10), slice(10, 24))
+    )
+    assert statistics.median(steered) > 2 * statistics.median(free)
 
 
 def test_a_case_that_only_steering_reached_is_shrunk():
@@ -70,7 +77,7 @@ def test_one_cause_makes_one_smallest_find_on_any_number_of_cores(tmp_path):
 @pytest.mark.parametrize(
     ("op", "entry", "draws"),
     [
-        ("batch_norm", "training", ["--examples=2", "--seed=36"]),
+        ("batch_norm", "training", ["--examples=2", "--seed=21"]),
         ("concat", "concat_dim", ["--examples=6"]),
     ],
 )

@@ -55,7 +55,7 @@ BACKEND = Backend(
     },
     models=MODELS,
     lacks_dtype="only applies to float|Data type bfloat16 not supported"
-    "|datatype should be float|should be either int or float",
+    "|datatype should be float|should be either int or float|Unsupported input dtype",
     lacks_gradient="does not have a registered gradient|only support|not yet supported"
     r"|take_grad|Var\(while_loop\)",
     environ={"TOPHUB_LOCATION": "NONE"},

@@ -37,8 +37,9 @@ class Batch:
         shares: dict[str, float] = {}
 
         def run(case: Case) -> bool:
-            hypothesis.assume(case.id not in self.seen and case.id not in shares)
-            shares[case.id] = share_of(case)
+            hypothesis.assume(case.id not in self.seen)
+            if case.id not in shares:  # Hypothesis repeats cases, and needs the same answer
+                shares[case.id] = share_of(case)
             return _steer(shares[case.id])
 
         self._find(run)
@@ -48,14 +49,14 @@ class Batch:
         self, found: Case, shares: Mapping[str, float], still_fails: Callable[[Case], bool]
     ) -> Case:
         """Replays `explore` from its shares up to `found`, from where Hypothesis shrinks it."""
-        waiting = dict(shares)
+        replayed: set[str] = set()
 
         def fails(case: Case) -> bool:
-            if found.id not in waiting:
-                return case.id == found.id or still_fails(case)
-            hypothesis.assume(case.id in waiting)
-            share = waiting.pop(case.id)
-            return case.id == found.id or _steer(share)
+            if found.id in replayed and case.id not in replayed:
+                return still_fails(case)
+            replayed.add(case.id)
+            hypothesis.assume(case.id in shares)
+            return case.id == found.id or _steer(shares[case.id])
 
         return self._find(fails) or found
 
@@ -87,7 +88,7 @@ def _smaller_graphs(draw: st.DrawFn, case: Case) -> Case:
 def _steer(share: float) -> bool:
     """Tells Hypothesis the share of a case, and that it does not fail. Exact ones give no lead."""
     if share:
-        hypothesis.target(share, label="share of the bound")
+        hypothesis.target(float(share), label="share of the bound")
     return False
 
 
