@@ -28,7 +28,7 @@ from opparity.harness.verifying.locating import Locator
 from opparity.harness.verifying.model import Model, Single, Unknown, Values
 from opparity.harness.verifying.model_runs import ModelRuns
 from opparity.harness.verifying.overflow import overflows
-from opparity.harness.verifying.untouched import Untouched
+from opparity.harness.verifying.untouched import Untouched, contradiction
 from opparity.harness.verifying.windows import Given, Windows, expected_of, step
 from opparity.ops.graphs.walk import Widen
 from opparity.ops.oracle.expected import Expected
@@ -57,6 +57,7 @@ class Inspection:
         self.windows = Windows(model)
         self.runs = ModelRuns(model, runtime)
         self._locator = Locator(model, runtime, divergences)
+        self._varies = False
         self._everything = range(len(model.layers))
 
     def run(self) -> None:
@@ -82,7 +83,8 @@ class Inspection:
         if exposed.kind != "outputs":
             self._does_not_run_exposed(exposed)
             shown, exposed = [], plain
-        if len(plain.runs) > 1 or len(exposed.runs) > 1:
+        self._varies = len(plain.runs) > 1 or len(exposed.runs) > 1
+        if self._varies:
             self._note("two runs on the same input give other values.")
         each_run = self.runs.seen(shown, exposed)
         self._judge_singles(each_run[0])
@@ -91,7 +93,7 @@ class Inspection:
         for overflow in overflows(self.windows, each_run[0]) if self.windows.overflowed else ():
             wrong = Judgement(overflow.problem, kind="overflow")
             self.ledger.blame(self._locator.as_seen(self._locator.single(overflow.single), wrong))
-        self._judge_untouched(self.runs.seen([], plain), shown, each_run[0])
+        self._judge_untouched(plain, shown, each_run)
         if plain.earlier_refusal:
             why = f"--dynamic: the build takes no other shape: {plain.earlier_refusal}"
             raise Unsupported(why)
@@ -221,15 +223,20 @@ class Inspection:
         else:
             self._blame_as_seen(cut, wrong, again)
 
-    def _judge_windows(self, shown: Sequence[int], seen: Values) -> set[int]:
-        """Gives the layers that were judged."""
+    def _judge_windows(
+        self, shown: Sequence[int], seen: Values, is_explained: bool = True
+    ) -> set[int]:
+        """Gives the layers that were judged.
+
+        A window with a wrong layer counts among them if what it gives `is_explained` by that.
+        """
         judged = set[int]()
         for value, carried in self.windows.in_place(self._everything, seen):
             index, right = self.windows.writer[value], expected_of(carried)
             self._progress(f"layer {index + 1} of {len(self._everything)} in place")
             cone = self.windows.cone([index], seen)
             if not self.ledger.blamed.isdisjoint(cone):
-                judged.update(cone)
+                judged.update(cone if is_explained else ())
                 continue
             if self.ledger.blamed and self._is_spoilt(cone, seen):
                 continue
@@ -240,8 +247,19 @@ class Inspection:
                 self._locate(self._locator.cut(cone, seen), judgement, again)
             else:
                 self.ledger.passed(cone, judgement, right)
+            if judgement.unjudged >= MOST_UNJUDGED and self._is_undefined(right, cone):
+                why = "in its place it comes after a value that no specification defines"
+                self.ledger.stopped[index] = "unsupported", why
         self.ledger.in_place |= judged
         return judged
+
+    def _is_undefined(self, right: Expected, cone: Sequence[int]) -> bool:
+        """Whether a window's value may be anything, though its layers pass by themselves."""
+        return (
+            len(cone) > 1
+            and bool(np.isnan(right.value * 1.0).mean() >= MOST_UNJUDGED)
+            and bool(np.isinf(right.error).any())
+        )
 
     def _is_spoilt(self, cone: Sequence[int], seen: Values) -> bool:
         """Whether it reads a NaN that comes from a layer which is known to be wrong."""
@@ -276,11 +294,12 @@ class Inspection:
             return [self._of_window(value, seen) for seen in each_run]
         return []
 
-    def _judge_untouched(self, each_run: list[Values], shown: Sequence[int], seen: Values) -> None:
+    def _judge_untouched(self, reply: Reply, shown: Sequence[int], exposed: list[Values]) -> None:
         self._progress("judging the outputs")
+        each_run, seen, faults = self.runs.seen([], reply), exposed[0], len(self.ledger.faults)
         untouched = Untouched(self.runs, self.windows, self.ledger)
         plain = max(each_run, key=lambda run: untouched.distance(run, seen).max())
-        self.ledger.outputs += untouched.rows(plain)
+        self.ledger.outputs += untouched.rows(reply.runs[-1 if each_run[-1] is plain else 0])
         wrong = {v: j for run in each_run for v, j in untouched.wrong_outputs(run, seen).items()}
         tolerance = untouched.tolerance(seen)
         # A runtime may store only an exposed value in the type for which it is too large.
@@ -299,6 +318,19 @@ class Inspection:
                 problem = f"the output {self.model.title(value)} has {judgement.problem}"
                 judgement = dataclasses.replace(judgement, problem=problem)
                 self._blame_as_seen(self._locator.cut(cone, seen), judgement, partial(again, value))
+        for name in [name for run in reply.runs for name in untouched.miscopied(run)][:1]:
+            self._fail_somewhere("mismatch", f"the output {name} is not the value that it copies")
+        if len(self.ledger.faults) == faults and not has_overflow:
+            self._blame_contradictions(plain, exposed)
+
+    def _blame_contradictions(self, plain: Values, exposed: Sequence[Values]) -> None:
+        """A layer that is wrong with values exposed does not explain what changes without that."""
+        for name, value in self.model.outputs:
+            rest = [at for at in self.windows.cone_of(value) if at not in self.ledger.blamed]
+            judgements = [contradiction(plain[value], run[value]) for run in exposed]
+            if rest and all(judgement.problem for judgement in judgements):
+                wrong = Judgement(f"the output {name} has {judgements[0].problem}", kind="values")
+                self.ledger.blame(self._locator.as_seen(self._locator.cut(rest, exposed[0]), wrong))
 
     def _judge_stretches(self, hidden: Sequence[int], seen: Values) -> None:
         """Cut out of the model, neighbouring windows run with nothing exposed between them."""
@@ -328,9 +360,13 @@ class Inspection:
         like = least[0] if unseen and least else plain
         kept = untouched.harmless(shown, needed, partial(is_same, other=like), self._progress)
         hidden = [value for value in shown if value not in kept]
+        faults = len(self.ledger.faults)
         self._judge_stretches(hidden, seen)
+        is_explained = len(self.ledger.faults) > faults or self._varies
         each_run = self.runs.seen(kept, self.runs.exposing(kept))
-        judged = set[int]().union(*(self._judge_windows(kept, run) for run in each_run))
+        judged = set[int]().union(
+            *(self._judge_windows(kept, run, is_explained) for run in each_run)
+        )
         titles = listed([self.model.title(value) for value in (*unseen, *hidden)])
         self._note(
             f"exposing {titles} switches a rewrite off, and moves the outputs by {gap:.2g} of "

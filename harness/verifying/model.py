@@ -55,6 +55,10 @@ class Model(ABC):
     def fed(self) -> Values:
         """The feeds."""
 
+    def copied(self, value: int) -> Array | None:
+        """The elements of a value that no layer computes, where the file or the input has them."""
+        return self.fed.get(value)
+
     @abstractmethod
     def stored(self, index: int) -> Mapping[int, Array]:
         """A layer's weights, by their position in its case. Raises `Unknown`."""

@@ -1,5 +1,6 @@
 """An ONNX model, with its weights."""
 
+import contextlib
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -138,12 +139,22 @@ class OnnxFile(Model):
         alone, found = self._nodes[layer.writes], dict(layer.case.op.literals())
         for at, name in _operands(layer, alone).items():
             if layer.reads[at] is None:
-                found[at] = self._constant(name, alone).reshape(layer.case.inputs[at].shape)
+                found[at] = self._constant(name, alone.values[name]).reshape(
+                    layer.case.inputs[at].shape
+                )
         return found
 
-    def _constant(self, name: str, reader: Alone) -> Array:
+    def copied(self, value: int) -> Array | None:
+        name = self.title(value)
+        if value in self.fed or name not in self._walk.exact:
+            return self.fed.get(value)
+        with contextlib.suppress(Unknown):
+            return self._constant(name, self._walk.scope.values[name])
+        return None
+
+    def _constant(self, name: str, known: Value) -> Array:
         """Large ones are worked out anew each time, so that only one layer's are in memory."""
-        if (array := reader.values[name].array) is not None:
+        if (array := known.array) is not None:
             return array
         maker = self._walk.exact[name]
         tensor = self._initializers[name] if maker is None else None
@@ -153,7 +164,7 @@ class OnnxFile(Model):
             if tensor is not None:
                 return numpy_helper.to_array(tensor)
             assert maker
-            operands = {each: Value.holding(self._constant(each, maker)) for each in maker.values}
+            operands = {k: Value.holding(self._constant(k, x)) for k, x in maker.values.items()}
             return np.asarray(Alone(maker.placed, operands).evaluated()[name].array)
         except (ValueError, TypeError) as problem:
             raise BadInput(f"{self.document.path}: {name} is damaged: {problem}") from None

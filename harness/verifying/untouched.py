@@ -23,6 +23,8 @@ MOST_SEARCHES = 40
 """How many builds may go into finding the values whose exposure changes the outputs."""
 FRUITLESS = 6
 """The search ends after so many if each has changed them."""
+GROSS = 0.25
+"""No rounding moves an output by this share of its root mean square."""
 FARTHER = 1.2
 """The ratio of two honest runs' errors in a large output stays below this."""
 NOISE = np.array([4, 3])
@@ -34,6 +36,9 @@ class Untouched:
     def __init__(self, runs: ModelRuns, windows: Windows, ledger: Ledger) -> None:
         self.model, self._runs, self._windows, self._ledger = runs.model, runs, windows, ledger
         self._rights = windows.end_to_end()
+        unwritten = (value for _, value in self.model.outputs if value not in windows.writer)
+        copies = ((value, self.model.copied(value)) for value in unwritten)
+        self._copies = {value: Expected(x, None) for value, x in copies if x is not None}
         self._typicals: dict[bool, Typical] = {}
 
     def wrong_outputs(self, plain: Values, exposed: Values) -> dict[int, Judgement]:
@@ -47,7 +52,7 @@ class Untouched:
                 cases = [self.model.layers[index].case for index in cone]
                 found[value] = with_allowances(partial(self._judged, value, plain), backend, cases)
             else:
-                found[value] = _not_finite(plain[value], exposed[value])
+                found[value] = contradiction(plain[value], exposed[value])
         return {value: judgement for value, judgement in found.items() if judgement.problem}
 
     def _judged(self, value: int, seen: Values, widen: Widen | None) -> Judgement:
@@ -61,17 +66,23 @@ class Untouched:
         typical = self._windows.typical([*self._rights], self.model.fed, widen)
         return by_typical(tensors, got, self._typicals.setdefault(bool(widen), typical), [at])[0]
 
-    def rows(self, plain: Values) -> Iterator[OutputRow]:
-        for name, value in self.model.outputs:
+    def miscopied(self, outputs: Sequence[Array]) -> Iterator[str]:
+        """The names of the outputs that are inputs or constants, and yet differ from those."""
+        for (name, value), got in zip(self.model.outputs, outputs, strict=True):
+            copy = None if self.model.narrowed else self._copies.get(value)
+            if copy and _gaps(got, copy).any():
+                yield name
+
+    def rows(self, outputs: Sequence[Array]) -> Iterator[OutputRow]:
+        for (name, value), got in zip(self.model.outputs, outputs, strict=True):
             row = partial(OutputRow, backend=self._ledger.backend, name=name)
-            if untested := self._rests_on(value):
+            copy = self._copies.get(value)
+            if untested := not copy and self._rests_on(value):
                 yield row(rests_on=untested)
-            elif value in self.model.fed:
-                yield row(size=_size(self.model.fed[value]), error=0.0)
             else:
-                right = self._rights[value]
+                right = copy or self._rights[value]
                 is_open = np.isinf(right.error)
-                gap = float(_gaps(plain[value], right).max(initial=0))
+                gap = float(_gaps(got, right).max(initial=0))
                 error = gap if gap < math.inf else None
                 size = _size(right.value[~is_open])
                 row = partial(row, open_elements=int(is_open.sum()))
@@ -86,7 +97,7 @@ class Untouched:
                 return model.title(each)
         for index in filter(self._ledger.is_untested, cone):
             return model.layers[index].case.origins[0].name or model.title(value)
-        return "" if value in self._rights or value in model.fed else model.title(value)
+        return "" if value in self._rights else model.title(value)
 
     def tolerance(self, exposed: Values) -> Array:
         """The `distance` up to which two runs count as the same."""
@@ -146,10 +157,16 @@ def _halves(values: list[int]) -> list[list[int]]:
     return [values[:middle], values[middle:]] if middle else []
 
 
-def _not_finite(plain: Array, exposed: Array) -> Judgement:
-    """Past an untested node no value is known, but rounding makes no NaN of a number."""
-    if plain.shape != exposed.shape or plain.dtype.kind != "f":
+def contradiction(plain: Array, exposed: Array) -> Judgement:
+    """Where no right value is known, two runs of one model still cannot both be right."""
+    if plain.shape != exposed.shape:
+        shapes = f"{list(plain.shape)}, and {list(exposed.shape)} with values exposed"
+        return Judgement(f"wrong shape: {shapes}", kind="shape")
+    if plain.dtype.kind != "f":
         return Judgement()
+    if GROSS < (gap := _relative(plain, Expected(exposed, None))[1]) < math.inf:
+        problem = f"wrong values: exposing values moves them by {gap:.2g} of their size"
+        return Judgement(problem, kind="values")
     is_lost = np.isfinite(exposed) & ~np.isfinite(plain)
     tensor = Tensor.of(f"{plain.dtype.name}{list(plain.shape)}")
     return judge([tensor], [Expected(exposed, np.where(is_lost, 0, np.inf))], [plain])

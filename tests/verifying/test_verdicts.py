@@ -2,6 +2,7 @@
 
 import dataclasses
 from pathlib import Path
+from unittest import mock
 
 import deep_models as deep
 import numpy as np
@@ -14,6 +15,7 @@ from onnx_models import model, node
 import opparity
 from opparity.harness.backend import backends
 from opparity.harness.running.runner import Runner
+from opparity.harness.runtimes.runtime import Runtime
 from opparity.ops.graphs.sketch import Sketch
 from opparity.ops.linear.matmul import Matmul
 from opparity.ops.reshaping import Permute
@@ -251,3 +253,47 @@ def test_a_known_fault_of_a_graph_excuses_no_nan_of_another_step(way):
             (spoilt,) = runner.run(case, ["onnxruntime"])
     assert (honest.verdict, honest.known) == ("mismatch", True)
     assert (spoilt.verdict, spoilt.known) == ("mismatch", False)
+
+
+def spoiling(name, change, outputs=None):
+    """Changes an output in the replies to the user's file, if that has so many outputs."""
+    run = Runtime.run
+
+    def spoilt(runtime, program, **settings):
+        reply = run(runtime, program, **settings)
+        graph = onnx.ModelProto.FromString(program.constants["model"].tobytes()).graph
+        names = [each.name for each in graph.output]
+        if graph.name != "deep" or outputs not in (None, len(names)):
+            return reply
+        runs = [zip(names, each, strict=True) for each in reply.runs]
+        runs = [[change(y) if key == name else y for key, y in each] for each in runs]
+        return dataclasses.replace(reply, runs=runs)
+
+    return mock.patch.object(Runtime, "run", spoilt)
+
+
+def test_a_layer_after_an_undefined_element_is_not_right(tmp_path):
+    nodes = [node("Log", "x", "l"), node("Softmax", "l", "s"), node("Neg", "s", "y")]
+    x = np.arange(16, dtype="f").reshape(4, 4)
+    assert verified(model(nodes, {"x": (4, 4)}), tmp_path, {"x": x}).status == 4
+
+
+@pytest.mark.parametrize("name", ["image", "w0", "extents"])
+def test_an_output_that_no_layer_computes_is_judged(name, tmp_path):
+    sample = deep.residual_net(1)
+    sample.graph.node.append(node("Shape", "image", "extents"))
+    sample.graph.output.append(onnx.ValueInfoProto(name=name))
+    report = verified(sample, tmp_path, deep.inputs_of(sample))
+    assert (report.status, report.outputs[1].error) == (0, 0)
+    with spoiling(name, lambda y: y + 1):
+        assert verified(sample, tmp_path, deep.inputs_of(sample)).status == 1
+
+
+@pytest.mark.parametrize(("factor", "status"), [(1, 0), (1.01, 4), (2, 1), (np.nan, 1)])
+def test_a_baseline_excuses_no_new_fault_after_its_wrong_layer(factor, status, tmp_path):
+    sample = deep.residual_net(2)
+    inputs, last = deep.inputs_of(sample), sample.graph.output[0].name
+    with deep.injected(deep.scaled_weight(deep.middle(sample, "Conv"), 1e-3)):
+        assert verified(sample, tmp_path, inputs, report=tmp_path / "old").status == 1
+        with spoiling(last, lambda y: y * np.float32(factor), outputs=1):
+            assert verified(sample, tmp_path, inputs, baseline=tmp_path / "old").status == status
