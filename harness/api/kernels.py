@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from opparity.harness.basics.errors import no_such
-from opparity.harness.judging.judge import Judgement, judge
+from opparity.harness.judging.attempt import Sample
+from opparity.harness.judging.judge import Judgement
 from opparity.harness.judging.trials import datasets
 from opparity.ops.case import Case, make_operator
 from opparity.ops.operator import operators
-from opparity.ops.oracle.expected import expect, make_data
+from opparity.ops.oracle.expected import make_data
 from opparity.ops.suite.casefile import designed_cases
 from opparity.ops.tensor import Array, OutOfScope, Tensor
 
@@ -72,7 +73,7 @@ def assert_conforms(
             raise
         if case.invalid:
             raise AssertionError(f"{case}\n  accepted an invalid case: {case.invalid}")
-        judgement = judge(case.outputs, expect(case, values, dataset), _as_outputs(answer))
+        judgement = Sample.of(case, dataset, values).judge(_as_outputs(answer))
         if judgement.problem:
             lines = [f"{case}, on {where}", *_explained(judgement)]
             if isinstance(op, Case) and (unseen := [key for key in stated if key not in keywords]):
