@@ -19,7 +19,7 @@ from opparity.harness.running.mutation import (
     INT8,
     METHODS,
     OURS,
-    Record,
+    MutantRecord,
     examine,
     mutation_cases,
     narrowed,
@@ -49,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
     names, seeds = ops_from(args), range(args.seed, args.seed + args.seeds)
     precisions = chosen(args.precision or ["all"], PRECISIONS, "precision")
     cases = mutation_cases(names)
-    records: list[Record] = []
+    records: list[MutantRecord] = []
     with StatusLine() as status:
         for precision in precisions:
             is_narrow = precision != "float32"
@@ -89,12 +89,12 @@ def run(args: argparse.Namespace) -> int:
     return Exit.DIVERGENCE if faulty else Exit.OK
 
 
-def title(record: Record) -> str:
+def title(record: MutantRecord) -> str:
     where = "" if record.precision == "float32" else f" in {record.precision}"
     return f"{record.implementation.op.name}/{record.implementation.name}{where}"
 
 
-def scores(records: Sequence[Record]) -> Table:
+def scores(records: Sequence[MutantRecord]) -> Table:
     """A kill must hold on every seed; a false alarm counts if any seed raises it."""
     heads = ("precision", "method", "", "mutants killed", "false alarms")
     table = Table(*heads, box=box.MARKDOWN, show_edge=False)

@@ -19,7 +19,12 @@ from opparity.harness.commands import options
 from opparity.harness.commands.options.documents import add_limit_options, limits_from
 from opparity.harness.commands.verify import given_input
 from opparity.harness.dialects.dialect import PLAIN, Unimplemented, Unsupported
-from opparity.harness.judging.exhibit import Exhibit, as_reported, on_own_values, simplest
+from opparity.harness.judging.minimal_repro import (
+    MinimalRepro,
+    as_reported,
+    on_own_values,
+    simplest,
+)
 from opparity.harness.judging.results import DIVERGENT, OWN_DATA, Finding, Report, Result
 from opparity.harness.report import repeat
 from opparity.harness.report.bug_report import bug_report
@@ -156,10 +161,10 @@ class Subject:
         name, settings = self.result.backend, self.runtime.settings
         return originals.verified(self.record.id, name, settings, self.is_on_own_data)
 
-    def is_private(self, exhibit: Exhibit) -> bool:
+    def is_private(self, minimal: MinimalRepro) -> bool:
         """Whether it holds the user's values: a fault's own, or those stored in its steps."""
-        shown, spelling = CaseRecord.of(exhibit.sample.case), exhibit.finding.spelling
-        return exhibit.on_own_values or self.redaction.touches(shown, spelling)
+        shown, spelling = CaseRecord.of(minimal.sample.case), minimal.finding.spelling
+        return minimal.on_own_values or self.redaction.touches(shown, spelling)
 
 
 def runtime_of(report: Report, name: str, args: argparse.Namespace) -> Runtime:
@@ -225,14 +230,14 @@ def write(subject: Subject, finding: Finding, path: Path) -> None:
         raise BadInput(f"{subject.case.id} has no program on {name}: {reason}") from None
     if seen := shown_again(subject, finding):
         info, processor = runtime.info, machine.processor()
-    exhibit = seen or as_reported(subject.case, finding, runtime, subject.values)
-    is_private = subject.is_private(exhibit)
+    minimal = seen or as_reported(subject.case, finding, runtime, subject.values)
+    is_private = subject.is_private(minimal)
     path.parent.mkdir(parents=True, exist_ok=True)
-    Reproducer(exhibit, info, runtime, is_private).write(path)
+    Reproducer(minimal, info, runtime, is_private).write(path)
     if is_of_the_runtime(finding):
         system = machine.system() if seen else report.run.platform
         run = dataclasses.replace(report.run, processor=processor, platform=system)
-        text = bug_report(exhibit, runtime, info, run, path.name)
+        text = bug_report(minimal, runtime, info, run, path.name)
         text = text.replace("\n", f"\n\n**{PRIVATE}**\n", is_private)
         write_text(path.with_suffix(".md"), text, is_private)
         print(f"Wrote {path.with_suffix('.md')}, the text of a bug report. Nothing was sent.")
@@ -249,7 +254,7 @@ def is_of_the_runtime(finding: Finding) -> bool:
     return finding.verdict in DIVERGENT and finding.kind != "overflow"
 
 
-def shown_again(subject: Subject, finding: Finding) -> Exhibit | None:
+def shown_again(subject: Subject, finding: Finding) -> MinimalRepro | None:
     """Looks for simpler data, but does not wait for a hang again."""
     runtime, name = subject.runtime, subject.result.backend
     if not is_of_the_runtime(finding) or finding.verdict == "timeout":
@@ -258,11 +263,11 @@ def shown_again(subject: Subject, finding: Finding) -> Exhibit | None:
         why = f"to let {name} try simpler data, add {shlex.join(subject.unnamed)}"
     else:
         try:
-            exhibit = simplest(subject.case, finding, runtime, subject.redaction.case.has_withheld)
-            if not exhibit and subject.values:
-                exhibit = on_own_values(subject.case, finding, runtime, subject.values)
-            if exhibit:
-                return exhibit
+            minimal = simplest(subject.case, finding, runtime, subject.redaction.case.has_withheld)
+            if not minimal and subject.values:
+                minimal = on_own_values(subject.case, finding, runtime, subject.values)
+            if minimal:
+                return minimal
             why = f"{name} {runtime.info.version} does not show this here"
             why += ", and the fault may need the model's own file" * (not finding.located)
         except Unavailable as failure:

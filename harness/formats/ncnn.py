@@ -214,7 +214,7 @@ REDUCTIONS = (
 
 
 @dataclass(frozen=True)
-class Operand:
+class BlobRef:
     """A blob that a layer reads: `x1`, `x0:1x6`, or `:1x3x8x8` where only its shape counts."""
 
     position: int | None
@@ -238,7 +238,7 @@ class Written:
 
     kind: str
     fields: tuple[str, ...] = ()
-    reads: tuple[Operand, ...] = ()
+    reads: tuple[BlobRef, ...] = ()
     """Empty if it reads, in order and as they are, the case's inputs that are not weights."""
     writes: tuple[int, ...] = ()
     """The output blob's shape, where it has other axes of extent 1 than the case's output."""
@@ -247,7 +247,7 @@ class Written:
     def of(cls, text: str) -> Self | None:
         if not (match := _WRITTEN.fullmatch(text)):
             return None
-        reads = tuple(Operand.of(part) for part in (match["reads"] or "").split(",") if part)
+        reads = tuple(BlobRef.of(part) for part in (match["reads"] or "").split(",") if part)
         fields = tuple(match["fields"].split())
         return cls(match["kind"], fields, reads, _shape_of(match["writes"] or ""))
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from opparity.harness.dialects.dialect import Program, Trial
-from opparity.harness.dialects.opening import feeds_for, values_of
+from opparity.harness.dialects.dynamic_shapes import feeds_for, values_of
 from opparity.harness.judging.attempt import Attempt, Sample, Variant, attempt, remarked
 from opparity.harness.runtimes.runtime import Runtime
 from opparity.ops.oracle.expected import expect

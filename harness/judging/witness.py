@@ -14,7 +14,7 @@ from opparity.harness.runtimes.runtime import Runtime
 Form = tuple[object, ...]
 
 
-class Hearing:
+class WitnessCoverage:
     """One case on one back end, and the entries whose witness it is."""
 
     def __init__(self, entries: Sequence[Divergence], runtime: Runtime) -> None:
@@ -27,7 +27,7 @@ class Hearing:
         if not self._entries:
             return
         opset = self._runtime.opset and max(self._runtime.opset, OPSET)
-        for each in unhindered(sample, self._runtime, opset):
+        for each in planned_attempts(sample, self._runtime, opset):
             for index, entry in enumerate(self._entries):
                 if entry.concerns(each):
                     self._needed[index].add(_form(sample, each.program, opset))
@@ -37,11 +37,11 @@ class Hearing:
         if self._entries and tried.verdict in ("pass", "mismatch"):
             self._ran.add(_form(tried.sample, tried.program, self._runtime.opset))
 
-    def heard(self) -> list[Divergence]:
+    def fully_run(self) -> list[Divergence]:
         return [self._entries[at] for at, forms in self._needed.items() if forms <= self._ran]
 
 
-def unhindered(sample: Sample, runtime: Runtime, opset: int | None) -> Iterator[Attempt]:
+def planned_attempts(sample: Sample, runtime: Runtime, opset: int | None) -> Iterator[Attempt]:
     """Each trial that can be written at this opset, as if it had passed. Nothing runs."""
     for variant in trials.variants(sample.case, runtime):
         if not trials.takes(variant.weights, sample.dataset, sample.case, runtime):

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
 
-from opparity.harness.readers.wiring import Layer, Wiring
+from opparity.harness.readers.wiring import WiredLayer, Wiring
 from opparity.ops.batch_norm import BatchNorm
 from opparity.ops.binary.scale import Aligned
 from opparity.ops.case import Case, Origin, merge
@@ -58,14 +58,14 @@ def _joined(pieces: Iterable[set[int]], longest: int) -> list[set[int]]:
     return joined
 
 
-def has_weights(layer: Layer, stored: Collection[int | None] = (None,)) -> bool:
+def has_weights(layer: WiredLayer, stored: Collection[int | None] = (None,)) -> bool:
     """A weight matrix, at which most rewrites begin or end."""
     ops = (step.case.op for step in as_graph(layer.case).steps)
     is_product = any(isinstance(op, (SumOfProducts, IntegerProduct)) for op in ops)
     return is_product and any(value in stored for value in layer.reads)
 
 
-def stored_values(layers: Iterable[Layer]) -> set[int | None]:
+def stored_values(layers: Iterable[WiredLayer]) -> set[int | None]:
     """None, and what layers compute from stored values alone, such as dequantised weights."""
     stored: set[int | None] = {None}
     for layer in layers:
@@ -79,7 +79,7 @@ class Model:
 
     def __init__(self, wiring: Wiring) -> None:
         self._shown = set(wiring.read_elsewhere)
-        self._layers: list[Layer] = []
+        self._layers: list[WiredLayer] = []
         for layer in wiring.layers:
             if layer.case.invalid or any(origin.unspecified for origin in layer.case.origins):
                 self._shown.update(value for value in layer.reads if value)
@@ -224,7 +224,7 @@ class Model:
         return dataclasses.replace(sketch.case(*outputs), chains=(tuple(origins),)), sources
 
 
-def _stored(layer: Layer, position: int) -> GraphInput:
+def _stored(layer: WiredLayer, position: int) -> GraphInput:
     own, values = operands_of(layer.case)[position], layer.constants.get(position)
     if values is None or values.size != own.tensor.size or not _largest(values) < LARGEST:
         return dataclasses.replace(own, stored=True)

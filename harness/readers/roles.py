@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from opparity.harness.readers.wiring import Layer, Wiring
+from opparity.harness.readers.wiring import WiredLayer, Wiring
 from opparity.ops.case import Origin
 from opparity.ops.movement import Movement
 from opparity.ops.quantised.quantize import Affine
@@ -15,11 +15,11 @@ def is_mask(name: str) -> bool:
     return "mask" in name.lower()
 
 
-def index_range(layer: Layer, at: int) -> tuple[Array | int, Array | int] | None:
+def index_range(layer: WiredLayer, at: int) -> tuple[Array | int, Array | int] | None:
     return None if layer.case.invalid else layer.case.op.index_ranges(layer.case.inputs).get(at)
 
 
-def uses_of(value: int, layers: Sequence[Layer]) -> Iterator[tuple[Layer, int]]:
+def uses_of(value: int, layers: Sequence[WiredLayer]) -> Iterator[tuple[WiredLayer, int]]:
     """The layers that compute with an input, and its position there, past those that move it."""
     carriers = {value}
     for layer in layers:
@@ -30,7 +30,7 @@ def uses_of(value: int, layers: Sequence[Layer]) -> Iterator[tuple[Layer, int]]:
                 yield layer, at
 
 
-def on_constants(wiring: Wiring) -> Iterator[Layer]:
+def on_constants(wiring: Wiring) -> Iterator[WiredLayer]:
     """The layers that compute on stored values alone, unless these are large integers."""
     known: set[int | None] = {None}
     # The other readers also take an input whose source they do not know for a stored one.

@@ -12,7 +12,7 @@ SMALL_CONSTANT = 64
 
 
 @dataclass(frozen=True)
-class Layer:
+class WiredLayer:
     """Values are numbered, because a name that is written again means another value."""
 
     case: Case
@@ -26,7 +26,7 @@ class Layer:
 
 @dataclass
 class Wiring:
-    layers: list[Layer] = field(default_factory=list)
+    layers: list[WiredLayer] = field(default_factory=list)
     """In the order of the file."""
     read_elsewhere: set[int] = field(default_factory=set)
     """The model's outputs, and what its untested layers read."""
@@ -50,7 +50,7 @@ class Wiring:
             for at, value in constants.items()
             if value.size <= SMALL_CONSTANT or (has_scales and value.ndim == 1)
         }
-        self.layers.append(Layer(case, read, tuple(map(self.fresh, writes)), small))
+        self.layers.append(WiredLayer(case, read, tuple(map(self.fresh, writes)), small))
 
     def add_untested(self, reads: Sequence[str], writes: Sequence[str]) -> None:
         self.read_elsewhere.update(map(self.value, reads))

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from opparity.harness.judging.results import Report, Result, Status
 from opparity.harness.report import blame, layers, outcomes
-from opparity.harness.report.blame import GRAVEST_FIRST, Layer
+from opparity.harness.report.blame import GRAVEST_FIRST, LayerId
 from opparity.harness.report.layers import Standing
 from opparity.harness.report.wording import counted, listed, percent
 from opparity.ops.operator import GRAPH
@@ -29,8 +29,8 @@ class Group:
     text: str
     backends: tuple[str, ...]
     """Empty if it holds on all."""
-    layers: list[Layer]
-    followers: list[Layer] = field(default_factory=list)
+    layers: list[LayerId]
+    followers: list[LayerId] = field(default_factory=list)
     """Those that are untested only because of these."""
 
     @property
@@ -80,7 +80,7 @@ class Answer:
         for status in GRAVEST_FIRST[:3]:
             said = ((each.stretch, each) for each in self.standings if each.status == status)
             yield from ((status, group) for group in self._grouped(said))
-        by_backends = defaultdict[tuple[str, ...], list[Layer]](list)
+        by_backends = defaultdict[tuple[str, ...], list[LayerId]](list)
         for gap in self.gaps:
             by_backends[gap.backends] += gap.layers
         by_backends[()] += [one for gap in (*self.invalid, *self.gaps) for one in gap.followers]
@@ -138,16 +138,16 @@ class Answer:
         return notes + [f"{counted(n, 'chain')} assumed: {note}" for note, n in assumed.items()]
 
     @cached_property
-    def _roots(self) -> dict[Layer, Layer]:
+    def _roots(self) -> dict[LayerId, LayerId]:
         """For a layer that is untested because of another, the first that is not."""
-        causes: dict[tuple[str, int | None], Layer] = {}
-        follows: dict[Layer, int] = {}
+        causes: dict[tuple[str, int | None], LayerId] = {}
+        follows: dict[LayerId, int] = {}
         for each in self.standings:
             if each.is_invalid or (each.status == "untested" and not each.case):
                 causes.setdefault((each.layer.document, each.layer.line), each.layer)
             if each.follows is not None and each.follows != each.layer.line:
                 follows[each.layer] = each.follows
-        roots: dict[Layer, Layer] = {}
+        roots: dict[LayerId, LayerId] = {}
         for layer, line in follows.items():
             cause = causes.get((layer.document, line))
             # A cause further down must be a root itself, or two layers could hide each other.
@@ -165,10 +165,10 @@ class Answer:
 
     def _grouped(self, said: Iterable[tuple[str, Standing]]) -> list[Group]:
         """Back ends share a group where the same is said of the same layers."""
-        per_backend = defaultdict[tuple[str, str], list[Layer]](list)
+        per_backend = defaultdict[tuple[str, str], list[LayerId]](list)
         for text, each in said:
             per_backend[text, each.backend].append(each.layer)
-        shared = defaultdict[tuple[str, tuple[Layer, ...]], list[str]](list)
+        shared = defaultdict[tuple[str, tuple[LayerId, ...]], list[str]](list)
         for (text, backend), some in per_backend.items():
             shared[text, tuple(some)].append(backend)
         return [

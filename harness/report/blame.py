@@ -26,7 +26,7 @@ WHAT_HAPPENS = {
 
 
 @dataclass(frozen=True, order=True)
-class Layer:
+class LayerId:
     document: str
     line: int
     name: str
@@ -44,7 +44,7 @@ class Layer:
         return " ".join(f"{self.document}:{self.line} {self.name}".split())
 
 
-Place = tuple[Layer, ...]
+Place = tuple[LayerId, ...]
 """One layer, or the fewest that fail together."""
 
 
@@ -75,7 +75,7 @@ class Problem:
     def where(self) -> str:
         return listed([self.titles(place, str) for place in self.places])
 
-    def titles(self, place: Place, name: Callable[[Layer], str] = attrgetter("title")) -> str:
+    def titles(self, place: Place, name: Callable[[LayerId], str] = attrgetter("title")) -> str:
         if self.is_located or len(place) == 1:
             return " -> ".join(map(name, place))
         return f"somewhere in {name(place[0])} to {name(place[-1])} ({len(place):,} layers)"
@@ -144,7 +144,7 @@ def problems(report: Report) -> list[Problem]:
         for pair in _shown(cases[result.case], result)
     ]
     shown.sort(key=lambda pair: _precedence(*pair))
-    told: dict[tuple[str, Layer], list[set[Layer]]] = defaultdict(list)
+    told: dict[tuple[str, LayerId], list[set[LayerId]]] = defaultdict(list)
     kept: dict[object, Problem] = {}
     for problem, place in shown:
         backend, layers = problem.backend, set(place)
@@ -170,7 +170,7 @@ def _shown(case: CaseRecord, result: Result) -> Iterator[tuple[Problem, Place]]:
     of_origins, of_chains = _own_findings(case, origins, result)
     for origin, own in zip(origins, of_origins, strict=True):
         if own and not is_invalid_layer(case, origin):
-            yield Problem(result.backend, case, own, False), (Layer.of(origin, case.op),)
+            yield Problem(result.backend, case, own, False), (LayerId.of(origin, case.op),)
     for chain, own in zip(case.chains, of_chains, strict=True):
         for failing, located in dict.fromkeys((f.steps, f.located) for f in own):
             if place := failing_layers(chain, failing):
@@ -184,7 +184,7 @@ def failing_layers(chain: Chain, failing: Sequence[int]) -> Place:
     origins = [origin for at, origin in enumerate(chain) if origin and at in chosen]
     later = [origin for origin in chain[min(chosen, default=0) :] if origin]
     answering = _answering(origins or later[:1] or [origin for origin in chain if origin])
-    return tuple(dict.fromkeys(map(Layer.of, answering)))
+    return tuple(dict.fromkeys(map(LayerId.of, answering)))
 
 
 def _answering(origins: Sequence[Origin]) -> Sequence[Origin]:

@@ -9,7 +9,7 @@ from opparity.harness.basics.errors import Exit
 from opparity.harness.judging.results import OUR_FAILURES, Report
 from opparity.harness.report import baseline, outcomes, repeat, verified
 from opparity.harness.report.answer import Answer, Group
-from opparity.harness.report.blame import GRAVEST_FIRST, Layer, Problem
+from opparity.harness.report.blame import GRAVEST_FIRST, LayerId, Problem
 from opparity.harness.report.gist import gist
 from opparity.harness.report.wording import counted, listed, one_line
 
@@ -33,7 +33,7 @@ Lines = Iterator[tuple[Need, str]]
 
 def brief(answer: Answer, folder: Path | None) -> list[str]:
     report = answer.report
-    worse = {(row.backend, Layer.of(row)) for row in baseline.worse(report)}
+    worse = {(row.backend, LayerId.of(row)) for row in baseline.worse(report)}
     # What a baseline excuses is no news.
     problems = sorted(
         answer.problems,
@@ -69,7 +69,7 @@ def next_step(problem: Problem, report: Report, folder: Path | None) -> str:
     return f"reproducer: {repeat.commands(report, folder)[problem.backend][-1].of(problem.case.id)}"
 
 
-def _names(layers: list[Layer], most: int = 8) -> str:
+def _names(layers: list[LayerId], most: int = 8) -> str:
     return listed([one_line(layer.title, 60) for layer in layers], most)
 
 

@@ -15,7 +15,7 @@ from opparity.harness.judging.results import (
     Status,
 )
 from opparity.harness.report import baseline, matching
-from opparity.harness.report.blame import Layer
+from opparity.harness.report.blame import LayerId
 from opparity.harness.report.outcomes import ran
 from opparity.harness.report.wording import counted, one_line, percent
 from opparity.harness.runtimes.info import BackendInfo
@@ -148,7 +148,7 @@ def _layer_change(before: Status | None, row: LayerRow) -> Change | None:
     else:
         heading = NEW if is_worse else ALTERED
     text = ": ".join(filter(None, (f"{before or 'new'} -> {row.status}", row.reason)))
-    return Change(heading, one_line(text), is_worse, row.backend, layer=Layer.of(row).title)
+    return Change(heading, one_line(text), is_worse, row.backend, layer=LayerId.of(row).title)
 
 
 def _state(result: Result | None) -> str:

@@ -9,7 +9,7 @@ from opparity.harness.basics.errors import BadInput
 from opparity.harness.judging.results import Report, Run
 from opparity.harness.report import matching, outcomes, store
 from opparity.harness.report.changes import Comparison, compare
-from opparity.harness.report.outcomes import Tally
+from opparity.harness.report.outcomes import OutcomeCounts
 
 RUNS_SHOWN = 30
 MOST_LAYERS = 2 / 3
@@ -18,7 +18,7 @@ MOST_LAYERS = 2 / 3
 @dataclass(frozen=True)
 class Point:
     run: Run
-    counts: Tally
+    counts: OutcomeCounts
     versions: dict[str, str]
 
     @classmethod

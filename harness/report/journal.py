@@ -41,7 +41,7 @@ class Entry:
 
 
 @dataclass
-class Ledger:
+class JournalState:
     """What the entries so far add up to."""
 
     header: Header
@@ -113,7 +113,7 @@ def claim(file: IO[bytes]) -> bool:
 def replay(file: IO[bytes]) -> tuple[Report, int]:
     """The report of a journal's results, and how many of its lines could not be read."""
     try:
-        ledger = Ledger(msgspec.json.decode(file.readline(), type=Header))
+        ledger = JournalState(msgspec.json.decode(file.readline(), type=Header))
     except (ValueError, RecursionError) as problem:
         raise BadInput(f"{file.name}:1: not an opparity journal: {problem}") from None
     if ledger.header.format != FORMAT:

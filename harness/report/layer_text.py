@@ -7,7 +7,7 @@ from opparity.harness.basics.text import printable
 from opparity.harness.judging.results import OUR_FAILURES, Report
 from opparity.harness.report import explain, outcomes, verified
 from opparity.harness.report.answer import Answer, Group
-from opparity.harness.report.blame import Layer, Problem
+from opparity.harness.report.blame import LayerId, Problem
 from opparity.harness.report.brief import brief, next_step
 from opparity.harness.report.terminal import matrix
 from opparity.harness.report.wording import counted, listed
@@ -75,7 +75,7 @@ def _section(heading: str, groups: Sequence[Group]) -> str:
     return explain.block(heading, lines) if lines else ""
 
 
-def _places(layers: Sequence[Layer]) -> str:
+def _places(layers: Sequence[LayerId]) -> str:
     first, *others = layers
     names = (x.title if x.document == first.document else str(x) for x in others)
     return listed([str(first), *names], SHOWN_LAYERS // 2)

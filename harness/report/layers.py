@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from opparity.harness.judging.results import DIVERGENT, LayerRow, Report, Result, Status
 from opparity.harness.judging.trials import is_bare
 from opparity.harness.report import blame, outcomes
-from opparity.harness.report.blame import Layer, Place, Problem
+from opparity.harness.report.blame import LayerId, Place, Problem
 from opparity.harness.report.wording import one_line
 from opparity.ops.case import Origin
 from opparity.ops.suite.casefile import CaseRecord, Skipped
@@ -21,7 +21,7 @@ INVALID = "the layer is invalid"
 class Standing:
     """A row of `layers`, with what lies behind it."""
 
-    layer: Layer
+    layer: LayerId
     backend: str
     status: Status
     reason: str
@@ -44,7 +44,7 @@ class Standing:
 
 def standings(report: Report, problems: list[Problem]) -> list[Standing]:
     """In the order of the files."""
-    blamed: dict[tuple[str, Layer], list[tuple[Problem, Place]]] = defaultdict(list)
+    blamed: dict[tuple[str, LayerId], list[tuple[Problem, Place]]] = defaultdict(list)
     for problem in problems:
         for place in problem.places:
             for layer in place:
@@ -84,7 +84,7 @@ def _unloaded(report: Report, found: list[Standing]) -> Iterator[Standing]:
 
 def _gravest(found: list[Standing]) -> list[Standing]:
     """A layer has a case in each precision, and is no better than the worst."""
-    kept: dict[tuple[Layer, str], Standing] = {}
+    kept: dict[tuple[LayerId, str], Standing] = {}
     for each in sorted(found, key=lambda each: blame.GRAVEST_FIRST.index(each.status)):
         kept.setdefault((each.layer, each.backend), each)
     return list(kept.values())
@@ -98,15 +98,15 @@ def _alone(report: Report) -> Iterator[Standing]:
     """Each layer's standing, but for the findings."""
     results = {(result.case, result.backend): result for result in report.results}
     skipped = [node for node in report.skipped if node.computes]
-    named = {*map(Layer.of, skipped), *(Layer.of(o) for c in report.cases for o in c.origins)}
-    chained = {Layer.of(o) for c in report.cases for chain in c.chains for o in chain if o}
+    named = {*map(LayerId.of, skipped), *(LayerId.of(o) for c in report.cases for o in c.origins)}
+    chained = {LayerId.of(o) for c in report.cases for chain in c.chains for o in chain if o}
     for backend in report.backends:
         for case in report.cases:
             result = results.get((case.id, backend))
             for origin in case.origins:
                 status, reason = _verdict(report, case, origin, result)
                 caveats = _caveats(case, result) if result and status == "right" else ()
-                layer, decides = Layer.of(origin, case.op), case.id if result else ""
+                layer, decides = LayerId.of(origin, case.op), case.id if result else ""
                 yield Standing(layer, backend, status, reason, decides, caveats=caveats)
         yield from (_skipped(node, backend) for node in skipped)
         for layer in chained - named:
@@ -115,8 +115,8 @@ def _alone(report: Report) -> Iterator[Standing]:
 
 def _skipped(node: Skipped, backend: str) -> Standing:
     if node.invalid:
-        return Standing(Layer.of(node), backend, "fails", f"{INVALID}: {node.reason}")
-    return Standing(Layer.of(node), backend, "untested", node.reason, follows=node.follows)
+        return Standing(LayerId.of(node), backend, "fails", f"{INVALID}: {node.reason}")
+    return Standing(LayerId.of(node), backend, "untested", node.reason, follows=node.follows)
 
 
 def _verdict(

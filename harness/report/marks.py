@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from opparity.harness.judging.results import Report, Result
 from opparity.harness.report import outcomes
 from opparity.harness.report.answer import MEANINGS, Answer
-from opparity.harness.report.blame import Layer
+from opparity.harness.report.blame import LayerId
 from opparity.harness.report.layers import Standing
-from opparity.harness.report.outcomes import Outcome, Tally
+from opparity.harness.report.outcomes import Outcome, OutcomeCounts
 from opparity.ops.tensor import precision_of
 
 ALONE = Outcome(
@@ -23,11 +23,11 @@ UNTESTED = Outcome("untested", "", "?", MEANINGS["untested"])
 KINDS = {UNTESTED.name: UNTESTED, **outcomes.OUTCOMES, ALONE.name: ALONE}
 
 
-def in_order(counts: Tally) -> list[tuple[Outcome, int]]:
+def in_order(counts: OutcomeCounts) -> list[tuple[Outcome, int]]:
     return [(kind, counts[name]) for name, kind in KINDS.items() if counts[name]]
 
 
-def in_words(counts: Tally) -> str:
+def in_words(counts: OutcomeCounts) -> str:
     return ", ".join(f"{count:,} {kind.name}" for kind, count in in_order(counts))
 
 
@@ -46,17 +46,19 @@ class Marks:
             return UNTESTED if standing.status == "untested" else ALONE
         return outcomes.outcome(result)
 
-    def tally(self, results: Iterable[Result]) -> Tally:
+    def tally(self, results: Iterable[Result]) -> OutcomeCounts:
         return Counter(self.of(result).name for result in results)
 
-    def totals(self) -> dict[str, Tally]:
+    def totals(self) -> dict[str, OutcomeCounts]:
         results = self._report.results
         return {b: self.tally(r for r in results if r.backend == b) for b in self._report.backends}
 
-    def cells(self) -> dict[str, dict[str, Tally]]:
+    def cells(self) -> dict[str, dict[str, OutcomeCounts]]:
         """Counts by operator, then by back end."""
         report, operator = self._report, {case.id: case.op for case in self._report.cases}
-        rows = defaultdict[str, dict[str, Tally]](lambda: {b: Tally() for b in report.backends})
+        rows = defaultdict[str, dict[str, OutcomeCounts]](
+            lambda: {b: OutcomeCounts() for b in report.backends}
+        )
         for result in report.results:
             rows[operator[result.case]][result.backend][self.of(result).name] += 1
         return dict(sorted(rows.items()))
@@ -66,11 +68,11 @@ def _overruled(answer: Answer) -> Iterator[tuple[tuple[str, str], Standing]]:
     """A layer that is wrong in one precision may well be right in another."""
     report = answer.report
     cases = {case.id: case for case in report.cases}
-    standings = defaultdict[Layer, list[Standing]](list)
+    standings = defaultdict[LayerId, list[Standing]](list)
     for each in answer.standings:
         standings[each.layer] += [each] * (each.status != "right")
     for case in report.cases:
-        own = [each for origin in case.origins for each in standings[Layer.of(origin)]]
+        own = [each for origin in case.origins for each in standings[LayerId.of(origin)]]
         for each in sorted(own, key=lambda each: each.status != "untested"):
             decides = cases.get(each.case, case)
             is_alike = precision_of(decides.inputs) == precision_of(case.inputs)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from opparity.harness.judging.results import LayerRecord, Report
-from opparity.harness.report.blame import Layer
+from opparity.harness.report.blame import LayerId
 
 NUMBER = re.compile(r"[_.]?\d+")
 
@@ -28,11 +28,11 @@ class _Key(NamedTuple):
 def records(report: Report) -> tuple[LayerRecord, ...]:
     """In the order of the files."""
     # `verify` appends each layer's number to its case's id.
-    cases = {Layer.of(o): c.id.partition(".")[0] for c in report.cases for o in c.origins}
+    cases = {LayerId.of(o): c.id.partition(".")[0] for c in report.cases for o in c.origins}
     by_backend = [[row for row in report.layers if row.backend == b] for b in report.backends]
     found = []
     for rows in zip(*by_backend, strict=False):
-        layer, statuses = Layer.of(rows[0]), {row.backend: row.status for row in rows}
+        layer, statuses = LayerId.of(rows[0]), {row.backend: row.status for row in rows}
         case = cases.get(layer, "")
         found.append(LayerRecord(layer.document, layer.name, layer.type, case, statuses))
     return tuple(found)

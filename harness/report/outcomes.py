@@ -8,7 +8,7 @@ from fractions import Fraction
 from opparity.harness.basics.errors import Exit
 from opparity.harness.judging.results import DIVERGENT, OUR_FAILURES, Report, Result, Status
 from opparity.harness.report import baseline
-from opparity.harness.report.blame import Layer
+from opparity.harness.report.blame import LayerId
 from opparity.harness.report.wording import counted, listed, one_line, percent
 
 
@@ -48,7 +48,7 @@ OUTCOMES = {
     )
 }
 
-Tally = Counter[str]
+OutcomeCounts = Counter[str]
 
 MUCH_UNJUDGED = 0.1
 
@@ -101,30 +101,32 @@ def partly_judged(report: Report) -> str:
     return f"In {counted(count, 'passing result')}, {share} could not be judged."
 
 
-def tally(results: Iterable[Result]) -> Tally:
+def tally(results: Iterable[Result]) -> OutcomeCounts:
     return Counter(outcome(result).name for result in results)
 
 
-def in_order(counts: Tally) -> list[tuple[Outcome, int]]:
+def in_order(counts: OutcomeCounts) -> list[tuple[Outcome, int]]:
     return [(kind, counts[name]) for name, kind in OUTCOMES.items() if counts[name]]
 
 
-def in_words(counts: Tally) -> str:
+def in_words(counts: OutcomeCounts) -> str:
     return ", ".join(f"{count:,} {kind.name}" for kind, count in in_order(counts)) or "no results"
 
 
-def cells(report: Report) -> dict[str, dict[str, Tally]]:
+def cells(report: Report) -> dict[str, dict[str, OutcomeCounts]]:
     """Counts by operator, then by back end."""
     operator = {case.id: case.op for case in report.cases}
-    rows: dict[str, dict[str, Tally]] = defaultdict(lambda: {b: Tally() for b in report.backends})
+    rows: dict[str, dict[str, OutcomeCounts]] = defaultdict(
+        lambda: {b: OutcomeCounts() for b in report.backends}
+    )
     for result in report.results:
         rows[operator[result.case]][result.backend][outcome(result).name] += 1
     return dict(sorted(rows.items()))
 
 
-def totals(report: Report) -> dict[str, Tally]:
+def totals(report: Report) -> dict[str, OutcomeCounts]:
     """Counts by back end."""
-    counts = {backend: Tally() for backend in report.backends}
+    counts = {backend: OutcomeCounts() for backend in report.backends}
     for result in report.results:
         counts[result.backend][outcome(result).name] += 1
     return counts
@@ -186,7 +188,7 @@ def against_baseline(report: Report) -> str:
         return ""
     is_whole = run.complete and not run.shard
     rows = [row for row in baseline.worse(report) if is_whole or row.status != "untested"]
-    names = [layer.title for layer in sorted(set(map(Layer.of, rows)))]
+    names = [layer.title for layer in sorted(set(map(LayerId.of, rows)))]
     if not names:
         return f"No layer is worse than in {run.baseline}" + " so far" * (not is_whole)
     some = f"{counted(len(names), 'layer')} {'are' if names[1:] else 'is'}"

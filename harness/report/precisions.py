@@ -77,7 +77,7 @@ class Precisions:
         )
         return sorted(found.items())
 
-    def totals(self) -> dict[tuple[str, DType], outcomes.Tally]:
+    def totals(self) -> dict[tuple[str, DType], outcomes.OutcomeCounts]:
         keys = ((name, each) for name in self._report.backends for each in self.present)
         return {key: outcomes.tally(some) for key in keys if (some := self.results(*key))}
 

@@ -9,7 +9,7 @@ from opparity.harness.basics.errors import OpparityError
 from opparity.harness.judging.results import Report, Result, Run
 from opparity.harness.report import privacy
 from opparity.harness.report.history import check_folder
-from opparity.harness.report.journal import Entry, Header, Journal, Ledger
+from opparity.harness.report.journal import Entry, Header, Journal, JournalState
 from opparity.harness.runtimes.info import BackendInfo
 from opparity.ops.suite.casefile import CaseRecord, Skipped
 
@@ -31,7 +31,7 @@ class Recorder:
         if self._is_private:
             run, skipped = privacy.described(run), list(map(privacy.skipped, skipped))
             cases = [privacy.Redaction(case).case for case in cases]
-        self._ledger = Ledger(Header(run, tuple(skipped), tuple(cases), tuple(backends)))
+        self._ledger = JournalState(Header(run, tuple(skipped), tuple(cases), tuple(backends)))
         self._started = time.monotonic()
         self._journal: Journal | None = None
         self._journal_failed = False

@@ -14,7 +14,7 @@ from opparity.harness.basics.paths import write_text
 from opparity.harness.basics.text import printable
 from opparity.harness.judging import yardsticks
 from opparity.harness.judging.backward import Backward
-from opparity.harness.judging.exhibit import Exhibit
+from opparity.harness.judging.minimal_repro import MinimalRepro
 from opparity.harness.judging.results import DIVERGENT
 from opparity.harness.report.literals import Arrays
 from opparity.harness.runtimes.info import BackendInfo
@@ -113,7 +113,7 @@ def main():
 
 @dataclass(frozen=True)
 class Reproducer:
-    exhibit: Exhibit
+    minimal: MinimalRepro
     info: BackendInfo
     runtime: Runtime
     is_private: bool = False
@@ -121,7 +121,7 @@ class Reproducer:
     def write(self, path: Path) -> None:
         """Text from a model or a report reaches the script as a comment or a `repr` only."""
         arrays = Arrays()
-        is_invalid = self.exhibit.sample.case.invalid
+        is_invalid = self.minimal.sample.case.invalid
         shown = [*self._program(arrays), "" if is_invalid else self._expected(arrays)]
         further = [] if is_invalid else list(self._further_checks(arrays))
         parts = [
@@ -133,14 +133,14 @@ class Reproducer:
             *shown,
             "# The rest only runs the model, and compares.",
             *self._plumbing(),
-            "" if is_invalid else BACKWARD if self.exhibit.sample.wanted else FORWARD,
+            "" if is_invalid else BACKWARD if self.minimal.sample.wanted else FORWARD,
             *further,
             (REFUSE if is_invalid else COMPARE) + "\n\nmain()\n",
         ]
         write_text(path, "\n\n".join(filter(None, parts)), self.is_private)
 
     def _program(self, arrays: Arrays) -> list[str]:
-        program = self.runtime.complete(self.exhibit.program)
+        program = self.runtime.complete(self.minimal.program)
         constants, model = dict(program.constants), ""
         lines = "".join(f"\n    {line!r}" for line in program.source.splitlines(keepends=True))
         source = f"SOURCE = ({lines or repr('')}\n)"
@@ -150,14 +150,14 @@ class Reproducer:
             model = f"\n{onnx_text.as_code(constants.pop('model'), arrays)}\n"
             source = f"# A summary only: the runtime gets onnx_model().\n{source}"
         settings = f"SETTINGS = {dict(program.settings)!r}"
-        if self.exhibit.finding.optimiser and (off := self.runtime.backend.unoptimised):
+        if self.minimal.finding.optimiser and (off := self.runtime.backend.unoptimised):
             settings = f"# With {dict(off)!r} among these, the result is right.\n{settings}"
         data = f"CONSTANTS = {arrays.named(constants)}\nFEEDS = {arrays.named(program.feeds)}"
         earlier = arrays.named(program.earlier) if program.earlier else ""
         return [model, source, f"{settings}\n{data}\nEARLIER = [{earlier}]"]
 
     def _expected(self, arrays: Arrays) -> str:
-        sample = self.exhibit.sample.widened(self.runtime.backend)
+        sample = self.minimal.sample.widened(self.runtime.backend)
         expected, what = sample.expected, "gradient" if sample.wanted else "output"
         lines = [f"TOTAL = {sample.total}"] if isinstance(sample, Backward) else []
         lines += [f"# Each {what}'s dtype, its float64 value, and how far rounding may move it."]
@@ -165,15 +165,15 @@ class Reproducer:
         for tensor, right, bound in zip(
             sample.declared, expected, self._bounds(expected, arrays), strict=True
         ):
-            is_wide = self.exhibit.program.in_float32 and tensor.dtype in NARROW
+            is_wide = self.minimal.program.in_float32 and tensor.dtype in NARROW
             dtype = "float32" if is_wide else tensor.dtype
             lines += [f"    ({dtype!r},\n     {arrays(right.value)},\n     {bound}),"]
         return "\n".join([*lines, "]", f"SIGNED_ZEROS = {sample.expected[0].signed}"])
 
     def _further_checks(self, arrays: Arrays) -> Iterator[str]:
         """Each wraps the runs so far, for what each element's bound does not show."""
-        finding, filled = self.exhibit.finding, self.exhibit.program.filled
-        sample = self.exhibit.sample.widened(self.runtime.backend)
+        finding, filled = self.minimal.finding, self.minimal.program.filled
+        sample = self.minimal.sample.widened(self.runtime.backend)
         if filled:
             yield FILLED.format(filled=dict(filled))
         if finding.kind == "overflow":
@@ -200,21 +200,21 @@ class Reproducer:
             dataclasses.replace(right, bound=np.full(right.value.shape, bound))
             for right, bound in zip(expected, largest, strict=True)
         ]
-        finding, outputs = self.exhibit.finding, self.exhibit.outputs
+        finding, outputs = self.minimal.finding, self.minimal.outputs
         still_shows = finding.kind != "values" and finding.evidence is None
         still_shows &= finding.verdict in DIVERGENT
         if finding.yardstick == "typical" or finding.kind == "overflow":
             still_shows = True  # by a further check
         elif outputs:
             still_shows = bool(
-                dataclasses.replace(self.exhibit.sample, expected=loose).judge(outputs).problem
+                dataclasses.replace(self.minimal.sample, expected=loose).judge(outputs).problem
             )
         if still_shows and np.isfinite(largest).all():
             return list(map(repr, largest))
         return ["0" if e.bound is None else arrays(np.asarray(e.bound + TINY)) for e in expected]
 
     def _plumbing(self) -> list[str]:
-        unused = "" if self.exhibit.sample.wanted else "differentiate"
+        unused = "" if self.minimal.sample.wanted else "differentiate"
         driver = _carried(self.runtime.backend.driver, unused)
         if not self.runtime.reads_onnx:
             return [driver]
@@ -222,13 +222,13 @@ class Reproducer:
         return [_carried(WORKER / "onnx_helper.py"), "\n" + model, driver]
 
     def _header(self) -> str:
-        finding = self.exhibit.finding
+        finding = self.minimal.finding
         versions = ", ".join(f"{name} {version}" for name, version in self.info.packages.items())
         lines = [
             "Written by opparity. It needs NumPy and the runtime, and fails if the runtime does.",
             *[PRIVATE] * self.is_private,
             "",
-            f"{self.exhibit.sample.case} on {self.runtime.backend.name}",
+            f"{self.minimal.sample.case} on {self.runtime.backend.name}",
             f"Seen with {versions}",
             f"{finding.verdict}: {finding.detail}",
             *([f"Known {finding.known.kind}: {finding.known.cause}"] if finding.known else []),

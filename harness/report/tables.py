@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from opparity.harness.judging.results import OUR_FAILURES, Cause, Report, Result, Status
 from opparity.harness.report import outcomes
-from opparity.harness.report.outcomes import Tally
+from opparity.harness.report.outcomes import OutcomeCounts
 from opparity.ops.suite.casefile import Skipped
 
 DECADES = 4
@@ -138,7 +138,7 @@ class Coverage:
     bookkeeping: int = 0
     skipped: dict[tuple[str, str], list[Skipped]] = field(default_factory=dict)
     """By type and reason."""
-    backends: dict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
+    backends: dict[str, OutcomeCounts] = field(default_factory=lambda: defaultdict(OutcomeCounts))
     """The results of its nodes and chains."""
     layers: dict[str, Counter[Status]] = field(default_factory=lambda: defaultdict(Counter))
     """By back end, after `check` and `verify`."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from opparity.harness.judging.results import Report
 from opparity.harness.report import outcomes
-from opparity.harness.report.outcomes import Tally
+from opparity.harness.report.outcomes import OutcomeCounts
 
 
 def matrix(report: Report) -> str:
@@ -30,7 +30,7 @@ def matrix(report: Report) -> str:
     return "\n".join(filter(None, lines))
 
 
-def _cell(counts: Tally) -> str:
+def _cell(counts: OutcomeCounts) -> str:
     return " ".join(f"{count}{kind.letter}" for kind, count in outcomes.in_order(counts)) or "."
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from opparity.harness.judging.results import OutputRow, Status
 from opparity.harness.report.answer import Answer
-from opparity.harness.report.blame import Layer, Problem
+from opparity.harness.report.blame import LayerId, Problem
 from opparity.harness.report.wording import counted, one_line
 
 SHOWN_OUTPUTS = 4
@@ -70,7 +70,7 @@ def _distance(row: OutputRow) -> str:
 
 @dataclass(frozen=True)
 class Point:
-    layer: Layer
+    layer: LayerId
     status: Status
     case: str
     share: float | None

@@ -65,7 +65,7 @@ METHODS = (OURS, CUSTOMARY, HYBRID)
 
 
 @dataclass
-class Record:
+class MutantRecord:
     """How one implementation fared."""
 
     implementation: Implementation
@@ -118,12 +118,12 @@ def narrowed(cases: Sequence[Case], precision: DType) -> list[Case]:
 
 def examine(
     implementations: Iterable[Implementation], cases: Iterable[Case], seeds: Sequence[int]
-) -> list[Record]:
+) -> list[MutantRecord]:
     """Run one operator's implementations on its valid cases, until each method has its answer."""
     # The implementations measure bounds, and with an empty tensor nothing rounds.
     valid = [case for case in cases if not (case.invalid or case.has_empty)]
     precision = valid[0].precision if valid else "float32"
-    records = [Record(each, seeds, precision=precision) for each in implementations]
+    records = [MutantRecord(each, seeds, precision=precision) for each in implementations]
     valid.sort(key=lambda case: sum(tensor.size for tensor in case.inputs))
     with np.errstate(all="ignore"):
         for seed in seeds:
@@ -147,7 +147,9 @@ def uniform_data(case: Case, seed: int) -> list[Array]:
     return [uniform if tensor.is_float else usual for tensor, uniform, usual in choices]
 
 
-def _try_all(records: list[Record], case: Case, dataset: DataSet | None, seed: int) -> list[Record]:
+def _try_all(
+    records: list[MutantRecord], case: Case, dataset: DataSet | None, seed: int
+) -> list[MutantRecord]:
     """One data set, or else uniform data, for every question that is still open.
 
     Returns the records, less those that turn out not to apply to the case.

@@ -7,7 +7,7 @@ from typing import Self
 from opparity.harness.backend import backends
 from opparity.harness.judging.attempt import Sample
 from opparity.harness.judging.backward import Backward
-from opparity.harness.judging.examination import Examination
+from opparity.harness.judging.case_run import CaseRun
 from opparity.harness.judging.known import Divergence, divergences_of
 from opparity.harness.judging.results import Result
 from opparity.harness.judging.trials import datasets
@@ -39,18 +39,18 @@ class Runner:
 
     def run(self, case: Case, names: Sequence[str]) -> list[Result]:
         self._close_idle(keep=names)
-        examinations = [Examination(case, self.runtime(n), self.divergences(n)) for n in names]
+        case_runs = [CaseRun(case, self.runtime(n), self.divergences(n)) for n in names]
         for dataset in datasets(case, "special" in self.settings.data):
-            self._run_dataset(case, dataset, [e for e in examinations if e.wants(dataset)])
-        for examination in examinations:
-            if examination.may_have_damaged_memory:
-                examination.runtime.close()
-        return [examination.result() for examination in examinations]
+            self._run_dataset(case, dataset, [e for e in case_runs if e.wants(dataset)])
+        for case_run in case_runs:
+            if case_run.may_have_damaged_memory:
+                case_run.runtime.close()
+        return [case_run.result() for case_run in case_runs]
 
-    def _run_dataset(self, case: Case, dataset: DataSet, examinations: list[Examination]) -> None:
+    def _run_dataset(self, case: Case, dataset: DataSet, case_runs: list[CaseRun]) -> None:
         seed = self.settings.seed
-        if sample := _hand_out(lambda: Sample.generated(case, dataset, seed), examinations):
-            waiting = [examination for examination in examinations if examination.wants_gradients]
+        if sample := _hand_out(lambda: Sample.generated(case, dataset, seed), case_runs):
+            waiting = [case_run for case_run in case_runs if case_run.wants_gradients]
             _hand_out(lambda: Backward.after(sample, seed), waiting)
 
     def _close_idle(self, keep: Sequence[str]) -> None:
@@ -69,15 +69,15 @@ class Runner:
         self.close()
 
 
-def _hand_out(make: Callable[[], Sample], examinations: list[Examination]) -> Sample | None:
-    if not examinations:
+def _hand_out(make: Callable[[], Sample], case_runs: list[CaseRun]) -> Sample | None:
+    if not case_runs:
         return None
     try:
         sample = make()
     except Exception as failure:
-        for examination in examinations:
-            examination.stop(failure)
+        for case_run in case_runs:
+            case_run.stop(failure)
         return None
-    for examination in examinations:
-        examination.take(sample)
+    for case_run in case_runs:
+        case_run.take(sample)
     return sample

@@ -97,7 +97,7 @@ class Worker:
         try:
             self.versions = wire.decode(self._fill)[0]["versions"]
         except (EOFError, TimeoutError, ValueError, MemoryError):
-            raise Unavailable(f"the runtime did not start: {self._bury()}") from None
+            raise Unavailable(f"the runtime did not start: {self._reap()}") from None
 
     def _run(self, program: Program, timeout: float) -> Reply:
         self.start()
@@ -124,7 +124,7 @@ class Worker:
             self.close()
             return Reply("timeout", message=f"no answer in {timeout:g} s\n{said}".strip())
         except (EOFError, BrokenPipeError):
-            return Reply("crash", message=self._bury())
+            return Reply("crash", message=self._reap())
         except BaseException:
             self.close()  # half a message is in the pipe
             raise
@@ -193,7 +193,7 @@ class Worker:
         self._words = (self._words + more)[-LAST_WORDS_BYTES:]
         return bool(more)
 
-    def _bury(self) -> str:
+    def _reap(self) -> str:
         assert self._process
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(2)

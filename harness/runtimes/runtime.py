@@ -15,8 +15,8 @@ from typing import Any
 from opparity.harness.backend import Backend
 from opparity.harness.basics.errors import BadInput, OpparityError, Unavailable
 from opparity.harness.dialects.dialect import Dialect, Program, Trial, Unsupported
+from opparity.harness.dialects.dynamic_shapes import lower_open
 from opparity.harness.dialects.narrowing import lower_in_precision
-from opparity.harness.dialects.opening import lower_open
 from opparity.harness.runtimes.cache import builds_folder
 from opparity.harness.runtimes.client import Reply, Worker
 from opparity.harness.runtimes.info import BackendInfo

@@ -17,7 +17,7 @@ from opparity.harness.readers.caffe import net, scanning, sources
 from opparity.harness.readers.caffe.entries import Entry, states_of
 from opparity.harness.readers.caffe.recording import malformed_is_bad_input
 from opparity.harness.readers.document import Axes, Document
-from opparity.harness.readers.wiring import Layer
+from opparity.harness.readers.wiring import WiredLayer
 from opparity.harness.verifying import weights
 from opparity.harness.verifying.caffemodel import blobs_by_layer, filled, shared_names
 from opparity.harness.verifying.inputs import Given, Inputs
@@ -105,7 +105,7 @@ class CaffeFile(Model):
         self.outputs = [(name, values[latest[name]]) for name in unread]
         return values
 
-    def _as_it_runs(self, layer: Layer, entry: Entry) -> Layer:
+    def _as_it_runs(self, layer: WiredLayer, entry: Entry) -> WiredLayer:
         """`check` may test a simpler case than the layer: a loss's sum, or Dropout at inference."""
         case, origin = layer.case, layer.case.origins[0]
         if origin.type == "Dropout" and Written.of(origin.type, entry.layer, ()).training:

@@ -13,7 +13,7 @@ from opparity.harness.basics.errors import BadInput
 from opparity.harness.readers.document import Axes, Document, lacks_shape
 from opparity.harness.readers.named_axes import filled, named_extents
 from opparity.harness.readers.roles import index_range, is_mask, uses_of
-from opparity.harness.readers.wiring import Layer
+from opparity.harness.readers.wiring import WiredLayer
 from opparity.ops.data import Random
 from opparity.ops.logic import BitShift
 from opparity.ops.tensor import Array, Shape, Tensor
@@ -107,7 +107,7 @@ class Inputs:
                 yield f"The input {name} was converted from {array.dtype} to {tensors[name].dtype}."
 
     def feeds(
-        self, tensors: Mapping[str, Tensor], values: Mapping[str, int], layers: Sequence[Layer]
+        self, tensors: Mapping[str, Tensor], values: Mapping[str, int], layers: Sequence[WiredLayer]
     ) -> dict[str, Array]:
         """`values` has each input's number in the wiring of `layers`."""
         feeds = {}
@@ -134,7 +134,9 @@ class Inputs:
         problem = f"the input {name} holds {array.dtype}, and the model takes {tensor.dtype}"
         raise BadInput(f"{self.document.path}: {problem}")
 
-    def _require_indices(self, name: str, array: Array, uses: Sequence[tuple[Layer, int]]) -> None:
+    def _require_indices(
+        self, name: str, array: Array, uses: Sequence[tuple[WiredLayer, int]]
+    ) -> None:
         for layer, at in uses:
             case, ends = layer.case, index_range(layer, at)
             takes_any = isinstance(case.op, BitShift) or hasattr(case.op, "ignore_index")
@@ -149,7 +151,7 @@ class Inputs:
 
 
 def _generated(
-    name: str, tensor: Tensor, uses: Sequence[tuple[Layer, int]], length: int, rng: Random
+    name: str, tensor: Tensor, uses: Sequence[tuple[WiredLayer, int]], length: int, rng: Random
 ) -> Array | int:
     """Only its name tells that an input is a sequence's length."""
     if is_mask(name):

@@ -29,7 +29,7 @@ class Fault:
 
 
 @dataclass
-class Ledger:
+class LayerLedger:
     backend: str
     closest: dict[int, Judgement] = field(default_factory=dict)
     """For each layer, the pass of a value that it gives with the largest share of its yardstick."""

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 from opparity.harness.dialects.dialect import Unsupported
 from opparity.harness.judging.attempt import Sample, Variant
-from opparity.harness.judging.examination import Examination
+from opparity.harness.judging.case_run import CaseRun
 from opparity.harness.judging.judge import Judgement
 from opparity.harness.judging.known import Divergence
 from opparity.harness.judging.results import OWN_DATA, Evidence, Finding, Verdict
 from opparity.harness.readers import chains
 from opparity.harness.readers.wiring import Wiring
-from opparity.harness.report.blame import Layer, failing_layers
+from opparity.harness.report.blame import LayerId, failing_layers
 from opparity.harness.runtimes.runtime import Runtime
 from opparity.harness.verifying.ledger import Fault
 from opparity.harness.verifying.model import Model, Single, Values
@@ -70,15 +70,15 @@ class Locator:
         """
         if len(cut.indices) > LONGEST_REDUCED:
             return None
-        examination = Examination(cut.case, self.runtime, self._divergences)
+        case_run = CaseRun(cut.case, self.runtime, self._divergences)
         sample = Sample.of(cut.case, "normal", cut.values)
-        examination.take(dataclasses.replace(sample, is_part=True))
+        case_run.take(dataclasses.replace(sample, is_part=True))
         findings = [
             dataclasses.replace(finding, dataset=OWN_DATA)
-            for finding in examination.result().findings
+            for finding in case_run.result().findings
             if finding.verdict == verdict and (like is None or _may_cause(finding, like))
         ]
-        named = {Layer.of(self.model.layers[at].case.origins[0]): at for at in cut.indices}
+        named = {LayerId.of(self.model.layers[at].case.origins[0]): at for at in cut.indices}
         places = (failing_layers(chain, f.steps) for chain in cut.case.chains for f in findings)
         indices = sorted({named[layer] for place in places for layer in place})
         if not findings or (cut.case.chains and not indices):

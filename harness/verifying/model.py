@@ -8,7 +8,7 @@ from typing import ClassVar
 from opparity.harness.backend import Backend
 from opparity.harness.dialects.dialect import Program, Unsupported
 from opparity.harness.readers.document import Document
-from opparity.harness.readers.wiring import Layer
+from opparity.harness.readers.wiring import WiredLayer
 from opparity.ops.tensor import Array, DType
 
 Values = Mapping[int, Array]
@@ -40,7 +40,7 @@ class Model(ABC):
 
     def __init__(self, document: Document) -> None:
         self.document = document
-        self.layers: list[Layer] = []
+        self.layers: list[WiredLayer] = []
         """Those that the reader understood, in an order in which they can run."""
         self.feeds: dict[str, Array] = {}
         self.outputs: list[tuple[str, int]] = []

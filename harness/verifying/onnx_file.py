@@ -16,7 +16,7 @@ from opparity.harness.readers.onnx_model.alone import Alone, Failed
 from opparity.harness.readers.onnx_model.graph import parsed
 from opparity.harness.readers.onnx_model.order import domain
 from opparity.harness.readers.onnx_model.values import Value, text, typed
-from opparity.harness.readers.wiring import Layer
+from opparity.harness.readers.wiring import WiredLayer
 from opparity.harness.verifying import onnx_bytes
 from opparity.harness.verifying.inputs import Given, Inputs
 from opparity.harness.verifying.model import Ask, Model, Single, Unknown, Values
@@ -120,7 +120,7 @@ class OnnxFile(Model):
             found[name] = Value(helper.np_dtype_to_tensor_dtype(seen[name].dtype), seen[name].shape)
         return found
 
-    def _with_sources(self, layer: Layer, alone: Alone) -> Layer:
+    def _with_sources(self, layer: WiredLayer, alone: Alone) -> WiredLayer:
         """A constant whose elements only the runtime knows is read as if a layer gave it."""
         reads = list(layer.reads)
         for at, name in _operands(layer, alone).items():
@@ -247,7 +247,7 @@ def _program(model: bytes, feeds: Mapping[str, Array]) -> Program:
     return Program("", {"model": np.frombuffer(model, np.uint8)}, feeds, {"shapes": shapes})
 
 
-def _operands(layer: Layer, alone: Alone) -> dict[int, str]:
+def _operands(layer: WiredLayer, alone: Alone) -> dict[int, str]:
     """The name behind each input of the case."""
     operands = zip(
         loads(layer.case.origins[0].written or "").operands, alone.placed.proto.input, strict=False

@@ -7,7 +7,7 @@ from onnx import helper
 from opparity.harness.basics.errors import BadInput
 from opparity.harness.dialects.dialect import Program
 from opparity.harness.readers.document import Document
-from opparity.harness.readers.onnx_model.graph import Walk, parsed
+from opparity.harness.readers.onnx_model.graph import GraphWalk, parsed
 from opparity.harness.readers.onnx_model.values import text, typed
 from opparity.harness.verifying import onnx_bytes
 
@@ -20,7 +20,7 @@ def whole_program(document: Document) -> Program | None:
         return None
     graph = model.graph
     message = _without_external_data(document, model) if external else document.path.read_bytes()
-    walk = Walk(document, model, runs_whole=True)
+    walk = GraphWalk(document, model, runs_whole=True)
     try:
         walk.sizes.forecast(walk.nodes, {})
     except BadInput:

@@ -10,7 +10,7 @@ from opparity.harness.readers.document import Document, Node
 from opparity.harness.readers.onnx_model.alone import Alone
 from opparity.harness.readers.onnx_model.composition import Composition
 from opparity.harness.readers.onnx_model.constants import SHAPE_TYPES
-from opparity.harness.readers.onnx_model.graph import Outputs, Walk
+from opparity.harness.readers.onnx_model.graph import GraphWalk, Outputs
 from opparity.harness.readers.onnx_model.movement import gather
 from opparity.harness.readers.onnx_model.node import Converter, Reading, View, require
 from opparity.harness.readers.onnx_model.order import Placed
@@ -24,7 +24,7 @@ from opparity.ops.unary.cast import Cast
 KEEP_SIGNS = ("Cast", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Unsqueeze")
 
 
-class ObservingWalk(Walk):
+class ObservingWalk(GraphWalk):
     """Keeps the node behind each layer and constant. Shapes that depend on data are observed."""
 
     def __init__(

@@ -69,7 +69,7 @@ class Originals:
             if verification.loaded_digest(model) != sources.with_external_data:
                 raise BadInput(f"{path}: its external data has changed since the run")
             records = verification.records_of(model)
-            found = verification.inspections_of(model, runner, [backend])
+            found = verification.model_runs_of(model, runner, [backend])
             chains, results, values = verification.results_of(
                 records, list(found) if is_faulty else []
             )

@@ -10,9 +10,9 @@ from opparity.harness.judging.judge import Judgement, judge, misfit
 from opparity.harness.judging.results import OutputRow
 from opparity.harness.judging.second_looks import with_allowances
 from opparity.harness.judging.yardsticks import CHANCE, by_typical, is_within_least_error
-from opparity.harness.verifying.ledger import Ledger
+from opparity.harness.verifying.executor import ModelExecutor
+from opparity.harness.verifying.ledger import LayerLedger
 from opparity.harness.verifying.model import Values
-from opparity.harness.verifying.model_runs import ModelRuns
 from opparity.harness.verifying.windows import Windows
 from opparity.ops.graphs.walk import Widen
 from opparity.ops.oracle.expected import Expected
@@ -33,7 +33,7 @@ largest difference, and in its root mean square."""
 
 
 class Untouched:
-    def __init__(self, runs: ModelRuns, windows: Windows, ledger: Ledger) -> None:
+    def __init__(self, runs: ModelExecutor, windows: Windows, ledger: LayerLedger) -> None:
         self.model, self._runs, self._windows, self._ledger = runs.model, runs, windows, ledger
         self._rights = windows.end_to_end()
         unwritten = (value for _, value in self.model.outputs if value not in windows.writer)

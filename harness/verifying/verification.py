@@ -32,11 +32,11 @@ from opparity.harness.running.selection import Selection
 from opparity.harness.running.suite import describe_run, install
 from opparity.harness.runtimes import cache
 from opparity.harness.runtimes.settings import Settings
-from opparity.harness.verifying import opening
+from opparity.harness.verifying import preparation
 from opparity.harness.verifying.inputs import Given
-from opparity.harness.verifying.inspection import Inspection
 from opparity.harness.verifying.model import Model
-from opparity.harness.verifying.opening import FORMATS, PathLike
+from opparity.harness.verifying.model_run import ModelRun
+from opparity.harness.verifying.preparation import FORMATS, PathLike
 from opparity.ops.suite.casefile import CaseRecord, Skipped
 from opparity.ops.tensor import Array
 
@@ -73,7 +73,7 @@ def verify(
         for name in names:
             runner.divergences(name)  # a bad file of them is refused before the run
         run = describe_run(runner.settings, Selection((), names, "full"), "", 0)
-        file, given = Path(weights) if weights else None, opening.given_as(inputs)
+        file, given = Path(weights) if weights else None, preparation.given_as(inputs)
         opened, skipped = prepared(document, kind, file, given, runner, names)
         for warning in opened.document.warnings:
             print(f"opparity: {printable(warning)}", file=sys.stderr)
@@ -93,11 +93,11 @@ def verify(
             ),
         )
         run = gated(run)
-        folder, found = Path(report) if report else None, list[Inspection]()
+        folder, found = Path(report) if report else None, list[ModelRun]()
         if folder:
             files.make_folder(folder)
         try:
-            found.extend(inspections_of(opened, runner, names))
+            found.extend(model_runs_of(opened, runner, names))
         finally:  # the back ends that are done are reported, whatever ends the run
             seconds, is_complete = round(time.monotonic() - started, 3), len(found) == len(names)
             chained, results, values = results_of(records, found)
@@ -142,9 +142,9 @@ def prepared(
 ) -> tuple[Model, list[Skipped]]:
     """The model with the layers that will be judged, and its other nodes."""
     ask = partial(_first_answer, runner, names)
-    opened = opening.opened(document, kind, weights, given, ask, runner.settings.seed)
-    opening.narrow(opened, runner.settings.precisions)
-    return opened, opening.set_aside(opened, bool(given))
+    opened = preparation.opened(document, kind, weights, given, ask, runner.settings.seed)
+    preparation.narrow(opened, runner.settings.precisions)
+    return opened, preparation.set_aside(opened, bool(given))
 
 
 def loaded_digest(model: Model) -> str:
@@ -195,7 +195,7 @@ def records_of(model: Model) -> list[CaseRecord]:
     return records
 
 
-def inspections_of(model: Model, runner: Runner, names: Sequence[str]) -> Iterator[Inspection]:
+def model_runs_of(model: Model, runner: Runner, names: Sequence[str]) -> Iterator[ModelRun]:
     install(runner, names)
     # Once it has freed a block this large, glibc stops asking the kernel for each temporary array.
     np.empty(31 << 20, np.uint8)
@@ -203,19 +203,19 @@ def inspections_of(model: Model, runner: Runner, names: Sequence[str]) -> Iterat
         for name in names:
             runtime = runner.runtime(name)
             progress = partial(lambda name, text: status.show(f"{name}: {text}"), name)
-            inspection = Inspection(model, runtime, runner.divergences(name), progress)
-            inspection.run()
+            model_run = ModelRun(model, runtime, runner.divergences(name), progress)
+            model_run.run()
             runtime.close()
-            yield inspection
+            yield model_run
 
 
 def results_of(
-    records: Sequence[CaseRecord], inspections: Sequence[Inspection]
+    records: Sequence[CaseRecord], model_runs: Sequence[ModelRun]
 ) -> tuple[list[CaseRecord], list[Result], dict[tuple[str, str], Sequence[Array]]]:
     """The chains that are wrong, all results, and the values on which each fault showed."""
     ids, chains, values = [record.id for record in records], {}, {}
     results: list[Result] = []
-    for each in inspections:
+    for each in model_runs:
         ledger = each.ledger
         results += ledger.results(ids, each.windows.unknown)
         for fault in sorted(ledger.faults, key=lambda f: f.indices[0]):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from opparity.harness.readers.chains import has_weights
-from opparity.harness.readers.wiring import Layer
+from opparity.harness.readers.wiring import WiredLayer
 from opparity.harness.verifying.model import Model, Unknown
 from opparity.ops.data import Random
 from opparity.ops.graphs.sketch import as_graph
@@ -18,7 +18,7 @@ NOTE = (
 )
 
 
-def weight_positions(layer: Layer) -> list[int]:
+def weight_positions(layer: WiredLayer) -> list[int]:
     """The case's inputs that the layer's file holds."""
     literals = layer.case.op.literals()
     return [at for at, value in enumerate(layer.reads) if value is None and at not in literals]
@@ -60,7 +60,7 @@ def _activation(value: Array | None, tensor: Tensor, rng: Random) -> Array:
     return np.asarray(value, tensor.dtype).reshape(tensor.shape)
 
 
-def _weights(layer: Layer, x: Array, rng: Random) -> dict[int, Array]:
+def _weights(layer: WiredLayer, x: Array, rng: Random) -> dict[int, Array]:
     """A vector stays near the value that it has in a fresh model, so a variance is positive."""
     graph, fresh = as_graph(layer.case), dict[str, float]()
     for step in graph.leaves:
@@ -77,7 +77,7 @@ def _weights(layer: Layer, x: Array, rng: Random) -> dict[int, Array]:
     return weights
 
 
-def _spread(layer: Layer, weight: Tensor, x: Array) -> float:
+def _spread(layer: WiredLayer, weight: Tensor, x: Array) -> float:
     """With this deviation, a sum of products has the mean square 1."""
     if x.dtype.kind != "f":
         return 1.0

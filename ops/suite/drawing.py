@@ -80,8 +80,10 @@ def draw_graph(draws: Draws) -> Case:
     pattern = draws.choice(*_by_length())
     # Most rewrites fire on few forms, so half of all graphs stay near the usual one.
     manner = draws.choice("near", "near", "near", "free", "free", "random")
-    timid = Draws(lambda low, high: low if draws.integer(0, 4) < 4 else draws.integer(low, high))
-    form = timid if manner == "near" else draws
+    mostly_default = Draws(
+        lambda low, high: low if draws.integer(0, 4) < 4 else draws.integer(low, high)
+    )
+    form = mostly_default if manner == "near" else draws
     rank = form.choice(*[pattern.rank] * 6, 2, 3, 4, 1, 5)
     before, after = (form.choice(0, 0, 0, 1) for _ in range(2))
     middle = draws.integer(2, 4) if manner == "random" else 0

@@ -15,7 +15,7 @@ from opparity.harness.judging.backward import Backward
 from opparity.harness.judging.judge import judge
 from opparity.harness.judging.known.entry import listed
 from opparity.harness.judging.trials import datasets
-from opparity.harness.judging.witness import unhindered
+from opparity.harness.judging.witness import planned_attempts
 from opparity.harness.runtimes.modes import Mode
 from opparity.harness.runtimes.probe import opsets
 from opparity.harness.runtimes.runtime import Runtime
@@ -84,7 +84,9 @@ def test_each_witness_lowers_in_a_form_that_its_entry_is_about(name):
         if entry.entry.gradient:
             samples = (Backward.after(sample, 0) for sample in samples)
         pairs = ((sample, opset) for sample in samples for opset in (None, opsets()[0]))
-        forms = (form for sample, opset in pairs for form in unhindered(sample, runtime, opset))
+        forms = (
+            form for sample, opset in pairs for form in planned_attempts(sample, runtime, opset)
+        )
         assert not entry.is_about_mode or any(map(entry.concerns, forms)), title(entry)
 
 
@@ -151,6 +153,6 @@ def test_relays_roi_align_may_crash_only_on_a_region_larger_than_the_image(corne
     case = Case.of(RoiAlign((2, 2), aligned=False), [(1, 1, 8, 8), (1, 4)])
     values = [np.ones((1, 1, 8, 8), "float32"), np.array([[0, 0, corner, corner]], "float32")]
     sample = Sample.of(case, "normal", values)
-    trial = next(unhindered(sample, Runtime(backends()["relay"], Settings()), None))
+    trial = next(planned_attempts(sample, Runtime(backends()["relay"], Settings()), None))
     assert entry.explains(dataclasses.replace(trial, verdict="crash")) == overruns
     assert entry.may_occur_in(trial) == overruns

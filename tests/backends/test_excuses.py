@@ -15,7 +15,7 @@ from opparity.harness.judging.attempt import Sample
 from opparity.harness.judging.backward import Backward
 from opparity.harness.judging.known.entry import listed
 from opparity.harness.judging.trials import datasets
-from opparity.harness.judging.witness import unhindered
+from opparity.harness.judging.witness import planned_attempts
 from opparity.harness.runtimes.modes import Mode
 from opparity.harness.runtimes.probe import opsets
 from opparity.harness.runtimes.runtime import Runtime
@@ -47,7 +47,9 @@ def trials_of(divergence):
         if entry.entry.gradient and dataset == "special":
             continue
         sample = Backward.after(sample, 0) if entry.entry.gradient else sample
-        forms = (form for at in (None, opsets()[0]) for form in unhindered(sample, runtime, at))
+        forms = (
+            form for at in (None, opsets()[0]) for form in planned_attempts(sample, runtime, at)
+        )
         if trial := next(filter(entry.concerns, forms), None):
             yield entry, dataclasses.replace(trial, optimiser=entry.entry.optimiser)
 

@@ -12,7 +12,7 @@ from commands import opparity, results
 from opparity.harness.backend import backends
 from opparity.harness.backends._narrowing import through_float32
 from opparity.harness.judging.attempt import Sample
-from opparity.harness.judging.examination import Examination
+from opparity.harness.judging.case_run import CaseRun
 from opparity.harness.running.runner import Runner
 from opparity.ops.case import Case
 from opparity.ops.operator import operators
@@ -95,20 +95,19 @@ def test_an_extreme_of_infinities_alone_is_right_or_explained(backend):
     with Runner() as runner:
         for name, own in attributes.items():
             case = Case.of(operators()[name](**own), [x.shape])
-            examination = Examination(case, runner.runtime(backend), runner.divergences(backend))
-            examination.take(Sample.of(case, "special", [x]))
-            result = examination.result()
+            case_run = CaseRun(case, runner.runtime(backend), runner.divergences(backend))
+            case_run.take(Sample.of(case, "special", [x]))
+            result = case_run.result()
             assert result.verdict in ("pass", "unsupported") or result.known, result
 
 
 def causes(backend, name, attrs, *values):
     case = Case.of(operators()[name](**attrs), [Tensor(x.shape, x.dtype.name) for x in values])
     with Runner() as runner:
-        examination = Examination(case, runner.runtime(backend), runner.divergences(backend))
-        examination.take(Sample.of(case, "special", values))
+        case_run = CaseRun(case, runner.runtime(backend), runner.divergences(backend))
+        case_run.take(Sample.of(case, "special", values))
         return {
-            each.known and (each.known.id, each.known.kind)
-            for each in examination.result().findings
+            each.known and (each.known.id, each.known.kind) for each in case_run.result().findings
         }
 
 

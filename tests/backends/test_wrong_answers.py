@@ -10,7 +10,7 @@ from opparity.harness.backend import backends
 from opparity.harness.basics import machine
 from opparity.harness.judging import known
 from opparity.harness.judging.attempt import Sample
-from opparity.harness.judging.witness import unhindered
+from opparity.harness.judging.witness import planned_attempts
 from opparity.harness.running.runner import Runner
 from opparity.harness.runtimes.runtime import Runtime
 from opparity.harness.runtimes.settings import Settings
@@ -89,5 +89,5 @@ def test_the_small_product_is_known_only_where_it_goes_wrong(left, right, select
     backend, settings = backends()["openvino"], Settings(isa="sse4")
     [entry] = (d for d in known.divergences_of(backend, settings) if "small-product" in d.entry.id)
     sample = Sample.generated(Case.of(Matmul(), [left, right]), "normal", 0)
-    trials = unhindered(sample, Runtime(backend, settings), 21)
+    trials = planned_attempts(sample, Runtime(backend, settings), 21)
     assert {trial.variant.weights for trial in trials if entry.concerns(trial)} == selected

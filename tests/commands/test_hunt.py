@@ -6,7 +6,7 @@ import pytest
 from commands import opparity
 from faults import FAULTY, ON_FAULTY
 
-from opparity.harness.running.hunt.batch import Batch, shrink_graph
+from opparity.harness.running.hunt.batch import HuntBatch, shrink_graph
 from opparity.ops.graphs.sketch import Sketch
 
 
@@ -23,14 +23,14 @@ def drawn(batch, share_of=lambda case: 0.0):
 
 
 def test_a_seed_repeats_its_draws_and_seen_cases_are_left_out():
-    first = drawn(Batch("conv", "1/0", 5))
+    first = drawn(HuntBatch("conv", "1/0", 5))
     assert len(first) == 5
-    assert first == drawn(Batch("conv", "1/0", 5)) != drawn(Batch("conv", "2/0", 5))
-    assert not set(first) & set(drawn(Batch("conv", "1/0", 5, seen=frozenset(first))))
+    assert first == drawn(HuntBatch("conv", "1/0", 5)) != drawn(HuntBatch("conv", "2/0", 5))
+    assert not set(first) & set(drawn(HuntBatch("conv", "1/0", 5, seen=frozenset(first))))
 
 
 def test_a_case_that_hypothesis_repeats_gets_the_same_answer():
-    assert all(Batch("graph", str(seed), 24).explore(by_size) for seed in range(6))
+    assert all(HuntBatch("graph", str(seed), 24).explore(by_size) for seed in range(6))
 
 
 def by_size(case):
@@ -38,7 +38,7 @@ def by_size(case):
 
 
 def test_a_long_batch_climbs_to_larger_shares():
-    shares = [[*Batch("abs", str(seed), 24).explore(by_size).values()] for seed in range(8)]
+    shares = [[*HuntBatch("abs", str(seed), 24).explore(by_size).values()] for seed in range(8)]
     free, steered = (
         [x for each in shares for x in each[part]] for part in (slice(10), slice(10, 24))
     )
@@ -46,7 +46,7 @@ def test_a_long_batch_climbs_to_larger_shares():
 
 
 def test_a_case_that_only_steering_reached_is_shrunk():
-    batch, seen = Batch("abs", "0", 24), []
+    batch, seen = HuntBatch("abs", "0", 24), []
     shares = batch.explore(lambda case: seen.append(case) or by_size(case))
     found = [case for case in seen[12:] if case.inputs[0].size > 2][-1]
     assert batch.shrink(found, shares, lambda case: case.inputs[0].size > 2).inputs[0].size == 3

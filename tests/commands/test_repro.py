@@ -17,7 +17,7 @@ from faults import FAULTY, ON_FAULTY, case_file
 
 from opparity.harness.backend import backends
 from opparity.harness.dialects.dialect import Trial, Unsupported
-from opparity.harness.judging.exhibit import as_reported
+from opparity.harness.judging.minimal_repro import as_reported
 from opparity.harness.judging.results import Finding
 from opparity.harness.report import onnx_text
 from opparity.harness.report.literals import Arrays
@@ -81,9 +81,9 @@ def test_the_script_of_a_graph_runs_its_failing_steps(name, tmp_path):
     )
     runtime, info = Runtime(backends()[name], Settings()), BackendInfo(version="1")
     runtime.assume(info)
-    exhibit = as_reported(case, dataclasses.replace(finding, steps=(1, 2), kind="values"), runtime)
-    assert exhibit.sample.case.op.keywords() == ["conv", "relu"]
-    Reproducer(exhibit, info, runtime).write(tmp_path / "script.py")
+    minimal = as_reported(case, dataclasses.replace(finding, steps=(1, 2), kind="values"), runtime)
+    assert minimal.sample.case.op.keywords() == ["conv", "relu"]
+    Reproducer(minimal, info, runtime).write(tmp_path / "script.py")
     shown = finish(start([runtime.python, tmp_path / "script.py"]))
     assert "gives the expected value" in shown.stdout, shown.stderr
 
@@ -206,10 +206,10 @@ def test_a_script_judges_by_the_typical_error_too(error, is_wrong, tmp_path):
         yardstick="typical",
     )
     with contextlib.closing(Runtime(backends()["onnxruntime"], Settings())) as runtime:
-        exhibit = as_reported(case, finding, runtime)
-        feeds = {name: x * np.float32(1 + error) for name, x in exhibit.program.feeds.items()}
-        program = dataclasses.replace(exhibit.program, feeds=feeds)
-        exhibit = dataclasses.replace(exhibit, program=program)
-        Reproducer(exhibit, runtime.info, runtime).write(tmp_path / "typical.py")
+        minimal = as_reported(case, finding, runtime)
+        feeds = {name: x * np.float32(1 + error) for name, x in minimal.program.feeds.items()}
+        program = dataclasses.replace(minimal.program, feeds=feeds)
+        minimal = dataclasses.replace(minimal, program=program)
+        Reproducer(minimal, runtime.info, runtime).write(tmp_path / "typical.py")
         done = finish(start([runtime.python, tmp_path / "typical.py"]))
     assert (done.returncode, "times its limit" in done.stderr) == (is_wrong, is_wrong)

@@ -16,7 +16,7 @@ from opparity.harness.dialects.dialect import PLAIN, WRITTEN, Trial
 from opparity.harness.formats.onnx.written import Input, Written
 from opparity.harness.judging import known
 from opparity.harness.judging.attempt import Sample
-from opparity.harness.judging.examination import Examination
+from opparity.harness.judging.case_run import CaseRun
 from opparity.harness.report import history, repeat
 from opparity.harness.runtimes.info import BackendInfo
 from opparity.harness.runtimes.modes import Mode
@@ -78,9 +78,9 @@ def examine(tmp_path, monkeypatch):
             )
         case, settings = case_of("abs", (3,)), Settings(**options)
         with contextlib.closing(Runtime(backend, settings)) as runtime:
-            examination = Examination(case, runtime, known.divergences_of(backend, settings))
-            examination.take(Sample.generated(case, "normal", 0))
-        return examination.result()
+            case_run = CaseRun(case, runtime, known.divergences_of(backend, settings))
+            case_run.take(Sample.generated(case, "normal", 0))
+        return case_run.result()
 
     return run
 

@@ -115,7 +115,7 @@ class Blob:
 
 
 @dataclass
-class Layer:
+class ParamLayer:
     kind: str
     inputs: list[str]
     outputs: list[str]
@@ -125,7 +125,7 @@ class Layer:
 class Net(Builder):
     def __init__(self, trial: Trial) -> None:
         super().__init__(trial)
-        self.layers: list[Layer] = []
+        self.layers: list[ParamLayer] = []
         self.dtypes = {"float32"}
         """What may be fed. A lowering adds to it for a layer that reads another type."""
         self._weights: list[Array] = [np.zeros(0, np.float32)]
@@ -185,7 +185,7 @@ class Net(Builder):
         words = [word for name, value in fields.items() for word in _field(KEYS[kind][name], value)]
         if self.spelling == HINTED and all(len(y.made_as) == 4 for y in outputs):
             words += _field(SHAPE_HINTS, [n for y in outputs for n in (3, *y.made_as[:0:-1])])
-        self.layers.append(Layer(kind, names, [y.name for y in outputs], words))
+        self.layers.append(ParamLayer(kind, names, [y.name for y in outputs], words))
         self._weights += [array.reshape(-1) for array in weights]
         return outputs
 
@@ -221,7 +221,7 @@ class Net(Builder):
             return self.reshape(x.view(x.size), wanted)
         return self.layer("MemoryData", [], wanted, weights=[x.stored()], **extents(wanted[1:]))
 
-    def computing_layers(self) -> list[Layer]:
+    def computing_layers(self) -> list[ParamLayer]:
         """Those of the step."""
         return [layer for layer in self.layers[self._step_start :] if layer.kind not in PLUMBING]
 
@@ -260,7 +260,7 @@ def extents(mat: Shape) -> dict[str, int]:
     return dict(zip(AXIS_NAMES[len(mat)], mat, strict=True))
 
 
-def _named(layer: Layer) -> dict[str, object]:
+def _named(layer: ParamLayer) -> dict[str, object]:
     """The layer's numeric fields by name, each with a tuple if it has a key for each axis."""
     given = dict(word.split("=", 1) for word in layer.fields)
     numbers = {int(k): float(v) for k, v in given.items() if "," not in v and '"' not in v}
@@ -286,7 +286,9 @@ def _text(value: float | str) -> str:
     return f"{value:.8e}" if isinstance(value, float) else str(int(value))
 
 
-def _with_splits(layers: Sequence[Layer], outputs: list[str]) -> tuple[list[Layer], list[str]]:
+def _with_splits(
+    layers: Sequence[ParamLayer], outputs: list[str]
+) -> tuple[list[ParamLayer], list[str]]:
     """A blob is freed by its first reader, so each further one needs a copy from a Split.
 
     Also gives the new names of the net's outputs.
@@ -300,5 +302,5 @@ def _with_splits(layers: Sequence[Layer], outputs: list[str]) -> tuple[list[Laye
         for name in layer.outputs:
             if readers[name] > 1:
                 copies[name] = [f"{name}_{copy}" for copy in range(readers[name])]
-                result.append(Layer("Split", [name], list(copies[name])))
+                result.append(ParamLayer("Split", [name], list(copies[name])))
     return result, [copies[name].pop() if name in copies else name for name in outputs]

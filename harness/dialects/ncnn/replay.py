@@ -13,7 +13,7 @@ from opparity.harness.formats.ncnn import (
     AXIS_NAMES,
     KEYS,
     SHAPE_HINTS,
-    Operand,
+    BlobRef,
     Written,
     key_number,
 )
@@ -34,7 +34,7 @@ def replay(net: Net, op: Operator, *inputs: Blob) -> list[Blob]:
     if layer is None or any((x.position or 0) >= len(inputs) for x in layer.reads):
         raise Unsupported(f"{CANNOT}: its text is not that of an ncnn layer on these inputs")
     stored = op.weights(net.case.inputs)
-    reads = layer.reads or [Operand(at) for at in range(len(inputs)) if at not in stored]
+    reads = layer.reads or [BlobRef(at) for at in range(len(inputs)) if at not in stored]
     positions = {operand.position for operand in reads}
     others = [at for at in range(len(inputs)) if at not in positions]
     if is_quantised(net.case):
@@ -58,7 +58,7 @@ def replay(net: Net, op: Operator, *inputs: Blob) -> list[Blob]:
     return [y.view(*shape) for y, shape in zip(outputs, shapes, strict=True)]
 
 
-def _blob(net: Net, layer: Written, operand: Operand, inputs: Sequence[Blob], out: Shape) -> Blob:
+def _blob(net: Net, layer: Written, operand: BlobRef, inputs: Sequence[Blob], out: Shape) -> Blob:
     if operand.position is not None:
         x = inputs[operand.position]
         return x.view(*_resized(operand.shape, x.shape))

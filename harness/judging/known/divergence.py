@@ -43,7 +43,7 @@ MISFITS = OutOfScope, ValueError, IndexError
 
 
 @dataclass(frozen=True)
-class Reading:
+class Binding:
     """One thing that an entry could mean in a trial: a case, at one node or choice of steps."""
 
     case: Case
@@ -62,13 +62,13 @@ class Divergence:
     """For its ceilings and allowances. None if no such back end is installed."""
     mode: Mode | None = None
     """That of the run; None stands for a run without options."""
-    is_lent: bool = False
+    is_inherited: bool = False
     """Whether it is another back end's, where alone it can go stale."""
 
-    def lent_to(self, backend: Backend) -> "Divergence":
+    def inherited_by(self, backend: Backend) -> "Divergence":
         """For the failures that stay when the optimiser is off."""
         entry = msgspec.structs.replace(self.entry, optimiser=False)
-        return replace(self, entry=entry, backend=backend.name, is_lent=True)
+        return replace(self, entry=entry, backend=backend.name, is_inherited=True)
 
     @property
     def cause(self) -> Cause:
@@ -101,7 +101,7 @@ class Divergence:
             return False
         if self.entry.gradient != bool(attempt.sample.wanted):
             return False
-        if self.is_lent or not self.is_about_mode:
+        if self.is_inherited or not self.is_about_mode:
             return False
         # A graph that fails may be reduced to any one of its steps.
         return self._selects(self._suspects(attempt)[1] or _steps(attempt.sample.case), attempt)
@@ -168,7 +168,7 @@ class Divergence:
             if any(fnmatchcase(node.type, wanted) for wanted in listed(self.entry.node))
         ]
 
-    def _holds(self, cases: Sequence[Case], attempt: Attempt, when: ast.expr) -> list[Reading]:
+    def _holds(self, cases: Sequence[Case], attempt: Attempt, when: ast.expr) -> list[Binding]:
         """The readings in which `when` holds."""
         found = []
         for case in cases:
@@ -181,7 +181,7 @@ class Divergence:
                 raise BadInput(f"{self.place}: `when` fails on {case}: {failure}") from None
         return found
 
-    def _readings(self, case: Case, attempt: Attempt) -> Iterator[Reading]:
+    def _readings(self, case: Case, attempt: Attempt) -> Iterator[Binding]:
         """One for each node and each choice of steps that the entry could mean."""
         entry = self.entry
         own = facts.of_operator(case) if entry.operators else {}
@@ -192,9 +192,9 @@ class Divergence:
             if isinstance(case.op, Graph):
                 for bound in facts.bindings(case.op.leaves, entry.choices):
                     steps = facts.of_steps(case.op, bound)
-                    yield Reading(case, {**names, **node, "s": steps}, bound)
+                    yield Binding(case, {**names, **node, "s": steps}, bound)
             else:
-                yield Reading(case, {**names, **node})
+                yield Binding(case, {**names, **node})
 
     @cached_property
     def _reads_values(self) -> bool:
@@ -202,7 +202,7 @@ class Divergence:
         names = set[str]().union(*(_names(formula.parse(text)) for text in texts))
         return predicate.reads_arrays(self.predicate) or bool(names & facts.OF_VALUES)
 
-    def _admits(self, attempt: Attempt, sample: Sample, readings: Sequence[Reading]) -> bool:
+    def _admits(self, attempt: Attempt, sample: Sample, readings: Sequence[Binding]) -> bool:
         """Whether the outputs are wrong in the entry's own way, and in no other."""
         entry, judgement, outputs = self.entry, attempt.judgement, attempt.outputs
         if attempt.verdict != "mismatch" or judgement.kind == "accepted":
@@ -237,7 +237,7 @@ class Divergence:
         return list(self._predictions(attempt, sample, readings))
 
     def _predictions(
-        self, attempt: Attempt, sample: Sample, readings: Sequence[Reading]
+        self, attempt: Attempt, sample: Sample, readings: Sequence[Binding]
     ) -> Iterator[tuple[Model, Outputs]]:
         sample = attempt.sample if attempt.sample.wanted else sample
         named, ceiling = self.record.models if self.record else {}, self.entry.ceiling
@@ -259,7 +259,7 @@ class Divergence:
         return found
 
     def _ceiling(
-        self, attempt: Attempt, sample: Sample, readings: Sequence[Reading], right: Outputs
+        self, attempt: Attempt, sample: Sample, readings: Sequence[Binding], right: Outputs
     ) -> Outputs:
         """The right outputs, with bounds that leave room for this fault and no other."""
         ceiling, is_backward = self.entry.ceiling, bool(attempt.sample.wanted)

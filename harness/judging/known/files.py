@@ -59,7 +59,9 @@ def divergences_of(backend: Backend, settings: Settings) -> list[Divergence]:
     """The built-in entries of a back end, and the user's."""
     found = builtin(backend) if settings.builtin_known else []
     if settings.builtin_known and backend.unoptimised_is:
-        found += [entry.lent_to(backend) for entry in builtin(backends()[backend.unoptimised_is])]
+        found += [
+            entry.inherited_by(backend) for entry in builtin(backends()[backend.unoptimised_is])
+        ]
     found += [entry for path in settings.known_files for entry in load(path)]
     for entry in found:
         if entry.backend not in backends():

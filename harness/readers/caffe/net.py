@@ -22,7 +22,7 @@ OLDEST = "is in Caffe's oldest syntax; convert the file with upgrade_net_proto_t
 
 
 @dataclass(frozen=True)
-class Unknown:
+class UnknownBlob:
     """A blob without a shape. Every layer that depends on it is skipped for the same reason."""
 
     reason: str
@@ -30,12 +30,12 @@ class Unknown:
     """That of the layer or input which is the cause."""
 
     @classmethod
-    def after(cls, node: Node, top: str, what: str) -> "Unknown":
+    def after(cls, node: Node, top: str, what: str) -> "UnknownBlob":
         cause = f"{node.name or node.type} on line {node.line}"
         return cls(f"follows {cause}, {what}; {supply(top)}", node.line)
 
 
-Blob = Shape | Unknown
+Blob = Shape | UnknownBlob
 
 
 def supply(name: str) -> str:
@@ -53,7 +53,7 @@ def lacking(name: str, stated: Shape | None) -> str:
 
 
 @dataclass
-class Walk:
+class NetWalk:
     """The net in one state. Only the layers whose home it is go into the ledger."""
 
     document: Document
@@ -75,13 +75,13 @@ class Walk:
     def counts(self, entry: Entry) -> bool:
         return self.homes[entry] == self.state
 
-    def skip(self, entry: Entry, why: OutOfScope | Unknown) -> None:
+    def skip(self, entry: Entry, why: OutOfScope | UnknownBlob) -> None:
         node, invalid = entry.node, isinstance(why, Refused)
         if not self.counts(entry):
             return
         if node.type in untested.BOOKKEEPING and not invalid:
             self.document.skip(node, "only passes blobs on", computes=False)
-        elif isinstance(why, Unknown):
+        elif isinstance(why, UnknownBlob):
             self.document.skip(node, why.reason, follows=why.line)
         else:
             self.document.skip(node, str(why), invalid=invalid)
@@ -96,7 +96,7 @@ class Walk:
         document.used_inputs.add(name)
         if shape is not None and len(shape) > MOST_AXES:
             raise Malformed(line, f"a blob has at most {MOST_AXES} axes, not {len(shape)}")
-        self.blobs[name] = Unknown(lacking(name, stated), line) if shape is None else shape
+        self.blobs[name] = UnknownBlob(lacking(name, stated), line) if shape is None else shape
 
     def data_layer(self, entry: Entry) -> None:
         """Labels and boxes reach only a few layers, so the rest can be read without them."""
@@ -106,7 +106,7 @@ class Walk:
             shape = stated[index] if index < len(stated) else None
             if index == 1 and node.type in sources.LABELLED:
                 images = self.blobs[node.writes[0]]
-                shape = None if isinstance(images, Unknown) else images[:1]
+                shape = None if isinstance(images, UnknownBlob) else images[:1]
             is_needed = self.counts(entry) and (index == 0 or node.type == "Input")
             self.source(top, shape, node.line, is_needed)
         if not self.counts(entry):
@@ -137,13 +137,13 @@ class Walk:
                 self.source(name, given, node.line, is_needed=False)
         tops, cause = self.compute(entry)
         for index, top in enumerate(node.writes):
-            lost = cause if isinstance(cause, Unknown) else Unknown.after(node, top, cause)
+            lost = cause if isinstance(cause, UnknownBlob) else UnknownBlob.after(node, top, cause)
             self.write(node, top, tops[index] if index < len(tops) else lost)
 
     def write(self, node: Node, top: str, blob: Blob) -> None:
         """`--input` stands in only where the shape cannot be inferred."""
         given = self.document.value_shape(top)
-        if given is not None and isinstance(blob, Unknown):
+        if given is not None and isinstance(blob, UnknownBlob):
             self.source(top, given, node.line, is_needed=False)
             return
         if given not in (None, blob) and top not in self.blobs and isinstance(blob, tuple):
@@ -151,7 +151,7 @@ class Walk:
             self.document.warnings.append(f"{self.document.path}:{node.line}: {problem}")
         self.blobs[top] = blob
 
-    def compute(self, entry: Entry) -> tuple[Sequence[Shape], Unknown | str]:
+    def compute(self, entry: Entry) -> tuple[Sequence[Shape], UnknownBlob | str]:
         """The shapes of the first tops, and why any others have none."""
         node = entry.node
         bottoms = [self.blobs.get(name) for name in node.reads]
@@ -160,7 +160,9 @@ class Walk:
         )
         known = [shape for shape in shapes if shape is not None]
         pairs = zip(bottoms, shapes, strict=True)
-        unknown = next((b for b, shape in pairs if shape is None and isinstance(b, Unknown)), None)
+        unknown = next(
+            (b for b, shape in pairs if shape is None and isinstance(b, UnknownBlob)), None
+        )
         tops, what = None, "of unknown shape"
         try:
             self.check(entry)
@@ -225,7 +227,7 @@ def blob_shapes(document: Document) -> dict[str, Blob]:
         written = {top for entry in entries for top in entry.node.writes}
         inputs = set(net.texts("input")) | (set(document.input_shapes) - written)
         home_of = homes(entries, states, inputs)
-        walks = [Walk(document, state, home_of) for state in states]
+        walks = [NetWalk(document, state, home_of) for state in states]
         for walk in walks:
             if walk is walks[0] or walk.state in home_of.values():
                 walk.run(net, entries)

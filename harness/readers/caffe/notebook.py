@@ -112,7 +112,7 @@ def layer_of(node: Node, call: ast.Call, names: Mapping[str, Any]) -> Layer:
 
 
 @dataclass
-class Reading:
+class NotebookState:
     names: ChainMap[str, Any] = field(default_factory=lambda: ChainMap({}, {}))
     """The assignments since the last `def`, which a `return` discards, over the earlier ones."""
     function: ast.FunctionDef | None = None
@@ -181,7 +181,7 @@ def recognises(document: Document) -> bool:
 
 
 def read(document: Document) -> None:
-    reading = Reading()
+    reading = NotebookState()
     uses: list[Use] = []
     unlogged: list[Use] = []
     logs: list[Log] = []

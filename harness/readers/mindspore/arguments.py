@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Layer:
+class Translation:
     op: Operator
     inputs: tuple[Tensor, ...]
     assumed: tuple[str, ...] = ()
@@ -23,7 +23,7 @@ class Layer:
     spelling: str | None = None
     """The spelling of the mindspore dialect in which it was written, unless that is plain."""
 
-    def by_types(self) -> "Layer":
+    def by_types(self) -> "Translation":
         """Without the names and values of its inputs."""
         return replace(self, inputs=tuple(Tensor(t.shape, t.dtype) for t in self.inputs))
 
@@ -127,7 +127,7 @@ IDLE = re.compile(
 )
 """Attributes that serve the compiler, or repeat what the shapes and other attributes say."""
 
-Read = Callable[[Arguments], Layer]
+Read = Callable[[Arguments], Translation]
 LAYERS: dict[str, tuple[Sequence[str], Read]] = {}
 
 
@@ -141,7 +141,7 @@ def reads(names: str, signature: str) -> Callable[[Read], Read]:
     return register
 
 
-def read_layer(primitive: Primitive, operands: Sequence[object], declared: object) -> Layer:
+def read_layer(primitive: Primitive, operands: Sequence[object], declared: object) -> Translation:
     if primitive.name not in LAYERS:
         raise Skip(f"no operator stands for {primitive.name}")
     names, read = LAYERS[primitive.name]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from opparity.harness.readers.document import Skip
-from opparity.harness.readers.mindspore.arguments import Arguments, Layer, reads
+from opparity.harness.readers.mindspore.arguments import Arguments, Translation, reads
 from opparity.harness.readers.mindspore.values import DTYPES, TypeName
 from opparity.ops import binary, unary
 from opparity.ops.batch_norm import BatchNorm
@@ -60,33 +60,33 @@ REDUCTIONS: dict[str, type[reduce.Reduction]] = {
 SOFTMAXES: dict[str, type[SoftmaxFamily]] = {"Softmax": Softmax, "LogSoftmax": LogSoftmax}
 
 
-def one_input(op: Operator, a: Arguments) -> Layer:
-    return Layer(op, (a.x,))
+def one_input(op: Operator, a: Arguments) -> Translation:
+    return Translation(op, (a.x,))
 
 
-def two_operands(kind: type[binary.Binary], a: Arguments) -> Layer:
+def two_operands(kind: type[binary.Binary], a: Arguments) -> Translation:
     tensors = [value for value in a.values.values() if isinstance(value, Tensor)]
     if kind is binary.Div and not all(tensor.is_float for tensor in tensors):
         raise Skip("MindSpore's releases divide integers in different ways")
     for scalar, tensor in ("xy", "yx"):
         if isinstance(a.values.get(scalar), int | float):
-            return Layer(kind(a.number(scalar), scalar == "x"), a.tensors(tensor))
-    return Layer(kind(), a.tensors("x", "y"))
+            return Translation(kind(a.number(scalar), scalar == "x"), a.tensors(tensor))
+    return Translation(kind(), a.tensors("x", "y"))
 
 
-def reduction(kind: type[reduce.Reduction], a: Arguments) -> Layer:
+def reduction(kind: type[reduce.Reduction], a: Arguments) -> Translation:
     axes = a.integers("dim" if a.given("dim") else "axis", ()) or tuple(range(a.x.rank))
-    return Layer(kind(axes, any(map(a.flag, ("keep_dims", "keepdims", "keepdim")))), (a.x,))
+    return Translation(kind(axes, any(map(a.flag, ("keep_dims", "keepdims", "keepdim")))), (a.x,))
 
 
-def softmax(kind: type[SoftmaxFamily], a: Arguments) -> Layer:
+def softmax(kind: type[SoftmaxFamily], a: Arguments) -> Translation:
     axes = a.integers("axis", (-1,))
     if len(axes) != 1:
         raise Skip("the oracle takes one axis")
-    return Layer(kind(axes[0]), (a.x,))
+    return Translation(kind(axes[0]), (a.x,))
 
 
-def read_family(table: Mapping[str, Any], signature: str, read: Callable[..., Layer]) -> None:
+def read_family(table: Mapping[str, Any], signature: str, read: Callable[..., Translation]) -> None:
     for names, entry in table.items():
         reads(names, signature)(functools.partial(read, entry))
 
@@ -98,118 +98,120 @@ read_family(SOFTMAXES, "x axis", softmax)
 
 
 @reads("sum", "x axis dtype keepdims")
-def summed(a: Arguments) -> Layer:
+def summed(a: Arguments) -> Translation:
     if a.given("dtype"):
         raise Skip("the oracle sums in the input's own dtype")
     return reduction(reduce.ReduceSum, a)
 
 
 @reads("Elu", "x alpha")
-def elu(a: Arguments) -> Layer:
-    return Layer(smooth.ELU(a.number("alpha", 1.0)), (a.x,))
+def elu(a: Arguments) -> Translation:
+    return Translation(smooth.ELU(a.number("alpha", 1.0)), (a.x,))
 
 
 @reads("LeakyReLUExt", "x slope")
-def leaky_relu(a: Arguments) -> Layer:
-    return Layer(piecewise.ReLU(a.number("slope")), (a.x,))
+def leaky_relu(a: Arguments) -> Translation:
+    return Translation(piecewise.ReLU(a.number("slope")), (a.x,))
 
 
 @reads("PReLU", "x slope")
-def prelu(a: Arguments) -> Layer:
-    return Layer(PReLU(), a.tensors("x", "slope"))
+def prelu(a: Arguments) -> Translation:
+    return Translation(PReLU(), a.tensors("x", "slope"))
 
 
 @reads("Cast cast astype", "x dst_type")
-def cast(a: Arguments) -> Layer:
+def cast(a: Arguments) -> Translation:
     if isinstance(a.declared, Tensor):
-        return Layer(Cast(a.declared.dtype), (a.x,))
+        return Translation(Cast(a.declared.dtype), (a.x,))
     name = a.get("dst_type", TypeName).name
     if name not in DTYPES:
         raise Skip(f"the oracle lacks the dtype {name}")
-    return Layer(Cast(DTYPES[name]), (a.x,))
+    return Translation(Cast(DTYPES[name]), (a.x,))
 
 
 @reads("MixedPrecisionCast", "dst_type x")
-def mixed_precision_cast(a: Arguments) -> Layer:
-    return cast(a) if a.x.dtype.startswith("float") else Layer(Cast(a.x.dtype), (a.x,))
+def mixed_precision_cast(a: Arguments) -> Translation:
+    return cast(a) if a.x.dtype.startswith("float") else Translation(Cast(a.x.dtype), (a.x,))
 
 
 @reads("Dropout", "x keep_prob")
-def dropout(a: Arguments) -> Layer:
+def dropout(a: Arguments) -> Translation:
     op = Dropout(1 - a.number("keep_prob", 0.5))
-    return Layer(op, (a.x,), ("Dropout runs as at inference",), gives_tuple=True)
+    return Translation(op, (a.x,), ("Dropout runs as at inference",), gives_tuple=True)
 
 
 @reads("AddN", "tensors")
-def add_n(a: Arguments) -> Layer:
-    return Layer(Eltwise(), a.tensor_list("tensors"))
+def add_n(a: Arguments) -> Translation:
+    return Translation(Eltwise(), a.tensor_list("tensors"))
 
 
 @reads("BiasAdd", "x bias format")
-def bias_add(a: Arguments) -> Layer:
+def bias_add(a: Arguments) -> Translation:
     a.require_channels_first()
-    return Layer(BiasAdd(), a.tensors("x", "bias"))
+    return Translation(BiasAdd(), a.tensors("x", "bias"))
 
 
 @reads("BatchNorm", "x scale bias mean variance is_training epsilon momentum format")
-def batch_norm(a: Arguments) -> Layer:
+def batch_norm(a: Arguments) -> Translation:
     a.require_channels_first()
     op = BatchNorm(a.number("epsilon", 1e-5), a.flag("is_training"))
-    return Layer(op, a.tensors("x", *op.parameters), gives_tuple=True)
+    return Translation(op, a.tensors("x", *op.parameters), gives_tuple=True)
 
 
 @reads("FusedBatchNorm FusedBatchNormEx", "x scale bias")
-def fused_batch_norm(a: Arguments) -> Layer:
+def fused_batch_norm(a: Arguments) -> Translation:
     """MindSpore 1.0's name for training."""
     return batch_norm(Arguments({**a.values, "is_training": True}, a.declared))
 
 
 @reads("LayerNorm", "x scale bias begin_norm_axis begin_params_axis epsilon")
-def layer_norm(a: Arguments) -> Layer:
+def layer_norm(a: Arguments) -> Translation:
     axis = a.get("begin_norm_axis", int, 1)
     if (axis - a.get("begin_params_axis", int, 1)) % max(a.x.rank, 1):
         raise Skip("the oracle's parameters span the normalised axes")
     op = LayerNorm(epsilon=a.number("epsilon", 1e-7), axis=axis)
-    return Layer(op, a.tensors("x", "scale", "bias"), gives_tuple=True)
+    return Translation(op, a.tensors("x", "scale", "bias"), gives_tuple=True)
 
 
 @reads("GroupNorm", "x num_groups scale bias eps")
-def group_norm(a: Arguments) -> Layer:
+def group_norm(a: Arguments) -> Translation:
     op = GroupNorm(epsilon=a.number("eps", 1e-5), groups=a.get("num_groups", int))
-    return Layer(op, a.tensors("x", "scale", "bias"), gives_tuple=True)
+    return Translation(op, a.tensors("x", "scale", "bias"), gives_tuple=True)
 
 
 @reads("LRN", "x")
-def lrn(a: Arguments) -> Layer:
+def lrn(a: Arguments) -> Translation:
     size = 2 * a.get("depth_radius", int, 5) + 1
     # MindSpore's alpha weighs the sum of the squares, not their mean.
     op = Lrn(size, a.number("alpha", 1.0) * size, a.number("beta", 0.5), a.number("bias", 1.0))
-    return Layer(op, (a.x,))
+    return Translation(op, (a.x,))
 
 
 @reads("MatMul BatchMatMul MatMulExt", "x y transpose_a transpose_b")
-def matmul(a: Arguments) -> Layer:
-    return Layer(Matmul(a.flag("transpose_a"), a.flag("transpose_b")), a.tensors("x", "y"))
+def matmul(a: Arguments) -> Translation:
+    return Translation(Matmul(a.flag("transpose_a"), a.flag("transpose_b")), a.tensors("x", "y"))
 
 
 @reads("Dense", "x weight bias")
-def dense(a: Arguments) -> Layer:
-    return Layer(InnerProduct(-1), a.tensors("x", "weight", *["bias"] * a.given("bias")))
+def dense(a: Arguments) -> Translation:
+    return Translation(InnerProduct(-1), a.tensors("x", "weight", *["bias"] * a.given("bias")))
 
 
 @reads("OneHot", "x depth on_value off_value axis")
-def one_hot(a: Arguments) -> Layer:
+def one_hot(a: Arguments) -> Translation:
     on, off = a.number("on_value", 1.0), a.number("off_value", 0.0)
-    return Layer(OneHot(a.get("depth", int), a.get("axis", int, -1), on, off, "off"), (a.x,))
+    return Translation(OneHot(a.get("depth", int), a.get("axis", int, -1), on, off, "off"), (a.x,))
 
 
 @reads("SoftmaxCrossEntropyWithLogits", "x labels")
-def dense_cross_entropy(a: Arguments) -> Layer:
-    return Layer(SoftmaxCrossEntropy("dense", "none"), a.tensors("x", "labels"), gives_tuple=True)
+def dense_cross_entropy(a: Arguments) -> Translation:
+    return Translation(
+        SoftmaxCrossEntropy("dense", "none"), a.tensors("x", "labels"), gives_tuple=True
+    )
 
 
 @reads("SparseSoftmaxCrossEntropyWithLogits", "x labels")
-def sparse_cross_entropy(a: Arguments) -> Layer:
+def sparse_cross_entropy(a: Arguments) -> Translation:
     if a.flag("is_grad"):
         raise Skip("gives the gradient, which the oracle does not define")
-    return Layer(SoftmaxCrossEntropy("sparse", "mean"), a.tensors("x", "labels"))
+    return Translation(SoftmaxCrossEntropy("sparse", "mean"), a.tensors("x", "labels"))

@@ -2,10 +2,10 @@
 
 from opparity.harness.readers.document import Document, lacks_shape
 from opparity.harness.readers.mindspore.edges import Edges, Trace
-from opparity.harness.readers.mindspore.ledger import Cause, Ledger
+from opparity.harness.readers.mindspore.ledger import NodeLedger, Untyped
 from opparity.harness.readers.mindspore.syntax import MARK, Dump, Parser
 from opparity.harness.readers.mindspore.values import Reference, Vague
-from opparity.harness.readers.mindspore.walk import Walk
+from opparity.harness.readers.mindspore.walk import DumpWalk
 from opparity.ops.tensor import Tensor
 
 
@@ -16,8 +16,8 @@ def recognises(document: Document) -> bool:
 def read(document: Document) -> None:
     for dump in Parser(document).dumps():
         if dump.graphs:
-            ledger, inputs = Ledger(document), _inputs(dump, document)
-            Walk(dump, ledger).run(inputs)
+            ledger, inputs = NodeLedger(document), _inputs(dump, document)
+            DumpWalk(dump, ledger).run(inputs)
             edges = Edges(document, ledger, label=str(dump.graphs[0].line))
             Trace(dump, edges).run(inputs)
             ledger.write(dump, edges.uses)
@@ -25,11 +25,11 @@ def read(document: Document) -> None:
                 document.wiring.output(name)
 
 
-def _inputs(dump: Dump, document: Document) -> dict[str, Tensor | Cause]:
+def _inputs(dump: Dump, document: Document) -> dict[str, Tensor | Untyped]:
     """The entry's untyped parameters: typed where a node uses them, or else by `--input`."""
     listed = dump.parameters or dump.graphs[0].parameters
     untyped = {p.key: p for p in listed if p.type is Vague.UNKNOWN}
-    found: dict[str, Tensor | Cause] = {}
+    found: dict[str, Tensor | Untyped] = {}
     for statement in (s for graph in dump.graphs for s in graph.statements if untyped):
         for operand, declared in zip(statement.operands, statement.operand_types, strict=False):
             if isinstance(operand, Reference) and operand.name in untyped:
@@ -40,5 +40,5 @@ def _inputs(dump: Dump, document: Document) -> dict[str, Tensor | Cause]:
     for key, parameter in untyped.items():
         name = parameter.name or key[1:]
         shape = document.input_shape(name, None, parameter.line)
-        found[key] = Cause(parameter.line, lacks_shape(name)) if shape is None else Tensor(shape)
+        found[key] = Untyped(parameter.line, lacks_shape(name)) if shape is None else Tensor(shape)
     return found

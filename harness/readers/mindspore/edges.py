@@ -8,7 +8,7 @@ import numpy as np
 
 from opparity.harness.readers.document import Document
 from opparity.harness.readers.mindspore.folding import SCALAR_TO_TENSOR, fold
-from opparity.harness.readers.mindspore.ledger import Ledger, Use
+from opparity.harness.readers.mindspore.ledger import NodeLedger, Use
 from opparity.harness.readers.mindspore.syntax import Dump, Graph, Parameter, Statement
 from opparity.harness.readers.mindspore.values import (
     Constant,
@@ -18,15 +18,15 @@ from opparity.harness.readers.mindspore.values import (
     Wire,
     plain,
 )
-from opparity.harness.readers.mindspore.walk import Steps, Walk
+from opparity.harness.readers.mindspore.walk import DumpWalk, Steps
 from opparity.harness.readers.wiring import SMALL_CONSTANT
 from opparity.ops.tensor import Array, Tensor
 
 
-class Edges(Ledger):
+class Edges(NodeLedger):
     """Notes each use of a layer that the first walk found. Cells can share one, so it may recur."""
 
-    def __init__(self, document: Document, found: Ledger, label: str) -> None:
+    def __init__(self, document: Document, found: NodeLedger, label: str) -> None:
         super().__init__(document)
         self._found = found
         self._names = (f"{label}:{count}" for count in itertools.count())
@@ -64,7 +64,7 @@ class Edges(Ledger):
         return layer.result(wires)
 
 
-class Trace(Walk):
+class Trace(DumpWalk):
     """A tensor that is no `Wire` is stored: a weight or a constant."""
 
     def __init__(self, dump: Dump, edges: Edges) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from opparity.harness.readers.document import Document, Node, Skip
-from opparity.harness.readers.mindspore.arguments import LAYERS, Layer, read_layer
+from opparity.harness.readers.mindspore.arguments import LAYERS, Translation, read_layer
 from opparity.harness.readers.mindspore.folding import KEEP_TYPE, PLUMBING, RULES, fold
 from opparity.harness.readers.mindspore.syntax import Dump, Statement
 from opparity.harness.readers.mindspore.values import (
@@ -32,7 +32,7 @@ class Untested:
 
 
 @dataclass(frozen=True, slots=True)
-class Cause:
+class Untyped:
     """A node or an input without a type. All that depend on it are skipped for the same reason."""
 
     line: int
@@ -42,7 +42,7 @@ class Cause:
 @dataclass(frozen=True, slots=True)
 class Tested:
     type: str
-    layer: Layer
+    layer: Translation
     source: Statement
     """The primitive's own node, which is another one if a call stands in for it."""
     assumed: tuple[str, ...]
@@ -58,16 +58,18 @@ class Use:
     constants: Mapping[int, Array]
 
 
-class Ledger:
+class NodeLedger:
     def __init__(self, document: Document) -> None:
         self._document = document
-        self.cause: Cause | None = None
+        self.cause: Untyped | None = None
         """Why an operand of the node being read has no type; after it, why its result has none."""
         self.dead = False
         """Whether the graph being read lies on a branch that the model does not take."""
         self.uncertain = 0
         self._entries: dict[Statement, Untested | Tested] = {}
-        self._owners: dict[tuple[Statement, Layer], tuple[Statement | None, tuple[Tensor, ...]]]
+        self._owners: dict[
+            tuple[Statement, Translation], tuple[Statement | None, tuple[Tensor, ...]]
+        ]
         self._owners = {}
         self._free_calls: list[Statement] = []
         self._read = functools.cache(_read)
@@ -123,7 +125,7 @@ class Ledger:
             return fold(name, operands)
         except Skip as why:
             line = statement.line
-            self.cause = self.cause or Cause(line, f"follows {name} on line {line}, {why}")
+            self.cause = self.cause or Untyped(line, f"follows {name} on line {line}, {why}")
             return Vague.UNKNOWN
 
     def _layer(self, node: Statement, primitive: Primitive, operands: tuple[object, ...]) -> object:
@@ -164,13 +166,13 @@ class Ledger:
         """A dump's names recur in every graph, so a node's result goes by its line."""
         name = f"line{node.line}"
         reason = f"follows {type} on line {node.line}, {what}; supply it as --input {name}=SHAPE"
-        self.cause = self.cause or Cause(node.line, reason)
+        self.cause = self.cause or Untyped(node.line, reason)
         shape = self._document.value_shape(name)
         return Vague.UNKNOWN if shape is None else Tensor(shape)
 
     def use_of(
         self, node: Statement, primitive: Primitive, operands: tuple[object, ...]
-    ) -> tuple[Statement, Layer, tuple[Tensor, ...]] | None:
+    ) -> tuple[Statement, Translation, tuple[Tensor, ...]] | None:
         """The node that stands for this use, its layer on these very operands, and its outputs."""
         try:
             layer = read_layer(primitive, operands, node.result_type)
@@ -218,7 +220,7 @@ class Ledger:
 
 def _read(
     primitive: Primitive, operands: tuple[object, ...], declared: object
-) -> tuple[Layer, tuple[Tensor, ...]] | str:
+) -> tuple[Translation, tuple[Tensor, ...]] | str:
     """The layer and its outputs, or why there is none."""
     try:
         layer = read_layer(primitive, operands, declared).by_types()

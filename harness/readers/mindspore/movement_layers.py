@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from opparity.harness.readers.document import Skip
-from opparity.harness.readers.mindspore.arguments import Arguments, Layer, reads
+from opparity.harness.readers.mindspore.arguments import Arguments, Translation, reads
 from opparity.harness.readers.mindspore.values import Cut
 from opparity.ops.channel_shuffle import ChannelShuffle
 from opparity.ops.concat import Concat
@@ -25,19 +25,19 @@ PAD_MODES: dict[str, PadMode] = {
 
 
 @reads("Concat", "tensors axis")
-def concat(a: Arguments) -> Layer:
+def concat(a: Arguments) -> Translation:
     axis = a.get("axis", int, 0)
     spelling = "negative_axis" if axis < 0 else None
-    return Layer(Concat(axis), a.tensor_list("tensors"), spelling=spelling)
+    return Translation(Concat(axis), a.tensor_list("tensors"), spelling=spelling)
 
 
 @reads("ChannelShuffle", "x group")
-def channel_shuffle(a: Arguments) -> Layer:
-    return Layer(ChannelShuffle(a.get("group", int)), (a.x,))
+def channel_shuffle(a: Arguments) -> Translation:
+    return Translation(ChannelShuffle(a.get("group", int)), (a.x,))
 
 
 @reads("Reshape reshape view", "x *shape")
-def reshape(a: Arguments) -> Layer:
+def reshape(a: Arguments) -> Translation:
     try:
         shape = a.integers("shape")
     except Skip:
@@ -45,61 +45,61 @@ def reshape(a: Arguments) -> Layer:
             raise
         shape = declared
     if shape.count(-1) != 1 or 0 in shape:
-        return Layer(Reshape(shape), (a.x,))
+        return Translation(Reshape(shape), (a.x,))
     rest = max(1, a.x.size // -math.prod(shape))
     op = Reshape(tuple(rest if extent == -1 else extent for extent in shape))
-    return Layer(op, (a.x,))
+    return Translation(op, (a.x,))
 
 
 @reads("Flatten", "x")
-def flatten(a: Arguments) -> Layer:
-    return Layer(Flatten(1) if a.x.rank > 1 else Unsqueeze(-1), (a.x,))
+def flatten(a: Arguments) -> Translation:
+    return Translation(Flatten(1) if a.x.rank > 1 else Unsqueeze(-1), (a.x,))
 
 
 @reads("Squeeze squeeze", "x axis")
-def squeeze(a: Arguments) -> Layer:
+def squeeze(a: Arguments) -> Translation:
     axes = {from_front(axis, a.x.rank) for axis in a.integers("axis", ())}
     kept = (n for axis, n in enumerate(a.x.shape) if (axis not in axes if axes else n != 1))
-    return Layer(Reshape(tuple(kept)), (a.x,))
+    return Translation(Reshape(tuple(kept)), (a.x,))
 
 
 @reads("ExpandDims expand_dims unsqueeze", "x axis")
-def unsqueeze(a: Arguments) -> Layer:
-    return Layer(Unsqueeze(a.get("axis", int)), (a.x,))
+def unsqueeze(a: Arguments) -> Translation:
+    return Translation(Unsqueeze(a.get("axis", int)), (a.x,))
 
 
 @reads("Transpose permute", "x *perm")
-def transpose(a: Arguments) -> Layer:
-    return Layer(Permute(a.integers("perm")), (a.x,))
+def transpose(a: Arguments) -> Translation:
+    return Translation(Permute(a.integers("perm")), (a.x,))
 
 
 @reads("Split", "x axis output_num")
-def split(a: Arguments) -> Layer:
+def split(a: Arguments) -> Translation:
     axis, parts = from_front(a.get("axis", int, 0), a.x.rank), a.get("output_num", int, 1)
     if not (0 <= axis < a.x.rank and 0 < parts <= min(a.x.shape[axis], 1 << 16)):
         raise Skip("its axis or its output_num does not fit x")
-    return Layer(Split(axis, (a.x.shape[axis] // parts,) * parts), (a.x,), gives_tuple=True)
+    return Translation(Split(axis, (a.x.shape[axis] // parts,) * parts), (a.x,), gives_tuple=True)
 
 
 @reads("Tile tile", "x multiples")
-def tile(a: Arguments) -> Layer:
+def tile(a: Arguments) -> Translation:
     counts = a.integers("multiples")
-    return Layer(Repeat((1,) * (a.x.rank - len(counts)) + counts), (a.x,))
+    return Translation(Repeat((1,) * (a.x.rank - len(counts)) + counts), (a.x,))
 
 
 @reads("Slice", "x begin size")
-def sized_slice(a: Arguments) -> Layer:
+def sized_slice(a: Arguments) -> Translation:
     starts, sizes = a.integers("begin"), a.integers("size")
     axes = zip(starts, sizes, a.x.shape, strict=False)
     ends = tuple(extent if size == -1 else start + size for start, size, extent in axes)
-    return Layer(Slice(tuple(range(len(starts))), starts, ends), (a.x,))
+    return Translation(Slice(tuple(range(len(starts))), starts, ends), (a.x,))
 
 
 @reads(
     "StridedSlice",
     "x begin end strides begin_mask end_mask ellipsis_mask new_axis_mask shrink_axis_mask",
 )
-def strided_slice(a: Arguments) -> Layer:
+def strided_slice(a: Arguments) -> Translation:
     if a.get("ellipsis_mask", int, 0) or a.get("new_axis_mask", int, 0):
         raise Skip("the oracle's slice has no ellipsis and no new axis")
     masks = a.get("begin_mask", int, 0), a.get("end_mask", int, 0)
@@ -112,7 +112,7 @@ def strided_slice(a: Arguments) -> Layer:
 
 
 @reads("getitem", "x index")
-def item(a: Arguments) -> Layer:
+def item(a: Arguments) -> Translation:
     index = a.values.get("index")
     given = index if isinstance(index, tuple) else (index,)
     keys = [key for key in given if isinstance(key, int | Cut) and not isinstance(key, bool)]
@@ -121,49 +121,49 @@ def item(a: Arguments) -> Layer:
     return indexed(a.x, keys)
 
 
-def indexed(x: Tensor, keys: Sequence[int | Cut]) -> Layer:
+def indexed(x: Tensor, keys: Sequence[int | Cut]) -> Translation:
     if len(keys) > x.rank:
         raise Skip("it indexes more axes than x has")
     cuts = {at: key.within(x.shape[at]) for at, key in enumerate(keys) if isinstance(key, Cut)}
     selects = [Select(axis, key) for axis, key in enumerate(keys) if isinstance(key, int)]
     if not selects:
         starts, ends, steps = (tuple(cut[i] for cut in cuts.values()) for i in range(3))
-        return Layer(Slice(tuple(cuts), starts, ends, steps), (x,))
+        return Translation(Slice(tuple(cuts), starts, ends, steps), (x,))
     if len(selects) > 1 or any(cut != (0, x.shape[axis], 1) for axis, cut in cuts.items()):
         raise Skip("both selects and slices, which no one operator does")
-    return Layer(selects[0], (x,))
+    return Translation(selects[0], (x,))
 
 
 @reads("Pad", "x paddings")
-def pad(a: Arguments) -> Layer:
+def pad(a: Arguments) -> Translation:
     pairs = [Arguments({"paddings": pair}, None) for pair in a.get("paddings", tuple)]
     flat = [side for pair in pairs for side in pair.integers("paddings")]
-    return Layer(Pad((*flat[::2], *flat[1::2])), (a.x,))
+    return Translation(Pad((*flat[::2], *flat[1::2])), (a.x,))
 
 
 @reads("PadV3", "x paddings value")
-def pad_v3(a: Arguments) -> Layer:
+def pad_v3(a: Arguments) -> Translation:
     if not a.get("paddings_contiguous", int, True):
         raise Skip("its paddings are not in pairs")
     stated = a.integers("paddings")  # from the last axis backwards
     stated += (0,) * (2 * a.x.rank - len(stated))
     mode = PAD_MODES[a.choice("mode", list(PAD_MODES), "constant")]
     op = Pad(stated[::2][::-1] + stated[1::2][::-1], mode, a.number("value", 0.0))
-    return Layer(op, (a.x,))
+    return Translation(op, (a.x,))
 
 
 @reads("Gather GatherV2", "table indices axis batch_dims")
-def gather(a: Arguments) -> Layer:
+def gather(a: Arguments) -> Translation:
     if a.get("axis", int, 0) or a.get("batch_dims", int, 0):
         raise Skip("the oracle gathers only the rows of a table")
-    return Layer(Embed(), a.tensors("indices", "table"))
+    return Translation(Embed(), a.tensors("indices", "table"))
 
 
 @reads("DepthToSpace", "x block_size")
-def depth_to_space(a: Arguments) -> Layer:
-    return Layer(PixelShuffle(a.get("block_size", int), "DCR"), (a.x,))
+def depth_to_space(a: Arguments) -> Translation:
+    return Translation(PixelShuffle(a.get("block_size", int), "DCR"), (a.x,))
 
 
 @reads("SpaceToDepth", "x block_size")
-def space_to_depth(a: Arguments) -> Layer:
-    return Layer(PixelUnshuffle(a.get("block_size", int), "DCR"), (a.x,))
+def space_to_depth(a: Arguments) -> Translation:
+    return Translation(PixelUnshuffle(a.get("block_size", int), "DCR"), (a.x,))

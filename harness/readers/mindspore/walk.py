@@ -5,7 +5,7 @@ from collections import ChainMap, Counter
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import replace
 
-from opparity.harness.readers.mindspore.ledger import Cause, Ledger
+from opparity.harness.readers.mindspore.ledger import NodeLedger, Untyped
 from opparity.harness.readers.mindspore.syntax import Dump, Graph, Parameter, Statement
 from opparity.harness.readers.mindspore.values import (
     Choice,
@@ -33,15 +33,15 @@ Steps = Generator["Steps", object, object]
 """Evaluates one graph. It yields the calls it makes, so that a deep model needs no deep stack."""
 
 
-class Walk:
+class DumpWalk:
     """Follows the calls whose result has no declared type, then reads each graph that is left."""
 
-    def __init__(self, dump: Dump, ledger: Ledger) -> None:
+    def __init__(self, dump: Dump, ledger: NodeLedger) -> None:
         self._dump = dump
         self._ledger = ledger
         self._graphs = {graph.name: graph for graph in reversed(dump.graphs)}
         self._bound: dict[str, object] = {}
-        self._causes: dict[str, Cause | None] = {}
+        self._causes: dict[str, Untyped | None] = {}
         """Why a parameter has no type."""
         self._active: Counter[Graph] = Counter()
         self._visited: set[Graph] = set()
@@ -49,12 +49,12 @@ class Walk:
         self._dispatched: dict[object, list[object]] = {}
         self._fuel = VISITS * sum(map(_size, dump.graphs))
 
-    def run(self, supplied: Mapping[str, Tensor | Cause]) -> None:
+    def run(self, supplied: Mapping[str, Tensor | Untyped]) -> None:
         """`supplied` is for the entry's inputs to which the dump gives no type."""
         entry = self._dump.graphs[0]
         for p in (*self._dump.parameters, *entry.parameters):
             declared = supplied.get(p.key, p.type)
-            if isinstance(declared, Cause):
+            if isinstance(declared, Untyped):
                 self._causes[p.key] = declared
             elif _is_known(declared):
                 self._bound[p.key] = self._start(p, declared)
@@ -89,7 +89,7 @@ class Walk:
     def _evaluate(self, graph: Graph) -> Steps:
         self._visited.add(graph)
         local: dict[str, object] = {}
-        causes = ChainMap[str, Cause | None]({}, self._causes)
+        causes = ChainMap[str, Untyped | None]({}, self._causes)
         classes: Counter[str] = Counter()
 
         def value(operand: object, statement: Statement) -> object:

@@ -3,7 +3,7 @@
 import functools
 
 from opparity.harness.readers.document import Skip
-from opparity.harness.readers.mindspore.arguments import Arguments, Layer, reads
+from opparity.harness.readers.mindspore.arguments import Arguments, Translation, reads
 from opparity.ops.conv import Conv
 from opparity.ops.spatial.adaptive_pool import AdaptiveAvgPool, AdaptiveMaxPool, AdaptivePool
 from opparity.ops.spatial.conv_transpose import ConvTranspose
@@ -48,16 +48,16 @@ def window(a: Arguments, spatial: Shape, kernel: Shape) -> tuple[Window, str | N
 
 
 @reads("Conv2D Conv3D", "x weight")
-def conv(a: Arguments) -> Layer:
+def conv(a: Arguments) -> Translation:
     spatial_rank(a)
     x, weight = a.tensors("x", "weight")
     w, spelling = window(a, x.shape[2:], weight.shape[2:])
     op = Conv(w.strides, w.pads, w.dilations, a.get("group", int, 1))
-    return Layer(op, (x, weight), spelling=spelling)
+    return Translation(op, (x, weight), spelling=spelling)
 
 
 @reads("Conv2DTranspose Conv2DBackpropInput", "x weight input_size")
-def conv_transpose(a: Arguments) -> Layer:
+def conv_transpose(a: Arguments) -> Translation:
     rank = spatial_rank(a)
     x, weight = a.tensors("x", "weight")
     sizes = (a.result_shape() or a.integers("input_size"))[2:]
@@ -68,7 +68,7 @@ def conv_transpose(a: Arguments) -> Layer:
     axes = zip(w.slack(sizes), x.shape[2:], w.strides, strict=True)
     extra = tuple(slack - (n - 1) * stride for slack, n, stride in axes)
     op = ConvTranspose(w.strides, w.pads, w.dilations, a.get("group", int, 1), extra)
-    return Layer(op, (x, weight))
+    return Translation(op, (x, weight))
 
 
 def pool_window(a: Arguments) -> tuple[Window, str | None]:
@@ -77,35 +77,35 @@ def pool_window(a: Arguments) -> tuple[Window, str | None]:
 
 
 @reads("MaxPool MaxPool3D", "x")
-def max_pool(a: Arguments) -> Layer:
+def max_pool(a: Arguments) -> Translation:
     w, spelling = pool_window(a)
     ceil = a.values.get("ceil_mode") == 1
-    return Layer(MaxPool(w.kernel, w.strides, w.pads, ceil), (a.x,), spelling=spelling)
+    return Translation(MaxPool(w.kernel, w.strides, w.pads, ceil), (a.x,), spelling=spelling)
 
 
 @reads("MaxPoolWithArgmaxV2 MaxPool3DWithArgmax", "x")
-def max_pool_with_argmax(a: Arguments) -> Layer:
+def max_pool_with_argmax(a: Arguments) -> Translation:
     w, _ = pool_window(a)
     op = MaxPool(w.kernel, w.strides, w.pads, a.flag("ceil_mode"), w.dilations, indices=True)
-    return Layer(op, (a.x,), gives_tuple=True)
+    return Translation(op, (a.x,), gives_tuple=True)
 
 
 @reads("AvgPool AvgPool3D", "x kernel_size strides pad_mode format")
-def avg_pool(a: Arguments) -> Layer:
+def avg_pool(a: Arguments) -> Translation:
     w, spelling = pool_window(a)
     if a.get("divisor_override", int, 0):
         raise Skip("the oracle has no divisor_override")
     padded = a.flag("count_include_pad") and any(w.pads)
     op = AvgPool(w.kernel, w.strides, w.pads, a.flag("ceil_mode"), "padded" if padded else "input")
-    return Layer(op, (a.x,), spelling=spelling)
+    return Translation(op, (a.x,), spelling=spelling)
 
 
-def adaptive_pool(kind: type[AdaptivePool], rank: int, a: Arguments) -> Layer:
+def adaptive_pool(kind: type[AdaptivePool], rank: int, a: Arguments) -> Translation:
     if a.x.rank != rank + 2:
         raise Skip("the oracle pools only batches")
     sizes = zip(a.spatial("output_size", rank), a.x.shape[2:], strict=True)
     op = kind(tuple(extent if size == -1 else size for size, extent in sizes))
-    return Layer(op, (a.x,), gives_tuple=kind is AdaptiveMaxPool)
+    return Translation(op, (a.x,), gives_tuple=kind is AdaptiveMaxPool)
 
 
 for _name, _kind, _rank in (
@@ -116,14 +116,14 @@ for _name, _kind, _rank in (
     reads(_name, "x output_size")(functools.partial(adaptive_pool, _kind, _rank))
 
 
-def resize(mode: Mode, a: Arguments) -> Layer:
+def resize(mode: Mode, a: Arguments) -> Translation:
     declared = a.result_shape()
     sizes = declared[2:] if declared else a.integers("size")
     coordinates: Coordinates = "half_pixel" if a.flag("half_pixel_centers") else "asymmetric"
     if a.flag("align_corners"):
         coordinates = "align_corners"
     rounding: Rounding = "floor" if coordinates == "asymmetric" else "half_up"
-    return Layer(Interpolate(mode, sizes, coordinates=coordinates, rounding=rounding), (a.x,))
+    return Translation(Interpolate(mode, sizes, coordinates=coordinates, rounding=rounding), (a.x,))
 
 
 _RESIZE = "x size align_corners half_pixel_centers"

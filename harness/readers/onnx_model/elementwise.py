@@ -11,7 +11,7 @@ from opparity.harness.formats.onnx.written import LARGEST
 from opparity.harness.readers.onnx_model.composition import Composition
 from opparity.harness.readers.onnx_model.node import (
     CONVERTERS,
-    Operand,
+    CaseInput,
     Reading,
     View,
     converts,
@@ -169,7 +169,7 @@ def prelu(n: View) -> Reading:
     slope, count = n.shape(1), math.prod(n.shape(1))
     per_channel = (1, count, *[1] * (n.rank - 2))
     if len(slope) <= n.rank and (1,) * (n.rank - len(slope)) + slope == per_channel:
-        return Reading(PReLU(), [0, Operand(1, (count,))])
+        return Reading(PReLU(), [0, CaseInput(1, (count,))])
     c = Composition(n)
     x = c.operand(0)
     y = x.binary(binary.Maximum, 0) + x.binary(binary.Minimum, 0) * c.operand(1)

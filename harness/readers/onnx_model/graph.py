@@ -54,7 +54,7 @@ Outputs = Mapping[str, Value]
 
 
 def read_model(document: Document) -> None:
-    Walk(document, parsed(document)).run()
+    GraphWalk(document, parsed(document)).run()
 
 
 def parsed(document: Document) -> onnx.ModelProto:
@@ -76,7 +76,7 @@ def parsed(document: Document) -> onnx.ModelProto:
     return model
 
 
-class Walk:
+class GraphWalk:
     def __init__(
         self, document: Document, model: onnx.ModelProto, runs_whole: bool = False
     ) -> None:

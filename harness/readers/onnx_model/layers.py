@@ -2,7 +2,7 @@
 
 from opparity.harness.formats.onnx.names import REDUCTIONS
 from opparity.harness.readers.onnx_model.composition import Composition
-from opparity.harness.readers.onnx_model.node import Operand, Reading, View, converts, require
+from opparity.harness.readers.onnx_model.node import CaseInput, Reading, View, converts, require
 from opparity.ops.batch_norm import BatchNorm, batch_axes
 from opparity.ops.binary import Pow
 from opparity.ops.graphs.sketch import Value
@@ -138,7 +138,7 @@ def gemm(n: View) -> Reading:
         return Reading(op, [0, 1])
     is_plain = alpha == beta == 1 and n.rank == 2 and not op.transpose_a
     if is_plain and n.shape(2) in ((units,), (1, units)):
-        return Reading(InnerProduct(transpose=not op.transpose_b), [0, 1, Operand(2, (units,))])
+        return Reading(InnerProduct(transpose=not op.transpose_b), [0, 1, CaseInput(2, (units,))])
     c = Composition(n)
     product = c.operand(0).then(op, c.operand(1))
     y = product if alpha == 1 else product * alpha

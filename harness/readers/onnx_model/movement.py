@@ -5,7 +5,7 @@ from typing import Any
 
 from opparity.harness.formats.onnx.names import PAD_MODES
 from opparity.harness.readers.onnx_model.composition import Composition
-from opparity.harness.readers.onnx_model.node import Operand, Reading, View, converts, require
+from opparity.harness.readers.onnx_model.node import CaseInput, Reading, View, converts, require
 from opparity.harness.readers.onnx_model.selection import from_end
 from opparity.ops.concat import Concat
 from opparity.ops.indexing.embed import Embed
@@ -149,7 +149,7 @@ def expand(n: View) -> Reading:
     own, wanted = ((1,) * (rank - len(shape)) + shape for shape in (n.shape(), wanted))
     pairs = list(zip(own, wanted, strict=True))
     require(all(a == b or 1 in (a, b) for a, b in pairs), "the shapes do not broadcast")
-    return Reading(Repeat(tuple(b if a == 1 else 1 for a, b in pairs)), [Operand(0, own)])
+    return Reading(Repeat(tuple(b if a == 1 else 1 for a, b in pairs)), [CaseInput(0, own)])
 
 
 @converts("Pad")

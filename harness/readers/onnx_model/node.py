@@ -23,7 +23,7 @@ PLAIN_KINDS = (Kind.INT, Kind.INTS, Kind.FLOAT, Kind.FLOATS, Kind.STRING, Kind.S
 
 
 @dataclass(frozen=True)
-class Operand:
+class CaseInput:
     """An operand of the node that is an input of the case, perhaps without its axes of extent 1."""
 
     index: int
@@ -33,16 +33,16 @@ class Operand:
 @dataclass(frozen=True)
 class Reading:
     op: Operator
-    inputs: Sequence[int | Operand | None] = (0,)
+    inputs: Sequence[int | CaseInput | None] = (0,)
     """None for a constant of a graph's own."""
     outputs: Sequence[int] = (0,)
     """Which of the node's outputs each of the case's is."""
 
     @property
-    def operands(self) -> dict[int, Operand]:
+    def operands(self) -> dict[int, CaseInput]:
         """By their position in the case."""
         given = ((at, each) for at, each in enumerate(self.inputs) if each is not None)
-        return {at: Operand(each) if isinstance(each, int) else each for at, each in given}
+        return {at: CaseInput(each) if isinstance(each, int) else each for at, each in given}
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from opparity.harness.basics.errors import BadInput
 from opparity.harness.readers.document import Axes, Document, lacks_shape
 from opparity.harness.readers.named_axes import filled, named_extents
 from opparity.harness.readers.onnx_model.order import Placed
-from opparity.harness.readers.onnx_model.values import Cause, Value, stored, text, typed
+from opparity.harness.readers.onnx_model.values import Value, WhyUnknown, stored, text, typed
 from opparity.ops.tensor import Shape
 
 
@@ -47,7 +47,7 @@ class Scope:
                 node = f"{text(placed.proto.op_type)} (node {placed.line})"
                 advice = lacks_shape(name, value.axes).replace("the input", "the value", 1)
                 own = f"the shape that {node} gives is not known: {advice}"
-                cause = inherited or Cause(own, placed.line)
+                cause = inherited or WhyUnknown(own, placed.line)
             elif value.array is None and (constant or value.container):
                 cause = value.cause or inherited
             notes = tuple(dict.fromkeys([*assumed, *value.assumed]))
@@ -93,10 +93,12 @@ class Scope:
 
     def _input(self, name: str, own: Value, extents: Mapping[str, int]) -> Value:
         if own.container:
-            return dataclasses.replace(own, cause=Cause(f"the input {name} is not a tensor", 0))
+            return dataclasses.replace(
+                own, cause=WhyUnknown(f"the input {name} is not a tensor", 0)
+            )
         shape = self.document.input_shape(name, filled(own.axes, extents), 1, own.axes)
         if shape is None:
-            return dataclasses.replace(own, cause=Cause(lacks_shape(name, own.axes), 0))
+            return dataclasses.replace(own, cause=WhyUnknown(lacks_shape(name, own.axes), 0))
         if own.axes is not None and len(shape) != len(own.axes):
             raise BadInput(
                 f"{self.document.path}: --input gives {name} {len(shape)} axes, "

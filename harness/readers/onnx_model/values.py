@@ -22,7 +22,7 @@ DTYPES: dict[int, DType] = {element_type(name): name for name in get_args(DType)
 
 
 @dataclass(frozen=True)
-class Cause:
+class WhyUnknown:
     """Why something is not known, and the line from which that follows."""
 
     reason: str
@@ -42,7 +42,7 @@ class Value:
     """The elements of a small constant."""
     container: onnx.TypeProto | None = None
     """The type of a value that is no tensor, such as a sequence."""
-    cause: Cause | None = None
+    cause: WhyUnknown | None = None
     """Why its shape, or a constant's elements, are not known."""
     assumed: tuple[str, ...] = ()
     """What its shape and dtype rest on."""

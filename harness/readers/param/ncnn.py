@@ -12,7 +12,7 @@ from opparity.harness.formats.ncnn import (
     FIELD,
     KEYS,
     SHAPE_HINTS,
-    Operand,
+    BlobRef,
     Written,
     key_number,
 )
@@ -140,9 +140,9 @@ def as_written(layer: NcnnLayer, step: Step) -> Written:
     for blob in layer.inputs:
         at = next((at for at, x in unplaced.items() if x.name == blob.name), None)
         is_as_it_is = at is not None and unplaced.pop(at).shape == blob.shape
-        reads.append(Operand(at, () if is_as_it_is and not written.follows_size else blob.shape))
+        reads.append(BlobRef(at, () if is_as_it_is and not written.follows_size else blob.shape))
     weights = case.op.weights(case.inputs)
-    usual = [Operand(at) for at in range(len(case.inputs)) if at not in weights]
+    usual = [BlobRef(at) for at in range(len(case.inputs)) if at not in weights]
     differs = case.outputs and step.result != case.outputs[0].shape
     return dataclasses.replace(
         written,

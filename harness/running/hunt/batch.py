@@ -22,7 +22,7 @@ SMALLER_GRAPHS = 32
 
 
 @dataclass(frozen=True)
-class Batch:
+class HuntBatch:
     """One seeded run of Hypothesis on one operator. The same shares give the same cases."""
 
     op: str

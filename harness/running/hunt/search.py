@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 
 from opparity.harness.basics.errors import Unavailable
 from opparity.harness.judging.results import OUR_FAILURES, Finding, Result
-from opparity.harness.running.hunt.batch import Batch, shrink_graph
+from opparity.harness.running.hunt.batch import HuntBatch, shrink_graph
 from opparity.harness.running.hunt.finds import (
     Find,
     Symptom,
@@ -39,7 +39,7 @@ SHRINK_GRACE_SECONDS = 60.0
 
 @dataclass(frozen=True)
 class Task:
-    batch: Batch
+    batch: HuntBatch
     backends: tuple[str, ...]
     deadline: float
 
@@ -155,7 +155,7 @@ class Hunt:
             yield from self._follow([lead for task in tasks for lead in self._settle(runs[task])])
             barren = 0 if self.examples > before else barren + len(tasks)
 
-    def _batches(self) -> Iterator[Batch]:
+    def _batches(self) -> Iterator[HuntBatch]:
         """The operators take turns."""
         turns = itertools.count()
         for size in itertools.chain(BATCH_SIZES, itertools.cycle(BATCH_SIZES[-3:])):
@@ -163,7 +163,7 @@ class Hunt:
                 # A short hunt must not always spend itself on the first names of the alphabet.
                 op = self._ops[(turn + self._seed * ROUND_BATCHES) % len(self._ops)]
                 seen = frozenset(self._seen[op])
-                yield Batch(op, f"{self._seed}/{turn}", size, self._precisions, seen)
+                yield HuntBatch(op, f"{self._seed}/{turn}", size, self._precisions, seen)
 
     def _settle(self, run: BatchRun) -> Iterator[Lead]:
         for name, rewrites in run.rewrites:

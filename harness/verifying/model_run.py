@@ -23,10 +23,10 @@ from opparity.harness.report.wording import listed
 from opparity.harness.runtimes.client import Reply
 from opparity.harness.runtimes.runtime import Runtime
 from opparity.harness.verifying import loading
-from opparity.harness.verifying.ledger import MOST_UNJUDGED, Fault, Ledger
+from opparity.harness.verifying.executor import ModelExecutor
+from opparity.harness.verifying.ledger import MOST_UNJUDGED, Fault, LayerLedger
 from opparity.harness.verifying.locating import Locator
 from opparity.harness.verifying.model import Model, Single, Unknown, Values
-from opparity.harness.verifying.model_runs import ModelRuns
 from opparity.harness.verifying.overflow import overflows
 from opparity.harness.verifying.untouched import Untouched, contradiction
 from opparity.harness.verifying.windows import Given, Windows, expected_of, step
@@ -44,7 +44,7 @@ Again = Callable[[Mapping[str, Any]], Sequence[Judgement]]
 """The judgements of the same runs with other settings; none if they did not run."""
 
 
-class Inspection:
+class ModelRun:
     def __init__(
         self,
         model: Model,
@@ -53,9 +53,9 @@ class Inspection:
         progress: Callable[[str], None],
     ) -> None:
         self.model, self.runtime, self._progress = model, runtime, progress
-        self.ledger = Ledger(runtime.backend.name)
+        self.ledger = LayerLedger(runtime.backend.name)
         self.windows = Windows(model)
-        self.runs = ModelRuns(model, runtime)
+        self.runs = ModelExecutor(model, runtime)
         self._locator = Locator(model, runtime, divergences)
         self._varies = False
         self._everything = range(len(model.layers))

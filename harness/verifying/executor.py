@@ -13,7 +13,7 @@ REPEATS = 12
 """How often a build runs, since a runtime may keep state or be wrong only now and then."""
 
 
-class ModelRuns:
+class ModelExecutor:
     def __init__(self, model: Model, runtime: Runtime) -> None:
         self.model, self.runtime = model, runtime
         self.precision = next((x.case.precision for x in model.layers if x.case.is_narrow), None)

@@ -27,7 +27,7 @@ COUNTED_ELEMENTS = 256
 
 
 @dataclass(frozen=True)
-class Exhibit:
+class MinimalRepro:
     sample: Sample
     program: Program
     finding: Finding
@@ -41,18 +41,18 @@ class Exhibit:
 
 def as_reported(
     case: Case, finding: Finding, runtime: Runtime, own: Sequence[Array] = ()
-) -> Exhibit:
+) -> MinimalRepro:
     """On the run's data, which `own` has if it was not generated. Nothing runs."""
     sample, variant = _reported(case, finding, runtime.settings.seed, own)
     program = variant.lower(sample, runtime)
     if finding.second_shape:
         sample, program = second_shape(sample, variant, program, runtime) or (sample, program)
-    return Exhibit(sample, program, finding, on_own_values=bool(own))
+    return MinimalRepro(sample, program, finding, on_own_values=bool(own))
 
 
 def simplest(
     case: Case, finding: Finding, runtime: Runtime, is_private: bool = False
-) -> Exhibit | None:
+) -> MinimalRepro | None:
     """On generated data; a private case first without its small weights. None if none shows it."""
     seed = runtime.settings.seed
     reported, variant = _reported(case, finding, seed, ())
@@ -78,7 +78,7 @@ def _without_weights(case: Case) -> Case:
 
 def on_own_values(
     case: Case, finding: Finding, runtime: Runtime, own: Sequence[Array]
-) -> Exhibit | None:
+) -> MinimalRepro | None:
     reported, variant = _reported(case, finding, runtime.settings.seed, own)
     shown = _first([(reported, variant)], reported, finding, runtime)
     return shown and dataclasses.replace(shown, on_own_values=True)
@@ -86,7 +86,7 @@ def on_own_values(
 
 def _first(
     trials: Iterable[tuple[Sample, Variant]], reported: Sample, finding: Finding, runtime: Runtime
-) -> Exhibit | None:
+) -> MinimalRepro | None:
     for candidate, variant in trials:
         try:
             sample = candidate if candidate is reported else reported.like(candidate)
@@ -97,7 +97,7 @@ def _first(
         if _is_alike(tried, finding, runtime):
             again = dataclasses.replace(tried.finding(), known=finding.known, steps=finding.steps)
             rewrites = runtime.run(tried.program, rewrites=True).rewrites if tried.outputs else ()
-            return Exhibit(tried.sample, tried.program, again, tried.outputs, rewrites)
+            return MinimalRepro(tried.sample, tried.program, again, tried.outputs, rewrites)
     return None
 
 

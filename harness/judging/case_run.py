@@ -20,7 +20,7 @@ from opparity.harness.judging.reduction import failing_parts
 from opparity.harness.judging.results import Result
 from opparity.harness.judging.shapes import attempt_shapes
 from opparity.harness.judging.tally import Tally, verdict_of
-from opparity.harness.judging.witness import Hearing
+from opparity.harness.judging.witness import WitnessCoverage
 from opparity.harness.runtimes.runtime import Runtime
 from opparity.ops.case import Case
 from opparity.ops.data import DataSet
@@ -28,7 +28,7 @@ from opparity.ops.operator import GRAPH
 from opparity.ops.tensor import Array
 
 
-class Examination:
+class CaseRun:
     def __init__(self, case: Case, runtime: Runtime, divergences: Sequence[Divergence]) -> None:
         self.case = case
         self.runtime = runtime
@@ -42,7 +42,7 @@ class Examination:
         self._backlog = Backlog(case, runtime, self._tally)
         is_whole = not (runtime.settings.as_written or any(o.spelling for o in case.origins))
         witnessed = [entry for entry in divergences if is_whole and entry.witness.id == case.id]
-        self._hearing = Hearing(witnessed, runtime)
+        self._coverage = WitnessCoverage(witnessed, runtime)
 
     def wants(self, dataset: DataSet) -> bool:
         ways = trials.weight_ways(self.case, self.runtime)
@@ -86,7 +86,7 @@ class Examination:
             self._tally.unjudged.append(sample.unjudged)
             if sample.is_undefined:
                 return
-        self._hearing.expect(sample)
+        self._coverage.expect(sample)
         lowered: dict[Variant, Program] = {}
         if self._variants is None:
             lowered = trials.distinct_variants(sample, self.runtime)
@@ -119,7 +119,7 @@ class Examination:
                 self._drop(variant, f"it has no kernel for the dtype: {part.judgement.problem}")
                 continue
             self._tally.count(tried)
-            self._hearing.note(tried)
+            self._coverage.note(tried)
             attempts.append(dataclasses.replace(tried, outputs=()))
             if tried.verdict == "pass":
                 continue
@@ -144,10 +144,10 @@ class Examination:
             raise Unsupported(reason)
 
     def _take_gradients(self, sample: Backward) -> None:
-        self._hearing.expect(sample)
+        self._coverage.expect(sample)
         for tried in self._backlog.attempts(sample):
             self._tally.count(tried)
-            self._hearing.note(tried)
+            self._coverage.note(tried)
             if tried.verdict != "pass":
                 self._record(tried, *next(self._parts(tried)))
 
@@ -185,6 +185,6 @@ class Examination:
         shown = {finding.known for finding in self._tally.findings.values()}
         return tuple(
             f"{entry.entry.id} ({entry.place})"
-            for entry in self._hearing.heard()
+            for entry in self._coverage.fully_run()
             if entry.cause not in shown and entry in self._current()
         )
