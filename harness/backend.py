@@ -192,7 +192,7 @@ def widening(allowances: Sequence[Allowance]) -> Widen:
 
 
 def _applying(allowances: Sequence[Allowance], case: Case) -> list[Allowance]:
-    """Those that apply to the case, or to any of its steps."""
+    """The allowances that apply to the case, or to any of its steps."""
     steps = [s.case for s in case.op.leaves] if isinstance(case.op, Graph) else [case]
     return [allowance for allowance in allowances if any(map(allowance.applies, steps))]
 

@@ -124,7 +124,7 @@ def _plain(value: Any) -> Any:
 def _attributes_for(
     function: Callable[..., Any], case: Case, stated: Iterable[str]
 ) -> dict[str, Any]:
-    """Those that it names besides its inputs, and the stated ones if it takes any keyword."""
+    """The attributes that the function names, and the stated ones if it takes any keyword."""
     try:
         parameters = list(inspect.signature(function).parameters.values())
     except ValueError:

@@ -17,14 +17,14 @@ def lost_nan(case: Case, values: Sequence[Array], y: Expected) -> Array:
 
 
 def special_elements(case: Case, values: Sequence[Array], y: Expected) -> Array:
-    """Those that are not finite, or that are computed from just such a value or from -0."""
+    """The elements that are not finite, or are computed from just such a value or from -0."""
     inputs = values if isinstance(case.op, Elementwise) else ()
     marks = (~np.isfinite(x) | (x == 0) & np.signbit(x) for x in inputs)
     return np.where(functools.reduce(np.logical_or, marks, ~np.isfinite(y.value)), np.inf, 0)
 
 
 def below_the_lowest(case: Case, values: Sequence[Array], y: Expected) -> Array:
-    """Those that are NaN or -inf, or in a minimum, NaN or inf."""
+    """The elements that are NaN or -inf, or in a minimum, NaN or inf."""
     signed = -y.value if case.op.name == "reduce_min" else y.value
     return np.where(signed > -np.inf, 0, np.inf)
 

@@ -11,7 +11,7 @@ ERASE = "\r\x1b[K"
 
 
 class StatusLine:
-    """It draws without a thread of its own, which would make forking unsafe."""
+    """A line of progress. It has no thread of its own, which would make forking unsafe."""
 
     def __init__(self) -> None:
         self._started = self._logged = time.monotonic()

@@ -113,7 +113,7 @@ class Subject:
         return Redaction(CaseRecord.of(self.case))
 
     def restored(self, finding: Finding) -> Finding:
-        """With the spelling as the model has it."""
+        """The finding with its spelling as the model has it."""
         if not self.record.has_withheld:
             return finding
         redaction, dialect = self.redaction, self.runtime.dialect
@@ -289,7 +289,7 @@ def find_case(report: Report, wanted: str, path: Path, names: list[str] | None) 
 
 
 def cases_of_layer(report: Report, layer: str, names: list[str] | None) -> list[CaseRecord]:
-    """Its own; but if it is right alone, the shortest chain in which it is among the culprits."""
+    """A layer's own cases; if it is right alone, the shortest chain in which it is a culprit."""
     failed: dict[str, list[Finding]] = {}
     for result in report.results:
         if not names or {result.backend, "all"} & set(names):

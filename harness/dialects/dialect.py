@@ -168,7 +168,7 @@ class Dialect:
         return Spelling(steps=texts if any(texts) else ())
 
     def opened(self, program: Program, extents: Extents, first: Mapping[str, Shape]) -> Program:
-        """With these extents open. A language that must state shapes states the `first` ones."""
+        """The program with these extents open. A language that needs shapes states `first`."""
         return dataclasses.replace(program, settings={**program.settings, "open": extents})
 
     def keeps_meaning(self, program: Program, case: Case, other: Case) -> bool:
@@ -181,7 +181,7 @@ class Dialect:
         return self.lower_in_steps(trial)[0]
 
     def lower_in_steps(self, trial: Trial) -> tuple[Program, Trial]:
-        """Also gives the trial in the steps that were lowered, after all decompositions."""
+        """The program, and the trial in the steps that were lowered, after all decompositions."""
         composed = False
         while True:
             graph, spellings = steps_of(trial)

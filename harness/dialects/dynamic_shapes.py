@@ -45,7 +45,7 @@ def values_of(
 def feeds_for(
     dialect: Dialect, lower: Lower, program: Program, trial: Trial
 ) -> Mapping[str, Array] | None:
-    """Those of the second shape; None if these values need another build after all."""
+    """The feeds of the second shape; None if these values need another build after all."""
     with contextlib.suppress(Unsupported):
         other = dialect.opened(lower(trial), program.settings["open"], _shapes(program))
         return other.feeds if _build(other) == _build(program) else None
@@ -73,7 +73,7 @@ def _second(dialect: Dialect, lower: Lower, trial: Trial) -> tuple[Case, Extents
 
 
 def _larger(case: Case) -> Iterator[Case]:
-    """With one more along some axes of the first fed input, and of those that go with it."""
+    """Cases with one more along some axes of the first fed input, and of those tied to it."""
     stored = {*case.op.weights(case.inputs), *case.op.literals()}
     fed = [at for at, tensor in enumerate(case.inputs) if at not in stored and tensor.rank]
     if not fed:

@@ -33,7 +33,7 @@ def expanded(trial: Trial, indices: Collection[int]) -> Trial:
 
 @functools.lru_cache(maxsize=64)
 def _expand(graph: Graph, indices: frozenset[int]) -> tuple[Case, list[int]]:
-    """Also gives, for each new step, the index of the one that it comes from."""
+    """The expanded case and, for each new step, the index of the one that it comes from."""
     sketch, sources = Sketch(), list[int]()
     named = {name: sketch.operand(x) for name, x in zip(graph.inputs, graph.operands, strict=True)}
     for index, step in enumerate(graph.steps):

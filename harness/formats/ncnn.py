@@ -291,5 +291,5 @@ def _shape_text(shape: tuple[int, ...]) -> str:
 
 
 def key_number(key: str) -> int:
-    """The same whether or not the field is written as an array."""
+    """A field's number, whether or not it is written as an array."""
     return ARRAY - int(key) if int(key) <= ARRAY else int(key)

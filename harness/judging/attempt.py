@@ -114,7 +114,7 @@ class Sample:
 
     @property
     def suits_compositions(self) -> bool:
-        """Not where the result fits the type, but what a composition stores on the way may not."""
+        """False if the result fits the type, but a composition's intermediate values may not."""
         may_overflow = self.dataset == "edges" and self.case.precision == "float16"
         return self.dataset != "special" and not (self.case.has_empty or may_overflow)
 

@@ -51,7 +51,7 @@ class CaseRun:
 
     @property
     def wants_gradients(self) -> bool:
-        """Those of the sample that it has just taken."""
+        """True if gradients are due for the sample just taken."""
         return self._tally.stopped is None and bool(self._backlog.due)
 
     def take(self, sample: Sample) -> None:
@@ -76,7 +76,7 @@ class CaseRun:
 
     @property
     def may_have_damaged_memory(self) -> bool:
-        """A fault that is known to be now a wrong answer and now a crash does that."""
+        """True if a known bug in this case may have corrupted the worker's memory."""
         shown = {finding.known for finding in self._tally.findings.values()}
         was_erratic = any(d.cause in shown and d.is_erratic for d in self._divergences)
         return was_erratic or self._may_have_overrun

@@ -128,7 +128,7 @@ def gather_evidence(
 
 
 def shown(value: Any, tensor: Tensor) -> str:
-    """With enough digits to tell any two values of the dtype apart."""
+    """A value as text, with enough digits to tell any two values of the dtype apart."""
     if not tensor.is_float and math.isfinite(value):
         return str(int(value))
     return repr(float(value)) if tensor.dtype == "float64" else f"{float(value):.9g}"

@@ -29,7 +29,7 @@ def with_optimiser_blamed(
     backend: Backend,
     again: Callable[[Mapping[str, Any]], Verdict],
 ) -> tuple[Judgement, bool | None]:
-    """Also whether it is right without optimisations; None where that was not seen.
+    """The judgement, and whether the optimiser is to blame; None where that was not seen.
 
     `again` runs the same with these settings.
     """

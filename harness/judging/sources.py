@@ -66,7 +66,7 @@ class Sources:
 
     @classmethod
     def of(cls, models: Sequence[Path], shapes: Mapping[str, Shape]) -> Self:
-        """Those of `check`."""
+        """The sources of a run of `check`."""
         inputs = (SourceInput.of(name, shape) for name, shape in shapes.items())
         return cls(models=tuple(map(SourceFile.of, models)), inputs=tuple(inputs))
 
@@ -82,7 +82,7 @@ def digest_of(array: Array) -> str:
 
 
 def is_regular(path: Path) -> bool:
-    """Not a pipe or a device, nor a file of /proc: those have no size, and a read may not end."""
+    """False for a pipe, a device or a file of /proc: they have no size, and a read may not end."""
     try:
         return path.is_file() and path.stat().st_size > 0
     except OSError:

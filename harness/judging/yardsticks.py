@@ -123,7 +123,7 @@ def _groups(rank: int) -> Iterator[tuple[tuple[int, ...], str]]:
 def _tighter(
     expected: Sequence[Expected], limits: Sequence[Expected], places: Sequence[int]
 ) -> list[Expected]:
-    """With the most that either yardstick lets one element be off."""
+    """The outputs, with the most that either yardstick lets one element be off."""
     found = list(expected)
     for at in places:
         most = np.minimum(expected[at].error, (1 + CHANCE) * limits[at].error)

@@ -107,7 +107,7 @@ class Model:
         yield from ({at - 1, at} for at in sorted(apart))
 
     def with_conversions(self, group: set[int]) -> set[int]:
-        """With the layers that quantise around it, since only then is an integer kernel chosen."""
+        """The group and the layers that quantise around it, which an integer kernel needs."""
 
         def having(kinds: type | tuple[type, ...], indices: Iterable[int | None]) -> set[int]:
             known = (at for at in indices if at is not None)
@@ -131,7 +131,7 @@ class Model:
         return all(isinstance(x.case.op, BatchNorm | Aligned) and any(x.reads) for x in layers)
 
     def in_file_order(self, group: Collection[int]) -> list[int]:
-        """With a layer between any two that could be merged here, but not in the file."""
+        """The group, with a layer between any two that could merge here but not in the file."""
         pairs = itertools.pairwise(sorted(group))
         return sorted({*group, *(one + 1 for one, other in pairs if self._may_merge(one, other))})
 

@@ -68,7 +68,7 @@ class Answer:
 
     @property
     def statuses(self) -> list[Status]:
-        """Those to count: always right, wrong and untested."""
+        """The statuses to count: always right, wrong and untested."""
         present = {"right", "wrong", "untested", *(each.status for each in self.standings)}
         return [status for status in MEANINGS if status in present]
 

@@ -188,7 +188,7 @@ def failing_layers(chain: Chain, failing: Sequence[int]) -> Place:
 
 
 def _answering(origins: Sequence[Origin]) -> Sequence[Origin]:
-    """Those whose result the standard defines, unless that leaves a finding without a layer."""
+    """The origins whose result the standard defines, unless that leaves a finding no layer."""
     return [origin for origin in origins if not origin.unspecified] or origins
 
 

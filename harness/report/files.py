@@ -51,7 +51,7 @@ def write_report(
 
 
 def keep_for_repro(folder: Path, report: Report, values: Values | None = None) -> bool:
-    """Only what `opparity repro` reads. Nobody asked for it, so a failure is no error."""
+    """Writes only what `opparity repro` reads. Nobody asked for it, so a failure is no error."""
     try:
         _write(folder, _data(report, values or {}), is_private=True)
     except OpparityError:

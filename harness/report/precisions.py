@@ -59,7 +59,7 @@ class Precisions:
         return self.of[result.case] if is_alone and self.right_in(result) else None
 
     def differences(self) -> list[tuple[Difference, int]]:
-        """Those between precisions."""
+        """The differences between precisions."""
         return [(row, count) for row, count in self.narrow_faults() if row.right_in]
 
     def narrow_faults(self) -> list[tuple[Difference, int]]:

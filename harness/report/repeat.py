@@ -53,7 +53,7 @@ def build_options(name: str, info: BackendInfo) -> list[str]:
 
 
 def _rest(name: str, info: BackendInfo, options: Options) -> list[str]:
-    """Those that are not at their defaults."""
+    """The options that are not at their defaults."""
     words = [*build_options(name, info), *options.modes]
     if options.opset is not None:
         words += ["--opset", str(options.opset)]

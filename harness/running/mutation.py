@@ -83,7 +83,7 @@ class MutantRecord:
 
     @property
     def row(self) -> str:
-        """That of the table of scores."""
+        """Its row in the table of scores."""
         return INT8 if issubclass(self.implementation.op, Quantised) else self.precision
 
     def misjudged(self, method: Method) -> list[int]:
@@ -192,7 +192,7 @@ def _try_all(
 
 
 def _run(implementation: Implementation, sample: Sample, wide: Case) -> list[Array] | None:
-    """It computes the `wide` form of a narrow case, and the result is rounded."""
+    """An implementation's outputs. A narrow case is computed in its `wide` form, then rounded."""
     given = (np.array(x, t.storage) for x, t in zip(sample.values, wide.inputs, strict=True))
     cotangent = sample.cotangents[:1] if isinstance(sample, Backward) else ()
     answer = implementation.run(wide.op, *cotangent, *given)

@@ -41,7 +41,7 @@ class Probe:
 
 
 def opsets(newest: int | None = None) -> range:
-    """Those that can be written, the newest first. Each comes with the oldest IR version it can."""
+    """The opsets that can be written, newest first, each with its oldest IR version."""
     import onnx  # slow, and most back ends have no need of it
 
     return range(newest or onnx.defs.onnx_opset_version(), OLDEST_OPSET - 1, -1)

@@ -204,14 +204,14 @@ class Runtime:
         return dataclasses.replace(reply, runs=runs, message=last_words(reply.message))
 
     def insist(self, program: Program, **settings: Any) -> Reply:
-        """With a second try after any crash, so that the rest of a model is still judged."""
+        """Runs with a second try after any crash, so that the rest of a model is still judged."""
         first = reply = self.run(program, **settings)
         if first.kind == "crash" and (reply := self.run(program, **settings)).kind != "crash":
             self.deaths.append(first.message)
         return reply
 
     def new_deaths(self) -> list[str]:
-        """Those since the last call."""
+        """The worker's deaths since the last call."""
         told, self._deaths_told = self._deaths_told, len(self.deaths)
         return self.deaths[told:]
 
@@ -242,7 +242,7 @@ class Runtime:
             )
 
     def new_rewrites(self) -> dict[str, bool]:
-        """Those that the runtime has named since the last call, and whether each has fired."""
+        """The rewrites that the runtime has named since the last call, and whether each fired."""
         named, self._rewrites = self._rewrites, {}
         return named
 

@@ -14,7 +14,7 @@ MOST_THREADS = 256
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """Those that can change a report, besides the seed, the size and a runtime's build."""
+    """The settings that can change a report, besides the seed, the size and a runtime's build."""
 
     opset: int | None = None
     timeout: float = TIMEOUT

@@ -27,7 +27,7 @@ def maximum_added_back(case: Case, values: Sequence[Array], y: Expected) -> Arra
 
 
 def maximum_added_back_to_gradient(case: Case, values: Sequence[Array], dx: Expected) -> Array:
-    """The same two roundings, times the cotangent."""
+    """The two roundings of adding the maximum back, times the cotangent."""
     largest = np.abs(values[0].astype(np.float64).max(1, keepdims=True))
     return np.asarray(LARGEST_COTANGENT * 2 * U * largest)
 

@@ -25,7 +25,7 @@ def cancelling_softplus(case: Case, values: Sequence[Array], y: Expected) -> Arr
 
 
 def written_softplus(case: Case, values: Sequence[Array], y: Expected) -> float:
-    """The same at its worst, for the nodes that are fused into it."""
+    """Softplus's error at its worst, for the nodes that are fused into it."""
     return -4 * U * math.log(TINY)
 
 

@@ -12,7 +12,7 @@ from opparity.ops.spatial.pool import MaxPool
 
 
 def same_lower_floored(c: Computation) -> list[Expected]:
-    """It pads for an output whose extents are rounded down. A pad below zero crops."""
+    """SAME_LOWER for an output whose extents are rounded down. A pad below zero crops."""
     op, [x] = c.case.op, c.values
     assert isinstance(op, MaxPool)
     extents = np.array(x.shape[2:])

@@ -65,7 +65,7 @@ class MindSporeBuilder(CallBuilder):
         return self.ops.Reshape()(x, tuple(shape))
 
     def raised(self, x: Symbol, shape: Shape, spatial_rank: int) -> Symbol:
-        """With leading spatial axes of extent 1, as MindSpore's own 1-D layers add them."""
+        """`x` with leading spatial axes of extent 1, as MindSpore's own 1-D layers add them."""
         missing = spatial_rank + 2 - len(shape)
         return self.reshape(x, (*shape[:2], *[1] * missing, *shape[2:])) if missing else x
 

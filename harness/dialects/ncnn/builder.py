@@ -222,7 +222,7 @@ class Net(Builder):
         return self.layer("MemoryData", [], wanted, weights=[x.stored()], **extents(wanted[1:]))
 
     def computing_layers(self) -> list[ParamLayer]:
-        """Those of the step."""
+        """The layers that compute the current step."""
         return [layer for layer in self.layers[self._step_start :] if layer.kind not in PLUMBING]
 
     def finish(self, outputs: Sequence[Blob]) -> Program:

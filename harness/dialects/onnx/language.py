@@ -32,7 +32,7 @@ QUANTISED_OPSET = 25
 
 class OnnxDialect(Dialect):
     def replays(self, case: Case, written: str) -> bool:
-        """Only at the model's own sizes, since operands such as Reshape's shape depend on them."""
+        """True only at the model's own sizes, on which operands such as Reshape's shape depend."""
         try:
             node = loads(written)
         except msgspec.DecodeError as problem:
@@ -40,7 +40,7 @@ class OnnxDialect(Dialect):
         return node.shapes == [x.shape for x in case.inputs]
 
     def is_worth_constants(self, spelling: str) -> bool:
-        """They cost a build for each data set, and no spelling concerns them."""
+        """Constant weights cost a build for each data set, and no spelling concerns them."""
         return spelling == PLAIN or Spelling.of(spelling).is_written
 
     def spelling_of_chain(self, case: Case, chain: Sequence[Origin | None]) -> Spelling:

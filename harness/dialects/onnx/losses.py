@@ -32,7 +32,7 @@ def nll_loss(b: OnnxBuilder, op: NllLoss, *inputs: str) -> str:
 
 @DIALECT.lowers(L1Loss, MseLoss, SmoothL1Loss, HuberLoss)
 def distance_loss(b: OnnxBuilder, op: DistanceLoss, x: str, target: str) -> str:
-    """Only their first step, which must refuse a target that does not fit."""
+    """Only the loss's first step, which must refuse a target that does not fit."""
     if not b.case.invalid:
         raise Decompose
     b.composed = True

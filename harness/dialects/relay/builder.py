@@ -28,7 +28,7 @@ class RelayBuilder(CallBuilder):
         return self.relay.const(value, dtype)
 
     def scalar(self, value: float) -> Symbol:
-        """With the dtype of the step's first operand."""
+        """A constant with the dtype of the step's first operand."""
         return self.number(self.number_of(value), self.case.inputs[0].dtype)
 
     def filled(self, value: float, shape: Shape) -> Symbol:

@@ -35,7 +35,7 @@ def softmax_cross_entropy(
 
 @DIALECT.lowers(L1Loss, MseLoss, SmoothL1Loss, HuberLoss)
 def distance_loss(b: RelayBuilder, op: PointwiseLoss, x: Symbol, target: Symbol) -> Symbol:
-    """Only their first step, which must refuse a target that does not fit."""
+    """Only the loss's first step, which must refuse a target that does not fit."""
     if not b.case.invalid:
         raise Decompose
     b.composed = True

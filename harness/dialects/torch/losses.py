@@ -37,7 +37,7 @@ def nll_loss(b: TorchBuilder, op: NllLoss, x: Symbol, labels: Symbol, *weight: S
 
 @DIALECT.lowers(L1Loss, MseLoss, SmoothL1Loss, HuberLoss, KlDiv)
 def pointwise_loss(b: TorchBuilder, op: PointwiseLoss, x: Symbol, target: Symbol) -> Symbol:
-    """These bear PyTorch's names, and so do their attributes."""
+    """These losses bear PyTorch's names, and so do their attributes."""
     return b.name(f"F.{op.name}")(x, target, **op.attributes())
 
 

@@ -23,7 +23,7 @@ from opparity.ops.operator import Operator
     sample_losses.SoftMarginLoss,
 )
 def by_name(b: TorchBuilder, op: Operator, *inputs: Symbol) -> Symbol:
-    """These bear PyTorch's names, and so do their attributes."""
+    """These operators bear PyTorch's names, and so do their attributes."""
     return b.name(f"F.{op.name}")(*inputs, **op.attributes())
 
 

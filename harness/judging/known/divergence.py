@@ -63,10 +63,10 @@ class Divergence:
     mode: Mode | None = None
     """That of the run; None stands for a run without options."""
     is_inherited: bool = False
-    """Whether it is another back end's, where alone it can go stale."""
+    """Whether the entry is another back end's, where alone it can go stale."""
 
     def inherited_by(self, backend: Backend) -> "Divergence":
-        """For the failures that stay when the optimiser is off."""
+        """The entry as `backend`'s own, for the failures that stay when the optimiser is off."""
         entry = msgspec.structs.replace(self.entry, optimiser=False)
         return replace(self, entry=entry, backend=backend.name, is_inherited=True)
 
@@ -107,7 +107,7 @@ class Divergence:
         return self._selects(self._suspects(attempt)[1] or _steps(attempt.sample.case), attempt)
 
     def may_occur_in(self, attempt: Attempt) -> bool:
-        """In any of its steps and in any mode, seen or not."""
+        """True if the fault may occur in any step of the attempt, in any mode, seen or not."""
         return self._selects([attempt.sample.case, *_steps(attempt.sample.case)], attempt)
 
     def _selects(self, cases: Sequence[Case], attempt: Attempt) -> bool:
@@ -297,7 +297,7 @@ def _agree(
 
 
 def _terms(when: ast.expr) -> list[ast.expr]:
-    """Those that must all hold."""
+    """The terms of `when` that must all hold."""
     return when.values if isinstance(when, ast.BoolOp) and type(when.op) is ast.And else [when]
 
 
@@ -318,7 +318,7 @@ def _is_one_layer(attempt: Attempt) -> bool:
 
 
 def _decomposed(sample: Sample, kept: Sequence[str]) -> Sample:
-    """The same in simpler steps, if that brings out one of the operators that are `kept`."""
+    """The sample in simpler steps, if that brings out one of the `kept` operators."""
     trial = Trial(sample.case, PLAIN, sample.values, constant_weights=False)
     while not sample.case.invalid:
         steps = enumerate(step.case for step in as_graph(trial.case).steps)

@@ -32,7 +32,7 @@ OF_STEP = frozenset({"reads", "constants", "stored", "stretches", "readers", "is
 
 
 def of_case(case: Case) -> Facts:
-    """Those that every operator has."""
+    """The facts that every operator has."""
     return {
         "op": case.op.name,
         "inputs": [tensor.shape for tensor in case.inputs],
@@ -73,7 +73,7 @@ def of_trial(attempt: Attempt) -> Facts:
 
 
 def of_values(case: Case, sample: Sample) -> Facts:
-    """They hold of a model's own values as they do of a data set. The case may be a step."""
+    """The facts of a data set, or of a model's own values. The case may be a step."""
     values, outputs = list(map(precise, sample.values)), [y.value for y in sample.expected]
     if isinstance(graph := sample.case.op, Graph):
         for step in [step for step in graph.leaves if step.case == case][:1]:

@@ -29,7 +29,7 @@ def shape(x: Array) -> tuple[int, ...]:
 
 
 def _plain(name: str) -> Callable[..., Any]:
-    """Without `out`, by which a formula could change the trial's own values."""
+    """A NumPy function without `out`, by which a formula could change the trial's own values."""
     function = getattr(np, name)
     return lambda *given, **keys: function(
         *(x.copy() if isinstance(x, np.ndarray) else x for x in given),

@@ -172,7 +172,7 @@ def _carried(y: Expected) -> Carried:
 
 
 def _tensors(case: Case, operands: Sequence[Array]) -> list[Tensor]:
-    """Those of these values. Floats get the case's own float type."""
+    """The tensor types of these operands. Floats get the case's own float type."""
     floats = [t.dtype for t in (*case.inputs, *case.outputs) if t.is_float] or ["float32"]
     own = [t.dtype if t.is_float else floats[0] for t in case.inputs] + floats[:1] * len(operands)
     return [

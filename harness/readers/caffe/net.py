@@ -199,7 +199,7 @@ class NetWalk:
         return meaning.top_shapes(layer, Case.of(meaning.op, meaning.inputs))
 
     def stock_shapes(self, entry: Entry, bottoms: Sequence[Shape]) -> list[Shape]:
-        """Those of a layer without its fork's fields."""
+        """The top shapes of a layer without its fork's fields."""
         try:
             return self.case_shapes(entry, bottoms, counts=False)
         except OutOfScope:  # it is skipped already, and the layers after it will say so

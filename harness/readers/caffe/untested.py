@@ -113,7 +113,7 @@ RULES: dict[str, Callable[[Message, Sequence[Shape]], Shape | None]] = {
 def bottom_shapes(
     layer_type: str, layer: Message, bottoms: Sequence[Shape | None]
 ) -> list[Shape | None]:
-    """With those filled in that the layer would refuse in any other size."""
+    """The bottoms' shapes, with those filled in that the layer would refuse in any other size."""
     known = next((shape for shape in bottoms if shape is not None), None)
     if layer_type in ("Eltwise", "EuclideanLoss", "SigmoidCrossEntropyLoss"):
         return [known if shape is None else shape for shape in bottoms]
@@ -125,7 +125,7 @@ def bottom_shapes(
 
 
 def top_shapes(node: Node, layer: Message, bottoms: Sequence[Shape | None]) -> list[Shape]:
-    """Those of the first tops, as far as they are certain."""
+    """The shapes of the first tops, as far as they are certain."""
     if node.type == "Accuracy" or node.type.endswith("Loss"):
         return [()]
     first = bottoms[0] if bottoms else None

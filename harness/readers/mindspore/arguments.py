@@ -24,7 +24,7 @@ class Translation:
     """The spelling of the mindspore dialect in which it was written, unless that is plain."""
 
     def by_types(self) -> "Translation":
-        """Without the names and values of its inputs."""
+        """A copy without the names and values of its inputs."""
         return replace(self, inputs=tuple(Tensor(t.shape, t.dtype) for t in self.inputs))
 
     def result(self, outputs: tuple[Tensor, ...]) -> object:

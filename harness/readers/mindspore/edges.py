@@ -37,7 +37,7 @@ class Edges(NodeLedger):
         return Wire(tensor.shape, tensor.dtype, next(self._names))
 
     def leave(self, *values: object) -> None:
-        """These go where no layer that is tested reads them."""
+        """Notes values that go where no layer that is tested reads them."""
         self.read_elsewhere += _names(values)
 
     def primitive(

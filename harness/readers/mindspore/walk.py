@@ -76,7 +76,7 @@ class DumpWalk:
         """Told of values that the walk follows no further."""
 
     def _dead_graphs(self) -> set[Graph]:
-        """Those that only a branch not taken leads to."""
+        """The graphs that only a branch not taken leads to."""
         dead, named = set(), self._passed_over
         while named:
             function = named.pop()

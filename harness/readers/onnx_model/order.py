@@ -159,7 +159,7 @@ class Functions:
 
 
 def require_few_nodes(document: Document, model: onnx.ModelProto) -> None:
-    """With those in subgraphs, and a function's body for each call."""
+    """Limits the count of nodes, with those in subgraphs and a function's body for each call."""
     document.limits.check("nodes", len(model.graph.node), str(document.path))
     functions, count, copied = Functions(document, model), 0, 0
     for line, node in enumerate(model.graph.node, 1):

@@ -26,7 +26,7 @@ MOST_PLANES = 2**16
 
 
 def stated_window(n: View, kernel: Shape) -> Window:
-    """With the `pads` attribute, before any `auto_pad`."""
+    """The window with the `pads` attribute, before any `auto_pad`."""
     rank = n.rank - 2
     ones = (1,) * rank
     pads = n.get("pads", (0, 0) * rank)

@@ -48,7 +48,7 @@ class Graph(ABC):
 
     @abstractmethod
     def untested_outputs(self, line: Line) -> Sequence[Tensor]:
-        """Those of a layer that is skipped, if a rule gives them. Raises `Skip`."""
+        """The outputs of a layer that is skipped, if a rule gives them. Raises `Skip`."""
 
     def read(self) -> None:
         unread: dict[str, Line] = {}

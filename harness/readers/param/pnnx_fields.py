@@ -107,7 +107,7 @@ class PnnxNode:
         return max(self.x.rank - 2, 1)
 
     def weights(self, *names: str) -> list[Tensor]:
-        """Those that the node has: a module stores them, and a function takes them as operands."""
+        """The node's weights: a module stores them, and a function takes them as operands."""
         found: list[Tensor] = []
         self.asked.update(f"@{name}" for name in names)
         for name in names:
