@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from opparity.harness.readers.document import Document, Reader
+from opparity.harness.readers.document import Document, Format
 from opparity.ops.case import Origin
 from opparity.ops.suite.casefile import FORMAT, CaseFile
 from opparity.ops.tensor import OutOfScope
@@ -53,4 +53,4 @@ def read(document: Document) -> None:
     document.skipped += content.skipped
 
 
-READERS = [Reader("an opparity case file", recognises, read, order=5)]
+FORMATS = [Format("an opparity case file", recognises, read, order=5)]

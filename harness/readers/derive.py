@@ -12,7 +12,7 @@ from typing import TypeVar
 from opparity.harness.basics.errors import BadInput
 from opparity.harness.basics.text import as_utf8
 from opparity.harness.readers.chains import chains
-from opparity.harness.readers.document import Document, Reader
+from opparity.harness.readers.document import Document, Format
 from opparity.harness.readers.foreign import what_else
 from opparity.harness.readers.limits import Limits
 from opparity.harness.readers.roles import on_small_integers
@@ -21,16 +21,6 @@ from opparity.ops.suite.casefile import FORMAT, CaseFile, CaseRecord, Skipped
 from opparity.ops.tensor import Shape
 
 Placed = TypeVar("Placed", Origin, Skipped)
-
-NATIVE_DIALECTS = {
-    "Caffe": "prototxt",
-    "MindSpore": "mindspore",
-    "ncnn": "ncnn",
-    "ONNX": "onnx",
-    "PNNX": "torch",
-    "PyTorch": "torch",
-}
-"""By a word of a format's name."""
 
 
 @dataclass(frozen=True)
@@ -49,23 +39,23 @@ class Derived:
 
 
 @functools.cache
-def readers() -> list[Reader]:
+def formats() -> list[Format]:
     package = importlib.import_module("opparity.harness.readers")
     modules = pkgutil.iter_modules(package.__path__, f"{package.__name__}.")
-    found = (getattr(importlib.import_module(module.name), "READERS", ()) for module in modules)
-    return sorted((reader for some in found for reader in some), key=lambda r: (r.order, r.format))
+    found = (getattr(importlib.import_module(module.name), "FORMATS", ()) for module in modules)
+    return sorted((kind for some in found for kind in some), key=lambda f: (f.order, f.name))
 
 
-def read_document(document: Document) -> Reader:
-    reader = reader_of(document)
+def read_document(document: Document) -> Format:
+    kind = format_of(document)
     try:
-        reader.read(document)
+        kind.read(document)
     except OSError as failure:
         raise BadInput(f"{document.path}: {failure.strerror}") from None
-    return reader
+    return kind
 
 
-def reader_of(document: Document) -> Reader:
+def format_of(document: Document) -> Format:
     path = document.path
     try:
         if path.is_dir() or (path.exists() and not path.is_file()):
@@ -73,15 +63,15 @@ def reader_of(document: Document) -> Reader:
         size = path.stat().st_size
         if not size:
             raise BadInput(f"{path}: the file is empty")
-        is_binary_model = any(r.order == 0 and r.recognises(document) for r in readers())
+        is_binary_model = any(f.order == 0 and f.recognises(document) for f in formats())
         if not is_binary_model and (other := what_else(path)):
             raise BadInput(f"{path}: this is {other}")
         document.limits.check("file_mb", size / 2**20, str(path))
-        reader = next((reader for reader in readers() if reader.recognises(document)), None)
-        if reader is None:
-            formats = ", ".join(reader.format for reader in readers())
-            raise BadInput(f"{path}: not a format that opparity reads; it reads {formats}")
-        return reader
+        kind = next((kind for kind in formats() if kind.recognises(document)), None)
+        if kind is None:
+            names = ", ".join(kind.name for kind in formats())
+            raise BadInput(f"{path}: not a format that opparity reads; it reads {names}")
+        return kind
     except OSError as failure:
         raise BadInput(f"{path}: {failure.strerror}") from None
 
@@ -97,7 +87,7 @@ def derive(
     shapes = input_shapes or {}
     files = map(Path, dict.fromkeys(paths))
     documents = [Document(path, limits or Limits(), shapes, open_batch, will_run) for path in files]
-    words = [word for document in documents for word in read_document(document).format.split()]
+    dialects = {read_document(document).dialect for document in documents}
     inputs = {name for document in documents for name in document.used_inputs}
     if unused := set(shapes).difference(inputs, *(d.intermediates for d in documents)):
         raise BadInput(
@@ -108,14 +98,13 @@ def derive(
     found += [chain for d in documents if with_chains for chain in chains(d.wiring)]
     small = {layer for document in documents for layer in on_small_integers(document.wiring)}
     cases = merge(_placed(case, small) for case in found)
-    dialects = {NATIVE_DIALECTS.get(word) for word in words}
-    dialects.update(origin.dialect for case in cases for origin in case.origins)
+    stated = (origin.dialect for case in cases for origin in case.origins)
     return Derived(
         cases,
         [_in_utf8(node) for document in documents for node in document.skipped],
         [warning for document in documents for warning in document.warnings],
         [message for document in documents for message in document.lacking_inputs],
-        set(filter(None, dialects)),
+        set(filter(None, (*dialects, *stated))),
     )
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Literal
 
 from opparity.harness.basics.errors import BadInput
 from opparity.harness.basics.text import read_text
@@ -175,12 +176,16 @@ def lacks_shape(name: str, axes: Axes | None = None) -> str:
 
 
 @dataclass(frozen=True)
-class Reader:
-    """A module or package of `readers` offers its formats as a list named `READERS`."""
+class Format:
+    """A module or package of `readers` offers its formats as a list named `FORMATS`."""
 
-    format: str
+    name: str
     recognises: Callable[[Document], bool]
     """Judges by the content alone, and says yes to a truncated file of its format too."""
     read: Callable[[Document], None]
     order: int
     """Lower is asked first: binary formats 0, exact marks 10, looser ones 20 and up."""
+    dialect: str = ""
+    """That of the back ends which `native` stands for."""
+    weights: Literal["caffemodel", "bin"] | None = None
+    """The kind of file that holds a model's weights, where they are kept apart."""

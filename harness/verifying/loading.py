@@ -3,7 +3,7 @@
 import bisect
 import itertools
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,11 +14,13 @@ from opparity.harness.basics.text import as_utf8
 from opparity.harness.dialects.dialect import Program, Unsupported
 from opparity.harness.formats.ncnn import MAGIC
 from opparity.harness.judging.attempt import now_and_then
-from opparity.harness.readers.caffe import scanning
+from opparity.harness.readers.caffe import PROTOTXT, scanning
 from opparity.harness.readers.caffe.entries import Entry, states_of
-from opparity.harness.readers.derive import reader_of
+from opparity.harness.readers.derive import format_of
 from opparity.harness.readers.document import Document
 from opparity.harness.readers.limits import Limits
+from opparity.harness.readers.onnx_model import ONNX
+from opparity.harness.readers.param import NCNN_PARAM
 from opparity.harness.readers.param.lines import Line, header, layer_lines
 from opparity.harness.running.runner import Runner
 from opparity.harness.runtimes.runtime import Runtime
@@ -55,7 +57,8 @@ def refusal(
 ) -> Refusal | None:
     """None also for a back end of another format, and for one that cannot be asked."""
     document = Document(path, limits, shapes or {}, will_run=shapes is not None)
-    ask = FORMATS.get((reader_of(document).format, runtime.dialect.name))
+    kind = format_of(document)
+    ask = LOAD_TESTS.get(kind) if kind.dialect == runtime.dialect.name else None
     try:
         found = ask(document, runtime) if ask else None
     except (Unavailable, Unsupported):
@@ -133,9 +136,4 @@ def _of_onnx(document: Document, runtime: Runtime) -> Refusal | None:
     return None if reply.kind in ("outputs", "error") else Refusal(0, reply.message or reply.kind)
 
 
-FORMATS: dict[tuple[str, str], Callable[[Document, Runtime], Refusal | None]] = {
-    ("Caffe prototxt", "prototxt"): _of_prototxt,
-    ("ncnn param", "ncnn"): _of_param,
-    ("ONNX models", "onnx"): _of_onnx,
-}
-"""By the file's format and the back end's dialect."""
+LOAD_TESTS = {PROTOTXT: _of_prototxt, NCNN_PARAM: _of_param, ONNX: _of_onnx}

@@ -10,9 +10,12 @@ from numpy.typing import ArrayLike
 
 from opparity.harness.basics.errors import BadInput
 from opparity.harness.basics.text import as_utf8
-from opparity.harness.readers.document import Document
+from opparity.harness.readers.caffe import PROTOTXT
+from opparity.harness.readers.document import Document, Format
 from opparity.harness.readers.foreign import CAFFE, NCNN, what_else
 from opparity.harness.readers.limits import Limits
+from opparity.harness.readers.onnx_model import ONNX
+from opparity.harness.readers.param import NCNN_PARAM
 from opparity.harness.running.plan import as_skipped
 from opparity.harness.verifying.caffe_file import CaffeFile
 from opparity.harness.verifying.inputs import Given, load
@@ -22,7 +25,8 @@ from opparity.ops.oracle.precisions import in_each
 from opparity.ops.suite.casefile import Skipped
 from opparity.ops.tensor import Array, DTypes
 
-FORMATS = ("ONNX models", "Caffe prototxt", "ncnn param")
+NETS: dict[Format, type[CaffeFile | NcnnFile]] = {PROTOTXT: CaffeFile, NCNN_PARAM: NcnnFile}
+VERIFIED = (ONNX, *NETS)
 
 PathLike = str | os.PathLike[str]
 
@@ -42,11 +46,11 @@ def given_as(inputs: PathLike | Mapping[str, ArrayLike | PathLike] | None) -> Gi
 
 
 def opened(
-    document: Document, kind: str, weights: Path | None, given: Given, ask: Ask, seed: int
+    document: Document, kind: Format, weights: Path | None, given: Given, ask: Ask, seed: int
 ) -> Model:
     """Where a layer that opparity does not know hides a shape, a first run tells it."""
     try:
-        if kind == FORMATS[0]:
+        if kind is ONNX:
             # Importing onnx takes longer than verifying a small net of another format.
             from opparity.harness.verifying.onnx_file import OnnxFile
 
@@ -54,16 +58,15 @@ def opened(
                 raise BadInput(f"{document.path}: an ONNX model holds its weights; omit --weights")
             return OnnxFile(document, given, seed, ask)
         if weights:
-            _require_weights(weights, kind == FORMATS[1], document.limits)
-        net = CaffeFile if kind == FORMATS[1] else NcnnFile
-        model = net(document, weights, given, seed)
+            _require_weights(weights, kind.weights == "caffemodel", document.limits)
+        model = NETS[kind](document, weights, given, seed)
         lines = {node.line for node in document.skipped if node.computes and not node.follows}
         if any(node.follows in lines for node in document.skipped):
             values = model.written_on(lines)
             seen = zip(model.given(values), ask(model.exposing(values)), strict=False)
             if shapes := {model.title(v): array.shape for v, array in seen if v in values}:
                 document = Document(document.path, document.limits, shapes)
-                model = net(document, weights, given, seed)
+                model = NETS[kind](document, weights, given, seed)
         return model
     except OSError as failure:
         raise BadInput(f"{failure.filename}: {failure.strerror}") from None

@@ -22,9 +22,10 @@ from opparity.harness.basics.text import as_utf8, printable
 from opparity.harness.dialects.dialect import Program, Unsupported
 from opparity.harness.judging.results import Report, Result, Run
 from opparity.harness.judging.sources import SourceFile, SourceInput, Sources, digest_of
-from opparity.harness.readers.derive import NATIVE_DIALECTS, reader_of
-from opparity.harness.readers.document import Document
+from opparity.harness.readers.derive import format_of
+from opparity.harness.readers.document import Document, Format
 from opparity.harness.readers.limits import Limits
+from opparity.harness.readers.onnx_model import ONNX
 from opparity.harness.report import files, privacy, store
 from opparity.harness.report.history import check_folder
 from opparity.harness.running.runner import Runner
@@ -36,7 +37,7 @@ from opparity.harness.verifying import preparation
 from opparity.harness.verifying.inputs import Given
 from opparity.harness.verifying.model import Model
 from opparity.harness.verifying.model_run import ModelRun
-from opparity.harness.verifying.preparation import FORMATS, PathLike
+from opparity.harness.verifying.preparation import VERIFIED, PathLike
 from opparity.ops.suite.casefile import CaseRecord, Skipped
 from opparity.ops.tensor import Array
 
@@ -68,7 +69,7 @@ def verify(
     past = Path(history) if history else None
     check_folder(past)
     document, kind = recognised(path, limits or Limits(), settings or Settings())
-    names = _backends(backends, NATIVE_DIALECTS[kind.split()[0]], path)
+    names = _backends(backends, kind.dialect, path)
     with Runner(dataclasses.replace(settings or Settings(), as_written=True)) as runner:
         for name in names:
             runner.divergences(name)  # a bad file of them is refused before the run
@@ -123,18 +124,17 @@ def verify(
     return answer
 
 
-def recognised(path: Path, limits: Limits, settings: Settings) -> tuple[Document, str]:
-    """The file and its format."""
+def recognised(path: Path, limits: Limits, settings: Settings) -> tuple[Document, Format]:
     document = Document(path, limits, takes_open_batch=settings.dynamic)
-    kind = reader_of(document).format
-    if kind not in FORMATS:
-        raise BadInput(f"{path}: verify takes {', '.join(FORMATS)}; for {kind}, use check")
+    if (kind := format_of(document)) not in VERIFIED:
+        names = ", ".join(each.name for each in VERIFIED)
+        raise BadInput(f"{path}: verify takes {names}; for {kind.name}, use check")
     return document, kind
 
 
 def prepared(
     document: Document,
-    kind: str,
+    kind: Format,
     weights: Path | None,
     given: Given,
     runner: Runner,
@@ -149,7 +149,7 @@ def prepared(
 
 def loaded_digest(model: Model) -> str:
     """Of an ONNX model as a runtime gets it, which is with its external data."""
-    if reader_of(model.document).format != FORMATS[0]:
+    if format_of(model.document) is not ONNX:
         return ""
     return digest_of(model.exposing([]).constants["model"])
 

@@ -6,7 +6,8 @@ import os
 import pytest
 from commands import opparity
 
-from opparity.harness.readers.derive import NATIVE_DIALECTS, derive, readers
+from opparity.harness.backend import reading
+from opparity.harness.readers.derive import derive, formats
 from opparity.harness.report import store
 from opparity.harness.report.recorder import Recorder
 from opparity.ops.suite.casefile import FORMAT
@@ -134,8 +135,7 @@ def test_a_valid_model_of_which_nothing_can_be_tested_exits_4(tmp_path):
 
 
 def test_every_format_of_models_has_a_native_dialect(tmp_path):
-    formats = [reader.format for reader in readers()]
-    lacking = [name for name in formats if NATIVE_DIALECTS.keys().isdisjoint(name.split())]
+    lacking = [kind.name for kind in formats() if not reading([kind.dialect])]
     assert lacking == ["an opparity case file"]
     assert derive([case_file(tmp_path / "m", dialect="onnx")]).dialects == {"onnx"}
     done = opparity("check", case_file(tmp_path / "m"), "--backend=native")

@@ -253,7 +253,7 @@ def test_mangling(read, tmp_path):
 
 def test_listing_the_readers_does_not_import_onnx():
     script = (
-        "import sys; from opparity.harness.readers.derive import readers; readers(); "
+        "import sys; from opparity.harness.readers.derive import formats; formats(); "
         "sys.exit('onnx' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0

@@ -1,6 +1,6 @@
 """MindSpore's IR dumps, and snippets of MindSpore code."""
 
-from opparity.harness.readers.document import Reader
+from opparity.harness.readers.document import Format
 from opparity.harness.readers.mindspore import (
     arithmetic_layers,
     dump,
@@ -9,9 +9,9 @@ from opparity.harness.readers.mindspore import (
     window_layers,
 )
 
-__all__ = ["READERS", "arithmetic_layers", "movement_layers", "window_layers"]
+__all__ = ["FORMATS", "arithmetic_layers", "movement_layers", "window_layers"]
 
-READERS = [
-    Reader("a MindSpore IR dump", dump.recognises, dump.read, order=10),
-    Reader("MindSpore source code", snippets.recognises, snippets.read, order=40),
+FORMATS = [
+    Format("a MindSpore IR dump", dump.recognises, dump.read, 10, "mindspore"),
+    Format("MindSpore source code", snippets.recognises, snippets.read, 40, "mindspore"),
 ]

@@ -2,7 +2,7 @@
 
 import re
 
-from opparity.harness.readers.document import Document, Reader
+from opparity.harness.readers.document import Document, Format
 
 MODEL_START = re.compile(rb"\x08[\x01-\x40]([\x12\x1a\x22\x28\x32\x3a\x42\x72]|\Z)")
 """A ModelProto's IR version, then the tag of another of its fields."""
@@ -20,4 +20,5 @@ def read(document: Document) -> None:
     read_model(document)
 
 
-READERS = [Reader("ONNX models", recognises, read, order=0)]
+ONNX = Format("ONNX models", recognises, read, order=0, dialect="onnx")
+FORMATS = [ONNX]

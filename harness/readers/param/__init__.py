@@ -2,7 +2,7 @@
 
 import re
 
-from opparity.harness.readers.document import Document, Reader
+from opparity.harness.readers.document import Document, Format
 from opparity.harness.readers.param.lines import MAGIC
 from opparity.harness.readers.param.ncnn import NcnnGraph
 from opparity.harness.readers.param.pnnx import PnnxGraph
@@ -32,7 +32,6 @@ def is_pnnx(document: Document) -> bool:
     return bool(PYTORCH_NODE.search(document.text, magic.end()))
 
 
-READERS = [
-    Reader("PNNX param", is_pnnx, lambda document: PnnxGraph(document).read(), order=10),
-    Reader("ncnn param", is_param, lambda document: NcnnGraph(document).read(), order=11),
-]
+NCNN_PARAM = Format("ncnn param", is_param, lambda doc: NcnnGraph(doc).read(), 11, "ncnn", "bin")
+PNNX_PARAM = Format("PNNX param", is_pnnx, lambda doc: PnnxGraph(doc).read(), 10, "torch")
+FORMATS = [NCNN_PARAM, PNNX_PARAM]

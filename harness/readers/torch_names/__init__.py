@@ -7,7 +7,7 @@ vocabulary, longest first. A variant belongs to the function named last before i
 import re
 from collections.abc import Iterator
 
-from opparity.harness.readers.document import Document, Node, Reader, Skip
+from opparity.harness.readers.document import Document, Format, Node, Skip
 from opparity.harness.readers.torch_names.examples import EXAMPLES
 from opparity.harness.readers.torch_names.uncovered import UNCOVERED
 
@@ -64,4 +64,4 @@ def read(document: Document) -> None:
             document.add(node, *EXAMPLES[node.name], assumed=[ASSUMED])
 
 
-READERS = [Reader("PyTorch test names", lambda document: MARK in document.text, read, order=40)]
+FORMATS = [Format("PyTorch test names", lambda document: MARK in document.text, read, 40, "torch")]
