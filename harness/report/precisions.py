@@ -59,7 +59,7 @@ class Precisions:
         return self.of[result.case] if is_alone and self.right_in(result) else None
 
     def differences(self) -> list[tuple[Difference, int]]:
-        """Those between precisions."""
+        """The differences between precisions."""
         return [(row, count) for row, count in self.narrow_faults() if row.right_in]
 
     def narrow_faults(self) -> list[tuple[Difference, int]]:
@@ -77,7 +77,7 @@ class Precisions:
         )
         return sorted(found.items())
 
-    def totals(self) -> dict[tuple[str, DType], outcomes.Tally]:
+    def totals(self) -> dict[tuple[str, DType], outcomes.OutcomeCounts]:
         keys = ((name, each) for name in self._report.backends for each in self.present)
         return {key: outcomes.tally(some) for key in keys if (some := self.results(*key))}
 

@@ -65,7 +65,7 @@ METHODS = (OURS, CUSTOMARY, HYBRID)
 
 
 @dataclass
-class Record:
+class MutantRecord:
     """How one implementation fared."""
 
     implementation: Implementation
@@ -83,7 +83,7 @@ class Record:
 
     @property
     def row(self) -> str:
-        """That of the table of scores."""
+        """Its row in the table of scores."""
         return INT8 if issubclass(self.implementation.op, Quantised) else self.precision
 
     def misjudged(self, method: Method) -> list[int]:
@@ -118,12 +118,12 @@ def narrowed(cases: Sequence[Case], precision: DType) -> list[Case]:
 
 def examine(
     implementations: Iterable[Implementation], cases: Iterable[Case], seeds: Sequence[int]
-) -> list[Record]:
+) -> list[MutantRecord]:
     """Run one operator's implementations on its valid cases, until each method has its answer."""
     # The implementations measure bounds, and with an empty tensor nothing rounds.
     valid = [case for case in cases if not (case.invalid or case.has_empty)]
     precision = valid[0].precision if valid else "float32"
-    records = [Record(each, seeds, precision=precision) for each in implementations]
+    records = [MutantRecord(each, seeds, precision=precision) for each in implementations]
     valid.sort(key=lambda case: sum(tensor.size for tensor in case.inputs))
     with np.errstate(all="ignore"):
         for seed in seeds:
@@ -147,7 +147,9 @@ def uniform_data(case: Case, seed: int) -> list[Array]:
     return [uniform if tensor.is_float else usual for tensor, uniform, usual in choices]
 
 
-def _try_all(records: list[Record], case: Case, dataset: DataSet | None, seed: int) -> list[Record]:
+def _try_all(
+    records: list[MutantRecord], case: Case, dataset: DataSet | None, seed: int
+) -> list[MutantRecord]:
     """One data set, or else uniform data, for every question that is still open.
 
     Returns the records, less those that turn out not to apply to the case.
@@ -190,7 +192,7 @@ def _try_all(records: list[Record], case: Case, dataset: DataSet | None, seed: i
 
 
 def _run(implementation: Implementation, sample: Sample, wide: Case) -> list[Array] | None:
-    """It computes the `wide` form of a narrow case, and the result is rounded."""
+    """An implementation's outputs. A narrow case is computed in its `wide` form, then rounded."""
     given = (np.array(x, t.storage) for x, t in zip(sample.values, wide.inputs, strict=True))
     cotangent = sample.cotangents[:1] if isinstance(sample, Backward) else ()
     answer = implementation.run(wide.op, *cotangent, *given)

@@ -1,0 +1,379 @@
+"""One model on one back end: each layer by itself, then in its place, then with nothing exposed.
+
+Whatever is seen past a yardstick is blamed on some layers. Later steps only say on which.
+"""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from opparity.harness.dialects.dialect import Unsupported
+from opparity.harness.judging.attempt import now_and_then
+from opparity.harness.judging.judge import Judgement
+from opparity.harness.judging.known import Divergence
+from opparity.harness.judging.results import Verdict
+from opparity.harness.judging.second_looks import with_allowances, with_optimiser_blamed
+from opparity.harness.judging.tally import verdict_of
+from opparity.harness.judging.yardsticks import by_both
+from opparity.harness.report.wording import listed
+from opparity.harness.runtimes.client import Reply
+from opparity.harness.runtimes.runtime import Runtime
+from opparity.harness.verifying import loading
+from opparity.harness.verifying.executor import ModelExecutor
+from opparity.harness.verifying.ledger import MOST_UNJUDGED, Fault, LayerLedger
+from opparity.harness.verifying.locating import Locator
+from opparity.harness.verifying.model import Model, Single, Unknown, Values
+from opparity.harness.verifying.overflow import overflows
+from opparity.harness.verifying.untouched import Untouched, contradiction
+from opparity.harness.verifying.windows import Given, Windows, expected_of, step
+from opparity.ops.graphs.walk import Widen
+from opparity.ops.oracle.expected import Expected
+from opparity.ops.oracle.typical import Typical
+from opparity.ops.tensor import Array
+from opparity.ops.unary import Unary
+
+BATCH_BYTES = 192 << 20
+"""Of the single layers that go to the runtime at once: their operands, values and bounds."""
+
+Batch = Sequence[tuple[Single, list[Expected]]]
+Again = Callable[[Mapping[str, Any]], Sequence[Judgement]]
+"""The judgements of the same runs with other settings; none if they did not run."""
+
+
+class ModelRun:
+    def __init__(
+        self,
+        model: Model,
+        runtime: Runtime,
+        divergences: Sequence[Divergence],
+        progress: Callable[[str], None],
+    ) -> None:
+        self.model, self.runtime, self._progress = model, runtime, progress
+        self.ledger = LayerLedger(runtime.backend.name)
+        self.windows = Windows(model)
+        self.runs = ModelExecutor(model, runtime)
+        self._locator = Locator(model, runtime, divergences)
+        self._varies = False
+        self._everything = range(len(model.layers))
+
+    def run(self) -> None:
+        try:
+            if lack := self.runtime.mode.lack or self.model.lack(self.runtime.backend):
+                raise Unsupported(lack)
+            self._inspect()
+        except Exception as failure:
+            self.ledger.stopped = dict.fromkeys(self._everything, verdict_of(failure))
+        for death in self.runtime.deaths[:1]:
+            self._fail_somewhere("crash", now_and_then(death))
+
+    def _inspect(self) -> None:
+        document = self.model.document
+        if refusal := loading.refusal(document.path, document.limits, self.runtime):
+            return self._does_not_load(refusal)
+        self._progress("running the model")
+        plain = self.runs.exposing([])
+        if plain.kind != "outputs":
+            return self._does_not_run(plain)
+        shown = self.windows.boundaries()
+        exposed = self.runs.exposing(shown)
+        if exposed.kind != "outputs":
+            self._does_not_run_exposed(exposed)
+            shown, exposed = [], plain
+        self._varies = len(plain.runs) > 1 or len(exposed.runs) > 1
+        if self._varies:
+            self._note("two runs on the same input give other values.")
+        each_run = self.runs.seen(shown, exposed)
+        self._judge_singles(each_run[0])
+        for seen in each_run:
+            self._judge_windows(shown, seen)
+        for overflow in overflows(self.windows, each_run[0]) if self.windows.overflowed else ():
+            wrong = Judgement(overflow.problem, kind="overflow")
+            self.ledger.blame(self._locator.as_seen(self._locator.single(overflow.single), wrong))
+        self._judge_untouched(plain, shown, each_run)
+        if plain.earlier_refusal:
+            why = f"--dynamic: the build takes no other shape: {plain.earlier_refusal}"
+            raise Unsupported(why)
+        return None
+
+    def _note(self, text: str) -> None:
+        self.ledger.notes.append(f"{self.ledger.backend}: {text}")
+
+    def _does_not_load(self, refusal: loading.Refusal) -> None:
+        lines = [layer.case.origins[0].line for layer in self.model.layers]
+        for index, line in enumerate(lines):
+            is_blamed = line == refusal.line or refusal.line not in lines
+            others: tuple[Verdict, str] = "unsupported", "the model does not load"
+            self.ledger.stopped[index] = ("refused", refusal.reason) if is_blamed else others
+        self.ledger.notes.append(refusal.reason)
+
+    def _does_not_run(self, reply: Reply) -> None:
+        """Where no few layers can be blamed, all fail."""
+        assert reply.kind != "outputs"
+        is_chosen = self.runs.precision and self.runtime.settings.precisions
+        lacks_kernel = self.runtime.backend.means_no_kernel(reply.message)
+        if is_chosen and reply.kind == "refused" and lacks_kernel:
+            raise Unsupported(f"it has no kernel for the dtype: {reply.message}")
+        ledger, what = self.ledger, f"the model does not run ({reply.kind})"
+        if reply.kind != "timeout":
+            self._progress("looking for the layers that do not run")
+            with contextlib.suppress(Unknown):
+                if fault := self._locator.refused(self._everything, reply.kind):
+                    ledger.blame(fault)
+        verdict = "unsupported" if ledger.faults else reply.kind
+        ledger.stopped = dict.fromkeys(self._everything, (verdict, what))
+        self._note(f"{what}: {reply.message}")
+
+    def _does_not_run_exposed(self, reply: Reply) -> None:
+        """A runtime may refuse the added outputs. Then the whole model is one window."""
+        problem = f"{reply.kind} when values inside the model are exposed: {reply.message}"
+        if reply.kind == "crash":
+            self._fail_somewhere("crash", problem)
+        else:
+            self._note(problem)
+
+    def _fail_somewhere(self, verdict: Verdict, problem: str) -> None:
+        whole = self._locator.cut(self._everything, self.model.fed)
+        self.ledger.blame(self._locator.as_seen(whole, Judgement(problem), verdict=verdict))
+
+    def _blame_as_seen(self, cut: Fault, wrong: Judgement, again: Again) -> None:
+        """For a fault that the layers do not show once they are cut out of the file."""
+
+        def verdict(settings: Mapping[str, Any]) -> Verdict:
+            judgements = again(settings)
+            if not judgements:
+                return "refused"
+            return "mismatch" if any(each.problem for each in judgements) else "pass"
+
+        wrong, optimiser = with_optimiser_blamed(wrong, "mismatch", self.runtime.backend, verdict)
+        wrong = wrong.remarked("; it shows only in the model's own file")
+        self.ledger.blame(self._locator.as_seen(cut, wrong, optimiser))
+
+    def _judge_singles(self, seen: Values) -> None:
+        batch, size, runs_apart = [], 0, self.model.runs_apart
+        for single, expected in self.windows.singles(seen, bounds=runs_apart):
+            self._progress(f"layer {single.index + 1} of {len(self._everything)} by itself")
+            # On undefined values a runtime may do anything, even die.
+            is_undefined = all(e.value.size and np.isinf(e.error).all() for e in expected)
+            if runs_apart and is_undefined:
+                self.ledger.passed([single.index], Judgement(unjudged=1.0), expected[0])
+            elif runs_apart:
+                batch.append((single, expected))
+                size += sum(x.nbytes for x in single.values)
+                size += 3 * sum(e.value.nbytes for e in expected)
+            if size > BATCH_BYTES:
+                self._judge_batch(batch)
+                batch, size = [], 0
+        if batch:
+            self._judge_batch(batch)
+
+    def _judge_batch(self, batch: Batch) -> bool:
+        """Whether all its layers run. One that never does outside the model is not at fault."""
+        reply = self.runs.of_program(self.model.apart([single for single, _ in batch]), 2)
+        counts = [len(self.model.layers[single.index].writes) for single, _ in batch]
+        if reply.kind == "outputs" and all(len(run) == sum(counts) for run in reply.runs):
+            for outputs in map(iter, reply.runs):
+                for (single, expected), count in zip(batch, counts, strict=True):
+                    got = [next(outputs) for _ in range(count)]
+                    if single.index not in self.ledger.blamed:
+                        self._judge_single(single, expected[:count], got)
+            return True
+        if len(batch) == 1:
+            self.windows.unknown[batch[0][0].index] = f"it does not run by itself: {reply.message}"
+        elif reply.kind != "timeout":
+            halves = [batch[: len(batch) // 2], batch[len(batch) // 2 :]]
+            if all(list(map(self._judge_batch, halves))) and reply.kind == "crash":
+                self.runtime.deaths.append(reply.message)
+        return False
+
+    def _judge_single(self, single: Single, expected: list[Expected], got: Sequence[Array]) -> None:
+        case = self.model.layers[single.index].case
+        tensors = case.outputs[: len(expected)]
+
+        def judged(outputs: Sequence[Array], widen: Widen | None) -> Judgement:
+            walked = partial(step, case, single.values, widen)
+            rights = list(map(expected_of, walked()[: len(tensors)])) if widen else expected
+            typical = Typical(lambda rerun: walked(bounds=False, rerun=rerun)[: len(tensors)])
+            actual = list(map(self.windows.as_output, outputs, tensors))
+            judgement = by_both(tensors, rights, actual, typical)
+            if isinstance(case.op, Unary):
+                # Its bound says all that there is to say, also where it saturates at zero.
+                lost = np.isnan(rights[0].value * 1.0) | np.isinf(rights[0].error)
+                return dataclasses.replace(judgement, unjudged=float(lost.sum() / (lost.size or 1)))
+            return judgement
+
+        def allowed(outputs: Sequence[Array]) -> Judgement:
+            return with_allowances(partial(judged, outputs), self.runtime.backend, [case])
+
+        def again(settings: Mapping[str, Any]) -> list[Judgement]:
+            reply = self.runs.of_program(self.model.apart([single]), **settings)
+            return list(map(allowed, reply.runs))
+
+        if not (judgement := allowed(got)).problem:
+            self.ledger.passed([single.index], judgement, expected[0])
+        elif judgement.kind == "values":
+            self._locate(self._locator.single(single), judgement, again)
+
+    def _locate(self, cut: Fault, wrong: Judgement, again: Again) -> None:
+        if fault := self._locator.shown_again(cut, like=wrong):
+            self.ledger.blame(fault)
+        else:
+            self._blame_as_seen(cut, wrong, again)
+
+    def _judge_windows(
+        self, shown: Sequence[int], seen: Values, is_explained: bool = True
+    ) -> set[int]:
+        """Gives the layers that were judged.
+
+        A window with a wrong layer counts among them if what it gives `is_explained` by that.
+        """
+        judged = set[int]()
+        for value, carried in self.windows.in_place(self._everything, seen):
+            index, right = self.windows.writer[value], expected_of(carried)
+            self._progress(f"layer {index + 1} of {len(self._everything)} in place")
+            cone = self.windows.cone([index], seen)
+            if not self.ledger.blamed.isdisjoint(cone):
+                judged.update(cone if is_explained else ())
+                continue
+            if self.ledger.blamed and self._is_spoilt(cone, seen):
+                continue
+            judgement = self._of_window(value, seen, right)
+            judged.update(cone if judgement.unjudged < MOST_UNJUDGED else ())
+            if judgement.problem:
+                again = partial(self._of_window_again, value, shown)
+                self._locate(self._locator.cut(cone, seen), judgement, again)
+            else:
+                self.ledger.passed(cone, judgement, right)
+            if judgement.unjudged >= MOST_UNJUDGED and self._is_undefined(right, cone):
+                why = "in its place it comes after a value that no specification defines"
+                self.ledger.stopped[index] = "unsupported", why
+        self.ledger.in_place |= judged
+        return judged
+
+    def _is_undefined(self, right: Expected, cone: Sequence[int]) -> bool:
+        """Whether a window's value may be anything, though its layers pass by themselves."""
+        return (
+            len(cone) > 1
+            and bool(np.isnan(right.value * 1.0).mean() >= MOST_UNJUDGED)
+            and bool(np.isinf(right.error).any())
+        )
+
+    def _is_spoilt(self, cone: Sequence[int], seen: Values) -> bool:
+        """Whether it reads a NaN that comes from a layer which is known to be wrong."""
+        reads = {v for index in cone for v in self.model.layers[index].reads if v and v in seen}
+        with_nan = (value for value in reads if np.isnan(seen[value] * 1.0).any())
+        return any(not self.ledger.blamed.isdisjoint(self.windows.cone_of(v)) for v in with_nan)
+
+    def _of_window(self, value: int, seen: Values, right: Expected | None = None) -> Judgement:
+        windows, tensor = self.windows, self.windows.tensor(value)
+        cone, got = windows.cone_of(value, seen), windows.as_output(seen[value], tensor)
+
+        def judged(given: Given, widen: Widen | None) -> Judgement:
+            own = right if given is seen and not widen else None
+            own = own or expected_of(windows.computed([value], given, widen)[value])
+            return by_both([tensor], [own], [got], windows.typical([value], given, widen))
+
+        def allowed(given: Given) -> Judgement:
+            cases = [self.model.layers[index].case for index in cone]
+            return with_allowances(partial(judged, given), self.runtime.backend, cases)
+
+        judgement = allowed(seen)
+        if judgement.kind == "values" and self.model.runs_apart:
+            other = allowed(windows.with_copies(cone, seen, self.ledger.blamed))
+            return judgement if other.problem or other.unjudged >= MOST_UNJUDGED else other
+        return judgement
+
+    def _of_window_again(
+        self, value: int, shown: Sequence[int], settings: Mapping[str, Any]
+    ) -> list[Judgement]:
+        each_run = self.runs.seen(shown, self.runs.exposing(shown, **settings))
+        with contextlib.suppress(KeyError):  # another shape leaves the window unknown
+            return [self._of_window(value, seen) for seen in each_run]
+        return []
+
+    def _judge_untouched(self, reply: Reply, shown: Sequence[int], exposed: list[Values]) -> None:
+        self._progress("judging the outputs")
+        each_run, seen, faults = self.runs.seen([], reply), exposed[0], len(self.ledger.faults)
+        untouched = Untouched(self.runs, self.windows, self.ledger)
+        plain = max(each_run, key=lambda run: untouched.distance(run, seen).max())
+        self.ledger.outputs += untouched.rows(reply.runs[-1 if each_run[-1] is plain else 0])
+        wrong = {v: j for run in each_run for v, j in untouched.wrong_outputs(run, seen).items()}
+        tolerance = untouched.tolerance(seen)
+        # A runtime may store only an exposed value in the type for which it is too large.
+        has_overflow = any(fault.findings[0].kind == "overflow" for fault in self.ledger.faults)
+        if not has_overflow and (untouched.distance(plain, seen) > tolerance).any():
+            self._judge_less_exposed(untouched, plain, shown, seen, tolerance)
+        elif not has_overflow and (wrong or untouched.is_farther(plain, seen)):
+            self._judge_stretches(shown, seen)
+
+        def again(value: int, settings: Mapping[str, Any]) -> list[Judgement]:
+            runs = self.runs.seen([], self.runs.exposing([], **settings))
+            return [untouched.wrong_outputs(run, seen).get(value, Judgement()) for run in runs]
+
+        for value, judgement in wrong.items():
+            if self.ledger.blamed.isdisjoint(cone := self.windows.cone_of(value)):
+                problem = f"the output {self.model.title(value)} has {judgement.problem}"
+                judgement = dataclasses.replace(judgement, problem=problem)
+                self._blame_as_seen(self._locator.cut(cone, seen), judgement, partial(again, value))
+        for name in [name for run in reply.runs for name in untouched.miscopied(run)][:1]:
+            self._fail_somewhere("mismatch", f"the output {name} is not the value that it copies")
+        if len(self.ledger.faults) == faults and not has_overflow:
+            self._blame_contradictions(plain, exposed)
+
+    def _blame_contradictions(self, plain: Values, exposed: Sequence[Values]) -> None:
+        """A layer that is wrong with values exposed does not explain what changes without that."""
+        for name, value in self.model.outputs:
+            rest = [at for at in self.windows.cone_of(value) if at not in self.ledger.blamed]
+            judgements = [contradiction(plain[value], run[value]) for run in exposed]
+            if rest and all(judgement.problem for judgement in judgements):
+                wrong = Judgement(f"the output {name} has {judgements[0].problem}", kind="values")
+                self.ledger.blame(self._locator.as_seen(self._locator.cut(rest, exposed[0]), wrong))
+
+    def _judge_stretches(self, hidden: Sequence[int], seen: Values) -> None:
+        """Cut out of the model, neighbouring windows run with nothing exposed between them."""
+        for stretch in self.windows.stretches_over(hidden, seen):
+            self._progress(f"layer {stretch[-1] + 1} of {len(self._everything)} with those before")
+            if self.ledger.blamed.isdisjoint(stretch) and (
+                fault := self._locator.shown_again(self._locator.sealed(stretch, seen))
+            ):
+                self.ledger.blame(fault)
+
+    def _judge_less_exposed(
+        self,
+        untouched: Untouched,
+        plain: Values,
+        shown: Sequence[int],
+        seen: Values,
+        tolerance: Array,
+    ) -> None:
+        """Exposing values has switched a rewrite off, so the model is judged with those hidden."""
+
+        def is_same(run: Values, other: Values) -> bool:
+            return bool((untouched.distance(run, other) <= tolerance).all())
+
+        gap, needed = untouched.distance(plain, seen)[0], self.windows.beside_unknown(shown)
+        least = self.runs.seen(needed, self.runs.exposing(needed)) if needed else [plain]
+        unseen = [] if any(is_same(run, plain) for run in least) else needed
+        like = least[0] if unseen and least else plain
+        kept = untouched.harmless(shown, needed, partial(is_same, other=like), self._progress)
+        hidden = [value for value in shown if value not in kept]
+        faults = len(self.ledger.faults)
+        self._judge_stretches(hidden, seen)
+        is_explained = len(self.ledger.faults) > faults or self._varies
+        each_run = self.runs.seen(kept, self.runs.exposing(kept))
+        judged = set[int]().union(
+            *(self._judge_windows(kept, run, is_explained) for run in each_run)
+        )
+        titles = listed([self.model.title(value) for value in (*unseen, *hidden)])
+        self._note(
+            f"exposing {titles} switches a rewrite off, and moves the outputs by {gap:.2g} of "
+            "their size. The model was judged again without that."
+        )
+        for index, layer in enumerate(self.model.layers):
+            ends = {*layer.reads, *layer.writes}
+            if not ends.isdisjoint(unseen) or not (index in judged or ends.isdisjoint(hidden)):
+                why = "it is rewritten unless its value is exposed, and cannot be judged without"
+                self.ledger.stopped[index] = "unsupported", why
