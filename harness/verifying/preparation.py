@@ -117,8 +117,7 @@ def set_aside(model: Model, has_inputs: bool) -> list[Skipped]:
     model.layers = [layer for layer in model.layers if not reasons[id(layer.case)]]
     aside = (case for case in document.cases if reasons[id(case)])
     nodes = [*document.skipped, *(n for c in aside for n in as_skipped(c, reasons[id(c)]))]
-    is_open = any(case.origins[0].unspecified for case in document.cases)
-    if not (model.layers or is_open or any(node.invalid for node in nodes)):
-        lines = [f"  {document.path}:{n.line}: {n.type}: {n.reason}" for n in nodes if n.computes]
+    lines = [f"  {document.path}:{n.line}: {n.type}: {n.reason}" for n in nodes if n.computes]
+    if not model.layers and (not lines or any("--max-" in line for line in lines)):
         raise BadInput("\n".join([f"{document.path}: no layer can be tested", *lines[:20]]))
     return [dataclasses.replace(node, document=as_utf8(node.document)) for node in nodes]

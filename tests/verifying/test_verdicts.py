@@ -297,3 +297,8 @@ def test_a_baseline_excuses_no_new_fault_after_its_wrong_layer(factor, status, t
         assert verified(sample, tmp_path, inputs, report=tmp_path / "old").status == 1
         with spoiling(last, lambda y: y * np.float32(factor), outputs=1):
             assert verified(sample, tmp_path, inputs, baseline=tmp_path / "old").status == status
+
+
+def test_a_model_of_unknown_nodes_alone_is_too_little_judged(tmp_path):
+    sample = model([node("Unique", "x", "y")], {"x": (4,)})
+    assert verified(sample, tmp_path).status == 4
