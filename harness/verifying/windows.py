@@ -92,12 +92,14 @@ class Windows:
         return self.cone([self.writer[value]] if value in self.writer else [], shown)
 
     def stretches_over(self, hidden: Iterable[int], seen: Values) -> Iterator[list[int]]:
-        """Each window that reads one of the values, joined with the windows that give them."""
+        """The windows that give the values, and those that read one, joined with its window."""
         still_seen = seen.keys() - {*hidden}
         for value in filter(seen.__contains__, self.writer):
             cone = self.cone_of(value, seen)
             reads = {v for index in cone for v in self.model.layers[index].reads if v}
             joints = (reads & seen.keys() & self.writer.keys()) - still_seen
+            if value not in still_seen and len(cone) > 1:
+                yield cone
             if joints:
                 yield self.cone([*cone, *(self.writer[joint] for joint in joints)], seen)
 

@@ -28,7 +28,9 @@ def run_reproducer(*arguments):
 
 def test_wrong_layers_are_named_and_reproduced(tmp_path):
     (tmp_path / "net.prototxt").write_text(NET)
-    done = opparity("check", tmp_path / "net.prototxt", "--report", tmp_path / "my report")
+    done = opparity(
+        "check", tmp_path / "net.prototxt", "--report", tmp_path / "my report", "--verbose"
+    )
     assert done.returncode == 1
     assert re.findall(r"^(.*): comes out wrong on (.*)", done.stdout, re.MULTILINE) == [
         ("net.prototxt:3 norm'; é", "relay-caffe"),
