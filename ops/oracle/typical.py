@@ -137,6 +137,7 @@ class Batch:
             return runs
         moves = [BEFORE_A_JUMP * np.where(np.isfinite(x.value), run - x.value, 0) for run in runs]
         farthest = np.abs(moves).max(0)
+        moves[0] = np.where(runs[0] == 0, -x.value, moves[0])  # what has underflowed stays zero
         return [x.value + move for move in (*moves[:2], farthest, -farthest)]
 
     def _deviations(

@@ -61,6 +61,7 @@ class Scheme:
     def weights(self, x: Value, shape: Shape, axis: int, bias: bool) -> list[Value]:
         """The bias has the product of the two scales, as integer kernels need."""
         count, constant = shape[axis], x.sketch.constant
+        require_scope(count, "has weights without a channel")
         usual = (0.04 if self.reduced else 0.02) / math.sqrt(max(1, math.prod(shape) // count))
         scales = distinct(usual, count) if self.per_channel else np.float32(usual)
         zeros, op = np.zeros(scales.shape), Dequantize(axis, reduced=self.reduced)

@@ -67,7 +67,13 @@ class Cast(Arithmetic):
         return exact_except(~self.fits(values[0]))
 
     def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Array:
-        return corners(lambda x: self.reference(x).astype(float), values, errors, outputs[0], (0,))
+        moved = corners(lambda x: self.reference(x).astype(float), values, errors, outputs[0], (0,))
+        x, error = values[0], errors[0]
+        if error is None or not is_whole(x) or "int" not in self.to:
+            return moved
+        # An inexact integer that may wrap can land anywhere.
+        low, high = ends(self.to)
+        return np.where((error > 0) & ((x - error < low) | (x + error > high)), np.inf, moved)
 
     def outside_domain(self, values: Sequence[Array], y: Array) -> Array | bool:
         return self.to != "bool" and np.asarray(~self.fits(values[0]))

@@ -16,6 +16,7 @@ from opparity.ops.reductions.softmax import Softmax
 from opparity.ops.sequence.attention import Attention
 from opparity.ops.tensor import held, typed
 from opparity.ops.unary import Exp
+from opparity.ops.unary.cast import Cast
 
 TERMS = 2048
 
@@ -110,3 +111,17 @@ def test_a_quotient_of_values_that_underflow_is_not_judged():
     with np.errstate(all="ignore"):
         y = np.exp(x) / np.exp(x).sum(1, keepdims=True)
     assert not Sample.of(case, "normal", [x]).judge([y]).problem
+
+
+def test_a_value_that_underflows_may_be_cast_to_false():
+    g = Sketch()
+    case = g.case(g.input(64).then(Exp()).then(Cast("bool")).then(Cast("float32")))
+    x = np.full(64, -200, np.float32)
+    assert not Sample.of(case, "normal", [x]).judge([np.exp(x)]).problem
+
+
+def test_an_inexact_integer_that_wraps_is_not_judged():
+    g = Sketch()
+    case = g.case((g.input(2) * 0.1).then(Cast("int64")).then(Cast("uint64")))
+    sample = Sample.of(case, "normal", [np.array([-1750, 1755], np.float32)])
+    assert np.isinf(sample.expected[0].bound).tolist() == [True, False]
