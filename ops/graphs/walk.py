@@ -90,7 +90,7 @@ def walk(
                     results = _take(step.case, operands, bounds, is_read, widen, top)
                 if _is_exact(step.case, operands, results, exact_up_to):
                     results = [Carried(y.value) for y in results]
-                elif rerun and not step.case.has_empty:
+                elif rerun and (isinstance(step.case.op, Movement) or not step.case.has_empty):
                     results = rerun(step.case, operands, results, widen)
                 carried.update(zip(step.outputs, results, strict=True))
             else:

@@ -7,6 +7,7 @@ import pytest
 
 from opparity.harness.judging.attempt import Sample
 from opparity.ops.case import Case
+from opparity.ops.concat import Concat
 from opparity.ops.graphs.sketch import Sketch
 from opparity.ops.linear.matmul import Matmul
 from opparity.ops.oracle.expected import too_wide
@@ -125,3 +126,10 @@ def test_an_inexact_integer_that_wraps_is_not_judged():
     case = g.case((g.input(2) * 0.1).then(Cast("int64")).then(Cast("uint64")))
     sample = Sample.of(case, "normal", [np.array([-1750, 1755], np.float32)])
     assert np.isinf(sample.expected[0].bound).tolist() == [True, False]
+
+
+def test_errors_pass_through_a_join_with_an_empty_tensor():
+    g = Sketch()
+    case = g.case((g.input(64) * 1.1 - 1100).then(Concat(0), g.input(0)))
+    x = np.random.default_rng(0).uniform(999, 1001, 64).astype(np.float32)
+    assert not Sample.of(case, "normal", [x, x[:0]]).judge([x * np.float32(1.1) - 1100]).problem
