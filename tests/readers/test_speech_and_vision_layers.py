@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from onnx_models import document_of, model, node, ones
+from onnx_models import document_of, lowered, model, node, ones
 from param_files import by_name, param_text, read_text, reasons
 
 from opparity.harness.dialects.dialect import PLAIN, Trial
@@ -46,7 +46,8 @@ def test_a_suppression_is_never_replayed_without_its_filling(tmp_path):
     sample = model(nodes, {"boxes": (1, 6, 4), "scores": (1, 2, 6)}, {"n": [4]})
     [case] = document_of(sample, tmp_path).cases
     assert case.outputs[0].shape == (8, 3)
-    assert not ONNX.written(case)
+    [spelling] = ONNX.written(case)
+    assert lowered(case, spelling).filled == {0: (8, 3)}
 
 
 def ncnn_case(tmp_path, layer, *inputs):
