@@ -24,10 +24,10 @@ def by_both(
     declared: Tensors, expected: Sequence[Expected], actual: Sequence[Array], typical: Typical
 ) -> Judgement:
     """Each element must be within its bound, and each tensor within its typical error."""
-    first, wide = judge(declared, expected, actual), too_wide(expected)
+    first = judge(declared, expected, actual)
     if first.problem:
         return first
-    floats = [at for at, e in enumerate(expected) if e.bound is not None and declared[at].is_float]
+    wide, floats = too_wide(expected), _inexact_floats(declared, expected)
     if wide < BLUNT and is_within_least_error(declared, expected, actual, floats):
         return dataclasses.replace(first, unjudged=wide)
     second, limits = by_typical(declared, actual, typical, floats)
@@ -41,8 +41,13 @@ def unjudged(declared: Tensors, expected: Sequence[Expected], typical: Typical) 
     """The share of the elements for which both yardsticks are too wide."""
     if (wide := too_wide(expected)) < BLUNT:
         return wide
-    floats = [at for at, e in enumerate(expected) if e.bound is not None and declared[at].is_float]
+    floats = _inexact_floats(declared, expected)
     return too_wide(_tighter(expected, list(map(limit, declared, next(iter(typical)))), floats))
+
+
+def _inexact_floats(declared: Tensors, expected: Sequence[Expected]) -> list[int]:
+    """The places of the outputs that the typical error judges."""
+    return [at for at, e in enumerate(expected) if e.bound is not None and declared[at].is_float]
 
 
 def is_within_least_error(

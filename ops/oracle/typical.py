@@ -18,7 +18,6 @@ from opparity.ops.narrow import moved_by_attributes
 from opparity.ops.operator import as_list
 from opparity.ops.oracle.expected import Expected
 from opparity.ops.rounding import (
-    FLOAT32,
     FLOAT64,
     PRECISIONS,
     SHORT_SUM,
@@ -237,9 +236,7 @@ def _deviation(case: Case, bound: Array | None, y: Array, dtype: DType) -> Array
     elif bound is None:
         return None
     else:
-        own = (
-            (bound + FLOAT32.tiny * (y != 0)) * (FLOAT64 if dtype == "float64" else 1) / DEVIATIONS
-        )
+        own = (bound + TINY * (y != 0)) * (FLOAT64 if dtype == "float64" else 1) / DEVIATIONS
     return np.where(np.isfinite(y) & ~np.isnan(own), own, 0)
 
 
