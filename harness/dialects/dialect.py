@@ -80,6 +80,10 @@ class Builder(ABC):
         """Called before each step with its operands, and before `finish` with none."""
         self.trial, self.case, self.spelling = trial, trial.case, trial.spelling
 
+    def lower_step(self, index: int, lowering: Callable[..., Any], handles: Sequence[Any]) -> Any:
+        """The handle of the step's output, or a list of them."""
+        return lowering(self, self.case.op, *handles)
+
     def axis(self, axis: int, rank: int | None = None) -> int:
         """An axis of the first input, or of `rank` axes, as the spelling writes it."""
         rank = self.case.inputs[0].rank if rank is None else rank
@@ -221,7 +225,7 @@ class Dialect:
             builder.may_overwrite = last_read[first] == index and first not in graph.outputs
             builder.composed = False
             try:
-                made = lowerings[index](builder, step.case.op, *operands)
+                made = builder.lower_step(index, lowerings[index], operands)
             except Decompose as declined:
                 declined.step = index
                 raise

@@ -13,6 +13,7 @@ from opparity.ops.operator import GRAPH
 from opparity.ops.suite.blocks import LAYERS, Block, series
 from opparity.ops.suite.near_misses import CHANGES, KINDS, VariedSketch
 from opparity.ops.suite.patterns import PATTERNS, Pattern
+from opparity.ops.suite.updates import REWRITES, UPDATES
 from opparity.ops.tensor import OutOfScope, Shape, require_scope
 
 USUAL = Draws(min)
@@ -87,7 +88,8 @@ def draw_graph(draws: Draws) -> Case:
     rank = form.choice(*[pattern.rank] * 6, 2, 3, 4, 1, 5)
     before, after = (form.choice(0, 0, 0, 1) for _ in range(2))
     middle = draws.integer(2, 4) if manner == "random" else 0
-    layers = [draws.choice(*LAYERS) for _ in range(before + middle + after)]
+    stock = LAYERS + UPDATES * 4 if pattern.rewrites == REWRITES else LAYERS
+    layers = [draws.choice(*stock) for _ in range(before + middle + after)]
     blocks = layers if middle else [*layers[:before], pattern.block, *layers[before:]]
     shape, picks = _shape(draws, rank), list[int]()
 

@@ -10,6 +10,7 @@ from opparity.ops.linear.matmul import Matmul
 from opparity.ops.reductions.cumulative import CumSum
 from opparity.ops.suite import blocks as b
 from opparity.ops.suite import transformers as t
+from opparity.ops.suite import updates as u
 from opparity.ops.suite import written_out as f
 from opparity.ops.suite.qdq import FULL_RANGE, SIGNED, USUAL
 from opparity.ops.unary import Abs, Log, Sqrt
@@ -335,4 +336,6 @@ PATTERNS = (
         b.by_column(Add),
         rank=3,
     ),
+    # Updates in place
+    *(pattern(name, u.REWRITES, program, rank=2) for name, program in u.PROGRAMS.items()),
 )

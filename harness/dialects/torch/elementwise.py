@@ -39,7 +39,7 @@ EXTREMES = (binary.Maximum, binary.Minimum)
 
 @DIALECT.lowers(*FUNCTIONS)
 def function(b: TorchBuilder, op: unary.Unary, x: Symbol) -> Symbol:
-    return b.name(f"torch.{op.name}")(x)
+    return b.call(op.name, x)
 
 
 @DIALECT.lowers(*ACTIVATIONS)
@@ -110,7 +110,9 @@ def arithmetic(b: TorchBuilder, op: binary.Binary, *inputs: Symbol) -> Symbol:
         raise Unsupported("PyTorch promotes a base and an exponent to one dtype")
     if isinstance(op, binary.Div) and not b.case.inputs[0].is_float:
         return b.torch.div(*operands, rounding_mode="trunc")
-    return b.name(f"torch.{op.name}")(*operands)
+    if op.scalar_first or isinstance(op, EXTREMES):
+        return b.name(f"torch.{op.name}")(*operands)
+    return b.call(op.name, inputs[0], operands[1])
 
 
 @DIALECT.lowers(Scale, BiasAdd)

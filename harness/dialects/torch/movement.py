@@ -14,6 +14,7 @@ from opparity.ops.operator import Operator
 from opparity.ops.reshaping import Flatten, Permute, Reshape, Unsqueeze
 from opparity.ops.reshaping.pad_repeat import Pad, Repeat
 from opparity.ops.slicing import Select, Slice, Split
+from opparity.ops.slicing.assign import Assign
 from opparity.ops.spatial.pixel_shuffle import PixelShuffle, PixelUnshuffle
 
 INFERRED, TENSOR_SPLIT, CHUNK = "inferred", "tensor_split", "chunk"
@@ -104,6 +105,11 @@ def slice_(b: TorchBuilder, op: Slice, x: Symbol) -> Symbol:
 def select(b: TorchBuilder, op: Select, x: Symbol) -> Symbol:
     from_end = b.spelling == NEGATIVE_AXIS and not b.case.invalid
     return x.select(b.axis(op.axis), op.index - b.shape[op.axis] if from_end else op.index)
+
+
+@DIALECT.lowers(Assign, spellings=[CHANNELS_LAST])
+def assign(b: TorchBuilder, op: Assign, x: Symbol, values: Symbol) -> Symbol:
+    return b.assign(x, op.region.cuts(max(op.axes, default=-1) + 1), values)
 
 
 OF_VIEWS: dict[type[Operator], Callable[..., Any]] = {

@@ -51,8 +51,8 @@ def scatter_elements(
 ) -> Symbol:
     arguments = x, b.axis(op.axis), from_front(b, op, indices), updates
     if op.reduction == "none":
-        return b.torch.scatter(*arguments)
-    return b.torch.scatter_reduce(*arguments, REDUCTIONS[op.reduction])
+        return b.call("scatter", *arguments)
+    return b.call("scatter_reduce", *arguments, REDUCTIONS[op.reduction])
 
 
 @DIALECT.lowers(ScatterND)
@@ -60,7 +60,7 @@ def scatter_nd(
     b: TorchBuilder, op: ScatterND, x: Symbol, indices: Symbol, updates: Symbol
 ) -> Symbol:
     if op.reduction in ("none", "add"):
-        return b.torch.index_put(x, columns(b, indices), updates, op.reduction == "add")
+        return b.call("index_put", x, columns(b, indices), updates, op.reduction == "add")
     b.compose()
     places = b.torch.arange(math.prod(b.shape)).reshape(b.shape)[columns(b, indices)].flatten()
     y = x.flatten().scatter_reduce(0, places, updates.flatten(), REDUCTIONS[op.reduction])
@@ -102,7 +102,7 @@ def cumulative(b: TorchBuilder, op: Cumulative, x: Symbol) -> Symbol:
 
 @DIALECT.lowers(Trilu)
 def trilu(b: TorchBuilder, op: Trilu, x: Symbol) -> Symbol:
-    return (b.torch.triu if op.upper else b.torch.tril)(x, op.diagonal)
+    return b.call("triu" if op.upper else "tril", x, op.diagonal)
 
 
 @DIALECT.lowers(Range)
