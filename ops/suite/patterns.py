@@ -336,6 +336,6 @@ PATTERNS = (
         b.by_column(Add),
         rank=3,
     ),
-    # Updates in place
-    *(pattern(name, u.REWRITES, program, rank=2) for name, program in u.PROGRAMS.items()),
+    # Updates in place. A copy that overlaps is right as long as one vector holds it all.
+    *(pattern(name, u.REWRITES, program, rank=3) for name, program in u.PROGRAMS.items()),
 )
