@@ -10,7 +10,7 @@ LFS_POINTER = re.compile(rb"(\xef\xbb\xbf)?\s*version https://(git-lfs|hawser)\.
 
 CAFFE = "a Caffe weights file (caffemodel); give the net's prototxt, which is all that is needed"
 NCNN = "an ncnn weights file; give the model's .param file, which is all that is needed"
-EXPORT = "export the model to ONNX or PNNX"
+EXPORT = "save the model with torch.export.save, or export it to ONNX or PNNX"
 
 SIGNATURES = {
     rb"PK\x03\x04.{26}[^\0]{0,255}?(\.pkl|/version|/data/|/code/|/\.format_version)": (
@@ -51,7 +51,7 @@ def what_else(path: Path) -> str | None:
     if not _is_binary(head):
         return None
     signed = (what for mark, what in SIGNATURES.items() if re.match(mark, head, re.DOTALL))
-    unknown = "a binary file, and not an ONNX model, the one binary format that opparity reads"
+    unknown = "a binary file, and neither an ONNX model nor a PyTorch program (.pt2)"
     return next(signed, SUFFIXES.get(path.suffix.lower(), unknown))
 
 

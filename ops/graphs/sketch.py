@@ -180,6 +180,16 @@ def cut(graph: Graph, kept: Iterable[int], shown: Collection[str] = ()) -> tuple
     return as_case(sketch.graph(*outputs), collapse=True), sources
 
 
+def upstream(graph: Graph, names: Iterable[str]) -> list[int]:
+    """The steps that these values need, in order."""
+    needed, kept = set(names), []
+    for index, step in reversed(list(enumerate(graph.steps))):
+        if needed.intersection(step.outputs):
+            kept.append(index)
+            needed.update(step.inputs)
+    return kept[::-1]
+
+
 def as_case(graph: Graph, collapse: bool = False) -> Case:
     """The graph's case. With `collapse`, that of its one step, if the graph says no more."""
     inputs = tuple(operand.tensor for operand in graph.operands)

@@ -204,10 +204,10 @@ def test_an_unknown_field_is_named(tmp_path):
         ("Tensor.expand n 1 1 0 1 sizes=(3,-1,-1,-1)", (3, 4, 9, 9)),
     ],
 )
-def test_a_rule_gives_an_untested_node_its_shape_at_another_size(tmp_path, node, shape):
+def test_a_rule_gives_a_node_its_shape_at_another_size(tmp_path, node, shape):
     text = param_text(INPUT, f"{node} #1=(2,4,7,6)f32", "nn.ReLU after 1 1 1 2")
-    [case] = read_text(tmp_path, text, input_shapes={"x": (1, 4, 9, 9)}).cases
-    assert case.inputs[0].shape == shape
+    derived = read_text(tmp_path, text, input_shapes={"x": (1, 4, 9, 9)})
+    assert by_name(derived)["after"].inputs[0].shape == shape
 
 
 def test_declared_shapes_hold_again_after_a_node_that_fixes_the_size(tmp_path):

@@ -2,7 +2,7 @@
 
 from opparity.harness.readers.onnx_model.node import Reading, View
 from opparity.ops.graphs.graph import GraphInput
-from opparity.ops.graphs.sketch import Sketch, Value, cut
+from opparity.ops.graphs.sketch import Sketch, Value, cut, upstream
 
 
 class Composition:
@@ -27,12 +27,8 @@ class Composition:
     def reading(self, *outputs: Value) -> Reading:
         """Takes the node's outputs in order. Steps for those that the model leaves unused go."""
         wanted = {y.name: at for at, y in enumerate(outputs) if at == 0 or self.view.uses(at)}
-        graph, needed, kept = self.sketch.graph(), set(wanted), []
-        for index, step in reversed(list(enumerate(graph.steps))):
-            if needed.intersection(step.outputs):
-                kept.append(index)
-                needed.update(step.inputs)
-        case, sources = cut(graph, kept, wanted)
+        graph = self.sketch.graph()
+        case, sources = cut(graph, upstream(graph, wanted), wanted)
         indices = {value.name: index for index, value in self._operands.items()}
         order = [wanted[name] for step in graph.steps for name in step.outputs if name in wanted]
         return Reading(case.op, [indices.get(name) for name in sources], order)

@@ -1,37 +1,13 @@
-"""PNNX and ncnn param files, which share a magic number and a layout."""
-
-import re
+"""ncnn's param files, and the layout and the walk that PNNX's share with them."""
 
 from opparity.harness.readers.document import Document, Format
 from opparity.harness.readers.param.lines import MAGIC
 from opparity.harness.readers.param.ncnn import NcnnGraph
-from opparity.harness.readers.param.pnnx import PnnxGraph
-
-PYTORCH_NODE = re.compile(
-    r"^[ \t\xa0]*(?:pnnx|nn|F|torch|Tensor)\.\w+[ \t\xa0]+[^ \t\xa0\n]+[ \t\xa0]+[0-9]",
-    re.MULTILINE,
-)
-TENSOR_FIELD = re.compile(r"[ \t\xa0][#@][^ \t\xa0\n=]{1,200}=\(")
-NCNN_INPUT = re.compile(
-    r"^[ \t\xa0]*Input[ \t\xa0]+[^ \t\xa0\n]+[ \t\xa0]+0[ \t\xa0]+1[ \t\xa0]", re.MULTILINE
-)
 
 
 def is_param(document: Document) -> bool:
     return bool(MAGIC.search(document.text))
 
 
-def is_pnnx(document: Document) -> bool:
-    magic = MAGIC.search(document.text)
-    if not magic:
-        return False
-    # An ncnn file keeps the PyTorch nodes that its converter could not translate, without their
-    # fields. The first PNNX files have ncnn's name for an input.
-    if NCNN_INPUT.search(document.text, magic.end()):
-        return bool(TENSOR_FIELD.search(document.text, magic.end()))
-    return bool(PYTORCH_NODE.search(document.text, magic.end()))
-
-
 NCNN_PARAM = Format("ncnn param", is_param, lambda doc: NcnnGraph(doc).read(), 11, "ncnn", "bin")
-PNNX_PARAM = Format("PNNX param", is_pnnx, lambda doc: PnnxGraph(doc).read(), 10, "torch")
-FORMATS = [NCNN_PARAM, PNNX_PARAM]
+FORMATS = [NCNN_PARAM]

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 
 from opparity.harness.readers.param.operations import broadcast_shape, einsum_shape
-from opparity.harness.readers.param.pnnx_fields import PnnxNode
 from opparity.harness.readers.param.step import axis_of, need
+from opparity.harness.readers.pytorch.pnnx_fields import PnnxNode
 from opparity.ops.tensor import Shape, Tensor
 
 KEEP_THE_SHAPE = """
@@ -18,23 +18,7 @@ Rule = Callable[[PnnxNode], Sequence[Tensor]]
 
 def one(rule: Callable[[PnnxNode], Shape]) -> Rule:
     """For an operator with one output, of its input's dtype."""
-    return lambda node: [Tensor(rule(node), node.x.dtype)]
-
-
-def expand(node: PnnxNode) -> Shape:
-    sizes = node.integers("sizes" if node.has("sizes") else "shape")
-    return broadcast_shape([node.x, Tensor(tuple(1 if n == -1 else n for n in sizes))])
-
-
-def stack(node: PnnxNode) -> Shape:
-    shape = node.x.shape
-    axis = axis_of(node.integer("dim", 0), len(shape) + 1)
-    return (*shape[:axis], len(node.line.inputs), *shape[axis:])
-
-
-def unbind(node: PnnxNode) -> Sequence[Tensor]:
-    x, axis = node.x, node.axis(default=0)
-    return [Tensor(x.shape[:axis] + x.shape[axis + 1 :], x.dtype)] * len(node.line.outputs)
+    return lambda node: [Tensor(rule(node), node.x.tensor.dtype)]
 
 
 def reduced(node: PnnxNode) -> Shape:
@@ -53,19 +37,16 @@ def expression(node: PnnxNode) -> Sequence[Tensor]:
     """Every function of tensors that an expression may hold works element by element."""
     text = node.line.fields.get("expr", "")
     need(not re.search(r"\[|\b(size|int)\(", text), "may compute numbers")
-    tensors = [node.graph.tensor(n) for n in node.line.inputs if n not in node.graph.constants]
+    tensors = node.blobs
     need(len({x.dtype for x in tensors}) == 1, "promotes a dtype")
     return [Tensor(broadcast_shape(tensors), tensors[0].dtype)]
 
 
 SHAPES: Mapping[str, Rule] = {
-    **dict.fromkeys(KEEP_THE_SHAPE.split(), lambda node: [node.x]),
+    **dict.fromkeys(KEEP_THE_SHAPE.split(), lambda node: [node.x.tensor]),
     **dict.fromkeys(("amin", "max", "min", "norm", "prod", "std", "var"), one(reduced)),
-    **dict.fromkeys(("expandas", "binaryop"), one(lambda node: broadcast_shape(node.inputs))),
-    "unaryop": lambda node: [node.x],
-    "expand": one(expand),
-    "stack": one(stack),
-    "unbind": unbind,
+    "binaryop": one(lambda node: broadcast_shape(node.blobs)),
+    "unaryop": lambda node: [node.x.tensor],
     "scaleddotproductattention": one(attention),
     "gridsample": one(lambda node: (*node.x.shape[:2], *node.inputs[-1].shape[1:-1])),
     "einsum": one(lambda node: einsum_shape(node.word("equation"), [x.shape for x in node.inputs])),

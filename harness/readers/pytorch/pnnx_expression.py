@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 from opparity.harness.readers.document import Skip
 from opparity.harness.readers.param.operations import arithmetic, function
-from opparity.harness.readers.param.pnnx_fields import PnnxNode, number_of
 from opparity.harness.readers.param.step import Blob, Step, axis_of, need, sketched
+from opparity.harness.readers.pytorch.pnnx_fields import PnnxNode, number_of
 from opparity.ops.case import Case
 from opparity.ops.graphs import sketch
 

@@ -2,36 +2,29 @@
 
 import dataclasses
 import itertools
-import re
 from collections.abc import Sequence
 from functools import cached_property
 
 from opparity.harness.formats.ncnn import KEYS
-from opparity.harness.readers.param import (
-    pnnx_layers,
-    pnnx_signals,
-    pnnx_tensors,
-    pnnx_transformers,
-)
 from opparity.harness.readers.param.graph import Graph
 from opparity.harness.readers.param.lines import Line, header, layer_lines
 from opparity.harness.readers.param.ncnn_fields import NcnnLayer
 from opparity.harness.readers.param.ncnn_tensors import binary_op, unary_op
-from opparity.harness.readers.param.pnnx_expression import Expression
-from opparity.harness.readers.param.pnnx_fields import PnnxNode, axes_of, tensor_of
-from opparity.harness.readers.param.pnnx_shapes import SHAPES
+from opparity.harness.readers.param.recurrence import stack
 from opparity.harness.readers.param.step import Blob, Idle, Step, need
-from opparity.ops.case import Case
+from opparity.harness.readers.pytorch.call import InvalidCall
+from opparity.harness.readers.pytorch.movement import COPIES
+from opparity.harness.readers.pytorch.pnnx_expression import Expression
+from opparity.harness.readers.pytorch.pnnx_fields import PnnxNode, axes_of, tensor_of
+from opparity.harness.readers.pytorch.pnnx_shapes import SHAPES
+from opparity.harness.readers.pytorch.table import results, rule_name
 from opparity.ops.reshaping import Flatten, Permute, Reshape, Unsqueeze
+from opparity.ops.sequence.recurrent import Gru, Lstm, Recurrent, Rnn
 from opparity.ops.slicing import Select, Slice, Split
 from opparity.ops.tensor import Tensor
 
-# nn.MaxPool2d and F.max_pool2d are one rule, named maxpool.
-DECORATION = re.compile(r"^(nn|F|torch|Tensor)\.|[123]d$|_")
-RULES = {**pnnx_layers.RULES, **pnnx_signals.RULES, **pnnx_tensors.RULES, **pnnx_transformers.RULES}
-COPIES = ("identity", "contiguous", "clone", "detach", "positive")
+CELLS = {kind.name: kind for kind in (Rnn, Gru, Lstm)}
 VIEWS = (Flatten, Permute, Reshape, Select, Slice, Split, Unsqueeze)
-BATCH_IS_OPTIONAL = re.compile(r"(?i).*(?:conv|conv_?transpose|pool|instancenorm)([123])d")
 
 
 class PnnxGraph(Graph):
@@ -65,7 +58,7 @@ class PnnxGraph(Graph):
             case "Tensor.size":
                 shape = node.x.shape
                 return self._numbers(line, shape[node.axis()] if node.has("dim") else shape)
-        if rule_name(kind) in COPIES:
+        if rule_name(kind) in COPIES.split():
             return Idle("passes its input on", source=next(iter(line.inputs), None))
         is_expression = kind in ("pnnx.Expression", "Expression")
         step = self._expression(node) if is_expression else self._operation(node)
@@ -79,20 +72,28 @@ class PnnxGraph(Graph):
         rule = SHAPES.get(rule_name(line.node.type))
         return rule(PnnxNode(self, line)) if rule else ()
 
-    def _operation(self, node: PnnxNode) -> Step:
+    def _operation(self, node: PnnxNode) -> Step | Idle:
         kind = node.line.node.type
         if kind in ("BinaryOp", "UnaryOp"):
             # Here the operands keep their batch axis, and broadcast as in PyTorch.
             layer = NcnnLayer(self, node.line)
             node.asked.update(map(str, KEYS[kind].values()))
-            return binary_op(layer, node.inputs) if kind == "BinaryOp" else unary_op(layer)
-        need(rule_name(kind) in RULES, f"no operator computes {kind}")
-        rule, spatial = RULES[rule_name(kind)], BATCH_IS_OPTIONAL.fullmatch(kind)
-        if not spatial or node.x.rank != int(spatial[1]) + 1:
-            return rule(node)
-        step = rule(dataclasses.replace(node, lacks_batch=True))
-        outputs = Case.of(step.op, step.tensors).outputs
-        return dataclasses.replace(step, result=outputs[0].shape[1:]) if outputs else step
+            return binary_op(layer, node.blobs) if kind == "BinaryOp" else unary_op(layer)
+        if rule_name(kind) in CELLS:
+            return recurrent(CELLS[rule_name(kind)], node)
+        try:
+            made = results(kind, node)
+        except InvalidCall as call:
+            return Step(call.case.op, [node.blob_of(x) or x.tensor for x in call.operands])
+        need(made, "has no output")
+        if blob := node.blob_of(made[0]):
+            if blob in node.known:
+                return Idle("a constant", made[0].tensor, stored=True)
+            return Idle("passes its input on", source=blob.name)
+        need(not any(map(node.blob_of, made)), "passes some of its inputs on")
+        result = made[0].shape[1:] if node.lacks_batch else None
+        step = node.step(made)[0]
+        return Step(step.op, step.inputs, node.assumed, result, node.untested)
 
     def _input(self, line: Line) -> Tensor | None:
         need(len(line.outputs) == 1, "has not exactly one output")
@@ -122,5 +123,21 @@ class PnnxGraph(Graph):
         )
 
 
-def rule_name(kind: str) -> str:
-    return DECORATION.sub("", kind).lower()
+def recurrent(kind: type[Recurrent], node: PnnxNode) -> Step:
+    need(not node.integer("proj_size", 0), "no operator projects an LSTM's output")
+    # The weights' shapes follow from the other fields.
+    node.asked.update(key[1:] for key in node.line.fields if key.startswith(("@weight_", "@bias_")))
+    node.asked.update(("input_size", "dropout"))
+    own = {"activation": node.word("nonlinearity", "tanh")} if kind is Rnn else {}
+    return stack(
+        kind(
+            "bidirectional" if node.flag("bidirectional") else "forward",
+            node.flag("bias", True),
+            **own,
+        ),
+        node.blobs,
+        node.outputs,
+        node.integer("hidden_size"),
+        node.integer("num_layers", 1),
+        "x" * node.flag("batch_first"),
+    )
