@@ -42,18 +42,26 @@ def stack(
         weights += op.example(1, 1, features, units)[1][1 : 1 + each]
 
     def write(x: Value, *others: Value) -> list[Value]:
-        first, stored = others[: len(blobs) - 1], others[len(blobs) - 1 :]
-        states = [parts(swapped(h) if "h" in batch_first else h, 0, layers) for h in first]
-        x, lasts = swapped(x) if "x" in batch_first else x, []
-        for at in range(layers):
-            own = stored[at * each : (at + 1) * each]
-            every, *last = x.sketch.step(op, x, *own, *(state[at] for state in states))
-            x = swapped(every, 1).reshaped(*x.shape[:2], width)
-            lasts.append(last)
-        ends = [joined(state, 0) for state in zip(*lasts, strict=True)]
-        made = [swapped(x) if "x" in batch_first else x]
-        made += [swapped(h) if "h" in batch_first else h for h in ends]
-        # A graph gives its outputs in the order of their steps.
-        return [y.then(Reshape(y.shape)) for y in made] if ends else made
+        return layered(op, x, others[: len(blobs) - 1], others[len(blobs) - 1 :], batch_first)
 
     return sketched([*blobs, *weights], write)
+
+
+def layered(
+    op: Recurrent, x: Value, first: Sequence[Value], stored: Sequence[Value], batch_first: str
+) -> list[Value]:
+    """`first` has the first states, and `stored` each layer's weights in turn."""
+    each = 2 + op.bias
+    layers = len(stored) // each
+    states = [parts(swapped(h) if "h" in batch_first else h, 0, layers) for h in first]
+    x, lasts = swapped(x) if "x" in batch_first else x, []
+    for at in range(layers):
+        own = stored[at * each : (at + 1) * each]
+        every, *last = x.sketch.step(op, x, *own, *(state[at] for state in states))
+        x = swapped(every, 1).reshaped(*x.shape[:2], every.shape[1] * every.shape[3])
+        lasts.append(last)
+    ends = [joined(state, 0) for state in zip(*lasts, strict=True)]
+    made = [swapped(x) if "x" in batch_first else x]
+    made += [swapped(h) if "h" in batch_first else h for h in ends]
+    # A graph gives its outputs in the order of their steps.
+    return [y.then(Reshape(y.shape)) for y in made] if ends else made

@@ -3,7 +3,6 @@
 Its sample inputs, and any tensor that is marked so, are pickles. Those are never opened.
 """
 
-import json
 import zipfile
 import zlib
 from pathlib import Path
@@ -165,7 +164,6 @@ class Archive:
 
     def _json(self, entry: str, kind: type[T]) -> T:
         try:
-            # Not msgspec's parser: masks are filled with -Infinity.
-            return self.typed(json.loads(self._read(entry, "text_mb")), kind)
-        except (ValueError, RecursionError) as problem:
+            return msgspec.json.decode(self._read(entry, "text_mb"), type=kind)
+        except (msgspec.DecodeError, ValueError, RecursionError) as problem:
             raise self.damaged(f"{entry}: {problem}") from None

@@ -7,7 +7,8 @@ from opparity.harness.readers.document import Skip
 from opparity.harness.readers.param.step import Blob, need
 from opparity.harness.readers.pytorch.call import Call
 from opparity.harness.readers.pytorch.elementwise import RELATIONS, as_type
-from opparity.harness.readers.pytorch.storage import VIEWS, Alias, Storage, along
+from opparity.harness.readers.pytorch.storage import VIEWS, Alias, Storage, along, written
+from opparity.harness.readers.pytorch.table import results, rule_name
 from opparity.ops.graphs.sketch import Value
 from opparity.ops.tensor import DType
 
@@ -50,29 +51,36 @@ class AtenNode(Call):
 
     def __init__(
         self,
-        name: str,
+        operator: str,
         arguments: Mapping[str, object],
         aliases: Mapping[str, Alias],
-        outputs: int,
-        dtype: DType,
+        declared: Sequence[Blob],
+        target: Alias | None = None,
     ) -> None:
-        super().__init__(outputs)
-        self._arguments, self._aliases, self._dtype = arguments, aliases, dtype
+        """`declared` has the results that count, and `target` the tensor that it writes into."""
+        super().__init__(len(declared))
+        self._operator, self._arguments, self._aliases = operator, arguments, aliases
+        self._declared, self._target = declared, target
         self._taken: dict[Blob, Value] = {}
-        self.changes: Storage | None = None
-        """Views of this one are cut afresh, so that the layer shows its overlaps."""
         indices = [x for key in INDICES for x in leaves(arguments.get(key))]
-        numbers = [x for x in self.blobs if x.is_float or x not in indices]
-        self._numbers, self._working = numbers, self._working_type(name, numbers)
+        self._numbers = [x for x in self.blobs if x.is_float or x not in indices]
+        self._working = self._working_type(rule_name(operator), self._numbers)
 
-    def unread(self) -> list[str]:
-        """The arguments that no rule has asked for, though they may change the result."""
-        return [
-            key
-            for key, value in self._arguments.items()
-            if key not in self.asked | WITHOUT_EFFECT
-            and not all(x is None or isinstance(x, Blob) for x in leaves(value))
-        ]
+    def effects(self) -> tuple[list[Value], list[tuple[Alias, Value]]]:
+        """Its results; and each tensor that it changes, with the new value of the whole storage."""
+        made = [y.reshaped(*y.shape[self.lacks_batch :]) for y in results(self._operator, self)]
+        need(not self.untested, self.untested)
+        for key, value in self._arguments.items():
+            is_plain = any(x is not None and not isinstance(x, Blob) for x in leaves(value))
+            need(not is_plain or key in self.asked | WITHOUT_EFFECT, f"no operator takes its {key}")
+        ours, theirs = ([list(y.shape) for y in some] for some in (made, self._declared))
+        need(ours == theirs, f"declares the shapes {theirs}, but the oracle gives {ours}")
+        made = [as_type(y, own.dtype) for y, own in zip(made, self._declared, strict=True)]
+        changed = [(self._target, made.pop())] if self._target else []
+        for key, y in self.updates.items():
+            if isinstance(old := self._arguments[key], Blob) and "functional" not in self._operator:
+                changed.append((self._aliases[old.name], as_type(y, old.dtype)))
+        return made, [(x, written(self._whole(x.storage), x.path, y)) for x, y in changed]
 
     def argument(self, name: str) -> object:
         return self._arguments.get(name)
@@ -84,24 +92,25 @@ class AtenNode(Call):
 
     @property
     def dtype(self) -> DType:
-        return self._dtype
+        return self._declared[0].dtype
 
     def take(self, blob: Blob) -> Value:
         if blob not in self._taken:
             x = self.current(self._aliases[blob.name]).reshaped(*blob.shape)
-            converts = self._working and any(blob.name == own.name for own in self._numbers)
+            converts = any(blob.name == own.name for own in self._numbers)
             self._taken[blob] = as_type(x, self._working) if self._working and converts else x
         return self._taken[blob]
 
-    def whole(self, storage: Storage) -> Value:
+    def _whole(self, storage: Storage) -> Value:
         if isinstance(storage.whole, Skip):
             raise storage.whole
         return super().take(storage.whole)
 
     def current(self, alias: Alias) -> Value:
-        """What the tensor holds by now."""
-        if alias.path is not None and (alias.is_stale or alias.storage is self.changes):
-            return along(self.whole(alias.storage), alias.path)[-1]
+        """What the tensor holds by now. A layer that writes cuts its own views, with overlaps."""
+        is_written = self._target and alias.storage is self._target.storage
+        if alias.path is not None and (alias.is_stale or is_written):
+            return along(self._whole(alias.storage), alias.path)[-1]
         need(not alias.is_stale, "reads a changed tensor through a view that no operator takes")
         if isinstance(alias.blob, Skip):
             raise alias.blob
@@ -112,13 +121,13 @@ class AtenNode(Call):
         if name in VIEWS:
             return None
         if name in ROUND_FIRST or self._arguments.get("dtype"):
-            return self._dtype
+            return self.dtype
         if name in RELATIONS:
             dtype, other = common_type(numbers), self._arguments.get("other")
             if "float" in dtype or isinstance(other, Blob | bool):
                 return dtype
             return "float32" if isinstance(other, float) else "int64"
         is_float = any(x.is_float for x in numbers)
-        if "float" in self._dtype:
-            return common_type(numbers, self._dtype)
-        return None if is_float or self._dtype == "bool" else self._dtype
+        if "float" in self.dtype:
+            return common_type(numbers, self.dtype)
+        return None if is_float or self.dtype == "bool" else self.dtype

@@ -177,6 +177,11 @@ RULES: Mapping[str, Rule] = {
     "where": where,
     "maskedfill": masked_fill,
     "isnan": lambda node: Classify("nan"),
+    "isfinite": lambda node: (
+        node.x.then(Classify("nan"))
+        .then(Bitwise("or"), node.x.then(Classify("inf")))
+        .then(Invert())
+    ),
     "isinf": lambda node: Classify("inf"),
     "bitwiseand and iand": partial(on_pair, Bitwise("and")),
     "bitwiseor or ior": partial(on_pair, Bitwise("or")),
@@ -186,9 +191,10 @@ RULES: Mapping[str, Rule] = {
     "logicalor": partial(logical, Bitwise("or")),
     "logicalxor": partial(logical, Bitwise("xor")),
     "logicalnot": partial(logical, Invert()),
+    "softshrink": lambda node: node.x - node.x.then(clip(-(edge := node.real("lambd", 0.5)), edge)),
     "relu": lambda node: piecewise.ReLU(),
     "leakyrelu": lambda node: piecewise.ReLU(node.real("negative_slope", 0.01)),
-    "rrelu": rrelu,
+    "rrelu rreluwithnoisefunctional": rrelu,
     "relu6": lambda node: piecewise.ReLU6(),
     "hardtanh": lambda node: clip(node.real("min_val", -1), node.real("max_val", 1)),
     "threshold": lambda node: piecewise.Threshold(node.real("threshold"), node.real("value")),

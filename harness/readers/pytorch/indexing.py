@@ -28,7 +28,7 @@ def subscript(node: Call) -> dict[int, Value]:
 
 
 def rows(indices: Mapping[int, Value]) -> tuple[Value, list[int]]:
-    """Indices side by side, and where their axes stand in the result: in front, if they are apart."""
+    """The indices side by side, and their axes in the result: in front, if they stand apart."""
     is_whole = all(x.tensor.dtype in ("int32", "int64") for x in indices.values())
     need(indices and is_whole, "selects by a mask, so its shape is only known at run time")
     table = stacked(broadcast([as_type(x, "int64") for x in indices.values()]), -1)
@@ -102,7 +102,7 @@ def windows(node: Call) -> Value:
 
 
 RULES: Mapping[str, Rule] = {
-    "gather": lambda node: node.on_inputs(GatherElements(node.axis())),
+    "gather takealongdim": lambda node: node.on_inputs(GatherElements(node.axis())),
     "indexselect": lambda node: node.on_inputs(Gather(node.axis())),
     "index unsafeindex": index,
     "indexput": lambda node: put(node.x, subscript(node), node.inputs[-1], node.flag("accumulate")),

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from opparity.harness.readers.param.recurrence import layered
 from opparity.harness.readers.param.step import need
 from opparity.harness.readers.pytorch.call import Call, Rule
 from opparity.harness.readers.pytorch.elementwise import scaled
 from opparity.harness.readers.pytorch.indexing import windows
-from opparity.harness.readers.pytorch.movement import PAD_MODES
+from opparity.harness.readers.pytorch.movement import PAD_MODES, stacked
 from opparity.harness.readers.pytorch.reductions import variance
 from opparity.ops.batch_norm import BatchNorm
 from opparity.ops.case import Case
@@ -28,6 +29,7 @@ from opparity.ops.operator import Operator
 from opparity.ops.reductions.reduce import ReduceMean
 from opparity.ops.reshaping.pad_repeat import Pad
 from opparity.ops.sequence.attention import Attention
+from opparity.ops.sequence.recurrent import Gru, Lstm, Rnn, joined, parts
 from opparity.ops.spatial.adaptive_pool import AdaptiveAvgPool, AdaptiveMaxPool, AdaptivePool
 from opparity.ops.spatial.conv_transpose import ConvTranspose
 from opparity.ops.spatial.interpolate import Interpolate
@@ -45,6 +47,9 @@ RESIZING: Mapping[str, Mapping[str, Any]] = {
     "bicubic": {"mode": "cubic", "coordinates": "half_pixel"},
     **{f"{n}linear": {"mode": "linear", "coordinates": "half_pixel"} for n in ("", "bi", "tri")},
 }
+SAMPLING: Mapping[int, Any] = {0: "linear", 1: "nearest", 2: "cubic"}
+OUTSIDE: Mapping[int, Any] = {0: "zeros", 1: "border", 2: "reflection"}
+"""ATen numbers the modes of `grid_sample`."""
 
 
 def weighted(node: Call) -> list[Value]:
@@ -106,6 +111,26 @@ def attention(node: Call) -> Value:
     lacking = [1] * (4 - node.x.rank)
     y = node.sketch.step(op, *(x.reshaped(*lacking, *x.shape) for x in node.inputs))[0]
     return y.reshaped(*y.shape[len(lacking) :])
+
+
+def recurrent(kind: Any, gates: Shape, node: Call, **own: str) -> list[Value]:
+    """ATen has tensors for each layer and direction. `gates` says where it has each of ours."""
+    need(not (node.flag("train") and node.real("dropout")), "drops at random")
+    both, bias, _ = node.flag("bidirectional"), node.flag("has_biases"), node.given("dropout")
+    op = kind("bidirectional" if both else "forward", bias, True, (*range(node.outputs),), **own)
+    x, *first = node.inputs[: 1 + len(op.states)]
+    given, each = node.inputs[1 + len(first) :], 4 if bias else 2
+    is_plain = len(given) == node.integer("num_layers") * each * (1 + both)
+    need(is_plain, "no operator projects an LSTM's output")
+    given = [
+        joined([cut[at] for at in gates], 0) for cut in (parts(w, 0, len(gates)) for w in given)
+    ]
+    stored = []
+    for start in range(0, len(given), each * (1 + both)):
+        layer = given[start : start + each * (1 + both)]
+        w, r, *biases = (stacked(layer[at::each], 0) for at in range(each))
+        stored += [w, r, joined(biases, 1)] if bias else [w, r]
+    return layered(op, x, first, stored, "x" * node.flag("batch_first"))
 
 
 def window(node: Call) -> tuple[Shape, Shape, Shape, bool]:
@@ -217,13 +242,10 @@ def interpolate(node: Call, mode: str = "nearest") -> Operator:
 
 
 def grid_sample(node: Call) -> list[Value]:
-    """ATen numbers the modes."""
     mode, padding = node.value("mode|interpolation_mode", 0), node.value("padding_mode", 0)
-    mode = {0: "linear", "bilinear": "linear", 1: "nearest", 2: "cubic", "bicubic": "cubic"}.get(
-        mode, mode
-    )
-    padding = {0: "zeros", 1: "border", 2: "reflection"}.get(padding, padding)
-    return node.on_inputs(GridSample(mode, padding, node.flag("align_corners")))
+    mode = SAMPLING.get(mode) or mode.removeprefix("bi")
+    op = GridSample(mode, OUTSIDE.get(padding, padding), node.flag("align_corners"))
+    return node.on_inputs(op)
 
 
 def pair(node: Call, key: str, *default: int) -> Shape:
@@ -246,6 +268,10 @@ RULES: Mapping[str, Rule] = {
     "outer": lambda node: node.x.reshaped(*node.x.shape, 1) * node.inputs[-1],
     "einsum": lambda node: node.on_inputs(Einsum(node.word("equation").replace(" ", ""))),
     "scaleddotproductattention": attention,
+    "lstm": partial(recurrent, Lstm, (0, 3, 1, 2)),
+    "gru": partial(recurrent, Gru, (1, 0, 2)),
+    "rnntanh": partial(recurrent, Rnn, (0,)),
+    "rnnrelu": partial(recurrent, Rnn, (0,), activation="relu"),
     "maxpool maxpoolwithindices": lambda node: MaxPool(
         *window(node), node.per_axis("dilation", 1), node.outputs == 2
     ),

@@ -13,6 +13,7 @@ from opparity.harness.readers.pytorch.call import Call, Rule
 from opparity.ops.channel_shuffle import ChannelShuffle
 from opparity.ops.concat import Concat
 from opparity.ops.graphs.sketch import Value
+from opparity.ops.indexing.trilu import Trilu
 from opparity.ops.operator import Operator
 from opparity.ops.reshaping import Flatten, Permute, Reshape, Unsqueeze
 from opparity.ops.reshaping.pad_repeat import Pad, PadMode, Repeat
@@ -203,6 +204,24 @@ def arange(node: Call) -> Value:
     return node.constant(start + step * np.arange(math.ceil(count)), node.dtype)
 
 
+def eye(node: Call) -> Value:
+    rows = node.integer("n")
+    return full(node, 1, (rows, node.integer("m", rows))).then(Trilu(True)).then(Trilu(False))
+
+
+def linspace(node: Call) -> Value:
+    need((count := node.integer("steps")) <= LONGEST_RANGE, "has too many elements")
+    return node.constant(np.linspace(node.real("start"), node.real("end"), count), node.dtype)
+
+
+def meshgrid(node: Call) -> list[Value]:
+    need(node.word("indexing", "ij") == "ij", "no operator swaps its first two axes")
+    last = len(node.blobs) - 1
+    return broadcast(
+        [x.reshaped(x.tensor.size, *[1] * (last - at)) for at, x in enumerate(node.inputs)]
+    )
+
+
 def fill(node: Call) -> Value:
     return expanded(node.tensor("value|src", 1, node.dtype), node.blobs[0].shape)
 
@@ -251,5 +270,8 @@ RULES: Mapping[str, Rule] = {
     "full fulllike newfull": full,
     "scalartensor": partial(full, shape=()),
     "arange": arange,
+    "linspace": linspace,
+    "eye": eye,
+    "meshgrid": meshgrid,
     "fill copy": fill,
 }

@@ -8,6 +8,7 @@ from typing import Any
 from opparity.harness.readers.param.step import need
 from opparity.harness.readers.pytorch.call import Call, Rule
 from opparity.harness.readers.pytorch.elementwise import as_type, binary, scaled
+from opparity.harness.readers.pytorch.movement import broadcast, stacked
 from opparity.ops.binary import Maximum, Minimum
 from opparity.ops.graphs.sketch import Value
 from opparity.ops.indexing.ranking import ArgMax, TopK
@@ -20,6 +21,7 @@ from opparity.ops.reductions import reduce
 from opparity.ops.reductions.cumulative import CumProd, CumSum, Cumulative, LogCumSumExp
 from opparity.ops.reductions.min_prod_l2 import ReduceL2, ReduceMin, ReduceProd
 from opparity.ops.reductions.softmax import LogSoftmax, Softmax, Softmin
+from opparity.ops.softmax_cross_entropy import SoftmaxCrossEntropy
 from opparity.ops.unary import Sqrt
 from opparity.ops.unary.power import Power
 
@@ -94,8 +96,8 @@ def top_k(node: Call) -> Operator:
 
 
 def sort(node: Call) -> list[Value]:
-    axis, ties = node.axis(default=-1), "first" if node.flag("stable") else "open"
-    op = TopK(axis, node.x.shape[axis], node.flag("descending"), ties)  # type: ignore[arg-type]
+    axis, is_stable = node.axis(default=-1), node.flag("stable")
+    op = TopK(axis, node.x.shape[axis], node.flag("descending"), "first" if is_stable else "open")
     return node.sketch.step(op, node.x)
 
 
@@ -128,6 +130,10 @@ def nll_loss(node: Call, x: Value | None = None) -> Value:
 
 def cross_entropy(node: Call) -> Value:
     need(not node.real("label_smoothing", 0), "smooths its labels, which no operator does")
+    if node.blobs[1].is_float:
+        need(not node.has("weight"), "weighs its classes, which no operator on such labels does")
+        node.given("ignore_index")  # only for labels that are integers
+        return node.x.then(SoftmaxCrossEntropy("dense", reduction_of(node)), node.inputs[1])
     return nll_loss(node, node.x.then(LogSoftmax(1)))
 
 
@@ -143,6 +149,7 @@ RULES: Mapping[str, Rule] = {
     "amax": partial(reduced, reduce.ReduceMax),
     "amin": partial(reduced, ReduceMin),
     "logsumexp": partial(reduced, reduce.ReduceLogsumexp),
+    "logaddexp": lambda node: stacked(broadcast(node.inputs), 0).then(reduce.ReduceLogsumexp((0,))),
     "any": partial(of_truths, reduce.ReduceMax),
     "all": partial(of_truths, ReduceMin),
     "max": partial(extreme, False),

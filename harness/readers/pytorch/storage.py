@@ -19,7 +19,8 @@ from opparity.ops.slicing.assign import Assign
 VIEWS = """
     alias asstrided broadcastto chunk detach diagonal expand expandas hsplit imag liftfresh movedim
     mt narrow numpyt permute real select slice split splitwithsizes squeeze swapaxes t tensorsplit
-    transpose unbind unflatten unfold unsafeview unsqueeze view viewas viewascomplex viewasreal vsplit
+    transpose unbind unflatten unfold unsafeview unsqueeze view viewas viewascomplex viewasreal
+    vsplit
 """.split()  # noqa: SIM905
 VIEWS_IF_POSSIBLE = "contiguous dropout flatten reshape reshapeas to typeas".split()  # noqa: SIM905
 Path = tuple[tuple[Operator, int], ...]
@@ -47,6 +48,10 @@ class Alias:
     @classmethod
     def owning(cls, name: str, blob: Blob | Skip) -> "Alias":
         return cls(Storage(name, blob), (), blob, blob)
+
+    def view(self, blob: Blob | Skip, path: Path | None) -> "Alias":
+        path = None if self.path is None or path is None else self.path + path
+        return Alias(self.storage, path, blob, self.storage.whole)
 
     @property
     def is_stale(self) -> bool:
@@ -84,8 +89,10 @@ def along(whole: Value, path: Path) -> list[Value]:
     ]
 
 
-def written(whole: Value, path: Path, new: Value) -> Value:
+def written(whole: Value, path: Path | None, new: Value) -> Value:
     """The whole, once the view at the end of the path holds `new`."""
+    if path is None:
+        raise Skip("writes through a view that no operator takes")
     views = along(whole, path)
     if not any(isinstance(op, Slice | Select | Split) for op, _ in path[-1:]):
         new = views[-1].then(Assign(), new)
