@@ -25,7 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "file's own format."
     )
     add = parser.add_argument
-    add("model", type=Path, metavar="MODEL", help="an ONNX model, a prototxt or an ncnn param")
+    add("model", type=Path, metavar="MODEL", help="ONNX, .pt2, a prototxt or an ncnn param")
     add("--weights", type=Path, metavar="FILE", help="a caffemodel or a bin (default: generated)")
     add("--inputs", type=Path, metavar="FILE.npz", help="the inputs by name (default: generated)")
     add(

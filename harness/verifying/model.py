@@ -79,6 +79,10 @@ class Model(ABC):
         """The layers side by side, under their own names. It gives the outputs of each in turn."""
         raise NotImplementedError
 
+    def runs_alone(self, index: int) -> bool:
+        """Whether `apart` takes the layer. Any other is judged in its place only."""
+        return True
+
     def can_expose(self, value: int) -> bool:
         return True
 

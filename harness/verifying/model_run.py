@@ -5,6 +5,7 @@ Whatever is seen past a yardstick is blamed on some layers. Later steps only say
 
 import contextlib
 import dataclasses
+import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -117,6 +118,8 @@ class ModelRun:
         lacks_kernel = self.runtime.backend.means_no_kernel(reply.message)
         if is_chosen and reply.kind == "refused" and lacks_kernel:
             raise Unsupported(f"it has no kernel for the dtype: {reply.message}")
+        if (declines := self.runtime.backend.declines) and re.search(declines, reply.message):
+            raise Unsupported(f"it would not compile the model whole: {reply.message}")
         ledger, what = self.ledger, f"the model does not run ({reply.kind})"
         if reply.kind != "timeout":
             self._progress("looking for the layers that do not run")
@@ -160,7 +163,7 @@ class ModelRun:
             is_undefined = all(e.value.size and np.isinf(e.error).all() for e in expected)
             if runs_apart and is_undefined:
                 self.ledger.passed([single.index], Judgement(unjudged=1.0), expected[0])
-            elif runs_apart:
+            elif runs_apart and self.model.runs_alone(single.index):
                 batch.append((single, expected))
                 size += sum(x.nbytes for x in single.values)
                 size += 3 * sum(e.value.nbytes for e in expected)

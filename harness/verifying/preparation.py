@@ -16,17 +16,19 @@ from opparity.harness.readers.foreign import CAFFE, NCNN, what_else
 from opparity.harness.readers.limits import Limits
 from opparity.harness.readers.onnx_model import ONNX
 from opparity.harness.readers.param import NCNN_PARAM
+from opparity.harness.readers.pytorch import PT2
 from opparity.harness.running.plan import as_skipped
 from opparity.harness.verifying.caffe_file import CaffeFile
 from opparity.harness.verifying.inputs import Given, load
 from opparity.harness.verifying.model import Ask, Model
 from opparity.harness.verifying.ncnn_file import NcnnFile
+from opparity.harness.verifying.pt2_file import Pt2File
 from opparity.ops.oracle.precisions import in_each
 from opparity.ops.suite.casefile import Skipped
 from opparity.ops.tensor import Array, DTypes
 
 NETS: dict[Format, type[CaffeFile | NcnnFile]] = {PROTOTXT: CaffeFile, NCNN_PARAM: NcnnFile}
-VERIFIED = (ONNX, *NETS)
+VERIFIED = (ONNX, *NETS, PT2)
 
 PathLike = str | os.PathLike[str]
 
@@ -57,6 +59,10 @@ def opened(
             if weights:
                 raise BadInput(f"{document.path}: an ONNX model holds its weights; omit --weights")
             return OnnxFile(document, given, seed, ask)
+        if kind is PT2:
+            if weights:
+                raise BadInput(f"{document.path}: a .pt2 holds its weights; omit --weights")
+            return Pt2File(document, given, seed)
         if weights:
             _require_weights(weights, kind.weights == "caffemodel", document.limits)
         model = NETS[kind](document, weights, given, seed)

@@ -42,11 +42,17 @@ def compiled(scope: dict[str, Any], extents: dict[str, list[Any]]) -> Any:
 
 
 def load_model(source: str, settings: dict[str, Any]) -> Any:
-    scope = {"torch": torch, "F": torch.nn.functional}
+    scope = {"torch": torch, "F": torch.nn.functional, "DEVICE": torch.device(settings["target"])}
     exec(source, scope)
     # A GPU would otherwise convolve in TensorFloat-32.
     torch.backends.cudnn.allow_tf32 = False
     return compiled(scope, settings.get("open", {})) if settings.get("compile") else scope["model"]
+
+
+def laid_out(tensor: Any, dtype: str, order: list[int]) -> Any:
+    """In a dtype that NumPy may lack, with its axes in this order in memory."""
+    options = {"dtype": getattr(torch, dtype), "device": tensor.device}
+    return torch.empty_permuted(tensor.shape, order, **options).copy_(tensor)
 
 
 def build(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> Callable[..., Any]:
@@ -55,8 +61,13 @@ def build(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> C
     def run(feeds: dict[str, Any]) -> list[Any]:
         arrays = {**constants, **feeds}
         tensors = {name: torch.tensor(v, device=settings["target"]) for name, v in arrays.items()}
+        for name, form in settings.get("tensors", {}).items():
+            tensors[name] = laid_out(tensors[name], *form)
+        if "tensors" in settings:
+            torch.manual_seed(0)  # a user's program may draw random numbers
         with torch.no_grad():
-            return [output.cpu().numpy() for output in model(**tensors)]
+            outputs = [output.cpu() for output in model(**tensors)]
+        return [(y.float() if y.dtype == torch.bfloat16 else y).numpy() for y in outputs]
 
     return run
 
