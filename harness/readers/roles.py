@@ -2,8 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from opparity.harness.readers.wiring import WiredLayer, Wiring
 from opparity.ops.case import Origin
+from opparity.ops.graphs.graph import Graph
 from opparity.ops.movement import Movement
 from opparity.ops.quantised.quantize import Affine
 from opparity.ops.tensor import Array
@@ -16,7 +19,25 @@ def is_mask(name: str) -> bool:
 
 
 def index_range(layer: WiredLayer, at: int) -> tuple[Array | int, Array | int] | None:
-    return None if layer.case.invalid else layer.case.op.index_ranges(layer.case.inputs).get(at)
+    case = layer.case
+    if isinstance(case.op, Graph) and not case.inputs[at].is_float:
+        return _range_in_graph(case.op, at)
+    return None if case.invalid else case.op.index_ranges(case.inputs).get(at)
+
+
+def _range_in_graph(graph: Graph, at: int) -> tuple[int, int] | None:
+    """Steps may move the indices first, and join them with those of other axes."""
+    marks = {graph.inputs[at]: np.ones(graph.operands[at].tensor.shape, np.int64)}
+    for step in (step for step in graph.leaves if marks.keys() & step.inputs):
+        case = step.case
+        given = [marks.get(x, np.zeros(graph.tensors[x].shape, np.int64)) for x in step.inputs]
+        for position, ends in case.op.index_ranges(case.inputs).items():
+            if (own := given[position] == 1).any():
+                low, high = (np.broadcast_to(end, own.shape)[own] for end in ends)
+                return int(low.min()), int(high.min())
+        if isinstance(case.op, Movement | Cast) and not case.outputs[0].is_float:
+            marks.update(zip(step.outputs, case.reference(given), strict=True))
+    return None
 
 
 def uses_of(value: int, layers: Sequence[WiredLayer]) -> Iterator[tuple[WiredLayer, int]]:

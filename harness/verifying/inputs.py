@@ -15,7 +15,10 @@ from opparity.harness.readers.named_axes import filled, named_extents
 from opparity.harness.readers.roles import index_range, is_mask, uses_of
 from opparity.harness.readers.wiring import WiredLayer
 from opparity.ops.data import Random
+from opparity.ops.graphs.sketch import as_graph
+from opparity.ops.indexing.scatter import Scattering
 from opparity.ops.logic import BitShift
+from opparity.ops.operator import Operator
 from opparity.ops.tensor import Array, Shape, Tensor
 
 Given = Mapping[str, Array | Shape]
@@ -139,7 +142,9 @@ class Inputs:
     ) -> None:
         for layer, at in uses:
             case, ends = layer.case, index_range(layer, at)
-            takes_any = isinstance(case.op, BitShift) or hasattr(case.op, "ignore_index")
+            takes_any = any(
+                isinstance(x, BitShift) or hasattr(x, "ignore_index") for x in _ops(layer)
+            )
             if ends and case.inputs[at].size == array.size and not takes_any:
                 flat = array.reshape(case.inputs[at].shape)
                 if (strays := flat[(flat < ends[0]) | (flat >= ends[1])]).size:
@@ -150,6 +155,10 @@ class Inputs:
                     )
 
 
+def _ops(layer: WiredLayer) -> list[Operator]:
+    return [step.case.op for step in as_graph(layer.case).leaves]
+
+
 def _generated(
     name: str, tensor: Tensor, uses: Sequence[tuple[WiredLayer, int]], length: int, rng: Random
 ) -> Array | int:
@@ -158,7 +167,11 @@ def _generated(
         return 1
     if ranges := [ends for use in uses if (ends := index_range(*use))]:
         low = max(0, *(int(np.max(low)) for low, _ in ranges))
-        return rng.integers(low, min(int(np.min(high)) for _, high in ranges), tensor.shape)
+        high = min(int(np.min(high)) for _, high in ranges)
+        if any(isinstance(op, Scattering) for layer, _ in uses for op in _ops(layer)):
+            # Of two stores to one place, either may win.
+            return np.resize(rng.permutation(np.arange(low, high)), tensor.shape)
+        return rng.integers(low, high, tensor.shape)
     if tensor.is_float:
         if tensor.size <= FEW or any(layer.case.is_restricted for layer, _ in uses):
             return rng.uniform(0.5, 1, tensor.shape)

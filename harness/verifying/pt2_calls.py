@@ -13,7 +13,8 @@ from opparity.harness.dialects.calls import literal
 from opparity.harness.readers.document import Skip
 from opparity.harness.readers.param.step import need
 from opparity.harness.readers.pytorch.archive import DTYPES, FxGraph, FxNode, TensorMeta
-from opparity.harness.readers.pytorch.exported import CHECKS, WRAPPERS, Program, tensor_names
+from opparity.harness.readers.pytorch.exported import CHECKS, WRAPPERS, Program
+from opparity.harness.readers.pytorch.scope import tensor_names
 from opparity.harness.readers.pytorch.table import RULES, rule_name
 
 OPERATOR = re.compile(r"torch\.ops\.aten\.(\w+)\.([A-Za-z]\w*)", re.ASCII)
@@ -110,6 +111,8 @@ class Statements:
                 number = self._program.symbols.number(size)
                 need(number is not None, "an argument is only known at run time")
                 return literal(number)
+            case "Infinity" | "-Infinity" | "NaN" if "float" in key:
+                return literal(float(argument))
             case {"as_none": _}:
                 return "None"
             case {"as_device": _}:

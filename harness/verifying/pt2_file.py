@@ -10,6 +10,7 @@ from opparity.harness.dialects.dialect import Program
 from opparity.harness.readers.document import Axes, Document, Skip
 from opparity.harness.readers.pytorch import exported
 from opparity.harness.readers.pytorch.archive import DTYPES, Archive, TensorMeta
+from opparity.harness.readers.pytorch.scope import tensor_names
 from opparity.harness.readers.pytorch.symbols import symbol_of
 from opparity.harness.verifying.inputs import Given, Inputs
 from opparity.harness.verifying.model import Model, Single, Values
@@ -29,7 +30,7 @@ class Pt2File(Model):
         )
         graph, signature = archive.model.graph_module.graph, archive.model.graph_module.signature
         specs = zip(graph.inputs, signature.input_specs, strict=False)
-        names = exported.tensor_names([x for x, spec in specs if "user_input" in spec])
+        names = tensor_names([x for x, spec in specs if "user_input" in spec])
         declared = {name: _axes(graph.tensor_values.get(name)) for name in names}
         inputs = Inputs.of(document, given, declared, seed)
         document.input_shapes = inputs.shapes
@@ -49,7 +50,7 @@ class Pt2File(Model):
             self._stored = {x.value: x.load() for x in program.inputs if x.kind != "input"}
         except Skip as reason:
             raise BadInput(f"{document.path}: {reason}; check needs no weights") from None
-        for name in exported.tensor_names(graph.inputs):
+        for name in tensor_names(graph.inputs):
             if name not in self.feeds and name not in self._stored:
                 raise BadInput(f"{document.path}: verify cannot pass {name} on, for its type")
         self._results: list[str] = []
@@ -62,7 +63,7 @@ class Pt2File(Model):
         specs = zip(module.graph.outputs, module.signature.output_specs, strict=False)
         own = [y for y, spec in specs if {"user_output", "loss_output"} & spec.keys()]
         for position, value in program.results.items():
-            *_, name = exported.tensor_names(own[position])
+            *_, name = tensor_names(own[position])
             self.outputs.append((name, wiring.value(value)))
             self._results.append(self._statements.names[name])
         for at, value in program.mutated.items():

@@ -206,7 +206,10 @@ if __name__ == "__main__":
     for name, text in FAMILIES.items():
         save(name, *family(text))
     save("updates", Function(updates), (matrix(), matrix(), matrix(), torch.tensor([3, 0])))
-    norms = {"a": nn.BatchNorm1d(3, momentum=0.25), "b": nn.InstanceNorm1d(3, 1e-3, 0.5, True, True)}
+    norms = {
+        "a": nn.BatchNorm1d(3, momentum=0.25),
+        "b": nn.InstanceNorm1d(3, 1e-3, 0.5, True, True),
+    }
     save("training", Function(lambda x, a, b: (a(x), b(x)), **norms), (torch.randn(2, 3, 4),))
     cells = {
         "lstm": nn.LSTM(3, 2, 2, bidirectional=True),
