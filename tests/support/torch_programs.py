@@ -39,8 +39,9 @@ FAMILIES = {
     """,
     "reductions": """
         x.sum(); x.sum((0, -1), True); m.sum(1); i.int().sum(); x.mean(2); x.prod(1); x.amax((1, 2))
-        x.amin(0); x.logsumexp(1); m.any(1); m.all(); x.max(); x.max(1); x.min(-1, True)[1]; x.max(y)
-        x.argmax(); x.argmin(1, True); x.var(1); x.var(unbiased=False); x.std((1, 2), keepdim=True)
+        x.amin(0); x.logsumexp(1); m.any(1); m.all(); x.max(); x.max(1); x.min(-1, True)[1]
+        x.max(y); x.argmax(); x.argmin(1, True)
+        x.var(1); x.var(unbiased=False); x.std((1, 2), keepdim=True)
         torch.var_mean(x, 3, correction=2); torch.std_mean(x); x.norm(); x.norm(1, 2); x.norm(3, 1)
         x.norm(INF, 1); torch.linalg.norm(x, dim=1); F.normalize(x); x.cumsum(1); m.cumsum(-1)
         x.cumprod(2); x.logcumsumexp(3); x.topk(2, 1); x.topk(1, largest=False); x.sort(1, True)
@@ -58,13 +59,17 @@ FAMILIES = {
         x.transpose(0, -1); x.movedim((0, 1), (3, 0)); v.expand(2, 3, -1); a[0].expand_as(a)
         torch.broadcast_tensors(a, v); x[:, 1::2, :-1]; x.narrow(2, -3, 2); x[:, -1]; a.unbind(1)
         x.chunk(3, 2); x.split(4, 3); x.split([1, 3], 1); x.tensor_split(3, 2); x.detach()
-        x.tensor_split([1, -1], 3); a.slice_scatter(a[:, :2], 1, 1, 5, 2); a.select_scatter(v, 0, -1)
+        x.tensor_split([1, -1], 3); a.slice_scatter(a[:, :2], 1, 1, 5, 2)
+        a.select_scatter(v, 0, -1)
         torch.cat([x, m], 1); torch.cat([v[:0], a]); torch.stack([x, y], -2); x.flip(0, -1)
         x.roll((1, -2), (1, 3)); a.roll(3); a.repeat(2, 1, 2); a.tile(2); a.repeat_interleave(2, 0)
         F.pad(x, (1, 2, 0, 1), value=2); F.pad(x, (-1, 2)); F.pad(x, (1, 0), value=-INF)
-        F.pad(i, (0, 2), value=3); F.pad(x, (1, 2, 2, 0), "reflect"); F.pad(x, (1, 2, 2, 0), "replicate")
+        F.pad(i, (0, 2), value=3); F.pad(x, (1, 2, 2, 0), "reflect")
+        F.pad(x, (1, 2, 2, 0), "replicate")
         F.pad(x, (1, 2, 2, 0), "circular"); F.channel_shuffle(x, 2); F.pixel_shuffle(x, 2)
-        F.pixel_unshuffle(x[:, :, 1:], 2); torch.zeros(2, 3); torch.ones_like(a) + a; a.new_full((2,), 3)
+        torch.ops.aten.reflection_pad1d(a, (2, 1)); torch.ops.aten.replication_pad1d(a, (2, 1))
+        F.pixel_unshuffle(x[:, :, 1:], 2); torch.zeros(2, 3); torch.ones_like(a) + a
+        a.new_full((2,), 3)
         torch.arange(1, 9, 3); torch.arange(0, 1, 0.25); torch.tensor([1.0, 2.0]); torch.eye(3, 2)
         torch.full((3, 3), -INF).triu(1); x.tril(-1); x.diagonal(1, 1, 3); a.diagonal(-1); v.diag()
         x.unfold(2, 2, 2); a.gather(1, i[:, None]); x.index_select(2, i); x[:, i]; x[:, i, i - 3]

@@ -81,7 +81,7 @@ class Program:
         self._walk(scope)
         owners, position = {x.name: at for at, x in enumerate(given)}, 0
         for output, spec in zip(module.graph.outputs, module.signature.output_specs, strict=False):
-            # Core ATen has no writes. It gives an input's new value as an output, and names its owner.
+            # Core ATen has no writes. An input's new value is an output, which names it.
             named = [x for own in spec.values() for x in own.values() if isinstance(x, str)]
             for name in tensor_names(output):
                 if not named:

@@ -1,6 +1,6 @@
 """PyTorch's gathering, scattering and advanced indexing."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -9,7 +9,15 @@ import numpy as np
 from opparity.harness.readers.param.step import Blob, need
 from opparity.harness.readers.pytorch.call import Call, Rule
 from opparity.harness.readers.pytorch.elementwise import as_type, scaled
-from opparity.harness.readers.pytorch.movement import broadcast, expanded, moved, stacked
+from opparity.harness.readers.pytorch.movement import (
+    broadcast,
+    expanded,
+    moved,
+    select,
+    slice_,
+    stacked,
+)
+from opparity.harness.readers.pytorch.storage import path_between, written
 from opparity.ops.graphs.sketch import Value
 from opparity.ops.indexing.gather import Gather, GatherElements, GatherND
 from opparity.ops.indexing.scatter import ScatterElements, ScatterND
@@ -86,6 +94,11 @@ def diagonal(node: Call) -> Value:
     return y.reshaped(*others, height * width).then(along)
 
 
+def put_into(view: Callable[[Call], Value], node: Call) -> Value:
+    """How core ATen writes through a view."""
+    return written(node.x, path_between(node.x, view(node)), node.inputs[1])
+
+
 def diag(node: Call) -> Value:
     if node.x.rank != 1:
         return diagonal(node)
@@ -110,6 +123,9 @@ RULES: Mapping[str, Rule] = {
     "indexcopy indexfill": partial(put_along, False),
     "scatter scatterreduce": scatter,
     "scatteradd": partial(scatter, reduction="add"),
+    "slicescatter": partial(put_into, slice_),
+    "selectscatter": partial(put_into, select),
+    "diagonalscatter": partial(put_into, diagonal),
     "onehot": lambda node: as_type(node.x.then(OneHot(node.integer("num_classes"))), "int64"),
     "triu": lambda node: Trilu(True, node.integer("diagonal", 0)),
     "tril": lambda node: Trilu(False, node.integer("diagonal", 0)),

@@ -75,18 +75,14 @@ def unflatten(node: Call) -> Operator:
     return reshape(node.x.tensor, (*shape[:axis], *node.integers("sizes"), *shape[axis + 1 :])).op
 
 
-def bounds(node: Call) -> tuple[Shape, Shape, Shape, Shape]:
+def slice_(node: Call) -> Value:
+    """PNNX merges the slices and selections of one subscript."""
     axes = node.integers("dims|dim", 0)
     starts, ends = node.integers("starts|start", 0), node.integers("ends|end", NO_SELECT)
-    return axes, starts, ends, node.integers("steps|step", (1,) * len(axes))
-
-
-def slice_(node: Call) -> Operator | Value:
-    """PNNX merges the slices and selections of one subscript."""
-    axes, *rest = bounds(node)
+    rest = starts, ends, node.integers("steps|step", (1,) * len(axes))
     selects = node.integers("selects|select", (NO_SELECT,) * len(axes))
     if set(selects) == {NO_SELECT}:
-        return Slice(axes, *rest)
+        return node.x.then(Slice(axes, *rest))
     need(len({*map(len, (axes, *rest, selects))}) == 1, "its lists differ in length")
     chosen = {axis_of(a, node.x.rank) for a, n in zip(axes, selects, strict=True) if n != NO_SELECT}
     rows = [
@@ -97,16 +93,14 @@ def slice_(node: Call) -> Operator | Value:
     return y.reshaped(*(n for at, n in enumerate(y.shape) if at not in chosen))
 
 
+def select(node: Call) -> Value:
+    return node.x.then(Select(node.integer("dim"), node.integer("index")))
+
+
 def narrow(node: Call) -> Operator:
     axis = node.axis()
     start = node.integer("start") % max(node.x.shape[axis], 1)
     return Slice((axis,), (start,), (start + node.integer("length"),))
-
-
-def with_selection(x: Value, axis: int, index: int, values: Value) -> Value:
-    return x.then(
-        Assign((axis,), (index,), (index + 1 or NO_SELECT,)), values.then(Unsqueeze(axis))
-    )
 
 
 def parts_of(node: Call, size: int) -> Operator:
@@ -243,17 +237,13 @@ RULES: Mapping[str, Rule] = {
     "broadcasttensors": lambda node: broadcast(node.inputs),
     "slice": slice_,
     "narrow": narrow,
-    "select": lambda node: Select(node.integer("dim"), node.integer("index")),
+    "select": select,
     "unbind": lambda node: (
         node.x.then(Select(node.axis(default=0), at)) for at in itertools.count()
     ),
     "chunk": chunk,
     "split splitwithsizes": split,
     "tensorsplit": tensor_split,
-    "slicescatter": lambda node: node.on_inputs(Assign(*bounds(node))),
-    "selectscatter": lambda node: with_selection(
-        node.x, node.axis(), node.integer("index"), node.inputs[-1]
-    ),
     "cat concat": cat,
     "stack": lambda node: stacked(node.inputs, node.integer("dim", 0)),
     "flip": lambda node: flip(node.x.tensor, node.axes("dims")),

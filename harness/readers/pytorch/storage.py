@@ -8,7 +8,6 @@ import numpy as np
 from opparity.harness.readers.document import Skip
 from opparity.harness.readers.param.step import Blob
 from opparity.harness.readers.pytorch.archive import TensorMeta
-from opparity.harness.readers.pytorch.movement import with_selection
 from opparity.harness.readers.pytorch.symbols import Symbols
 from opparity.ops.graphs.sketch import Value
 from opparity.ops.operator import Operator
@@ -105,7 +104,8 @@ def written(whole: Value, path: Path | None, new: Value) -> Value:
             case Slice():
                 new = base.then(Assign(op.axes, op.starts, op.ends, op.steps), new)
             case Select():
-                new = with_selection(base, op.axis, op.index, new)
+                into = Assign((op.axis,), (op.index,), (op.index + 1,))
+                new = base.then(into, new.then(Unsqueeze(op.axis)))
             case Split():
                 start = sum(op.sizes[:output])
                 new = base.then(Assign((op.axis,), (start,), (start + op.sizes[output],)), new)

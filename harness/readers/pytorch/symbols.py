@@ -1,6 +1,7 @@
 """The symbolic extents of an exported program, and the arithmetic that it does on them."""
 
 import ast
+import contextlib
 import math
 import operator
 import re
@@ -12,6 +13,7 @@ from opparity.ops.tensor import Shape
 
 SYMBOL = re.compile(r"Symbol\('(\w+)'[^()]*\)")
 LONGEST = 4000
+UNKNOWN = (LookupError, ValueError, TypeError, ArithmeticError)
 FUNCTIONS: Mapping[str, Callable[..., Any]] = {
     **dict.fromkeys(("Integer", "TruncToInt"), int),
     **dict.fromkeys(("Float", "ToFloat"), float),
@@ -49,11 +51,9 @@ class Symbols(dict[str, int]):
             case {"as_expr": {"hint": {"as_int": int(value)}}} if not self:
                 return value
             case {"as_expr": {"expr_str": str(text)}} if len(text) < LONGEST:
-                try:
+                with contextlib.suppress(SyntaxError, RecursionError, MemoryError, *UNKNOWN):
                     value = self._computed(ast.parse(text, mode="eval").body)
                     return value if abs(value) < 2**63 else None
-                except (SyntaxError, LookupError, ValueError, TypeError, ArithmeticError):
-                    pass
         return None
 
     def shape(self, meta: TensorMeta) -> Shape | None:
