@@ -5,7 +5,9 @@ import numpy as np
 from opparity.harness.backend import Computation, Models
 from opparity.ops.losses.margin_losses import MultilabelMarginLoss
 from opparity.ops.oracle.expected import Expected
+from opparity.ops.reshaping import Permute
 from opparity.ops.rounding import PRECISIONS, rounding_in, roundoff, sum_error
+from opparity.ops.slicing.assign import Assign
 from opparity.ops.tensor import Array
 
 
@@ -26,4 +28,32 @@ def class_zero_past_the_end(c: Computation) -> list[Expected]:
     return [Expected(y.value + total(np.maximum(1 - x[:, :1] + x, 0)), y.bound).widened(error)]
 
 
-MODELS: Models = {"class-zero-past-the-end": class_zero_past_the_end}
+def read_after_overwrite(c: Computation) -> list[Expected]:
+    """A view's elements, of which the last `assign` may have replaced some before it reads them.
+
+    Which of those it has depends on the vectors' width. Each may pass along a whole axis.
+    """
+    [x], [y], assign = c.values, c.outputs, c.steps[-1].case.op
+    assert isinstance(assign, Assign)
+    places = np.arange(x.size).reshape(x.shape)
+    [read], written = c.case.reference([places]), assign.region.reference(places)
+    read_for = np.broadcast_to(written, read.shape) if written.ndim <= read.ndim else written.max()
+    # A transposing loop works in tiles. Any other goes forward.
+    is_late = read != read_for if isinstance(c.case.op, Permute) else read < read_for
+    reach = max(x.shape) * (np.abs(1.0 * x).max() + np.abs(1.0 * c.facts["s"][-1].y).max())
+    return [y.widened(np.where(is_late & np.isin(read, written), reach, 0))]
+
+
+def base_of_the_view(c: Computation) -> list[Expected]:
+    """The first operand, after the second step has written through the first step's view of it."""
+    x = c.values[0].copy()
+    [places] = c.steps[0].case.reference([np.arange(x.size).reshape(x.shape)])
+    x.flat[places] = c.facts["s"][1].y
+    return [Expected(x, None)]
+
+
+MODELS: Models = {
+    "class-zero-past-the-end": class_zero_past_the_end,
+    "read-after-overwrite": read_after_overwrite,
+    "base-of-the-view": base_of_the_view,
+}
