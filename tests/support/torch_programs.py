@@ -77,6 +77,7 @@ FAMILIES = {
         a.index_put((i % 2, i), v[:4], True); a.index_copy(0, i, -a); a.index_fill(1, i[:2], 7)
         a.scatter(1, i[:, None], -a); a.scatter(1, i[:, None], 2.0); a.scatter_add(1, i[None], a)
         a.scatter_reduce(1, i[None] % 2, -a, "amax"); F.one_hot(i, 5); torch.linspace(0, 1, 5)
+        a.swapaxes(0, 1); a[1:].t().as_strided((2, 3), (2, 5), 7); a.as_strided((24,), (1,))
         a.take_along_dim(i[:, None], 1); torch.meshgrid(v, v[:2], indexing="ij")
     """,
     "layers": """

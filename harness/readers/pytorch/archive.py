@@ -3,6 +3,8 @@
 Its sample inputs, and any tensor that is marked so, are pickles. Those are never opened.
 """
 
+import functools
+import os
 import zipfile
 import zlib
 from pathlib import Path
@@ -91,21 +93,23 @@ def is_pt2(document: Document) -> bool:
             names = zipfile.ZipFile(file).namelist() if head.startswith(b"PK\3\4") else []
         except DAMAGE:
             return b"/data/weights/" in head
-    return any(name.endswith("/archive_format") for name in names)
+    return any(name.endswith(("/archive_format", "exported_program.json")) for name in names)
 
 
 class Archive:
     def __init__(self, file: Path | BinaryIO, place: str, limits: Limits) -> None:
-        self._file, self._place, self._limits = file, place, limits
+        self._place, self._limits = place, limits
+        # A forked process must not share the file's position.
+        self._opened = functools.cache(lambda process: zipfile.ZipFile(file))
         try:
-            with zipfile.ZipFile(file) as entries:
-                self._entries = {x.filename.partition("/")[2]: x for x in entries.infolist()}
+            listed = self._opened(os.getpid()).infolist()
+            self._entries = {entry.filename.partition("/")[2]: entry for entry in listed}
         except DAMAGE as problem:
             raise self.damaged(problem) from None
         if MODEL not in self._entries:
             raise BadInput(
-                f"{place}: it has no {MODEL}, as a compiled package has not; "
-                "save the program with torch.export.save"
+                f"{place}: it has no {MODEL}, so it is a compiled package or from an old "
+                "PyTorch; save the program with torch.export.save of PyTorch 2.13"
             )
         self.model = self._json(MODEL, Model)
         if (major := self.model.schema_version.get("major")) != SCHEMA:
@@ -115,8 +119,8 @@ class Archive:
         self._payloads: dict[str, tuple[str, Payload]] = {}
         for kind in ("weights", "constants"):
             if (index := f"data/{kind}/model_{kind}_config.json") in self._entries:
-                listed = self._json(index, dict[str, dict[str, Payload]]).get("config", {})
-                self._payloads |= {n: (f"data/{kind}/{x.path_name}", x) for n, x in listed.items()}
+                some = self._json(index, dict[str, dict[str, Payload]]).get("config", {})
+                self._payloads |= {n: (f"data/{kind}/{x.path_name}", x) for n, x in some.items()}
 
     def damaged(self, problem: object) -> BadInput:
         return BadInput(f"{self._place}: the file is truncated or damaged: {str(problem)[:200]}")
@@ -157,7 +161,7 @@ class Archive:
         size = self._entries[entry].file_size
         self._limits.check(limit, size / 2**20, f"{self._place}: {entry}")
         try:
-            with zipfile.ZipFile(self._file) as entries, entries.open(self._entries[entry]) as file:
+            with self._opened(os.getpid()).open(self._entries[entry]) as file:
                 return file.read(size)
         except DAMAGE as problem:
             raise self.damaged(problem) from None

@@ -24,8 +24,10 @@ from opparity.ops.tensor import Array, Tensor
 
 STORED = {"parameter": "parameter", "buffer": "buffer", "tensor_constant": "constant"}
 WRAPPERS = ("higher_order.wrap_with_autocast", "higher_order.wrap_with_set_grad_enabled")
-CHECKS = re.compile(r"aten\.(_assert|sym_|item\b|_local_scalar_dense)|(_operator|math|torch)\.")
-"""Assertions, and arithmetic on extents."""
+CHECKS = re.compile(
+    r"aten\.(_assert|sym_|item\b|_local_scalar|promote_types|result_type)|(_operator|math|torch)\."
+)
+"""Assertions, and arithmetic on extents and dtypes."""
 FRAME = re.compile(r'File "(?![^"\n]*[/\\]torch[/\\])(?:[^"\n]*[/\\])?([^"\n/\\]+)", line (\d+)')
 """One that is not PyTorch's own."""
 
@@ -190,6 +192,8 @@ class Program:
         name, (base, target) = rule_name(operator_of(fx)), scope.sharing(fx)
         need(name in RULES and outputs, f"no operator computes {node.type}")
         arguments = {x.name: scope.decoded(x.arg) for x in fx.inputs}
+        if name == "asstrided":
+            arguments["own_strides"] = scope.strides(fx)
         declared = [y for y in map(scope.declared, outputs) if isinstance(y, Blob)]
         need(len(declared) == len(outputs), "no case holds its result's dtype, or its open shape")
         call = AtenNode(operator_of(fx), arguments, scope.aliases, declared, target)

@@ -1,5 +1,6 @@
 """PyTorch's gathering, scattering and advanced indexing."""
 
+import math
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -10,6 +11,7 @@ from opparity.harness.readers.param.step import Blob, need
 from opparity.harness.readers.pytorch.call import Call, Rule
 from opparity.harness.readers.pytorch.elementwise import as_type, scaled
 from opparity.harness.readers.pytorch.movement import (
+    LONGEST_RANGE,
     broadcast,
     expanded,
     moved,
@@ -25,6 +27,7 @@ from opparity.ops.indexing.trilu import Trilu
 from opparity.ops.logic import Where
 from opparity.ops.one_hot import OneHot
 from opparity.ops.slicing import Slice
+from opparity.ops.tensor import Array, Shape
 
 COMBINATIONS = {"sum": "add", "prod": "mul", "multiply": "mul", "amax": "max", "amin": "min"}
 
@@ -114,6 +117,21 @@ def windows(node: Call) -> Value:
     return moved(x.then(Gather(axis), node.constant(places, "int64")), [axis + 1], [x.rank])
 
 
+def as_strided(node: Call) -> Value:
+    def places(shape: Shape, offset: int, *strides: int) -> Array:
+        need(math.prod(shape) <= LONGEST_RANGE, "has too many elements")
+        return np.asarray(offset + np.tensordot(strides, np.indices(shape), 1))
+
+    x, shape, own = node.x, node.integers("size"), node.integers("own_strides")
+    wanted = places(shape, node.integer("storage_offset", own[0]), *node.integers("stride"))
+    present, first = np.unique(places(x.shape, *own), return_index=True)
+    need(np.isin(wanted, present).all(), "reads memory outside its operand")
+    order = first[np.searchsorted(present, wanted)]
+    if np.array_equal(order.ravel(), np.arange(x.tensor.size)):
+        return x.reshaped(*shape)
+    return x.reshaped(x.tensor.size).then(Gather(), node.constant(order, "int64"))
+
+
 RULES: Mapping[str, Rule] = {
     "gather takealongdim": lambda node: node.on_inputs(GatherElements(node.axis())),
     "indexselect": lambda node: node.on_inputs(Gather(node.axis())),
@@ -131,4 +149,5 @@ RULES: Mapping[str, Rule] = {
     "tril": lambda node: Trilu(False, node.integer("diagonal", 0)),
     "diagonal": diagonal,
     "diag": diag,
+    "asstrided": as_strided,
 }

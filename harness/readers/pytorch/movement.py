@@ -55,12 +55,9 @@ def moved(x: Value, sources: Sequence[int], places: Sequence[int]) -> Value:
     return x if order == sorted(order) else x.then(Permute(tuple(order)))
 
 
-def transpose(node: Call, first: int = -2, second: int = -1) -> Operator:
-    order, first, second = (
-        [*range(node.x.rank)],
-        node.axis("dim0", first),
-        node.axis("dim1", second),
-    )
+def transpose(node: Call) -> Operator:
+    order = [*range(node.x.rank)]
+    first, second = node.axis("dim0|axis0", -2), node.axis("dim1|axis1", -1)
     order[first], order[second] = second, first
     return Permute(tuple(order))
 

@@ -68,6 +68,11 @@ class Scope:
                 return tuple(map(self.decoded, argument))
         return argument
 
+    def strides(self, fx: FxNode) -> tuple[int | None, ...]:
+        """The offset and the strides of the node's first operand."""
+        meta = self.graph.tensor_values.get(next(tensor_names([x.arg for x in fx.inputs]), ""))
+        return tuple(map(self.symbols.number, (meta.storage_offset, *meta.strides) if meta else ()))
+
     def sharing(self, fx: FxNode) -> tuple[Alias | None, Alias | None]:
         """The tensor of which the node gives views, and the one that it writes into."""
         operator, arguments = operator_of(fx), {x.name: x.arg for x in fx.inputs}
