@@ -19,6 +19,8 @@ from opparity.harness.commands.options.documents import (
 from opparity.harness.commands.options.project import load_project
 from opparity.harness.judging.results import DIVERGENT, Report
 from opparity.harness.judging.sources import Sources
+from opparity.harness.readers.document import Document
+from opparity.harness.readers.pytorch import PT2
 from opparity.harness.report.files import keep_for_repro
 from opparity.harness.running import selection
 from opparity.harness.running.plan import plan
@@ -60,7 +62,10 @@ def report_of(args: argparse.Namespace) -> Report:
     derived = derive_from(args, with_chains=GRAPH in options.ops_from(args))
     if derived.lacking_inputs:
         raise BadInput("\n".join(derived.lacking_inputs))
-    args.backend = with_native(args.backend or load_project().backends, derived.dialects)
+    # Whoever checks a PyTorch program has no use for the suite's default back ends.
+    are_programs = all(PT2.recognises(Document(path)) for path in args.files)
+    named = args.backend or load_project().backends or [NATIVE] * are_programs
+    args.backend = with_native(named, derived.dialects)
     chosen = options.selection_from(args)
     for name in chosen.backends:
         runner.divergences(name)  # a bad file of them is refused before the run

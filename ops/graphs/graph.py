@@ -68,6 +68,11 @@ class Graph(Operator):
                 found.append(Step(part.case, *ends))
         return found
 
+    @cached_property
+    def names(self) -> set[str]:
+        """Those of all values, the inner graphs' among them."""
+        return {*self.inputs, *(name for step in self.leaves for name in step.outputs)}
+
     def takes_empty(self, inputs: Tensors) -> bool:
         return True
 

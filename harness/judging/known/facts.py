@@ -78,7 +78,7 @@ def of_values(case: Case, sample: Sample) -> Facts:
     if isinstance(graph := sample.case.op, Graph):
         for step in [step for step in graph.leaves if step.case == case][:1]:
             inputs = dict(zip(graph.inputs, values, strict=True))
-            carried = walk(graph.leaves, inputs, graph.tensors, bounds=False)
+            carried = walk(graph.leaves, inputs, graph.names, bounds=False)
             sides = step.inputs, step.outputs
             values, outputs = ([carried[name].value for name in side] for side in sides)
     floats = [x for x in values if x.dtype.kind == "f"]

@@ -42,7 +42,7 @@ class Predictor:
             return self._gradients(sample, culprits)
         if isinstance(case.op, Graph):
             inputs = dict(zip(case.op.inputs, sample.values, strict=True))
-            right = walk(case.op.leaves, inputs, case.op.tensors, widen=widening(self.allowances))
+            right = walk(case.op.leaves, inputs, case.op.names, widen=widening(self.allowances))
             if self.bound_steps:
                 names = {**names, "s": facts.with_values(case.op, self.bound_steps, right)}
             if case not in culprits:
