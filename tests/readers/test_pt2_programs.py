@@ -110,9 +110,9 @@ def test_a_layer_has_its_module_and_its_source_line(folder):
 
 def test_one_input_sets_a_symbol_for_all(folder):
     derived = derive([folder / "net.pt2"], {"image": (5, 2, 4, 4)})
-    shapes = {name.split()[0]: case.inputs[0].shape for name, case in by_name(derived).items()}
+    shapes = {case.op.name: case.inputs[0].shape for case in derived.cases}
     assert not reasons(derived)
-    assert (shapes["sum_1"], shapes["mul"]) == ((5,), (15,))
+    assert (shapes["reduce_sum"], shapes["mul"]) == ((5,), (15,))
 
 
 @pytest.mark.parametrize("shape", [(65, 2, 4, 4), (2, 2, 4, 5), (2, 2, 4)])

@@ -35,7 +35,8 @@ FAMILIES = {
         F.hardsigmoid(x); F.hardswish(x); F.elu(x, 0.5); F.selu(x); F.celu(x, 2); F.gelu(x)
         F.gelu(x, approximate="tanh"); x.sigmoid(); F.logsigmoid(x); F.silu(x); F.mish(x)
         F.softplus(x, 2, 1); F.glu(x, 1); F.dropout(x, training=False); F.dropout(x, 0.0)
-        F.softshrink(x); x.logaddexp(y); x.masked_fill(m, INF).isfinite()
+        F.softshrink(x); x.logaddexp(y); x.masked_fill(m, INF).isfinite(); x.erfc(); i << 2
+        i >> 1; x.negative(); x.greater(0)
     """,
     "reductions": """
         x.sum(); x.sum((0, -1), True); m.sum(1); i.int().sum(); x.mean(2); x.prod(1); x.amax((1, 2))
@@ -51,7 +52,9 @@ FAMILIES = {
         F.kl_div(x, p, reduction="batchmean"); F.binary_cross_entropy(p, p * p, p)
         F.binary_cross_entropy_with_logits(x, p, pos_weight=p[0, 0, 0]); F.nll_loss(a, i)
         F.cross_entropy(a, i, v.abs(), ignore_index=1); F.cross_entropy(a, a.softmax(1))
-        F.cross_entropy(a, i, label_smoothing=0.0); F.triplet_margin_loss(a, a * a, -a, 0.5)
+        F.cross_entropy(a, i, label_smoothing=0.25, ignore_index=1); x.aminmax(dim=1)
+        F.cross_entropy(a, a.softmax(1), label_smoothing=0.25); torch._weight_norm(a, a[:, :1])
+        F.triplet_margin_loss(a, a * a, -a, 0.5)
     """,
     "movement": """
         x.view(8, -1); x.mT.reshape(-1); x.view_as(y); x.flatten(1, 2); x.unflatten(1, (2, -1))
@@ -78,6 +81,7 @@ FAMILIES = {
         a.scatter(1, i[:, None], -a); a.scatter(1, i[:, None], 2.0); a.scatter_add(1, i[None], a)
         a.scatter_reduce(1, i[None] % 2, -a, "amax"); F.one_hot(i, 5); torch.linspace(0, 1, 5)
         a.swapaxes(0, 1); a[1:].t().as_strided((2, 3), (2, 5), 7); a.as_strided((24,), (1,))
+        torch.hstack([a, a]); torch.vstack([v, v]); torch.vstack([a, a]); a.ravel()
         a.take_along_dim(i[:, None], 1); torch.meshgrid(v, v[:2], indexing="ij")
     """,
     "layers": """

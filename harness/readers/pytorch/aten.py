@@ -22,7 +22,7 @@ ROUND_FIRST = """
 WITHOUT_EFFECT = {
     *("dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking", "copy", "out"),
     *("cudnn_enable", "cudnn_enabled", "momentum", "half_to_float", "implicit", "output_size"),
-    *("padding_idx", "scale_grad_by_freq", "sparse", "sparse_grad", "path"),
+    *("padding_idx", "scale_grad_by_freq", "sparse", "sparse_grad", "path", "physical_layout"),
 }
 """The result's declared type shows these, or they change no value."""
 

@@ -11,14 +11,14 @@ from opparity.harness.readers.pytorch.call import Call, Rule
 from opparity.ops import unary
 from opparity.ops.binary import Add, Binary, Div, Maximum, Minimum, Mul, Pow, Sub
 from opparity.ops.graphs.sketch import Value
-from opparity.ops.logic import Bitwise, Classify, Compare, Invert, Mod, Relation, Where
+from opparity.ops.logic import BitShift, Bitwise, Classify, Compare, Invert, Mod, Relation, Where
 from opparity.ops.operator import Operator
 from opparity.ops.tensor import DType
 from opparity.ops.unary import piecewise, smooth
 from opparity.ops.unary.cast import Cast
 from opparity.ops.unary.dropout import Dropout
 from opparity.ops.unary.elementary import Floor, Round, Sign
-from opparity.ops.unary.gaussian import GELU
+from opparity.ops.unary.gaussian import GELU, Erf
 from opparity.ops.unary.glu import GLU
 
 RELATIONS: Mapping[str, Relation] = {
@@ -167,6 +167,7 @@ RULES: Mapping[str, Rule] = {
     "trunc": lambda node: truncated(node.x),
     "frac": lambda node: node.x - truncated(node.x),
     "round": lambda node: Round() if node.x.tensor.is_float else node.x,
+    "erfc": lambda node: 1 - node.x.then(Erf()),
     "exp2": lambda node: node.x.binary(Pow, 2, swapped=True),
     "log2": lambda node: node.x.then(unary.Log()) / math.log(2),
     "log10": lambda node: node.x.then(unary.Log()) / math.log(10),
@@ -186,6 +187,8 @@ RULES: Mapping[str, Rule] = {
     "bitwiseand and iand": partial(on_pair, Bitwise("and")),
     "bitwiseor or ior": partial(on_pair, Bitwise("or")),
     "bitwisexor xor ixor": partial(on_pair, Bitwise("xor")),
+    "bitwiseleftshift lshift": partial(on_pair, BitShift("left")),
+    "bitwiserightshift rshift": partial(on_pair, BitShift("right")),
     "bitwisenot": lambda node: Invert(),
     "logicaland": partial(logical, Bitwise("and")),
     "logicalor": partial(logical, Bitwise("or")),

@@ -20,7 +20,7 @@ from opparity.harness.readers.pytorch.table import RULES, rule_name
 from opparity.harness.readers.wiring import SMALL_CONSTANT
 from opparity.ops.graphs.sketch import Value
 from opparity.ops.reshaping import Reshape
-from opparity.ops.tensor import Array, Tensor
+from opparity.ops.tensor import Array, Shape, Tensor
 
 STORED = {"parameter": "parameter", "buffer": "buffer", "tensor_constant": "constant"}
 WRAPPERS = ("higher_order.wrap_with_autocast", "higher_order.wrap_with_set_grad_enabled")
@@ -234,7 +234,7 @@ class Program:
         blob = call.blob_of(y)
         return bool(blob and blob not in call.known and not self._is_constant(blob))
 
-    def _source(self, x: Tensor, values: Array | None) -> Blob:
+    def _source(self, x: Tensor | Shape, values: Array | None) -> Blob:
         """A constant that a rule has made becomes an input of the program."""
         if values is None:
             assert isinstance(x, Blob)
@@ -247,9 +247,9 @@ class Program:
         names = {y.name: name for name, y in values.items() if not call.blob_of(y)}
         if names:
             step, made = call.step([values[name] for name in names.values()])
-            known: dict[object, Array] = {**step.op.literals(), **call.known}
+            literals = step.op.literals()
             sources = [
-                self._source(x if isinstance(x, Tensor) else Tensor(x), known.get(at, known.get(x)))
+                self._source(x, call.known.get(x) if isinstance(x, Blob) else literals[at])
                 for at, x in enumerate(step.inputs)
             ]
             small = {}

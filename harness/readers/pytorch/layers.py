@@ -26,6 +26,7 @@ from opparity.ops.norms.lrn import Lrn
 from opparity.ops.norms.per_sample import GroupNorm, InstanceNorm, LayerNorm, Normalize
 from opparity.ops.norms.rms_norm import RmsNorm
 from opparity.ops.operator import Operator
+from opparity.ops.reductions.min_prod_l2 import ReduceL2
 from opparity.ops.reductions.reduce import ReduceMean
 from opparity.ops.reshaping.pad_repeat import Pad
 from opparity.ops.sequence.attention import Attention
@@ -217,6 +218,11 @@ def rms_norm(node: Call) -> Value:
     return node.x.then(op, *node.weights("weight"))
 
 
+def weight_norm(node: Call) -> Value:
+    (v, g), kept = node.inputs, node.integer("dim", 0)
+    return v * (g / v.then(ReduceL2(tuple(at for at in range(v.rank) if at != kept), True)))
+
+
 def lrn(node: Call) -> Operator:
     constants = node.real("alpha", 1e-4), node.real("beta", 0.75), node.real("k", 1.0)
     return Lrn(node.integer("size"), *constants, favours="before")
@@ -285,6 +291,7 @@ RULES: Mapping[str, Rule] = {
     "groupnorm nativegroupnorm": group_norm,
     "layernorm nativelayernorm": layer_norm,
     "rmsnorm": rms_norm,
+    "weightnorm": weight_norm,
     "localresponsenorm": lrn,
     "normalize": lambda node: Normalize(
         node.integers("dim", 1), node.real("p", 2.0), node.real("eps", 1e-12)

@@ -242,6 +242,10 @@ RULES: Mapping[str, Rule] = {
     "split splitwithsizes": split,
     "tensorsplit": tensor_split,
     "cat concat": cat,
+    "hstack": lambda node: node.on_inputs(Concat(min(node.x.rank - 1, 1))),
+    "vstack": lambda node: (
+        node.on_inputs(Concat(0)) if node.x.rank > 1 else stacked(node.inputs, 0)
+    ),
     "stack": lambda node: stacked(node.inputs, node.integer("dim", 0)),
     "flip": lambda node: flip(node.x.tensor, node.axes("dims")),
     "roll": roll,
@@ -252,7 +256,8 @@ RULES: Mapping[str, Rule] = {
     "channelshuffle": lambda node: ChannelShuffle(node.integer("groups")),
     "pixelshuffle": lambda node: PixelShuffle(node.integer("upscale_factor")),
     "pixelunshuffle": lambda node: PixelUnshuffle(node.integer("downscale_factor")),
-    "zeros zeroslike newzeros zero empty emptylike newempty": partial(full, value=0),
+    "zeros zeroslike newzeros zero": partial(full, value=0),
+    "empty emptylike newempty emptypermuted": partial(full, value=0),
     "ones oneslike newones": partial(full, value=1),
     "full fulllike newfull": full,
     "scalartensor": partial(full, shape=()),

@@ -129,12 +129,16 @@ def nll_loss(node: Call, x: Value | None = None) -> Value:
 
 
 def cross_entropy(node: Call) -> Value:
-    need(not node.real("label_smoothing", 0), "smooths its labels, which no operator does")
-    if node.blobs[1].is_float:
-        need(not node.has("weight"), "weighs its classes, which no operator on such labels does")
+    x, share, is_dense = node.x, node.real("label_smoothing", 0), node.blobs[1].is_float
+    need(not (node.has("weight") and (share or is_dense)), "no operator weighs soft labels")
+    if is_dense:
         node.given("ignore_index")  # only for labels that are integers
-        return node.x.then(SoftmaxCrossEntropy("dense", reduction_of(node)), node.inputs[1])
-    return nll_loss(node, node.x.then(LogSoftmax(1)))
+        labels = node.inputs[1] * (1 - share) + share / x.shape[1] if share else node.inputs[1]
+        return x.then(SoftmaxCrossEntropy("dense", reduction_of(node)), labels)
+    y = x.then(LogSoftmax(1))
+    return nll_loss(
+        node, y * (1 - share) + y.then(reduce.ReduceMean((1,), True)) * share if share else y
+    )
 
 
 def triplet_margin_loss(node: Call) -> list[Value]:
@@ -154,6 +158,7 @@ RULES: Mapping[str, Rule] = {
     "all": partial(of_truths, ReduceMin),
     "max": partial(extreme, False),
     "min": partial(extreme, True),
+    "aminmax": lambda node: [reduced(kind, node) for kind in (ReduceMin, reduce.ReduceMax)],
     "argmax": partial(argmax, False),
     "argmin": partial(argmax, True),
     "var varmean": partial(spread, False),

@@ -17,13 +17,21 @@ RULES = {
     for names, rule in part.RULES.items()
     for name in names.split()
 }
+SYNONYMS = dict(
+    pair.split("=")
+    for pair in """
+    absolute=abs concatenate=cat greater=gt greaterequal=ge less=lt lessequal=le mh=mt
+    moveaxis=movedim negative=neg notequal=ne ravel=flatten specialexpit=sigmoid swapdims=transpose
+    """.split()  # noqa: SIM905
+)
 DECORATION = re.compile(r"^(nn|F|torch|Tensor)\.|[123]d(?=_|$)|_")
 BATCH_IS_OPTIONAL = re.compile(r"(?i).*(?:conv|conv_?transpose|pool|instancenorm)([123])d(_.*)?")
 
 
 def rule_name(kind: str) -> str:
     """nn.MaxPool2d, F.max_pool2d and ATen's max_pool2d are one rule, named maxpool."""
-    return DECORATION.sub("", kind).lower()
+    name = DECORATION.sub("", kind).lower()
+    return SYNONYMS.get(name, name)
 
 
 def results(kind: str, call: Call) -> list[Value]:
