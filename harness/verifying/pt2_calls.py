@@ -85,17 +85,16 @@ class Statements:
 
     def _call(self, fx: FxNode, graph: FxGraph, names: Mapping[str, str]) -> str:
         found = OPERATOR.fullmatch(fx.target)
-        if not found or any(map(keyword.iskeyword, found.groups())):
+        if not found or not all(map(_is_name, found.groups())):
             raise Skip("it is no plain ATen operator")
         arguments = [self._text(x.arg, graph, names) for x in fx.inputs]
         # ATen also has operators that open files, and those need a path.
         is_plain = found[1][0] != "_" and not any("as_string" in str(x.arg) for x in fx.inputs)
         need(is_plain or rule_name(found[1]) in RULES, "it is unknown, and private or takes text")
-        for at, x in enumerate(fx.inputs):
-            if x.kind != 1:
-                is_name = re.fullmatch(r"[A-Za-z]\w*", x.name, re.ASCII)
-                need(is_name and not keyword.iskeyword(x.name), "an argument's name is damaged")
-                arguments[at] = f"{x.name}={arguments[at]}"
+        count = next((at for at, x in enumerate(fx.inputs) if x.kind != 1), len(arguments))
+        named = dict(zip((x.name for x in fx.inputs[count:]), arguments[count:], strict=True))
+        need(all(map(_is_name, named)), "an argument's name is damaged")
+        arguments[count:] = map("=".join, named.items())
         targets = [self._text(y, graph, names) if any(tensor_names(y)) else "_" for y in fx.outputs]
         return f"{', '.join(targets) or '_'} = {found[0]}({', '.join(arguments)})"
 
@@ -129,6 +128,10 @@ class Statements:
             case int() | float() if key not in CONSTANTS:
                 return literal(argument)
         raise Skip("an argument is of a kind that opparity does not pass on")
+
+
+def _is_name(text: str) -> bool:
+    return text.isascii() and text.isidentifier() and not keyword.iskeyword(text)
 
 
 def function(parameters: Iterable[str], lines: Iterable[str], results: Iterable[str]) -> str:

@@ -62,8 +62,7 @@ class Pt2File(Model):
         module = program.archive.model.graph_module
         specs = zip(module.graph.outputs, module.signature.output_specs, strict=False)
         own = [y for y, spec in specs if {"user_output", "loss_output"} & spec.keys()]
-        for position, value in program.results.items():
-            *_, name = tensor_names(own[position])
+        for name, value in zip(tensor_names(own), program.results.values(), strict=False):
             self.outputs.append((name, wiring.value(value)))
             self._results.append(self._statements.names[name])
         for at, value in program.mutated.items():
