@@ -54,6 +54,10 @@ class Symbol:
     def __truediv__(self, other: object) -> "Symbol":
         return self._assign(f"{self._text} / {literal(other)}")
 
+    def evaluated(self) -> "Symbol":
+        """A subscript is written out at each use, so each use would make a copy of its own."""
+        return self if self._text.isidentifier() else self._assign(self._text)
+
     def _assign(self, expression: str) -> "Symbol":
         name = f"v{len(self._record.lines)}"
         self._record.lines.append(f"{name} = {expression}")

@@ -136,7 +136,8 @@ def test_other_files_of_pytorch_are_told_apart(folder, name):
         derive([folder / name])
 
 
-def test_check_runs_a_program_on_pytorch(folder):
-    done = opparity("check", folder / "net.pt2", "--backend", "torch", "-n", "1")
+@pytest.mark.parametrize("name", ["net.pt2", "updates.pt2"])
+def test_check_runs_a_program_on_pytorch(folder, name):
+    done = opparity("check", folder / name, "--backend", "torch", "-n", "1")
     assert done.returncode == 0, done.stdout
     assert "layers are right" in done.stdout

@@ -41,9 +41,8 @@ class TorchBuilder(CallBuilder):
         step, self._index, self._cloned = self._graph.steps[index], index, None
         self._handles = dict(zip(step.inputs, handles, strict=True)) | self._handles
         made = super().lower_step(index, lowering, [self._handles[name] for name in step.inputs])
-        self._handles.update(
-            zip(step.outputs, made if isinstance(made, list) else [made], strict=True)
-        )
+        made = map(Symbol.evaluated, made if isinstance(made, list) else [made])
+        self._handles.update(zip(step.outputs, made, strict=True))
         self._aliases.record(index, self._cloned, bool(self.trial.written))
         self._handles |= {name: self._handles[self._aliases.twin(name)] for name in step.outputs}
         return [self._handles[name] for name in step.outputs]
