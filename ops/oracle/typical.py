@@ -53,7 +53,7 @@ def least_error(dtype: DType) -> float:
 class Typical:
     """The reruns of some outputs. They are made only as far as an answer needs them."""
 
-    def __init__(self, walked: Callable[[Rerun], Sequence[Carried]]) -> None:
+    def __init__(self, walked: Callable[["Batch"], Sequence[Carried]]) -> None:
         self._walked = walked
         self._envelopes: list[list[Expected]] = []
 
@@ -104,7 +104,7 @@ class Batch:
         alike = (
             0.0
             if isinstance(op, Local | SumOfProducts)
-            else max(map(_likeness, values[:1] + rights))
+            else max(map(largest_likeness, values[:1] + rights))
         )
         with rounding_in(dataclasses.replace(PRECISIONS[case.precision], likeness=alike)):
             if op.has_stages:
@@ -116,7 +116,7 @@ class Batch:
         runs = [case.reference(given) if is_disturbed else rights for given in each_run]
         found = []
         for at, (y, deviation) in enumerate(zip(results, deviations, strict=True)):
-            moved = tuple(self._moved(run[at], deviation, way) for way, run in enumerate(runs))
+            moved = tuple(self.moved(run[at], deviation, way) for way, run in enumerate(runs))
             if deviation is not None and case.outputs[at].is_float:
                 # No error of the usual size makes a divisor exactly zero, as underflow does.
                 flushed = np.abs(runs[0][at]) < PRECISIONS[case.precision].tiny
@@ -128,10 +128,10 @@ class Batch:
     def _runs(self, case: Case, x: Carried) -> Sequence[Array]:
         """An operand in each rerun."""
         deviation = None if x.error is None else x.error / 2
-        runs = x.runs or [self._moved(x.value, deviation, way) for way in range(RUNS)]
+        runs = x.runs or [self.moved(x.value, deviation, way) for way in range(RUNS)]
         if x.value.dtype.kind == "f" and getattr(case.op, "indices", False):
             # No specification says which of two equal maxima an index points to.
-            runs = [self._moved(run, U * np.abs(run) + TINY, 0) for run in runs]
+            runs = [self.moved(run, U * np.abs(run) + TINY, 0) for run in runs]
         if x.value.dtype.kind != "f" or runs[0] is x.value or not case.jumps:
             return runs
         moves = [BEFORE_A_JUMP * np.where(np.isfinite(x.value), run - x.value, 0) for run in runs]
@@ -167,7 +167,9 @@ class Batch:
         own = op.bound(terms, reaches)
         bounds = [None] * len(rights) if own is None else as_list(own)
         pairs = zip(bounds, rights, case.outputs, strict=True)
-        deviations = [_deviation(case, bound, y, t.dtype) for bound, y, t in pairs]
+        deviations = [
+            deviation_of(bound, y, t.dtype, isinstance(op, Cast)) for bound, y, t in pairs
+        ]
         for at, extra in enumerate(_by_design(case, values, rights, widen)):
             if extra is not None:
                 deviations[at] = extra if deviations[at] is None else extra + deviations[at]
@@ -176,7 +178,9 @@ class Batch:
     def _partial_sums(self, case: Case, terms: Sequence[Array], y: Array) -> Array:
         """How large a product's sums get on their way, where a bias or later terms cancel them."""
         a, b = (np.asarray(term, np.float32) for term in terms[:2])
-        largest = np.abs(y)
+        # A few large terms that cancel may lie between any two of the places that are measured.
+        squares = case.reference([np.square(term) for term in terms[:2]])[0]
+        largest = np.fmax(np.abs(y), np.sqrt(np.abs(squares)) / 2)
         for axis, extent in enumerate(b.shape):
             if extent > 1:
                 part = b.copy()
@@ -193,17 +197,17 @@ class Batch:
     ) -> list[Carried]:
         def run(way: int, given: Sequence[Array]) -> list[Array]:
             def rounded(y: Inexact) -> Array:
-                return self._moved(y.value, _deviation(case, y.error, y.value, dtype), way)
+                return self.moved(y.value, deviation_of(y.error, y.value, dtype), way)
 
             made = zip(as_list(case.op.in_stages(given, rounded)), extras, strict=True)
-            return [self._moved(y, extra, way) for y, extra in made]
+            return [self.moved(y, extra, way) for y, extra in made]
 
         dtype = case.outputs[0].dtype
         extras = _by_design(case, each_run[0], [y.value for y in results], widen)
         runs = zip(*(run(*pair) for pair in enumerate(each_run)), strict=True)
         return [dataclasses.replace(y, runs=own) for y, own in zip(results, runs, strict=True)]
 
-    def _moved(self, y: Array, deviation: Array | None, way: int) -> Array:
+    def moved(self, y: Array, deviation: Array | None, way: int) -> Array:
         """Errors that share a sign do not cancel in a later sum, so two ways in four have such."""
         if deviation is None:
             return y
@@ -222,9 +226,11 @@ class Batch:
         return np.asarray(y + (shared if way == 2 else shared * np.sign(y)))
 
 
-def _deviation(case: Case, bound: Array | None, y: Array, dtype: DType) -> Array | None:
+def deviation_of(
+    bound: Array | None, y: Array, dtype: DType, is_cast: bool = False
+) -> Array | None:
     """Of the error that comes of rounding, given its bound."""
-    if y.dtype.kind != "f" or (bound is None and not isinstance(case.op, Cast)):
+    if y.dtype.kind != "f" or (bound is None and not is_cast):
         return bound
     if dtype in NARROW:
         model = PRECISIONS[dtype]
@@ -252,7 +258,7 @@ def _by_design(
     return [None if extra is None else extra / 1.5 for extra in found]
 
 
-def _likeness(x: Array) -> float:
+def largest_likeness(x: Array) -> float:
     """That of the most alike row, or image of a channel: equal terms all round one way."""
     if x.dtype.kind != "f" or x.size <= SHORT_SUM:
         return 0.0
