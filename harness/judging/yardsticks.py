@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -19,9 +19,12 @@ CHANCE = 3
 FEW_BATCHES, HOPELESS = 4, 8
 """After so many batches of reruns, more of them would not admit an error of this share."""
 
+Envelopes = Iterable[Sequence[Expected]]
+"""What a `Typical` yields."""
+
 
 def by_both(
-    declared: Tensors, expected: Sequence[Expected], actual: Sequence[Array], typical: Typical
+    declared: Tensors, expected: Sequence[Expected], actual: Sequence[Array], typical: Envelopes
 ) -> Judgement:
     """Each element must be within its bound, and each tensor within its typical error."""
     first = judge(declared, expected, actual)
@@ -64,7 +67,7 @@ def is_within_least_error(
 
 
 def by_typical(
-    declared: Tensors, actual: Sequence[Array], typical: Typical, places: Sequence[int]
+    declared: Tensors, actual: Sequence[Array], typical: Envelopes, places: Sequence[int]
 ) -> tuple[Judgement, list[Expected]]:
     """The judgement of the outputs at these places, and all outputs' limits.
 

@@ -1,7 +1,8 @@
 """The oracle's walk back through a graph, from its outputs' cotangents to its inputs' gradients."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,37 +11,62 @@ from opparity.ops.adjoints import joined, places_of, scattered, unbroadcast
 from opparity.ops.case import Case
 from opparity.ops.graphs.graph import Graph
 from opparity.ops.graphs.sketch import Sketch, operands_of
-from opparity.ops.graphs.walk import LARGEST, Carried, Widen, precise, walk
+from opparity.ops.graphs.step import Step
+from opparity.ops.graphs.walk import LARGEST, MASKING, Carried, Widen, precise, walk
 from opparity.ops.inexact import Inexact
 from opparity.ops.logic import Where
 from opparity.ops.movement import Movement
+from opparity.ops.narrow import retyped
 from opparity.ops.operator import Operator
-from opparity.ops.tensor import Array, Tensor
+from opparity.ops.oracle.precisions import in_precision_or_itself
+from opparity.ops.rounding import PRECISIONS, rounding_in
+from opparity.ops.sequence.attention import Attention
+from opparity.ops.tensor import NARROW, Array, DType, Tensor, precision_of
+from opparity.ops.unary.cast import Cast
 
 Gradients = list[Inexact | None]
 """One for each tensor; None stands for zeros, and for a tensor of integers."""
 
 
 def through_graph(
-    graph: Graph, inputs: Sequence[Inexact], cotangents: Gradients, widen: Widen | None
+    graph: Graph,
+    inputs: Sequence[Inexact],
+    cotangents: Gradients,
+    widen: Widen | None,
+    detached: Collection[str] = (),
 ) -> Gradients:
-    """A value that several steps read gets the sum of their gradients."""
     given = dict(zip(graph.inputs, map(_carried, inputs), strict=True))
     names = {*given, *(name for step in graph.leaves for name in step.outputs)}
     carried = walk(graph.leaves, given, names, widen=widen)
     known = {name: Inexact.of(x.value, x.error) for name, x in carried.items()}
+
+    def back(step: Step, arriving: Gradients) -> Gradients:
+        operands, outputs = ([known[name] for name in side] for side in (step.inputs, step.outputs))
+        with rounding_in(PRECISIONS[step.case.precision]):
+            return through_step(step.case, operands, outputs, arriving, widen)
+
+    return walk_back(graph, cotangents, back, detached)
+
+
+def walk_back(
+    graph: Graph,
+    cotangents: Gradients,
+    back: Callable[[Step, Gradients], Gradients],
+    detached: Collection[str],
+) -> Gradients:
+    """A value that several steps read gets the sum of their gradients, unless it is detached."""
     found: dict[str, Inexact] = {}
 
-    def add(tensors: Sequence[str], gradients: Gradients) -> None:
+    def add(tensors: Sequence[str], gradients: Gradients, precision: DType) -> None:
         for name, gradient in zip(tensors, gradients, strict=True):
-            if gradient is not None:
-                found[name] = found[name] + gradient if name in found else gradient
+            if gradient is not None and name not in detached:
+                with rounding_in(PRECISIONS[precision]):
+                    found[name] = found[name] + gradient if name in found else gradient
 
-    add(graph.outputs, cotangents)
+    add(graph.outputs, cotangents, "float32")
     for step in reversed(graph.leaves):
-        operands, outputs = ([known[name] for name in side] for side in (step.inputs, step.outputs))
         arriving = [found.pop(name, None) for name in step.outputs]
-        add(step.inputs, through_step(step.case, operands, outputs, arriving, widen))
+        add(step.inputs, back(step, arriving), precision_of(step.case.inputs))
     return [found.get(name) for name in graph.inputs]
 
 
@@ -67,18 +93,29 @@ def through_step(
     else:
         gradients = case.op.backward(arriving[0], outputs[0], *inputs) if arriving[0] else None
     if gradients is None:
-        parts = _parts(case.op, case.inputs)
+        parts = parts_of(case.op, case.inputs)
         constants = [Inexact.of(precise(x.array())) for x in parts.operands[len(inputs) :]]
         gradients = through_graph(parts, [*inputs, *constants], arriving, widen)
     found = zip(gradients, case.inputs, takes, strict=False)
     return [
-        _checked(unbroadcast(g, tensor.shape)) if g and is_taken else None
+        _stored(case, unbroadcast(g, tensor.shape), tensor.dtype) if g and is_taken else None
         for g, tensor, is_taken in found
     ]
 
 
 @functools.lru_cache(maxsize=256)
-def _parts(op: Operator, inputs: tuple[Tensor, ...]) -> Graph:
+def parts_of(op: Operator, inputs: tuple[Tensor, ...]) -> Graph:
+    """The steps from which an operator without a formula takes its gradient."""
+    if (narrow := op.precision(inputs)) in NARROW:
+        usual = parts_of(op, tuple(retyped(inputs, narrow, "float32")))
+        kept = MASKING if isinstance(op, Attention) else ()  # a hidden score is past their range
+        steps = (
+            s
+            if isinstance(s.case.op, kept)
+            else replace(s, case=in_precision_or_itself(s.case, narrow))
+            for s in usual.leaves
+        )
+        return replace(usual, steps=tuple(steps))
     sketch = Sketch()
     outputs: Any = op.differentiable(*map(sketch.operand, operands_of(Case(op, inputs, ()))))
     if outputs is None:
@@ -109,5 +146,11 @@ def _carried(x: Inexact) -> Carried:
     return Carried(x.value, x.error if x.error.any() else None, None, is_bounded)
 
 
-def _checked(gradient: Inexact) -> Inexact:
-    return gradient.undefined_where(~(gradient.reach <= LARGEST))
+def _stored(case: Case, gradient: Inexact, dtype: DType) -> Inexact:
+    """The gradient in its input's dtype. What was only moved does not round again."""
+    if dtype not in NARROW:
+        return gradient.undefined_where(~(gradient.reach <= LARGEST))
+    model, rounds = PRECISIONS[dtype], isinstance(case.op, Cast) or gradient.error > 0
+    lost = rounds * (model.roundoff * np.abs(gradient.value) + model.tiny)
+    gradient = Inexact(gradient.value, gradient.error + lost)
+    return gradient.undefined_where(~(gradient.reach <= min(LARGEST, model.largest)))

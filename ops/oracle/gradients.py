@@ -2,7 +2,7 @@
 
 import zlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from opparity.ops.inexact import Inexact
 from opparity.ops.oracle.backward import through_graph, through_step
 from opparity.ops.oracle.expected import Expected
 from opparity.ops.rounding import sum_error
-from opparity.ops.tensor import FLOATS, Array, Shape
+from opparity.ops.tensor import FLOATS, Array, Shape, held
 from opparity.ops.traits import SumOfProducts
 
 LARGEST_COTANGENT = 4
@@ -70,7 +70,7 @@ def make_cotangents(case: Case, values: Sequence[Array], seed: int) -> Cotangent
 
     whole = [n for n in range(-SMALL, SMALL + 1) if n]
     return [
-        np.asarray(rng.choice(whole, t.shape) if is_whole else normal(t.shape), t.dtype)
+        held(rng.choice(whole, t.shape) if is_whole else normal(t.shape), t.dtype)
         if t.is_float
         else None
         for t in case.outputs
@@ -83,13 +83,14 @@ def expect_gradients(
     outputs: Sequence[Expected],
     cotangents: Cotangents,
     widen: Widen | None = None,
+    detached: Collection[str] = (),
 ) -> list[Expected]:
     """Each input's right gradient. At a kink or a tie, the bound spans every subgradient."""
     inputs = [Inexact.of(precise(x)) for x in values]
     arriving = [None if dy is None else Inexact.of(precise(dy)) for dy in cotangents]
     with np.errstate(all="ignore"):
         if isinstance(case.op, Graph):
-            found = through_graph(case.op, inputs, arriving, widen)
+            found = through_graph(case.op, inputs, arriving, widen, detached)
         else:
             known = [Inexact.of(y.value, y.bound) for y in outputs]
             found = through_step(case, inputs, known, arriving, widen)

@@ -29,7 +29,7 @@ def graph_data(
     weights = _as_first_read(graph, stored - set(literals), "normal", generator("normal"), literals)
     rng = generator(dataset).spawn(1)[0]
     fed = _as_first_read(graph, set(graph.inputs) - stored, dataset, rng, weights | literals)
-    for name in filter(fed.__contains__, _masks(graph)):
+    for name in filter(fed.__contains__, masks(graph)):
         fed[name] = np.asarray(rng.integers(2, size=fed[name].shape), fed[name].dtype)
     values = {**fed, **weights, **literals}
     if any(step.case.is_restricted for step in graph.leaves):
@@ -44,7 +44,7 @@ def graph_data(
     return [held(values[name], graph.tensors[name].dtype) for name in graph.inputs]
 
 
-def _masks(graph: Graph) -> list[str]:
+def masks(graph: Graph) -> list[str]:
     """The values that come to be multiplied by the lowest float. Only 0 and 1 survive that."""
     found: list[str] = []
     for step in reversed(graph.leaves):
@@ -67,11 +67,17 @@ def _as_first_read(
                 known = {at: value for at, value in given if value is not None}
                 own = op.data_around(dataset, step.case.inputs, rng, known)
             else:
-                own = step.case.data(dataset, rng)
-            if isinstance(step.case.op, SumOfProducts) and dataset == "normal":
-                own[1] = own[1] * np.float32(2.0 ** -(int(math.log2(_fan_in(step))) // 2))
+                own = first_read(step, dataset, rng)
             values |= {n: v for n, v in zip(step.inputs, own, strict=True) if n in wanted}
     return values
+
+
+def first_read(step: Step, dataset: DataSet, rng: Random) -> list[Array]:
+    """The step's own data, with a product's result at the scale of its first operand."""
+    own = step.case.data(dataset, rng)
+    if isinstance(step.case.op, SumOfProducts) and dataset == "normal":
+        own[1] = own[1] * np.float32(2.0 ** -(int(math.log2(_fan_in(step))) // 2))
+    return own
 
 
 def _fan_in(step: Step) -> int:

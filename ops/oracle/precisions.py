@@ -60,7 +60,9 @@ def in_precision(case: Case, dtype: DType) -> Case:
 
 def in_each(cases: Iterable[Case], dtypes: DTypes) -> list[Case]:
     """A model's cases in each precision. One that has no such form stays as it is."""
-    groups = (dict.fromkeys(_or_itself(case, dtype) for dtype in dtypes) for case in cases)
+    groups = (
+        dict.fromkeys(in_precision_or_itself(case, dtype) for dtype in dtypes) for case in cases
+    )
     return merge(case for group in groups for case in group)
 
 
@@ -74,10 +76,10 @@ def suite_in(cases: Iterable[Case], dtype: DType) -> Iterator[Case]:
 
 def in_float32(case: Case) -> Case:
     """The float32 case of which it is the narrow form, or else itself."""
-    return _or_itself(case, "float32")
+    return in_precision_or_itself(case, "float32")
 
 
-def _or_itself(case: Case, dtype: DType) -> Case:
+def in_precision_or_itself(case: Case, dtype: DType) -> Case:
     try:
         return in_precision(case, dtype)
     except OutOfScope:
