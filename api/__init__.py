@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from opparity import strategies as strategies
     from opparity.harness.api.kernels import assert_conforms, cases
+    from opparity.harness.api.matching import assert_matches
     from opparity.harness.api.models import check, verify
 
     __version__: str
@@ -19,11 +20,12 @@ else:
             return importlib.import_module(f"{__name__}.strategies")
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        module = "models" if name in ("check", "verify") else "kernels"
+        homes = {"assert_matches": "matching", "check": "models", "verify": "models"}
+        module = homes.get(name, "kernels")
         return getattr(importlib.import_module(f"{__name__}.harness.api.{module}"), name)
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})
 
 
-__all__ = ["__version__", "assert_conforms", "cases", "check", "verify"]
+__all__ = ["__version__", "assert_conforms", "assert_matches", "cases", "check", "verify"]

@@ -75,7 +75,7 @@ def assert_conforms(
             raise AssertionError(f"{case}\n  accepted an invalid case: {case.invalid}")
         judgement = Sample.of(case, dataset, values).judge(_as_outputs(answer))
         if judgement.problem:
-            lines = [f"{case}, on {where}", *_explained(judgement)]
+            lines = [f"{case}, on {where}", *explained(judgement)]
             if isinstance(op, Case) and (unseen := [key for key in stated if key not in keywords]):
                 lines.append(f"the function has no parameter for: {', '.join(unseen)}")
             raise AssertionError("\n  ".join(lines))
@@ -143,7 +143,7 @@ def _as_outputs(answer: Any) -> list[Array]:
     return [np.asarray(output) for output in several]
 
 
-def _explained(judgement: Judgement) -> list[str]:
+def explained(judgement: Judgement, name: str | None = None) -> list[str]:
     if not (evidence := judgement.evidence):
         return [str(judgement.problem)]
     lines = [
@@ -151,4 +151,5 @@ def _explained(judgement: Judgement) -> list[str]:
         for e in evidence.elements
     ]
     count = f"{evidence.wrong} of {int(np.prod(evidence.shape))} values"
-    return [f"{count} are wrong in output {evidence.output}", f"worst {lines[0]}", *lines[1:4]]
+    name = name or f"output {evidence.output}"
+    return [f"{count} are wrong in {name}", f"worst {lines[0]}", *lines[1:4]]

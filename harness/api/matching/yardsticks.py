@@ -1,0 +1,119 @@
+"""The oracle's answers for a kernel's outputs and gradients, in the form that the judge takes."""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Collection, Sequence
+
+import numpy as np
+
+from opparity.harness.judging.judge import Judgement
+from opparity.harness.judging.yardsticks import by_both, is_within_least_error
+from opparity.ops.binary import Mul
+from opparity.ops.case import Case
+from opparity.ops.graphs.graph import Graph
+from opparity.ops.graphs.sketch import as_case
+from opparity.ops.graphs.step import Step
+from opparity.ops.graphs.walk import Carried, walk
+from opparity.ops.oracle.expected import Expected, expect_of_graph, too_wide
+from opparity.ops.oracle.gradients import Cotangents, expect_gradients
+from opparity.ops.oracle.precisions import in_precision_or_itself
+from opparity.ops.oracle.typical import Batch, Typical
+from opparity.ops.oracle.typical_gradients import BackwardReruns
+from opparity.ops.sequence.attention import Attention
+from opparity.ops.tensor import NARROW, Array, Tensor, precision_of
+from opparity.ops.traits import SumOfProducts
+from opparity.ops.unary.cast import Cast
+
+
+def as_fused(graph: Graph) -> Graph:
+    """The graph, with the roundings that honest kernels move where a reference goes to float32.
+
+    They feed narrow operands to matrix units, and round a result earlier, later or not at all.
+    """
+    narrow = precision_of([graph.tensors[name] for name in graph.outputs])
+
+    def fused(step: Step) -> Case:
+        case, op = step.case, step.case.op
+        if isinstance(op, SumOfProducts | Attention) and narrow in NARROW:
+            return case if case.is_narrow else in_precision_or_itself(case, narrow)
+        is_computed = step.inputs[0] not in graph.inputs and case.inputs[0].is_float
+        if isinstance(op, Cast) and op.to in NARROW and is_computed and not case.has_empty:
+            return Case.of(Mul(1.0), case.outputs)
+        return case
+
+    steps = tuple(dataclasses.replace(step, case=fused(step)) for step in graph.leaves)
+    return dataclasses.replace(graph, steps=steps)
+
+
+class Answers:
+    """The right values of some tensors. Each yardstick is computed when it is first needed.
+
+    With `is_quick`, an answer within the least limit of the typical error passes without its bound.
+    """
+
+    def __init__(
+        self,
+        walked: Callable[[Batch | None], Sequence[Carried]],
+        bounded: Callable[[], list[Expected]],
+        is_quick: bool,
+    ) -> None:
+        self._bounded, self._typical, self._is_quick = (
+            functools.cache(bounded),
+            Typical(walked),
+            is_quick,
+        )
+        self.rights = [Expected(y.value, y.bound) for y in walked(None)]
+        """Without any error, but an infinite one where they are undefined."""
+
+    def judge(self, at: int, declared: Tensor, actual: Array) -> Judgement:
+        right = self.rights[at]
+        if self._is_quick and is_within_least_error([declared], [right], [actual], [0]):
+            return Judgement()
+        # Most kernels are so near that no rerun is needed, however blunt the bound is.
+        envelopes = itertools.chain([[right]], ([batch[at]] for batch in self._typical))
+        return by_both([declared], [self._bounded()[at]], [actual], envelopes)
+
+    def unjudged(self, at: int, actual: Array) -> tuple[bool, float]:
+        """Of an answer that passed: whether the right one is constant, and the share of elements
+        that are undefined, or passed though they are off by a quarter of their size."""
+        right = self.rights[at]
+        is_open = np.isinf(right.error)
+        value = np.where(is_open, 0.0, np.nan_to_num(1.0 * right.value, posinf=0, neginf=0))
+        error = np.where(np.isfinite(right.value) & ~is_open, np.abs(actual - value), 0)
+        # Terms that cancel by their construction leave only rounding, in float64 too.
+        if np.abs(value).max(initial=0) <= 1e-6 * min(error.max(initial=0), 1):
+            return True, too_wide([Expected(right.value, right.error)])
+        shown = Expected(right.value, np.where(is_open, np.inf, 4 * error))
+        return bool(value.size > 1 and value.min() == value.max()), too_wide([shown])
+
+
+class Outputs(Answers):
+    """Those of a graph's outputs, on these values of its inputs."""
+
+    def __init__(self, graph: Graph, values: Sequence[Array], is_quick: bool) -> None:
+        def walked(rerun: Batch | None) -> list[Carried]:
+            inputs = dict(zip(graph.inputs, values, strict=True))
+            carried = walk(graph.leaves, inputs, graph.outputs, False, rerun=rerun)
+            return [carried[name] for name in graph.outputs]
+
+        super().__init__(walked, lambda: expect_of_graph(graph, values), is_quick)
+        self._graph, self.values = graph, values
+
+    @property
+    def undefined(self) -> float:
+        """The largest share of an output. A NaN, as of a row that a mask hides, spoils all."""
+        if any((np.isnan(y.value) & np.isfinite(y.error)).any() for y in self.rights):
+            return 1.0
+        return max((np.isinf(y.error).mean() for y in self.rights if y.value.size), default=0.0)
+
+    def gradients(self, cotangents: Cotangents, detached: Collection[str]) -> Answers:
+        """Those of all its inputs."""
+        graph, values = self._graph, self.values
+        return Answers(
+            BackwardReruns(graph, values, cotangents, detached),
+            lambda: expect_gradients(
+                as_case(graph), values, self.rights, cotangents, None, detached
+            ),
+            self._is_quick,
+        )
