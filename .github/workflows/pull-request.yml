@@ -14,6 +14,15 @@ concurrency:
   cancel-in-progress: true
 
 jobs:
+  kernels:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 20
+    steps:
+      - uses: actions/checkout@v5
+      - uses: ./.github/actions/install
+      - run: python -m pip install torch==2.13.0 triton
+      - run: pytest -q tests/kernels
+
   lint:
     runs-on: ubuntu-24.04
     timeout-minutes: 15
