@@ -137,7 +137,7 @@ class Pt2File(Model):
         return self._positions(index) is not None
 
     def apart(self, singles: Sequence[Single]) -> Program:
-        statements, feeds, forms = self._statements, {}, {}
+        statements, feeds, forms = self._statements, dict[str, Array](), {}
         lines, results = list[str](), list[str]()
         for single in singles:
             layer = self.layers[single.index]
@@ -153,4 +153,4 @@ class Pt2File(Model):
 
 
 def _axes(meta: TensorMeta | None) -> Axes | None:
-    return meta and [symbol_of(size) or size.get("as_int") for size in meta.sizes]
+    return [symbol_of(size) or size.get("as_int") for size in meta.sizes] if meta else None

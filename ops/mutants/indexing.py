@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 
 from opparity.ops.indexing.arange import Range
+from opparity.ops.indexing.assign import Assign
 from opparity.ops.indexing.embed import Embed
 from opparity.ops.indexing.gather import Gather, GatherElements, Gathering, GatherND, flat_places
 from opparity.ops.indexing.ranking import ArgMax, Hardmax, TopK
@@ -148,3 +149,15 @@ def begins_a_step_late(op: Range, start: Array) -> Array:
 @mutant(Range)
 def start_made_whole(op: Range, start: Array) -> Array:
     return op.reference(np.trunc(start))
+
+
+@mutant(Assign)
+def steps_ignored(op: Assign, x: Array, values: Array) -> Array:
+    shape = op.region.reference(x).shape
+    ends = tuple(start + shape[axis] for axis, start in zip(op.axes, op.starts, strict=True))
+    return Assign(op.axes, op.starts, ends, (1,) * len(ends)).reference(x, values)
+
+
+@mutant(Assign)
+def rest_left_unwritten(op: Assign, x: Array, values: Array) -> Array:
+    return op.reference(np.zeros_like(x), values)

@@ -4,7 +4,6 @@ import numpy as np
 
 from opparity.ops.mutants import mutant
 from opparity.ops.slicing import Select, Slice, Split
-from opparity.ops.slicing.assign import Assign
 from opparity.ops.slicing.crop import Crop
 from opparity.ops.tensor import Array
 
@@ -42,18 +41,6 @@ def every_unit_axis_dropped(op: Select, x: Array) -> Array:
 @mutant(Select)
 def index_counted_from_the_end(op: Select, x: Array) -> Array:
     return op.reference(np.flip(x, op.axis))
-
-
-@mutant(Assign)
-def steps_ignored(op: Assign, x: Array, values: Array) -> Array:
-    shape = op.region.reference(x).shape
-    ends = tuple(start + shape[axis] for axis, start in zip(op.axes, op.starts, strict=True))
-    return Assign(op.axes, op.starts, ends, (1,) * len(ends)).reference(x, values)
-
-
-@mutant(Assign)
-def rest_left_unwritten(op: Assign, x: Array, values: Array) -> Array:
-    return op.reference(np.zeros_like(x), values)
 
 
 @mutant(Crop)

@@ -3,10 +3,10 @@
 from opparity.ops.binary import Add, Mul, Sub
 from opparity.ops.draws import Draws
 from opparity.ops.graphs.sketch import Value
+from opparity.ops.indexing.assign import Assign
 from opparity.ops.indexing.scatter import ScatterND
 from opparity.ops.reshaping import Permute, Reshape, Unsqueeze
 from opparity.ops.slicing import Select, Slice
-from opparity.ops.slicing.assign import Assign
 from opparity.ops.suite import blocks as b
 from opparity.ops.suite.blocks import Block
 from opparity.ops.tensor import require_scope

@@ -9,6 +9,7 @@ from worked import right
 from opparity.ops.case import Case
 from opparity.ops.graphs.sketch import Sketch
 from opparity.ops.indexing.arange import Range
+from opparity.ops.indexing.assign import Assign
 from opparity.ops.indexing.embed import Embed
 from opparity.ops.indexing.gather import Gather, GatherElements, GatherND
 from opparity.ops.indexing.ranking import ArgMax, Hardmax, TopK
@@ -73,3 +74,9 @@ def test_an_index_that_rounding_decides_is_not_judged():
     case = g.case((g.input(2, 2) * 0.1).then(ArgMax(1)))
     [y] = expect(case, [A([[1, 1.0000001], [1, 2]], "float32")])
     assert y.bound.tolist() == [np.inf, 0]
+
+
+def test_assign_replaces_its_slice_with_broadcast_values():
+    x, outer_columns = np.array([[1, 2, 3], [4, 5, 6]]), Assign((1,), (0,), (3,), (2,))
+    assert outer_columns.reference(x, np.array([[7], [8]])).tolist() == [[7, 2, 7], [8, 5, 8]]
+    assert Assign().reference(x, np.array(9)).tolist() == [[9, 9, 9], [9, 9, 9]]

@@ -5,7 +5,6 @@ import pytest
 
 from opparity.ops.case import Case
 from opparity.ops.slicing import Select, Slice, Split
-from opparity.ops.slicing.assign import Assign
 from opparity.ops.slicing.crop import Crop
 from opparity.ops.tensor import OutOfScope, Tensor
 
@@ -33,14 +32,6 @@ def test_worked_examples(op, x, y):
 def test_split():
     parts = apply(Split(-1, (1, 2)), ROWS)
     assert [part.tolist() for part in parts] == [[[1], [4]], [[2, 3], [5, 6]]]
-
-
-def test_assign_replaces_its_slice_with_broadcast_values():
-    assert apply(Assign((1,), (0,), (3,), (2,)), ROWS, [[7], [8]]).tolist() == [
-        [7, 2, 7],
-        [8, 5, 8],
-    ]
-    assert apply(Assign(), ROWS, 9).tolist() == [[9, 9, 9], [9, 9, 9]]
 
 
 def test_crop_leaves_earlier_axes_whole():

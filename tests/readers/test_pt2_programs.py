@@ -16,7 +16,7 @@ from opparity.harness.readers.pytorch.table import RULES, rule_name
 from opparity.harness.readers.pytorch.whole import Lacking, read_whole
 from opparity.harness.runtimes.runtime import Runtime
 from opparity.harness.runtimes.settings import Settings
-from opparity.ops.slicing.assign import Assign
+from opparity.ops.indexing.assign import Assign
 
 pytestmark = pytest.mark.runtime("torch")
 SCRIPT = ROOT / "tests" / "support" / "torch_programs.py"

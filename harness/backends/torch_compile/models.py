@@ -3,11 +3,11 @@
 import numpy as np
 
 from opparity.harness.backend import Computation, Models
+from opparity.ops.indexing.assign import Assign
 from opparity.ops.losses.margin_losses import MultilabelMarginLoss
 from opparity.ops.oracle.expected import Expected
 from opparity.ops.reshaping import Permute
 from opparity.ops.rounding import PRECISIONS, rounding_in, roundoff, sum_error
-from opparity.ops.slicing.assign import Assign
 from opparity.ops.tensor import Array
 
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from opparity.ops.graphs.graph import Graph
 from opparity.ops.graphs.step import Step
+from opparity.ops.indexing.assign import Assign
 from opparity.ops.linear.einsum import Einsum
 from opparity.ops.reshaping import Flatten, Permute, Reshape, Unsqueeze
 from opparity.ops.slicing import Select, Slice, Split
-from opparity.ops.slicing.assign import Assign
 from opparity.ops.tensor import Array, Tensor
 from opparity.ops.unary.cast import Cast
 from opparity.ops.unary.dropout import Dropout

@@ -8,8 +8,8 @@ from opparity.harness.dialects.dialect import NEGATIVE_AXIS, Dialect, Program, T
 from opparity.harness.dialects.torch.aliases import ALWAYS_VIEWS, MAYBE_VIEWS, Aliases
 from opparity.harness.dialects.trial import LAYOUTS
 from opparity.ops.graphs.sketch import as_graph
+from opparity.ops.indexing.assign import Assign
 from opparity.ops.reshaping.pad_repeat import Pad
-from opparity.ops.slicing.assign import Assign
 from opparity.ops.slicing.crop import Crop
 from opparity.ops.tensor import Tensor
 

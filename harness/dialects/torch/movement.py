@@ -8,13 +8,13 @@ from opparity.harness.dialects.dialect import NEGATIVE_AXIS, Decompose, Unsuppor
 from opparity.harness.dialects.torch.builder import CHANNELS_LAST, DIALECT, TorchBuilder
 from opparity.ops.channel_shuffle import ChannelShuffle
 from opparity.ops.concat import Concat
+from opparity.ops.indexing.assign import Assign
 from opparity.ops.indexing.embed import Embed
 from opparity.ops.one_hot import OneHot
 from opparity.ops.operator import Operator
 from opparity.ops.reshaping import Flatten, Permute, Reshape, Unsqueeze
 from opparity.ops.reshaping.pad_repeat import Pad, Repeat
 from opparity.ops.slicing import Select, Slice, Split
-from opparity.ops.slicing.assign import Assign
 from opparity.ops.spatial.pixel_shuffle import PixelShuffle, PixelUnshuffle
 
 INFERRED, TENSOR_SPLIT, CHUNK = "inferred", "tensor_split", "chunk"

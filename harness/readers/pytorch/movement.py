@@ -13,12 +13,12 @@ from opparity.harness.readers.pytorch.call import Call, Rule
 from opparity.ops.channel_shuffle import ChannelShuffle
 from opparity.ops.concat import Concat
 from opparity.ops.graphs.sketch import Value
+from opparity.ops.indexing.assign import Assign
 from opparity.ops.indexing.trilu import Trilu
 from opparity.ops.operator import Operator
 from opparity.ops.reshaping import Flatten, Permute, Reshape, Unsqueeze
 from opparity.ops.reshaping.pad_repeat import Pad, PadMode, Repeat
 from opparity.ops.slicing import Select, Slice, Split
-from opparity.ops.slicing.assign import Assign
 from opparity.ops.spatial.pixel_shuffle import PixelShuffle, PixelUnshuffle
 from opparity.ops.tensor import Shape, Tensor
 

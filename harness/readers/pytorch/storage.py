@@ -10,10 +10,10 @@ from opparity.harness.readers.param.step import Blob
 from opparity.harness.readers.pytorch.archive import TensorMeta
 from opparity.harness.readers.pytorch.symbols import Symbols
 from opparity.ops.graphs.sketch import Value
+from opparity.ops.indexing.assign import Assign
 from opparity.ops.operator import Operator
 from opparity.ops.reshaping import Flatten, Permute, Reshape, Unsqueeze
 from opparity.ops.slicing import Select, Slice, Split
-from opparity.ops.slicing.assign import Assign
 
 VIEWS = """
     alias asstrided broadcastto chunk detach diagonal expand expandas hsplit imag liftfresh movedim

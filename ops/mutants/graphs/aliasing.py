@@ -3,11 +3,11 @@
 import numpy as np
 
 from opparity.ops.graphs.graph import Graph
+from opparity.ops.indexing.assign import Assign
 from opparity.ops.movement import Movement
 from opparity.ops.mutants import mutant
 from opparity.ops.mutants.graphs.rewriting import Term, rewriting
 from opparity.ops.slicing import Select, Slice
-from opparity.ops.slicing.assign import Assign
 from opparity.ops.tensor import Array
 
 
