@@ -126,5 +126,5 @@ def _merged(x: Value, values: Value, cuts: list[tuple[int, int, int, int]]) -> V
         return x.then(Concat(axis), new).then(Gather(axis), x.sketch.constant(places, "int64"))
     before = [cut(0, start)] if start else []
     after = [cut(end, extent)] if end < extent else []
-    first, *others = [*before, new, *after]
-    return first.then(Concat(axis), *others) if others else first
+    parts = [*before, new, *after]
+    return parts[0].then(Concat(axis), *parts[1:]) if len(parts) > 1 else new
