@@ -174,7 +174,7 @@ def widened(
     values: Sequence[Array],
     expected: Sequence[Expected],
 ) -> Sequence[Expected]:
-    """In a graph, an allowance joins its step's own bound, which later steps inherit."""
+    """A step's bound with the allowances added, which later steps then inherit."""
     applying = _applying(allowances, case)
     if applying and isinstance(case.op, Graph):
         return expect_of_graph(case.op, values, widening(applying))

@@ -17,10 +17,10 @@ def read_text(path: Path) -> str:
 
 
 def as_utf8(name: str) -> str:
-    """A file's name in another encoding reaches us with lone surrogates, which JSON cannot hold."""
+    """A file's name without the lone surrogates of another encoding, which JSON cannot hold."""
     return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 def printable(text: str) -> str:
-    """A layer's name must not move the cursor or recolour the terminal."""
+    """The text with control characters escaped, so that a name cannot steer the terminal."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)

@@ -187,7 +187,7 @@ def runtime_of(report: Report, name: str, args: argparse.Namespace) -> Runtime:
 
 
 def unnamed_build(info: BackendInfo, runtime: Runtime, args: argparse.Namespace) -> list[str]:
-    """The options without which it must not run.
+    """The options by which the user must name a report's own build before it may run.
 
     A report may be someone else's, and an interpreter or a target can be any program.
     """
@@ -198,7 +198,7 @@ def unnamed_build(info: BackendInfo, runtime: Runtime, args: argparse.Namespace)
 
 
 def findings(case: Case, result: Result, runtime: Runtime) -> list[Finding]:
-    """The first of each part and direction; without any, the plain spelling on its hardest data."""
+    """The first finding of each part and direction, or else the plain spelling's hardest trial."""
     firsts: dict[object, Finding] = {}
     passed = Finding(
         verdict=result.verdict,
@@ -250,7 +250,7 @@ def write(subject: Subject, finding: Finding, path: Path) -> None:
 
 
 def is_of_the_runtime(finding: Finding) -> bool:
-    """An overflow is the model's own fault, and of its own values."""
+    """False for an overflow, which is the fault of the model and its own values."""
     return finding.verdict in DIVERGENT and finding.kind != "overflow"
 
 
@@ -278,7 +278,7 @@ def shown_again(subject: Subject, finding: Finding) -> MinimalRepro | None:
 
 
 def find_case(report: Report, wanted: str, path: Path, names: list[str] | None) -> CaseRecord:
-    """A pytest id will do too: it begins with the case's."""
+    """The case with this id, or its beginning. A pytest id begins with the case's."""
     found = [c for c in report.cases if c.id.startswith(wanted) or wanted.startswith(f"{c.id}-")]
     found = found or cases_of_layer(report, wanted, names)
     if len(found) != 1:

@@ -65,7 +65,7 @@ class Sample:
         return cls.of(case, dataset, make_data(case, dataset, seed))
 
     def judged(self, outputs: Sequence[Array]) -> Judgement:
-        """Most spellings and many runtimes give the same bits, which are judged once."""
+        """The judgement of these outputs. Many runs give the same bits, which are judged once."""
         if self.case.size > REMEMBERED_ELEMENTS:
             return self.judge(outputs)
         bits = tuple((output.dtype, output.shape, output.tobytes()) for output in outputs)
@@ -78,7 +78,7 @@ class Sample:
         return {}
 
     def like(self, other: "Sample") -> "Sample":
-        """The other, for the same pass as this one."""
+        """The other sample, for the same pass and the same yardsticks as this one."""
         return dataclasses.replace(other, is_part=self.typical is not None)
 
     def widened(self, backend: Backend) -> "Sample":
@@ -95,7 +95,7 @@ class Sample:
 
     @cached_property
     def typical(self) -> Typical | None:
-        """For several steps or stages, over which the bound goes blunt."""
+        """The typical error, for several steps or stages, over which the bound goes blunt."""
         op = self.case.op
         applies = self.is_part or isinstance(op, Graph) or op.has_stages
         if self.wanted or not (applies and self.expected):
@@ -206,12 +206,12 @@ def now_and_then(death: str) -> str:
 
 
 def _is_of_a_model(case: Case) -> bool:
-    """Then whatever damaged the worker's memory is of that model too."""
+    """Whether the case is part of a user's model, which any crash is then blamed on."""
     return bool(case.chains) or any(origin.type for origin in case.origins)
 
 
 def lacks_dtype(tried: Attempt, runtime: Runtime) -> bool:
-    """Whether the runtime says so. A model's own node that it refuses is still a failure."""
+    """Whether the runtime says that it has no such kernel. For a model's node that is a failure."""
     case, problem = tried.sample.case, tried.judgement.problem or ""
     is_own = Spelling.of(tried.variant.spelling).is_written and not runtime.settings.precisions
     if tried.verdict != "refused" or is_own:
@@ -244,7 +244,7 @@ def _judged(passed: Attempt, outputs: Sequence[Array], runtime: Runtime) -> Atte
 
 
 def _as_stored(output: Array, tensor: Tensor) -> Array:
-    """A runtime that hands back float32 may have skipped the last rounding."""
+    """An output in its narrow type: a runtime that hands back float32 may not have rounded it."""
     return (
         held(output, tensor.dtype)
         if output.dtype == "float32" and tensor.dtype in NARROW

@@ -27,7 +27,7 @@ DATA_SETS: tuple[DataSet, ...] = ("integers", "normal", "wide", "edges")
 
 
 class NoGradient(Unsupported):
-    """The runtime has none for this program, on any data."""
+    """The runtime has no gradient for this program, on any data."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,7 +69,7 @@ class Backward(Sample):
         return self.after(self.forward.widened(backend), self.seed, widening(backend.allowances))
 
     def lowered(self, trial: Trial, dialect: Dialect, lower: Lower) -> Program:
-        """What is trained is no constant."""
+        """The program with its cotangents. Weights are fed, since a constant is not trained."""
         program = lower(dataclasses.replace(trial, constant_weights=False))
         if dialect.copies_weights(self.case, trial.spelling):
             raise NoGradient("the layer trains copies of its weights")
@@ -169,7 +169,7 @@ class Backlog:
             tally.no_gradient = "none is defined on this data"
 
     def follow(self, forward: Sequence[Attempt]) -> None:
-        """A wrong forward pass would make the gradients wrong too, and is the fault to report."""
+        """Makes due the spellings with a right forward pass: a wrong one spoils the gradients."""
         failed = [tried for tried in forward if tried.verdict != "pass"]
         self._closed.update(t.variant.spelling for t in failed if t.sample.dataset not in EXTREME)
         barred = self._closed.union(tried.variant.spelling for tried in failed)

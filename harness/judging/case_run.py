@@ -138,7 +138,7 @@ class CaseRun:
         self._backlog.follow(attempts)
 
     def _drop(self, variant: Variant, reason: str) -> None:
-        """The case is unsupported only if no other variant can answer for it."""
+        """Gives up a variant. Raises `Unsupported` if no other can answer for the case."""
         self._variants = [other for other in self._variants or () if other != variant]
         if not (self._variants or self._tally.findings):
             raise Unsupported(reason)
@@ -152,7 +152,7 @@ class CaseRun:
                 self._record(tried, *next(self._parts(tried)))
 
     def _program(self, variant: Variant, sample: Sample, program: Program | None) -> Program:
-        """Lowering a small case costs more than running it, so the last program is fed anew."""
+        """The last program with new feeds if it fits: lowering costs more than a small run."""
         if program is None and variant in self._last and sample.suits_compositions:
             earlier, values = self._last[variant]
             program = earlier.refed(values, sample.values)
@@ -162,7 +162,7 @@ class CaseRun:
         return program
 
     def _parts(self, tried: Attempt) -> Iterator[tuple[tuple[int, ...], Attempt]]:
-        """A graph answers with its fewest failing steps, so that a cause is matched to those."""
+        """The attempt, or a graph's fewest failing steps, to which a cause is then matched."""
         is_final = tried.verdict == "pass" or lacks_dtype(tried, self.runtime)
         if is_final or self.case.op.name != GRAPH:
             return iter([((), tried)])

@@ -42,7 +42,7 @@ class MinimalRepro:
 def as_reported(
     case: Case, finding: Finding, runtime: Runtime, own: Sequence[Array] = ()
 ) -> MinimalRepro:
-    """On the run's data, which `own` has if it was not generated. Nothing runs."""
+    """The trial on the run's data, which `own` has if it was not generated. Nothing runs."""
     sample, variant = _reported(case, finding, runtime.settings.seed, own)
     program = variant.lower(sample, runtime)
     if finding.second_shape:
@@ -53,7 +53,7 @@ def as_reported(
 def simplest(
     case: Case, finding: Finding, runtime: Runtime, is_private: bool = False
 ) -> MinimalRepro | None:
-    """On generated data; a private case first without its small weights. None if none shows it."""
+    """The simplest generated trial that shows the finding, first without private weights."""
     seed = runtime.settings.seed
     reported, variant = _reported(case, finding, seed, ())
     trials = _candidates(reported, variant, runtime)
@@ -64,7 +64,7 @@ def simplest(
 
 
 def _without_weights(case: Case) -> Case:
-    """Scales, indices and a composed layer's constants stay: other values would not fit."""
+    """The case without its small weights. Scales, indices and compositions' constants stay."""
     graph = case.op
     if not isinstance(graph, Graph) or not graph.literals() or is_quantised(case):
         return case
@@ -115,7 +115,7 @@ def _reported(
 def _candidates(
     reported: Sample, variant: Variant, runtime: Runtime
 ) -> Iterator[tuple[Sample, Variant]]:
-    """Smaller shapes before simpler values, and last what the run itself used."""
+    """The trials to try: smaller shapes before simpler values, and last the run's own."""
     case, seed = reported.case, runtime.settings.seed
     small = case.shrunk()
     # A layer's own text may state extents, and then holds at its own size only.
@@ -130,7 +130,7 @@ def _candidates(
 
 
 def _literal_values(case: Case, seed: int) -> Iterator[list[Array]]:
-    """1, 2, 3, ...; the same around zero; small integers. Indices and constants stay."""
+    """Simple inputs: 1, 2, 3, ...; those around zero; small integers. Indices stay valid."""
     own, rng = make_data(case, "integers", seed), np.random.default_rng(seed)
     free = {
         at: t for at, t in enumerate(case.inputs) if t.is_float and at not in case.op.literals()
@@ -152,7 +152,7 @@ def _literal_values(case: Case, seed: int) -> Iterator[list[Array]]:
 
 
 def _is_alike(tried: Attempt, finding: Finding, runtime: Runtime) -> bool:
-    """Other data may show another fault. An earlier release's findings have no `kind`."""
+    """Whether a trial shows the same fault. A finding in an old report may have no `kind`."""
     if tried.verdict != finding.verdict or finding.kind not in (None, tried.judgement.kind):
         return False
     entries = known.divergences_of(runtime.backend, runtime.settings)

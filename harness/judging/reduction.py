@@ -69,7 +69,7 @@ def failing_parts(failed: Attempt, runtime: Runtime) -> Iterator[tuple[tuple[int
 def _reduced(
     parts: Parts, kept: tuple[int, ...], failed: Attempt, runtime: Runtime
 ) -> tuple[tuple[int, ...], Attempt]:
-    """A step that fails alone is preferred to all others."""
+    """The fewest steps that still fail. One that fails alone is preferred to all others."""
     if failed.verdict == "timeout" or len(kept) == 1:
         return kept, failed
 
@@ -99,7 +99,7 @@ def _reduced(
 
 
 def _accounts_for(part: Attempt, whole: Attempt) -> bool:
-    """A wrong shape or dtype can make a later step refuse or crash; wrong values cannot.
+    """Whether a part explains the whole's failure. Wrong values explain no refusal or crash.
 
     Nor can ordinary numbers turn into a NaN, unless they leave a later step's domain.
     """

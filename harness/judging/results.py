@@ -142,7 +142,7 @@ class Result:
 
     @property
     def diverges(self) -> bool:
-        """A finding stands, whatever ended the case's trials after it."""
+        """Whether it has a finding, whatever ended the case's trials after that."""
         return self.verdict in DIVERGENT or bool(self.findings)
 
     @property

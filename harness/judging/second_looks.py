@@ -14,7 +14,7 @@ from opparity.ops.graphs.walk import Widen
 def with_allowances(
     judged: Callable[[Widen | None], Judgement], backend: Backend, cases: Iterable[Case]
 ) -> Judgement:
-    """The plain yardsticks come first, so that a result names only an allowance that it needed."""
+    """The plain judgement, or else that with the allowances, which it then names."""
     judgement = judged(None)
     if judgement.kind != "values":
         return judgement

@@ -12,7 +12,7 @@ ONE_SHAPE = "in a spelling that fits no second shape, the batch was open but got
 
 
 def attempt_shapes(sample: Sample, variant: Variant, program: Program, runtime: Runtime) -> Attempt:
-    """The first that fails. Without `--dynamic`, and in a backward pass, there is only one."""
+    """Runs a trial, with `--dynamic` on a second shape too, and returns the first failure."""
     first = attempt(sample, variant, program, runtime)
     if first.verdict != "pass" or not runtime.settings.dynamic or sample.wanted:
         return first

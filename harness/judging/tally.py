@@ -36,7 +36,7 @@ class Tally:
             self.unjudged[-1] = max(self.unjudged[-1], attempt.judgement.unjudged)
 
     def record(self, finding: Finding, causes: Sequence[Cause | None]) -> None:
-        """Keeps one for each spelling and cause: the first, unless a later has ordinary data."""
+        """Keeps a finding for each spelling and cause: the first, or the first on ordinary data."""
         for cause in causes or [None]:
             key = finding.spelling, finding.verdict, finding.gradient, finding.steps, cause
             earlier = self.findings.get(key)

@@ -49,7 +49,7 @@ def _is_weighted_product(case: Case) -> bool:
 
 
 def takes(weights: Weights, dataset: DataSet, case: Case, runtime: Runtime) -> bool:
-    """Where builds are slow, other constant weights must be worth another build.
+    """Whether a data set runs with such weights. Where builds are slow, few constants do.
 
     A product treats all weights alike, and a build with fed weights serves every data set.
     """
@@ -65,7 +65,7 @@ def takes(weights: Weights, dataset: DataSet, case: Case, runtime: Runtime) -> b
 
 
 def is_bare(origin: Origin) -> bool:
-    """Whether it stands for no model's layer, as in a case file that someone wrote."""
+    """Whether an origin stands for no model's layer, as in a case file that someone wrote."""
     return not (origin.type or origin.dialect)
 
 
@@ -104,7 +104,7 @@ def variants(case: Case, runtime: Runtime) -> list[Variant]:
 
 
 def distinct_variants(sample: Sample, runtime: Runtime) -> dict[Variant, Program]:
-    """Raises `Unsupported` if the dialect can write the case in no way."""
+    """The variants whose programs differ. Raises `Unsupported` if there is none."""
     case, as_written = sample.case, runtime.settings.as_written
     distinct: dict[object, tuple[Variant, Program]] = {}
     reasons = []
@@ -124,6 +124,6 @@ def distinct_variants(sample: Sample, runtime: Runtime) -> dict[Variant, Program
 
 
 def is_own(spelling: str, case: Case) -> bool:
-    """Whether it is plain, or the one in which a document or a hunt gave the case."""
+    """Whether a spelling is plain, or the one in which a document or a hunt gave the case."""
     named = any(origin.spelling == spelling for origin in case.origins)
     return spelling == PLAIN or named or Spelling.of(spelling).is_written

@@ -33,7 +33,7 @@ class WitnessCoverage:
                     self._needed[index].add(_form(sample, each.program, opset))
 
     def note(self, tried: Attempt) -> None:
-        """A refusal or a crash may hide the fault that an entry is about."""
+        """Records a form that ran. A refusal or a crash does not count: it may hide the fault."""
         if self._entries and tried.verdict in ("pass", "mismatch"):
             self._ran.add(_form(tried.sample, tried.program, self._runtime.opset))
 
@@ -56,6 +56,6 @@ def planned_attempts(sample: Sample, runtime: Runtime, opset: int | None) -> Ite
 
 
 def _form(sample: Sample, program: Program, opset: int | None) -> Form:
-    """The same nodes are the same form, whichever opset is the newest."""
+    """What tells two trials apart. The same nodes are one form, whichever opset is the newest."""
     source = program.source.removeprefix(f"opset {opset}\n")
     return sample.dataset, source, str(program.settings), tuple(program.feeds)

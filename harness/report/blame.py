@@ -130,12 +130,12 @@ def status_of(finding: Finding) -> Status:
 
 
 def is_invalid_layer(case: Case | CaseRecord, origin: Origin) -> bool:
-    """A case file may hold an invalid case on purpose, to see it refused."""
+    """Whether a model's layer is invalid. A case file may hold such a case on purpose."""
     return bool(case.invalid) and not is_bare(origin)
 
 
 def problems(report: Report) -> list[Problem]:
-    """The gravest first. What some of a chain's layers show by themselves is not told again."""
+    """The problems, gravest first. A chain does not repeat what its layers show alone."""
     cases = {case.id: case for case in report.cases}
     shown = [
         pair
@@ -179,7 +179,7 @@ def _shown(case: CaseRecord, result: Result) -> Iterator[tuple[Problem, Place]]:
 
 
 def failing_layers(chain: Chain, failing: Sequence[int]) -> Place:
-    """A step that only joins two layers counts for the later, whose input it reshapes."""
+    """The layers of these steps. A step that only joins two counts for the later one."""
     chosen = set(failing or range(len(chain)))
     origins = [origin for at, origin in enumerate(chain) if origin and at in chosen]
     later = [origin for origin in chain[min(chosen, default=0) :] if origin]
@@ -195,7 +195,7 @@ def _answering(origins: Sequence[Origin]) -> Sequence[Origin]:
 def _own_findings(
     record: CaseRecord, origins: Sequence[Origin], result: Result
 ) -> tuple[list[tuple[Finding, ...]], list[tuple[Finding, ...]]]:
-    """For each origin, and each chain: equal layers can be written in ways of which one fails."""
+    """The findings of each origin and chain: of equal layers, only one spelling may fail."""
     spellings = _spellings(record, origins, result.backend)
     claimed = set(spellings)
     whole = Finding(
@@ -213,7 +213,7 @@ def _own_findings(
 
 
 def _spellings(record: CaseRecord, origins: Sequence[Origin], backend: str) -> list[str | None]:
-    """None stands for all, also where this installation lacks the back end or the operator."""
+    """An origin's spellings; None for all, as where the back end or operator is not installed."""
     try:
         dialect, case = backends()[backend].language(), record.outline()
     except (KeyError, OutOfScope):

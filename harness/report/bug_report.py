@@ -32,7 +32,7 @@ HAPPENINGS = {
 def bug_report(
     minimal: MinimalRepro, runtime: Runtime, info: BackendInfo, run: Run, script: str
 ) -> str:
-    """Whatever a model, a report or a runtime said stands in a code block."""
+    """A bug report in Markdown. Text of a model, a report or a runtime stands in code blocks."""
     finding, case = minimal.finding, minimal.sample.case
     types = (node.type for node in minimal.program.nodes if re.fullmatch(r"[\w.]+", node.type))
     subject = " + ".join(list(dict.fromkeys(types))[:6]) or case.op.name
@@ -61,7 +61,7 @@ def bug_report(
 
 
 def _block(lines: Iterable[str]) -> str:
-    """Indented, since no text can end such a block as it could a fence."""
+    """A code block, indented since no text can end such a block as it could a fence."""
     return textwrap.indent(printable("\n".join(lines)).strip("\n"), "    ")
 
 

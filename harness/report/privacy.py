@@ -37,7 +37,7 @@ def is_private(run: Run) -> bool:
 
 
 def without_values(report: Report) -> Report:
-    """A whole report. One that grows result by result goes through `Redaction` itself."""
+    """The whole report, less the model's values. A growing one uses `Redaction` itself."""
     if not is_private(report.run):
         return report
     redactions = {case.id: Redaction(case) for case in report.cases}
@@ -52,7 +52,7 @@ def without_values(report: Report) -> Report:
 
 
 def described(run: Run) -> Run:
-    """A runtime that cannot load a file may quote it."""
+    """The run with its refusals redacted: a runtime that cannot load a file may quote it."""
     said = {b: {d: _foreign(x, ()) for d, x in own.items()} for b, own in run.unloaded.items()}
     return replace(run, unloaded=said)
 
@@ -72,7 +72,7 @@ class Redaction:
         self.extents = {str(n) for t in (*original.inputs, *original.outputs) for n in t.shape}
 
     def result(self, result: Result, run: Run) -> Result:
-        """On generated data too: zero plus a bias is the bias."""
+        """The result without values, on generated data too: zero plus a bias is the bias."""
         if run.command == "check" and not self._has_withheld:
             return result
         findings = tuple(map(self._finding, result.findings))
@@ -126,7 +126,7 @@ class Redaction:
         return replace(origin, written=self._written(origin.written), spelling=spelling)
 
     def _written(self, text: str | None) -> str | None:
-        """Only an ONNX node is written with tensors. A prototxt and a param hold none."""
+        """A node's text without its tensors. Only ONNX nodes have any."""
         if not text or not text.startswith("{") or '"literal"' not in text:
             return text
         node = json.loads(text)
@@ -172,7 +172,7 @@ def _step(step: dict[str, Any], from_tensors: bool) -> dict[str, Any]:
 
 
 def _element(element: Element) -> Element:
-    """A bound goes too, being a multiple of the value."""
+    """A wrong element without its values, or its bound, which is a multiple of the value."""
     return Element(element.index, _number(element.expected), _number(element.actual), WITHHELD)
 
 
@@ -181,18 +181,18 @@ def _number(text: str) -> str:
 
 
 def _share(share: float | None) -> float | None:
-    """Where the bound is next to zero, it is the error itself in another unit."""
+    """The share, unless the bound is so near zero that it gives the error itself away."""
     return float(f"{share:.1g}") if share and share > 1e20 else share
 
 
 def _output(row: OutputRow) -> OutputRow:
-    """The largest magnitude is an activation, and the largest error may be."""
+    """An output's row to two digits: its largest magnitude is an activation."""
     size, error = (x and float(f"{x:.2g}") for x in (row.size, row.error))
     return replace(row, size=size, error=error)
 
 
 def _sentence(text: str) -> str:
-    """One of ours, which gives ratios to three digits and values to more."""
+    """Our own text without values, which have more than a ratio's three digits."""
 
     def compared(match: re.Match[str]) -> str:
         right, got = map(_number, re.findall(r"(?:expected|got) ([^\s,]+)", match[0]))

@@ -119,7 +119,7 @@ class Reproducer:
     is_private: bool = False
 
     def write(self, path: Path) -> None:
-        """Text from a model or a report reaches the script as a comment or a `repr` only."""
+        """Writes the script. Text of a model or a report reaches it only as a comment or `repr`."""
         arrays = Arrays()
         is_invalid = self.minimal.sample.case.invalid
         shown = [*self._program(arrays), "" if is_invalid else self._expected(arrays)]
@@ -171,7 +171,7 @@ class Reproducer:
         return "\n".join([*lines, "]", f"SIGNED_ZEROS = {sample.expected[0].signed}"])
 
     def _further_checks(self, arrays: Arrays) -> Iterator[str]:
-        """Each wraps the runs so far, for what each element's bound does not show."""
+        """The script's checks for what each element's bound does not show."""
         finding, filled = self.minimal.finding, self.minimal.program.filled
         sample = self.minimal.sample.widened(self.runtime.backend)
         if filled:

@@ -44,7 +44,7 @@ class Reply:
 
 
 class Worker:
-    """Starts on first use, and again after it dies."""
+    """A runtime's process. It starts on first use, and again after it dies."""
 
     def __init__(self, python: Path, files: Sequence[Path], environ: Mapping[str, str]) -> None:
         self._command = [str(python), "-I", str(SERVE), *map(str, files)]
@@ -67,7 +67,7 @@ class Worker:
             self._start()
 
     def run(self, program: Program, timeout: float) -> Reply:
-        """A worker may be killed by a person or for another's memory, so that gets a second try."""
+        """Sends one request. A worker that was killed from outside gets a second try."""
         reply = self._run(program, timeout)
         return self._run(program, timeout) if reply.kind == "crash" and self._was_killed else reply
 

@@ -57,7 +57,7 @@ class Mode:
 
     @property
     def facts(self) -> dict[str, object]:
-        """Without a cap, `isa` is the processor's own: a fault of AVX2 needs no option there."""
+        """The modes as `when` reads them. Without a cap, `isa` is the processor's own."""
         told, caps = self.settings, self.backend.modes.isa
         compiles = not isinstance(caps, str) and any(cap.target for cap in caps.values())
         has_vnni = VNNI_TARGET.search(self._target or "") if compiles else machine.has_vnni()

@@ -54,7 +54,7 @@ def probe(
     complete: Callable[[Program], Program],
     deaths: list[str],
 ) -> Probe:
-    """A crash that a second try does not repeat says nothing of the opset, and joins `deaths`."""
+    """Finds the newest opset that runs. A crash that does not repeat only joins `deaths`."""
     failure = None
     for opset in tried:
         program = simple_program(dialect, opset)

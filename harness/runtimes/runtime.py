@@ -53,7 +53,7 @@ class Runtime:
 
     @cached_property
     def python(self) -> Path:
-        """Installs whatever is missing."""
+        """The runtime's interpreter, once whatever is missing has been installed."""
         if self._failure:
             raise self._failure
         environment = self.backend.environment
@@ -89,7 +89,7 @@ class Runtime:
         )
 
     def start(self) -> Worker:
-        """A failure to start is final, so that every later case does not wait for it again."""
+        """Starts the worker. A failure is final, so that later cases do not wait for it again."""
         if self._failure:
             raise self._failure
         if self._worker is None:
@@ -137,7 +137,7 @@ class Runtime:
 
     @property
     def cache_folder(self) -> Path | None:
-        """Only a locked environment's builds are kept: a working copy can change unseen."""
+        """Where builds are kept; only a locked environment's, as a working copy can change."""
         environment = self.backend.environment
         if self.own_build or environment is None or not self.settings.cache:
             return None
@@ -168,7 +168,7 @@ class Runtime:
         return self.program_of(dataclasses.replace(trial, opset=self.opset))
 
     def program_of(self, trial: Trial) -> Program:
-        """At the trial's own opset."""
+        """The trial's program, at its own opset."""
         if self.settings.dynamic:
             return lower_open(self.dialect, self.fixed_program_of, trial)
         return self.fixed_program_of(trial)
@@ -232,7 +232,7 @@ class Runtime:
         return reply
 
     def _suspect_cap(self, program: Program, crash: Reply, settings: Mapping[str, Any]) -> None:
-        """A variable that only part of a runtime obeys makes a mix that no processor has."""
+        """Retries a crash without the cap's variables, which only part of a runtime may obey."""
         uncapped = dataclasses.replace(self.settings, isa=None)
         self._uncapped = self._uncapped or Runtime(self.backend, uncapped)
         if self._uncapped.run(program, **settings).kind != "crash":

@@ -57,7 +57,7 @@ class CaffeFile(Model):
             weights.generate(self, self._store, seed)
 
     def _scan(self) -> dict[str, Axes | None]:
-        """The inputs. Caffe reshapes a net to fit them, so only their ranks are fixed."""
+        """The inputs' axes. Caffe reshapes a net to fit its inputs, so only ranks are fixed."""
         self._net = scanning.scan(self.document.text, self.document.limits.nesting)
         entries = [Entry.of(item) for item in self._net.fields if scanning.is_layer(item)]
         state = states_of(self._net, entries)[0]
@@ -106,7 +106,7 @@ class CaffeFile(Model):
         return values
 
     def _as_it_runs(self, layer: WiredLayer, entry: Entry) -> WiredLayer:
-        """`check` may test a simpler case than the layer: a loss's sum, or Dropout at inference."""
+        """The layer in full. `check` tests only a loss's sum, and Dropout at inference."""
         case, origin = layer.case, layer.case.origins[0]
         if origin.type == "Dropout" and Written.of(origin.type, entry.layer, ()).training:
             origin = dataclasses.replace(
@@ -132,7 +132,7 @@ class CaffeFile(Model):
         return self._placed[origin.line, origin.name]
 
     def _shapes(self, index: int) -> list[Shape]:
-        """Those of the blobs that a layer stores."""
+        """The shapes of the blobs that a layer stores."""
         layer, entry = self.layers[index], self._entry(index)
         shapes = [layer.case.inputs[at].shape for at in weights.weight_positions(layer)]
         if entry.node.type == "BatchNorm":
@@ -141,7 +141,7 @@ class CaffeFile(Model):
         return [()] if is_shared else shapes
 
     def _take(self, path: Path, stored: Sequence[tuple[str, list[Array]]], seed: int) -> None:
-        """As Caffe loads: in the file's order, so of blobs that layers share the last one stays."""
+        """Loads the blobs in the file's order, as Caffe does: of shared ones the last stays."""
 
         def squeezed(shapes: Iterable[Shape]) -> list[list[int]]:
             return [[n for n in shape if n != 1] for shape in shapes]
@@ -210,7 +210,7 @@ class CaffeFile(Model):
         return value in self._tops
 
     def exposing(self, values: Sequence[int]) -> Program:
-        """A copy keeps each value. A layer that would overwrite one gets a top of its own."""
+        """The net with a copy of each value. A layer that would overwrite one gets a new top."""
         copies = {self._tops[value]: f"opparity/{value}" for value in values}
         lines = [dumps({"name": Quoted(self._net.text("name"))})]
         lines += [_text(item) for item in self._net.all("state")]
@@ -238,7 +238,7 @@ class CaffeFile(Model):
         return dataclasses.replace(program, constants=constants)
 
     def apart(self, singles: Sequence[Single]) -> Program:
-        """The inputs stand between the layers, where they keep an importer from merging two."""
+        """A net of these layers, with inputs between them so that no importer merges two."""
         lines: list[str] = []
         feeds: dict[str, Array] = {}
         outputs: list[str] = []

@@ -74,7 +74,7 @@ def _array(blob: Any) -> Array:
 
 
 def shared_names(layer: Message) -> list[str]:
-    """Blobs of one name are one. An empty name shares nothing."""
+    """The names under which a layer shares its blobs. An empty name shares nothing."""
     values = (item.value for item in layer.all("param"))
     return [value.text("name") if isinstance(value, Message) else value for value in values]
 
@@ -104,7 +104,7 @@ def filled(
 
 
 def _fill(filler: Message, shape: Shape, value: float, rng: Random | None) -> Array | None:
-    """A random filler gives other values each time, so any of a usual scale stand for it."""
+    """A filler's blob. Any values of a usual scale stand for those of a random filler."""
     if filler.text("type") in ("", "constant"):
         return np.full(shape, [value, *map(real, filler.all("value"))][-1])
     if filler.text("type") == "bilinear" and len(shape) == 4:

@@ -24,7 +24,7 @@ class ModelExecutor:
         return self.runtime.insist(program, runs=runs, **settings)
 
     def exposing(self, shown: Sequence[int], **settings: object) -> Reply:
-        """The user's file, with these values among its outputs."""
+        """Runs the user's file, with these values among its outputs."""
         program = self.model.exposing(shown)
         program = self.model.opened(program) if self.runtime.settings.dynamic else program
         reply = self.of_program(program, REPEATS, **settings)

@@ -109,7 +109,7 @@ class Inputs:
     def feeds(
         self, tensors: Mapping[str, Tensor], values: Mapping[str, int], layers: Sequence[WiredLayer]
     ) -> dict[str, Array]:
-        """`values` has each input's number in the wiring of `layers`."""
+        """An array for each input. `values` has their numbers in the wiring of `layers`."""
         feeds = {}
         for name, tensor in tensors.items():
             self.document.limits.check("elements", tensor.size, f"{self.document.path}: {name}")
@@ -153,7 +153,7 @@ class Inputs:
 def _generated(
     name: str, tensor: Tensor, uses: Sequence[tuple[WiredLayer, int]], length: int, rng: Random
 ) -> Array | int:
-    """Only its name tells that an input is a sequence's length."""
+    """Values for one input. Only its name tells that it is a sequence's length."""
     if is_mask(name):
         return 1
     if ranges := [ends for use in uses if (ends := index_range(*use))]:

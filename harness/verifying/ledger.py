@@ -47,7 +47,7 @@ class LayerLedger:
     notes: list[str] = field(default_factory=list)
 
     def passed(self, indices: Sequence[int], judgement: Judgement, right: Expected) -> None:
-        """The last of the layers gives the value."""
+        """Records that these layers pass. `right` is the value that the last of them gives."""
         last, unjudged = indices[-1], judgement.unjudged if right.value.size else 1.0
         for index in indices:
             self.unjudged[index] = min(unjudged, self.unjudged.get(index, 1.0))
@@ -66,7 +66,7 @@ class LayerLedger:
         return index not in self.blamed and self.unjudged.get(index, 1.0) >= MOST_UNJUDGED
 
     def results(self, ids: Sequence[str], reasons: Mapping[int, str]) -> Iterator[Result]:
-        """One for each layer. `reasons` say why the oracle could not compute one."""
+        """A result for each layer. `reasons` say why the oracle could not compute one."""
         for index, case in enumerate(ids):
             result = Result(case=case, backend=self.backend, verdict="pass")
             alone = [f for f in self.faults if not f.case.chains and f.indices[0] == index]

@@ -44,7 +44,7 @@ def refusals(
     names: Sequence[str],
     shapes: Mapping[str, Shape] | None = None,
 ) -> dict[str, dict[str, str]]:
-    """The reasons, by back end and by the file's name. `shapes` are those of `--input`."""
+    """Why files do not load, by back end and file name. `shapes` are those of `--input`."""
     found: dict[str, dict[str, str]] = {}
     for name, path in itertools.product(names, paths):
         if refused := refusal(path, limits, runner.runtime(name), shapes or {}):
@@ -55,7 +55,7 @@ def refusals(
 def refusal(
     path: Path, limits: Limits, runtime: Runtime, shapes: Mapping[str, Shape] | None = None
 ) -> Refusal | None:
-    """None also for a back end of another format, and for one that cannot be asked."""
+    """Why the runtime cannot load the file. None if it can, or if it cannot be asked."""
     document = Document(path, limits, shapes or {}, will_run=shapes is not None)
     kind = format_of(document)
     ask = LOAD_TESTS.get(kind) if kind.dialect == runtime.dialect.name else None
@@ -70,7 +70,7 @@ def refusal(
 
 
 def _of_prototxt(document: Document, runtime: Runtime) -> Refusal | None:
-    """The runtime's own schema decides, since a user's build may be the very fork."""
+    """Tests a prototxt against the runtime's own schema, since its build may be a fork."""
     net = scanning.scan(document.text, document.limits.nesting)
     entries = [Entry.of(item) for item in net.fields if scanning.is_layer(item)]
     state = states_of(net, entries)[0]
@@ -93,7 +93,7 @@ def _of_prototxt(document: Document, runtime: Runtime) -> Refusal | None:
 
 
 def _of_param(document: Document, runtime: Runtime) -> Refusal | None:
-    """ncnn returns only a status, so the file is cut ever shorter to find the layer."""
+    """Finds the layer that ncnn refuses by cutting the file shorter: it gives only a status."""
     lines, (start, _, blobs) = list(layer_lines(document)), header(document)
     made = sum(len(line.outputs) for line in lines)
     if blobs < made:  # it would write past its table of blobs, and return
@@ -123,7 +123,7 @@ def _param(lines: Sequence[Line]) -> str:
 
 
 def _of_onnx(document: Document, runtime: Runtime) -> Refusal | None:
-    """The runtime builds the whole model, and runs nothing. In `verify`, the first run tells."""
+    """Has the runtime build the whole model, and run nothing. In `verify`, the first run tells."""
     if not document.will_run:
         return None
     # Importing onnx takes longer than checking a small net of another format.

@@ -50,7 +50,7 @@ class Locator:
         return Fault(indices, case, values, ())
 
     def sealed(self, indices: Sequence[int], seen: Values) -> Fault:
-        """The same, giving only the values that none of the layers reads."""
+        """The layers as one case that gives only the values which none of them reads."""
         whole = self.cut(indices, seen)
         graph = as_graph(whole.case)
         case, sources = sketch.cut(graph, range(len(graph.steps)))
@@ -64,7 +64,7 @@ class Locator:
     def shown_again(
         self, cut: Fault, verdict: Verdict = "mismatch", like: Judgement | None = None
     ) -> Fault | None:
-        """With its fewest wrong layers and any known cause, if it fails by itself too.
+        """The fault with its fewest wrong layers and known cause, if it shows by itself too.
 
         Another fault of the same layers does not stand for one that was seen, and is `like` this.
         """
@@ -92,7 +92,7 @@ class Locator:
         optimiser: bool | None = None,
         verdict: Verdict = "mismatch",
     ) -> Fault:
-        """For a fault of which no more is known than that these layers hold it."""
+        """A fault of which no more is known than that these layers hold it."""
         case = cut.case
         finding = Finding(
             verdict=verdict,
@@ -137,7 +137,7 @@ class Locator:
 
 
 def _may_cause(finding: Finding, seen: Judgement) -> bool:
-    """Wrong numbers do not account for a NaN."""
+    """Whether a finding accounts for what was seen. Wrong numbers do not account for a NaN."""
 
     def has_nan(evidence: Evidence | None) -> bool:
         return any(element.actual == "nan" for element in (evidence.elements if evidence else ()))

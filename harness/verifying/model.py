@@ -31,7 +31,7 @@ class Single:
 
 
 class Model(ABC):
-    """Layers are known by their index in `layers`."""
+    """A user's model with its weights and input. A layer is known by its index in `layers`."""
 
     keeps_shapes: ClassVar[bool] = False
     """Whether a value has its case's very shape. Other formats add or drop axes of extent 1."""
@@ -53,7 +53,7 @@ class Model(ABC):
     @property
     @abstractmethod
     def fed(self) -> Values:
-        """The feeds."""
+        """The arrays of `feeds`, by the numbers of their values."""
 
     def copied(self, value: int) -> Array | None:
         """The elements of a value that no layer computes, where the file or the input has them."""
@@ -65,14 +65,14 @@ class Model(ABC):
 
     @abstractmethod
     def exposing(self, values: Sequence[int]) -> Program:
-        """The user's model, which gives these values too."""
+        """The user's model as a program that gives these values too."""
 
     def opened(self, program: Program) -> Program:
-        """For `--dynamic`: the same with the file's open extents, after feeds of another shape."""
+        """For `--dynamic`: the program with open extents, after feeds of another shape."""
         raise Unsupported("verify runs the file as it is, and it leaves no extent open; use check")
 
     def given(self, values: Sequence[int]) -> list[int]:
-        """What that program gives, in its order."""
+        """The values that the program of `exposing` gives, in its order."""
         return [*(value for _, value in self.outputs), *values]
 
     def apart(self, singles: Sequence[Single]) -> Program:

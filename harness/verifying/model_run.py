@@ -111,7 +111,7 @@ class ModelRun:
         self.ledger.notes.append(refusal.reason)
 
     def _does_not_run(self, reply: Reply) -> None:
-        """Where no few layers can be blamed, all fail."""
+        """Blames a model that does not run on a few layers, or else on all."""
         assert reply.kind != "outputs"
         is_chosen = self.runs.precision and self.runtime.settings.precisions
         lacks_kernel = self.runtime.backend.means_no_kernel(reply.message)
@@ -128,7 +128,7 @@ class ModelRun:
         self._note(f"{what}: {reply.message}")
 
     def _does_not_run_exposed(self, reply: Reply) -> None:
-        """A runtime may refuse the added outputs. Then the whole model is one window."""
+        """Records that the runtime refuses added outputs. The whole model is then one window."""
         problem = f"{reply.kind} when values inside the model are exposed: {reply.message}"
         if reply.kind == "crash":
             self._fail_somewhere("crash", problem)
@@ -140,7 +140,7 @@ class ModelRun:
         self.ledger.blame(self._locator.as_seen(whole, Judgement(problem), verdict=verdict))
 
     def _blame_as_seen(self, cut: Fault, wrong: Judgement, again: Again) -> None:
-        """For a fault that the layers do not show once they are cut out of the file."""
+        """Records a fault that the layers do not show once they are cut out of the file."""
 
         def verdict(settings: Mapping[str, Any]) -> Verdict:
             judgements = again(settings)
@@ -171,7 +171,7 @@ class ModelRun:
             self._judge_batch(batch)
 
     def _judge_batch(self, batch: Batch) -> bool:
-        """Whether all its layers run. One that never does outside the model is not at fault."""
+        """Judges each layer alone; True if all ran. One that never runs alone is not blamed."""
         reply = self.runs.of_program(self.model.apart([single for single, _ in batch]), 2)
         counts = [len(self.model.layers[single.index].writes) for single, _ in batch]
         if reply.kind == "outputs" and all(len(run) == sum(counts) for run in reply.runs):
@@ -226,7 +226,7 @@ class ModelRun:
     def _judge_windows(
         self, shown: Sequence[int], seen: Values, is_explained: bool = True
     ) -> set[int]:
-        """Gives the layers that were judged.
+        """Judges each window on the runtime's inputs to it, and returns the judged layers.
 
         A window with a wrong layer counts among them if what it gives `is_explained` by that.
         """
@@ -262,7 +262,7 @@ class ModelRun:
         )
 
     def _is_spoilt(self, cone: Sequence[int], seen: Values) -> bool:
-        """Whether it reads a NaN that comes from a layer which is known to be wrong."""
+        """Whether a window reads a NaN that comes from a layer which is known to be wrong."""
         reads = {v for index in cone for v in self.model.layers[index].reads if v and v in seen}
         with_nan = (value for value in reads if np.isnan(seen[value] * 1.0).any())
         return any(not self.ledger.blamed.isdisjoint(self.windows.cone_of(v)) for v in with_nan)
@@ -324,7 +324,7 @@ class ModelRun:
             self._blame_contradictions(plain, exposed)
 
     def _blame_contradictions(self, plain: Values, exposed: Sequence[Values]) -> None:
-        """A layer that is wrong with values exposed does not explain what changes without that."""
+        """Blames the layers not yet blamed if exposing values changes an output grossly."""
         for name, value in self.model.outputs:
             rest = [at for at in self.windows.cone_of(value) if at not in self.ledger.blamed]
             judgements = [contradiction(plain[value], run[value]) for run in exposed]
@@ -333,7 +333,7 @@ class ModelRun:
                 self.ledger.blame(self._locator.as_seen(self._locator.cut(rest, exposed[0]), wrong))
 
     def _judge_stretches(self, hidden: Sequence[int], seen: Values) -> None:
-        """Cut out of the model, neighbouring windows run with nothing exposed between them."""
+        """Runs neighbouring windows outside the model, with nothing exposed between them."""
         for stretch in self.windows.stretches_over(hidden, seen):
             self._progress(f"layer {stretch[-1] + 1} of {len(self._everything)} with those before")
             if self.ledger.blamed.isdisjoint(stretch) and (
@@ -349,7 +349,7 @@ class ModelRun:
         seen: Values,
         tolerance: Array,
     ) -> None:
-        """Exposing values has switched a rewrite off, so the model is judged with those hidden."""
+        """Judges the model again with those values hidden whose exposure stops a rewrite."""
 
         def is_same(run: Values, other: Values) -> bool:
             return bool((untouched.distance(run, other) <= tolerance).all())

@@ -83,7 +83,7 @@ class NcnnFile(Model):
         return list(map(self.document.wiring.value, names))
 
     def _axes(self, layer: NcnnLayer) -> Axes | None:
-        """ncnn takes any extents, so only a rank that the file states is fixed."""
+        """An input's axes. ncnn takes any extents, so only a rank that the file states is fixed."""
         try:
             axes = stated_axes(layer)
         except Skip as flaw:
@@ -97,7 +97,7 @@ class NcnnFile(Model):
             raise self.document.error(line, str(flaw)) from None
 
     def _has_sure_layout(self, line: int) -> bool:
-        """A custom layer may load anything, and earlier builds had a tag before packed weights."""
+        """False for a custom layer, and for packed weights, which older builds tagged."""
         kind = self._lines[line].line.node.type
         is_known = kind in KEYS or kind in RULES or kind in SHAPES or kind in PASSING_ON
         return is_known and not any(part.is_packed for part in self._parts(line))
@@ -120,7 +120,7 @@ class NcnnFile(Model):
         return file.data
 
     def _generated(self, seed: int) -> Array:
-        """The weights of unknown layers are only to be harmless."""
+        """A bin of generated weights. Those of unknown layers need only be harmless."""
         rng, parts = np.random.default_rng(seed), {n: self._parts(n) for n in self._lines}
         self.document.limits.check(
             "file_mb",
@@ -139,7 +139,7 @@ class NcnnFile(Model):
         return np.frombuffer(b"".join(pieces), np.uint8)
 
     def _store(self, index: int, arrays: Mapping[int, Array]) -> None:
-        """Random values are alike in any order, so only each array must get its own."""
+        """Keeps a layer's generated arrays. Being random, they need not be in ncnn's order."""
         origin, blobs = self.layers[index].case.origins[0], self._blobs(index)
         own = [array.ravel() for at, array in arrays.items() if at not in blobs]
         if origin.type == "BatchNorm":
@@ -197,7 +197,7 @@ class NcnnFile(Model):
         return {**layer.case.op.literals(), **shaped}
 
     def given(self, values: Sequence[int]) -> list[int]:
-        """ncnn frees a blob once its reader has run, so the values are taken as they are made."""
+        """The values in the order in which they are made, since ncnn frees a blob once read."""
         order = {name: n for n, layer in self._lines.items() for name in layer.line.outputs}
         return sorted(super().given(values), key=lambda value: order.get(self.title(value), 0))
 
@@ -209,7 +209,7 @@ class NcnnFile(Model):
 
 
 def _without_epsilon(scale: Array, variance: Array, epsilon: float) -> tuple[Array, Array]:
-    """Where the file states no epsilon, the reader takes it for a part of the variance.
+    """A BatchNorm's scale and variance, less the epsilon that the reader has assumed.
 
     A variance smaller than that is first raised by a power of 4, and its scale by that of 2.
     """
@@ -219,7 +219,7 @@ def _without_epsilon(scale: Array, variance: Array, epsilon: float) -> tuple[Arr
 
 
 def _in_int8(case: Case, kind: str, arrays: list[Array], positions: list[int]) -> dict[int, Array]:
-    """The reader made its scales up. A file has the inverse of most, and the weights' first."""
+    """An int8 layer's operands. A file has the inverse of most scales, the weights' first."""
     graph = as_graph(case)
     names = (step.inputs[1] for step in graph.leaves if isinstance(step.case.op, Affine))
     places = [graph.inputs.index(name) for name in dict.fromkeys(names)]

@@ -34,7 +34,7 @@ def tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
 
 
 def take_in_external_data(document: Document, model: onnx.ModelProto) -> bool:
-    """Whether it had any. So no runtime ever opens a file that a model names."""
+    """Moves external data into the model, so that no runtime opens a file. True if it had any."""
     path, total = document.path, document.path.stat().st_size
     external = [tensor for tensor in tensors(model) if tensor.data_location]
     for tensor in external:
@@ -62,14 +62,14 @@ def take_in_external_data(document: Document, model: onnx.ModelProto) -> bool:
 
 
 def length_of(tensor: onnx.TensorProto) -> int:
-    """In bytes. The types of fewer than eight bits are packed."""
+    """A tensor's length in bytes. The types of fewer than eight bits are packed."""
     packed = re.fullmatch(r"(?:U?INT|FLOAT)([246])(?:E.*)?", tensor.DataType.Name(tensor.data_type))
     itemsize = helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
     return -(-math.prod(tensor.dims) * (int(packed[1]) if packed else 8 * itemsize) // 8)
 
 
 def _beside(model: Path, location: str, place: str) -> Path:
-    """A hub's cache links both files into one other folder, which is the model's too."""
+    """The data file, if it lies in the model's folder or, as in a hub's cache, is linked so."""
     file, parts = (model.parent / location).resolve(), PurePath(location)
     is_inside = file.is_relative_to(model.parent.resolve()) or file.parent == model.resolve().parent
     if parts.is_absolute() or ".." in parts.parts or not is_inside:
@@ -102,7 +102,7 @@ def frozen(model: onnx.ModelProto, seed: int) -> onnx.ModelProto:
 
 
 def _drawn(node: onnx.NodeProto, opset: int, rng: np.random.Generator) -> list[onnx.NodeProto]:
-    """The shape may be known only at run time, so the nodes repeat one vector to fill it."""
+    """Nodes that fill a random node's shape, known only at run time, from one fixed vector."""
     stated = {a.name: helper.get_attribute_value(a) for a in node.attribute}
     nodes: list[onnx.NodeProto] = []
 

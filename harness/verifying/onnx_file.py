@@ -65,7 +65,7 @@ class OnnxFile(Model):
         self.notes += self._inputs.notes(self._tensors)
 
     def _message(self, given: Given, seed: int) -> bytes:
-        """The file's own bytes, wherever they will do."""
+        """The serialised model: the file's own bytes, unless something in it must change."""
         model, graph = self._model, self._model.graph
         is_changed = onnx_bytes.take_in_external_data(self.document, model)
         fed = given.keys() & {text(x.name) for x in graph.input}
@@ -108,7 +108,7 @@ class OnnxFile(Model):
         return self._shown(ask, whole, shaped) or self._shown(ask, [*whole, *shaped], [])
 
     def _shown(self, ask: Ask, whole: Sequence[str], shaped: Sequence[str]) -> dict[str, Value]:
-        """Empty if no runtime runs the model with these values and shapes exposed."""
+        """What one run shows of these values and shapes. Empty if no runtime runs it."""
         nodes = [helper.make_node("Shape", [name], [f"{name}/its shape"]) for name in shaped]
         added = [name for name in whole if name not in self._walk.results]
         added += [node.output[0] for node in nodes]
@@ -121,7 +121,7 @@ class OnnxFile(Model):
         return found
 
     def _with_sources(self, layer: WiredLayer, alone: Alone) -> WiredLayer:
-        """A constant whose elements only the runtime knows is read as if a layer gave it."""
+        """The layer, reading as values those constants whose elements only the runtime knows."""
         reads = list(layer.reads)
         for at, name in _operands(layer, alone).items():
             is_known = alone.values[name].array is not None and name not in self._walk.scope.values
@@ -153,7 +153,7 @@ class OnnxFile(Model):
         return None
 
     def _constant(self, name: str, known: Value) -> Array:
-        """Large ones are worked out anew each time, so that only one layer's are in memory."""
+        """A constant's elements. Large ones are worked out anew each time, to save memory."""
         if (array := known.array) is not None:
             return array
         maker = self._walk.exact[name]
@@ -172,7 +172,7 @@ class OnnxFile(Model):
             raise Unknown(f"ONNX cannot work out the constant {name}: {problem}") from None
 
     def can_expose(self, value: int) -> bool:
-        """Not one inside a function, nor a sequence."""
+        """False for a value inside a function, and for a sequence."""
         name = self.title(value)
         return name in self._own and not self._walk.scope.values[name].container
 
@@ -183,7 +183,7 @@ class OnnxFile(Model):
         return dataclasses.replace(self._program(map(self.title, values)), filled=filled)
 
     def opened(self, program: Program) -> Program:
-        """The other shape is each input twice, along its first open axis."""
+        """The model with open extents, first fed each input doubled along its first open axis."""
         earlier = dict(program.feeds)
         for name, array in program.feeds.items():
             if places := [at for at, n in enumerate(self._axes[name]) if not isinstance(n, int)]:

@@ -13,7 +13,7 @@ from opparity.harness.verifying import onnx_bytes
 
 
 def whole_program(document: Document) -> Program | None:
-    """None where a layer is untested already: it is past a limit, or its settings are external."""
+    """The model as a program. None if a layer is past a limit, or has external settings."""
     model = parsed(document)
     external = [tensor for tensor in onnx_bytes.tensors(model) if tensor.data_location]
     if any(tensor.data_type == tensor.INT64 and len(tensor.dims) < 2 for tensor in external):
@@ -32,7 +32,7 @@ def whole_program(document: Document) -> Program | None:
 
 
 def _without_external_data(document: Document, model: onnx.ModelProto) -> bytes:
-    """No file that a model names is opened. Its weights become inputs, or else zeros."""
+    """The model with external weights as inputs or zeros, so that no file is opened."""
     graph, inputs, total = model.graph, {x.name for x in model.graph.input}, 0
     for tensor in [tensor for tensor in graph.initializer if tensor.data_location]:
         if tensor.name not in inputs:

@@ -52,13 +52,13 @@ class ObservingWalk(GraphWalk):
         return own.get(view.type) or super().converter(view)
 
     def _gather(self, n: View) -> Reading:
-        """An index may be negative, which that of an embedding may not."""
+        """Reads a Gather. It is an embedding only if no index can be negative."""
         if n.value(1).array is not None or n.proto.input[1] in self._natural:
             return gather(n)
         return Reading(Gather(n.axis(n.get("axis")), from_end=True), [0, 1])
 
     def _non_zero(self, n: View) -> Reading:
-        """Once their count is known, the places are the first among the largest truth values."""
+        """Reads a NonZero of known count as the places of the largest truth values."""
         seen = self._completed(n.alone.placed, {}).get(n.proto.output[0])
         count = seen.shape[-1] if seen else 0
         require(count and n.rank, "it finds no element, or their count was not seen")
@@ -98,7 +98,7 @@ class ObservingWalk(GraphWalk):
         return outputs, is_constant
 
     def _forecast(self) -> None:
-        """The run that shows the shapes computes the later nodes too. An input may be a shape."""
+        """Refuses huge tensors before the run that shows the shapes, with the inputs' values."""
         given = {}
         for name, array in self._given.items():
             if (value := self.scope.values[name]).is_small and array.dtype.kind in "biuf":

@@ -84,7 +84,7 @@ class Originals:
         )
 
     def _input(self, source: SourceInput) -> Array | Shape:
-        """Nothing is said of what another file holds: the report may have chosen it."""
+        """An input's values. An error says nothing of another file, which a report may name."""
         if not source.sha256:
             return source.shape
         moved = [self.moved_inputs[key] for key in (source.name, None) if key in self.moved_inputs]

@@ -48,7 +48,7 @@ def given_as(inputs: PathLike | Mapping[str, ArrayLike | PathLike] | None) -> Gi
 def opened(
     document: Document, kind: Format, weights: Path | None, given: Given, ask: Ask, seed: int
 ) -> Model:
-    """Where a layer that opparity does not know hides a shape, a first run tells it."""
+    """The model with its weights and inputs. A first run tells shapes after unknown layers."""
     try:
         if kind is ONNX:
             # Importing onnx takes longer than verifying a small net of another format.
@@ -73,7 +73,7 @@ def opened(
 
 
 def _require_weights(path: Path, is_caffe: bool, limits: Limits) -> None:
-    """Raw floats can look like anything, so only what is sure to be another file is refused."""
+    """Refuses what is surely no weights file. Raw floats can look like anything."""
     limits.check("file_mb", path.stat().st_size / 2**20, str(path))
     if not path.is_file():
         raise BadInput(f"{path}: not a regular file")
@@ -85,7 +85,7 @@ def _require_weights(path: Path, is_caffe: bool, limits: Limits) -> None:
 
 
 def narrow(model: Model, precisions: DTypes) -> None:
-    """The file stays as it is. Only a runtime's own option can run it in another precision."""
+    """Puts the layers' cases into the `--precision` in which a runtime's option runs the file."""
     if len(precisions) > 1:
         raise BadInput("verify takes one --precision at a time")
     own = {layer.case.precision for layer in model.layers}
@@ -100,7 +100,7 @@ def narrow(model: Model, precisions: DTypes) -> None:
 
 
 def set_aside(model: Model, has_inputs: bool) -> list[Skipped]:
-    """All nodes that will not be judged."""
+    """Takes the layers that cannot be judged out of the model, and returns all such nodes."""
     document = model.document
     reasons = {id(case): "it is not in the net's TEST phase" for case in document.cases}
     for layer in model.layers:

@@ -42,7 +42,7 @@ class Untouched:
         self._typicals: dict[bool, Typical] = {}
 
     def wrong_outputs(self, plain: Values, exposed: Values) -> dict[int, Judgement]:
-        """By value. Those that come from a layer which is known to be wrong are passed over."""
+        """The wrong outputs by value, but for those that come from a layer already blamed."""
         found, backend = {}, self._runs.runtime.backend
         for _, value in self.model.outputs:
             cone = self._windows.cone_of(value)
@@ -56,7 +56,7 @@ class Untouched:
         return {value: judgement for value, judgement in found.items() if judgement.problem}
 
     def _judged(self, value: int, seen: Values, widen: Widen | None) -> Judgement:
-        """No bound is of use across a model, so the typical error decides alone."""
+        """Judges an output by its typical error alone, since no bound is of use across a model."""
         tensors, at = list(map(self._windows.tensor, self._rights)), [*self._rights].index(value)
         got = list(map(self._windows.as_output, (seen[v] for v in self._rights), tensors))
         if wrong := misfit([tensors[at]], [got[at]]):
@@ -158,7 +158,7 @@ def _halves(values: list[int]) -> list[list[int]]:
 
 
 def contradiction(plain: Array, exposed: Array) -> Judgement:
-    """Where no right value is known, two runs of one model still cannot both be right."""
+    """Judges two runs of one model against each other, where no right value is known."""
     if plain.shape != exposed.shape:
         shapes = f"{list(plain.shape)}, and {list(exposed.shape)} with values exposed"
         return Judgement(f"wrong shape: {shapes}", kind="shape")

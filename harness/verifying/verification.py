@@ -59,7 +59,7 @@ def verify(
     history: PathLike | None = None,
     keep: bool = False,
 ) -> Report:
-    """Raises `BadInput`.
+    """Judges a model's file on each back end, and writes the report. Raises `BadInput`.
 
     `inputs` is an npz or npy file, or has for each input an array, an npy file, or a shape as a
     tuple; `inputs_file` is where such arrays came from.
@@ -148,7 +148,7 @@ def prepared(
 
 
 def loaded_digest(model: Model) -> str:
-    """Of an ONNX model as a runtime gets it, which is with its external data."""
+    """The digest of an ONNX model with its external data; empty for another format."""
     if format_of(model.document) is not ONNX:
         return ""
     return digest_of(model.exposing([]).constants["model"])
@@ -187,7 +187,7 @@ def _first_answer(runner: Runner, names: Sequence[str], program: Program) -> Seq
 
 
 def records_of(model: Model) -> list[CaseRecord]:
-    """Equal layers have other weights, so each is a case of its own, with its number in its id."""
+    """A record for each layer, with its number in the id: equal layers have other weights."""
     records, width = [], len(str(len(model.layers)))
     for number, layer in enumerate(model.layers, 1):
         record = CaseRecord.of(layer.case)

@@ -54,14 +54,14 @@ def generate(model: Model, store: Callable[[int, Mapping[int, Array]], None], se
 
 
 def _activation(value: Array | None, tensor: Tensor, rng: Random) -> Array:
-    """What an unknown layer gives is taken to be of the usual scale."""
+    """A layer's operand. What an unknown layer gives is taken to be of the usual scale."""
     if value is None or value.size != tensor.size:
         value = rng.standard_normal(tensor.size, np.float32) * tensor.is_float
     return np.asarray(value, tensor.dtype).reshape(tensor.shape)
 
 
 def _weights(layer: WiredLayer, x: Array, rng: Random) -> dict[int, Array]:
-    """A vector stays near the value that it has in a fresh model, so a variance is positive."""
+    """Generated weights. A vector stays near a fresh model's, so that a variance is positive."""
     graph, fresh = as_graph(layer.case), dict[str, float]()
     for step in graph.leaves:
         fresh |= {step.inputs[at]: v for at, v in step.case.op.weights(step.case.inputs).items()}
@@ -78,7 +78,7 @@ def _weights(layer: WiredLayer, x: Array, rng: Random) -> dict[int, Array]:
 
 
 def _spread(layer: WiredLayer, weight: Tensor, x: Array) -> float:
-    """With this deviation, a sum of products has the mean square 1."""
+    """The weights' deviation with which a sum of products has the mean square 1."""
     if x.dtype.kind != "f":
         return 1.0
     y = layer.case.outputs[0]

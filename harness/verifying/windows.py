@@ -45,7 +45,7 @@ class Windows:
         """Whether `singles` has met a result that is not finite."""
 
     def boundaries(self) -> list[int]:
-        """What enters a layer with a weight matrix, and what unknown layers read or give.
+        """The values to expose: inputs of weight matrices, and what unknown layers read or give.
 
         Rewrites seldom reach across these. A long stretch without weights is cut too.
         """
@@ -73,7 +73,7 @@ class Windows:
         return sorted(shown - given)
 
     def _unconverted(self, value: int) -> int:
-        """An integer kernel takes in the layer that converts its input."""
+        """The value before its dequantising layer, which an integer kernel takes in."""
         layer = self.model.layers[self.writer[value]] if value in self.writer else None
         is_conversion = layer and isinstance(layer.case.op, Dequantize | DynamicQuantize)
         return (layer and is_conversion and layer.reads[0]) or value
@@ -104,7 +104,7 @@ class Windows:
                 yield self.cone([*cone, *(self.writer[joint] for joint in joints)], seen)
 
     def beside_unknown(self, shown: Iterable[int]) -> list[int]:
-        """Those that unknown nodes read or give, without which their neighbours are not judged."""
+        """The values that unknown nodes read or give, which their neighbours need to be judged."""
         read = self.model.document.wiring.read_elsewhere
         return [value for value in shown if value in read or value not in self.writer]
 
@@ -129,7 +129,7 @@ class Windows:
         widen: Widen | None = None,
         rerun: Rerun | None = None,
     ) -> dict[int, Carried]:
-        """Those of the values that follow from the nearest that are given."""
+        """The oracle's values, as far as they follow from the nearest that are given."""
         cone = self.cone([self.writer[value] for value in values], given)
         take = partial(step, widen=widen, bounds=rerun is None, rerun=rerun)
         return dict(self._walk(cone, given, values, take, {}))
@@ -154,7 +154,7 @@ class Windows:
         return {value: expected_of(y) for value, y in found}
 
     def with_copies(self, cone: Sequence[int], seen: Values, blamed: Container[int]) -> Given:
-        """For a runtime that keeps a rewrite, and computes an exposed value beside it.
+        """A window's inputs, for a runtime that keeps a rewrite and exposes a value beside it.
 
         The window then reads a copy, which may lack the exposed value's own error, or its last
         rounding.
@@ -200,7 +200,7 @@ class Windows:
                     yield value, y
 
     def as_output(self, array: Array, tensor: Tensor) -> Array:
-        """A runtime that narrows by an option hands back float32, as ncnn does for int8."""
+        """A runtime's array as the case has it. Narrowing by an option hands back float32."""
         if array.dtype == "float32" and (self.model.narrowed or not self.model.keeps_shapes):
             array = held(array, tensor.dtype)
         is_alike = array.size == tensor.size and not self.model.keeps_shapes
@@ -271,7 +271,7 @@ def step(
     bounds: bool = True,
     rerun: Rerun | None = None,
 ) -> list[Carried]:
-    """One layer, on a runtime's values or on those that the walk carries."""
+    """Computes one layer, on a runtime's values or on those that the walk carries."""
     graph, tensors = as_graph(case), list(case.inputs)
     if isinstance(case.op, Embed) and (few := _rows_that_are_read(*given)):
         given, tensors[1] = few, Tensor(few[1].shape, tensors[1].dtype)
@@ -291,7 +291,7 @@ def step(
 
 
 def _rows_that_are_read(*given: Array | Carried) -> list[Array] | None:
-    """A table of embeddings is often half of a model, and too large to copy in float64."""
+    """An embedding's operands with only the rows in use: a whole table is too large to copy."""
     if any(isinstance(x, Carried) and (x.error is not None or x.runs) for x in given):
         return None
     indices, table, *bias = map(_array, given)
@@ -305,7 +305,7 @@ def _array(x: Array | Carried) -> Array:
 
 
 def _carried(x: Array | Carried, tensor: Tensor) -> Carried:
-    """As the case takes it. Caffe holds indices as floats."""
+    """A value in the shape and type that the case takes. Caffe holds indices as floats."""
     if isinstance(x, Carried):
         value, *runs = (
             (a if tensor.is_float else a.astype(tensor.dtype, copy=False)).reshape(tensor.shape)

@@ -10,7 +10,7 @@ from opparity.ops.tensor import Array, Tensor
 
 
 def agrees(predicted: Expected, got: Array, compare: Comparison, nonfinite: bool) -> bool:
-    """Without `nonfinite`, an infinite bound admits any number, but no NaN and no infinity."""
+    """Whether outputs match a prediction. Only `nonfinite` lets an infinite bound admit NaN."""
     value = predicted.value
     bound = np.broadcast_to(0.0 if predicted.bound is None else predicted.bound, value.shape)
     if compare == "flat" and got.size == value.size:
@@ -37,7 +37,7 @@ def agrees(predicted: Expected, got: Array, compare: Comparison, nonfinite: bool
 
 
 def or_right(predicted: Expected, right: Expected, got: Array, everywhere: bool) -> Expected:
-    """Admits what is right as well: `everywhere`, or else only where any answer is."""
+    """Widens a prediction to the right answer: `everywhere`, or where any answer is right."""
     if not got.shape == predicted.value.shape == right.value.shape:
         return predicted
     is_right = error_shares(right, got).reshape(got.shape) <= 1
@@ -52,7 +52,7 @@ def chosen(condition: Array, one: Expected, other: Expected) -> Expected:
 
 
 def is_finite(got: Array, right: Expected) -> bool:
-    """Whether it has NaN and infinities only where the right output has, or may have, one too."""
+    """Whether an output is NaN or infinite only where the right one is, or may be."""
     with np.errstate(all="ignore"):
         is_open = ~np.isfinite(right.value.astype(got.dtype))
     is_open = is_open | (right.bound is not None and np.isinf(right.bound))
@@ -62,7 +62,7 @@ def is_finite(got: Array, right: Expected) -> bool:
 
 
 def in_dtype_of(y: Expected, got: Array, declared: Tensor) -> Expected:
-    """An output of the wrong dtype may have been rounded, or cut, to that."""
+    """The prediction for an output of the wrong dtype, which may be rounded or cut to that."""
     if got.dtype == declared.storage or y.value.dtype.kind != "f":
         return y
     if got.dtype.kind != "f":

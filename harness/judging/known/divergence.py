@@ -96,7 +96,7 @@ class Divergence:
         return bool(readings) and self._admits(attempt, sample, readings)
 
     def concerns(self, attempt: Attempt) -> bool:
-        """Whether it is about this trial, whatever came of that."""
+        """Whether the entry is about this trial, whatever came of that."""
         if self.entry.node and not self._nodes(attempt):
             return False
         if self.entry.gradient != bool(attempt.sample.wanted):
@@ -126,7 +126,7 @@ class Divergence:
 
     @cached_property
     def is_about_mode(self) -> bool:
-        """A mode that it does not name may take the runtime past the fault."""
+        """False in a mode that the entry does not name, which may avoid the fault."""
         when, active = self.predicate, self.mode.active if self.mode else ()
         return all(_names(when).intersection(FACTS[mode]) for mode in active) and all(
             predicate.holds(term, self._mode_facts)
@@ -135,7 +135,7 @@ class Divergence:
         )
 
     def _suspects(self, attempt: Attempt) -> tuple[Sample, list[Case]]:
-        """The cases that it could mean, and the sample in which they stand."""
+        """The cases that the entry could mean, and the sample in which they stand."""
         sample = attempt.sample
         if GRAPH in self.entry.operators:
             return sample, [sample.case]
@@ -169,20 +169,20 @@ class Divergence:
         ]
 
     def _holds(self, cases: Sequence[Case], attempt: Attempt, when: ast.expr) -> list[Binding]:
-        """The readings in which `when` holds."""
+        """The bindings in which `when` holds."""
         found = []
         for case in cases:
             if self.entry.operators and case.op.name not in self.entry.operators:
                 continue
             try:
-                readings = self._readings(case, attempt)
+                readings = self._bindings(case, attempt)
                 found += [each for each in readings if predicate.holds(when, each.names)]
             except Exception as failure:
                 raise BadInput(f"{self.place}: `when` fails on {case}: {failure}") from None
         return found
 
-    def _readings(self, case: Case, attempt: Attempt) -> Iterator[Binding]:
-        """One for each node and each choice of steps that the entry could mean."""
+    def _bindings(self, case: Case, attempt: Attempt) -> Iterator[Binding]:
+        """A binding for each node and each choice of steps that the entry could mean."""
         entry = self.entry
         own = facts.of_operator(case) if entry.operators else {}
         names = {**self._mode_facts, **own, **facts.of_case(case), **facts.of_trial(attempt)}
@@ -310,7 +310,7 @@ def _steps(case: Case) -> list[Case]:
 
 
 def _is_one_layer(attempt: Attempt) -> bool:
-    """Whether it is a single step, or a graph that is replayed whole and so was not reduced."""
+    """Whether the trial is of one step, or of a graph that is replayed whole and not reduced."""
     graph, spelling = attempt.sample.case.op, Spelling.of(attempt.variant.spelling)
     if not isinstance(graph, Graph) or len(graph.leaves) == 1:
         return True

@@ -85,7 +85,7 @@ class Entry(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tru
 
     @property
     def operators(self) -> tuple[str, ...]:
-        """Empty if it is about a node, whichever operator uses it."""
+        """The entry's operators; none if it is about a node, whichever operator uses it."""
         return self.ops or ((GRAPH,) if self.steps else ())
 
     @property
@@ -94,7 +94,7 @@ class Entry(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tru
 
     @property
     def models(self) -> tuple[Model, ...]:
-        """The runtime's answer is that of any one of them."""
+        """The entry's models. The runtime's answer is that of any one of them."""
         if isinstance(self.model, tuple):
             return self.model
         return (Model(name=self.model) if isinstance(self.model, str) else self.model,)

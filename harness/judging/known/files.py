@@ -38,7 +38,7 @@ FORMER_CEILINGS = {
 
 
 def load(path: Path, owner: Backend | None = None) -> list[Divergence]:
-    """`owner` is the back end that the file belongs to; in a user's, each entry names its own."""
+    """A file's entries. In a user's file, which has no `owner`, each names its back end."""
     text = read_text(path)
     try:
         entries = msgspec.toml.decode(text, type=KnownFile).divergence
@@ -48,7 +48,7 @@ def load(path: Path, owner: Backend | None = None) -> list[Divergence]:
 
 
 def builtin(backend: Backend) -> list[Divergence]:
-    """A back end's `known` is a file, or a folder of them."""
+    """A back end's own entries, from a file or a folder of them."""
     if backend.known is None:
         return []
     paths = sorted(backend.known.glob("*.toml")) if backend.known.is_dir() else [backend.known]
@@ -115,7 +115,7 @@ def _checked(entry: Entry, owner: Backend | None, place: str) -> Divergence:
 
 
 def _is_one_of(witness: Witness, ops: tuple[str, ...]) -> bool:
-    """A graph of one step is that operator too, with the constants that a fault may need."""
+    """Whether a witness has one of the operators. A graph of one step counts as that step."""
     if witness.op in ops or witness.op != GRAPH:
         return witness.op in ops
     leaves = as_graph(witness.case()).leaves

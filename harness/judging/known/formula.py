@@ -38,7 +38,7 @@ def _plain(name: str) -> Callable[..., Any]:
 
 
 def bfloat16_bits(x: Array) -> Array:
-    """As a number, so that 1 gives 16,256."""
+    """The bfloat16 bits of each element as a number, so that 1 gives 16,256."""
     return (held(x, "bfloat16").view(np.uint32) >> 16).astype(np.float64)
 
 
@@ -51,7 +51,7 @@ OF_ARRAYS = frozenset({"x", "y", "dy", "at"})
 
 
 def _on_arrays(kind: type[ast.operator], plain: Callable[[Any, Any], Any]) -> Callable[..., Any]:
-    """The interpreter's guard against long lists takes an array for one."""
+    """An operation past the interpreter's guard against long lists, which refuses arrays."""
     guarded = DEFAULT_OPERATORS[kind]
     arrays = np.ndarray, np.generic
     return lambda a, b: (plain if isinstance(a, arrays) or isinstance(b, arrays) else guarded)(a, b)

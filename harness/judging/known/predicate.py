@@ -28,7 +28,7 @@ def value(text: str, names: facts.Facts) -> Any:
 
 
 def reads_arrays(expression: ast.expr) -> bool:
-    """Whether it names the operands `x`. A loop may have a variable of that name."""
+    """Whether the expression names the operands `x`, and not a loop's variable of that name."""
     loops = (p for p in ast.walk(expression) if isinstance(p, ast.Name) and p.id == "x")
     return {type(name.ctx) for name in loops} == {ast.Load}
 

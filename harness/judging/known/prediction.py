@@ -34,7 +34,7 @@ class Predictor:
     """The steps that `s` stands for."""
 
     def predict(self, sample: Sample, culprits: Sequence[Case]) -> Sequence[Expected]:
-        """`culprits` are the case itself, or the steps of it that the model stands in for."""
+        """A model's wrong outputs. `culprits` are the case, or the steps that it replaces."""
         case, names = sample.case, self.names
         if self.model.step is not None:
             culprits = [self.bound_steps[self.model.step].case]
@@ -57,7 +57,7 @@ class Predictor:
     def _through(
         self, graph: Graph, right: dict[str, Carried], culprits: Sequence[Case], names: facts.Facts
     ) -> list[Expected]:
-        """The other steps compute rightly on what the culprits give."""
+        """The graph's outputs when the other steps compute rightly on what the culprits give."""
         carried, widen = {name: right[name] for name in graph.inputs}, widening(self.allowances)
         for step in graph.leaves:
             operands = [carried[name].value for name in step.inputs]
