@@ -1,5 +1,6 @@
 """What a run found, as plain data: the contents of `report.json`."""
 
+import zlib
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -139,6 +140,13 @@ class Result:
     """The share of the output's elements that are left open, or too inexact for both yardsticks."""
     yardstick: Yardstick = "bound"
     """The one to which `share` refers."""
+    mode: str = ""
+    """In a night's report, the name of the mode in which it ran."""
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        """No two results of a report have the same."""
+        return self.case, self.backend, self.mode
 
     @property
     def diverges(self) -> bool:
@@ -178,6 +186,78 @@ class Baseline:
         return self.report
 
 
+@dataclass(frozen=True)
+class RunMode:
+    """How some of a night's results ran."""
+
+    size: Size
+    options: Options
+    backends: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Part:
+    """One step of a night: a mode's suite or a slice of it, or a hunt in that mode."""
+
+    mode: str
+    kind: Literal["suite", "hunt", "graph hunt"] = "suite"
+    slice: tuple[int, int] = (1, 1)
+    state: Literal["done", "cut short", "waits", "broke"] = "waits"
+    """Whether it ran to its end. Its results say whether it passed."""
+    detail: str = ""
+    seconds: float = 0.0
+
+    @property
+    def name(self) -> str:
+        share = " {}/{}".format(*self.slice) if self.slice[1] > 1 else ""
+        return f"{self.mode} {self.kind}{share}"
+
+    def holds(self, case: str, mode: str) -> bool:
+        """By the id alone, so that a case stays in its slice while others come and go."""
+        index, count = self.slice
+        is_in_slice = zlib.crc32(case.encode()) % max(count, 1) == index - 1
+        return (self.kind, self.mode) == ("suite", mode) and is_in_slice
+
+
+@dataclass(frozen=True, kw_only=True)
+class FindRecord:
+    """A hunt's find. It is no result, and its case is not among the report's."""
+
+    backend: str
+    mode: str
+    case: CaseRecord
+    finding: Finding
+    symptom: tuple[str, str]
+    """The operator or a graph's outline, and the failure's words, by which a cause is known."""
+    command: str
+    first_seen: str = ""
+    """The start of the earliest night that found its cause; empty if it is news."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Night:
+    modes: dict[str, RunMode]
+    parts: tuple[Part, ...]
+    """Tonight's, in the order in which they run."""
+    later: tuple[str, ...] = ()
+    """The names of the parts whose turn comes on another night."""
+    finds: tuple[FindRecord, ...] = ()
+    finds_fail: bool = False
+    regressions: int = 0
+    arguments: tuple[str, ...] = ()
+    budget: float = 0.0
+    memory_cap_mb: int = 0
+    process_cap: int = 0
+    peak_memory_mb: int = 0
+    peak_processes: int = 0
+    kills: int = 0
+    """How often processes were killed for passing a cap."""
+
+    @property
+    def news(self) -> list[FindRecord]:
+        return [find for find in self.finds if not find.first_seen]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Run:
     """What is needed to repeat a run, and to tell whether two shards belong to one."""
@@ -208,6 +288,8 @@ class Run:
     chains_left_out: int = 0
     """The model's chains that a limit or an option kept from running."""
     sources: Sources | None = None
+    night: Night | None = None
+    """With it, each result's mode has the size and the options that count."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -253,3 +335,10 @@ class Report:
     outputs: tuple[OutputRow, ...] = ()
     notes: tuple[str, ...] = ()
     """What `verify` supplied itself, and what it saw of the model as a whole."""
+
+    @property
+    def modes(self) -> dict[str, RunMode]:
+        """By a result's `mode`. Only a night has several."""
+        run = self.run
+        only = RunMode(run.size, run.options, tuple(self.backends))
+        return run.night.modes if run.night else {"": only}

@@ -6,6 +6,7 @@ from opparity.harness.dialects.trial import LAYOUTS
 from opparity.harness.judging.results import Report, Result
 from opparity.harness.report.outcomes import ran
 from opparity.harness.report.precisions import Precisions
+from opparity.harness.runtimes.settings import Options
 from opparity.ops.operator import GRAPH
 from opparity.ops.suite.casefile import CaseRecord
 from opparity.ops.tensor import NARROW
@@ -13,14 +14,12 @@ from opparity.ops.tensor import NARROW
 
 def facets(report: Report, forms: Precisions) -> list[list[str]]:
     """For each of the report's results."""
-    told = report.run.options
-    modes = [f"--isa {told.isa}"] * bool(told.isa) + ["--dynamic"] * told.dynamic
-    modes += [f"--threads {told.threads}"] * (told.threads != 1) + ["--grad"] * told.grad
+    modes = {name: _words(mode.options) for name, mode in report.modes.items()}
     precisions = {case.id: _precision(case) for case in report.cases}
 
     def of(result: Result) -> Iterator[str]:
         precision, findings = precisions[result.case], result.findings
-        yield from [precision, *modes] if ran(result) else [precision]
+        yield from [precision, *modes[result.mode]] if ran(result) else [precision]
         if forms.only_in(result):
             yield f"fails only in {precision}"
         ways = {
@@ -31,6 +30,11 @@ def facets(report: Report, forms: Precisions) -> list[list[str]]:
         yield from (f"fails only {way}" for way, holds in ways.items() if findings and holds)
 
     return [list(of(result)) for result in report.results]
+
+
+def _words(told: Options) -> list[str]:
+    words = [f"--isa {told.isa}"] * bool(told.isa) + ["--dynamic"] * told.dynamic
+    return words + [f"--threads {told.threads}"] * (told.threads != 1) + ["--grad"] * told.grad
 
 
 def _precision(case: CaseRecord) -> str:

@@ -22,13 +22,15 @@ class Command:
         return f"{self.before} {shlex.quote(case)} {self.after}"
 
 
-def commands(report: Report, folder: Path) -> dict[str, list[Command]]:
+def commands(report: Report, folder: Path, mode: str = "") -> dict[str, list[Command]]:
     """By back end. `run` knows only the built-in cases; `repro` reads any from the report."""
     run, ways = report.run, {}
+    told = report.modes.get(mode, run)
     repro = shlex.join(["opparity", "repro", _as_typed(folder)])
     for name, info in report.backends.items():
         build = shlex.join(["--backend", name, *build_options(name, info)])
-        again = [rerun(name, info, run.size, run.seed, run.options)] if run.command == "run" else []
+        build += f" --mode {shlex.quote(mode)}" * bool(mode)
+        again = [rerun(name, info, told.size, run.seed, told.options)] * (run.command == "run")
         ways[name] = [*again, Command("Write a script that shows it", repro, build)]
     return ways
 

@@ -46,7 +46,7 @@ def assemble(
         backends=dict(sorted(backends.items())),
         cases=tuple(sorted(cases, key=lambda case: (case.op, case.id))),
         skipped=tuple(skipped),
-        results=tuple(sorted(results, key=lambda result: (result.case, result.backend))),
+        results=tuple(sorted(results, key=lambda result: result.key)),
     )
     return replace(report, layers=layers.rows(report)) if run.command != "run" else report
 
@@ -115,10 +115,12 @@ def _inconsistency(report: Report) -> str | None:
     cases = {case.id for case in report.cases}
     if any((result.share or 0) < 0 for result in report.results):
         return "a result has a negative share"
-    seen = Counter((result.case, result.backend) for result in report.results)
+    seen = Counter(result.key for result in report.results)
     if unknown := {row.backend for row in report.layers}.difference(report.backends):
         return f'a layer names the back end {min(unknown)}, which "backends" lacks'
-    for (case, backend), count in seen.items():
+    if unknown := {mode for _, _, mode in seen}.difference(report.modes):
+        return f'a result names the mode {min(unknown)!r}, which "run" lacks'
+    for (case, backend, _), count in seen.items():
         if case not in cases:
             return f'a result names the case {case}, which "cases" lacks'
         if backend not in report.backends:

@@ -3,9 +3,21 @@
 import dataclasses
 import random
 
-from opparity.harness.judging.results import Cause, Element, Evidence, Finding, Result, Run
+from opparity.harness.judging.results import (
+    Cause,
+    Element,
+    Evidence,
+    Finding,
+    FindRecord,
+    Night,
+    Part,
+    Result,
+    Run,
+    RunMode,
+)
 from opparity.harness.report import store
 from opparity.harness.runtimes.info import BackendInfo
+from opparity.harness.runtimes.settings import Options
 from opparity.ops.case import Origin
 from opparity.ops.suite.casefile import CaseRecord, Skipped
 from opparity.ops.tensor import Tensor
@@ -90,6 +102,43 @@ def varied(**run):
         backends={"caffe": BackendInfo(version="1|0", allowances={"winograd": "fewer products"})},
         **run,
     )
+
+
+def night(results=None, parts=None, started=RUN.started, **fields):
+    """A night in which a case ran in several modes, a part was cut short, and a hunt found two."""
+    both = ("caffe", "relay")
+    modes = {
+        "quick": RunMode("quick", Options(), both),
+        "full": RunMode("full", Options(data=("special",)), both),
+        "avx2": RunMode("quick", Options(isa="avx2"), both),
+        "grad": RunMode("quick", Options(grad=True), both),
+    }
+    results = results or [
+        *(result("conv-1", name, mode=mode) for name in both for mode in ("quick", "full")),
+        result("conv-1", "relay", "mismatch", mode="avx2"),
+    ]
+    parts = parts or (
+        Part("quick", state="done", seconds=40.0),
+        Part("full", state="done", seconds=20.0),
+        Part("avx2", state="cut short", detail="1 of 2 results", seconds=5.0),
+        Part("grad"),
+        Part("quick", "hunt", state="done", seconds=10.0),
+    )
+    find = FindRecord(
+        backend="relay",
+        mode="quick",
+        case=case("conv-7"),
+        finding=result("conv-7", verdict="refused", detail=AWKWARD).findings[0],
+        symptom=("conv", "cannot"),
+        command="opparity check finds/relay-conv-7.json --backend relay --seed 7",
+    )
+    seen = dataclasses.replace(
+        find, command="opparity check old", first_seen="2026-02-01T01:00:00Z"
+    )
+    caps = {"memory_cap_mb": 6000, "process_cap": 96, "peak_memory_mb": 3100, "peak_processes": 25}
+    fields = {"finds": (find, seen), "budget": 4200.0, **caps, **fields}
+    made = Night(modes=modes, parts=tuple(parts), **fields)
+    return report(results, size="full", started=started, night=made)
 
 
 def large(count):
