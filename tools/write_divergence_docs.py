@@ -8,7 +8,7 @@ import msgspec
 
 from opparity.harness.backend import backends
 from opparity.harness.judging import known
-from opparity.harness.judging.known.entry import Entry, Model, listed
+from opparity.harness.judging.known.entry import FaultModel, KnownEntry, listed
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "divergences.md"
 
@@ -32,7 +32,7 @@ def prose(text: str) -> str:
     return "`".join(p if i % 2 else p.translate(escapes) for i, p in enumerate(parts))
 
 
-def scope(entry: Entry) -> str:
+def scope(entry: KnownEntry) -> str:
     where = f"the steps {', '.join(f'`{step}`' for step in entry.steps)}" if entry.steps else ""
     parts = [
         f"In {'the gradient of ' * entry.gradient}{where or ', '.join(entry.ops) or 'any operator'}"
@@ -48,8 +48,8 @@ def scope(entry: Entry) -> str:
     return ", ".join(parts)
 
 
-def wrong_answer(model: Model) -> str:
-    default = msgspec.structs.asdict(Model())
+def wrong_answer(model: FaultModel) -> str:
+    default = msgspec.structs.asdict(FaultModel())
     stated = {k: v for k, v in msgspec.structs.asdict(model).items() if v != default[k]}
     keys = (
         f"{key} `{' '.join(json.dumps(value).replace(BREAK, ' ').split())}`"

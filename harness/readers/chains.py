@@ -35,7 +35,7 @@ LARGEST_CHAIN = 1 << 25
 
 def chains(wiring: Wiring, longest: int = LONGEST, join: bool = True) -> list[Case]:
     """Every edge lies in one, and so does each stretch between two layers with weights."""
-    model = Model(wiring)
+    model = WiredModel(wiring)
     fused = map(model.with_conversions, model.groups(longest, join))
     groups = dict.fromkeys(frozenset(g) for g in fused if len(g) > 1)
     found = merge(model.chain(model.in_file_order(group)) for group in groups)
@@ -74,7 +74,7 @@ def stored_values(layers: Iterable[WiredLayer]) -> set[int | None]:
     return stored
 
 
-class Model:
+class WiredModel:
     """Layers are known by their index, which is their order in the file."""
 
     def __init__(self, wiring: Wiring) -> None:

@@ -33,7 +33,7 @@ class Skip(Exception):
 
 
 @dataclass(frozen=True)
-class Node:
+class SourceNode:
     line: int
     type: str
     name: str = ""
@@ -95,7 +95,7 @@ class Document:
 
     def add(
         self,
-        node: Node,
+        node: SourceNode,
         op: Operator,
         inputs: Sequence[Tensor | Shape],
         *,
@@ -131,7 +131,7 @@ class Document:
 
     def skip(
         self,
-        node: Node,
+        node: SourceNode,
         reason: str,
         *,
         computes: bool = True,
@@ -149,7 +149,7 @@ class Document:
         )
 
     @contextlib.contextmanager
-    def reading(self, node: Node) -> Iterator[None]:
+    def reading(self, node: SourceNode) -> Iterator[None]:
         """Whatever keeps this node from being a case skips it, and never stops the rest."""
         try:
             yield
@@ -158,7 +158,7 @@ class Document:
         except OutOfScope as reason:
             self.skip(node, str(reason))
 
-    def _count(self, node: Node) -> None:
+    def _count(self, node: SourceNode) -> None:
         count = len(self.cases) + len(self.skipped) + 1
         if count > self.limits.nodes:
             self.limits.check("nodes", count, f"{self.path}:{node.line}")

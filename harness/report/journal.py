@@ -31,7 +31,7 @@ class Header:
 
 
 @dataclass(frozen=True)
-class Entry:
+class JournalEntry:
     """The case and the back end are given only when they are news."""
 
     result: Result
@@ -53,7 +53,7 @@ class JournalState:
     def __post_init__(self) -> None:
         self.cases.update((case.id, case) for case in self.header.cases)
 
-    def enter(self, entry: Entry) -> None:
+    def enter(self, entry: JournalEntry) -> None:
         result = entry.result
         if entry.case:
             self.cases[result.case] = entry.case
@@ -85,7 +85,7 @@ class Journal:
             self.discard()
             raise
 
-    def append(self, line: Header | Entry) -> None:
+    def append(self, line: Header | JournalEntry) -> None:
         # No fsync: the kernel keeps what a killed process wrote.
         data = encode(line) + b"\n"
         while data:
@@ -118,7 +118,7 @@ def replay(file: IO[bytes]) -> tuple[Report, int]:
         raise BadInput(f"{file.name}:1: not an opparity journal: {problem}") from None
     if ledger.header.format != FORMAT:
         raise BadInput(f"{file.name}:1: format {ledger.header.format} needs a later opparity")
-    decoder, damaged = msgspec.json.Decoder(Entry), 0
+    decoder, damaged = msgspec.json.Decoder(JournalEntry), 0
     for line in file:
         try:
             ledger.enter(decoder.decode(line))

@@ -9,7 +9,7 @@ from opparity.harness.basics.errors import OpparityError
 from opparity.harness.judging.results import Report, Result, Run
 from opparity.harness.report import privacy
 from opparity.harness.report.history import check_folder
-from opparity.harness.report.journal import Entry, Header, Journal, JournalState
+from opparity.harness.report.journal import Header, Journal, JournalEntry, JournalState
 from opparity.harness.runtimes.info import BackendInfo
 from opparity.ops.suite.casefile import CaseRecord, Skipped
 
@@ -52,7 +52,7 @@ class Recorder:
             case, result = redaction.case, redaction.result(result, self._ledger.header.run)
         held = self._ledger.backends.get(result.backend)
         is_better = held is None or (backend.version and not held.version)
-        entry = Entry(
+        entry = JournalEntry(
             result,
             self._elapsed(),
             case=None if result.case in self._ledger.cases else case,

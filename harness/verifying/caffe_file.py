@@ -14,14 +14,14 @@ from opparity.harness.formats.prototxt.losses import divisor
 from opparity.harness.formats.prototxt.meanings import RULES
 from opparity.harness.formats.prototxt.syntax import Field, Message, Quoted, dumps
 from opparity.harness.readers.caffe import net, scanning, sources
-from opparity.harness.readers.caffe.entries import Entry, states_of
+from opparity.harness.readers.caffe.entries import LayerEntry, states_of
 from opparity.harness.readers.caffe.recording import malformed_is_bad_input
 from opparity.harness.readers.document import Axes, Document
 from opparity.harness.readers.wiring import WiredLayer
 from opparity.harness.verifying import weights
 from opparity.harness.verifying.caffemodel import blobs_by_layer, filled, shared_names
 from opparity.harness.verifying.inputs import Given, Inputs
-from opparity.harness.verifying.model import Model, Single, Values
+from opparity.harness.verifying.model import ModelFile, Single, Values
 from opparity.ops.graphs.sketch import Sketch
 from opparity.ops.tensor import Array, Shape, Tensor
 
@@ -29,7 +29,7 @@ Top = tuple[int, str]
 """The number of the entry that writes a blob, -1 for an input, and the blob's name."""
 
 
-class CaffeFile(Model):
+class CaffeFile(ModelFile):
     def __init__(self, document: Document, path: Path | None, given: Given, seed: int) -> None:
         super().__init__(document)
         with malformed_is_bad_input(document):
@@ -59,10 +59,10 @@ class CaffeFile(Model):
     def _scan(self) -> dict[str, Axes | None]:
         """The inputs' axes. Caffe reshapes a net to fit its inputs, so only ranks are fixed."""
         self._net = scanning.scan(self.document.text, self.document.limits.nesting)
-        entries = [Entry.of(item) for item in self._net.fields if scanning.is_layer(item)]
+        entries = [LayerEntry.of(item) for item in self._net.fields if scanning.is_layer(item)]
         state = states_of(self._net, entries)[0]
         stated = {str(name.text): shape for name, shape in sources.net_inputs(self._net)}
-        self._entries: list[Entry] = []
+        self._entries: list[LayerEntry] = []
         for entry in (entry for entry in entries if entry.is_in(state)):
             node = entry.node
             if node.reads or node.type in RULES or not node.writes:
@@ -73,7 +73,7 @@ class CaffeFile(Model):
                     zip(node.writes, [*shapes, *[None] * len(node.writes)], strict=False)
                 )
         # Caffe gives weights only to the first layer of a name, so a later one needs another.
-        self._names: dict[Entry, str] = {}
+        self._names: dict[LayerEntry, str] = {}
         firsts = {entry.node.name: entry for entry in reversed(self._entries)}
         for at, entry in enumerate(self._entries):
             is_first = entry.node.name and firsts[entry.node.name] is entry
@@ -85,7 +85,7 @@ class CaffeFile(Model):
         """Finds the layers of this phase, and which blob each of the wiring's values is."""
         wiring, latest = self.document.wiring, {name: (-1, name) for name in inputs}
         read = {(x.case.origins[0].line, x.case.origins[0].name): x for x in wiring.layers}
-        self._placed: dict[tuple[int, str], Entry] = {}
+        self._placed: dict[tuple[int, str], LayerEntry] = {}
         values: dict[Top, int] = {}
         unread: dict[str, None] = {}
         for at, entry in enumerate(self._entries):
@@ -105,7 +105,7 @@ class CaffeFile(Model):
         self.outputs = [(name, values[latest[name]]) for name in unread]
         return values
 
-    def _as_it_runs(self, layer: WiredLayer, entry: Entry) -> WiredLayer:
+    def _as_it_runs(self, layer: WiredLayer, entry: LayerEntry) -> WiredLayer:
         """The layer in full. `check` tests only a loss's sum, and Dropout at inference."""
         case, origin = layer.case, layer.case.origins[0]
         if origin.type == "Dropout" and Written.of(origin.type, entry.layer, ()).training:
@@ -127,7 +127,7 @@ class CaffeFile(Model):
         tops = (top for top in self._values if top[0] >= 0)
         return [self._values[top] for top in tops if self._entries[top[0]].node.line in lines]
 
-    def _entry(self, index: int) -> Entry:
+    def _entry(self, index: int) -> LayerEntry:
         origin = self.layers[index].case.origins[0]
         return self._placed[origin.line, origin.name]
 
@@ -287,7 +287,7 @@ class CaffeFile(Model):
         names = {"name": Quoted(top), "bottom": Quoted(bottom), "top": Quoted(top)}
         return dumps({block: {**names, "type": kind}})
 
-    def _layer(self, entry: Entry, bottoms: Sequence[str], tops: Sequence[str]) -> str:
+    def _layer(self, entry: LayerEntry, bottoms: Sequence[str], tops: Sequence[str]) -> str:
         stated = {"name": [self._names[entry]], "bottom": bottoms, "top": tops}
         fields = [item for item in entry.layer.fields if item.name not in stated]
         for key, names in stated.items():

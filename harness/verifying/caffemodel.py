@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError
 from opparity.harness.basics.errors import BadInput
 from opparity.harness.formats.prototxt.schema import blocks_of, real
 from opparity.harness.formats.prototxt.syntax import Message
-from opparity.harness.readers.caffe.entries import Entry
+from opparity.harness.readers.caffe.entries import LayerEntry
 from opparity.harness.readers.caffe.sources import merged
 from opparity.ops.data import Random
 from opparity.ops.tensor import Array, Shape
@@ -80,7 +80,7 @@ def shared_names(layer: Message) -> list[str]:
 
 
 def filled(
-    entry: Entry, shapes: Sequence[Shape], shared: Mapping[str, Array], rng: Random | None
+    entry: LayerEntry, shapes: Sequence[Shape], shared: Mapping[str, Array], rng: Random | None
 ) -> list[Array]:
     """A layer's blobs where the caffemodel has none; nothing if they cannot be meant so."""
     kind, names = entry.node.type, shared_names(entry.layer)

@@ -6,7 +6,7 @@ from opparity.harness.dialects.dialect import Program
 from opparity.harness.report.wording import counted
 from opparity.harness.runtimes.client import Reply
 from opparity.harness.runtimes.runtime import Runtime
-from opparity.harness.verifying.model import Model, Values
+from opparity.harness.verifying.model import ModelFile, Values
 from opparity.ops.tensor import Array
 
 REPEATS = 12
@@ -14,7 +14,7 @@ REPEATS = 12
 
 
 class ModelExecutor:
-    def __init__(self, model: Model, runtime: Runtime) -> None:
+    def __init__(self, model: ModelFile, runtime: Runtime) -> None:
         self.model, self.runtime = model, runtime
         self.precision = next((x.case.precision for x in model.layers if x.case.is_narrow), None)
 

@@ -15,7 +15,7 @@ from opparity.harness.dialects.dialect import Program, Unsupported
 from opparity.harness.formats.ncnn import MAGIC
 from opparity.harness.judging.attempt import now_and_then
 from opparity.harness.readers.caffe import PROTOTXT, scanning
-from opparity.harness.readers.caffe.entries import Entry, states_of
+from opparity.harness.readers.caffe.entries import LayerEntry, states_of
 from opparity.harness.readers.derive import format_of
 from opparity.harness.readers.document import Document
 from opparity.harness.readers.limits import Limits
@@ -72,7 +72,7 @@ def refusal(
 def _of_prototxt(document: Document, runtime: Runtime) -> Refusal | None:
     """Tests a prototxt against the runtime's own schema, since its build may be a fork."""
     net = scanning.scan(document.text, document.limits.nesting)
-    entries = [Entry.of(item) for item in net.fields if scanning.is_layer(item)]
+    entries = [LayerEntry.of(item) for item in net.fields if scanning.is_layer(item)]
     state = states_of(net, entries)[0]
     nodes = [entry.node for entry in entries if entry.is_in(state)]
     reply = runtime.run(

@@ -14,7 +14,7 @@ from opparity.harness.readers.wiring import Wiring
 from opparity.harness.report.blame import LayerId, failing_layers
 from opparity.harness.runtimes.runtime import Runtime
 from opparity.harness.verifying.ledger import Fault
-from opparity.harness.verifying.model import Model, Single, Values
+from opparity.harness.verifying.model import ModelFile, Single, Values
 from opparity.harness.verifying.windows import as_input
 from opparity.ops.case import Case
 from opparity.ops.graphs import sketch
@@ -26,7 +26,9 @@ LONGEST_REDUCED = 4 * chains.LONGEST
 
 
 class Locator:
-    def __init__(self, model: Model, runtime: Runtime, divergences: Sequence[Divergence]) -> None:
+    def __init__(
+        self, model: ModelFile, runtime: Runtime, divergences: Sequence[Divergence]
+    ) -> None:
         self.model, self.runtime, self._divergences = model, runtime, divergences
 
     def cut(self, indices: Sequence[int], seen: Values) -> Fault:
@@ -36,7 +38,7 @@ class Locator:
         """
         layers = self.model.layers
         wiring = Wiring(layers, self.model.document.wiring.read_elsewhere | seen.keys())
-        case, sources = chains.Model(wiring).chain_and_sources(list(indices))
+        case, sources = chains.WiredModel(wiring).chain_and_sources(list(indices))
         if len(indices) == 1:
             case = layers[indices[0]].case
             sources = [(indices[0], at) for at in range(len(case.inputs))]

@@ -30,7 +30,7 @@ class Single:
     values: Sequence[Array]
 
 
-class Model(ABC):
+class ModelFile(ABC):
     """A user's model with its weights and input. A layer is known by its index in `layers`."""
 
     keeps_shapes: ClassVar[bool] = False

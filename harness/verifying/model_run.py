@@ -26,7 +26,7 @@ from opparity.harness.verifying import loading
 from opparity.harness.verifying.executor import ModelExecutor
 from opparity.harness.verifying.ledger import MOST_UNJUDGED, Fault, LayerLedger
 from opparity.harness.verifying.locating import Locator
-from opparity.harness.verifying.model import Model, Single, Unknown, Values
+from opparity.harness.verifying.model import ModelFile, Single, Unknown, Values
 from opparity.harness.verifying.overflow import overflows
 from opparity.harness.verifying.untouched import Untouched, contradiction
 from opparity.harness.verifying.windows import Given, Windows, expected_of, step
@@ -47,7 +47,7 @@ Again = Callable[[Mapping[str, Any]], Sequence[Judgement]]
 class ModelRun:
     def __init__(
         self,
-        model: Model,
+        model: ModelFile,
         runtime: Runtime,
         divergences: Sequence[Divergence],
         progress: Callable[[str], None],

@@ -15,7 +15,7 @@ from opparity.harness.readers.param.ncnn_fields import NcnnLayer
 from opparity.harness.readers.param.ncnn_shapes import SHAPES
 from opparity.harness.verifying import weights
 from opparity.harness.verifying.inputs import Given, Inputs
-from opparity.harness.verifying.model import Model, Unknown, Values
+from opparity.harness.verifying.model import ModelFile, Unknown, Values
 from opparity.harness.verifying.ncnn_bin import GATES, Bin, Part, encoded, layout
 from opparity.ops.batch_norm import BatchNorm
 from opparity.ops.case import Case
@@ -31,7 +31,7 @@ FOR_NO_VARIANCE = 1e-8
 """What ncnn puts in place of a variance of zero."""
 
 
-class NcnnFile(Model):
+class NcnnFile(ModelFile):
     runs_apart = False
 
     def __init__(self, document: Document, path: Path | None, given: Given, seed: int) -> None:

@@ -19,7 +19,7 @@ from opparity.harness.readers.onnx_model.values import Value, text, typed
 from opparity.harness.readers.wiring import WiredLayer
 from opparity.harness.verifying import onnx_bytes
 from opparity.harness.verifying.inputs import Given, Inputs
-from opparity.harness.verifying.model import Ask, Model, Single, Unknown, Values
+from opparity.harness.verifying.model import Ask, ModelFile, Single, Unknown, Values
 from opparity.harness.verifying.onnx_walk import ObservingWalk
 from opparity.ops.spatial.detection import NonMaxSuppression
 from opparity.ops.tensor import Array
@@ -27,7 +27,7 @@ from opparity.ops.tensor import Array
 MAY_BE_NO_TENSOR = ("Sequence", "SplitToSequence", "Optional", "ZipMap", "String", "Loop")
 
 
-class OnnxFile(Model):
+class OnnxFile(ModelFile):
     keeps_shapes = True
 
     def __init__(self, document: Document, given: Given, seed: int, ask: Ask) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 import onnx
 
-from opparity.harness.readers.document import Document, Node
+from opparity.harness.readers.document import Document, SourceNode
 from opparity.harness.readers.onnx_model.alone import Alone
 from opparity.harness.readers.onnx_model.composition import Composition
 from opparity.harness.readers.onnx_model.constants import SHAPE_TYPES
@@ -72,12 +72,12 @@ class ObservingWalk(GraphWalk):
         wiring.read_elsewhere.add(wiring.value(n.proto.input[0]))
         return c.reading((places / c.sketch.constant(strides, "int64")).then(Mod(), extents))
 
-    def read_case(self, node: Node, view: View) -> Outputs:
+    def read_case(self, node: SourceNode, view: View) -> Outputs:
         outputs = super().read_case(node, view)
         self.alones.append(view.original or view.alone)
         return outputs
 
-    def read_node(self, node: Node, alone: Alone) -> tuple[Outputs, bool]:
+    def read_node(self, node: SourceNode, alone: Alone) -> tuple[Outputs, bool]:
         outputs, is_constant = super().read_node(node, alone)
         is_invalid = self.alones[-1:] == [alone] and self.document.cases[-1].invalid
         if not is_invalid:

@@ -19,7 +19,7 @@ from opparity.harness.readers.param import NCNN_PARAM
 from opparity.harness.running.plan import as_skipped
 from opparity.harness.verifying.caffe_file import CaffeFile
 from opparity.harness.verifying.inputs import Given, load
-from opparity.harness.verifying.model import Ask, Model
+from opparity.harness.verifying.model import Ask, ModelFile
 from opparity.harness.verifying.ncnn_file import NcnnFile
 from opparity.ops.oracle.precisions import in_each
 from opparity.ops.suite.casefile import Skipped
@@ -47,7 +47,7 @@ def given_as(inputs: PathLike | Mapping[str, ArrayLike | PathLike] | None) -> Gi
 
 def opened(
     document: Document, kind: Format, weights: Path | None, given: Given, ask: Ask, seed: int
-) -> Model:
+) -> ModelFile:
     """The model with its weights and inputs. A first run tells shapes after unknown layers."""
     try:
         if kind is ONNX:
@@ -84,7 +84,7 @@ def _require_weights(path: Path, is_caffe: bool, limits: Limits) -> None:
         raise BadInput(f"{path}: this is {other}")
 
 
-def narrow(model: Model, precisions: DTypes) -> None:
+def narrow(model: ModelFile, precisions: DTypes) -> None:
     """Puts the layers' cases into the `--precision` in which a runtime's option runs the file."""
     if len(precisions) > 1:
         raise BadInput("verify takes one --precision at a time")
@@ -99,7 +99,7 @@ def narrow(model: Model, precisions: DTypes) -> None:
     document.cases[:] = cases.values()
 
 
-def set_aside(model: Model, has_inputs: bool) -> list[Skipped]:
+def set_aside(model: ModelFile, has_inputs: bool) -> list[Skipped]:
     """Takes the layers that cannot be judged out of the model, and returns all such nodes."""
     document = model.document
     reasons = {id(case): "it is not in the net's TEST phase" for case in document.cases}

@@ -35,7 +35,7 @@ from opparity.harness.runtimes import cache
 from opparity.harness.runtimes.settings import Settings
 from opparity.harness.verifying import preparation
 from opparity.harness.verifying.inputs import Given
-from opparity.harness.verifying.model import Model
+from opparity.harness.verifying.model import ModelFile
 from opparity.harness.verifying.model_run import ModelRun
 from opparity.harness.verifying.preparation import VERIFIED, PathLike
 from opparity.ops.suite.casefile import CaseRecord, Skipped
@@ -139,7 +139,7 @@ def prepared(
     given: Given,
     runner: Runner,
     names: Sequence[str],
-) -> tuple[Model, list[Skipped]]:
+) -> tuple[ModelFile, list[Skipped]]:
     """The model with the layers that will be judged, and its other nodes."""
     ask = partial(_first_answer, runner, names)
     opened = preparation.opened(document, kind, weights, given, ask, runner.settings.seed)
@@ -147,7 +147,7 @@ def prepared(
     return opened, preparation.set_aside(opened, bool(given))
 
 
-def loaded_digest(model: Model) -> str:
+def loaded_digest(model: ModelFile) -> str:
     """The digest of an ONNX model with its external data; empty for another format."""
     if format_of(model.document) is not ONNX:
         return ""
@@ -186,7 +186,7 @@ def _first_answer(runner: Runner, names: Sequence[str], program: Program) -> Seq
     return ()
 
 
-def records_of(model: Model) -> list[CaseRecord]:
+def records_of(model: ModelFile) -> list[CaseRecord]:
     """A record for each layer, with its number in the id: equal layers have other weights."""
     records, width = [], len(str(len(model.layers)))
     for number, layer in enumerate(model.layers, 1):
@@ -195,7 +195,7 @@ def records_of(model: Model) -> list[CaseRecord]:
     return records
 
 
-def model_runs_of(model: Model, runner: Runner, names: Sequence[str]) -> Iterator[ModelRun]:
+def model_runs_of(model: ModelFile, runner: Runner, names: Sequence[str]) -> Iterator[ModelRun]:
     install(runner, names)
     # Once it has freed a block this large, glibc stops asking the kernel for each temporary array.
     np.empty(31 << 20, np.uint8)

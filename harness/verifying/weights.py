@@ -7,7 +7,7 @@ import numpy as np
 
 from opparity.harness.readers.chains import has_weights
 from opparity.harness.readers.wiring import WiredLayer
-from opparity.harness.verifying.model import Model, Unknown
+from opparity.harness.verifying.model import ModelFile, Unknown
 from opparity.ops.data import Random
 from opparity.ops.graphs.sketch import as_graph
 from opparity.ops.tensor import Array, Tensor
@@ -24,7 +24,9 @@ def weight_positions(layer: WiredLayer) -> list[int]:
     return [at for at, value in enumerate(layer.reads) if value is None and at not in literals]
 
 
-def generate(model: Model, store: Callable[[int, Mapping[int, Array]], None], seed: int) -> None:
+def generate(
+    model: ModelFile, store: Callable[[int, Mapping[int, Array]], None], seed: int
+) -> None:
     """Runs the net as it goes, and scales each matrix for the activations that reach it."""
     rng, values, document = np.random.default_rng(seed), dict(model.fed), model.document
     last_reader = {value: at for at, layer in enumerate(model.layers) for value in layer.reads}

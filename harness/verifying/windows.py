@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from opparity.harness.readers.chains import LONGEST, has_weights, stored_values
-from opparity.harness.verifying.model import Model, Single, Unknown, Values
+from opparity.harness.verifying.model import ModelFile, Single, Unknown, Values
 from opparity.ops.case import Case
 from opparity.ops.graphs.sketch import as_graph
 from opparity.ops.graphs.walk import (
@@ -36,7 +36,7 @@ Given = Mapping[int, Array | Carried]
 
 
 class Windows:
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: ModelFile) -> None:
         self.model = model
         self.writer = {v: at for at, layer in enumerate(model.layers) for v in layer.writes}
         self.unknown: dict[int, str] = {}

@@ -7,29 +7,29 @@ import itertools
 import math
 from collections.abc import Sequence
 
-from opparity.harness.dialects.ncnn.builder import Blob
+from opparity.harness.dialects.ncnn.builder import Mat
 from opparity.harness.formats.ncnn import REDUCTIONS
 from opparity.ops.tensor import Shape, with_extent
 
 
-def around(x: Blob, axis: int) -> Blob:
+def around(x: Mat, axis: int) -> Mat:
     """The view (1, before, extent, after), in which the axis is a Mat's height."""
     return x.view(1, math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :]))
 
 
-def exposed(x: Blob, axes: Sequence[int]) -> tuple[Blob, list[int]] | None:
+def exposed(x: Mat, axes: Sequence[int]) -> tuple[Mat, list[int]] | None:
     """x, or x in a batch of one, such that none of `axes` is the batch; and those axes in it."""
     if 0 not in axes and 2 <= x.rank <= 5:
         return x, list(axes)
     return (x.view(1, *x.shape), [axis + 1 for axis in axes]) if 1 <= x.rank <= 4 else None
 
 
-def along(x: Blob, axis: int) -> tuple[Blob, int]:
+def along(x: Mat, axis: int) -> tuple[Mat, int]:
     view, (place,) = exposed(x, [axis]) or (around(x, axis), [2])
     return view, place
 
 
-def cut(x: Blob, spans: dict[int, tuple[int, int]]) -> Blob:
+def cut(x: Mat, spans: dict[int, tuple[int, int]]) -> Mat:
     """x[start:stop] along each axis of `spans`."""
     shape = tuple(len(range(*spans.get(axis, (0, n)))) for axis, n in enumerate(x.shape))
     if found := exposed(x, list(spans)):
@@ -48,7 +48,7 @@ def cut(x: Blob, spans: dict[int, tuple[int, int]]) -> Blob:
     return x
 
 
-def thinned(x: Blob, axis: int, step: int) -> Blob:
+def thinned(x: Mat, axis: int, step: int) -> Mat:
     """x[::step] along the axis, by a pool of one element."""
     view, count = around(x, axis), len(range(0, x.shape[axis], step))
     shape = with_extent(view.shape, 2, count)
@@ -56,7 +56,7 @@ def thinned(x: Blob, axis: int, step: int) -> Blob:
     return y.view(*with_extent(x.shape, axis, count))
 
 
-def padded(x: Blob, pairs: Sequence[tuple[int, int]], mode: int = 0, value: float = 0.0) -> Blob:
+def padded(x: Mat, pairs: Sequence[tuple[int, int]], mode: int = 0, value: float = 0.0) -> Mat:
     """A Padding layer reaches a Mat's last three axes; each earlier axis gets one of its own."""
     grown = [axis for axis, pair in enumerate(pairs) if any(pair)]
     for axis in [axis for axis in grown if axis < x.rank - 3 or x.rank > 5]:
@@ -73,7 +73,7 @@ def padded(x: Blob, pairs: Sequence[tuple[int, int]], mode: int = 0, value: floa
     return x.net.layer("Padding", [view], (1, *shape)[-view.rank :], **fields).view(*shape)
 
 
-def transposed(x: Blob, order: Shape) -> Blob:
+def transposed(x: Mat, order: Shape) -> Mat:
     shape = tuple(x.shape[axis] for axis in order)
     moved = [axis for axis, source in enumerate(order) if axis != source]
     if found := exposed(x, moved):
@@ -96,8 +96,8 @@ def transposed(x: Blob, order: Shape) -> Blob:
 
 
 def reduced(
-    x: Blob, operation: str, axes: Sequence[int], keepdims: bool = True, coeff: float = 1.0
-) -> Blob:
+    x: Mat, operation: str, axes: Sequence[int], keepdims: bool = True, coeff: float = 1.0
+) -> Mat:
     kept = [axis for axis in range(x.rank) if axis not in axes]
     ones = tuple(1 if axis in axes else n for axis, n in enumerate(x.shape))
     shape = ones if keepdims else tuple(x.shape[axis] for axis in kept)
@@ -123,6 +123,6 @@ def reduced(
     return y.view(*shape)
 
 
-def chosen(mask: Blob, where_one: Blob | float, where_zero: Blob | float) -> Blob:
+def chosen(mask: Mat, where_one: Mat | float, where_zero: Mat | float) -> Mat:
     """Exact for finite values, since one of the two products is zero."""
     return mask * where_one + (1 - mask) * where_zero

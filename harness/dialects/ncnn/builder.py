@@ -44,7 +44,7 @@ def layout(shape: Shape) -> Shape:
 
 
 @dataclass(frozen=True, eq=False)
-class Blob:
+class Mat:
     """A tensor in the net. Arithmetic on it adds BinaryOp layers, which broadcast as in NumPy."""
 
     net: "Net"
@@ -64,11 +64,11 @@ class Blob:
     def size(self) -> int:
         return math.prod(self.shape)
 
-    def view(self, *shape: int) -> "Blob":
+    def view(self, *shape: int) -> "Mat":
         """The same elements in another shape. A Reshape is added once a layer needs it."""
         return dataclasses.replace(self, shape=shape)
 
-    def lifted(self, rank: int) -> "Blob":
+    def lifted(self, rank: int) -> "Mat":
         return self.view(*[1] * (rank - self.rank), *self.shape)
 
     def stored(self) -> Array:
@@ -79,38 +79,38 @@ class Blob:
             raise Unsupported(f"ncnn has no {self.value.dtype} weights")
         return self.value
 
-    def then(self, kind: str, **fields: Any) -> "Blob":
+    def then(self, kind: str, **fields: Any) -> "Mat":
         """Add a layer that keeps the shape."""
         return self.net.layer(kind, [self], self.shape, **fields)
 
-    def unary(self, function: str) -> "Blob":
+    def unary(self, function: str) -> "Mat":
         return self.then("UnaryOp", op_type=UNARY_OPS.index(function))
 
-    def binary(self, function: str, other: "Blob | float") -> "Blob":
+    def binary(self, function: str, other: "Mat | float") -> "Mat":
         op_type = BINARY_OPS.index(function)
-        if not isinstance(other, Blob):
+        if not isinstance(other, Mat):
             return self.then("BinaryOp", op_type=op_type, with_scalar=1, b=float(other))
         operands = [x.lifted(max(self.rank, other.rank)) for x in (self, other)]
         shape = tuple(map(max, *(x.shape for x in operands)))
         return self.net.layer("BinaryOp", operands, shape, op_type=op_type)
 
-    def above(self, threshold: float) -> "Blob":
+    def above(self, threshold: float) -> "Mat":
         """1 where the element exceeds the threshold, else 0."""
         return self.then("Threshold", threshold=float(threshold))
 
-    def __add__(self, other: "Blob | float") -> "Blob":
+    def __add__(self, other: "Mat | float") -> "Mat":
         return self.binary("add", other)
 
-    def __sub__(self, other: "Blob | float") -> "Blob":
+    def __sub__(self, other: "Mat | float") -> "Mat":
         return self.binary("sub", other)
 
-    def __rsub__(self, other: float) -> "Blob":
+    def __rsub__(self, other: float) -> "Mat":
         return self.binary("rsub", other)
 
-    def __mul__(self, other: "Blob | float") -> "Blob":
+    def __mul__(self, other: "Mat | float") -> "Mat":
         return self.binary("mul", other)
 
-    def __abs__(self) -> "Blob":
+    def __abs__(self) -> "Mat":
         return self.unary("abs")
 
 
@@ -130,19 +130,19 @@ class Net(Builder):
         """What may be fed. A lowering adds to it for a layer that reads another type."""
         self._weights: list[Array] = [np.zeros(0, np.float32)]
         self._feeds: dict[str, Array] = {}
-        self._placed: dict[tuple[object, Shape], tuple[Blob, str]] = {}
+        self._placed: dict[tuple[object, Shape], tuple[Mat, str]] = {}
         self._step_start = 0
         self._has_long_step = False
 
-    def inputs(self) -> Sequence[Blob]:
+    def inputs(self) -> Sequence[Mat]:
         if any(step.case.has_empty for step in as_graph(self.case).steps):
             raise Unsupported("ncnn takes an empty blob for a failure")
         return [
-            Blob(self, value.shape, value=value, constant=position in self.trial.constant_inputs)
+            Mat(self, value.shape, value=value, constant=position in self.trial.constant_inputs)
             for position, value in enumerate(self.trial.values)
         ]
 
-    def turn_to(self, trial: Trial, handles: Sequence[Blob]) -> None:
+    def turn_to(self, trial: Trial, handles: Sequence[Mat]) -> None:
         super().turn_to(trial, handles)
         self._has_long_step |= len(self.computing_layers()) > 1
         self._step_start, self.dtypes = len(self.layers), {"float32"}
@@ -151,35 +151,35 @@ class Net(Builder):
             if x.value is None and tensor.dtype != "float32" and not converts:
                 raise Unsupported(f"ncnn has no {tensor.dtype} blobs")
 
-    def constant(self, value: Array) -> Blob:
+    def constant(self, value: Array) -> Mat:
         """An array that follows from the attributes and shapes alone, never from the data."""
-        return Blob(self, value.shape, value=value.astype(np.float32), constant=True)
+        return Mat(self, value.shape, value=value.astype(np.float32), constant=True)
 
-    def indices(self, x: Blob, dtype: str = "float32") -> Blob:
+    def indices(self, x: Mat, dtype: str = "float32") -> Mat:
         """Integer input in a type that ncnn reads: Embed takes int32, and all else float32."""
         assert x.value is not None
         self.dtypes.add(dtype)
-        return Blob(self, x.shape, value=x.value.astype(dtype))
+        return Mat(self, x.shape, value=x.value.astype(dtype))
 
     def mat_axis(self, axis: int, rank: int) -> int:
         """An axis of a batched tensor as a layer names it, which is without the batch."""
         return axis - rank if self.spelling == NEGATIVE_AXIS and axis < rank else axis - 1
 
-    def layer(self, kind: str, inputs: Sequence[Blob], shape: Shape, **fields: Any) -> Blob:
+    def layer(self, kind: str, inputs: Sequence[Mat], shape: Shape, **fields: Any) -> Mat:
         return self.fork(kind, inputs, [shape], **fields)[0]
 
     def fork(
         self,
         kind: str,
-        inputs: Sequence[Blob],
+        inputs: Sequence[Mat],
         shapes: Sequence[Shape],
         weights: Sequence[Array] = (),
         **fields: Any,
-    ) -> list[Blob]:
+    ) -> list[Mat]:
         """Add a layer with an output of each shape. A tuple is a value for each axis."""
         names = [self._place(x) for x in inputs]
         outputs = [
-            Blob(self, shape, f"b{len(self.layers)}_{position}", layout(shape))
+            Mat(self, shape, f"b{len(self.layers)}_{position}", layout(shape))
             for position, shape in enumerate(shapes)
         ]
         words = [word for name, value in fields.items() for word in _field(KEYS[kind][name], value)]
@@ -189,7 +189,7 @@ class Net(Builder):
         self._weights += [array.reshape(-1) for array in weights]
         return outputs
 
-    def reshape(self, x: Blob, shape: Shape, stated: Shape | None = None) -> Blob:
+    def reshape(self, x: Mat, shape: Shape, stated: Shape | None = None) -> Mat:
         """Add a Reshape. `stated` is the target's layout with any 0 or -1 that it is to use."""
         source, target = layout(x.shape), stated or layout(shape)
         if source[0] == layout(shape)[0]:
@@ -197,7 +197,7 @@ class Net(Builder):
         expression = ",".join(map(str, target[::-1]))
         return self.layer("Reshape", [x], shape, shape_expr=expression, batch_in=0, batch_out=0)
 
-    def _place(self, x: Blob) -> str:
+    def _place(self, x: Mat) -> str:
         """The name of a blob that holds x in the layout of its shape."""
         wanted = layout(x.shape)
         if x.made_as == wanted:
@@ -210,7 +210,7 @@ class Net(Builder):
             self._placed[key] = x, self._lay_out(x, wanted).name
         return self._placed[key][1]
 
-    def _lay_out(self, x: Blob, wanted: Shape) -> Blob:
+    def _lay_out(self, x: Mat, wanted: Shape) -> Mat:
         if x.value is None:
             return self.reshape(x.view(*x.made_as), wanted)
         if not x.constant:
@@ -225,7 +225,7 @@ class Net(Builder):
         """The layers that compute the current step."""
         return [layer for layer in self.layers[self._step_start :] if layer.kind not in PLUMBING]
 
-    def finish(self, outputs: Sequence[Blob]) -> Program:
+    def finish(self, outputs: Sequence[Mat]) -> Program:
         made = [y if y.value is None else y.then("Noop") for y in outputs]
         # The oracle's shapes decide what is right; an invalid case has none.
         right = [tensor.shape for tensor in self.case.outputs] or [y.shape for y in made]
@@ -252,7 +252,7 @@ class Net(Builder):
         )
 
 
-def any_computed(*blobs: Blob) -> bool:
+def any_computed(*blobs: Mat) -> bool:
     return any(x.value is None for x in blobs)
 
 

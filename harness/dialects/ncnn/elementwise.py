@@ -7,7 +7,7 @@ import numpy as np
 
 from opparity.harness.dialects.dialect import Decompose, Unsupported
 from opparity.harness.dialects.ncnn.axes import along, chosen
-from opparity.harness.dialects.ncnn.builder import Blob, Net, any_computed
+from opparity.harness.dialects.ncnn.builder import Mat, Net, any_computed
 from opparity.harness.dialects.ncnn.language import DIALECT
 from opparity.harness.formats.ncnn import BINARY_OPS, UNSET
 from opparity.ops import binary, unary
@@ -27,7 +27,7 @@ OWN_LAYERS: Mapping[type[unary.Unary], str] = {
     unary.Log: "Log",
     smooth.Tanh: "TanH",
 }
-ACTIVATIONS: Mapping[type[unary.Unary], Callable[[Any, Blob], Blob]] = {
+ACTIVATIONS: Mapping[type[unary.Unary], Callable[[Any, Mat], Mat]] = {
     piecewise.ReLU: lambda op, x: x.then("ReLU", slope=op.negative_slope),
     piecewise.ReLU6: lambda op, x: x.then("Clip", min=0.0, max=6.0),
     piecewise.HardTanh: lambda op, x: x.then("Clip", min=op.min_value, max=op.max_value),
@@ -58,26 +58,26 @@ UNNOTICEABLE_THRESHOLD = 20
 
 
 @DIALECT.lowers(unary.Neg, unary.Sqrt, *OWN_LAYERS, spellings=["own_layer"])
-def function(net: Net, op: unary.Unary, x: Blob) -> Blob:
+def function(net: Net, op: unary.Unary, x: Mat) -> Mat:
     if net.spelling == "own_layer" and type(op) in OWN_LAYERS:
         return x.then(OWN_LAYERS[type(op)])
     return x.unary(op.name)
 
 
 @DIALECT.lowers(*ACTIVATIONS)
-def activation(net: Net, op: unary.Unary, x: Blob) -> Blob:
+def activation(net: Net, op: unary.Unary, x: Mat) -> Mat:
     return ACTIVATIONS[type(op)](op, x)
 
 
 @DIALECT.lowers(smooth.Softplus, spellings=["bnll"])
-def softplus(net: Net, op: smooth.Softplus, x: Blob) -> Blob:
+def softplus(net: Net, op: smooth.Softplus, x: Mat) -> Mat:
     if op.beta != 1 or (op.threshold is not None and op.threshold < UNNOTICEABLE_THRESHOLD):
         raise Decompose
     return x.then("BNLL" if net.spelling == "bnll" else "Softplus")
 
 
 @DIALECT.lowers(*FUNCTIONS, spellings=["reversed", "short_operand"])
-def arithmetic(net: Net, op: binary.Binary, a: Blob, b: Blob | None = None) -> Blob:
+def arithmetic(net: Net, op: binary.Binary, a: Mat, b: Mat | None = None) -> Mat:
     name = FUNCTIONS[type(op)]
     swapped = f"r{name}" if f"r{name}" in BINARY_OPS else name
     if b is None:
@@ -98,14 +98,14 @@ def arithmetic(net: Net, op: binary.Binary, a: Blob, b: Blob | None = None) -> B
 
 
 @DIALECT.lowers(Eltwise)
-def eltwise(net: Net, op: Eltwise, *inputs: Blob) -> Blob:
+def eltwise(net: Net, op: Eltwise, *inputs: Mat) -> Mat:
     fields = {"coeffs": list(op.coefficients)} if op.coefficients else {}
     op_type = ("prod", "sum", "max").index(op.operation)
     return net.layer("Eltwise", inputs, inputs[0].shape, op_type=op_type, **fields)
 
 
 @DIALECT.lowers(Scale)
-def scale(net: Net, op: Scale, x: Blob, factor: Blob, *bias: Blob) -> Blob:
+def scale(net: Net, op: Scale, x: Mat, factor: Mat, *bias: Mat) -> Mat:
     if (op.axis, factor.rank) != (1, 1) or (bias and not factor.constant) or any_computed(*bias):
         raise Decompose
     if not factor.constant:
@@ -115,7 +115,7 @@ def scale(net: Net, op: Scale, x: Blob, factor: Blob, *bias: Blob) -> Blob:
 
 
 @DIALECT.lowers(BiasAdd)
-def bias_add(net: Net, op: BiasAdd, x: Blob, bias: Blob) -> Blob:
+def bias_add(net: Net, op: BiasAdd, x: Mat, bias: Mat) -> Mat:
     # To the Bias layer, a Mat of one or two axes is a single channel.
     if (op.axis, bias.rank) == (1, 1) and x.rank >= 4 and bias.constant:
         return x.then("Bias", bias_data_size=bias.size, weights=[bias.stored()])
@@ -123,14 +123,14 @@ def bias_add(net: Net, op: BiasAdd, x: Blob, bias: Blob) -> Blob:
 
 
 @DIALECT.lowers(PReLU)
-def prelu(net: Net, op: PReLU, x: Blob, slope: Blob) -> Blob:
+def prelu(net: Net, op: PReLU, x: Mat, slope: Mat) -> Mat:
     if any_computed(slope):
         raise Decompose
     return x.then("PReLU", num_slope=slope.size, weights=[slope.stored()])
 
 
 @DIALECT.lowers(GLU)
-def glu(net: Net, op: GLU, x: Blob) -> Blob:
+def glu(net: Net, op: GLU, x: Mat) -> Mat:
     view, place = along(x, op.axis)
     half = x.shape[op.axis] // 2
     axis = net.mat_axis(place, view.rank)
@@ -139,7 +139,7 @@ def glu(net: Net, op: GLU, x: Blob) -> Blob:
 
 
 @DIALECT.lowers(Cast)
-def cast(net: Net, op: Cast, x: Blob) -> Blob:
+def cast(net: Net, op: Cast, x: Mat) -> Mat:
     source = net.case.inputs[0].dtype
     net.dtypes.add(source)
     if (source, op.to) == ("int32", "float32"):

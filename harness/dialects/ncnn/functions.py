@@ -1,6 +1,6 @@
 """Functions of one element, and what ncnn lacks for want of integer and bool blobs."""
 
-from opparity.harness.dialects.ncnn.builder import Blob, Net
+from opparity.harness.dialects.ncnn.builder import Mat, Net
 from opparity.harness.dialects.ncnn.language import DIALECT
 from opparity.ops import logic
 from opparity.ops.indexing import gather, ranking, scatter
@@ -23,20 +23,20 @@ DIALECT.cannot_express(CumProd, LogCumSumExp, Trilu, reason="ncnn has no such la
 
 
 @DIALECT.lowers(*ELEMENTARY)
-def function(net: Net, op: Elementary, x: Blob) -> Blob:
+def function(net: Net, op: Elementary, x: Mat) -> Mat:
     return x.unary(op.name)
 
 
 @DIALECT.lowers(Erf)
-def erf(net: Net, op: Erf, x: Blob) -> Blob:
+def erf(net: Net, op: Erf, x: Mat) -> Mat:
     return x.then("Erf")
 
 
 @DIALECT.lowers(GELU)
-def gelu(net: Net, op: GELU, x: Blob) -> Blob:
+def gelu(net: Net, op: GELU, x: Mat) -> Mat:
     return x.then("GELU", fast_gelu=op.approximate == "tanh")
 
 
 @DIALECT.lowers(logic.Mod)
-def mod(net: Net, op: logic.Mod, x: Blob, divisor: Blob) -> Blob:
+def mod(net: Net, op: logic.Mod, x: Mat, divisor: Mat) -> Mat:
     return x.binary("fmod" if op.truncated else "remainder", divisor)

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from opparity.harness.dialects.dialect import Unsupported
-from opparity.harness.dialects.ncnn.builder import RAW_FLOAT32, Blob
+from opparity.harness.dialects.ncnn.builder import RAW_FLOAT32, Mat
 from opparity.harness.formats.ncnn import REQUANTISES, Written
 from opparity.ops.graphs.graph import Graph
 from opparity.ops.quantised.quantize import Affine
 from opparity.ops.tensor import Array
 
 
-def values_of(x: Blob) -> Array:
+def values_of(x: Mat) -> Array:
     if x.value is None:
         raise Unsupported("this ncnn layer stores its weights, so none can be computed")
     return x.value
@@ -28,7 +28,7 @@ def product_weights(
 
 
 def replayed_weights(
-    layer: Written, graph: Graph, inputs: Sequence[Blob], stored: Sequence[int]
+    layer: Written, graph: Graph, inputs: Sequence[Mat], stored: Sequence[int]
 ) -> list[Array]:
     """For a layer that the reader made into this graph. `stored` is what it reads from no blob."""
     names = [step.inputs[1] for step in graph.leaves if isinstance(step.case.op, Affine)]

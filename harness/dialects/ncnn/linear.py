@@ -5,7 +5,7 @@ from typing import Any
 
 from opparity.harness.dialects.dialect import Unsupported
 from opparity.harness.dialects.ncnn.axes import transposed
-from opparity.harness.dialects.ncnn.builder import HINTED, RAW_FLOAT32, Blob, Net, any_computed
+from opparity.harness.dialects.ncnn.builder import HINTED, RAW_FLOAT32, Mat, Net, any_computed
 from opparity.harness.dialects.ncnn.language import DIALECT
 from opparity.harness.formats.ncnn import RANK_SUFFIX, SAME_LOWER, SAME_UPPER
 from opparity.ops.conv import Conv
@@ -24,7 +24,7 @@ def same_side(window: Window, spatial: Shape) -> bool:
 
 
 def filter_fields(
-    kind: str, op: Conv | ConvTranspose, weight: Blob, biases: int, shape: Shape
+    kind: str, op: Conv | ConvTranspose, weight: Mat, biases: int, shape: Shape
 ) -> tuple[str, dict[str, Any]]:
     """The layer's whole type, and its fields."""
     rank = weight.rank - 2
@@ -44,10 +44,10 @@ def filter_fields(
 def filter_layer(
     kind: str,
     op: Conv | ConvTranspose,
-    inputs: tuple[Blob, ...],
+    inputs: tuple[Mat, ...],
     shape: Shape,
     **fields: Any,
-) -> Blob:
+) -> Mat:
     x, weight, *bias = inputs
     kind, usual = filter_fields(kind, op, weight, len(bias), shape)
     fields = usual | fields
@@ -63,7 +63,7 @@ def filter_layer(
 
 
 @DIALECT.lowers(Conv, spellings=["same", HINTED])
-def conv(net: Net, op: Conv, *inputs: Blob) -> Blob:
+def conv(net: Net, op: Conv, *inputs: Mat) -> Mat:
     x, weight, *_ = inputs
     window, fields = op.window(weight.shape), {}
     if net.spelling == "same":
@@ -74,13 +74,13 @@ def conv(net: Net, op: Conv, *inputs: Blob) -> Blob:
 
 
 @DIALECT.lowers(ConvTranspose)
-def conv_transpose(net: Net, op: ConvTranspose, *inputs: Blob) -> Blob:
+def conv_transpose(net: Net, op: ConvTranspose, *inputs: Mat) -> Mat:
     shape = net.case.outputs[0].shape
     return filter_layer("Deconvolution", op, inputs, shape, output_pad=op.output_padding)
 
 
 @DIALECT.lowers(InnerProduct, spellings=["gemm"])
-def inner_product(net: Net, op: InnerProduct, x: Blob, weight: Blob, *bias: Blob) -> Blob:
+def inner_product(net: Net, op: InnerProduct, x: Mat, weight: Mat, *bias: Mat) -> Mat:
     shape = net.case.outputs[0].shape
     units, features = shape[-1], math.prod(x.shape[op.axis :])
     rows = x.view(1, x.size // features, features)
@@ -116,7 +116,7 @@ def inner_product(net: Net, op: InnerProduct, x: Blob, weight: Blob, *bias: Blob
 
 
 @DIALECT.lowers(Matmul, spellings=["gemm", "batched"])
-def matmul(net: Net, op: Matmul, a: Blob, b: Blob) -> Blob:
+def matmul(net: Net, op: Matmul, a: Mat, b: Mat) -> Mat:
     shape = net.case.outputs[0].shape
     if net.spelling == "gemm" and a.rank == b.rank == 2:
         flags = {"trans_a": op.transpose_a, "trans_b": op.transpose_b}

@@ -7,7 +7,7 @@ import numpy as np
 
 from opparity.harness.dialects.dialect import Decompose
 from opparity.harness.dialects.ncnn import axes
-from opparity.harness.dialects.ncnn.builder import RAW_FLOAT32, Blob, Net, layout
+from opparity.harness.dialects.ncnn.builder import RAW_FLOAT32, Mat, Net, layout
 from opparity.harness.dialects.ncnn.language import DIALECT
 from opparity.harness.formats.ncnn import AXIS_NAMES, UNSET
 from opparity.ops.channel_shuffle import ChannelShuffle
@@ -25,7 +25,7 @@ PAD_TYPES = ("constant", "replicate", "reflect")
 
 
 @DIALECT.lowers(Concat)
-def concat(net: Net, op: Concat, *inputs: Blob) -> Blob:
+def concat(net: Net, op: Concat, *inputs: Mat) -> Mat:
     views, (place, *_) = zip(*(axes.along(x, op.axis) for x in inputs), strict=True)
     shape = net.case.outputs[0].shape
     joined = with_extent(views[0].shape, place, shape[op.axis])
@@ -33,7 +33,7 @@ def concat(net: Net, op: Concat, *inputs: Blob) -> Blob:
 
 
 @DIALECT.lowers(ChannelShuffle, spellings=["reverse"])
-def channel_shuffle(net: Net, op: ChannelShuffle, x: Blob) -> Blob:
+def channel_shuffle(net: Net, op: ChannelShuffle, x: Mat) -> Mat:
     image = x.view(*x.shape, *[1] * (4 - x.rank))
     reverse = net.spelling == "reverse" and not net.case.invalid
     group = x.shape[1] // op.groups if reverse else op.groups
@@ -41,7 +41,7 @@ def channel_shuffle(net: Net, op: ChannelShuffle, x: Blob) -> Blob:
 
 
 @DIALECT.lowers(Reshape, spellings=["inferred", "copied"])
-def reshape(net: Net, op: Reshape, x: Blob) -> Blob:
+def reshape(net: Net, op: Reshape, x: Mat) -> Mat:
     if max(x.rank, len(op.shape)) > 5:
         net.composed = True
         return net.reshape(x.view(x.size), (x.size,)).view(*op.shape)
@@ -54,7 +54,7 @@ def reshape(net: Net, op: Reshape, x: Blob) -> Blob:
 
 
 @DIALECT.lowers(Flatten)
-def flatten(net: Net, op: Flatten, x: Blob) -> Blob:
+def flatten(net: Net, op: Flatten, x: Mat) -> Mat:
     shape = op.merged(x.shape)
     if (op.axis, op.end_axis) == (1, x.rank - 1):
         return net.layer("Flatten", [x], shape)
@@ -62,7 +62,7 @@ def flatten(net: Net, op: Flatten, x: Blob) -> Blob:
 
 
 @DIALECT.lowers(Unsqueeze)
-def unsqueeze(net: Net, op: Unsqueeze, x: Blob) -> Blob:
+def unsqueeze(net: Net, op: Unsqueeze, x: Mat) -> Mat:
     shape = (*x.shape[: op.axis], 1, *x.shape[op.axis :])
     if op.axis and 2 <= x.rank <= 4:
         return net.layer("ExpandDims", [x], shape, axes=[net.mat_axis(op.axis, len(shape))])
@@ -70,12 +70,12 @@ def unsqueeze(net: Net, op: Unsqueeze, x: Blob) -> Blob:
 
 
 @DIALECT.lowers(Permute)
-def permute(net: Net, op: Permute, x: Blob) -> Blob:
+def permute(net: Net, op: Permute, x: Mat) -> Mat:
     return axes.transposed(x, op.order)
 
 
 @DIALECT.lowers(Split, spellings=["indices", "remainder"])
-def split(net: Net, op: Split, x: Blob) -> list[Blob]:
+def split(net: Net, op: Split, x: Mat) -> list[Mat]:
     view, place = axes.along(x, op.axis)
     fields = {"slices": list(op.sizes)}
     if net.spelling == "indices" and op.points and not net.case.invalid:
@@ -89,7 +89,7 @@ def split(net: Net, op: Split, x: Blob) -> list[Blob]:
 
 
 @DIALECT.lowers(Slice)
-def slice_(net: Net, op: Slice, x: Blob) -> Blob:
+def slice_(net: Net, op: Slice, x: Mat) -> Mat:
     taken = {axis: range(x.shape[axis])[op.cuts(x.rank)[axis]] for axis in op.axes}
     x = axes.cut(x, {axis: (min(places), max(places) + 1) for axis, places in taken.items()})
     for axis, places in taken.items():
@@ -102,7 +102,7 @@ def slice_(net: Net, op: Slice, x: Blob) -> Blob:
 
 
 @DIALECT.lowers(Select)
-def select(net: Net, op: Select, x: Blob) -> Blob:
+def select(net: Net, op: Select, x: Mat) -> Mat:
     y = axes.cut(x, {op.axis: (op.index, op.index + 1)})
     shape = x.shape[: op.axis] + x.shape[op.axis + 1 :]
     if op.axis and 3 <= x.rank <= 5:
@@ -111,7 +111,7 @@ def select(net: Net, op: Select, x: Blob) -> Blob:
 
 
 @DIALECT.lowers(Crop, spellings=["ranges"])
-def crop(net: Net, op: Crop, x: Blob, reference: Blob) -> Blob:
+def crop(net: Net, op: Crop, x: Mat, reference: Mat) -> Mat:
     cuts = dict(enumerate(op.cuts(reference.shape), op.axis))
     # The layer takes all of a Mat's extents from the reference, so the uncut ones must be x's.
     fits = x.shape[1 : op.axis] == reference.shape[1 : op.axis]
@@ -124,7 +124,7 @@ def crop(net: Net, op: Crop, x: Blob, reference: Blob) -> Blob:
 
 
 @DIALECT.lowers(Repeat, spellings=["one_axis"])
-def repeat(net: Net, op: Repeat, x: Blob) -> Blob:
+def repeat(net: Net, op: Repeat, x: Mat) -> Mat:
     repeated = [axis for axis, count in enumerate(op.repeats) if count > 1]
     shape = net.case.outputs[0].shape
     if net.spelling != "one_axis" and (found := axes.exposed(x, repeated)):
@@ -140,14 +140,14 @@ def repeat(net: Net, op: Repeat, x: Blob) -> Blob:
 
 
 @DIALECT.lowers(Pad)
-def pad(net: Net, op: Pad, x: Blob) -> Blob:
+def pad(net: Net, op: Pad, x: Mat) -> Mat:
     if op.mode == "circular":
         raise Decompose
     return axes.padded(x, op.pairs, PAD_TYPES.index(op.mode), op.value)
 
 
 @DIALECT.lowers(PixelShuffle, PixelUnshuffle)
-def pixel_blocks(net: Net, op: PixelBlocks, x: Blob) -> Blob:
+def pixel_blocks(net: Net, op: PixelBlocks, x: Mat) -> Mat:
     (n, channels, h, w), r = x.shape, op.factor
     if isinstance(op, PixelShuffle):
         kind, shape = "PixelShuffle", (n, channels // r**2, h * r, w * r)
@@ -157,7 +157,7 @@ def pixel_blocks(net: Net, op: PixelBlocks, x: Blob) -> Blob:
 
 
 @DIALECT.lowers(Embed)
-def embed(net: Net, op: Embed, indices: Blob, table: Blob, *bias: Blob) -> Blob:
+def embed(net: Net, op: Embed, indices: Mat, table: Mat, *bias: Mat) -> Mat:
     words = net.indices(indices if indices.rank == 2 else indices.view(1, indices.size), "int32")
     y = net.layer(
         "Embed",
@@ -173,7 +173,7 @@ def embed(net: Net, op: Embed, indices: Blob, table: Blob, *bias: Blob) -> Blob:
 
 
 @DIALECT.lowers(OneHot)
-def one_hot(net: Net, op: OneHot, indices: Blob) -> Blob:
+def one_hot(net: Net, op: OneHot, indices: Mat) -> Mat:
     indices = net.indices(indices)
     if op.outside == "wrap":
         indices += (1 - indices.above(-0.5)) * op.depth

@@ -7,7 +7,7 @@ import numpy as np
 
 from opparity.harness.dialects.dialect import Decompose
 from opparity.harness.dialects.ncnn import axes
-from opparity.harness.dialects.ncnn.builder import Blob, Net, any_computed
+from opparity.harness.dialects.ncnn.builder import Mat, Net, any_computed
 from opparity.harness.dialects.ncnn.language import DIALECT
 from opparity.ops.batch_norm import FRESH, BatchNorm
 from opparity.ops.norms.lrn import Lrn
@@ -19,7 +19,7 @@ from opparity.ops.tensor import Array
 AFFINE = ("scale", "bias")
 
 
-def stored(op: BatchNorm | SampleNorm, given: Sequence[Blob], *names: str) -> list[Array]:
+def stored(op: BatchNorm | SampleNorm, given: Sequence[Mat], *names: str) -> list[Array]:
     """The weights of these names. ncnn has both a scale and a bias, or neither."""
     if not given:
         return []
@@ -29,20 +29,20 @@ def stored(op: BatchNorm | SampleNorm, given: Sequence[Blob], *names: str) -> li
     return [named.get(name, np.full(given[0].size, FRESH[name], np.float32)) for name in names]
 
 
-def image(x: Blob) -> Blob:
+def image(x: Mat) -> Mat:
     """The view with two spatial axes, for the layers that know no other."""
     return x if x.rank == 4 else x.view(*x.shape[:2], 1, math.prod(x.shape[2:]))
 
 
 @DIALECT.lowers(InstanceNorm)
-def instance_norm(net: Net, op: InstanceNorm, x: Blob, *given: Blob) -> Blob:
+def instance_norm(net: Net, op: InstanceNorm, x: Mat, *given: Mat) -> Mat:
     view, weights = x if x.rank > 3 else image(x), stored(op, given, *AFFINE)
     fields = {"channels": x.shape[1], "eps": op.epsilon, "affine": bool(given)}
     return view.then("InstanceNorm", weights=weights, **fields).view(*x.shape)
 
 
 @DIALECT.lowers(BatchNorm)
-def batch_norm(net: Net, op: BatchNorm, x: Blob, *given: Blob) -> Blob:
+def batch_norm(net: Net, op: BatchNorm, x: Mat, *given: Mat) -> Mat:
     if op.training:
         raise Decompose
     weights = stored(op, given, "scale", "mean", "variance", "bias")
@@ -50,13 +50,13 @@ def batch_norm(net: Net, op: BatchNorm, x: Blob, *given: Blob) -> Blob:
 
 
 @DIALECT.lowers(GroupNorm)
-def group_norm(net: Net, op: GroupNorm, x: Blob, *given: Blob) -> Blob:
+def group_norm(net: Net, op: GroupNorm, x: Mat, *given: Mat) -> Mat:
     fields = {"group": op.groups, "channels": x.shape[1], "eps": op.epsilon, "affine": bool(given)}
     return x.then("GroupNorm", weights=stored(op, given, *AFFINE), **fields)
 
 
 @DIALECT.lowers(LayerNorm, RmsNorm)
-def layer_norm(net: Net, op: LayerNorm | RmsNorm, x: Blob, *given: Blob) -> Blob:
+def layer_norm(net: Net, op: LayerNorm | RmsNorm, x: Mat, *given: Mat) -> Mat:
     size = math.prod(x.shape[op.axis :])
     # The layer never spans a Mat's outermost axis, unless that is its only one.
     direct = x.rank <= 5 and (op.axis >= 2 or (x.rank, op.axis) == (2, 1))
@@ -68,7 +68,7 @@ def layer_norm(net: Net, op: LayerNorm | RmsNorm, x: Blob, *given: Blob) -> Blob
 
 
 @DIALECT.lowers(Normalize)
-def normalize(net: Net, op: Normalize, x: Blob) -> Blob:
+def normalize(net: Net, op: Normalize, x: Mat) -> Mat:
     spatial = tuple(range(2, x.rank))
     if op.p == 2 and x.rank >= 2 and op.axes in ((1,), spatial, (1, *spatial)):
         y = (x if x.rank == 5 else image(x)).then(
@@ -86,7 +86,7 @@ def normalize(net: Net, op: Normalize, x: Blob) -> Blob:
 
 
 @DIALECT.lowers(Lrn)
-def lrn(net: Net, op: Lrn, x: Blob) -> Blob:
+def lrn(net: Net, op: Lrn, x: Mat) -> Mat:
     # An even window favours the side before its centre.
     mirrored = op.size % 2 == 0 and op.favours == "after"
     flipped = [1, 2] if op.region == "within" else [0]
@@ -103,7 +103,7 @@ def lrn(net: Net, op: Lrn, x: Blob) -> Blob:
 
 
 @DIALECT.lowers(Softmax)
-def softmax(net: Net, op: Softmax, x: Blob) -> Blob:
+def softmax(net: Net, op: Softmax, x: Mat) -> Mat:
     rows = x.view(*x.shape[: op.axis], op.classes(x.shape)) if op.flatten else x
     view, place = axes.along(rows, op.axis)
     return view.then("Softmax", axis=net.mat_axis(place, view.rank), fixbug0=1).view(*x.shape)

@@ -9,7 +9,7 @@ import numpy as np
 
 from opparity.harness.dialects.dialect import Unsupported
 from opparity.harness.dialects.ncnn import axes
-from opparity.harness.dialects.ncnn.builder import Blob, Net
+from opparity.harness.dialects.ncnn.builder import Mat, Net
 from opparity.harness.dialects.ncnn.language import DIALECT
 from opparity.harness.dialects.ncnn.linear import same_side
 from opparity.harness.formats.ncnn import RANK_SUFFIX
@@ -24,7 +24,7 @@ CEIL, FLOOR, SAME_UPPER_MODE, SAME_LOWER_MODE = range(4)
 SPELLINGS = ["same", "explicit_pads"]
 
 
-def pooled(x: Blob, op: Pool, **fields: Any) -> Blob:
+def pooled(x: Mat, op: Pool, **fields: Any) -> Mat:
     rank, spatial = x.rank - 2, x.shape[2:]
     explicit = op.floor_window(spatial)
     pads, mode = op.pads, CEIL if op.ceil else FLOOR
@@ -46,7 +46,7 @@ def pooled(x: Blob, op: Pool, **fields: Any) -> Blob:
     )
 
 
-def dilated_maximum(x: Blob, window: Window) -> Blob:
+def dilated_maximum(x: Mat, window: Window) -> Mat:
     """Pooling has no dilation: take the maximum of shifted copies, one axis at a time."""
     slack = window.slack(x.shape[2:])
     x = axes.padded(x, [(0, 0), (0, 0), *window.pad_pairs], value=float(np.finfo(np.float32).min))
@@ -59,7 +59,7 @@ def dilated_maximum(x: Blob, window: Window) -> Blob:
 
 
 @DIALECT.lowers(MaxPool, spellings=SPELLINGS)
-def max_pool(net: Net, op: MaxPool, x: Blob) -> Blob:
+def max_pool(net: Net, op: MaxPool, x: Mat) -> Mat:
     if op.indices:
         raise Unsupported("ncnn has no int64 blobs for the indices")
     if op.window.spans != op.kernel:
@@ -68,7 +68,7 @@ def max_pool(net: Net, op: MaxPool, x: Blob) -> Blob:
 
 
 @DIALECT.lowers(AvgPool, spellings=SPELLINGS)
-def avg_pool(net: Net, op: AvgPool, x: Blob) -> Blob:
+def avg_pool(net: Net, op: AvgPool, x: Mat) -> Mat:
     equal = op.equal_divisors(x.shape[2:])
     if net.spelling in SPELLINGS and equal == ["padded"]:
         raise Unsupported("explicit pads would count what `ceil` adds")
@@ -78,7 +78,7 @@ def avg_pool(net: Net, op: AvgPool, x: Blob) -> Blob:
 
 
 @DIALECT.lowers(LpPool)
-def lp_pool(net: Net, op: LpPool, x: Blob) -> Blob:
+def lp_pool(net: Net, op: LpPool, x: Mat) -> Mat:
     explicit = dataclasses.replace(op, pads=op.floor_window(x.shape[2:]).pads, ceil=False)
     powers = abs(x).then("Power", power=op.p)
     means = pooled(powers, explicit, pooling_type=AVERAGE, count_include_pad=1)
@@ -86,7 +86,7 @@ def lp_pool(net: Net, op: LpPool, x: Blob) -> Blob:
 
 
 @DIALECT.lowers(AdaptiveMaxPool, AdaptiveAvgPool, spellings=["adaptive"])
-def adaptive_pool(net: Net, op: AdaptivePool, x: Blob) -> Blob:
+def adaptive_pool(net: Net, op: AdaptivePool, x: Mat) -> Mat:
     kind, shape = f"Pooling{RANK_SUFFIX[x.rank - 2]}", (*x.shape[:2], *op.sizes)
     method = MAXIMUM if isinstance(op, AdaptiveMaxPool) else AVERAGE
     if max(op.sizes) == 1 and net.spelling != "adaptive":
@@ -106,5 +106,5 @@ def adaptive_pool(net: Net, op: AdaptivePool, x: Blob) -> Blob:
     ReduceL2,
     spellings=["reduce_all"],
 )
-def reduction(net: Net, op: reduce.Reduction, x: Blob) -> Blob:
+def reduction(net: Net, op: reduce.Reduction, x: Mat) -> Mat:
     return axes.reduced(x, op.name.removeprefix("reduce_"), op.axes, op.keepdims, op.coeff)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from opparity.harness.dialects.dialect import Unsupported
-from opparity.harness.dialects.ncnn.builder import Blob, Net
+from opparity.harness.dialects.ncnn.builder import Mat, Net
 from opparity.harness.dialects.ncnn.int8_weights import product_weights, values_of
 from opparity.harness.dialects.ncnn.language import DIALECT
 from opparity.harness.dialects.ncnn.linear import filter_fields
@@ -24,7 +24,7 @@ ONE = np.ones(1, np.float32)
 DIALECT.cannot_express(DynamicQuantize, QLinearMatmul, reason=SYMMETRIC)
 
 
-def converted(net: Net, op: Affine, kind: str, x: Blob, factors: Array) -> Blob:
+def converted(net: Net, op: Affine, kind: str, x: Mat, factors: Array) -> Mat:
     """The layers take a factor for each index of a Mat's outermost axis."""
     if op.block or (factors.size > 1 and (op.axis != 1 or x.rank < 3)):
         raise Unsupported("ncnn has a scale for the tensor, or one for each channel")
@@ -32,14 +32,14 @@ def converted(net: Net, op: Affine, kind: str, x: Blob, factors: Array) -> Blob:
 
 
 @DIALECT.lowers(Quantize)
-def quantize(net: Net, op: Quantize, x: Blob, scale: Blob, *zero: Blob) -> Blob:
+def quantize(net: Net, op: Quantize, x: Mat, scale: Mat, *zero: Mat) -> Mat:
     if zero or op.to != "int8" or not op.narrow or op.ties == "even":
         raise Unsupported(f"{SYMMETRIC}; it rounds a half away from 0")
     return converted(net, op, "Quantize", x, 1 / scale.stored())
 
 
 @DIALECT.lowers(Dequantize)
-def dequantize(net: Net, op: Dequantize, x: Blob, scale: Blob, *zero: Blob) -> Blob:
+def dequantize(net: Net, op: Dequantize, x: Mat, scale: Mat, *zero: Mat) -> Mat:
     if zero or net.case.inputs[0].dtype != "int32" or x.constant:
         raise Unsupported("ncnn dequantises only blobs of int32, without a zero point")
     net.dtypes.add("int32")
@@ -47,8 +47,8 @@ def dequantize(net: Net, op: Dequantize, x: Blob, scale: Blob, *zero: Blob) -> B
 
 
 def convolved(
-    net: Net, op: ConvInteger | QLinearConv, x: Blob, w: Blob, bias: list[Array], *scales: Array
-) -> Blob:
+    net: Net, op: ConvInteger | QLinearConv, x: Mat, w: Mat, bias: list[Array], *scales: Array
+) -> Mat:
     """`scales` are those of x, of w, and of an output that is quantised again."""
     if x.rank != 4:
         raise Unsupported("ncnn convolves int8 only over two axes")
@@ -63,7 +63,7 @@ def convolved(
 
 
 @DIALECT.lowers(ConvInteger, MatmulInteger)
-def sums(net: Net, op: ConvInteger | MatmulInteger, x: Blob, w: Blob, *zeros: Blob) -> Blob:
+def sums(net: Net, op: ConvInteger | MatmulInteger, x: Mat, w: Mat, *zeros: Mat) -> Mat:
     if zeros or {tensor.dtype for tensor in net.case.inputs} != {"int8"}:
         raise Unsupported(SYMMETRIC)
     if net.trial is not net.whole or op.terms(w.shape) * 127**2 > WHOLE:
@@ -86,7 +86,7 @@ def sums(net: Net, op: ConvInteger | MatmulInteger, x: Blob, w: Blob, *zeros: Bl
 
 
 @DIALECT.lowers(QLinearConv)
-def qlinear_conv(net: Net, op: QLinearConv, *inputs: Blob) -> Blob:
+def qlinear_conv(net: Net, op: QLinearConv, *inputs: Mat) -> Mat:
     v, zeros = op.named(inputs), [x for role, x in op.named(inputs).items() if "zero" in role]
     if not op.narrow or any(z.dtype != np.int8 or z.any() for z in map(values_of, zeros)):
         raise Unsupported(SYMMETRIC)

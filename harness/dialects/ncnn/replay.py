@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from opparity.harness.dialects.dialect import Unsupported
-from opparity.harness.dialects.ncnn.builder import RAW_FLOAT32, Blob, Net
+from opparity.harness.dialects.ncnn.builder import RAW_FLOAT32, Mat, Net
 from opparity.harness.dialects.ncnn.int8_weights import replayed_weights
 from opparity.harness.formats.ncnn import (
     ARRAY,
@@ -29,7 +29,7 @@ from opparity.ops.tensor import Array, Shape
 CANNOT = "the layer cannot run as written"
 
 
-def replay(net: Net, op: Operator, *inputs: Blob) -> list[Blob]:
+def replay(net: Net, op: Operator, *inputs: Mat) -> list[Mat]:
     layer = Written.of(net.trial.written or "")
     if layer is None or any((x.position or 0) >= len(inputs) for x in layer.reads):
         raise Unsupported(f"{CANNOT}: its text is not that of an ncnn layer on these inputs")
@@ -58,7 +58,7 @@ def replay(net: Net, op: Operator, *inputs: Blob) -> list[Blob]:
     return [y.view(*shape) for y, shape in zip(outputs, shapes, strict=True)]
 
 
-def _blob(net: Net, layer: Written, operand: BlobRef, inputs: Sequence[Blob], out: Shape) -> Blob:
+def _blob(net: Net, layer: Written, operand: BlobRef, inputs: Sequence[Mat], out: Shape) -> Mat:
     if operand.position is not None:
         x = inputs[operand.position]
         return x.view(*_resized(operand.shape, x.shape))
@@ -76,7 +76,7 @@ def _resized(stated: Shape, shape: Shape) -> Shape:
     return tuple(extents.pop(0) if n > 1 else 1 for n in stated) or shape
 
 
-def _require_rows_stay_rows(blobs: Sequence[Blob], aligned: Sequence[Blob]) -> None:
+def _require_rows_stay_rows(blobs: Sequence[Mat], aligned: Sequence[Mat]) -> None:
     """ncnn takes a vector for a row only if it does not fit the other blob's outermost axis."""
     for vector, other, tensor in zip(blobs, blobs[::-1], aligned, strict=True):
         fits = vector.rank == 2 < other.rank and vector.shape[1] == other.shape[1]
@@ -124,7 +124,7 @@ def _in_file_order(layer: Written, op: Operator, weights: Sequence[Array]) -> Se
 
 
 def _at_this_size(
-    layer: Written, op: Operator, inputs: Sequence[Blob], outputs: Sequence[Shape]
+    layer: Written, op: Operator, inputs: Sequence[Mat], outputs: Sequence[Shape]
 ) -> list[str]:
     """The fields, of which those that repeat an extent follow a case cut to the quick size."""
     keys, most = KEYS.get(layer.kind, {}), {}

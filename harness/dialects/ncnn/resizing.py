@@ -1,7 +1,7 @@
 """Interpolation."""
 
 from opparity.harness.dialects.dialect import Decompose, Unsupported
-from opparity.harness.dialects.ncnn.builder import Blob, Net
+from opparity.harness.dialects.ncnn.builder import Mat, Net
 from opparity.harness.dialects.ncnn.language import DIALECT
 from opparity.harness.dialects.ncnn.pooling import adaptive_pool
 from opparity.ops.spatial.adaptive_pool import AdaptiveAvgPool
@@ -19,7 +19,7 @@ def interp_means_it(op: Interpolate, sizes: Shape) -> bool:
     return op.coordinates != "asymmetric" and op.cubic_a == CUBIC_A
 
 
-def interp(x: Blob, op: Interpolate, sizes: Shape) -> Blob:
+def interp(x: Mat, op: Interpolate, sizes: Shape) -> Mat:
     if min(x.shape[2:]) < TAPS[op.mode]:
         raise Unsupported(
             f"ncnn's {op.mode} Interp reads out of bounds on an extent below {TAPS[op.mode]}"
@@ -36,7 +36,7 @@ def interp(x: Blob, op: Interpolate, sizes: Shape) -> Blob:
 
 
 @DIALECT.lowers(Interpolate)
-def interpolate(net: Net, op: Interpolate, x: Blob) -> Blob:
+def interpolate(net: Net, op: Interpolate, x: Mat) -> Mat:
     sizes = op.extents(x.shape[2:])
     if op.mode == "area":
         return adaptive_pool(net, AdaptiveAvgPool(sizes), x)

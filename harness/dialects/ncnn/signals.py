@@ -4,7 +4,7 @@ import numpy as np
 
 from opparity.harness.dialects.dialect import Decompose
 from opparity.harness.dialects.ncnn.axes import transposed
-from opparity.harness.dialects.ncnn.builder import RAW_FLOAT32, Blob, Net
+from opparity.harness.dialects.ncnn.builder import RAW_FLOAT32, Mat, Net
 from opparity.harness.dialects.ncnn.language import DIALECT
 from opparity.harness.formats.ncnn import DIRECTIONS
 from opparity.ops.sequence.fourier import Stft
@@ -14,7 +14,7 @@ from opparity.ops.tensor import Array
 GATES = {"rnn": "h", "gru": "rzn", "lstm": "ifog"}
 
 
-def in_file_order(op: Recurrent, p: dict[str, Blob]) -> list[Array]:
+def in_file_order(op: Recurrent, p: dict[str, Mat]) -> list[Array]:
     """W, the biases and R. Only the last gate of a GRU keeps its two biases apart."""
     directions, rows, units = p["r"].shape
     order = [op.gates.index(gate) for gate in GATES[op.name]]
@@ -29,14 +29,14 @@ def in_file_order(op: Recurrent, p: dict[str, Blob]) -> list[Array]:
     return [RAW_FLOAT32, w, RAW_FLOAT32, bias, RAW_FLOAT32, r]
 
 
-def swapped(x: Blob) -> Blob:
+def swapped(x: Mat) -> Mat:
     """Its first two axes. ncnn wants the batch in front."""
     shape = (x.shape[1], x.shape[0], *x.shape[2:])
     return x.view(*shape) if 1 in x.shape[:2] else transposed(x, (1, 0, *range(2, x.rank)))
 
 
 @DIALECT.lowers(Rnn, Gru, Lstm)
-def recurrent(net: Net, op: Recurrent, *inputs: Blob) -> list[Blob]:
+def recurrent(net: Net, op: Recurrent, *inputs: Mat) -> list[Mat]:
     is_other = (isinstance(op, Gru) and op.resets_first) or (
         isinstance(op, Rnn) and op.activation != "tanh"
     )
@@ -59,7 +59,7 @@ def recurrent(net: Net, op: Recurrent, *inputs: Blob) -> list[Blob]:
 
 
 @DIALECT.lowers(Stft)
-def stft(net: Net, op: Stft, x: Blob, *window: Blob) -> Blob:
+def stft(net: Net, op: Stft, x: Mat, *window: Mat) -> Mat:
     if window or x.shape[2] == 2:
         raise Decompose  # the layer makes its own window
     batch, frames, bins, _ = net.case.outputs[0].shape

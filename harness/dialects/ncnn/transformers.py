@@ -2,7 +2,7 @@
 
 from opparity.harness.dialects.dialect import Decompose, Unsupported
 from opparity.harness.dialects.ncnn.axes import along
-from opparity.harness.dialects.ncnn.builder import Blob, Net
+from opparity.harness.dialects.ncnn.builder import Mat, Net
 from opparity.harness.dialects.ncnn.language import DIALECT
 from opparity.ops.linear.einsum import Einsum
 from opparity.ops.reductions.cumulative import CumSum
@@ -13,14 +13,14 @@ LABELS = "ijklmnopqrstuvwx"
 
 
 @DIALECT.lowers(RotaryEmbedding)
-def rotary_embedding(net: Net, op: RotaryEmbedding, x: Blob, cos: Blob, sin: Blob) -> Blob:
+def rotary_embedding(net: Net, op: RotaryEmbedding, x: Mat, cos: Mat, sin: Mat) -> Mat:
     if 2 * cos.shape[2] != x.shape[3]:
         raise Decompose
     return net.layer("RotaryEmbed", [x, cos, sin], x.shape, interleaved=op.interleaved)
 
 
 @DIALECT.lowers(Attention)
-def attention(net: Net, op: Attention, q: Blob, k: Blob, v: Blob, *others: Blob) -> Blob:
+def attention(net: Net, op: Attention, q: Mat, k: Mat, v: Mat, *others: Mat) -> Mat:
     masks = [mask.lifted(4) for mask in others]
     stretches = any(mask.shape[2:] != (q.shape[2], k.shape[2]) for mask in masks)
     if op != Attention(scale=op.scale, masked=op.masked) or stretches:
@@ -30,7 +30,7 @@ def attention(net: Net, op: Attention, q: Blob, k: Blob, v: Blob, *others: Blob)
 
 
 @DIALECT.lowers(CumSum)
-def cumsum(net: Net, op: CumSum, x: Blob) -> Blob:
+def cumsum(net: Net, op: CumSum, x: Mat) -> Mat:
     if op.exclusive or op.reverse:
         raise Unsupported("CumulativeSum is neither exclusive nor reversed")
     view, place = along(x, op.axis)
@@ -38,7 +38,7 @@ def cumsum(net: Net, op: CumSum, x: Blob) -> Blob:
 
 
 @DIALECT.lowers(Einsum)
-def einsum(net: Net, op: Einsum, *operands: Blob) -> Blob:
+def einsum(net: Net, op: Einsum, *operands: Mat) -> Mat:
     """The layer wants the output's labels to be i, j, k and l, and the summed ones to follow."""
     terms, output = op.labels([x.rank for x in operands])
     if not all(1 <= len(term) <= 4 for term in (*terms, output)):

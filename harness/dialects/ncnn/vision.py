@@ -1,7 +1,7 @@
 """Sampling, folding and regions."""
 
 from opparity.harness.dialects.dialect import Decompose, Unsupported
-from opparity.harness.dialects.ncnn.builder import Blob, Net
+from opparity.harness.dialects.ncnn.builder import Mat, Net
 from opparity.harness.dialects.ncnn.language import DIALECT
 from opparity.harness.formats.ncnn import SAMPLE_PADDINGS, SAMPLE_TYPES
 from opparity.ops.losses.ctc_loss import CtcLoss
@@ -17,7 +17,7 @@ DIALECT.cannot_express(NonMaxSuppression, reason="ncnn suppresses only inside it
 
 
 @DIALECT.lowers(GridSample)
-def grid_sample(net: Net, op: GridSample, x: Blob, grid: Blob) -> Blob:
+def grid_sample(net: Net, op: GridSample, x: Mat, grid: Mat) -> Mat:
     return net.layer(
         "GridSample",
         [x, grid],
@@ -29,7 +29,7 @@ def grid_sample(net: Net, op: GridSample, x: Blob, grid: Blob) -> Blob:
 
 
 @DIALECT.lowers(Unfold, Fold)
-def blocks(net: Net, op: Blocks, x: Blob) -> Blob:
+def blocks(net: Net, op: Blocks, x: Mat) -> Mat:
     if len(op.kernel) != 2:
         raise Decompose
     return net.layer(
@@ -46,7 +46,7 @@ def blocks(net: Net, op: Blocks, x: Blob) -> Blob:
 
 
 @DIALECT.lowers(RoiAlign)
-def roi_align(net: Net, op: RoiAlign, x: Blob, regions: Blob, *images: Blob) -> Blob:
+def roi_align(net: Net, op: RoiAlign, x: Mat, regions: Mat, *images: Mat) -> Mat:
     if x.shape[0] > 1 or regions.shape[0] > 1:
         raise Unsupported("ncnn's ROIAlign takes one region of one image")
     return net.layer(

@@ -20,7 +20,7 @@ from opparity.harness.dialects.expansion import expanded
 from opparity.harness.judging.attempt import Attempt, Sample
 from opparity.harness.judging.backward import Backward
 from opparity.harness.judging.known import comparison, facts, formula, predicate
-from opparity.harness.judging.known.entry import Entry, Model, listed
+from opparity.harness.judging.known.entry import FaultModel, KnownEntry, listed
 from opparity.harness.judging.known.prediction import Predictor
 from opparity.harness.judging.results import Cause
 from opparity.harness.runtimes.modes import FACTS, Mode
@@ -37,7 +37,7 @@ OUTCOMES = frozenset({"got", "gradient", "second_only"})
 """The facts that only a failed trial has."""
 
 Outputs = Sequence[Expected]
-IN_ANY_SHAPE = Model(compare="flat")
+IN_ANY_SHAPE = FaultModel(compare="flat")
 MISFITS = OutOfScope, ValueError, IndexError
 """What a model raises on a case that it does not fit, and so does not explain."""
 
@@ -53,7 +53,7 @@ class Binding:
 
 @dataclass(frozen=True)
 class Divergence:
-    entry: Entry
+    entry: KnownEntry
     backend: str
     witness: Case
     place: str
@@ -230,7 +230,7 @@ class Divergence:
         names_nan = entry.nonfinite or "got" in _names(self.predicate)
         return names_nan or all(comparison.is_finite(got, y) for y, got in pairs)
 
-    def predictions(self, attempt: Attempt) -> list[tuple[Model, Outputs]]:
+    def predictions(self, attempt: Attempt) -> list[tuple[FaultModel, Outputs]]:
         """The wrong answers that its models give for this trial, whatever came of that."""
         sample, suspects = self._suspects(attempt)
         readings = self._holds(suspects, attempt, self._before_the_run)
@@ -238,7 +238,7 @@ class Divergence:
 
     def _predictions(
         self, attempt: Attempt, sample: Sample, readings: Sequence[Binding]
-    ) -> Iterator[tuple[Model, Outputs]]:
+    ) -> Iterator[tuple[FaultModel, Outputs]]:
         sample = attempt.sample if attempt.sample.wanted else sample
         named, ceiling = self.record.models if self.record else {}, self.entry.ceiling
         culprits = [reading.case for reading in readings]
@@ -280,7 +280,7 @@ def _scaled(expected: Outputs, factor: float) -> list[Expected]:
 
 
 def _agree(
-    attempt: Attempt, right: Outputs, predicted: Outputs, model: Model, nonfinite: bool
+    attempt: Attempt, right: Outputs, predicted: Outputs, model: FaultModel, nonfinite: bool
 ) -> bool:
     sample, outputs = attempt.sample, attempt.outputs
     if len(predicted) != len(outputs) and attempt.judgement.kind != "count":

@@ -25,7 +25,7 @@ class Witness(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return read_case(self.op, self.attrs, [*map(Tensor.of, self.inputs)])
 
 
-class Model(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class FaultModel(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """What the runtime computes instead. The keys apply in this order."""
 
     step: int | None = None
@@ -59,7 +59,7 @@ def _formulas(attrs: object) -> list[str]:
     return [attrs[1:]] if isinstance(attrs, str) and attrs.startswith("=") else []
 
 
-class Entry(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+class KnownEntry(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     id: str
     backend: str | None = None
     ops: tuple[str, ...] = ()
@@ -74,7 +74,7 @@ class Entry(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tru
     overruns: bool = False
     symptom: str = ""
     ceiling: str | Annotated[float, msgspec.Meta(gt=1)] | None = None
-    model: str | Model | tuple[Model, ...] = ()
+    model: str | FaultModel | tuple[FaultModel, ...] = ()
     unbounded: str = ""
     nonfinite: bool = False
     kind: Literal["bug", "convention"]
@@ -93,11 +93,11 @@ class Entry(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tru
         return "mismatch" in listed(self.verdict)
 
     @property
-    def models(self) -> tuple[Model, ...]:
+    def models(self) -> tuple[FaultModel, ...]:
         """The entry's models. The runtime's answer is that of any one of them."""
         if isinstance(self.model, tuple):
             return self.model
-        return (Model(name=self.model) if isinstance(self.model, str) else self.model,)
+        return (FaultModel(name=self.model) if isinstance(self.model, str) else self.model,)
 
     @property
     def choices(self) -> list[list[str]]:
@@ -107,7 +107,7 @@ class Entry(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tru
 
 class KnownFile(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     format: Literal[1] = 1
-    divergence: tuple[Entry, ...] = ()
+    divergence: tuple[KnownEntry, ...] = ()
 
 
 def listed(given: Word | tuple[Word, ...]) -> tuple[Word, ...]:

@@ -13,7 +13,7 @@ from opparity.harness.basics.errors import BadInput
 from opparity.harness.basics.text import read_text
 from opparity.harness.judging.known import facts
 from opparity.harness.judging.known.divergence import Divergence
-from opparity.harness.judging.known.entry import Entry, KnownFile, Model, Witness
+from opparity.harness.judging.known.entry import FaultModel, KnownEntry, KnownFile, Witness
 from opparity.harness.judging.known.predicate import misspelt, mistakes
 from opparity.harness.runtimes.modes import Mode
 from opparity.harness.runtimes.settings import Settings
@@ -22,17 +22,19 @@ from opparity.ops.operator import GRAPH, operators
 from opparity.ops.tensor import OutOfScope
 
 HEADER = r"[ \t]*\[\[\s*divergence\s*\]\]"
-KEYS = {key for table in (KnownFile, Entry, Model, Witness) for key in table.__struct_fields__}
+KEYS = {
+    key for table in (KnownFile, KnownEntry, FaultModel, Witness) for key in table.__struct_fields__
+}
 MALFORMED = (OutOfScope, msgspec.ValidationError, SyntaxError, re.error, InvalidSpecifier)
 
 FORMER_CEILINGS = {
-    "added-epsilon": Model(attrs={"guard": "add", "epsilon": 2.0**-23}),
-    "k-of-one": Model(attrs={"k": 1.0}),
-    "one-sample": Model(attrs={"samples": 1}),
-    "scale-of-extents": Model(attrs={"scales": [], "sizes": "=outputs[0][2:]"}),
-    "whole-k": Model(attrs={"k": "=floor(k)"}),
-    "whole-kernel": Model(attrs={"divisor": "kernel"}),
-    "whole-kernel-in-graph": Model(step=1, attrs={"divisor": "kernel"}),
+    "added-epsilon": FaultModel(attrs={"guard": "add", "epsilon": 2.0**-23}),
+    "k-of-one": FaultModel(attrs={"k": 1.0}),
+    "one-sample": FaultModel(attrs={"samples": 1}),
+    "scale-of-extents": FaultModel(attrs={"scales": [], "sizes": "=outputs[0][2:]"}),
+    "whole-k": FaultModel(attrs={"k": "=floor(k)"}),
+    "whole-kernel": FaultModel(attrs={"divisor": "kernel"}),
+    "whole-kernel-in-graph": FaultModel(step=1, attrs={"divisor": "kernel"}),
 }
 """Users' files may name these ceilings, which have become models."""
 
@@ -92,13 +94,13 @@ def _line(text: str, start: str, index: int) -> int:
     return text.count("\n", 0, found[index].start()) + 1 if index < len(found) else 1
 
 
-def _checked(entry: Entry, owner: Backend | None, place: str) -> Divergence:
+def _checked(entry: KnownEntry, owner: Backend | None, place: str) -> Divergence:
     record = backends().get(entry.backend) if entry.backend else owner
     backend = record.name if record else entry.backend
     if backend is None:
         raise BadInput(f"{place}: {entry.id} names no `backend`")
     if record and isinstance(name := entry.ceiling, str) and name not in record.ceilings:
-        model = Model(name=name) if name in record.models else FORMER_CEILINGS.get(name)
+        model = FaultModel(name=name) if name in record.models else FORMER_CEILINGS.get(name)
         entry = msgspec.structs.replace(entry, ceiling=None, model=model) if model else entry
     try:
         for problem in _contradictions(entry, record):
@@ -122,7 +124,7 @@ def _is_one_of(witness: Witness, ops: tuple[str, ...]) -> bool:
     return len(leaves) == 1 and leaves[0].case.op.name in ops
 
 
-def _model_mistakes(entry: Entry, model: Model, record: Backend | None) -> Iterator[str]:
+def _model_mistakes(entry: KnownEntry, model: FaultModel, record: Backend | None) -> Iterator[str]:
     if model.name and record and model.name not in record.models:
         yield f"{record.name} has no model named {misspelt(model.name, record.models)}"
     if model.op not in ("", GRAPH, *operators()):
@@ -140,7 +142,7 @@ def _model_mistakes(entry: Entry, model: Model, record: Backend | None) -> Itera
         yield from mistakes(entry, text, is_formula=True)
 
 
-def _contradictions(entry: Entry, record: Backend | None) -> Iterator[str]:
+def _contradictions(entry: KnownEntry, record: Backend | None) -> Iterator[str]:
     in_steps = {name for choice in entry.choices for name in choice}
     if unknown := ({*entry.ops} - {GRAPH} | in_steps) - {*operators()}:
         yield f"no operator is named {', '.join(sorted(unknown))}"

@@ -10,7 +10,7 @@ import numpy as np
 from simpleeval import EvalWithCompoundTypes
 
 from opparity.harness.judging.known import facts, formula
-from opparity.harness.judging.known.entry import Entry
+from opparity.harness.judging.known.entry import KnownEntry
 
 FUNCTIONS = formula.ARRAY_FUNCTIONS | {
     f.__name__: f
@@ -33,7 +33,7 @@ def reads_arrays(expression: ast.expr) -> bool:
     return {type(name.ctx) for name in loops} == {ast.Load}
 
 
-def mistakes(entry: Entry, text: str, is_formula: bool = False) -> Iterator[str]:
+def mistakes(entry: KnownEntry, text: str, is_formula: bool = False) -> Iterator[str]:
     """What would stop the evaluation, on whichever case reaches it."""
     parts = list(ast.walk(formula.parse(text)))
     arrays = formula.OF_ARRAYS if is_formula else frozenset()

@@ -11,7 +11,7 @@ from opparity.harness.judging.attempt import Sample
 from opparity.harness.judging.backward import Backward
 from opparity.harness.judging.known import facts, predicate
 from opparity.harness.judging.known.comparison import chosen
-from opparity.harness.judging.known.entry import Model
+from opparity.harness.judging.known.entry import FaultModel
 from opparity.ops.case import Case
 from opparity.ops.graphs.graph import Graph
 from opparity.ops.graphs.records import read_case
@@ -25,7 +25,7 @@ from opparity.ops.tensor import Array, Tensor, require_scope
 
 @dataclass(frozen=True)
 class Predictor:
-    model: Model
+    model: FaultModel
     named: Models
     allowances: Sequence[Allowance]
     names: facts.Facts

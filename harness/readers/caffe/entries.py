@@ -7,7 +7,7 @@ from opparity.harness.formats.prototxt import vocabulary
 from opparity.harness.formats.prototxt.schema import PHASE, Refused, integer
 from opparity.harness.formats.prototxt.syntax import Field, Message
 from opparity.harness.readers.caffe import scanning, sources
-from opparity.harness.readers.document import Node
+from opparity.harness.readers.document import SourceNode
 
 MOST_STATES = 16
 
@@ -52,8 +52,8 @@ class Rule:
 
 
 @dataclass(frozen=True, eq=False)
-class Entry:
-    node: Node
+class LayerEntry:
+    node: SourceNode
     layer: Message
     is_old: bool
     """Whether it is a `layers` block."""
@@ -63,12 +63,12 @@ class Entry:
     """Why Caffe would not parse it, where that shows before its fields are read."""
 
     @classmethod
-    def of(cls, item: Field) -> "Entry":
+    def of(cls, item: Field) -> "LayerEntry":
         layer, is_old = item.block, item.name == "layers"
         named = sources.merged(layer, "layer") if is_old and layer.all("layer") else layer
         layer_type = scanning.upgraded_type(named.text("type")) if is_old else layer.text("type")
         blobs = layer.texts("bottom"), layer.texts("top")
-        node = Node(item.line, layer_type, named.text("name"), *blobs)
+        node = SourceNode(item.line, layer_type, named.text("name"), *blobs)
         try:
             if item.name not in scanning.LAYERS:
                 raise Refused(f"Caffe has no field {item.name[:40]}, so it refuses the file")
@@ -94,7 +94,7 @@ class Entry:
         vocabulary.check(self.node.type, self.layer, is_old=self.is_old)
 
 
-def states_of(net: Message, entries: Sequence[Entry]) -> list[State]:
+def states_of(net: Message, entries: Sequence[LayerEntry]) -> list[State]:
     """The two phases, then what else a layer's rule asks for, such as a stage named deploy."""
     stated = sources.merged(net, "state")
     level = [0, *map(integer, stated.all("level"))][-1]
@@ -104,11 +104,11 @@ def states_of(net: Message, entries: Sequence[Entry]) -> list[State]:
 
 
 def homes(
-    entries: Sequence[Entry], states: Sequence[State], inputs: Iterable[str]
-) -> dict[Entry, State]:
+    entries: Sequence[LayerEntry], states: Sequence[State], inputs: Iterable[str]
+) -> dict[LayerEntry, State]:
     """The first state in which a layer gets all its bottoms, or else the first that has it."""
-    fed_in: dict[Entry, State] = {}
-    first_in: dict[Entry, State] = {}
+    fed_in: dict[LayerEntry, State] = {}
+    first_in: dict[LayerEntry, State] = {}
     for state in states:
         blobs = set(inputs)
         for entry in (entry for entry in entries if entry.is_in(state)):

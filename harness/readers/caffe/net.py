@@ -10,9 +10,9 @@ from opparity.harness.formats.prototxt.schema import Refused, require_valid
 from opparity.harness.formats.prototxt.syntax import Malformed, Message
 from opparity.harness.formats.prototxt.vocabulary import TYPES, Foreign
 from opparity.harness.readers.caffe import scanning, sources, untested
-from opparity.harness.readers.caffe.entries import Entry, State, homes, states_of
+from opparity.harness.readers.caffe.entries import LayerEntry, State, homes, states_of
 from opparity.harness.readers.caffe.recording import malformed_is_bad_input, record
-from opparity.harness.readers.document import Document, Node, lacks_shape
+from opparity.harness.readers.document import Document, SourceNode, lacks_shape
 from opparity.ops.case import Case
 from opparity.ops.tensor import OutOfScope, Shape
 
@@ -30,12 +30,12 @@ class UnknownBlob:
     """That of the layer or input which is the cause."""
 
     @classmethod
-    def after(cls, node: Node, top: str, what: str) -> "UnknownBlob":
+    def after(cls, node: SourceNode, top: str, what: str) -> "UnknownBlob":
         cause = f"{node.name or node.type} on line {node.line}"
         return cls(f"follows {cause}, {what}; {supply(top)}", node.line)
 
 
-Blob = Shape | UnknownBlob
+BlobShape = Shape | UnknownBlob
 
 
 def supply(name: str) -> str:
@@ -58,12 +58,12 @@ class NetWalk:
 
     document: Document
     state: State
-    homes: dict[Entry, State]
-    blobs: dict[str, Blob] = field(default_factory=dict)
+    homes: dict[LayerEntry, State]
+    blobs: dict[str, BlobShape] = field(default_factory=dict)
     unread: set[str] = field(default_factory=set)
     """What is left of these at the end are the net's outputs."""
 
-    def run(self, net: Message, entries: Sequence[Entry]) -> None:
+    def run(self, net: Message, entries: Sequence[LayerEntry]) -> None:
         for name, shape in sources.net_inputs(net):
             self.source(name.text, shape, name.line, is_needed=True)
         for entry in entries:
@@ -72,10 +72,10 @@ class NetWalk:
         for blob in sorted(self.unread):
             self.document.wiring.output(blob)
 
-    def counts(self, entry: Entry) -> bool:
+    def counts(self, entry: LayerEntry) -> bool:
         return self.homes[entry] == self.state
 
-    def skip(self, entry: Entry, why: OutOfScope | UnknownBlob) -> None:
+    def skip(self, entry: LayerEntry, why: OutOfScope | UnknownBlob) -> None:
         node, invalid = entry.node, isinstance(why, Refused)
         if not self.counts(entry):
             return
@@ -98,7 +98,7 @@ class NetWalk:
             raise Malformed(line, f"a blob has at most {MOST_AXES} axes, not {len(shape)}")
         self.blobs[name] = UnknownBlob(lacking(name, stated), line) if shape is None else shape
 
-    def data_layer(self, entry: Entry) -> None:
+    def data_layer(self, entry: LayerEntry) -> None:
         """Labels and boxes reach only a few layers, so the rest can be read without them."""
         node, document = entry.node, self.document
         stated = sources.SOURCES[node.type](entry.layer) if node.type in sources.SOURCES else []
@@ -120,7 +120,7 @@ class NetWalk:
             document.warnings.append(f"{document.path}:{node.line}: {foreign}")
         document.skip(node, "an input of the net", computes=False)
 
-    def visit(self, entry: Entry) -> None:
+    def visit(self, entry: LayerEntry) -> None:
         node, wiring = entry.node, self.document.wiring
         self.unread.difference_update(node.reads)
         self.unread.update(node.writes)
@@ -140,7 +140,7 @@ class NetWalk:
             lost = cause if isinstance(cause, UnknownBlob) else UnknownBlob.after(node, top, cause)
             self.write(node, top, tops[index] if index < len(tops) else lost)
 
-    def write(self, node: Node, top: str, blob: Blob) -> None:
+    def write(self, node: SourceNode, top: str, blob: BlobShape) -> None:
         """`--input` stands in only where the shape cannot be inferred."""
         given = self.document.value_shape(top)
         if given is not None and isinstance(blob, UnknownBlob):
@@ -151,7 +151,7 @@ class NetWalk:
             self.document.warnings.append(f"{self.document.path}:{node.line}: {problem}")
         self.blobs[top] = blob
 
-    def compute(self, entry: Entry) -> tuple[Sequence[Shape], UnknownBlob | str]:
+    def compute(self, entry: LayerEntry) -> tuple[Sequence[Shape], UnknownBlob | str]:
         """The shapes of the first tops, and why any others have none."""
         node = entry.node
         bottoms = [self.blobs.get(name) for name in node.reads]
@@ -176,7 +176,7 @@ class NetWalk:
                 tops = self.stock_shapes(entry, known)
         return tops or untested.top_shapes(node, entry.layer, shapes), unknown or what
 
-    def check(self, entry: Entry) -> None:
+    def check(self, entry: LayerEntry) -> None:
         """What keeps a layer from being a case whatever its shapes."""
         node = entry.node
         if entry.is_old and entry.layer.all("layer"):
@@ -191,14 +191,14 @@ class NetWalk:
         if node.type not in RULES:
             raise OutOfScope(f"no operator stands for the layer type {node.type}")
 
-    def case_shapes(self, entry: Entry, bottoms: Sequence[Shape], counts: bool) -> list[Shape]:
+    def case_shapes(self, entry: LayerEntry, bottoms: Sequence[Shape], counts: bool) -> list[Shape]:
         layer = Layer.of(entry.node.type, entry.layer, bottoms, self.state.phase)
         if counts:
             return record(self.document, entry.node, layer, assumed=[UPGRADED] * entry.is_old)
         meaning = meaning_of(layer)
         return meaning.top_shapes(layer, Case.of(meaning.op, meaning.inputs))
 
-    def stock_shapes(self, entry: Entry, bottoms: Sequence[Shape]) -> list[Shape]:
+    def stock_shapes(self, entry: LayerEntry, bottoms: Sequence[Shape]) -> list[Shape]:
         """The top shapes of a layer without its fork's fields."""
         try:
             return self.case_shapes(entry, bottoms, counts=False)
@@ -214,11 +214,11 @@ def read(document: Document) -> None:
     blob_shapes(document)
 
 
-def blob_shapes(document: Document) -> dict[str, Blob]:
+def blob_shapes(document: Document) -> dict[str, BlobShape]:
     """Account for every layer, and return the blobs of the TEST phase."""
     with malformed_is_bad_input(document):
         net = scanning.scan(document.text, document.limits.nesting)
-        entries = [Entry.of(item) for item in net.fields if scanning.is_layer(item)]
+        entries = [LayerEntry.of(item) for item in net.fields if scanning.is_layer(item)]
         if not entries:
             raise Malformed(document.text.count("\n") + 1, "the net has no layer; is it truncated?")
         for line, problem in scanning.flaws(net):

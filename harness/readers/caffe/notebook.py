@@ -25,7 +25,7 @@ from opparity.harness.readers.caffe.values import (
     is_shape,
     keywords,
 )
-from opparity.harness.readers.document import Document, Node, Skip
+from opparity.harness.readers.document import Document, Skip, SourceNode
 from opparity.ops.tensor import Shape
 
 MARK = re.compile(
@@ -55,7 +55,7 @@ class Wrapper:
 class Use:
     """One layer that the notebook builds, or why that cannot be told."""
 
-    node: Node
+    node: SourceNode
     layer: Layer | Exception
     declared: list[Shape] = field(default_factory=list)
 
@@ -91,7 +91,7 @@ def bottoms_of(data: Any) -> list[Shape]:
     return shapes
 
 
-def layer_of(node: Node, call: ast.Call, names: Mapping[str, Any]) -> Layer:
+def layer_of(node: SourceNode, call: ast.Call, names: Mapping[str, Any]) -> Layer:
     given = keywords(call, names)
     tops = given.pop("ntop", 1)
     if type(tops) is not int or not 0 < tops <= MOST_FIELDS:
@@ -149,7 +149,7 @@ class NotebookState:
         if not wrapper and self.function and self.passes_parameter(call):
             self.wrappers[self.function.name] = Wrapper(self.function.args, call)
             return None
-        node = Node(line, kind, called_name(call))
+        node = SourceNode(line, kind, called_name(call))
         try:
             names = ChainMap(wrapper.bind(call, self.names), self.names) if wrapper else self.names
             return Use(node, layer_of(node, inner, names))

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from opparity.harness.formats.prototxt.layer import Layer
 from opparity.harness.formats.prototxt.meanings import meaning_of
 from opparity.harness.formats.prototxt.syntax import Malformed, TooDeep
-from opparity.harness.readers.document import Document, Node
+from opparity.harness.readers.document import Document, SourceNode
 from opparity.ops.case import Case
 from opparity.ops.tensor import Shape, Tensor
 
@@ -27,7 +27,7 @@ def malformed_is_bad_input(document: Document) -> Iterator[None]:
 
 def record(
     document: Document,
-    node: Node,
+    node: SourceNode,
     layer: Layer,
     declared: Sequence[Shape] = (),
     assumed: Sequence[str] = (),

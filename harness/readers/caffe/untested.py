@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from opparity.harness.formats.prototxt.schema import flag, integer, real
 from opparity.harness.formats.prototxt.syntax import Message
 from opparity.harness.readers.caffe.sources import merged, number
-from opparity.harness.readers.document import Node
+from opparity.harness.readers.document import SourceNode
 from opparity.ops.tensor import Shape, with_extent
 
 RESHAPING = ("Convolution", "Deconvolution", "Pooling", "InnerProduct", "Reshape", "Flatten")
@@ -124,7 +124,7 @@ def bottom_shapes(
     return list(bottoms)
 
 
-def top_shapes(node: Node, layer: Message, bottoms: Sequence[Shape | None]) -> list[Shape]:
+def top_shapes(node: SourceNode, layer: Message, bottoms: Sequence[Shape | None]) -> list[Shape]:
     """The shapes of the first tops, as far as they are certain."""
     if node.type == "Accuracy" or node.type.endswith("Loss"):
         return [()]

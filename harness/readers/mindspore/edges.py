@@ -9,7 +9,7 @@ import numpy as np
 from opparity.harness.readers.document import Document
 from opparity.harness.readers.mindspore.folding import SCALAR_TO_TENSOR, fold
 from opparity.harness.readers.mindspore.ledger import NodeLedger, Use
-from opparity.harness.readers.mindspore.syntax import Dump, Graph, Parameter, Statement
+from opparity.harness.readers.mindspore.syntax import Dump, FuncGraph, Parameter, Statement
 from opparity.harness.readers.mindspore.values import (
     Constant,
     Primitive,
@@ -87,20 +87,20 @@ class Trace(DumpWalk):
             return inferred if plain(inferred) == declared else self._edges.wire(declared)
         return super()._merge(inferred, declared)
 
-    def _callees(self, statement: Statement, callee: object) -> Sequence[Graph | None]:
+    def _callees(self, statement: Statement, callee: object) -> Sequence[FuncGraph | None]:
         if statement.address in self._by_address:
             return [self._by_address[statement.address]]
         return self._graphs_of(callee)
 
     def _bind(
-        self, graph: Graph, given: Sequence[object], named: dict[object, object]
+        self, graph: FuncGraph, given: Sequence[object], named: dict[object, object]
     ) -> dict[str, object]:
         """Every copy of a graph refers to its parameters by the numbers of the first copy."""
         first = dataclasses.replace(graph, parameters=self._graphs[graph.name].parameters)
         return super()._bind(first, given, named) | super()._bind(graph, given, named)
 
     def _call(
-        self, graph: Graph | None, given: Sequence[object], named: dict[object, object]
+        self, graph: FuncGraph | None, given: Sequence[object], named: dict[object, object]
     ) -> Steps:
         """A graph that only hands its parameter on is dumped once, whatever types it is given."""
         match graph.statements if graph else ():

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from opparity.harness.readers.document import Document, Node, Skip
+from opparity.harness.readers.document import Document, Skip, SourceNode
 from opparity.harness.readers.mindspore.arguments import LAYERS, Translation, read_layer
 from opparity.harness.readers.mindspore.folding import KEEP_TYPE, PLUMBING, RULES, fold
 from opparity.harness.readers.mindspore.syntax import Dump, Statement
@@ -194,7 +194,7 @@ class NodeLedger:
             entry = self._entries.get(statement, unreached)
             if isinstance(entry, Untested):
                 name = statement.scope if entry.computes else ""
-                node = Node(statement.line, entry.type, name)
+                node = SourceNode(statement.line, entry.type, name)
                 document.skip(node, entry.reason, computes=entry.computes, follows=entry.follows)
             elif statement not in cases:
                 self._add(Use(statement, (), (), {}))
@@ -206,7 +206,9 @@ class NodeLedger:
         layer, declared = entry.layer, entry.source.result_type
         results = declared if isinstance(declared, tuple) else (declared,)
         return self._document.add(
-            Node(statement.line, entry.type, statement.scope or statement.target, (), use.writes),
+            SourceNode(
+                statement.line, entry.type, statement.scope or statement.target, (), use.writes
+            ),
             layer.op,
             layer.inputs,
             declared=[t.shape if isinstance(t, Tensor) else None for t in results],

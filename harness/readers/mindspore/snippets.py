@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from opparity.harness.readers.document import Document, Node, Skip, lacks_shape
+from opparity.harness.readers.document import Document, Skip, SourceNode, lacks_shape
 from opparity.harness.readers.mindspore import literals
 from opparity.harness.readers.mindspore.arguments import LAYERS, read_layer
 from opparity.harness.readers.mindspore.values import DTYPES, Primitive, TypeName, Vague
@@ -29,7 +29,7 @@ INPUT = "x"
 
 @dataclass(frozen=True)
 class Construction:
-    node: Node
+    node: SourceNode
     is_cell: bool
     arguments: list[str]
     nearby: dict[str, object]
@@ -96,7 +96,7 @@ def _constructions(document: Document) -> Iterator[Construction]:
             raise document.error(line, f"the code is cut short: {found[0]} is not closed")
         document.limits.check("nesting", literals.nesting(arguments), f"{document.path}:{line}")
         document.limits.check("nodes", count, f"{document.path}:{line}")
-        node = Node(line, found[3] or "Primitive", found[1] or found[3] or "")
+        node = SourceNode(line, found[3] or "Primitive", found[1] or found[3] or "")
         items = literals.split(" ".join(arguments.split()))
         yield Construction(node, found[2] == "nn", items, nearby)
 

@@ -55,7 +55,7 @@ class Parameter:
 
 
 @dataclass(slots=True, eq=False)
-class Graph:
+class FuncGraph:
     name: str
     line: int
     address: str = ""
@@ -67,7 +67,7 @@ class Graph:
 class Dump:
     """Its first graph is the entry. A graph's name recurs for each set of types it ran with."""
 
-    graphs: list[Graph] = field(default_factory=list)
+    graphs: list[FuncGraph] = field(default_factory=list)
     parameters: list[Parameter] = field(default_factory=list)
     """The entry's inputs and weights, where they are listed ahead of the graphs."""
 
@@ -76,7 +76,7 @@ class Parser:
     def __init__(self, document: Document) -> None:
         self._document = document
         self._dump = Dump()
-        self._graph: Graph | None = None
+        self._graph: FuncGraph | None = None
         self._started = False
         self._total: int | None = None
         self._nodes = 0
@@ -121,7 +121,7 @@ class Parser:
         elif text.startswith("# [No."):
             self._address = _address(text)
         elif header := HEADER.match(text):
-            self._graph = Graph(header[1] or header[2], self._line, self._address)
+            self._graph = FuncGraph(header[1] or header[2], self._line, self._address)
             self._dump.graphs.append(self._graph)
             listed = text.rpartition("(")[2].rpartition(")")[0]
             for item in literals.split(listed):
@@ -137,7 +137,7 @@ class Parser:
             key = literals.parameter_key(found[1] + found[2])
             parameters.append(Parameter(key, name, declared, self._line, stored))
 
-    def _inside(self, graph: Graph, text: str) -> None:
+    def _inside(self, graph: FuncGraph, text: str) -> None:
         if text.startswith(("#", ":")):
             if graph.statements:
                 _annotate(graph.statements[-1], text)

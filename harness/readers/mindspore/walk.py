@@ -6,7 +6,7 @@ from collections.abc import Generator, Mapping, Sequence
 from dataclasses import replace
 
 from opparity.harness.readers.mindspore.ledger import NodeLedger, Untyped
-from opparity.harness.readers.mindspore.syntax import Dump, Graph, Parameter, Statement
+from opparity.harness.readers.mindspore.syntax import Dump, FuncGraph, Parameter, Statement
 from opparity.harness.readers.mindspore.values import (
     Choice,
     Constant,
@@ -43,8 +43,8 @@ class DumpWalk:
         self._bound: dict[str, object] = {}
         self._causes: dict[str, Untyped | None] = {}
         """Why a parameter has no type."""
-        self._active: Counter[Graph] = Counter()
-        self._visited: set[Graph] = set()
+        self._active: Counter[FuncGraph] = Counter()
+        self._visited: set[FuncGraph] = set()
         self._passed_over: list[object] = []
         self._dispatched: dict[object, list[object]] = {}
         self._fuel = VISITS * sum(map(_size, dump.graphs))
@@ -75,7 +75,7 @@ class DumpWalk:
     def _leave(self, *values: object) -> None:
         """Told of values that the walk follows no further."""
 
-    def _dead_graphs(self) -> set[Graph]:
+    def _dead_graphs(self) -> set[FuncGraph]:
         """The graphs that only a branch not taken leads to."""
         dead, named = set(), self._passed_over
         while named:
@@ -86,7 +86,7 @@ class DumpWalk:
                 named += (v for s in graph.statements for v in (s.callee, *s.operands))
         return dead
 
-    def _evaluate(self, graph: Graph) -> Steps:
+    def _evaluate(self, graph: FuncGraph) -> Steps:
         self._visited.add(graph)
         local: dict[str, object] = {}
         causes = ChainMap[str, Untyped | None]({}, self._causes)
@@ -147,11 +147,11 @@ class DumpWalk:
                 results.append((yield self._call(arm, operands, keywords)))
         return _join(results)
 
-    def _callees(self, statement: Statement, callee: object) -> Sequence[Graph | None]:
+    def _callees(self, statement: Statement, callee: object) -> Sequence[FuncGraph | None]:
         typed = statement.result_type not in (Vague.UNKNOWN, Vague.PLAIN)
         return [] if typed else self._graphs_of(callee)
 
-    def _graphs_of(self, callee: object) -> list[Graph | None]:
+    def _graphs_of(self, callee: object) -> list[FuncGraph | None]:
         arms = callee.arms if isinstance(callee, Choice) else (callee,)
         return [self._graphs.get(arm.name) if isinstance(arm, Function) else None for arm in arms]
 
@@ -169,7 +169,7 @@ class DumpWalk:
         return operands
 
     def _call(
-        self, graph: Graph | None, given: Sequence[object], named: dict[object, object]
+        self, graph: FuncGraph | None, given: Sequence[object], named: dict[object, object]
     ) -> Steps:
         # A loop whose condition is open would never end.
         if not graph or self._fuel <= 0 or (self._active[graph] and self._ledger.uncertain):
@@ -191,7 +191,7 @@ class DumpWalk:
         return result
 
     def _bind(
-        self, graph: Graph, given: Sequence[object], named: dict[object, object]
+        self, graph: FuncGraph, given: Sequence[object], named: dict[object, object]
     ) -> dict[str, object]:
         values, parameters = list(given), graph.parameters
         if len(values) > len(parameters) > 0:  # the last one is *args
@@ -222,7 +222,7 @@ def _drive(first: Steps) -> object:
     return result
 
 
-def _size(graph: Graph) -> int:
+def _size(graph: FuncGraph) -> int:
     return 1 + len(graph.parameters) + sum(1 + len(s.operands) for s in graph.statements)
 
 

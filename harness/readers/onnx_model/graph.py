@@ -8,7 +8,7 @@ from google.protobuf.message import DecodeError
 
 from opparity.harness.basics.errors import BadInput
 from opparity.harness.formats.onnx import CONTRIBUTED
-from opparity.harness.readers.document import Document, Node, Skip
+from opparity.harness.readers.document import Document, Skip, SourceNode
 from opparity.harness.readers.onnx_model import (  # noqa: F401  (they fill CONVERTERS)
     contributed,
     elementwise,
@@ -93,7 +93,9 @@ class GraphWalk:
             known = self.scope.values
             values = {name: known[name] for name in placed.reads if name in known}
             fed = [name for name, value in values.items() if not value.is_stored]
-            node = Node(placed.line, text(placed.proto.op_type), placed.name, fed, placed.writes)
+            node = SourceNode(
+                placed.line, text(placed.proto.op_type), placed.name, fed, placed.writes
+            )
             self.scope.define(placed, *self.read_node(node, Alone(placed, values)))
             self.sizes.require_room(placed)
             self.count_subgraphs(placed, f"{node.type} (node {node.line})")
@@ -104,11 +106,11 @@ class GraphWalk:
         reason = f"it is in a subgraph of {title}, and opparity does not read subgraphs"
         for _, nodes in self.functions.inside(owner):
             for inner in nodes:
-                node = Node(inner.line, text(inner.proto.op_type), inner.name)
+                node = SourceNode(inner.line, text(inner.proto.op_type), inner.name)
                 self.document.skip(node, reason, computes=node.type not in (*SOURCES, "Identity"))
                 self.count_subgraphs(inner, title)
 
-    def read_node(self, node: Node, alone: Alone) -> tuple[Outputs, bool]:
+    def read_node(self, node: SourceNode, alone: Alone) -> tuple[Outputs, bool]:
         """Account for the node. Gives what is known of its outputs, and if they are constant."""
         infer: Callable[[Alone], Outputs] = despite_its_form
         with self.document.reading(node):
@@ -138,7 +140,7 @@ class GraphWalk:
             ) from None
         return View(newer, self.used, original=alone)
 
-    def attempt(self, node: Node, infer: Callable[[Alone], Outputs], alone: Alone) -> Outputs:
+    def attempt(self, node: SourceNode, infer: Callable[[Alone], Outputs], alone: Alone) -> Outputs:
         try:
             return infer(alone)
         except Failed as problem:
@@ -148,7 +150,7 @@ class GraphWalk:
                 self.document.warnings.append(f"{self.document.path}:{node.line}: {said}")
             return {}
 
-    def read_constant(self, node: Node, view: View) -> Outputs:
+    def read_constant(self, node: SourceNode, view: View) -> Outputs:
         """A layer on constants is folded too, since a later node may take it as a setting."""
         try:
             value = SOURCES[view.type](view) if view.type in SOURCES else None
@@ -168,7 +170,7 @@ class GraphWalk:
     def converter(self, view: View) -> Converter:
         return converter(view)
 
-    def read_case(self, node: Node, view: View) -> Outputs:
+    def read_case(self, node: SourceNode, view: View) -> Outputs:
         require(not subgraphs(view.proto), "opparity does not read the subgraphs of control flow")
         require(view.proto.domain in ("", CONTRIBUTED), foreign(view.proto))
         reading = view.read(self.converter(view))
@@ -203,7 +205,7 @@ class GraphWalk:
             for (name, value), stated in zip(outputs.items(), declared, strict=False)
         }
 
-    def kept_rows(self, node: Node, filled: Value) -> Outputs:
+    def kept_rows(self, node: SourceNode, filled: Value) -> Outputs:
         """The case gives its rows filled up. Later nodes read another value: only the kept ones."""
         (name,), wiring = node.writes, self.document.wiring
         wiring.output(name)

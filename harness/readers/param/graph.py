@@ -8,7 +8,7 @@ from typing import ClassVar
 
 from opparity.harness.readers.document import Axes, Document, Skip
 from opparity.harness.readers.param.lines import Line, layer_lines
-from opparity.harness.readers.param.step import Blob, Idle, Step, need
+from opparity.harness.readers.param.step import Idle, Operand, Step, need
 from opparity.ops.case import Case
 from opparity.ops.tensor import OutOfScope, Shape, Tensor
 
@@ -27,7 +27,7 @@ class Known:
     """`--input` may have changed it, so the shapes that the file declares after it do not hold."""
 
 
-class Graph(ABC):
+class ParamGraph(ABC):
     dialect: ClassVar[str]
     """The one that can run a layer as it is written."""
 
@@ -61,12 +61,12 @@ class Graph(ABC):
         for name in unread:
             self.document.wiring.output(name)
 
-    def tensor(self, name: str) -> Blob:
+    def tensor(self, name: str) -> Operand:
         need(name in self._blobs, f"names {name[:40]}, which is none of its inputs")
         known = self._blobs[name]
         if known.tensor is None:
             raise Skip(NO_SHAPE, follows=known.cause)
-        return Blob(known.tensor.shape, known.tensor.dtype, name, known.stored)
+        return Operand(known.tensor.shape, known.tensor.dtype, name, known.stored)
 
     def input_shape(
         self, line: Line, name: str, declared: Tensor | None, axes: Axes | None = None

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from opparity.harness.readers.document import Document, Node
+from opparity.harness.readers.document import Document, SourceNode
 
 MAGIC = re.compile(r"^[ \t]*7767517[ \t]*$", re.MULTILINE)
 COUNT = re.compile(r"[0-9]{1,9}")
@@ -16,7 +16,7 @@ CUT_FIELD = re.compile(r"[^=]*|[^=]*=\([^)]*")
 
 @dataclass(frozen=True)
 class Line:
-    node: Node
+    node: SourceNode
     fields: dict[str, str]
 
     @property
@@ -80,6 +80,6 @@ def _layer(number: int, words: list[str]) -> Line | None:
     if len(words) < fields:
         return None
     return Line(
-        Node(number, words[0], words[1], words[4:outputs], words[outputs:fields]),
+        SourceNode(number, words[0], words[1], words[4:outputs], words[outputs:fields]),
         {key: value for key, _, value in (word.partition("=") for word in words[fields:])},
     )

@@ -25,11 +25,11 @@ from opparity.harness.readers.param import (
     ncnn_tensors,
     ncnn_transformers,
 )
-from opparity.harness.readers.param.graph import Graph
+from opparity.harness.readers.param.graph import ParamGraph
 from opparity.harness.readers.param.lines import Line
 from opparity.harness.readers.param.ncnn_fields import NcnnLayer, whole, words
 from opparity.harness.readers.param.ncnn_shapes import SHAPES
-from opparity.harness.readers.param.step import Blob, Idle, Step, need, require
+from opparity.harness.readers.param.step import Idle, Operand, Step, need, require
 from opparity.ops.case import Case
 from opparity.ops.tensor import Shape, Tensor
 
@@ -47,7 +47,7 @@ C_FLOAT = re.compile(r"(\.[0-9]*)f(?=,|$)")
 """ncnn stops reading a number at a letter, so some files say 2.f."""
 
 
-class NcnnGraph(Graph):
+class NcnnGraph(ParamGraph):
     dialect = "ncnn"
 
     def declared(self, line: Line) -> dict[str, Tensor]:
@@ -135,7 +135,7 @@ def as_written(layer: NcnnLayer, step: Step) -> Written:
     need(is_whole, f"has {len(layer.line.outputs)} outputs, not {len(case.outputs)}")
     fields = tuple(f"{key}={value}" for key, value in layer.line.fields.items())
     written = Written(layer.line.node.type, fields)
-    unplaced = {at: x for at, x in enumerate(step.inputs) if isinstance(x, Blob)}
+    unplaced = {at: x for at, x in enumerate(step.inputs) if isinstance(x, Operand)}
     reads = []
     for blob in layer.inputs:
         at = next((at for at, x in unplaced.items() if x.name == blob.name), None)

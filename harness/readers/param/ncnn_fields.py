@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from opparity.harness.formats.ncnn import ARRAY, KEYS, NUMBER
-from opparity.harness.readers.param.graph import Graph
+from opparity.harness.readers.param.graph import ParamGraph
 from opparity.harness.readers.param.lines import Line
 from opparity.harness.readers.param.ncnn_expression import evaluate
-from opparity.harness.readers.param.step import Blob, axis_of, need
+from opparity.harness.readers.param.step import Operand, axis_of, need
 from opparity.ops.tensor import Shape
 
 T = TypeVar("T")
@@ -18,21 +18,21 @@ INT32 = re.compile(r"[+-]?[0-9]{1,10}")
 class NcnnLayer:
     """Every tensor has a batch axis in front of the Mat's own axes."""
 
-    def __init__(self, graph: Graph, line: Line) -> None:
+    def __init__(self, graph: ParamGraph, line: Line) -> None:
         self.graph = graph
         self.line = line
 
     @property
-    def x(self) -> Blob:
+    def x(self) -> Operand:
         need(self.line.inputs, "has no input")
         return self.graph.tensor(self.line.inputs[0])
 
     @property
-    def inputs(self) -> list[Blob]:
+    def inputs(self) -> list[Operand]:
         need(self.line.inputs, "has no input")
         return [self.graph.tensor(name) for name in self.line.inputs]
 
-    def image(self, rank: int) -> Blob:
+    def image(self, rank: int) -> Operand:
         """The input with `rank` spatial axes. A Mat of fewer axes is one channel, or one row."""
         x = self.x
         need(x.rank <= rank + 2, f"has an input of {x.rank - 1} axes, not {rank + 1}")

@@ -5,7 +5,7 @@ import dataclasses
 from opparity.harness.readers.param.ncnn_activations import fused
 from opparity.harness.readers.param.ncnn_fields import NcnnLayer
 from opparity.harness.readers.param.ncnn_int8 import in_int8
-from opparity.harness.readers.param.step import Blob, Input, Step, need, sketched, tensor_of
+from opparity.harness.readers.param.step import Input, Operand, Step, need, sketched, tensor_of
 from opparity.ops.graphs.sketch import Value
 from opparity.ops.indexing.embed import Embed
 from opparity.ops.linear.matmul import InnerProduct, Matmul, swapped
@@ -55,7 +55,7 @@ def matmul(layer: NcnnLayer) -> Step:
     return Step(Matmul(transpose_b=transposed), [left, right], result=(*outer, *(kept or [1])))
 
 
-def matrix(x: Blob) -> Blob:
+def matrix(x: Operand) -> Operand:
     """To Gemm, a Mat of three axes has a row in each channel."""
     need(x.rank < 4 or (x.rank, x.shape[2]) == (4, 1), "has an operand that is no matrix")
     return x.view(x.shape[0], 1 if x.rank == 2 else x.shape[1], x.shape[-1])

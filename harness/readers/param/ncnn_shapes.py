@@ -7,7 +7,7 @@ from opparity.harness.readers.param.ncnn_fields import NcnnLayer
 from opparity.harness.readers.param.ncnn_layers import window_of
 from opparity.harness.readers.param.ncnn_tensors import aligned
 from opparity.harness.readers.param.operations import broadcast_shape, einsum_shape
-from opparity.harness.readers.param.step import Blob, need
+from opparity.harness.readers.param.step import Operand, need
 from opparity.ops.tensor import Shape
 
 KEEP_THE_SHAPE = """
@@ -18,7 +18,7 @@ KEEP_THE_SHAPE = """
 """
 
 
-def ranked(layer: NcnnLayer, *ranks: int) -> list[Blob]:
+def ranked(layer: NcnnLayer, *ranks: int) -> list[Operand]:
     """The first inputs, which must be Mats of so many axes."""
     inputs = [layer.graph.tensor(name) for name in layer.line.inputs[: len(ranks)]]
     need([x.rank - 1 for x in inputs] == list(ranks), "has inputs of other ranks")

@@ -13,7 +13,7 @@ from opparity.harness.formats.ncnn import (
 )
 from opparity.harness.readers.param.ncnn_fields import NcnnLayer
 from opparity.harness.readers.param.operations import arithmetic, flip, function, reshape, split_at
-from opparity.harness.readers.param.step import Blob, Step, need, require
+from opparity.harness.readers.param.step import Operand, Step, need, require
 from opparity.ops.binary.eltwise import Eltwise
 from opparity.ops.channel_shuffle import ChannelShuffle
 from opparity.ops.concat import Concat
@@ -56,11 +56,11 @@ def binary_op(layer: NcnnLayer, operands: Sequence[Tensor]) -> Step:
     return arithmetic(name, *both)
 
 
-def aligned(operands: Sequence[Blob]) -> list[Blob]:
+def aligned(operands: Sequence[Operand]) -> list[Operand]:
     """A Mat of fewer axes lines up with the other's outer ones; a vector that cannot is a row."""
     widest = max((tensor.shape for tensor in operands), key=len, default=())
 
-    def align(tensor: Blob) -> Blob:
+    def align(tensor: Operand) -> Operand:
         (batch, *mat), ones = tensor.shape, [1] * (len(widest) - tensor.rank)
         row = len(mat) == 1 and mat[0] != widest[1]
         return tensor.view(batch, *ones, *mat) if row else tensor.view(batch, *mat, *ones)

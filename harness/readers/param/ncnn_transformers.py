@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from opparity.harness.readers.param.ncnn_fields import NcnnLayer
 from opparity.harness.readers.param.ncnn_layers import normalised_axis
 from opparity.harness.readers.param.ncnn_products import quantised
-from opparity.harness.readers.param.step import Blob, Input, Step, need, sketched
+from opparity.harness.readers.param.step import Input, Operand, Step, need, sketched
 from opparity.ops.graphs.sketch import Value
 from opparity.ops.linear.einsum import Einsum
 from opparity.ops.linear.matmul import InnerProduct
@@ -45,7 +45,7 @@ def rotary_embedding(layer: NcnnLayer) -> Step:
     return sketched([x, *tables], lambda x, cos, sin: x.then(op, cos.then(start), sin.then(start)))
 
 
-def mask_of(layer: NcnnLayer, queries: int, keys: int) -> list[Blob]:
+def mask_of(layer: NcnnLayer, queries: int, keys: int) -> list[Operand]:
     need(not layer.integer("kv_cache"), "keeps a cache, whose layout is the kernel's own")
     if not layer.integer("attn_mask"):
         return []

@@ -13,14 +13,14 @@ from opparity.harness.readers.param import (
     pnnx_tensors,
     pnnx_transformers,
 )
-from opparity.harness.readers.param.graph import Graph
+from opparity.harness.readers.param.graph import ParamGraph
 from opparity.harness.readers.param.lines import Line, header, layer_lines
 from opparity.harness.readers.param.ncnn_fields import NcnnLayer
 from opparity.harness.readers.param.ncnn_tensors import binary_op, unary_op
 from opparity.harness.readers.param.pnnx_expression import Expression
 from opparity.harness.readers.param.pnnx_fields import PnnxNode, axes_of, tensor_of
 from opparity.harness.readers.param.pnnx_shapes import SHAPES
-from opparity.harness.readers.param.step import Blob, Idle, Step, need
+from opparity.harness.readers.param.step import Idle, Operand, Step, need
 from opparity.ops.case import Case
 from opparity.ops.reshaping import Flatten, Permute, Reshape, Unsqueeze
 from opparity.ops.slicing import Select, Slice, Split
@@ -34,7 +34,7 @@ VIEWS = (Flatten, Permute, Reshape, Select, Slice, Split, Unsqueeze)
 BATCH_IS_OPTIONAL = re.compile(r"(?i).*(?:conv|conv_?transpose|pool|instancenorm)([123])d")
 
 
-class PnnxGraph(Graph):
+class PnnxGraph(ParamGraph):
     dialect = "torch"
 
     @cached_property
@@ -112,7 +112,7 @@ class PnnxGraph(Graph):
     def _expression(self, node: PnnxNode) -> Step | Idle:
         expression = Expression(node)
         value = expression.value()
-        if not isinstance(value, Blob):
+        if not isinstance(value, Operand):
             need(not expression.steps, "computes a list of tensors")
             return self._numbers(node.line, value)
         return (

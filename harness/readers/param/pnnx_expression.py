@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from opparity.harness.readers.document import Skip
 from opparity.harness.readers.param.operations import arithmetic, function
 from opparity.harness.readers.param.pnnx_fields import PnnxNode, number_of
-from opparity.harness.readers.param.step import Blob, Step, axis_of, need, sketched
+from opparity.harness.readers.param.step import Operand, Step, axis_of, need, sketched
 from opparity.ops.case import Case
 from opparity.ops.graphs import sketch
 
@@ -35,7 +35,7 @@ ON_NUMBERS: Mapping[str, Callable[..., float]] = {
     **dict.fromkeys(("min", "minimum"), min),
 }
 
-Value = Blob | float | tuple[object, ...]
+Value = Operand | float | tuple[object, ...]
 
 
 @dataclass
@@ -43,7 +43,7 @@ class Expression:
     """Works out shapes and numbers, and notes each operation on a tensor as a step."""
 
     node: PnnxNode
-    steps: dict[Blob, Step] = field(default_factory=dict)
+    steps: dict[Operand, Step] = field(default_factory=dict)
     """By the tensor that each gives."""
 
     def value(self) -> Value:
@@ -77,22 +77,22 @@ class Expression:
         match name, arguments:
             case "", _:
                 return tuple(arguments)
-            case "size", [Blob() as x, int(axis)]:
+            case "size", [Operand() as x, int(axis)]:
                 return x.shape[axis_of(axis, x.rank)]
-            case "size", [Blob() as x]:
+            case "size", [Operand() as x]:
                 return x.shape
             case _ if all(isinstance(argument, int | float) for argument in arguments):
                 return _folded(name, arguments)
-            case _, [Blob() as x]:
+            case _, [Operand() as x]:
                 step = function(name, x)
-            case _, [Blob() | int() | float() as a, Blob() | int() | float() as b]:
+            case _, [Operand() | int() | float() as a, Operand() | int() | float() as b]:
                 step = arithmetic(name, a, b)
             case _:
                 raise Skip(f"no operator computes {name[:40]} of these operands")
         case = Case.of(step.op, step.tensors)
         need(not case.invalid, f"{name} in its expression is invalid: {case.invalid}")
         # No blob of the file has a space in its name.
-        result = Blob(case.outputs[0].shape, case.outputs[0].dtype, f"step {len(self.steps)}")
+        result = Operand(case.outputs[0].shape, case.outputs[0].dtype, f"step {len(self.steps)}")
         self.steps[result] = step
         return result
 

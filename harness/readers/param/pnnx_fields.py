@@ -7,9 +7,9 @@ from typing import Any
 
 from opparity.harness.formats.ncnn import NUMBER
 from opparity.harness.readers.document import Axes, Skip
-from opparity.harness.readers.param.graph import Graph
+from opparity.harness.readers.param.graph import ParamGraph
 from opparity.harness.readers.param.lines import Line
-from opparity.harness.readers.param.step import Blob, axis_of, need
+from opparity.harness.readers.param.step import Operand, axis_of, need
 from opparity.ops.tensor import DType, Shape, Tensor
 
 DTYPES: Mapping[str, DType] = {
@@ -77,7 +77,7 @@ def value_of(text: str) -> object:
 
 @dataclass(frozen=True)
 class PnnxNode:
-    graph: Graph
+    graph: ParamGraph
     line: Line
     lacks_batch: bool = False
     """Its input is one sample, to which `x` adds a batch axis."""
@@ -92,13 +92,13 @@ class PnnxNode:
         ]
 
     @property
-    def x(self) -> Blob:
+    def x(self) -> Operand:
         need(self.line.inputs, "has no input")
         x = self.graph.tensor(self.line.inputs[0])
         return x.view(1, *x.shape) if self.lacks_batch else x
 
     @property
-    def inputs(self) -> list[Blob]:
+    def inputs(self) -> list[Operand]:
         need(self.line.inputs, "has no input")
         return [self.graph.tensor(name) for name in self.line.inputs]
 

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 
-from opparity.harness.readers.param.step import Blob, Input, Step, need, sketched
+from opparity.harness.readers.param.step import Input, Operand, Step, need, sketched
 from opparity.ops.graphs.sketch import Value
 from opparity.ops.reshaping import Permute, Reshape
 from opparity.ops.sequence.recurrent import Recurrent, joined, parts
@@ -21,7 +21,7 @@ def swapped(x: Value, axis: int = 0) -> Value:
 
 def stack(
     cell: Recurrent,
-    blobs: Sequence[Blob],
+    blobs: Sequence[Operand],
     outputs: int,
     units: int,
     layers: int = 1,

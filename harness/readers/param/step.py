@@ -13,14 +13,14 @@ from opparity.ops.tensor import Shape, Tensor
 
 
 @dataclass(frozen=True)
-class Blob(Tensor):
+class Operand(Tensor):
     """A tensor that one layer hands to another."""
 
     name: str = ""
     stored: bool = False
     """Whether it is a constant of the model."""
 
-    def view(self, *shape: int) -> "Blob":
+    def view(self, *shape: int) -> "Operand":
         """The same blob with other axes of extent 1."""
         return dataclasses.replace(self, shape=shape)
 
@@ -49,7 +49,7 @@ class Step:
 
     @property
     def reads(self) -> list[str | None]:
-        return [x.name if is_computed(x) and isinstance(x, Blob) else None for x in self.inputs]
+        return [x.name if is_computed(x) and isinstance(x, Operand) else None for x in self.inputs]
 
     def then(self, write: Callable[..., Value]) -> "Step":
         """For a layer that goes on from this step's output, as a fused activation does."""
@@ -80,7 +80,7 @@ def tensor_of(x: Input) -> Tensor:
 
 
 def is_computed(x: Input) -> bool:
-    return isinstance(x, Blob) and not x.stored
+    return isinstance(x, Operand) and not x.stored
 
 
 def sketched(inputs: Sequence[Input], write: Callable[..., Value | list[Value]]) -> Step:

@@ -7,7 +7,7 @@ vocabulary, longest first. A variant belongs to the function named last before i
 import re
 from collections.abc import Iterator
 
-from opparity.harness.readers.document import Document, Format, Node, Skip
+from opparity.harness.readers.document import Document, Format, Skip, SourceNode
 from opparity.harness.readers.torch_names.examples import EXAMPLES
 from opparity.harness.readers.torch_names.uncovered import UNCOVERED
 
@@ -43,17 +43,17 @@ def table_lines(document: Document) -> Iterator[tuple[int, str]]:
     return enumerate(text[start:end].split("\n"), text.count("\n", 0, start) + 1)
 
 
-def nodes(document: Document) -> Iterator[Node]:
+def nodes(document: Document) -> Iterator[SourceNode]:
     function = FIRST_NAME
     for line, text in table_lines(document):
         for piece in KNOWN_WORD.split(text):
             if piece in FUNCTIONS:
                 function = piece
-                yield Node(line, function, function)
+                yield SourceNode(line, function, function)
             elif piece in VARIANTS:
-                yield Node(line, function, f"{function} {piece}")
+                yield SourceNode(line, function, f"{function} {piece}")
             elif piece not in ARGUMENTS:
-                yield from (Node(line, word, word) for word in OTHER_WORD.findall(piece))
+                yield from (SourceNode(line, word, word) for word in OTHER_WORD.findall(piece))
 
 
 def read(document: Document) -> None:
