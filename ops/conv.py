@@ -220,6 +220,10 @@ class Conv(SumOfProducts):
         ]
 
     @classmethod
+    def long_sums(cls) -> Iterable[Example]:
+        yield cls(groups=2), [(1, 2, 33, 34), (2, 1, 33, 33)]
+
+    @classmethod
     def draw(cls, draws: Draws) -> Example:
         rank = draws.choice(2, 1, 2, 3)
         kernel = draws.several(rank, lambda: draws.choice(1, 2, 3, 3, 5))

@@ -35,6 +35,9 @@ Example = tuple["Operator", Sequence[Tensor | Shape]]
 ABOVE_THE_OPERATORS = ("graphs", "mutants", "oracle", "strategies", "suite")
 """These define none, and would cost each command their import."""
 
+LONG = 4099
+"""Float16 stops counting at 2,048. The last three terms are left over by any vector."""
+
 _BY_NAME: dict[str, type["Operator"]] = {}
 
 
@@ -118,6 +121,11 @@ class Operator(ABC):
     @abstractmethod
     def edge_cases(cls) -> Iterable[Example]:
         """Small designed cases, invalid ones among them."""
+
+    @classmethod
+    def long_sums(cls) -> Iterable[Example]:
+        """Cases long enough to show a narrow accumulator. In float32 they show nothing new."""
+        return ()
 
     @classmethod
     @abstractmethod

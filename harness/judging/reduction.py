@@ -112,6 +112,7 @@ def _accounts_for(part: Attempt, whole: Attempt) -> bool:
 def _has_stray_nan(failed: Attempt) -> bool:
     pairs = zip(failed.outputs, failed.sample.expected, strict=False)
     return failed.judgement.kind == "values" and any(
-        y.shape == right.value.shape and ((y != y) & np.isfinite(right.value + right.error)).any()
+        y.shape == right.value.shape
+        and ((y != y) & np.isfinite(right.value + right.tolerance)).any()
         for y, right in pairs
     )

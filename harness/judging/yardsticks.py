@@ -56,7 +56,7 @@ def is_within_least_error(
     """Whether the outputs at these places pass without any rerun, as most honest ones do."""
     for at in places:
         right = rights[at]
-        is_open = np.isinf(right.error)
+        is_open = np.isinf(right.tolerance)
         least = limit(declared[at], Expected(right.value, np.where(is_open, np.inf, 0)))
         if _worst(error_shares(least, actual[at]).reshape(right.value.shape))[0] > 1:
             return False
@@ -94,7 +94,7 @@ def limit(tensor: Tensor, envelope: Expected) -> Expected:
     Each gets the tensor's usual one too, since all reruns of an element can agree by chance.
     """
     size = np.nan_to_num(np.abs(envelope.value, dtype=np.float64), posinf=0)
-    own = np.maximum(envelope.error, least_error(tensor.dtype) * size + FLUSHED * (size > 0))
+    own = np.maximum(envelope.tolerance, least_error(tensor.dtype) * size + FLUSHED * (size > 0))
     sample = own.reshape(-1)[:: 1 + own.size // 4099]
     sample = sample[np.isfinite(sample)]
     usual = min(np.median(sample[sample > 0]), sample.mean()) if sample.any() else 0.0
@@ -131,6 +131,6 @@ def _tighter(
     """The outputs, with the most that either yardstick lets one element be off."""
     found = list(expected)
     for at in places:
-        most = np.minimum(expected[at].error, (1 + CHANCE) * limits[at].error)
+        most = np.minimum(expected[at].tolerance, (1 + CHANCE) * limits[at].error)
         found[at] = Expected(limits[at].value, most)
     return found

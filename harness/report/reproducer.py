@@ -180,8 +180,9 @@ class Reproducer:
             yield OVERFLOW
         if finding.yardstick == "typical" and sample.typical:
             *_, envelopes = sample.typical
+            largest = list(map(yardsticks.limit, sample.declared, envelopes))
             limits = ", ".join(
-                f"{at}: {arrays(np.asarray(yardsticks.limit(tensor, envelopes[at]).error + TINY))}"
+                f"{at}: {arrays(np.asarray(largest[at].tolerance + TINY))}"
                 for at, tensor in enumerate(sample.declared)
                 if tensor.is_float and sample.expected[at].bound is not None
             )

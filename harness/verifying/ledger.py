@@ -110,7 +110,7 @@ class LayerLedger:
 def _why_unjudged(right: Expected) -> str:
     if not right.value.size:
         return "it gives no element on this input"
-    is_open = np.isinf(right.error)
+    is_open = np.isinf(right.tolerance)
     if is_open.mean() >= MOST_UNJUDGED:
         return "no specification defines its result on these values"
     if ((right.value != right.value) & ~is_open).mean() >= MOST_UNJUDGED:

@@ -157,7 +157,7 @@ class ModelRun:
         for single, expected in self.windows.singles(seen, bounds=runs_apart):
             self._progress(f"layer {single.index + 1} of {len(self._everything)} by itself")
             # On undefined values a runtime may do anything, even die.
-            is_undefined = all(e.value.size and np.isinf(e.error).all() for e in expected)
+            is_undefined = all(e.value.size and np.isinf(e.tolerance).all() for e in expected)
             if runs_apart and is_undefined:
                 self.ledger.passed([single.index], Judgement(unjudged=1.0), expected[0])
             elif runs_apart:
@@ -201,7 +201,7 @@ class ModelRun:
             judgement = by_both(tensors, rights, actual, typical)
             if isinstance(case.op, Unary):
                 # Its bound says all that there is to say, also where it saturates at zero.
-                lost = np.isnan(rights[0].value * 1.0) | np.isinf(rights[0].error)
+                lost = np.isnan(rights[0].value * 1.0) | np.isinf(rights[0].tolerance)
                 return dataclasses.replace(judgement, unjudged=float(lost.sum() / (lost.size or 1)))
             return judgement
 
@@ -258,7 +258,7 @@ class ModelRun:
         return (
             len(cone) > 1
             and bool(np.isnan(right.value * 1.0).mean() >= MOST_UNJUDGED)
-            and bool(np.isinf(right.error).any())
+            and bool(np.isinf(right.tolerance).any())
         )
 
     def _is_spoilt(self, cone: Sequence[int], seen: Values) -> bool:

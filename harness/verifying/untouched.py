@@ -81,7 +81,7 @@ class Untouched:
                 yield row(rests_on=untested)
             else:
                 right = copy or self._rights[value]
-                is_open = np.isinf(right.error)
+                is_open = np.isinf(right.tolerance)
                 gap = float(_gaps(got, right).max(initial=0))
                 error = gap if gap < math.inf else None
                 size = _size(right.value[~is_open])
@@ -182,7 +182,7 @@ def _gaps(got: Array, right: Expected) -> Array:
     if got.size != right.value.size:
         return np.array([np.inf])
     a, b = (np.asarray(x, np.float64).ravel() for x in (got, right.value))
-    is_same = (a == b) | (np.isnan(a) & np.isnan(b)) | np.isinf(right.error).ravel()
+    is_same = (a == b) | (np.isnan(a) & np.isnan(b)) | np.isinf(right.tolerance).ravel()
     with np.errstate(all="ignore"):
         return np.where(is_same, 0, np.nan_to_num(np.abs(a - b), nan=np.inf, posinf=np.inf))
 

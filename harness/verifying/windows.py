@@ -147,7 +147,7 @@ class Windows:
         def take(case: Case, given: Sequence[Array | Carried], goes_on: bool) -> list[Carried]:
             # An integer's own bound tells where it overflows.
             results = step(case, given, bounds=not case.outputs[0].is_float)
-            return [undefined_where(Carried(y.value), np.isinf(y.bound)) for y in results]
+            return [undefined_where(Carried(y.value), np.isinf(y.tolerance)) for y in results]
 
         outputs = {value for _, value in self.model.outputs}
         found = self._walk(range(len(self.model.layers)), self.model.fed, outputs, take, {})

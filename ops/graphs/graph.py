@@ -87,7 +87,7 @@ class Graph(Operator):
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> list[Array]:
         """What each step inherits from its operands' errors, plus its own bound."""
         carried = walk(self.leaves, dict(zip(self.inputs, values, strict=True)), self.outputs)
-        return [carried[name].bound for name in self.outputs]
+        return [carried[name].tolerance for name in self.outputs]
 
     def weights(self, inputs: Tensors) -> Mapping[int, float]:
         return {position: 1.0 for position, x in enumerate(self.operands) if x.stored}

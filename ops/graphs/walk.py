@@ -55,7 +55,8 @@ class Carried:
     """The value in each honest rerun; none if nothing on its way has rounded."""
 
     @property
-    def bound(self) -> Array:
+    def tolerance(self) -> Array:
+        """The error, with zeros where the value is exact."""
         return np.zeros(self.value.shape) if self.error is None else self.error
 
 
@@ -109,7 +110,7 @@ def undefined_where(y: Carried, strays: Array | bool) -> Carried:
     if not np.any(strays):
         return y
     value = np.where(strays, np.nan, y.value) if y.value.dtype.kind == "f" else y.value
-    return replace(y, value=value, error=np.where(strays, np.inf, y.bound), defined=False)
+    return replace(y, value=value, error=np.where(strays, np.inf, y.tolerance), defined=False)
 
 
 def _is_exact(
@@ -157,7 +158,7 @@ def _take(
         for x in operands:
             if not x.defined:
                 # A comparison would hide a NaN.
-                strays = strays | np.isinf(x.bound)
+                strays = strays | np.isinf(x.tolerance)
     elif not all(x.defined for x in operands) and outputs[0].dtype.kind != "f":
         strays = True
     masked = _masked(case, values, outputs[0]) if isinstance(op, MASKING) else False
@@ -205,14 +206,14 @@ def _cast_to_infinity(op: Cast, x: Carried) -> Array:
     """Where x is past the range of a float type, whatever its error. That result is defined."""
     if "float" not in op.to:
         return np.zeros((), bool)
-    return np.asarray(np.isinf(op.reference(np.maximum(np.abs(x.value * 1.0) - x.bound, 0))))
+    return np.asarray(np.isinf(op.reference(np.maximum(np.abs(x.value * 1.0) - x.tolerance, 0))))
 
 
 def _has_special_values(x: Carried) -> bool:
     """Whether it has a NaN or an infinity that is no undefined element, but its right value."""
     if x.value.dtype.kind != "f" or np.isfinite(x.value.sum()):
         return False
-    return bool((~np.isfinite(x.value) & np.isfinite(x.bound)).any())
+    return bool((~np.isfinite(x.value) & np.isfinite(x.tolerance)).any())
 
 
 def _of_special_values(
@@ -229,10 +230,10 @@ def _of_special_values(
     usual, found = _take(case, stand_ins, bounds, False, widen, LARGEST_MASK), []
     for y, mine, other in zip(outputs, own, usual, strict=True):
         is_finite = np.isfinite(y)
-        error = np.where(is_finite, np.maximum(mine, other.bound), 0) if bounds else None
-        strays = np.isinf(mine) | (is_finite & np.isinf(other.bound))
+        error = np.where(is_finite, np.maximum(mine, other.tolerance), 0) if bounds else None
+        strays = np.isinf(mine) | (is_finite & np.isinf(other.tolerance))
         for x in operands if isinstance(case.op, Arithmetic) else ():
-            strays = strays | np.isinf(x.bound)
+            strays = strays | np.isinf(x.tolerance)
         found.append(undefined_where(Carried(y, error), strays))
     return found
 

@@ -10,7 +10,7 @@ from opparity.ops.data import ALL_SPECIAL
 from opparity.ops.draws import Draws
 from opparity.ops.inexact import Inexact
 from opparity.ops.integers import exact_except, is_whole, overflows
-from opparity.ops.operator import Example, at_most_an_empty_batch, shrink_extent
+from opparity.ops.operator import LONG, Example, at_most_an_empty_batch, shrink_extent
 from opparity.ops.rounding import likeness, long_sum_error
 from opparity.ops.tensor import (
     NUMBERS,
@@ -234,6 +234,10 @@ class Matmul(Product):
             (cls(), typed("int32", (2, 3, 17), (2, 17, 5))),
             (cls(), typed("float64", (2, 3, 17), (2, 17, 5))),
         ]
+
+    @classmethod
+    def long_sums(cls) -> Iterable[Example]:
+        yield cls(), [(2, LONG), (LONG, 3)]
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:

@@ -10,7 +10,7 @@ from opparity.ops.binary import Minimum, magnitude
 from opparity.ops.data import DataSet, Random
 from opparity.ops.draws import Draws
 from opparity.ops.losses.pointwise import PointwiseLoss, Reduction, reductions
-from opparity.ops.operator import Example, Value
+from opparity.ops.operator import LONG, Example, Value
 from opparity.ops.rounding import roundoff
 from opparity.ops.tensor import Array, Tensor, Tensors, require_scope
 
@@ -65,6 +65,10 @@ class L1Loss(DistanceLoss):
     def decomposed_losses(self, *inputs: Value) -> Value:
         return magnitude(inputs[0] - inputs[1])
 
+    @classmethod
+    def long_sums(cls) -> Iterable[Example]:
+        yield cls("mean").example(2, LONG)
+
 
 class MseLoss(DistanceLoss):
     """Each element's loss is (x - target)^2."""
@@ -81,6 +85,10 @@ class MseLoss(DistanceLoss):
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
         return [*super().edge_cases(), (cls("mean"), [(2, 3), (2, 4)])]
+
+    @classmethod
+    def long_sums(cls) -> Iterable[Example]:
+        yield cls("mean").example(2, LONG)
 
 
 @dataclass(frozen=True)

@@ -159,6 +159,10 @@ class InstanceNorm(SampleNorm):
         yield cls(), [(2, 3, 4), (4,), (4,)]
 
     @classmethod
+    def long_sums(cls) -> Iterable[Example]:
+        yield cls().example(1, 2, 65, 65)
+
+    @classmethod
     def draw(cls, draws: Draws) -> Example:
         return cls(**cls.draw_options(draws)).example(*draws.shape(3, 5))
 

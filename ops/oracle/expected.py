@@ -26,8 +26,8 @@ class Expected:
     """Whether a zero must have the right sign."""
 
     @property
-    def error(self) -> Array:
-        """The bound, also where that is none."""
+    def tolerance(self) -> Array:
+        """The bound, with zeros where the value must be met exactly."""
         return np.zeros(self.value.shape) if self.bound is None else self.bound
 
     def widened(self, extra: Array | float) -> "Expected":

@@ -106,4 +106,4 @@ def _alternatives(
 def _undefined_share(graph: Graph, values: Values) -> float:
     carried = walk(graph.leaves, values, graph.outputs, bounds=False)
     outputs = (carried[name] for name in graph.outputs)
-    return sum(float(np.isinf(y.bound).mean()) for y in outputs if not y.defined)
+    return sum(float(np.isinf(y.tolerance).mean()) for y in outputs if not y.defined)

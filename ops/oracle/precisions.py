@@ -7,42 +7,14 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from opparity.ops.case import Case, merge
-from opparity.ops.conv import Conv
 from opparity.ops.graphs.graph import Graph, GraphInput
 from opparity.ops.graphs.sketch import as_case, as_graph, constant
-from opparity.ops.linear.matmul import Matmul
-from opparity.ops.losses.distance_losses import L1Loss, MseLoss
 from opparity.ops.narrow import retyped
-from opparity.ops.norms.per_sample import InstanceNorm
-from opparity.ops.operator import Example, Operator, as_list
-from opparity.ops.reductions.cumulative import CumSum
-from opparity.ops.reductions.reduce import ReduceAsum, ReduceMean, ReduceSum, ReduceSumsq
-from opparity.ops.reductions.softmax import Softmax
+from opparity.ops.operator import Operator, as_list, operators
 from opparity.ops.rounding import PRECISIONS
-from opparity.ops.spatial.adaptive_pool import AdaptiveAvgPool
-from opparity.ops.spatial.conv_transpose import ConvTranspose
 from opparity.ops.tensor import Array, DType, DTypes, OutOfScope, require_scope
 from opparity.ops.traits import Local, Summing, SumOfProducts
 from opparity.ops.unary.cast import Cast
-
-LONG = 4099
-"""Float16 stops counting at 2,048. The last three terms are left over by any vector."""
-
-
-def long_sums() -> Iterator[Case]:
-    """Cases long enough to show a narrow accumulator. In float32 they would show nothing new."""
-    examples: list[Example] = [
-        *((kind((1,)), [(2, LONG)]) for kind in (ReduceSum, ReduceMean, ReduceAsum, ReduceSumsq)),
-        *((kind((0,)), [(LONG, 3)]) for kind in (ReduceSum, ReduceMean)),
-        *((kind("mean"), [(2, LONG), (2, LONG)]) for kind in (L1Loss, MseLoss)),
-        *((op, [(2, LONG)]) for op in (Softmax(1), CumSum(1))),
-        (AdaptiveAvgPool((1, 1)), [(1, 2, 65, 65)]),
-        (InstanceNorm(), [(1, 2, 65, 65), (2,), (2,)]),
-        (Matmul(), [(2, LONG), (LONG, 3)]),
-        (Conv(groups=2), [(1, 2, 33, 34), (2, 1, 33, 33)]),
-        (ConvTranspose(), [(1, 1, 33, 33), (1, 1, 33, 33)]),
-    ]
-    return (Case.of(op, inputs) for op, inputs in examples)
 
 
 def in_precision(case: Case, dtype: DType) -> Case:
@@ -67,7 +39,8 @@ def in_each(cases: Iterable[Case], dtypes: DTypes) -> list[Case]:
 def suite_in(cases: Iterable[Case], dtype: DType) -> Iterator[Case]:
     """The narrow forms of the suite's cases, and the cases that only a narrow dtype needs."""
     yield Case.of(Cast(dtype), [(2, 3, 19)])
-    for case in (*cases, *long_sums()):
+    long_sums = (Case.of(*example) for kind in operators().values() for example in kind.long_sums())
+    for case in (*cases, *long_sums):
         with contextlib.suppress(OutOfScope):
             yield in_precision(case, dtype)
 

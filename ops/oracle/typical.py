@@ -17,15 +17,7 @@ from opparity.ops.integers import ends, is_whole
 from opparity.ops.narrow import moved_by_attributes
 from opparity.ops.operator import as_list
 from opparity.ops.oracle.expected import Expected
-from opparity.ops.rounding import (
-    FLOAT64,
-    PRECISIONS,
-    SHORT_SUM,
-    TINY,
-    U,
-    likeness,
-    rounding_in,
-)
+from opparity.ops.rounding import FLOAT64, PRECISIONS, SHORT_SUM, TINY, U, likeness, rounding_in
 from opparity.ops.tensor import NARROW, Array, DType
 from opparity.ops.traits import Arithmetic, Local, SumOfProducts
 from opparity.ops.unary.cast import Cast
@@ -73,13 +65,15 @@ class Typical:
             if batch == len(self._envelopes):
                 found = [_envelope(y, gain) for y in self._walked(Batch(batch))]
                 for at, earlier in enumerate(self._envelopes[-1] if batch else ()):
-                    found[at] = Expected(earlier.value, np.maximum(earlier.error, found[at].error))
+                    found[at] = Expected(
+                        earlier.value, np.maximum(earlier.tolerance, found[at].error)
+                    )
                 self._envelopes.append(found)
             yield self._envelopes[batch]
 
 
 def _envelope(y: Carried, gain: int) -> Expected:
-    largest = y.bound
+    largest = y.tolerance
     with np.errstate(all="ignore"):
         for run in y.runs:
             is_same = (run == y.value) | ((run != run) & (y.value != y.value))

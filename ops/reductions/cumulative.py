@@ -12,7 +12,7 @@ from opparity.ops.data import ALL_SPECIAL, MASK_VALUES, DataSet, Random
 from opparity.ops.draws import Draws
 from opparity.ops.inexact import Inexact, stacked
 from opparity.ops.integers import exact_except, is_whole, overflows
-from opparity.ops.operator import Errors, Example, Operator, filled
+from opparity.ops.operator import LONG, Errors, Example, Operator, filled
 from opparity.ops.reductions.factors import binades, factors_in_range, product_error
 from opparity.ops.reductions.reduce import past_exp
 from opparity.ops.rounding import function_error, in_force, roundoff
@@ -102,6 +102,10 @@ class CumSum(Cumulative):
 
     def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Array:
         return self.reference(*filled(values, errors))
+
+    @classmethod
+    def long_sums(cls) -> Iterable[Example]:
+        yield cls(1), [(2, LONG)]
 
 
 class CumProd(Cumulative):

@@ -14,7 +14,7 @@ from opparity.ops.data import ALL_SPECIAL, MASK_VALUES, OFFSET, DataSet, Random,
 from opparity.ops.draws import Draws
 from opparity.ops.inexact import Inexact
 from opparity.ops.integers import ends, exact_except, is_whole, overflows, quotient
-from opparity.ops.operator import Errors, Example, Operator
+from opparity.ops.operator import LONG, Errors, Example, Operator
 from opparity.ops.rounding import (
     TINY,
     function_error,
@@ -108,6 +108,8 @@ class Reduction(OverAxes, Monotone):
     """The value of an empty group; None if empty tensors are out of scope."""
     also_in: ClassVar[DTypes] = ()
     """The other dtypes of the edge cases."""
+    long_axes: ClassVar[Shape] = ()
+    """The axes of a matrix along which its `long_sums` run."""
     special_values = ALL_SPECIAL
 
     keepdims: bool = False
@@ -191,6 +193,10 @@ class Reduction(OverAxes, Monotone):
         ]
 
     @classmethod
+    def long_sums(cls) -> Iterable[Example]:
+        return [(cls((axis,)), [(2, LONG) if axis else (LONG, 3)]) for axis in cls.long_axes]
+
+    @classmethod
     def draw(cls, draws: Draws) -> Example:
         shape = draws.shape()
         coeff = draws.choice(1.0, 1.0, 0.5, -3.0)
@@ -202,6 +208,7 @@ class Sum(Reduction):
 
     of_nothing = 0.0
     dtypes = NUMBERS
+    long_axes: ClassVar[Shape] = (1,)
 
     @property
     def exact_on_integers(self) -> bool:
@@ -220,6 +227,7 @@ class ReduceSum(Sum, Summing):
 
     name = "reduce_sum"
     also_in = ("int64", "float64")
+    long_axes = (1, 0)
 
     def reduce(self, x: Array) -> Array:
         return np.asarray(x.sum(self.axes, keepdims=True))
@@ -243,6 +251,7 @@ class ReduceMean(Reduction, Summing):
     of_nothing = math.nan
     dtypes = NUMBERS
     also_in = ("int32",)
+    long_axes = (1, 0)
 
     def integer_error(self, x: Array) -> Array:
         count = np.asarray(self.terms(x.shape))

@@ -11,7 +11,7 @@ import numpy as np
 from opparity.ops.data import MASK_VALUES, NO_INFINITY, DataSet, Random
 from opparity.ops.draws import Draws
 from opparity.ops.inexact import Inexact
-from opparity.ops.operator import Errors, Example, Operator, Value, filled
+from opparity.ops.operator import LONG, Errors, Example, Operator, Value, filled
 from opparity.ops.reductions.reduce import ReduceMax, ReduceSum, past_exp
 from opparity.ops.rounding import TINY, function_error, roundoff, sum_error, tiny
 from opparity.ops.tensor import (
@@ -124,6 +124,10 @@ class Softmax(SoftmaxFamily):
         yield cls(2), [(2, 3)]
         yield cls(1), [Tensor((5, 17), "float64")]
         yield cls(1), [(0, 5)]
+
+    @classmethod
+    def long_sums(cls) -> Iterable[Example]:
+        yield cls(1), [(2, LONG)]
 
 
 class Softmin(SoftmaxFamily):

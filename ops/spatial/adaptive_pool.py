@@ -147,6 +147,10 @@ class AdaptiveAvgPool(AdaptivePool, Summing):
             x = np.moveaxis(taken, -2, axis)
         return x.reshape(*x.shape[:rank], -1)
 
+    @classmethod
+    def long_sums(cls) -> Iterable[Example]:
+        yield cls((1, 1)), [(1, 2, 65, 65)]
+
 
 def resizing_workload(x: Shape, y: Shape, by_image: bool = False) -> Workload:
     """The workload of resizing one axis at a time. A stage can be larger than both ends."""

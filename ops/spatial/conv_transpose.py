@@ -156,6 +156,10 @@ class ConvTranspose(SumOfProducts):
         ]
 
     @classmethod
+    def long_sums(cls) -> Iterable[Example]:
+        yield cls(), [(1, 1, 33, 33), (1, 1, 33, 33)]
+
+    @classmethod
     def draw(cls, draws: Draws) -> Example:
         rank = draws.choice(2, 1, 2, 3)
         kernel = draws.several(rank, lambda: draws.choice(1, 2, 3, 4))
