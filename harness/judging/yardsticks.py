@@ -131,6 +131,6 @@ def _tighter(
     """The outputs, with the most that either yardstick lets one element be off."""
     found = list(expected)
     for at in places:
-        most = np.minimum(expected[at].tolerance, (1 + CHANCE) * limits[at].error)
+        most = np.minimum(expected[at].tolerance, (1 + CHANCE) * limits[at].tolerance)
         found[at] = Expected(limits[at].value, most)
     return found

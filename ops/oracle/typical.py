@@ -66,7 +66,7 @@ class Typical:
                 found = [_envelope(y, gain) for y in self._walked(Batch(batch))]
                 for at, earlier in enumerate(self._envelopes[-1] if batch else ()):
                     found[at] = Expected(
-                        earlier.value, np.maximum(earlier.tolerance, found[at].error)
+                        earlier.value, np.maximum(earlier.tolerance, found[at].tolerance)
                     )
                 self._envelopes.append(found)
             yield self._envelopes[batch]
