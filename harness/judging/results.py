@@ -142,6 +142,8 @@ class Result:
     """The one to which `share` refers."""
     mode: str = ""
     """In a night's report, the name of the mode in which it ran."""
+    drawn: bool = False
+    """Whether a property drew its case, which is then not among the built-in ones."""
 
     @property
     def key(self) -> tuple[str, str, str]:

@@ -61,7 +61,8 @@ class Properties:
             result = results[case]
             hypothesis.event("known divergence" if result.known else result.verdict)
             if result.status != Exit.OK:
-                self._running.deliver(item, case, result)  # the last is the shrunk one
+                drawn = dataclasses.replace(result, drawn=True)
+                self._running.deliver(item, case, drawn)  # the last is the shrunk one
                 words = ["pytest", item.nodeid, f"--hypothesis-seed={seed}"]
                 if profile := request.config.getoption("hypothesis_profile", None):
                     words.append(f"--hypothesis-profile={profile}")

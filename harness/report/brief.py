@@ -66,7 +66,7 @@ def next_step(problem: Problem, report: Report, folder: Path | None) -> str:
         return "remedy: keep that layer in a wider precision, or scale its inputs down"
     if not folder:
         return f"reproducer: {report.run.command} again with --report DIR"
-    return f"reproducer: {repeat.commands(report, folder)[problem.backend][-1].of(problem.case.id)}"
+    return f"reproducer: {repeat.commands(report, folder, problem.backend)[-1].of(problem.case.id)}"
 
 
 def _names(layers: list[LayerId], most: int = 8) -> str:

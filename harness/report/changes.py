@@ -16,6 +16,7 @@ from opparity.harness.judging.results import (
 )
 from opparity.harness.report import baseline, matching
 from opparity.harness.report.blame import LayerId
+from opparity.harness.report.layers import title
 from opparity.harness.report.outcomes import ran
 from opparity.harness.report.wording import counted, one_line, percent
 from opparity.harness.runtimes.info import BackendInfo
@@ -110,7 +111,8 @@ def compare(old: Report, new: Report) -> Comparison:
             change = _pass_change(earlier, result, same_data or _is_steady(cases[result.case]))
         if change:
             heading, text, regression = change
-            changes.append(Change(heading, one_line(text), regression, result.backend, result.case))
+            subject = result.backend, result.case, title(cases[result.case]) if is_model else ""
+            changes.append(Change(heading, one_line(text), regression, *subject))
     for backend in old.backends:
         if backend not in new.backends:
             changes.append(Change(LOST, "the back end did not run", True, backend))
@@ -154,7 +156,8 @@ def _layer_change(before: Status | None, row: LayerRow) -> Change | None:
 def _state(result: Result | None) -> str:
     if result is None:
         return "no result"
-    return f"known {result.verdict}" if result.known else result.verdict
+    known = "known wrong" if result.verdict == "mismatch" else f"known failure ({result.verdict})"
+    return known if result.known else result.verdict
 
 
 def _verdict_change(old: Result | None, new: Result) -> tuple[str, str, bool] | None:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from opparity.harness.basics.text import printable
 from opparity.harness.judging.results import Result
+from opparity.harness.report.outcomes import gradient_note
 from opparity.harness.report.wording import steps
 from opparity.ops.case import Case, Origin
 from opparity.ops.operator import GRAPH
@@ -34,7 +35,8 @@ def failure(case: Case, result: Result, again: str) -> str:
     lines += [f"the witness no longer shows {entry}: remove that entry" for entry in result.stale]
     lines += [f"from {place(origin)}" for origin in case.origins[:SHOWN_ORIGINS]]
     lines.append(f"rerun: {again}")
+    where = ", ".join(filter(None, (result.backend, gradient_note(result))))
     if case.op.name != GRAPH:
-        return block(f"{result.backend}: {case}", lines)
+        return block(f"{where}: {case}", lines)
     listing = steps(CaseRecord.of(case), unexplained[0].steps if unexplained else ())
-    return block(f"{result.backend}: {case.id}", [*listing, *lines])
+    return block(f"{where}: {case.id}", [*listing, *lines])

@@ -1,12 +1,12 @@
 """What the page's filter "Mode" offers: the modes in which each result ran, and failed alone."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from opparity.harness.dialects.trial import LAYOUTS
 from opparity.harness.judging.results import Report, Result
-from opparity.harness.report.outcomes import ran
+from opparity.harness.report.outcomes import IN_GRADIENT, only_in_gradient, ran
 from opparity.harness.report.precisions import Precisions
-from opparity.harness.runtimes.settings import Options
 from opparity.ops.operator import GRAPH
 from opparity.ops.suite.casefile import CaseRecord
 from opparity.ops.tensor import NARROW
@@ -14,27 +14,30 @@ from opparity.ops.tensor import NARROW
 
 def facets(report: Report, forms: Precisions) -> list[list[str]]:
     """For each of the report's results."""
-    modes = {name: _words(mode.options) for name, mode in report.modes.items()}
+    told = report.run.options
+    modes = [f"--isa {told.isa}"] * bool(told.isa) + ["--dynamic"] * told.dynamic
+    modes += [f"--threads {told.threads}"] * (told.threads != 1) + ["--grad"] * told.grad
     precisions = {case.id: _precision(case) for case in report.cases}
+    runs = Counter((r.case, r.backend, r.diverges) for r in report.results if ran(r))
 
     def of(result: Result) -> Iterator[str]:
         precision, findings = precisions[result.case], result.findings
-        yield from [precision, *modes[result.mode]] if ran(result) else [precision]
-        if forms.only_in(result):
-            yield f"fails only in {precision}"
+        yield from dict.fromkeys(
+            [precision, *([result.mode] if result.mode else modes * ran(result))]
+        )
+        if not findings:
+            return
+        passed, diverged = (runs[result.case, result.backend, x] for x in (False, True))
         ways = {
-            "in the backward pass": all(finding.gradient for finding in findings),
-            "on the second shape": all(finding.second_shape for finding in findings),
-            "on inputs in another layout": all(finding.spelling in LAYOUTS for finding in findings),
+            f"only in {precision}": forms.only_in(result),
+            IN_GRADIENT: only_in_gradient(result),
+            "only on the second shape": all(finding.second_shape for finding in findings),
+            "only on inputs in another layout": all(f.spelling in LAYOUTS for f in findings),
+            f"only in the mode {result.mode}": passed and diverged == 1,
         }
-        yield from (f"fails only {way}" for way, holds in ways.items() if findings and holds)
+        yield from (f"fails {way}" for way, holds in ways.items() if holds)
 
     return [list(of(result)) for result in report.results]
-
-
-def _words(told: Options) -> list[str]:
-    words = [f"--isa {told.isa}"] * bool(told.isa) + ["--dynamic"] * told.dynamic
-    return words + [f"--threads {told.threads}"] * (told.threads != 1) + ["--grad"] * told.grad
 
 
 def _precision(case: CaseRecord) -> str:

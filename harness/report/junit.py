@@ -14,8 +14,6 @@ from opparity.ops.suite.casefile import CaseRecord
 
 LAYER_TAGS = {"right": "", "untested": "skipped"}
 
-Commands = dict[str, list[repeat.Command]]
-
 
 @dataclass(frozen=True)
 class Test:
@@ -31,9 +29,8 @@ class Test:
 
 def junit(report: Report, folder: Path) -> str:
     suites: dict[str, list[Test]] = {name: [] for name in report.backends}
-    commands = repeat.commands(report, folder)
     answer = Answer(report) if report.layers else None
-    for suite, test in _of_layers(answer, commands) if answer else _of_cases(report, commands):
+    for suite, test in _of_layers(answer, folder) if answer else _of_cases(report, folder):
         suites.setdefault(suite, []).append(test)
     if outcomes.status(report) == Exit.TOO_LITTLE_JUDGED:
         shortfall = "; ".join(outcomes.shortfalls(report))
@@ -52,14 +49,13 @@ def junit(report: Report, folder: Path) -> str:
     )
 
 
-def _of_cases(report: Report, commands: Commands) -> Iterator[tuple[str, Test]]:
+def _of_cases(report: Report, folder: Path) -> Iterator[tuple[str, Test]]:
     cases = {case.id: case for case in report.cases}
     for result in report.results:
-        case, name = cases[result.case], result.backend
-        yield name, _test(result, case, _tag(report, result), commands[name])
+        yield result.backend, _test(report, folder, result, cases[result.case])
 
 
-def _of_layers(answer: Answer, commands: Commands) -> Iterator[tuple[str, Test]]:
+def _of_layers(answer: Answer, folder: Path) -> Iterator[tuple[str, Test]]:
     """A test for each layer, and one for whatever else fails the run."""
     report = answer.report
     results = {(result.case, result.backend): result for result in report.results}
@@ -72,7 +68,7 @@ def _of_layers(answer: Answer, commands: Commands) -> Iterator[tuple[str, Test]]
         if tag == "failure" and report.run.baseline and each.row() not in worse:
             tag, status = "skipped", f"{status}, and no worse than in the baseline"
         if each.case and tag == "failure":
-            lines += [command.of(each.case) for command in commands[name]]
+            lines += [command.of(each.case) for command in repeat.commands(report, folder, name)]
         message = wording.one_line(f"{status}: {reason}")
         seconds, text = result.seconds if result else 0.0, "\n".join(lines)
         yield (
@@ -82,8 +78,7 @@ def _of_layers(answer: Answer, commands: Commands) -> Iterator[tuple[str, Test]]
     cases = {case.id: case for case in report.cases}
     failed = [result for result in report.results if result.verdict in OUR_FAILURES]
     for result in dict.fromkeys([*failed, *outcomes.unplaced(report)]):
-        own = commands[result.backend]
-        yield "opparity", _test(result, cases[result.case], _tag(report, result), own)
+        yield "opparity", _test(report, folder, result, cases[result.case])
 
 
 def _tag(report: Report, result: Result) -> str:
@@ -94,8 +89,8 @@ def _tag(report: Report, result: Result) -> str:
     return "" if result.verdict == "pass" else "skipped"
 
 
-def _test(result: Result, case: CaseRecord, tag: str, commands: list[repeat.Command]) -> Test:
-    kind = outcomes.outcome(result)
+def _test(report: Report, folder: Path, result: Result, case: CaseRecord) -> Test:
+    kind, tag = outcomes.outcome(result), _tag(report, result)
     group = f"{result.backend}.{case.op}"
     if not tag:
         return Test(group, result.case, result.seconds, text="\n".join(outcomes.caveats(result)))
@@ -106,9 +101,9 @@ def _test(result: Result, case: CaseRecord, tag: str, commands: list[repeat.Comm
         *wording.steps(case, result.findings[0].steps if result.findings else ()),
         *(f"from {origin.name} at {origin.document}:{origin.line}" for origin in case.origins[:3]),
         *(f"known {cause.kind} {cause.id}: {cause.cause}" for cause in causes),
-        *(command.of(result.case) for command in commands),
+        *(command.of(result.case) for command in repeat.of_result(report, folder, result)),
     ]
     name = "known" if kind.name.startswith("known") else kind.name
-    verdict = f"known {result.verdict}" if name == "known" else name
-    message = wording.one_line(f"{verdict}: {lines[0]}")
+    said = ", ".join(filter(None, (kind.name, outcomes.gradient_note(result))))
+    message = wording.one_line(f"{said}: {lines[0]}")
     return Test(group, result.case, result.seconds, tag, name, message, "\n".join(lines))

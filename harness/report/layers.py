@@ -9,7 +9,7 @@ from opparity.harness.judging.results import DIVERGENT, LayerRow, Report, Result
 from opparity.harness.judging.trials import is_bare
 from opparity.harness.report import blame, outcomes
 from opparity.harness.report.blame import LayerId, Place, Problem
-from opparity.harness.report.wording import one_line
+from opparity.harness.report.wording import listed, one_line
 from opparity.ops.case import Origin
 from opparity.ops.suite.casefile import CaseRecord, Skipped
 from opparity.ops.tensor import precision_of
@@ -94,6 +94,21 @@ def rows(report: Report) -> tuple[LayerRow, ...]:
     return tuple(standing.row() for standing in standings(report, blame.problems(report)))
 
 
+def titles(report: Report) -> dict[str, str]:
+    """By id, what a report calls each case."""
+    return {case.id: title(case) if report.layers else case.id for case in report.cases}
+
+
+def title(case: CaseRecord) -> str:
+    """A model's case by the names of its layers, or of its first chain's."""
+    if names := [LayerId.of(origin, case.op).title for origin in case.origins]:
+        return listed(list(dict.fromkeys(names)), 3)
+    chain = case.chains[0] if case.chains else ()
+    names = list(dict.fromkeys(LayerId.of(origin).title for origin in chain if origin))
+    shown = " -> ".join([names[0], "...", names[-1]] if names[4:] else names)
+    return listed([shown] * len(case.chains), 1) if shown else case.id
+
+
 def _alone(report: Report) -> Iterator[Standing]:
     """Each layer's standing, but for the findings."""
     results = {(result.case, result.backend): result for result in report.results}
@@ -156,7 +171,9 @@ def why_not_run(result: Result) -> str:
     """The last line of a traceback is the one that says what happened."""
     detail = result.detail.strip()
     detail = detail.rpartition("\n")[2] if result.verdict == "error" else detail
-    return f"{result.verdict}: {one_line(detail, 600)}"
+    # "unsupported" would blame the runtime for what may be a limit of ours.
+    words = [result.verdict] * (result.verdict != "unsupported" or not detail)
+    return ": ".join(filter(None, [*words, one_line(detail, 600)]))
 
 
 def _caveats(case: CaseRecord, result: Result) -> tuple[str, ...]:

@@ -1,50 +1,34 @@
-"""How the page marks each result. A pass is no pass while its layer is not right."""
+"""Each result's outcome in every view. A pass is no pass while its layer is not right."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
 from opparity.harness.judging.results import Report, Result
 from opparity.harness.report import outcomes
-from opparity.harness.report.answer import MEANINGS, Answer
+from opparity.harness.report.answer import Answer
 from opparity.harness.report.blame import LayerId
 from opparity.harness.report.layers import Standing
-from opparity.harness.report.outcomes import Outcome, OutcomeCounts
+from opparity.harness.report.outcomes import OUTCOMES, Outcome, OutcomeCounts
 from opparity.ops.tensor import precision_of
-
-ALONE = Outcome(
-    "right only alone",
-    "",
-    "⊗",
-    "it passes by itself, but its layer is not right in the model",
-    True,
-)
-UNTESTED = Outcome("untested", "", "?", MEANINGS["untested"])
-
-KINDS = {UNTESTED.name: UNTESTED, **outcomes.OUTCOMES, ALONE.name: ALONE}
-
-
-def in_order(counts: OutcomeCounts) -> list[tuple[Outcome, int]]:
-    return [(kind, counts[name]) for name, kind in KINDS.items() if counts[name]]
-
-
-def in_words(counts: OutcomeCounts) -> str:
-    return ", ".join(f"{count:,} {kind.name}" for kind, count in in_order(counts))
 
 
 class Marks:
-    def __init__(self, report: Report, answer: Answer | None) -> None:
+    def __init__(self, report: Report) -> None:
         self._report = report
-        self._overruled = dict(_overruled(answer)) if answer else {}
+        self.answer = Answer(report) if report.layers else None
+        self._overruled = dict(_overruled(self.answer)) if self.answer else {}
 
     def overruling(self, result: Result) -> Standing | None:
         """For a pass, the standing of a layer of its case that is not right all the same."""
-        is_pass = outcomes.outcome(result).name in ("pass", "composed")
-        return self._overruled.get((result.case, result.backend)) if is_pass else None
+        standing = self._overruled.get((result.case, result.backend))
+        return standing if standing and result.verdict == "pass" and not result.stale else None
 
     def of(self, result: Result) -> Outcome:
         if standing := self.overruling(result):
-            return UNTESTED if standing.status == "untested" else ALONE
-        return outcomes.outcome(result)
+            return OUTCOMES["untested" if standing.status == "untested" else "right only alone"]
+        kind = outcomes.outcome(result)
+        # What keeps a model's layer from being judged is as often our limit as the runtime's.
+        return OUTCOMES["untested"] if self.answer and kind.name == "unsupported" else kind
 
     def tally(self, results: Iterable[Result]) -> OutcomeCounts:
         return Counter(self.of(result).name for result in results)

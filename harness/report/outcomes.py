@@ -1,6 +1,6 @@
 """How results are grouped and counted wherever they are shown."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from fractions import Fraction
@@ -34,9 +34,11 @@ OUTCOMES = {
     for outcome in (
         Outcome("pass", "", "✓", "within the bound, or an invalid case refused"),
         Outcome("composed", "c", "◇", "passes, built from the runtime's other layers"),
+        Outcome("untested", "?", "?", "it judged nothing of its layer; the reason is given"),
         Outcome("known failure", "f", "△", "a refusal, crash or hang, whose cause is recorded"),
         Outcome("known wrong", "w", "▲", "a silently wrong answer, whose cause is recorded"),
         Outcome("unsupported", "u", "∅", "the runtime cannot express the case"),
+        Outcome("right only alone", "L", "⊗", "passes, but its layer is not right", fails=True),
         Outcome("mismatch", "M", "≠", "a wrong dtype, shape or value", fails=True),
         Outcome("refused", "R", "⊣", "the runtime rejected a valid case", fails=True),
         Outcome("crash", "X", "✕", "the runtime died", fails=True),
@@ -51,6 +53,7 @@ OUTCOMES = {
 OutcomeCounts = Counter[str]
 
 MUCH_UNJUDGED = 0.1
+IN_GRADIENT = "only in the gradient"
 
 VERBS: dict[Status, tuple[str, str]] = {
     "wrong": ("is wrong", "are wrong"),
@@ -75,6 +78,16 @@ def outcome(result: Result) -> Outcome:
 def ran(result: Result) -> bool:
     """Whether the runtime was put to the test."""
     return result.verdict == "pass" or result.diverges
+
+
+def only_in_gradient(result: Result) -> bool:
+    return bool(result.findings) and all(finding.gradient for finding in result.findings)
+
+
+def gradient_note(result: Result) -> str:
+    """What a result's first line says if its forward pass is right; otherwise empty."""
+    verb = "wrong" if result.verdict == "mismatch" else "fails"
+    return f"{verb} {IN_GRADIENT}" * only_in_gradient(result)
 
 
 def is_partly_judged(result: Result) -> bool:
@@ -111,25 +124,6 @@ def in_order(counts: OutcomeCounts) -> list[tuple[Outcome, int]]:
 
 def in_words(counts: OutcomeCounts) -> str:
     return ", ".join(f"{count:,} {kind.name}" for kind, count in in_order(counts)) or "no results"
-
-
-def cells(report: Report) -> dict[str, dict[str, OutcomeCounts]]:
-    """Counts by operator, then by back end."""
-    operator = {case.id: case.op for case in report.cases}
-    rows: dict[str, dict[str, OutcomeCounts]] = defaultdict(
-        lambda: {b: OutcomeCounts() for b in report.backends}
-    )
-    for result in report.results:
-        rows[operator[result.case]][result.backend][outcome(result).name] += 1
-    return dict(sorted(rows.items()))
-
-
-def totals(report: Report) -> dict[str, OutcomeCounts]:
-    """Counts by back end."""
-    counts = {backend: OutcomeCounts() for backend in report.backends}
-    for result in report.results:
-        counts[result.backend][outcome(result).name] += 1
-    return counts
 
 
 def status(report: Report) -> Exit:
@@ -271,7 +265,13 @@ def _layer_headline(report: Report) -> str:
         for statuses in zip(*by_backend, strict=False)
     )
     total = counted(gravest.total(), "layer")
-    parts = [(f"{n:,}", verbs[n > 1]) for s, verbs in VERBS.items() if (n := gravest[s])]
+    wrong = [f for result in report.results for f in result.findings if f.verdict == "mismatch"]
+    only = f" {IN_GRADIENT}" * bool(wrong and all(finding.gradient for finding in wrong))
+    parts = [
+        (f"{n:,}", verbs[n > 1] + only * (status in ("wrong", "fragile")))
+        for status, verbs in VERBS.items()
+        if (n := gravest[status])
+    ]
     if not parts:
         everything = f"All {total} are right" if gravest.total() > 1 else "Its one layer is right"
         found = everything if report.run.documents else "The layers that were tested are right"

@@ -10,13 +10,16 @@ from urllib.parse import urlencode
 
 from markupsafe import Markup
 
-from opparity.harness.judging.results import DIVERGENT, Finding, Report, Result
-from opparity.harness.report import marks, outcomes, repeat, store, tables, wording
-from opparity.harness.report.answer import MEANINGS, Answer
+from opparity.harness.judging.results import Finding, Report, Result
+from opparity.harness.report import layers, outcomes, repeat, store, tables, wording
+from opparity.harness.report.answer import MEANINGS
+from opparity.harness.report.blame import LayerId
 from opparity.harness.report.facets import facets
 from opparity.harness.report.history import Trend
-from opparity.harness.report.precisions import Precisions, only_in_gradient
+from opparity.harness.report.marks import Marks
+from opparity.harness.report.precisions import Precisions
 from opparity.harness.report.rendering import TEMPLATES, render
+from opparity.ops.case import Origin
 from opparity.ops.operator import GRAPH
 from opparity.ops.suite.casefile import WITHHELD, CaseRecord
 
@@ -26,30 +29,28 @@ TONES = {"right": "pass", "wrong": "bad", "fails": "bad", "fragile": "warn", "un
 
 
 def page(report: Report, folder: Path, trend: Trend | None) -> str:
-    script, precisions = _joined(SCRIPTS), Precisions(report)
-    modes, answer = facets(report, precisions), Answer(report) if report.layers else None
-    marked = marks.Marks(report, answer)
+    script, precisions, marks = _joined(SCRIPTS), Precisions(report), Marks(report)
+    modes = facets(report, precisions)
     return render(
         "page.html",
         report=report,
         run=report.run,
-        answer=answer,
+        answer=marks.answer,
         meanings=MEANINGS,
         tones=TONES,
-        counts=marked.tally(report.results),
+        counts=marks.tally(report.results),
         marks=marks,
-        marked=marked,
+        titles=layers.titles(report),
         exceptions=Counter(m for some in modes for m in some if m.startswith("fails only")),
         tables=tables,
         precisions=precisions,
         trend=trend,
-        divergent=DIVERGENT,
         modes=sorted({mode for some in modes for mode in some}),
         link=_link,
         style=_joined(STYLES),
         script=script,
         script_digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        data=_data(report, folder, modes, precisions, marked),
+        data=_data(report, folder, modes, precisions, marks),
     )
 
 
@@ -62,22 +63,23 @@ def _link(view: str = "results", **filters: str) -> str:
 
 
 def _data(
-    report: Report,
-    folder: Path,
-    modes: list[list[str]],
-    precisions: Precisions,
-    marked: marks.Marks,
+    report: Report, folder: Path, modes: list[list[str]], precisions: Precisions, marks: Marks
 ) -> Markup:
+    standings = marks.answer.standings if marks.answer else ()
     data = {
-        "outcomes": {name: {**vars(o), "tone": o.tone} for name, o in marks.KINDS.items()},
-        "isModel": bool(report.layers),
+        "outcomes": {name: {**vars(o), "tone": o.tone} for name, o in outcomes.OUTCOMES.items()},
+        "standings": [(x.layer.title, x.backend, x.status, x.case) for x in standings],
+        "caseless": {x.layer.title: (x.layer.type, x.reason) for x in standings if not x.case},
         "withheld": WITHHELD,
         "muchUnjudged": outcomes.MUCH_UNJUDGED,
         "backends": report.backends,
-        "commands": repeat.commands(report, folder),
-        "cases": [_case(case) for case in report.cases],
+        "commands": {
+            mode: {name: repeat.commands(report, folder, name, mode) for name in report.backends}
+            for mode in report.modes
+        },
+        "cases": [_case(case, bool(standings)) for case in report.cases],
         "results": [
-            {**_result(report, result, precisions, marked), "modes": own}
+            {**_result(report, result, precisions, marks), "modes": own}
             for result, own in zip(report.results, modes, strict=True)
         ],
     }
@@ -85,45 +87,49 @@ def _data(
     return Markup(store.encode(data).decode().replace("<", "\\u003c"))
 
 
-def _fields(record: CaseRecord | Result | Finding) -> dict[str, object]:
+def _fields(record: Result | Finding) -> dict[str, object]:
     """`vars` and the encoder both omit the fields that an earlier release did not store."""
     return {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
 
 
-def _case(case: CaseRecord) -> dict[str, object]:
+def _case(case: CaseRecord, is_of_model: bool) -> dict[str, object]:
     """Attributes go as text: JavaScript would round a 64-bit integer."""
-    attrs = {key: wording.attribute(value) for key, value in case.attrs.items()}
-    return {
-        **_fields(case),
+
+    def layer(origin: Origin | None) -> object:
+        return origin and {**vars(one := LayerId.of(origin, case.op)), "name": one.title}
+
+    fields = {
+        "id": case.id,
+        "op": case.op,
+        "title": layers.title(case) if is_of_model else case.id,
         "quoted": shlex.quote(case.id),
         "signature": wording.signature(case),
-        "attrs": attrs,
-        "inputs": [str(tensor) for tensor in case.inputs],
-        "outputs": [str(tensor) for tensor in case.outputs],
-        **(_graph(case) if case.op == GRAPH else {}),
+        "invalid": case.invalid,
+        "assumed": case.assumed,
+        "origins": list(map(layer, case.origins)),
+        "chains": [list(map(layer, chain)) for chain in case.chains],
+        "outputs": ", ".join(map(str, case.outputs)),
     }
-
-
-def _graph(case: CaseRecord) -> dict[str, object]:
-    return {
-        "attrs": {"Returns": ", ".join(case.attrs["outputs"])},
-        "inputs": [wording.operands(case)],
-        "steps": [wording.step_text(step) for step in case.attrs["steps"]],
-    }
+    if case.op != GRAPH:
+        attrs = {key: wording.attribute(value) for key, value in case.attrs.items()}
+        return {**fields, "attrs": attrs, "inputs": ", ".join(map(str, case.inputs))}
+    steps = list(map(wording.step_text, case.attrs["steps"]))
+    attrs = {"Returns": ", ".join(case.attrs["outputs"])}
+    return {**fields, "attrs": attrs, "inputs": wording.operands(case), "steps": steps}
 
 
 def _result(
-    report: Report, result: Result, precisions: Precisions, marked: marks.Marks
+    report: Report, result: Result, precisions: Precisions, marks: Marks
 ) -> dict[str, object]:
-    findings = list(map(_fields, result.findings))
-    fields = {**_fields(result), "findings": findings, "fails": outcomes.fails(report, result)}
-    fields["rightIn"], fields["onlyGradient"] = (
-        precisions.right_in(result),
-        only_in_gradient(result),
-    )
-    fields["ran"] = outcomes.ran(result)
-    if standing := marked.overruling(result):
+    fields = _fields(result) | {
+        "findings": list(map(_fields, result.findings)),
+        "fails": outcomes.fails(report, result),
+        "rightIn": precisions.right_in(result),
+        "onlyGradient": outcomes.gradient_note(result),
+        "yardstick": result.yardstick == "typical" and "typical",
+    }
+    if standing := marks.overruling(result):
         fields["layer"] = f"The layer {standing.layer.title} is not right: {standing.reason}"
         fields["fails"] = standing.status != "untested"
     stated = {key: value for key, value in fields.items() if value}
-    return {**stated, "share": result.share, "outcome": marked.of(result).name}
+    return {**stated, "share": result.share, "outcome": marks.of(result).name}

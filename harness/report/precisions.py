@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from opparity.harness.judging.results import Report, Result
-from opparity.harness.report import outcomes
+from opparity.harness.report import layers, outcomes
+from opparity.harness.report.outcomes import only_in_gradient
 from opparity.ops.oracle.precisions import in_precision
 from opparity.ops.rounding import PRECISIONS
 from opparity.ops.suite.casefile import CaseRecord
@@ -21,14 +22,11 @@ NO_GRADIENT = "the forward pass is right"
 class Difference:
     backend: str
     op: str
+    """Of a model, its layers."""
     wrong_in: DType
     right_in: tuple[DType, ...]
     in_gradient: bool = False
     """Whether the forward pass is right, so that the gradients are what is compared."""
-
-
-def only_in_gradient(result: Result) -> bool:
-    return bool(result.findings) and all(finding.gradient for finding in result.findings)
 
 
 def _is_right(result: Result, in_gradient: bool) -> bool:
@@ -43,7 +41,10 @@ class Precisions:
         self._cases = {case.id: case for case in report.cases}
         self.of = {case.id: precision_of(case.inputs + case.outputs) for case in report.cases}
         self.present = [name for name in PRECISIONS if name in self.of.values()]
-        self.are_compared = len(report.run.options.precisions) > 1
+        told = [mode.options for mode in report.modes.values()]
+        asked = {name for options in told for name in options.precisions or ["float32"]}
+        self.are_compared = len(asked) > 1
+        self.have_gradients = any(options.grad for options in told)
 
     def right_in(self, result: Result) -> tuple[DType, ...]:
         """For a result that diverges: the precisions in which that pass of the case is right."""
@@ -64,10 +65,11 @@ class Precisions:
 
     def narrow_faults(self) -> list[tuple[Difference, int]]:
         """What is right in another precision, or in the forward pass."""
+        subject = layers.title if self._report.layers else lambda case: case.op
         found = Counter(
             Difference(
                 r.backend,
-                self._cases[r.case].op,
+                subject(self._cases[r.case]),
                 self.of[r.case],
                 self.right_in(r),
                 only_in_gradient(r),
@@ -86,16 +88,16 @@ class Precisions:
         return [r for r in results if r.backend == backend and self.of[r.case] == precision]
 
     def _other_forms(self, result: Result) -> Sequence[Result]:
-        forms = self._forms.get((result.case, result.backend), ()) if result.diverges else ()
+        forms = self._forms.get(result.key, ()) if result.diverges else ()
         return [other for other in forms if self.of[other.case] != self.of[result.case]]
 
     @cached_property
-    def _forms(self) -> dict[tuple[str, str], list[Result]]:
-        """For a case and a back end, the results of that case in each precision."""
+    def _forms(self) -> dict[object, list[Result]]:
+        """By a result's key, the results of its case in each precision, and otherwise alike."""
         results = self._report.results if self.are_compared else ()
         suspects = {self._outline(result) for result in results if result.diverges}
         near = [result for result in results if self._outline(result) in suspects]
-        families: dict[tuple[object, str], list[Result]] = defaultdict(list)
+        families: dict[object, list[Result]] = defaultdict(list)
         roots: dict[str, object] = {}
         # Rounding loses a constant's digits, so the widest form names the others.
         for case in sorted({r.case for r in near}, key=lambda c: (self.of[c] != "float32", c)):
@@ -105,9 +107,13 @@ class Precisions:
             elif case not in roots:
                 for form in (case, *_ids_of_forms(record)):
                     roots.setdefault(form, case)
+        found: dict[object, list[Result]] = {}
         for result in near:
-            families[roots[result.case], result.backend].append(result)
-        return {(r.case, r.backend): families[roots[r.case], r.backend] for r in near}
+            told = self._report.modes[result.mode].options
+            alike = result.backend, told.isa, told.dynamic, told.threads, told.grad
+            found[result.key] = families[roots[result.case], alike]
+            found[result.key].append(result)
+        return found
 
     def _outline(self, result: Result) -> object:
         """What all forms of a case share. It spares making those of every case."""

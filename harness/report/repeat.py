@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from opparity.harness.backend import backends
-from opparity.harness.judging.results import Report, Size
+from opparity.harness.judging.results import Report, Result, Size
 from opparity.harness.runtimes.info import BackendInfo
 from opparity.harness.runtimes.settings import Options, Settings
 
@@ -22,17 +22,21 @@ class Command:
         return f"{self.before} {shlex.quote(case)} {self.after}"
 
 
-def commands(report: Report, folder: Path, mode: str = "") -> dict[str, list[Command]]:
-    """By back end. `run` knows only the built-in cases; `repro` reads any from the report."""
-    run, ways = report.run, {}
-    told = report.modes.get(mode, run)
+def commands(
+    report: Report, folder: Path, name: str, mode: str = "", is_drawn: bool = False
+) -> list[Command]:
+    """For one back end. `run` knows only the built-in cases; `repro` reads any from the report."""
+    run, info, told = report.run, report.backends[name], report.modes[mode]
     repro = shlex.join(["opparity", "repro", _as_typed(folder)])
-    for name, info in report.backends.items():
-        build = shlex.join(["--backend", name, *build_options(name, info)])
-        build += f" --mode {shlex.quote(mode)}" * bool(mode)
-        again = [rerun(name, info, told.size, run.seed, told.options)] * (run.command == "run")
-        ways[name] = [*again, Command("Write a script that shows it", repro, build)]
-    return ways
+    build = ["--backend", name, *build_options(name, info), *["--mode", mode] * bool(mode)]
+    script = Command("Write a script that shows it", repro, shlex.join(build))
+    if run.command != "run" or is_drawn:
+        return [script]
+    return [rerun(name, info, told.size, run.seed, told.options), script]
+
+
+def of_result(report: Report, folder: Path, result: Result) -> list[Command]:
+    return commands(report, folder, result.backend, result.mode, result.drawn)
 
 
 def rerun(name: str, info: BackendInfo, size: Size, seed: int, options: Options) -> Command:

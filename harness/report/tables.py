@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from opparity.harness.judging.results import OUR_FAILURES, Cause, Report, Result, Status
-from opparity.harness.report import outcomes
+from opparity.harness.report import layers, outcomes
 from opparity.harness.report.outcomes import OutcomeCounts
 from opparity.ops.suite.casefile import Skipped
 
@@ -39,9 +39,9 @@ def parity(report: Report) -> dict[str, dict[str, Parity]]:
         ran[row.backend].add(layer)
         right[row.backend].update([layer] * (row.status == "right"))
     for result in () if report.layers else report.results:
-        ran[result.backend].update([result.case] * outcomes.ran(result))
-        right[result.backend].update([result.case] * (result.verdict == "pass"))
-    total = 0 if report.layers else len(report.cases)
+        ran[result.backend].update([(result.case, result.mode)] * outcomes.ran(result))
+        right[result.backend].update([(result.case, result.mode)] * (result.verdict == "pass"))
+    total = 0 if report.layers else len({(r.case, r.mode) for r in report.results})
     broken = {result.backend for result in report.results if result.verdict in OUR_FAILURES}
 
     def between(one: str, other: str) -> Parity:
@@ -101,7 +101,8 @@ def errors(report: Report) -> dict[str, Errors]:
 class Explained:
     backend: str
     cause: Cause
-    results: int
+    cases: list[str]
+    """For each result that shows it, its case; of a model, the layers."""
     is_silent: bool
     """Whether it gave a wrong answer, and not only a refusal, crash or hang."""
 
@@ -112,18 +113,13 @@ class Explained:
 
 def causes(report: Report) -> list[Explained]:
     """The known divergences that showed, the silent ones first."""
-    counts = Counter(
-        (result.backend, cause)
-        for result in report.results
-        for cause in {finding.known for finding in result.findings if finding.known}
-    )
-    silent = {
-        (result.backend, finding.known)
-        for result in report.results
-        for finding in result.findings
-        if finding.verdict == "mismatch"
-    }
-    found = (Explained(*key, count, key in silent) for key, count in counts.items())
+    shown: dict[tuple[str, Cause], list[str]] = defaultdict(list)
+    silent, titles = set(), layers.titles(report)
+    for result in report.results:
+        silent |= {(result.backend, f.known) for f in result.findings if f.verdict == "mismatch"}
+        for cause in {finding.known for finding in result.findings if finding.known}:
+            shown[result.backend, cause].append(titles[result.case])
+    found = (Explained(*key, cases, key in silent) for key, cases in shown.items())
     return sorted(found, key=lambda row: (not row.is_silent, row.backend, row.cause.id))
 
 

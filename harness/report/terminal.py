@@ -4,16 +4,18 @@ from collections.abc import Sequence
 
 from opparity.harness.judging.results import Report
 from opparity.harness.report import outcomes
+from opparity.harness.report.marks import Marks
 from opparity.harness.report.outcomes import OutcomeCounts
 
 
 def matrix(report: Report) -> str:
     """Plain ASCII, which survives any terminal and any log."""
-    everything = outcomes.tally(report.results)
+    marks = Marks(report)
+    everything = marks.tally(report.results)
     present = [kind for kind, _ in outcomes.in_order(everything)]
-    totals = outcomes.totals(report).values()
+    totals = marks.totals().values()
     head = ["operator", *report.backends]
-    body = [[op, *map(_cell, row.values())] for op, row in outcomes.cells(report).items()]
+    body = [[op, *map(_cell, row.values())] for op, row in marks.cells().items()]
     foot = [
         [
             f"{kind.name} ({kind.letter})" if kind.letter else kind.name,

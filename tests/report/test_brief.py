@@ -23,6 +23,24 @@ ORT = (
 )
 
 
+OPENVINO_NODE = (
+    "Check 'rank.compatible(0)' failed at src/core/src/op/swish.cpp:64:\nWhile validating node "
+    "'opset4::Swish Swish_11 (opset1::Parameter x0[0]:f32[2,3]) -> (dynamic[...])' with "
+    "friendly_name 'Swish_11':\n"
+)
+OPENVINO_PASS = (
+    "RuntimeError: Exception from src/core/src/pass/graph_rewrite.cpp:298:\n[SwishFusion] END: "
+    "node: opset1::Divide v4 (opset1::Add v3[0]:f32[2,3]) -> (f32[2,3]) CALLBACK HAS THROWN: "
+    f"{OPENVINO_NODE}Swish input with beta must be scalar"
+)
+OPENVINO_IMPORT = (
+    "FrontEnd API failed with OpConversionFailure:\nModel wasn't fully converted. Failed "
+    "operations detailed log:\n-- MatMul-29 with a message:\n"
+    "While validating ONNX node '<Node(MatMul): v0>': "
+    f"{OPENVINO_NODE}Scalars are not supported.\nSummary:\n-- Conversion is failed for: MatMul-29"
+)
+
+
 def seen_as(result, **fields):
     return dataclasses.replace(
         result, findings=(dataclasses.replace(result.findings[0], **fields),)
@@ -53,6 +71,13 @@ def seen_as(result, **fields):
             "F0101 10:00:00.1 77 blob.hpp:140] Check failed: n() <= 4 (5 vs. 4) Too many axes.\n"
             "*** Check failure stack trace: ***\n    @ 0x7f1234567890 google::LogMessage::Fail()",
             "Too many axes",
+        ),
+        (OPENVINO_PASS, "Swish input with beta must be scalar"),
+        (OPENVINO_PASS[:-60], "see --verbose"),
+        (OPENVINO_IMPORT, "Model wasn't fully converted. Scalars are not supported"),
+        (
+            " ".join(OPENVINO_IMPORT.split()),
+            "Model wasn't fully converted. Scalars are not supported",
         ),
         ("tvm::relay::Build(x) at 0x7f1234567890", "see --verbose"),
         ("it has no operator aten::fft (line 7)", "it has no operator aten::fft (line 7)"),

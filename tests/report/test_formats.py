@@ -167,7 +167,7 @@ def test_check_does_not_excuse_a_known_divergence(tmp_path, command, headline, f
 def test_commands_are_quoted_and_name_the_build():
     build = BackendInfo(version="1", python="/my builds/python", target="llvm -mcpu=znver3")
     made = report([result("conv-1")], backends={"relay": build})
-    again, script = repeat.commands(made, Path("-it's $HOME"))["relay"]
+    again, script = repeat.commands(made, Path("-it's $HOME"), "relay")
     assert shlex.split(again.of("a;b")) == [
         *("opparity", "run", "--case", "a;b", "--backend", "relay", "--seed", "7"),
         *("--size", "quick", "--python", "relay=/my builds/python"),
@@ -180,7 +180,7 @@ def test_commands_are_quoted_and_name_the_build():
 
 
 def test_a_checked_model_is_repeated_from_its_report():
-    (only,) = repeat.commands(varied(command="check"), Path.cwd() / "out")["relay"]
+    (only,) = repeat.commands(varied(command="check"), Path.cwd() / "out", "relay")
     assert only.of("conv-1") == "opparity repro out conv-1 --backend relay"
 
 

@@ -19,8 +19,9 @@ def test_filter_then_open_a_mismatch_and_find_its_details(visit, folder):
     rows, dialog = page.locator("#rows tr"), page.get_by_role("dialog")
     page.get_by_role("link", name="conv on relay").click()
     expect(rows).to_have_count(3)
-    page.select_option("[name=verdict]", "mismatch")
-    expect(rows.locator(".badge")).to_have_text(["≠ mismatch", "▲ known mismatch"])
+    page.select_option("[name=verdict]", "failing")
+    expect(rows.locator(".badge")).to_have_text(["≠ mismatch", "↺ stale"])
+    page.select_option("[name=verdict]", "")
     page.get_by_role("searchbox").fill("LAST column")
     expect(rows).to_have_count(1)
     rows.get_by_role("link", name="conv-2").click()
@@ -94,8 +95,8 @@ def test_each_table_leads_to_its_results(visit, folder):
 def test_nothing_else_looks_like_a_plain_pass(visit, folder):
     page = visit(folder, "view=results")
     badges = set(page.locator("#rows .badge").all_inner_texts())
-    assert {"✓ pass", "◇ composed pass", "▲ known mismatch", "∅ unsupported"} <= badges
-    page.select_option("[name=verdict]", "is-pass")
+    assert {"✓ pass", "◇ composed", "▲ known wrong", "∅ unsupported"} <= badges
+    page.select_option("[name=verdict]", "pass")
     expect(page.locator("#rows tr")).to_have_count(3)
 
 

@@ -1,8 +1,9 @@
 """The suite's properties, on the stand-in back end that is wrong for three inputs."""
 
 import re
+import shlex
 
-from commands import PYTEST, SUITE, finish, results, start
+from commands import OPPARITY, PYTEST, SUITE, finish, results, start
 from faults import FAULTY, ON_FAULTY
 
 SMALLEST = "faulty: concat(float32[1], float32[1], float32[1], axis=0)"
@@ -18,6 +19,10 @@ def test_a_failure_is_shrunk_reported_and_replayed_from_the_database(tmp_path):
     assert (done.returncode, SMALLEST in done.stdout) == (1, True), done.stdout
     assert re.search(r"rerun: pytest .*concat-faulty.* --hypothesis-seed=0 ", done.stdout)
     assert [result["verdict"] for result in results(tmp_path / "r")] == ["mismatch"]
+    (offered,) = re.findall(r"^    opparity (.*)", (tmp_path / "r/summary.md").read_text(), re.M)
+    repeated = finish(start([*OPPARITY, *shlex.split(offered)], FAULTY, cwd=tmp_path))
+    assert (repeated.returncode, "mismatch on faulty" in repeated.stdout) == (0, True), offered
+    assert "run --case" not in (tmp_path / "r/junit.xml").read_text()
     again = run(tmp_path, "--target=faulty=wrong")
     assert SMALLEST in again.stdout
     assert "during reuse phase" in again.stdout

@@ -16,7 +16,7 @@ function facts(pairs) {
 function table(kind, heads, rows) {
   const head = element("thead", element("tr", heads.map((text) => element("th", text))));
   const body = element("tbody", rows.map((cells) => element("tr", cells)));
-  return element("div.wide", element(`table.list.${kind}`, head, body));
+  return element("div.wide", labelCells(element(`table.list.${kind}`, head, body)));
 }
 
 function copyButton(label, text) {
@@ -98,9 +98,10 @@ function findingCard(finding, position) {
   const { verdict, detail, spelling, dataset, weights, share, evidence, known, gradient, kind, located } = finding;
   const written = writtenText(finding);
   const how = written ? "as written" : `spelling “${spelling}”`;
+  const name = known ? (verdict === "mismatch" ? "known wrong" : `known failure (${verdict})`) : verdict;
   const card = element(
     "details.finding",
-    element("summary", `${known ? "Known" : "Unexplained"} ${kind === "overflow" ? kind : verdict}${gradient.length ? " in the backward pass" : ""}`, element("span.quiet", how)),
+    element("summary", `${kind === "overflow" ? kind : name}${gradient.length ? " in the gradient" : ""}`, element("span.quiet", how)),
     known && element("p.notice", element("b", `${known.id} (${known.kind}): `), known.cause),
     kind === "overflow" && element("p.notice", "The true values do not fit the model's own precision."),
     !located && element("p.notice", "The fault was not located. These steps are the smallest stretch known to hold it."),
@@ -126,38 +127,38 @@ function commandLine({ purpose, before, after }, item) {
 function resultPart(result) {
   const backend = data.backends[result.backend];
   const allowance = (name) => element("p", element("b", `${name}: `), backend.allowances[name]);
-  const stale = (entry) => element("p.notice", `The known divergence ${entry} no longer shows.`);
-  const verdict = [badge(result), tags(result), element("b", result.backend), backend.version];
+  const verdict = [badge(result), tags(result), element("b", result.on), backend.version];
   return [
     element("p.verdict", verdict, element("span.quiet", data.outcomes[result.outcome].meaning)),
     result.layer && element(`p.notice${result.fails ? ".bad" : ""}`, result.layer),
-    result.stale?.map(stale),
+    result.stale?.map((entry) => element("p.notice", staleness(entry))),
     isPartlyJudged(result) &&
       element("p.notice", `${percent(result.unjudged)} of the output could not be judged.`),
     result.item.steps && stepsPart(result.item, result),
     result.findings?.map(findingCard) ?? [
       facts([
         ["Data set", result.dataset],
-        ["Decided by", result.share !== null && YARDSTICKS[result.yardstick]],
+        ["Decided by", result.share !== null && YARDSTICKS[result.yardstick ?? "bound"]],
         ["Error / bound", result.share !== null && meter(result.share)],
       ]),
       result.detail && element("pre.message", result.detail),
     ],
     result.allowances && [element("h3", "Allowances it needed"), result.allowances.map(allowance)],
     element("h3", "Repeat it"),
-    data.commands[result.backend].map((command) => commandLine(command, result.item)),
+    data.commands[result.mode ?? ""][result.backend].slice(result.drawn ? -1 : 0).map((command) => commandLine(command, result.item)),
   ];
 }
 
-function originsPart(origins) {
+function originsPart(all) {
+  const origins = all.filter((origin) => origin.document);
   const rows = origins.map((origin) =>
     [origin.document, String(origin.line), origin.name].map((text) => element("td", text)),
   );
-  const part = (some) => table("origins", ["Document", "Line", "Node"], some);
+  const part = (some) => table("origins", ["Document", "Line", isModel ? "Layer" : "Node"], some);
   const rest = rows.slice(ORIGINS_SHOWN);
   return [
     element("h3", "Origins"),
-    rows.length ? part(rows.slice(0, ORIGINS_SHOWN)) : element("p.quiet", "No document: a designed case, or the witness of a known divergence."),
+    rows.length ? part(rows.slice(0, ORIGINS_SHOWN)) : element("p.quiet", "No document: a designed or a drawn case, or the witness of a known divergence."),
     rest.length && element("details", element("summary", `${grouped(rest.length)} more`), part(rest)),
   ];
 }
@@ -167,8 +168,8 @@ function casePart(item) {
   return [
     element("h3", "Attributes"),
     facts([
-      ["Inputs", code(item.inputs.join(", "))],
-      ["Outputs", code(item.outputs.join(", "))],
+      ["Inputs", code(item.inputs)],
+      ["Outputs", code(item.outputs)],
       ["Invalid", item.invalid && `${item.invalid}. The right answer is a refusal.`],
       ...Object.entries(item.attrs).map(([name, value]) => [name, code(value)]),
       ["Assumed", item.assumed.length && item.assumed.map((note) => element("p", note))],
@@ -179,8 +180,8 @@ function casePart(item) {
 
 function backendLinks(item, shown) {
   const links = [...item.results.values()].map((result) => {
-    const node = link(address({ on: result.backend }), badge(result, result.backend));
-    node.ariaLabel = `${result.backend}: ${verdictName(result)}`;
+    const node = link(address({ on: result.on }), badge(result, result.on));
+    node.ariaLabel = `${result.on}: ${result.outcome}`;
     if (result === shown) node.ariaCurrent = "true";
     return node;
   });
@@ -192,14 +193,15 @@ function showCase({ case: id, on }) {
   if (!id) return dialog.close();
   const item = cases.get(id);
   const results = [...(item?.results.values() ?? [])].sort((a, b) => ORDERS[""](b) - ORDERS[""](a));
-  const result = item?.results.get(on) ?? results[0];
-  const title = Object.assign(element("h2", id), { id: "case-title" });
+  const result = item?.results.get(on) ?? results.find(({ backend }) => backend === on) ?? results[0];
+  const gradient = result?.onlyGradient && element("span.bad", `: ${result.onlyGradient}`);
+  const title = Object.assign(element("h2", item?.title ?? id, gradient), { id: "case-title" });
   const buttons = [copyButton("Copy link", () => location.href), button("Close", () => dialog.close())];
   const body = result
     ? [
-        element("code.signature", `${item.op}(${item.signature})`),
+        element("code.signature", `${item.op}(${item.signature})`, isModel && `, the case ${id}`),
         backendLinks(item, result),
-        on && on !== result.backend && element("p.notice", `This case has no result on ${on}.`),
+        on && ![result.on, result.backend].includes(on) && element("p.notice", `This case has no result on ${on}.`),
         resultPart(result),
         casePart(item),
       ]

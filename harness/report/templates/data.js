@@ -2,14 +2,24 @@
 
 const data = JSON.parse(document.getElementById("data").textContent);
 const cases = new Map(data.cases.map((item) => [item.id, { ...item, results: new Map() }]));
+// A night has a case in several modes. A result's peers are its case's in the same one, by back end.
 for (const result of data.results) {
-  result.item = cases.get(result.case);
-  result.item.results.set(result.backend, result);
+  const item = (result.item = cases.get(result.case));
+  result.on = result.mode ? `${result.backend}, ${result.mode}` : result.backend;
+  item.results.set(result.on, result);
+  result.peers = ((item.modes ??= {})[result.mode] ??= new Map()).set(result.backend, result);
+}
+for (const [name, backend, status, id] of data.standings) {
+  const result = cases.get(id)?.results.get(backend);
+  if (result) (result.decides ??= []).push({ name, status });
 }
 
+const DIVERGENT = ["mismatch", "refused", "crash", "timeout"];
 const byId = (id) => document.getElementById(id);
 const grouped = (count) => count.toLocaleString("en");
 const layersOf = (item) => [...item.origins, ...item.chains.flat().filter(Boolean)];
+const isModel = data.standings.length > 0;
+const hasRun = (result) => result.verdict === "pass" || DIVERGENT.includes(result.verdict) || result.findings;
 const isRight = (result) => ["pass", "composed", "stale"].includes(result.outcome) && result.verdict === "pass";
 const isFaulty = (result) => Boolean(result.findings || result.layer);
 const isPartlyJudged = (result) => result.unjudged >= data.muchUnjudged;
@@ -54,26 +64,27 @@ function notation(number) {
   return { notation: number < 1e6 ? "standard" : "scientific" };
 }
 
-function verdictName(result) {
-  if (result.outcome.startsWith("known")) return `known ${result.verdict}`;
-  return result.outcome === "composed" ? "composed pass" : result.outcome;
+// On a phone a table's rows are stacked, and each cell shows its column's heading.
+function labelCells(table) {
+  const heads = [...table.rows[0].cells].map((head) => head.firstChild?.textContent.trim() ?? "");
+  for (const cell of table.querySelectorAll("td")) cell.dataset.label = heads[cell.cellIndex];
+  return table;
 }
 
-function badge(result, text = verdictName(result)) {
+function badge(result, text = result.outcome) {
   const kind = data.outcomes[result.outcome];
   const symbol = element("i", kind.symbol);
   symbol.ariaHidden = "true";
   const node = element(`span.badge.${kind.tone}`, symbol, ` ${text}`);
-  return Object.assign(node, { title: `${verdictName(result)}: ${kind.meaning}` });
+  return Object.assign(node, { title: `${result.outcome}: ${kind.meaning}` });
 }
 
 function tags(result) {
   const composed = result.composed && result.outcome !== "composed";
-  const names = [composed && "composed", result.allowances && "allowance", isPartlyJudged(result) && "partly judged"];
+  const names = [result.onlyGradient, result.outcome === "known failure" && result.verdict, composed && "composed", result.allowances && "allowance", isPartlyJudged(result) && "partly judged"];
   if (result.yardstick === "typical") names.push("by typical error");
   if (result.findings?.some(({ kind }) => kind === "overflow")) names.push("overflow");
   if (result.findings?.some(({ located }) => !located)) names.push("not located");
-  if (result.onlyGradient) names.push("only the gradient");
   if (result.rightIn) names.push(`right in ${result.rightIn.join(" and ")}`);
   return names.filter(Boolean).map((name) => element("span.tag", name));
 }

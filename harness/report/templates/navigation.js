@@ -90,9 +90,11 @@ function searchOnSlash(event) {
 }
 
 history.scrollRestoration = "manual";
+document.querySelectorAll(".wide table").forEach(labelCells);
 document.querySelectorAll(".grid").forEach(makeGridNavigable);
 byId("theme").onclick = switchTheme;
 byId("only-divergent").onchange = ({ target }) => go(address({ only: target.checked && "divergent" }));
+for (const node of document.querySelectorAll(".command:has(pre)")) node.append(copyButton("Copy", () => node.querySelector("pre").textContent));
 addEventListener("click", follow);
 addEventListener("keydown", searchOnSlash);
 addEventListener("hashchange", route);

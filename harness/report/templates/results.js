@@ -1,14 +1,16 @@
 // The filtered list of results. Only a page of rows is drawn, however many match.
 
 const PAGE = 100;
+const CASELESS_SHOWN = 5;
 
 const FILTERS = {
-  op: (result, op) => result.item.op === op,
+  op: (result, op) => result.item.op === op || (isModel && layersOf(result.item).some(({ type }) => type === op)),
+  layer: ({ item }, name) => item.title === name || layersOf(item).some((layer) => layer.name === name),
   backend: (result, name, { versus }) => result.backend === name || result.backend === versus,
   verdict: (result, wanted) =>
     [
-      !result.layer && result.verdict,
-      `is-${result.outcome}`,
+      result.outcome,
+      ...(result.decides ?? []).map(({ status }) => `layer-${status}`),
       result.fails && "failing",
       result.rightIn && "by-precision",
       result.findings && (result.onlyGradient ? "gradient" : "forward"),
@@ -17,19 +19,20 @@ const FILTERS = {
   document: (result, name) => layersOf(result.item).some((origin) => origin.document === name),
   cause: (result, id) => result.findings?.some((finding) => finding.known?.id === id),
   versus: (result, other, { backend }) => {
-    const pair = [backend, other].map((name) => result.item.results.get(name));
-    return pair.every((one) => one && (one.ran || data.isModel)) && !pair.every(isRight);
+    const pair = [backend, other].map((name) => result.peers.get(name));
+    return pair.every((one) => one && (hasRun(one) || isModel)) && !pair.every(isRight);
   },
-  text: (result, text) => {
-    const [own, shared] = [words(result), caseWords(result.item)];
-    const found = (word) => own.includes(word) || shared.includes(word);
-    return text.toLowerCase().split(" ").every(found);
-  },
+  text: (result, text) => holds(text, words(result), caseWords(result.item)),
 };
+
+function holds(text, ...sources) {
+  return text.toLowerCase().split(" ").every((word) => sources.some((source) => source.includes(word)));
+}
 
 // The filters that links set, and that have no field in the form.
 const NARROWED = {
   document: (name) => `from ${name}`,
+  layer: (name) => `with the layer ${name}`,
   cause: (id) => `with the cause ${id}`,
   versus: (other, { backend }) =>
     other === backend ? `that ${other} got wrong` : `where ${backend} and ${other} are not both right`,
@@ -48,8 +51,11 @@ let listed = { key: null, matches: [], draw: resultRow };
 
 function words(result) {
   result.words ??= [
-    result.backend,
-    verdictName(result),
+    result.on,
+    result.outcome,
+    result.verdict,
+    result.onlyGradient,
+    result.stale,
     result.detail,
     result.allowances,
     result.findings?.map(({ detail, spelling, known }) => [detail, spelling, known?.id, known?.cause]),
@@ -62,34 +68,42 @@ function caseWords(item) {
     item.id,
     item.signature,
     item.steps,
-    layersOf(item).map((origin) => [`${origin.document}:${origin.line}`, origin.name]),
+    layersOf(item).map((origin) => [`${origin.document}:${origin.line}`, origin.name, origin.type]),
   ].join(" ").toLowerCase();
   return item.words;
 }
 
+const staleness = (entry) => `The known divergence ${entry} no longer shows: remove that entry.`;
+
 function note(result) {
   const cause = result.known && result.findings?.[0].known?.cause;
-  const text = result.layer || cause || result.detail || result.stale?.join(", ");
-  return text && element("p", text.slice(0, 260));
+  const text = result.stale?.map(staleness).join(" ") || result.layer || cause || result.detail;
+  return text && element("p", text.length > 260 ? `${text.slice(0, 260)}…` : text);
 }
 
-function pairRow(item, names) {
+function summary(item) {
+  const type = isModel && item.origins[0]?.type;
+  return element("code", type && `${type}: `, item.signature);
+}
+
+function pairRow(peers, names) {
+  const { item, mode } = peers.get(names[0]);
   const side = (result) => {
-    const opener = link(address({ case: item.id, on: result.backend }), badge(result));
+    const opener = link(address({ case: item.id, on: result.on }), badge(result));
     return element("td.side", opener, " ", result.share !== null && meter(result.share, isFaulty(result)), note(result));
   };
-  const title = link(address({ case: item.id, on: "" }), item.id);
-  const sides = names.map((name) => side(item.results.get(name)));
-  return element("tr", element("td.main", title, " ", element("code", item.signature)), sides);
+  const title = link(address({ case: item.id, on: "" }), item.title);
+  const sides = names.map((name) => side(peers.get(name)));
+  return element("tr", element("td.main", title, " ", mode && element("span.tag", mode), summary(item)), sides);
 }
 
 function resultRow(result) {
-  const name = link(address({ case: result.case, on: result.backend }), result.case);
+  const name = link(address({ case: result.case, on: result.on }), result.item.title);
   const row = element(
     "tr",
     element("td", badge(result), tags(result)),
-    element("td.main", name, " ", element("code", result.item.signature), note(result)),
-    element("td.name", result.backend),
+    element("td.main", name, " ", summary(result.item), note(result)),
+    element("td.name", result.backend, result.mode && element("small", result.mode)),
     element("td", meter(result.share, isFaulty(result))),
   );
   row.onclick = ({ target }) => {
@@ -108,6 +122,16 @@ function showMore() {
   return rows.children[start];
 }
 
+// A layer that became no case has no row, and a search for it must not come back empty.
+function showCaseless({ text, layer }) {
+  const found = Object.entries(data.caseless).filter(([name, [type]]) =>
+    layer ? name === layer : text && holds(text, `${name} ${type}`.toLowerCase()),
+  );
+  const notice = ([name, [type, reason]]) => element("p.notice", element("b", name), ` (${type}) has no result: ${reason}`);
+  const more = found.length > CASELESS_SHOWN && element("p.quiet", `and ${grouped(found.length - CASELESS_SHOWN)} more; the matrix has all`);
+  byId("caseless").replaceChildren(element("div", found.slice(0, CASELESS_SHOWN).map(notice), more));
+}
+
 function showResults(wanted) {
   const active = Object.keys(FILTERS).filter((name) => wanted[name]);
   const key = JSON.stringify([wanted.order, active.map((name) => [name, wanted[name]])]);
@@ -119,14 +143,16 @@ function showResults(wanted) {
     .sort((one, other) => rank(other) - rank(one));
   const pair = wanted.versus && wanted.versus !== wanted.backend && [wanted.backend ?? "", wanted.versus];
   listed = pair
-    ? { key, matches: [...new Set(matches.map((result) => result.item))], draw: (item) => pairRow(item, pair) }
+    ? { key, matches: [...new Set(matches.map((result) => result.peers))], draw: (peers) => pairRow(peers, pair) }
     : { key, matches, draw: resultRow };
-  const heads = pair ? ["Case", ...pair] : ["Verdict", "Case", "Back end", "Error / bound"];
+  const subject = isModel ? "Layer" : "Case";
+  const heads = pair ? [subject, ...pair] : ["Outcome", subject, "Back end", "Error / bound"];
   byId("heads").replaceChildren(...heads.map((text) => Object.assign(element("th", text), { scope: "col" })));
   byId("listing").classList.toggle("pairs", Boolean(pair));
-  const total = pair ? `${grouped(cases.size)} cases` : `${grouped(data.results.length)} results`;
+  const total = pair ? `${grouped(new Set(data.results.map(({ peers }) => peers)).size)} cases` : `${grouped(data.results.length)} results`;
   byId("count").textContent = `${grouped(listed.matches.length)} of ${total}`;
   byId("narrowed").textContent = active.map((name) => NARROWED[name]?.(wanted[name], wanted)).join(" ");
+  showCaseless(wanted);
   byId("rows").replaceChildren();
   showMore();
 }
