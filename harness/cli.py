@@ -8,7 +8,7 @@ import pkgutil
 import signal
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.metadata import version
 
 import opparity.harness.commands
@@ -44,12 +44,21 @@ def build_parser(wanted: str | None) -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if argv is None else list(argv)
     use_one_thread()
+
+    def command() -> int:
+        args = build_parser(next(iter(arguments), None)).parse_args(arguments)
+        return int(args.run(args))
+
+    return guarded(command)
+
+
+def guarded(command: Callable[[], int]) -> int:
+    """Runs a command, and turns whatever ends it into a message and an exit status."""
     interrupts.interrupt_on_sigterm()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        args = build_parser(next(iter(arguments), None)).parse_args(arguments)
-        status = int(args.run(args))
+        status = command()
         sys.stdout.flush()
     except OpparityError as failure:
         return _fail(str(failure), failure.status)

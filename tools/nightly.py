@@ -1,131 +1,92 @@
-"""The nightly run: the full suite, two hunts and the comparison with the previous report, and then
-the same at the quick size in the modes whose turn it is.
+"""The nightly run: the chosen suite, tonight's share of the full size and the modes, and hunts.
 
-Every step runs whatever an earlier one found. The exit status is the gravest of theirs.
+It leaves one report. Its status is that of the suite and of the comparison with earlier nights.
 """
 
 import argparse
+import math
 import secrets
-import shlex
-import signal
-import subprocess
 import sys
-import sysconfig
-import time
-from collections.abc import Iterator
-from datetime import date
+from datetime import UTC, datetime
 from pathlib import Path
 
-from opparity.harness.basics.errors import BadInput, Exit
-from opparity.harness.report import history, store, wording
+from opparity.harness.threads import use_one_thread
 
-OPPARITY = (str(Path(sysconfig.get_path("scripts")) / "opparity"),)
-STOPS = (signal.SIGINT, signal.SIGTERM)
+use_one_thread()
 
-ALL = ("--backend", "all")
-MODES = {
-    "avx2": (*ALL, "--isa", "avx2"),
-    "float16": (*ALL, "--precision", "float16"),
-    "dynamic": (*ALL, "--dynamic"),
-    "grad": (*ALL, "--grad"),
-    "sse4": (*ALL, "--isa", "sse4"),
-    "bfloat16": (*ALL, "--precision", "bfloat16"),
-    "threads": (*ALL, "--threads", "2"),
-    "torch-compile": ("--backend", "torch-compile", "--grad"),
-}
-MODES_A_NIGHT = 2
-MODE_HUNT_SHARE = 0.25
+from night import caps, plan, resuming  # noqa: E402  (NumPy must see the thread count)
+from night.course import Course  # noqa: E402
+from opparity.harness.basics.errors import BadInput  # noqa: E402
+from opparity.harness.cli import guarded  # noqa: E402
+from opparity.harness.commands import options  # noqa: E402
+from opparity.harness.report import history  # noqa: E402
+
+AS_IN_RUN = ("--backend", "--python", "--target", "--op", "--no-graphs", "--sample", "--known")
 
 
-def rotation(day: date) -> list[str]:
-    first = day.toordinal() * MODES_A_NIGHT
-    return [list(MODES)[(first + turn) % len(MODES)] for turn in range(MODES_A_NIGHT)]
+def positive(text: str) -> float:
+    if not 0 < float(text) < math.inf:
+        raise ValueError(text)
+    return float(text)
 
 
-def parse(argv: list[str] | None) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
+def parse(words: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     add = parser.add_argument
-    add("seconds", nargs="?", type=float, metavar="SECONDS", help="the same as --time")
-    add("--time", type=float, default=600, metavar="SECONDS", help="of each hunt (default: 600)")
+
+    def add_shared(name: str, **described: object) -> None:
+        if name in (*AS_IN_RUN, "--timeout"):
+            add(name, **described | {"help": "as in opparity run"})
+
+    of_run = argparse.ArgumentParser()
+    options.add_suite_options(of_run.add_argument)
+    parser.set_defaults(**vars(of_run.parse_args([])))
+    add("seconds", nargs="?", type=positive, metavar="SECONDS", help="the same as --time")
+    add("--budget", type=positive, metavar="MINUTES", help="of the whole night (default: 65)")
+    add("--time", type=positive, metavar="SECONDS", help="of each of the two hunts (default: 200)")
     add("--seed", type=int, default=secrets.randbelow(2**31), help="default: a fresh one")
     add("--reports", type=Path, default=Path("reports"), metavar="DIR", help="default: reports")
-    add("-n", "--processes", metavar="N", help="default: one for each core")
-    add("--target", action="append", default=[], metavar="NAME=TEXT", help="as in opparity run")
-    add("--mode", action="append", choices=[*MODES, "all", "none"], help="default: tonight's two")
-    add("--only-modes", action="store_true", help="leave out the full suite and its hunts")
-    args = parser.parse_args(argv)
-    given = args.mode or rotation(date.today())
-    args.mode = [name for name in MODES if name in given or "all" in given]
-    args.time = args.time if args.seconds is None else args.seconds
-    # Checked now, not after hours of the suite.
-    if not 0 < args.time < float("inf"):
-        parser.error("the hunt's time is a positive number of seconds")
+    add("--mode", action="append", choices=[*plan.MODES, "all", "none"], help="default: by turn")
+    add("--only-modes", action="store_true", help="leave out both suites and their hunts")
+    add("--fail-on-finds", action="store_true", help="a new find makes the status 1")
+    add("--max-memory", type=positive, metavar="MB", help="default: 3/4 of what is free")
+    add("--max-processes", type=positive, metavar="N", help="default: 64 for each of -n")
+    add("--resume", action="store_true", help="finish the last killed night, with its own options")
+    options.add_process_option(add)
+    options.add_suite_options(add_shared)
+    args = parser.parse_args(words)
+    args.time = args.seconds or args.time
     return args
 
 
-def steps(args: argparse.Namespace, mode: str, folder: Path) -> Iterator[list[str]]:
-    """Lazy, because the last step depends on the report that the first leaves."""
-    common = [*MODES.get(mode, ALL), "--seed", str(args.seed)]
-    common += [] if mode else ["--data", "special"]
-    common += ["-n", args.processes] if args.processes else []
-    # A back end with a target of its own would have no cap.
-    common += [f"--target={target}" for target in args.target if "--isa" not in common]
-    size, seconds = ("quick", args.time * MODE_HUNT_SHARE) if mode else ("full", args.time)
-    reporting = ["--report", str(folder), "--history", str(folder.parent)]
-    yield ["run", *common, "--size", size, "--no-cache", *reporting]
-    hunt = ["hunt", *common, "--time", f"{seconds:g}", "--out", str(folder / "finds")]
-    yield from (hunt, [*hunt, "--graphs"])
-    try:
-        previous = history.previous(folder.parent, store.load_run(folder / store.REPORT))
-    except BadInput as problem:
-        print(f"nightly: nothing to compare: {problem}")
-        return
-    if previous:
-        yield ["diff", str(previous), str(folder)]
-    else:
-        print(f"nightly: {folder.parent} holds no earlier complete report to compare with")
+def run(words: list[str]) -> int:
+    args = parse(words)
+    history.check_folder(reports := args.reports)
+    if args.resume and vars(args) | {"seed": 0} != vars(
+        parse(["--resume", f"--reports={reports}", "--seed=0"])
+    ):
+        raise BadInput("--resume takes no other option than --reports")
+    with resuming.killed_night(reports, None if args.resume else words) as killed:
+        if killed:
+            args = parse(list(killed.report.run.night.arguments))
+            args.seed = killed.report.run.seed
+        limits = caps.Caps.of(args.max_memory, args.max_processes, args.processes)
+        tonight = plan.Plan(args)
+        if killed:
+            print(f"nightly: resuming {killed.folder} after {len(killed.report.results):,} results")
+            course = Course(tonight, limits, killed.folder, killed.report)
+        else:
+            now = datetime.now(UTC)
+            blank = tonight.report(now, tuple(words))
+            course = Course(tonight, limits, new_folder(reports, now), blank)
+    return int(course.follow())
 
 
-def perform(step: list[str]) -> tuple[int, int]:
-    """The step's status, and the signal that asked us to stop, if any did."""
-    print(f"nightly: {shlex.join(['opparity', *step])}", flush=True)
-    received = []
-    with subprocess.Popen([*OPPARITY, *step]) as process:
-
-        def pass_on(number: int, _: object) -> None:
-            # The step must live to write its report. Ctrl-C reaches it from the terminal.
-            received.append(number)
-            if number != signal.SIGINT:
-                process.send_signal(number)
-
-        handlers = {number: signal.signal(number, pass_on) for number in STOPS}
-        status = process.wait()
-    for number, handler in handlers.items():
-        signal.signal(number, handler)
-    return status, next(iter(received), 0)
-
-
-def main(argv: list[str] | None = None) -> int:
-    args = parse(argv)
-    night = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
-    folders = {} if args.only_modes else {"": args.reports / night}
-    folders |= {mode: args.reports / "modes" / mode / night for mode in args.mode}
-    gravest = int(Exit.OK)
-    lines = [f"seed {args.seed}, report in {folder}" for folder in folders.values()]
-    for mode, step in ((m, s) for m, folder in folders.items() for s in steps(args, m, folder)):
-        started = time.monotonic()
-        status, stop = perform(step)
-        if stop:
-            return 128 + stop
-        name = "hunt --graphs" if "--graphs" in step else step[0]
-        took = wording.duration(time.monotonic() - started)
-        lines.append(f"{mode} {name}: status {status} after {took}".lstrip())
-        gravest = max(
-            gravest, status if 0 <= status <= Exit.HARNESS_FAILED else Exit.HARNESS_FAILED
-        )
-    print(*(f"nightly: {line}" for line in lines), sep="\n")
-    return int(gravest)
+def new_folder(reports: Path, now: datetime) -> Path:
+    folder = reports / f"{now:%Y%m%dT%H%M%SZ}"
+    return folder.with_name(f"{folder.name}-{now:%f}") if folder.exists() else folder
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.stdout.reconfigure(line_buffering=True)
+    sys.exit(guarded(lambda: run(sys.argv[1:])))

@@ -7,7 +7,7 @@ from pathlib import Path
 from opparity.harness.basics.errors import BadInput, Exit
 from opparity.harness.basics.text import printable
 from opparity.harness.judging.results import Report
-from opparity.harness.report import history, outcomes, store
+from opparity.harness.report import history, nights, outcomes, store
 from opparity.harness.report.changes import Comparison, compare
 from opparity.harness.report.wording import run_summary
 
@@ -31,9 +31,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     new = store.load_report(args.new)
-    old_path = _baseline(args.old, new)
-    old = store.load_report(old_path)
-    if old.run.size != new.run.size:
+    old_path, old = _baseline(args.old, new)
+    if {mode.size for mode in old.modes.values()}.isdisjoint(m.size for m in new.modes.values()):
         raise BadInput(
             f"{old_path} is of {old.run.size} size and {args.new} of {new.run.size} size: "
             "their cases differ"
@@ -46,11 +45,15 @@ def run(args: argparse.Namespace) -> int:
     return Exit.DIVERGENCE if comparison.regressions else Exit.OK
 
 
-def _baseline(path: Path, new: Report) -> Path:
+def _baseline(path: Path, new: Report) -> tuple[Path, Report]:
     if (path / store.REPORT).exists() or not any(path.glob(f"*/{store.REPORT}")):
-        return path
+        return path, store.load_report(path)
+    if new.run.night:
+        if joined := nights.baseline(path, new):
+            return path, joined
+        raise BadInput(f"{path}: holds no earlier night of these back ends and operators")
     if found := history.previous(path, new.run, new):
-        return found
+        return found, store.load_report(found)
     model = " of this model" * (new.run.command != "run")
     raise BadInput(f"{path}: holds no earlier complete report of {new.run.size} size{model}")
 

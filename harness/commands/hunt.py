@@ -10,6 +10,7 @@ import re
 import statistics
 import textwrap
 import zlib
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from opparity.harness.basics.errors import BadInput, Exit
@@ -20,6 +21,7 @@ from opparity.harness.running.hunt.finds import Find, in_spelling
 from opparity.harness.running.pool import Pool
 from opparity.harness.running.runner import Runner
 from opparity.harness.runtimes import cache
+from opparity.harness.runtimes.settings import Settings
 from opparity.ops.operator import GRAPH
 from opparity.ops.suite.casefile import FORMAT, CaseFile, CaseRecord
 
@@ -37,25 +39,43 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    # Imported late: `opparity --help` loads every command, and needs no Hypothesis.
-    from opparity.harness.running.hunt.search import Hunt
-
     seconds = DEFAULT_SECONDS if args.time is None and args.examples is None else args.time
     if not all(limit is None or 0 < limit < math.inf for limit in (seconds, args.examples)):
         raise BadInput("--time and --examples take positive numbers")
     if args.out.exists() and not args.out.is_dir():
         raise BadInput(f"{args.out}: --out takes a folder")
     ops, names = ops_from(args), options.backends_from(args)
-    settings = dataclasses.replace(options.settings_from(args), rewrites=GRAPH in ops)
-    runner, processes = Runner(settings), options.processes_from(args)
+    settings, processes = options.settings_from(args), options.processes_from(args)
+    return search(settings, ops, names, processes, seconds, args.examples, args.out)
+
+
+def search(
+    settings: Settings,
+    ops: Sequence[str],
+    names: Sequence[str],
+    processes: int,
+    seconds: float | None,
+    examples: int | None,
+    out: Path,
+    tell: Callable[[Find, str], None] = lambda find, command: None,
+) -> int:
+    """Hunts, prints and saves. `tell` gets each find, with the command that shows it again."""
+    # Imported late: `opparity --help` loads every command, and needs no Hypothesis.
+    from opparity.harness.running.hunt.search import Hunt
+
+    settings = dataclasses.replace(settings, rewrites=GRAPH in ops)
+    runner = Runner(settings)
     for name in names:
         _ = runner.divergences(name), runner.runtime(name).python
     with Pool(runner, processes) as pool, StatusLine() as status:
-        hunt = Hunt(pool, ops, names, args.seed, settings.precisions)
-        for find in hunt.run(seconds, args.examples):
+        hunt = Hunt(pool, ops, names, settings.seed, settings.precisions)
+        for find in hunt.run(seconds, examples):
             if find:
                 status.clear()
-                print(describe(find, save(find, args.out), runner), end="\n\n", flush=True)
+                name = find.symptom.backend
+                again = repeat.check(save(find, out), name, runner.runtime(name).info, settings)
+                print(describe(find, again), end="\n\n", flush=True)
+                tell(find, again)
             status.show(f"{hunt.examples} examples, {len(hunt.finds)} finds")
     cache.prune(runner.settings.cache_mb)
 
@@ -70,7 +90,7 @@ def run(args: argparse.Namespace) -> int:
             f"{statistics.fmean(hunt.unjudged):.1%} of the elements had a bound too wide to judge"
         )
     print(
-        f"{hunt.examples} examples with seed {args.seed}: {len(hunt.finds)} finds; "
+        f"{hunt.examples} examples with seed {settings.seed}: {len(hunt.finds)} finds; "
         f"stepped over {len(hunt.known)} known divergences {hunt.known.total()} times; "
         f"{hunt.unsupported} of the examples ran on no back end"
     )
@@ -108,8 +128,7 @@ def save(find: Find, folder: Path) -> Path:
     return path
 
 
-def describe(find: Find, path: Path, runner: Runner) -> str:
+def describe(find: Find, again: str) -> str:
     backend, finding = find.symptom.backend, find.finding
-    again = repeat.check(path, backend, runner.runtime(backend).info, runner.settings)
     lines = [f"{finding.verdict} [{finding.trial}]: {finding.detail}", again]
     return explain.block(f"{backend}: {find.case}", lines)

@@ -49,6 +49,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("report", type=Path, metavar="REPORT", help="a report.json, or its folder")
     add("case", metavar="CASE", help="a case's id or its beginning, or a layer's name")
     add("--backend", action="append", metavar="NAME", help="default: each one that diverges")
+    add("--mode", metavar="NAME", help="in a night's report (default: the first that diverges)")
     options.add_build_options(add)
     add("-o", "--out", type=Path, default=Path(), metavar="PATH", help="a folder, or a .py file")
     add = parser.add_argument_group("the run's files, if they have moved").add_argument
@@ -62,6 +63,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     report = load_report(args.report)
     record = find_case(report, args.case, args.report, args.backend)
+    report = in_one_mode(report, record, args)
     case = bounded(record, args)
     results = find_results(report, record, args.backend)
     is_file = args.out.suffix == ".py"
@@ -77,6 +79,25 @@ def run(args: argparse.Namespace) -> int:
                 name = f"{stem}_{number}.py" if number > 1 else f"{stem}.py"
                 write(subject, finding, args.out if is_file else args.out / name)
     return Exit.OK
+
+
+def in_one_mode(report: Report, record: CaseRecord, args: argparse.Namespace) -> Report:
+    """A night's report as that of a run in one of the modes that the case had."""
+    if not (report.run.night or args.mode):
+        return report
+    own = [result for result in report.results if result.case == record.id]
+    own = [r for r in own if {r.backend, "all"} & set(args.backend or ["all"])] or own
+    own.sort(key=lambda r: (r.status == Exit.OK, not r.diverges, r.verdict != "pass"))
+    modes = dict.fromkeys(result.mode for result in own)
+    if (name := args.mode or next(iter(modes), "")) not in modes:
+        raise BadInput(f"--mode: {record.id} has no result in the mode {name!r}")
+    mode = report.modes[name]
+    return dataclasses.replace(
+        report,
+        run=dataclasses.replace(report.run, size=mode.size, options=mode.options),
+        backends={backend: report.build(backend, name) for backend in report.backends},
+        results=tuple(result for result in report.results if result.mode == name),
+    )
 
 
 def bounded(record: CaseRecord, args: argparse.Namespace) -> Case:

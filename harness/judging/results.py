@@ -1,7 +1,7 @@
 """What a run found, as plain data: the contents of `report.json`."""
 
 import zlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from opparity.harness.basics.errors import Exit
@@ -195,6 +195,7 @@ class RunMode:
     size: Size
     options: Options
     backends: tuple[str, ...]
+    targets: dict[str, str | None] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -344,3 +345,8 @@ class Report:
         run = self.run
         only = RunMode(run.size, run.options, tuple(self.backends))
         return run.night.modes if run.night else {"": only}
+
+    def build(self, backend: str, mode: str) -> BackendInfo:
+        """The back end with the target that it had in this mode."""
+        info, targets = self.backends[backend], self.modes[mode].targets
+        return replace(info, target=targets.get(backend, info.target))

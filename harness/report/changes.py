@@ -14,7 +14,7 @@ from opparity.harness.judging.results import (
     Run,
     Status,
 )
-from opparity.harness.report import baseline, matching
+from opparity.harness.report import baseline, matching, nights
 from opparity.harness.report.blame import LayerId
 from opparity.harness.report.layers import title
 from opparity.harness.report.outcomes import ran
@@ -50,10 +50,12 @@ class Change:
     backend: str = ""
     case: str = ""
     layer: str = ""
+    mode: str = ""
 
     @property
     def subject(self) -> str:
-        return " on ".join(filter(None, (self.layer or self.case, self.backend)))
+        subject = " on ".join(filter(None, (self.layer or self.case, self.backend)))
+        return f"{subject} ({self.mode})" if self.mode else subject
 
     @property
     def direction(self) -> Direction:
@@ -90,7 +92,8 @@ class Comparison:
 
 
 def compare(old: Report, new: Report) -> Comparison:
-    before = {(result.case, result.backend): result for result in old.results}
+    old = nights.aligned(old, new)
+    before = {result.key: result for result in old.results}
     cases = {case.id: case for case in new.cases}
     same_data = old.run.seed == new.run.seed
     changes = list(_versions(old, new))
@@ -102,23 +105,27 @@ def compare(old: Report, new: Report) -> Comparison:
         if _has_chains(old) and not _has_chains(new):
             changes.append(Change(LOST, "the chains did not run", True))
     for result in new.results:
-        earlier = before.pop((result.case, result.backend), None)
+        earlier = before.pop(result.key, None)
         if is_model and _shows_in_layers(earlier, result, cases[result.case]):
             continue
         added += earlier is None
+        if earlier is None and result.known and new.run.night:
+            continue  # or a part's first night would list all its known divergences
         change = _verdict_change(earlier, result)
         if earlier and not change and earlier.verdict == result.verdict == "pass":
             change = _pass_change(earlier, result, same_data or _is_steady(cases[result.case]))
         if change:
             heading, text, regression = change
             subject = result.backend, result.case, title(cases[result.case]) if is_model else ""
-            changes.append(Change(heading, one_line(text), regression, *subject))
+            changes.append(Change(heading, one_line(text), regression, *subject, result.mode))
     for backend in old.backends:
         if backend not in new.backends:
             changes.append(Change(LOST, "the back end did not run", True, backend))
-    for (case, backend), earlier in before.items():
+    for (case, backend, mode), earlier in before.items():
         if backend in new.backends and not is_model:
-            changes.append(Change(LOST, f"{_state(earlier)} -> no result", True, backend, case))
+            changes.append(
+                Change(LOST, f"{_state(earlier)} -> no result", True, backend, case, mode=mode)
+            )
     return Comparison(old.run, tuple(changes), added)
 
 

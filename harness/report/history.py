@@ -7,7 +7,7 @@ from pathlib import Path
 
 from opparity.harness.basics.errors import BadInput
 from opparity.harness.judging.results import Report, Run
-from opparity.harness.report import matching, store
+from opparity.harness.report import matching, nights, store
 from opparity.harness.report.changes import Comparison, compare
 from opparity.harness.report.marks import Marks
 from opparity.harness.report.outcomes import OutcomeCounts
@@ -66,8 +66,10 @@ def trend(folder: Path, report: Report) -> Trend:
     earlier = _comparable(folder, report.run, report, found.problems)
     for _, old in itertools.islice(earlier, RUNS_SHOWN):
         found.points.append(Point.of(old, report))
-        if found.comparison is None and old.run.complete:
+        if found.comparison is None and old.run.complete and not report.run.night:
             found.comparison, found.scope = _compare_shared(old, report)
+    if report.run.night and (joined := nights.baseline(folder, report)):
+        found.comparison = compare(joined, report)
     found.points = [*reversed(found.points), Point.of(report, report)]
     return found
 

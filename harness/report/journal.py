@@ -12,7 +12,7 @@ from typing import IO
 import msgspec
 
 from opparity.harness.basics.errors import BadInput
-from opparity.harness.judging.results import Report, Result, Run
+from opparity.harness.judging.results import Night, Report, Result, Run
 from opparity.harness.report.store import assemble, encode
 from opparity.harness.runtimes.info import BackendInfo
 from opparity.ops.suite.casefile import FORMAT, CaseRecord, Skipped
@@ -32,12 +32,13 @@ class Header:
 
 @dataclass(frozen=True)
 class JournalEntry:
-    """The case and the back end are given only when they are news."""
+    """A result, or a night's state. The case and the back end are given only when they are news."""
 
-    result: Result
+    result: Result | None
     seconds: float
     case: CaseRecord | None = None
     backend: BackendInfo | None = None
+    night: Night | None = None
 
 
 @dataclass
@@ -47,24 +48,27 @@ class JournalState:
     header: Header
     cases: dict[str, CaseRecord] = field(default_factory=dict)
     backends: dict[str, BackendInfo] = field(default_factory=dict)
-    results: dict[tuple[str, str], Result] = field(default_factory=dict)
-    seconds: float = 0.0
+    results: dict[tuple[str, str, str], Result] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        self.seconds, self.night = self.header.run.seconds, self.header.run.night
         self.cases.update((case.id, case) for case in self.header.cases)
 
     def enter(self, entry: JournalEntry) -> None:
-        result = entry.result
+        result, self.seconds, self.night = entry.result, entry.seconds, entry.night or self.night
+        if result is None:
+            return
         if entry.case:
             self.cases[result.case] = entry.case
         if entry.backend:
             self.backends[result.backend] = entry.backend
         if result.case in self.cases and result.backend in self.backends:
-            self.results[result.case, result.backend] = result
-        self.seconds = entry.seconds
+            self.results[result.key] = result
 
     def report(self, complete: bool) -> Report:
-        run = dataclasses.replace(self.header.run, complete=complete, seconds=self.seconds)
+        run = dataclasses.replace(
+            self.header.run, complete=complete, seconds=self.seconds, night=self.night
+        )
         backends = dict.fromkeys(self.header.backends, BackendInfo(version="")) | self.backends
         return assemble(
             run, backends, self.cases.values(), self.header.skipped, self.results.values()

@@ -32,7 +32,7 @@ def junit(report: Report, folder: Path) -> str:
     answer = Answer(report) if report.layers else None
     for suite, test in _of_layers(answer, folder) if answer else _of_cases(report, folder):
         suites.setdefault(suite, []).append(test)
-    if outcomes.status(report) == Exit.TOO_LITTLE_JUDGED:
+    if outcomes.status(report) == Exit.TOO_LITTLE_JUDGED and not report.run.night:
         shortfall = "; ".join(outcomes.shortfalls(report))
         short = Test("opparity", "--min-coverage", 0.0, "failure", "coverage", shortfall)
         suites.setdefault("opparity", []).append(short)
@@ -53,6 +53,11 @@ def _of_cases(report: Report, folder: Path) -> Iterator[tuple[str, Test]]:
     cases = {case.id: case for case in report.cases}
     for result in report.results:
         yield result.backend, _test(report, folder, result, cases[result.case])
+    for part in outcomes.unfinished(report):
+        yield "opparity", Test("night", part.name, 0.0, "skipped", part.state, part.detail)
+    for status, text in outcomes.setbacks(report):
+        tag = "failure" if status == Exit.DIVERGENCE else "error"
+        yield "opparity", Test("night", text, 0.0, tag, "night", text)
 
 
 def _of_layers(answer: Answer, folder: Path) -> Iterator[tuple[str, Test]]:
@@ -91,7 +96,7 @@ def _tag(report: Report, result: Result) -> str:
 
 def _test(report: Report, folder: Path, result: Result, case: CaseRecord) -> Test:
     kind, tag = outcomes.outcome(result), _tag(report, result)
-    group = f"{result.backend}.{case.op}"
+    group = ".".join(filter(None, (result.backend, result.mode, case.op)))
     if not tag:
         return Test(group, result.case, result.seconds, text="\n".join(outcomes.caveats(result)))
     causes = {finding.known: None for finding in result.findings if finding.known}

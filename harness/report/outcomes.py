@@ -1,12 +1,12 @@
 """How results are grouped and counted wherever they are shown."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 
 from opparity.harness.basics.errors import Exit
-from opparity.harness.judging.results import DIVERGENT, OUR_FAILURES, Report, Result, Status
+from opparity.harness.judging.results import DIVERGENT, OUR_FAILURES, Part, Report, Result, Status
 from opparity.harness.report import baseline
 from opparity.harness.report.blame import LayerId
 from opparity.harness.report.wording import counted, listed, one_line, percent
@@ -129,12 +129,41 @@ def in_words(counts: OutcomeCounts) -> str:
 def status(report: Report) -> Exit:
     """The exit status of the run. For a model, what was seen to be wrong comes before all else."""
     if report.run.command == "run":
-        return max((result.status for result in report.results), default=Exit.OK)
+        found = [result.status for result in report.results] + [s for s, _ in setbacks(report)]
+        # That too little was judged must not hide what was seen.
+        return max(found, default=Exit.OK, key=lambda s: (s and s != Exit.TOO_LITTLE_JUDGED, s))
     if any(row.status != "untested" for row in baseline.worse(report)) or unplaced(report):
         return Exit.DIVERGENCE
     if any(result.verdict in OUR_FAILURES for result in report.results) or not report.run.complete:
         return Exit.HARNESS_FAILED
     return Exit.TOO_LITTLE_JUDGED if shortfalls(report) else Exit.OK
+
+
+def setbacks(report: Report) -> list[tuple[Exit, str]]:
+    """What fails a night beside its results. Only its first suite must run to its end."""
+    if not (night := report.run.night):
+        return []
+    found = [
+        (Exit.HARNESS_FAILED, f"the {p.name} broke") for p in night.parts if p.state == "broke"
+    ]
+    if night.regressions:
+        found.append((Exit.DIVERGENCE, counted(night.regressions, "regression")))
+    if night.finds_fail and night.news:
+        found.append((Exit.DIVERGENCE, counted(len(night.news), "new find")))
+    late = [p for p in night.parts[:1] if p.state in ("waits", "cut short")]
+    return found + [(Exit.TOO_LITTLE_JUDGED, f"the {p.name} did not finish") for p in late]
+
+
+def parts(report: Report) -> Iterator[tuple[Part, str]]:
+    """A night's parts, each with what came of it."""
+    night = report.run.night
+    for part in night.parts if night else ():
+        told = in_words(tally(r for r in report.results if part.holds(r.case, r.mode)))
+        yield part, "; ".join(filter(None, (told * (part.kind == "suite"), part.detail)))
+
+
+def unfinished(report: Report) -> list[Part]:
+    return [p for p in report.run.night.parts if p.state != "done"] if report.run.night else []
 
 
 def unplaced(report: Report) -> list[Result]:
@@ -202,9 +231,9 @@ def notices(report: Report) -> list[str]:
 def tone(report: Report) -> str:
     """Good only if nothing is left unknown."""
     if found := status(report):
-        is_unfinished = found == Exit.HARNESS_FAILED and not failures(report)
+        is_unfinished = found == Exit.HARNESS_FAILED and not (failures(report) or setbacks(report))
         return "warn" if found == Exit.TOO_LITTLE_JUDGED or is_unfinished else "bad"
-    is_whole = report.run.complete and any(map(ran, report.results))
+    is_whole = report.run.complete and any(map(ran, report.results)) and not unfinished(report)
     if report.run.command != "run":
         # Earlier releases did not record the layers that an option left out.
         is_whole &= bool(report.run.documents) and all(r.status == "right" for r in report.layers)
@@ -231,13 +260,16 @@ def headline(report: Report) -> str:
     if report.layers:
         return _layer_headline(report)
     failed, known = len(failures(report)), sum(result.known for result in report.results)
-    if failed:
-        return f"{counted(failed, 'result')} {'needs' if failed == 1 else 'need'} attention"
+    attention = f"{counted(failed, 'result')} {'needs' if failed == 1 else 'need'} attention"
+    if reasons := ", ".join([attention] * bool(failed) + [text for _, text in setbacks(report)]):
+        return reasons[0].upper() + reasons[1:]
     if not any(map(ran, report.results)):
         return "Nothing ran"
     found = "No unexplained divergence" if known else "No divergence"
     if report.run.command != "run":
         found = "The layers that were tested are right"
+    if late := unfinished(report):
+        return f"{found} in what ran; {counted(len(late), 'part')} did not finish"
     return found if report.run.complete else f"{found} so far"
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from opparity.harness.basics.errors import OpparityError
-from opparity.harness.judging.results import Report, Result, Run
+from opparity.harness.judging.results import Night, Report, Result, Run
 from opparity.harness.report import privacy
 from opparity.harness.report.history import check_folder
 from opparity.harness.report.journal import Header, Journal, JournalEntry, JournalState
@@ -32,7 +32,7 @@ class Recorder:
             run, skipped = privacy.described(run), list(map(privacy.skipped, skipped))
             cases = [privacy.Redaction(case).case for case in cases]
         self._ledger = JournalState(Header(run, tuple(skipped), tuple(cases), tuple(backends)))
-        self._started = time.monotonic()
+        self._started = time.monotonic() - run.seconds
         self._journal: Journal | None = None
         self._journal_failed = False
         check_folder(history)
@@ -54,10 +54,16 @@ class Recorder:
         is_better = held is None or (backend.version and not held.version)
         entry = JournalEntry(
             result,
-            self._elapsed(),
+            self.elapsed(),
             case=None if result.case in self._ledger.cases else case,
             backend=backend if is_better else None,
         )
+        self._enter(entry)
+
+    def note(self, night: Night) -> None:
+        self._enter(JournalEntry(None, self.elapsed(), night=night))
+
+    def _enter(self, entry: JournalEntry) -> None:
         self._ledger.enter(entry)
         if self._journal and not self._journal_failed:
             try:
@@ -70,7 +76,7 @@ class Recorder:
 
     def report(self, complete: bool) -> Report:
         """The results so far. Writes nothing."""
-        self._ledger.seconds = self._elapsed()
+        self._ledger.seconds = self.elapsed()
         return self._ledger.report(complete)
 
     def finish(self, complete: bool) -> Report:
@@ -89,5 +95,5 @@ class Recorder:
         self._journal.discard()
         return report
 
-    def _elapsed(self) -> float:
+    def elapsed(self) -> float:
         return round(time.monotonic() - self._started, 3)

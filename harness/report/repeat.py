@@ -26,7 +26,7 @@ def commands(
     report: Report, folder: Path, name: str, mode: str = "", is_drawn: bool = False
 ) -> list[Command]:
     """For one back end. `run` knows only the built-in cases; `repro` reads any from the report."""
-    run, info, told = report.run, report.backends[name], report.modes[mode]
+    run, info, told = report.run, report.build(name, mode), report.modes[mode]
     repro = shlex.join(["opparity", "repro", _as_typed(folder)])
     build = ["--backend", name, *build_options(name, info), *["--mode", mode] * bool(mode)]
     script = Command("Write a script that shows it", repro, shlex.join(build))

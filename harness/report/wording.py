@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from opparity.harness.basics.text import printable
-from opparity.harness.judging.results import Run
+from opparity.harness.judging.results import Night, Run
 from opparity.ops.operator import GRAPH, operators
 from opparity.ops.suite.casefile import CaseRecord
 
@@ -47,7 +47,17 @@ def moment(started: str) -> str:
 def run_summary(run: Run) -> str:
     shard = "shard {} of {}, ".format(*run.shard) if run.shard else ""
     modes = f", {' '.join(run.options.modes)}" if run.options.modes else ""
-    return f"{moment(run.started)}, {shard}{run.size} size, seed {run.seed}{modes}"
+    kind = "a night" if run.night else f"{run.size} size"
+    return f"{moment(run.started)}, {shard}{kind}, seed {run.seed}{modes}"
+
+
+def resources(night: Night) -> str:
+    kills = f" A cap was passed {counted(night.kills, 'time')}." * bool(night.kills)
+    return (
+        f"Budget: {duration(night.budget)}. "
+        f"Peak memory: {night.peak_memory_mb:,} of {night.memory_cap_mb:,} MB. "
+        f"Peak processes: {night.peak_processes:,} of {night.process_cap:,}.{kills}"
+    )
 
 
 def attribute(value: object) -> str:

@@ -22,6 +22,10 @@ Answer = TypeVar("Answer")
 STOP_SECONDS = 5.0
 
 
+class ProcessLost(OpparityError):
+    pass
+
+
 class Pool:
     """Unlike the standard pools, it keeps state in a process and can stop one mid-task."""
 
@@ -32,10 +36,17 @@ class Pool:
         self._processes: dict[Connection, BaseProcess] = {}
 
     def map(
-        self, function: Callable[[Runner, Task], Answer], tasks: Iterable[Task], last: bool = False
+        self,
+        function: Callable[[Runner, Task], Answer],
+        tasks: Iterable[Task],
+        last: bool = False,
+        lost: Callable[[Task, str], Answer] | None = None,
     ) -> Iterator[tuple[Task, Answer]]:
-        """Answers in the order they finish. With `last`, a process ends once it has no task."""
-        if self._size == 1:
+        """Answers in the order they finish. With `last`, a process ends once it has no task.
+
+        `lost` answers for a task whose process died, so that the other tasks still run.
+        """
+        if self._size == 1 and not lost:
             yield from ((task, function(self._runner, task)) for task in tasks)
             return
         waiting, busy = deque(tasks), dict[Connection, Task]()
@@ -49,7 +60,16 @@ class Pool:
                 elif last:
                     self._stop(pipe)
             for pipe in cast(list[Connection], wait(busy)):
-                yield busy.pop(pipe), self._receive(pipe)
+                task = busy.pop(pipe)
+                try:
+                    answer = self._receive(pipe)
+                except ProcessLost as failure:
+                    if not lost:
+                        raise
+                    self._stop(pipe)
+                    self._start()
+                    answer = lost(task, str(failure))
+                yield task, answer
 
     def _start(self) -> None:
         # A fork inherits the imports and the checked environments; macOS forks unsafely.
@@ -66,7 +86,7 @@ class Pool:
         except (EOFError, OSError):
             process = self._processes[pipe]
             process.join(STOP_SECONDS)
-            raise OpparityError(
+            raise ProcessLost(
                 f"one of opparity's own processes was lost ({describe_exit(process.exitcode)}); "
                 "if memory ran out, try -n 1"
             ) from None

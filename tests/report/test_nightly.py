@@ -1,102 +1,146 @@
-import importlib.util
+"""Whole nights, small ones, on the stand-in back end."""
+
 import json
+import shlex
 import signal
 import sys
-from datetime import date
-from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
-from reports import save, varied
+from commands import ROOT, assert_no_orphans, finish, opparity, start, wait_until
+from faults import FAULTY, ON_FAULTY
 
-from opparity.harness.cli import build_parser
+from opparity.harness.report import store
 
-STAND_IN = """
-import json, os, pathlib, shutil, signal, sys
-step = sys.argv[1:]
-with open("calls", "a") as calls:
-    print(json.dumps(step), file=calls)
-if step[0] == "run" and os.path.exists("tonight"):
-    shutil.copytree("tonight", step[step.index("--report") + 1])
-status = json.loads(pathlib.Path("statuses").read_text()).get(step[0], 0)
-if status == "stop":
-    os.kill(os.getppid(), signal.SIGTERM)
-    signal.pause()
-if status == "die":
-    os.kill(os.getpid(), signal.SIGKILL)
-sys.exit(status)
-"""
+NIGHTLY = [sys.executable, ROOT / "tools" / "nightly.py"]
+SMALL = [*ON_FAULTY, "-n", "1", "--time", "0.01", "--seed", "3"]
 
 
 @pytest.fixture
-def nightly(tmp_path, monkeypatch):
-    """Runs the script against a stand-in for the command; gives its status and the steps."""
-    path = Path(__file__).parents[2] / "tools" / "nightly.py"
-    spec = importlib.util.spec_from_file_location("nightly", path)
-    script = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(script)
-    script.OPPARITY = (sys.executable, "-S", "-c", STAND_IN)
-    monkeypatch.chdir(tmp_path)
-
-    def call(*words, **statuses):
-        Path("statuses").write_text(json.dumps(statuses))
-        status = script.main([*words, "--mode", "none"])
-        return status, [json.loads(line) for line in Path("calls").read_text().splitlines()]
-
-    call.script = script
-    return call
+def begin(tmp_path):
+    env = {**FAULTY, "TEST_MARK": tmp_path, "FAULTY_HANGING": tmp_path / "hanging"}
+    yield lambda *words: start([*NIGHTLY, *words], env, cwd=tmp_path)
+    assert_no_orphans(tmp_path)
 
 
-def test_a_target_reaches_the_suite_and_the_hunt(nightly):
-    _, (run, hunt, graphs) = nightly("--target", "mindspore=avx2")
-    assert "--target=mindspore=avx2" in set(run) & set(hunt) & set(graphs)
+@pytest.fixture
+def night(begin, tmp_path):
+    """Runs one with this fault planted, and gives the process and the report."""
+
+    def run(fault, *words):
+        done = finish(begin(*SMALL, "--target", f"faulty={fault}", *words))
+        assert "Traceback" not in done.stderr, done.stderr
+        done.folder = max((tmp_path / "reports").iterdir())
+        return done, store.load_report(done.folder)
+
+    return run
 
 
-def test_every_step_runs_even_after_a_find(nightly):
-    save(Path("tonight"), varied(size="full"))
-    save(Path("reports/old"), varied(size="full", started="2026-03-01T01:00:00+00:00"))
-    status, (run, hunt, graphs, diff) = nightly("--time", "90", run=1)
-    seed, folder = run[run.index("--seed") + 1], run[run.index("--report") + 1]
-    assert status == 1 and Path(folder).parent == Path("reports")
-    assert " ".join(run) == (
-        f"run --backend all --seed {seed} --data special --size full --no-cache "
-        f"--report {folder} --history reports"
-    )
+def states(report):
+    return {part.name: part.state for part in report.run.night.parts}
+
+
+def test_one_report_holds_the_modes_and_each_command_repeats_its_own(night, tmp_path):
+    first, report = night("none", "--mode", "dynamic")
+    assert first.returncode == 0 and set(states(report).values()) == {"done"}
+    assert {result.mode for result in report.results} == {"quick", "full", "dynamic"}
+    assert report.run.night.peak_processes >= 4 and report.run.night.peak_memory_mb > 20
+    assert "Peak memory" in (first.folder / "summary.md").read_text()
+
+    second, report = night("wrong", "--mode", "none")
+    assert second.returncode == 1 and "(quick): pass -> mismatch" in second.stdout
+    compared = opparity("diff", "reports", second.folder, cwd=tmp_path)
+    assert compared.returncode == 1 and "Lost coverage" not in compared.stdout
+    assert f"{report.run.night.regressions} regressions" in compared.stdout
+
+    wrong = next(r for r in report.results if r.diverges and r.mode == "full")
+    tests = ElementTree.parse(second.folder / "junit.xml").getroot()
+    failure = tests.find(f".//*[@classname='faulty.full.concat'][@name='{wrong.case}']/failure")
+    rerun, repro = (shlex.split(line)[1:] for line in failure.text.splitlines()[-2:])
+    assert {"full", "special"} <= set(rerun) and repro[-2:] == ["--mode", "full"]
+    assert opparity(*rerun, env=FAULTY, cwd=tmp_path).returncode == 1
+    assert "mismatch on faulty" in opparity(*repro, env=FAULTY, cwd=tmp_path).stdout
+
+
+def test_a_find_is_news_once_and_fails_only_on_request(night, tmp_path):
+    words = ["--sample", "1", "--mode", "none", "--time", "0.7"]
+    first, report = night("refuse", *words, "--fail-on-finds")
+    (find,) = report.run.night.news
+    assert first.returncode == 1 and not any(result.diverges for result in report.results)
     assert (
-        " ".join(hunt)
-        == f"hunt --backend all --seed {seed} --data special --time 90 --out {folder}/finds"
+        find.command in first.stdout and find.command in (first.folder / "summary.md").read_text()
     )
-    assert graphs == [*hunt, "--graphs"]
-    assert diff == ["diff", "reports/old/report.json", folder]
+    assert opparity(*shlex.split(find.command)[1:], env=FAULTY, cwd=tmp_path).returncode == 1
+
+    second, later = night("refuse", *words, "--fail-on-finds", "--seed", "4")
+    assert [find.first_seen for find in later.run.night.finds] == [report.run.started]
+    assert second.returncode == 0 and "opparity check" not in second.stdout
+    assert "0 new finds, 1 already seen" in (second.folder / "summary.md").read_text()
 
 
-def test_the_first_night_has_nothing_to_compare(nightly):
-    save(Path("tonight"), varied(size="full"))
-    status, steps = nightly()
-    assert status == 0 and [step[0] for step in steps] == ["run", "hunt", "hunt"]
+def test_a_hunt_that_breaks_fails_the_night_and_a_lost_runner_costs_one_case(night):
+    done, report = night("kill_runner", "--mode", "none", "--time", "5", "--sample", "3")
+    assert done.returncode == 3 and states(report)["quick hunt"] == "broke"
+    assert states(report)["quick suite"] == "done"
+    assert {"pass", "error"} <= {result.verdict for result in report.results}
 
 
-@pytest.mark.parametrize("run", [3, "die"])
-def test_a_missing_back_end_or_a_dead_run_outweighs_a_find(nightly, run):
-    status, steps = nightly(run=run, hunt=1)
-    assert status == 3 and len(steps) == 3
+def test_the_budget_ends_a_hang_and_nothing_unfinished_passes(night):
+    done, report = night("hang", "--mode", "none", "--budget", "0.03")
+    assert done.returncode == 4 and states(report).pop("quick suite") == "cut short"
+    assert list(states(report).values())[1:] == ["waits"] * 5
+    assert "The quick suite did not finish" in (done.folder / "summary.md").read_text()
 
 
-def test_sigterm_reaches_the_step_and_ends_the_night(nightly):
-    status, steps = nightly(run="stop")
-    assert status == 128 + signal.SIGTERM and len(steps) == 1
+@pytest.mark.parametrize(
+    ("fault", "cap", "words"),
+    [
+        ("hog", "--max-memory=500", "500 MB of memory"),
+        ("leak", "--max-processes=12", "12 processes"),
+    ],
+)
+def test_a_worker_past_a_cap_is_an_ordinary_result(night, fault, cap, words):
+    done, report = night(fault, cap, "--mode", "none", "--sample", "2")
+    crashes = [result for result in report.results if result.verdict == "crash"]
+    assert done.returncode == 1 and set(states(report).values()) == {"done"}
+    assert crashes and all(f"passed its cap of {words}" in result.detail for result in crashes)
+    assert any(result.verdict == "pass" for result in report.results)
+    assert report.run.night.kills and report.run.night.peak_memory_mb < 1000
 
 
-def test_any_four_nights_cover_every_mode(nightly):
-    for first in (5, 6, 7):
-        nights = (nightly.script.rotation(date(2026, 3, first + day)) for day in range(4))
-        assert {mode for modes in nights for mode in modes} == set(nightly.script.MODES)
+def test_orphans_count_and_are_ended(night):
+    done, report = night("leak_orphans", "--max-processes=10", "--mode=none", "--sample=2")
+    assert done.returncode == 0 and report.run.night.peak_processes > 10
 
 
-def test_each_mode_has_a_valid_run_two_hunts_and_a_history_of_its_own(nightly):
-    status, steps = nightly("--mode", "all", "--only-modes", "--target", "mindspore=avx2", hunt=1)
-    assert status == 1 and len(steps) == 3 * len(nightly.script.MODES)
-    parser = build_parser(None)
-    runs = [parser.parse_args(step) for step in steps][::3]
-    assert len({run.history for run in runs}) == len(runs)
-    assert {run.isa for run in runs} == {None, "avx2", "sse4"}
-    assert all(bool(run.target) != bool(run.isa) for run in runs)
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGTERM])
+def test_a_killed_night_goes_on_from_its_journal(begin, tmp_path, stop):
+    words = [*SMALL[:-2], "--mode", "none", "--target", "faulty=hang_once"]
+    first = begin(*words)
+    wait_until((tmp_path / "hanging").exists)
+    if stop == signal.SIGKILL:
+        assert "still going" in finish(begin(*words)).stderr
+    first.send_signal(stop)
+    assert finish(first).returncode in (-signal.SIGKILL, 128 + signal.SIGTERM)
+    assert_no_orphans(tmp_path)
+    (journal,) = tmp_path.glob("reports/*/journal-*")
+    header, *entries = map(json.loads, journal.read_text().splitlines())
+    before = [entry["result"] for entry in entries if entry["result"]]
+    with journal.open("a") as file:
+        file.write('{"result": {"case": "cut off')
+
+    done = finish(begin(*(words if stop == signal.SIGKILL else ["--resume"])))
+    (folder,) = (tmp_path / "reports").iterdir()
+    report = json.loads((folder / store.REPORT).read_text())
+    assert done.returncode == 0 and report["run"]["seed"] == header["run"]["seed"]
+    # A result's seconds would differ if it had run again.
+    assert before and all(result in report["results"] for result in before)
+    assert {part["state"] for part in report["run"]["night"]["parts"]} == {"done"}
+    assert not list(folder.glob("journal-*"))
+
+
+@pytest.mark.parametrize("words", ["--resume", "--known absent.toml", "--max-memory 1"])
+def test_bad_input_is_refused_before_anything_runs(begin, tmp_path, words):
+    done = finish(begin(*words.split()))
+    assert done.returncode == 2 and "Traceback" not in done.stderr
+    assert not (tmp_path / "reports").exists()

@@ -132,9 +132,7 @@ def night(results=None, parts=None, started=RUN.started, **fields):
         symptom=("conv", "cannot"),
         command="opparity check finds/relay-conv-7.json --backend relay --seed 7",
     )
-    seen = dataclasses.replace(
-        find, command="opparity check old", first_seen="2026-02-01T01:00:00Z"
-    )
+    seen = dataclasses.replace(find, command="opparity check old", first_seen="2026-02-01")
     caps = {"memory_cap_mb": 6000, "process_cap": 96, "peak_memory_mb": 3100, "peak_processes": 25}
     fields = {"finds": (find, seen), "budget": 4200.0, **caps, **fields}
     made = Night(modes=modes, parts=tuple(parts), **fields)

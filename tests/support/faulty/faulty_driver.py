@@ -75,6 +75,36 @@ def damage(joined):
     return joined
 
 
+def hog(_):
+    """Takes a gigabyte at most, slowly enough to be seen at it."""
+    held = []
+    for _ in range(50):
+        held.append(b"x" * 20_000_000)
+        time.sleep(0.01)
+    time.sleep(60)
+
+
+def leak(_):
+    for _ in range(30):
+        subprocess.Popen(["sleep", "60"])
+    time.sleep(60)
+
+
+def leak_orphans(joined):
+    """Each leaves the worker's session and loses its parent, as a daemon does."""
+    subprocess.run(["sh", "-c", "sleep 60 & sleep 60 &"], start_new_session=True, check=True)
+    return joined
+
+
+def hang_once(joined):
+    return joined if Path(os.environ["FAULTY_HANGING"]).exists() else hang(joined)
+
+
+def kill_runner(_):
+    os.kill(os.getppid(), signal.SIGKILL)
+    time.sleep(60)
+
+
 FAULTS = {
     "damage": damage,
     "damage_and_wrong": lambda joined: damage(joined) + 1,
@@ -90,6 +120,7 @@ FAULTS = {
         f.__name__: f
         for f in (abort, hang, hang_with_child, flood, flood_forever, refuse, call_out)
     },
+    **{f.__name__: f for f in (hog, leak, leak_orphans, hang_once, kill_runner)},
 }
 
 

@@ -1,0 +1,155 @@
+"""Which parts a night runs, in which modes, and for how long."""
+
+import argparse
+import dataclasses
+import hashlib
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import date, datetime
+from typing import Any
+
+from opparity.harness.backend import backends
+from opparity.harness.basics import machine
+from opparity.harness.commands import options
+from opparity.harness.judging.results import Night, Part, Report, RunMode
+from opparity.harness.report import nights, store
+from opparity.harness.running.runner import Runner
+from opparity.harness.running.selection import Selection, builtin_skipped
+from opparity.harness.running.suite import describe_run
+from opparity.harness.runtimes.settings import Settings
+from opparity.ops.operator import GRAPH
+
+QUICK, FULL, COMPILED = "quick", "full", "torch-compile"
+MODES: dict[str, dict[str, Any]] = {
+    # A back end with a target of its own would have no cap.
+    "avx2": {"isa": "avx2", "targets": {}},
+    "float16": {"precisions": ("float16",)},
+    "dynamic": {"dynamic": True},
+    "grad": {"grad": True},
+    "sse4": {"isa": "sse4", "targets": {}},
+    "bfloat16": {"precisions": ("bfloat16",)},
+    "threads": {"threads": 2},
+    COMPILED: {"grad": True},
+}
+NIGHTS = 4
+SLICES = 16
+"""Of the full size. A part that is cut short runs again as a whole, so they are small."""
+
+SUITE_SECONDS = 55 * 60.0
+HUNT_SECONDS = 200.0
+HUNT_SHARES = 3
+"""One each for the hunts among layers and graphs, and one for all those in the modes."""
+
+
+def rotation(day: date) -> list[Part]:
+    """All parts that take turns, beginning with the share of this day."""
+    modes = [Part(mode) for mode in MODES]
+    slices = [Part(FULL, slice=(index + 1, SLICES)) for index in range(SLICES)]
+    turns = ((day.toordinal() + night) % NIGHTS for night in range(NIGHTS))
+    return [
+        part
+        for turn in turns
+        for some in (modes, slices)
+        for part in some[len(some) * turn // NIGHTS : len(some) * (turn + 1) // NIGHTS]
+    ]
+
+
+def share(parts: Sequence[Part], earlier: Sequence[Night]) -> list[Part]:
+    """What earlier nights left over, then a night's share of what has waited longest.
+
+    `earlier` has the latest night first.
+    """
+    states, places = defaultdict[str, list[str]](list), dict[str, tuple[int, int]]()
+    for age, night in enumerate(earlier):
+        for position, part in enumerate(night.parts):
+            states[part.name].append(part.state)
+            places.setdefault(part.name, (-age, position))
+    parts = sorted(parts, key=lambda part: places.get(part.name, (-len(earlier), 0)))
+    left = [part for part in parts if states[part.name][:1] not in ([], ["done"])]
+    fresh = []
+    for is_full in (False, True):
+        kin = [part for part in parts if (part.mode == FULL) == is_full]
+        fresh += [part for part in kin if part not in left][: -(-len(kin) // NIGHTS)]
+    # A part that no night has room for must not keep the others waiting for ever.
+    return sorted(left + fresh, key=lambda part: states[part.name][:2] == ["cut short"] * 2)
+
+
+class Plan:
+    def __init__(self, args: argparse.Namespace) -> None:
+        self._args = args
+        given = args.backend or ["all"]
+        told = argparse.Namespace(**vars(args) | {"backend": given, "no_cache": True})
+        self._settings, self._selection = options.settings_from(told), options.selection_from(told)
+        self._has_compiler = not {"all", COMPILED}.isdisjoint(given)
+        usual = SUITE_SECONDS + HUNT_SHARES * (args.time or HUNT_SECONDS)
+        self.budget = 60 * args.budget if args.budget else usual
+        self._hunt_seconds = args.time or HUNT_SECONDS * min(1, self.budget / usual)
+        self.runner(QUICK)  # bad input is refused before there is a folder
+
+    def settings(self, mode: str, kind: str = "suite") -> Settings:
+        changes = dict(MODES.get(mode, {}))
+        if mode == FULL or (mode == QUICK and kind != "suite"):
+            changes["data"] = ("special",)
+        is_slow = "avx512" in machine.instruction_sets() and "mindspore" in self._selection.backends
+        if mode == FULL and is_slow:
+            # There MindSpore convolves with a reference kernel, for over an hour.
+            changes["targets"] = {"mindspore": "avx2", **self._settings.targets}
+        return dataclasses.replace(self._settings, **changes)
+
+    def runner(self, mode: str) -> Runner:
+        """Raises `BadInput` for a damaged file of known divergences."""
+        runner = Runner(self.settings(mode))
+        for name in self.selection(mode).backends:
+            runner.divergences(name)
+        return runner
+
+    def selection(self, mode: str) -> Selection:
+        names = (COMPILED,) if mode == COMPILED else self._selection.backends
+        size = "full" if mode == FULL else "quick"
+        return dataclasses.replace(self._selection, backends=names, size=size)
+
+    def hunted(self, kind: str) -> tuple[str, ...]:
+        """The operators among which a hunt draws."""
+        return tuple(op for op in self._selection.ops if (op == GRAPH) == (kind == "graph hunt"))
+
+    def hunt_seconds(self, part: Part, parts: Sequence[Part]) -> float:
+        in_modes = sum(other.kind != "suite" and other.mode != QUICK for other in parts)
+        return self._hunt_seconds / (1 if part.mode == QUICK else max(4, in_modes))
+
+    def report(self, now: datetime, words: tuple[str, ...]) -> Report:
+        """The night's report before its first result."""
+        chosen = self._selection
+        named = repr((sorted(set(self._args.op or ())), GRAPH in chosen.ops, chosen.sample))
+        named += repr(sorted(set(self._args.backend or ["all"])))
+        digest = hashlib.sha256(named.encode()).hexdigest()[:16]
+        runs = nights.runs(self._args.reports)
+        earlier = [run.night for run, _ in runs if run.night and run.selection == digest]
+        turns = [p for p in rotation(now.date()) if p.mode != COMPILED or self._has_compiler]
+        parts = self._parts(turns, earlier)
+        night = Night(
+            modes={part.mode: self._described(part.mode) for part in parts},
+            parts=tuple(parts),
+            later=tuple(part.name for part in turns if part not in parts),
+            finds_fail=self._args.fail_on_finds,
+            arguments=words,
+            budget=self.budget,
+        )
+        run = describe_run(self._settings, self.selection(FULL), digest, 0)
+        run = dataclasses.replace(run, started=now.isoformat(timespec="milliseconds"), night=night)
+        return store.assemble(run, {}, (), builtin_skipped(), ())
+
+    def _parts(self, turns: list[Part], earlier: list[Night]) -> list[Part]:
+        args, suites = self._args, [Part(QUICK), *share(turns, earlier)]
+        if args.mode:
+            named = (p for p in turns if p.mode in args.mode or "all" in args.mode)
+            suites = [p for p in suites if p.mode not in MODES] + [
+                p for p in named if p.mode in MODES
+            ]
+        suites = [part for part in suites if part.mode in MODES or not args.only_modes]
+        kinds = [kind for kind in ("hunt", "graph hunt") if self.hunted(kind)]
+        return suites + [Part(p.mode, kind) for p in suites if p.mode != FULL for kind in kinds]
+
+    def _described(self, mode: str) -> RunMode:
+        settings, chosen = self.settings(mode), self.selection(mode)
+        targets = {b: settings.targets.get(b, backends()[b].target) for b in chosen.backends}
+        return RunMode(chosen.size, settings.options, chosen.backends, targets)

@@ -1,0 +1,112 @@
+"""A part's own work. It runs in a process of its own, and sends the night what it finds."""
+
+import contextlib
+import dataclasses
+import signal
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Literal
+
+from night import caps
+from night.news import record_of
+from night.plan import Plan
+from opparity.harness.basics import interrupts
+from opparity.harness.basics.errors import BadInput, Exit, OpparityError
+from opparity.harness.basics.status_line import StatusLine
+from opparity.harness.commands import hunt
+from opparity.harness.judging.results import Part, Result
+from opparity.harness.running import selection
+from opparity.harness.running.hunt.finds import Find
+from opparity.harness.running.pool import Pool
+from opparity.harness.running.selection import Job
+from opparity.harness.running.suite import install, run_job
+from opparity.harness.runtimes.info import BackendInfo
+from opparity.harness.worker.lifetime import die_with_parent
+from opparity.ops.suite.casefile import CaseRecord
+
+HUNT_TIMEOUT = 60.0
+"""A hunt's cases are small, and the usual wait for one hang would take all its time."""
+
+Key = tuple[str, str, str]
+
+
+@dataclass(frozen=True)
+class Answered:
+    case: CaseRecord
+    results: list[tuple[Result, BackendInfo]]
+
+
+@dataclass(frozen=True)
+class Ended:
+    state: Literal["done", "broke"]
+    detail: str = ""
+
+
+def serve(work: Callable[[Connection], str], pipe: Connection) -> None:
+    die_with_parent()
+    caps.volunteer_for_oom_kill()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the night hears it, and sends SIGTERM
+    interrupts.interrupt_on_sigterm()
+    with contextlib.suppress(interrupts.Terminated):
+        try:
+            pipe.send(Ended("done", work(pipe)))
+        except OpparityError as failure:
+            pipe.send(Ended("broke", str(failure)))
+
+
+def run_suite(
+    plan: Plan,
+    part: Part,
+    runners: int,
+    finished: Collection[Key],
+    last_run: Mapping[str, str],
+    pipe: Connection,
+) -> str:
+    """`last_run` has the night of each case's last result: those that were cut off go first."""
+    runner, whole = plan.runner(part.mode), []
+    with contextlib.suppress(BadInput):  # --op may leave a mode no case
+        whole = selection.suite(plan.selection(part.mode), runner)
+    jobs = []
+    for job in selection.largest_first(job for job in whole if part.holds(job.case.id, part.mode)):
+        if names := tuple(b for b in job.backends if (job.case.id, b, part.mode) not in finished):
+            jobs.append(Job(job.case, names))
+    jobs.sort(key=lambda job: last_run.get(job.case.id, ""))
+
+    def lost(job: Job, why: str) -> list[tuple[Result, BackendInfo]]:
+        failed = (Result(case=job.case.id, backend=b, verdict="error") for b in job.backends)
+        return [
+            (dataclasses.replace(r, detail=why), runner.runtime(r.backend).info) for r in failed
+        ]
+
+    install(runner, (name for job in jobs for name in job.backends))
+    with Pool(runner, max(1, runners // runner.settings.threads)) as pool, StatusLine() as status:
+        for done, (job, results) in enumerate(pool.map(run_job, jobs, last=True, lost=lost), 1):
+            with interrupts.deferred():
+                pipe.send(Answered(CaseRecord.of(job.case), results))
+            status.show(f"{part.name}: {done} of {len(jobs)} cases")
+    return ""
+
+
+def run_hunt(
+    plan: Plan, part: Part, runners: int, seconds: float, folder: Path, pipe: Connection
+) -> str:
+    """What the hunt prints goes to a file, since it knows nothing of earlier nights."""
+    settings = plan.settings(part.mode, part.kind)
+    settings = dataclasses.replace(settings, timeout=min(settings.timeout, HUNT_TIMEOUT))
+    ops, names = plan.hunted(part.kind), plan.selection(part.mode).backends
+    runners, log = (
+        max(1, runners // settings.threads),
+        folder / f"{part.name}.log".replace(" ", "-"),
+    )
+
+    def tell(find: Find, command: str) -> None:
+        with interrupts.deferred():
+            pipe.send(record_of(find, part.mode, command))
+
+    with log.open("w", 1, errors="backslashreplace") as file, contextlib.redirect_stdout(file):
+        status = hunt.search(settings, ops, names, runners, seconds, None, folder / "finds", tell)
+    if status == Exit.HARNESS_FAILED:
+        raise OpparityError(f"opparity failed on a drawn case: see {log}")
+    return log.read_text().splitlines()[-1]
