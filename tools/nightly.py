@@ -44,6 +44,7 @@ def parse(words: list[str]) -> argparse.Namespace:
     add("seconds", nargs="?", type=positive, metavar="SECONDS", help="the same as --time")
     add("--budget", type=positive, metavar="MINUTES", help="of the whole night (default: 65)")
     add("--time", type=positive, metavar="SECONDS", help="of each of the two hunts (default: 200)")
+    add("--examples", type=positive, metavar="N", help="end each hunt after so many cases")
     add("--seed", type=int, default=secrets.randbelow(2**31), help="default: a fresh one")
     add("--reports", type=Path, default=Path("reports"), metavar="DIR", help="default: reports")
     add("--mode", action="append", choices=[*plan.MODES, "all", "none"], help="default: by turn")

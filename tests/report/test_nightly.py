@@ -13,7 +13,7 @@ from faults import FAULTY, ON_FAULTY
 from opparity.harness.report import store
 
 NIGHTLY = [sys.executable, ROOT / "tools" / "nightly.py"]
-SMALL = [*ON_FAULTY, "-n", "1", "--time", "0.01", "--seed", "3"]
+SMALL = [*ON_FAULTY, "-n", "1", "--examples", "1", "--seed", "3"]
 
 
 @pytest.fixture
@@ -63,7 +63,7 @@ def test_one_report_holds_the_modes_and_each_command_repeats_its_own(night, tmp_
 
 
 def test_a_find_is_news_once_and_fails_only_on_request(night, tmp_path):
-    words = ["--sample", "1", "--mode", "none", "--time", "0.7"]
+    words = ["--sample", "1", "--mode", "none", "--examples", "30"]
     first, report = night("refuse", *words, "--fail-on-finds")
     (find,) = report.run.night.news
     assert first.returncode == 1 and not any(result.diverges for result in report.results)
@@ -79,7 +79,7 @@ def test_a_find_is_news_once_and_fails_only_on_request(night, tmp_path):
 
 
 def test_a_hunt_that_breaks_fails_the_night_and_a_lost_runner_costs_one_case(night):
-    done, report = night("kill_runner", "--mode", "none", "--time", "5", "--sample", "3")
+    done, report = night("kill_runner", "--mode", "none", "--examples", "30", "--sample", "3")
     assert done.returncode == 3 and states(report)["quick hunt"] == "broke"
     assert states(report)["quick suite"] == "done"
     assert {"pass", "error"} <= {result.verdict for result in report.results}

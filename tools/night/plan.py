@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import hashlib
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import date, datetime
@@ -81,6 +82,7 @@ class Plan:
         told = argparse.Namespace(**vars(args) | {"backend": given, "no_cache": True})
         self._settings, self._selection = options.settings_from(told), options.selection_from(told)
         self._has_compiler = not {"all", COMPILED}.isdisjoint(given)
+        self.examples = args.examples and math.ceil(args.examples)
         usual = SUITE_SECONDS + HUNT_SHARES * (args.time or HUNT_SECONDS)
         self.budget = 60 * args.budget if args.budget else usual
         self._hunt_seconds = args.time or HUNT_SECONDS * min(1, self.budget / usual)

@@ -106,7 +106,8 @@ def run_hunt(
             pipe.send(record_of(find, part.mode, command))
 
     with log.open("w", 1, errors="backslashreplace") as file, contextlib.redirect_stdout(file):
-        status = hunt.search(settings, ops, names, runners, seconds, None, folder / "finds", tell)
+        out = folder / "finds"
+        status = hunt.search(settings, ops, names, runners, seconds, plan.examples, out, tell)
     if status == Exit.HARNESS_FAILED:
         raise OpparityError(f"opparity failed on a drawn case: see {log}")
     return log.read_text().splitlines()[-1]

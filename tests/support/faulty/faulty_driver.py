@@ -97,7 +97,9 @@ def leak_orphans(joined):
 
 
 def hang_once(joined):
-    return joined if Path(os.environ["FAULTY_HANGING"]).exists() else hang(joined)
+    """Not on the largest cases, which run first."""
+    is_spared = joined.size > 1000 or Path(os.environ["FAULTY_HANGING"]).exists()
+    return joined if is_spared else hang(joined)
 
 
 def kill_runner(_):
