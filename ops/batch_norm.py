@@ -27,15 +27,7 @@ from opparity.ops.operator import (
     at_most_an_empty_batch,
     filled,
 )
-from opparity.ops.tensor import (
-    Array,
-    Tensor,
-    Tensors,
-    require,
-    require_count,
-    require_float32,
-    require_scope,
-)
+from opparity.ops.tensor import Array, Tensor, Tensors, require, require_count, require_scope
 from opparity.ops.traits import corners
 
 FRESH = {"scale": 1.0, "bias": 0.0, "mean": 0.0, "variance": 1.0}
@@ -72,7 +64,7 @@ class BatchNorm(Operator):
         x, *parameters = inputs
         require_scope(2 <= x.rank <= 5, "takes ranks 2 to 5")
         require_scope(self.epsilon > 0, "is undefined at zero variance unless epsilon is positive")
-        require_float32(inputs)
+        self.require_dtype(inputs)
         for name, tensor in zip(self.parameters, parameters, strict=True):
             require(tensor.shape == x.shape[1:2], f"the {name} is not one value per channel")
         return [x]
@@ -118,8 +110,7 @@ class BatchNorm(Operator):
     def auxiliary(self, inputs: Tensors) -> Iterable[int]:
         return () if self.training else range(len(inputs) - 2, len(inputs))
 
-    def decomposed(self, *inputs: Value) -> Value:
-        x, *given = inputs
+    def decomposed(self, x: Value, *given: Value) -> Value:
         named = dict(zip(self.parameters, given, strict=True))
         if self.training:
             y = standardised(x, batch_axes(x.rank), self.epsilon)

@@ -8,7 +8,7 @@ from opparity.ops.draws import Draws
 from opparity.ops.movement import Movement
 from opparity.ops.operator import Example, Value
 from opparity.ops.reshaping import Permute
-from opparity.ops.tensor import Array, Tensor, Tensors, require, require_count, require_scope
+from opparity.ops.tensor import Array, Tensor, Tensors, require_count, require_groups, require_scope
 
 
 @dataclass(frozen=True)
@@ -26,39 +26,30 @@ class ChannelShuffle(Movement):
         require_count(inputs, 1)
         (x,) = inputs
         require_scope(x.rank >= 2 and self.groups > 0, "needs a channel axis and a group")
-        channels = x.shape[1]
-        require(
-            channels % self.groups == 0,
-            f"{self.groups} groups do not divide {channels} channels",
-            "groups",
-        )
+        require_groups(self.groups, x.shape[1], "channels")
         return [x]
 
-    def reference(self, *values: Array) -> Array:
-        (x,) = values
+    def reference(self, x: Array) -> Array:
         grouped = x.reshape(len(x), self.groups, x.shape[1] // self.groups, -1)
         return grouped.swapaxes(1, 2).reshape(x.shape)
 
-    def decomposed(self, *inputs: Value) -> Value:
-        (x,) = inputs
+    def decomposed(self, x: Value) -> Value:
         batch, channels, *spatial = x.shape
         grouped = x.reshaped(batch, self.groups, channels // self.groups, math.prod(spatial))
         return grouped.then(Permute((0, 2, 1, 3))).reshaped(*x.shape)
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
-        return [
-            (cls(1), [(1, 4, 2, 3)]),
-            (cls(4), [(1, 4, 2, 3)]),
-            (cls(2), [(2, 6, 2, 3)]),
-            (cls(3), [(2, 12, 1, 1)]),
-            # Groups that end in the middle of a vector, and groups that fill vectors.
-            (cls(2), [(1, 24, 3, 2)]),
-            (cls(4), [(1, 64, 2, 2)]),
-            (cls(5), [(2, 10, 3)]),
-            (cls(2), [(1, 6, 2, 2, 3)]),
-            (cls(4), [(1, 6, 2, 2)]),
-        ]
+        yield cls(1), [(1, 4, 2, 3)]
+        yield cls(4), [(1, 4, 2, 3)]
+        yield cls(2), [(2, 6, 2, 3)]
+        yield cls(3), [(2, 12, 1, 1)]
+        # Groups that end in the middle of a vector, and groups that fill vectors.
+        yield cls(2), [(1, 24, 3, 2)]
+        yield cls(4), [(1, 64, 2, 2)]
+        yield cls(5), [(2, 10, 3)]
+        yield cls(2), [(1, 6, 2, 2, 3)]
+        yield cls(4), [(1, 6, 2, 2)]
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:

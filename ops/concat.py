@@ -24,11 +24,9 @@ class Concat(Movement):
     """Join one or more inputs, in order, along `axis`. All their other extents are equal."""
 
     name = "concat"
+    may_be_empty = True
 
     axis: int
-
-    def takes_empty(self, inputs: Tensors) -> bool:
-        return True
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
         first = inputs[0]
@@ -45,21 +43,19 @@ class Concat(Movement):
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
-        return [
-            (cls(1), [(2, 3, 2)]),
-            (cls(0), [(3,), (1,), (2,)]),
-            (cls(0), [(1, 2, 3, 2), (2, 2, 3, 2)]),
-            (cls(1), [(2, 1, 2, 3), (2, 17, 2, 3), (2, 4, 2, 3)]),
-            # Equal shapes join along any axis, so the wrong one raises no error.
-            (cls(2), [(1, 2, 3, 3), (1, 2, 3, 3)]),
-            (cls(-1), [(2, 2, 2, 1), (2, 2, 2, 3)]),
-            (cls(-2), [(2, 1, 2, 2, 3), (2, 1, 2, 1, 3)]),
-            (cls(1), [(2, 1 + index % 3) for index in range(12)]),
-            (cls(1), [(1, 2, 3), (1, 2, 4)]),
-            (cls(1), [(2, 2), Tensor((2, 2), "int32")]),
-            (cls(2), [(2, 2), (2, 2)]),
-            (cls(1), [(2, 0, 3), (2, 2, 3), (2, 0, 3), (2, 1, 3)]),
-        ]
+        yield cls(1), [(2, 3, 2)]
+        yield cls(0), [(3,), (1,), (2,)]
+        yield cls(0), [(1, 2, 3, 2), (2, 2, 3, 2)]
+        yield cls(1), [(2, 1, 2, 3), (2, 17, 2, 3), (2, 4, 2, 3)]
+        # Equal shapes join along any axis, so the wrong one raises no error.
+        yield cls(2), [(1, 2, 3, 3), (1, 2, 3, 3)]
+        yield cls(-1), [(2, 2, 2, 1), (2, 2, 2, 3)]
+        yield cls(-2), [(2, 1, 2, 2, 3), (2, 1, 2, 1, 3)]
+        yield cls(1), [(2, 1 + index % 3) for index in range(12)]
+        yield cls(1), [(1, 2, 3), (1, 2, 4)]
+        yield cls(1), [(2, 2), Tensor((2, 2), "int32")]
+        yield cls(2), [(2, 2), (2, 2)]
+        yield cls(1), [(2, 0, 3), (2, 2, 3), (2, 0, 3), (2, 1, 3)]
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:

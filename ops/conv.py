@@ -19,7 +19,7 @@ from opparity.ops.tensor import (
     Tensor,
     Tensors,
     require,
-    require_float32,
+    require_groups,
     require_scope,
 )
 from opparity.ops.traits import SumOfProducts
@@ -48,18 +48,11 @@ def per_channel(dy: Inexact) -> Inexact:
 
 
 @dataclass(frozen=True)
-class Conv(SumOfProducts):
-    """Cross-correlation over one to three spatial axes, with zero padding.
+class Convolution(SumOfProducts):
+    """What a convolution and its transpose share. Inputs: x, a weight, and optionally a bias."""
 
-    Inputs: x (N, C, *spatial), weight (M, C / groups, *kernel), and optionally bias (M).
-    y[n, m, p] = bias[m] + sum over c, k of weight[m, c, k] * x[n, g + c, p * stride +
-    k * dilation - leading pad], where g is the first channel of the group that m belongs to.
-    `pads` holds every leading pad, then every trailing one. An empty attribute means ones, or no
-    padding.
-    """
-
-    name = "conv"
     special_values = NO_INFINITY
+    fresh_weights = (None, 1.0, 0.0)
 
     strides: Shape = ()
     pads: Shape = ()
@@ -78,6 +71,22 @@ class Conv(SumOfProducts):
     def window(self, weight_shape: Shape) -> Window:
         return Window(weight_shape[2:], self.strides, self.pads, self.dilations)
 
+    def facts(self, inputs: Tensors) -> Mapping[str, object]:
+        return {"kernel": inputs[1].shape[2:], "bias": len(inputs) == 3}
+
+
+class Conv(Convolution):
+    """Cross-correlation over one to three spatial axes, with zero padding.
+
+    Inputs: x (N, C, *spatial), weight (M, C / groups, *kernel), and optionally bias (M).
+    y[n, m, p] = bias[m] + sum over c, k of weight[m, c, k] * x[n, g + c, p * stride +
+    k * dilation - leading pad], where g is the first channel of the group that m belongs to.
+    `pads` holds every leading pad, then every trailing one. An empty attribute means ones, or no
+    padding.
+    """
+
+    name = "conv"
+
     def takes_empty(self, inputs: Tensors) -> bool:
         return at_most_an_empty_batch(inputs)
 
@@ -90,13 +99,9 @@ class Conv(SumOfProducts):
         require_scope(lengths == (rank, rank, 2 * rank), f"needs attributes for {rank} axes")
         require_scope(min(self.pads) >= 0, "has negative padding")
         require_scope(min(self.groups, *self.strides, *self.dilations) > 0, "has a step below 1")
-        require_float32(inputs)
+        self.require_dtype(inputs)
         filters = weight.shape[0]
-        require(
-            filters % self.groups == 0,
-            f"{self.groups} groups do not divide {filters} filters",
-            "groups",
-        )
+        require_groups(self.groups, filters, "filters")
         require(
             x.shape[1] == weight.shape[1] * self.groups,
             f"x has {x.shape[1]} channels, the weight needs {weight.shape[1] * self.groups}",
@@ -110,8 +115,7 @@ class Conv(SumOfProducts):
         )
         return [Tensor((x.shape[0], filters, *window.positions(x.shape[2:])))]
 
-    def reference(self, *values: Array) -> Array:
-        x, weight, *bias = values
+    def reference(self, x: Array, weight: Array, *bias: Array) -> Array:
         window = self.window(weight.shape)
         positions = window.positions(x.shape[2:])
         filters = weight.reshape(self.groups, len(weight) // self.groups, -1)
@@ -178,46 +182,38 @@ class Conv(SumOfProducts):
         dx = dy.product(weight, spread, sum_error(terms + 2))
         return [dx, self.of_weight(dy, x, weight.shape), *(per_channel(dy) for _ in bias)]
 
-    def weights(self, inputs: Tensors) -> Mapping[int, float]:
-        return {1: 1.0, 2: 0.0} if len(inputs) == 3 else {1: 1.0}
-
     def shrink(self, inputs: Tensors) -> Example:
         x, weight, *bias = inputs
         spatial = self.window(weight.shape).shrunk(x.shape[2:])
         return self, [Tensor((min(x.shape[0], 2), x.shape[1], *spatial), x.dtype), weight, *bias]
 
-    def facts(self, inputs: Tensors) -> Mapping[str, object]:
-        return {"kernel": inputs[1].shape[2:], "bias": len(inputs) == 3}
-
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
-        return [
-            (cls(), [(1, 1, 1, 1), (1, 1, 1, 1)]),
-            (cls(strides=(2,), pads=(1, 1)), [(2, 3, 8), (4, 3, 3), (4,)]),
-            (cls(pads=(2, 0), dilations=(2,), groups=2), [(1, 4, 7), (6, 2, 2)]),
-            (cls(strides=(2, 1), pads=(0, 1, 2, 0)), [(2, 3, 6, 5), (4, 3, 3, 2), (4,)]),
-            (cls(strides=(2, 2), pads=(0, 0, 1, 1)), [(1, 2, 6, 6), (3, 2, 3, 3)]),
-            (cls(pads=(2, 1, 2, 1), dilations=(2, 3)), [(1, 2, 5, 8), (3, 2, 3, 2), (3,)]),
-            (cls(strides=(2, 2), dilations=(2, 2)), [(1, 3, 8, 9), (2, 3, 2, 3)]),
-            (cls(groups=3), [(2, 6, 4, 5), (9, 2, 2, 3), (9,)]),
-            (cls(pads=(1, 1, 1, 1), groups=5), [(1, 5, 4, 5), (5, 1, 3, 3), (5,)]),
-            (cls(strides=(1, 2), groups=3), [(2, 3, 5, 6), (6, 1, 3, 2), (6,)]),
-            # A stride past the kernel, padding past the kernel, and a kernel that fills the input.
-            (cls(strides=(3, 4)), [(1, 2, 7, 7), (2, 2, 1, 2)]),
-            (cls(pads=(2, 3, 2, 3)), [(1, 2, 2, 3), (2, 2, 1, 2), (2,)]),
-            (cls(), [(2, 3, 4, 5), (2, 3, 4, 5), (2,)]),
-            # One channel past a vector's width, and a sum long enough to show a narrow accumulator.
-            (cls(pads=(1, 1, 1, 1)), [(1, 17, 6, 7), (33, 17, 3, 3), (33,)]),
-            (cls(), [(1, 512, 4, 5), (4, 512, 4, 4)]),
-            (cls((1, 2, 1), (1, 0, 1, 1, 0, 1)), [(1, 2, 3, 5, 4), (3, 2, 2, 3, 2), (3,)]),
-            (cls((2, 1, 1), (0, 1, 0, 1, 0, 0), (1, 1, 2), 2), [(2, 4, 4, 3, 5), (2, 2, 2, 2, 2)]),
-            # Invalid: mixed dtypes, channels that do not fit, and a kernel past the input.
-            (cls(), [Tensor((1, 2, 4, 4), "float64"), (3, 2, 3, 3)]),
-            (cls(groups=2), [(1, 3, 4, 4), (4, 1, 3, 3)]),
-            (cls(groups=2), [(1, 4, 4, 4), (3, 2, 3, 3)]),
-            (cls(), [(1, 2, 2, 5), (3, 2, 4, 3)]),
-            (cls(strides=(2, 2)), [(1, 2, 2, 2), (3, 2, 3, 3)]),
-        ]
+        yield cls(), [(1, 1, 1, 1), (1, 1, 1, 1)]
+        yield cls(strides=(2,), pads=(1, 1)), [(2, 3, 8), (4, 3, 3), (4,)]
+        yield cls(pads=(2, 0), dilations=(2,), groups=2), [(1, 4, 7), (6, 2, 2)]
+        yield cls(strides=(2, 1), pads=(0, 1, 2, 0)), [(2, 3, 6, 5), (4, 3, 3, 2), (4,)]
+        yield cls(strides=(2, 2), pads=(0, 0, 1, 1)), [(1, 2, 6, 6), (3, 2, 3, 3)]
+        yield cls(pads=(2, 1, 2, 1), dilations=(2, 3)), [(1, 2, 5, 8), (3, 2, 3, 2), (3,)]
+        yield cls(strides=(2, 2), dilations=(2, 2)), [(1, 3, 8, 9), (2, 3, 2, 3)]
+        yield cls(groups=3), [(2, 6, 4, 5), (9, 2, 2, 3), (9,)]
+        yield cls(pads=(1, 1, 1, 1), groups=5), [(1, 5, 4, 5), (5, 1, 3, 3), (5,)]
+        yield cls(strides=(1, 2), groups=3), [(2, 3, 5, 6), (6, 1, 3, 2), (6,)]
+        # A stride past the kernel, padding past the kernel, and a kernel that fills the input.
+        yield cls(strides=(3, 4)), [(1, 2, 7, 7), (2, 2, 1, 2)]
+        yield cls(pads=(2, 3, 2, 3)), [(1, 2, 2, 3), (2, 2, 1, 2), (2,)]
+        yield cls(), [(2, 3, 4, 5), (2, 3, 4, 5), (2,)]
+        # One channel past a vector's width, and a sum long enough to show a narrow accumulator.
+        yield cls(pads=(1, 1, 1, 1)), [(1, 17, 6, 7), (33, 17, 3, 3), (33,)]
+        yield cls(), [(1, 512, 4, 5), (4, 512, 4, 4)]
+        yield cls((1, 2, 1), (1, 0, 1, 1, 0, 1)), [(1, 2, 3, 5, 4), (3, 2, 2, 3, 2), (3,)]
+        yield cls((2, 1, 1), (0, 1, 0, 1, 0, 0), (1, 1, 2), 2), [(2, 4, 4, 3, 5), (2, 2, 2, 2, 2)]
+        # Invalid: mixed dtypes, channels that do not fit, and a kernel past the input.
+        yield cls(), [Tensor((1, 2, 4, 4), "float64"), (3, 2, 3, 3)]
+        yield cls(groups=2), [(1, 3, 4, 4), (4, 1, 3, 3)]
+        yield cls(groups=2), [(1, 4, 4, 4), (3, 2, 3, 3)]
+        yield cls(), [(1, 2, 2, 5), (3, 2, 4, 3)]
+        yield cls(strides=(2, 2)), [(1, 2, 2, 2), (3, 2, 3, 3)]
 
     @classmethod
     def long_sums(cls) -> Iterable[Example]:

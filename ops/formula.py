@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,7 @@ class Formula(Operator):
     """Operators whose error is carried through their own formula, step by step."""
 
     @abstractmethod
-    def formula(self, *inputs: Inexact) -> Inexact | list[Inexact]: ...
+    def formula(self, *inputs: Any, **_: Any) -> Inexact | list[Inexact]: ...
 
     def _evaluate(self, values: Sequence[Array], errors: Errors = ()) -> list[Inexact]:
         with np.errstate(all="ignore"):

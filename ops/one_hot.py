@@ -49,8 +49,7 @@ class OneHot(Operator):
         require_axis(self.axis, indices.rank + 1)
         return [Tensor((*indices.shape[: self.axis], self.depth, *indices.shape[self.axis :]))]
 
-    def reference(self, *values: Array) -> Array:
-        (indices,) = values
+    def reference(self, indices: Array) -> Array:
         if self.outside == "wrap":
             indices = np.where(indices < 0, indices + self.depth, indices)
         hot = indices[..., None] == np.arange(self.depth)
@@ -77,20 +76,18 @@ class OneHot(Operator):
         def indices(*shape: int) -> list[Tensor]:
             return [Tensor(shape, "int32")]
 
-        return [
-            (cls(1), indices(3)),
-            (cls(5), [Tensor((4,), "int64")]),
-            (cls(4, axis=0), indices(4)),
-            (cls(3, axis=-2, on=5.0, off=-2.0), indices(2, 4)),
-            (cls(10, on=0.9, off=0.1), indices(2, 3)),
-            (cls(4, axis=1, on=0.0, off=1.0), indices(2, 3, 2)),
-            (cls(300), indices(5)),
-            (cls(4, outside="off"), indices(7)),
-            (cls(3, axis=0, on=2.5, off=0.5, outside="off"), indices(2, 3)),
-            (cls(4, outside="wrap"), indices(7)),
-            (cls(3, axis=1, on=2.5, off=0.5, outside="wrap"), indices(2, 3)),
-            (cls(3, axis=3), indices(2)),
-        ]
+        yield cls(1), indices(3)
+        yield cls(5), [Tensor((4,), "int64")]
+        yield cls(4, axis=0), indices(4)
+        yield cls(3, axis=-2, on=5.0, off=-2.0), indices(2, 4)
+        yield cls(10, on=0.9, off=0.1), indices(2, 3)
+        yield cls(4, axis=1, on=0.0, off=1.0), indices(2, 3, 2)
+        yield cls(300), indices(5)
+        yield cls(4, outside="off"), indices(7)
+        yield cls(3, axis=0, on=2.5, off=0.5, outside="off"), indices(2, 3)
+        yield cls(4, outside="wrap"), indices(7)
+        yield cls(3, axis=1, on=2.5, off=0.5, outside="wrap"), indices(2, 3)
+        yield cls(3, axis=3), indices(2)
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:

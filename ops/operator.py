@@ -17,7 +17,17 @@ from opparity.ops.data import ALL_SPECIAL, SMALL, DataSet, Random, SpecialValues
 from opparity.ops.draws import Draws
 from opparity.ops.inexact import Inexact
 from opparity.ops.integers import ends
-from opparity.ops.tensor import NARROW, Array, DType, DTypes, Shape, Tensor, Tensors
+from opparity.ops.tensor import (
+    NARROW,
+    Array,
+    DType,
+    DTypes,
+    Shape,
+    Tensor,
+    Tensors,
+    require_count,
+    require_dtype,
+)
 from opparity.ops.workload import Workload
 
 GRAPH = "graph"
@@ -76,7 +86,11 @@ class Sketch(Protocol):
 
 @dataclass(frozen=True)
 class Operator(ABC):
-    """An operator's attributes, free of any runtime's defaults. The docstring is its meaning."""
+    """An operator's attributes, free of any runtime's defaults. The docstring is its meaning.
+
+    An override of a method with `*inputs: Any, **_: Any` may name its operands: to the type
+    checker, that pair means any signature.
+    """
 
     name: ClassVar[str]
     dtypes: ClassVar[DTypes] = ("float32",)
@@ -85,6 +99,10 @@ class Operator(ABC):
     """False if training never passes through it, though it may take or give floats."""
     has_narrow_bound: ClassVar[bool] = True
     """False if the bound does not hold in float16 and bfloat16."""
+    may_be_empty: ClassVar[bool] = False
+    """True if any extent may be 0. `takes_empty` can say it of some inputs only."""
+    fresh_weights: ClassVar[tuple[float | None, ...]] = ()
+    """By position, a fresh model's value of each input that it stores; None for one that is fed."""
 
     special_values: ClassVar[SpecialValues] = ()
     """Which of NaN, the infinities and -0 give one result in every honest way to compute it."""
@@ -106,8 +124,18 @@ class Operator(ABC):
     def infer(self, inputs: Tensors) -> list[Tensor]:
         """The outputs' shapes and dtypes. Raises `Invalid` or `OutOfScope`."""
 
+    def unpack(self, inputs: Tensors, count: int) -> Tensors:
+        """The inputs, once `infer` knows that there are so many and that their dtype fits."""
+        require_count(inputs, count)
+        self.require_dtype(inputs)
+        return inputs
+
+    def require_dtype(self, inputs: Tensors) -> None:
+        """These inputs must share a dtype, and it must be one of `dtypes`."""
+        require_dtype(inputs, self.dtypes)
+
     @abstractmethod
-    def reference(self, *values: Array) -> Arrays:
+    def reference(self, *values: Any, **_: Any) -> Arrays:
         """The right outputs. Floating-point inputs arrive as float64."""
 
     @abstractmethod
@@ -132,7 +160,7 @@ class Operator(ABC):
     def draw(cls, draws: Draws) -> Example:
         """A small valid case for the hunt."""
 
-    def decomposed(self, *inputs: Value) -> Value | Sequence[Value] | None:
+    def decomposed(self, *inputs: Any, **_: Any) -> Value | Sequence[Value] | None:
         """The outputs, from simpler operators, for a runtime that lacks this one.
 
         It must keep within `bound`. The oracle never uses it.
@@ -225,7 +253,7 @@ class Operator(ABC):
         raise NotImplementedError
 
     def backward(
-        self, dy: Inexact, y: Inexact, *inputs: Inexact
+        self, dy: Inexact, y: Inexact, *inputs: Any, **_: Any
     ) -> Sequence[Inexact | None] | None:
         """Each input's gradient, for the cotangent dy of the first output y; None for integers.
 
@@ -234,7 +262,7 @@ class Operator(ABC):
         """
         return None
 
-    def differentiable(self, *inputs: Value) -> Value | Sequence[Value] | None:
+    def differentiable(self, *inputs: Any, **_: Any) -> Value | Sequence[Value] | None:
         """The steps from which the oracle takes the gradient. No runtime gets them."""
         return self.decomposed(*inputs)
 
@@ -285,7 +313,7 @@ class Operator(ABC):
 
     def weights(self, inputs: Tensors) -> Mapping[int, float]:
         """The positions of the inputs that a model stores, each with its value in a fresh model."""
-        return {}
+        return {at: x for at, x in enumerate(self.fresh_weights[: len(inputs)]) if x is not None}
 
     def literals(self) -> Mapping[int, Array]:
         """The inputs whose values are part of the case, by position. Only a graph has any."""
@@ -293,7 +321,7 @@ class Operator(ABC):
 
     def takes_empty(self, inputs: Tensors) -> bool:
         """Whether these inputs, or the outputs, may have an extent of 0. Nothing may then round."""
-        return False
+        return self.may_be_empty
 
     def largest_input(self, inputs: Tensors, room: int) -> int:
         """How large the data may make integer inputs, if no result may pass `room`."""

@@ -21,7 +21,6 @@ from opparity.ops.tensor import (
     Tensors,
     require,
     require_count,
-    require_float32,
     require_indices,
     require_scope,
 )
@@ -55,10 +54,10 @@ class SoftmaxCrossEntropy(Operator):
         samples = (logits.shape[0], *logits.shape[2:])
         if self.labels == "dense":
             require_scope(self.ignore_index is None, "can ignore only sparse labels")
-            require_float32(inputs)
+            self.require_dtype(inputs)
             require(labels.shape == logits.shape, "the labels are not shaped like the logits")
         else:
-            require_float32([logits])
+            self.require_dtype([logits])
             require_indices(labels)
             all_gone = logits.shape[1] == 1 and self.ignore_index == 0 and self.reduction == "mean"
             require_scope(not all_gone or self.all_ignored != "undefined", "ignores its only class")
@@ -92,8 +91,7 @@ class SoftmaxCrossEntropy(Operator):
             return np.asarray(0.0 if self.all_ignored == "zero" else np.nan)
         return np.asarray(losses.sum() / count)
 
-    def reference(self, *values: Array) -> Array:
-        logits, labels = values
+    def reference(self, logits: Array, labels: Array) -> Array:
         return self.reduce((self.targets(logits, labels) * neg_log_softmax(logits)).sum(1), labels)
 
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array:
@@ -131,8 +129,7 @@ class SoftmaxCrossEntropy(Operator):
     def auxiliary(self, inputs: Tensors) -> Iterable[int]:
         return [1]
 
-    def decomposed(self, *inputs: Value) -> Value:
-        logits, labels = inputs
+    def decomposed(self, logits: Value, labels: Value) -> Value:
         is_dense = self.labels == "dense"
         targets = (
             labels if is_dense else one_hot_targets(labels, logits.shape[1], self.ignore_index)

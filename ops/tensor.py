@@ -147,5 +147,9 @@ def require_axis(axis: int, rank: int) -> None:
     require(0 <= axis < rank, f"axis {axis} is outside rank {rank}", "axis")
 
 
+def require_groups(groups: int, count: int, what: str) -> None:
+    require(count % groups == 0, f"{groups} groups do not divide {count} {what}", "groups")
+
+
 def with_extent(shape: Shape, axis: int, extent: int) -> Shape:
     return (*shape[:axis], extent, *shape[axis + 1 :])

@@ -41,6 +41,8 @@ class Binary(Arithmetic):
     Integer results are exact, and undefined where they overflow.
     """
 
+    may_be_empty = True
+
     function: ClassVar[np.ufunc]
     scalars: ClassVar[tuple[tuple[float, bool], ...]] = ((0.2, False),)
     """The `scalar` and `scalar_first` of the edge cases."""
@@ -56,9 +58,6 @@ class Binary(Arithmetic):
 
     def canonical(self, inputs: Tensors) -> Self:
         return dataclasses.replace(self, scalar_first=False) if self.scalar is None else self
-
-    def takes_empty(self, inputs: Tensors) -> bool:
-        return True
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
         require_count(inputs, 2 if self.scalar is None else 1)

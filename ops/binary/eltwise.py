@@ -13,7 +13,7 @@ from opparity.ops.data import ALL_SPECIAL, DataSet, Random
 from opparity.ops.draws import Draws
 from opparity.ops.operator import Arrays, Errors, Example, Value, filled
 from opparity.ops.rounding import is_small_integer, roundoff
-from opparity.ops.tensor import Array, Tensor, Tensors, require, require_float32, require_scope
+from opparity.ops.tensor import Array, Tensor, Tensors, require, require_scope
 from opparity.ops.traits import Arithmetic, growth, monotone
 
 FUNCTIONS: dict[str, np.ufunc] = {"prod": np.multiply, "sum": np.add, "max": np.maximum}
@@ -45,7 +45,7 @@ class Eltwise(Arithmetic):
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
         require_scope(len(inputs) >= 2, "takes two or more inputs")
-        require_float32(inputs)
+        self.require_dtype(inputs)
         require(
             len(self.coefficients) in (0, len(inputs)),
             "needs one coefficient for each input",
@@ -115,16 +115,14 @@ class Eltwise(Arithmetic):
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
         shape = (2, 3, 3, 5)
-        return [
-            (cls("sum"), [shape] * 2),
-            (cls("sum", (1.0, -1.0)), [(5, 7)] * 2),
-            (cls("sum", (0.5, -2.0, 3.0)), [shape] * 3),
-            (cls("sum", (2.0, 0.0, 1.0, -0.3)), [(1, 17, 3)] * 4),
-            (cls("prod"), [shape] * 3),
-            (cls("max"), [shape] * 2),
-            (cls("max"), [(37,)] * 4),
-            (cls("sum"), [(2, 3, 2, 2), (2, 4, 2, 2)]),
-        ]
+        yield cls("sum"), [shape] * 2
+        yield cls("sum", (1.0, -1.0)), [(5, 7)] * 2
+        yield cls("sum", (0.5, -2.0, 3.0)), [shape] * 3
+        yield cls("sum", (2.0, 0.0, 1.0, -0.3)), [(1, 17, 3)] * 4
+        yield cls("prod"), [shape] * 3
+        yield cls("max"), [shape] * 2
+        yield cls("max"), [(37,)] * 4
+        yield cls("sum"), [(2, 3, 2, 2), (2, 4, 2, 2)]
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:

@@ -19,7 +19,6 @@ from opparity.ops.tensor import (
     require,
     require_axis,
     require_count,
-    require_float32,
     require_scope,
 )
 from opparity.ops.traits import corners
@@ -50,7 +49,7 @@ class Aligned(Operator):
     def infer(self, inputs: Tensors) -> list[Tensor]:
         x, first, *_ = inputs
         require_scope(x.rank > 0, "needs an axis")
-        require_float32(inputs)
+        self.require_dtype(inputs)
         require_axis(self.axis, x.rank)
         fits = {t.shape for t in inputs[1:]} == {self.covered(x.shape, first.rank)}
         require(fits, f"an operand is not shaped like x from axis {self.axis}")
@@ -99,8 +98,7 @@ class Scale(Aligned):
         """3u (|x * scale| + |bias|): the product, the sum, and the one's effect on the other."""
         return 3 * roundoff() * self.reference(*map(np.abs, values))
 
-    def decomposed(self, *inputs: Value) -> Value:
-        x, scale, *bias = inputs
+    def decomposed(self, x: Value, scale: Value, *bias: Value) -> Value:
         return affine(x, self.axis, scale, *bias)
 
     def weights(self, inputs: Tensors) -> Mapping[int, float]:
@@ -111,18 +109,16 @@ class Scale(Aligned):
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
-        return [
-            (cls(), [(2, 3, 2, 5), (3,), (3,)]),
-            (cls(), [(5, 17), (17,)]),
-            # Equal extents fit any axis, so the wrong one raises no error.
-            (cls(2), [(3, 3, 3, 3), (3,), (3,)]),
-            (cls(1), [(2, 3, 4, 2), (3, 4), (3, 4)]),
-            (cls(0), [(2, 3, 2, 2), (), ()]),
-            # Squeeze-and-excitation's gate, and a fed scale with a stored bias.
-            (cls(0, stored=False), [(2, 3, 2, 3), (2, 3)]),
-            (cls(stored=False), [(2, 3, 2, 3), (3,), (3,)]),
-            (cls(stored=False), [(2, 3, 2, 2), (4,)]),
-        ]
+        yield cls(), [(2, 3, 2, 5), (3,), (3,)]
+        yield cls(), [(5, 17), (17,)]
+        # Equal extents fit any axis, so the wrong one raises no error.
+        yield cls(2), [(3, 3, 3, 3), (3,), (3,)]
+        yield cls(1), [(2, 3, 4, 2), (3, 4), (3, 4)]
+        yield cls(0), [(2, 3, 2, 2), (), ()]
+        # Squeeze-and-excitation's gate, and a fed scale with a stored bias.
+        yield cls(0, stored=False), [(2, 3, 2, 3), (2, 3)]
+        yield cls(stored=False), [(2, 3, 2, 3), (3,), (3,)]
+        yield cls(stored=False), [(2, 3, 2, 2), (4,)]
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:
@@ -155,13 +151,11 @@ class BiasAdd(Aligned):
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
-        return [
-            (cls(), [(2, 3, 3, 3), (3,)]),
-            (cls(), [(5, 17), (17,)]),
-            (cls(-1), [(2, 3, 3), (3,)]),
-            (cls(0, stored=False), [(2, 3, 2, 3), (2, 3)]),
-            (cls(stored=False), [(2, 3, 2, 2), (4,)]),
-        ]
+        yield cls(), [(2, 3, 3, 3), (3,)]
+        yield cls(), [(5, 17), (17,)]
+        yield cls(-1), [(2, 3, 3), (3,)]
+        yield cls(0, stored=False), [(2, 3, 2, 3), (2, 3)]
+        yield cls(stored=False), [(2, 3, 2, 2), (4,)]
 
 
 def aligned(operand: Value, x: Value, axis: int) -> Value:

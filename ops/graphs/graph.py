@@ -33,6 +33,7 @@ class Graph(Operator):
     """It acts as one operator, so that whatever takes a case takes a graph. See `Sketch`."""
 
     name = GRAPH
+    may_be_empty = True
 
     operands: tuple[GraphInput, ...]
     steps: tuple[Step, ...]
@@ -67,9 +68,6 @@ class Graph(Operator):
                 ends = (tuple(names[n] for n in side) for side in (part.inputs, part.outputs))
                 found.append(Step(part.case, *ends))
         return found
-
-    def takes_empty(self, inputs: Tensors) -> bool:
-        return True
 
     def precision(self, inputs: Tensors) -> DType:
         return next((s.case.precision for s in self.steps if s.case.is_narrow), "float32")

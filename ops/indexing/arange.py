@@ -10,7 +10,7 @@ from opparity.ops.draws import Draws
 from opparity.ops.movement import only
 from opparity.ops.operator import Errors, Example, Operator, Value, filled
 from opparity.ops.rounding import roundoff
-from opparity.ops.tensor import WIDE_NUMBERS, Array, Tensor, Tensors, require_dtype, require_scope
+from opparity.ops.tensor import WIDE_NUMBERS, Array, Tensor, Tensors, require_scope
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Range(Operator):
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
         require_scope(not only(inputs).shape, "starts from a scalar")
-        require_dtype(inputs, self.dtypes)
+        self.require_dtype(inputs)
         require_scope(0 < self.count <= 2**16, "is tested on 1 to 65,536 values")
         require_scope(2**-6 <= abs(self.step) <= 2**10, "is tested on steps from 1/64 to 1024")
         require_scope(inputs[0].is_float or self.step % 1 == 0, "needs a whole step for integers")
@@ -59,8 +59,7 @@ class Range(Operator):
     def data(self, dataset: DataSet, inputs: Tensors, rng: Random) -> list[Array]:
         return [np.clip(super().data(dataset, inputs, rng)[0], -200, 200)]
 
-    def decomposed(self, *inputs: Value) -> Value:
-        (start,) = inputs
+    def decomposed(self, start: Value) -> Value:
         return start + start.sketch.constant(self.offsets(start.tensor.dtype), start.tensor.dtype)
 
     @classmethod

@@ -10,15 +10,7 @@ from opparity.ops.draws import Draws
 from opparity.ops.inexact import Inexact
 from opparity.ops.operator import Arrays, Errors, Example, Operator, shrink_tensor
 from opparity.ops.rounding import roundoff
-from opparity.ops.tensor import (
-    Array,
-    Tensor,
-    Tensors,
-    require,
-    require_float32,
-    require_indices,
-    require_scope,
-)
+from opparity.ops.tensor import Array, Tensor, Tensors, require, require_indices, require_scope
 from opparity.ops.traits import monotone
 
 
@@ -32,18 +24,18 @@ class Embed(Operator):
     special_values = ALL_SPECIAL
     is_linear = True
     exact_on_integers = True
+    fresh_weights = (None, 1.0, 0.0)
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
         require_scope(len(inputs) in (2, 3), "takes indices, a table and optionally a bias")
         indices, table, *bias = inputs
         require_indices(indices)
-        require_float32(inputs[1:])
+        self.require_dtype(inputs[1:])
         require_scope(table.rank == 2, "takes a table of rank 2")
         require(all(b.shape == table.shape[1:] for b in bias), "the bias is not shaped like a row")
         return [Tensor((*indices.shape, table.shape[1]))]
 
-    def reference(self, *values: Array) -> Array:
-        indices, table, *bias = values
+    def reference(self, indices: Array, table: Array, *bias: Array) -> Array:
         return np.asarray(table[indices] + bias[0] if bias else table[indices])
 
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array | None:
@@ -61,9 +53,6 @@ class Embed(Operator):
             *[dy] * len(bias),
         ]
 
-    def weights(self, inputs: Tensors) -> Mapping[int, float]:
-        return {1: 1.0, 2: 0.0} if len(inputs) == 3 else {1: 1.0}
-
     def index_ranges(self, inputs: Tensors) -> Mapping[int, tuple[int, int]]:
         return {0: (0, inputs[1].shape[0])}
 
@@ -79,13 +68,11 @@ class Embed(Operator):
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
-        return [
-            (cls(), [Tensor((2, 4), "int64"), (10, 3)]),
-            (cls(), [Tensor((5,), "int32"), (300, 17), (17,)]),
-            # Axes of extent 1 must stay, in the indices and in the table.
-            (cls(), [Tensor((2, 1, 3, 1), "int32"), (4, 1), (1,)]),
-            (cls(), [Tensor((2,), "int32"), (4, 3), (2,)]),
-        ]
+        yield cls(), [Tensor((2, 4), "int64"), (10, 3)]
+        yield cls(), [Tensor((5,), "int32"), (300, 17), (17,)]
+        # Axes of extent 1 must stay, in the indices and in the table.
+        yield cls(), [Tensor((2, 1, 3, 1), "int32"), (4, 1), (1,)]
+        yield cls(), [Tensor((2,), "int32"), (4, 3), (2,)]
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:

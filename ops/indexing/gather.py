@@ -132,8 +132,7 @@ class GatherElements(Gathering):
     def extents(self, x: Shape, indices: Shape) -> int:
         return x[self.axis]
 
-    def reference(self, *values: Array) -> Array:
-        x, indices = values
+    def reference(self, x: Array, indices: Array) -> Array:
         places: list[Array] = list(np.indices(indices.shape, sparse=True))
         places[self.axis] = indices
         return np.asarray(x[tuple(places)])
@@ -175,8 +174,7 @@ class GatherND(Gathering):
     def extents(self, x: Shape, indices: Shape) -> Array:
         return np.array(x[self.batch_axes :][: indices[-1]], np.int64)
 
-    def reference(self, *values: Array) -> Array:
-        x, indices = values
+    def reference(self, x: Array, indices: Array) -> Array:
         batch = np.indices(indices.shape[:-1], sparse=True)[: self.batch_axes]
         taken = x[(*batch, *np.moveaxis(indices, -1, 0))]
         return np.array(np.broadcast_to(taken, self.shape(x.shape, indices.shape)))

@@ -18,8 +18,6 @@ from opparity.ops.tensor import (
     Tensor,
     Tensors,
     require_axis,
-    require_count,
-    require_dtype,
     require_scope,
     with_extent,
 )
@@ -43,10 +41,9 @@ class Ranking(Operator):
     axis: int
 
     def check(self, inputs: Tensors) -> Tensor:
-        require_count(inputs, 1)
-        require_dtype(inputs, self.dtypes)
-        require_axis(self.axis, inputs[0].rank)
-        return inputs[0]
+        (x,) = self.unpack(inputs, 1)
+        require_axis(self.axis, x.rank)
+        return x
 
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Arrays | None:
         """Exact."""
@@ -195,8 +192,7 @@ class Hardmax(Ranking):
     def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Array:
         return np.asarray(1.0 * self.in_doubt(values, errors, True, 1))
 
-    def decomposed(self, *inputs: Value) -> Value:
-        (x,) = inputs
+    def decomposed(self, x: Value) -> Value:
         return x.then(ArgMax(self.axis)).then(OneHot(x.shape[self.axis], self.axis))
 
     @classmethod

@@ -68,8 +68,7 @@ class Scattering(Operator):
         )
         return [x]
 
-    def reference(self, *values: Array) -> Array:
-        x, indices, updates = values
+    def reference(self, x: Array, indices: Array, updates: Array) -> Array:
         y, places = x.flatten(), flat_places(self.gathering, x.shape, indices)
         if self.reduction == "none":
             y[places] = updates

@@ -92,8 +92,7 @@ class Pdist(Formula):
         require_scope(inputs[0].rank == 2 and rows > 1, "takes a matrix of two rows or more")
         return [Tensor((rows * (rows - 1) // 2,))]
 
-    def formula(self, *inputs: Inexact) -> Inexact:
-        (x,) = inputs
+    def formula(self, x: Inexact) -> Inexact:
         first, second = np.triu_indices(x.shape[0], 1)
         return norm(x[first] - x[second], self.p)
 

@@ -21,7 +21,6 @@ from opparity.ops.tensor import (
     require,
     require_axis,
     require_count,
-    require_dtype,
     require_scope,
     typed,
 )
@@ -61,6 +60,7 @@ class InnerProduct(Product):
 
     name = "inner_product"
     dtypes = NUMBERS
+    fresh_weights = (None, 1.0, 0.0)
 
     axis: int = 1
     transpose: bool = False
@@ -76,7 +76,7 @@ class InnerProduct(Product):
         require_scope(len(inputs) in (2, 3), "takes x, a weight and optionally a bias")
         x, weight, *bias = inputs
         require_scope(weight.rank == 2, "needs a weight of rank 2")
-        require_dtype(inputs, self.dtypes)
+        self.require_dtype(inputs)
         require_axis(self.axis, x.rank)
         units = weight.shape[self.transpose]
         fits = weight.shape == self.weight_shape(x.shape, units)
@@ -84,8 +84,7 @@ class InnerProduct(Product):
         require(all(b.shape == (units,) for b in bias), "the bias is not one value per output")
         return [Tensor((*x.shape[: self.axis], units), x.dtype)]
 
-    def reference(self, *values: Array) -> Array:
-        x, weight, *bias = values
+    def reference(self, x: Array, weight: Array, *bias: Array) -> Array:
         rows = x.reshape(*x.shape[: self.axis], -1)
         return np.asarray(rows @ (weight if self.transpose else weight.T) + sum(bias))
 
@@ -105,9 +104,6 @@ class InnerProduct(Product):
         of_weight = rows.transpose() @ each if self.transpose else each.transpose() @ rows
         return [(each @ matrix).reshape(*x.shape), of_weight, *[dy] * len(bias)]
 
-    def weights(self, inputs: Tensors) -> Mapping[int, float]:
-        return dict(enumerate((1.0, 0.0)[: len(inputs) - 1], 1))
-
     def shrink(self, inputs: Tensors) -> Example:
         x, weight, *bias = inputs
         shape = shrink_features(x.shape, self.axis)
@@ -122,17 +118,15 @@ class InnerProduct(Product):
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
-        return [
-            (cls(), [(2, 3, 2, 4), (17, 24), (17,)]),
-            (cls(), [(1, 4099), (3, 4099)]),
-            # A square weight, so that only the values show a transpose that was ignored.
-            (cls(transpose=True), [(2, 4), (4, 4), (4,)]),
-            (cls(transpose=True), [(2, 2, 3), (6, 5)]),
-            (cls(2), [(2, 3, 4), (5, 4), (5,)]),
-            (cls(0), [(2, 3), (4, 6), (4,)]),
-            (cls(), [(2, 5), (3, 4)]),
-            (cls(), [(0, 4), (3, 4), (3,)]),
-        ]
+        yield cls(), [(2, 3, 2, 4), (17, 24), (17,)]
+        yield cls(), [(1, 4099), (3, 4099)]
+        # A square weight, so that only the values show a transpose that was ignored.
+        yield cls(transpose=True), [(2, 4), (4, 4), (4,)]
+        yield cls(transpose=True), [(2, 2, 3), (6, 5)]
+        yield cls(2), [(2, 3, 4), (5, 4), (5,)]
+        yield cls(0), [(2, 3), (4, 6), (4,)]
+        yield cls(), [(2, 5), (3, 4)]
+        yield cls(), [(0, 4), (3, 4), (3,)]
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:
@@ -151,12 +145,10 @@ class Matmul(Product):
 
     name = "matmul"
     dtypes = NUMBERS
+    may_be_empty = True
 
     transpose_a: bool = False
     transpose_b: bool = False
-
-    def takes_empty(self, inputs: Tensors) -> bool:
-        return True
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
         require_count(inputs, 2)
@@ -164,7 +156,7 @@ class Matmul(Product):
             inputs[0].rank > self.transpose_a and inputs[1].rank > self.transpose_b,
             "multiplies a scalar or transposes a vector",
         )
-        require_dtype(inputs, self.dtypes)
+        self.require_dtype(inputs)
         a = swapped(inputs[0].shape, self.transpose_a)
         b = swapped(inputs[1].shape, self.transpose_b)
         require(a[-1] == b[-2:][0], "the inner extents differ")
@@ -175,8 +167,7 @@ class Matmul(Product):
         require(batch is not None, "the batch axes do not broadcast")
         return [Tensor((*(batch or ()), *a[-2:-1], *b[1:][-1:]), inputs[0].dtype)]
 
-    def reference(self, *values: Array) -> Array:
-        a, b = values
+    def reference(self, a: Array, b: Array) -> Array:
         a = a.swapaxes(-1, -2) if self.transpose_a else a
         return np.asarray(a @ (b.swapaxes(-1, -2) if self.transpose_b else b))
 
@@ -219,21 +210,19 @@ class Matmul(Product):
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
-        return [
-            (cls(), [(3, 17), (17, 5)]),
-            (cls(transpose_b=True), [(2, 1031), (3, 1031)]),
-            (cls(transpose_a=True), [(2, 4, 4), (2, 4, 4)]),
-            (cls(transpose_a=True, transpose_b=True), [(4, 2), (3, 4)]),
-            (cls(), [(2, 1, 3, 4), (3, 4, 2)]),
-            (cls(), [(2, 3, 4), (4,)]),
-            (cls(), [(2, 3), (4, 2)]),
-            # Equal ranks, and a batch axis of each operand to stretch.
-            (cls(), [(1, 2, 2, 3), (3, 1, 3, 4)]),
-            # No terms: the output must be cleared all the same.
-            (cls(), [(2, 0), (0, 3)]),
-            (cls(), typed("int32", (2, 3, 17), (2, 17, 5))),
-            (cls(), typed("float64", (2, 3, 17), (2, 17, 5))),
-        ]
+        yield cls(), [(3, 17), (17, 5)]
+        yield cls(transpose_b=True), [(2, 1031), (3, 1031)]
+        yield cls(transpose_a=True), [(2, 4, 4), (2, 4, 4)]
+        yield cls(transpose_a=True, transpose_b=True), [(4, 2), (3, 4)]
+        yield cls(), [(2, 1, 3, 4), (3, 4, 2)]
+        yield cls(), [(2, 3, 4), (4,)]
+        yield cls(), [(2, 3), (4, 2)]
+        # Equal ranks, and a batch axis of each operand to stretch.
+        yield cls(), [(1, 2, 2, 3), (3, 1, 3, 4)]
+        # No terms: the output must be cleared all the same.
+        yield cls(), [(2, 0), (0, 3)]
+        yield cls(), typed("int32", (2, 3, 17), (2, 17, 5))
+        yield cls(), typed("float64", (2, 3, 17), (2, 17, 5))
 
     @classmethod
     def long_sums(cls) -> Iterable[Example]:

@@ -17,15 +17,7 @@ from opparity.ops.linear.matmul import Matmul
 from opparity.ops.operator import Example, Value
 from opparity.ops.reductions.reduce import ReduceMax, ReduceMean, ReduceSum
 from opparity.ops.reshaping import Permute
-from opparity.ops.tensor import (
-    Array,
-    Shape,
-    Tensor,
-    Tensors,
-    require_count,
-    require_float32,
-    require_scope,
-)
+from opparity.ops.tensor import Array, Shape, Tensor, Tensors, require_count, require_scope
 from opparity.ops.workload import LOOP_STEPS
 
 
@@ -38,33 +30,29 @@ class Bilinear(Formula):
     name = "bilinear"
     special_values = NO_INFINITY
     exact_on_integers = True
+    fresh_weights = (None, None, 1.0, 0.0)
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
         ranks = [tensor.rank for tensor in inputs]
         require_scope(ranks in ([2, 2, 3], [2, 2, 3, 1]), "takes two matrices and their weights")
-        require_float32(inputs)
+        self.require_dtype(inputs)
         rows, (units, left, right) = inputs[0].shape[0], inputs[2].shape
         shapes = [(rows, left), (rows, right), (units, left, right), (units,)]
         require_scope([x.shape for x in inputs] == shapes[: len(inputs)], "has unequal extents")
         return [Tensor((rows, units))]
 
-    def formula(self, *inputs: Inexact) -> Inexact:
-        a, b, weight, *bias = inputs
+    def formula(self, a: Inexact, b: Inexact, weight: Inexact, *bias: Inexact) -> Inexact:
         pairs = (a[:, :, None] * b[:, None]).reshape(a.shape[0], -1)
         return pairs.affine(weight.reshape(weight.shape[0], -1).transpose(), *bias)
 
     def terms_and_loops(self, shapes: Sequence[Shape], outputs: int) -> tuple[int, int]:
         return math.prod(shapes[0]) * shapes[1][1], 0
 
-    def decomposed(self, *inputs: Value) -> Value:
-        a, b, weight, *bias = inputs
+    def decomposed(self, a: Value, b: Value, weight: Value, *bias: Value) -> Value:
         rows, (units, left, right) = a.shape[0], weight.shape
         pairs = a.reshaped(rows, left, 1) * b.reshaped(rows, 1, right)
         matrix = weight.reshaped(units, left * right)
         return sum(bias, pairs.reshaped(rows, left * right).then(Matmul(transpose_b=True), matrix))
-
-    def weights(self, inputs: Tensors) -> Mapping[int, float]:
-        return {2: 1.0, 3: 0.0} if len(inputs) == 4 else {2: 1.0}
 
     def shrink(self, inputs: Tensors) -> Example:
         return self, [*((min(x.shape[0], 2), x.shape[1]) for x in inputs[:2]), *inputs[2:]]
@@ -89,6 +77,7 @@ class EmbeddingBag(Formula):
 
     name = "embedding_bag"
     special_values = ALL_SPECIAL
+    fresh_weights = (None, 1.0)
 
     mode: Literal["sum", "mean", "max"] = "mean"
 
@@ -114,9 +103,6 @@ class EmbeddingBag(Formula):
         kind = ReduceMax if self.mode == "max" else ReduceSum if self.mode == "sum" else ReduceMean
         return inputs[0].then(Embed(), inputs[1]).then(kind((1,)))
 
-    def weights(self, inputs: Tensors) -> Mapping[int, float]:
-        return {1: 1.0}
-
     def index_ranges(self, inputs: Tensors) -> Mapping[int, tuple[int, int]]:
         return Embed().index_ranges(inputs)
 
@@ -128,10 +114,8 @@ class EmbeddingBag(Formula):
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
-        return [
-            (cls(), [Tensor((2, 4), "int64"), (6, 3)]),
-            (cls("max"), [Tensor((5, 2), "int32"), (9, 17)]),
-        ]
+        yield cls(), [Tensor((2, 4), "int64"), (6, 3)]
+        yield cls("max"), [Tensor((5, 2), "int32"), (9, 17)]
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:
@@ -149,19 +133,19 @@ class ConvTbc(Formula):
     name = "conv_tbc"
     special_values = NO_INFINITY
     exact_on_integers = True
+    fresh_weights = (None, 1.0, 0.0)
 
     pad: int = 0
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
         require_scope([x.rank for x in inputs] == [3, 3, 1], "takes x, a weight and a bias")
-        require_float32(inputs)
+        self.require_dtype(inputs)
         (steps, batch, channels), (taps, read, units), bias = (x.shape for x in inputs)
         require_scope((channels, units) == (read, *bias), "has unequal channels")
         require_scope(0 <= self.pad < taps <= steps + 2 * self.pad, "has no window that fits")
         return [Tensor((steps + 2 * self.pad - taps + 1, batch, units))]
 
-    def formula(self, *inputs: Inexact) -> Inexact:
-        x, weight, bias = inputs
+    def formula(self, x: Inexact, weight: Inexact, bias: Inexact) -> Inexact:
         x = x.moved(lambda v: np.pad(v, [(self.pad, self.pad), (0, 0), (0, 0)]))
         taps, _, units = weight.shape
         windows = stacked([x[k : k + x.shape[0] - taps + 1] for k in range(taps)], 2)
@@ -170,14 +154,10 @@ class ConvTbc(Formula):
     def terms_and_loops(self, shapes: Sequence[Shape], outputs: int) -> tuple[int, int]:
         return 0, shapes[1][0] * (1 + outputs // LOOP_STEPS)
 
-    def decomposed(self, *inputs: Value) -> Value:
-        x, weight, bias = inputs
+    def decomposed(self, x: Value, weight: Value, bias: Value) -> Value:
         conv = Conv(pads=(self.pad, self.pad))
         y = x.then(Permute((1, 2, 0))).then(conv, weight.then(Permute((2, 1, 0))), bias)
         return y.then(Permute((2, 0, 1)))
-
-    def weights(self, inputs: Tensors) -> Mapping[int, float]:
-        return {1: 1.0, 2: 0.0}
 
     def shrink(self, inputs: Tensors) -> Example:
         (steps, batch, channels), taps = inputs[0].shape, inputs[1].shape[0]

@@ -19,7 +19,6 @@ from opparity.ops.tensor import (
     Tensor,
     Tensors,
     require_count,
-    require_float32,
     require_indices,
     require_scope,
 )
@@ -44,7 +43,7 @@ class CtcLoss(SampleLoss):
     def samples(self, inputs: Tensors) -> Shape:
         require_count(inputs, 2)
         x, labels = inputs
-        require_float32([x])
+        self.require_dtype([x])
         require_indices(labels)
         require_scope((x.rank, labels.rank) == (3, 2), "takes (T, N, C) and (N, S)")
         counts = {x.shape[1], labels.shape[0], len(self.frames), len(self.lengths)}
@@ -54,8 +53,7 @@ class CtcLoss(SampleLoss):
             require_scope(fits, "has too few frames for some labels, or lengths past its inputs")
         return labels.shape[:1]
 
-    def losses(self, *inputs: Inexact) -> Inexact:
-        x, labels = inputs
+    def losses(self, x: Inexact, labels: Inexact) -> Inexact:
         losses = []
         for n, (frames, length) in enumerate(zip(self.frames, self.lengths, strict=True)):
             states = with_blanks(labels.value[n, :length])
@@ -104,10 +102,8 @@ class CtcLoss(SampleLoss):
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
-        return [
-            cls("mean", (6, 6), (3, 2)).example(5),
-            cls("none", (7, 1, 4), (3, 1, 2)).example(3),
-        ]
+        yield cls("mean", (6, 6), (3, 2)).example(5)
+        yield cls("none", (7, 1, 4), (3, 1, 2)).example(3)
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:

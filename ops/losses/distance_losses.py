@@ -24,8 +24,7 @@ class DistanceLoss(PointwiseLoss):
     @abstractmethod
     def penalty(self, distance: Array) -> Array: ...
 
-    def losses(self, *values: Array) -> Array:
-        x, target = values
+    def losses(self, x: Array, target: Array) -> Array:
         return self.penalty(np.abs(x - target))
 
     def errors(self, *values: Array) -> Array:
@@ -42,12 +41,10 @@ class DistanceLoss(PointwiseLoss):
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
-        return [
-            cls("mean").example(2, 3, 4),
-            cls("sum").example(3, 17),
-            cls("none").example(3, 5),
-            cls("mean").example(),
-        ]
+        yield cls("mean").example(2, 3, 4)
+        yield cls("sum").example(3, 17)
+        yield cls("none").example(3, 5)
+        yield cls("mean").example()
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:
@@ -117,12 +114,10 @@ class SmoothL1Loss(DistanceLoss):
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
-        return [
-            cls("mean").example(2, 3, 4),
-            cls("none", beta=0.5).example(3, 9),
-            cls("sum", beta=0.0).example(3, 5),
-            cls("none", beta=2.0).example(),
-        ]
+        yield cls("mean").example(2, 3, 4)
+        yield cls("none", beta=0.5).example(3, 9)
+        yield cls("sum", beta=0.0).example(3, 5)
+        yield cls("none", beta=2.0).example()
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:
@@ -152,11 +147,9 @@ class HuberLoss(DistanceLoss):
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
-        return [
-            cls("mean").example(2, 3, 4),
-            cls("none", delta=0.5).example(3, 9),
-            cls("sum", delta=2.0).example(3, 5),
-        ]
+        yield cls("mean").example(2, 3, 4)
+        yield cls("none", delta=0.5).example(3, 9)
+        yield cls("sum", delta=2.0).example(3, 5)
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:

@@ -68,12 +68,10 @@ class MarginRankingLoss(MarginLoss):
         require_alike(inputs, 3)
         return inputs[0].shape
 
-    def losses(self, *inputs: Inexact) -> Inexact:
-        a, b, t = inputs
+    def losses(self, a: Inexact, b: Inexact, t: Inexact) -> Inexact:
         return (self.margin - t * (a - b)).at_least(0)
 
-    def decomposed(self, *inputs: Value) -> Value:
-        a, b, t = inputs
+    def decomposed(self, a: Value, b: Value, t: Value) -> Value:
         return self.reduced((self.margin - t * (a - b)).then(ReLU()))
 
     def data(self, dataset: DataSet, inputs: Tensors, rng: Random) -> list[Array]:
@@ -110,12 +108,10 @@ class HingeEmbeddingLoss(EmbeddingLoss):
         require_labels(inputs[1], inputs[0].shape)
         return inputs[0].shape
 
-    def losses(self, *inputs: Inexact) -> Inexact:
-        x, labels = inputs
+    def losses(self, x: Inexact, labels: Inexact) -> Inexact:
         return self.chosen(labels, x, (self.margin - x).at_least(0))
 
-    def decomposed(self, *inputs: Value) -> Value:
-        x, labels = inputs
+    def decomposed(self, x: Value, labels: Value) -> Value:
         return self.composed_choice(labels, x, (self.margin - x).then(ReLU()))
 
     def example(self, *shape: int) -> Example:
@@ -136,15 +132,13 @@ class CosineEmbeddingLoss(EmbeddingLoss):
         require_scope(abs(self.margin) <= 1, "needs a margin from -1 to 1")
         return inputs[2].shape
 
-    def losses(self, *inputs: Inexact) -> Inexact:
-        a, b, labels = inputs
+    def losses(self, a: Inexact, b: Inexact, labels: Inexact) -> Inexact:
         first, second = ((x * x).sum(1) + Inexact.of(COSINE_GUARD, COSINE_GUARD) for x in (a, b))
         cosine = (a * b).sum(1) / (first * second) ** 0.5
         losses = self.chosen(labels, 1 - cosine, (cosine - self.margin).at_least(0))
         return losses.undefined_where(np.isinf(cosine.error))
 
-    def decomposed(self, *inputs: Value) -> Value:
-        a, b, labels = inputs
+    def decomposed(self, a: Value, b: Value, labels: Value) -> Value:
         first, second = ((x * x).then(ReduceSum((1,))) + COSINE_GUARD for x in (a, b))
         cosine = (a * b).then(ReduceSum((1,))) / (first * second).then(Power(0.5))
         return self.composed_choice(labels, 1 - cosine, (cosine - self.margin).then(ReLU()))
@@ -175,8 +169,8 @@ class TripletMarginLoss(MarginLoss):
         require_scope(self.margin > 0, "needs a positive margin")
         return inputs[0].shape[:1]
 
-    def losses(self, *inputs: Inexact) -> Inexact:
-        (anchor, positive, negative), distance = inputs, PairwiseDistance(self.p).formula
+    def losses(self, anchor: Inexact, positive: Inexact, negative: Inexact) -> Inexact:
+        distance = PairwiseDistance(self.p).formula
         rivals = [distance(x, negative) for x in (anchor, positive)[: 1 + self.swap]]
         nearest = -(-stacked(rivals)).moved(lambda x: x.max(0))
         return (distance(anchor, positive) - nearest + self.margin).at_least(0)
@@ -184,8 +178,8 @@ class TripletMarginLoss(MarginLoss):
     def auxiliary(self, inputs: Tensors) -> Iterable[int]:
         return ()
 
-    def decomposed(self, *inputs: Value) -> Value:
-        (anchor, positive, negative), distance = inputs, PairwiseDistance(self.p)
+    def decomposed(self, anchor: Value, positive: Value, negative: Value) -> Value:
+        distance = PairwiseDistance(self.p)
         nearest = anchor.then(distance, negative)
         if self.swap:
             nearest = nearest.then(Minimum(), positive.then(distance, negative))
@@ -227,8 +221,7 @@ class MultiMarginLoss(MarginLoss):
         gaps = (self.margin - own + x).at_least(0).where(np.arange(x.shape[1]) != labels, 0)
         return (gaps if self.p == 1 else gaps * gaps).mean(1)
 
-    def decomposed(self, *inputs: Value) -> Value:
-        x, labels = inputs
+    def decomposed(self, x: Value, labels: Value) -> Value:
         hot = labels.then(OneHot(x.shape[1]))
         own = (x * hot).then(ReduceSum((1,), keepdims=True))
         gaps = (x + (self.margin - own)).then(ReLU()) * (1 - hot)

@@ -19,7 +19,6 @@ from opparity.ops.tensor import (
     Tensor,
     Tensors,
     require,
-    require_float32,
     require_indices,
     require_scope,
 )
@@ -38,6 +37,7 @@ class NllLoss(Operator):
     special_values = ALL_SPECIAL
     special_in_first_only = True
     may_skip_zero_factors = True
+    fresh_weights = (None, None, 1.0)
 
     reduction: Reduction
     ignore_index: int | None = None
@@ -47,14 +47,13 @@ class NllLoss(Operator):
         x, labels, *weight = inputs
         require_scope(x.rank >= 2, "needs a batch axis and a class axis")
         require_scope((x.shape[1], self.ignore_index) != (1, 0), "ignores its only class")
-        require_float32([x, *weight])
+        self.require_dtype([x, *weight])
         require_indices(labels)
         require(labels.shape == samples(x.shape), "the labels are not one for each sample")
         require(all(w.shape == x.shape[1:2] for w in weight), "the weight is not one per class")
         return [Tensor(labels.shape if self.reduction == "none" else ())]
 
-    def reference(self, *values: Array) -> Array:
-        x, labels, *weight = values
+    def reference(self, x: Array, labels: Array, *weight: Array) -> Array:
         counted = labels != self.ignore_index
         classes = np.where(counted, labels, 0)
         weights = np.where(counted, weight[0][classes] if weight else x.dtype.type(1), 0)
@@ -83,16 +82,12 @@ class NllLoss(Operator):
     def auxiliary(self, inputs: Tensors) -> Iterable[int]:
         return range(2, len(inputs))
 
-    def decomposed(self, *inputs: Value) -> Value:
-        x, labels, *weight = inputs
+    def decomposed(self, x: Value, labels: Value, *weight: Value) -> Value:
         weights = affine(one_hot_targets(labels, x.shape[1], self.ignore_index), 1, *weight)
         losses = -(x * weights).then(ReduceSum((1,)))
         if self.reduction == "none":
             return losses
         return total(losses) / total(weights) if self.reduction == "mean" else total(losses)
-
-    def weights(self, inputs: Tensors) -> Mapping[int, float]:
-        return {2: 1.0} if len(inputs) == 3 else {}
 
     def index_ranges(self, inputs: Tensors) -> Mapping[int, tuple[int, int]]:
         return {1: (0, inputs[0].shape[1])}
@@ -121,16 +116,14 @@ class NllLoss(Operator):
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
-        return [
-            cls("mean").example(3, 5),
-            cls("none").example(2, 3, 2, 2, weighted=True),
-            cls("sum", ignore_index=-100).example(7, 4),
-            cls("none", ignore_index=1).example(2, 3, 4),
-            cls("mean", ignore_index=2).example(8, 5, weighted=True),
-            cls("mean", ignore_index=255).example(2, 4, 2, 3),
-            cls("sum").example(1, 2, 2),
-            (cls("mean"), [(4, 3), Tensor((5,), "int64")]),
-        ]
+        yield cls("mean").example(3, 5)
+        yield cls("none").example(2, 3, 2, 2, weighted=True)
+        yield cls("sum", ignore_index=-100).example(7, 4)
+        yield cls("none", ignore_index=1).example(2, 3, 4)
+        yield cls("mean", ignore_index=2).example(8, 5, weighted=True)
+        yield cls("mean", ignore_index=255).example(2, 4, 2, 3)
+        yield cls("sum").example(1, 2, 2)
+        yield cls("mean"), [(4, 3), Tensor((5,), "int64")]
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:

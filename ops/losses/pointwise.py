@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -12,16 +12,7 @@ from opparity.ops.draws import Draws
 from opparity.ops.operator import Errors, Example, Operator, Value
 from opparity.ops.reductions.reduce import ReduceSum
 from opparity.ops.rounding import sum_error
-from opparity.ops.tensor import (
-    Array,
-    Shape,
-    Tensor,
-    Tensors,
-    require,
-    require_count,
-    require_float32,
-    require_scope,
-)
+from opparity.ops.tensor import Array, Shape, Tensor, Tensors, require, require_scope
 from opparity.ops.traits import corners
 
 Reduction = Literal["none", "sum", "mean"]
@@ -40,13 +31,13 @@ class PointwiseLoss(Operator):
     reduction: Literal["none", "sum", "mean", "batchmean"]
 
     @abstractmethod
-    def losses(self, *values: Array) -> Array: ...
+    def losses(self, *values: Any, **_: Any) -> Array: ...
 
     @abstractmethod
-    def errors(self, *values: Array) -> Array:
+    def errors(self, *values: Any, **_: Any) -> Array:
         """The bound of each element's loss."""
 
-    def decomposed_losses(self, *inputs: Value) -> Value | None:
+    def decomposed_losses(self, *inputs: Any, **_: Any) -> Value | None:
         """Each element's loss, from simpler operators."""
         return None
 
@@ -60,9 +51,7 @@ class PointwiseLoss(Operator):
         return {"mean": x.size, "batchmean": batch}.get(self.reduction, 1)
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
-        require_count(inputs, 2 + self.weight_count)
-        x, target, *weights = inputs
-        require_float32(inputs)
+        x, target, *weights = self.unpack(inputs, 2 + self.weight_count)
         aligned = zip(x.shape[::-1], target.shape[::-1], strict=False)
         require(all(a == b or 1 in (a, b) for a, b in aligned), "the target is not shaped like x")
         require_scope(x.shape == target.shape, "broadcasts its target")

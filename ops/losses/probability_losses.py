@@ -1,6 +1,6 @@
 """Losses that compare probabilities element by element."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -53,17 +53,15 @@ class KlDiv(PointwiseLoss):
             return np.exp(target), target
         return target, np.log(np.where(target > 0, target, 1))
 
-    def losses(self, *values: Array) -> Array:
-        x, target = values
+    def losses(self, x: Array, target: Array) -> Array:
         t, log_t = self.target_and_log(target)
         return np.asarray(t * (log_t - x))
 
-    def errors(self, *values: Array) -> Array:
+    def errors(self, x: Array, target: Array) -> Array:
         """(f + 3 u) t (|log t| + |x|): one exp or log, two products and their difference.
 
         With `log_target`, f grows by 2u |log t|, as in `exp`.
         """
-        x, target = values
         t, log_t = self.target_and_log(target)
         share = function_error() + (3 + 2 * self.log_target * np.abs(log_t)) * roundoff()
         return np.asarray(share * t * (np.abs(log_t) + np.abs(x)))
@@ -71,14 +69,12 @@ class KlDiv(PointwiseLoss):
     def outside_domain(self, values: Sequence[Array], y: Array) -> Array | bool:
         return not self.log_target and bool((values[1] < 0).any())
 
-    def backward(self, dy: Inexact, y: Inexact, *inputs: Inexact) -> list[Inexact]:
-        x, target = inputs
+    def backward(self, dy: Inexact, y: Inexact, x: Inexact, target: Inexact) -> list[Inexact]:
         t, log_t = (target.exp(), target) if self.log_target else (target, target.log())
         dy, of_log = dy / self.divisor(Tensor(x.shape)), log_t - x + 1
         return [-dy * t, dy * (t * of_log if self.log_target else of_log)]
 
-    def decomposed_losses(self, *inputs: Value) -> Value:
-        x, target = inputs
+    def decomposed_losses(self, x: Value, target: Value) -> Value:
         if self.log_target:
             return target.then(Exp()) * (target - x)
         return target * (target.then(Maximum(TINY)).then(Log()) - x)
@@ -92,13 +88,11 @@ class KlDiv(PointwiseLoss):
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
-        return [
-            cls("mean").example(5, 10),
-            cls("batchmean").example(2, 3, 4),
-            cls("none").example(3, 5),
-            cls("none", log_target=True).example(3, 5),
-            cls("sum", log_target=True).example(),
-        ]
+        yield cls("mean").example(5, 10)
+        yield cls("batchmean").example(2, 3, 4)
+        yield cls("none").example(3, 5)
+        yield cls("none", log_target=True).example(3, 5)
+        yield cls("sum", log_target=True).example()
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:
@@ -112,6 +106,7 @@ class BinaryLoss(PointwiseLoss):
 
     special_in_first_only = True
     has_domain = True
+    fresh_weights = (None, None, 1.0, 1.0)
 
     reduction: Reduction
     weighted: bool = False
@@ -119,9 +114,6 @@ class BinaryLoss(PointwiseLoss):
     @property
     def weight_count(self) -> int:
         return int(self.weighted)
-
-    def weights(self, inputs: Tensors) -> Mapping[int, float]:
-        return dict.fromkeys(range(2, len(inputs)), 1.0)
 
     def predictions(self, dataset: DataSet, tensor: Tensor, rng: Random) -> Array:
         return activation(dataset, tensor, rng)
@@ -150,8 +142,7 @@ class BinaryCrossEntropy(BinaryLoss):
     name = "binary_cross_entropy"
     special_values = ()  # it takes only probabilities, and PyTorch refuses a NaN
 
-    def losses(self, *values: Array) -> Array:
-        x, t, *rest = values
+    def losses(self, x: Array, t: Array, *rest: Array) -> Array:
         w = rest[0] if self.weighted else 1
         return np.asarray(-w * (t * np.log(x) + (1 - t) * np.log1p(-x)))
 
@@ -162,8 +153,7 @@ class BinaryCrossEntropy(BinaryLoss):
             (function_error() + 4 * roundoff()) * self.losses(*values) + 2 * roundoff() * w
         )
 
-    def decomposed_losses(self, *inputs: Value) -> Value:
-        x, t, *weights = inputs
+    def decomposed_losses(self, x: Value, t: Value, *weights: Value) -> Value:
         losses = (t - 1) * (1 - x).then(Log()) - t * x.then(Log())
         return losses * weights[0] if self.weighted else losses
 
@@ -173,12 +163,10 @@ class BinaryCrossEntropy(BinaryLoss):
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
-        return [
-            cls("mean").example(3, 2),
-            cls("none").example(3, 9),
-            cls("mean", weighted=True).example(2, 3, 4),
-            cls("sum", weighted=True).example(),
-        ]
+        yield cls("mean").example(3, 2)
+        yield cls("none").example(3, 9)
+        yield cls("mean", weighted=True).example(2, 3, 4)
+        yield cls("sum", weighted=True).example()
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:
@@ -220,29 +208,25 @@ class BinaryCrossEntropyWithLogits(BinaryLoss):
             * (12 * roundoff() * (np.abs(values[0]) + 1) + 2 * function_error())
         )
 
-    def differentiable(self, *inputs: Value) -> Value:
+    def differentiable(self, x: Value, t: Value, *weights: Value) -> Value:
         """The parts of the decomposition have kinks at zero, where the whole has none."""
-        x, t, *weights = inputs
         hit, miss = t * (-x).then(Softplus()), (1 - t) * x.then(Softplus())
         losses = (hit * weights[-1] if self.pos_weighted else hit) + miss
         losses = losses * weights[0] if self.weighted else losses
         return losses if self.reduction == "none" else total(losses) / self.divisor(x.tensor)
 
-    def decomposed_losses(self, *inputs: Value) -> Value:
-        x, t, *weights = inputs
+    def decomposed_losses(self, x: Value, t: Value, *weights: Value) -> Value:
         hit, miss = t * log_one_plus_exp(-x), (1 - t) * log_one_plus_exp(x)
         losses = (hit * weights[-1] if self.pos_weighted else hit) + miss
         return losses * weights[0] if self.weighted else losses
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
-        return [
-            cls("mean").example(3, 5),
-            cls("none").example(3, 9),
-            cls("mean", weighted=True).example(2, 3, 4),
-            cls("none", weighted=True, pos_weighted=True).example(4, 5),
-            cls("sum", pos_weighted=True).example(),
-        ]
+        yield cls("mean").example(3, 5)
+        yield cls("none").example(3, 9)
+        yield cls("mean", weighted=True).example(2, 3, 4)
+        yield cls("none", weighted=True, pos_weighted=True).example(4, 5)
+        yield cls("sum", pos_weighted=True).example()
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:

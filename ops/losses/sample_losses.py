@@ -4,6 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -39,7 +40,7 @@ class SampleLoss(Formula):
         """Checks the inputs, and gives the shape of their losses."""
 
     @abstractmethod
-    def losses(self, *inputs: Inexact) -> Inexact: ...
+    def losses(self, *inputs: Any, **_: Any) -> Inexact: ...
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
         shape = self.samples(inputs)
@@ -109,8 +110,7 @@ class MultilabelSoftMarginLoss(SampleLoss):
         require_scope(inputs[0].rank == 2, "takes a row for each sample")
         return inputs[0].shape[:1]
 
-    def losses(self, *inputs: Inexact) -> Inexact:
-        x, t = inputs
+    def losses(self, x: Inexact, t: Inexact) -> Inexact:
         return (t * (-x).softplus() + (1 - t) * x.softplus()).mean(1)
 
     def decomposed(self, *inputs: Value) -> Value:
@@ -137,8 +137,7 @@ class PoissonNllLoss(SampleLoss):
         require_alike(inputs, 2)
         return inputs[0].shape
 
-    def losses(self, *inputs: Inexact) -> Inexact:
-        x, t = inputs
+    def losses(self, x: Inexact, t: Inexact) -> Inexact:
         losses = x.exp() - t * x
         if not self.full:
             return losses
@@ -147,8 +146,7 @@ class PoissonNllLoss(SampleLoss):
         on_the_jump = (t.error > 0) & (np.abs(t.value - 1) <= t.error)
         return (losses + stirling.where(t.value > 1, 0)).undefined_where(on_the_jump)
 
-    def decomposed(self, *inputs: Value) -> Value:
-        x, t = inputs
+    def decomposed(self, x: Value, t: Value) -> Value:
         losses = x.then(Exp()) - t * x
         if self.full:
             n = t.then(Maximum(1.0))

@@ -15,14 +15,7 @@ from opparity.ops.draws import Draws
 from opparity.ops.operator import Errors, Example, Operator, Value, filled
 from opparity.ops.rounding import function_error, roundoff, sum_error
 from opparity.ops.spatial.pool import AvgPool
-from opparity.ops.tensor import (
-    Array,
-    Tensor,
-    Tensors,
-    require_count,
-    require_float32,
-    require_scope,
-)
+from opparity.ops.tensor import Array, Tensor, Tensors, require_scope
 from opparity.ops.traits import scaled_change
 from opparity.ops.windows import Window
 from opparity.ops.workload import Workload
@@ -64,9 +57,7 @@ class Lrn(Operator):
         return Window(kernel, (1,) * len(spans), pads, (1,) * len(spans))
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
-        require_count(inputs, 1)
-        require_float32(inputs)
-        [x] = inputs
+        [x] = self.unpack(inputs, 1)
         require_scope(3 <= x.rank <= 5, "takes ranks 3 to 5")
         require_scope(self.region == "across" or x.rank == 4, "needs rank 4 within a channel")
         require_scope(self.size > 0, "has an empty window")
@@ -103,8 +94,7 @@ class Lrn(Operator):
     def workload(self, inputs: Tensors, outputs: Tensors) -> Workload:
         return self.window(inputs[0].rank).workload(inputs[0], outputs)
 
-    def decomposed(self, *inputs: Value) -> Value:
-        (x,) = inputs
+    def decomposed(self, x: Value) -> Value:
         squares, (before, after) = x * x, self.reach
         if self.region == "within":
             pool = AvgPool(
@@ -125,19 +115,17 @@ class Lrn(Operator):
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
-        return [
-            (cls(5, 1e-4), [(2, 17, 3, 2)]),
-            (cls(3, 0.5, 0.6, 2.0), [(1, 6, 2, 3)]),
-            (cls(7, beta=1.0), [(1, 2, 2, 2)]),
-            (cls(2), [(1, 4, 2, 2)]),
-            (cls(4, favours="before"), [(1, 5, 2, 2)]),
-            (cls(3, beta=0.5), [(2, 4, 3)]),
-            (cls(3, k=2.5), [(1, 4, 2, 2, 3)]),
-            # AlexNet's window on whole vectors of channels, for which oneDNN has its own kernels.
-            (cls(5), [(1, 16, 3, 3)]),
-            (cls(3, region="within"), [(1, 6, 5, 5)]),
-            (cls(3, 0.5, k=2.0, region="within"), [(2, 2, 3, 4)]),
-        ]
+        yield cls(5, 1e-4), [(2, 17, 3, 2)]
+        yield cls(3, 0.5, 0.6, 2.0), [(1, 6, 2, 3)]
+        yield cls(7, beta=1.0), [(1, 2, 2, 2)]
+        yield cls(2), [(1, 4, 2, 2)]
+        yield cls(4, favours="before"), [(1, 5, 2, 2)]
+        yield cls(3, beta=0.5), [(2, 4, 3)]
+        yield cls(3, k=2.5), [(1, 4, 2, 2, 3)]
+        # AlexNet's window on whole vectors of channels, for which oneDNN has its own kernels.
+        yield cls(5), [(1, 16, 3, 3)]
+        yield cls(3, region="within"), [(1, 6, 5, 5)]
+        yield cls(3, 0.5, k=2.0, region="within"), [(2, 2, 3, 4)]
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:

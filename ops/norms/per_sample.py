@@ -32,7 +32,7 @@ from opparity.ops.tensor import (
     require,
     require_axis,
     require_count,
-    require_float32,
+    require_groups,
     require_scope,
 )
 from opparity.ops.traits import scaled_change
@@ -75,7 +75,7 @@ class SampleNorm(Operator):
     def infer(self, inputs: Tensors) -> list[Tensor]:
         require_count(inputs, 1 + len(self.parameters))
         require_scope(self.epsilon > 0, "is undefined at zero variance unless epsilon is positive")
-        require_float32(inputs)
+        self.require_dtype(inputs)
         x, *given = inputs
         self.check(x)
         wanted = self.parameter_shape(x.shape)
@@ -109,8 +109,7 @@ class SampleNorm(Operator):
         )
         return moved.reshape(outputs[0].shape)
 
-    def decomposed(self, *inputs: Value) -> Value:
-        x, *given = inputs
+    def decomposed(self, x: Value, *given: Value) -> Value:
         samples, groups, *within = self.grouped(x.shape)
         y = standardised(x.reshaped(samples * groups, math.prod(within)), (1,), self.epsilon)
         named = dict(zip(self.parameters, given, strict=True))
@@ -212,12 +211,7 @@ class GroupNorm(SampleNorm):
     def check(self, x: Tensor) -> None:
         require_scope(2 <= x.rank <= 5, "takes ranks 2 to 5")
         require_scope(self.groups > 0, "has no groups")
-        channels = x.shape[1]
-        require(
-            channels % self.groups == 0,
-            f"{self.groups} groups do not divide {channels} channels",
-            "groups",
-        )
+        require_groups(self.groups, x.shape[1], "channels")
 
     def grouped(self, shape: Shape) -> Shape:
         return (shape[0], self.groups, shape[1] // self.groups, math.prod(shape[2:]))
@@ -275,8 +269,7 @@ class Normalize(OverAxes):
     def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Array:
         return scaled_change(values[0], filled(values, errors)[0], lambda x: 1 / self.divisor(x))
 
-    def decomposed(self, *inputs: Value) -> Value:
-        (x,) = inputs
+    def decomposed(self, x: Value) -> Value:
         total = magnitude(x).then(Power(self.p)).then(ReduceSum(self.axes, keepdims=True))
         if self.guard == "add":
             return x / (total + self.epsilon).then(Power(1 / self.p))
@@ -291,12 +284,10 @@ class Normalize(OverAxes):
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
-        return [
-            (cls((1,)), [(2, 17, 2, 3)]),
-            (cls((2,), p=1.0, epsilon=0.5), [(2, 3, 4)]),
-            (cls((1, 2, 3), epsilon=1e-10, guard="add"), [(3, 2, 2, 3)]),
-            (cls((0,), p=3.0), [(4, 3)]),
-        ]
+        yield cls((1,)), [(2, 17, 2, 3)]
+        yield cls((2,), p=1.0, epsilon=0.5), [(2, 3, 4)]
+        yield cls((1, 2, 3), epsilon=1e-10, guard="add"), [(3, 2, 2, 3)]
+        yield cls((0,), p=3.0), [(4, 3)]
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:

@@ -1,7 +1,7 @@
 """Normalisation by the root mean square."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,15 +13,7 @@ from opparity.ops.linear.matmul import shrink_features
 from opparity.ops.operator import Errors, Example, Operator, Value, filled
 from opparity.ops.reductions.reduce import ReduceMean
 from opparity.ops.rounding import TINY, function_error, sum_error
-from opparity.ops.tensor import (
-    Array,
-    Tensor,
-    Tensors,
-    require,
-    require_axis,
-    require_float32,
-    require_scope,
-)
+from opparity.ops.tensor import Array, Tensor, Tensors, require, require_axis, require_scope
 
 
 @dataclass(frozen=True)
@@ -33,6 +25,7 @@ class RmsNorm(Operator):
 
     name = "rms_norm"
     special_values = NO_INFINITY
+    fresh_weights = (None, 1.0)
 
     axis: int
     epsilon: float = 1e-5
@@ -40,7 +33,7 @@ class RmsNorm(Operator):
     def infer(self, inputs: Tensors) -> list[Tensor]:
         require_scope(len(inputs) in (1, 2), "takes x and optionally a scale")
         require_scope(self.epsilon >= TINY, "is undefined at zero unless epsilon is positive")
-        require_float32(inputs)
+        self.require_dtype(inputs)
         x, *scale = inputs
         require_axis(self.axis, x.rank)
         require(all(s.shape == x.shape[self.axis :] for s in scale), "the scale does not fit x")
@@ -50,8 +43,7 @@ class RmsNorm(Operator):
         mean = np.square(x).mean(tuple(range(self.axis, x.ndim)), keepdims=True)
         return np.asarray(1 / np.sqrt(mean + self.epsilon))
 
-    def reference(self, *values: Array) -> Array:
-        x, *scale = values
+    def reference(self, x: Array, *scale: Array) -> Array:
         return np.asarray(x * self.gain(x) * (scale[0] if scale else 1))
 
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array:
@@ -65,14 +57,10 @@ class RmsNorm(Operator):
         moved = x * np.maximum(highest - own, own - lowest) + e * highest
         return np.asarray(moved * scale[0] + (x * own + moved) * of_scale[0] if scale else moved)
 
-    def decomposed(self, *inputs: Value) -> Value:
-        x, *scale = inputs
+    def decomposed(self, x: Value, *scale: Value) -> Value:
         mean = (x * x).then(ReduceMean(tuple(range(self.axis, x.rank)), keepdims=True))
         y = x * (mean + self.epsilon).then(Pow(-0.5))
         return y * scale[0] if scale else y
-
-    def weights(self, inputs: Tensors) -> Mapping[int, float]:
-        return {1: 1.0} if len(inputs) == 2 else {}
 
     def data(self, dataset: DataSet, inputs: Tensors, rng: Random) -> list[Array]:
         values, x = super().data(dataset, inputs, rng), inputs[0]

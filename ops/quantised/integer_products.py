@@ -17,7 +17,7 @@ from opparity.ops.linear.matmul import Matmul
 from opparity.ops.operator import Errors, Example, filled
 from opparity.ops.quantised.grid import BYTES, Grid, Known, Quantised, codes, scales, zero_points
 from opparity.ops.rounding import U
-from opparity.ops.tensor import Array, DType, Shape, Tensor, Tensors, require_float32, require_scope
+from opparity.ops.tensor import Array, DType, Shape, Tensor, Tensors, require_scope
 from opparity.ops.workload import Workload
 
 U8, S8 = BYTES
@@ -74,7 +74,7 @@ class IntegerProduct(Quantised):
                 fits = tensor.shape in ((), (1,), *layouts.get(role[0], ()))
                 require_scope(fits, f"its {role} has no shape that the oracle defines")
             if role.endswith("scale"):
-                require_float32([tensor])
+                self.require_dtype([tensor])
             elif role.endswith("zero"):
                 fits = tensor.dtype in BYTES and tensor.dtype == named.get(role[0], tensor).dtype
                 require_scope(fits, f"its {role} has another dtype")
@@ -253,16 +253,14 @@ class Convolving(IntegerProduct):
     def edge_cases(cls) -> Iterable[Example]:
         padded, fewest = cls(True, True, pads=(1, 1, 1, 1)), cls.fewest
         uneven = cls(strides=(2, 1), pads=(0, 1, 2, 0), dilations=(1, 2))
-        return [
-            padded.on((1, 17, 5, 6), (17, 17, 3, 3), (U8, S8), "w"),
-            uneven.on((2, 3, 6, 7), (4, 3, 3, 2), (U8, U8)),
-            cls().on((1, 4, 3, 3), (5, 4, 1, 1), (U8, S8)),
-            padded.on((1, 16, 6, 7), (16, 16, 3, 3), (S8, S8), count=fewest),
-            dataclasses.replace(padded, groups=16).on((1, 16, 5, 6), (16, 1, 3, 3), (U8, S8), "w"),
-            cls(reduced=True, groups=2).on((2, 4, 4, 5), (6, 2, 2, 3), (S8, S8)),
-            cls().on((1, 3, 4, 4), (4, 3, 2, 2), (U8, U8), "w"),
-            cls(True, True, strides=(2,), pads=(1, 1)).on((2, 3, 8), (4, 3, 3), (U8, S8)),
-        ]
+        yield padded.on((1, 17, 5, 6), (17, 17, 3, 3), (U8, S8), "w")
+        yield uneven.on((2, 3, 6, 7), (4, 3, 3, 2), (U8, U8))
+        yield cls().on((1, 4, 3, 3), (5, 4, 1, 1), (U8, S8))
+        yield padded.on((1, 16, 6, 7), (16, 16, 3, 3), (S8, S8), count=fewest)
+        yield dataclasses.replace(padded, groups=16).on((1, 16, 5, 6), (16, 1, 3, 3), (U8, S8), "w")
+        yield cls(reduced=True, groups=2).on((2, 4, 4, 5), (6, 2, 2, 3), (S8, S8))
+        yield cls().on((1, 3, 4, 4), (4, 3, 2, 2), (U8, U8), "w")
+        yield cls(True, True, strides=(2,), pads=(1, 1)).on((2, 3, 8), (4, 3, 3), (U8, S8))
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:
@@ -285,14 +283,12 @@ class Multiplying(IntegerProduct):
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
-        return [
-            cls(True, True).on((3, 17), (17, 17), (U8, S8), "w"),
-            cls().on((2, 3, 67), (67, 5), (U8, U8), "w"),
-            cls().on((3, 4), (4, 5), (U8, S8)),
-            cls(reduced=True).on((5, 33), (33, 8), (S8, S8), count=cls.fewest),
-            cls().on((2, 1, 3, 4), (3, 4, 2), (U8, U8)),
-            cls().on((4, 4), (4, 3), (U8, U8), "x"),
-        ]
+        yield cls(True, True).on((3, 17), (17, 17), (U8, S8), "w")
+        yield cls().on((2, 3, 67), (67, 5), (U8, U8), "w")
+        yield cls().on((3, 4), (4, 5), (U8, S8))
+        yield cls(reduced=True).on((5, 33), (33, 8), (S8, S8), count=cls.fewest)
+        yield cls().on((2, 1, 3, 4), (3, 4, 2), (U8, U8))
+        yield cls().on((4, 4), (4, 3), (U8, U8), "x")
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:

@@ -16,16 +16,7 @@ from opparity.ops.operator import Errors, Example, Value, filled
 from opparity.ops.quantised.grid import BYTES, Grid, Known, Quantised, codes, scales, zero_points
 from opparity.ops.reductions.reduce import ReduceMax
 from opparity.ops.rounding import U
-from opparity.ops.tensor import (
-    Array,
-    DType,
-    Shape,
-    Tensor,
-    Tensors,
-    require_float32,
-    require_scope,
-    with_extent,
-)
+from opparity.ops.tensor import Array, DType, Shape, Tensor, Tensors, require_scope, with_extent
 
 Code = Literal["uint8", "int8", "uint16", "int16"]
 HALVES = (0.5, -0.5, 1.5, -1.5, 2.5, -2.5)
@@ -45,6 +36,8 @@ class Affine(Quantised):
     has x's rank, and each of its values serves so many neighbours along `axis`.
     """
 
+    fresh_weights = (None, 1.0, 0.0)
+
     axis: int = 1
     block: int = 0
 
@@ -56,7 +49,7 @@ class Affine(Quantised):
     def check(self, inputs: Tensors, dtype: DType) -> None:
         require_scope(len(inputs) in (2, 3), "takes x, a scale and optionally a zero point")
         x, scale, *zero = inputs
-        require_float32([scale])
+        self.require_dtype([scale])
         fits = all(z.dtype == dtype and z.size == scale.size for z in zero)
         require_scope(fits, "its zero point does not fit its scale or its integers")
         for shape in (tensor.shape for tensor in inputs[1:]):
@@ -83,9 +76,6 @@ class Affine(Quantised):
         zero = [zero_points(dataset, tensor, rng) for tensor in inputs[2:]]
         own = [scales(dataset, inputs[1].shape, rng), *zero]
         return [known.get(at, value) for at, value in enumerate(own, 1)]
-
-    def weights(self, inputs: Tensors) -> Mapping[int, float]:
-        return dict(enumerate((1.0, 0.0)[: len(inputs) - 1], 1))
 
     def shrink(self, inputs: Tensors) -> Example:
         x, *others = inputs
@@ -119,7 +109,7 @@ class Quantize(Affine):
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
         self.check(inputs, self.to)
-        require_float32(inputs[:1])
+        self.require_dtype(inputs[:1])
         return [Tensor(inputs[0].shape, self.to)]
 
     def grid(self, zero: Array) -> Grid:
@@ -166,17 +156,15 @@ class Quantize(Affine):
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
         x, square = Tensor((2, 3, 5, 7)), Tensor((6, 6))
-        return [
-            cls().on(x, "uint8"),
-            cls(to="int8").on(x, "int8", per_axis=True),
-            cls(axis=0).on(square, "uint8", per_axis=True),
-            cls(axis=3, to="int8").on(x, "int8", per_axis=True),
-            cls().on(Tensor((37,)), None),
-            cls(to="int16").on(x, "int16"),
-            cls(block=4).on(square, "uint8"),
-            cls(to="int8", ties="away", narrow=True).on(Tensor((1, 8, 3, 5)), None, per_axis=True),
-            cls(to="int8", ties="either", narrow=True).on(x, None),
-        ]
+        yield cls().on(x, "uint8")
+        yield cls(to="int8").on(x, "int8", per_axis=True)
+        yield cls(axis=0).on(square, "uint8", per_axis=True)
+        yield cls(axis=3, to="int8").on(x, "int8", per_axis=True)
+        yield cls().on(Tensor((37,)), None)
+        yield cls(to="int16").on(x, "int16")
+        yield cls(block=4).on(square, "uint8")
+        yield cls(to="int8", ties="away", narrow=True).on(Tensor((1, 8, 3, 5)), None, per_axis=True)
+        yield cls(to="int8", ties="either", narrow=True).on(x, None)
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:
@@ -238,15 +226,13 @@ class Dequantize(Affine):
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
         shape = (2, 3, 5, 7)
-        return [
-            cls().on(Tensor(shape, "uint8"), "uint8"),
-            cls().on(Tensor(shape, "int8"), "int8", per_axis=True),
-            cls(axis=0).on(Tensor((6, 6), "uint8"), "uint8", per_axis=True),
-            cls(axis=3, reduced=True).on(Tensor(shape, "int8"), None, per_axis=True),
-            cls().on(Tensor((1, 8, 3, 5), "int32"), None, per_axis=True),
-            cls().on(Tensor((37,), "uint16"), "uint16"),
-            cls(block=4).on(Tensor((6, 6), "int8"), "int8"),
-        ]
+        yield cls().on(Tensor(shape, "uint8"), "uint8")
+        yield cls().on(Tensor(shape, "int8"), "int8", per_axis=True)
+        yield cls(axis=0).on(Tensor((6, 6), "uint8"), "uint8", per_axis=True)
+        yield cls(axis=3, reduced=True).on(Tensor(shape, "int8"), None, per_axis=True)
+        yield cls().on(Tensor((1, 8, 3, 5), "int32"), None, per_axis=True)
+        yield cls().on(Tensor((37,), "uint16"), "uint16")
+        yield cls(block=4).on(Tensor((6, 6), "int8"), "int8")
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:
@@ -265,11 +251,10 @@ class DynamicQuantize(Quantised):
     special_values = ()  # its scale comes from the range of its input
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
-        require_float32([only(inputs)])
+        self.require_dtype([only(inputs)])
         return [Tensor(inputs[0].shape, "uint8"), Tensor(()), Tensor((), "uint8")]
 
-    def reference(self, *values: Array) -> list[Array]:
-        (x,) = values
+    def reference(self, x: Array) -> list[Array]:
         scale = np.asarray((x.max(initial=0) - x.min(initial=0)) / 255)
         zero = Quantize().reference(np.asarray(-x.min(initial=0)), scale)
         return [Quantize().reference(x, scale, zero), scale, zero]
@@ -290,8 +275,7 @@ class DynamicQuantize(Quantised):
         of_y = Quantize().inherited([x, scale, zero], [e, of_scale, of_zero], [])
         return [of_y, of_scale, of_zero]
 
-    def decomposed(self, *inputs: Value) -> list[Value]:
-        (x,) = inputs
+    def decomposed(self, x: Value) -> list[Value]:
         flat = x.reshaped(x.tensor.size)
         high, depth = (v.then(ReduceMax((0,))).binary(Maximum, 0) for v in (flat, -flat))
         scale = (high + depth) / 255

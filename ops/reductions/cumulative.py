@@ -23,8 +23,6 @@ from opparity.ops.tensor import (
     Tensor,
     Tensors,
     require_axis,
-    require_count,
-    require_dtype,
     require_scope,
 )
 
@@ -45,10 +43,9 @@ class Cumulative(Operator):
     reverse: bool = False
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
-        require_count(inputs, 1)
-        require_dtype(inputs, self.dtypes)
-        require_axis(self.axis, inputs[0].rank)
-        return [inputs[0]]
+        (x,) = self.unpack(inputs, 1)
+        require_axis(self.axis, x.rank)
+        return [x]
 
     def running(self, function: np.ufunc, x: Array) -> Array:
         rows = np.moveaxis(x, self.axis, 0)[:: -1 if self.reverse else 1]
@@ -158,9 +155,9 @@ class LogCumSumExp(Cumulative):
         size = np.abs(expected[0])
         return np.asarray(self.counts(size) * (2 * function_error() + 2 * roundoff() * size))
 
-    def backward(self, dy: Inexact, y: Inexact, *inputs: Inexact) -> list[Inexact]:
+    def backward(self, dy: Inexact, y: Inexact, x: Inexact) -> list[Inexact]:
         """The sum of dy exp(x - y), which runtimes take in logarithms, once for each sign."""
-        (x,), is_real = inputs, np.isfinite(y.value)
+        is_real = np.isfinite(y.value)
 
         def total(weights: Array) -> Array:
             logs = np.where(is_real, np.log(np.maximum(weights, 0)) - y.value, -np.inf)

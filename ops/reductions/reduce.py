@@ -34,8 +34,6 @@ from opparity.ops.tensor import (
     Tensor,
     Tensors,
     require_axis,
-    require_count,
-    require_dtype,
     require_scope,
 )
 from opparity.ops.traits import Monotone, Summing, through_magnitudes
@@ -85,13 +83,12 @@ class OverAxes(Operator):
         return dataclasses.replace(resolved, axes=tuple(sorted(resolved.axes)))
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
-        require_count(inputs, 1)
-        require_dtype(inputs, self.dtypes)
+        (x,) = self.unpack(inputs, 1)
         require_scope(self.axes, "names no axis")
         require_scope(len(set(self.axes)) == len(self.axes), "names an axis twice")
         for axis in self.axes:
-            require_axis(axis, inputs[0].rank)
-        return [inputs[0]]
+            require_axis(axis, x.rank)
+        return [x]
 
     def terms(self, shape: Shape) -> int:
         return math.prod(shape[axis] for axis in self.axes)
@@ -184,13 +181,12 @@ class Reduction(OverAxes, Monotone):
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
-        return [
-            (cls((1, 2)), [(2, 3, 4)]),
-            (cls((1, 3), keepdims=True), [(2, 17, 3, 2)]),
-            (cls((0, 1), coeff=-0.5), [(3, 5)]),
-            *((cls((1,)), [Tensor((5, 19), dtype)]) for dtype in cls.also_in),
-            *([(cls((1,)), [(2, 0, 3)])] if cls.of_nothing is not None else []),
-        ]
+        yield cls((1, 2)), [(2, 3, 4)]
+        yield cls((1, 3), keepdims=True), [(2, 17, 3, 2)]
+        yield cls((0, 1), coeff=-0.5), [(3, 5)]
+        yield from ((cls((1,)), [Tensor((5, 19), dtype)]) for dtype in cls.also_in)
+        if cls.of_nothing is not None:
+            yield cls((1,)), [(2, 0, 3)]
 
     @classmethod
     def long_sums(cls) -> Iterable[Example]:
@@ -381,8 +377,6 @@ class ReduceLogsumexp(Reduction):
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
-        return [
-            (cls((1,), keepdims=True), [(1, 2)]),
-            (cls((1, 2)), [(5, 3, 4)]),
-            (cls((1, 3), coeff=-0.5), [(2, 17, 3, 2)]),
-        ]
+        yield cls((1,), keepdims=True), [(1, 2)]
+        yield cls((1, 2)), [(5, 3, 4)]
+        yield cls((1, 3), coeff=-0.5), [(2, 17, 3, 2)]

@@ -14,16 +14,7 @@ from opparity.ops.inexact import Inexact
 from opparity.ops.operator import LONG, Errors, Example, Operator, Value, filled
 from opparity.ops.reductions.reduce import ReduceMax, ReduceSum, past_exp
 from opparity.ops.rounding import TINY, function_error, roundoff, sum_error, tiny
-from opparity.ops.tensor import (
-    FLOATS,
-    Array,
-    Shape,
-    Tensor,
-    Tensors,
-    require_axis,
-    require_count,
-    require_dtype,
-)
+from opparity.ops.tensor import FLOATS, Array, Shape, Tensor, Tensors, require_axis
 from opparity.ops.unary import Exp, Log
 
 
@@ -32,6 +23,7 @@ class SoftmaxFamily(Operator):
     """Works along `axis`; with `flatten`, on all axes from it on, as ONNX did before opset 13."""
 
     dtypes = FLOATS
+    may_be_empty = True
 
     axis: int
     flatten: bool = False
@@ -40,14 +32,10 @@ class SoftmaxFamily(Operator):
         op = super().canonical(inputs)
         return dataclasses.replace(op, flatten=op.flatten and op.axis < inputs[0].rank - 1)
 
-    def takes_empty(self, inputs: Tensors) -> bool:
-        return True
-
     def infer(self, inputs: Tensors) -> list[Tensor]:
-        require_count(inputs, 1)
-        require_dtype(inputs, self.dtypes)
-        require_axis(self.axis, inputs[0].rank)
-        return [inputs[0]]
+        (x,) = self.unpack(inputs, 1)
+        require_axis(self.axis, x.rank)
+        return [x]
 
     def group_axes(self, rank: int) -> Shape:
         return tuple(range(self.axis, rank if self.flatten else self.axis + 1))
@@ -82,11 +70,9 @@ class SoftmaxFamily(Operator):
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
-        return [
-            (cls(1), [(5, 17)]),
-            (cls(1), [(2, 3, 2, 4)]),
-            (cls(1, flatten=True), [(5, 3, 2)]),
-        ]
+        yield cls(1), [(5, 17)]
+        yield cls(1), [(2, 3, 2, 4)]
+        yield cls(1, flatten=True), [(5, 3, 2)]
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:
@@ -107,8 +93,7 @@ class Softmax(SoftmaxFamily):
     def backward(self, dy: Inexact, y: Inexact, *inputs: Inexact) -> list[Inexact]:
         return [y * (dy - (dy * y).sum(self.group_axes(len(y.shape)), keepdims=True))]
 
-    def decomposed(self, *inputs: Value) -> Value:
-        (x,) = inputs
+    def decomposed(self, x: Value) -> Value:
         if self.flatten:
             rows = x.reshaped(math.prod(x.shape[: self.axis]), self.classes(x.shape))
             return rows.then(Softmax(1)).reshaped(*x.shape)
@@ -173,8 +158,7 @@ class LogSoftmax(SoftmaxFamily):
     def backward(self, dy: Inexact, y: Inexact, *inputs: Inexact) -> list[Inexact]:
         return [dy - y.exp() * dy.sum(self.group_axes(len(y.shape)), keepdims=True)]
 
-    def decomposed(self, *inputs: Value) -> Value:
-        (x,) = inputs
+    def decomposed(self, x: Value) -> Value:
         axes = self.group_axes(x.rank)
         shifted = x - x.then(ReduceMax(axes, keepdims=True))
         return shifted - shifted.then(Exp()).then(ReduceSum(axes, keepdims=True)).then(Log())

@@ -22,11 +22,9 @@ class Reshape(Movement):
     """
 
     name = "reshape"
+    may_be_empty = True
 
     shape: Shape
-
-    def takes_empty(self, inputs: Tensors) -> bool:
-        return True
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
         x = only(inputs)
@@ -59,19 +57,17 @@ class Reshape(Movement):
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
-        return [
-            (cls((2, 12, 5)), [(2, 3, 4, 5)]),
-            (cls((2, 2, 4, 3, 5)), [(2, 8, 3, 5)]),
-            (cls((2, 3, 20)), [(2, 3, 4, 5)]),
-            # No axis survives, so a runtime that packs channels must unpack them.
-            (cls((4, 3, 4)), [(1, 8, 6)]),
-            (cls((6,)), [(1, 2, 1, 3)]),
-            (cls((2, 3, 1, 1)), [(2, 3)]),
-            (cls(()), [(1, 1)]),
-            (cls((2, 5)), [(2, 3, 2)]),
-            # Some formats write "keep this extent" as 0.
-            (cls((3, 0)), [(0, 4)]),
-        ]
+        yield cls((2, 12, 5)), [(2, 3, 4, 5)]
+        yield cls((2, 2, 4, 3, 5)), [(2, 8, 3, 5)]
+        yield cls((2, 3, 20)), [(2, 3, 4, 5)]
+        # No axis survives, so a runtime that packs channels must unpack them.
+        yield cls((4, 3, 4)), [(1, 8, 6)]
+        yield cls((6,)), [(1, 2, 1, 3)]
+        yield cls((2, 3, 1, 1)), [(2, 3)]
+        yield cls(()), [(1, 1)]
+        yield cls((2, 5)), [(2, 3, 2)]
+        # Some formats write "keep this extent" as 0.
+        yield cls((3, 0)), [(0, 4)]
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:
@@ -106,6 +102,7 @@ class Flatten(Movement):
     """Merge the axes from `axis` to `end_axis`, both included, into one."""
 
     name = "flatten"
+    may_be_empty = True
 
     axis: int
     end_axis: int = -1
@@ -117,9 +114,6 @@ class Flatten(Movement):
     def merged(self, shape: Shape) -> Shape:
         stop = self.end_axis + 1
         return (*shape[: self.axis], math.prod(shape[self.axis : stop]), *shape[stop:])
-
-    def takes_empty(self, inputs: Tensors) -> bool:
-        return True
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
         x = only(inputs)
@@ -134,20 +128,17 @@ class Flatten(Movement):
     def reference(self, *values: Array) -> Array:
         return values[0].reshape(self.merged(values[0].shape))
 
-    def decomposed(self, *inputs: Value) -> Value:
-        (x,) = inputs
+    def decomposed(self, x: Value) -> Value:
         return x.then(Reshape(self.merged(x.shape)))
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
-        return [
-            (cls(1), [(2, 8, 2, 3)]),
-            (cls(0), [(2, 3, 4)]),
-            (cls(2), [(2, 3, 4, 5)]),
-            (cls(1, 2), [(2, 3, 4, 5)]),
-            (cls(1, 1), [(2, 3, 4)]),
-            (cls(3, 1), [(2, 3, 4, 5)]),
-        ]
+        yield cls(1), [(2, 8, 2, 3)]
+        yield cls(0), [(2, 3, 4)]
+        yield cls(2), [(2, 3, 4, 5)]
+        yield cls(1, 2), [(2, 3, 4, 5)]
+        yield cls(1, 1), [(2, 3, 4)]
+        yield cls(3, 1), [(2, 3, 4, 5)]
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:
@@ -161,14 +152,12 @@ class Unsqueeze(Movement):
     """Insert an axis of extent 1, which is the output's `axis`."""
 
     name = "unsqueeze"
+    may_be_empty = True
 
     axis: int
 
     def canonical(self, inputs: Tensors) -> Self:
         return self.with_axes_from_front(inputs[0].rank + 1)
-
-    def takes_empty(self, inputs: Tensors) -> bool:
-        return True
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
         x = only(inputs)
@@ -178,18 +167,15 @@ class Unsqueeze(Movement):
     def reference(self, *values: Array) -> Array:
         return np.expand_dims(values[0], self.axis)
 
-    def decomposed(self, *inputs: Value) -> Value:
-        (x,) = inputs
+    def decomposed(self, x: Value) -> Value:
         return x.then(Reshape((*x.shape[: self.axis], 1, *x.shape[self.axis :])))
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
-        return [
-            (cls(0), [(2, 3)]),
-            (cls(1), [(2, 8, 3)]),
-            (cls(-1), [(2, 3, 4)]),
-            (cls(4), [(2, 3)]),
-        ]
+        yield cls(0), [(2, 3)]
+        yield cls(1), [(2, 8, 3)]
+        yield cls(-1), [(2, 3, 4)]
+        yield cls(4), [(2, 3)]
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:
@@ -205,6 +191,7 @@ class Permute(Movement):
     """
 
     name = "permute"
+    may_be_empty = True
 
     order: Shape
 
@@ -213,9 +200,6 @@ class Permute(Movement):
         named = [from_front(axis, rank) for axis in self.order]
         rest = [axis for axis in range(rank) if axis not in named]
         return dataclasses.replace(self, order=(*named, *rest[: max(0, rank - len(named))]))
-
-    def takes_empty(self, inputs: Tensors) -> bool:
-        return True
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
         x = only(inputs)
@@ -231,15 +215,13 @@ class Permute(Movement):
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
-        return [
-            (cls((1, 0)), [(9, 17)]),
-            (cls((0, 2, 3, 1)), [(2, 8, 3, 5)]),
-            # On equal extents, the inverse order gives the right shape.
-            (cls((0, 3, 1, 2)), [(2, 3, 3, 3)]),
-            (cls((0, 2, 1, 3)), [(2, 3, 4, 5)]),
-            (cls((2, 0, 4, 1, 3)), [(2, 3, 1, 4, 2)]),
-            (cls((0, 1, 1)), [(2, 3, 3)]),
-        ]
+        yield cls((1, 0)), [(9, 17)]
+        yield cls((0, 2, 3, 1)), [(2, 8, 3, 5)]
+        # On equal extents, the inverse order gives the right shape.
+        yield cls((0, 3, 1, 2)), [(2, 3, 3, 3)]
+        yield cls((0, 2, 1, 3)), [(2, 3, 4, 5)]
+        yield cls((2, 0, 4, 1, 3)), [(2, 3, 1, 4, 2)]
+        yield cls((0, 1, 1)), [(2, 3, 3)]
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:

@@ -41,8 +41,7 @@ class Repeat(Movement):
     def reference(self, *values: Array) -> Array:
         return np.tile(values[0], self.repeats)
 
-    def decomposed(self, *inputs: Value) -> Value:
-        (x,) = inputs
+    def decomposed(self, x: Value) -> Value:
         for axis, count in enumerate(self.repeats):
             if count > 1:
                 x = x.then(Concat(axis), *[x] * (count - 1))
@@ -50,12 +49,10 @@ class Repeat(Movement):
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
-        return [
-            (cls((3,)), [(2,)]),
-            (cls((1, 2, 1, 1)), [(2, 3, 2, 2)]),
-            (cls((2, 1, 3)), [(2, 3, 2)]),
-            (cls((1, 1, 2, 3)), [(1, 8, 3, 1)]),
-        ]
+        yield cls((3,)), [(2,)]
+        yield cls((1, 2, 1, 1)), [(2, 3, 2, 2)]
+        yield cls((2, 1, 3)), [(2, 3, 2)]
+        yield cls((1, 1, 2, 3)), [(1, 8, 3, 1)]
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:
@@ -102,16 +99,14 @@ class Pad(Movement):
         extents = (n + sum(pair) for n, pair in zip(x.shape, self.pairs, strict=True))
         return [Tensor(tuple(extents), x.dtype)]
 
-    def reference(self, *values: Array) -> Array:
-        (x,) = values
+    def reference(self, x: Array) -> Array:
         if self.mode == "constant":
             return np.pad(x, self.pairs, constant_values=np.float32(self.value))
         modes: dict[str, Literal["reflect", "edge", "wrap"]]
         modes = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
         return np.pad(x, self.pairs, modes[self.mode])
 
-    def decomposed(self, *inputs: Value) -> Value:
-        (x,) = inputs
+    def decomposed(self, x: Value) -> Value:
         for axis, (before, after) in enumerate(self.pairs):
             if before or after:
                 extent = x.shape[axis]
@@ -138,18 +133,16 @@ class Pad(Movement):
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
-        return [
-            (cls((0, 0, 0, 1, 0, 0, 0, 1)), [(3, 3, 4, 2)]),
-            (cls((0, 1, 2, 0, 0, 2, 1, 3), value=-1.5), [(2, 3, 2, 3)]),
-            (cls((1, 0, 2, 1), value=0.1), [(2, 3)]),
-            # The widest pads that each mode allows.
-            (cls((0, 0, 3, 0, 0, 1), "reflect"), [(2, 3, 4)]),
-            (cls((0, 0, 1, 2, 0, 0, 2, 0), "reflect"), [(1, 8, 3, 4)]),
-            (cls((0, 0, 1, 0, 2, 0, 0, 0, 1, 1), "reflect"), [(1, 2, 2, 2, 3)]),
-            (cls((0, 0, 4, 1, 0, 0, 0, 2), "replicate"), [(2, 3, 2, 3)]),
-            (cls((0, 0, 1, 0, 2, 0, 0, 2, 1, 1), "replicate"), [(1, 2, 2, 3, 2)]),
-            (cls((0, 0, 3, 1, 0, 0, 1, 2), "circular"), [(2, 2, 3, 4)]),
-        ]
+        yield cls((0, 0, 0, 1, 0, 0, 0, 1)), [(3, 3, 4, 2)]
+        yield cls((0, 1, 2, 0, 0, 2, 1, 3), value=-1.5), [(2, 3, 2, 3)]
+        yield cls((1, 0, 2, 1), value=0.1), [(2, 3)]
+        # The widest pads that each mode allows.
+        yield cls((0, 0, 3, 0, 0, 1), "reflect"), [(2, 3, 4)]
+        yield cls((0, 0, 1, 2, 0, 0, 2, 0), "reflect"), [(1, 8, 3, 4)]
+        yield cls((0, 0, 1, 0, 2, 0, 0, 0, 1, 1), "reflect"), [(1, 2, 2, 2, 3)]
+        yield cls((0, 0, 4, 1, 0, 0, 0, 2), "replicate"), [(2, 3, 2, 3)]
+        yield cls((0, 0, 1, 0, 2, 0, 0, 2, 1, 1), "replicate"), [(1, 2, 2, 3, 2)]
+        yield cls((0, 0, 3, 1, 0, 0, 1, 2), "circular"), [(2, 2, 3, 4)]
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:

@@ -16,7 +16,7 @@ from opparity.ops.operator import Errors, Example, Operator, Value, filled
 from opparity.ops.reductions.softmax import Softmax
 from opparity.ops.reshaping.pad_repeat import Repeat
 from opparity.ops.rounding import TINY, function_error, roundoff, squashing, sum_error, tiny
-from opparity.ops.tensor import Array, Shape, Tensor, Tensors, require_float32, require_scope
+from opparity.ops.tensor import Array, Shape, Tensor, Tensors, require_scope
 from opparity.ops.unary.cast import Cast
 from opparity.ops.unary.piecewise import ReLU
 from opparity.ops.unary.smooth import Tanh
@@ -61,7 +61,7 @@ class Attention(Operator):
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
         require_scope(len(inputs) == 3 + self.masked + self.padded, "has another count of inputs")
-        require_float32(inputs[:3])
+        self.require_dtype(inputs[:3])
         require_scope(all(t.rank == 4 and t.size for t in inputs[:3]), "takes q, k and v of rank 4")
         (q, k, v), (mask, counts) = (t.shape for t in inputs[:3]), self.optional(inputs)
         fits = k[:3] == v[:3] and (q[0], q[3]) == (k[0], k[3]) and q[1] % k[1] == 0

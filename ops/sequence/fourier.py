@@ -1,7 +1,7 @@
 """Fourier transforms. A last axis of 1 holds a real signal, and one of 2 a complex one."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,16 +17,7 @@ from opparity.ops.operator import Example, Value, shrink_extent
 from opparity.ops.reshaping import Permute
 from opparity.ops.rounding import function_error, roundoff, sum_error
 from opparity.ops.slicing import Slice
-from opparity.ops.tensor import (
-    Array,
-    Shape,
-    Tensor,
-    Tensors,
-    require_count,
-    require_float32,
-    require_scope,
-    with_extent,
-)
+from opparity.ops.tensor import Array, Shape, Tensor, Tensors, require_scope, with_extent
 
 LONGEST_COMPOSED = 64
 
@@ -52,9 +43,8 @@ class Dft(Formula):
     onesided: bool = False
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
-        require_count(inputs, 1)
-        require_float32(inputs)
-        shape = inputs[0].shape
+        (x,) = self.unpack(inputs, 1)
+        shape = x.shape
         require_scope(0 <= self.axis < len(shape) - 1, "needs an axis before the last")
         kinds = (1 + self.inverse,) if self.onesided else (1, 2)
         require_scope(shape[-1] in kinds, f"needs a last axis of {' or '.join(map(str, kinds))}")
@@ -72,8 +62,8 @@ class Dft(Formula):
         y = getattr(np.fft, name)(signal, self.length, self.axis)
         return np.stack([y] if self.is_real else [y.real, y.imag], -1)
 
-    def formula(self, *inputs: Inexact) -> Inexact:
-        (x,), n = inputs, self.length
+    def formula(self, x: Inexact) -> Inexact:
+        n = self.length
         y = self.transform(x.value)
         error = (
             x.error
@@ -91,9 +81,9 @@ class Dft(Formula):
         """An FFT mixes a whole line, its real and imaginary parts too."""
         return self.axis, -1
 
-    def backward(self, dy: Inexact, y: Inexact, *inputs: Inexact) -> list[Inexact]:
+    def backward(self, dy: Inexact, y: Inexact, x: Inexact) -> list[Inexact]:
         """The opposite transform, in full, of dy padded with zeros."""
-        (x,), n = inputs, self.length
+        n = self.length
         dx = Dft(self.axis, n, not self.inverse).formula(dy) * (1 / n if self.inverse else n)
         k = np.arange(x.shape[self.axis])
         counts = (2 * k <= n) * np.where(2 * k % n, 2, 1) if self.is_real else k < n
@@ -134,12 +124,10 @@ class Dft(Formula):
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
-        return [
-            (cls(2, 4), [(1, 3, 4, 2)]),
-            (cls(1, 7, inverse=True), [(2, 5, 2)]),
-            (cls(1, 6, onesided=True), [(1, 7, 3, 1)]),
-            (cls(1, 8, inverse=True, onesided=True), [(2, 5, 2)]),
-        ]
+        yield cls(2, 4), [(1, 3, 4, 2)]
+        yield cls(1, 7, inverse=True), [(2, 5, 2)]
+        yield cls(1, 6, onesided=True), [(1, 7, 3, 1)]
+        yield cls(1, 8, inverse=True, onesided=True), [(2, 5, 2)]
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:
@@ -166,6 +154,7 @@ class Stft(Formula):
     special_values = NO_INFINITY
     may_skip_zero_factors = True
     mixed_axes = (2, -1)
+    fresh_weights = (None, 1.0)
 
     length: int
     step: int
@@ -180,7 +169,7 @@ class Stft(Formula):
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
         x, *window = inputs
-        require_float32(inputs)
+        self.require_dtype(inputs)
         require_scope(x.rank == 3 and len(window) < 2, "takes signals, and optionally a window")
         require_scope(
             all(w.shape == (self.length,) for w in window), "has a window of another length"
@@ -189,16 +178,14 @@ class Stft(Formula):
         frames = len(self.starts(x.shape[1]))
         return self.dft.infer([Tensor((x.shape[0], frames, self.length, x.shape[2]))])
 
-    def formula(self, *inputs: Inexact) -> Inexact:
-        x, *window = inputs
+    def formula(self, x: Inexact, *window: Inexact) -> Inexact:
         frames = x[:, np.add.outer(self.starts(x.shape[1]), range(self.length))]
         return self.dft.formula(frames * window[0][:, None] if window else frames)
 
     def terms_and_loops(self, shapes: Sequence[Shape], outputs: int) -> tuple[int, int]:
         return 2 * outputs, 0
 
-    def differentiable(self, *inputs: Value) -> Value:
-        x, *window = inputs
+    def differentiable(self, x: Value, *window: Value) -> Value:
         places = np.add.outer(self.starts(x.shape[1]), range(self.length))
         frames = x.then(Gather(1), x.sketch.constant(places, "int64"))
         return (frames * window[0].reshaped(self.length, 1) if window else frames).then(self.dft)
@@ -211,9 +198,6 @@ class Stft(Formula):
         frames = first.then(Concat(1), *others)
         frames = frames.reshaped(x.shape[0], len(starts), self.length, x.shape[2])
         return (frames * window[0].reshaped(self.length, 1) if window else frames).then(self.dft)
-
-    def weights(self, inputs: Tensors) -> Mapping[int, float]:
-        return dict.fromkeys(range(1, len(inputs)), 1.0)
 
     def shrink(self, inputs: Tensors) -> Example:
         batch, samples, kinds = inputs[0].shape

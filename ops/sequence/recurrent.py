@@ -19,7 +19,7 @@ from opparity.ops.operator import Example, Value, shrink_extent
 from opparity.ops.reshaping import Permute
 from opparity.ops.rounding import roundoff
 from opparity.ops.slicing import Select, Split
-from opparity.ops.tensor import Array, Shape, Tensor, Tensors, require_float32, require_scope
+from opparity.ops.tensor import Array, Shape, Tensor, Tensors, require_scope
 from opparity.ops.unary.piecewise import ReLU
 from opparity.ops.unary.smooth import Sigmoid, Tanh
 from opparity.ops.workload import FORMULA_STEPS, PRODUCTS_PER_STEP
@@ -84,7 +84,7 @@ class Recurrent(Formula):
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
         require_scope([x.rank for x in inputs[:3]] == [3] * 3, "takes x, W and R of rank 3")
-        require_float32(inputs)
+        self.require_dtype(inputs)
         (steps, batch, features), units = inputs[0].shape, inputs[2].shape[2]
         fitting = self.example(steps, batch, features, units)[1]
         require_scope([x.shape for x in inputs] == fitting, f"needs the shapes {fitting}")
@@ -170,10 +170,8 @@ class Recurrent(Formula):
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
         every = tuple(range(1 + len(cls.states)))
-        return [
-            cls().example(3, 1, 5, 17),
-            cls("bidirectional", initial=True, gives=every).example(2, 2, 3, 4),
-        ]
+        yield cls().example(3, 1, 5, 17)
+        yield cls("bidirectional", initial=True, gives=every).example(2, 2, 3, 4)
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:

@@ -11,14 +11,7 @@ from opparity.ops.draws import Draws
 from opparity.ops.operator import Errors, Example, Operator, Value, filled
 from opparity.ops.rounding import roundoff
 from opparity.ops.slicing import Slice
-from opparity.ops.tensor import (
-    Array,
-    Tensor,
-    Tensors,
-    require_count,
-    require_float32,
-    require_scope,
-)
+from opparity.ops.tensor import Array, Tensor, Tensors, require_scope
 
 
 @dataclass(frozen=True)
@@ -36,9 +29,7 @@ class RotaryEmbedding(Operator):
     interleaved: bool = False
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
-        require_count(inputs, 3)
-        require_float32(inputs)
-        x, cos, sin = inputs
+        x, cos, sin = self.unpack(inputs, 3)
         require_scope((x.rank, cos.rank) == (4, 3) and cos == sin, "takes ranks 4, 3 and 3")
         fits = cos.shape[:2] == x.shape[::2] and 2 * cos.shape[2] <= x.shape[3]
         require_scope(fits, "has angles that do not fit x")
@@ -55,8 +46,7 @@ class RotaryEmbedding(Operator):
         y[..., first], y[..., second] = a * cos + sign * b * sin, a * sin + b * cos
         return y
 
-    def reference(self, *values: Array) -> Array:
-        x, cos, sin = values
+    def reference(self, x: Array, cos: Array, sin: Array) -> Array:
         return self.turned(x, cos, sin, -1)
 
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array:
@@ -69,8 +59,7 @@ class RotaryEmbedding(Operator):
         grown = self.turned(x + e, cos + of_cos, sin + of_sin, 1)
         return np.asarray(grown - self.turned(x, cos, sin, 1))
 
-    def decomposed(self, *inputs: Value) -> Value:
-        x, *angles = inputs
+    def decomposed(self, x: Value, *angles: Value) -> Value:
         (batch, heads, length, width), count = x.shape, angles[0].shape[2]
         cos, sin = (each.reshaped(batch, 1, length, count) for each in angles)
         a, b = (x.then(Slice((3,), (s.start,), (s.stop,), (s.step,))) for s in self.pairs(count))

@@ -27,6 +27,7 @@ class Split(Movement):
     """Cut `axis` into consecutive parts of the extents `sizes`, one output for each."""
 
     name = "split"
+    may_be_empty = True
 
     axis: int
     sizes: Shape
@@ -35,9 +36,6 @@ class Split(Movement):
     def points(self) -> Shape:
         """Where each part but the first begins."""
         return tuple(itertools.accumulate(self.sizes[:-1]))
-
-    def takes_empty(self, inputs: Tensors) -> bool:
-        return True
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
         x = only(inputs)
@@ -59,17 +57,15 @@ class Split(Movement):
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
-        return [
-            (cls(1, (2, 2, 2)), [(2, 6, 2, 3)]),
-            (cls(1, (1, 17, 6)), [(1, 24, 2, 3)]),
-            (cls(0, (2, 1)), [(3, 4)]),
-            # Equal extents split along any axis, so the wrong one raises no error.
-            (cls(2, (2, 2)), [(2, 4, 4, 4)]),
-            (cls(-1, (3, 3, 1)), [(2, 3, 7)]),
-            (cls(1, (3,)), [(2, 3, 2)]),
-            (cls(1, (2, 2)), [(2, 5, 2)]),
-            (cls(1, (2, 0, 1)), [(2, 3, 2)]),
-        ]
+        yield cls(1, (2, 2, 2)), [(2, 6, 2, 3)]
+        yield cls(1, (1, 17, 6)), [(1, 24, 2, 3)]
+        yield cls(0, (2, 1)), [(3, 4)]
+        # Equal extents split along any axis, so the wrong one raises no error.
+        yield cls(2, (2, 2)), [(2, 4, 4, 4)]
+        yield cls(-1, (3, 3, 1)), [(2, 3, 7)]
+        yield cls(1, (3,)), [(2, 3, 2)]
+        yield cls(1, (2, 2)), [(2, 5, 2)]
+        yield cls(1, (2, 0, 1)), [(2, 3, 2)]
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:
@@ -89,6 +85,7 @@ class Slice(Movement):
     """
 
     name = "slice"
+    may_be_empty = True
 
     axes: Shape
     starts: Shape
@@ -115,9 +112,6 @@ class Slice(Movement):
         cut = dict(zip(self.axes, map(slice, self.starts, self.ends, self.steps), strict=True))
         return tuple(cut.get(axis, slice(None)) for axis in range(rank))
 
-    def takes_empty(self, inputs: Tensors) -> bool:
-        return True
-
     def infer(self, inputs: Tensors) -> list[Tensor]:
         x = only(inputs)
         require_scope(len(set(self.axes)) == len(self.axes), "names an axis twice")
@@ -134,18 +128,16 @@ class Slice(Movement):
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
-        return [
-            (cls((1,), (3,), (12,)), [(2, 16, 2, 3)]),
-            (cls((0,), (1,), (2,)), [(3, 4)]),
-            (cls((2, 3), (1, 0), (-1, 3)), [(1, 2, 5, 4)]),
-            # Steps that do not divide what they cross.
-            (cls((2, 3), (0, 1), (5, 8), (2, 3)), [(2, 3, 5, 8)]),
-            (cls((2,), (-1,), (-6,), (-1,)), [(2, 3, 5)]),
-            (cls((1,), (5,), (0,), (-2,)), [(2, 7, 3)]),
-            # A reversed axis keeps its extent, and so looks untouched beside one that is cut.
-            (cls((0, 1), (2, 1), (-4, 4), (-1, 1)), [(3, 4, 2)]),
-            (cls((1,), (3,), (1,)), [(2, 4, 3)]),
-        ]
+        yield cls((1,), (3,), (12,)), [(2, 16, 2, 3)]
+        yield cls((0,), (1,), (2,)), [(3, 4)]
+        yield cls((2, 3), (1, 0), (-1, 3)), [(1, 2, 5, 4)]
+        # Steps that do not divide what they cross.
+        yield cls((2, 3), (0, 1), (5, 8), (2, 3)), [(2, 3, 5, 8)]
+        yield cls((2,), (-1,), (-6,), (-1,)), [(2, 3, 5)]
+        yield cls((1,), (5,), (0,), (-2,)), [(2, 7, 3)]
+        # A reversed axis keeps its extent, and so looks untouched beside one that is cut.
+        yield cls((0, 1), (2, 1), (-4, 4), (-1, 1)), [(3, 4, 2)]
+        yield cls((1,), (3,), (1,)), [(2, 4, 3)]
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:
@@ -193,13 +185,11 @@ class Select(Movement):
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
-        return [
-            (cls(0, 1), [(3,)]),
-            (cls(1, 5), [(2, 8, 3, 2)]),
-            # The other axis of extent 1 must stay.
-            (cls(-1, -1), [(2, 1, 4)]),
-            (cls(3, 0), [(2, 3)]),
-        ]
+        yield cls(0, 1), [(3,)]
+        yield cls(1, 5), [(2, 8, 3, 2)]
+        # The other axis of extent 1 must stay.
+        yield cls(-1, -1), [(2, 1, 4)]
+        yield cls(3, 0), [(2, 3)]
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:

@@ -50,12 +50,10 @@ class Crop(Movement):
             require(cut.start >= 0 and cut.stop <= x.shape[axis], f"the crop leaves axis {axis}")
         return [Tensor(x.shape[: self.axis] + reference.shape[self.axis :], x.dtype)]
 
-    def reference(self, *values: Array) -> Array:
-        x, reference = values
+    def reference(self, x: Array, reference: Array) -> Array:
         return x[(slice(None),) * self.axis + tuple(self.cuts(reference.shape))]
 
-    def decomposed(self, *inputs: Value) -> Value:
-        x, reference = inputs
+    def decomposed(self, x: Value, reference: Value) -> Value:
         ends = tuple(cut.stop for cut in self.cuts(reference.shape))
         return x.then(Slice(tuple(range(self.axis, x.rank)), self.offsets, ends))
 
@@ -76,15 +74,13 @@ class Crop(Movement):
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
-        return [
-            # The axes before `axis` stay whole, whatever the reference has there.
-            (cls(2), [(2, 3, 5, 6), (1, 2, 3, 4)]),
-            (cls(2, (2,)), [(1, 2, 5, 7), (1, 2, 3, 4)]),
-            (cls(1, (1, 0, 2)), [(2, 4, 3, 5), (2, 2, 3, 2)]),
-            (cls(0, (1, 2)), [(3, 5), (2, 2)]),
-            (cls(-1, (3,)), [(2, 2, 2, 3, 6), (2, 2, 2, 2, 2)]),
-            (cls(2, (2,)), [(1, 2, 4, 6), (1, 2, 3, 3)]),
-        ]
+        # The axes before `axis` stay whole, whatever the reference has there.
+        yield cls(2), [(2, 3, 5, 6), (1, 2, 3, 4)]
+        yield cls(2, (2,)), [(1, 2, 5, 7), (1, 2, 3, 4)]
+        yield cls(1, (1, 0, 2)), [(2, 4, 3, 5), (2, 2, 3, 2)]
+        yield cls(0, (1, 2)), [(3, 5), (2, 2)]
+        yield cls(-1, (3,)), [(2, 2, 2, 3, 6), (2, 2, 2, 2, 2)]
+        yield cls(2, (2,)), [(1, 2, 4, 6), (1, 2, 3, 3)]
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:

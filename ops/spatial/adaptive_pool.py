@@ -14,15 +14,7 @@ from opparity.ops.inexact import Inexact
 from opparity.ops.operator import Example, shrink_extent
 from opparity.ops.rounding import SHORT_SUM, likeness, long_sum_error
 from opparity.ops.spatial.pool import MaxPooling
-from opparity.ops.tensor import (
-    Array,
-    Shape,
-    Tensor,
-    Tensors,
-    require_count,
-    require_float32,
-    require_scope,
-)
+from opparity.ops.tensor import Array, Shape, Tensor, Tensors, require_scope
 from opparity.ops.traits import Monotone, Summing
 from opparity.ops.workload import ELEMENT_STEPS, LOOP_STEPS, Workload
 
@@ -57,13 +49,12 @@ class AdaptivePool(Monotone):
     sizes: Shape
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
-        require_count(inputs, 1)
-        require_float32(inputs)
-        rank = inputs[0].rank - 2
+        (x,) = self.unpack(inputs, 1)
+        rank = x.rank - 2
         require_scope(1 <= rank <= 3, "takes 1 to 3 spatial axes")
         require_scope(len(self.sizes) == rank, f"needs sizes for {rank} axes")
         require_scope(min(self.sizes) > 0, "has a size below 1")
-        return [Tensor((*inputs[0].shape[:2], *self.sizes))]
+        return [Tensor((*x.shape[:2], *self.sizes))]
 
     def pool(self, x: Array, reduce: Callable[[Array, int], Array]) -> Array:
         """A box's maximum and mean can both be taken one axis at a time."""
@@ -83,13 +74,11 @@ class AdaptivePool(Monotone):
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
-        return [
-            (cls((1, 1)), [(2, 17, 5, 7)]),
-            (cls((3, 2)), [(1, 3, 6, 8)]),
-            (cls((3, 4)), [(2, 2, 5, 3)]),
-            (cls((4,)), [(2, 3, 10)]),
-            (cls((2, 1, 3)), [(1, 2, 3, 4, 5)]),
-        ]
+        yield cls((1, 1)), [(2, 17, 5, 7)]
+        yield cls((3, 2)), [(1, 3, 6, 8)]
+        yield cls((3, 4)), [(2, 2, 5, 3)]
+        yield cls((4,)), [(2, 3, 10)]
+        yield cls((2, 1, 3)), [(1, 2, 3, 4, 5)]
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:

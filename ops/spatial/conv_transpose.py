@@ -2,14 +2,13 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from opparity.ops.conv import Conv, alike_products, per_channel, transposed_conv
-from opparity.ops.data import NO_INFINITY
+from opparity.ops.conv import Conv, Convolution, alike_products, per_channel, transposed_conv
 from opparity.ops.draws import Draws
 from opparity.ops.inexact import Inexact
 from opparity.ops.operator import Example, shrink_tensor
@@ -20,16 +19,14 @@ from opparity.ops.tensor import (
     Tensor,
     Tensors,
     require,
-    require_float32,
+    require_groups,
     require_scope,
 )
-from opparity.ops.traits import SumOfProducts
-from opparity.ops.windows import Window
 from opparity.ops.workload import LOOP_STEPS, PRODUCTS_PER_STEP, Workload
 
 
 @dataclass(frozen=True)
-class ConvTranspose(SumOfProducts):
+class ConvTranspose(Convolution):
     """The adjoint of `conv` over one to three spatial axes: Caffe's Deconvolution.
 
     Inputs: x (N, C, *spatial), weight (C, M / groups, *kernel), and optionally bias (M).
@@ -40,26 +37,12 @@ class ConvTranspose(SumOfProducts):
     """
 
     name = "conv_transpose"
-    special_values = NO_INFINITY
 
-    strides: Shape = ()
-    pads: Shape = ()
-    dilations: Shape = ()
-    groups: int = 1
     output_padding: Shape = ()
 
     def canonical(self, inputs: Tensors) -> Self:
-        rank = inputs[0].rank - 2
-        return dataclasses.replace(
-            self,
-            strides=self.strides or (1,) * rank,
-            pads=self.pads or (0, 0) * rank,
-            dilations=self.dilations or (1,) * rank,
-            output_padding=self.output_padding or (0,) * rank,
-        )
-
-    def window(self, weight_shape: Shape) -> Window:
-        return Window(weight_shape[2:], self.strides, self.pads, self.dilations)
+        extra = self.output_padding or (0,) * (inputs[0].rank - 2)
+        return dataclasses.replace(super().canonical(inputs), output_padding=extra)
 
     def extents(self, x_shape: Shape, weight_shape: Shape) -> Shape:
         """The output's spatial extents."""
@@ -83,24 +66,19 @@ class ConvTranspose(SumOfProducts):
             all(0 <= extra < max(stride, dilation) for extra, stride, dilation in steps),
             "has output padding that is negative, or reaches both the stride and the dilation",
         )
-        require_float32(inputs)
+        self.require_dtype(inputs)
         channels, filters = x.shape[1], weight.shape[1] * self.groups
         require(
             channels == weight.shape[0],
             f"x has {channels} channels, the weight needs {weight.shape[0]}",
         )
-        require(
-            channels % self.groups == 0,
-            f"{self.groups} groups do not divide {channels} channels",
-            "groups",
-        )
+        require_groups(self.groups, channels, "channels")
         require(all(b.shape == (filters,) for b in bias), "the bias is not one value per filter")
         extents = self.extents(x.shape, weight.shape)
         require_scope(min(extents) > 0, "has padding that crops the whole output")
         return [Tensor((x.shape[0], filters, *extents))]
 
-    def reference(self, *values: Array) -> Array:
-        x, weight, *bias = values
+    def reference(self, x: Array, weight: Array, *bias: Array) -> Array:
         extents = self.extents(x.shape, weight.shape)
         y = transposed_conv(x, weight, self.window(weight.shape), self.groups, extents)
         if bias:
@@ -131,29 +109,21 @@ class ConvTranspose(SumOfProducts):
         of_weight = conv.of_weight(x, dy, weight.shape)
         return [dx[tuple(map(slice, x.shape))], of_weight, *(per_channel(dy) for _ in bias)]
 
-    def weights(self, inputs: Tensors) -> Mapping[int, float]:
-        return dict(enumerate((1.0, 0.0)[: len(inputs) - 1], 1))
-
     def shrink(self, inputs: Tensors) -> Example:
         return self, [shrink_tensor(inputs[0]), *inputs[1:]]
 
-    def facts(self, inputs: Tensors) -> Mapping[str, object]:
-        return {"kernel": inputs[1].shape[2:], "bias": len(inputs) == 3}
-
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
-        return [
-            (cls((2,), (1, 0), output_padding=(1,)), [(2, 3, 4), (3, 2, 3), (2,)]),
-            (cls((2, 2), (1, 1, 1, 1)), [(2, 3, 4, 5), (3, 17, 4, 4), (17,)]),
-            (cls((2, 3), (0, 1, 2, 0), output_padding=(1, 2)), [(1, 2, 3, 4), (2, 3, 3, 2), (3,)]),
-            (cls(dilations=(2, 2)), [(1, 2, 3, 4), (2, 3, 2, 3)]),
-            (cls(groups=2), [(1, 4, 3, 3), (4, 3, 2, 2)]),
-            (cls((2, 2), groups=3), [(2, 3, 3, 4), (3, 1, 2, 2), (3,)]),
-            # A stride past the kernel leaves outputs that only the bias reaches.
-            (cls((3, 3)), [(1, 2, 2, 3), (2, 2, 1, 2), (2,)]),
-            (cls((1, 2, 1), (1, 0, 0, 1, 0, 0)), [(1, 2, 3, 2, 3), (2, 3, 3, 2, 2), (3,)]),
-            (cls(), [(1, 3, 2, 2), (2, 3, 2, 2)]),
-        ]
+        yield cls((2,), (1, 0), output_padding=(1,)), [(2, 3, 4), (3, 2, 3), (2,)]
+        yield cls((2, 2), (1, 1, 1, 1)), [(2, 3, 4, 5), (3, 17, 4, 4), (17,)]
+        yield cls((2, 3), (0, 1, 2, 0), output_padding=(1, 2)), [(1, 2, 3, 4), (2, 3, 3, 2), (3,)]
+        yield cls(dilations=(2, 2)), [(1, 2, 3, 4), (2, 3, 2, 3)]
+        yield cls(groups=2), [(1, 4, 3, 3), (4, 3, 2, 2)]
+        yield cls((2, 2), groups=3), [(2, 3, 3, 4), (3, 1, 2, 2), (3,)]
+        # A stride past the kernel leaves outputs that only the bias reaches.
+        yield cls((3, 3)), [(1, 2, 2, 3), (2, 2, 1, 2), (2,)]
+        yield cls((1, 2, 1), (1, 0, 0, 1, 0, 0)), [(1, 2, 3, 2, 3), (2, 3, 3, 2, 2), (3,)]
+        yield cls(), [(1, 3, 2, 2), (2, 3, 2, 2)]
 
     @classmethod
     def long_sums(cls) -> Iterable[Example]:

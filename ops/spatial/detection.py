@@ -14,16 +14,7 @@ from opparity.ops.inexact import Inexact, stacked
 from opparity.ops.operator import Arrays, Example, shrink_tensor
 from opparity.ops.rounding import roundoff, tiny
 from opparity.ops.spatial.sampling import hat
-from opparity.ops.tensor import (
-    Array,
-    Shape,
-    Tensor,
-    Tensors,
-    require_count,
-    require_float32,
-    require_indices,
-    require_scope,
-)
+from opparity.ops.tensor import Array, Shape, Tensor, Tensors, require_indices, require_scope
 from opparity.ops.workload import LOOP_STEPS
 
 MOST_SAMPLES = 256
@@ -53,7 +44,7 @@ class RoiAlign(Formula):
     def infer(self, inputs: Tensors) -> list[Tensor]:
         require_scope(len(inputs) in (2, 3), "takes x, regions and optionally their images")
         x, regions, *images = inputs
-        require_float32([x, regions])
+        self.require_dtype([x, regions])
         require_scope(x.rank == 4 and regions.shape[1:] == (4,), "takes images and rows of corners")
         for each in images:
             require_indices(each)
@@ -63,8 +54,7 @@ class RoiAlign(Formula):
         require_scope(0 <= self.samples <= MOST_SAMPLES, f"takes 0 to {MOST_SAMPLES} samples")
         return [Tensor((regions.shape[0], x.shape[1], *self.sizes))]
 
-    def formula(self, *inputs: Inexact) -> Inexact:
-        x, regions, *images = inputs
+    def formula(self, x: Inexact, regions: Inexact, *images: Inexact) -> Inexact:
         corners, pooled = regions * self.scale - 0.5 * self.aligned, []
         for at in range(regions.shape[0]):
             image = x[images[0].value[at] if images else 0]
@@ -145,11 +135,9 @@ class RoiAlign(Formula):
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
-        return [
-            (cls((2, 3), 0.5, 2, False), [(2, 3, 6, 7), (4, 4), Tensor((4,), "int64")]),
-            (cls((3, 2), 0.25), [(1, 4, 9, 8), (1, 4)]),
-            (cls((2, 2), aligned=False), [(1, 2, 7, 9), (1, 4)]),
-        ]
+        yield cls((2, 3), 0.5, 2, False), [(2, 3, 6, 7), (4, 4), Tensor((4,), "int64")]
+        yield cls((3, 2), 0.25), [(1, 4, 9, 8), (1, 4)]
+        yield cls((2, 2), aligned=False), [(1, 2, 7, 9), (1, 4)]
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:
@@ -179,16 +167,13 @@ class NonMaxSuppression(Formula):
     centred: bool = False
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
-        require_count(inputs, 2)
-        require_float32(inputs)
-        boxes, scores = (x.shape for x in inputs)
+        boxes, scores = (x.shape for x in self.unpack(inputs, 2))
         fits = len(scores) == 3 and boxes == (scores[0], scores[2], 4)
         require_scope(fits, "takes boxes (N, B, 4) and scores (N, C, B)")
         require_scope(self.limit > 0 and 0 <= self.overlap <= 1, "needs a limit, and an overlap")
         return [Tensor((scores[0] * scores[1] * min(self.limit, scores[2]), 3), "int64")]
 
-    def formula(self, *inputs: Inexact) -> Inexact:
-        boxes, scores = inputs
+    def formula(self, boxes: Inexact, scores: Inexact) -> Inexact:
         rows, is_doubtful = np.full((scores.value[..., : self.limit].size, 3), -1), False
         found = []
         for image, kind in np.ndindex(scores.shape[:2]):
@@ -252,10 +237,8 @@ class NonMaxSuppression(Formula):
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
-        return [
-            (cls(4, 0.3), [(2, 9, 4), (2, 2, 9)]),
-            (cls(20, 0.2, 0.3, centred=True), [(1, 12, 4), (1, 1, 12)]),
-        ]
+        yield cls(4, 0.3), [(2, 9, 4), (2, 2, 9)]
+        yield cls(20, 0.2, 0.3, centred=True), [(1, 12, 4), (1, 1, 12)]
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:

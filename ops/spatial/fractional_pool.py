@@ -1,7 +1,7 @@
 """Fractional maximum pooling, with its random numbers as an input."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,15 +12,7 @@ from opparity.ops.draws import Draws
 from opparity.ops.formula import Formula
 from opparity.ops.inexact import Inexact, stacked
 from opparity.ops.operator import Example
-from opparity.ops.tensor import (
-    Array,
-    Shape,
-    Tensor,
-    Tensors,
-    require_count,
-    require_float32,
-    require_scope,
-)
+from opparity.ops.tensor import Array, Shape, Tensor, Tensors, require_scope
 
 
 @dataclass(frozen=True)
@@ -37,22 +29,20 @@ class FractionalMaxPool(Formula):
     special_in_first_only = True
     mask_value = -np.inf
     chooses = True
+    fresh_weights = (None, 0.5)
 
     kernel: Shape
     sizes: Shape
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
-        require_count(inputs, 2)
-        require_float32(inputs)
-        x, numbers = (each.shape for each in inputs)
+        x, numbers = (each.shape for each in self.unpack(inputs, 2))
         fits = len(x) - 2 == len(self.kernel) == len(self.sizes) == 2 and numbers == (*x[:2], 2)
         require_scope(fits, "takes images, and two numbers for each channel")
         axes = zip(x[2:], self.kernel, self.sizes, strict=True)
         require_scope(all(0 < k <= n - size + 1 <= n for n, k, size in axes), "has no room to pool")
         return [Tensor((*x[:2], *self.sizes))]
 
-    def formula(self, *inputs: Inexact) -> Inexact:
-        x, numbers = inputs
+    def formula(self, x: Inexact, numbers: Inexact) -> Inexact:
         for axis, k in enumerate(self.kernel, 2):
             starts, doubt = self.starts(axis, x.shape[axis], numbers)
             taps = stacked([taken(x, starts + at, axis) for at in range(k)])
@@ -88,9 +78,6 @@ class FractionalMaxPool(Formula):
         doubt = (places.error + places.error[..., :1] > 0) | (s.value < 0) | (s.value >= 1)
         starts = np.where(is_inner, steps, room).astype(int)
         return np.expand_dims(starts, 5 - axis), np.expand_dims(doubt & is_inner, 5 - axis)
-
-    def weights(self, inputs: Tensors) -> Mapping[int, float]:
-        return {1: 0.5}
 
     def data(self, dataset: DataSet, inputs: Tensors, rng: Random) -> list[Array]:
         return [activation(dataset, inputs[0], rng), rng.uniform(0.01, 0.99, inputs[1].shape)]

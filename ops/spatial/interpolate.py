@@ -17,16 +17,7 @@ from opparity.ops.inexact import Inexact
 from opparity.ops.operator import Arrays, Errors, Example, Operator, Value, filled
 from opparity.ops.rounding import FLOAT32, roundoff
 from opparity.ops.spatial.adaptive_pool import AdaptiveAvgPool, resizing_workload, shrink_resizing
-from opparity.ops.tensor import (
-    Array,
-    Shape,
-    Tensor,
-    Tensors,
-    require_count,
-    require_float32,
-    require_scope,
-    with_extent,
-)
+from opparity.ops.tensor import Array, Shape, Tensor, Tensors, require_scope, with_extent
 from opparity.ops.traits import monotone
 from opparity.ops.workload import Workload
 
@@ -89,9 +80,8 @@ class Interpolate(Operator):
         )
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
-        require_count(inputs, 1)
-        require_float32(inputs)
-        spatial = inputs[0].shape[2:]
+        (x,) = self.unpack(inputs, 1)
+        spatial = x.shape[2:]
         require_scope(1 <= len(spatial) <= 3, "takes 1 to 3 spatial axes")
         require_scope(
             sorted((len(self.sizes), len(self.scales))) == [0, len(spatial)],
@@ -104,7 +94,7 @@ class Interpolate(Operator):
             product = n * float(np.float32(scale))
             settled = size <= product < (size + 1) * (1 - 2 * FLOAT32.roundoff)
             require_scope(settled, "has an output size that depends on how its scale is rounded")
-        return [Tensor((*inputs[0].shape[:2], *extents))]
+        return [Tensor((*x.shape[:2], *extents))]
 
     def places(self, spatial: Shape, axis: int) -> tuple[Array, float]:
         """Where each output reads x along a spatial axis, and the step from one to the next."""
@@ -124,8 +114,7 @@ class Interpolate(Operator):
             return [(below + offset, 1 - np.abs(below + offset - places)) for offset in (0, 1)]
         return [(below + k, keys(np.abs(below + k - places), self.cubic_a)) for k in (-1, 0, 1, 2)]
 
-    def reference(self, *values: Array) -> Array:
-        [x] = values
+    def reference(self, x: Array) -> Array:
         spatial = x.shape[2:]
         if self.mode == "area":
             return AdaptiveAvgPool(self.extents(spatial)).reference(x)
@@ -190,9 +179,8 @@ class Interpolate(Operator):
             dy = rows @ Inexact(as_matrix(own, extent), error)
         return [dy]
 
-    def decomposed(self, *inputs: Value) -> Value:
+    def decomposed(self, x: Value) -> Value:
         """Along each axis, a 1x1 convolution with the matrix of its taps."""
-        (x,) = inputs
         spatial = x.shape[2:]
         if self.mode == "area":
             return x.then(AdaptiveAvgPool(self.extents(spatial)))

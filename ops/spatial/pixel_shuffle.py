@@ -42,8 +42,8 @@ class PixelShuffle(PixelBlocks):
         )
         return [Tensor((n, channels // r**2, h * r, w * r), x.dtype)]
 
-    def reference(self, *values: Array) -> Array:
-        (x,), r = values, self.factor
+    def reference(self, x: Array) -> Array:
+        r = self.factor
         n, _, h, w = x.shape
         if self.mode == "CRD":
             blocks = x.reshape(n, -1, r, r, h, w).transpose(0, 1, 4, 2, 5, 3)
@@ -51,8 +51,8 @@ class PixelShuffle(PixelBlocks):
             blocks = x.reshape(n, r, r, -1, h, w).transpose(0, 3, 4, 1, 5, 2)
         return blocks.reshape(n, -1, h * r, w * r)
 
-    def decomposed(self, *inputs: Value) -> Value:
-        (x,), r = inputs, self.factor
+    def decomposed(self, x: Value) -> Value:
+        r = self.factor
         n, channels, h, w = x.shape
         if self.mode == "DCR":
             x = x.then(ChannelShuffle(r**2))
@@ -61,12 +61,10 @@ class PixelShuffle(PixelBlocks):
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
-        return [
-            (cls(3), [(1, 9, 4, 4)]),
-            (cls(2), [(2, 12, 2, 3)]),
-            (cls(2, "DCR"), [(2, 12, 2, 3)]),
-            (cls(2), [(1, 6, 2, 2)]),
-        ]
+        yield cls(3), [(1, 9, 4, 4)]
+        yield cls(2), [(2, 12, 2, 3)]
+        yield cls(2, "DCR"), [(2, 12, 2, 3)]
+        yield cls(2), [(1, 6, 2, 2)]
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:
@@ -89,15 +87,15 @@ class PixelUnshuffle(PixelBlocks):
         require(h % r == w % r == 0, f"the factor {r} does not divide the image", "groups")
         return [Tensor((n, channels * r**2, h // r, w // r), x.dtype)]
 
-    def reference(self, *values: Array) -> Array:
-        (x,), r = values, self.factor
+    def reference(self, x: Array) -> Array:
+        r = self.factor
         n, channels, h, w = x.shape
         order = (0, 1, 3, 5, 2, 4) if self.mode == "CRD" else (0, 3, 5, 1, 2, 4)
         blocks = x.reshape(n, channels, h // r, r, w // r, r).transpose(order)
         return blocks.reshape(n, -1, h // r, w // r)
 
-    def decomposed(self, *inputs: Value) -> Value:
-        (x,), r = inputs, self.factor
+    def decomposed(self, x: Value) -> Value:
+        r = self.factor
         n, channels, h, w = x.shape
         blocks = x.reshaped(n * channels, h // r, r, w // r, r).then(Permute((0, 2, 4, 1, 3)))
         y = blocks.reshaped(n, channels * r**2, h // r, w // r)
@@ -111,12 +109,10 @@ class PixelUnshuffle(PixelBlocks):
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
-        return [
-            (cls(3), [(1, 1, 12, 12)]),
-            (cls(2), [(2, 3, 4, 6)]),
-            (cls(2, "DCR"), [(2, 3, 4, 6)]),
-            (cls(2), [(1, 2, 4, 5)]),
-        ]
+        yield cls(3), [(1, 1, 12, 12)]
+        yield cls(2), [(2, 3, 4, 6)]
+        yield cls(2, "DCR"), [(2, 3, 4, 6)]
+        yield cls(2), [(1, 2, 4, 5)]
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:

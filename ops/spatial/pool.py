@@ -17,16 +17,7 @@ from opparity.ops.inexact import Inexact
 from opparity.ops.operator import Arrays, Errors, Example, Operator, Value, filled
 from opparity.ops.reductions.reduce import norm_error
 from opparity.ops.rounding import roundoff, sum_error
-from opparity.ops.tensor import (
-    Array,
-    Shape,
-    Tensor,
-    Tensors,
-    require,
-    require_count,
-    require_float32,
-    require_scope,
-)
+from opparity.ops.tensor import Array, Shape, Tensor, Tensors, require, require_scope
 from opparity.ops.traits import Monotone, Summing, monotone, through_magnitudes
 from opparity.ops.windows import Window
 from opparity.ops.workload import Workload
@@ -71,9 +62,8 @@ class Pool(Monotone):
         return dataclasses.replace(window, pads=(*leading, *trailing))
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
-        require_count(inputs, 1)
-        require_float32(inputs)
-        shape, window = inputs[0].shape, self.window
+        (x,) = self.unpack(inputs, 1)
+        shape, window = x.shape, self.window
         window.check(len(shape) - 2)
         axes = zip(shape[2:], window.pad_pairs, window.spans, window.dilations, strict=True)
         require_scope(
@@ -165,8 +155,7 @@ class MaxPool(MaxPooling, Pool):
         [y] = super().infer(inputs)
         return [y, Tensor(y.shape, "int64")] if self.indices else [y]
 
-    def reference(self, *values: Array) -> Arrays:
-        [x] = values
+    def reference(self, x: Array) -> Arrays:
         window = self.floor_window(x.shape[2:])
         y: Array = functools.reduce(np.maximum, window.taps(x, -np.inf))
         if not self.indices:
@@ -200,20 +189,18 @@ class MaxPool(MaxPooling, Pool):
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
-        return [
-            (cls((3,), (2,), (1, 1)), [(2, 3, 8)]),
-            (cls((3, 2), (2, 1), (0, 1, 2, 0)), [(2, 3, 6, 5)]),
-            (cls((3, 3), (2, 2), ceil=True), [(1, 17, 6, 7)]),
-            (cls((2, 2), pads=(1, 0, 1, 0), dilations=(2, 3)), [(1, 2, 5, 7)]),
-            (cls((2, 3, 2), (1, 2, 2), (0, 1, 0, 0, 1, 0)), [(1, 2, 3, 5, 4)]),
-            (cls((2, 2), (2, 2), indices=True), [(2, 2, 4, 5)]),
-            # Rounding up would start a window beyond x: past its end, and in the padding.
-            (cls((1, 1), (2, 2), ceil=True), [(1, 1, 1, 2)]),
-            (cls((2, 2), (2, 2), (1, 1, 1, 1), ceil=True), [(1, 2, 5, 3)]),
-            # SAME pads, whose formula is negative for the axis that the windows do not use up.
-            (cls((2, 1), (1, 2), (1, 0, 0, 0)), [(1, 1, 3, 4)]),
-            (cls((4, 2)), [(1, 2, 2, 3)]),
-        ]
+        yield cls((3,), (2,), (1, 1)), [(2, 3, 8)]
+        yield cls((3, 2), (2, 1), (0, 1, 2, 0)), [(2, 3, 6, 5)]
+        yield cls((3, 3), (2, 2), ceil=True), [(1, 17, 6, 7)]
+        yield cls((2, 2), pads=(1, 0, 1, 0), dilations=(2, 3)), [(1, 2, 5, 7)]
+        yield cls((2, 3, 2), (1, 2, 2), (0, 1, 0, 0, 1, 0)), [(1, 2, 3, 5, 4)]
+        yield cls((2, 2), (2, 2), indices=True), [(2, 2, 4, 5)]
+        # Rounding up would start a window beyond x: past its end, and in the padding.
+        yield cls((1, 1), (2, 2), ceil=True), [(1, 1, 1, 2)]
+        yield cls((2, 2), (2, 2), (1, 1, 1, 1), ceil=True), [(1, 2, 5, 3)]
+        # SAME pads, whose formula is negative for the axis that the windows do not use up.
+        yield cls((2, 1), (1, 2), (1, 0, 0, 0)), [(1, 1, 3, 4)]
+        yield cls((4, 2)), [(1, 2, 2, 3)]
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:
@@ -252,8 +239,7 @@ class AvgPool(Pool, Summing):
         own = self.counts(spatial, self.divisor)
         return [d for d in get_args(Divisor) if np.array_equal(self.counts(spatial, d), own)]
 
-    def reference(self, *values: Array) -> Array:
-        [x] = values
+    def reference(self, x: Array) -> Array:
         return np.asarray(self.sums(x) / self.counts(x.shape[2:], self.divisor).astype(x.dtype))
 
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array:
@@ -312,12 +298,10 @@ class LpPool(Pool):
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
-        return [
-            (cls((3,), (2,)), [(2, 3, 8)]),
-            (cls((3, 2), (2, 1), (0, 1, 2, 0), p=3.0), [(1, 3, 6, 5)]),
-            (cls((2, 2), (2, 2), ceil=True), [(1, 2, 5, 4)]),
-            (cls((2, 1, 2), (1, 2, 2), p=1.0), [(1, 2, 3, 3, 4)]),
-        ]
+        yield cls((3,), (2,)), [(2, 3, 8)]
+        yield cls((3, 2), (2, 1), (0, 1, 2, 0), p=3.0), [(1, 3, 6, 5)]
+        yield cls((2, 2), (2, 2), ceil=True), [(1, 2, 5, 4)]
+        yield cls((2, 1, 2), (1, 2, 2), p=1.0), [(1, 2, 3, 3, 4)]
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:

@@ -19,15 +19,7 @@ from opparity.ops.operator import Example, Value, shrink_extent, shrink_tensor
 from opparity.ops.reshaping import Permute
 from opparity.ops.rounding import roundoff, sum_error
 from opparity.ops.spatial.interpolate import CUBIC_A, keys
-from opparity.ops.tensor import (
-    Array,
-    Shape,
-    Tensor,
-    Tensors,
-    require_count,
-    require_float32,
-    require_scope,
-)
+from opparity.ops.tensor import Array, Shape, Tensor, Tensors, require_scope
 
 Mode = Literal["linear", "nearest", "cubic"]
 Padding = Literal["zeros", "border", "reflection"]
@@ -64,24 +56,21 @@ class GridSample(Formula):
     align_corners: bool = False
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
-        require_count(inputs, 2)
-        require_float32(inputs)
-        x, grid = inputs
+        x, grid = self.unpack(inputs, 2)
         require_scope(x.rank == grid.rank and x.rank in (4, 5), "takes 2 or 3 spatial axes")
         require_scope(x.rank == 4 or self.mode != "cubic", "is cubic only on 2 axes")
         fits = (grid.shape[0], grid.shape[-1]) == (x.shape[0], x.rank - 2)
         require_scope(fits, "needs a grid for each image, with a coordinate for each axis")
         return [Tensor(x.shape[:2] + grid.shape[1:-1])]
 
-    def formula(self, *inputs: Inexact) -> Inexact:
-        x, grid = inputs
+    def formula(self, x: Inexact, grid: Inexact) -> Inexact:
         return self.sampled(x, grid).moved(lambda y: np.moveaxis(y, -1, 1))
 
     def read_together(self, rank: int) -> Shape:
         return tuple(range(2, rank))
 
-    def backward(self, dy: Inexact, y: Inexact, *inputs: Inexact) -> list[Inexact]:
-        (x, grid), dy = inputs, dy.moved(lambda each: np.moveaxis(each, 1, -1))
+    def backward(self, dy: Inexact, y: Inexact, x: Inexact, grid: Inexact) -> list[Inexact]:
+        dy = dy.moved(lambda each: np.moveaxis(each, 1, -1))
         corners, numbers = list(self.corners(x.shape, grid)), places_of(x.shape)
         places = np.concatenate([numbers[index].ravel() for index, _ in corners])
         dx = scattered(joined([dy * weight for _, weight in corners]), places, x.shape)
@@ -179,12 +168,10 @@ class GridSample(Formula):
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
-        return [
-            (cls(), [(2, 3, 4, 5), (2, 3, 6, 2)]),
-            (cls("nearest", "border", True), [(1, 8, 3, 6), (1, 5, 7, 2)]),
-            (cls("cubic"), [(1, 2, 5, 4), (1, 3, 9, 2)]),
-            (cls("linear", "reflection", True), [(1, 4, 2, 3, 4), (1, 2, 3, 3, 3)]),
-        ]
+        yield cls(), [(2, 3, 4, 5), (2, 3, 6, 2)]
+        yield cls("nearest", "border", True), [(1, 8, 3, 6), (1, 5, 7, 2)]
+        yield cls("cubic"), [(1, 2, 5, 4), (1, 3, 9, 2)]
+        yield cls("linear", "reflection", True), [(1, 4, 2, 3, 4), (1, 2, 3, 3, 3)]
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:
@@ -210,9 +197,8 @@ class AffineGrid(Formula):
     align_corners: bool = False
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
-        require_count(inputs, 1)
-        require_float32(inputs)
-        axes, theta = len(self.sizes), inputs[0].shape
+        (x,) = self.unpack(inputs, 1)
+        axes, theta = len(self.sizes), x.shape
         require_scope(axes in (2, 3) and theta[1:] == (axes, axes + 1), "takes 2x3 or 3x4 matrices")
         require_scope(min(self.sizes) > self.align_corners, "cannot align the corners of one pixel")
         return [Tensor((theta[0], *self.sizes, axes))]
@@ -228,8 +214,8 @@ class AffineGrid(Formula):
         points = Inexact.of(self.points(), roundoff() * (4 + np.array([*self.sizes[::-1], -4])))
         return (points @ inputs[0].transpose(0, 2, 1)).reshape(-1, *self.sizes, len(self.sizes))
 
-    def decomposed(self, *inputs: Value) -> Value:
-        (theta,), axes = inputs, len(self.sizes)
+    def decomposed(self, theta: Value) -> Value:
+        axes = len(self.sizes)
         rows = theta.reshaped(theta.shape[0] * axes, axes + 1)
         y = rows.then(Matmul(), theta.sketch.constant(self.points().T))
         y = y.reshaped(theta.shape[0], axes, y.shape[1]).then(Permute((0, 2, 1)))
@@ -241,11 +227,9 @@ class AffineGrid(Formula):
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
-        return [
-            (cls((3, 5)), [(2, 2, 3)]),
-            (cls((4, 2), True), [(1, 2, 3)]),
-            (cls((2, 3, 4), True), [(2, 3, 4)]),
-        ]
+        yield cls((3, 5)), [(2, 2, 3)]
+        yield cls((4, 2), True), [(1, 2, 3)]
+        yield cls((2, 3, 4), True), [(2, 3, 4)]
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:

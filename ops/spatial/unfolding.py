@@ -25,7 +25,6 @@ from opparity.ops.tensor import (
     Tensor,
     Tensors,
     require_count,
-    require_float32,
     require_indices,
     require_scope,
 )
@@ -83,7 +82,7 @@ class Unfold(Blocks, Movement):
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
         x = only(inputs)
-        require_float32(inputs)
+        self.require_dtype(inputs)
         count = math.prod(self.positions(x.shape[2:]))
         return [Tensor((x.shape[0], x.shape[1] * math.prod(self.kernel), count))]
 
@@ -91,8 +90,8 @@ class Unfold(Blocks, Movement):
         taps = np.stack(list(self.window.taps(values[0])), 2)
         return taps.reshape(len(taps), taps.shape[1] * taps.shape[2], -1)
 
-    def decomposed(self, *inputs: Value) -> Value | None:
-        (x,), rank = inputs, len(self.kernel)
+    def decomposed(self, x: Value) -> Value | None:
+        rank = len(self.kernel)
         if math.prod(self.kernel) > MOST_TAPS:
             return None
         (batch, channels), counts = x.shape[:2], self.positions(x.shape[2:])
@@ -112,10 +111,8 @@ class Unfold(Blocks, Movement):
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
-        return [
-            (cls((2, 3)), [(2, 2, 4, 5)]),
-            (cls((2, 2), (2, 1), (1, 0, 1, 0), (1, 2)), [(1, 4, 5, 6)]),
-        ]
+        yield cls((2, 3)), [(2, 2, 4, 5)]
+        yield cls((2, 2), (2, 1), (1, 0, 1, 0), (1, 2)), [(1, 4, 5, 6)]
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:
@@ -135,14 +132,14 @@ class Fold(Blocks):
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
         x, taps = only(inputs), math.prod(self.kernel)
-        require_float32(inputs)
+        self.require_dtype(inputs)
         count = math.prod(self.positions(self.sizes))
         fits = x.rank == 3 and x.shape[1] % taps == 0 and x.shape[2] == count
         require_scope(fits and min(self.sizes) > 0, f"takes {count} columns of whole blocks")
         return [Tensor((x.shape[0], x.shape[1] // taps, *self.sizes))]
 
-    def reference(self, *values: Array) -> Array:
-        (x,), counts = values, self.positions(self.sizes)
+    def reference(self, x: Array) -> Array:
+        counts = self.positions(self.sizes)
         taps = x.reshape(len(x), -1, math.prod(self.kernel), *counts)
         axes = list(zip(self.sizes, self.window.pad_pairs, strict=True))
         padded = np.zeros((*taps.shape[:2], *(n + sum(pads) for n, pads in axes)), x.dtype)
@@ -181,10 +178,8 @@ class Fold(Blocks):
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
-        return [
-            cls((2, 3), sizes=(4, 5)).example(2, 2),
-            cls((3, 2), (2, 1), (1, 0, 1, 0), (1, 2), (6, 5)).example(1, 4),
-        ]
+        yield cls((2, 3), sizes=(4, 5)).example(2, 2)
+        yield cls((3, 2), (2, 1), (1, 0, 1, 0), (1, 2), (6, 5)).example(1, 4)
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:
@@ -211,7 +206,7 @@ class MaxUnpool(Operator):
     def infer(self, inputs: Tensors) -> list[Tensor]:
         require_count(inputs, 2)
         x, indices = inputs
-        require_float32([x])
+        self.require_dtype([x])
         require_indices(indices)
         require_scope(indices.shape == x.shape, "needs an index for each element")
         axes = len(self.kernel) == len(self.sizes) == x.rank - 2 > 0
@@ -224,8 +219,7 @@ class MaxUnpool(Operator):
         planes = np.arange(shape[0] * shape[1]).reshape(*shape[:2], *[1] * len(self.sizes))
         return planes * math.prod(self.sizes)
 
-    def reference(self, *values: Array) -> Array:
-        x, indices = values
+    def reference(self, x: Array, indices: Array) -> Array:
         y = np.zeros((*x.shape[:2], *self.sizes), x.dtype)
         np.add.at(y.reshape(-1), indices if self.whole else indices + self.starts(x.shape), x)
         return y
@@ -269,10 +263,8 @@ class MaxUnpool(Operator):
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
-        return [
-            cls((2, 2), (4, 6)).example(2, 3, 2, 3),
-            cls((2, 3), (5, 7), whole=True).example(2, 2, 2, 2),
-        ]
+        yield cls((2, 2), (4, 6)).example(2, 3, 2, 3)
+        yield cls((2, 3), (5, 7), whole=True).example(2, 2, 2, 2)
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:

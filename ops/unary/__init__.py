@@ -21,8 +21,6 @@ from opparity.ops.tensor import (
     DTypes,
     Tensor,
     Tensors,
-    require_count,
-    require_dtype,
     require_scope,
 )
 from opparity.ops.traits import Arithmetic, corners
@@ -34,14 +32,18 @@ SHAPES = ((2, 3, 3, 5), (5, 13), (1, 17, 3))
 class Unary(Arithmetic):
     """One input of any shape, and an output of that shape and dtype."""
 
+    may_be_empty = True
+
+    function: ClassVar[np.ufunc]
+    """NumPy's own. An operator that has none overrides `apply`."""
     designed: ClassVar[tuple[tuple[Any, ...], ...]] = ((),)
     """The attributes of each edge case. The hunt combines the columns freely."""
     also_in: ClassVar[DTypes] = ()
     """The other dtypes in which the first edge case runs."""
 
-    @abstractmethod
     def apply(self, x: Array) -> Array:
         """The function itself, in x's own precision."""
+        return np.asarray(self.function(x))
 
     @abstractmethod
     def error(self, x: Array, y: Array) -> Array | float | None:
@@ -63,16 +65,12 @@ class Unary(Arithmetic):
     def into_domain(self, x: Array) -> Array:
         return x
 
-    def takes_empty(self, inputs: Tensors) -> bool:
-        return True
-
     def infer(self, inputs: Tensors) -> list[Tensor]:
-        require_count(inputs, 1)
-        require_dtype(inputs, self.dtypes)
-        dtype = inputs[0].dtype
+        (x,) = self.unpack(inputs, 1)
+        dtype = x.dtype
         require_scope(holds(dtype, *self.kinks), f"has a limit that is no small {dtype}")
         self.check()
-        return [inputs[0]]
+        return [x]
 
     def reference(self, *values: Array) -> Array:
         return np.asarray(self.apply(values[0]))
@@ -140,13 +138,11 @@ class Abs(Unary):
     """y = |x|."""
 
     name = "abs"
+    function = np.abs
     dtypes = NUMBERS
     also_in = ("int64",)
     special_values = ALL_SPECIAL
     keeps_sign_of_zero = True
-
-    def apply(self, x: Array) -> Array:
-        return np.asarray(np.abs(x))
 
     def error(self, x: Array, y: Array) -> Array | None:
         """Exact. The least integer has no opposite."""
@@ -163,14 +159,12 @@ class Neg(Unary):
     """y = -x."""
 
     name = "neg"
+    function = np.negative
     dtypes = (*FLOATS, *SIGNED)
     also_in = ("int32",)
     special_values = ALL_SPECIAL
     keeps_sign_of_zero = True
     is_linear = True
-
-    def apply(self, x: Array) -> Array:
-        return -x
 
     def error(self, x: Array, y: Array) -> Array | None:
         """Exact. The least integer has no opposite."""
@@ -184,12 +178,10 @@ class Exp(Unary):
     """y = exp(x), tested up to x = 88, short of overflow."""
 
     name = "exp"
+    function = np.exp
     dtypes = FLOATS
     also_in = ("float64",)
     special_values = ALL_SPECIAL
-
-    def apply(self, x: Array) -> Array:
-        return np.asarray(np.exp(x))
 
     def error(self, x: Array, y: Array) -> Array:
         """(f + 2u |x|) y: a change of base rounds the argument twice."""
@@ -206,11 +198,9 @@ class Log(Unary):
     """y = the natural logarithm of x, for positive x."""
 
     name = "log"
+    function = np.log
     dtypes = FLOATS
     special_values = ALL_SPECIAL
-
-    def apply(self, x: Array) -> Array:
-        return np.asarray(np.log(x))
 
     def error(self, x: Array, y: Array) -> Array:
         """f |y| + 2u: a rounding of the argument is an absolute error of its log."""
@@ -227,12 +217,10 @@ class Sqrt(Unary):
     """y = the square root of x, for x from zero up."""
 
     name = "sqrt"
+    function = np.sqrt
     dtypes = FLOATS
     special_values = ALL_SPECIAL
     keeps_sign_of_zero = True
-
-    def apply(self, x: Array) -> Array:
-        return np.asarray(np.sqrt(x))
 
     def error(self, x: Array, y: Array) -> Array:
         """f y."""

@@ -44,11 +44,9 @@ class Cast(Arithmetic):
     special_values = ALL_SPECIAL
     keeps_sign_of_zero = True
     has_domain = True
+    may_be_empty = True
 
     to: DType
-
-    def takes_empty(self, inputs: Tensors) -> bool:
-        return True
 
     def precision(self, inputs: Tensors) -> DType:
         """It computes nothing, and makes its own data for any dtype."""

@@ -1,7 +1,6 @@
 """Trigonometry, the hyperbolic functions and rounding. Each is named as in C."""
 
 from collections.abc import Sequence
-from typing import ClassVar
 
 import numpy as np
 
@@ -15,11 +14,7 @@ from opparity.ops.unary import Unary
 
 class Elementary(Unary):
     dtypes = FLOATS
-    function: ClassVar[np.ufunc]
     special_values = ALL_SPECIAL
-
-    def apply(self, x: Array) -> Array:
-        return np.asarray(self.function(x))
 
     def error(self, x: Array, y: Array) -> Array | None:
         """f (1 + |y|): the usual formulas subtract from a constant, or take a log near 1."""
@@ -261,10 +256,7 @@ class Sign(ToWholeNumber):
     function = np.sign
     dtypes = NUMBERS
     special_values = NO_NAN
-
-    @property
-    def kinks(self) -> tuple[float, ...]:
-        return ()
+    kinks = ()
 
 
 TRIGONOMETRY = (Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Asinh, Acosh, Atanh)

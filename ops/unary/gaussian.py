@@ -73,8 +73,7 @@ class GELU(Unary):
     def workload(self, inputs: Tensors, outputs: Tensors) -> Workload:
         return Erf().workload(inputs, outputs)
 
-    def decomposed(self, *inputs: Value) -> Value:
-        (x,) = inputs
+    def decomposed(self, x: Value) -> Value:
         if self.approximate == "tanh":
             return x * (((x + x * x * x * CUBIC) * SLOPE).then(Tanh()) + 1) * 0.5
         return x * ((x / math.sqrt(2)).then(Erf()) + 1) * 0.5

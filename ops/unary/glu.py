@@ -11,16 +11,7 @@ from opparity.ops.inexact import sigmoid
 from opparity.ops.operator import Errors, Example, Operator, Value, filled
 from opparity.ops.rounding import roundoff, squashing
 from opparity.ops.slicing import Split
-from opparity.ops.tensor import (
-    Array,
-    Tensor,
-    Tensors,
-    require,
-    require_axis,
-    require_count,
-    require_float32,
-    with_extent,
-)
+from opparity.ops.tensor import Array, Tensor, Tensors, require, require_axis, with_extent
 from opparity.ops.traits import corners
 from opparity.ops.unary.smooth import Sigmoid
 
@@ -35,9 +26,7 @@ class GLU(Operator):
     axis: int = -1
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
-        require_count(inputs, 1)
-        require_float32(inputs)
-        (x,) = inputs
+        (x,) = self.unpack(inputs, 1)
         require_axis(self.axis, x.rank)
         half, odd = divmod(x.shape[self.axis], 2)
         require(not odd, f"axis {self.axis} has an odd extent")
@@ -56,20 +45,17 @@ class GLU(Operator):
         halves, off = (np.split(x, 2, self.axis) for x in (*values, *filled(values, errors)))
         return corners(lambda a, b: a * sigmoid(b), halves, off, outputs[0])
 
-    def decomposed(self, *inputs: Value) -> Value:
-        (x,) = inputs
+    def decomposed(self, x: Value) -> Value:
         halves: list[Value] = x.sketch.step(Split(self.axis, (x.shape[self.axis] // 2,) * 2), x)
         values, gates = halves
         return values * gates.then(Sigmoid())
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
-        return [
-            (cls(), [(5, 14)]),
-            (cls(1), [(2, 6, 3, 4)]),
-            (cls(2), [(1, 3, 4, 5)]),
-            (cls(1), [(2, 5)]),
-        ]
+        yield cls(), [(5, 14)]
+        yield cls(1), [(2, 6, 3, 4)]
+        yield cls(2), [(1, 3, 4, 5)]
+        yield cls(1), [(2, 5)]
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:

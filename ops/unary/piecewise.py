@@ -42,8 +42,7 @@ class ReLU(Unary):
     def slope(self, x: Inexact, y: Inexact) -> Inexact:
         return x.switch(self.negative_slope, 1.0)
 
-    def decomposed(self, *inputs: Value) -> Value:
-        (x,) = inputs
+    def decomposed(self, x: Value) -> Value:
         above = x.then(Maximum(0.0))
         return above + x.then(Minimum(0.0)) * self.negative_slope if self.negative_slope else above
 
@@ -145,8 +144,7 @@ class HardShrink(Unary):
     def error(self, x: Array, y: Array) -> None:
         """Exact."""
 
-    def decomposed(self, *inputs: Value) -> Value:
-        (x,) = inputs
+    def decomposed(self, x: Value) -> Value:
         beyond = Threshold(self.lambd, 0.0)
         return x.then(beyond) - (-x).then(beyond)
 
@@ -178,10 +176,7 @@ class HardSwish(Unary):
 
     name = "hardswish"
     special_values = NO_INFINITY
-
-    @property
-    def turns(self) -> tuple[float, ...]:
-        return (-1.5,)
+    turns = (-1.5,)
 
     def apply(self, x: Array) -> Array:
         return np.asarray(x * np.clip(x / 6 + 0.5, 0, 1))
@@ -190,6 +185,5 @@ class HardSwish(Unary):
         """10u |x|: the gate's 8u, as in hardsigmoid, and two roundings of the product."""
         return np.asarray(10 * roundoff() * np.abs(x))
 
-    def decomposed(self, *inputs: Value) -> Value:
-        (x,) = inputs
+    def decomposed(self, x: Value) -> Value:
         return x * x.then(HardSigmoid())

@@ -53,8 +53,7 @@ class Power(Unary):
         moved = np.maximum(*(np.abs(end**self.power - np.abs(y)) for end in ends))
         return np.asarray(moved if self.power == 1 else moved + power_error(y))
 
-    def decomposed(self, *inputs: Value) -> Value:
-        (x,) = inputs
+    def decomposed(self, x: Value) -> Value:
         base = x if self.scale == 1 else x * self.scale
         return (base + self.shift if self.shift else base).then(Pow(self.power))
 

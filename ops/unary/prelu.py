@@ -12,15 +12,7 @@ from opparity.ops.draws import Draws
 from opparity.ops.inexact import Inexact
 from opparity.ops.operator import Errors, Example, Operator, Value
 from opparity.ops.rounding import roundoff
-from opparity.ops.tensor import (
-    Array,
-    Tensor,
-    Tensors,
-    require,
-    require_count,
-    require_float32,
-    require_scope,
-)
+from opparity.ops.tensor import Array, Tensor, Tensors, require, require_count, require_scope
 from opparity.ops.traits import corners
 from opparity.ops.unary.piecewise import ReLU
 
@@ -34,17 +26,17 @@ class PReLU(Operator):
     name = "prelu"
     special_values = NO_INFINITY
     exact_on_integers = True
+    fresh_weights = (None, 0.25)
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
         require_count(inputs, 2)
         x, slope = inputs
         require_scope(x.rank >= 2 and slope.rank == 1, "needs a channel axis and a list of slopes")
-        require_float32(inputs)
+        self.require_dtype(inputs)
         require(slope.size in (1, x.shape[1]), "the slope is neither shared nor one per channel")
         return [x]
 
-    def reference(self, *values: Array) -> Array:
-        x, slope = values
+    def reference(self, x: Array, slope: Array) -> Array:
         return np.where(x > 0, x, x * slope.reshape(-1, *[1] * (x.ndim - 2)))
 
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array:
@@ -59,25 +51,19 @@ class PReLU(Operator):
         of_slope = unbroadcast(dy * -(-x).at_least(0), slope.shape)
         return [dy * x.switch(slope, 1.0), of_slope.reshape(-1)]
 
-    def decomposed(self, *inputs: Value) -> Value:
-        x, slope = inputs
+    def decomposed(self, x: Value, slope: Value) -> Value:
         return x.then(ReLU()) + x.then(Minimum(0.0)) * aligned(slope, x, 1)
-
-    def weights(self, inputs: Tensors) -> Mapping[int, float]:
-        return {1: 0.25}
 
     def facts(self, inputs: Tensors) -> Mapping[str, object]:
         return {"shared": inputs[1].size == 1}
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
-        return [
-            (cls(), [(2, 3, 3, 3), (3,)]),
-            (cls(), [(2, 3, 2, 5), (1,)]),
-            (cls(), [(5, 17), (17,)]),
-            (cls(), [(1, 8, 5), (8,)]),
-            (cls(), [(2, 3, 2, 2), (4,)]),
-        ]
+        yield cls(), [(2, 3, 3, 3), (3,)]
+        yield cls(), [(2, 3, 2, 5), (1,)]
+        yield cls(), [(5, 17), (17,)]
+        yield cls(), [(1, 8, 5), (8,)]
+        yield cls(), [(2, 3, 2, 2), (4,)]
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:

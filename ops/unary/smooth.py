@@ -51,8 +51,7 @@ class ELU(Unary):
     def slope(self, x: Inexact, y: Inexact) -> Inexact:
         return x.switch(y + self.alpha, 1.0)
 
-    def decomposed(self, *inputs: Value) -> Value:
-        (x,) = inputs
+    def decomposed(self, x: Value) -> Value:
         return x.then(ReLU()) + (x.then(Minimum(0.0)).then(Exp()) - 1) * self.alpha
 
 
@@ -122,12 +121,10 @@ class Tanh(Unary):
     """y = tanh(x)."""
 
     name = "tanh"
+    function = np.tanh
     dtypes = FLOATS
     also_in = ("float64",)
     special_values = ALL_SPECIAL
-
-    def apply(self, x: Array) -> Array:
-        return np.asarray(np.tanh(x))
 
     def error(self, x: Array, y: Array) -> float:
         """f + 2u, absolute: 2 sigmoid(2x) - 1 is an honest formula."""
@@ -153,8 +150,7 @@ class TanhShrink(Unary):
         """That of tanh, plus 2u |y|."""
         return np.asarray(squashing() + 2 * roundoff() * np.abs(y))
 
-    def decomposed(self, *inputs: Value) -> Value:
-        (x,) = inputs
+    def decomposed(self, x: Value) -> Value:
         return x - x.then(Tanh())
 
 
@@ -163,10 +159,7 @@ class SiLU(Unary):
 
     name = "silu"
     special_values = NO_INFINITY
-
-    @property
-    def turns(self) -> tuple[float, ...]:
-        return (-1.278464542761074,)
+    turns = (-1.278464542761074,)
 
     def apply(self, x: Array) -> Array:
         return np.asarray(x * sigmoid(x))
@@ -175,8 +168,7 @@ class SiLU(Unary):
         """|x| times that of sigmoid, plus u |y|."""
         return np.asarray(squashing() * np.abs(x) + roundoff() * np.abs(y))
 
-    def decomposed(self, *inputs: Value) -> Value:
-        (x,) = inputs
+    def decomposed(self, x: Value) -> Value:
         return x * x.then(Sigmoid())
 
 
@@ -193,8 +185,7 @@ class Softsign(Unary):
         """(f + 2u) |y|: a sum, a reciprocal and a product."""
         return np.asarray((function_error() + 2 * roundoff()) * np.abs(y))
 
-    def decomposed(self, *inputs: Value) -> Value:
-        (x,) = inputs
+    def decomposed(self, x: Value) -> Value:
         return x / (magnitude(x) + 1)
 
 
