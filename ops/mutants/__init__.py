@@ -8,13 +8,15 @@ that it does not rewrite.
 import functools
 import importlib
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from opparity.ops.operator import Arrays, Operator
+from opparity.ops.tensor import Array
 
 Function = TypeVar("Function", bound=Callable[..., Arrays | None])
+Op = TypeVar("Op", bound=Operator)
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,34 @@ def mutant(*ops: type[Operator], backward: bool = False) -> Callable[[Function],
 def honest(*ops: type[Operator], backward: bool = False) -> Callable[[Function], Function]:
     """Marks a right float32 implementation, which every case must accept."""
     return _register(ops, is_honest=True, backward=backward)
+
+
+def variants(
+    register: Callable[[Any], object], kernel: Callable[..., Arrays], **changes: dict[str, Any]
+) -> None:
+    """Registers, by name, the kernel with each set of its keyword arguments."""
+    for name, change in changes.items():
+        variant: Any = functools.partial(kernel, **change)
+        variant.__name__ = name
+        register(variant)
+
+
+def wrong_attributes(*ops: type[Op], **mistakes: Callable[[Op], Operator]) -> None:
+    """Mutants, by name, that are right for the operator which each mistake gives."""
+
+    def kernel(op: Op, *values: Array, mistake: Callable[[Op], Operator]) -> Arrays:
+        return mistake(op).reference(*values)
+
+    variants(mutant(*ops), kernel, **{name: {"mistake": m} for name, m in mistakes.items()})
+
+
+def wrong_inputs(*ops: type[Operator], **mistakes: Callable[..., Iterable[Any]]) -> None:
+    """Mutants, by name, that are right for the inputs which each mistake makes of the true ones."""
+
+    def kernel(op: Operator, *values: Array, mistake: Callable[..., Iterable[Array]]) -> Arrays:
+        return op.reference(*mistake(*values))
+
+    variants(mutant(*ops), kernel, **{name: {"mistake": m} for name, m in mistakes.items()})
 
 
 @functools.cache

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from opparity.ops.batch_norm import BatchNorm
-from opparity.ops.mutants import honest, mutant
+from opparity.ops.mutants import honest, mutant, wrong_inputs
 from opparity.ops.mutants.arithmetic import bfloat16, lane_sum, pairwise_sum, running_sum
 from opparity.ops.norms.standardise import moments, standardise
 from opparity.ops.tensor import Array
@@ -130,6 +130,4 @@ def bias_added_before_the_scale(op: BatchNorm, *values: Array) -> Array:
     return altered(op, values, bias=lambda bias: bias * op.per_channel(values)["scale"])
 
 
-@mutant(BatchNorm)
-def bfloat16_inputs(op: BatchNorm, *values: Array) -> Array:
-    return op.reference(*map(bfloat16, values))
+wrong_inputs(BatchNorm, bfloat16_inputs=lambda *values: map(bfloat16, values))

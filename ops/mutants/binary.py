@@ -9,7 +9,7 @@ import numpy as np
 from opparity.ops.binary import Add, Binary, Div, Maximum, Minimum, Mul, Pow, Sub
 from opparity.ops.binary.eltwise import Eltwise
 from opparity.ops.binary.scale import BiasAdd, Scale
-from opparity.ops.mutants import honest, mutant
+from opparity.ops.mutants import honest, mutant, wrong_attributes, wrong_inputs
 from opparity.ops.mutants.arithmetic import running_sum, tf32
 from opparity.ops.operator import operators
 from opparity.ops.tensor import Array
@@ -57,11 +57,6 @@ def last_input_first(op: Eltwise, *values: Array) -> Array:
     return running_sum((rows.T * factors).T)
 
 
-@mutant(*FAMILY, Eltwise)
-def ten_bit_inputs(op: Binary | Eltwise, *values: Array) -> Array:
-    return op.reference(*map(tf32, values))
-
-
 @mutant(*FAMILY)
 def tiled_instead_of_broadcast(op: Binary, *values: Array) -> Array:
     shape = np.broadcast_shapes(*(x.shape for x in values))
@@ -74,16 +69,6 @@ def axes_aligned_from_the_front(op: Add, *values: Array) -> Array:
     return np.asarray(a + b.reshape(b.shape + (1,) * (a.ndim - b.ndim)))
 
 
-@mutant(Sub, Div, Pow)
-def scalar_always_second(op: Binary, *values: Array) -> Array:
-    return replace(op, scalar_first=False).reference(*values)
-
-
-@mutant(Sub, Div)
-def higher_rank_first(op: Binary, *values: Array) -> Array:
-    return op.reference(*sorted(values, key=lambda x: -x.ndim))
-
-
 @mutant(Mul)
 def scalar_kept_in_float16(op: Mul, *values: Array) -> Array:
     return replace(op, scalar=op.scalar and float(np.float16(op.scalar))).reference(*values)
@@ -93,11 +78,6 @@ def scalar_kept_in_float16(op: Mul, *values: Array) -> Array:
 def integers_rounded_down(op: Div, *values: Array) -> Array:
     a, b = op.operands(values)
     return np.asarray(a / b if a.dtype.kind == "f" else a // b)
-
-
-@mutant(Add, Mul, Div, Maximum)
-def int64_through_float64(op: Binary, *values: Array) -> Array:
-    return op.reference(*(x * 1.0 if x.dtype == np.int64 else x for x in values))
 
 
 @mutant(Add, Div)
@@ -147,11 +127,6 @@ def outer_and_inner_loops(op: Scale | BiasAdd, x: Array, *parameters: Array) -> 
     return (rows + columns[0] if columns else rows).reshape(x.shape)
 
 
-@mutant(Scale, BiasAdd, PReLU)
-def ten_bit_parameters(op: Scale | BiasAdd | PReLU, x: Array, *parameters: Array) -> Array:
-    return op.reference(x, *map(tf32, parameters))
-
-
 @mutant(Scale, BiasAdd)
 def always_the_channel_axis(op: Scale | BiasAdd, x: Array, *parameters: Array) -> Array:
     moved = replace(op, axis=1)
@@ -160,10 +135,24 @@ def always_the_channel_axis(op: Scale | BiasAdd, x: Array, *parameters: Array) -
 
 
 @mutant(Scale)
-def bias_added_before_the_scale(op: Scale, x: Array, scale: Array, *bias: Array) -> Array:
-    return op.reference(x, scale, *(b * scale for b in bias))
-
-
-@mutant(Scale)
 def no_bias_with_a_fed_scale(op: Scale, *values: Array) -> Array:
     return op.reference(*(values if op.stored else values[:2]))
+
+
+wrong_attributes(Sub, Div, Pow, scalar_always_second=lambda op: replace(op, scalar_first=False))
+wrong_inputs(*FAMILY, Eltwise, ten_bit_inputs=lambda *values: map(tf32, values))
+wrong_inputs(Sub, Div, higher_rank_first=lambda *values: sorted(values, key=lambda x: -x.ndim))
+wrong_inputs(
+    Add,
+    Mul,
+    Div,
+    Maximum,
+    int64_through_float64=lambda *values: (x * 1.0 if x.dtype == np.int64 else x for x in values),
+)
+wrong_inputs(
+    Scale, BiasAdd, PReLU, ten_bit_parameters=lambda x, *parameters: [x, *map(tf32, parameters)]
+)
+wrong_inputs(
+    Scale,
+    bias_added_before_the_scale=lambda x, scale, *bias: [x, scale, *(b * scale for b in bias)],
+)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from opparity.ops.channel_shuffle import ChannelShuffle
-from opparity.ops.mutants import honest, mutant
+from opparity.ops.mutants import honest, mutant, wrong_inputs
 from opparity.ops.tensor import Array
 
 
@@ -60,6 +60,4 @@ def shuffled_in_place(op: ChannelShuffle, x: Array) -> Array:
     return x
 
 
-@mutant(ChannelShuffle)
-def float16_storage(op: ChannelShuffle, x: Array) -> Array:
-    return op.reference(x.astype(np.float16))
+wrong_inputs(ChannelShuffle, float16_storage=lambda x: [x.astype(np.float16)])

@@ -3,7 +3,7 @@
 import numpy as np
 
 from opparity.ops.concat import Concat
-from opparity.ops.mutants import honest, mutant
+from opparity.ops.mutants import honest, mutant, wrong_inputs
 from opparity.ops.mutants.arithmetic import bfloat16
 from opparity.ops.tensor import Array
 
@@ -32,11 +32,6 @@ def offset_not_accumulated(op: Concat, *values: Array) -> Array:
 
 
 @mutant(Concat)
-def inputs_reversed(op: Concat, *values: Array) -> Array:
-    return op.reference(*values[::-1])
-
-
-@mutant(Concat)
 def inputs_sorted_by_name(op: Concat, *values: Array) -> Array:
     """Input 10 comes before input 2."""
     return op.reference(*(values[n] for n in sorted(range(len(values)), key=str)))
@@ -59,15 +54,13 @@ def only_the_first_image(op: Concat, *values: Array) -> Array:
 
 
 @mutant(Concat)
-def only_two_inputs(op: Concat, *values: Array) -> Array:
-    return op.reference(*values[:2], *map(np.zeros_like, values[2:]))
-
-
-@mutant(Concat)
-def equal_inputs_merged(op: Concat, *values: Array) -> Array:
-    return op.reference(*{(x.shape, x.tobytes()): x for x in values}.values())
-
-
-@mutant(Concat)
 def bfloat16_storage(op: Concat, *values: Array) -> Array:
     return bfloat16(op.reference(*values))
+
+
+wrong_inputs(
+    Concat,
+    inputs_reversed=lambda *values: values[::-1],
+    only_two_inputs=lambda *values: [*values[:2], *map(np.zeros_like, values[2:])],
+    equal_inputs_merged=lambda *values: {(x.shape, x.tobytes()): x for x in values}.values(),
+)

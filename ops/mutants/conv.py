@@ -1,12 +1,12 @@
 """Implementations of convolution."""
 
-import dataclasses
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from opparity.ops.conv import Conv
-from opparity.ops.mutants import honest, mutant
+from opparity.ops.mutants import honest, mutant, wrong_inputs
 from opparity.ops.mutants.arithmetic import bfloat16, tf32
 from opparity.ops.tensor import Array
 
@@ -59,11 +59,6 @@ def backwards_in_blocks(op: Conv, *values: Array) -> Array:
 
 
 @mutant(Conv)
-def flipped_kernel(op: Conv, x: Array, weight: Array, *bias: Array) -> Array:
-    return op.reference(x, np.flip(weight, tuple(range(2, x.ndim))), *bias)
-
-
-@mutant(Conv)
 def kernel_stored_column_first(op: Conv, x: Array, weight: Array, *bias: Array) -> Array:
     return op.reference(x, weight.swapaxes(2, -1).reshape(weight.shape), *bias)
 
@@ -71,19 +66,19 @@ def kernel_stored_column_first(op: Conv, x: Array, weight: Array, *bias: Array) 
 @mutant(Conv)
 def leading_and_trailing_pads_swapped(op: Conv, *values: Array) -> Array:
     rank = len(op.strides)
-    return dataclasses.replace(op, pads=op.pads[rank:] + op.pads[:rank]).reference(*values)
+    return replace(op, pads=op.pads[rank:] + op.pads[:rank]).reference(*values)
 
 
 @mutant(Conv)
 def padded_with_the_edge(op: Conv, x: Array, weight: Array, *bias: Array) -> Array:
     padded = np.pad(x, [(0, 0), (0, 0), *op.window(weight.shape).pad_pairs], "edge")
-    return dataclasses.replace(op, pads=(0,) * len(op.pads)).reference(padded, weight, *bias)
+    return replace(op, pads=(0,) * len(op.pads)).reference(padded, weight, *bias)
 
 
 @mutant(Conv)
 def dilation_ignored(op: Conv, x: Array, weight: Array, *bias: Array) -> Array:
     """In the arithmetic only: the shape is right."""
-    y = dataclasses.replace(op, dilations=(1,) * len(op.strides)).reference(x, weight, *bias)
+    y = replace(op, dilations=(1,) * len(op.strides)).reference(x, weight, *bias)
     return y[:, :, *map(slice, op.window(weight.shape).positions(x.shape[2:]))]
 
 
@@ -112,11 +107,6 @@ def stray_fused_relu(op: Conv, *values: Array) -> Array:
 
 
 @mutant(Conv)
-def bfloat16_inputs(op: Conv, *values: Array) -> Array:
-    return op.reference(*map(bfloat16, values))
-
-
-@mutant(Conv)
 def tf32_products_in_long_sums(op: Conv, x: Array, weight: Array, *bias: Array) -> Array:
     if weight[0].size >= 4096:
         x, weight = tf32(x), tf32(weight)
@@ -126,3 +116,10 @@ def tf32_products_in_long_sums(op: Conv, x: Array, weight: Array, *bias: Array) 
 @mutant(Conv)
 def float16_accumulator(op: Conv, *values: Array) -> Array:
     return accumulate(op, values, lambda f, c, bias: one_by_one(f, c, bias.astype(np.float16)))
+
+
+wrong_inputs(
+    Conv,
+    flipped_kernel=lambda x, weight, *bias: [x, np.flip(weight, tuple(range(2, x.ndim))), *bias],
+    bfloat16_inputs=lambda *values: map(bfloat16, values),
+)

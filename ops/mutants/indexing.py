@@ -1,16 +1,16 @@
 """Implementations of the operators that read, write or give indices."""
 
-import dataclasses
+from dataclasses import replace
 
 import numpy as np
 
 from opparity.ops.indexing.arange import Range
 from opparity.ops.indexing.embed import Embed
-from opparity.ops.indexing.gather import Gather, GatherElements, Gathering, GatherND, flat_places
+from opparity.ops.indexing.gather import Gather, GatherElements, GatherND, flat_places
 from opparity.ops.indexing.ranking import ArgMax, Hardmax, TopK
 from opparity.ops.indexing.scatter import ScatterElements, Scattering, ScatterND
 from opparity.ops.indexing.trilu import Trilu
-from opparity.ops.mutants import honest, mutant
+from opparity.ops.mutants import honest, mutant, wrong_attributes, wrong_inputs
 from opparity.ops.mutants.arithmetic import tf32
 from opparity.ops.operator import Arrays
 from opparity.ops.tensor import Array
@@ -23,35 +23,11 @@ def product_with_one_hot_rows(_: Embed, indices: Array, table: Array, *bias: Arr
 
 
 @mutant(Embed)
-def bias_dropped(op: Embed, indices: Array, table: Array, *_: Array) -> Array:
-    return op.reference(indices, table)
-
-
-@mutant(Embed)
 def last_row_out_of_reach(op: Embed, indices: Array, table: Array, *bias: Array) -> Array:
     return op.reference(np.minimum(indices, len(table) - 2), table, *bias)
 
 
-@mutant(Embed)
-def table_in_ten_bits(op: Embed, indices: Array, table: Array, *bias: Array) -> Array:
-    return op.reference(indices, tf32(table), *bias)
-
-
 INDEXED = (Gather, GatherElements, GatherND, ScatterElements, ScatterND)
-
-
-@mutant(*INDEXED)
-def negative_indices_clipped(
-    op: Gathering | Scattering, x: Array, at: Array, *more: Array
-) -> Arrays:
-    return op.reference(x, np.maximum(at, 0), *more)
-
-
-@mutant(*INDEXED)
-def indices_counted_from_one(
-    op: Gathering | Scattering, x: Array, at: Array, *more: Array
-) -> Arrays:
-    return op.reference(x, at - (at > 0), *more)
 
 
 @mutant(GatherElements)
@@ -95,11 +71,6 @@ def last_of_equal_values_first(op: TopK, x: Array) -> Arrays:
     return [best, x.shape[op.axis] - 1 - at]
 
 
-@mutant(TopK)
-def always_the_largest(op: TopK, x: Array) -> Arrays:
-    return dataclasses.replace(op, largest=True).reference(x)
-
-
 @honest(TopK)
 def one_after_another(op: TopK, x: Array) -> Arrays:
     rest, found = np.array(x if op.largest else -x, np.float64), []
@@ -110,29 +81,9 @@ def one_after_another(op: TopK, x: Array) -> Arrays:
     return [np.take_along_axis(x, at, op.axis), at]
 
 
-@mutant(ArgMax)
-def other_end_of_a_tie(op: ArgMax, x: Array) -> Array:
-    return dataclasses.replace(op, last=not op.last).reference(x)
-
-
-@mutant(ArgMax, Hardmax)
-def by_magnitude(op: ArgMax | Hardmax, x: Array) -> Array:
-    return op.reference(np.abs(x))
-
-
 @mutant(Hardmax)
 def every_maximum_marked(op: Hardmax, x: Array) -> Array:
     return np.asarray(x == x.max(op.axis, keepdims=True))
-
-
-@mutant(Trilu)
-def diagonal_counted_downwards(op: Trilu, x: Array) -> Array:
-    return Trilu(op.upper, -op.diagonal).reference(x)
-
-
-@mutant(Trilu)
-def diagonal_itself_dropped(op: Trilu, x: Array) -> Array:
-    return Trilu(op.upper, op.diagonal + (1 if op.upper else -1)).reference(x)
 
 
 @honest(Range)
@@ -145,6 +96,22 @@ def begins_a_step_late(op: Range, start: Array) -> Array:
     return op.reference(start + op.step)
 
 
-@mutant(Range)
-def start_made_whole(op: Range, start: Array) -> Array:
-    return op.reference(np.trunc(start))
+wrong_attributes(TopK, always_the_largest=lambda op: replace(op, largest=True))
+wrong_attributes(ArgMax, other_end_of_a_tie=lambda op: replace(op, last=not op.last))
+wrong_attributes(
+    Trilu,
+    diagonal_counted_downwards=lambda op: Trilu(op.upper, -op.diagonal),
+    diagonal_itself_dropped=lambda op: Trilu(op.upper, op.diagonal + (1 if op.upper else -1)),
+)
+wrong_inputs(
+    Embed,
+    bias_dropped=lambda indices, table, *_: [indices, table],
+    table_in_ten_bits=lambda indices, table, *bias: [indices, tf32(table), *bias],
+)
+wrong_inputs(
+    *INDEXED,
+    negative_indices_clipped=lambda x, at, *more: [x, np.maximum(at, 0), *more],
+    indices_counted_from_one=lambda x, at, *more: [x, at - (at > 0), *more],
+)
+wrong_inputs(ArgMax, Hardmax, by_magnitude=lambda x: [np.abs(x)])
+wrong_inputs(Range, start_made_whole=lambda start: [np.trunc(start)])

@@ -9,9 +9,9 @@ from opparity.ops.linear.distances import CosineSimilarity, PairwiseDistance, Pd
 from opparity.ops.linear.einsum import Einsum
 from opparity.ops.linear.matmul import InnerProduct, Matmul
 from opparity.ops.linear.weighted_sums import Bilinear, ConvTbc, EmbeddingBag
-from opparity.ops.mutants import honest, mutant
+from opparity.ops.mutants import honest, mutant, wrong_attributes, wrong_inputs
 from opparity.ops.mutants.arithmetic import bfloat16, lane_sum, running_sum
-from opparity.ops.operator import Arrays, Operator
+from opparity.ops.operator import Arrays
 from opparity.ops.spatial.conv_transpose import ConvTranspose
 from opparity.ops.tensor import Array
 
@@ -31,11 +31,6 @@ def blocks_in_lanes(op: Matmul, a: Array, b: Array) -> Array:
     columns = np.array_split(a, min(64, a.shape[-1]), -1)
     rows = np.array_split(b, len(columns), max(0, b.ndim - 2))
     return lane_sum(np.stack([left @ right for left, right in zip(columns, rows, strict=True)]))
-
-
-@mutant(*PRODUCTS)
-def bfloat16_inputs(op: Operator, *values: Array) -> Arrays:
-    return op.reference(*map(bfloat16, values))
 
 
 @mutant(InnerProduct)
@@ -64,16 +59,6 @@ def first_matrix_of_the_batch_reused(op: Matmul, a: Array, b: Array) -> Array:
 @honest(PairwiseDistance)
 def distance_by_norm(op: PairwiseDistance, a: Array, b: Array) -> Array:
     return np.asarray(np.linalg.norm(a + op.epsilon - b, op.p, -1), np.float32)
-
-
-@mutant(PairwiseDistance)
-def epsilon_subtracted(op: PairwiseDistance, a: Array, b: Array) -> Arrays:
-    return op.reference(b, a)
-
-
-@mutant(PairwiseDistance, Pdist)
-def always_euclidean(op: PairwiseDistance | Pdist, *values: Array) -> Arrays:
-    return replace(op, p=2.0).reference(*values)
 
 
 @honest(Pdist)
@@ -108,29 +93,9 @@ def one_side_first(op: Bilinear, a: Array, b: Array, weight: Array, *bias: Array
     return np.asarray(sum(bias, ((a @ weight) * b).sum(2).T))
 
 
-@mutant(Bilinear)
-def sides_swapped(op: Bilinear, a: Array, b: Array, *stored: Array) -> Arrays:
-    return op.reference(b, a, *stored)
-
-
-@mutant(Bilinear, ConvTbc)
-def bias_dropped(op: Bilinear | ConvTbc, *values: Array) -> Arrays:
-    return op.reference(*(x * (x.ndim > 1) for x in values))
-
-
 @honest(EmbeddingBag)
 def bag_by_bag(op: EmbeddingBag, indices: Array, table: Array) -> Array:
     return np.stack([getattr(np, op.mode)(table[bag], 0) for bag in indices])
-
-
-@mutant(EmbeddingBag)
-def always_summed(op: EmbeddingBag, *values: Array) -> Arrays:
-    return EmbeddingBag("sum").reference(*values)
-
-
-@mutant(EmbeddingBag)
-def last_index_dropped(op: EmbeddingBag, indices: Array, table: Array) -> Arrays:
-    return op.reference(indices[:, :-1], table)
 
 
 @honest(ConvTbc)
@@ -138,11 +103,6 @@ def by_windows(op: ConvTbc, x: Array, weight: Array, bias: Array) -> Array:
     padded = np.pad(x, [(op.pad, op.pad), (0, 0), (0, 0)])
     windows = np.lib.stride_tricks.sliding_window_view(padded, len(weight), 0)
     return np.asarray(np.einsum("tnck,kcm->tnm", windows, weight) + bias)
-
-
-@mutant(ConvTbc)
-def kernel_flipped(op: ConvTbc, x: Array, weight: Array, bias: Array) -> Arrays:
-    return op.reference(x, weight[::-1], bias)
 
 
 @honest(Einsum)
@@ -154,3 +114,14 @@ def one_loop_for_all_labels(op: Einsum, *operands: Array) -> Array:
 def last_two_labels_swapped(op: Einsum, *operands: Array) -> Array:
     y = op.reference(*operands)
     return y.swapaxes(-1, -2).reshape(y.shape) if y.ndim > 1 else y
+
+
+wrong_attributes(PairwiseDistance, always_euclidean=lambda op: replace(op, p=2.0))
+wrong_attributes(Pdist, always_euclidean=lambda op: Pdist(2.0))
+wrong_attributes(EmbeddingBag, always_summed=lambda op: EmbeddingBag("sum"))
+wrong_inputs(*PRODUCTS, bfloat16_inputs=lambda *values: map(bfloat16, values))
+wrong_inputs(PairwiseDistance, epsilon_subtracted=lambda a, b: [b, a])
+wrong_inputs(Bilinear, sides_swapped=lambda a, b, *stored: [b, a, *stored])
+wrong_inputs(Bilinear, ConvTbc, bias_dropped=lambda *values: (x * (x.ndim > 1) for x in values))
+wrong_inputs(EmbeddingBag, last_index_dropped=lambda indices, table: [indices[:, :-1], table])
+wrong_inputs(ConvTbc, kernel_flipped=lambda x, weight, bias: [x, weight[::-1], bias])

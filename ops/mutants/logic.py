@@ -1,33 +1,17 @@
 """Implementations of comparisons, logic, bits and remainders."""
 
-import dataclasses
+from dataclasses import replace
 
 import numpy as np
 
 from opparity.ops.logic import BitShift, Bitwise, Classify, Compare, Invert, Mod, Where
-from opparity.ops.mutants import honest, mutant
-from opparity.ops.operator import Operator
+from opparity.ops.mutants import honest, mutant, wrong_attributes, wrong_inputs
 from opparity.ops.tensor import Array
-
-
-@mutant(Compare, BitShift, Mod)
-def operands_swapped(op: Operator, a: Array, b: Array) -> Array:
-    return np.asarray(op.reference(b, a))
-
-
-@mutant(Compare)
-def integers_compared_as_floats(op: Compare, a: Array, b: Array) -> Array:
-    return op.reference(a.astype(np.float32), b.astype(np.float32))
 
 
 @mutant(Compare)
 def equal_within_a_tolerance(op: Compare, a: Array, b: Array) -> Array:
     return np.isclose(a, b, 1e-6) if op.relation == "equal" else op.reference(a, b)
-
-
-@mutant(Bitwise, Invert)
-def integers_taken_for_bools(op: Operator, *values: Array) -> Array:
-    return np.asarray(op.reference(*(value != 0 for value in values)))
 
 
 @mutant(Bitwise)
@@ -53,26 +37,23 @@ def by_a_rounded_quotient(op: Mod, a: Array, b: Array) -> Array:
     return np.asarray(a - (np.trunc if op.truncated else np.floor)(a / b) * b)
 
 
-@mutant(Mod)
-def sign_of_the_other_operand(op: Mod, a: Array, b: Array) -> Array:
-    return dataclasses.replace(op, truncated=not op.truncated).reference(a, b)
-
-
 @mutant(Classify)
 def whatever_is_not_finite(op: Classify, x: Array) -> Array:
     return np.asarray(~np.isfinite(x))
 
 
-@mutant(Classify)
-def largest_number_is_infinite(op: Classify, x: Array) -> Array:
-    return op.reference(x * 2)
-
-
-@mutant(Where)
-def sides_swapped(op: Where, holds: Array, a: Array, b: Array) -> Array:
-    return op.reference(holds, b, a)
-
-
 @mutant(Where)
 def sides_blended(op: Where, holds: Array, a: Array, b: Array) -> Array:
     return np.asarray(b + holds * (a - b))
+
+
+wrong_attributes(Mod, sign_of_the_other_operand=lambda op: replace(op, truncated=not op.truncated))
+wrong_inputs(Compare, BitShift, Mod, operands_swapped=lambda a, b: [b, a])
+wrong_inputs(
+    Compare, integers_compared_as_floats=lambda a, b: [a.astype(np.float32), b.astype(np.float32)]
+)
+wrong_inputs(
+    Bitwise, Invert, integers_taken_for_bools=lambda *values: (value != 0 for value in values)
+)
+wrong_inputs(Classify, largest_number_is_infinite=lambda x: [x * 2])
+wrong_inputs(Where, sides_swapped=lambda holds, a, b: [holds, b, a])

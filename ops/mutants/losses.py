@@ -1,6 +1,5 @@
 """Implementations of the losses."""
 
-import dataclasses
 import itertools
 from dataclasses import replace
 
@@ -11,7 +10,6 @@ from opparity.ops.losses.distance_losses import HuberLoss, L1Loss, MseLoss, Smoo
 from opparity.ops.losses.margin_losses import (
     CosineEmbeddingLoss,
     HingeEmbeddingLoss,
-    MarginLoss,
     MarginRankingLoss,
     MultilabelMarginLoss,
     MultiMarginLoss,
@@ -31,9 +29,8 @@ from opparity.ops.losses.sample_losses import (
     SampleLoss,
     SoftMarginLoss,
 )
-from opparity.ops.mutants import honest, mutant
+from opparity.ops.mutants import honest, mutant, wrong_attributes, wrong_inputs
 from opparity.ops.mutants.arithmetic import running_sum, tf32
-from opparity.ops.operator import Arrays
 from opparity.ops.tensor import Array, Tensor
 
 BINARY = (BinaryCrossEntropy, BinaryCrossEntropyWithLogits)
@@ -78,15 +75,10 @@ def product_with_one_hot_rows(op: NllLoss, x: Array, labels: Array, *weight: Arr
     return running_sum(losses.ravel()) / divisor
 
 
-@mutant(*POINTWISE, NllLoss)
-def input_in_ten_bits(op: PointwiseLoss | NllLoss, x: Array, *rest: Array) -> Array:
-    return op.reference(tf32(x), *rest)
-
-
 @mutant(*POINTWISE)
 def mean_over_the_batch_only(op: PointwiseLoss, *values: Array) -> Array:
     if op.reduction == "mean":
-        op = dataclasses.replace(op, reduction="batchmean")
+        op = replace(op, reduction="batchmean")
     return op.reference(*values)
 
 
@@ -102,16 +94,6 @@ def quadratic_part_plus_excess(op: HuberLoss, x: Array, target: Array) -> Array:
     return reduced(op, 0.5 * near * near + op.delta * (distance - near))
 
 
-@mutant(HuberLoss)
-def taken_for_smooth_l1(op: HuberLoss, *values: Array) -> Array:
-    return SmoothL1Loss(op.reduction, op.delta).reference(*values)
-
-
-@mutant(SmoothL1Loss)
-def beta_ignored(op: SmoothL1Loss, *values: Array) -> Array:
-    return SmoothL1Loss(op.reduction).reference(*values)
-
-
 @honest(KlDiv)
 def two_products(op: KlDiv, x: Array, target: Array) -> Array:
     t, log_t = op.target_and_log(target)
@@ -123,31 +105,16 @@ def zero_target_unguarded(op: KlDiv, x: Array, target: Array) -> Array:
     return op.reduce(op.losses(x, target) if op.log_target else target * (np.log(target) - x))
 
 
-@mutant(KlDiv)
-def log_target_ignored(op: KlDiv, *values: Array) -> Array:
-    return KlDiv(op.reduction).reference(*values)
-
-
 @honest(BinaryCrossEntropy)
 def log_of_a_difference(op: BinaryCrossEntropy, x: Array, t: Array, *weights: Array) -> Array:
     losses = (t - 1) * np.log(1 - x) - t * np.log(x)
     return reduced(op, losses * weights[0] if op.weighted else losses)
 
 
-@mutant(BinaryCrossEntropy)
-def generous_epsilon(op: BinaryCrossEntropy, x: Array, *rest: Array) -> Array:
-    return op.reference(np.clip(x, 1e-4, 1 - 1e-4), *rest)
-
-
 @mutant(*BINARY)
 def mean_over_the_weights(op: BinaryLoss, *values: Array) -> Array:
     y = op.reference(*values)
     return np.asarray(y / values[2].mean()) if op.weighted and op.reduction == "mean" else y
-
-
-@mutant(*BINARY)
-def targets_taken_as_hard(op: BinaryLoss, x: Array, target: Array, *weights: Array) -> Array:
-    return op.reference(x, np.round(target), *weights)
 
 
 @honest(BinaryCrossEntropyWithLogits)
@@ -210,16 +177,6 @@ def reduced_by_numpy(op: SampleLoss, losses: Array) -> Array:
     return np.asarray(losses if op.reduction == "none" else getattr(np, op.reduction)(losses))
 
 
-@mutant(*MARGINS, *OTHERS)
-def summed_for_a_mean(op: SampleLoss, *values: Array) -> Arrays:
-    return (replace(op, reduction="sum") if op.reduction == "mean" else op).reference(*values)
-
-
-@mutant(*MARGINS)
-def margin_ignored(op: MarginLoss, *values: Array) -> Arrays:
-    return replace(op, margin=1.0).reference(*values)
-
-
 @honest(SoftMarginLoss)
 def by_logaddexp(op: SoftMarginLoss, x: Array, t: Array) -> Array:
     return reduced_by_numpy(op, np.logaddexp(0, -t * x))
@@ -244,11 +201,6 @@ def misses_left_out(op: MultilabelSoftMarginLoss, x: Array, t: Array) -> Array:
 def with_one_log(op: PoissonNllLoss, x: Array, t: Array) -> Array:
     stirling = (t + 0.5) * np.log(t) - t + 0.9189385
     return reduced_by_numpy(op, np.exp(x) - t * x + np.where(op.full & (t > 1), stirling, 0))
-
-
-@mutant(PoissonNllLoss)
-def stirling_from_one_on(op: PoissonNllLoss, x: Array, t: Array) -> Arrays:
-    return op.reference(x, np.where(t == 1, np.nextafter(t, 2), t))
 
 
 @honest(MarginRankingLoss)
@@ -276,11 +228,6 @@ def by_norms(op: TripletMarginLoss, *values: Array) -> Array:
     )
 
 
-@mutant(TripletMarginLoss)
-def never_swapped(op: TripletMarginLoss, *values: Array) -> Arrays:
-    return replace(op, swap=False).reference(*values)
-
-
 @honest(MultiMarginLoss)
 def row_by_row(op: MultiMarginLoss, x: Array, labels: Array) -> Array:
     gaps = [np.delete(row, at) - row[at] + op.margin for row, at in zip(x, labels, strict=True)]
@@ -295,11 +242,6 @@ def pair_by_pair(op: MultilabelMarginLoss, x: Array, labels: Array) -> Array:
         for j, i in itertools.product(own, set(range(len(row))).difference(own)):
             losses[n] += max(0, row[i] - row[j] + 1)
     return reduced_by_numpy(op, losses / x.shape[1])
-
-
-@mutant(MultilabelMarginLoss)
-def reads_past_the_end(op: MultilabelMarginLoss, x: Array, labels: Array) -> Arrays:
-    return op.reference(x, np.sort(labels)[:, ::-1])
 
 
 def backwards(op: CtcLoss, x: Array, labels: Array, skips_any_blank: bool) -> Array:
@@ -324,3 +266,28 @@ def from_the_last_frame(op: CtcLoss, x: Array, labels: Array) -> Array:
 @mutant(CtcLoss)
 def repeats_need_no_blank(op: CtcLoss, x: Array, labels: Array) -> Array:
     return backwards(op, x, labels, skips_any_blank=True)
+
+
+wrong_attributes(HuberLoss, taken_for_smooth_l1=lambda op: SmoothL1Loss(op.reduction, op.delta))
+wrong_attributes(SmoothL1Loss, beta_ignored=lambda op: SmoothL1Loss(op.reduction))
+wrong_attributes(KlDiv, log_target_ignored=lambda op: KlDiv(op.reduction))
+wrong_attributes(
+    *MARGINS,
+    *OTHERS,
+    summed_for_a_mean=lambda op: replace(op, reduction="sum") if op.reduction == "mean" else op,
+)
+wrong_attributes(*MARGINS, margin_ignored=lambda op: replace(op, margin=1.0))
+wrong_attributes(TripletMarginLoss, never_swapped=lambda op: replace(op, swap=False))
+wrong_inputs(*POINTWISE, NllLoss, input_in_ten_bits=lambda x, *rest: [tf32(x), *rest])
+wrong_inputs(
+    BinaryCrossEntropy, generous_epsilon=lambda x, *rest: [np.clip(x, 1e-4, 1 - 1e-4), *rest]
+)
+wrong_inputs(
+    *BINARY, targets_taken_as_hard=lambda x, target, *weights: [x, np.round(target), *weights]
+)
+wrong_inputs(
+    PoissonNllLoss, stirling_from_one_on=lambda x, t: [x, np.where(t == 1, np.nextafter(t, 2), t)]
+)
+wrong_inputs(
+    MultilabelMarginLoss, reads_past_the_end=lambda x, labels: [x, np.sort(labels)[:, ::-1]]
+)

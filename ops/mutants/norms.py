@@ -1,12 +1,12 @@
 """Implementations of the normalisations."""
 
-import dataclasses
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from opparity.ops.mutants import honest, mutant
+from opparity.ops.mutants import honest, mutant, wrong_attributes, wrong_inputs
 from opparity.ops.mutants.arithmetic import bfloat16, pairwise_sum, running_sum, terms_first, total
 from opparity.ops.norms.lrn import Lrn
 from opparity.ops.norms.per_sample import (
@@ -19,7 +19,6 @@ from opparity.ops.norms.per_sample import (
 )
 from opparity.ops.norms.rms_norm import RmsNorm
 from opparity.ops.norms.standardise import moments, standardise
-from opparity.ops.operator import Arrays, Operator
 from opparity.ops.tensor import Array
 
 
@@ -86,11 +85,6 @@ def power_by_exp_and_log(op: Lrn, x: Array) -> Array:
     return np.asarray(x / np.exp(op.beta * np.log(base)))
 
 
-@mutant(*STANDARDISING, Normalize, Lrn)
-def bfloat16_inputs(op: Operator, *values: Array) -> Arrays:
-    return op.reference(*map(bfloat16, values))
-
-
 @mutant(*STANDARDISING)
 def mean_of_squares_minus_square_of_mean(op: SampleNorm, *values: Array) -> Array:
     def variance(x: Array) -> Array:
@@ -106,45 +100,15 @@ def unbiased_variance(op: SampleNorm, *values: Array) -> Array:
     )
 
 
-@mutant(*STANDARDISING)
-def default_epsilon(op: SampleNorm, *values: Array) -> Array:
-    return dataclasses.replace(op, epsilon=1e-5).reference(*values)
-
-
 @mutant(GroupNorm)
 def each_channel_on_its_own(op: GroupNorm, *values: Array) -> Array:
-    return dataclasses.replace(op, groups=values[0].shape[1]).reference(*values)
-
-
-@mutant(Normalize)
-def unguarded(op: Normalize, x: Array) -> Array:
-    return dataclasses.replace(op, epsilon=0.0).reference(x)
-
-
-@mutant(Normalize)
-def epsilon_always_added(op: Normalize, x: Array) -> Array:
-    return dataclasses.replace(op, guard="add").reference(x)
+    return replace(op, groups=values[0].shape[1]).reference(*values)
 
 
 @mutant(Lrn)
 def alpha_not_divided_by_the_size(op: Lrn, x: Array) -> Array:
     terms = math.prod(op.window(x.ndim).kernel)
-    return dataclasses.replace(op, alpha=op.alpha * terms).reference(x)
-
-
-@mutant(Lrn)
-def k_ignored_within_a_channel(op: Lrn, x: Array) -> Array:
-    return dataclasses.replace(op, k=1.0 if op.region == "within" else op.k).reference(x)
-
-
-@mutant(Lrn)
-def k_kept_in_an_integer(op: Lrn, x: Array) -> Array:
-    return dataclasses.replace(op, k=math.floor(op.k)).reference(x)
-
-
-@mutant(Lrn)
-def even_window_always_favours_later_channels(op: Lrn, x: Array) -> Array:
-    return dataclasses.replace(op, favours="after").reference(x)
+    return replace(op, alpha=op.alpha * terms).reference(x)
 
 
 @mutant(Lrn)
@@ -157,6 +121,17 @@ def one_sum_slid_along_the_channels(op: Lrn, x: Array) -> Array:
     return np.asarray(x * (op.k + op.alpha / op.size * windows) ** -op.beta)
 
 
-@mutant(Lrn)
-def region_ignored(op: Lrn, x: Array) -> Array:
-    return dataclasses.replace(op, region="across").reference(x)
+wrong_attributes(*STANDARDISING, default_epsilon=lambda op: replace(op, epsilon=1e-5))
+wrong_attributes(
+    Normalize,
+    unguarded=lambda op: replace(op, epsilon=0.0),
+    epsilon_always_added=lambda op: replace(op, guard="add"),
+)
+wrong_attributes(
+    Lrn,
+    k_ignored_within_a_channel=lambda op: replace(op, k=1.0 if op.region == "within" else op.k),
+    k_kept_in_an_integer=lambda op: replace(op, k=math.floor(op.k)),
+    even_window_always_favours_later_channels=lambda op: replace(op, favours="after"),
+    region_ignored=lambda op: replace(op, region="across"),
+)
+wrong_inputs(*STANDARDISING, Normalize, Lrn, bfloat16_inputs=lambda *values: map(bfloat16, values))

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from opparity.ops.mutants import honest, mutant
+from opparity.ops.mutants import honest, mutant, wrong_attributes, wrong_inputs
 from opparity.ops.one_hot import OneHot
 from opparity.ops.tensor import Array
 
@@ -18,21 +18,6 @@ def rows_of_a_table(op: OneHot, indices: Array) -> Array:
 
 
 @mutant(OneHot)
-def on_and_off_swapped(op: OneHot, indices: Array) -> Array:
-    return replace(op, on=op.off, off=op.on).reference(indices)
-
-
-@mutant(OneHot)
-def off_ignored(op: OneHot, indices: Array) -> Array:
-    return replace(op, off=0.0).reference(indices)
-
-
-@mutant(OneHot)
-def on_added_to_off(op: OneHot, indices: Array) -> Array:
-    return replace(op, on=op.on + op.off).reference(indices)
-
-
-@mutant(OneHot)
 def reshaped_but_not_transposed(op: OneHot, indices: Array) -> Array:
     return replace(op, axis=-1).reference(indices).reshape(op.reference(indices).shape)
 
@@ -40,16 +25,6 @@ def reshaped_but_not_transposed(op: OneHot, indices: Array) -> Array:
 @mutant(OneHot)
 def axis_swapped_instead_of_moved(op: OneHot, indices: Array) -> Array:
     return replace(op, axis=-1).reference(indices).swapaxes(-1, op.axis)
-
-
-@mutant(OneHot)
-def negative_indices_always_wrap(op: OneHot, indices: Array) -> Array:
-    return replace(op, outside="wrap").reference(indices)
-
-
-@mutant(OneHot)
-def negative_indices_never_wrap(op: OneHot, indices: Array) -> Array:
-    return replace(op, outside="off").reference(indices)
 
 
 @mutant(OneHot)
@@ -62,6 +37,14 @@ def wrapped_more_than_once(op: OneHot, indices: Array) -> Array:
     return op.reference(indices % op.depth if op.outside == "wrap" else indices)
 
 
-@mutant(OneHot)
-def indices_kept_in_a_byte(op: OneHot, indices: Array) -> Array:
-    return op.reference(np.where(indices < 0, indices, indices % 256))
+wrong_attributes(
+    OneHot,
+    on_and_off_swapped=lambda op: replace(op, on=op.off, off=op.on),
+    off_ignored=lambda op: replace(op, off=0.0),
+    on_added_to_off=lambda op: replace(op, on=op.on + op.off),
+    negative_indices_always_wrap=lambda op: replace(op, outside="wrap"),
+    negative_indices_never_wrap=lambda op: replace(op, outside="off"),
+)
+wrong_inputs(
+    OneHot, indices_kept_in_a_byte=lambda indices: [np.where(indices < 0, indices, indices % 256)]
+)

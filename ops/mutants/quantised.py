@@ -1,19 +1,16 @@
 """Implementations of the quantised operators. Most are one kernel with one thing changed."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from opparity.ops.conv import Conv
-from opparity.ops.graphs.graph import Graph
 from opparity.ops.integers import ends
-from opparity.ops.mutants import honest, mutant
+from opparity.ops.mutants import honest, mutant, variants
 from opparity.ops.mutants.arithmetic import bfloat16
 from opparity.ops.mutants.conv import accumulate
-from opparity.ops.mutants.graphs.rewriting import Term, rewriting
-from opparity.ops.operator import Arrays
+from opparity.ops.mutants.graphs.rewriting import Term, honest_rewrite, wrong_rewrite
 from opparity.ops.quantised.integer_products import (
     PRODUCTS,
     ConvInteger,
@@ -28,13 +25,6 @@ from opparity.ops.tensor import Array
 Change = Callable[[Array], Array]
 QLINEAR = (QLinearConv, QLinearMatmul)
 F = np.float32
-
-
-def variants(register: Any, kernel: Callable[..., Arrays], **changes: dict[str, Any]) -> None:
-    for name, change in changes.items():
-        variant: Any = functools.partial(kernel, **change)
-        variant.__name__ = name
-        register(variant)
 
 
 def same(x: Array) -> Array:
@@ -245,20 +235,17 @@ def fused_conv(term: Term, **changes: Any) -> Array | None:
     return None
 
 
-@honest(Graph)
-@rewriting
+@honest_rewrite
 def integer_kernel(term: Term) -> Array | None:
     return fused_conv(term, scaled=fixed_point)
 
 
-@mutant(Graph)
-@rewriting
+@wrong_rewrite
 def integer_kernel_that_rounds_twice(term: Term) -> Array | None:
     return fused_conv(term, rounded=twice)
 
 
-@mutant(Graph)
-@rewriting
+@wrong_rewrite
 def quantising_dropped(term: Term) -> Array | None:
     match term:
         case Term(Dequantize(), [Term(Quantize(), [x, *_]), *_]):

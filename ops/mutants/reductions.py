@@ -1,13 +1,12 @@
 """Implementations of the reductions, the running sums and the softmax family."""
 
-import dataclasses
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
-from opparity.ops.mutants import honest, mutant
+from opparity.ops.mutants import honest, mutant, wrong_attributes, wrong_inputs
 from opparity.ops.mutants.arithmetic import bfloat16, pairwise_sum, terms_first, total
-from opparity.ops.operator import Arrays, Operator
 from opparity.ops.reductions.cumulative import CumProd, CumSum, Cumulative, LogCumSumExp
 from opparity.ops.reductions.min_prod_l2 import ReduceL2, ReduceMin, ReduceProd
 from opparity.ops.reductions.reduce import (
@@ -86,16 +85,6 @@ def shifted_by_the_maximum(op: SoftmaxFamily, x: Array) -> Array:
     return softmax_with(op, x, lambda logits, axes: logits.max(axes, keepdims=True))
 
 
-@mutant(*REDUCTIONS, *SOFTMAXES)
-def bfloat16_input(op: Operator, x: Array) -> Arrays:
-    return op.reference(bfloat16(x))
-
-
-@mutant(*REDUCTIONS)
-def coefficient_ignored(op: Reduction, x: Array) -> Array:
-    return dataclasses.replace(op, coeff=1.0).reference(x)
-
-
 @mutant(*REDUCTIONS)
 def last_element_left_out(op: Reduction, x: Array) -> Array:
     axis = op.axes[-1]
@@ -112,11 +101,6 @@ def magnitude_of_the_sum(op: ReduceAsum, x: Array) -> Array:
     return finished(op, x, np.abs(total(x, op.axes)))
 
 
-@mutant(ReduceMax)
-def maximum_starts_at_zero(op: ReduceMax, x: Array) -> Array:
-    return op.reference(np.maximum(x, 0))
-
-
 @mutant(ReduceLogsumexp)
 def log_of_unshifted_exps(op: ReduceLogsumexp, x: Array) -> Array:
     return finished(op, x, np.log(total(np.exp(x), op.axes)))
@@ -130,11 +114,6 @@ def not_shifted(op: SoftmaxFamily, x: Array) -> Array:
 @mutant(*SOFTMAXES)
 def shifted_by_the_maximum_of_all_groups(op: SoftmaxFamily, x: Array) -> Array:
     return softmax_with(op, x, lambda logits, _: logits.max(keepdims=True))
-
-
-@mutant(*SOFTMAXES)
-def later_axes_flattened_or_not(op: SoftmaxFamily, x: Array) -> Arrays:
-    return dataclasses.replace(op, flatten=not op.flatten).reference(x)
 
 
 @mutant(LogSoftmax)
@@ -165,16 +144,6 @@ def by_doubling_strides(op: Cumulative, x: Array) -> Array:
     return np.moveaxis(y[::order], 0, op.axis)
 
 
-@mutant(*STEPS, ReduceMin, ReduceProd, ReduceL2)
-def inputs_in_bfloat16(op: Cumulative | Reduction, x: Array) -> Array:
-    return op.reference(bfloat16(x) if x.dtype.kind == "f" else x)
-
-
-@mutant(CumSum, CumProd)
-def never_exclusive(op: Cumulative, x: Array) -> Array:
-    return dataclasses.replace(op, exclusive=False).reference(x)
-
-
 @mutant(CumSum, CumProd)
 def not_turned_back(op: Cumulative, x: Array) -> Array:
     return np.flip(op.reference(x), op.axis) if op.reverse else op.reference(x)
@@ -201,11 +170,23 @@ def root_of_a_running_sum(op: ReduceL2, x: Array) -> Array:
     return finished(op, x, np.sqrt(total(x * x, op.axes)))
 
 
-@mutant(ReduceMin, ReduceProd)
-def signs_lost(op: Reduction, x: Array) -> Array:
-    return op.reference(np.abs(x))
-
-
 @mutant(ReduceL2)
 def root_not_taken(op: ReduceL2, x: Array) -> Array:
     return np.asarray(op.reference(x) ** 2)
+
+
+wrong_attributes(*REDUCTIONS, coefficient_ignored=lambda op: replace(op, coeff=1.0))
+wrong_attributes(
+    *SOFTMAXES, later_axes_flattened_or_not=lambda op: replace(op, flatten=not op.flatten)
+)
+wrong_attributes(CumSum, CumProd, never_exclusive=lambda op: replace(op, exclusive=False))
+wrong_inputs(*REDUCTIONS, *SOFTMAXES, bfloat16_input=lambda x: [bfloat16(x)])
+wrong_inputs(ReduceMax, maximum_starts_at_zero=lambda x: [np.maximum(x, 0)])
+wrong_inputs(
+    *STEPS,
+    ReduceMin,
+    ReduceProd,
+    ReduceL2,
+    inputs_in_bfloat16=lambda x: [bfloat16(x) if x.dtype.kind == "f" else x],
+)
+wrong_inputs(ReduceMin, ReduceProd, signs_lost=lambda x: [np.abs(x)])

@@ -1,25 +1,17 @@
 """Implementations of the operators that reshape, pad and repeat."""
 
-import dataclasses
+from dataclasses import replace
 
 import numpy as np
 
-from opparity.ops.movement import Movement
-from opparity.ops.mutants import mutant
+from opparity.ops.mutants import mutant, wrong_attributes, wrong_inputs
 from opparity.ops.mutants.arithmetic import tf32
-from opparity.ops.operator import Arrays
 from opparity.ops.reshaping import Flatten, Permute, Reshape, Unsqueeze
 from opparity.ops.reshaping.pad_repeat import Pad, Repeat
 from opparity.ops.slicing import Select, Slice, Split
 from opparity.ops.slicing.crop import Crop
 from opparity.ops.spatial.pixel_shuffle import PixelShuffle, PixelUnshuffle
 from opparity.ops.tensor import Array
-
-
-@mutant(Reshape, Flatten, Unsqueeze, Permute, Split, Slice, Select, Crop, Repeat, Pad)
-@mutant(PixelShuffle, PixelUnshuffle)
-def stored_in_ten_bits(op: Movement, x: Array, *rest: Array) -> Arrays:
-    return op.reference(tf32(x), *rest)
 
 
 @mutant(Reshape, Flatten)
@@ -59,11 +51,6 @@ def sides_swapped(op: Pad, x: Array) -> Array:
 
 
 @mutant(Pad)
-def value_ignored(op: Pad, x: Array) -> Array:
-    return dataclasses.replace(op, value=0.0).reference(x)
-
-
-@mutant(Pad)
 def reflection_repeats_the_edge(op: Pad, x: Array) -> Array:
     return np.pad(x, op.pairs, "symmetric") if op.mode == "reflect" else op.reference(x)
 
@@ -71,3 +58,10 @@ def reflection_repeats_the_edge(op: Pad, x: Array) -> Array:
 @mutant(Pad)
 def circular_taken_for_replicate(op: Pad, x: Array) -> Array:
     return (Pad(op.pads, "replicate") if op.mode == "circular" else op).reference(x)
+
+
+wrong_attributes(Pad, value_ignored=lambda op: replace(op, value=0.0))
+MOVING = (Reshape, Flatten, Unsqueeze, Permute, Split, Slice, Select, Crop, Repeat, Pad)
+wrong_inputs(
+    *MOVING, PixelShuffle, PixelUnshuffle, stored_in_ten_bits=lambda x, *rest: [tf32(x), *rest]
+)

@@ -1,15 +1,14 @@
 """Implementations of attention, the recurrent layers and the Fourier transforms."""
 
-import dataclasses
 from dataclasses import replace
 
 import numpy as np
 
 from opparity.ops.linear.einsum import Einsum
-from opparity.ops.mutants import honest, mutant
+from opparity.ops.mutants import honest, mutant, wrong_attributes, wrong_inputs
 from opparity.ops.mutants.arithmetic import tf32
 from opparity.ops.norms.rms_norm import RmsNorm
-from opparity.ops.operator import Arrays, Operator, as_list
+from opparity.ops.operator import Arrays, as_list
 from opparity.ops.sequence.attention import Attention
 from opparity.ops.sequence.fourier import Dft, Stft
 from opparity.ops.sequence.recurrent import Gru, Lstm, Recurrent, Rnn
@@ -66,11 +65,6 @@ def first_state_ignored(op: Recurrent, *values: Array) -> Arrays:
     return op.reference(*(x * (role not in op.states) for role, x in op.named(values).items()))
 
 
-@mutant(Gru)
-def always_resets_last(op: Gru, *values: Array) -> Arrays:
-    return replace(op, resets_first=False).reference(*values)
-
-
 @mutant(Lstm)
 def peepholes_ignored(op: Lstm, *values: Array) -> Arrays:
     return op.reference(*(x * (role != "p") for role, x in op.named(values).items()))
@@ -107,16 +101,6 @@ def frame_by_frame(op: Stft, x: Array, *window: Array) -> Array:
     return term_by_term(op.dft, (frames * window[0] if window else frames).swapaxes(2, 3))
 
 
-@mutant(Stft)
-def window_reversed(op: Stft, x: Array, *window: Array) -> Arrays:
-    return op.reference(x, *(each[::-1] for each in window))
-
-
-@mutant(Attention, Einsum, RmsNorm, RotaryEmbedding)
-def ten_bit_operand(op: Operator, x: Array, *others: Array) -> Arrays:
-    return op.reference(tf32(x), *others)
-
-
 @honest(RotaryEmbedding)
 def as_complex_numbers(op: RotaryEmbedding, x: Array, cos: Array, sin: Array) -> Array:
     y, count = x.copy(), cos.shape[2]
@@ -125,16 +109,6 @@ def as_complex_numbers(op: RotaryEmbedding, x: Array, cos: Array, sin: Array) ->
     product = (x[..., a] + 1j * x[..., b]) * (cos + 1j * sin)[:, None]
     y[..., a], y[..., b] = product.real, product.imag
     return y
-
-
-@mutant(RotaryEmbedding)
-def turned_backwards(op: RotaryEmbedding, x: Array, cos: Array, sin: Array) -> Array:
-    return op.reference(x, cos, -sin)
-
-
-@mutant(RotaryEmbedding)
-def never_interleaved(op: RotaryEmbedding, *values: Array) -> Array:
-    return RotaryEmbedding().reference(*values)
 
 
 def scores_and_values(op: Attention, values: tuple[Array, ...]) -> tuple[Array, Array]:
@@ -168,9 +142,7 @@ def maximum_not_subtracted(op: Attention, *values: Array) -> Array:
 
 @mutant(Attention)
 def causal_from_the_last_key(op: Attention, *values: Array) -> Array:
-    return dataclasses.replace(op, offset=values[1].shape[2] - values[0].shape[2]).reference(
-        *values
-    )
+    return replace(op, offset=values[1].shape[2] - values[0].shape[2]).reference(*values)
 
 
 @mutant(Attention)
@@ -179,6 +151,15 @@ def heads_grouped_by_turns(op: Attention, q: Array, k: Array, v: Array, *others:
     return op.reference(q, k[:, heads], v[:, heads], *others)
 
 
-@mutant(Attention)
-def cap_ignored(op: Attention, *values: Array) -> Array:
-    return dataclasses.replace(op, softcap=0.0).reference(*values)
+wrong_attributes(Gru, always_resets_last=lambda op: replace(op, resets_first=False))
+wrong_attributes(RotaryEmbedding, never_interleaved=lambda op: RotaryEmbedding())
+wrong_attributes(Attention, cap_ignored=lambda op: replace(op, softcap=0.0))
+wrong_inputs(Stft, window_reversed=lambda x, *window: [x, *(each[::-1] for each in window)])
+wrong_inputs(
+    Attention,
+    Einsum,
+    RmsNorm,
+    RotaryEmbedding,
+    ten_bit_operand=lambda x, *others: [tf32(x), *others],
+)
+wrong_inputs(RotaryEmbedding, turned_backwards=lambda x, cos, sin: [x, cos, -sin])

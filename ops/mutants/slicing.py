@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from opparity.ops.mutants import mutant
+from opparity.ops.mutants import mutant, wrong_attributes
 from opparity.ops.slicing import Select, Slice, Split
 from opparity.ops.slicing.crop import Crop
 from opparity.ops.tensor import Array
@@ -43,11 +43,8 @@ def index_counted_from_the_end(op: Select, x: Array) -> Array:
     return op.reference(np.flip(x, op.axis))
 
 
-@mutant(Crop)
-def first_offset_for_every_axis(op: Crop, x: Array, reference: Array) -> Array:
-    return Crop(op.axis, op.offsets[:1] * len(op.offsets)).reference(x, reference)
-
-
-@mutant(Crop)
-def earlier_axes_cropped_too(op: Crop, x: Array, reference: Array) -> Array:
-    return Crop(0, (0,) * op.axis + op.offsets).reference(x, reference)
+wrong_attributes(
+    Crop,
+    first_offset_for_every_axis=lambda op: Crop(op.axis, op.offsets[:1] * len(op.offsets)),
+    earlier_axes_cropped_too=lambda op: Crop(0, (0,) * op.axis + op.offsets),
+)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from opparity.ops.mutants import honest, mutant
+from opparity.ops.mutants import honest, mutant, wrong_attributes, wrong_inputs
 from opparity.ops.mutants.arithmetic import bfloat16, lane_sum, running_sum
 from opparity.ops.reductions.softmax import neg_log_softmax
 from opparity.ops.softmax_cross_entropy import SoftmaxCrossEntropy as Loss
@@ -80,11 +80,6 @@ def only_stray_labels_ignored(op: Loss, logits: Array, labels: Array) -> Array:
 
 
 @mutant(Loss)
-def empty_mean_divides_by_zero(op: Loss, logits: Array, labels: Array) -> Array:
-    return replace(op, all_ignored="nan").reference(logits, labels)
-
-
-@mutant(Loss)
 def softmax_over_the_last_axis(op: Loss, logits: Array, labels: Array) -> Array:
     return finish(op, neg_log_softmax(logits.swapaxes(1, -1)).swapaxes(1, -1), labels)
 
@@ -96,6 +91,5 @@ def dense_labels_taken_as_one_hot(op: Loss, logits: Array, labels: Array) -> Arr
     return op.reference(logits, labels)
 
 
-@mutant(Loss)
-def bfloat16_logits(op: Loss, logits: Array, labels: Array) -> Array:
-    return op.reference(bfloat16(logits), labels)
+wrong_attributes(Loss, empty_mean_divides_by_zero=lambda op: replace(op, all_ignored="nan"))
+wrong_inputs(Loss, bfloat16_logits=lambda logits, labels: [bfloat16(logits), labels])

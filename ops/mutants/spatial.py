@@ -1,6 +1,5 @@
 """Implementations of the operators on spatial axes."""
 
-import dataclasses
 import functools
 import itertools
 import math
@@ -11,10 +10,10 @@ import numpy as np
 
 from opparity.ops.conv import Conv
 from opparity.ops.linear.matmul import InnerProduct
-from opparity.ops.mutants import honest, mutant
+from opparity.ops.mutants import honest, mutant, wrong_attributes, wrong_inputs
 from opparity.ops.mutants.arithmetic import bfloat16, lane_sum, running_sum
 from opparity.ops.mutants.conv import matrix_product
-from opparity.ops.operator import Arrays, Operator, as_list
+from opparity.ops.operator import Arrays, as_list
 from opparity.ops.spatial.adaptive_pool import AdaptiveAvgPool, AdaptiveMaxPool, AdaptivePool, bins
 from opparity.ops.spatial.conv_transpose import ConvTranspose
 from opparity.ops.spatial.detection import NonMaxSuppression, RoiAlign
@@ -25,11 +24,6 @@ from opparity.ops.spatial.pool import AvgPool, LpPool, MaxPool, Pool
 from opparity.ops.spatial.sampling import AffineGrid, GridSample
 from opparity.ops.spatial.unfolding import Fold, MaxUnpool, Unfold
 from opparity.ops.tensor import Array
-
-
-@mutant(PixelShuffle, PixelUnshuffle)
-def mode_ignored(op: PixelBlocks, x: Array) -> Arrays:
-    return dataclasses.replace(op, mode="DCR").reference(x)
 
 
 @mutant(PixelShuffle, PixelUnshuffle)
@@ -53,16 +47,6 @@ def convolution_of_the_spread_input(
     return y[:, :, *(slice(before, -after or None) for before, after in window.pad_pairs)]
 
 
-@mutant(ConvTranspose, InnerProduct)
-def bias_dropped(op: Operator, x: Array, weight: Array, *bias: Array) -> Arrays:
-    return op.reference(x, weight)
-
-
-@mutant(ConvTranspose)
-def flipped_kernel(op: ConvTranspose, x: Array, weight: Array, *bias: Array) -> Array:
-    return op.reference(x, np.flip(weight, tuple(range(2, x.ndim))), *bias)
-
-
 @mutant(ConvTranspose)
 def weight_stored_filters_first(op: ConvTranspose, x: Array, weight: Array, *bias: Array) -> Array:
     return op.reference(x, weight.swapaxes(0, 1).reshape(weight.shape), *bias)
@@ -70,7 +54,7 @@ def weight_stored_filters_first(op: ConvTranspose, x: Array, weight: Array, *bia
 
 @mutant(ConvTranspose)
 def output_padding_holds_only_zeros(op: ConvTranspose, *values: Array) -> Array:
-    y = dataclasses.replace(op, output_padding=(0,) * len(op.strides)).reference(*values)
+    y = replace(op, output_padding=(0,) * len(op.strides)).reference(*values)
     return np.pad(y, [(0, extra) for extra in (0, 0, *op.output_padding)])
 
 
@@ -123,20 +107,10 @@ def whole_windows(op: AdaptivePool, x: Array) -> Array:
     return boxes(op, x)
 
 
-@mutant(*SLIDING, *ADAPTIVE, Interpolate)
-def bfloat16_input(op: Operator, x: Array) -> Arrays:
-    return op.reference(bfloat16(x))
-
-
-@mutant(*SLIDING)
-def ceil_ignored(op: Pool, x: Array) -> Arrays:
-    return dataclasses.replace(op, ceil=False).reference(x)
-
-
 @mutant(*SLIDING)
 def leading_and_trailing_pads_swapped(op: Pool, x: Array) -> Arrays:
     rank = len(op.kernel)
-    return dataclasses.replace(op, pads=op.pads[rank:] + op.pads[:rank]).reference(x)
+    return replace(op, pads=op.pads[rank:] + op.pads[:rank]).reference(x)
 
 
 @mutant(MaxPool, AvgPool)
@@ -144,7 +118,7 @@ def window_beyond_the_input_kept(op: Pool, x: Array) -> Arrays:
     slacks = zip(op.window.slack(x.shape[2:]), op.window.pad_pairs, op.strides, strict=True)
     trailing = [after + op.ceil * (-slack % stride) for slack, (_, after), stride in slacks]
     pads = (*op.pads[: len(trailing)], *trailing)
-    keeping = dataclasses.replace(op, pads=pads, ceil=False).reference(x)
+    keeping = replace(op, pads=pads, ceil=False).reference(x)
     right = op.reference(x)
     return right if as_list(keeping)[0].shape == as_list(right)[0].shape else keeping
 
@@ -171,14 +145,9 @@ def indices_across_channels(op: MaxPool, x: Array) -> Arrays:
 
 
 @mutant(AvgPool)
-def padding_never_counted(op: AvgPool, x: Array) -> Array:
-    return dataclasses.replace(op, divisor="input").reference(x)
-
-
-@mutant(AvgPool)
 def overhang_counted_as_padding(op: AvgPool, x: Array) -> Array:
     divisor = "kernel" if op.divisor == "padded" else op.divisor
-    return dataclasses.replace(op, divisor=divisor).reference(x)
+    return replace(op, divisor=divisor).reference(x)
 
 
 @mutant(LpPool)
@@ -244,32 +213,25 @@ def places_and_weights_in_float32(op: Interpolate, x: Array) -> Array:
 
 @mutant(Interpolate)
 def scale_recomputed_from_the_sizes(op: Interpolate, x: Array) -> Array:
-    return dataclasses.replace(op, sizes=op.extents(x.shape[2:]), scales=()).reference(x)
+    return replace(op, sizes=op.extents(x.shape[2:]), scales=()).reference(x)
 
 
 @mutant(Interpolate)
 def corners_never_aligned(op: Interpolate, x: Array) -> Array:
     aligned = op.coordinates == "align_corners"
-    return (dataclasses.replace(op, coordinates="half_pixel") if aligned else op).reference(x)
+    return (replace(op, coordinates="half_pixel") if aligned else op).reference(x)
 
 
 @mutant(Interpolate)
 def single_output_reads_the_first_element(op: Interpolate, x: Array) -> Array:
     centred = op.coordinates == "half_pixel"
-    return (dataclasses.replace(op, coordinates="pytorch_half_pixel") if centred else op).reference(
-        x
-    )
+    return (replace(op, coordinates="pytorch_half_pixel") if centred else op).reference(x)
 
 
 @mutant(Interpolate)
 def ties_round_up(op: Interpolate, x: Array) -> Array:
     down = op.rounding == "half_down"
-    return (dataclasses.replace(op, rounding="half_up") if down else op).reference(x)
-
-
-@mutant(Interpolate)
-def catmull_rom_kernel(op: Interpolate, x: Array) -> Array:
-    return dataclasses.replace(op, cubic_a=-0.5).reference(x)
+    return (replace(op, rounding="half_up") if down else op).reference(x)
 
 
 def weights_along(op: GridSample, g: Array, n: int) -> Array:
@@ -301,16 +263,6 @@ def by_dense_weights(op: GridSample, x: Array, grid: Array) -> Array:
         weights = weights_along(op, points[..., at], y.shape[-1])
         y = (y * np.expand_dims(weights, tuple(range(2, y.ndim - 1)))).sum(-1)
     return np.asarray(y.swapaxes(1, 2).reshape(*x.shape[:2], *grid.shape[1:-1]))
-
-
-@mutant(GridSample, AffineGrid)
-def grid_corners_never_aligned(op: GridSample | AffineGrid, *values: Array) -> Arrays:
-    return replace(op, align_corners=False).reference(*values)
-
-
-@mutant(GridSample)
-def border_for_reflection(op: GridSample, *values: Array) -> Arrays:
-    return (op if op.padding == "zeros" else replace(op, padding="border")).reference(*values)
 
 
 @honest(AffineGrid)
@@ -349,16 +301,6 @@ def sample_by_sample(op: RoiAlign, x: Array, regions: Array, *images: Array) -> 
     return np.stack(pooled)
 
 
-@mutant(RoiAlign)
-def half_pixel_forgotten(op: RoiAlign, *values: Array) -> Arrays:
-    return replace(op, aligned=False).reference(*values)
-
-
-@mutant(RoiAlign)
-def always_two_samples(op: RoiAlign, *values: Array) -> Arrays:
-    return replace(op, samples=2).reference(*values)
-
-
 @honest(NonMaxSuppression)
 def against_those_kept(op: NonMaxSuppression, boxes: Array, scores: Array) -> Array:
     first, second = boxes[..., :2], boxes[..., 2:]
@@ -375,16 +317,6 @@ def against_those_kept(op: NonMaxSuppression, boxes: Array, scores: Array) -> Ar
                 kept.append(box)
         rows += [(n, kind, box) for box in kept[: op.limit]]
     return np.array(rows + [(-1, -1, -1)] * (scores[..., : op.limit].size - len(rows)), np.int64)
-
-
-@mutant(NonMaxSuppression)
-def never_suppresses(op: NonMaxSuppression, *values: Array) -> Arrays:
-    return replace(op, overlap=1.0).reference(*values)
-
-
-@mutant(NonMaxSuppression)
-def centres_taken_for_corners(op: NonMaxSuppression, *values: Array) -> Arrays:
-    return replace(op, centred=False).reference(*values)
 
 
 @mutant(Unfold)
@@ -417,11 +349,6 @@ def overlaps_averaged(op: Fold, x: Array) -> Array:
 
 
 @mutant(MaxUnpool)
-def negatives_lost(op: MaxUnpool, x: Array, indices: Array) -> Array:
-    return op.reference(np.maximum(x, 0), indices)
-
-
-@mutant(MaxUnpool)
 def first_channels_indices(op: MaxUnpool, x: Array, indices: Array) -> Array:
     return replace(op, whole=False).reference(x, np.broadcast_to(indices[:1, :1], x.shape))
 
@@ -440,11 +367,35 @@ def window_by_window(op: FractionalMaxPool, x: Array, numbers: Array) -> Array:
     return y
 
 
-@mutant(FractionalMaxPool)
-def numbers_swapped(op: FractionalMaxPool, x: Array, numbers: Array) -> Arrays:
-    return op.reference(x, numbers[..., ::-1])
-
-
-@mutant(FractionalMaxPool)
-def numbers_ignored(op: FractionalMaxPool, x: Array, numbers: Array) -> Arrays:
-    return op.reference(x, 0 * numbers)
+wrong_attributes(PixelShuffle, PixelUnshuffle, mode_ignored=lambda op: replace(op, mode="DCR"))
+wrong_attributes(*SLIDING, ceil_ignored=lambda op: replace(op, ceil=False))
+wrong_attributes(AvgPool, padding_never_counted=lambda op: replace(op, divisor="input"))
+wrong_attributes(Interpolate, catmull_rom_kernel=lambda op: replace(op, cubic_a=-0.5))
+wrong_attributes(AffineGrid, grid_corners_never_aligned=lambda op: AffineGrid(op.sizes))
+wrong_attributes(
+    GridSample,
+    grid_corners_never_aligned=lambda op: replace(op, align_corners=False),
+    border_for_reflection=lambda op: op if op.padding == "zeros" else replace(op, padding="border"),
+)
+wrong_attributes(
+    RoiAlign,
+    half_pixel_forgotten=lambda op: replace(op, aligned=False),
+    always_two_samples=lambda op: replace(op, samples=2),
+)
+wrong_attributes(
+    NonMaxSuppression,
+    never_suppresses=lambda op: replace(op, overlap=1.0),
+    centres_taken_for_corners=lambda op: replace(op, centred=False),
+)
+wrong_inputs(ConvTranspose, InnerProduct, bias_dropped=lambda x, weight, *bias: [x, weight])
+wrong_inputs(
+    ConvTranspose,
+    flipped_kernel=lambda x, weight, *bias: [x, np.flip(weight, tuple(range(2, x.ndim))), *bias],
+)
+wrong_inputs(*SLIDING, *ADAPTIVE, Interpolate, bfloat16_input=lambda x: [bfloat16(x)])
+wrong_inputs(MaxUnpool, negatives_lost=lambda x, indices: [np.maximum(x, 0), indices])
+wrong_inputs(
+    FractionalMaxPool,
+    numbers_swapped=lambda x, numbers: [x, numbers[..., ::-1]],
+    numbers_ignored=lambda x, numbers: [x, 0 * numbers],
+)

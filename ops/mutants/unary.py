@@ -1,14 +1,14 @@
 """Implementations of the unary family."""
 
-import dataclasses
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from opparity.ops.inexact import sigmoid
-from opparity.ops.mutants import honest, mutant
+from opparity.ops.mutants import honest, mutant, wrong_inputs
 from opparity.ops.mutants.arithmetic import tf32
 from opparity.ops.operator import operators
 from opparity.ops.tensor import Array
@@ -213,7 +213,7 @@ def exp_overflows(op: Softplus, x: Array) -> Array:
 
 @mutant(Softplus)
 def threshold_compared_with_x(op: Softplus, x: Array) -> Array:
-    return dataclasses.replace(op, threshold=op.threshold and op.threshold * op.beta).apply(x)
+    return replace(op, threshold=op.threshold and op.threshold * op.beta).apply(x)
 
 
 @mutant(Exp)
@@ -238,7 +238,7 @@ def sign_set_instead_of_flipped(op: Neg, x: Array) -> Array:
 
 @mutant(Power)
 def shifted_before_scaling(op: Power, x: Array) -> Array:
-    return dataclasses.replace(op, shift=op.shift * op.scale).apply(x)
+    return replace(op, shift=op.shift * op.scale).apply(x)
 
 
 @mutant(Power)
@@ -393,6 +393,4 @@ def larger_of_the_two_slopes(op: PReLU, x: Array, slope: Array) -> Array:
     return np.asarray(np.maximum(x, sloped(x, slope)))
 
 
-@mutant(PReLU)
-def first_slope_for_all(op: PReLU, x: Array, slope: Array) -> Array:
-    return op.reference(x, slope[:1])
+wrong_inputs(PReLU, first_slope_for_all=lambda x, slope: [x, slope[:1]])

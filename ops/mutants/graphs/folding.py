@@ -9,11 +9,9 @@ from opparity.ops.batch_norm import BatchNorm
 from opparity.ops.binary import Add, Div, Mul
 from opparity.ops.binary.scale import Scale
 from opparity.ops.conv import Conv
-from opparity.ops.graphs.graph import Graph
 from opparity.ops.linear.matmul import Matmul
-from opparity.ops.mutants import honest, mutant
 from opparity.ops.mutants.arithmetic import tf32
-from opparity.ops.mutants.graphs.rewriting import Term, compute, rewriting
+from opparity.ops.mutants.graphs.rewriting import Term, compute, honest_rewrite, wrong_rewrite
 from opparity.ops.tensor import Array
 from opparity.ops.unary.piecewise import ReLU
 
@@ -64,26 +62,22 @@ def into_conv(
     return None
 
 
-@honest(Graph)
-@rewriting
+@honest_rewrite
 def step_by_step(y: Term) -> Array:
     return y.value
 
 
-@honest(Graph)
-@rewriting
+@honest_rewrite
 def batch_norm_folded_into_a_conv(y: Term) -> Array | None:
     return into_conv(y, BatchNorm)
 
 
-@honest(Graph)
-@rewriting
+@honest_rewrite
 def scale_or_shift_folded_into_a_conv(y: Term) -> Array | None:
     return into_conv(y, (Add, Mul, Scale))
 
 
-@honest(Graph)
-@rewriting
+@honest_rewrite
 def input_scale_folded_into_a_conv(y: Term) -> Array | None:
     match y:
         case Term(Conv(groups=1) as conv, [Term(Mul()) as scaled, weight, *bias]):
@@ -93,8 +87,7 @@ def input_scale_folded_into_a_conv(y: Term) -> Array | None:
     return None
 
 
-@honest(Graph)
-@rewriting
+@honest_rewrite
 def scale_and_shift_folded_into_a_product(y: Term) -> Array | None:
     match y:
         case Term(Matmul(False, False), [before, b]) if (parts := affine(before)) is not None:
@@ -107,8 +100,7 @@ def scale_and_shift_folded_into_a_product(y: Term) -> Array | None:
     return None
 
 
-@honest(Graph)
-@rewriting
+@honest_rewrite
 def constants_reassociated(y: Term) -> Array | None:
     """A whole run of them becomes one product and one sum."""
     x, gain, shift, steps = y, np.ones((), np.float32), np.zeros((), np.float32), 0
@@ -117,8 +109,7 @@ def constants_reassociated(y: Term) -> Array | None:
     return x.value * gain + shift if steps > 1 else None
 
 
-@honest(Graph)
-@rewriting
+@honest_rewrite
 def weights_multiplied_first(y: Term) -> Array | None:
     match y:
         case Term(Matmul(False, False), [Term(Matmul(False, False), [x, a]), b]):
@@ -127,22 +118,19 @@ def weights_multiplied_first(y: Term) -> Array | None:
     return None
 
 
-@mutant(Graph)
-@rewriting
+@wrong_rewrite
 def batch_norm_folded_with_the_default_epsilon(y: Term) -> Array | None:
     if isinstance(y.op, BatchNorm):
         return into_conv(replace(y, op=replace(y.op, epsilon=1e-5)), BatchNorm)
     return None
 
 
-@mutant(Graph)
-@rewriting
+@wrong_rewrite
 def batch_norm_folded_without_the_old_bias(y: Term) -> Array | None:
     return into_conv(y, BatchNorm, shifted=lambda bias, gain, shift: shift)
 
 
-@mutant(Graph)
-@rewriting
+@wrong_rewrite
 def batch_norm_folded_along_the_input_channels(y: Term) -> Array | None:
     def scaled(weight: Array, gain: Array) -> Array:
         axis = int(weight.shape[0] == weight.shape[1])
@@ -151,20 +139,17 @@ def batch_norm_folded_along_the_input_channels(y: Term) -> Array | None:
     return into_conv(y, BatchNorm, scaled)
 
 
-@mutant(Graph)
-@rewriting
+@wrong_rewrite
 def folded_weights_kept_in_ten_bits(y: Term) -> Array | None:
     return into_conv(y, BatchNorm, lambda weight, gain: tf32(scaled_filters(weight, gain)))
 
 
-@mutant(Graph)
-@rewriting
+@wrong_rewrite
 def scale_folded_into_the_weights_but_not_the_bias(y: Term) -> Array | None:
     return into_conv(y, Mul, shifted=lambda bias, gain, shift: bias)
 
 
-@mutant(Graph)
-@rewriting
+@wrong_rewrite
 def negative_scale_moved_through_a_relu(y: Term) -> Array | None:
     match y:
         case Term(Mul() as mul, [Term(ReLU() as relu, [x]), gain]) if gain.stored:
@@ -172,8 +157,7 @@ def negative_scale_moved_through_a_relu(y: Term) -> Array | None:
     return None
 
 
-@mutant(Graph)
-@rewriting
+@wrong_rewrite
 def shift_moved_past_a_scale_unchanged(y: Term) -> Array | None:
     match y:
         case Term(Mul() as mul, [Term(Add() as add, [x, *shift]), *gain]) if affine(y):
@@ -181,8 +165,7 @@ def shift_moved_past_a_scale_unchanged(y: Term) -> Array | None:
     return None
 
 
-@mutant(Graph)
-@rewriting
+@wrong_rewrite
 def dividend_taken_for_a_products_scale(y: Term) -> Array | None:
     match y:
         case Term(Div(scalar, True), [Term(Matmul()) as product]):

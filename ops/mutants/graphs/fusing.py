@@ -5,10 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from opparity.ops.binary import Add, Div, Maximum, Mul, Pow, Sub
-from opparity.ops.graphs.graph import Graph
-from opparity.ops.mutants import honest, mutant
 from opparity.ops.mutants.arithmetic import total
-from opparity.ops.mutants.graphs.rewriting import Term, compute, rewriting
+from opparity.ops.mutants.graphs.rewriting import Term, compute, honest_rewrite, wrong_rewrite
 from opparity.ops.reductions.reduce import ReduceMax, ReduceMean, ReduceSum
 from opparity.ops.reductions.softmax import Softmax
 from opparity.ops.tensor import Array
@@ -44,20 +42,17 @@ def softmax(y: Term, keepdims: bool) -> Array | None:
     return None
 
 
-@honest(Graph)
-@rewriting
+@honest_rewrite
 def fused_layer_norm(y: Term) -> Array | None:
     return layer_norm(y.operands[0], y.operands[1]) if y.op == Div() else None
 
 
-@honest(Graph)
-@rewriting
+@honest_rewrite
 def fused_softmax(y: Term) -> Array | None:
     return softmax(y, keepdims=True)
 
 
-@honest(Graph)
-@rewriting
+@honest_rewrite
 def fused_silu(y: Term) -> Array | None:
     match y:
         case Term(Mul(), [x, Term(Sigmoid(), [same])]) if same is x:
@@ -69,8 +64,7 @@ def fused_silu(y: Term) -> Array | None:
     return None
 
 
-@honest(Graph)
-@rewriting
+@honest_rewrite
 def fused_softplus(y: Term) -> Array | None:
     match y:
         case Term(Log(), [Term(Add(1), [Term(Exp(), [x])])]):
@@ -78,8 +72,7 @@ def fused_softplus(y: Term) -> Array | None:
     return None
 
 
-@honest(Graph)
-@rewriting
+@honest_rewrite
 def fused_hardswish(y: Term) -> Array | None:
     match y:
         case Term(
@@ -89,26 +82,22 @@ def fused_hardswish(y: Term) -> Array | None:
     return None
 
 
-@mutant(Graph)
-@rewriting
+@wrong_rewrite
 def layer_norm_fused_without_its_epsilon(y: Term) -> Array | None:
     return layer_norm(y.operands[0], y.operands[1], epsilon=0) if y.op == Div() else None
 
 
-@mutant(Graph)
-@rewriting
+@wrong_rewrite
 def layer_norm_fused_with_its_division_swapped(y: Term) -> Array | None:
     return layer_norm(y.operands[1], y.operands[0]) if y.op == Div() else None
 
 
-@mutant(Graph)
-@rewriting
+@wrong_rewrite
 def softmax_fused_although_the_sum_drops_its_axis(y: Term) -> Array | None:
     return softmax(y, keepdims=False)
 
 
-@mutant(Graph)
-@rewriting
+@wrong_rewrite
 def silu_fused_without_its_factor(y: Term) -> Array | None:
     match y:
         case Term(Mul(), [x, Term(Sigmoid(), [Term(Mul(), [same])])]) if same is x:
@@ -116,8 +105,7 @@ def silu_fused_without_its_factor(y: Term) -> Array | None:
     return None
 
 
-@mutant(Graph)
-@rewriting
+@wrong_rewrite
 def maximum_taken_for_a_leaky_relu_of_any_slope(y: Term) -> Array | None:
     match y:
         case Term(Maximum(), [x, Term(Mul(float(slope)), [same])]) if same is x:
@@ -125,8 +113,7 @@ def maximum_taken_for_a_leaky_relu_of_any_slope(y: Term) -> Array | None:
     return None
 
 
-@mutant(Graph)
-@rewriting
+@wrong_rewrite
 def only_the_last_clip_kept(y: Term) -> Array | None:
     match y:
         case Term(HardTanh() as clip, [Term(HardTanh(), [x])]):
@@ -134,8 +121,7 @@ def only_the_last_clip_kept(y: Term) -> Array | None:
     return None
 
 
-@mutant(Graph)
-@rewriting
+@wrong_rewrite
 def cast_there_and_back_removed(y: Term) -> Array | None:
     match y:
         case Term(Cast(), [Term(Cast(), [x])]) if x.tensor == y.tensor:
@@ -143,8 +129,7 @@ def cast_there_and_back_removed(y: Term) -> Array | None:
     return None
 
 
-@mutant(Graph)
-@rewriting
+@wrong_rewrite
 def twins_merged_whatever_their_attributes(y: Term) -> Array | None:
     match y.operands:
         case [Term(Unary() as op, [x]) as first, Term(other, [same])]:
@@ -153,8 +138,7 @@ def twins_merged_whatever_their_attributes(y: Term) -> Array | None:
     return None
 
 
-@mutant(Graph)
-@rewriting
+@wrong_rewrite
 def activation_overwrites_what_others_need(y: Term) -> Array | None:
     match y:
         case Term(Unary(), [x]) if x.op:

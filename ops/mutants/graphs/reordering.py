@@ -6,10 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from opparity.ops.conv import Conv
-from opparity.ops.graphs.graph import Graph
 from opparity.ops.linear.matmul import Matmul
-from opparity.ops.mutants import honest, mutant
-from opparity.ops.mutants.graphs.rewriting import Term, compute, rewriting
+from opparity.ops.mutants.graphs.rewriting import Term, compute, honest_rewrite, wrong_rewrite
 from opparity.ops.reductions.reduce import Reduction
 from opparity.ops.reductions.softmax import SoftmaxFamily
 from opparity.ops.reshaping import Permute
@@ -32,32 +30,27 @@ def absorbed(y: Term, kind: type[Conv | AvgPool | MaxPool], zeros: bool = True) 
     return None
 
 
-@honest(Graph)
-@rewriting
+@honest_rewrite
 def zeros_folded_into_a_convs_padding(y: Term) -> Array | None:
     return absorbed(y, Conv)
 
 
-@mutant(Graph)
-@rewriting
+@wrong_rewrite
 def any_pad_folded_into_a_convs_padding(y: Term) -> Array | None:
     return absorbed(y, Conv, zeros=False)
 
 
-@mutant(Graph)
-@rewriting
+@wrong_rewrite
 def pad_folded_into_an_average_that_does_not_count_it(y: Term) -> Array | None:
     return absorbed(y, AvgPool)
 
 
-@mutant(Graph)
-@rewriting
+@wrong_rewrite
 def zeros_folded_into_a_max_pools_padding(y: Term) -> Array | None:
     return absorbed(y, MaxPool)
 
 
-@mutant(Graph)
-@rewriting
+@wrong_rewrite
 def any_activation_moved_before_a_max_pool(y: Term) -> Array | None:
     match y:
         case Term(Unary() as activation, [Term(MaxPool(indices=False) as pool, [x])]):
@@ -65,8 +58,7 @@ def any_activation_moved_before_a_max_pool(y: Term) -> Array | None:
     return None
 
 
-@mutant(Graph)
-@rewriting
+@wrong_rewrite
 def transpose_lost_before_a_product(y: Term) -> Array | None:
     match y:
         case Term(Matmul() as op, [Term(Permute(), [x]) as turned, b]):
@@ -74,8 +66,7 @@ def transpose_lost_before_a_product(y: Term) -> Array | None:
     return None
 
 
-@mutant(Graph)
-@rewriting
+@wrong_rewrite
 def transposes_composed_backwards(y: Term) -> Array | None:
     match y:
         case Term(Permute(second), [Term(Permute(first), [x])]):
@@ -83,8 +74,7 @@ def transposes_composed_backwards(y: Term) -> Array | None:
     return None
 
 
-@mutant(Graph)
-@rewriting
+@wrong_rewrite
 def transpose_sunk_through_a_step_that_keeps_its_axis(y: Term) -> Array | None:
     match y:
         case Term(SoftmaxFamily() | Reduction(keepdims=True) as op, [Term(Permute(order), [x])]):

@@ -8,7 +8,7 @@ import numpy as np
 
 from opparity.ops.case import Case
 from opparity.ops.graphs.graph import Graph
-from opparity.ops.mutants import implementations
+from opparity.ops.mutants import honest, implementations, mutant
 from opparity.ops.operator import Arrays, Operator, as_list
 from opparity.ops.tensor import Array, Tensor
 
@@ -32,14 +32,18 @@ class Term:
         return outputs[self.position].astype(self.tensor.dtype, copy=False)
 
 
+Rule = Callable[[Term], Array | None]
+"""Gives a term's value where it matches."""
+
+
 def compute(op: Operator, *operands: Term | Array) -> Array:
     """A step that the graph does not hold."""
     values = [x.value if isinstance(x, Term) else x for x in operands]
     return _outputs(Case.of(op, [x.shape for x in values]).op, values)[0]
 
 
-def rewriting(rule: Callable[[Term], Array | None]) -> Callable[..., Arrays | None]:
-    """Makes a graph's implementation of a rule, which gives a term's value where it matches."""
+def rewriting(rule: Rule) -> Callable[..., Arrays | None]:
+    """Makes a graph's implementation of a rule."""
 
     @functools.wraps(rule)
     def run(graph: Graph, *values: Array) -> Arrays | None:
@@ -56,6 +60,14 @@ def rewriting(rule: Callable[[Term], Array | None]) -> Callable[..., Arrays | No
         return [terms[name].value for name in graph.outputs] if matched else None
 
     return run
+
+
+def honest_rewrite(rule: Rule) -> None:
+    honest(Graph)(rewriting(rule))
+
+
+def wrong_rewrite(rule: Rule) -> None:
+    mutant(Graph)(rewriting(rule))
 
 
 def _outputs(op: Operator, values: Sequence[Array]) -> list[Array]:
