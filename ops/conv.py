@@ -144,10 +144,8 @@ class Conv(Convolution):
 
     def workload(self, inputs: Tensors, outputs: Tensors) -> Workload:
         (x, weight, *_), (y,) = inputs, outputs
-        taps, padded = (
-            math.prod(weight.shape[2:]),
-            self.window(weight.shape).padded_size(x.shape[1:]),
-        )
+        taps = math.prod(weight.shape[2:])
+        padded = self.window(weight.shape).padded_size(x.shape[1:])
         columns = x.shape[1] * taps * math.prod(y.shape[2:])
         each_image = padded + columns + (taps + 10) * LOOP_STEPS
         work = x.shape[0] * each_image + y.size * weight.shape[1] * taps // PRODUCTS_PER_STEP

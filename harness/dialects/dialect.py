@@ -18,6 +18,7 @@ from opparity.harness.dialects.trial import (
     Unimplemented,
     Unsupported,
     Weights,
+    only_if,
 )
 from opparity.ops.case import Case, Origin
 from opparity.ops.graphs.graph import Graph
@@ -40,6 +41,7 @@ __all__ = [
     "Unimplemented",
     "Unsupported",
     "Weights",
+    "only_if",
 ]
 
 Lowering = TypeVar("Lowering", bound=Callable[..., Any])

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from opparity.harness.dialects.expansion import steps_of
-from opparity.harness.dialects.trial import Program, Spelling, Trial, Unsupported
+from opparity.harness.dialects.trial import Program, Spelling, Trial, Unsupported, only_if
 from opparity.ops.graphs.sketch import Sketch, Value, as_case, as_graph
 from opparity.ops.operator import GRAPH
 from opparity.ops.oracle.precisions import in_float32
@@ -24,8 +24,7 @@ def lower_in_precision(
     if not (case.is_narrow or has_bfloat16):
         return lower(trial)
     precision = "bfloat16" if has_bfloat16 else case.precision
-    if precision not in has:
-        raise Unsupported(f"the runtime does not compute in {precision}")
+    only_if(precision in has, f"the runtime does not compute in {precision}")
     if precision in by_option and (wide := _widened(trial)):
         program = dataclasses.replace(lower(wide), in_float32=True)
         if program.composed:
@@ -49,8 +48,7 @@ def _widened(trial: Trial) -> Trial | None:
 
 def _between_casts(trial: Trial) -> Trial:
     """The model takes and gives float32, which holds every bfloat16 exactly."""
-    if trial.case.invalid:
-        raise Unsupported("an invalid case is not put to a runtime in bfloat16")
+    only_if(not trial.case.invalid, "an invalid case is not put to a runtime in bfloat16")
     (graph, spellings), sketch = steps_of(trial), Sketch()
 
     def cast(x: Value, to: Tensor) -> Value:

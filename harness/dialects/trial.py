@@ -31,6 +31,12 @@ class Unimplemented(Exception):
     """Nobody has written this lowering."""
 
 
+def only_if(condition: object, reason: str = "the spelling does not apply") -> None:
+    """A lowering's guard: without the condition, the trial is `Unsupported`."""
+    if not condition:
+        raise Unsupported(reason)
+
+
 @dataclass(frozen=True)
 class Spelling:
     """One way to write a case. Reports and trials hold it as text, which `of` reads back."""

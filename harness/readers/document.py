@@ -32,6 +32,12 @@ class Skip(Exception):
         """The line of an earlier node, or input, that is the cause."""
 
 
+def need(condition: object, reason: str) -> None:
+    """A reader's guard: without the condition, the node is skipped."""
+    if not condition:
+        raise Skip(reason)
+
+
 @dataclass(frozen=True)
 class SourceNode:
     line: int

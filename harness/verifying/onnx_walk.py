@@ -6,13 +6,13 @@ from collections.abc import Callable, Mapping
 import numpy as np
 import onnx
 
-from opparity.harness.readers.document import Document, SourceNode
+from opparity.harness.readers.document import Document, SourceNode, need
 from opparity.harness.readers.onnx_model.alone import Alone
 from opparity.harness.readers.onnx_model.composition import Composition
 from opparity.harness.readers.onnx_model.constants import SHAPE_TYPES
 from opparity.harness.readers.onnx_model.graph import GraphWalk, Outputs
 from opparity.harness.readers.onnx_model.movement import gather
-from opparity.harness.readers.onnx_model.node import Converter, Reading, View, require
+from opparity.harness.readers.onnx_model.node import Converter, Reading, View
 from opparity.harness.readers.onnx_model.order import Placed
 from opparity.harness.readers.onnx_model.values import Value, text
 from opparity.ops.indexing.gather import Gather
@@ -61,7 +61,7 @@ class ObservingWalk(GraphWalk):
         """Reads a NonZero of known count as the places of the largest truth values."""
         seen = self._completed(n.alone.placed, {}).get(n.proto.output[0])
         count = seen.shape[-1] if seen else 0
-        require(count and n.rank, "it finds no element, or their count was not seen")
+        need(count and n.rank, "it finds no element, or their count was not seen")
         c, shape = Composition(n), n.shape()
         truth = c.operand(0).reshaped(1, math.prod(shape)).then(Cast("bool")).then(Cast("float32"))
         ones, places = c.sketch.step(TopK(1, count, True, "first"), truth)

@@ -87,11 +87,9 @@ class Attention(Operator):
 
     def bias(self, values: Sequence[Array]) -> Array:
         """What is added to the scores: -inf for a key that is not seen."""
-        queries, keys, (mask, counts) = (
-            values[0].shape[2],
-            values[1].shape[2],
-            self.optional(values),
-        )
+        queries = values[0].shape[2]
+        keys = values[1].shape[2]
+        mask, counts = self.optional(values)
         real = keys if counts is None else counts.reshape(-1, 1, 1, 1)
         own = np.arange(queries)[:, None] + (real - queries if self.padded else self.offset)
         ahead = np.arange(keys) - own
@@ -266,10 +264,8 @@ class Attention(Operator):
         sketch, queries = inputs[0].sketch, inputs[0].shape[2]
         keys, shift = sketch.constant(np.arange(inputs[1].shape[2])), self.offset
         if counts:
-            keys, shift = (
-                keys - counts.then(Cast("float32")).reshaped(*counts.shape, 1, 1, 1),
-                -queries,
-            )
+            keys = keys - counts.then(Cast("float32")).reshaped(*counts.shape, 1, 1, 1)
+            shift = -queries
             yield (keys + 1).then(ReLU()) * HIDDEN
         for sign, reach in ((-1, self.before), (1, self.after)):
             if reach is not None:

@@ -301,10 +301,8 @@ class Lstm(Recurrent):
             return (sums[at] + c * peepholes[at] if peepholes else sums[at]).then(Sigmoid())
 
         h, c = state
-        sums, peepholes = (
-            parts(wx + recurrence(h, p), 1, 4),
-            parts(p["p"], 0, 3) if "p" in p else [],
-        )
+        sums = parts(wx + recurrence(h, p), 1, 4)
+        peepholes = parts(p["p"], 0, 3) if "p" in p else []
         c = gate(2, c) * c + gate(0, c) * sums[3].then(Tanh())
         return [gate(1, c) * c.then(Tanh()), c]
 

@@ -91,12 +91,10 @@ class RotaryEmbedding(Operator):
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:
-        batch, heads, length, count = (
-            draws.integer(1, 2),
-            draws.extent(),
-            draws.extent(),
-            draws.channels(),
-        )
+        batch = draws.integer(1, 2)
+        heads = draws.extent()
+        length = draws.extent()
+        count = draws.channels()
         return cls(draws.flag()).example(
             batch, heads, length, 2 * count + draws.choice(0, 0, 4), count
         )

@@ -67,11 +67,9 @@ class FractionalMaxPool(Formula):
 
     def starts(self, axis: int, extent: int, numbers: Inexact) -> tuple[Array, Array]:
         """Where the windows begin along this axis, and which of them rounding could move."""
-        size, room, s = (
-            self.sizes[axis - 2],
-            extent - self.kernel[axis - 2],
-            numbers[:, :, 3 - axis, None],
-        )
+        size = self.sizes[axis - 2]
+        room = extent - self.kernel[axis - 2]
+        s = numbers[:, :, 3 - axis, None]
         places = ((s + np.arange(size)) * (room / max(size - 1, 1))).through(np.floor)
         steps = np.clip(np.nan_to_num(places.value - places.value[..., :1]), 0, room)
         is_inner = np.arange(size) < size - 1

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opparity.harness.dialects.calls import CallBuilder, Symbol, literal
-from opparity.harness.dialects.dialect import PLAIN, Dialect, Program, Trial, Unsupported
+from opparity.harness.dialects.dialect import PLAIN, Dialect, Program, Trial, Unsupported, only_if
 from opparity.ops.case import Case
 from opparity.ops.tensor import Array, DType, Shape
 
@@ -80,11 +80,6 @@ class MindSporeBuilder(CallBuilder):
             raise Unsupported(
                 f"MindSpore has no operator that could refuse it: {self.case.invalid}"
             )
-
-
-def only_if(condition: object, reason: str = "the spelling does not apply") -> None:
-    if not condition:
-        raise Unsupported(reason)
 
 
 def widened(values: Shape, rank: int, fill: int = 1) -> Shape:

@@ -8,10 +8,10 @@ from opparity.harness.dialects.mindspore.builder import (
     DIALECT,
     FUNCTION,
     MindSporeBuilder,
-    only_if,
     paired,
     widened,
 )
+from opparity.harness.dialects.trial import only_if
 from opparity.ops.conv import Conv
 from opparity.ops.linear.matmul import InnerProduct, Matmul
 from opparity.ops.quantised.integer_products import PRODUCTS

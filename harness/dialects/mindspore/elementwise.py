@@ -5,13 +5,8 @@ import operator
 from collections.abc import Callable
 
 from opparity.harness.dialects.calls import Symbol
-from opparity.harness.dialects.dialect import Decompose
-from opparity.harness.dialects.mindspore.builder import (
-    DIALECT,
-    FUNCTION,
-    MindSporeBuilder,
-    only_if,
-)
+from opparity.harness.dialects.dialect import Decompose, only_if
+from opparity.harness.dialects.mindspore.builder import DIALECT, FUNCTION, MindSporeBuilder
 from opparity.ops import binary, unary
 from opparity.ops.binary.eltwise import Eltwise
 from opparity.ops.binary.scale import BiasAdd

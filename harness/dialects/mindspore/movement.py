@@ -1,13 +1,8 @@
 """Data movement in MindSpore."""
 
 from opparity.harness.dialects.calls import Symbol
-from opparity.harness.dialects.dialect import NEGATIVE_AXIS, Decompose
-from opparity.harness.dialects.mindspore.builder import (
-    CELL,
-    DIALECT,
-    MindSporeBuilder,
-    only_if,
-)
+from opparity.harness.dialects.dialect import NEGATIVE_AXIS, Decompose, only_if
+from opparity.harness.dialects.mindspore.builder import CELL, DIALECT, MindSporeBuilder
 from opparity.ops.channel_shuffle import ChannelShuffle
 from opparity.ops.concat import Concat
 from opparity.ops.indexing.embed import Embed

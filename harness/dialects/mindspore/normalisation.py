@@ -4,13 +4,8 @@ import math
 from collections.abc import Sequence
 
 from opparity.harness.dialects.calls import Symbol
-from opparity.harness.dialects.dialect import Decompose
-from opparity.harness.dialects.mindspore.builder import (
-    DIALECT,
-    FUNCTION,
-    MindSporeBuilder,
-    only_if,
-)
+from opparity.harness.dialects.dialect import Decompose, only_if
+from opparity.harness.dialects.mindspore.builder import DIALECT, FUNCTION, MindSporeBuilder
 from opparity.ops.batch_norm import FRESH, BatchNorm
 from opparity.ops.norms.lrn import Lrn
 from opparity.ops.norms.per_sample import GroupNorm, InstanceNorm, LayerNorm, Normalize

@@ -3,12 +3,11 @@
 import math
 
 from opparity.harness.dialects.calls import Symbol
-from opparity.harness.dialects.dialect import PLAIN
+from opparity.harness.dialects.dialect import PLAIN, only_if
 from opparity.harness.dialects.mindspore.builder import (
     DIALECT,
     FUNCTION,
     MindSporeBuilder,
-    only_if,
     paired,
     widened,
 )

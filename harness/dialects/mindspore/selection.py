@@ -3,7 +3,8 @@
 import numpy as np
 
 from opparity.harness.dialects.calls import Symbol
-from opparity.harness.dialects.mindspore.builder import DIALECT, MindSporeBuilder, only_if
+from opparity.harness.dialects.mindspore.builder import DIALECT, MindSporeBuilder
+from opparity.harness.dialects.trial import only_if
 from opparity.ops.indexing.gather import Gather, GatherElements, Gathering, GatherND
 from opparity.ops.indexing.ranking import ArgMax, TopK
 from opparity.ops.indexing.scatter import ScatterElements, ScatterND

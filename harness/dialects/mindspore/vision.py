@@ -3,8 +3,8 @@
 import numpy as np
 
 from opparity.harness.dialects.calls import Symbol
-from opparity.harness.dialects.dialect import Decompose
-from opparity.harness.dialects.mindspore.builder import DIALECT, MindSporeBuilder, only_if
+from opparity.harness.dialects.dialect import Decompose, only_if
+from opparity.harness.dialects.mindspore.builder import DIALECT, MindSporeBuilder
 from opparity.ops.spatial.detection import NonMaxSuppression, RoiAlign
 from opparity.ops.spatial.fractional_pool import FractionalMaxPool
 from opparity.ops.spatial.sampling import AffineGrid, GridSample

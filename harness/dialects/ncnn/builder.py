@@ -16,6 +16,7 @@ from opparity.harness.dialects.dialect import (
     Program,
     Trial,
     Unsupported,
+    only_if,
 )
 from opparity.harness.formats.ncnn import (
     ARRAY,
@@ -38,8 +39,7 @@ RAW_FLOAT32 = np.zeros(1, np.float32)
 
 def layout(shape: Shape) -> Shape:
     """How ncnn holds a tensor: a batch count, then a Mat of one to four axes."""
-    if len(shape) > 5:
-        raise Unsupported("an ncnn blob has at most four axes and a batch")
+    only_if(len(shape) <= 5, "an ncnn blob has at most four axes and a batch")
     return shape if len(shape) > 1 else (1, math.prod(shape))
 
 
@@ -75,8 +75,7 @@ class Mat:
         """The data, for a layer that keeps it among its weights."""
         if self.value is None:
             raise Unsupported("this ncnn layer stores its weights, so none can be computed")
-        if self.value.dtype != np.float32:
-            raise Unsupported(f"ncnn has no {self.value.dtype} weights")
+        only_if(self.value.dtype == np.float32, f"ncnn has no {self.value.dtype} weights")
         return self.value
 
     def then(self, kind: str, **fields: Any) -> "Mat":

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from opparity.harness.dialects.dialect import Unsupported
+from opparity.harness.dialects.dialect import Unsupported, only_if
 from opparity.harness.dialects.ncnn import axes
 from opparity.harness.dialects.ncnn.builder import Mat, Net
 from opparity.harness.dialects.ncnn.language import DIALECT
@@ -60,8 +60,7 @@ def dilated_maximum(x: Mat, window: Window) -> Mat:
 
 @DIALECT.lowers(MaxPool, spellings=SPELLINGS)
 def max_pool(net: Net, op: MaxPool, x: Mat) -> Mat:
-    if op.indices:
-        raise Unsupported("ncnn has no int64 blobs for the indices")
+    only_if(not op.indices, "ncnn has no int64 blobs for the indices")
     if op.window.spans != op.kernel:
         return dilated_maximum(x, op.floor_window(x.shape[2:]))
     return pooled(x, op, pooling_type=MAXIMUM)

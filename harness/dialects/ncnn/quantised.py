@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from opparity.harness.dialects.dialect import Unsupported
+from opparity.harness.dialects.dialect import Unsupported, only_if
 from opparity.harness.dialects.ncnn.builder import Mat, Net
 from opparity.harness.dialects.ncnn.int8_weights import product_weights, values_of
 from opparity.harness.dialects.ncnn.language import DIALECT
@@ -50,8 +50,7 @@ def convolved(
     net: Net, op: ConvInteger | QLinearConv, x: Mat, w: Mat, bias: list[Array], *scales: Array
 ) -> Mat:
     """`scales` are those of x, of w, and of an output that is quantised again."""
-    if x.rank != 4:
-        raise Unsupported("ncnn convolves int8 only over two axes")
+    only_if(x.rank == 4, "ncnn convolves int8 only over two axes")
     if op.groups not in (1, len(values_of(w))) and scales[1].size > 1:
         raise Unsupported("ncnn has one scale for all filters of a group")
     shape = net.case.outputs[0].shape
@@ -71,8 +70,7 @@ def sums(net: Net, op: ConvInteger | MatmulInteger, x: Mat, w: Mat, *zeros: Mat)
     net.dtypes.add("int8")
     if isinstance(op, ConvInteger):
         return convolved(net, op, x, w, [], ONE, ONE)
-    if w.rank != 2:
-        raise Unsupported("InnerProduct multiplies by one matrix")
+    only_if(w.rank == 2, "InnerProduct multiplies by one matrix")
     (features, units), rows = w.shape, x.size // w.shape[0]
     return net.layer(
         "InnerProduct",

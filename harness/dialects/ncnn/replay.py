@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opparity.harness.dialects.dialect import Unsupported
+from opparity.harness.dialects.dialect import Unsupported, only_if
 from opparity.harness.dialects.ncnn.builder import RAW_FLOAT32, Mat, Net
 from opparity.harness.dialects.ncnn.int8_weights import replayed_weights
 from opparity.harness.formats.ncnn import (
@@ -96,8 +96,7 @@ def _require_same_meaning(layer: Written, op: Operator, model: Shape, now: Shape
         differs = any(
             changes[at] for at in (op.axes if isinstance(op, Slice) else range(2, len(now)))
         )
-    if differs:
-        raise Unsupported(f"{CANNOT} at this size, where its fields would mean something else")
+    only_if(not differs, f"{CANNOT} at this size, where its fields would mean something else")
 
 
 def _in_file_order(layer: Written, op: Operator, weights: Sequence[Array]) -> Sequence[Array]:

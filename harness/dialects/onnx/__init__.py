@@ -1,11 +1,8 @@
 """ONNX models, for every runtime that reads them."""
 
-import importlib
-import pkgutil
-
+from opparity.harness.basics.modules import import_members
 from opparity.harness.dialects.onnx.language import DIALECT
 
-for _module in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_module.name}")
+import_members(__name__)
 
 __all__ = ["DIALECT"]

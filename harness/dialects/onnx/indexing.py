@@ -1,8 +1,8 @@
 """Operators that take indices, or parts of a tensor."""
 
-from opparity.harness.dialects.dialect import Unsupported
 from opparity.harness.dialects.onnx.builder import DEFAULTS, OnnxBuilder
 from opparity.harness.dialects.onnx.language import DIALECT
+from opparity.harness.dialects.trial import only_if
 from opparity.ops.indexing.embed import Embed
 from opparity.ops.one_hot import OneHot
 from opparity.ops.operator import GRAPH
@@ -45,8 +45,7 @@ def embed(b: OnnxBuilder, op: Embed, indices: str, table: str, *bias: str) -> st
 def select(b: OnnxBuilder, op: Select, x: str) -> str:
     shape, index = b.shape(x), op.index
     if 0 <= op.axis < len(shape):
-        if b.case.invalid:
-            raise Unsupported("a runtime may read out of bounds at this index")
+        only_if(not b.case.invalid, "a runtime may read out of bounds at this index")
         index -= shape[op.axis] * (b.spelling == FROM_END and b.opset >= 11)
     return b.node("Gather", x, b.integers(index), axis=b.axis(op.axis))
 
@@ -91,8 +90,7 @@ def from_end(index: int, extent: int) -> int:
 
 @DIALECT.lowers(Crop)
 def crop(b: OnnxBuilder, op: Crop, x: str, reference: str) -> str:
-    if b.case.invalid:
-        raise Unsupported("ONNX's Slice clamps a crop that does not fit")
+    only_if(not b.case.invalid, "ONNX's Slice clamps a crop that does not fit")
     cuts = op.cuts(b.shape(reference))
     starts, ends = [cut.start for cut in cuts], [cut.stop for cut in cuts]
     axes = [b.axis(axis) for axis in range(op.axis, len(b.shape(x)))]

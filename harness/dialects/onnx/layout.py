@@ -1,8 +1,8 @@
 """Operators that rearrange a tensor."""
 
-from opparity.harness.dialects.dialect import Unsupported
 from opparity.harness.dialects.onnx.builder import DEFAULTS, OnnxBuilder
 from opparity.harness.dialects.onnx.language import DIALECT
+from opparity.harness.dialects.trial import only_if
 from opparity.harness.formats.onnx.names import PAD_MODES
 from opparity.ops.channel_shuffle import ChannelShuffle
 from opparity.ops.concat import Concat
@@ -38,8 +38,7 @@ def reshape(b: OnnxBuilder, op: Reshape, x: str) -> str:
 
 @DIALECT.lowers(Flatten, spellings=[DEFAULTS])
 def flatten(b: OnnxBuilder, op: Flatten, x: str) -> str:
-    if b.case.invalid:
-        raise Unsupported("ONNX's Flatten has no last axis to get wrong")
+    only_if(not b.case.invalid, "ONNX's Flatten has no last axis to get wrong")
     if (op.axis, op.end_axis) == (1, len(b.shape(x)) - 1):
         return b.node("Flatten", x, axis=b.axis(1))
     return b.reshape(x, op.merged(b.shape(x)))

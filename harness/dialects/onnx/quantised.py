@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from opparity.harness.dialects.dialect import Unsupported
 from opparity.harness.dialects.onnx.builder import DEFAULTS, OnnxBuilder
 from opparity.harness.dialects.onnx.convolution import geometry
 from opparity.harness.dialects.onnx.language import DIALECT
+from opparity.harness.dialects.trial import only_if
 from opparity.harness.formats.onnx.names import INTEGER_PRODUCTS
 from opparity.ops.integers import ends
 from opparity.ops.quantised.integer_products import Convolving, IntegerProduct, Requantising
@@ -28,8 +28,7 @@ def narrowed(b: OnnxBuilder, y: str) -> str:
 
 @DIALECT.lowers(Quantize, spellings=[DEFAULTS, "opset13"])
 def quantize(b: OnnxBuilder, op: Quantize, x: str, scale: str, *zero: str) -> str:
-    if op.ties == "away":
-        raise Unsupported("QuantizeLinear rounds a half to the even integer")
+    only_if(op.ties != "away", "QuantizeLinear rounds a half to the even integer")
     if not zero and op.to != "uint8":
         zero = (b.constant(np.zeros(b.shape(scale)), op.to),)
     y = converted(b, op, "QuantizeLinear", x, scale, *zero)

@@ -10,7 +10,15 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from opparity.harness.dialects.dialect import Builder, Dialect, Node, Program, Trial, Unsupported
+from opparity.harness.dialects.dialect import (
+    Builder,
+    Dialect,
+    Node,
+    Program,
+    Trial,
+    Unsupported,
+    only_if,
+)
 from opparity.harness.dialects.trial import Extents
 from opparity.harness.formats.prototxt.layer import FUSED_BY_NAME
 from opparity.harness.formats.prototxt.schema import BLOCKS, blocks_of
@@ -60,8 +68,7 @@ class Blob:
         """The values, to be fed or kept among a layer's weights."""
         if self.value is None:
             raise Unsupported("Caffe's layers store their weights, so none can be computed")
-        if self.value.dtype != np.float32:
-            raise Unsupported(ONLY_FLOAT32)
+        only_if(self.value.dtype == np.float32, ONLY_FLOAT32)
         return self.value
 
 

@@ -1,6 +1,6 @@
 """Layers that only move data."""
 
-from opparity.harness.dialects.dialect import NEGATIVE_AXIS, Decompose, Unsupported
+from opparity.harness.dialects.dialect import NEGATIVE_AXIS, Decompose, Unsupported, only_if
 from opparity.harness.dialects.prototxt import moves
 from opparity.harness.dialects.prototxt.builder import DIALECT, PER_AXIS, STATED, Blob, NetBuilder
 from opparity.ops.channel_shuffle import ChannelShuffle
@@ -96,8 +96,7 @@ def permute(b: NetBuilder, op: Permute, x: Blob) -> Blob:
 @DIALECT.lowers(Crop, spellings=(PER_AXIS,))
 def crop(b: NetBuilder, op: Crop, x: Blob, reference: Blob) -> Blob:
     offsets = op.offsets
-    if min(offsets, default=0) < 0:
-        raise Unsupported("Crop's offsets are unsigned")
+    only_if(min(offsets, default=0) >= 0, "Crop's offsets are unsigned")
     if b.spelling != PER_AXIS and len(set(offsets)) == 1 and len(offsets) == x.rank - op.axis:
         offsets = offsets[:1] if offsets[0] else ()
     return b.layer("Crop", x, reference, top=b.top, axis=b.axis(op.axis), offset=offsets)

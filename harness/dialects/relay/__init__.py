@@ -1,22 +1,8 @@
 """Cases as calls of Relay's operators. Importing a module registers its lowerings."""
 
-from opparity.harness.dialects.relay import (  # noqa: F401
-    activations,
-    arithmetic,
-    convolution,
-    logic,
-    losses,
-    movement,
-    normalisation,
-    pooling,
-    products,
-    quantised,
-    reductions,
-    resizing,
-    selection,
-    signals,
-    vision,
-)
+from opparity.harness.basics.modules import import_members
 from opparity.harness.dialects.relay.builder import DIALECT
+
+import_members(__name__)
 
 __all__ = ["DIALECT"]

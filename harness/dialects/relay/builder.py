@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from opparity.harness.dialects.calls import CallBuilder, Symbol
-from opparity.harness.dialects.dialect import Dialect, Program, Trial, Unsupported
+from opparity.harness.dialects.dialect import Dialect, Program, Trial, Unsupported, only_if
 from opparity.ops.tensor import Shape
 
 
@@ -36,8 +36,7 @@ class RelayBuilder(CallBuilder):
 
     def cannot_state_invalid(self, reason: str) -> None:
         """Give up on an invalid case that would turn into a valid program."""
-        if self.case.invalid:
-            raise Unsupported(f"the invalid case cannot be stated: {reason}")
+        only_if(not self.case.invalid, f"the invalid case cannot be stated: {reason}")
 
     def cannot_state_broadcast(self, *shapes: Shape) -> None:
         """Give up on an invalid case whose operands Relay's arithmetic would rightly broadcast."""

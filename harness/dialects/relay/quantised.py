@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 
 from opparity.harness.dialects.calls import Symbol
-from opparity.harness.dialects.dialect import Unsupported
+from opparity.harness.dialects.dialect import Unsupported, only_if
 from opparity.harness.dialects.relay.builder import DIALECT, RelayBuilder
 from opparity.ops.integers import ends
 from opparity.ops.quantised.integer_products import (
@@ -34,8 +34,7 @@ def literal(b: RelayBuilder, value: Array) -> Symbol:
 
 
 def affine(b: RelayBuilder, op: Affine, others: tuple[Symbol, ...]) -> list[object]:
-    if op.block:
-        raise Unsupported("QNN has no scales for blocks")
+    only_if(not op.block, "QNN has no scales for blocks")
     given = [parameter(b, *pair) for pair in zip(others, b.case.inputs[1:], strict=True)]
     axis = b.axis(op.axis) if b.case.inputs[1].size > 1 else -1
     return [given[0], given[1] if given[1:] else b.number(0, "int32"), axis]
@@ -63,8 +62,7 @@ def sums(b: RelayBuilder, op: IntegerProduct, v: Mapping[str, Symbol]) -> Symbol
     # The scales are not read: only `requantize` applies them.
     others = (v["x_zero"], v["w_zero"], b.number(1.0), b.number(1.0))
     if isinstance(op, Convolving):
-        if len(x) != 4:
-            raise Unsupported("QNN convolves only over two axes")
+        only_if(len(x) == 4, "QNN convolves only over two axes")
         geometry = (w[2:], w[0], op.strides, op.pads, op.dilations, op.groups)
         return b.relay.qnn.conv2d(v["x"], v["w"], *others, *geometry)
     several = [role for role, tensor in t.items() if "_" in role and tensor.size > 1]

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from opparity.harness.dialects.calls import Symbol
-from opparity.harness.dialects.dialect import Decompose, Unsupported
+from opparity.harness.dialects.dialect import Decompose, only_if
 from opparity.harness.dialects.relay.builder import DIALECT, RelayBuilder
 from opparity.ops.losses.ctc_loss import CtcLoss
 from opparity.ops.spatial.detection import NonMaxSuppression, RoiAlign
@@ -49,8 +49,7 @@ def max_unpool(b: RelayBuilder, op: MaxUnpool, x: Symbol, indices: Symbol) -> Sy
 
 @DIALECT.lowers(RoiAlign)
 def roi_align(b: RelayBuilder, op: RoiAlign, x: Symbol, regions: Symbol, *images: Symbol) -> Symbol:
-    if op.aligned:
-        raise Unsupported("Relay's roi_align widens every region to a pixel, so none is aligned")
+    only_if(not op.aligned, "Relay's roi_align widens every region to a pixel, so none is aligned")
     column = (b.case.inputs[1].shape[0], 1)
     chosen = b.relay.cast(images[0], b.case.precision) if images else b.filled(0, column)
     rows = b.relay.concatenate([b.relay.reshape(chosen, column), regions], 1)

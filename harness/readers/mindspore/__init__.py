@@ -1,15 +1,10 @@
 """MindSpore's IR dumps, and snippets of MindSpore code."""
 
+from opparity.harness.basics.modules import import_members
 from opparity.harness.readers.document import Format
-from opparity.harness.readers.mindspore import (
-    arithmetic_layers,
-    dump,
-    movement_layers,
-    snippets,
-    window_layers,
-)
+from opparity.harness.readers.mindspore import dump, snippets
 
-__all__ = ["FORMATS", "arithmetic_layers", "movement_layers", "window_layers"]
+import_members(__name__)
 
 FORMATS = [
     Format("a MindSpore IR dump", dump.recognises, dump.read, 10, "mindspore"),

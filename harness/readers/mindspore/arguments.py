@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from opparity.harness.readers.document import Skip
+from opparity.harness.readers.document import Skip, need
 from opparity.harness.readers.mindspore.values import Constant, Primitive, Vague
 from opparity.ops.operator import Operator
 from opparity.ops.tensor import Shape, Tensor
@@ -88,8 +88,7 @@ class Arguments:
     def spatial(self, name: str, rank: int) -> Shape:
         """One value for each spatial axis; a dump may list the batch and channel axes too."""
         items = self.integers(name, (1,))
-        if len(items) not in (1, rank, rank + 2):
-            raise Skip(f"its {name} does not fit {rank} spatial axes")
+        need(len(items) in (1, rank, rank + 2), f"its {name} does not fit {rank} spatial axes")
         return (items * rank)[-rank:]
 
     def choice(self, name: str, options: Sequence[str], default: str) -> str:
@@ -142,8 +141,7 @@ def reads(names: str, signature: str) -> Callable[[Read], Read]:
 
 
 def read_layer(primitive: Primitive, operands: Sequence[object], declared: object) -> Translation:
-    if primitive.name not in LAYERS:
-        raise Skip(f"no operator stands for {primitive.name}")
+    need(primitive.name in LAYERS, f"no operator stands for {primitive.name}")
     names, read = LAYERS[primitive.name]
     if names[0] == "tensors" and operands and not isinstance(operands[0], tuple):
         # Once kernels are chosen, the tuple's items are the first operands.

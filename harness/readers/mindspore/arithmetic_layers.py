@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from opparity.harness.readers.document import Skip
+from opparity.harness.readers.document import Skip, need
 from opparity.harness.readers.mindspore.arguments import Arguments, Translation, reads
 from opparity.harness.readers.mindspore.values import DTYPES, TypeName
 from opparity.ops import binary, unary
@@ -81,8 +81,7 @@ def reduction(kind: type[reduce.Reduction], a: Arguments) -> Translation:
 
 def softmax(kind: type[SoftmaxFamily], a: Arguments) -> Translation:
     axes = a.integers("axis", (-1,))
-    if len(axes) != 1:
-        raise Skip("the oracle takes one axis")
+    need(len(axes) == 1, "the oracle takes one axis")
     return Translation(kind(axes[0]), (a.x,))
 
 
@@ -99,8 +98,7 @@ read_family(SOFTMAXES, "x axis", softmax)
 
 @reads("sum", "x axis dtype keepdims")
 def summed(a: Arguments) -> Translation:
-    if a.given("dtype"):
-        raise Skip("the oracle sums in the input's own dtype")
+    need(not a.given("dtype"), "the oracle sums in the input's own dtype")
     return reduction(reduce.ReduceSum, a)
 
 
@@ -124,8 +122,7 @@ def cast(a: Arguments) -> Translation:
     if isinstance(a.declared, Tensor):
         return Translation(Cast(a.declared.dtype), (a.x,))
     name = a.get("dst_type", TypeName).name
-    if name not in DTYPES:
-        raise Skip(f"the oracle lacks the dtype {name}")
+    need(name in DTYPES, f"the oracle lacks the dtype {name}")
     return Translation(Cast(DTYPES[name]), (a.x,))
 
 
@@ -212,6 +209,5 @@ def dense_cross_entropy(a: Arguments) -> Translation:
 
 @reads("SparseSoftmaxCrossEntropyWithLogits", "x labels")
 def sparse_cross_entropy(a: Arguments) -> Translation:
-    if a.flag("is_grad"):
-        raise Skip("gives the gradient, which the oracle does not define")
+    need(not a.flag("is_grad"), "gives the gradient, which the oracle does not define")
     return Translation(SoftmaxCrossEntropy("sparse", "mean"), a.tensors("x", "labels"))

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from opparity.harness.readers.document import Skip
+from opparity.harness.readers.document import Skip, need
 from opparity.harness.readers.mindspore.arguments import Arguments, Translation, reads
 from opparity.harness.readers.mindspore.values import Cut
 from opparity.ops.channel_shuffle import ChannelShuffle
@@ -116,14 +116,12 @@ def item(a: Arguments) -> Translation:
     index = a.values.get("index")
     given = index if isinstance(index, tuple) else (index,)
     keys = [key for key in given if isinstance(key, int | Cut) and not isinstance(key, bool)]
-    if len(keys) < len(given):
-        raise Skip("its index is not made of known integers and slices")
+    need(len(keys) >= len(given), "its index is not made of known integers and slices")
     return indexed(a.x, keys)
 
 
 def indexed(x: Tensor, keys: Sequence[int | Cut]) -> Translation:
-    if len(keys) > x.rank:
-        raise Skip("it indexes more axes than x has")
+    need(len(keys) <= x.rank, "it indexes more axes than x has")
     cuts = {at: key.within(x.shape[at]) for at, key in enumerate(keys) if isinstance(key, Cut)}
     selects = [Select(axis, key) for axis, key in enumerate(keys) if isinstance(key, int)]
     if not selects:
@@ -143,8 +141,7 @@ def pad(a: Arguments) -> Translation:
 
 @reads("PadV3", "x paddings value")
 def pad_v3(a: Arguments) -> Translation:
-    if not a.get("paddings_contiguous", int, True):
-        raise Skip("its paddings are not in pairs")
+    need(a.get("paddings_contiguous", int, True), "its paddings are not in pairs")
     stated = a.integers("paddings")  # from the last axis backwards
     stated += (0,) * (2 * a.x.rank - len(stated))
     mode = PAD_MODES[a.choice("mode", list(PAD_MODES), "constant")]

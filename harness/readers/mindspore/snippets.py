@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from opparity.harness.readers.document import Document, Skip, SourceNode, lacks_shape
+from opparity.harness.readers.document import Document, Skip, SourceNode, lacks_shape, need
 from opparity.harness.readers.mindspore import literals
 from opparity.harness.readers.mindspore.arguments import LAYERS, read_layer
 from opparity.harness.readers.mindspore.values import DTYPES, Primitive, TypeName, Vague
@@ -120,10 +120,8 @@ def _fed(construction: Construction) -> list[Tensor]:
 
 def _add(document: Document, construction: Construction, batches: Feeds, labelled: Feeds) -> None:
     node = construction.node
-    if construction.is_cell:
-        raise Skip("a cell shows its primitives only in an IR dump")
-    if node.type not in LAYERS:
-        raise Skip(f"no operator stands for {node.type}")
+    need(not construction.is_cell, "a cell shows its primitives only in an IR dump")
+    need(node.type in LAYERS, f"no operator stands for {node.type}")
     wants_labels = node.type == "OneHot" or "CrossEntropy" in node.type
     nearest = (labelled if wants_labels else batches).nearest(node.line)
     if nearest is None:

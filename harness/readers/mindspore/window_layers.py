@@ -2,7 +2,7 @@
 
 import functools
 
-from opparity.harness.readers.document import Skip
+from opparity.harness.readers.document import need
 from opparity.harness.readers.mindspore.arguments import Arguments, Translation, reads
 from opparity.ops.conv import Conv
 from opparity.ops.spatial.adaptive_pool import AdaptiveAvgPool, AdaptiveMaxPool, AdaptivePool
@@ -18,8 +18,7 @@ PAD_MODES = ("pad", "same", "valid", "calculated")
 
 def spatial_rank(a: Arguments) -> int:
     a.require_channels_first()
-    if a.x.rank not in (4, 5):
-        raise Skip("takes two or three spatial axes")
+    need(a.x.rank in (4, 5), "takes two or three spatial axes")
     return a.x.rank - 2
 
 
@@ -61,8 +60,7 @@ def conv_transpose(a: Arguments) -> Translation:
     rank = spatial_rank(a)
     x, weight = a.tensors("x", "weight")
     sizes = (a.result_shape() or a.integers("input_size"))[2:]
-    if len(sizes) != rank:
-        raise Skip("its input_size does not fit x")
+    need(len(sizes) == rank, "its input_size does not fit x")
     w, _ = window(a, sizes, weight.shape[2:])
     w.check(rank)
     axes = zip(w.slack(sizes), x.shape[2:], w.strides, strict=True)
@@ -93,16 +91,14 @@ def max_pool_with_argmax(a: Arguments) -> Translation:
 @reads("AvgPool AvgPool3D", "x kernel_size strides pad_mode format")
 def avg_pool(a: Arguments) -> Translation:
     w, spelling = pool_window(a)
-    if a.get("divisor_override", int, 0):
-        raise Skip("the oracle has no divisor_override")
+    need(not a.get("divisor_override", int, 0), "the oracle has no divisor_override")
     padded = a.flag("count_include_pad") and any(w.pads)
     op = AvgPool(w.kernel, w.strides, w.pads, a.flag("ceil_mode"), "padded" if padded else "input")
     return Translation(op, (a.x,), spelling=spelling)
 
 
 def adaptive_pool(kind: type[AdaptivePool], rank: int, a: Arguments) -> Translation:
-    if a.x.rank != rank + 2:
-        raise Skip("the oracle pools only batches")
+    need(a.x.rank == rank + 2, "the oracle pools only batches")
     sizes = zip(a.spatial("output_size", rank), a.x.shape[2:], strict=True)
     op = kind(tuple(extent if size == -1 else size for size, extent in sizes))
     return Translation(op, (a.x,), gives_tuple=kind is AdaptiveMaxPool)

@@ -6,11 +6,11 @@ from typing import Any
 
 import onnx
 
-from opparity.harness.readers.document import Skip
+from opparity.harness.readers.document import Skip, need
 from opparity.harness.readers.onnx_model.alone import Alone, Failed, failing
 from opparity.harness.readers.onnx_model.composition import Composition
 from opparity.harness.readers.onnx_model.constants import SOURCES, folded, is_constant
-from opparity.harness.readers.onnx_model.node import CONVERTERS, Converter, Reading, View, require
+from opparity.harness.readers.onnx_model.node import CONVERTERS, Converter, Reading, View
 from opparity.harness.readers.onnx_model.order import Placed, body
 from opparity.harness.readers.onnx_model.values import Value
 from opparity.ops.case import Case
@@ -30,8 +30,8 @@ def converter(n: View) -> Converter:
     if n.type in CONVERTERS:
         return CONVERTERS[n.type]
     for reason, beginnings in NOT_NUMERIC.items():
-        require(not n.type.startswith(beginnings), reason)
-    require(_versions(n), f"opparity has no operator for {n.type}")
+        need(not n.type.startswith(beginnings), reason)
+    need(_versions(n), f"opparity has no operator for {n.type}")
     return by_body
 
 
@@ -90,7 +90,7 @@ class Body:
 
     def run(self, nodes: Iterable[Placed]) -> None:
         for placed in nodes:
-            require(set(placed.reads) <= set(self.known), "it reads an operand that is left out")
+            need(set(placed.reads) <= set(self.known), "it reads an operand that is left out")
             values = {name: self.known[name] for name in placed.reads}
             self.read(View(Alone(placed, values), placed.writes))
 
@@ -123,7 +123,7 @@ class Body:
 
     def compute(self, n: View) -> None:
         reading, graph = n.read(converter(n)), self.composition.sketch
-        require(not n.open_points, "; ".join(n.open_points))
+        need(not n.open_points, "; ".join(n.open_points))
         op, tensors = reading.op, n.tensors(reading)
         if isinstance(op, Gathering) and not n.value(1).constant:
             # That the body takes negative indices does not mean that the operator does.
@@ -132,13 +132,11 @@ class Body:
         for at, operand in reading.operands.items():
             inputs[at] = self.value(n.proto.input[operand.index]).reshaped(*tensors[at].shape)
         case = Case.of(op, tensors)
-        require(not case.invalid, case.invalid or "")
+        need(not case.invalid, case.invalid or "")
         made = graph.inline(sketch.as_graph(case), [inputs[at] for at in range(len(tensors))])
         for at, y in zip(reading.outputs, made, strict=False):
-            self.known[n.proto.output[at]], self.computed[n.proto.output[at]] = (
-                Value.of(y.tensor),
-                y,
-            )
+            self.known[n.proto.output[at]] = Value.of(y.tensor)
+            self.computed[n.proto.output[at]] = y
 
     def value(self, name: str) -> sketch.Value:
         if name not in self.computed:

@@ -10,9 +10,10 @@ import onnx
 from onnx.defs import OpSchema
 
 from opparity.harness.formats.onnx import CONTRIBUTED
+from opparity.harness.readers.document import need
 from opparity.harness.readers.onnx_model import windows
 from opparity.harness.readers.onnx_model.composition import Composition
-from opparity.harness.readers.onnx_model.node import Reading, View, converts, require
+from opparity.harness.readers.onnx_model.node import Reading, View, converts
 from opparity.ops.binary import Add, Mul
 from opparity.ops.concat import Concat
 from opparity.ops.graphs.sketch import Value
@@ -86,7 +87,7 @@ def arithmetic(n: View) -> Reading:
 @converts(*(f"QLinear{kind}" for kind in ("Sigmoid", "LeakyRelu", "Softmax")))
 @converts("QLinearAveragePool", "QLinearGlobalAveragePool")
 def function(n: View) -> Reading:
-    require(not n.get("channels_last"), "opparity does not pool with the channels last")
+    need(not n.get("channels_last"), "opparity does not pool with the channels last")
     ops: dict[str, Callable[[], Operator]] = {
         "QLinearSigmoid": Sigmoid,
         "QLinearLeakyRelu": lambda: ReLU(n.get("alpha")),
@@ -101,7 +102,7 @@ def function(n: View) -> Reading:
 @converts("QLinearConcat")
 def concat(n: View) -> Reading:
     c = Composition(n)
-    require(len(n.values) > 2, "it joins nothing")
+    need(len(n.values) > 2, "it joins nothing")
     first, *others = (real(c, at) for at in range(2, len(n.values), 3))
     return quantised(c, first.then(Concat(n.get("axis")), *others), 0)
 

@@ -8,15 +8,9 @@ import numpy as np
 
 from opparity.harness.formats.onnx.names import BINARY, FUNCTIONS
 from opparity.harness.formats.onnx.written import LARGEST
+from opparity.harness.readers.document import need
 from opparity.harness.readers.onnx_model.composition import Composition
-from opparity.harness.readers.onnx_model.node import (
-    CONVERTERS,
-    CaseInput,
-    Reading,
-    View,
-    converts,
-    require,
-)
+from opparity.harness.readers.onnx_model.node import CONVERTERS, CaseInput, Reading, View, converts
 from opparity.harness.readers.onnx_model.values import Value
 from opparity.ops import binary
 from opparity.ops.binary.eltwise import Eltwise
@@ -57,7 +51,7 @@ def shrink(n: View) -> Reading:
     lambd, bias = n.get("lambd"), n.get("bias")
     if not bias:
         return Reading(piecewise.HardShrink(lambd))
-    require(lambd >= 0, "its lambd is negative")
+    need(lambd >= 0, "its lambd is negative")
     c = Composition(n)
     x, beyond = c.operand(0), piecewise.Threshold(lambd, bias)
     return c.reading(x.then(beyond) - (-x).then(beyond))
@@ -104,7 +98,7 @@ def clip(n: View) -> Reading:
         c = Composition(n)
         y = c.operand(0)
         for index in n.present[1:]:
-            require(not n.shape(index), "its limits are not scalars")
+            need(not n.shape(index), "its limits are not scalars")
             y = y.binary(binary.Maximum if index == 1 else binary.Minimum, c.operand(index))
         return c.reading(y)
     low, high = float(n.number("min", -LARGEST)), float(n.number("max", LARGEST))
@@ -122,7 +116,7 @@ def clip(n: View) -> Reading:
 def dropout(n: View) -> Reading:
     n.ignore("seed")
     ratio = float(n.number("ratio", 0.5))
-    require(not (ratio and n.number("training_mode", 0)), "in training mode its output is random")
+    need(not (ratio and n.number("training_mode", 0)), "in training mode its output is random")
     if not n.uses(1):
         return Reading(Dropout(ratio))
     n.leaves_open(n.opset < 12, "before opset 12, ONNX does not say what the mask is at inference")
@@ -173,5 +167,5 @@ def prelu(n: View) -> Reading:
     c = Composition(n)
     x = c.operand(0)
     y = x.binary(binary.Maximum, 0) + x.binary(binary.Minimum, 0) * c.operand(1)
-    require(y.shape == x.shape, "its slope does not broadcast to its input")
+    need(y.shape == x.shape, "its slope does not broadcast to its input")
     return c.reading(y)

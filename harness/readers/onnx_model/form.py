@@ -4,9 +4,8 @@ import dataclasses
 
 import onnx
 
-from opparity.harness.readers.document import Skip
+from opparity.harness.readers.document import Skip, need
 from opparity.harness.readers.onnx_model.alone import Alone, Failed
-from opparity.harness.readers.onnx_model.node import require
 from opparity.harness.readers.onnx_model.order import Placed, subgraphs
 from opparity.harness.readers.onnx_model.values import Value, text
 
@@ -34,10 +33,10 @@ def check(alone: Alone) -> None:
     if schema is None:
         # Runtimes keep operators of their own in ONNX's domain too, so it may well run.
         raise Skip(foreign(proto) if proto.domain else f"opset {placed.opset} has no {kind}")
-    require(not schema.deprecated, f"ONNX has withdrawn the {kind} of opset {placed.opset}")
+    need(not schema.deprecated, f"ONNX has withdrawn the {kind} of opset {placed.opset}")
     if alone.has_external_data:
         is_sound = kind == "Constant" and len(proto.output) == len(proto.attribute) == 1
-        return require(is_sound, "an attribute is stored outside the model file")
+        return need(is_sound, "an attribute is stored outside the model file")
     try:
         alone.check()
     except Failed as problem:

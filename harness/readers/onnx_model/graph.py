@@ -7,21 +7,9 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from opparity.harness.basics.errors import BadInput
+from opparity.harness.basics.modules import import_members
 from opparity.harness.formats.onnx import CONTRIBUTED
-from opparity.harness.readers.document import Document, Skip, SourceNode
-from opparity.harness.readers.onnx_model import (  # noqa: F401  (they fill CONVERTERS)
-    contributed,
-    elementwise,
-    layers,
-    logic,
-    movement,
-    quantised,
-    selection,
-    signals,
-    transformers,
-    vision,
-    windows,
-)
+from opparity.harness.readers.document import Document, Skip, SourceNode, need
 from opparity.harness.readers.onnx_model.alone import Alone, Failed
 from opparity.harness.readers.onnx_model.bodies import converter
 from opparity.harness.readers.onnx_model.constants import (
@@ -31,7 +19,7 @@ from opparity.harness.readers.onnx_model.constants import (
     is_constant,
 )
 from opparity.harness.readers.onnx_model.form import check, despite_its_form, foreign
-from opparity.harness.readers.onnx_model.node import Converter, View, require
+from opparity.harness.readers.onnx_model.node import Converter, View
 from opparity.harness.readers.onnx_model.order import (
     Functions,
     Placed,
@@ -46,6 +34,8 @@ from opparity.harness.readers.onnx_model.sizes import Sizes
 from opparity.harness.readers.onnx_model.values import Value, text
 from opparity.ops.case import Case
 from opparity.ops.spatial.detection import NonMaxSuppression
+
+import_members(__package__)  # each registers its converters
 
 OLDEST_OPSET = 7
 """The meaning of an older node is that of its conversion to this. A runtime gets it as it is."""
@@ -171,8 +161,8 @@ class GraphWalk:
         return converter(view)
 
     def read_case(self, node: SourceNode, view: View) -> Outputs:
-        require(not subgraphs(view.proto), "opparity does not read the subgraphs of control flow")
-        require(view.proto.domain in ("", CONTRIBUTED), foreign(view.proto))
+        need(not subgraphs(view.proto), "opparity does not read the subgraphs of control flow")
+        need(view.proto.domain in ("", CONTRIBUTED), foreign(view.proto))
         reading = view.read(self.converter(view))
         inputs = view.tensors(reading)
         writes = [view.proto.output[position] for position in reading.outputs]

@@ -1,8 +1,9 @@
 """Normalisations, reductions, matrix products and losses."""
 
 from opparity.harness.formats.onnx.names import REDUCTIONS
+from opparity.harness.readers.document import need
 from opparity.harness.readers.onnx_model.composition import Composition
-from opparity.harness.readers.onnx_model.node import CaseInput, Reading, View, converts, require
+from opparity.harness.readers.onnx_model.node import CaseInput, Reading, View, converts
 from opparity.ops.batch_norm import BatchNorm, batch_axes
 from opparity.ops.binary import Pow
 from opparity.ops.graphs.sketch import Value
@@ -28,19 +29,19 @@ def moments(x: Value, axes: Shape) -> tuple[Value, Value]:
 
 
 def require_float32_statistics(n: View) -> None:
-    require(n.get("stash_type", 1) == 1, "its stash_type is not float32")
+    need(n.get("stash_type", 1) == 1, "its stash_type is not float32")
 
 
 @converts("BatchNormalization")
 def batch_norm(n: View) -> Reading:
     # ONNX allows it, so it is not the invalid case that the operator would make of it.
-    require(len({n.value(i).element_type for i in n.present}) == 1, "it mixes precisions")
+    need(len({n.value(i).element_type for i in n.present}) == 1, "it mixes precisions")
     training, momentum = bool(n.get("training_mode", n.output_count > 1)), n.get("momentum")
     op, taken = BatchNorm(n.get("epsilon"), training), range(3 if training else 5)
     c = Composition(n)
     if not n.get("spatial", 1) and n.rank > 2:
         fits = all(n.shape(index) == n.shape()[1:] for index in n.present[1:])
-        require(fits, "without `spatial` it needs statistics for each position")
+        need(fits, "without `spatial` it needs statistics for each position")
         x, *others = map(c.operand, taken)
         count = others[0].tensor.size
         y = x.reshaped(x.shape[0], count).then(op, *(each.reshaped(count) for each in others))
@@ -79,9 +80,9 @@ def layer_norm(n: View) -> Reading:
         y = x.then(op, scale, *bias)
     else:
         y = sum(bias, x.then(LayerNorm(axis, epsilon=epsilon, scale=False, bias=False)) * scale)
-        require(y.shape == x.shape, "its scale or its bias does not broadcast to its input")
+        need(y.shape == x.shape, "its scale or its bias does not broadcast to its input")
     is_narrow = x.tensor.dtype in NARROW and (n.uses(1) or n.uses(2))
-    require(not is_narrow, "it gives its statistics in another precision than its result")
+    need(not is_narrow, "it gives its statistics in another precision than its result")
     mean, variance = moments(x, tuple(range(axis, n.rank)))
     return c.reading(y, mean, 1 / (variance + epsilon).then(Sqrt()))
 
@@ -129,7 +130,7 @@ def matmul(n: View) -> Reading:
 def gemm(n: View) -> Reading:
     # Opset 29 takes an A of any rank, and leaves a vector as it is.
     fits = len(n.shape(1)) == 2 and (n.rank == 2 or n.opset >= 29)
-    require(fits, "its operands are not matrices")
+    need(fits, "its operands are not matrices")
     op = Matmul(bool(n.get("transA")) and n.rank > 1, bool(n.get("transB")))
     alpha, beta, units = n.get("alpha"), n.get("beta"), n.shape(1)[not op.transpose_b]
     # As in BLAS and in ONNX's reference, a C that counts for nothing may hold anything.
@@ -144,7 +145,7 @@ def gemm(n: View) -> Reading:
     y = product if alpha == 1 else product * alpha
     if adds:
         y = y + (c.operand(2) if beta == 1 else c.operand(2) * beta)
-    require(y.shape == product.shape, "its C does not broadcast to the product")
+    need(y.shape == product.shape, "its C does not broadcast to the product")
     return c.reading(y)
 
 

@@ -4,8 +4,9 @@ import functools
 from typing import Any
 
 from opparity.harness.formats.onnx.names import RELATIONS
+from opparity.harness.readers.document import need
 from opparity.harness.readers.onnx_model.composition import Composition
-from opparity.harness.readers.onnx_model.node import Reading, View, converts, require
+from opparity.harness.readers.onnx_model.node import Reading, View, converts
 from opparity.ops.binary import Add
 from opparity.ops.logic import BitShift, Bitwise, Classify, Compare, Invert, Mod, Where
 
@@ -30,14 +31,14 @@ def invert(n: View) -> Reading:
 
 @converts("BitShift")
 def bit_shift(n: View) -> Reading:
-    require(n.get("direction") in ("LEFT", "RIGHT"), "its direction is neither LEFT nor RIGHT")
+    need(n.get("direction") in ("LEFT", "RIGHT"), "its direction is neither LEFT nor RIGHT")
     return Reading(BitShift(n.get("direction").lower()), [0, 1])
 
 
 @converts("Mod")
 def mod(n: View) -> Reading:
     is_defined = n.get("fmod") or n.opset >= 28 or not n.value(0).tensor.is_float
-    require(is_defined, "before opset 28, floats need fmod")
+    need(is_defined, "before opset 28, floats need fmod")
     return Reading(Mod(bool(n.get("fmod"))), [0, 1])
 
 
@@ -49,7 +50,7 @@ def is_nan(n: View) -> Reading:
 @converts("IsInf")
 def is_inf(n: View) -> Reading:
     positive, negative = n.get("detect_positive"), n.get("detect_negative")
-    require(positive or negative, "it detects neither infinity")
+    need(positive or negative, "it detects neither infinity")
     return Reading(Classify("inf" if positive and negative else "posinf" if positive else "neginf"))
 
 

@@ -4,8 +4,9 @@ import math
 from typing import Any
 
 from opparity.harness.formats.onnx.names import PAD_MODES
+from opparity.harness.readers.document import need
 from opparity.harness.readers.onnx_model.composition import Composition
-from opparity.harness.readers.onnx_model.node import CaseInput, Reading, View, converts, require
+from opparity.harness.readers.onnx_model.node import CaseInput, Reading, View, converts
 from opparity.harness.readers.onnx_model.selection import from_end
 from opparity.ops.concat import Concat
 from opparity.ops.indexing.embed import Embed
@@ -39,7 +40,7 @@ def reshape(n: View) -> Reading:
 @converts("Flatten")
 def flatten(n: View) -> Reading:
     axis, shape = n.get("axis"), n.shape()
-    require(abs(axis) <= n.rank, f"axis {axis} is outside rank {n.rank}")
+    need(abs(axis) <= n.rank, f"axis {axis} is outside rank {n.rank}")
     if len(shape[:axis]) == 1 < n.rank:
         return Reading(Flatten(1))
     return Reading(Reshape((math.prod(shape[:axis]), math.prod(shape[axis:]))))
@@ -61,7 +62,7 @@ def unsqueeze(n: View) -> Reading:
     if len(axes) == 1:
         return Reading(Unsqueeze(axes[0]))
     places = {n.axis(axis, n.rank + len(axes)) for axis in axes}
-    require(len(places) == len(axes), "it names an axis twice")
+    need(len(places) == len(axes), "it names an axis twice")
     for axis in sorted(places):
         shape.insert(axis, 1)
     return Reading(Reshape(tuple(shape)))
@@ -70,19 +71,19 @@ def unsqueeze(n: View) -> Reading:
 @converts("Transpose")
 def transpose(n: View) -> Reading:
     order = n.get("perm", tuple(reversed(range(n.rank))))
-    require(len(order) == n.rank, "its perm does not name every axis")
+    need(len(order) == n.rank, "its perm does not name every axis")
     return Reading(Permute(order))
 
 
 @converts("Split")
 def split(n: View) -> Reading:
     axis, count = n.axis(n.get("axis")), len(n.proto.output)
-    require(n.get("num_outputs", count) == count, "its num_outputs is not that of its outputs")
+    need(n.get("num_outputs", count) == count, "its num_outputs is not that of its outputs")
     extent = n.shape()[axis]
     part = -(-extent // count)
     last = extent - part * (count - 1) if n.opset >= 18 else part
     sizes = n.integers("split") or (*[part] * (count - 1), last)
-    require(len(sizes) == count, "its sizes are not one for each output")
+    need(len(sizes) == count, "its sizes are not one for each output")
     return Reading(Split(axis, sizes), outputs=range(count))
 
 
@@ -93,7 +94,7 @@ def slice_(n: View) -> Reading:
     ends, steps = n.integers("ends"), n.integers("steps")
     if not starts:
         return n.unchanged()
-    require(len(axes) == len(starts), "its starts are not one for each axis")
+    need(len(axes) == len(starts), "its starts are not one for each axis")
     # Going backwards from before the first element, Python takes nothing, and ONNX that element.
     starts = tuple(max(at, -n.shape()[n.axis(axis)]) for axis, at in zip(axes, starts, strict=True))
     return Reading(Slice(axes, starts, ends, steps))
@@ -105,7 +106,7 @@ def gather(n: View) -> Reading:
     extent = shape[axis]
     fixed = () if indices.array is None else n.integers("indices")
     for index in fixed:
-        require(-extent <= index < extent, f"index {index} is outside the extent {extent}")
+        need(-extent <= index < extent, f"index {index} is outside the extent {extent}")
     if fixed and not indices.shape:
         return Reading(Select(axis, *fixed))
     if (
@@ -125,8 +126,8 @@ def gather(n: View) -> Reading:
 def one_hot(n: View) -> Reading:
     values, depth = n.array(2), n.number("depth")
     exact = values.size == 2 and (values.astype("float32") == values).all()
-    require(exact, "its values are not two that float32 can hold")
-    require(math.isfinite(depth), "its depth is not finite")
+    need(exact, "its values are not two that float32 can hold")
+    need(math.isfinite(depth), "its depth is not finite")
     off, on = map(float, values.ravel())
     op = OneHot(int(depth), n.get("axis"), on, off, "wrap" if n.opset >= 11 else "off")
     if values.dtype == "float32":
@@ -148,17 +149,17 @@ def expand(n: View) -> Reading:
         return n.unchanged()
     own, wanted = ((1,) * (rank - len(shape)) + shape for shape in (n.shape(), wanted))
     pairs = list(zip(own, wanted, strict=True))
-    require(all(a == b or 1 in (a, b) for a, b in pairs), "the shapes do not broadcast")
+    need(all(a == b or 1 in (a, b) for a, b in pairs), "the shapes do not broadcast")
     return Reading(Repeat(tuple(b if a == 1 else 1 for a, b in pairs)), [CaseInput(0, own)])
 
 
 @converts("Pad")
 def pad(n: View) -> Reading:
     mode: Any = PADDINGS.get(n.get("mode"))
-    require(mode, f"ONNX has no pad mode named {n.get('mode')!r}")
+    need(mode, f"ONNX has no pad mode named {n.get('mode')!r}")
     axes = [n.axis(axis) for axis in n.integers("axes") or range(n.rank)]
     places, given = [*axes, *(n.rank + axis for axis in axes)], n.integers("pads")
-    require(len(given) == len(places), "its pads are not two for each axis")
+    need(len(given) == len(places), "its pads are not two for each axis")
     stated = dict(zip(places, given, strict=True))
     value = n.number("constant_value" if n.opset >= 11 else "value", 0)
     pads = [stated.get(place, 0) for place in range(2 * n.rank)]

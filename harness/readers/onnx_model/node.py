@@ -11,7 +11,7 @@ from onnx import helper
 
 from opparity.harness.formats.onnx import OPSET
 from opparity.harness.formats.onnx.written import Input, Literal, Written
-from opparity.harness.readers.document import Skip
+from opparity.harness.readers.document import Skip, need
 from opparity.harness.readers.onnx_model.alone import Alone
 from opparity.harness.readers.onnx_model.values import Value, text
 from opparity.ops.operator import Operator
@@ -116,8 +116,7 @@ class View:
         return output < len(self.proto.output) and self.proto.output[output] in self.used
 
     def value(self, index: int) -> Value:
-        if index not in self.present:
-            raise Skip(f"it lacks operand {index + 1}")
+        need(index in self.present, f"it lacks operand {index + 1}")
         value = self.values[index]
         assert value
         return value
@@ -144,7 +143,7 @@ class View:
     def integers(self, name: str) -> Shape:
         """Empty if the node leaves them out."""
         found: Shape = self.setting(name, ())
-        require(all(type(each) is int for each in found), f"its {name} are not integers")
+        need(all(type(each) is int for each in found), f"its {name} are not integers")
         return found
 
     def number(self, name: str, default: float | None = None) -> Any:
@@ -156,8 +155,7 @@ class View:
     def axis(self, axis: int, rank: int | None = None) -> int:
         """An axis counted from the front."""
         rank = self.rank if rank is None else rank
-        if not -rank <= axis < rank:
-            raise Skip(f"axis {axis} is outside rank {rank}")
+        need(-rank <= axis < rank, f"axis {axis} is outside rank {rank}")
         return axis % rank
 
     def unchanged(self) -> Reading:
@@ -173,11 +171,11 @@ class View:
             name = text(attribute.name)
             # ONNX keeps names with two underscores for tools' own notes.
             known = name in self.heeded or name.startswith("__")
-            require(known, f"opparity does not read its attribute {name}")
+            need(known, f"opparity does not read its attribute {name}")
         for at, name in enumerate(self.proto.output):
             if name and at not in reading.outputs:
                 what = self.schema.outputs[min(at, len(self.schema.outputs) - 1)].name
-                require(not self.uses(at), f"opparity cannot judge its output {what}")
+                need(not self.uses(at), f"opparity cannot judge its output {what}")
                 self.assumed.append(f"the output {what} is not judged, since nothing reads it")
         return reading
 
@@ -248,8 +246,3 @@ def converts(*types: str) -> Callable[[Converter], Converter]:
         return converter
 
     return register
-
-
-def require(condition: object, reason: str) -> None:
-    if not condition:
-        raise Skip(reason)

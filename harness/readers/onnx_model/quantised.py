@@ -5,9 +5,10 @@ import functools
 from typing import Any
 
 from opparity.harness.formats.onnx.names import INTEGER_PRODUCTS
+from opparity.harness.readers.document import need
 from opparity.harness.readers.onnx_model import windows
 from opparity.harness.readers.onnx_model.composition import Composition
-from opparity.harness.readers.onnx_model.node import Converter, Reading, View, converts, require
+from opparity.harness.readers.onnx_model.node import Converter, Reading, View, converts
 from opparity.harness.readers.onnx_model.values import Value
 from opparity.ops.quantised.grid import BYTES, middle
 from opparity.ops.quantised.integer_products import Convolving
@@ -27,7 +28,7 @@ def layout(n: View) -> tuple[int, int]:
 @converts("QuantizeLinear")
 def quantize(n: View) -> Reading:
     n.ignore("saturate")  # it concerns only the floats of eight bits
-    require(n.get("precision", 0) in FLOAT32, "it does not divide in float32")
+    need(n.get("precision", 0) in FLOAT32, "it does not divide in float32")
     stated, scale = n.get("output_dtype") or 2, n.value(1).array
     to: Any = (n.value(2) if 2 in n.present else Value(stated, ())).tensor.dtype
     has_ties = scale is None or is_power_of_two(scale).any()
@@ -36,7 +37,7 @@ def quantize(n: View) -> Reading:
 
 @converts("DequantizeLinear")
 def dequantize(n: View) -> Reading:
-    require(n.get("output_dtype", 0) in FLOAT32, "it does not give float32")
+    need(n.get("output_dtype", 0) in FLOAT32, "it does not give float32")
     return Reading(Dequantize(*layout(n), n.value(0).reduced), n.present)
 
 

@@ -6,9 +6,9 @@ from typing import Any, NoReturn
 import numpy as np
 
 from opparity.harness.formats.onnx.names import CUMULATIVE
-from opparity.harness.readers.document import Skip
+from opparity.harness.readers.document import Skip, need
 from opparity.harness.readers.onnx_model.composition import Composition
-from opparity.harness.readers.onnx_model.node import Reading, View, converts, require
+from opparity.harness.readers.onnx_model.node import Reading, View, converts
 from opparity.ops.indexing.arange import Range
 from opparity.ops.indexing.gather import Gather, GatherElements, GatherND
 from opparity.ops.indexing.ranking import ArgMax, Hardmax, TopK
@@ -47,15 +47,15 @@ def scatter(n: View) -> Reading:
 @converts("TensorScatter")
 def tensor_scatter(n: View) -> Reading:
     axis, update = n.axis(n.get("axis")), n.shape(1)
-    require(axis > 0 and len(update) == n.rank, "its update has no axes of batch and sequence")
+    need(axis > 0 and len(update) == n.rank, "its update has no axes of batch and sequence")
     starts = n.array(2) if 2 in n.present else np.zeros(update[0], np.int64)
-    require(starts.shape == update[:1], "its write_indices are not one for each sample")
+    need(starts.shape == update[:1], "its write_indices are not one for each sample")
     places, extent = starts[:, None] + np.arange(update[axis]), n.shape()[axis]
     places = places % extent if n.get("mode") == "circular" else places
-    require(((places >= 0) & (places < extent)).all(), "it writes outside the cache")
+    need(((places >= 0) & (places < extent)).all(), "it writes outside the cache")
     # Rows of (sample, what lies between, place), each of which names a slice of the later axes.
     between = math.prod(update[1:axis])
-    require(places.size * between <= 2**16, "it writes more than 65,536 rows")
+    need(places.size * between <= 2**16, "it writes more than 65,536 rows")
     rows = np.moveaxis(np.indices((update[0], between, update[axis])), 0, -1)
     rows[..., 2] = places[:, None]
     c = Composition(n)
@@ -69,18 +69,18 @@ def compress(n: View) -> Reading:
     c, axis, kept = Composition(n), n.get("axis"), np.flatnonzero(n.array(1))
     x = c.operand(0).reshaped(math.prod(n.shape())) if axis is None else c.operand(0)
     axis = n.axis(axis or 0, x.rank)
-    require((kept < x.shape[axis]).all(), "its condition is longer than the axis")
+    need((kept < x.shape[axis]).all(), "its condition is longer than the axis")
     return c.reading(x.then(Gather(axis), c.sketch.constant(kept, "int64")))
 
 
 @converts("ReverseSequence")
 def reverse_sequence(n: View) -> Reading:
     batch, time, lengths = n.get("batch_axis"), n.get("time_axis"), n.array(1)
-    require({batch, time} == {0, 1} and n.rank > 1, "its axes are not 0 and 1")
+    need({batch, time} == {0, 1} and n.rank > 1, "its axes are not 0 and 1")
     steps = n.shape()[time]
     fits = lengths.shape == (n.shape()[batch],) and ((lengths >= 0) & (lengths <= steps)).all()
-    require(fits, "its sequence_lens do not fit its input")
-    require(lengths.size * steps <= 2**16, "it has more than 65,536 steps in all")
+    need(fits, "its sequence_lens do not fit its input")
+    need(lengths.size * steps <= 2**16, "it has more than 65,536 steps in all")
     rows = np.moveaxis(np.indices(n.shape()[:2]), 0, -1)
     own, length = rows[..., time], lengths[rows[..., batch]]
     rows[..., time] = np.where(own < length, length - 1 - own, own)
@@ -95,7 +95,7 @@ def arange(n: View) -> Reading:
     n.ignore("stash_type")  # it concerns only the narrow floats, which the operator does not take
     c, (start, limit, step) = Composition(n), map(n.number, ("start", "limit", "delta"))
     steps = (limit - start) / step if step else math.inf
-    require(math.isfinite(steps), "it never reaches its limit")
+    need(math.isfinite(steps), "it never reaches its limit")
     is_close = steps % 1 and math.isclose(steps, round(steps), rel_tol=1e-6)
     n.leaves_open(is_close, "rounding decides how many values it gives")
     return c.reading(c.literal(0).then(Range(math.ceil(steps), float(step))))

@@ -5,9 +5,10 @@ import math
 
 from onnx import TensorProto
 
+from opparity.harness.readers.document import need
 from opparity.harness.readers.onnx_model.composition import Composition
 from opparity.harness.readers.onnx_model.layers import require_float32_statistics
-from opparity.harness.readers.onnx_model.node import Reading, View, converts, require
+from opparity.harness.readers.onnx_model.node import Reading, View, converts
 from opparity.ops.concat import Concat
 from opparity.ops.graphs.sketch import Value
 from opparity.ops.indexing.gather import Gather
@@ -30,7 +31,7 @@ def unpacked(x: Value, heads: int | None) -> Value:
     """(N, L, heads * D) as (N, heads, L, D)."""
     if x.rank != 3:
         return x
-    require(heads and heads > 0 and x.shape[2] % heads == 0, "its heads do not divide its features")
+    need(heads and heads > 0 and x.shape[2] % heads == 0, "its heads do not divide its features")
     assert heads
     return x.reshaped(*x.shape[:2], heads, x.shape[2] // heads).then(HEADS_AND_STEPS)
 
@@ -53,7 +54,7 @@ def rms_norm(n: View) -> Reading:
         return Reading(op, [0, 1])
     c = Composition(n)
     y = c.operand(0).then(op) * c.operand(1)
-    require(y.shape == n.shape(), "its scale does not broadcast to its input")
+    need(y.shape == n.shape(), "its scale does not broadcast to its input")
     return c.reading(y)
 
 
@@ -65,21 +66,21 @@ def rotary_embedding(n: View) -> Reading:
         angles = [table.then(Gather(0), c.operand(3)) for table in angles]
     y = x.then(RotaryEmbedding(bool(n.get("interleaved"))), *angles)
     turned = n.get("rotary_embedding_dim") or x.shape[3]
-    require(2 * angles[0].shape[2] == turned, "its caches do not fit its rotary_embedding_dim")
+    need(2 * angles[0].shape[2] == turned, "its caches do not fit its rotary_embedding_dim")
     return c.reading(packed(y) if n.rank == 3 else y)
 
 
 @converts("Attention")
 def attention(n: View) -> Reading:
     precision = n.get("softmax_precision", TensorProto.FLOAT)
-    require(precision in (TensorProto.FLOAT, TensorProto.DOUBLE), "its softmax has fewer digits")
-    require((4 in n.present) == (5 in n.present), "it has a past for only one of keys and values")
-    require(not {4, 6} <= set(n.present), "it has both a past and nonpad_kv_seqlen")
+    need(precision in (TensorProto.FLOAT, TensorProto.DOUBLE), "its softmax has fewer digits")
+    need((4 in n.present) == (5 in n.present), "it has a past for only one of keys and values")
+    need(not {4, 6} <= set(n.present), "it has both a past and nonpad_kv_seqlen")
     c, heads = Composition(n), (n.get("q_num_heads"), *[n.get("kv_num_heads")] * 2)
     q, k, v = (unpacked(c.operand(index), count) for index, count in enumerate(heads))
     if 4 in n.present:
         k, v = c.operand(4).then(Concat(2), k), c.operand(5).then(Concat(2), v)
-    require(k.rank == 4, "its keys have neither rank 3 nor rank 4")
+    need(k.rank == 4, "its keys have neither rank 3 nor rank 4")
     before, after = (n.get(f"{side}_window_size", -1) for side in ("left", "right"))
     op = Attention(
         scale=n.get("scale"),
@@ -97,7 +98,7 @@ def attention(n: View) -> Reading:
     others = [filled_up(c.operand(3), k.shape[2])] if op.masked else []
     others += [c.operand(6)] if op.padded else []
     y, mode = q.then(op, k, v, *others), n.get("qk_matmul_output_mode")
-    require(mode in SCORES, f"ONNX has no qk_matmul_output_mode {mode}")
+    need(mode in SCORES, f"ONNX has no qk_matmul_output_mode {mode}")
     scores = q.then(dataclasses.replace(op, gives=SCORES[mode]), k, v, *others)
     present = (x.then(Reshape(x.shape)) if c.sketch.is_input(x) else x for x in (k, v))
     return c.reading(packed(y) if n.rank == 3 else y, *present, scores)
@@ -115,10 +116,10 @@ def filled_up(mask: Value, keys: int) -> Value:
 @converts("LinearAttention")
 def linear_attention(n: View) -> Reading:
     n.ignore("chunk_size")  # a hint for speed
-    require(all(len(n.shape(index)) == 3 for index in range(3)), "its operands are not of rank 3")
+    need(all(len(n.shape(index)) == 3 for index in range(3)), "its operands are not of rank 3")
     (batch, tokens, _), rule = n.shape(), n.get("update_rule")
-    require(0 < tokens <= MOST_TOKENS, f"it is tested on 1 to {MOST_TOKENS} tokens")
-    require(rule in ("linear", "gated", "delta", "gated_delta"), f"it has no rule {rule!r}")
+    need(0 < tokens <= MOST_TOKENS, f"it is tested on 1 to {MOST_TOKENS} tokens")
+    need(rule in ("linear", "gated", "delta", "gated_delta"), f"it has no rule {rule!r}")
     c, groups = Composition(n), n.get("v_num_heads") or n.get("kv_num_heads")
     heads = max(groups, n.get("q_num_heads"))
     q = shared(unpacked(c.operand(0), n.get("q_num_heads")), heads)
@@ -148,7 +149,7 @@ def linear_attention(n: View) -> Reading:
 def shared(x: Value, heads: int) -> Value:
     """Each head serves a run of so many."""
     run, rest = divmod(heads, x.shape[1])
-    require(not rest, "its counts of heads do not divide each other")
+    need(not rest, "its counts of heads do not divide each other")
     return (
         x if run == 1 else x.then(Repeat((1, 1, run, 1))).reshaped(x.shape[0], heads, *x.shape[2:])
     )

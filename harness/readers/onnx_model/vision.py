@@ -1,6 +1,7 @@
 """Sampling, folding, unpooling and boxes."""
 
-from opparity.harness.readers.onnx_model.node import Reading, View, converts, require
+from opparity.harness.readers.document import need
+from opparity.harness.readers.onnx_model.node import Reading, View, converts
 from opparity.ops.spatial.detection import NonMaxSuppression, RoiAlign
 from opparity.ops.spatial.sampling import AffineGrid, GridSample
 from opparity.ops.spatial.unfolding import Fold, MaxUnpool
@@ -15,7 +16,7 @@ def grid_sample(n: View) -> Reading:
 @converts("AffineGrid")
 def affine_grid(n: View) -> Reading:
     size = n.integers("size")
-    require(size[:1] == n.shape()[:1], "its size has another batch than its matrices")
+    need(size[:1] == n.shape()[:1], "its size has another batch than its matrices")
     return Reading(AffineGrid(size[2:], bool(n.get("align_corners"))))
 
 
@@ -31,22 +32,22 @@ def col2im(n: View) -> Reading:
 def max_unpool(n: View) -> Reading:
     kernel, leading, rank = n.get("kernel_shape"), n.shape()[:2], n.rank - 2
     strides, pads = n.get("strides", (1,) * rank), n.get("pads", (0, 0) * rank)
-    require(len(kernel) == len(strides) == len(pads) / 2 == rank, f"it needs {rank} axes")
+    need(len(kernel) == len(strides) == len(pads) / 2 == rank, f"it needs {rank} axes")
     axes = zip(n.shape()[2:], kernel, strides, pads, pads[rank:], strict=False)
     usual = [
         (extent - 1) * stride + k - before - after for extent, k, stride, before, after in axes
     ]
     shape = n.integers("output_shape") or (*leading, *usual)
-    require(shape[:2] == n.shape()[:2], "its output_shape has other channels than its input")
+    need(shape[:2] == n.shape()[:2], "its output_shape has other channels than its input")
     return Reading(MaxUnpool(kernel, shape[2:], whole=True), [0, 1])
 
 
 @converts("RoiAlign")
 def roi_align(n: View) -> Reading:
     # ONNX's text takes the largest sample, and its tests the largest term of any sample.
-    require(n.get("mode") == "avg", "opparity only averages the samples of a region")
+    need(n.get("mode") == "avg", "opparity only averages the samples of a region")
     coordinates = n.get("coordinate_transformation_mode", "output_half_pixel")
-    require(coordinates in ("half_pixel", "output_half_pixel"), "ONNX has no such coordinates")
+    need(coordinates in ("half_pixel", "output_half_pixel"), "ONNX has no such coordinates")
     sizes, samples = (n.get("output_height"), n.get("output_width")), n.get("sampling_ratio")
     op = RoiAlign(sizes, n.get("spatial_scale"), samples, coordinates == "half_pixel")
     return Reading(op, [0, 1, 2])

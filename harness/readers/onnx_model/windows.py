@@ -8,8 +8,9 @@ import numpy as np
 
 from opparity.harness.formats.onnx.names import NEAREST_MODES
 from opparity.harness.formats.onnx.padding import same_totals, split_padding, transposed_totals
+from opparity.harness.readers.document import need
 from opparity.harness.readers.onnx_model.composition import Composition
-from opparity.harness.readers.onnx_model.node import Reading, View, converts, require
+from opparity.harness.readers.onnx_model.node import Reading, View, converts
 from opparity.ops.conv import Conv
 from opparity.ops.reshaping import Permute
 from opparity.ops.spatial.adaptive_pool import AdaptiveAvgPool, AdaptiveMaxPool
@@ -32,11 +33,11 @@ def stated_window(n: View, kernel: Shape) -> Window:
     pads = n.get("pads", (0, 0) * rank)
     window = Window(kernel, n.get("strides", ones), pads, n.get("dilations", ones))
     window.check(rank)
-    require(n.get("kernel_shape", kernel) == kernel, "its kernel_shape is not the weight's")
+    need(n.get("kernel_shape", kernel) == kernel, "its kernel_shape is not the weight's")
     auto_pad = n.get("auto_pad")
     known = auto_pad in ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
-    require(known, f"ONNX has no auto_pad named {auto_pad!r}")
-    require(auto_pad == "NOTSET" or not any(pads), "it has both pads and auto_pad")
+    need(known, f"ONNX has no auto_pad named {auto_pad!r}")
+    need(auto_pad == "NOTSET" or not any(pads), "it has both pads and auto_pad")
     return window
 
 
@@ -64,7 +65,7 @@ def conv(n: View) -> Reading:
 def conv_transpose(n: View) -> Reading:
     window, rank = stated_window(n, n.shape(1)[2:]), n.rank - 2
     extra, wanted = n.get("output_padding", (0,) * rank), n.get("output_shape")
-    require(len(extra) == rank == len(wanted or extra), f"it needs attributes for {rank} axes")
+    need(len(extra) == rank == len(wanted or extra), f"it needs attributes for {rank} axes")
     op = ConvTranspose(window.strides, (0, 0) * rank, window.dilations, n.get("group"), extra)
     auto_pad = n.get("auto_pad")
     if wanted:
@@ -102,7 +103,7 @@ def pool(n: View) -> Reading:
     if n.type == "MaxPool":
         n.ignore("storage_order")
         return with_indices(n, op) if n.uses(1) else Reading(op)
-    require(window.spans == window.kernel, "opparity dilates only maximum pools")
+    need(window.spans == window.kernel, "opparity dilates only maximum pools")
     shared = op.kernel, op.strides, op.pads, op.ceil
     if n.type == "LpPool":
         return Reading(LpPool(*shared, float(n.get("p"))))
@@ -122,9 +123,7 @@ def with_indices(n: View, op: MaxPool) -> Reading:
         y, indices = c.sketch.step(op, c.operand(0))
     if math.prod(n.shape()) > EXACT_INDICES:
         n.assumed.append(f"indices past {EXACT_INDICES} are judged only to float32's precision")
-    require(
-        batch * channels <= MOST_PLANES, "it has too many channels for its indices to be judged"
-    )
+    need(batch * channels <= MOST_PLANES, "it has too many channels for its indices to be judged")
     if batch * channels > 1:
         # Only floats can be added. The half keeps their rounding from reaching the integer.
         starts = np.arange(batch * channels) * float(math.prod(spatial)) + 0.5
@@ -149,7 +148,7 @@ def per_axis(n: View, given: tuple[Any, ...], unchanged: tuple[Any, ...]) -> tup
     if not given:
         return ()
     axes = [n.axis(axis) for axis in n.get("axes", range(n.rank))]
-    require(len(given) == len(axes), "its sizes or scales are not one for each axis")
+    need(len(given) == len(axes), "its sizes or scales are not one for each axis")
     stated = dict(zip(axes, given, strict=True))
     return tuple(stated.get(axis, own) for axis, own in enumerate(unchanged))
 
@@ -157,21 +156,21 @@ def per_axis(n: View, given: tuple[Any, ...], unchanged: tuple[Any, ...]) -> tup
 def interpolation(n: View, sizes: Shape, scales: tuple[float, ...], spatial: Shape) -> Interpolate:
     mode, x = n.get("mode"), Tensor((1, 1, *spatial))
     n.ignore("extrapolation_value")  # only tf_crop_and_resize reads it
-    require(not n.get("antialias"), "opparity does not resize with antialias")
+    need(not n.get("antialias"), "opparity does not resize with antialias")
     # For the other modes, to leave out what is outside is to take the edge.
     excludes = n.get("exclude_outside") and mode == "cubic"
-    require(not excludes, "opparity does not resize with exclude_outside")
+    need(not excludes, "opparity does not resize with exclude_outside")
     stretches = n.get("keep_aspect_ratio_policy", "stretch") == "stretch" or scales
-    require(stretches, "opparity does not resize with keep_aspect_ratio_policy")
+    need(stretches, "opparity does not resize with keep_aspect_ratio_policy")
     rounding: Any = ROUNDINGS.get(n.get("nearest_mode", "floor"))
-    require(rounding and mode in ("nearest", "linear", "cubic"), "ONNX has no such mode")
-    require(all(map(math.isfinite, scales)), "its scales are not finite")
+    need(rounding and mode in ("nearest", "linear", "cubic"), "ONNX has no such mode")
+    need(all(map(math.isfinite, scales)), "its scales are not finite")
     op = Interpolate(mode, sizes, scales, "asymmetric", rounding, n.get("cubic_coeff_a", CUBIC_A))
     fraction = op.facts([x])["truncated"]
     coordinates = n.get("coordinate_transformation_mode", "asymmetric")
     if coordinates == "half_pixel_symmetric" and not fraction:
         coordinates = "half_pixel"
-    require(coordinates in get_args(Coordinates), f"opparity has no {coordinates} coordinates")
+    need(coordinates in get_args(Coordinates), f"opparity has no {coordinates} coordinates")
     how = "ONNX's text and its tests disagree on align_corners where a scale leaves a fraction"
     n.leaves_open(coordinates == "align_corners" and fraction, how)
     if n.opset < 11:
@@ -183,11 +182,9 @@ def interpolation(n: View, sizes: Shape, scales: tuple[float, ...], spatial: Sha
 @converts("Resize", "Upsample")
 def resize(n: View) -> Reading:
     shape, ones = n.shape(), (1.0,) * n.rank
-    scales, sizes = (
-        per_axis(n, n.setting("scales", ()), ones),
-        per_axis(n, n.integers("sizes"), shape),
-    )
-    require(bool(scales) != bool(sizes), "it needs either sizes or scales")
+    scales = per_axis(n, n.setting("scales", ()), ones)
+    sizes = per_axis(n, n.integers("sizes"), shape)
+    need(bool(scales) != bool(sizes), "it needs either sizes or scales")
     stated, unchanged = (scales, ones) if scales else (sizes, shape)
     if stated[:2] == unchanged[:2] and n.rank > 2:
         return Reading(interpolation(n, sizes[2:], scales[2:], shape[2:]))
