@@ -43,6 +43,16 @@ jobs:
           overwrite: true
           retention-days: 3
 
+  other-runtimes:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v5
+      - uses: ./.github/actions/install
+        with:
+          runtimes: all
+      - run: tox run -e tests -- -n auto -q -m runtime --backend all --backend torch-compile
+
   report:
     needs: tests
     if: ${{ !cancelled() }}

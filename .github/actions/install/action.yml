@@ -26,7 +26,7 @@ runs:
         key: runtimes-${{ inputs.runtimes }}-${{ runner.os }}-${{ hashFiles('harness/environments/locks/*') }}
     - if: inputs.runtimes != ''
       shell: bash
-      run: opparity setup ${{ inputs.runtimes == 'all' && '--backend all' || '' }}
+      run: opparity setup ${{ inputs.runtimes == 'all' && '--backend all --backend torch-compile' || '' }}
     # Saved at once: a job that then finds a divergence fails, and would save nothing.
     - if: inputs.runtimes != '' && steps.restore.outputs.cache-hit != 'true'
       uses: actions/cache/save@v4

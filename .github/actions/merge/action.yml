@@ -1,11 +1,6 @@
 name: Merge the shards
 description: Joins the shard-* artifacts into report/, and makes it an artifact and the job's summary.
 
-inputs:
-  history:
-    description: A folder of earlier reports, for the trend
-    default: ""
-
 runs:
   using: composite
   steps:
@@ -14,9 +9,7 @@ runs:
         pattern: shard-*
         path: shards
     - shell: bash
-      env:
-        HISTORY: ${{ inputs.history }}
-      run: opparity merge shards/* --report report ${HISTORY:+--history "$HISTORY"}
+      run: opparity merge shards/* --report report
     - if: ${{ !cancelled() && hashFiles('report/summary.md') != '' }}
       shell: bash
       run: cat report/summary.md >> "$GITHUB_STEP_SUMMARY"
