@@ -1,4 +1,4 @@
-"""Measures speed and memory against their targets, each as a ratio within this one run."""
+"""Measures speed and memory, each as a ratio within this one run."""
 
 import argparse
 import sys
@@ -50,7 +50,7 @@ def main() -> None:
             print(f"Without --{option}, the part {part} is left out.", file=sys.stderr)
             del parts[part]
     print(f"{machine.processor()}, {usable_cores()} cores; {machine.system()}\n")
-    print("| Figure | Target | Measured |\n|---|---|---|", flush=True)
+    print("| Figure | Measured |\n|---|---|", flush=True)
     for name, figures in parts.items():
         if name in (args.only or parts):
             with tempfile.TemporaryDirectory() as scratch:

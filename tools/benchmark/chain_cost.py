@@ -24,4 +24,4 @@ def figures(model, scratch):
     whole = cpu_seconds(*check, scratch / "whole")
     layers = cpu_seconds(*check, scratch / "layers", "--no-graphs")
     what = f"CPU time of `check {model.name}` over that with `--no-graphs`"
-    yield what, "2 or less", f"{whole / layers:.2f} ({whole:.1f} s / {layers:.1f} s)"
+    yield what, f"{whole / layers:.2f} ({whole:.1f} s / {layers:.1f} s)"

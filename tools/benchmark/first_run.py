@@ -1,19 +1,16 @@
-"""A default run with an empty build cache, beside that of the first release."""
+"""A default run with an empty build cache and with a warm one, beside an earlier release's."""
 
 import os
 import subprocess
 import sys
 import venv
-import zipfile
-from collections import Counter
 from pathlib import Path
 
 from chain_cost import OPPARITY, cpu_seconds
 
 from opparity.harness.basics.paths import cache_root
-from opparity.harness.report import store
 
-RELEASE = "a4f211d"
+RELEASE = "e0403d3"
 
 
 def install_release(scratch):
@@ -29,40 +26,18 @@ def install_release(scratch):
     return [python, *OPPARITY[1:]]
 
 
-def cold_run(program, folder):
-    """Its CPU time, and the seconds that its report gives each case."""
+def cold_and_warm(program, folder):
+    """The CPU times of two runs, each with a report, on a build cache of their own."""
     folder.mkdir()
     (folder / "envs").symlink_to(cache_root() / "envs")
     env = {**os.environ, "OPPARITY_CACHE_DIR": str(folder)}
-    total = cpu_seconds("run", "--report", folder / "report", program=program, env=env)
-    by_case = Counter()
-    for result in store.load_report(folder / "report" / store.REPORT).results:
-        by_case[result.case] += result.seconds
-    return total, by_case
-
-
-def relay_builds(folder):
-    """Per result, from the cache: the runs of Relay's passes, and those that went on to LLVM."""
-    results = store.load_report(folder / "report" / store.REPORT).results
-    count = sum(result.backend.startswith("relay") for result in results)
-    is_code = Counter()
-    for path in folder.glob("builds/relay-*/*"):
-        with zipfile.ZipFile(path) as entry:
-            is_code["library.npy" in entry.namelist()] += 1
-    return is_code[False] / count, is_code[True] / count
+    arguments = "run", "--report", folder / "report"
+    return [cpu_seconds(*arguments, program=program, env=env) for _ in range(2)]
 
 
 def figures(scratch):
-    before, old = cold_run(install_release(scratch), scratch / "old")
-    now, new = cold_run(OPPARITY, scratch / "new")
-    same = now * sum(new[case] for case in old) / new.total()
-    for what, target, seconds in (("the first release's cases", 0.6, same), ("all cases", 1, now)):
-        yield (
-            f"CPU time of a cold default run of {what} over that of {RELEASE}",
-            f"{target} or less",
-            f"{seconds / before:.2f} ({seconds:.0f} s / {before:.0f} s)",
-        )
-    counts = zip(relay_builds(scratch / "new"), relay_builds(scratch / "old"), strict=True)
-    for what, (today, then) in zip(("Builds", "Compilations by LLVM"), counts, strict=True):
-        measured = f"{today / then:.2f} ({today:.2f} / {then:.2f})"
-        yield f"{what} for each result on Relay, over those of {RELEASE}", "none", measured
+    old = cold_and_warm(install_release(scratch), scratch / "old")
+    new = cold_and_warm(OPPARITY, scratch / "new")
+    for what, now, before in zip(("an uncached", "a warm"), new, old, strict=True):
+        measured = f"{now / before:.2f} ({now:.0f} s / {before:.0f} s)"
+        yield f"CPU time of {what} default run over that of {RELEASE}", measured

@@ -28,6 +28,5 @@ def figures(_):
         own, theirs = time.process_time() - own, workers_seconds() - theirs
         yield (
             f"Our share of CPU time in a hunt among {what} on ONNX Runtime",
-            "none",
             f"{own / (own + theirs):.0%} ({own:.1f} s of {own + theirs:.1f} s)",
         )

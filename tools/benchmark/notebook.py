@@ -72,12 +72,12 @@ def figures(scratch):
     (scratch / "cache").mkdir()
     (scratch / "cache" / "envs").symlink_to(cache_root() / "envs")
     (cold, share, runtimes), (warm, *_) = (ours(CORPUS / DOCUMENT, scratch) for _ in range(2))
-    for what, target, seconds in (("empty", "1.5", cold), ("warm", "10", warm)):
+    for what, seconds in (("empty", cold), ("warm", warm)):
         measured = f"{baseline / seconds:.2f} ({baseline:.1f} s / {seconds:.1f} s)"
-        yield f"Baseline's wall time over ours, {what} build cache", f"{target} or more", measured
+        yield f"Baseline's wall time over ours, {what} build cache", measured
     floor = f"{2 * baseline / runtimes:.2f} ({baseline:.1f} s / {runtimes / 2:.1f} s)"
-    yield "The most that the runtimes' own CPU time allows, empty cache", "none", floor
-    yield "The harness's share of CPU time in the cold run", "10% or less", f"{share:.1%}"
+    yield "The most that the runtimes' own CPU time allows, empty cache", floor
+    yield "The harness's share of CPU time in the cold run", f"{share:.1%}"
 
 
 def run_and_note_times(times, *arguments):

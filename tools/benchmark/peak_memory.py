@@ -40,4 +40,4 @@ def figures(_):
         raise subprocess.CalledProcessError(status, command)
     kind = max(peaks, key=peaks.get)
     what = "Peak memory of any process, `--size full --backend all`"
-    yield what, "4 GB or less", f"{peaks[kind] / 1e9:.2f} GB ({kind})"
+    yield what, f"{peaks[kind] / 1e9:.2f} GB ({kind})"

@@ -96,4 +96,4 @@ def figures(minilm, resnet, scratch):
     for name, counts in sorted(rows.items()):
         ours = f"`verify` {counts['caught']} of {counts['planted']}, {counts['located']} located"
         theirs = ", ".join(f"{counts[t]} at {t:.0e}" for t in TOLERANCES)
-        yield f"Alarms at planted faults: {name}", "none", f"{ours}; `allclose` {theirs}"
+        yield f"Alarms at planted faults: {name}", f"{ours}; `allclose` {theirs}"

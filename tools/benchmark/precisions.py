@@ -44,4 +44,4 @@ def figures(_):
                 runner.run(case, _supporting(results))
                 spent = [spent[0] + between - started, spent[1] + cpu_seconds() - between]
             measured = f"{spent[0] / spent[1]:.2f} ({spent[0]:.1f} s / {spent[1]:.1f} s)"
-            yield f"CPU time in {precision} over that in float32", "1.5 or less", measured
+            yield f"CPU time in {precision} over that in float32", measured

@@ -35,9 +35,9 @@ def peak_bytes(function):
 
 def growth(what, small, large):
     one, ten = best_seconds(small, large)
-    yield f"{what}: time", "12 or less", f"{ten / one:.1f} ({ten:.2f} s / {one:.2f} s)"
+    yield f"{what}: time", f"{ten / one:.1f} ({ten:.2f} s / {one:.2f} s)"
     one, ten = (peak_bytes(function) / 1e6 for function in (small, large))
-    yield f"{what}: memory", "12 or less", f"{ten / one:.1f} ({ten:.0f} MB / {one:.1f} MB)"
+    yield f"{what}: memory", f"{ten / one:.1f} ({ten:.0f} MB / {one:.1f} MB)"
 
 
 def oracle_figures():
@@ -52,11 +52,11 @@ def oracle_figures():
         lambda: case.op.reference(*precise),
         lambda: expect(case, values),
     )
-    for what, target, seconds in (
-        ("The oracle's largest convolution over a bare float64 GEMM", "1.3 or less", reference),
-        ("The same with its error bound, a second convolution", "none", with_bound),
+    for what, seconds in (
+        ("The oracle's largest convolution over a bare float64 GEMM", reference),
+        ("The same with its error bound, a second convolution", with_bound),
     ):
-        yield what, target, f"{seconds / gemm:.2f} ({seconds:.2f} s / {gemm:.2f} s)"
+        yield what, f"{seconds / gemm:.2f} ({seconds:.2f} s / {gemm:.2f} s)"
 
 
 def derive_figures(dump, scratch):

@@ -39,15 +39,15 @@ def figures(model, scratch):
         subprocess.run(theirs, capture_output=True, check=True, env=quiet)
         other = cpu_seconds() - started
         what = f"CPU time of `verify` on MiniLM at {TOKENS} tokens over Polygraphy's"
-        yield what, "1 or less", f"{seconds / other:.2f} ({seconds:.1f} s / {other:.1f} s)"
+        yield what, f"{seconds / other:.2f} ({seconds:.1f} s / {other:.1f} s)"
     else:
         print("Without polygraphy on the PATH, its figure is left out.", file=sys.stderr)
     peak, allowed = sum(peaks.values()) / 1e9, 4 * model.stat().st_size / 1e9 + 1
     what = "Peak memory of that `verify`, over four times the weights plus 1 GB"
-    yield what, "1 or less", f"{peak / allowed:.2f} ({peak:.2f} GB / {allowed:.2f} GB)"
+    yield what, f"{peak / allowed:.2f} ({peak:.2f} GB / {allowed:.2f} GB)"
     _, few, many = (_seconds(deep.residual_net(blocks), scratch) for blocks in (1, 15, 150))
     what = "CPU time of `verify` on ten times 105 layers"
-    yield what, "12 or less", f"{many / few:.1f} ({many:.1f} s / {few:.1f} s)"
+    yield what, f"{many / few:.1f} ({many:.1f} s / {few:.1f} s)"
 
 
 def _seconds(model, scratch):
