@@ -1,7 +1,8 @@
 """Measure the judge on wrong and honest implementations of operators, graphs and gradients.
 
-They run on small cases, and need no runtime. Exits 1 if a mutant survives in float32 on any
-seed, or an honest implementation fails in any precision.
+They run on small cases, and need no runtime: mutants on the chosen suite, and honest
+implementations on all cases. Exits 1 if a mutant survives in float32 on any seed, or an honest
+implementation fails in any precision.
 """
 
 import argparse
@@ -13,13 +14,20 @@ from rich.table import Table
 
 from opparity.harness.basics.errors import BadInput, Exit
 from opparity.harness.basics.status_line import StatusLine
-from opparity.harness.commands.options import add_operator_options, chosen, ops_from
+from opparity.harness.commands.options import (
+    add_choice_option,
+    add_operator_options,
+    all_cases_from,
+    chosen,
+    ops_from,
+)
 from opparity.harness.running.mutation import (
     CUSTOMARY_RTOL,
     INT8,
     METHODS,
     OURS,
     MutantRecord,
+    chosen_cases,
     examine,
     mutation_cases,
     narrowed,
@@ -32,6 +40,7 @@ from opparity.ops.rounding import PRECISIONS
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add_operator_options(add)
+    add_choice_option(add)
     add(
         "--precision",
         action="append",
@@ -48,19 +57,21 @@ def run(args: argparse.Namespace) -> int:
         raise BadInput("--seed takes a number from 0 up, and --seeds one from 1 up")
     names, seeds = ops_from(args), range(args.seed, args.seed + args.seeds)
     precisions = chosen(args.precision or ["all"], PRECISIONS, "precision")
-    cases = mutation_cases(names)
+    every = mutation_cases(names)
+    cases = every if all_cases_from(args) else chosen_cases(every)
     records: list[MutantRecord] = []
     with StatusLine() as status:
         for precision in precisions:
             is_narrow = precision != "float32"
-            suite = narrowed(cases, precision) if is_narrow else cases
+            suites = [narrowed(some, precision) if is_narrow else some for some in (cases, every)]
             more = narrow.in_dtype(precision) if is_narrow else implementations(backward=True)
             written = [*implementations(), *more]
             for done, name in enumerate(names):
                 status.show(f"{name} in {precision}, operator {done + 1} of {len(names)}")
-                own = [each for each in written if each.op.name == name]
-                if (some := [case for case in suite if case.op.name == name]) or not is_narrow:
-                    records += examine(own, some, seeds)
+                for is_honest, suite in zip((False, True), suites, strict=True):
+                    own = [e for e in written if (e.op.name, e.is_honest) == (name, is_honest)]
+                    if (some := [case for case in suite if case.op.name == name]) or not is_narrow:
+                        records += examine(own, some, seeds)
     graphs = sum(case.op.name == GRAPH for case in cases)
     print(
         f"Operators: {len(set(names) - {GRAPH})}.",

@@ -293,6 +293,11 @@ class Run:
     sources: Sources | None = None
     night: Night | None = None
     """With it, each result's mode has the size and the options that count."""
+    all_cases: bool = False
+    left_out: int = 0
+    """How many more results `--all-cases` would give, in all shards together."""
+    left_out_cases: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """Their cases' ids, by back end."""
 
 
 @dataclass(frozen=True, kw_only=True)

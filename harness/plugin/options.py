@@ -15,7 +15,9 @@ from opparity.harness.running.runner import Runner
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    options.add_suite_options(parser.getgroup("opparity").addoption)
+    add = parser.getgroup("opparity").addoption
+    options.add_suite_options(add)
+    options.add_choice_option(add)
 
 
 def pytest_configure(config: pytest.Config) -> None:

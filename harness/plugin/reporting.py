@@ -38,13 +38,16 @@ class Reporting:
         args = self._config.option
         if self._recorder or args.collectonly:
             return
-        names = [backend for _, backend in filter(None, map(self._pair, nodeids))]
+        tests = {nodeid: pair for nodeid in nodeids if (pair := self._pair(nodeid))}
+        names = [backend for _, backend in tests.values()]
         self._awaited = len(names)
         digest = selection.digest(self._running.whole, args.keyword)
+        # An expression in -k is pytest's to read, so only a plain word narrows the count.
+        is_word = all(args.keyword.lower() in nodeid.partition("[")[2].lower() for nodeid in tests)
+        left_out = selection.matching(self._running.left_out, args.keyword * is_word)
         try:
-            run = describe_run(
-                self._running.runner.settings, self._running.chosen, digest, len(names)
-            )
+            settings, chosen = self._running.runner.settings, self._running.chosen
+            run = describe_run(settings, chosen, digest, len(names), left_out if names else ())
             self._recorder = start_recorder(args, run, selection.builtin_skipped())
         except OpparityError as failure:
             pytest.exit(f"opparity: {failure}", returncode=failure.status)

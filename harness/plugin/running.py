@@ -33,7 +33,7 @@ class Running:
     def __init__(self, chosen: Selection, runner: Runner) -> None:
         self.chosen = chosen
         self.runner = runner
-        self.whole = selection.suite(chosen, runner)
+        self.whole, self.left_out = selection.split_suite(chosen, runner)
         self._wanted: dict[str, list[str]] = defaultdict(list)
         self._ready: dict[tuple[str, str], Result] = {}
 

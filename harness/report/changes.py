@@ -70,6 +70,8 @@ class Comparison:
     changes: tuple[Change, ...]
     added: int
     """Results that only the new report has; of a model, its new rows of layers."""
+    left_out: int = 0
+    """Results of the old report that the new one's chosen suite leaves out."""
 
     @property
     def regressions(self) -> int:
@@ -77,11 +79,13 @@ class Comparison:
 
     @property
     def conclusion(self) -> str:
+        unseen = f" Left out by the chosen suite, and not compared: {self.left_out:,}."
+        unseen *= bool(self.left_out)
         if not self.changes and not self.added:
-            return "No changes."
+            return f"No changes.{unseen}"
         added = f", {counted(self.added, 'new result')}" if self.added else ""
         others = counted(len(self.changes) - self.regressions, "other change")
-        return f"{counted(self.regressions, 'regression')}, {others}{added}."
+        return f"{counted(self.regressions, 'regression')}, {others}{added}.{unseen}"
 
     def sections(self, direction: Direction | None = None) -> list[tuple[str, list[Change]]]:
         """Regressions lead each section, so that a shortened list keeps them."""
@@ -121,12 +125,13 @@ def compare(old: Report, new: Report) -> Comparison:
     for backend in old.backends:
         if backend not in new.backends:
             changes.append(Change(LOST, "the back end did not run", True, backend))
+    left_out = {(case, b) for b, ids in new.run.left_out_cases.items() for case in ids}
     for (case, backend, mode), earlier in before.items():
-        if backend in new.backends and not is_model:
+        if backend in new.backends and not is_model and (case, backend) not in left_out:
             changes.append(
                 Change(LOST, f"{_state(earlier)} -> no result", True, backend, case, mode=mode)
             )
-    return Comparison(old.run, tuple(changes), added)
+    return Comparison(old.run, tuple(changes), added, sum(key[:2] in left_out for key in before))
 
 
 def _has_chains(report: Report) -> bool:

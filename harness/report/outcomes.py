@@ -114,6 +114,14 @@ def partly_judged(report: Report) -> str:
     return f"In {counted(count, 'passing result')}, {share} could not be judged."
 
 
+def left_out(report: Report) -> str:
+    """What the chosen suite did not run; empty if nothing."""
+    if not report.run.left_out:
+        return ""
+    count = counted(report.run.left_out, "more result")
+    return f"This is the chosen suite. It leaves out {count}, which --all-cases would give."
+
+
 def tally(results: Iterable[Result]) -> OutcomeCounts:
     return Counter(outcome(result).name for result in results)
 

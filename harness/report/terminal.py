@@ -27,6 +27,7 @@ def matrix(report: Report) -> str:
     lines += [
         outcomes.in_words(everything),
         outcomes.partly_judged(report),
+        outcomes.left_out(report),
         outcomes.incompleteness(report),
     ]
     return "\n".join(filter(None, lines))

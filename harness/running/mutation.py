@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from opparity.harness.backend import DEFAULT_BACKENDS
 from opparity.harness.judging.attempt import Sample
 from opparity.harness.judging.backward import Backward
 from opparity.harness.judging.judge import Judgement
-from opparity.harness.running.selection import builtin_cases
+from opparity.harness.running.selection import builtin_cases, choice
 from opparity.ops.case import Case, merge
 from opparity.ops.data import DATA_SETS, DataSet
 from opparity.ops.mutants import Implementation
@@ -111,13 +112,21 @@ def mutation_cases(names: Sequence[str]) -> list[Case]:
     return merge([*builtin_cases(names), *(traps() if GRAPH in names else ())])
 
 
+def chosen_cases(cases: Iterable[Case]) -> list[Case]:
+    """Those that a default run gives to some back end."""
+    return [case for case in cases if not {*DEFAULT_BACKENDS} <= {*choice().get(case.id, ())}]
+
+
 def narrowed(cases: Sequence[Case], precision: DType) -> list[Case]:
     """Casts are left out: they are exact, and the same in every precision."""
     return [case for case in merge(suite_in(cases, precision)) if case.precision == precision]
 
 
 def examine(
-    implementations: Iterable[Implementation], cases: Iterable[Case], seeds: Sequence[int]
+    implementations: Iterable[Implementation],
+    cases: Iterable[Case],
+    seeds: Sequence[int],
+    methods: Sequence[Method] = METHODS,
 ) -> list[MutantRecord]:
     """Run one operator's implementations on its valid cases, until each method has its answer."""
     # The implementations measure bounds, and with an empty tensor nothing rounds.
@@ -131,7 +140,7 @@ def examine(
                 applicable = records
                 more: list[DataSet] = ["one_sign"] if needs_one_sign(case) else []
                 for dataset in (*DATA_SETS, *more, None):
-                    applicable = _try_all(applicable, case, dataset, seed)
+                    applicable = _try_all(applicable, case, dataset, seed, methods)
     return records
 
 
@@ -148,13 +157,17 @@ def uniform_data(case: Case, seed: int) -> list[Array]:
 
 
 def _try_all(
-    records: list[MutantRecord], case: Case, dataset: DataSet | None, seed: int
+    records: list[MutantRecord],
+    case: Case,
+    dataset: DataSet | None,
+    seed: int,
+    methods: Sequence[Method],
 ) -> list[MutantRecord]:
     """One data set, or else uniform data, for every question that is still open.
 
     Returns the records, less those that turn out not to apply to the case.
     """
-    methods = [method for method in METHODS if method.uniform_data == (dataset is None)]
+    methods = [method for method in methods if method.uniform_data == (dataset is None)]
     questions = [
         (record, undecided)
         for record in records

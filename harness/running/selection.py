@@ -1,9 +1,11 @@
 """Which cases run on which back ends."""
 
+import functools
 import hashlib
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from opparity.harness.backend import backends
 from opparity.harness.basics.errors import BadInput
@@ -20,6 +22,9 @@ QUICK_CHAIN = 1 << 18
 BUILD_WORK = 1 << 20
 """A case's builds take about as long as running and judging this many elements."""
 
+CHOICE = Path(__file__).with_name("left_out.json")
+"""What `tools/choose_suite.py` leaves out, so that a case or back end that it never saw runs."""
+
 
 @dataclass(frozen=True)
 class Selection:
@@ -31,6 +36,12 @@ class Selection:
     sample: int | None = None
     """At most this many cases of each operator."""
     shard: tuple[int, int] | None = None
+    all_cases: bool = False
+
+    @property
+    def is_chosen(self) -> bool:
+        """Whether it is the chosen suite. Naming or counting cases reaches all of them."""
+        return self.size == "quick" and not (self.all_cases or self.cases or self.sample)
 
 
 @dataclass(frozen=True)
@@ -62,6 +73,13 @@ def builtin_cases(ops: Sequence[str] | None = None, size: Size = "quick") -> lis
     return merge([*designed, *at_size(derived, size), *chains])
 
 
+@functools.cache
+def choice() -> Mapping[str, Sequence[str]]:
+    """By case id, the back ends on which the chosen suite leaves the case out."""
+    groups: dict[str, list[str]] = json.loads(CHOICE.read_text())
+    return {case: names.split() for names, cases in groups.items() for case in cases}
+
+
 def builtin_skipped() -> list[Skipped]:
     return [node for file in corpus() for node in file.skipped]
 
@@ -71,6 +89,23 @@ def at_size(cases: Iterable[Case], size: Size) -> list[Case]:
 
 
 def suite(selection: Selection, runner: Runner) -> list[Job]:
+    return split_suite(selection, runner)[0]
+
+
+def split_suite(selection: Selection, runner: Runner) -> tuple[list[Job], list[Job]]:
+    """The jobs that run, and those that the choice leaves out. No witness is ever left out."""
+    witnesses = {(d.witness.id, b) for b in selection.backends for d in runner.divergences(b)}
+    kept, left_out = list[Job](), list[Job]()
+    for job in _all_jobs(selection, runner):
+        wide = in_float32(job.case) if runner.settings.precisions else job.case
+        listed = choice().get(job.case.id) or choice().get(wide.id, ())
+        out = [b for b in listed if selection.is_chosen and (job.case.id, b) not in witnesses]
+        kept.append(Job(job.case, tuple(b for b in job.backends if b not in out)))
+        left_out.append(Job(job.case, tuple(b for b in job.backends if b in out)))
+    return [job for job in kept if job.backends], [job for job in left_out if job.backends]
+
+
+def _all_jobs(selection: Selection, runner: Runner) -> list[Job]:
     """The built-in cases, and each known divergence's witness on its own back end."""
     usual = builtin_cases(selection.ops, selection.size)
     precisions = runner.settings.precisions or ("float32",)
@@ -111,6 +146,15 @@ def narrow(jobs: Sequence[Job], selection: Selection) -> list[Job]:
 def is_named(case: Case, wanted: tuple[str, ...]) -> bool:
     """The id of a float32 case stands for its narrow forms too."""
     return case.id.startswith(wanted or "") or in_float32(case).id.startswith(wanted)
+
+
+def matching(jobs: Iterable[Job], keyword: str) -> list[Job]:
+    """The tests whose id holds the text."""
+    kept = (
+        Job(job.case, tuple(b for b in job.backends if keyword.lower() in job.test_id(b).lower()))
+        for job in jobs
+    )
+    return [job for job in kept if job.backends]
 
 
 def shard_of(jobs: Sequence[Job], shard: tuple[int, int] | None) -> list[Job]:

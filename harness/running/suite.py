@@ -23,7 +23,14 @@ from opparity.harness.runtimes.settings import Settings
 from opparity.ops.suite.casefile import CaseRecord, Skipped
 
 
-def describe_run(settings: Settings, selection: Selection, digest: str, planned: int) -> Run:
+def describe_run(
+    settings: Settings,
+    selection: Selection,
+    digest: str,
+    planned: int,
+    left_out: Sequence[Job] = (),
+) -> Run:
+    ids = {b: tuple(j.case.id for j in left_out if b in j.backends) for b in selection.backends}
     return Run(
         opparity=version("opparity"),
         started=datetime.now(UTC).isoformat(timespec="seconds"),
@@ -36,6 +43,9 @@ def describe_run(settings: Settings, selection: Selection, digest: str, planned:
         selection=digest,
         shard=selection.shard,
         planned=planned,
+        all_cases=selection.all_cases,
+        left_out=sum(map(len, ids.values())),
+        left_out_cases={backend: cases for backend, cases in ids.items() if cases},
     )
 
 

@@ -107,6 +107,12 @@ def add_suite_options(add: Add, size: Size = "quick") -> None:
     add_report_options(add)
 
 
+def add_choice_option(add: Add) -> None:
+    add(
+        "--all-cases", action="store_true", help="every case at the quick size, not the chosen ones"
+    )
+
+
 def add_report_options(add: Add) -> None:
     add("--report", metavar="DIR", help="write report.json, index.html, summary.md and junit.xml")
     add("--history", metavar="DIR", help="a folder of earlier reports, for the page's trend")
@@ -161,7 +167,12 @@ def selection_from(args: argparse.Namespace) -> Selection:
     if args.sample is not None and args.sample < 1:
         raise BadInput("--sample takes a number from 1 up")
     cases, shard = tuple(args.case or ()), _shard(args.shard)
-    return Selection(ops_from(args), backends_from(args), args.size, cases, args.sample, shard)
+    ops, names = ops_from(args), backends_from(args)
+    return Selection(ops, names, args.size, cases, args.sample, shard, all_cases_from(args))
+
+
+def all_cases_from(args: argparse.Namespace) -> bool:
+    return hasattr(args, "all_cases") and (args.all_cases or load_project().all_cases)
 
 
 def builds_from(args: argparse.Namespace) -> Settings:

@@ -19,6 +19,7 @@ class Project(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename="k
     min_coverage: float | None = None
     baseline: str | None = None
     keep_values: bool = False
+    all_cases: bool = False
 
 
 class _Tools(msgspec.Struct):
