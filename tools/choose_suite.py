@@ -141,7 +141,11 @@ def depth(case):
     if case.invalid:
         return [("invalid", op, case.flaw)]
     forms = [*map(str, case.op.stated().items()), first.rank, f"{len(case.inputs)} inputs"]
-    forms += [*(t.dtype for t in case.inputs), "empty" * case.has_empty, "large" * (case.size > 4096)]
+    forms += [
+        *(t.dtype for t in case.inputs),
+        "empty" * case.has_empty,
+        "large" * (case.size > 4096),
+    ]
     return [("form", op, form) for form in forms]
 
 
