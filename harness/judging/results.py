@@ -142,6 +142,8 @@ class Result:
     """The one to which `share` refers."""
     mode: str = ""
     """In a night's report, the name of the mode in which it ran."""
+    by_seed: bool = False
+    """In a night: a known divergence that still passes with the seed of the case's last night."""
     drawn: bool = False
     """Whether a property drew its case, which is then not among the built-in ones."""
 

@@ -183,6 +183,8 @@ def _verdict_change(old: Result | None, new: Result) -> tuple[str, str, bool] | 
         if old and diverged and new.known:
             is_silenced = new.verdict == "mismatch" and old.verdict != "mismatch"
             return SILENCED if is_silenced else ALTERED, explained, False
+        if new.by_seed:
+            return ALTERED, f"{step}, but it still passes with the earlier seed", False
         # A recorded cause does not mend what used to work.
         return NEW, explained, not new.known or (old is not None and old.verdict == "pass")
     if new.verdict == "pass":

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import shutil
 import signal
 import sys
 from xml.etree import ElementTree
@@ -14,6 +15,18 @@ from opparity.harness.report import store
 
 NIGHTLY = [sys.executable, ROOT / "tools" / "nightly.py"]
 SMALL = [*ON_FAULTY, "-n", "1", "--examples", "1", "--seed", "3"]
+
+KNOWN = """
+format = 1
+[[divergence]]
+id = "three"
+backend = "faulty"
+ops = ["concat"]
+verdict = "refused"
+kind = "bug"
+cause = "It cannot count to three."
+witness = { op = "concat", attrs = { axis = 0 }, inputs = [[1], [1], [1]] }
+"""
 
 
 @pytest.fixture
@@ -76,6 +89,17 @@ def test_a_find_is_news_once_and_fails_only_on_request(night, tmp_path):
     assert [find.first_seen for find in later.run.night.finds] == [report.run.started]
     assert second.returncode == 0 and "opparity check" not in second.stdout
     assert "0 new finds, 1 already seen" in (second.folder / "summary.md").read_text()
+
+
+def test_a_known_divergence_is_a_regression_unless_only_the_seed_brought_it(night, tmp_path):
+    (tmp_path / "known.toml").write_text(KNOWN)
+    words = ["--sample", "2", "--mode", "none"]
+    night("remember", *words)
+    for fault, status in (("refuse_new", 0), ("refuse", 1)):
+        done, report = night(fault, *words, "--known", "known.toml", "--seed", "4")
+        assert done.returncode == status and any(result.known for result in report.results)
+        assert opparity("diff", "reports", done.folder, cwd=tmp_path).returncode == status
+        shutil.rmtree(done.folder)
 
 
 def test_a_hunt_that_breaks_fails_the_night_and_a_lost_runner_costs_one_case(night):

@@ -3,6 +3,7 @@
 import contextlib
 import multiprocessing
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
@@ -25,6 +26,7 @@ from opparity.harness.runtimes.client import describe_exit
 HUNT_GRACE_SECONDS = 90.0
 """For starting the runtimes, and for shrinking the last finds."""
 HUNT_RESERVE = 1.25
+SECOND_LOOK_SECONDS = 180.0
 STOP_SECONDS = 15.0
 NOTE_SECONDS = 10.0
 
@@ -54,6 +56,9 @@ class Course:
             for position, part in enumerate(self._night.parts):
                 if part.state in ("waits", "cut short") and self._room(part) > 0:
                     self._perform(position)
+            if seeds := self._newly_known():
+                task = partial(work.try_earlier_seeds, self._plan, seeds)
+                self._supervise(task, time.monotonic() + SECOND_LOOK_SECONDS, self._note)
         except KeyboardInterrupt:
             with interrupts.deferred():
                 write_report(self._folder, self._recorder.report(False), self._folder.parent)
@@ -96,7 +101,7 @@ class Course:
         outcome = replace(part, state="cut short")  # which is true of it if the night is killed
         note(outcome)
         try:
-            if ended := self._supervise(task, part, started + room, partial(note, outcome)):
+            if ended := self._supervise(task, started + room, partial(note, outcome)):
                 outcome = replace(part, state=ended.state, detail=ended.detail)
         finally:
             with interrupts.deferred():
@@ -107,7 +112,6 @@ class Course:
     def _supervise(
         self,
         task: Callable[[Connection], str],
-        part: Part,
         deadline: float,
         note: Callable[[], None],
     ) -> work.Ended | None:
@@ -122,7 +126,7 @@ class Course:
                 self._watch.look(process.pid)
                 if time.monotonic() - self._noted > NOTE_SECONDS:
                     note()
-                if pipe.poll(WATCH_SECONDS) and (ended := self._take(pipe, part)):
+                if pipe.poll(WATCH_SECONDS) and (ended := self._take(pipe)):
                     process.join(STOP_SECONDS)
                     return ended
             return None
@@ -134,12 +138,12 @@ class Course:
                 process.terminate()
                 with contextlib.suppress(EOFError):
                     while pipe.poll(STOP_SECONDS):
-                        self._take(pipe, part)
+                        self._take(pipe)
                 process.kill()
                 process.join()
                 self._watch.sweep()
 
-    def _take(self, pipe: Connection, part: Part) -> work.Ended | None:
+    def _take(self, pipe: Connection) -> work.Ended | None:
         with interrupts.deferred():
             try:
                 message = pipe.recv()
@@ -147,7 +151,7 @@ class Course:
                 raise EOFError from None  # its process died in the middle of a message
             if isinstance(message, work.Answered):
                 for result, backend in message.results:
-                    self._recorder.add(message.case, replace(result, mode=part.mode), backend)
+                    self._recorder.add(message.case, result, backend)
             elif isinstance(message, FindRecord):
                 self._note(finds=news.added(message, self._night.finds, self._seen))
         return message if isinstance(message, work.Ended) else None
@@ -157,6 +161,26 @@ class Course:
         peaks = {"peak_memory_mb": watch.peak_memory_mb, "peak_processes": watch.peak_processes}
         self._night = replace(self._night, kills=watch.kills, **peaks, **changes)
         self._recorder.note(self._night)
+
+    def _newly_known(self) -> dict[tuple[str, int], list[work.Answered]]:
+        """By mode and seed, the known divergences that passed on their last night.
+
+        Many a fault shows on some data only, and a fresh seed alone must not make a regression.
+        """
+        report, found = self._recorder.report(True), defaultdict(list)
+        cases = {case.id: case for case in report.cases}
+        known = {result.key: result for result in report.results if result.known}
+        for old in nights.earlier(self._folder.parent, self._run):
+            for before in old.results:
+                result = known.pop(before.key, None)
+                if result and before.verdict == "pass" and old.run.seed != self._run.seed:
+                    pair = result, report.backends[result.backend]
+                    found[result.mode, old.run.seed].append(
+                        work.Answered(cases[result.case], [pair])
+                    )
+            if not known:
+                break
+        return found
 
     @cached_property
     def _last_run(self) -> dict[str, dict[str, str]]:

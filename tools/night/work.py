@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import signal
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -20,6 +20,7 @@ from opparity.harness.judging.results import Part, Result
 from opparity.harness.running import selection
 from opparity.harness.running.hunt.finds import Find
 from opparity.harness.running.pool import Pool
+from opparity.harness.running.runner import Runner
 from opparity.harness.running.selection import Job
 from opparity.harness.running.suite import install, run_job
 from opparity.harness.runtimes.info import BackendInfo
@@ -83,9 +84,25 @@ def run_suite(
     install(runner, (name for job in jobs for name in job.backends))
     with Pool(runner, max(1, runners // runner.settings.threads)) as pool, StatusLine() as status:
         for done, (job, results) in enumerate(pool.map(run_job, jobs, last=True, lost=lost), 1):
+            named = [(dataclasses.replace(r, mode=part.mode), backend) for r, backend in results]
             with interrupts.deferred():
-                pipe.send(Answered(CaseRecord.of(job.case), results))
+                pipe.send(Answered(CaseRecord.of(job.case), named))
             status.show(f"{part.name}: {done} of {len(jobs)} cases")
+    return ""
+
+
+def try_earlier_seeds(
+    plan: Plan, seeds: Mapping[tuple[str, int], Sequence[Answered]], pipe: Connection
+) -> str:
+    """By mode and seed, the known divergences that passed with it. Sends those that still do."""
+    for (mode, seed), suspects in seeds.items():
+        with Runner(dataclasses.replace(plan.settings(mode), seed=seed)) as runner:
+            for suspect in suspects:
+                ((result, backend),) = suspect.results
+                if runner.run(suspect.case.case(), [result.backend])[0].verdict == "pass":
+                    cleared = dataclasses.replace(result, by_seed=True)
+                    with interrupts.deferred():
+                        pipe.send(Answered(suspect.case, [(cleared, backend)]))
     return ""
 
 

@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import time
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -102,6 +103,20 @@ def hang_once(joined):
     return joined if is_spared else hang(joined)
 
 
+def _mark_of(joined):
+    return Path(os.environ["TEST_MARK"], f"data-{zlib.crc32(joined.tobytes())}")
+
+
+def remember(joined):
+    _mark_of(joined).touch()
+    return joined
+
+
+def refuse_new(joined):
+    """Stands for a fault that only some seeds show: it spares what `remember` has seen."""
+    return joined if _mark_of(joined).exists() else refuse(joined)
+
+
 def kill_runner(_):
     os.kill(os.getppid(), signal.SIGKILL)
     time.sleep(60)
@@ -122,7 +137,10 @@ FAULTS = {
         f.__name__: f
         for f in (abort, hang, hang_with_child, flood, flood_forever, refuse, call_out)
     },
-    **{f.__name__: f for f in (hog, leak, leak_orphans, hang_once, kill_runner)},
+    **{
+        f.__name__: f
+        for f in (hog, leak, leak_orphans, hang_once, kill_runner, remember, refuse_new)
+    },
 }
 
 
