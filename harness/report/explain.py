@@ -5,9 +5,10 @@ from collections.abc import Iterable
 
 from opparity.harness.basics.text import printable
 from opparity.harness.judging.results import Result
+from opparity.harness.report.blame import LayerId
 from opparity.harness.report.outcomes import gradient_note
 from opparity.harness.report.wording import steps
-from opparity.ops.case import Case, Origin
+from opparity.ops.case import Case
 from opparity.ops.operator import GRAPH
 from opparity.ops.suite.casefile import CaseRecord
 
@@ -17,10 +18,6 @@ SHOWN_ORIGINS = 3
 
 def block(heading: str, lines: Iterable[str]) -> str:
     return printable("\n".join([heading, *(textwrap.indent(line, "  ") for line in lines)]))
-
-
-def place(origin: Origin) -> str:
-    return f"{origin.document}:{origin.line} {origin.name}".strip().replace("\n", " ")
 
 
 def failure(case: Case, result: Result, again: str) -> str:
@@ -33,7 +30,7 @@ def failure(case: Case, result: Result, again: str) -> str:
     if not result.findings and not result.stale:
         lines.append(f"{result.verdict}: {result.detail}")
     lines += [f"the witness no longer shows {entry}: remove that entry" for entry in result.stale]
-    lines += [f"from {place(origin)}" for origin in case.origins[:SHOWN_ORIGINS]]
+    lines += [f"from {LayerId.of(origin)}" for origin in case.origins[:SHOWN_ORIGINS]]
     lines.append(f"rerun: {again}")
     where = ", ".join(filter(None, (result.backend, gradient_note(result))))
     if case.op.name != GRAPH:

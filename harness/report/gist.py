@@ -38,4 +38,6 @@ def gist(text: str, limit: int = 160) -> str:
         r"(?<=[a-z')]\.) +(?=[A-Z])|(?<=[a-z]{3}\.)(?=This )|\n", NOISE.sub("", "\n".join(lines))
     )
     plain = [part for part in parts if re.search(r"\w", part) and not CODE.search(part)]
-    return one_line(" ".join(plain[:2]), limit).strip(" :.") or "see --verbose"
+    # What only introduces the reason, as "cannot load the file:" does, is no sentence.
+    most = 2 + any(part.rstrip().endswith(":") for part in plain[:1])
+    return one_line(" ".join(plain[:most]), limit).strip(" :.") or "see --verbose"

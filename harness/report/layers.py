@@ -94,11 +94,6 @@ def rows(report: Report) -> tuple[LayerRow, ...]:
     return tuple(standing.row() for standing in standings(report, blame.problems(report)))
 
 
-def titles(report: Report) -> dict[str, str]:
-    """By id, what a report calls each case."""
-    return {case.id: title(case) if report.layers else case.id for case in report.cases}
-
-
 def title(case: CaseRecord) -> str:
     """A model's case by the names of its layers, or of its first chain's."""
     if names := [LayerId.of(origin, case.op).title for origin in case.origins]:

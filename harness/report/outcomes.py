@@ -1,7 +1,7 @@
 """How results are grouped and counted wherever they are shown."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -226,10 +226,10 @@ def against_baseline(report: Report) -> str:
     return f"{some} worse than in {run.baseline}: {listed(names)}"
 
 
-def notices(report: Report) -> list[str]:
+def notices(report: Report, quote: Callable[[str, int], str] = one_line) -> list[str]:
     """What bears on a model's exit status, beside its layers."""
     unloaded = (
-        f"{document}: {one_line(why, 600)}"
+        f"{document}: {quote(why, 600)}"
         for some in report.run.unloaded.values()
         for document, why in some.items()
     )
@@ -249,19 +249,13 @@ def tone(report: Report) -> str:
 
 
 def fails(report: Report, result: Result) -> bool:
-    return _status(report, result) != Exit.OK
+    """A user's model is wrong all the same when the cause is known."""
+    return result.status != Exit.OK or (report.run.command != "run" and result.diverges)
 
 
 def failures(report: Report) -> list[Result]:
     """The results that fail the run, those without a known cause first."""
     return sorted((r for r in report.results if fails(report, r)), key=lambda r: r.known)
-
-
-def _status(report: Report, result: Result) -> Exit:
-    # A user's model is wrong all the same when the cause is known.
-    if report.run.command != "run" and result.diverges:
-        return Exit.DIVERGENCE
-    return result.status
 
 
 def headline(report: Report) -> str:
@@ -283,17 +277,11 @@ def headline(report: Report) -> str:
 
 def divergences(report: Report) -> list[tuple[bool, str]]:
     """Whether they are silent, and their count in words. A failure at least shows itself."""
+    diverging = [result for result in report.results if result.verdict in DIVERGENT]
     found = []
     for silent, noun in ((True, "silently wrong answer"), (False, "failure")):
-        some = [
-            r
-            for r in report.results
-            if r.verdict in DIVERGENT and (r.verdict == "mismatch") == silent
-        ]
-        if some:
-            found.append(
-                (silent, f"{counted(len(some), noun)} ({sum(r.known for r in some):,} known)")
-            )
+        if known := [r.known for r in diverging if (r.verdict == "mismatch") == silent]:
+            found.append((silent, f"{counted(len(known), noun)} ({sum(known):,} known)"))
     return found
 
 

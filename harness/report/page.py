@@ -8,6 +8,7 @@ from collections import Counter
 from pathlib import Path
 from urllib.parse import urlencode
 
+import msgspec
 from markupsafe import Markup
 
 from opparity.harness.judging.results import Finding, Report, Result
@@ -15,6 +16,7 @@ from opparity.harness.report import layers, outcomes, repeat, store, tables, wor
 from opparity.harness.report.answer import MEANINGS
 from opparity.harness.report.blame import LayerId
 from opparity.harness.report.facets import facets
+from opparity.harness.report.gist import gist
 from opparity.harness.report.history import Trend
 from opparity.harness.report.marks import Marks
 from opparity.harness.report.precisions import Precisions
@@ -40,7 +42,8 @@ def page(report: Report, folder: Path, trend: Trend | None) -> str:
         tones=TONES,
         counts=marks.tally(report.results),
         marks=marks,
-        titles=layers.titles(report),
+        title=layers.title,
+        gist=gist,
         exceptions=Counter(m for some in modes for m in some if m.startswith("fails only")),
         tables=tables,
         precisions=precisions,
@@ -66,6 +69,12 @@ def _data(
     report: Report, folder: Path, modes: list[list[str]], precisions: Precisions, marks: Marks
 ) -> Markup:
     standings = marks.answer.standings if marks.answer else ()
+    # Most results differ only in their case and two numbers. A night's page opens faster for it.
+    kinds: dict[bytes, int] = {}
+    rows = []
+    for result, own in zip(report.results, modes, strict=True):
+        kind = store.encode(_result(report, result, precisions, marks) | {"modes": own})
+        rows.append((result.case, result.share, result.seconds, kinds.setdefault(kind, len(kinds))))
     data = {
         "outcomes": {name: {**vars(o), "tone": o.tone} for name, o in outcomes.OUTCOMES.items()},
         "standings": [(x.layer.title, x.backend, x.status, x.case) for x in standings],
@@ -78,10 +87,8 @@ def _data(
             for mode in report.modes
         },
         "cases": [_case(case, bool(standings)) for case in report.cases],
-        "results": [
-            {**_result(report, result, precisions, marks), "modes": own}
-            for result, own in zip(report.results, modes, strict=True)
-        ],
+        "kinds": list(map(msgspec.json.decode, kinds)),
+        "results": rows,
     }
     # Without "<" no text can close the script element; Jinja's `tojson` is much slower.
     return Markup(store.encode(data).decode().replace("<", "\\u003c"))
@@ -123,6 +130,7 @@ def _result(
 ) -> dict[str, object]:
     fields = _fields(result) | {
         "findings": list(map(_fields, result.findings)),
+        "outcome": marks.of(result).name,
         "fails": outcomes.fails(report, result),
         "rightIn": precisions.right_in(result),
         "onlyGradient": outcomes.gradient_note(result),
@@ -131,5 +139,4 @@ def _result(
     if standing := marks.overruling(result):
         fields["layer"] = f"The layer {standing.layer.title} is not right: {standing.reason}"
         fields["fails"] = standing.status != "untested"
-    stated = {key: value for key, value in fields.items() if value}
-    return {**stated, "share": result.share, "outcome": marks.of(result).name}
+    return {key: x for key, x in fields.items() if x and key not in ("case", "share", "seconds")}

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from opparity.harness.judging.results import OUR_FAILURES, Cause, Report, Result, Status
-from opparity.harness.report import layers, outcomes
+from opparity.harness.report import outcomes
 from opparity.harness.report.outcomes import OutcomeCounts
 from opparity.ops.suite.casefile import Skipped
 
@@ -101,8 +101,7 @@ def errors(report: Report) -> dict[str, Errors]:
 class Explained:
     backend: str
     cause: Cause
-    cases: list[str]
-    """For each result that shows it, its case; of a model, the layers."""
+    results: int
     is_silent: bool
     """Whether it gave a wrong answer, and not only a refusal, crash or hang."""
 
@@ -113,13 +112,11 @@ class Explained:
 
 def causes(report: Report) -> list[Explained]:
     """The known divergences that showed, the silent ones first."""
-    shown: dict[tuple[str, Cause], list[str]] = defaultdict(list)
-    silent, titles = set(), layers.titles(report)
+    counts, silent = Counter[tuple[str, Cause]](), set()
     for result in report.results:
+        counts.update({(result.backend, f.known) for f in result.findings if f.known})
         silent |= {(result.backend, f.known) for f in result.findings if f.verdict == "mismatch"}
-        for cause in {finding.known for finding in result.findings if finding.known}:
-            shown[result.backend, cause].append(titles[result.case])
-    found = (Explained(*key, cases, key in silent) for key, cases in shown.items())
+    found = (Explained(*key, count, key in silent) for key, count in counts.items())
     return sorted(found, key=lambda row: (not row.is_silent, row.backend, row.cause.id))
 
 

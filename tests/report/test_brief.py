@@ -79,6 +79,12 @@ def seen_as(result, **fields):
             " ".join(OPENVINO_IMPORT.split()),
             "Model wasn't fully converted. Scalars are not supported",
         ),
+        (
+            "cannot load the file: Exception from src/core.cpp:105:\nModel wasn't fully converted."
+            "\nSummary:\n-- No conversion rule found for operations: my.Foo",
+            "cannot load the file: Model wasn't fully converted. No conversion rule found for "
+            "operations: my.Foo",
+        ),
         ("tvm::relay::Build(x) at 0x7f1234567890", "see --verbose"),
         ("it has no operator aten::fft (line 7)", "it has no operator aten::fft (line 7)"),
     ],

@@ -1,6 +1,7 @@
 // The report's data, the state in the address, and small pieces that every view uses.
 
 const data = JSON.parse(document.getElementById("data").textContent);
+data.results = data.results.map(([id, share, seconds, kind]) => ({ ...data.kinds[kind], case: id, share, seconds }));
 const cases = new Map(data.cases.map((item) => [item.id, { ...item, results: new Map() }]));
 // A night has a case in several modes. A result's peers are its case's in the same one, by back end.
 for (const result of data.results) {
