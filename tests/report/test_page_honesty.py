@@ -6,9 +6,9 @@ import re
 import pytest
 from checked import chain, checked, diverges, layer, passes
 from playwright.sync_api import expect
-from reports import EVIDENCE, report, result
+from reports import EVIDENCE, night, report, result
 
-from opparity.harness.judging.results import Baseline
+from opparity.harness.judging.results import Baseline, Part
 from opparity.harness.judging.sources import Sources
 from opparity.harness.report import matching, privacy
 from opparity.harness.report.files import write_report
@@ -82,6 +82,16 @@ def test_the_error_plot_counts_all_that_is_not_within_the_bound(show):
     expect(page.locator("header")).to_contain_text("402 of them judged")
     page.get_by_role("link", name="1 wrong").click()
     expect(page.locator("#rows a").first).to_have_text("conv-shape")
+
+
+def test_the_header_says_what_the_chosen_suite_leaves_out(show):
+    page = show(report([result("conv-1")], left_out=1200))
+    expect(page.locator("header")).to_contain_text("leaves out 1,200 more results")
+
+
+def test_a_night_whose_hunts_did_not_run_claims_nothing_of_finds(show):
+    made = night(parts=[Part("quick", state="done"), Part("quick", "hunt")], finds=())
+    expect(show(made, "view=night").locator("#news h2")).to_have_text("No hunt ran")
 
 
 def test_parity_says_how_much_was_not_compared(show):

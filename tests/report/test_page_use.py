@@ -194,7 +194,7 @@ def test_a_night_shows_its_finds_its_parts_and_each_result_s_mode(visit, tmp_pat
     expect(page.locator("#seen")).to_contain_text("opparity check old")
     expect(page.locator("#parts tr", has_text="avx2")).to_contain_text("cut short")
     expect(page.locator("#later")).to_have_text("sse4 suite")
-    expect(page.locator("#night .facts")).to_contain_text("3,100 MiB, under a cap of 6,000")
+    expect(page.locator("#resources")).to_contain_text("3,100 of 6,000 MB")
     expect(page.locator("script")).to_have_count(2)
     expect(open_tab(page, "Trend")).to_contain_text("2 results that both runs have")
     expect(open_tab(page, "Parity").locator("a small").nth(2)).to_have_text("2 of 2")
