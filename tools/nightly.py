@@ -21,7 +21,16 @@ from opparity.harness.cli import guarded  # noqa: E402
 from opparity.harness.commands import options  # noqa: E402
 from opparity.harness.report import history  # noqa: E402
 
-AS_IN_RUN = ("--backend", "--python", "--target", "--op", "--no-graphs", "--sample", "--known")
+AS_IN_RUN = (
+    "--backend",
+    "--python",
+    "--target",
+    "--op",
+    "--no-graphs",
+    "--sample",
+    "--known",
+    "--timeout",
+)
 
 
 def positive(text: str) -> float:
@@ -35,7 +44,7 @@ def parse(words: list[str]) -> argparse.Namespace:
     add = parser.add_argument
 
     def add_shared(name: str, **described: object) -> None:
-        if name in (*AS_IN_RUN, "--timeout"):
+        if name in AS_IN_RUN:
             add(name, **described | {"help": "as in opparity run"})
 
     of_run = argparse.ArgumentParser()
@@ -53,6 +62,7 @@ def parse(words: list[str]) -> argparse.Namespace:
     add("--max-memory", type=positive, metavar="MB", help="default: 3/4 of what is free")
     add("--max-processes", type=positive, metavar="N", help="default: 64 for each of -n")
     add("--resume", action="store_true", help="finish the last killed night, with its own options")
+    options.add_choice_option(add)
     options.add_process_option(add)
     options.add_suite_options(add_shared)
     args = parser.parse_args(words)

@@ -56,14 +56,15 @@ def test_what_did_not_fit_comes_first_but_blocks_nothing_for_ever():
 
 
 def planned(tmp_path, *words):
-    args = nightly.parse(["--reports", str(tmp_path), *words])
+    args = nightly.parse(["--reports", str(tmp_path), "--op", "concat", *words])
     tonight = plan.Plan(args)
     return tonight, tonight.report(datetime(2026, 3, 5, tzinfo=UTC), words).run.night
 
 
 @pytest.mark.parametrize("words", [(), ("--mode", "all")])
-def test_the_default_night_hunts_for_ten_minutes_and_ends_in_time(tmp_path, words):
-    tonight, made = planned(tmp_path, *words)
+def test_the_default_night_hunts_for_ten_minutes_and_ends_in_time(tmp_path, monkeypatch, words):
+    monkeypatch.setattr(plan.Plan, "jobs", lambda *_: ([], []))
+    tonight, made = planned(tmp_path, "--op", "all", *words)
     hunts = [tonight.hunt_seconds(part, made.parts) for part in made.parts if part.kind != "suite"]
     assert sum(hunts) == 600 and made.budget < 70 * 60 and made.parts[0].name == "quick suite"
     assert len(made.modes["quick"].backends) == 9
@@ -76,6 +77,13 @@ def test_a_target_reaches_all_modes_but_those_that_cap_it(tmp_path, monkeypatch)
     assert [made.modes[m].targets["mindspore"] for m in ("quick", "full")] == ["native", "avx2"]
     _, made = planned(tmp_path, "--mode=all", "--backend=caffe", "--target=mindspore=native")
     assert "torch-compile" not in made.modes
+
+
+def test_what_the_chosen_suite_leaves_out_is_not_lost(tmp_path):
+    tonight, _ = planned(tmp_path, "--backend", "relay", "--mode", "none")
+    blank = tonight.report(datetime(2026, 3, 5, tzinfo=UTC), ())
+    left_out = {job.case.id for job in tonight.jobs("quick")[1]}
+    assert left_out and set(blank.run.left_out_cases["relay"]) == left_out
 
 
 def on(day, results, *parts, **fields):

@@ -11,11 +11,12 @@ from typing import Any
 
 from opparity.harness.backend import backends
 from opparity.harness.basics import machine
+from opparity.harness.basics.errors import BadInput
 from opparity.harness.commands import options
 from opparity.harness.judging.results import Night, Part, Report, RunMode
 from opparity.harness.report import nights, store
 from opparity.harness.running.runner import Runner
-from opparity.harness.running.selection import Selection, builtin_skipped
+from opparity.harness.running.selection import Job, Selection, builtin_skipped, split_suite
 from opparity.harness.running.suite import describe_run
 from opparity.harness.runtimes.settings import Settings
 from opparity.ops.operator import GRAPH
@@ -86,7 +87,6 @@ class Plan:
         usual = SUITE_SECONDS + HUNT_SHARES * (args.time or HUNT_SECONDS)
         self.budget = 60 * args.budget if args.budget else usual
         self._hunt_seconds = args.time or HUNT_SECONDS * min(1, self.budget / usual)
-        self.runner(QUICK)  # bad input is refused before there is a folder
 
     def settings(self, mode: str, kind: str = "suite") -> Settings:
         changes = dict(MODES.get(mode, {}))
@@ -104,6 +104,14 @@ class Plan:
         for name in self.selection(mode).backends:
             runner.divergences(name)
         return runner
+
+    def jobs(self, mode: str) -> tuple[list[Job], list[Job]]:
+        """Those that run in a mode, and those that the chosen suite leaves out."""
+        runner = self.runner(mode)
+        try:
+            return split_suite(self.selection(mode), runner)
+        except BadInput:  # --op has left the mode no case
+            return [], []
 
     def selection(self, mode: str) -> Selection:
         names = (COMPILED,) if mode == COMPILED else self._selection.backends
@@ -138,7 +146,17 @@ class Plan:
         )
         run = describe_run(self._settings, self.selection(FULL), digest, 0)
         run = dataclasses.replace(run, started=now.isoformat(timespec="milliseconds"), night=night)
+        run = dataclasses.replace(run, left_out_cases=self._left_out(night))
         return store.assemble(run, {}, (), builtin_skipped(), ())
+
+    def _left_out(self, night: Night) -> dict[str, tuple[str, ...]]:
+        """So that a case which leaves the chosen suite is no lost coverage."""
+        ids = defaultdict[str, set[str]](set)
+        for mode in night.modes.keys() - {FULL}:
+            for job in self.jobs(mode)[1]:
+                for name in job.backends:
+                    ids[name].add(job.case.id)
+        return {name: tuple(sorted(ids[name])) for name in sorted(ids)}
 
     def _parts(self, turns: list[Part], earlier: list[Night]) -> list[Part]:
         args, suites = self._args, [Part(QUICK), *share(turns, earlier)]

@@ -13,7 +13,7 @@ from night import caps
 from night.news import record_of
 from night.plan import Plan
 from opparity.harness.basics import interrupts
-from opparity.harness.basics.errors import BadInput, Exit, OpparityError
+from opparity.harness.basics.errors import Exit, OpparityError
 from opparity.harness.basics.status_line import StatusLine
 from opparity.harness.commands import hunt
 from opparity.harness.judging.results import Part, Result
@@ -66,9 +66,7 @@ def run_suite(
     pipe: Connection,
 ) -> str:
     """`last_run` has the night of each case's last result: those that were cut off go first."""
-    runner, whole = plan.runner(part.mode), []
-    with contextlib.suppress(BadInput):  # --op may leave a mode no case
-        whole = selection.suite(plan.selection(part.mode), runner)
+    runner, (whole, _) = plan.runner(part.mode), plan.jobs(part.mode)
     jobs = []
     for job in selection.largest_first(job for job in whole if part.holds(job.case.id, part.mode)):
         if names := tuple(b for b in job.backends if (job.case.id, b, part.mode) not in finished):
