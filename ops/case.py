@@ -121,7 +121,7 @@ class Case:
         return not all(tensor.size for tensor in self.inputs + self.outputs)
 
     def data(self, dataset: DataSet, rng: Random) -> list[Array]:
-        """The operator's own, in the inputs' dtypes."""
+        """The operator's own data sets, in the inputs' dtypes."""
         if dataset == "one_sign":
             pairs = zip(self.data("normal", rng), self.inputs, strict=True)
             return [np.asarray(np.abs(x)) if tensor.is_float else x for x, tensor in pairs]
@@ -136,7 +136,7 @@ class Case:
         return [np.zeros(t.shape, np.float64 if t.is_float else t.dtype) for t in self.outputs]
 
     def bounds(self, values: Sequence[Array], outputs: Sequence[Array]) -> list[Array] | None:
-        """The operator's, in this case's precision."""
+        """The operator's bounds, in this case's precision."""
         # With an empty tensor, the outputs are copies, or the result of no terms: nothing rounds.
         if self.has_empty:
             return None

@@ -157,7 +157,7 @@ class Inexact:
     def switch(
         self, below: "InexactLike", above: "InexactLike", edge: "InexactLike" = 0.0
     ) -> "Inexact":
-        """The one below the edge and the other above it; on the edge, anything between them."""
+        """`below` under the edge and `above` over it; on the edge, anything between them."""
         low, high, at = map(Inexact.of, (below, above, edge))
         half = (high.value - low.value) / 2
         either = Inexact(low.value + half, np.abs(half) + np.maximum(low.error, high.error))

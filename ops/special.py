@@ -129,7 +129,7 @@ def reached(case: Case, values: Sequence[Array], marks: Sequence[Array]) -> list
 
 
 def _may_read(case: Case, values: Sequence[Array], marks: Sequence[Array]) -> list[Array]:
-    """Those `reached`, and the elements for which a kernel may read one and give it no weight."""
+    """The elements `reached`, and those for which a kernel may read one and give it no weight."""
     x, *others = marks
     if together := case.op.read_together(x.ndim):
         x = np.broadcast_to(x.any(together, keepdims=True), x.shape)

@@ -22,7 +22,7 @@ def valid_cases(op: str, precisions: DTypes = ()) -> st.SearchStrategy[Case]:
 
 
 def past_simplest(cases: st.SearchStrategy[Case]) -> st.SearchStrategy[Case]:
-    """For short runs, each of which Hypothesis would begin with the same smallest case."""
+    """The cases without the smallest, with which Hypothesis would begin each short run."""
     return st.integers(0, 99).flatmap(lambda number: cases if number else st.nothing())
 
 

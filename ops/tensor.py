@@ -50,7 +50,7 @@ class Tensor:
 
     @classmethod
     def of(cls, given: Sequence[int] | str) -> "Tensor":
-        """From a float32 shape, or from text like "int32[2,3]"."""
+        """A tensor from a float32 shape, or from text like "int32[2,3]"."""
         try:
             if not isinstance(given, str):
                 return cls(tuple(map(operator.index, given)))

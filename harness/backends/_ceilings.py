@@ -17,7 +17,7 @@ from opparity.ops.tensor import Array
 
 
 def as_if(changes: Callable[[Case], dict[str, Any]]) -> Extra:
-    """For a runtime that computes the operator with other attributes: as far as that is off."""
+    """The ceiling of a runtime that uses other attributes: as far as they move the result."""
 
     def extra(case: Case, values: Sequence[Array], y: Expected) -> Array:
         misread = dataclasses.replace(case, op=dataclasses.replace(case.op, **changes(case)))
@@ -59,7 +59,7 @@ def variance_of_squares(case: Case, values: Sequence[Array], y: Expected) -> Arr
 
 
 def rounded_near_one(case: Case, values: Sequence[Array], y: Expected) -> float:
-    """For log1p and expm1 by way of 1 + x and exp(x), whose errors are those of numbers near 1."""
+    """The ceiling of log1p and expm1 by way of 1 + x and exp(x): the errors of numbers near 1."""
     return PRECISIONS[case.precision].function
 
 

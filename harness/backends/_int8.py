@@ -83,7 +83,7 @@ def of_layer(loss: Loss, op: IntegerProduct, values: Sequence[Array]) -> Array:
 
 
 def as_int8(weights: Array) -> Factor:
-    """On one grid from their least value to their largest, with 0 on it."""
+    """The values on one grid from their least to their largest, with 0 on it."""
     low, high = float(weights.min(initial=0)), float(weights.max(initial=0))
     scale = (high - low) / 255 or 1.0
     zero = np.rint(-128 - low / scale)
@@ -130,7 +130,7 @@ def in_products(loss: Loss, floats: bool = False) -> Extra:
 
 
 def in_steps(*extras: tuple[type[Operator] | tuple[type[Operator], ...], Extra]) -> Extra:
-    """For a graph, from how far each kind of step is off."""
+    """A graph's ceiling, from how far each kind of step is off."""
 
     def widen(step: Case, values: Sequence[Array], y: Array, bound: Array | None) -> Array | None:
         own = (extra for kinds, extra in extras if isinstance(step.op, kinds))

@@ -156,7 +156,7 @@ class Dialect:
         return False
 
     def spelling_of(self, case: Case, origin: Origin | None) -> Spelling:
-        """The one that answers for this layer: its own if it is in this language, or else plain."""
+        """The spelling that answers for this layer: its own if in this language, or else plain."""
         if origin is None or origin.dialect != self.name:
             return Spelling()
         if origin.spelling:
@@ -203,7 +203,7 @@ class Dialect:
             trial = expanded(trial, lacking)
 
     def _lowering(self, op: Operator, spelling: Spelling) -> Callable[..., Any] | None:
-        """None if the operator is to be decomposed."""
+        """The operator's lowering, or None if it is to be decomposed."""
         lowering = (spelling.written and self._as_written) or self._lowerings.get(type(op))
         if lowering or isinstance(op, Graph) or type(op).decomposed is not Operator.decomposed:
             return lowering

@@ -34,7 +34,7 @@ def lower_open(dialect: Dialect, lower: Lower, trial: Trial) -> Program:
 def values_of(
     other: Case, program: Program, values: Sequence[Array], dataset: DataSet, seed: int
 ) -> list[Array]:
-    """Fresh ones for what is fed. The build holds the others."""
+    """Fresh values for what is fed. The build holds the others."""
     pairs = enumerate(zip(make_data(other, dataset, seed), values, strict=True))
     return [
         new if f"x{at}" in program.feeds or new.shape != old.shape else old

@@ -37,7 +37,7 @@ def lower_in_precision(
 
 
 def _widened(trial: Trial) -> Trial | None:
-    """None if a cast would no longer round."""
+    """The widened form, or None if a cast would no longer round."""
     wide = in_float32(trial.case)
     ops = (step.case.op for step in as_graph(trial.case).leaves)
     if wide is trial.case or any(isinstance(op, Cast) and op.to in NARROW for op in ops):

@@ -34,7 +34,7 @@ LARGEST_CHAIN = 1 << 25
 
 
 def chains(wiring: Wiring, longest: int = LONGEST, join: bool = True) -> list[Case]:
-    """Every edge lies in one, and so does each stretch between two layers with weights."""
+    """Chains that cover every edge, and each stretch between two layers with weights."""
     model = WiredModel(wiring)
     fused = map(model.with_conversions, model.groups(longest, join))
     groups = dict.fromkeys(frozenset(g) for g in fused if len(g) > 1)

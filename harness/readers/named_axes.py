@@ -22,7 +22,7 @@ def named_extents(
 
 
 def filled(axes: Axes | None, extents: Mapping[str, int]) -> Shape | None:
-    """None if an axis stays open."""
+    """The shape with its named axes filled in, or None if one stays open."""
     known = [extents.get(axis) if isinstance(axis, str) else axis for axis in axes or ()]
     shape = tuple(extent for extent in known if extent is not None)
     return shape if axes is not None and len(shape) == len(axes) else None

@@ -40,7 +40,7 @@ class Wiring:
         writes: Sequence[str],
         constants: Mapping[int, Array],
     ) -> None:
-        """Inputs beyond `reads` are stored ones."""
+        """Adds a layer. Inputs beyond `reads` are stored ones."""
         names = [*reads, *[None] * len(case.inputs)][: len(case.inputs)]
         read = tuple(None if name is None else self.value(name) for name in names)
         # Fused kernels take for granted that the scale of a bias is the product of the other two.
@@ -58,14 +58,14 @@ class Wiring:
             self.fresh(name)
 
     def alias(self, name: str, source: str) -> None:
-        """For a node that only hands a value on, such as a Split or an Identity."""
+        """Records a node that only hands a value on, such as a Split or an Identity."""
         self._values[name] = self.value(source)
 
     def output(self, name: str) -> None:
         self.read_elsewhere.add(self.value(name))
 
     def value(self, name: str) -> int:
-        """The one that the name stands for by now."""
+        """The value that the name stands for by now."""
         return self._values[name] if name in self._values else self.fresh(name)
 
     def fresh(self, name: str) -> int:

@@ -106,7 +106,7 @@ class Binary(Arithmetic):
         return both and [both[self.scalar_first]]
 
     def undefined(self, a: Array, b: Array) -> Array:
-        """Which integer results are."""
+        """Which integer results are undefined."""
         return overflows(self.function(a * 1.0, b * 1.0), a.dtype)
 
     @property

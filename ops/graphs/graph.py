@@ -158,7 +158,7 @@ class Graph(Operator):
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
-        """None of its own: they come from the patterns."""
+        """No cases of its own: they come from the patterns."""
         return []
 
     @classmethod

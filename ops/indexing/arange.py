@@ -37,7 +37,7 @@ class Range(Operator):
         return (np.arange(self.count) * float(np.float32(self.step))).astype(dtype)
 
     def span(self, is_float: bool) -> float:
-        """From the start to a limit at which rounding cannot change the count."""
+        """The span from the start to a limit at which rounding cannot change the count."""
         return (self.count - 0.5) * self.step if is_float else self.count * int(self.step)
 
     def reference(self, *values: Array) -> Array:

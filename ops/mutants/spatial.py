@@ -235,7 +235,7 @@ def ties_round_up(op: Interpolate, x: Array) -> Array:
 
 
 def weights_along(op: GridSample, g: Array, n: int) -> Array:
-    """Of each pixel for each point. It reflects coordinates, and the reference indices."""
+    """Each pixel's weight for each point. It reflects coordinates, and the reference indices."""
 
     def padded(place: Array) -> Array:
         low, span = (0, n - 1) if op.align_corners else (-0.5, n)

@@ -18,7 +18,7 @@ VALUE_BYTES = 24
 
 @dataclass(frozen=True)
 class Cost:
-    """Of one data set."""
+    """What the oracle needs for one data set."""
 
     elements: int
     """Those of the largest tensor, with its padding."""

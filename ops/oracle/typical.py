@@ -217,7 +217,7 @@ class Batch:
 
 
 def _deviation(case: Case, bound: Array | None, y: Array, dtype: DType) -> Array | None:
-    """Of the error that comes of rounding, given its bound."""
+    """The standard deviation of the error that comes of rounding, given its bound."""
     if y.dtype.kind != "f" or (bound is None and not isinstance(case.op, Cast)):
         return bound
     if dtype in NARROW:
@@ -247,7 +247,7 @@ def _by_design(
 
 
 def _likeness(x: Array) -> float:
-    """That of the most alike row, or image of a channel: equal terms all round one way."""
+    """The likeness of the most alike row, or channel's image: equal terms all round one way."""
     if x.dtype.kind != "f" or x.size <= SHORT_SUM:
         return 0.0
     tame, found = np.nan_to_num(x, posinf=0, neginf=0), 0.0

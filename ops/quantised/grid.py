@@ -79,7 +79,7 @@ def scales(dataset: DataSet, shape: Shape, rng: Random, usual: float = USUAL_SCA
 
 
 def zero_points(dataset: DataSet, tensor: Tensor, rng: Random) -> Array:
-    """Odd ones, which show a zero point that is added before a tie is rounded."""
+    """Odd zero points, which show one that is added before a tie is rounded."""
     if dataset == "fresh" or tensor.dtype == "int32":
         return np.full(tensor.shape, middle(tensor.dtype), tensor.dtype)
     if dataset == "wide":

@@ -285,7 +285,7 @@ class DynamicQuantize(Quantised):
     def data_around(
         self, dataset: DataSet, inputs: Tensors, rng: Random, known: Known
     ) -> list[Array]:
-        """Also of one sign. A range that is even about 0 would leave the zero point a choice."""
+        """Data of one sign too. A range even about 0 would leave the zero point a choice."""
         x = activation(dataset, inputs[0], rng)
         shifted = {"integers": x + 0.25, "fresh": np.abs(x) + 1, "edges": -np.abs(x) - 1}
         return [shifted.get(dataset, x)]

@@ -171,7 +171,7 @@ class Reduction(OverAxes, Monotone):
         return np.asarray(error + 2 * roundoff() * np.abs(expected[0]) + unscaled)
 
     def slope(self, x: Inexact) -> Inexact | None:
-        """Of each element's group's value; None leaves it to the decomposition."""
+        """The slope of a group's value in each element; None leaves it to the decomposition."""
         return None
 
     def backward(self, dy: Inexact, y: Inexact, *inputs: Inexact) -> list[Inexact] | None:

@@ -75,7 +75,7 @@ class RoiAlign(Formula):
         return [1]
 
     def backward(self, dy: Inexact, y: Inexact, *inputs: Inexact) -> list[Inexact | None]:
-        """That of the regions is not judged: no runtime has one."""
+        """The regions' gradient is not judged: no runtime has one."""
         x, regions, *images = inputs
         corners, terms, places = regions * self.scale - 0.5 * self.aligned, [], []
         numbers = places_of(x.shape)

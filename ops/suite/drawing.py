@@ -123,7 +123,7 @@ def _places_of_change(sketch: VariedSketch) -> list[tuple[int, str]]:
 
 @functools.cache
 def _by_length() -> list[Pattern]:
-    """Each once for each of its steps, since a long one has more near misses."""
+    """Each pattern once for each of its steps, since a long one has more near misses."""
     return [pattern for pattern in PATTERNS for _ in as_graph(usual(pattern)).steps]
 
 

@@ -1,19 +1,17 @@
 """Every operator's reference against PyTorch in float64, which is independent of it."""
 
 import dataclasses
-import random
 from unittest import mock
 
 import numpy as np
 import pytest
+from drawn import drawn_cases
 
 from opparity.harness.dialects.dialect import PLAIN, Trial, Unsupported
 from opparity.harness.judging.attempt import Attempt, Sample, Variant, lacks_dtype
 from opparity.harness.judging.judge import Judgement, judge
 from opparity.harness.judging.known import divergences_of
 from opparity.harness.running.runner import Runner
-from opparity.ops.case import Case
-from opparity.ops.draws import Draws
 from opparity.ops.graphs.sketch import is_quantised
 from opparity.ops.operator import operators
 from opparity.ops.oracle.expected import Expected, expect, make_data
@@ -92,8 +90,7 @@ def disagreement(torch, case, dataset):
 
 @pytest.mark.parametrize("name", operators())
 def test_pytorch_agrees_with_the_reference(torch, name):
-    draws = Draws(random.Random(name).randint)
-    drawn = [Case.of(*operators()[name].draw(draws)) for _ in range(DRAWS)]
+    drawn = drawn_cases(name, DRAWS)
     answers = []
     for case in (case for case in designed_cases(name) + drawn if not case.invalid):
         try:

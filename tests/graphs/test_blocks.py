@@ -1,7 +1,5 @@
 """A block that does not fit is out of scope, so that a hunt draws another."""
 
-import random
-
 import pytest
 
 from opparity.ops.draws import Draws
@@ -12,4 +10,4 @@ from opparity.ops.tensor import OutOfScope
 
 def test_nothing_is_selected_from_an_empty_axis():
     with pytest.raises(OutOfScope):
-        select(Sketch().input(0), Draws(random.Random(0).randint))
+        select(Sketch().input(0), Draws(min))

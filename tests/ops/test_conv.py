@@ -1,16 +1,15 @@
 """The conv operator, on values worked out on paper."""
 
-import itertools
 import math
-import random
 
 import numpy as np
 import pytest
+from drawn import cases, examples
+from hypothesis import given
 from worked import right
 
 from opparity.ops.case import Case
 from opparity.ops.conv import Conv
-from opparity.ops.draws import Draws
 from opparity.ops.oracle.expected import expect, make_data
 from opparity.ops.rounding import U
 from opparity.ops.suite.casefile import designed_cases
@@ -46,19 +45,21 @@ def naive_conv(op, shape, x, weight, bias=None):
     return y
 
 
-def small_convolutions():
-    draws = Draws(random.Random(0).randint)
-    drawn = (Case.of(*Conv.draw(draws)) for _ in itertools.count())
-    valid = (case for case in itertools.chain(designed_cases("conv"), drawn) if not case.invalid)
-    cheap = (c for c in valid if c.outputs[0].size * math.prod(c.inputs[1].shape[1:]) < 5000)
-    return list(itertools.islice(cheap, 50))
+def is_small(case):
+    return not case.invalid and case.outputs[0].size * math.prod(case.inputs[1].shape[1:]) < 5000
 
 
-@pytest.mark.parametrize("case", small_convolutions(), ids=lambda case: case.hint)
+@pytest.mark.parametrize("case", list(filter(is_small, designed_cases("conv"))), ids=str)
 def test_conv_agrees_with_a_naive_loop(case):
     values = make_data(case, "normal", 0)
     naive = naive_conv(case.op, case.outputs[0].shape, *values)
     np.testing.assert_allclose(expect(case, values)[0].value, naive, 0, 1e-12, strict=True)
+
+
+@examples(15)
+@given(cases("conv").filter(is_small))
+def test_a_drawn_conv_agrees_with_a_naive_loop(case):
+    test_conv_agrees_with_a_naive_loop(Case.of(case.op, [t.shape for t in case.inputs]))
 
 
 def test_conv_bound_follows_the_magnitudes_not_the_result():

@@ -1,14 +1,13 @@
 """The spatial family, on values worked out on paper."""
 
-import random
-
 import numpy as np
 import pytest
+from drawn import cases, examples
+from hypothesis import given
 from worked import right
 
 from opparity.ops.case import Case
 from opparity.ops.conv import Conv
-from opparity.ops.draws import Draws
 from opparity.ops.oracle.expected import expect, make_data
 from opparity.ops.spatial.adaptive_pool import AdaptiveAvgPool, AdaptiveMaxPool
 from opparity.ops.spatial.conv_transpose import ConvTranspose
@@ -126,16 +125,15 @@ def test_transposed_convolution_stamps_the_kernel(op, result):
     assert right(op, [[[1, 2]]], [[[1, 10, 100]]])[0, 0].tolist() == result
 
 
-def test_transposed_convolution_is_the_adjoint_of_convolution():
-    draws = Draws(random.Random(0).randint)
-    for _ in range(30):
-        op, shapes = ConvTranspose.draw(draws)
-        case = Case.of(op, shapes[:2])
-        x, weight = make_data(case, "integers", seed=0)
-        y = right(op, x, weight)
-        probe = np.random.default_rng(0).integers(-3, 4, y.shape).astype(np.float32)
-        back = right(Conv(op.strides, op.pads, op.dilations, op.groups), probe, weight)
-        assert (y * probe).sum() == (x * back).sum(), case
+@examples(15)
+@given(cases("conv_transpose"))
+def test_transposed_convolution_is_the_adjoint_of_convolution(case):
+    op = case.op
+    x, weight = make_data(Case.of(op, [t.shape for t in case.inputs[:2]]), "integers", seed=0)
+    y = right(op, x, weight)
+    probe = np.random.default_rng(0).integers(-3, 4, y.shape).astype(np.float32)
+    back = right(Conv(op.strides, op.pads, op.dilations, op.groups), probe, weight)
+    assert (y * probe).sum() == (x * back).sum()
 
 
 def test_only_a_tie_that_float32_cannot_hold_has_two_answers():

@@ -34,17 +34,17 @@ Extra = Callable[[Any, Sequence[Array], Array], Array | float]
 
 
 def exp_error(argument: Array | float) -> Array:
-    """Relative."""
+    """The relative error of its exp."""
     return np.asarray(TAYLOR + PER_UNIT * np.abs(argument))
 
 
 def log_error(result: Array | float) -> Array:
-    """Absolute: the remainder of its series, and the same ln 2."""
+    """The absolute error of its log: the remainder of its series, and the same ln 2."""
     return np.asarray(3e-7 + PER_UNIT * np.abs(result))
 
 
 def log_sum_error(x: Array) -> Array:
-    """Of the log of a sum of exps. Weighed by their results, the arguments average under log K."""
+    """The error of log(sum(exp)). Weighed by their results, the arguments average under log K."""
     return np.asarray(exp_error(np.log(x.size)) + log_error(np.log(x.size)))
 
 
@@ -89,7 +89,7 @@ def _capped_scores(op: Any, values: Sequence[Array], y: Array) -> Array | float:
 
 
 def _carried(allowance: str) -> Extra:
-    """For an operator that runs as its decomposition: what the steps' allowances come to."""
+    """What the steps' allowances come to, if an operator runs as its decomposition."""
 
     def widen(step: Case, values: Sequence[Array], y: Array, bound: Array | None) -> Array | None:
         if not applies(allowance, step):

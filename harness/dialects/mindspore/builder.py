@@ -75,7 +75,7 @@ class MindSporeBuilder(CallBuilder):
         return self.ops.Squeeze(tuple(range(2, 2 + missing)))(y) if missing else y
 
     def require_valid(self) -> None:
-        """For a lowering that would broadcast or reshape what is wrong with the case away."""
+        """Refuses an invalid case, whose fault a lowering would broadcast or reshape away."""
         if self.case.invalid:
             raise Unsupported(
                 f"MindSpore has no operator that could refuse it: {self.case.invalid}"

@@ -21,7 +21,7 @@ def values_of(x: Mat) -> Array:
 def product_weights(
     w: Array, bias: Sequence[Array], count: int, of_x: Array, of_w: Array, *of_y: Array
 ) -> list[Array]:
-    """With `count` scales for w. It is written as floats, which ncnn turns back into these."""
+    """The weights, with `count` scales for w. ncnn turns the floats of w back into these."""
     of_w = np.broadcast_to(of_w, len(w))
     filters = w.reshape(len(w), -1) * of_w[:, None]
     return [RAW_FLOAT32, filters, *bias, *(1 / s for s in (of_w[:: len(w) // count], of_x, *of_y))]
@@ -30,7 +30,7 @@ def product_weights(
 def replayed_weights(
     layer: Written, graph: Graph, inputs: Sequence[Mat], stored: Sequence[int]
 ) -> list[Array]:
-    """For a layer that the reader made into this graph. `stored` is what it reads from no blob."""
+    """The weights of a layer that was read as this graph. `stored` is what no blob gives it."""
     names = [step.inputs[1] for step in graph.leaves if isinstance(step.case.op, Affine)]
     places = [graph.inputs.index(name) for name in dict.fromkeys(names)]
     scales = [inputs[at].stored() for at in places]

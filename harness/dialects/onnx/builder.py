@@ -91,7 +91,7 @@ class OnnxBuilder(Builder):
             self.opset = min(self.opset, opset)
 
     def require_opset(self, since: int, what: str) -> None:
-        """For what the schemas say only in prose."""
+        """Requires an opset for what the schemas say only in prose."""
         if self.opset < since:
             self.lacks(f"{what} came with opset {since}")
 

@@ -124,7 +124,7 @@ def replay(b: OnnxBuilder, op: Operator, *inputs: str) -> list[str]:
 
 
 def _dtypes(b: OnnxBuilder, node: Written) -> list[str | None]:
-    """Of each operand. In another precision than the model's, a literal follows its inputs."""
+    """The operands' dtypes. In another precision than the model's, a literal follows its inputs."""
     known = signature(node.type, node.opset)
     own = [x.dtype if isinstance(x, Literal) else None for x in node.operands]
     if not (known and known.takes):

@@ -44,7 +44,7 @@ class Signature:
 
 @functools.cache
 def signature(op_type: str, opset: int) -> Signature | None:
-    """None if the opset has no such operator, or only a form that ONNX has withdrawn."""
+    """The signature, or None if the opset lacks the operator or has only a withdrawn form."""
     if not onnx.defs.has(op_type, opset):
         return None
     schema = onnx.defs.get_schema(op_type, opset)

@@ -30,7 +30,7 @@ class Log:
 
 
 def parse(source: str) -> ast.stmt | None:
-    """None for a line of prose or output that only looks like code."""
+    """The code's tree, or None for a line of prose or output that only looks like code."""
     # Without its indentation a function has no body, so its header gets an empty one.
     source += "\n pass" if source.startswith("def ") else ""
     try:

@@ -45,7 +45,7 @@ class Rule:
         )
 
     def state(self, usual: State) -> State:
-        """The one nearest to `usual` that meets the rule."""
+        """The state nearest to `usual` that meets the rule."""
         level = min([max([usual.level, *self.lowest]), *self.highest])
         stages = (usual.stages | self.stages) - self.not_stages
         return State([usual.phase, *self.phases][-1], level, stages)

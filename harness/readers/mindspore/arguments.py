@@ -35,7 +35,7 @@ class Translation:
 
 @dataclass(frozen=True)
 class Arguments:
-    """By name: what MindSpore 1 prints as an attribute, MindSpore 2 prints as an input."""
+    """Arguments by name: what MindSpore 1 prints as an attribute, 2 prints as an input."""
 
     values: Mapping[str, object]
     declared: object

@@ -84,7 +84,7 @@ class Parser:
         self._address = ""
 
     def dumps(self) -> Iterator[Dump]:
-        """One at a time, since a log or a page may hold several."""
+        """The dumps one at a time, since a log or a page may hold several."""
         for number, found in enumerate(re.finditer(r"([^\n]*)\n?", self._document.text), 1):
             # Copied from a web page, each line of a dump is an item of a list.
             text = " ".join(COLOUR.sub("", found[1]).split()).removeprefix("- ")

@@ -43,7 +43,7 @@ class Wire(Tensor):
 
 
 def plain(value: object) -> object:
-    """Of a tensor, only its type."""
+    """The value itself, but of a tensor only its type."""
     return Tensor(value.shape, value.dtype) if isinstance(value, Tensor) else value
 
 

@@ -60,7 +60,7 @@ class Alone:
         return helper.make_model(graph, opset_imports=opsets)
 
     def check(self) -> None:
-        """Of the node's form alone. The other tools take only a node that has passed."""
+        """Checks the node's form alone. The other tools take only a node that has passed."""
         with failing():
             context = onnx.checker.C.CheckerContext()
             context.ir_version, context.opset_imports = onnx.IR_VERSION, dict(self.placed.opsets)

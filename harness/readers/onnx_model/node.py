@@ -40,7 +40,7 @@ class Reading:
 
     @property
     def operands(self) -> dict[int, CaseInput]:
-        """By their position in the case."""
+        """The node's operands, by their position in the case."""
         given = ((at, each) for at, each in enumerate(self.inputs) if each is not None)
         return {at: CaseInput(each) if isinstance(each, int) else each for at, each in given}
 
@@ -73,7 +73,7 @@ class View:
 
     @cached_property
     def values(self) -> Sequence[Value | None]:
-        """None for an optional operand that is left out."""
+        """The operands' values, with None for an optional one that is left out."""
         return [self.alone.values.get(name) for name in self.proto.input]
 
     @property
@@ -159,7 +159,7 @@ class View:
         return axis % rank
 
     def unchanged(self) -> Reading:
-        """For a node that, with these attributes, gives its input back."""
+        """The reading of a node that, with these attributes, gives its input back."""
         return Reading(Reshape(self.shape()))
 
     def read(self, converter: "Converter") -> Reading:

@@ -47,7 +47,7 @@ def dynamic_quantize(n: View) -> Reading:
 
 
 def is_symmetric(zero: Value | None) -> bool:
-    """Or, with one for each channel, the same for all, which is what runtimes ask for."""
+    """Whether the zero point is the middle, or the same for all channels, as runtimes ask."""
     if zero is None or zero.array is None or not zero.array.size:
         return False
     first = zero.array.flat[0] if zero.array.size > 1 else middle(zero.tensor.dtype)
@@ -76,7 +76,7 @@ def product(n: View) -> Reading:
 
 
 def picking_bytes(converter: Converter, n: View) -> Reading:
-    """For a node that only picks among its input's values, which float32 holds exactly."""
+    """Reads a node in float32 if it only picks among bytes, which float32 holds exactly."""
     reading, dtype = converter(n), n.value(0).tensor.dtype
     picks = isinstance(reading.op, MaxPool) or getattr(reading.op, "mode", "") == "nearest"
     if dtype not in BYTES or not picks or len(reading.outputs) > 1:

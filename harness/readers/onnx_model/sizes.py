@@ -51,7 +51,7 @@ class Sizes:
         return known
 
     def require_room(self, placed: Placed) -> None:
-        """For a node whose outputs are defined. It is not blamed for the size of an operand."""
+        """Requires room for a node's defined outputs. It is not blamed for an operand's size."""
         values = self.scope.values
         largest = max((_size(values[name]) for name in placed.reads if name in values), default=0)
         for name in placed.writes:
@@ -111,7 +111,7 @@ def _size(value: Value) -> int:
 
 
 def _outputs(alone: Alone) -> tuple[Mapping[str, Value], bool]:
-    """And whether they are constant."""
+    """The node's outputs, and whether they are constant."""
     with contextlib.suppress(Skip, Failed, ValueError, TypeError, OverflowError):
         check(alone)
         view, first = View(alone, ()), alone.placed.proto.output[0]
