@@ -25,11 +25,7 @@ SAME, VALID = "same", "valid"
 
 def pads_same(window: Window, spatial: Shape) -> bool:
     """Whether `pad_mode="same"` stands for these pads."""
-    axes = zip(spatial, window.strides, window.spans, strict=True)
-    totals = (
-        max(0, (extent - 1) // stride * stride + span - extent) for extent, stride, span in axes
-    )
-    return window.pad_pairs == [(total // 2, total - total // 2) for total in totals]
+    return window.pads == window.same_pads(spatial, odd_first=False)
 
 
 def geometry(b: MindSporeBuilder, window: Window, padded: Shape, rank: int) -> dict[str, object]:

@@ -31,10 +31,7 @@ def window(a: Arguments, spatial: Shape, kernel: Shape) -> tuple[Window, str | N
     bare.check(rank)
     mode = a.choice("pad_mode", PAD_MODES, "pad" if a.given("pads") else "valid")
     if mode == "same":
-        axes = zip(spatial, strides, bare.spans, strict=True)
-        totals = [max(0, (n - 1) // stride * stride + span - n) for n, stride, span in axes]
-        pads = (*(total // 2 for total in totals), *(total - total // 2 for total in totals))
-        return Window(kernel, strides, pads, dilations), "same"
+        return Window(kernel, strides, bare.same_pads(spatial, odd_first=False), dilations), "same"
     if mode == "valid":
         return bare, None
     if a.given("pads"):

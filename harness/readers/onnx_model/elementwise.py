@@ -63,26 +63,6 @@ def function(n: View) -> Reading:
     return Reading(op(**{field.name: n.get(field.name) for field in dataclasses.fields(op)}))
 
 
-@converts("Relu", "LeakyRelu")
-def relu(n: View) -> Reading:
-    return Reading(piecewise.ReLU(n.get("alpha", 0.0)))
-
-
-@converts("ThresholdedRelu")
-def thresholded_relu(n: View) -> Reading:
-    return Reading(piecewise.Threshold(n.get("alpha"), 0.0))
-
-
-@converts("Softplus")
-def softplus(n: View) -> Reading:
-    return Reading(smooth.Softplus())
-
-
-@converts("Reciprocal")
-def reciprocal(n: View) -> Reading:
-    return Reading(binary.Div(1.0, scalar_first=True))
-
-
 def is_scalar(value: Value) -> bool:
     """Whether it is a stored number that an attribute can stand for."""
     if value.array is None or value.array.size != 1 or value.computed:
@@ -169,3 +149,12 @@ def prelu(n: View) -> Reading:
     y = x.binary(binary.Maximum, 0) + x.binary(binary.Minimum, 0) * c.operand(1)
     need(y.shape == x.shape, "its slope does not broadcast to its input")
     return c.reading(y)
+
+
+CONVERTERS.update(
+    Relu=lambda n: Reading(piecewise.ReLU(n.get("alpha", 0.0))),
+    LeakyRelu=lambda n: Reading(piecewise.ReLU(n.get("alpha", 0.0))),
+    ThresholdedRelu=lambda n: Reading(piecewise.Threshold(n.get("alpha"), 0.0)),
+    Softplus=lambda n: Reading(smooth.Softplus()),
+    Reciprocal=lambda n: Reading(binary.Div(1.0, scalar_first=True)),
+)

@@ -3,7 +3,7 @@
 from opparity.harness.formats.onnx.names import REDUCTIONS
 from opparity.harness.readers.document import need
 from opparity.harness.readers.onnx_model.composition import Composition
-from opparity.harness.readers.onnx_model.node import CaseInput, Reading, View, converts
+from opparity.harness.readers.onnx_model.node import CONVERTERS, CaseInput, Reading, View, converts
 from opparity.ops.batch_norm import BatchNorm, batch_axes
 from opparity.ops.binary import Pow
 from opparity.ops.graphs.sketch import Value
@@ -56,11 +56,6 @@ def batch_norm(n: View) -> Reading:
     return c.reading(y, *running)
 
 
-@converts("InstanceNormalization")
-def instance_norm(n: View) -> Reading:
-    return Reading(InstanceNorm(epsilon=n.get("epsilon")), n.present)
-
-
 @converts("GroupNormalization")
 def group_norm(n: View) -> Reading:
     require_float32_statistics(n)
@@ -93,11 +88,6 @@ def lp_normalization(n: View) -> Reading:
     return Reading(Normalize((n.get("axis"),), float(n.get("p")), TINY))
 
 
-@converts("LRN")
-def lrn(n: View) -> Reading:
-    return Reading(Lrn(n.get("size"), n.get("alpha"), n.get("beta"), n.get("bias")))
-
-
 @converts("Softmax", "LogSoftmax")
 def softmax(n: View) -> Reading:
     op = Softmax if n.type == "Softmax" else LogSoftmax
@@ -119,11 +109,6 @@ def reduction(n: View) -> Reading:
         "ReduceSumSquare": Reading(Pow(2.0)),
     }
     return own.get(n.type) or n.unchanged()
-
-
-@converts("MatMul")
-def matmul(n: View) -> Reading:
-    return Reading(Matmul(), [0, 1])
 
 
 @converts("Gemm")
@@ -162,3 +147,10 @@ def softmax_cross_entropy(n: View) -> Reading:
 @converts("NegativeLogLikelihoodLoss")
 def nll_loss(n: View) -> Reading:
     return Reading(NllLoss(n.get("reduction"), n.get("ignore_index")), n.present)
+
+
+CONVERTERS.update(
+    InstanceNormalization=lambda n: Reading(InstanceNorm(epsilon=n.get("epsilon")), n.present),
+    LRN=lambda n: Reading(Lrn(n.get("size"), n.get("alpha"), n.get("beta"), n.get("bias"))),
+    MatMul=lambda n: Reading(Matmul(), [0, 1]),
+)

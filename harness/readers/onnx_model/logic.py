@@ -6,7 +6,7 @@ from typing import Any
 from opparity.harness.formats.onnx.names import RELATIONS
 from opparity.harness.readers.document import need
 from opparity.harness.readers.onnx_model.composition import Composition
-from opparity.harness.readers.onnx_model.node import Reading, View, converts
+from opparity.harness.readers.onnx_model.node import CONVERTERS, Reading, View, converts
 from opparity.ops.binary import Add
 from opparity.ops.logic import BitShift, Bitwise, Classify, Compare, Invert, Mod, Where
 
@@ -24,11 +24,6 @@ def bitwise(n: View) -> Reading:
     return Reading(Bitwise(operation), [0, 1])
 
 
-@converts("Not", "BitwiseNot")
-def invert(n: View) -> Reading:
-    return Reading(Invert())
-
-
 @converts("BitShift")
 def bit_shift(n: View) -> Reading:
     need(n.get("direction") in ("LEFT", "RIGHT"), "its direction is neither LEFT nor RIGHT")
@@ -42,11 +37,6 @@ def mod(n: View) -> Reading:
     return Reading(Mod(bool(n.get("fmod"))), [0, 1])
 
 
-@converts("IsNaN")
-def is_nan(n: View) -> Reading:
-    return Reading(Classify("nan"))
-
-
 @converts("IsInf")
 def is_inf(n: View) -> Reading:
     positive, negative = n.get("detect_positive"), n.get("detect_negative")
@@ -54,13 +44,16 @@ def is_inf(n: View) -> Reading:
     return Reading(Classify("inf" if positive and negative else "posinf" if positive else "neginf"))
 
 
-@converts("Where")
-def where(n: View) -> Reading:
-    return Reading(Where(), [0, 1, 2])
-
-
 @converts("Mean")
 def mean(n: View) -> Reading:
     c = Composition(n)
     total = functools.reduce(lambda a, b: a.binary(Add, b), map(c.operand, n.present))
     return c.reading(total / len(n.present))
+
+
+CONVERTERS.update(
+    Not=lambda n: Reading(Invert()),
+    BitwiseNot=lambda n: Reading(Invert()),
+    IsNaN=lambda n: Reading(Classify("nan")),
+    Where=lambda n: Reading(Where(), [0, 1, 2]),
+)

@@ -8,7 +8,7 @@ import numpy as np
 from opparity.harness.formats.onnx.names import CUMULATIVE
 from opparity.harness.readers.document import Skip, need
 from opparity.harness.readers.onnx_model.composition import Composition
-from opparity.harness.readers.onnx_model.node import Reading, View, converts
+from opparity.harness.readers.onnx_model.node import CONVERTERS, Reading, View, converts
 from opparity.ops.indexing.arange import Range
 from opparity.ops.indexing.gather import Gather, GatherElements, GatherND
 from opparity.ops.indexing.ranking import ArgMax, Hardmax, TopK
@@ -24,16 +24,6 @@ def from_end(n: View) -> bool:
     """Whether the indices may be negative: ONNX allows it, and the model does not rule it out."""
     indices = n.value(1).array
     return n.opset >= 11 if indices is None else bool((indices < 0).any())
-
-
-@converts("GatherElements")
-def gather_elements(n: View) -> Reading:
-    return Reading(GatherElements(n.get("axis"), from_end=from_end(n)), [0, 1])
-
-
-@converts("GatherND")
-def gather_nd(n: View) -> Reading:
-    return Reading(GatherND(n.get("batch_dims", 0), from_end=from_end(n)), [0, 1])
 
 
 @converts("Scatter", "ScatterElements", "ScatterND")
@@ -136,11 +126,9 @@ def cumulative(n: View) -> Reading:
     )
 
 
-@converts("LogCumSumExp")
-def logcumsumexp(n: View) -> Reading:
-    return Reading(LogCumSumExp(n.get("axis")))
-
-
-@converts("Trilu")
-def trilu(n: View) -> Reading:
-    return Reading(Trilu(bool(n.get("upper")), n.number("k", 0)))
+CONVERTERS.update(
+    GatherElements=lambda n: Reading(GatherElements(n.get("axis"), from_end=from_end(n)), [0, 1]),
+    GatherND=lambda n: Reading(GatherND(n.get("batch_dims", 0), from_end=from_end(n)), [0, 1]),
+    LogCumSumExp=lambda n: Reading(LogCumSumExp(n.get("axis"))),
+    Trilu=lambda n: Reading(Trilu(bool(n.get("upper")), n.number("k", 0))),
+)
