@@ -22,7 +22,7 @@ def as_if(changes: Callable[[Case], dict[str, Any]]) -> Extra:
     def extra(case: Case, values: Sequence[Array], y: Expected) -> Array:
         misread = dataclasses.replace(case, op=dataclasses.replace(case.op, **changes(case)))
         [other] = expect(misread, values)
-        off = np.abs(other.value - y.value) + (0 if other.bound is None else other.bound)
+        off = np.abs(other.value - y.value) + other.tolerance
         return np.where(np.isnan(off), np.inf, off)
 
     return extra

@@ -25,10 +25,6 @@ from opparity.ops.spatial.pool import MaxPool
 from opparity.ops.tensor import Array
 
 
-def _bound(y: Expected) -> Array:
-    return np.zeros(y.value.shape) if y.bound is None else y.bound
-
-
 def gelu_constants(step: Step, makers: Mapping[str, Operator]) -> Call:
     op = step.case.op
     if isinstance(op, Mul) and op.scalar is not None:
@@ -48,7 +44,7 @@ def pooled_last(c: Computation) -> Sequence[Expected]:
     assert isinstance(c.case.op, Graph)
     [pool] = (step.case for step in c.case.op.leaves if isinstance(step.case.op, MaxPool))
     [y] = misread(without_pool)(c)
-    [value], [bound] = pool.reference([y.value]), pool.reference([_bound(y)])
+    [value], [bound] = pool.reference([y.value]), pool.reference([y.tolerance])
     return [Expected(value, bound)]
 
 
@@ -62,7 +58,7 @@ def constants_by_row(c: Computation) -> Sequence[Expected]:
             for x, is_stored in zip(c.values, stored, strict=True)
         ]
         [y] = expect(c.case, given)
-        value[n], bound[n] = y.value[n], _bound(y)[n]
+        value[n], bound[n] = y.value[n], y.tolerance[n]
     return [Expected(value, bound)]
 
 

@@ -140,6 +140,11 @@ def reads(names: str, signature: str) -> Callable[[Read], Read]:
     return register
 
 
+def reads_one(names: str, signature: str, op: Callable[[Arguments], Operator]) -> None:
+    """Register primitives that are one operator on x."""
+    reads(names, signature)(lambda a: Translation(op(a), (a.x,)))
+
+
 def read_layer(primitive: Primitive, operands: Sequence[object], declared: object) -> Translation:
     need(primitive.name in LAYERS, f"no operator stands for {primitive.name}")
     names, read = LAYERS[primitive.name]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from opparity.harness.readers.document import Skip, need
-from opparity.harness.readers.mindspore.arguments import Arguments, Translation, reads
+from opparity.harness.readers.mindspore.arguments import Arguments, Translation, reads, reads_one
 from opparity.harness.readers.mindspore.values import DTYPES, TypeName
 from opparity.ops import binary, unary
 from opparity.ops.batch_norm import BatchNorm
@@ -94,22 +94,14 @@ read_family(UNARY, "x", one_input)
 read_family(BINARY, "x y", two_operands)
 read_family(REDUCTIONS, "x axis keep_dims", reduction)
 read_family(SOFTMAXES, "x axis", softmax)
+reads_one("Elu", "x alpha", lambda a: smooth.ELU(a.number("alpha", 1.0)))
+reads_one("LeakyReLUExt", "x slope", lambda a: piecewise.ReLU(a.number("slope")))
 
 
 @reads("sum", "x axis dtype keepdims")
 def summed(a: Arguments) -> Translation:
     need(not a.given("dtype"), "the oracle sums in the input's own dtype")
     return reduction(reduce.ReduceSum, a)
-
-
-@reads("Elu", "x alpha")
-def elu(a: Arguments) -> Translation:
-    return Translation(smooth.ELU(a.number("alpha", 1.0)), (a.x,))
-
-
-@reads("LeakyReLUExt", "x slope")
-def leaky_relu(a: Arguments) -> Translation:
-    return Translation(piecewise.ReLU(a.number("slope")), (a.x,))
 
 
 @reads("PReLU", "x slope")

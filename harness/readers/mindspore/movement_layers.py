@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from opparity.harness.readers.document import Skip, need
-from opparity.harness.readers.mindspore.arguments import Arguments, Translation, reads
+from opparity.harness.readers.mindspore.arguments import Arguments, Translation, reads, reads_one
 from opparity.harness.readers.mindspore.values import Cut
 from opparity.ops.channel_shuffle import ChannelShuffle
 from opparity.ops.concat import Concat
@@ -31,11 +31,6 @@ def concat(a: Arguments) -> Translation:
     return Translation(Concat(axis), a.tensor_list("tensors"), spelling=spelling)
 
 
-@reads("ChannelShuffle", "x group")
-def channel_shuffle(a: Arguments) -> Translation:
-    return Translation(ChannelShuffle(a.get("group", int)), (a.x,))
-
-
 @reads("Reshape reshape view", "x *shape")
 def reshape(a: Arguments) -> Translation:
     try:
@@ -51,26 +46,11 @@ def reshape(a: Arguments) -> Translation:
     return Translation(op, (a.x,))
 
 
-@reads("Flatten", "x")
-def flatten(a: Arguments) -> Translation:
-    return Translation(Flatten(1) if a.x.rank > 1 else Unsqueeze(-1), (a.x,))
-
-
 @reads("Squeeze squeeze", "x axis")
 def squeeze(a: Arguments) -> Translation:
     axes = {from_front(axis, a.x.rank) for axis in a.integers("axis", ())}
     kept = (n for axis, n in enumerate(a.x.shape) if (axis not in axes if axes else n != 1))
     return Translation(Reshape(tuple(kept)), (a.x,))
-
-
-@reads("ExpandDims expand_dims unsqueeze", "x axis")
-def unsqueeze(a: Arguments) -> Translation:
-    return Translation(Unsqueeze(a.get("axis", int)), (a.x,))
-
-
-@reads("Transpose permute", "x *perm")
-def transpose(a: Arguments) -> Translation:
-    return Translation(Permute(a.integers("perm")), (a.x,))
 
 
 @reads("Split", "x axis output_num")
@@ -156,11 +136,9 @@ def gather(a: Arguments) -> Translation:
     return Translation(Embed(), a.tensors("indices", "table"))
 
 
-@reads("DepthToSpace", "x block_size")
-def depth_to_space(a: Arguments) -> Translation:
-    return Translation(PixelShuffle(a.get("block_size", int), "DCR"), (a.x,))
-
-
-@reads("SpaceToDepth", "x block_size")
-def space_to_depth(a: Arguments) -> Translation:
-    return Translation(PixelUnshuffle(a.get("block_size", int), "DCR"), (a.x,))
+reads_one("ChannelShuffle", "x group", lambda a: ChannelShuffle(a.get("group", int)))
+reads_one("Flatten", "x", lambda a: Flatten(1) if a.x.rank > 1 else Unsqueeze(-1))
+reads_one("ExpandDims expand_dims unsqueeze", "x axis", lambda a: Unsqueeze(a.get("axis", int)))
+reads_one("Transpose permute", "x *perm", lambda a: Permute(a.integers("perm")))
+reads_one("DepthToSpace", "x block_size", lambda a: PixelShuffle(a.get("block_size", int), "DCR"))
+reads_one("SpaceToDepth", "x block_size", lambda a: PixelUnshuffle(a.get("block_size", int), "DCR"))
