@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from opparity.harness.backend import backends
+from opparity.harness.backend import Backend, backends
 from opparity.harness.judging import known
 from opparity.harness.judging.known.entry import FaultModel, KnownEntry, listed
 
@@ -75,8 +75,13 @@ def describe(divergence: known.Divergence) -> str:
     return "\n  - ".join(lines)
 
 
+def entries_of(backend: Backend) -> list[known.Divergence]:
+    """Each entry once, with the last of its witnesses."""
+    return list({each.entry.id: each for each in known.builtin(backend)}.values())
+
+
 def page() -> str:
-    found = {name: known.builtin(b) for name, b in backends().items() if b.known}
+    found = {name: entries_of(backend) for name, backend in backends().items() if backend.known}
     lines = [
         INTRODUCTION,
         "| Back end | Silent bugs | Loud bugs | Conventions |",

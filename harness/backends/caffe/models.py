@@ -1,4 +1,4 @@
-"""The gradients of a Caffe net whose layers work in place."""
+"""Caffe's own gradients, and what its layers give when they work in place."""
 
 import functools
 import operator
@@ -26,14 +26,14 @@ OVERWRITING = ("prelu", "scale", "bias_add", "batch_norm")
 """Those that work in place and keep a copy of what their own gradient needs."""
 
 
-def in_place(c: Computation) -> list[Expected]:
+def by_blobs(c: Computation, is_in_place: bool) -> list[Expected]:
     """Each layer's backward pass reads what its blobs hold when the forward pass has ended."""
     stored = [x.astype(tensor.storage) for x, tensor in zip(c.values, c.case.inputs, strict=True)]
     _, trial = backends()["caffe"].language().lower_in_steps(Trial(c.case, PLAIN, stored, False))
     graph, values = as_graph(trial.case), trial.values
     carried = walk(graph.leaves, dict(zip(graph.inputs, values, strict=True)), graph.tensors)
     right = {name: Inexact.of(x.value, x.error) for name, x in carried.items()}
-    overwriting = _sharing(graph)
+    overwriting = _sharing(graph) if is_in_place else []
     held = dict(right)
     for step in reversed(overwriting):
         held[step.inputs[0]] = held[step.outputs[0]].reshape(*step.case.inputs[0].shape)
@@ -63,9 +63,18 @@ def _sharing(graph: Graph) -> list[Step]:
         op, bottom = step.case.op, step.inputs[0]
         if bottom in shared or sum(other.inputs.count(bottom) for other in graph.leaves) > 1:
             shared.update(step.outputs if op.name in (*VIEWS, "concat", "split") else ())
-        elif op.name in (*VIEWS, *NEURONS, *OVERWRITING) or _is_product(step.case):
+        elif op.name in (*NEURONS, *OVERWRITING) or _is_view(step.case) or _is_product(step.case):
             found.append(step)
     return found
+
+
+def _is_view(case: Case) -> bool:
+    """True if the step moves no element, so that its layers share one blob's memory."""
+    if case.op.name == "permute":
+        moved = [axis for axis in case.op.attributes()["order"] if case.inputs[0].shape[axis] > 1]
+        return moved == sorted(moved)
+    is_single = len(case.inputs) == len(case.outputs) == 1
+    return case.op.name in VIEWS or (is_single and case.op.name in ("concat", "split"))
 
 
 def _is_product(case: Case) -> bool:
@@ -131,14 +140,30 @@ def _of_power(
 
 
 def _of_lrn(op: Lrn, x: Inexact, y: Inexact, dy: Inexact) -> Inexact:
-    """Both of its sums slide along the channels, and keep the rounding of all earlier terms."""
-
-    def sums(terms: Inexact) -> Inexact:
-        found = terms.moved(lambda t: functools.reduce(np.add, op.window(t.ndim).taps(t)))
-        return Inexact(found.value, found.error + 4 * U * np.cumsum(found.reach, 1))
-
-    base = sums(x * x) * (op.alpha / op.size) + op.k
-    return dy / base**op.beta - x * sums(dy * y / base) * (2 * op.alpha * op.beta / op.size)
+    base = _base(op, x)
+    return dy / base**op.beta - x * _sums(op, dy * y / base) * (2 * op.alpha * op.beta / op.size)
 
 
-MODELS: Models = {"in-place": in_place}
+def _base(op: Lrn, x: Inexact) -> Inexact:
+    return _sums(op, x * x) * (op.alpha / op.size) + op.k
+
+
+def _sums(op: Lrn, terms: Inexact) -> Inexact:
+    """LRN's sums slide along the channels, and keep the rounding of all earlier terms."""
+    found = terms.moved(lambda t: functools.reduce(np.add, op.window(t.ndim).taps(t)))
+    return Inexact(found.value, found.error + 4 * U * np.cumsum(found.reach, 1))
+
+
+def squared_factor(c: Computation) -> list[Expected]:
+    """LRN's factor times itself."""
+    op, x = c.case.op, Inexact.of(c.values[0])
+    assert isinstance(op, Lrn)
+    y = Inexact.of(1.0) / _base(op, x) ** (2 * op.beta)
+    return [Expected(y.value, np.nan_to_num(y.error, nan=np.inf, posinf=np.inf))]
+
+
+MODELS: Models = {
+    "in-place": functools.partial(by_blobs, is_in_place=True),
+    "own-formulas": functools.partial(by_blobs, is_in_place=False),
+    "squared-factor": squared_factor,
+}

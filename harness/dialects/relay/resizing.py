@@ -58,7 +58,7 @@ def resize_by_scale(b: RelayBuilder, op: Interpolate, x: Symbol, sizes: Shape) -
     axes = list(zip(b.shape[2:], ratios, strict=True))
     pads = [(0, -extent % ratio.denominator) for extent, ratio in axes]
     padded = b.nn.pad(x, [(0, 0), (0, 0), *pads], pad_mode="edge")
-    # Fused, the two would share the source coordinate: see the divergence debug-info-of-resize.
+    # Fused, the two would share the source coordinate: see the divergence debug-info-refused.
     padded = b.relay.annotation.stop_fusion(padded)
     larger = tuple(ratio.numerator * -(-extent // ratio.denominator) for extent, ratio in axes)
     y = resize(b, op, padded, larger)

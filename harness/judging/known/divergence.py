@@ -137,7 +137,7 @@ class Divergence:
     def _suspects(self, attempt: Attempt) -> tuple[Sample, list[Case]]:
         """The cases that the entry could mean, and the sample in which they stand."""
         sample = attempt.sample
-        if GRAPH in self.entry.operators:
+        if GRAPH in self.entry.operators or self.entry.is_about_any_program:
             return sample, [sample.case]
         if not _is_one_layer(attempt):
             return sample, []

@@ -1,18 +1,19 @@
 """A known divergence as its file holds it. docs/backends.md says what each key means."""
 
+from dataclasses import replace
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 
 from opparity.harness.judging.results import Kind
-from opparity.ops.case import Case
+from opparity.ops.case import Case, Origin
 from opparity.ops.graphs.records import read_case
 from opparity.ops.operator import GRAPH
 from opparity.ops.tensor import Tensor
 
 Failure = Literal["mismatch", "refused", "crash", "timeout"]
 Comparison = Literal["exact", "flat", "sorted", "overlap"]
-Word = TypeVar("Word", bound=str)
+Word = TypeVar("Word", bound="str | Witness")
 
 
 class Witness(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -20,9 +21,13 @@ class Witness(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     inputs: tuple[tuple[int, ...] | str, ...]
     """Each a float32 shape, or text like "int32[2,3]"."""
     attrs: dict[str, Any] = {}
+    written: str = ""
+    """A layer in the back end's own language, for a fault that no spelling reaches."""
 
-    def case(self) -> Case:
-        return read_case(self.op, self.attrs, [*map(Tensor.of, self.inputs)])
+    def case(self, dialect: str | None = None) -> Case:
+        case = read_case(self.op, self.attrs, [*map(Tensor.of, self.inputs)])
+        origin = Origin("", 0, case.id, dialect, self.written)
+        return replace(case, origins=(origin,)) if self.written else case
 
 
 class FaultModel(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -81,12 +86,17 @@ class KnownEntry(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_onl
     cause: str
     spec: str | tuple[str, ...] = ()
     report: str | tuple[str, ...] = ()
-    witness: Witness
+    witness: Witness | Annotated[tuple[Witness, ...], msgspec.Meta(min_length=1)]
 
     @property
     def operators(self) -> tuple[str, ...]:
         """The entry's operators; none if it is about a node, whichever operator uses it."""
         return self.ops or ((GRAPH,) if self.steps else ())
+
+    @property
+    def is_about_any_program(self) -> bool:
+        """True if only the runtime's message tells the fault."""
+        return not (self.operators or self.node)
 
     @property
     def is_silent(self) -> bool:

@@ -13,7 +13,7 @@ from opparity.harness.basics.errors import BadInput
 from opparity.harness.basics.text import read_text
 from opparity.harness.judging.known import facts
 from opparity.harness.judging.known.divergence import Divergence
-from opparity.harness.judging.known.entry import FaultModel, KnownEntry, KnownFile, Witness
+from opparity.harness.judging.known.entry import FaultModel, KnownEntry, KnownFile, Witness, listed
 from opparity.harness.judging.known.predicate import misspelt, mistakes
 from opparity.harness.runtimes.modes import Mode
 from opparity.harness.runtimes.settings import Settings
@@ -40,13 +40,17 @@ FORMER_CEILINGS = {
 
 
 def load(path: Path, owner: Backend | None = None) -> list[Divergence]:
-    """A file's entries. In a user's file, which has no `owner`, each names its back end."""
+    """A file's entries, once for each witness. Without an `owner`, each names its back end."""
     text = read_text(path)
     try:
         entries = msgspec.toml.decode(text, type=KnownFile).divergence
     except msgspec.DecodeError as problem:
         raise BadInput(_complaint(path, text, str(problem))) from None
-    return [_checked(entry, owner, _place(path, text, i)) for i, entry in enumerate(entries)]
+    return [
+        _checked(entry, witness, owner, _place(path, text, index))
+        for index, entry in enumerate(entries)
+        for witness in listed(entry.witness)
+    ]
 
 
 def builtin(backend: Backend) -> list[Divergence]:
@@ -94,7 +98,7 @@ def _line(text: str, start: str, index: int) -> int:
     return text.count("\n", 0, found[index].start()) + 1 if index < len(found) else 1
 
 
-def _checked(entry: KnownEntry, owner: Backend | None, place: str) -> Divergence:
+def _checked(entry: KnownEntry, witness: Witness, owner: Backend | None, place: str) -> Divergence:
     record = backends().get(entry.backend) if entry.backend else owner
     backend = record.name if record else entry.backend
     if backend is None:
@@ -103,7 +107,7 @@ def _checked(entry: KnownEntry, owner: Backend | None, place: str) -> Divergence
         model = FaultModel(name=name) if name in record.models else FORMER_CEILINGS.get(name)
         entry = msgspec.structs.replace(entry, ceiling=None, model=model) if model else entry
     try:
-        for problem in _contradictions(entry, record):
+        for problem in _contradictions(entry, witness, record):
             raise BadInput(f"{place}: {problem}")
         for problem in mistakes(entry, entry.when):
             raise BadInput(f"{place}: `when` fails in {entry.id}: {problem}")
@@ -111,7 +115,8 @@ def _checked(entry: KnownEntry, owner: Backend | None, place: str) -> Divergence
             for problem in _model_mistakes(entry, model, record):
                 raise BadInput(f"{place}: `model` fails in {entry.id}: {problem}")
         _ = re.compile(entry.symptom), SpecifierSet(entry.versions)
-        return Divergence(entry, backend, entry.witness.case(), place, record)
+        dialect = record.language().name if record and witness.written else None
+        return Divergence(entry, backend, witness.case(dialect), place, record)
     except MALFORMED as problem:
         raise BadInput(f"{place}: {entry.id}: {problem}") from None
 
@@ -142,19 +147,17 @@ def _model_mistakes(entry: KnownEntry, model: FaultModel, record: Backend | None
         yield from mistakes(entry, text, is_formula=True)
 
 
-def _contradictions(entry: KnownEntry, record: Backend | None) -> Iterator[str]:
+def _contradictions(entry: KnownEntry, witness: Witness, record: Backend | None) -> Iterator[str]:
     in_steps = {name for choice in entry.choices for name in choice}
     if unknown := ({*entry.ops} - {GRAPH} | in_steps) - {*operators()}:
         yield f"no operator is named {', '.join(sorted(unknown))}"
-    if not (entry.operators or entry.node):
+    if entry.is_about_any_program and not (entry.verdict == "refused" and entry.symptom):
         yield f"{entry.id} names none of `ops`, `steps` and `node`"
     if entry.steps and entry.operators != (GRAPH,):
         yield f'{entry.id} has `steps`, so its `ops` can only be ["{GRAPH}"]'
-    if entry.operators and not _is_one_of(entry.witness, entry.operators):
+    if entry.operators and not _is_one_of(witness, entry.operators):
         yield f"the witness of {entry.id} is not one of its `ops`"
-    if entry.steps and not any(
-        facts.bindings(as_graph(entry.witness.case()).leaves, entry.choices)
-    ):
+    if entry.steps and not any(facts.bindings(as_graph(witness.case()).leaves, entry.choices)):
         yield f"the witness of {entry.id} does not have its `steps`"
     if (entry.finding or entry.ceiling) and not entry.is_silent:
         yield f"{entry.id} has a `finding` or a `ceiling`, which only a mismatch can have"
