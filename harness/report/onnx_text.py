@@ -58,7 +58,8 @@ def _initializer(tensor: onnx.TensorProto, listed: Callable[[Array], str]) -> st
 def _value_info(value: onnx.ValueInfoProto) -> str:
     tensor = value.type.tensor_type
     dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type).name
-    shape = [axis.dim_value or axis.dim_param or None for axis in tensor.shape.dim]
+    dims = tensor.shape.dim
+    shape = [d.dim_value if d.HasField("dim_value") else d.dim_param or None for d in dims]
     known = shape if tensor.HasField("shape") else None
     return f"make_value_info({value.name!r}, {dtype!r}, {known!r})"
 

@@ -3,6 +3,7 @@
 import ast
 import dataclasses
 import inspect
+import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -149,7 +150,8 @@ class Reproducer:
 
             model = f"\n{onnx_text.as_code(constants.pop('model'), arrays)}\n"
             source = f"# A summary only: the runtime gets onnx_model().\n{source}"
-        settings = f"SETTINGS = {dict(program.settings)!r}"
+        # A driver gets its settings through JSON, and so has lists for tuples.
+        settings = f"SETTINGS = {json.loads(json.dumps(dict(program.settings)))!r}"
         if self.minimal.finding.optimiser and (off := self.runtime.backend.unoptimised):
             settings = f"# With {dict(off)!r} among these, the result is right.\n{settings}"
         data = f"CONSTANTS = {arrays.named(constants)}\nFEEDS = {arrays.named(program.feeds)}"

@@ -213,3 +213,23 @@ def test_a_script_judges_by_the_typical_error_too(error, is_wrong, tmp_path):
         Reproducer(minimal, runtime.info, runtime).write(tmp_path / "typical.py")
         done = finish(start([runtime.python, tmp_path / "typical.py"]))
     assert (done.returncode, "times its limit" in done.stderr) == (is_wrong, is_wrong)
+
+
+@pytest.mark.runtime("ncnn")
+def test_a_script_gives_its_driver_the_settings_that_a_worker_does(tmp_path):
+    finding = Finding(verdict="pass", detail="", spelling="plain", dataset="normal", weights="fed")
+    runtime, info = Runtime(backends()["ncnn"], Settings()), BackendInfo(version="1")
+    runtime.assume(info)
+    minimal = as_reported(Case.of(ReLU(), [(3,)]), finding, runtime)
+    Reproducer(minimal, info, runtime).write(tmp_path / "script.py")
+    shown = finish(start([runtime.python, tmp_path / "script.py"]))
+    assert "gives the expected value" in shown.stdout, shown.stderr
+
+
+def test_an_empty_axis_is_not_open_in_the_code_of_a_model():
+    case = Case.of(Permute((1, 0)), [(1, 0)])
+    trial = Trial(case, "plain", make_data(case, "normal", 0), True)
+    model = backends()["openvino"].language().lower(trial).constants["model"]
+    scope = {**vars(onnx_helper), "np": np}
+    exec(onnx_text.as_code(model, Arrays()), scope)
+    assert scope["onnx_model"]() == model.tobytes()
