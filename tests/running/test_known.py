@@ -7,6 +7,7 @@ from faults import FAULTY, ON_FAULTY, case_file
 from opparity.harness.backend import backends
 from opparity.harness.basics.errors import BadInput
 from opparity.harness.judging import known
+from opparity.harness.running.runner import Runner
 
 ENTRY = """\
 format = 1
@@ -137,3 +138,20 @@ def test_a_file_saved_on_windows_reads_alike(tmp_path):
 def test_built_in_entries_have_distinct_ids(name):
     ids = [divergence.entry.id for divergence in known.builtin(backends()[name])]
     assert len(set(ids)) == len(ids)
+
+
+def test_an_entry_counts_once_for_each_of_its_witnesses(tmp_path):
+    own = ENTRY.splitlines()[-1].removeprefix("witness = ")
+    path = known_file(tmp_path, own, f"[{own}, {own.replace('[1], [1]', '[2], [2]')}]")
+    first, second = known.load(path)
+    assert first.cause == second.cause
+    assert [each.witness.inputs[0].shape for each in (first, second)] == [(1,), (2,)]
+
+
+@pytest.mark.runtime("relay")
+def test_a_refusal_may_be_known_by_its_words_alone():
+    entries = [d for d in known.builtin(backends()["relay"]) if d.entry.is_about_any_program]
+    graph = next(d for d in entries if d.witness.op.keywords() == ["add", "interpolate"])
+    with Runner() as runner:
+        ran = [runner.run(d.witness, ["relay"])[0] for d in (entries[0], graph)]
+    assert {f.known and f.known.id for r in ran for f in r.findings} == {"debug-info-refused"}
