@@ -8,7 +8,7 @@ import pytest
 from opparity.harness.cli import main
 from opparity.harness.commands import mutate
 from opparity.harness.running import mutation
-from opparity.harness.running.mutation import CUSTOMARY, OURS, examine, mutation_cases
+from opparity.harness.running.mutation import CUSTOMARY, OURS, chosen_cases, examine, mutation_cases
 from opparity.ops.case import Case
 from opparity.ops.graphs.graph import Graph
 from opparity.ops.graphs.sketch import Sketch
@@ -28,16 +28,22 @@ def own(name):
     return [each for each in implementations() if each.op.name == name]
 
 
+def examined(written, cases):
+    """The chosen suite must kill the mutants, and all cases must accept the honest ones."""
+    mutants, honest = ([each for each in written if each.is_honest == h] for h in (False, True))
+    return examine(mutants, chosen_cases(cases), [0], [OURS]) + examine(honest, cases, [0], [OURS])
+
+
 @pytest.mark.parametrize("name", [*operators(), "graph"])
 def test_no_mutant_survives_and_no_honest_implementation_fails(name):
-    records = examine(own(name), mutation_cases([name]), [0])
+    records = examined(own(name), mutation_cases([name]))
     assert {r.implementation.name: r.fault for r in records if r.fault} == {}
 
 
 @pytest.mark.parametrize("name", sorted({each.op.name for each in implementations(backward=True)}))
 def test_no_wrong_gradient_survives_and_no_honest_one_fails(name):
     gradients = [each for each in implementations(backward=True) if each.op.name == name]
-    records = examine(gradients, designed_cases(name, True), [0])
+    records = examined(gradients, mutation_cases([name]))
     assert {r.implementation.name: r.fault for r in records if r.fault} == {}
 
 

@@ -8,7 +8,7 @@ Each back end then gets the cheapest cases that cover all that `covered` lists.
 import functools
 import json
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from opparity.harness.threads import use_one_thread
@@ -33,7 +33,7 @@ from opparity.ops.oracle.precisions import in_precision
 from opparity.ops.tensor import OutOfScope
 
 DEEPEST = ("conv", "batch_norm", "concat", "channel_shuffle", "one_hot", "softmax_cross_entropy")
-SEEDS = {"float32": 20, "float16": 5, "bfloat16": 5}
+SEEDS = {"float32": 20, "float16": 3, "bfloat16": 3}
 """On so many seeds, a default run kills every mutant that all cases kill."""
 
 
@@ -49,7 +49,7 @@ class Lowered:
     def is_native(self):
         return not all(program.composed for program in self.programs.values())
 
-    @property
+    @functools.cached_property
     def cost(self):
         """Seconds, by a fit to a cold run on Relay. Convolutions take longest to compile."""
         nodes = [node.type.lower() for p in self.programs.values() for node in p.nodes]
@@ -87,13 +87,19 @@ def mutants(op, precision):
     return [m for m in (*implementations(), *more) if m.op.name == op and not m.is_honest]
 
 
-def killed(case, precision, seed, among=None):
+@functools.cache
+def form_in(case, precision):
+    """The case as `opparity mutate` has it in this precision, if at all."""
     try:
-        form = case if precision == "float32" else in_precision(case, precision)
+        return [case if precision == "float32" else in_precision(case, precision)]
     except OutOfScope:
-        return set()
+        return []
+
+
+def killed(case, precision, seed, among=None):
     tried = mutants(case.op.name, precision) if among is None else among
-    return {r.implementation for r in examine(tried, [form], [seed], [OURS]) if r.rejections}
+    records = examine(tried, form_in(case, precision), [seed], [OURS])
+    return {record.implementation for record in records if record.rejections}
 
 
 @functools.cache
@@ -127,7 +133,7 @@ def layers(case):
 
 def killers(each):
     backend = each.backend
-    for precision in ("float32", *backend.precisions):
+    for precision in ("float32", *backend.precisions[:1]):
         for mutant in surely_killed(each.case, precision):
             if backend.lacks_gradient or not mutant.is_backward:
                 yield "mutant", precision, mutant
@@ -165,13 +171,15 @@ def covered(each):
 def cover(offers, kept):
     """Adds to `kept` by the most news for the cost, then drops what later picks made needless."""
     missing = set().union(*offers.values()).difference(*(offers.get(each, ()) for each in kept))
-    needed, picks = set(missing), []
-    while missing:
-        offers = {each: offer for each, offer in offers.items() if each in picks or offer & missing}
-        picks.append(max(offers, key=lambda each: len(offers[each] & missing) / each.cost))
-        missing -= offers[picks[-1]]
+    news = {each: offer & missing for each, offer in offers.items()}
+    picks, left = [], news
+    while left := {each: rest for each, offer in left.items() if (rest := offer & missing)}:
+        picks.append(max(left, key=lambda each: len(left[each]) / each.cost))
+        missing -= left[picks[-1]]
+    times = Counter(feature for each in picks for feature in news[each])
     for each in sorted(picks, key=lambda each: -each.cost):
-        if not (offers[each] & needed).difference(*(offers[p] for p in picks if p is not each)):
+        if all(times[feature] > 1 for feature in news[each]):
+            times.subtract(news[each])
             picks.remove(each)
     kept.update(picks)
 
@@ -201,7 +209,7 @@ def cover_default_run(rows, kept):
 
 
 def kill_survivors(rows, kept, alive, precision, seed):
-    for case in sorted({each.case for each in rows if each in kept}, key=lambda case: case.size):
+    for case in dict.fromkeys(each.case for each in rows if each in kept):
         alive -= killed(case, precision, seed, alive) if alive else set()
     if alive:
         kills = {case: killed(case, precision, seed, alive) for case in {r.case for r in rows}}
