@@ -126,7 +126,7 @@ def spellings(each):
 
 def layers(case):
     """The documents' kinds of layer: a type, with the attributes that are not at their defaults."""
-    kind = case.op.name, *case.op.stated()
+    kind = case.op.name, case.flaw, *case.op.stated()
     yield from (("layer", origin.document, origin.type, kind) for origin in case.origins)
     yield from (("chain", o.document) for chain in case.chains for o in chain if o)
 
@@ -199,8 +199,25 @@ def cover_default_run(rows, kept):
     """What no default back end has natively, one of them runs as a composition."""
     runnable = [each for each in rows if each.programs]
     cover({each: {*layers(each.case)} for each in runnable}, kept)
+    cover_mutants(runnable, kept)
+
+
+def killers_elsewhere(rows, usual_ids):
+    """The ids of the killers that no default back end can run. They are left out nowhere."""
+    runnable = {each.case.id for each in rows if each.programs}
+    ops = {case.op.name for case in all_cases() if case.id not in runnable and not case.invalid}
+    cases = (
+        c for c in all_cases() if c.op.name in ops and (c.id in usual_ids or c.id not in runnable)
+    )
+    stand_ins = [Lowered(case, rows[0].backend, {}) for case in cases]
+    kept = {each for each in stand_ins if each.case.id in usual_ids}
+    cover_mutants(stand_ins, kept)
+    return {each.case.id for each in kept} - usual_ids
+
+
+def cover_mutants(rows, kept):
     by_op = defaultdict(list)
-    for each in sorted(runnable, key=lambda each: each.cost):
+    for each in sorted(rows, key=lambda each: each.cost):
         by_op[each.case.op.name].append(each)
     for op, some in by_op.items():
         for precision, count in SEEDS.items():
@@ -212,8 +229,9 @@ def kill_survivors(rows, kept, alive, precision, seed):
     for case in dict.fromkeys(each.case for each in rows if each in kept):
         alive -= killed(case, precision, seed, alive) if alive else set()
     if alive:
-        kills = {case: killed(case, precision, seed, alive) for case in {r.case for r in rows}}
-        cover({each: kills[each.case] for each in rows}, kept)
+        others = {each.case for each in rows} - {each.case for each in rows if each in kept}
+        kills = {case: killed(case, precision, seed, alive) for case in others}
+        cover({each: kills[each.case] for each in rows if each.case in kills}, kept)
 
 
 def choose():
@@ -221,26 +239,29 @@ def choose():
     rows, kept = {name: lowered(name) for name in built_in_backends()}, set()
     for name in DEFAULT_BACKENDS:
         cover_backend(rows[name], kept)
-    cover_default_run([each for name in DEFAULT_BACKENDS for each in rows[name]], kept)
+    default_rows = [each for name in DEFAULT_BACKENDS for each in rows[name]]
+    cover_default_run(default_rows, kept)
     # Parity needs the same cases on both sides, and where nothing is compiled they cost little.
     usual_ids = {each.case.id for each in kept}
     for name, some in rows.items():
         is_slow = backends()[name].build_cache
         kept.update(e for e in some if e.case.id in usual_ids and not (is_slow and e.programs))
         cover_backend(some, kept)
-    return {name: {each.case.id for each in some if each in kept} for name, some in rows.items()}
+    more = killers_elsewhere(default_rows, {each.case.id for each in default_rows if each in kept})
+    return {name: {e.case.id for e in some if e in kept} | more for name, some in rows.items()}
 
 
-def main():
-    chosen, groups = choose(), defaultdict(list)
+def write(chosen):
+    groups = defaultdict(list)
     for case in all_cases():
         if names := [name for name, ids in chosen.items() if case.id not in ids]:
             groups[" ".join(names)].append(case.id)
     listed = {names: sorted(ids) for names, ids in sorted(groups.items())}
     CHOICE.write_text(json.dumps(listed, indent=1) + "\n")
     for name, ids in chosen.items():
-        print(f"{name}: {len(ids)} of {sum(map(backends()[name].is_quick, all_cases()))} cases")
+        quick = {case.id for case in all_cases() if backends()[name].is_quick(case)}
+        print(f"{name}: {len(ids & quick)} of {len(quick)} cases")
 
 
 if __name__ == "__main__":
-    main()
+    write(choose())

@@ -16,7 +16,8 @@ def run_on(monkeypatch):
     monkeypatch.setitem(backends(), "caffe", strict)
 
     def run_on(op, names=("caffe", "torch"), **options):
-        return {job.backends for job in suite(Selection((op,), names, **options), Runner())}
+        selection = Selection((op,), names, all_cases=True, **options)
+        return {job.backends for job in suite(selection, Runner())}
 
     return run_on
 
