@@ -9,7 +9,7 @@ from opparity.ops import special
 from opparity.ops.binary import Add, Mul, Sub
 from opparity.ops.case import Case
 from opparity.ops.graphs.step import Step, Steps
-from opparity.ops.integers import is_whole
+from opparity.ops.integers import is_whole, overflows
 from opparity.ops.logic import Where
 from opparity.ops.movement import Movement
 from opparity.ops.operator import as_list
@@ -186,10 +186,20 @@ def _take(
         if own is not None and isinstance(op, Quantised):
             share, passed_on = 1, [more - e for more, e in zip(passed_on, own, strict=True)]
         errors = [_plus(e, share * more) for e, more in zip(errors, passed_on, strict=True)]
+        strays = strays | _may_wrap(case, outputs[0], errors[0])
     sized = [None] * len(outputs) if sizes is None else as_list(sizes)
     return [
         _checked(*each, strays, top, masked) for each in zip(outputs, errors, sized, strict=True)
     ]
+
+
+def _may_wrap(case: Case, y: Array, error: Array | None) -> Array | bool:
+    """Where arithmetic on inexact integers may leave their dtype, and so land anywhere."""
+    op = case.op
+    computes = (op.is_linear or isinstance(op, Arithmetic)) and not isinstance(op, Cast | Quantised)
+    if error is None or y.dtype.kind not in "iu" or not computes or isinstance(op, Movement):
+        return False
+    return np.asarray((error > 0) & (overflows(y + error, y.dtype) | overflows(y - error, y.dtype)))
 
 
 def _masked(case: Case, values: Sequence[Array], y: Array) -> Array | bool:

@@ -112,8 +112,9 @@ class Batch:
         for at, (y, deviation) in enumerate(zip(results, deviations, strict=True)):
             moved = tuple(self._moved(run[at], deviation, way) for way, run in enumerate(runs))
             if deviation is not None and case.outputs[at].is_float:
-                # No error of the usual size makes a divisor exactly zero, as underflow does.
+                # No random error makes a divisor exactly zero, as underflow and cancellation do.
                 flushed = np.abs(runs[0][at]) < PRECISIONS[case.precision].tiny
+                flushed |= np.abs(y.value) < deviation
                 moved = (np.where(flushed, 0, moved[0]), *moved[1:])
             y = dataclasses.replace(y, size=sizes[at], runs=moved)
             found.append(y if deviation is None else undefined_where(y, np.isinf(deviation)))

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from opparity.harness.judging.attempt import Sample
+from opparity.ops.binary import Div
 from opparity.ops.case import Case
 from opparity.ops.concat import Concat
 from opparity.ops.graphs.sketch import Sketch
@@ -126,6 +127,26 @@ def test_an_inexact_integer_that_wraps_is_not_judged():
     case = g.case((g.input(2) * 0.1).then(Cast("int64")).then(Cast("uint64")))
     sample = Sample.of(case, "normal", [np.array([-1750, 1755], np.float32)])
     assert np.isinf(sample.expected[0].bound).tolist() == [True, False]
+
+
+def test_a_divisor_that_cancels_may_be_zero():
+    g = Sketch()
+    case = g.case((g.input(4).then(Exp()) - 1).then(Div(1.0, scalar_first=True)))
+    values = [np.array([1e-10, 1, 2, 3], np.float32)]
+    with np.errstate(all="ignore"):
+        y = 1 / (np.exp(values[0]) - 1)
+    sample = Sample.of(case, "normal", values)
+    assert np.isinf(y[0])
+    assert not sample.judge([y]).problem
+    assert sample.judge([y * np.float32(1.001)]).problem
+
+
+def test_arithmetic_on_an_inexact_integer_may_overflow():
+    g = Sketch()
+    case = g.case(-(g.input(3) * 0.1).then(Cast("int32")).then(Cast("int8")))
+    x = np.array([-1279.9999, -1275, 55], np.float32)
+    [y] = Sample.of(case, "normal", [x]).expected
+    assert (y.value[1:].tolist(), np.isinf(y.bound).tolist()) == ([127, -5], [True, False, False])
 
 
 def test_errors_pass_through_a_join_with_an_empty_tensor():
