@@ -7,7 +7,7 @@ import numpy as np
 from opparity.harness.backend import Extra
 from opparity.harness.backends._ceilings import rounded_near_one
 from opparity.harness.backends._narrow_sums import NARROW_SUMS
-from opparity.harness.backends._narrowing import through_float64
+from opparity.harness.backends._narrowing import through_float32, through_float64
 from opparity.harness.backends._special import SPECIAL
 from opparity.ops.case import Case
 from opparity.ops.oracle.expected import Expected
@@ -52,6 +52,7 @@ def past_float64(case: Case, values: Sequence[Array], y: Expected) -> Array:
 CEILINGS: dict[str, Extra] = {
     **SPECIAL,
     **NARROW_SUMS,
+    "through-float32": through_float32,
     "through-float64": through_float64,
     "maximum-added-back": maximum_added_back,
     "maximum-added-back-to-gradient": maximum_added_back_to_gradient,
