@@ -3,6 +3,8 @@
 import dataclasses
 from collections.abc import Sequence
 
+import numpy as np
+
 from opparity.harness.backend import Computation, Models
 from opparity.harness.backends._fusions import misread, usual_norm
 from opparity.ops.case import Case
@@ -11,11 +13,16 @@ from opparity.ops.spatial.pool import MaxPool
 
 
 def padded_without_dilation(c: Computation) -> Sequence[Expected]:
+    """A pad below zero crops. Halves are rounded toward zero."""
     op, x = c.case.op, c.values[0]
     assert isinstance(op, MaxPool)
-    window = dataclasses.replace(op.window, dilations=(1,) * len(op.kernel))
-    pads = window.same_pads(x.shape[2:], c.facts["fields"]["auto_pad"] == "SAME_LOWER")
-    return expect(Case.of(dataclasses.replace(op, pads=pads), c.case.inputs), c.values)
+    extents = np.array(x.shape[2:])
+    total = (extents - 1) // op.strides * op.strides + op.kernel - extents
+    before = ((total + (c.facts["fields"]["auto_pad"] == "SAME_LOWER")) / 2).astype(int)
+    kept = map(slice, np.maximum(-before, 0), extents + np.minimum(total - before, 0))
+    x, pads = x[(slice(None), slice(None), *kept)], np.maximum([*before, *(total - before)], 0)
+    tensor = dataclasses.replace(c.case.inputs[0], shape=x.shape)
+    return expect(Case.of(dataclasses.replace(op, pads=tuple(pads.tolist())), [tensor]), [x])
 
 
 MODELS: Models = {
