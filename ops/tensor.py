@@ -50,7 +50,7 @@ class Tensor:
 
     @classmethod
     def of(cls, given: Sequence[int] | str) -> "Tensor":
-        """From a float32 shape, or from text like "int32[2,3]"."""
+        """A tensor from a float32 shape, or from text like "int32[2,3]"."""
         try:
             if not isinstance(given, str):
                 return cls(tuple(map(operator.index, given)))
@@ -145,6 +145,10 @@ def require_indices(tensor: Tensor) -> None:
 
 def require_axis(axis: int, rank: int) -> None:
     require(0 <= axis < rank, f"axis {axis} is outside rank {rank}", "axis")
+
+
+def require_groups(groups: int, count: int, what: str) -> None:
+    require(count % groups == 0, f"{groups} groups do not divide {count} {what}", "groups")
 
 
 def with_extent(shape: Shape, axis: int, extent: int) -> Shape:

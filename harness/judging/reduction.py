@@ -69,7 +69,7 @@ def failing_parts(failed: Attempt, runtime: Runtime) -> Iterator[tuple[tuple[int
 def _reduced(
     parts: Parts, kept: tuple[int, ...], failed: Attempt, runtime: Runtime
 ) -> tuple[tuple[int, ...], Attempt]:
-    """A step that fails alone is preferred to all others."""
+    """The fewest steps that still fail. One that fails alone is preferred to all others."""
     if failed.verdict == "timeout" or len(kept) == 1:
         return kept, failed
 
@@ -99,7 +99,7 @@ def _reduced(
 
 
 def _accounts_for(part: Attempt, whole: Attempt) -> bool:
-    """A wrong shape or dtype can make a later step refuse or crash; wrong values cannot.
+    """Whether a part explains the whole's failure. Wrong values explain no refusal or crash.
 
     Nor can ordinary numbers turn into a NaN, unless they leave a later step's domain.
     """
@@ -112,6 +112,7 @@ def _accounts_for(part: Attempt, whole: Attempt) -> bool:
 def _has_stray_nan(failed: Attempt) -> bool:
     pairs = zip(failed.outputs, failed.sample.expected, strict=False)
     return failed.judgement.kind == "values" and any(
-        y.shape == right.value.shape and ((y != y) & np.isfinite(right.value + right.error)).any()
+        y.shape == right.value.shape
+        and ((y != y) & np.isfinite(right.value + right.tolerance)).any()
         for y, right in pairs
     )

@@ -14,8 +14,9 @@ from opparity.harness.judging.results import (
     Run,
     Status,
 )
-from opparity.harness.report import baseline, matching
+from opparity.harness.report import baseline, matching, nights
 from opparity.harness.report.blame import LayerId
+from opparity.harness.report.layers import title
 from opparity.harness.report.outcomes import ran
 from opparity.harness.report.wording import counted, one_line, percent
 from opparity.harness.runtimes.info import BackendInfo
@@ -49,10 +50,12 @@ class Change:
     backend: str = ""
     case: str = ""
     layer: str = ""
+    mode: str = ""
 
     @property
     def subject(self) -> str:
-        return " on ".join(filter(None, (self.layer or self.case, self.backend)))
+        subject = " on ".join(filter(None, (self.layer or self.case, self.backend)))
+        return f"{subject} ({self.mode})" if self.mode else subject
 
     @property
     def direction(self) -> Direction:
@@ -67,6 +70,8 @@ class Comparison:
     changes: tuple[Change, ...]
     added: int
     """Results that only the new report has; of a model, its new rows of layers."""
+    left_out: int = 0
+    """Results of the old report that the new one's chosen suite leaves out."""
 
     @property
     def regressions(self) -> int:
@@ -74,11 +79,13 @@ class Comparison:
 
     @property
     def conclusion(self) -> str:
+        unseen = f" Left out by the chosen suite, and not compared: {self.left_out:,}."
+        unseen *= bool(self.left_out)
         if not self.changes and not self.added:
-            return "No changes."
+            return f"No changes.{unseen}"
         added = f", {counted(self.added, 'new result')}" if self.added else ""
         others = counted(len(self.changes) - self.regressions, "other change")
-        return f"{counted(self.regressions, 'regression')}, {others}{added}."
+        return f"{counted(self.regressions, 'regression')}, {others}{added}.{unseen}"
 
     def sections(self, direction: Direction | None = None) -> list[tuple[str, list[Change]]]:
         """Regressions lead each section, so that a shortened list keeps them."""
@@ -89,7 +96,8 @@ class Comparison:
 
 
 def compare(old: Report, new: Report) -> Comparison:
-    before = {(result.case, result.backend): result for result in old.results}
+    old = nights.aligned(old, new)
+    before = {result.key: result for result in old.results}
     cases = {case.id: case for case in new.cases}
     same_data = old.run.seed == new.run.seed
     changes = list(_versions(old, new))
@@ -101,23 +109,29 @@ def compare(old: Report, new: Report) -> Comparison:
         if _has_chains(old) and not _has_chains(new):
             changes.append(Change(LOST, "the chains did not run", True))
     for result in new.results:
-        earlier = before.pop((result.case, result.backend), None)
+        earlier = before.pop(result.key, None)
         if is_model and _shows_in_layers(earlier, result, cases[result.case]):
             continue
         added += earlier is None
+        if earlier is None and result.known and new.run.night:
+            continue  # or a part's first night would list all its known divergences
         change = _verdict_change(earlier, result)
         if earlier and not change and earlier.verdict == result.verdict == "pass":
             change = _pass_change(earlier, result, same_data or _is_steady(cases[result.case]))
         if change:
             heading, text, regression = change
-            changes.append(Change(heading, one_line(text), regression, result.backend, result.case))
+            subject = result.backend, result.case, title(cases[result.case]) if is_model else ""
+            changes.append(Change(heading, one_line(text), regression, *subject, result.mode))
     for backend in old.backends:
         if backend not in new.backends:
             changes.append(Change(LOST, "the back end did not run", True, backend))
-    for (case, backend), earlier in before.items():
-        if backend in new.backends and not is_model:
-            changes.append(Change(LOST, f"{_state(earlier)} -> no result", True, backend, case))
-    return Comparison(old.run, tuple(changes), added)
+    left_out = {(case, b) for b, ids in new.run.left_out_cases.items() for case in ids}
+    for (case, backend, mode), earlier in before.items():
+        if backend in new.backends and not is_model and (case, backend) not in left_out:
+            changes.append(
+                Change(LOST, f"{_state(earlier)} -> no result", True, backend, case, mode=mode)
+            )
+    return Comparison(old.run, tuple(changes), added, sum(key[:2] in left_out for key in before))
 
 
 def _has_chains(report: Report) -> bool:
@@ -154,7 +168,8 @@ def _layer_change(before: Status | None, row: LayerRow) -> Change | None:
 def _state(result: Result | None) -> str:
     if result is None:
         return "no result"
-    return f"known {result.verdict}" if result.known else result.verdict
+    known = "known wrong" if result.verdict == "mismatch" else f"known failure ({result.verdict})"
+    return known if result.known else result.verdict
 
 
 def _verdict_change(old: Result | None, new: Result) -> tuple[str, str, bool] | None:
@@ -168,6 +183,8 @@ def _verdict_change(old: Result | None, new: Result) -> tuple[str, str, bool] | 
         if old and diverged and new.known:
             is_silenced = new.verdict == "mismatch" and old.verdict != "mismatch"
             return SILENCED if is_silenced else ALTERED, explained, False
+        if new.by_seed:
+            return ALTERED, f"{step}, but it still passes with the earlier seed", False
         # A recorded cause does not mend what used to work.
         return NEW, explained, not new.known or (old is not None and old.verdict == "pass")
     if new.verdict == "pass":

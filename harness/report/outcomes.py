@@ -1,12 +1,12 @@
 """How results are grouped and counted wherever they are shown."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 
 from opparity.harness.basics.errors import Exit
-from opparity.harness.judging.results import DIVERGENT, OUR_FAILURES, Report, Result, Status
+from opparity.harness.judging.results import DIVERGENT, OUR_FAILURES, Part, Report, Result, Status
 from opparity.harness.report import baseline
 from opparity.harness.report.blame import LayerId
 from opparity.harness.report.wording import counted, listed, one_line, percent
@@ -34,9 +34,11 @@ OUTCOMES = {
     for outcome in (
         Outcome("pass", "", "✓", "within the bound, or an invalid case refused"),
         Outcome("composed", "c", "◇", "passes, built from the runtime's other layers"),
+        Outcome("untested", "?", "?", "it judged nothing of its layer; the reason is given"),
         Outcome("known failure", "f", "△", "a refusal, crash or hang, whose cause is recorded"),
         Outcome("known wrong", "w", "▲", "a silently wrong answer, whose cause is recorded"),
         Outcome("unsupported", "u", "∅", "the runtime cannot express the case"),
+        Outcome("right only alone", "L", "⊗", "passes, but its layer is not right", fails=True),
         Outcome("mismatch", "M", "≠", "a wrong dtype, shape or value", fails=True),
         Outcome("refused", "R", "⊣", "the runtime rejected a valid case", fails=True),
         Outcome("crash", "X", "✕", "the runtime died", fails=True),
@@ -51,6 +53,7 @@ OUTCOMES = {
 OutcomeCounts = Counter[str]
 
 MUCH_UNJUDGED = 0.1
+IN_GRADIENT = "only in the gradient"
 
 VERBS: dict[Status, tuple[str, str]] = {
     "wrong": ("is wrong", "are wrong"),
@@ -77,6 +80,16 @@ def ran(result: Result) -> bool:
     return result.verdict == "pass" or result.diverges
 
 
+def only_in_gradient(result: Result) -> bool:
+    return bool(result.findings) and all(finding.gradient for finding in result.findings)
+
+
+def gradient_note(result: Result) -> str:
+    """What a result's first line says if its forward pass is right; otherwise empty."""
+    verb = "wrong" if result.verdict == "mismatch" else "fails"
+    return f"{verb} {IN_GRADIENT}" * only_in_gradient(result)
+
+
 def is_partly_judged(result: Result) -> bool:
     return ran(result) and result.unjudged >= MUCH_UNJUDGED
 
@@ -101,6 +114,14 @@ def partly_judged(report: Report) -> str:
     return f"In {counted(count, 'passing result')}, {share} could not be judged."
 
 
+def left_out(report: Report) -> str:
+    """What the chosen suite did not run; empty if nothing."""
+    if not report.run.left_out:
+        return ""
+    count = counted(report.run.left_out, "more result")
+    return f"This is the chosen suite. It leaves out {count}, which --all-cases would give."
+
+
 def tally(results: Iterable[Result]) -> OutcomeCounts:
     return Counter(outcome(result).name for result in results)
 
@@ -113,34 +134,44 @@ def in_words(counts: OutcomeCounts) -> str:
     return ", ".join(f"{count:,} {kind.name}" for kind, count in in_order(counts)) or "no results"
 
 
-def cells(report: Report) -> dict[str, dict[str, OutcomeCounts]]:
-    """Counts by operator, then by back end."""
-    operator = {case.id: case.op for case in report.cases}
-    rows: dict[str, dict[str, OutcomeCounts]] = defaultdict(
-        lambda: {b: OutcomeCounts() for b in report.backends}
-    )
-    for result in report.results:
-        rows[operator[result.case]][result.backend][outcome(result).name] += 1
-    return dict(sorted(rows.items()))
-
-
-def totals(report: Report) -> dict[str, OutcomeCounts]:
-    """Counts by back end."""
-    counts = {backend: OutcomeCounts() for backend in report.backends}
-    for result in report.results:
-        counts[result.backend][outcome(result).name] += 1
-    return counts
-
-
 def status(report: Report) -> Exit:
     """The exit status of the run. For a model, what was seen to be wrong comes before all else."""
     if report.run.command == "run":
-        return max((result.status for result in report.results), default=Exit.OK)
+        found = [result.status for result in report.results] + [s for s, _ in setbacks(report)]
+        # That too little was judged must not hide what was seen.
+        return max(found, default=Exit.OK, key=lambda s: (s and s != Exit.TOO_LITTLE_JUDGED, s))
     if any(row.status != "untested" for row in baseline.worse(report)) or unplaced(report):
         return Exit.DIVERGENCE
     if any(result.verdict in OUR_FAILURES for result in report.results) or not report.run.complete:
         return Exit.HARNESS_FAILED
     return Exit.TOO_LITTLE_JUDGED if shortfalls(report) else Exit.OK
+
+
+def setbacks(report: Report) -> list[tuple[Exit, str]]:
+    """What fails a night beside its results. Only its first suite must run to its end."""
+    if not (night := report.run.night):
+        return []
+    found = [
+        (Exit.HARNESS_FAILED, f"the {p.name} broke") for p in night.parts if p.state == "broke"
+    ]
+    if night.regressions:
+        found.append((Exit.DIVERGENCE, counted(night.regressions, "regression")))
+    if night.finds_fail and night.news:
+        found.append((Exit.DIVERGENCE, counted(len(night.news), "new find")))
+    late = [p for p in night.parts[:1] if p.state in ("waits", "cut short")]
+    return found + [(Exit.TOO_LITTLE_JUDGED, f"the {p.name} did not finish") for p in late]
+
+
+def parts(report: Report) -> Iterator[tuple[Part, str]]:
+    """A night's parts, each with what came of it."""
+    night = report.run.night
+    for part in night.parts if night else ():
+        told = in_words(tally(r for r in report.results if part.holds(r.case, r.mode)))
+        yield part, "; ".join(filter(None, (told * (part.kind == "suite"), part.detail)))
+
+
+def unfinished(report: Report) -> list[Part]:
+    return [p for p in report.run.night.parts if p.state != "done"] if report.run.night else []
 
 
 def unplaced(report: Report) -> list[Result]:
@@ -195,10 +226,10 @@ def against_baseline(report: Report) -> str:
     return f"{some} worse than in {run.baseline}: {listed(names)}"
 
 
-def notices(report: Report) -> list[str]:
+def notices(report: Report, quote: Callable[[str, int], str] = one_line) -> list[str]:
     """What bears on a model's exit status, beside its layers."""
     unloaded = (
-        f"{document}: {one_line(why, 600)}"
+        f"{document}: {quote(why, 600)}"
         for some in report.run.unloaded.values()
         for document, why in some.items()
     )
@@ -208,9 +239,9 @@ def notices(report: Report) -> list[str]:
 def tone(report: Report) -> str:
     """Good only if nothing is left unknown."""
     if found := status(report):
-        is_unfinished = found == Exit.HARNESS_FAILED and not failures(report)
+        is_unfinished = found == Exit.HARNESS_FAILED and not (failures(report) or setbacks(report))
         return "warn" if found == Exit.TOO_LITTLE_JUDGED or is_unfinished else "bad"
-    is_whole = report.run.complete and any(map(ran, report.results))
+    is_whole = report.run.complete and any(map(ran, report.results)) and not unfinished(report)
     if report.run.command != "run":
         # Earlier releases did not record the layers that an option left out.
         is_whole &= bool(report.run.documents) and all(r.status == "right" for r in report.layers)
@@ -218,7 +249,8 @@ def tone(report: Report) -> str:
 
 
 def fails(report: Report, result: Result) -> bool:
-    return _status(report, result) != Exit.OK
+    """A user's model is wrong all the same when the cause is known."""
+    return result.status != Exit.OK or (report.run.command != "run" and result.diverges)
 
 
 def failures(report: Report) -> list[Result]:
@@ -226,40 +258,30 @@ def failures(report: Report) -> list[Result]:
     return sorted((r for r in report.results if fails(report, r)), key=lambda r: r.known)
 
 
-def _status(report: Report, result: Result) -> Exit:
-    # A user's model is wrong all the same when the cause is known.
-    if report.run.command != "run" and result.diverges:
-        return Exit.DIVERGENCE
-    return result.status
-
-
 def headline(report: Report) -> str:
     if report.layers:
         return _layer_headline(report)
     failed, known = len(failures(report)), sum(result.known for result in report.results)
-    if failed:
-        return f"{counted(failed, 'result')} {'needs' if failed == 1 else 'need'} attention"
+    attention = f"{counted(failed, 'result')} {'needs' if failed == 1 else 'need'} attention"
+    if reasons := ", ".join([attention] * bool(failed) + [text for _, text in setbacks(report)]):
+        return reasons[0].upper() + reasons[1:]
     if not any(map(ran, report.results)):
         return "Nothing ran"
     found = "No unexplained divergence" if known else "No divergence"
     if report.run.command != "run":
         found = "The layers that were tested are right"
+    if late := unfinished(report):
+        return f"{found} in what ran; {counted(len(late), 'part')} did not finish"
     return found if report.run.complete else f"{found} so far"
 
 
 def divergences(report: Report) -> list[tuple[bool, str]]:
     """Whether they are silent, and their count in words. A failure at least shows itself."""
+    diverging = [result for result in report.results if result.verdict in DIVERGENT]
     found = []
     for silent, noun in ((True, "silently wrong answer"), (False, "failure")):
-        some = [
-            r
-            for r in report.results
-            if r.verdict in DIVERGENT and (r.verdict == "mismatch") == silent
-        ]
-        if some:
-            found.append(
-                (silent, f"{counted(len(some), noun)} ({sum(r.known for r in some):,} known)")
-            )
+        if known := [r.known for r in diverging if (r.verdict == "mismatch") == silent]:
+            found.append((silent, f"{counted(len(known), noun)} ({sum(known):,} known)"))
     return found
 
 
@@ -271,7 +293,13 @@ def _layer_headline(report: Report) -> str:
         for statuses in zip(*by_backend, strict=False)
     )
     total = counted(gravest.total(), "layer")
-    parts = [(f"{n:,}", verbs[n > 1]) for s, verbs in VERBS.items() if (n := gravest[s])]
+    wrong = [f for result in report.results for f in result.findings if f.verdict == "mismatch"]
+    only = f" {IN_GRADIENT}" * bool(wrong and all(finding.gradient for finding in wrong))
+    parts = [
+        (f"{n:,}", verbs[n > 1] + only * (status in ("wrong", "fragile")))
+        for status, verbs in VERBS.items()
+        if (n := gravest[status])
+    ]
     if not parts:
         everything = f"All {total} are right" if gravest.total() > 1 else "Its one layer is right"
         found = everything if report.run.documents else "The layers that were tested are right"

@@ -3,6 +3,7 @@
 import ast
 import dataclasses
 import inspect
+import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -119,7 +120,7 @@ class Reproducer:
     is_private: bool = False
 
     def write(self, path: Path) -> None:
-        """Text from a model or a report reaches the script as a comment or a `repr` only."""
+        """Writes the script. Text of a model or a report reaches it only as a comment or `repr`."""
         arrays = Arrays()
         is_invalid = self.minimal.sample.case.invalid
         shown = [*self._program(arrays), "" if is_invalid else self._expected(arrays)]
@@ -149,7 +150,8 @@ class Reproducer:
 
             model = f"\n{onnx_text.as_code(constants.pop('model'), arrays)}\n"
             source = f"# A summary only: the runtime gets onnx_model().\n{source}"
-        settings = f"SETTINGS = {dict(program.settings)!r}"
+        # A driver gets its settings through JSON, and so has lists for tuples.
+        settings = f"SETTINGS = {json.loads(json.dumps(dict(program.settings)))!r}"
         if self.minimal.finding.optimiser and (off := self.runtime.backend.unoptimised):
             settings = f"# With {dict(off)!r} among these, the result is right.\n{settings}"
         data = f"CONSTANTS = {arrays.named(constants)}\nFEEDS = {arrays.named(program.feeds)}"
@@ -171,7 +173,7 @@ class Reproducer:
         return "\n".join([*lines, "]", f"SIGNED_ZEROS = {sample.expected[0].signed}"])
 
     def _further_checks(self, arrays: Arrays) -> Iterator[str]:
-        """Each wraps the runs so far, for what each element's bound does not show."""
+        """The script's checks for what each element's bound does not show."""
         finding, filled = self.minimal.finding, self.minimal.program.filled
         sample = self.minimal.sample.widened(self.runtime.backend)
         if filled:
@@ -180,8 +182,9 @@ class Reproducer:
             yield OVERFLOW
         if finding.yardstick == "typical" and sample.typical:
             *_, envelopes = sample.typical
+            largest = list(map(yardsticks.limit, sample.declared, envelopes))
             limits = ", ".join(
-                f"{at}: {arrays(np.asarray(yardsticks.limit(tensor, envelopes[at]).error + TINY))}"
+                f"{at}: {arrays(np.asarray(largest[at].tolerance + TINY))}"
                 for at, tensor in enumerate(sample.declared)
                 if tensor.is_float and sample.expected[at].bound is not None
             )

@@ -39,9 +39,9 @@ def parity(report: Report) -> dict[str, dict[str, Parity]]:
         ran[row.backend].add(layer)
         right[row.backend].update([layer] * (row.status == "right"))
     for result in () if report.layers else report.results:
-        ran[result.backend].update([result.case] * outcomes.ran(result))
-        right[result.backend].update([result.case] * (result.verdict == "pass"))
-    total = 0 if report.layers else len(report.cases)
+        ran[result.backend].update([(result.case, result.mode)] * outcomes.ran(result))
+        right[result.backend].update([(result.case, result.mode)] * (result.verdict == "pass"))
+    total = 0 if report.layers else len({(r.case, r.mode) for r in report.results})
     broken = {result.backend for result in report.results if result.verdict in OUR_FAILURES}
 
     def between(one: str, other: str) -> Parity:
@@ -112,17 +112,10 @@ class Explained:
 
 def causes(report: Report) -> list[Explained]:
     """The known divergences that showed, the silent ones first."""
-    counts = Counter(
-        (result.backend, cause)
-        for result in report.results
-        for cause in {finding.known for finding in result.findings if finding.known}
-    )
-    silent = {
-        (result.backend, finding.known)
-        for result in report.results
-        for finding in result.findings
-        if finding.verdict == "mismatch"
-    }
+    counts, silent = Counter[tuple[str, Cause]](), set()
+    for result in report.results:
+        counts.update({(result.backend, f.known) for f in result.findings if f.known})
+        silent |= {(result.backend, f.known) for f in result.findings if f.verdict == "mismatch"}
     found = (Explained(*key, count, key in silent) for key, count in counts.items())
     return sorted(found, key=lambda row: (not row.is_silent, row.backend, row.cause.id))
 

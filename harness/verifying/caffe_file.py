@@ -14,14 +14,14 @@ from opparity.harness.formats.prototxt.losses import divisor
 from opparity.harness.formats.prototxt.meanings import RULES
 from opparity.harness.formats.prototxt.syntax import Field, Message, Quoted, dumps
 from opparity.harness.readers.caffe import net, scanning, sources
-from opparity.harness.readers.caffe.entries import Entry, states_of
+from opparity.harness.readers.caffe.entries import LayerEntry, states_of
 from opparity.harness.readers.caffe.recording import malformed_is_bad_input
 from opparity.harness.readers.document import Axes, Document
 from opparity.harness.readers.wiring import WiredLayer
 from opparity.harness.verifying import weights
 from opparity.harness.verifying.caffemodel import blobs_by_layer, filled, shared_names
 from opparity.harness.verifying.inputs import Given, Inputs
-from opparity.harness.verifying.model import Model, Single, Values
+from opparity.harness.verifying.model import ModelFile, Single, Values
 from opparity.ops.graphs.sketch import Sketch
 from opparity.ops.tensor import Array, Shape, Tensor
 
@@ -29,7 +29,7 @@ Top = tuple[int, str]
 """The number of the entry that writes a blob, -1 for an input, and the blob's name."""
 
 
-class CaffeFile(Model):
+class CaffeFile(ModelFile):
     def __init__(self, document: Document, path: Path | None, given: Given, seed: int) -> None:
         super().__init__(document)
         with malformed_is_bad_input(document):
@@ -57,12 +57,12 @@ class CaffeFile(Model):
             weights.generate(self, self._store, seed)
 
     def _scan(self) -> dict[str, Axes | None]:
-        """The inputs. Caffe reshapes a net to fit them, so only their ranks are fixed."""
+        """The inputs' axes. Caffe reshapes a net to fit its inputs, so only ranks are fixed."""
         self._net = scanning.scan(self.document.text, self.document.limits.nesting)
-        entries = [Entry.of(item) for item in self._net.fields if scanning.is_layer(item)]
+        entries = [LayerEntry.of(item) for item in self._net.fields if scanning.is_layer(item)]
         state = states_of(self._net, entries)[0]
         stated = {str(name.text): shape for name, shape in sources.net_inputs(self._net)}
-        self._entries: list[Entry] = []
+        self._entries: list[LayerEntry] = []
         for entry in (entry for entry in entries if entry.is_in(state)):
             node = entry.node
             if node.reads or node.type in RULES or not node.writes:
@@ -73,7 +73,7 @@ class CaffeFile(Model):
                     zip(node.writes, [*shapes, *[None] * len(node.writes)], strict=False)
                 )
         # Caffe gives weights only to the first layer of a name, so a later one needs another.
-        self._names: dict[Entry, str] = {}
+        self._names: dict[LayerEntry, str] = {}
         firsts = {entry.node.name: entry for entry in reversed(self._entries)}
         for at, entry in enumerate(self._entries):
             is_first = entry.node.name and firsts[entry.node.name] is entry
@@ -85,7 +85,7 @@ class CaffeFile(Model):
         """Finds the layers of this phase, and which blob each of the wiring's values is."""
         wiring, latest = self.document.wiring, {name: (-1, name) for name in inputs}
         read = {(x.case.origins[0].line, x.case.origins[0].name): x for x in wiring.layers}
-        self._placed: dict[tuple[int, str], Entry] = {}
+        self._placed: dict[tuple[int, str], LayerEntry] = {}
         values: dict[Top, int] = {}
         unread: dict[str, None] = {}
         for at, entry in enumerate(self._entries):
@@ -105,8 +105,8 @@ class CaffeFile(Model):
         self.outputs = [(name, values[latest[name]]) for name in unread]
         return values
 
-    def _as_it_runs(self, layer: WiredLayer, entry: Entry) -> WiredLayer:
-        """`check` may test a simpler case than the layer: a loss's sum, or Dropout at inference."""
+    def _as_it_runs(self, layer: WiredLayer, entry: LayerEntry) -> WiredLayer:
+        """The layer in full. `check` tests only a loss's sum, and Dropout at inference."""
         case, origin = layer.case, layer.case.origins[0]
         if origin.type == "Dropout" and Written.of(origin.type, entry.layer, ()).training:
             origin = dataclasses.replace(
@@ -127,12 +127,12 @@ class CaffeFile(Model):
         tops = (top for top in self._values if top[0] >= 0)
         return [self._values[top] for top in tops if self._entries[top[0]].node.line in lines]
 
-    def _entry(self, index: int) -> Entry:
+    def _entry(self, index: int) -> LayerEntry:
         origin = self.layers[index].case.origins[0]
         return self._placed[origin.line, origin.name]
 
     def _shapes(self, index: int) -> list[Shape]:
-        """Those of the blobs that a layer stores."""
+        """The shapes of the blobs that a layer stores."""
         layer, entry = self.layers[index], self._entry(index)
         shapes = [layer.case.inputs[at].shape for at in weights.weight_positions(layer)]
         if entry.node.type == "BatchNorm":
@@ -141,7 +141,7 @@ class CaffeFile(Model):
         return [()] if is_shared else shapes
 
     def _take(self, path: Path, stored: Sequence[tuple[str, list[Array]]], seed: int) -> None:
-        """As Caffe loads: in the file's order, so of blobs that layers share the last one stays."""
+        """Loads the blobs in the file's order, as Caffe does: of shared ones the last stays."""
 
         def squeezed(shapes: Iterable[Shape]) -> list[list[int]]:
             return [[n for n in shape if n != 1] for shape in shapes]
@@ -210,7 +210,7 @@ class CaffeFile(Model):
         return value in self._tops
 
     def exposing(self, values: Sequence[int]) -> Program:
-        """A copy keeps each value. A layer that would overwrite one gets a top of its own."""
+        """The net with a copy of each value. A layer that would overwrite one gets a new top."""
         copies = {self._tops[value]: f"opparity/{value}" for value in values}
         lines = [dumps({"name": Quoted(self._net.text("name"))})]
         lines += [_text(item) for item in self._net.all("state")]
@@ -238,7 +238,7 @@ class CaffeFile(Model):
         return dataclasses.replace(program, constants=constants)
 
     def apart(self, singles: Sequence[Single]) -> Program:
-        """The inputs stand between the layers, where they keep an importer from merging two."""
+        """A net of these layers, with inputs between them so that no importer merges two."""
         lines: list[str] = []
         feeds: dict[str, Array] = {}
         outputs: list[str] = []
@@ -287,7 +287,7 @@ class CaffeFile(Model):
         names = {"name": Quoted(top), "bottom": Quoted(bottom), "top": Quoted(top)}
         return dumps({block: {**names, "type": kind}})
 
-    def _layer(self, entry: Entry, bottoms: Sequence[str], tops: Sequence[str]) -> str:
+    def _layer(self, entry: LayerEntry, bottoms: Sequence[str], tops: Sequence[str]) -> str:
         stated = {"name": [self._names[entry]], "bottom": bottoms, "top": tops}
         fields = [item for item in entry.layer.fields if item.name not in stated]
         for key, names in stated.items():

@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError
 from opparity.harness.basics.errors import BadInput
 from opparity.harness.formats.prototxt.schema import blocks_of, real
 from opparity.harness.formats.prototxt.syntax import Message
-from opparity.harness.readers.caffe.entries import Entry
+from opparity.harness.readers.caffe.entries import LayerEntry
 from opparity.harness.readers.caffe.sources import merged
 from opparity.ops.data import Random
 from opparity.ops.tensor import Array, Shape
@@ -74,13 +74,13 @@ def _array(blob: Any) -> Array:
 
 
 def shared_names(layer: Message) -> list[str]:
-    """Blobs of one name are one. An empty name shares nothing."""
+    """The names under which a layer shares its blobs. An empty name shares nothing."""
     values = (item.value for item in layer.all("param"))
     return [value.text("name") if isinstance(value, Message) else value for value in values]
 
 
 def filled(
-    entry: Entry, shapes: Sequence[Shape], shared: Mapping[str, Array], rng: Random | None
+    entry: LayerEntry, shapes: Sequence[Shape], shared: Mapping[str, Array], rng: Random | None
 ) -> list[Array]:
     """A layer's blobs where the caffemodel has none; nothing if they cannot be meant so."""
     kind, names = entry.node.type, shared_names(entry.layer)
@@ -104,7 +104,7 @@ def filled(
 
 
 def _fill(filler: Message, shape: Shape, value: float, rng: Random | None) -> Array | None:
-    """A random filler gives other values each time, so any of a usual scale stand for it."""
+    """A filler's blob. Any values of a usual scale stand for those of a random filler."""
     if filler.text("type") in ("", "constant"):
         return np.full(shape, [value, *map(real, filler.all("value"))][-1])
     if filler.text("type") == "bilinear" and len(shape) == 4:

@@ -14,7 +14,7 @@ from opparity.harness.readers.wiring import Wiring
 from opparity.harness.report.blame import LayerId, failing_layers
 from opparity.harness.runtimes.runtime import Runtime
 from opparity.harness.verifying.ledger import Fault
-from opparity.harness.verifying.model import Model, Single, Values
+from opparity.harness.verifying.model import ModelFile, Single, Values
 from opparity.harness.verifying.windows import as_input
 from opparity.ops.case import Case
 from opparity.ops.graphs import sketch
@@ -26,7 +26,9 @@ LONGEST_REDUCED = 4 * chains.LONGEST
 
 
 class Locator:
-    def __init__(self, model: Model, runtime: Runtime, divergences: Sequence[Divergence]) -> None:
+    def __init__(
+        self, model: ModelFile, runtime: Runtime, divergences: Sequence[Divergence]
+    ) -> None:
         self.model, self.runtime, self._divergences = model, runtime, divergences
 
     def cut(self, indices: Sequence[int], seen: Values) -> Fault:
@@ -36,7 +38,7 @@ class Locator:
         """
         layers = self.model.layers
         wiring = Wiring(layers, self.model.document.wiring.read_elsewhere | seen.keys())
-        case, sources = chains.Model(wiring).chain_and_sources(list(indices))
+        case, sources = chains.WiredModel(wiring).chain_and_sources(list(indices))
         if len(indices) == 1:
             case = layers[indices[0]].case
             sources = [(indices[0], at) for at in range(len(case.inputs))]
@@ -50,7 +52,7 @@ class Locator:
         return Fault(indices, case, values, ())
 
     def sealed(self, indices: Sequence[int], seen: Values) -> Fault:
-        """The same, giving only the values that none of the layers reads."""
+        """The layers as one case that gives only the values which none of them reads."""
         whole = self.cut(indices, seen)
         graph = as_graph(whole.case)
         case, sources = sketch.cut(graph, range(len(graph.steps)))
@@ -64,7 +66,7 @@ class Locator:
     def shown_again(
         self, cut: Fault, verdict: Verdict = "mismatch", like: Judgement | None = None
     ) -> Fault | None:
-        """With its fewest wrong layers and any known cause, if it fails by itself too.
+        """The fault with its fewest wrong layers and known cause, if it shows by itself too.
 
         Another fault of the same layers does not stand for one that was seen, and is `like` this.
         """
@@ -92,7 +94,7 @@ class Locator:
         optimiser: bool | None = None,
         verdict: Verdict = "mismatch",
     ) -> Fault:
-        """For a fault of which no more is known than that these layers hold it."""
+        """A fault of which no more is known than that these layers hold it."""
         case = cut.case
         finding = Finding(
             verdict=verdict,
@@ -137,7 +139,7 @@ class Locator:
 
 
 def _may_cause(finding: Finding, seen: Judgement) -> bool:
-    """Wrong numbers do not account for a NaN."""
+    """Whether a finding accounts for what was seen. Wrong numbers do not account for a NaN."""
 
     def has_nan(evidence: Evidence | None) -> bool:
         return any(element.actual == "nan" for element in (evidence.elements if evidence else ()))

@@ -6,13 +6,13 @@ from collections.abc import Callable, Mapping
 import numpy as np
 import onnx
 
-from opparity.harness.readers.document import Document, Node
+from opparity.harness.readers.document import Document, SourceNode, need
 from opparity.harness.readers.onnx_model.alone import Alone
 from opparity.harness.readers.onnx_model.composition import Composition
 from opparity.harness.readers.onnx_model.constants import SHAPE_TYPES
 from opparity.harness.readers.onnx_model.graph import GraphWalk, Outputs
 from opparity.harness.readers.onnx_model.movement import gather
-from opparity.harness.readers.onnx_model.node import Converter, Reading, View, require
+from opparity.harness.readers.onnx_model.node import Converter, Reading, View
 from opparity.harness.readers.onnx_model.order import Placed
 from opparity.harness.readers.onnx_model.values import Value, text
 from opparity.ops.indexing.gather import Gather
@@ -52,16 +52,16 @@ class ObservingWalk(GraphWalk):
         return own.get(view.type) or super().converter(view)
 
     def _gather(self, n: View) -> Reading:
-        """An index may be negative, which that of an embedding may not."""
+        """Reads a Gather. It is an embedding only if no index can be negative."""
         if n.value(1).array is not None or n.proto.input[1] in self._natural:
             return gather(n)
         return Reading(Gather(n.axis(n.get("axis")), from_end=True), [0, 1])
 
     def _non_zero(self, n: View) -> Reading:
-        """Once their count is known, the places are the first among the largest truth values."""
+        """Reads a NonZero of known count as the places of the largest truth values."""
         seen = self._completed(n.alone.placed, {}).get(n.proto.output[0])
         count = seen.shape[-1] if seen else 0
-        require(count and n.rank, "it finds no element, or their count was not seen")
+        need(count and n.rank, "it finds no element, or their count was not seen")
         c, shape = Composition(n), n.shape()
         truth = c.operand(0).reshaped(1, math.prod(shape)).then(Cast("bool")).then(Cast("float32"))
         ones, places = c.sketch.step(TopK(1, count, True, "first"), truth)
@@ -72,12 +72,12 @@ class ObservingWalk(GraphWalk):
         wiring.read_elsewhere.add(wiring.value(n.proto.input[0]))
         return c.reading((places / c.sketch.constant(strides, "int64")).then(Mod(), extents))
 
-    def read_case(self, node: Node, view: View) -> Outputs:
+    def read_case(self, node: SourceNode, view: View) -> Outputs:
         outputs = super().read_case(node, view)
         self.alones.append(view.original or view.alone)
         return outputs
 
-    def read_node(self, node: Node, alone: Alone) -> tuple[Outputs, bool]:
+    def read_node(self, node: SourceNode, alone: Alone) -> tuple[Outputs, bool]:
         outputs, is_constant = super().read_node(node, alone)
         is_invalid = self.alones[-1:] == [alone] and self.document.cases[-1].invalid
         if not is_invalid:
@@ -98,7 +98,7 @@ class ObservingWalk(GraphWalk):
         return outputs, is_constant
 
     def _forecast(self) -> None:
-        """The run that shows the shapes computes the later nodes too. An input may be a shape."""
+        """Refuses huge tensors before the run that shows the shapes, with the inputs' values."""
         given = {}
         for name, array in self._given.items():
             if (value := self.scope.values[name]).is_small and array.dtype.kind in "biuf":

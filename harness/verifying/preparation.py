@@ -20,7 +20,7 @@ from opparity.harness.readers.pytorch import PT2
 from opparity.harness.running.plan import as_skipped
 from opparity.harness.verifying.caffe_file import CaffeFile
 from opparity.harness.verifying.inputs import Given, load
-from opparity.harness.verifying.model import Ask, Model
+from opparity.harness.verifying.model import Ask, ModelFile
 from opparity.harness.verifying.ncnn_file import NcnnFile
 from opparity.harness.verifying.pt2_file import Pt2File
 from opparity.ops.oracle.precisions import in_each
@@ -49,8 +49,8 @@ def given_as(inputs: PathLike | Mapping[str, ArrayLike | PathLike] | None) -> Gi
 
 def opened(
     document: Document, kind: Format, weights: Path | None, given: Given, ask: Ask, seed: int
-) -> Model:
-    """Where a layer that opparity does not know hides a shape, a first run tells it."""
+) -> ModelFile:
+    """The model with its weights and inputs. A first run tells shapes after unknown layers."""
     try:
         if kind is ONNX:
             # Importing onnx takes longer than verifying a small net of another format.
@@ -79,7 +79,7 @@ def opened(
 
 
 def _require_weights(path: Path, is_caffe: bool, limits: Limits) -> None:
-    """Raw floats can look like anything, so only what is sure to be another file is refused."""
+    """Refuses what is surely no weights file. Raw floats can look like anything."""
     limits.check("file_mb", path.stat().st_size / 2**20, str(path))
     if not path.is_file():
         raise BadInput(f"{path}: not a regular file")
@@ -90,8 +90,8 @@ def _require_weights(path: Path, is_caffe: bool, limits: Limits) -> None:
         raise BadInput(f"{path}: this is {other}")
 
 
-def narrow(model: Model, precisions: DTypes) -> None:
-    """The file stays as it is. Only a runtime's own option can run it in another precision."""
+def narrow(model: ModelFile, precisions: DTypes) -> None:
+    """Puts the layers' cases into the `--precision` in which a runtime's option runs the file."""
     if len(precisions) > 1:
         raise BadInput("verify takes one --precision at a time")
     own = {layer.case.precision for layer in model.layers}
@@ -105,8 +105,8 @@ def narrow(model: Model, precisions: DTypes) -> None:
     document.cases[:] = cases.values()
 
 
-def set_aside(model: Model, has_inputs: bool) -> list[Skipped]:
-    """All nodes that will not be judged."""
+def set_aside(model: ModelFile, has_inputs: bool) -> list[Skipped]:
+    """Takes the layers that cannot be judged out of the model, and returns all such nodes."""
     document = model.document
     reasons = {id(case): "it is not in the net's TEST phase" for case in document.cases}
     for layer in model.layers:

@@ -13,13 +13,13 @@ from opparity.harness.readers.pytorch.archive import DTYPES, Archive, TensorMeta
 from opparity.harness.readers.pytorch.scope import tensor_names
 from opparity.harness.readers.pytorch.symbols import symbol_of
 from opparity.harness.verifying.inputs import Given, Inputs
-from opparity.harness.verifying.model import Model, Single, Values
+from opparity.harness.verifying.model import ModelFile, Single, Values
 from opparity.harness.verifying.pt2_calls import Statements, function
 from opparity.harness.verifying.windows import as_input
 from opparity.ops.tensor import Array
 
 
-class Pt2File(Model):
+class Pt2File(ModelFile):
     keeps_shapes = True
 
     def __init__(self, document: Document, given: Given, seed: int) -> None:

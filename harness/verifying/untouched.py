@@ -42,7 +42,7 @@ class Untouched:
         self._typicals: dict[bool, Typical] = {}
 
     def wrong_outputs(self, plain: Values, exposed: Values) -> dict[int, Judgement]:
-        """By value. Those that come from a layer which is known to be wrong are passed over."""
+        """The wrong outputs by value, but for those that come from a layer already blamed."""
         found, backend = {}, self._runs.runtime.backend
         for _, value in self.model.outputs:
             cone = self._windows.cone_of(value)
@@ -56,7 +56,7 @@ class Untouched:
         return {value: judgement for value, judgement in found.items() if judgement.problem}
 
     def _judged(self, value: int, seen: Values, widen: Widen | None) -> Judgement:
-        """No bound is of use across a model, so the typical error decides alone."""
+        """Judges an output by its typical error alone, since no bound is of use across a model."""
         tensors, at = list(map(self._windows.tensor, self._rights)), [*self._rights].index(value)
         got = list(map(self._windows.as_output, (seen[v] for v in self._rights), tensors))
         if wrong := misfit([tensors[at]], [got[at]]):
@@ -81,7 +81,7 @@ class Untouched:
                 yield row(rests_on=untested)
             else:
                 right = copy or self._rights[value]
-                is_open = np.isinf(right.error)
+                is_open = np.isinf(right.tolerance)
                 gap = float(_gaps(got, right).max(initial=0))
                 error = gap if gap < math.inf else None
                 size = _size(right.value[~is_open])
@@ -158,7 +158,7 @@ def _halves(values: list[int]) -> list[list[int]]:
 
 
 def contradiction(plain: Array, exposed: Array) -> Judgement:
-    """Where no right value is known, two runs of one model still cannot both be right."""
+    """Judges two runs of one model against each other, where no right value is known."""
     if plain.shape != exposed.shape:
         shapes = f"{list(plain.shape)}, and {list(exposed.shape)} with values exposed"
         return Judgement(f"wrong shape: {shapes}", kind="shape")
@@ -182,7 +182,7 @@ def _gaps(got: Array, right: Expected) -> Array:
     if got.size != right.value.size:
         return np.array([np.inf])
     a, b = (np.asarray(x, np.float64).ravel() for x in (got, right.value))
-    is_same = (a == b) | (np.isnan(a) & np.isnan(b)) | np.isinf(right.error).ravel()
+    is_same = (a == b) | (np.isnan(a) & np.isnan(b)) | np.isinf(right.tolerance).ravel()
     with np.errstate(all="ignore"):
         return np.where(is_same, 0, np.nan_to_num(np.abs(a - b), nan=np.inf, posinf=np.inf))
 

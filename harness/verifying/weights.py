@@ -7,7 +7,7 @@ import numpy as np
 
 from opparity.harness.readers.chains import has_weights
 from opparity.harness.readers.wiring import WiredLayer
-from opparity.harness.verifying.model import Model, Unknown
+from opparity.harness.verifying.model import ModelFile, Unknown
 from opparity.ops.data import Random
 from opparity.ops.graphs.sketch import as_graph
 from opparity.ops.tensor import Array, Tensor
@@ -24,7 +24,9 @@ def weight_positions(layer: WiredLayer) -> list[int]:
     return [at for at, value in enumerate(layer.reads) if value is None and at not in literals]
 
 
-def generate(model: Model, store: Callable[[int, Mapping[int, Array]], None], seed: int) -> None:
+def generate(
+    model: ModelFile, store: Callable[[int, Mapping[int, Array]], None], seed: int
+) -> None:
     """Runs the net as it goes, and scales each matrix for the activations that reach it."""
     rng, values, document = np.random.default_rng(seed), dict(model.fed), model.document
     last_reader = {value: at for at, layer in enumerate(model.layers) for value in layer.reads}
@@ -54,14 +56,14 @@ def generate(model: Model, store: Callable[[int, Mapping[int, Array]], None], se
 
 
 def _activation(value: Array | None, tensor: Tensor, rng: Random) -> Array:
-    """What an unknown layer gives is taken to be of the usual scale."""
+    """A layer's operand. What an unknown layer gives is taken to be of the usual scale."""
     if value is None or value.size != tensor.size:
         value = rng.standard_normal(tensor.size, np.float32) * tensor.is_float
     return np.asarray(value, tensor.dtype).reshape(tensor.shape)
 
 
 def _weights(layer: WiredLayer, x: Array, rng: Random) -> dict[int, Array]:
-    """A vector stays near the value that it has in a fresh model, so a variance is positive."""
+    """Generated weights. A vector stays near a fresh model's, so that a variance is positive."""
     graph, fresh = as_graph(layer.case), dict[str, float]()
     for step in graph.leaves:
         fresh |= {step.inputs[at]: v for at, v in step.case.op.weights(step.case.inputs).items()}
@@ -78,7 +80,7 @@ def _weights(layer: WiredLayer, x: Array, rng: Random) -> dict[int, Array]:
 
 
 def _spread(layer: WiredLayer, weight: Tensor, x: Array) -> float:
-    """With this deviation, a sum of products has the mean square 1."""
+    """The weights' deviation with which a sum of products has the mean square 1."""
     if x.dtype.kind != "f":
         return 1.0
     y = layer.case.outputs[0]

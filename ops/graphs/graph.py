@@ -33,6 +33,7 @@ class Graph(Operator):
     """It acts as one operator, so that whatever takes a case takes a graph. See `Sketch`."""
 
     name = GRAPH
+    may_be_empty = True
 
     operands: tuple[GraphInput, ...]
     steps: tuple[Step, ...]
@@ -73,9 +74,6 @@ class Graph(Operator):
         """Those of all values, the inner graphs' among them."""
         return {*self.inputs, *(name for step in self.leaves for name in step.outputs)}
 
-    def takes_empty(self, inputs: Tensors) -> bool:
-        return True
-
     def precision(self, inputs: Tensors) -> DType:
         return next((s.case.precision for s in self.steps if s.case.is_narrow), "float32")
 
@@ -92,7 +90,7 @@ class Graph(Operator):
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> list[Array]:
         """What each step inherits from its operands' errors, plus its own bound."""
         carried = walk(self.leaves, dict(zip(self.inputs, values, strict=True)), self.outputs)
-        return [carried[name].bound for name in self.outputs]
+        return [carried[name].tolerance for name in self.outputs]
 
     def weights(self, inputs: Tensors) -> Mapping[int, float]:
         return {position: 1.0 for position, x in enumerate(self.operands) if x.stored}
@@ -165,7 +163,7 @@ class Graph(Operator):
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
-        """None of its own: they come from the patterns."""
+        """No cases of its own: they come from the patterns."""
         return []
 
     @classmethod

@@ -9,7 +9,7 @@ from opparity.ops import special
 from opparity.ops.binary import Add, Mul, Sub
 from opparity.ops.case import Case
 from opparity.ops.graphs.step import Step, Steps
-from opparity.ops.integers import is_whole
+from opparity.ops.integers import is_whole, overflows
 from opparity.ops.logic import Where
 from opparity.ops.movement import Movement
 from opparity.ops.operator import as_list
@@ -55,7 +55,8 @@ class Carried:
     """The value in each honest rerun; none if nothing on its way has rounded."""
 
     @property
-    def bound(self) -> Array:
+    def tolerance(self) -> Array:
+        """The error, with zeros where the value is exact."""
         return np.zeros(self.value.shape) if self.error is None else self.error
 
 
@@ -109,7 +110,7 @@ def undefined_where(y: Carried, strays: Array | bool) -> Carried:
     if not np.any(strays):
         return y
     value = np.where(strays, np.nan, y.value) if y.value.dtype.kind == "f" else y.value
-    return replace(y, value=value, error=np.where(strays, np.inf, y.bound), defined=False)
+    return replace(y, value=value, error=np.where(strays, np.inf, y.tolerance), defined=False)
 
 
 def _is_exact(
@@ -157,7 +158,7 @@ def _take(
         for x in operands:
             if not x.defined:
                 # A comparison would hide a NaN.
-                strays = strays | np.isinf(x.bound)
+                strays = strays | np.isinf(x.tolerance)
     elif not all(x.defined for x in operands) and outputs[0].dtype.kind != "f":
         strays = True
     masked = _masked(case, values, outputs[0]) if isinstance(op, MASKING) else False
@@ -185,10 +186,20 @@ def _take(
         if own is not None and isinstance(op, Quantised):
             share, passed_on = 1, [more - e for more, e in zip(passed_on, own, strict=True)]
         errors = [_plus(e, share * more) for e, more in zip(errors, passed_on, strict=True)]
+        strays = strays | _may_wrap(case, outputs[0], errors[0])
     sized = [None] * len(outputs) if sizes is None else as_list(sizes)
     return [
         _checked(*each, strays, top, masked) for each in zip(outputs, errors, sized, strict=True)
     ]
+
+
+def _may_wrap(case: Case, y: Array, error: Array | None) -> Array | bool:
+    """Where arithmetic on inexact integers may leave their dtype, and so land anywhere."""
+    op = case.op
+    computes = (op.is_linear or isinstance(op, Arithmetic)) and not isinstance(op, Cast | Quantised)
+    if error is None or y.dtype.kind not in "iu" or not computes or isinstance(op, Movement):
+        return False
+    return np.asarray((error > 0) & (overflows(y + error, y.dtype) | overflows(y - error, y.dtype)))
 
 
 def _masked(case: Case, values: Sequence[Array], y: Array) -> Array | bool:
@@ -205,14 +216,14 @@ def _cast_to_infinity(op: Cast, x: Carried) -> Array:
     """Where x is past the range of a float type, whatever its error. That result is defined."""
     if "float" not in op.to:
         return np.zeros((), bool)
-    return np.asarray(np.isinf(op.reference(np.maximum(np.abs(x.value * 1.0) - x.bound, 0))))
+    return np.asarray(np.isinf(op.reference(np.maximum(np.abs(x.value * 1.0) - x.tolerance, 0))))
 
 
 def _has_special_values(x: Carried) -> bool:
     """Whether it has a NaN or an infinity that is no undefined element, but its right value."""
     if x.value.dtype.kind != "f" or np.isfinite(x.value.sum()):
         return False
-    return bool((~np.isfinite(x.value) & np.isfinite(x.bound)).any())
+    return bool((~np.isfinite(x.value) & np.isfinite(x.tolerance)).any())
 
 
 def _of_special_values(
@@ -229,10 +240,10 @@ def _of_special_values(
     usual, found = _take(case, stand_ins, bounds, False, widen, LARGEST_MASK), []
     for y, mine, other in zip(outputs, own, usual, strict=True):
         is_finite = np.isfinite(y)
-        error = np.where(is_finite, np.maximum(mine, other.bound), 0) if bounds else None
-        strays = np.isinf(mine) | (is_finite & np.isinf(other.bound))
+        error = np.where(is_finite, np.maximum(mine, other.tolerance), 0) if bounds else None
+        strays = np.isinf(mine) | (is_finite & np.isinf(other.tolerance))
         for x in operands if isinstance(case.op, Arithmetic) else ():
-            strays = strays | np.isinf(x.bound)
+            strays = strays | np.isinf(x.tolerance)
         found.append(undefined_where(Carried(y, error), strays))
     return found
 

@@ -10,7 +10,7 @@ from opparity.ops.binary import Minimum, magnitude
 from opparity.ops.data import DataSet, Random
 from opparity.ops.draws import Draws
 from opparity.ops.losses.pointwise import PointwiseLoss, Reduction, reductions
-from opparity.ops.operator import Example, Value
+from opparity.ops.operator import LONG, Example, Value
 from opparity.ops.rounding import roundoff
 from opparity.ops.tensor import Array, Tensor, Tensors, require_scope
 
@@ -24,8 +24,7 @@ class DistanceLoss(PointwiseLoss):
     @abstractmethod
     def penalty(self, distance: Array) -> Array: ...
 
-    def losses(self, *values: Array) -> Array:
-        x, target = values
+    def losses(self, x: Array, target: Array) -> Array:
         return self.penalty(np.abs(x - target))
 
     def errors(self, *values: Array) -> Array:
@@ -42,12 +41,10 @@ class DistanceLoss(PointwiseLoss):
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
-        return [
-            cls("mean").example(2, 3, 4),
-            cls("sum").example(3, 17),
-            cls("none").example(3, 5),
-            cls("mean").example(),
-        ]
+        yield cls("mean").example(2, 3, 4)
+        yield cls("sum").example(3, 17)
+        yield cls("none").example(3, 5)
+        yield cls("mean").example()
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:
@@ -65,6 +62,10 @@ class L1Loss(DistanceLoss):
     def decomposed_losses(self, *inputs: Value) -> Value:
         return magnitude(inputs[0] - inputs[1])
 
+    @classmethod
+    def long_sums(cls) -> Iterable[Example]:
+        yield cls("mean").example(2, LONG)
+
 
 class MseLoss(DistanceLoss):
     """Each element's loss is (x - target)^2."""
@@ -81,6 +82,10 @@ class MseLoss(DistanceLoss):
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
         return [*super().edge_cases(), (cls("mean"), [(2, 3), (2, 4)])]
+
+    @classmethod
+    def long_sums(cls) -> Iterable[Example]:
+        yield cls("mean").example(2, LONG)
 
 
 @dataclass(frozen=True)
@@ -109,12 +114,10 @@ class SmoothL1Loss(DistanceLoss):
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
-        return [
-            cls("mean").example(2, 3, 4),
-            cls("none", beta=0.5).example(3, 9),
-            cls("sum", beta=0.0).example(3, 5),
-            cls("none", beta=2.0).example(),
-        ]
+        yield cls("mean").example(2, 3, 4)
+        yield cls("none", beta=0.5).example(3, 9)
+        yield cls("sum", beta=0.0).example(3, 5)
+        yield cls("none", beta=2.0).example()
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:
@@ -144,11 +147,9 @@ class HuberLoss(DistanceLoss):
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
-        return [
-            cls("mean").example(2, 3, 4),
-            cls("none", delta=0.5).example(3, 9),
-            cls("sum", delta=2.0).example(3, 5),
-        ]
+        yield cls("mean").example(2, 3, 4)
+        yield cls("none", delta=0.5).example(3, 9)
+        yield cls("sum", delta=2.0).example(3, 5)
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:

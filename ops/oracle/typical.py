@@ -17,15 +17,7 @@ from opparity.ops.integers import ends, is_whole
 from opparity.ops.narrow import moved_by_attributes
 from opparity.ops.operator import as_list
 from opparity.ops.oracle.expected import Expected
-from opparity.ops.rounding import (
-    FLOAT64,
-    PRECISIONS,
-    SHORT_SUM,
-    TINY,
-    U,
-    likeness,
-    rounding_in,
-)
+from opparity.ops.rounding import FLOAT64, PRECISIONS, SHORT_SUM, TINY, U, likeness, rounding_in
 from opparity.ops.tensor import NARROW, Array, DType
 from opparity.ops.traits import Arithmetic, Local, SumOfProducts
 from opparity.ops.unary.cast import Cast
@@ -73,13 +65,15 @@ class Typical:
             if batch == len(self._envelopes):
                 found = [_envelope(y, gain) for y in self._walked(Batch(batch))]
                 for at, earlier in enumerate(self._envelopes[-1] if batch else ()):
-                    found[at] = Expected(earlier.value, np.maximum(earlier.error, found[at].error))
+                    found[at] = Expected(
+                        earlier.value, np.maximum(earlier.tolerance, found[at].tolerance)
+                    )
                 self._envelopes.append(found)
             yield self._envelopes[batch]
 
 
 def _envelope(y: Carried, gain: int) -> Expected:
-    largest = y.bound
+    largest = y.tolerance
     with np.errstate(all="ignore"):
         for run in y.runs:
             is_same = (run == y.value) | ((run != run) & (y.value != y.value))
@@ -118,8 +112,9 @@ class Batch:
         for at, (y, deviation) in enumerate(zip(results, deviations, strict=True)):
             moved = tuple(self.moved(run[at], deviation, way) for way, run in enumerate(runs))
             if deviation is not None and case.outputs[at].is_float:
-                # No error of the usual size makes a divisor exactly zero, as underflow does.
+                # No random error makes a divisor exactly zero, as underflow and cancellation do.
                 flushed = np.abs(runs[0][at]) < PRECISIONS[case.precision].tiny
+                flushed |= np.abs(y.value) < deviation
                 moved = (np.where(flushed, 0, moved[0]), *moved[1:])
             y = dataclasses.replace(y, size=sizes[at], runs=moved)
             found.append(y if deviation is None else undefined_where(y, np.isinf(deviation)))
@@ -229,7 +224,7 @@ class Batch:
 def deviation_of(
     bound: Array | None, y: Array, dtype: DType, is_cast: bool = False
 ) -> Array | None:
-    """Of the error that comes of rounding, given its bound."""
+    """The standard deviation of the error that comes of rounding, given its bound."""
     if y.dtype.kind != "f" or (bound is None and not is_cast):
         return bound
     if dtype in NARROW:
@@ -259,7 +254,7 @@ def _by_design(
 
 
 def largest_likeness(x: Array) -> float:
-    """That of the most alike row, or image of a channel: equal terms all round one way."""
+    """The likeness of the most alike row, or channel's image: equal terms all round one way."""
     if x.dtype.kind != "f" or x.size <= SHORT_SUM:
         return 0.0
     tame, found = np.nan_to_num(x, posinf=0, neginf=0), 0.0

@@ -12,7 +12,7 @@ from opparity.ops.data import ALL_SPECIAL, MASK_VALUES, DataSet, Random
 from opparity.ops.draws import Draws
 from opparity.ops.inexact import Inexact, stacked
 from opparity.ops.integers import exact_except, is_whole, overflows
-from opparity.ops.operator import Errors, Example, Operator, filled
+from opparity.ops.operator import LONG, Errors, Example, Operator, filled
 from opparity.ops.reductions.factors import binades, factors_in_range, product_error
 from opparity.ops.reductions.reduce import past_exp
 from opparity.ops.rounding import function_error, in_force, roundoff
@@ -23,8 +23,6 @@ from opparity.ops.tensor import (
     Tensor,
     Tensors,
     require_axis,
-    require_count,
-    require_dtype,
     require_scope,
 )
 
@@ -45,10 +43,9 @@ class Cumulative(Operator):
     reverse: bool = False
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
-        require_count(inputs, 1)
-        require_dtype(inputs, self.dtypes)
-        require_axis(self.axis, inputs[0].rank)
-        return [inputs[0]]
+        (x,) = self.unpack(inputs, 1)
+        require_axis(self.axis, x.rank)
+        return [x]
 
     def running(self, function: np.ufunc, x: Array) -> Array:
         rows = np.moveaxis(x, self.axis, 0)[:: -1 if self.reverse else 1]
@@ -103,6 +100,10 @@ class CumSum(Cumulative):
     def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Array:
         return self.reference(*filled(values, errors))
 
+    @classmethod
+    def long_sums(cls) -> Iterable[Example]:
+        yield cls(1), [(2, LONG)]
+
 
 class CumProd(Cumulative):
     """The running product."""
@@ -154,9 +155,9 @@ class LogCumSumExp(Cumulative):
         size = np.abs(expected[0])
         return np.asarray(self.counts(size) * (2 * function_error() + 2 * roundoff() * size))
 
-    def backward(self, dy: Inexact, y: Inexact, *inputs: Inexact) -> list[Inexact]:
+    def backward(self, dy: Inexact, y: Inexact, x: Inexact) -> list[Inexact]:
         """The sum of dy exp(x - y), which runtimes take in logarithms, once for each sign."""
-        (x,), is_real = inputs, np.isfinite(y.value)
+        is_real = np.isfinite(y.value)
 
         def total(weights: Array) -> Array:
             logs = np.where(is_real, np.log(np.maximum(weights, 0)) - y.value, -np.inf)

@@ -14,7 +14,7 @@ from opparity.ops.data import ALL_SPECIAL, MASK_VALUES, OFFSET, DataSet, Random,
 from opparity.ops.draws import Draws
 from opparity.ops.inexact import Inexact
 from opparity.ops.integers import ends, exact_except, is_whole, overflows, quotient
-from opparity.ops.operator import Errors, Example, Operator
+from opparity.ops.operator import LONG, Errors, Example, Operator
 from opparity.ops.rounding import (
     TINY,
     function_error,
@@ -34,8 +34,6 @@ from opparity.ops.tensor import (
     Tensor,
     Tensors,
     require_axis,
-    require_count,
-    require_dtype,
     require_scope,
 )
 from opparity.ops.traits import Monotone, Summing, through_magnitudes
@@ -85,13 +83,12 @@ class OverAxes(Operator):
         return dataclasses.replace(resolved, axes=tuple(sorted(resolved.axes)))
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
-        require_count(inputs, 1)
-        require_dtype(inputs, self.dtypes)
+        (x,) = self.unpack(inputs, 1)
         require_scope(self.axes, "names no axis")
         require_scope(len(set(self.axes)) == len(self.axes), "names an axis twice")
         for axis in self.axes:
-            require_axis(axis, inputs[0].rank)
-        return [inputs[0]]
+            require_axis(axis, x.rank)
+        return [x]
 
     def terms(self, shape: Shape) -> int:
         return math.prod(shape[axis] for axis in self.axes)
@@ -108,6 +105,8 @@ class Reduction(OverAxes, Monotone):
     """The value of an empty group; None if empty tensors are out of scope."""
     also_in: ClassVar[DTypes] = ()
     """The other dtypes of the edge cases."""
+    long_axes: ClassVar[Shape] = ()
+    """The axes of a matrix along which its `long_sums` run."""
     special_values = ALL_SPECIAL
 
     keepdims: bool = False
@@ -172,7 +171,7 @@ class Reduction(OverAxes, Monotone):
         return np.asarray(error + 2 * roundoff() * np.abs(expected[0]) + unscaled)
 
     def slope(self, x: Inexact) -> Inexact | None:
-        """Of each element's group's value; None leaves it to the decomposition."""
+        """The slope of a group's value in each element; None leaves it to the decomposition."""
         return None
 
     def backward(self, dy: Inexact, y: Inexact, *inputs: Inexact) -> list[Inexact] | None:
@@ -182,13 +181,16 @@ class Reduction(OverAxes, Monotone):
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
-        return [
-            (cls((1, 2)), [(2, 3, 4)]),
-            (cls((1, 3), keepdims=True), [(2, 17, 3, 2)]),
-            (cls((0, 1), coeff=-0.5), [(3, 5)]),
-            *((cls((1,)), [Tensor((5, 19), dtype)]) for dtype in cls.also_in),
-            *([(cls((1,)), [(2, 0, 3)])] if cls.of_nothing is not None else []),
-        ]
+        yield cls((1, 2)), [(2, 3, 4)]
+        yield cls((1, 3), keepdims=True), [(2, 17, 3, 2)]
+        yield cls((0, 1), coeff=-0.5), [(3, 5)]
+        yield from ((cls((1,)), [Tensor((5, 19), dtype)]) for dtype in cls.also_in)
+        if cls.of_nothing is not None:
+            yield cls((1,)), [(2, 0, 3)]
+
+    @classmethod
+    def long_sums(cls) -> Iterable[Example]:
+        return [(cls((axis,)), [(2, LONG) if axis else (LONG, 3)]) for axis in cls.long_axes]
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:
@@ -202,6 +204,7 @@ class Sum(Reduction):
 
     of_nothing = 0.0
     dtypes = NUMBERS
+    long_axes: ClassVar[Shape] = (1,)
 
     @property
     def exact_on_integers(self) -> bool:
@@ -220,6 +223,7 @@ class ReduceSum(Sum, Summing):
 
     name = "reduce_sum"
     also_in = ("int64", "float64")
+    long_axes = (1, 0)
 
     def reduce(self, x: Array) -> Array:
         return np.asarray(x.sum(self.axes, keepdims=True))
@@ -243,6 +247,7 @@ class ReduceMean(Reduction, Summing):
     of_nothing = math.nan
     dtypes = NUMBERS
     also_in = ("int32",)
+    long_axes = (1, 0)
 
     def integer_error(self, x: Array) -> Array:
         count = np.asarray(self.terms(x.shape))
@@ -372,8 +377,6 @@ class ReduceLogsumexp(Reduction):
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
-        return [
-            (cls((1,), keepdims=True), [(1, 2)]),
-            (cls((1, 2)), [(5, 3, 4)]),
-            (cls((1, 3), coeff=-0.5), [(2, 17, 3, 2)]),
-        ]
+        yield cls((1,), keepdims=True), [(1, 2)]
+        yield cls((1, 2)), [(5, 3, 4)]
+        yield cls((1, 3), coeff=-0.5), [(2, 17, 3, 2)]

@@ -6,9 +6,9 @@ import re
 import pytest
 from checked import chain, checked, diverges, layer, passes
 from playwright.sync_api import expect
-from reports import EVIDENCE, report, result
+from reports import EVIDENCE, night, report, result
 
-from opparity.harness.judging.results import Baseline
+from opparity.harness.judging.results import Baseline, Part
 from opparity.harness.judging.sources import Sources
 from opparity.harness.report import matching, privacy
 from opparity.harness.report.files import write_report
@@ -64,7 +64,7 @@ def test_every_view_shows_layers_that_are_wrong_only_together(show):
     expect(page.locator("#coverage .cell")).to_have_text(["3 right", "2 wrong 1 right"])
     expect(page.locator("#coverage .cell.bad")).to_have_count(1)
     go(page, "view=matrix")
-    expect(page.get_by_role("link", name="abs on torch")).to_have_class("cell bad")
+    expect(page.locator("#matrix tr:has(.cell.bad) th a")).to_have_text(["a", "b"])
     go(page, "view=results&backend=torch&verdict=pass")
     expect(page.locator("#rows tr")).to_have_count(1)
     go(page, "view=causes")
@@ -82,6 +82,16 @@ def test_the_error_plot_counts_all_that_is_not_within_the_bound(show):
     expect(page.locator("header")).to_contain_text("402 of them judged")
     page.get_by_role("link", name="1 wrong").click()
     expect(page.locator("#rows a").first).to_have_text("conv-shape")
+
+
+def test_the_header_says_what_the_chosen_suite_leaves_out(show):
+    page = show(report([result("conv-1")], left_out=1200))
+    expect(page.locator("header")).to_contain_text("leaves out 1,200 more results")
+
+
+def test_a_night_whose_hunts_did_not_run_claims_nothing_of_finds(show):
+    made = night(parts=[Part("quick", state="done"), Part("quick", "hunt")], finds=())
+    expect(show(made, "view=night").locator("#news h2")).to_have_text("No hunt ran")
 
 
 def test_parity_says_how_much_was_not_compared(show):
@@ -120,7 +130,7 @@ def test_what_is_wrong_only_in_bfloat16_or_only_in_the_gradient_can_be_found(sho
     page.select_option("[name=verdict]", label="wrong only in the gradient")
     expect(rows).to_contain_text(["neg-"])
     expect(rows).to_have_count(1)
-    page.get_by_role("link", name="3 fail only in the backward pass").click()
+    page.get_by_role("link", name="3 fail only in the gradient").click()
     expect(rows).to_contain_text(["exp-", "exp-", "neg-"])
     go(page, "view=precisions")
     view = page.locator("#precisions")

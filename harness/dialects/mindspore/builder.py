@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opparity.harness.dialects.calls import CallBuilder, Symbol, literal
-from opparity.harness.dialects.dialect import PLAIN, Dialect, Program, Trial, Unsupported
+from opparity.harness.dialects.dialect import PLAIN, Dialect, Program, Trial, Unsupported, only_if
 from opparity.ops.case import Case
 from opparity.ops.tensor import Array, DType, Shape
 
@@ -75,16 +75,11 @@ class MindSporeBuilder(CallBuilder):
         return self.ops.Squeeze(tuple(range(2, 2 + missing)))(y) if missing else y
 
     def require_valid(self) -> None:
-        """For a lowering that would broadcast or reshape what is wrong with the case away."""
+        """Refuses an invalid case, whose fault a lowering would broadcast or reshape away."""
         if self.case.invalid:
             raise Unsupported(
                 f"MindSpore has no operator that could refuse it: {self.case.invalid}"
             )
-
-
-def only_if(condition: object, reason: str = "the spelling does not apply") -> None:
-    if not condition:
-        raise Unsupported(reason)
 
 
 def widened(values: Shape, rank: int, fill: int = 1) -> Shape:

@@ -20,7 +20,7 @@ from opparity.harness.dialects.expansion import expanded
 from opparity.harness.judging.attempt import Attempt, Sample
 from opparity.harness.judging.backward import Backward
 from opparity.harness.judging.known import comparison, facts, formula, predicate
-from opparity.harness.judging.known.entry import Entry, Model, listed
+from opparity.harness.judging.known.entry import FaultModel, KnownEntry, listed
 from opparity.harness.judging.known.prediction import Predictor
 from opparity.harness.judging.results import Cause
 from opparity.harness.runtimes.modes import FACTS, Mode
@@ -37,7 +37,7 @@ OUTCOMES = frozenset({"got", "gradient", "second_only"})
 """The facts that only a failed trial has."""
 
 Outputs = Sequence[Expected]
-IN_ANY_SHAPE = Model(compare="flat")
+IN_ANY_SHAPE = FaultModel(compare="flat")
 MISFITS = OutOfScope, ValueError, IndexError
 """What a model raises on a case that it does not fit, and so does not explain."""
 
@@ -53,7 +53,7 @@ class Binding:
 
 @dataclass(frozen=True)
 class Divergence:
-    entry: Entry
+    entry: KnownEntry
     backend: str
     witness: Case
     place: str
@@ -96,7 +96,7 @@ class Divergence:
         return bool(readings) and self._admits(attempt, sample, readings)
 
     def concerns(self, attempt: Attempt) -> bool:
-        """Whether it is about this trial, whatever came of that."""
+        """Whether the entry is about this trial, whatever came of that."""
         if self.entry.node and not self._nodes(attempt):
             return False
         if self.entry.gradient != bool(attempt.sample.wanted):
@@ -126,7 +126,7 @@ class Divergence:
 
     @cached_property
     def is_about_mode(self) -> bool:
-        """A mode that it does not name may take the runtime past the fault."""
+        """False in a mode that the entry does not name, which may avoid the fault."""
         when, active = self.predicate, self.mode.active if self.mode else ()
         return all(_names(when).intersection(FACTS[mode]) for mode in active) and all(
             predicate.holds(term, self._mode_facts)
@@ -135,9 +135,9 @@ class Divergence:
         )
 
     def _suspects(self, attempt: Attempt) -> tuple[Sample, list[Case]]:
-        """The cases that it could mean, and the sample in which they stand."""
+        """The cases that the entry could mean, and the sample in which they stand."""
         sample = attempt.sample
-        if GRAPH in self.entry.operators:
+        if GRAPH in self.entry.operators or self.entry.is_about_any_program:
             return sample, [sample.case]
         if not _is_one_layer(attempt):
             return sample, []
@@ -169,20 +169,20 @@ class Divergence:
         ]
 
     def _holds(self, cases: Sequence[Case], attempt: Attempt, when: ast.expr) -> list[Binding]:
-        """The readings in which `when` holds."""
+        """The bindings in which `when` holds."""
         found = []
         for case in cases:
             if self.entry.operators and case.op.name not in self.entry.operators:
                 continue
             try:
-                readings = self._readings(case, attempt)
+                readings = self._bindings(case, attempt)
                 found += [each for each in readings if predicate.holds(when, each.names)]
             except Exception as failure:
                 raise BadInput(f"{self.place}: `when` fails on {case}: {failure}") from None
         return found
 
-    def _readings(self, case: Case, attempt: Attempt) -> Iterator[Binding]:
-        """One for each node and each choice of steps that the entry could mean."""
+    def _bindings(self, case: Case, attempt: Attempt) -> Iterator[Binding]:
+        """A binding for each node and each choice of steps that the entry could mean."""
         entry = self.entry
         own = facts.of_operator(case) if entry.operators else {}
         names = {**self._mode_facts, **own, **facts.of_case(case), **facts.of_trial(attempt)}
@@ -230,7 +230,7 @@ class Divergence:
         names_nan = entry.nonfinite or "got" in _names(self.predicate)
         return names_nan or all(comparison.is_finite(got, y) for y, got in pairs)
 
-    def predictions(self, attempt: Attempt) -> list[tuple[Model, Outputs]]:
+    def predictions(self, attempt: Attempt) -> list[tuple[FaultModel, Outputs]]:
         """The wrong answers that its models give for this trial, whatever came of that."""
         sample, suspects = self._suspects(attempt)
         readings = self._holds(suspects, attempt, self._before_the_run)
@@ -238,7 +238,7 @@ class Divergence:
 
     def _predictions(
         self, attempt: Attempt, sample: Sample, readings: Sequence[Binding]
-    ) -> Iterator[tuple[Model, Outputs]]:
+    ) -> Iterator[tuple[FaultModel, Outputs]]:
         sample = attempt.sample if attempt.sample.wanted else sample
         named, ceiling = self.record.models if self.record else {}, self.entry.ceiling
         culprits = [reading.case for reading in readings]
@@ -280,7 +280,7 @@ def _scaled(expected: Outputs, factor: float) -> list[Expected]:
 
 
 def _agree(
-    attempt: Attempt, right: Outputs, predicted: Outputs, model: Model, nonfinite: bool
+    attempt: Attempt, right: Outputs, predicted: Outputs, model: FaultModel, nonfinite: bool
 ) -> bool:
     sample, outputs = attempt.sample, attempt.outputs
     if len(predicted) != len(outputs) and attempt.judgement.kind != "count":
@@ -310,7 +310,7 @@ def _steps(case: Case) -> list[Case]:
 
 
 def _is_one_layer(attempt: Attempt) -> bool:
-    """Whether it is a single step, or a graph that is replayed whole and so was not reduced."""
+    """Whether the trial is of one step, or of a graph that is replayed whole and not reduced."""
     graph, spelling = attempt.sample.case.op, Spelling.of(attempt.variant.spelling)
     if not isinstance(graph, Graph) or len(graph.leaves) == 1:
         return True

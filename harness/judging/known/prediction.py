@@ -11,7 +11,7 @@ from opparity.harness.judging.attempt import Sample
 from opparity.harness.judging.backward import Backward
 from opparity.harness.judging.known import facts, predicate
 from opparity.harness.judging.known.comparison import chosen
-from opparity.harness.judging.known.entry import Model
+from opparity.harness.judging.known.entry import FaultModel
 from opparity.ops.case import Case
 from opparity.ops.graphs.graph import Graph
 from opparity.ops.graphs.records import read_case
@@ -25,7 +25,7 @@ from opparity.ops.tensor import Array, Tensor, require_scope
 
 @dataclass(frozen=True)
 class Predictor:
-    model: Model
+    model: FaultModel
     named: Models
     allowances: Sequence[Allowance]
     names: facts.Facts
@@ -34,7 +34,7 @@ class Predictor:
     """The steps that `s` stands for."""
 
     def predict(self, sample: Sample, culprits: Sequence[Case]) -> Sequence[Expected]:
-        """`culprits` are the case itself, or the steps of it that the model stands in for."""
+        """A model's wrong outputs. `culprits` are the case, or the steps that it replaces."""
         case, names = sample.case, self.names
         if self.model.step is not None:
             culprits = [self.bound_steps[self.model.step].case]
@@ -57,7 +57,7 @@ class Predictor:
     def _through(
         self, graph: Graph, right: dict[str, Carried], culprits: Sequence[Case], names: facts.Facts
     ) -> list[Expected]:
-        """The other steps compute rightly on what the culprits give."""
+        """The graph's outputs when the other steps compute rightly on what the culprits give."""
         carried, widen = {name: right[name] for name in graph.inputs}, widening(self.allowances)
         for step in graph.leaves:
             operands = [carried[name].value for name in step.inputs]

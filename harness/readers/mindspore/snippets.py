@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from opparity.harness.readers.document import Document, Node, Skip, lacks_shape
+from opparity.harness.readers.document import Document, Skip, SourceNode, lacks_shape, need
 from opparity.harness.readers.mindspore import literals
 from opparity.harness.readers.mindspore.arguments import LAYERS, read_layer
 from opparity.harness.readers.mindspore.values import DTYPES, Primitive, TypeName, Vague
@@ -29,7 +29,7 @@ INPUT = "x"
 
 @dataclass(frozen=True)
 class Construction:
-    node: Node
+    node: SourceNode
     is_cell: bool
     arguments: list[str]
     nearby: dict[str, object]
@@ -96,7 +96,7 @@ def _constructions(document: Document) -> Iterator[Construction]:
             raise document.error(line, f"the code is cut short: {found[0]} is not closed")
         document.limits.check("nesting", literals.nesting(arguments), f"{document.path}:{line}")
         document.limits.check("nodes", count, f"{document.path}:{line}")
-        node = Node(line, found[3] or "Primitive", found[1] or found[3] or "")
+        node = SourceNode(line, found[3] or "Primitive", found[1] or found[3] or "")
         items = literals.split(" ".join(arguments.split()))
         yield Construction(node, found[2] == "nn", items, nearby)
 
@@ -120,10 +120,8 @@ def _fed(construction: Construction) -> list[Tensor]:
 
 def _add(document: Document, construction: Construction, batches: Feeds, labelled: Feeds) -> None:
     node = construction.node
-    if construction.is_cell:
-        raise Skip("a cell shows its primitives only in an IR dump")
-    if node.type not in LAYERS:
-        raise Skip(f"no operator stands for {node.type}")
+    need(not construction.is_cell, "a cell shows its primitives only in an IR dump")
+    need(node.type in LAYERS, f"no operator stands for {node.type}")
     wants_labels = node.type == "OneHot" or "CrossEntropy" in node.type
     nearest = (labelled if wants_labels else batches).nearest(node.line)
     if nearest is None:

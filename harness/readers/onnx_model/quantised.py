@@ -5,9 +5,10 @@ import functools
 from typing import Any
 
 from opparity.harness.formats.onnx.names import INTEGER_PRODUCTS
+from opparity.harness.readers.document import need
 from opparity.harness.readers.onnx_model import windows
 from opparity.harness.readers.onnx_model.composition import Composition
-from opparity.harness.readers.onnx_model.node import Converter, Reading, View, converts, require
+from opparity.harness.readers.onnx_model.node import Converter, Reading, View, converts
 from opparity.harness.readers.onnx_model.values import Value
 from opparity.ops.quantised.grid import BYTES, middle
 from opparity.ops.quantised.integer_products import Convolving
@@ -27,7 +28,7 @@ def layout(n: View) -> tuple[int, int]:
 @converts("QuantizeLinear")
 def quantize(n: View) -> Reading:
     n.ignore("saturate")  # it concerns only the floats of eight bits
-    require(n.get("precision", 0) in FLOAT32, "it does not divide in float32")
+    need(n.get("precision", 0) in FLOAT32, "it does not divide in float32")
     stated, scale = n.get("output_dtype") or 2, n.value(1).array
     to: Any = (n.value(2) if 2 in n.present else Value(stated, ())).tensor.dtype
     has_ties = scale is None or is_power_of_two(scale).any()
@@ -36,7 +37,7 @@ def quantize(n: View) -> Reading:
 
 @converts("DequantizeLinear")
 def dequantize(n: View) -> Reading:
-    require(n.get("output_dtype", 0) in FLOAT32, "it does not give float32")
+    need(n.get("output_dtype", 0) in FLOAT32, "it does not give float32")
     return Reading(Dequantize(*layout(n), n.value(0).reduced), n.present)
 
 
@@ -46,7 +47,7 @@ def dynamic_quantize(n: View) -> Reading:
 
 
 def is_symmetric(zero: Value | None) -> bool:
-    """Or, with one for each channel, the same for all, which is what runtimes ask for."""
+    """Whether the zero point is the middle, or the same for all channels, as runtimes ask."""
     if zero is None or zero.array is None or not zero.array.size:
         return False
     first = zero.array.flat[0] if zero.array.size > 1 else middle(zero.tensor.dtype)
@@ -75,7 +76,7 @@ def product(n: View) -> Reading:
 
 
 def picking_bytes(converter: Converter, n: View) -> Reading:
-    """For a node that only picks among its input's values, which float32 holds exactly."""
+    """Reads a node in float32 if it only picks among bytes, which float32 holds exactly."""
     reading, dtype = converter(n), n.value(0).tensor.dtype
     picks = isinstance(reading.op, MaxPool) or getattr(reading.op, "mode", "") == "nearest"
     if dtype not in BYTES or not picks or len(reading.outputs) > 1:

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterator, Mapping, Sequence
 
 from opparity.harness.readers.document import Skip
-from opparity.harness.readers.param.step import Blob, need
+from opparity.harness.readers.param.step import Operand, need
 from opparity.harness.readers.pytorch.call import Call
 from opparity.harness.readers.pytorch.elementwise import RELATIONS, as_type
 from opparity.harness.readers.pytorch.storage import VIEWS, Alias, Storage, along, written
@@ -39,7 +39,7 @@ def wider(a: DType, b: DType) -> DType:
     return a if b in (a, "bool") else b if a == "bool" else "int64"
 
 
-def common_type(blobs: Sequence[Blob], dtype: DType = "bool") -> DType:
+def common_type(blobs: Sequence[Operand], dtype: DType = "bool") -> DType:
     """A tensor of rank 0 widens no others of its kind."""
     dtype = functools.reduce(wider, (x.dtype for x in blobs if x.rank), dtype)
     rest = functools.reduce(wider, (x.dtype for x in blobs if not x.rank), dtype)
@@ -54,14 +54,14 @@ class AtenNode(Call):
         operator: str,
         arguments: Mapping[str, object],
         aliases: Mapping[str, Alias],
-        declared: Sequence[Blob],
+        declared: Sequence[Operand],
         target: Alias | None = None,
     ) -> None:
         """`declared` has the results that count, and `target` the tensor that it writes into."""
         super().__init__(len(declared))
         self._operator, self._arguments, self._aliases = operator, arguments, aliases
         self._declared, self._target = declared, target
-        self._taken: dict[Blob, Value] = {}
+        self._taken: dict[Operand, Value] = {}
         indices = [x for key in INDICES for x in leaves(arguments.get(key))]
         self._numbers = [x for x in self.blobs if x.is_float or x not in indices]
         self._working = self._working_type(rule_name(operator), self._numbers)
@@ -71,14 +71,17 @@ class AtenNode(Call):
         made = [y.reshaped(*y.shape[self.lacks_batch :]) for y in results(self._operator, self)]
         need(not self.untested, self.untested)
         for key, value in self._arguments.items():
-            is_plain = any(x is not None and not isinstance(x, Blob) for x in leaves(value))
+            is_plain = any(x is not None and not isinstance(x, Operand) for x in leaves(value))
             need(not is_plain or key in self.asked | WITHOUT_EFFECT, f"no operator takes its {key}")
         ours, theirs = ([list(y.shape) for y in some] for some in (made, self._declared))
         need(ours == theirs, f"declares the shapes {theirs}, but the oracle gives {ours}")
         made = [as_type(y, own.dtype) for y, own in zip(made, self._declared, strict=True)]
         changed = [(self._target, made.pop())] if self._target else []
         for key, y in self.updates.items():
-            if isinstance(old := self._arguments[key], Blob) and "functional" not in self._operator:
+            if (
+                isinstance(old := self._arguments[key], Operand)
+                and "functional" not in self._operator
+            ):
                 changed.append((self._aliases[old.name], as_type(y, old.dtype)))
         return made, [(x, written(self._whole(x.storage), x.path, y)) for x, y in changed]
 
@@ -86,15 +89,15 @@ class AtenNode(Call):
         return self._arguments.get(name)
 
     @property
-    def blobs(self) -> list[Blob]:
+    def blobs(self) -> list[Operand]:
         given = (x for key, value in self._arguments.items() if key != "out" for x in leaves(value))
-        return [x for x in given if isinstance(x, Blob)]
+        return [x for x in given if isinstance(x, Operand)]
 
     @property
     def dtype(self) -> DType:
         return self._declared[0].dtype
 
-    def take(self, blob: Blob) -> Value:
+    def take(self, blob: Operand) -> Value:
         if blob not in self._taken:
             x = self.current(self._aliases[blob.name]).reshaped(*blob.shape)
             converts = any(blob.name == own.name for own in self._numbers)
@@ -116,7 +119,7 @@ class AtenNode(Call):
             raise alias.blob
         return super().take(alias.blob)
 
-    def _working_type(self, name: str, numbers: Sequence[Blob]) -> DType | None:
+    def _working_type(self, name: str, numbers: Sequence[Operand]) -> DType | None:
         """The file has only the result's dtype, to which a wider computation is rounded."""
         if name in VIEWS:
             return None
@@ -124,7 +127,7 @@ class AtenNode(Call):
             return self.dtype
         if name in RELATIONS:
             dtype, other = common_type(numbers), self._arguments.get("other")
-            if "float" in dtype or isinstance(other, Blob | bool):
+            if "float" in dtype or isinstance(other, Operand | bool):
                 return dtype
             return "float32" if isinstance(other, float) else "int64"
         is_float = any(x.is_float for x in numbers)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from opparity.harness.readers.param.step import Blob, Step, axis_of, need, tensor_of
+from opparity.harness.readers.param.step import Operand, Step, axis_of, need, tensor_of
 from opparity.ops.case import Case
 from opparity.ops.graphs.graph import GraphInput
 from opparity.ops.graphs.sketch import Sketch, Value, cut, upstream
@@ -47,11 +47,11 @@ class Call(ABC):
         self.assumed: list[str] = []
         self.untested = ""
         """Why the steps do not compute the call, though they give its shapes."""
-        self.known: dict[Blob, Array] = {}
+        self.known: dict[Operand, Array] = {}
         """The constants that the rule has made."""
         self.updates: dict[str, Value] = {}
         """The new values of the arguments that it changes, other than the first."""
-        self.operands: dict[Blob, Value] = {}
+        self.operands: dict[Operand, Value] = {}
 
     @abstractmethod
     def argument(self, name: str) -> object:
@@ -59,7 +59,7 @@ class Call(ABC):
 
     @property
     @abstractmethod
-    def blobs(self) -> list[Blob]:
+    def blobs(self) -> list[Operand]:
         """Its tensors, in order."""
 
     @property
@@ -67,7 +67,7 @@ class Call(ABC):
     def dtype(self) -> DType:
         """That of a tensor which it makes or converts."""
 
-    def take(self, blob: Blob) -> Value:
+    def take(self, blob: Operand) -> Value:
         if blob not in self.operands:
             self.operands[blob] = self.sketch.operand(GraphInput(tensor_of(blob), blob.stored))
         return self.operands[blob]
@@ -77,11 +77,11 @@ class Call(ABC):
         array = (
             held(values, dtype) if shape is None else np.broadcast_to(held(values, dtype), shape)
         )
-        blob = Blob(array.shape, dtype, f"constant {len(self.known)}", stored=True)
+        blob = Operand(array.shape, dtype, f"constant {len(self.known)}", stored=True)
         self.known[blob] = array
         return Call.take(self, blob)
 
-    def blob_of(self, value: Value) -> Blob | None:
+    def blob_of(self, value: Value) -> Operand | None:
         """None for a value that a step computes."""
         return next((blob for blob, own in self.operands.items() if own is value), None)
 
@@ -121,15 +121,15 @@ class Call(ABC):
 
     def weights(self, *names: str) -> list[Value]:
         """Those that are given: a module stores them, and a function takes them as operands."""
-        return [self.take(x) for x in map(self.given, names) if isinstance(x, Blob)]
+        return [self.take(x) for x in map(self.given, names) if isinstance(x, Operand)]
 
     def operand(self, key: str, position: int) -> Value | float:
         """A tensor or a number. PNNX does not always name its tensors."""
         given = self.given(key)
         if isinstance(given, int | float):
             return given
-        need(isinstance(given, Blob) or position < len(self.blobs), f"has no {key}")
-        return self.take(given if isinstance(given, Blob) else self.blobs[position])
+        need(isinstance(given, Operand) or position < len(self.blobs), f"has no {key}")
+        return self.take(given if isinstance(given, Operand) else self.blobs[position])
 
     def tensor(self, key: str, position: int, dtype: DType) -> Value:
         """The same, where an operator takes only tensors."""
@@ -150,7 +150,7 @@ class Call(ABC):
 
     def value(self, key: str, default: object = REQUIRED) -> Any:
         value, name = self.given(key), key.partition("|")[0]
-        need(not isinstance(value, Blob), f"its {name} is only known at run time")
+        need(not isinstance(value, Operand), f"its {name} is only known at run time")
         need(value is not None or default is not REQUIRED, f"has no {name}")
         return default if value is None else value
 

@@ -9,8 +9,8 @@ from functools import partial
 from typing import Any, BinaryIO
 
 from opparity.harness.basics.errors import BadInput
-from opparity.harness.readers.document import Document, Node, Skip
-from opparity.harness.readers.param.step import Blob, need, tensor_of
+from opparity.harness.readers.document import Document, Skip, SourceNode
+from opparity.harness.readers.param.step import Operand, need, tensor_of
 from opparity.harness.readers.pytorch.archive import Archive, FxGraph, FxNode
 from opparity.harness.readers.pytorch.aten import AtenNode
 from opparity.harness.readers.pytorch.scope import Scope, operator_of, tensor_names
@@ -113,17 +113,17 @@ class Program:
                         f"{self.document.path}: {name} is stored as a pickle, which is never "
                         "opened, so only its shape and dtype are known"
                     )
-                if isinstance(blob, Blob):
+                if isinstance(blob, Operand):
                     tensor, kind = tensor_of(blob), STORED.get(key, "input")
                     load = partial(self.archive.weight, name, tensor)
                     blob = self._add(Input(kind, name, value, tensor, load, positions.get(value)))
                 scope.aliases[value] = Alias.owning(value, blob)
 
-    def _add(self, x: Input) -> Blob:
+    def _add(self, x: Input) -> Operand:
         self.inputs.append(x)
         if x.kind != "input":
             self._stored[x.value] = x
-        return Blob(x.tensor.shape, x.tensor.dtype, x.value, x.kind != "input")
+        return Operand(x.tensor.shape, x.tensor.dtype, x.value, x.kind != "input")
 
     def _resize(self, scope: Scope, names: Sequence[str]) -> None:
         """`--input` sets the symbols of its input, and the others keep the example's sizes."""
@@ -161,9 +161,9 @@ class Program:
             kind, outputs = fx.target.removeprefix("torch.ops."), [*tensor_names(fx.outputs)]
             aliases = [self._alias(scope, n) for n in tensor_names([x.arg for x in fx.inputs])]
             blobs = (x.storage.whole if x.is_stale else x.blob for x in aliases)
-            reads = [x.name for x in blobs if isinstance(x, Blob) and not x.stored]
+            reads = [x.name for x in blobs if isinstance(x, Operand) and not x.stored]
             name = title(fx, scope.prefix + (fx.name or "".join(outputs[:1])))
-            node = Node(self._line, kind, name, reads, [scope.prefix + y for y in outputs])
+            node = SourceNode(self._line, kind, name, reads, [scope.prefix + y for y in outputs])
             if kind in WRAPPERS:
                 self.document.skip(node, "holds the nodes that follow it", computes=False)
                 scope.aliases.update(zip(outputs, self._enter(scope, fx, aliases), strict=False))
@@ -188,13 +188,13 @@ class Program:
         self._walk(inner)
         return [self._alias(inner, name) for name in tensor_names(graph.outputs)]
 
-    def _compute(self, scope: Scope, fx: FxNode, node: Node, outputs: list[str]) -> None:
+    def _compute(self, scope: Scope, fx: FxNode, node: SourceNode, outputs: list[str]) -> None:
         name, (base, target) = rule_name(operator_of(fx)), scope.sharing(fx)
         need(name in RULES and outputs, f"no operator computes {node.type}")
         arguments = {x.name: scope.decoded(x.arg) for x in fx.inputs}
         if name == "asstrided":
             arguments["own_strides"] = scope.strides(fx)
-        declared = [y for y in map(scope.declared, outputs) if isinstance(y, Blob)]
+        declared = [y for y in map(scope.declared, outputs) if isinstance(y, Operand)]
         need(len(declared) == len(outputs), "no case holds its result's dtype, or its open shape")
         call = AtenNode(operator_of(fx), arguments, scope.aliases, declared, target)
         made, changed = call.effects()
@@ -211,22 +211,24 @@ class Program:
             scope.aliases[y] = own or Alias.owning(scope.prefix + y, blob)
         scope.aliases.update(dict.fromkeys(outputs, target) if target else {})
 
-    def _pass_over(self, scope: Scope, fx: FxNode, node: Node, outputs: list[str]) -> None:
+    def _pass_over(self, scope: Scope, fx: FxNode, node: SourceNode, outputs: list[str]) -> None:
         """An untested node hands on the shapes that the file declares, and may change a tensor."""
         base, target = scope.sharing(fx)
         for y in outputs:
             blob = scope.declared(y, self.document.skipped[-1].follows or node.line)
             own = base.view(blob, None) if base else Alias.owning(scope.prefix + y, blob)
             scope.aliases[y] = target or own
-        if target and isinstance(old := target.storage.whole, Blob):
-            target.storage.whole = Blob(old.shape, old.dtype, self._written(node, target, target))
+        if target and isinstance(old := target.storage.whole, Operand):
+            target.storage.whole = Operand(
+                old.shape, old.dtype, self._written(node, target, target)
+            )
 
-    def _written(self, node: Node, alias: Alias, target: Alias | None) -> str:
+    def _written(self, node: SourceNode, alias: Alias, target: Alias | None) -> str:
         """The name of a whole storage after a write: the node's result, if that is all of it."""
         result = node.writes[0] if node.writes else str(node.line)
         return result if alias is target and alias.path == () else f"{alias.storage.name}@{result}"
 
-    def _is_constant(self, blob: Blob) -> bool:
+    def _is_constant(self, blob: Operand) -> bool:
         return blob.name in self._stored and self._stored[blob.name].kind == "constant"
 
     def _may_learn(self, call: AtenNode, y: Value) -> bool:
@@ -234,22 +236,24 @@ class Program:
         blob = call.blob_of(y)
         return bool(blob and blob not in call.known and not self._is_constant(blob))
 
-    def _source(self, x: Tensor | Shape, values: Array | None) -> Blob:
+    def _source(self, x: Tensor | Shape, values: Array | None) -> Operand:
         """A constant that a rule has made becomes an input of the program."""
         if values is None:
-            assert isinstance(x, Blob)
+            assert isinstance(x, Operand)
             return x
         name = f"constant {len(self.inputs)}"
         return self._add(Input("constant", name, name, tensor_of(x), values.view))
 
-    def _record(self, node: Node, call: AtenNode, values: Mapping[str, Value]) -> list[Blob]:
+    def _record(
+        self, node: SourceNode, call: AtenNode, values: Mapping[str, Value]
+    ) -> list[Operand]:
         """Adds the layer that computes these values, unless it only hands its operands on."""
         names = {y.name: name for name, y in values.items() if not call.blob_of(y)}
         if names:
             step, made = call.step([values[name] for name in names.values()])
             literals = step.op.literals()
             sources = [
-                self._source(x, call.known.get(x) if isinstance(x, Blob) else literals[at])
+                self._source(x, call.known.get(x) if isinstance(x, Operand) else literals[at])
                 for at, x in enumerate(step.inputs)
             ]
             small = {}
@@ -269,7 +273,7 @@ class Program:
             self.document.skip(node, reason, computes=False)
         found = []
         for name, y in values.items():
-            blob = call.blob_of(y) or Blob(y.shape, y.tensor.dtype, names[y.name])
+            blob = call.blob_of(y) or Operand(y.shape, y.tensor.dtype, names[y.name])
             found.append(self._source(blob, call.known.get(blob)))
             self.document.wiring.alias(name, found[-1].name)
         return found
@@ -280,7 +284,7 @@ class Program:
         blob = alias.storage.whole if alias.path == () else alias.blob
         if isinstance(blob, Skip) or (alias.is_stale and alias.path != ()):
             self._line += 1
-            node, blob = Node(self._line, "output", name), Blob((), name=f"{name}@output")
+            node, blob = SourceNode(self._line, "output", name), Operand((), name=f"{name}@output")
             with self.document.reading(node):
                 call = AtenNode("alias", {}, {}, [blob])
                 [blob] = self._record(node, call, {blob.name: call.current(alias)})

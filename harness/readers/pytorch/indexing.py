@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from opparity.harness.readers.param.step import Blob, need
+from opparity.harness.readers.param.step import Operand, need
 from opparity.harness.readers.pytorch.call import Call, Rule
 from opparity.harness.readers.pytorch.elementwise import as_type, scaled
 from opparity.harness.readers.pytorch.movement import (
@@ -35,7 +35,7 @@ COMBINATIONS = {"sum": "add", "prod": "mul", "multiply": "mul", "amax": "max", "
 def subscript(node: Call) -> dict[int, Value]:
     """The tensors of x[:, i, j], by the axis that each indexes."""
     given = enumerate(node.value("indices"))
-    return {axis: node.take(index) for axis, index in given if isinstance(index, Blob)}
+    return {axis: node.take(index) for axis, index in given if isinstance(index, Operand)}
 
 
 def rows(indices: Mapping[int, Value]) -> tuple[Value, list[int]]:

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from opparity.harness.formats.ncnn import KEYS
-from opparity.harness.readers.param.graph import Graph
+from opparity.harness.readers.param.graph import ParamGraph
 from opparity.harness.readers.param.lines import Line, header, layer_lines
 from opparity.harness.readers.param.ncnn_fields import NcnnLayer
 from opparity.harness.readers.param.ncnn_tensors import binary_op, unary_op
 from opparity.harness.readers.param.recurrence import stack
-from opparity.harness.readers.param.step import Blob, Idle, Step, need
+from opparity.harness.readers.param.step import Idle, Operand, Step, need
 from opparity.harness.readers.pytorch.call import InvalidCall
 from opparity.harness.readers.pytorch.movement import COPIES
 from opparity.harness.readers.pytorch.pnnx_expression import Expression
@@ -27,7 +27,7 @@ CELLS = {kind.name: kind for kind in (Rnn, Gru, Lstm)}
 VIEWS = (Flatten, Permute, Reshape, Select, Slice, Split, Unsqueeze)
 
 
-class PnnxGraph(Graph):
+class PnnxGraph(ParamGraph):
     dialect = "torch"
 
     @cached_property
@@ -113,7 +113,7 @@ class PnnxGraph(Graph):
     def _expression(self, node: PnnxNode) -> Step | Idle:
         expression = Expression(node)
         value = expression.value()
-        if not isinstance(value, Blob):
+        if not isinstance(value, Operand):
             need(not expression.steps, "computes a list of tensors")
             return self._numbers(node.line, value)
         return (

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 
 from opparity.harness.formats.ncnn import NUMBER
 from opparity.harness.readers.document import Axes, Skip
-from opparity.harness.readers.param.graph import Graph
+from opparity.harness.readers.param.graph import ParamGraph
 from opparity.harness.readers.param.lines import Line
-from opparity.harness.readers.param.step import Blob, need
+from opparity.harness.readers.param.step import Operand, need
 from opparity.harness.readers.pytorch.call import Call
 from opparity.ops.tensor import DType, Tensor
 
@@ -82,7 +82,7 @@ def value_of(text: str) -> object:
 
 
 class PnnxNode(Call):
-    def __init__(self, graph: Graph, line: Line) -> None:
+    def __init__(self, graph: ParamGraph, line: Line) -> None:
         super().__init__(len(line.outputs))
         self.graph, self.line = graph, line
 
@@ -98,7 +98,7 @@ class PnnxNode(Call):
         ]
 
     @property
-    def blobs(self) -> list[Blob]:
+    def blobs(self) -> list[Operand]:
         return [self.graph.tensor(n) for n in self.line.inputs if n not in self.graph.constants]
 
     @property
@@ -115,7 +115,7 @@ class PnnxNode(Call):
             tensor = tensor_of(stored)
             if tensor is None:
                 raise Skip(f"the shape or dtype of its {name} is not understood")
-            return Blob(tensor.shape, tensor.dtype, f"its {name}", stored=True)
+            return Operand(tensor.shape, tensor.dtype, f"its {name}", stored=True)
         if name not in fields and (operand := fields.get(f"${name}")):
             return constants[operand] if operand in constants else self.graph.tensor(operand)
         return value_of(fields.get(name, "None"))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from opparity.harness.readers.document import Skip
-from opparity.harness.readers.param.step import Blob, need
+from opparity.harness.readers.param.step import Operand, need
 from opparity.harness.readers.pytorch.archive import DTYPES, FxGraph, FxNode
 from opparity.harness.readers.pytorch.storage import VIEWS, VIEWS_IF_POSSIBLE, Alias, layout
 from opparity.harness.readers.pytorch.symbols import Symbols
@@ -39,10 +39,10 @@ class Scope:
     has_gradients: bool = True
     aliases: dict[str, Alias] = field(default_factory=dict)
 
-    def declared(self, name: str, cause: int | None = None) -> Blob | Skip:
+    def declared(self, name: str, cause: int | None = None) -> Operand | Skip:
         meta = self.graph.tensor_values.get(name)
         if meta and meta.dtype in DTYPES and (shape := self.symbols.shape(meta)) is not None:
-            return Blob(shape, DTYPES[meta.dtype], self.prefix + name)
+            return Operand(shape, DTYPES[meta.dtype], self.prefix + name)
         return Skip(NO_SHAPE, cause)
 
     def decoded(self, argument: object) -> Any:
@@ -52,7 +52,7 @@ class Scope:
                 if isinstance(blob := self.declared(name), Skip):
                     alias = self.aliases.get(name)
                     raise alias.blob if alias and isinstance(alias.blob, Skip) else blob
-                return Blob(blob.shape, blob.dtype, name)
+                return Operand(blob.shape, blob.dtype, name)
             case {"as_name": str(name)}:
                 size = self.graph.sym_int_values.get(name) or self.graph.sym_float_values.get(name)
                 number = self.symbols.number(size or {})

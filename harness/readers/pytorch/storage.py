@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from opparity.harness.readers.document import Skip
-from opparity.harness.readers.param.step import Blob
+from opparity.harness.readers.param.step import Operand
 from opparity.harness.readers.pytorch.archive import TensorMeta
 from opparity.harness.readers.pytorch.symbols import Symbols
 from opparity.ops.graphs.sketch import Value
@@ -29,7 +29,7 @@ Path = tuple[tuple[Operator, int], ...]
 @dataclass
 class Storage:
     name: str
-    whole: Blob | Skip
+    whole: Operand | Skip
     """What it holds by now, or else why that is not known."""
 
 
@@ -40,15 +40,15 @@ class Alias:
     storage: Storage
     path: Path | None
     """None for a view that we cannot follow."""
-    blob: Blob | Skip
-    seen: Blob | Skip | None
+    blob: Operand | Skip
+    seen: Operand | Skip | None
     """What the storage held when `blob` was taken."""
 
     @classmethod
-    def owning(cls, name: str, blob: Blob | Skip) -> "Alias":
+    def owning(cls, name: str, blob: Operand | Skip) -> "Alias":
         return cls(Storage(name, blob), (), blob, blob)
 
-    def view(self, blob: Blob | Skip, path: Path | None) -> "Alias":
+    def view(self, blob: Operand | Skip, path: Path | None) -> "Alias":
         path = None if self.path is None or path is None else self.path + path
         return Alias(self.storage, path, blob, self.storage.whole)
 

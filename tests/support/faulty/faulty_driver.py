@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import time
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -75,6 +76,52 @@ def damage(joined):
     return joined
 
 
+def hog(_):
+    """Takes a gigabyte at most, slowly enough to be seen at it."""
+    held = []
+    for _ in range(50):
+        held.append(b"x" * 20_000_000)
+        time.sleep(0.01)
+    time.sleep(60)
+
+
+def leak(_):
+    for _ in range(30):
+        subprocess.Popen(["sleep", "60"])
+    time.sleep(60)
+
+
+def leak_orphans(joined):
+    """Each leaves the worker's session and loses its parent, as a daemon does."""
+    subprocess.run(["sh", "-c", "sleep 60 & sleep 60 &"], start_new_session=True, check=True)
+    return joined
+
+
+def hang_once(joined):
+    """Not on the largest cases, which run first."""
+    is_spared = joined.size > 1000 or Path(os.environ["FAULTY_HANGING"]).exists()
+    return joined if is_spared else hang(joined)
+
+
+def _mark_of(joined):
+    return Path(os.environ["TEST_MARK"], f"data-{zlib.crc32(joined.tobytes())}")
+
+
+def remember(joined):
+    _mark_of(joined).touch()
+    return joined
+
+
+def refuse_new(joined):
+    """Stands for a fault that only some seeds show: it spares what `remember` has seen."""
+    return joined if _mark_of(joined).exists() else refuse(joined)
+
+
+def kill_runner(_):
+    os.kill(os.getppid(), signal.SIGKILL)
+    time.sleep(60)
+
+
 FAULTS = {
     "damage": damage,
     "damage_and_wrong": lambda joined: damage(joined) + 1,
@@ -89,6 +136,10 @@ FAULTS = {
     **{
         f.__name__: f
         for f in (abort, hang, hang_with_child, flood, flood_forever, refuse, call_out)
+    },
+    **{
+        f.__name__: f
+        for f in (hog, leak, leak_orphans, hang_once, kill_runner, remember, refuse_new)
     },
 }
 
