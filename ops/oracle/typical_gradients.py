@@ -53,7 +53,7 @@ class BackwardReruns:
         return [
             Carried(
                 y.value,
-                np.max([y.bound, *(r.bound for r in own)], 0),
+                np.max([y.tolerance, *(r.tolerance for r in own)], 0),
                 runs=tuple(r.value for r in own),
             )
             for y, *own in zip(self._rights, *reruns, strict=True)
@@ -65,7 +65,7 @@ class BackwardReruns:
             if not (batch and x.runs):
                 return Inexact.of(x.value, x.error)
             doubt = np.abs(np.subtract(x.runs, 1.0 * x.value)).max(0) if is_in_doubt else 0
-            return Inexact.of(x.runs[way], x.bound + BEFORE_A_KINK * np.nan_to_num(doubt))
+            return Inexact.of(x.runs[way], x.tolerance + BEFORE_A_KINK * np.nan_to_num(doubt))
 
         def rounded(dy: Inexact, tensor: Tensor) -> Inexact:
             deviation = deviation_of(dy.error, dy.value, tensor.dtype)

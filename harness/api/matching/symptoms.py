@@ -17,7 +17,7 @@ def symptoms(
     right: Expected, actual: Array, earlier: Iterable[Array], dtype: DType
 ) -> Iterator[str]:
     """`earlier` is what the kernel gave on the data sets before."""
-    is_open = ~np.isfinite(right.value + right.error)
+    is_open = ~np.isfinite(right.value + right.tolerance)
     y, got = (np.where(is_open, 0, x).astype(np.float64) for x in (right.value, actual))
     shares = np.nan_to_num(np.abs(got - y) / (np.abs(y) + (np.abs(y).mean() or 1)), nan=np.inf)
     wrong = shares > min(CLEAR * least_error(dtype), shares.max() / 2)

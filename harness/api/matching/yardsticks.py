@@ -63,7 +63,7 @@ class Answers:
             Typical(walked),
             is_quick,
         )
-        self.rights = [Expected(y.value, y.bound) for y in walked(None)]
+        self.rights = [Expected(y.value, y.tolerance) for y in walked(None)]
         """Without any error, but an infinite one where they are undefined."""
 
     def judge(self, at: int, declared: Tensor, actual: Array) -> Judgement:
@@ -78,12 +78,12 @@ class Answers:
         """Of an answer that passed: whether the right one is constant, and the share of elements
         that are undefined, or passed though they are off by a quarter of their size."""
         right = self.rights[at]
-        is_open = np.isinf(right.error)
+        is_open = np.isinf(right.tolerance)
         value = np.where(is_open, 0.0, np.nan_to_num(1.0 * right.value, posinf=0, neginf=0))
         error = np.where(np.isfinite(right.value) & ~is_open, np.abs(actual - value), 0)
         # Terms that cancel by their construction leave only rounding, in float64 too.
         if np.abs(value).max(initial=0) <= 1e-6 * min(error.max(initial=0), 1):
-            return True, too_wide([Expected(right.value, right.error)])
+            return True, too_wide([Expected(right.value, right.tolerance)])
         shown = Expected(right.value, np.where(is_open, np.inf, 4 * error))
         return bool(value.size > 1 and value.min() == value.max()), too_wide([shown])
 
@@ -103,9 +103,9 @@ class Outputs(Answers):
     @property
     def undefined(self) -> float:
         """The largest share of an output. A NaN, as of a row that a mask hides, spoils all."""
-        if any((np.isnan(y.value) & np.isfinite(y.error)).any() for y in self.rights):
+        if any((np.isnan(y.value) & np.isfinite(y.tolerance)).any() for y in self.rights):
             return 1.0
-        return max((np.isinf(y.error).mean() for y in self.rights if y.value.size), default=0.0)
+        return max((np.isinf(y.tolerance).mean() for y in self.rights if y.value.size), default=0.0)
 
     def gradients(self, cotangents: Cotangents, detached: Collection[str]) -> Answers:
         """Those of all its inputs."""
