@@ -1,6 +1,7 @@
 """Measures speed and memory against their targets, each as a ratio within this one run."""
 
 import argparse
+import importlib.util
 import sys
 import tempfile
 from pathlib import Path
@@ -35,6 +36,7 @@ def main() -> None:
         "precisions": precisions.figures,
         "verify": lambda scratch: verifying.figures(args.minilm, scratch),
         "allclose": lambda scratch: planted_faults.figures(args.minilm, args.resnet, scratch),
+        "kernels": lambda scratch: importlib.import_module("kernels").figures(scratch),
         "memory": peak_memory.figures,
     }
     parser = argparse.ArgumentParser(prog="tools/benchmark", description=__doc__)
@@ -49,6 +51,9 @@ def main() -> None:
         if getattr(args, option) is None and part in parts and part in (args.only or parts):
             print(f"Without --{option}, the part {part} is left out.", file=sys.stderr)
             del parts[part]
+    if "kernels" in (args.only or parts) and not importlib.util.find_spec("torch"):
+        print("Without the extra opparity[torch], the part kernels is left out.", file=sys.stderr)
+        del parts["kernels"]
     print(f"{machine.processor()}, {usable_cores()} cores; {machine.system()}\n")
     print("| Figure | Target | Measured |\n|---|---|---|", flush=True)
     for name, figures in parts.items():
