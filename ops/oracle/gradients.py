@@ -100,6 +100,7 @@ def expect_gradients(
     def expected(gradient: Inexact | None, x: Inexact) -> Expected:
         if gradient is None or is_exact:
             return Expected(np.zeros(x.shape) if gradient is None else gradient.value, None)
+        gradient = gradient.undefined_where(np.isnan(gradient.error))  # a sum of undefined ones
         return Expected(np.where(np.isinf(gradient.error), np.nan, gradient.value), gradient.error)
 
     return list(map(expected, found, inputs))

@@ -10,7 +10,7 @@ from opparity.ops.case import Case
 from opparity.ops.graphs.graph import Graph
 from opparity.ops.graphs.sketch import as_case
 from opparity.ops.graphs.step import Step
-from opparity.ops.graphs.walk import Carried, precise, walk
+from opparity.ops.graphs.walk import Carried, Widen, precise, walk
 from opparity.ops.inexact import Inexact
 from opparity.ops.logic import Where
 from opparity.ops.movement import Movement
@@ -35,18 +35,19 @@ class BackwardReruns:
         graph: Graph,
         values: Sequence[Array],
         cotangents: Cotangents,
+        widen: Widen | None,
         detached: Collection[str],
     ) -> None:
         self._graph, self._detached, self._count = _in_parts(graph), detached, len(values)
         constants = [x.array() for x in self._graph.operands[len(values) :]]
         self._inputs = dict(zip(self._graph.inputs, [*values, *constants], strict=True))
         self._cotangents = [None if dy is None else Inexact.of(precise(dy)) for dy in cotangents]
-        self._rights: list[Carried] = []
+        self._widen, self._rights = widen, list[Carried]()
 
     def __call__(self, batch: Batch | None) -> list[Carried]:
         steps = self._graph.leaves
         names = {*self._inputs, *(name for step in steps for name in step.outputs)}
-        forward = walk(steps, self._inputs, names, False, rerun=batch)
+        forward = walk(steps, self._inputs, names, False, self._widen, rerun=batch)
         with np.errstate(all="ignore"):
             self._rights = self._rights or self._pass(forward, None, 0)
             reruns = [self._pass(forward, batch, way) for way in range(RUNS if batch else 0)]

@@ -175,6 +175,19 @@ def test_modules_match_and_are_left_as_they_were(kind):
     assert all(t.grad is None for t in (x, *module.parameters(), *twin.parameters()))
 
 
+def test_inference_mode_and_a_size_that_the_reference_refuses():
+    with torch.inference_mode():
+        module = nn.Conv2d(3, 4, 3).to(memory_format=torch.channels_last)
+        x = torch.randn(2, 3, 6, 6)
+        opparity.assert_matches(module, module, x, vary=["_ _ _ width"], data="normal")
+
+
+def test_the_gradients_of_a_whole_block_are_judged_in_bfloat16():
+    module = nn.TransformerEncoderLayer(16, 2, 32, dropout=0).bfloat16()
+    x = torch.randn(6, 2, 16).bfloat16()
+    opparity.assert_matches(module, module, x, grad=True, data="examples")
+
+
 def test_a_compiled_kernel_runs_compiled():
     def miscompile(graph, _):
         return lambda *inputs: [y * 1.01 for y in graph(*inputs)]
@@ -459,6 +472,14 @@ def test_a_gradient_may_take_either_side_of_a_kink(dtype):
     layers = nn.Conv2d(3, 8, 3), nn.ReLU(), nn.MaxPool2d(2), nn.Conv2d(8, 4, 1), nn.Hardtanh()
     module = nn.Sequential(*layers).to(dtype)
     opparity.assert_matches(module, module, torch.randn(2, 3, 8, 8).to(dtype), grad=True)
+
+
+def test_fused_attention_may_rebuild_its_weights_in_the_backward_pass():
+    def reference(q, k, v):
+        return (q @ k.mT / 4).softmax(-1) @ v
+
+    kernel, inputs = F.scaled_dot_product_attention, torch.randn(3, 2, 2, 12, 16)
+    opparity.assert_matches(kernel, reference, *inputs, grad=True, data=["negative", "wide"])
 
 
 def test_a_parameter_that_a_function_closes_over_has_a_gradient():

@@ -4,17 +4,22 @@ import contextlib
 import dataclasses
 import inspect
 import io
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch.utils._pytree import keystr, tree_flatten_with_path
 
-from opparity.harness.api.matching.memory import same_bits
+from opparity.harness.api.matching.memory import as_array, same_bits
 from opparity.harness.basics.errors import BadInput
 from opparity.harness.readers.pytorch.whole import read_whole
 
 Function = Callable[..., Any]
+
+
+class NotExported(ValueError):
+    """The reference does not run on these inputs, or not without their values."""
 
 
 class Reference:
@@ -33,9 +38,10 @@ class Reference:
             with torch.set_grad_enabled(grad):
                 program = torch.export.export(self._flat(), apart)
             program.example_inputs = None
-            torch.export.save(program, saved := io.BytesIO())
+            with warnings.catch_warnings(action="ignore"):  # of weights, which are not read from it
+                torch.export.save(program, saved := io.BytesIO())
         except Exception as failure:
-            raise ValueError(f"torch.export cannot export the reference: {failure}") from failure
+            raise NotExported(f"torch.export cannot export the reference: {failure}") from failure
         try:
             self.whole = read_whole(saved.getvalue())
         except BadInput as failure:
@@ -44,9 +50,13 @@ class Reference:
         fed = sorted((x.position or 0, at) for at, x in every.items() if x.kind == "input")
         self.examples = {at: tensors[place][1] for place, at in fed}
         self._paths = {at: tensors[place][0] for place, at in fed}
-        self.values = {at: x.load() for at, x in every.items() if x.kind != "input"}
-        self.stored = {at: live[every[at].name] for at in self.values if every[at].name in live}
+        others = {at: x for at, x in every.items() if x.kind != "input"}
+        self.stored = {at: live[x.name] for at, x in others.items() if x.name in live}
         """The user's own parameters, buffers and constants."""
+        self.values = {
+            at: as_array(self.stored[at]) if at in self.stored else x.load()
+            for at, x in others.items()
+        }
 
     def arguments(self, tensors: Iterable[torch.Tensor]) -> Sequence[Any]:
         """The inputs, with these tensors in place of the examples."""

@@ -43,9 +43,10 @@ def _places(wrong: Array) -> Iterator[str]:
     for axis, extent in enumerate(wrong.shape):
         at = np.flatnonzero(np.moveaxis(wrong, axis, 0).reshape(extent, -1).any(1))
         if at[-1] - at[0] < min(2 * at.size, extent // 2) and wrong.sum() > 2:
-            what = {1: "columns", 2: "rows"}.get(wrong.ndim - axis, "ones")
-            last = f", the last {what}" if at[-1] == extent - 1 else ""
-            yield f"only indices {at[0]} to {at[-1]} of axis {axis}{last}"
+            what = {1: " column", 2: " row"}.get(wrong.ndim - axis, " one") + "s" * (at.size > 1)
+            last = f", the last{what}" if at[-1] == extent - 1 else ""
+            span = f"indices {at[0]} to {at[-1]}" if at.size > 1 else f"index {at[0]}"
+            yield f"only {span} of axis {axis}{last}"
 
 
 def _trend(y: Array, got: Array, dtype: DType) -> Iterator[str]:

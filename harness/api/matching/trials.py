@@ -12,7 +12,7 @@ from opparity.harness.api.kernels import explained
 from opparity.harness.api.matching.calls import Caller, Fault, Result
 from opparity.harness.api.matching.data import DATA_SETS, Inputs
 from opparity.harness.api.matching.memory import NAN, as_array
-from opparity.harness.api.matching.reference import Function, Reference
+from opparity.harness.api.matching.reference import Function, NotExported, Reference
 from opparity.harness.api.matching.resizing import resized
 from opparity.harness.api.matching.symptoms import symptoms
 from opparity.harness.api.matching.yardsticks import Answers, Outputs, as_fused
@@ -43,7 +43,8 @@ def judge_kernel(
     for name in set(options.data) - {"examples", *DATA_SETS}:
         raise ValueError(no_such("data set", name, ["examples", *DATA_SETS]))
     others = list(resized(inputs, options.vary, options.sizes))
-    with _undisturbed(), np.errstate(all="ignore"):
+    is_inference = torch.is_inference_mode_enabled() and not options.grad
+    with _undisturbed(), torch.inference_mode(is_inference), np.errstate(all="ignore"):
         own = replace(options, vary=(), sizes=None)
         Trials(kernel, Reference(reference, inputs, options.grad), own).run()
         for name, size, given in others:
@@ -51,6 +52,8 @@ def judge_kernel(
             try:
                 Trials(kernel, Reference(reference, given, options.grad), own).run()
             except Exception as failure:
+                if isinstance(failure, NotExported) and size == 1 and options.sizes is None:
+                    continue  # too small for a window, or for a batch's statistics
                 failure.add_note(f"with {name}={size}")
                 raise
 
@@ -62,7 +65,7 @@ def _undisturbed() -> Iterator[None]:
     cudnn = torch.backends.cudnn
     kept = {name: getattr(cudnn, name) for name in ("enabled", "benchmark", "deterministic")}
     exact = cudnn.flags(**kept, allow_tf32=False) if devices else contextlib.nullcontext()
-    with torch.random.fork_rng(devices), torch.inference_mode(False), exact:
+    with torch.random.fork_rng(devices), exact:
         yield
 
 

@@ -15,11 +15,14 @@ from opparity.ops.graphs.graph import Graph
 from opparity.ops.graphs.sketch import as_case
 from opparity.ops.graphs.step import Step
 from opparity.ops.graphs.walk import Carried, walk
+from opparity.ops.movement import Movement
 from opparity.ops.oracle.expected import Expected, expect_of_graph, too_wide
 from opparity.ops.oracle.gradients import Cotangents, expect_gradients
 from opparity.ops.oracle.precisions import in_precision_or_itself
 from opparity.ops.oracle.typical import Batch, Typical
 from opparity.ops.oracle.typical_gradients import BackwardReruns
+from opparity.ops.reductions.softmax import Softmax
+from opparity.ops.rounding import U
 from opparity.ops.sequence.attention import Attention
 from opparity.ops.tensor import NARROW, Array, Tensor, precision_of
 from opparity.ops.traits import SumOfProducts
@@ -33,17 +36,37 @@ def as_fused(graph: Graph) -> Graph:
     """
     narrow = precision_of([graph.tensors[name] for name in graph.outputs])
 
-    def fused(step: Step) -> Case:
-        case, op = step.case, step.case.op
-        if isinstance(op, SumOfProducts | Attention) and narrow in NARROW:
-            return case if case.is_narrow else in_precision_or_itself(case, narrow)
-        is_computed = step.inputs[0] not in graph.inputs and case.inputs[0].is_float
-        if isinstance(op, Cast) and op.to in NARROW and is_computed and not case.has_empty:
-            return Case.of(Mul(1.0), case.outputs)
-        return case
+    # The narrow inputs, and then their copies, which no rounding changes.
+    given = {name for name in graph.inputs if graph.tensors[name].dtype in NARROW}
+    steps = list[Step]()
 
-    steps = tuple(dataclasses.replace(step, case=fused(step)) for step in graph.leaves)
-    return dataclasses.replace(graph, steps=steps)
+    def rounded(name: str, tensor: Tensor) -> str:
+        steps.append(Step(Case.of(Mul(1.0), [tensor]), (name,), (f"{name}.{len(steps)}",)))
+        return steps[-1].outputs[0]
+
+    for step in graph.leaves:
+        case, op, names = step.case, step.case.op, step.inputs
+        is_computed = names[0] not in graph.inputs and case.inputs[0].is_float
+        if isinstance(op, Cast | Movement) and given.issuperset(names):
+            given.update(step.outputs)
+        elif case.has_empty or case.is_narrow:
+            pass
+        elif isinstance(op, Cast) and op.to in NARROW and is_computed:
+            case = Case.of(Mul(1.0), case.outputs)
+        elif isinstance(op, SumOfProducts | Attention) and narrow in NARROW:
+            case = in_precision_or_itself(case, narrow)
+            factors = zip(names[:2], case.inputs, strict=False)
+            names = (*(n if n in given else rounded(n, t) for n, t in factors), *names[2:])
+        steps.append(Step(case, names, step.outputs))
+    return dataclasses.replace(graph, steps=tuple(steps))
+
+
+def _rebuilt(case: Case, values: Sequence[Array], y: Array, error: Array | None) -> Array | None:
+    """A fused backward pass rebuilds a softmax from the log of its total, kept in float32."""
+    if not isinstance(case.op, Softmax):
+        return error
+    top = np.abs(values[0].max(case.op.group_axes(y.ndim), keepdims=True))
+    return np.asarray(np.nan_to_num(4 * U * top * y, posinf=0) + (0 if error is None else error))
 
 
 class Answers:
@@ -111,9 +134,9 @@ class Outputs(Answers):
         """Those of all its inputs."""
         graph, values = self._graph, self.values
         return Answers(
-            BackwardReruns(graph, values, cotangents, detached),
+            BackwardReruns(graph, values, cotangents, _rebuilt, detached),
             lambda: expect_gradients(
-                as_case(graph), values, self.rights, cotangents, None, detached
+                as_case(graph), values, self.rights, cotangents, _rebuilt, detached
             ),
             self._is_quick,
         )
