@@ -52,7 +52,7 @@ def main() -> None:
             print(f"Without --{option}, the part {part} is left out.", file=sys.stderr)
             del parts[part]
     if "kernels" in (args.only or parts) and not importlib.util.find_spec("torch"):
-        print("Without the extra opparity[torch], the part kernels is left out.", file=sys.stderr)
+        print("Without PyTorch, the part kernels is left out.", file=sys.stderr)
         del parts["kernels"]
     print(f"{machine.processor()}, {usable_cores()} cores; {machine.system()}\n")
     print("| Figure | Measured |\n|---|---|", flush=True)
