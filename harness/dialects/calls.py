@@ -8,8 +8,11 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from opparity.harness.dialects.dialect import Builder, Node, Program, Trial
-from opparity.ops.tensor import Array
+from opparity.harness.dialects.dialect import Builder, Decompose, Node, Program, Trial
+from opparity.ops.logic import BitShift, Bitwise, Classify, Compare, Invert, Mod
+from opparity.ops.operator import Operator
+from opparity.ops.spatial.unfolding import Blocks
+from opparity.ops.tensor import Array, Shape
 
 
 class Record(NamedTuple):
@@ -125,3 +128,30 @@ class CallBuilder(Builder):
             "\n    ".join([header, *self._record.lines, f"return {literal(list(outputs))}"]) + "\n"
         )
         return Program(source, self._constants, self._feeds, composed=self.composed)
+
+
+def function_name(op: Operator, *, logical: bool = False) -> str:
+    """The usual name of a function of elements. `logical` asks for those that take bools."""
+    family = "logical" if logical else "bitwise"
+    match op:
+        case Compare():
+            return op.relation
+        case Bitwise():
+            return f"{family}_{op.operation}"
+        case Invert():
+            return f"{family}_not"
+        case BitShift():
+            return f"bitwise_{op.direction}_shift"
+        case Mod():
+            return "fmod" if op.truncated else "remainder"
+        case Classify():
+            return f"is{op.kind}"
+    return op.name
+
+
+def block_geometry(op: Blocks) -> list[Shape]:
+    """The arguments of `fold` and `unfold`, which take two axes and pad both ends alike."""
+    pads = op.window.symmetric_pads
+    if pads is None or len(pads) != 2:
+        raise Decompose
+    return [op.kernel, op.dilations, pads, op.strides]

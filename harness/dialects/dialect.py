@@ -3,7 +3,7 @@
 import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, overload
 
 from opparity.harness.dialects.expansion import expanded, steps_of
 from opparity.harness.dialects.trial import (
@@ -45,6 +45,7 @@ __all__ = [
 ]
 
 Lowering = TypeVar("Lowering", bound=Callable[..., Any])
+Op = TypeVar("Op", bound=Operator)
 
 
 class Decompose(Exception):
@@ -123,6 +124,14 @@ class Dialect:
             return lowering
 
         return register
+
+    @overload
+    def says(self, op: type[Op], lowering: Callable[[Any, Op, Any], Any]) -> None: ...
+    @overload
+    def says(self, op: type[Op], lowering: Callable[[Any, Op, Any, Any], Any]) -> None: ...
+    def says(self, op: type[Op], lowering: Callable[..., Any]) -> None:
+        """Register a lowering that is one expression, and has no spellings of its own."""
+        self.lowers(op)(lowering)
 
     def lowers_written(self, lowering: Lowering) -> Lowering:
         """Register the lowering that replays `builder.trial.written`, for any operator."""

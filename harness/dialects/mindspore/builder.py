@@ -45,8 +45,7 @@ class MindSporeBuilder(CallBuilder):
         return dataclasses.replace(program, settings=settings)
 
     def dtype(self, name: DType) -> Symbol:
-        symbol: Symbol = getattr(self.ms, "bool_" if name == "bool" else name)
-        return symbol
+        return self.name("ms.bool_" if name == "bool" else f"ms.{name}")
 
     def scalar(self, value: float) -> Symbol:
         return self.ms.Tensor(value, self.dtype(self.case.precision))

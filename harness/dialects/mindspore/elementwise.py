@@ -2,7 +2,6 @@
 
 import dataclasses
 import operator
-from collections.abc import Callable
 
 from opparity.harness.dialects.calls import Symbol
 from opparity.harness.dialects.dialect import Decompose, only_if
@@ -53,14 +52,12 @@ BINARY = (
 
 @DIALECT.lowers(*PRIMITIVES)
 def primitive(b: MindSporeBuilder, op: Operator, *inputs: Symbol) -> Symbol:
-    kind: Symbol = getattr(b.ops, PRIMITIVES[type(op)])
-    return kind(*dataclasses.astuple(op))(*inputs)
+    return b.name(f"ops.{PRIMITIVES[type(op)]}")(*dataclasses.astuple(op))(*inputs)
 
 
 @DIALECT.lowers(*FUNCTIONS)
 def function(b: MindSporeBuilder, op: Operator, x: Symbol) -> Symbol:
-    named: Symbol = getattr(b.ops, op.name)
-    return named(x, *map(b.number_of, dataclasses.astuple(op)))
+    return b.name(f"ops.{op.name}")(x, *map(b.number_of, dataclasses.astuple(op)))
 
 
 @DIALECT.lowers(piecewise.ReLU)
@@ -97,16 +94,6 @@ def power(b: MindSporeBuilder, op: Power, x: Symbol) -> Symbol:
     return b.ops.Pow()(x * op.scale + op.shift if b.composed else x, op.power)
 
 
-@DIALECT.lowers(Dropout)
-def dropout(b: MindSporeBuilder, op: Dropout, x: Symbol) -> Symbol:
-    return b.ops.dropout(x, op.ratio, training=False)
-
-
-@DIALECT.lowers(Cast)
-def cast(b: MindSporeBuilder, op: Cast, x: Symbol) -> Symbol:
-    return b.ops.Cast()(x, b.dtype(op.to))
-
-
 @DIALECT.lowers(GLU, spellings=[FUNCTION])
 def glu(b: MindSporeBuilder, op: GLU, x: Symbol) -> Symbol:
     return b.ops.glu(x, op.axis) if b.spelling == FUNCTION else b.ops.GLU(b.axis(op.axis))(x)
@@ -119,13 +106,10 @@ def two_operands(b: MindSporeBuilder, op: binary.Binary, *inputs: Symbol) -> Sym
     only_if(one_dtype, "MindSpore promotes a base and an exponent to one dtype")
     if isinstance(op, binary.Div) and not b.case.inputs[0].is_float:
         return b.ops.TruncateDiv()(*operands[:: -1 if op.scalar_first else 1])
-    function: Callable[..., Symbol]
-    if b.spelling == "infix":
-        only_if(op.name in INFIX and not op.scalar_first)
-        function = INFIX[op.name]
-    else:
-        function = getattr(b.ops, op.name.capitalize())()
-    y: Symbol = function(*operands[:: -1 if op.scalar_first else 1])
+    if b.spelling != "infix":
+        return b.name(f"ops.{op.name.capitalize()}")()(*operands[:: -1 if op.scalar_first else 1])
+    only_if(op.name in INFIX and not op.scalar_first)
+    y: Symbol = INFIX[op.name](*operands)
     return y
 
 
@@ -143,3 +127,7 @@ def bias_add(b: MindSporeBuilder, op: BiasAdd, x: Symbol, bias: Symbol) -> Symbo
     if op.axis == b.case.inputs[1].rank == 1 and 2 <= len(b.shape) <= 5:
         return b.ops.BiasAdd()(x, bias)
     raise Decompose
+
+
+DIALECT.says(Dropout, lambda b, op, x: b.ops.dropout(x, op.ratio, training=False))
+DIALECT.says(Cast, lambda b, op, x: b.ops.Cast()(x, b.dtype(op.to)))

@@ -56,8 +56,7 @@ def nll_loss(
 
 @DIALECT.lowers(L1Loss, MseLoss, SmoothL1Loss, HuberLoss)
 def distance_loss(b: MindSporeBuilder, op: DistanceLoss, x: Symbol, target: Symbol) -> Symbol:
-    function: Symbol = getattr(b.ops, op.name)
-    return function(x, target, **op.attributes())
+    return b.name(f"ops.{op.name}")(x, target, **op.attributes())
 
 
 @DIALECT.lowers(KlDiv, spellings=["primitive"])

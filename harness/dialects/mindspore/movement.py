@@ -16,11 +16,6 @@ from opparity.ops.spatial.pixel_shuffle import PixelShuffle, PixelUnshuffle
 INDEXING = "indexing"
 
 
-@DIALECT.lowers(Concat)
-def concat(b: MindSporeBuilder, op: Concat, *inputs: Symbol) -> Symbol:
-    return b.ops.Concat(b.axis(op.axis))(inputs)
-
-
 @DIALECT.lowers(ChannelShuffle, spellings=[CELL])
 def channel_shuffle(b: MindSporeBuilder, op: ChannelShuffle, x: Symbol) -> Symbol:
     if b.spelling == CELL:
@@ -61,21 +56,6 @@ def reshape(b: MindSporeBuilder, op: Reshape, x: Symbol) -> Symbol:
 @DIALECT.lowers(Flatten)
 def flatten(b: MindSporeBuilder, op: Flatten, x: Symbol) -> Symbol:
     return b.ops.flatten(x, start_dim=b.axis(op.axis), end_dim=b.axis(op.end_axis))
-
-
-@DIALECT.lowers(Unsqueeze)
-def unsqueeze(b: MindSporeBuilder, op: Unsqueeze, x: Symbol) -> Symbol:
-    return b.ops.ExpandDims()(x, b.axis(op.axis, len(b.shape) + 1))
-
-
-@DIALECT.lowers(Permute)
-def permute(b: MindSporeBuilder, op: Permute, x: Symbol) -> Symbol:
-    return b.ops.Transpose()(x, tuple(map(b.axis, op.order)))
-
-
-@DIALECT.lowers(Repeat)
-def repeat(b: MindSporeBuilder, op: Repeat, x: Symbol) -> Symbol:
-    return b.ops.Tile()(x, op.repeats)
 
 
 @DIALECT.lowers(Split, spellings=["points"])
@@ -140,8 +120,12 @@ def pad(b: MindSporeBuilder, op: Pad, x: Symbol) -> Symbol:
 def pixel_blocks(b: MindSporeBuilder, op: PixelShuffle | PixelUnshuffle, x: Symbol) -> Symbol:
     # The primitives start at a factor of 2; at 1 the modes are one.
     if op.mode == "CRD" or op.factor == 1:
-        function: Symbol = getattr(b.ops, op.name)
-        return function(x, op.factor)
-    return (b.ops.DepthToSpace if isinstance(op, PixelShuffle) else b.ops.SpaceToDepth)(op.factor)(
-        x
-    )
+        return b.name(f"ops.{op.name}")(x, op.factor)
+    primitive = b.ops.DepthToSpace if isinstance(op, PixelShuffle) else b.ops.SpaceToDepth
+    return primitive(op.factor)(x)
+
+
+DIALECT.says(Concat, lambda b, op, *inputs: b.ops.Concat(b.axis(op.axis))(inputs))
+DIALECT.says(Unsqueeze, lambda b, op, x: b.ops.ExpandDims()(x, b.axis(op.axis, len(b.shape) + 1)))
+DIALECT.says(Permute, lambda b, op, x: b.ops.Transpose()(x, tuple(map(b.axis, op.order))))
+DIALECT.says(Repeat, lambda b, op, x: b.ops.Tile()(x, op.repeats))

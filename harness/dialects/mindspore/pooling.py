@@ -110,8 +110,7 @@ def lp_pool(b: MindSporeBuilder, op: LpPool, x: Symbol) -> Symbol:
         b.composed, x = True, b.ops.Abs()(x)
     if rank < 3 and not any(op.pads):
         window = (op.kernel, op.strides) if rank == 2 else (*op.kernel, *op.strides)
-        pooled: Symbol = getattr(b.ops, f"lp_pool{rank}d")(x, op.p, *window, op.ceil)
-        return pooled
+        return b.name(f"ops.lp_pool{rank}d")(x, op.p, *window, op.ceil)
     b.composed = True
     sums = by_pads(b, "AvgPool", op, b.ops.Pow()(x, op.p), divisor_override=1)
     return b.ops.Pow()(sums, 1 / op.p)
@@ -121,8 +120,7 @@ def lp_pool(b: MindSporeBuilder, op: LpPool, x: Symbol) -> Symbol:
 def adaptive_pool(b: MindSporeBuilder, op: AdaptivePool, x: Symbol) -> Symbol:
     if b.spelling == FUNCTION:
         only_if(len(op.sizes) == 1 and b.shape[2] % op.sizes[0] == 0)
-        pooled: Symbol = getattr(b.ops, f"{op.name}1d")(x, *op.sizes)
-        return pooled
+        return b.name(f"ops.{op.name}1d")(x, *op.sizes)
     rank = max(len(op.sizes), 2)
     function = getattr(b.ops, f"{op.name}{rank}d")
     return b.lowered(function(b.raised(x, b.shape, rank), widened(op.sizes, rank)), rank)

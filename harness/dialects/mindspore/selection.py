@@ -77,11 +77,5 @@ def cumulative(b: MindSporeBuilder, op: Cumulative, x: Symbol) -> Symbol:
     return b.name(f"ops.{type(op).__name__}")(op.exclusive, op.reverse)(x, b.axis(op.axis))
 
 
-@DIALECT.lowers(LogCumSumExp)
-def logcumsumexp(b: MindSporeBuilder, op: LogCumSumExp, x: Symbol) -> Symbol:
-    return b.ops.logcumsumexp(x, b.axis(op.axis))
-
-
-@DIALECT.lowers(Trilu)
-def trilu(b: MindSporeBuilder, op: Trilu, x: Symbol) -> Symbol:
-    return (b.ops.triu if op.upper else b.ops.tril)(x, op.diagonal)
+DIALECT.says(LogCumSumExp, lambda b, op, x: b.ops.logcumsumexp(x, b.axis(op.axis)))
+DIALECT.says(Trilu, lambda b, op, x: (b.ops.triu if op.upper else b.ops.tril)(x, op.diagonal))

@@ -43,13 +43,11 @@ def cosine_similarity(b: MindSporeBuilder, op: CosineSimilarity, *inputs: Symbol
     return b.ops.cosine_similarity(*inputs, b.axis(op.axis), op.epsilon)
 
 
-@DIALECT.lowers(Bilinear)
-def bilinear(b: MindSporeBuilder, op: Bilinear, *inputs: Symbol) -> Symbol:
-    return b.ops.bidense(*inputs)
-
-
 @DIALECT.lowers(CtcLoss)
 def ctc_loss(b: MindSporeBuilder, op: CtcLoss, x: Symbol, labels: Symbol) -> Symbol:
     dtype = b.dtype(b.case.inputs[1].dtype)
     counts = [b.ms.Tensor(each, dtype) for each in (op.frames, op.lengths)]
     return b.ops.ctc_loss(x, labels, *counts, reduction=op.reduction)[0]
+
+
+DIALECT.says(Bilinear, lambda b, op, *inputs: b.ops.bidense(*inputs))

@@ -2,14 +2,13 @@
 
 import numpy as np
 
-from opparity.harness.dialects.calls import Symbol
-from opparity.harness.dialects.dialect import Decompose, only_if
+from opparity.harness.dialects.calls import Symbol, block_geometry
+from opparity.harness.dialects.dialect import only_if
 from opparity.harness.dialects.mindspore.builder import DIALECT, MindSporeBuilder
 from opparity.ops.spatial.detection import NonMaxSuppression, RoiAlign
 from opparity.ops.spatial.fractional_pool import FractionalMaxPool
 from opparity.ops.spatial.sampling import AffineGrid, GridSample
-from opparity.ops.spatial.unfolding import Blocks, Fold, MaxUnpool, Unfold
-from opparity.ops.tensor import Shape
+from opparity.ops.spatial.unfolding import Fold, MaxUnpool, Unfold
 
 DIALECT.cannot_express(
     NonMaxSuppression, reason="MindSpore's NMSWithMask only marks the sorted boxes of one class"
@@ -28,21 +27,9 @@ def affine_grid(b: MindSporeBuilder, op: AffineGrid, theta: Symbol) -> Symbol:
     return b.ops.affine_grid(theta, (b.shape[0], 1, *op.sizes), op.align_corners)
 
 
-def geometry(op: Blocks) -> list[Shape]:
-    pads = op.window.symmetric_pads
-    if pads is None or len(pads) != 2:
-        raise Decompose
-    return [op.kernel, op.dilations, pads, op.strides]
-
-
-@DIALECT.lowers(Unfold)
-def unfold(b: MindSporeBuilder, op: Unfold, x: Symbol) -> Symbol:
-    return b.ops.unfold(x, *geometry(op))
-
-
 @DIALECT.lowers(Fold)
 def fold(b: MindSporeBuilder, op: Fold, x: Symbol) -> Symbol:
-    return b.ops.fold(x, b.ms.Tensor(op.sizes, b.ms.int32), *geometry(op))
+    return b.ops.fold(x, b.ms.Tensor(op.sizes, b.ms.int32), *block_geometry(op))
 
 
 @DIALECT.lowers(MaxUnpool)
@@ -64,11 +51,8 @@ def roi_align(
     only_if(not op.aligned, "MindSpore's ROIAlign has no shift by half a pixel")
     only_if(op.samples, "MindSpore's ROIAlign does not say what a sample_num of 0 means")
     column = (b.case.inputs[1].shape[0], 1)
-    chosen = (
-        images[0].astype(b.dtype(b.case.precision))
-        if images
-        else b.ops.zeros(column, b.dtype(b.case.precision))
-    )
+    dtype = b.dtype(b.case.precision)
+    chosen = images[0].astype(dtype) if images else b.ops.zeros(column, dtype)
     rows = b.ops.cat([b.reshape(chosen, column), regions], 1)
     return b.ops.ROIAlign(*op.sizes, op.scale, op.samples, 0)(x, rows)
 
@@ -78,3 +62,6 @@ def fractional_max_pool(
     b: MindSporeBuilder, op: FractionalMaxPool, x: Symbol, numbers: Symbol
 ) -> Symbol:
     return b.ops.fractional_max_pool2d(x, op.kernel, op.sizes, _random_samples=numbers)
+
+
+DIALECT.says(Unfold, lambda b, op, x: b.ops.unfold(x, *block_geometry(op)))

@@ -27,16 +27,10 @@ def function(net: Net, op: Elementary, x: Mat) -> Mat:
     return x.unary(op.name)
 
 
-@DIALECT.lowers(Erf)
-def erf(net: Net, op: Erf, x: Mat) -> Mat:
-    return x.then("Erf")
-
-
-@DIALECT.lowers(GELU)
-def gelu(net: Net, op: GELU, x: Mat) -> Mat:
-    return x.then("GELU", fast_gelu=op.approximate == "tanh")
-
-
 @DIALECT.lowers(logic.Mod)
 def mod(net: Net, op: logic.Mod, x: Mat, divisor: Mat) -> Mat:
     return x.binary("fmod" if op.truncated else "remainder", divisor)
+
+
+DIALECT.says(Erf, lambda net, op, x: x.then("Erf"))
+DIALECT.says(GELU, lambda net, op, x: x.then("GELU", fast_gelu=op.approximate == "tanh"))

@@ -69,11 +69,6 @@ def unsqueeze(net: Net, op: Unsqueeze, x: Mat) -> Mat:
     return reshape(net, Reshape(shape), x)
 
 
-@DIALECT.lowers(Permute)
-def permute(net: Net, op: Permute, x: Mat) -> Mat:
-    return axes.transposed(x, op.order)
-
-
 @DIALECT.lowers(Split, spellings=["indices", "remainder"])
 def split(net: Net, op: Split, x: Mat) -> list[Mat]:
     view, place = axes.along(x, op.axis)
@@ -182,3 +177,6 @@ def one_hot(net: Net, op: OneHot, indices: Mat) -> Mat:
     distances = abs(indices.view(1, math.prod(before), 1, math.prod(after)) - classes)
     cold = distances.above(0.5).view(distances.size)
     return axes.chosen(cold, op.off, op.on).view(*before, op.depth, *after)
+
+
+DIALECT.says(Permute, lambda net, op, x: axes.transposed(x, op.order))

@@ -63,8 +63,7 @@ def convolved(
 
 @DIALECT.lowers(ConvInteger, MatmulInteger)
 def sums(net: Net, op: ConvInteger | MatmulInteger, x: Mat, w: Mat, *zeros: Mat) -> Mat:
-    if zeros or {tensor.dtype for tensor in net.case.inputs} != {"int8"}:
-        raise Unsupported(SYMMETRIC)
+    only_if(not zeros and {tensor.dtype for tensor in net.case.inputs} == {"int8"}, SYMMETRIC)
     if net.trial is not net.whole or op.terms(w.shape) * 127**2 > WHOLE:
         raise Unsupported("ncnn gives its sums of int8 only in float32")
     net.dtypes.add("int8")

@@ -1,6 +1,6 @@
 """Attention, and the layers around it."""
 
-from opparity.harness.dialects.dialect import Decompose, Unsupported
+from opparity.harness.dialects.dialect import Decompose, only_if
 from opparity.harness.dialects.ncnn.axes import along
 from opparity.harness.dialects.ncnn.builder import Mat, Net
 from opparity.harness.dialects.ncnn.language import DIALECT
@@ -31,8 +31,7 @@ def attention(net: Net, op: Attention, q: Mat, k: Mat, v: Mat, *others: Mat) -> 
 
 @DIALECT.lowers(CumSum)
 def cumsum(net: Net, op: CumSum, x: Mat) -> Mat:
-    if op.exclusive or op.reverse:
-        raise Unsupported("CumulativeSum is neither exclusive nor reversed")
+    only_if(not op.exclusive and not op.reverse, "CumulativeSum is neither exclusive nor reversed")
     view, place = along(x, op.axis)
     return view.then("CumulativeSum", axis=net.mat_axis(place, view.rank)).view(*x.shape)
 

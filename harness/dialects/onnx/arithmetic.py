@@ -52,11 +52,6 @@ def scale(b: OnnxBuilder, op: Scale, x: str, factor: str, *bias: str) -> str:
     return b.node("Add", y, aligned(b, x, bias[0], op.axis)) if bias else y
 
 
-@DIALECT.lowers(BiasAdd)
-def bias_add(b: OnnxBuilder, op: BiasAdd, x: str, bias: str) -> str:
-    return b.node("Add", x, aligned(b, x, bias, op.axis))
-
-
 @DIALECT.lowers(PReLU)
 def prelu(b: OnnxBuilder, op: PReLU, x: str, slope: str) -> str:
     return b.node("PRelu", x, slope if b.shape(slope) == (1,) else aligned(b, x, slope, 1))
@@ -102,3 +97,6 @@ def matmul(b: OnnxBuilder, op: Matmul, left: str, right: str) -> str:
 
     b.composed = op.transpose_a or op.transpose_b
     return b.node("MatMul", operand(left, op.transpose_a), operand(right, op.transpose_b))
+
+
+DIALECT.says(BiasAdd, lambda b, op, x, bias: b.node("Add", x, aligned(b, x, bias, op.axis)))

@@ -11,11 +11,6 @@ from opparity.ops.reshaping.pad_repeat import Pad, Repeat
 from opparity.ops.spatial.pixel_shuffle import PixelShuffle, PixelUnshuffle
 
 
-@DIALECT.lowers(Concat)
-def concat(b: OnnxBuilder, op: Concat, *parts: str) -> str:
-    return b.node("Concat", *parts, axis=b.axis(op.axis))
-
-
 @DIALECT.lowers(ChannelShuffle)
 def channel_shuffle(b: OnnxBuilder, op: ChannelShuffle, x: str) -> str:
     """As exporters write it, which optimisers recognise and fuse."""
@@ -92,3 +87,6 @@ def pixel_unshuffle(b: OnnxBuilder, op: PixelUnshuffle, x: str) -> str:
     blocks = b.reshape(x, [batch, channels, height // r, r, width // r, r])
     moved = b.node("Transpose", blocks, perm=[0, 1, 3, 5, 2, 4])
     return b.reshape(moved, [batch, channels * r * r, height // r, width // r])
+
+
+DIALECT.says(Concat, lambda b, op, *parts: b.node("Concat", *parts, axis=b.axis(op.axis)))

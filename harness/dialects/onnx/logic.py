@@ -43,6 +43,4 @@ def classify(b: OnnxBuilder, op: Classify, x: str) -> str:
     return b.node("IsInf", x, detect_positive=positive, detect_negative=negative)
 
 
-@DIALECT.lowers(Where)
-def where(b: OnnxBuilder, op: Where, *operands: str) -> str:
-    return b.node("Where", *operands)
+DIALECT.says(Where, lambda b, op, *operands: b.node("Where", *operands))

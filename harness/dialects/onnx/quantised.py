@@ -40,11 +40,6 @@ def dequantize(b: OnnxBuilder, op: Dequantize, *inputs: str) -> str:
     return converted(b, op, "DequantizeLinear", *inputs)
 
 
-@DIALECT.lowers(DynamicQuantize)
-def dynamic_quantize(b: OnnxBuilder, op: DynamicQuantize, x: str) -> list[str]:
-    return b.node_of(3, "DynamicQuantizeLinear", x)
-
-
 @DIALECT.lowers(*INTEGER_PRODUCTS, spellings=[DEFAULTS])
 def product(b: OnnxBuilder, op: IntegerProduct, *inputs: str) -> str:
     attributes = {}
@@ -52,3 +47,6 @@ def product(b: OnnxBuilder, op: IntegerProduct, *inputs: str) -> str:
         attributes = {**geometry(b, op.real, op.named(inputs)["w"]), "pads": op.pads}
     y = b.node(INTEGER_PRODUCTS[type(op)], *inputs, **attributes)
     return narrowed(b, y) if isinstance(op, Requantising) and op.narrow else y
+
+
+DIALECT.says(DynamicQuantize, lambda b, op, x: b.node_of(3, "DynamicQuantizeLinear", x))

@@ -25,11 +25,6 @@ def unpacked(b: OnnxBuilder, y: str) -> str:
     return b.node("Transpose", b.reshape(y, (batch, length, heads, width)), perm=(0, 2, 1, 3))
 
 
-@DIALECT.lowers(Einsum)
-def einsum(b: OnnxBuilder, op: Einsum, *operands: str) -> str:
-    return b.node("Einsum", *operands, equation=op.equation)
-
-
 @DIALECT.lowers(RmsNorm, spellings=[DEFAULTS])
 def rms_norm(b: OnnxBuilder, op: RmsNorm, x: str, *scale: str) -> str:
     factor = scale[0] if scale else b.constant(np.ones(b.shape(x)[op.axis :]))
@@ -78,3 +73,6 @@ def attention(b: OnnxBuilder, op: Attention, *operands: str) -> str:
         return b.node("Attention", q, k, v, *others, **options)
     options |= {"q_num_heads": b.shape(q)[1], "kv_num_heads": b.shape(k)[1]}
     return unpacked(b, b.node("Attention", *(packed(b, x) for x in (q, k, v)), *others, **options))
+
+
+DIALECT.says(Einsum, lambda b, op, *operands: b.node("Einsum", *operands, equation=op.equation))

@@ -23,18 +23,7 @@ FUNCTIONS: dict[type[Unary], str] = {
 
 @DIALECT.lowers(*FUNCTIONS)
 def function(b: RelayBuilder, op: Unary, x: Symbol) -> Symbol:
-    y: Symbol = getattr(b.relay, FUNCTIONS[type(op)])(x)
-    return y
-
-
-@DIALECT.lowers(Cast)
-def cast(b: RelayBuilder, op: Cast, x: Symbol) -> Symbol:
-    return b.relay.cast(x, op.to)
-
-
-@DIALECT.lowers(Dropout)
-def dropout(b: RelayBuilder, op: Dropout, x: Symbol) -> Symbol:
-    return b.nn.dropout(x, rate=op.ratio)
+    return b.name(f"relay.{FUNCTIONS[type(op)]}")(x)
 
 
 @DIALECT.lowers(ReLU)
@@ -50,16 +39,6 @@ def prelu(b: RelayBuilder, _: PReLU, x: Symbol, slope: Symbol) -> Symbol:
     return b.nn.prelu(x, slope, axis=1)
 
 
-@DIALECT.lowers(ReLU6)
-def relu6(b: RelayBuilder, _: ReLU6, x: Symbol) -> Symbol:
-    return b.relay.clip(x, 0.0, 6.0)
-
-
-@DIALECT.lowers(HardTanh)
-def hardtanh(b: RelayBuilder, op: HardTanh, x: Symbol) -> Symbol:
-    return b.relay.clip(x, op.min_value, op.max_value)
-
-
 @DIALECT.lowers(Threshold)
 def threshold(b: RelayBuilder, op: Threshold, x: Symbol) -> Symbol:
     b.composed = True
@@ -71,3 +50,9 @@ def glu(b: RelayBuilder, op: GLU, x: Symbol) -> Symbol:
     b.composed = True
     halves = b.relay.split(x, 2, op.axis)
     return halves[0] * b.relay.sigmoid(halves[1])
+
+
+DIALECT.says(Cast, lambda b, op, x: b.relay.cast(x, op.to))
+DIALECT.says(Dropout, lambda b, op, x: b.nn.dropout(x, rate=op.ratio))
+DIALECT.says(ReLU6, lambda b, op, x: b.relay.clip(x, 0.0, 6.0))
+DIALECT.says(HardTanh, lambda b, op, x: b.relay.clip(x, op.min_value, op.max_value))

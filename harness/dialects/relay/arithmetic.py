@@ -26,8 +26,7 @@ def binary(b: RelayBuilder, op: Binary, *operands: Symbol) -> Symbol:
     if op.scalar is not None:
         scalar = b.scalar(op.scalar)
         operands = (scalar, *operands) if op.scalar_first else (*operands, scalar)
-    y: Symbol = getattr(b.relay, FUNCTIONS[type(op)])(*operands)
-    return y
+    return b.name(f"relay.{FUNCTIONS[type(op)]}")(*operands)
 
 
 @DIALECT.lowers(Eltwise)

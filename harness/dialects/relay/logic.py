@@ -1,6 +1,6 @@
 """Functions of one element, comparisons, logic and bits in Relay."""
 
-from opparity.harness.dialects.calls import Symbol
+from opparity.harness.dialects.calls import Symbol, function_name
 from opparity.harness.dialects.relay.builder import DIALECT, RelayBuilder
 from opparity.ops.logic import BitShift, Bitwise, Classify, Compare, Invert, Mod, Where
 from opparity.ops.operator import Operator
@@ -10,23 +10,18 @@ from opparity.ops.unary.gaussian import Erf
 DIALECT.cannot_express(*NEAR_ZERO, reason="Relay has only exp and log, which lose these digits")
 
 
-def function_name(op: Operator, dtype: str) -> str:
-    match op:
-        case Compare():
-            return op.relation
-        case Bitwise() | Invert():
-            operation = op.operation if isinstance(op, Bitwise) else "not"
-            return f"{'logical' if dtype == 'bool' else 'bitwise'}_{operation}"
-        case BitShift():
-            return f"{op.direction}_shift"
-        case Mod():
-            return "mod" if op.truncated else "floor_mod"
-    return op.name
+NAMES = {
+    **{f"bitwise_{side}_shift": f"{side}_shift" for side in ("left", "right")},
+    "fmod": "mod",
+    "remainder": "floor_mod",
+}
+"""Where Relay's are not the usual ones."""
 
 
 @DIALECT.lowers(*TRIGONOMETRY, *ROUNDINGS, Erf, Compare, Bitwise, Invert, BitShift, Mod, Where)
 def function(b: RelayBuilder, op: Operator, *operands: Symbol) -> Symbol:
-    return b.name(f"relay.{function_name(op, b.case.inputs[0].dtype)}")(*operands)
+    name = function_name(op, logical=b.case.inputs[0].dtype == "bool")
+    return b.name(f"relay.{NAMES.get(name, name)}")(*operands)
 
 
 @DIALECT.lowers(Classify)

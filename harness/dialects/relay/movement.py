@@ -16,11 +16,6 @@ from opparity.ops.spatial.pixel_shuffle import PixelShuffle, PixelUnshuffle
 PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge"}
 
 
-@DIALECT.lowers(Concat)
-def concat(b: RelayBuilder, op: Concat, *parts: Symbol) -> Symbol:
-    return b.relay.concatenate(parts, b.axis(op.axis))
-
-
 def swap_channel_factors(b: RelayBuilder, x: Symbol, groups: int) -> Symbol:
     """Read the channels as `groups` rows, and list them column by column."""
     b.composed = True
@@ -28,11 +23,6 @@ def swap_channel_factors(b: RelayBuilder, x: Symbol, groups: int) -> Symbol:
     rows = b.relay.reshape(x, (0, -4, groups, -1, -2))
     columns = b.relay.transpose(rows, (0, 2, 1, *range(3, len(b.shape) + 1)))
     return b.relay.reshape(columns, (0, -3, -2))
-
-
-@DIALECT.lowers(ChannelShuffle)
-def channel_shuffle(b: RelayBuilder, op: ChannelShuffle, x: Symbol) -> Symbol:
-    return swap_channel_factors(b, x, op.groups)
 
 
 @DIALECT.lowers(OneHot)
@@ -63,16 +53,6 @@ def flatten(b: RelayBuilder, op: Flatten, x: Symbol) -> Symbol:
     if (op.axis, op.end_axis) == (1, len(b.shape) - 1):
         return b.nn.batch_flatten(x)
     return reshape(b, Reshape(op.merged(b.shape)), x)
-
-
-@DIALECT.lowers(Unsqueeze)
-def unsqueeze(b: RelayBuilder, op: Unsqueeze, x: Symbol) -> Symbol:
-    return b.relay.expand_dims(x, b.axis(op.axis, len(b.shape) + 1))
-
-
-@DIALECT.lowers(Permute)
-def permute(b: RelayBuilder, op: Permute, x: Symbol) -> Symbol:
-    return b.relay.transpose(x, op.order)
 
 
 @DIALECT.lowers(Split, spellings=["sections"])
@@ -109,11 +89,6 @@ def crop(b: RelayBuilder, op: Crop, x: Symbol, reference: Symbol) -> Symbol:
     return b.relay.slice_like(x, reference, axes)
 
 
-@DIALECT.lowers(Repeat)
-def repeat(b: RelayBuilder, op: Repeat, x: Symbol) -> Symbol:
-    return b.relay.tile(x, op.repeats)
-
-
 @DIALECT.lowers(Pad, spellings=["mirror_pad"])
 def pad(b: RelayBuilder, op: Pad, x: Symbol) -> Symbol:
     if b.spelling == "mirror_pad" and op.mode == "reflect":
@@ -121,11 +96,6 @@ def pad(b: RelayBuilder, op: Pad, x: Symbol) -> Symbol:
     if op.mode not in PAD_MODES:
         raise Decompose
     return b.nn.pad(x, op.pairs, op.value, PAD_MODES[op.mode])
-
-
-@DIALECT.lowers(PixelShuffle)
-def pixel_shuffle(b: RelayBuilder, op: PixelShuffle, x: Symbol) -> Symbol:
-    return b.nn.depth_to_space(x, op.factor, mode=op.mode)
 
 
 @DIALECT.lowers(PixelUnshuffle)
@@ -138,3 +108,11 @@ def pixel_unshuffle(b: RelayBuilder, op: PixelUnshuffle, x: Symbol) -> Symbol:
 def embed(b: RelayBuilder, _: Embed, indices: Symbol, table: Symbol, *bias: Symbol) -> Symbol:
     rows = b.relay.take(table, indices, axis=0)
     return b.nn.bias_add(rows, *bias, axis=-1) if bias else rows
+
+
+DIALECT.says(Concat, lambda b, op, *parts: b.relay.concatenate(parts, b.axis(op.axis)))
+DIALECT.says(ChannelShuffle, lambda b, op, x: swap_channel_factors(b, x, op.groups))
+DIALECT.says(Unsqueeze, lambda b, op, x: b.relay.expand_dims(x, b.axis(op.axis, len(b.shape) + 1)))
+DIALECT.says(Permute, lambda b, op, x: b.relay.transpose(x, op.order))
+DIALECT.says(Repeat, lambda b, op, x: b.relay.tile(x, op.repeats))
+DIALECT.says(PixelShuffle, lambda b, op, x: b.nn.depth_to_space(x, op.factor, mode=op.mode))

@@ -10,9 +10,8 @@ from opparity.ops.windows import Window
 
 
 def pool(b: RelayBuilder, kind: str, x: Symbol, window: Window, **flags: bool) -> Symbol:
-    function = getattr(b.nn, f"{kind}_pool{len(window.kernel)}d")
-    y: Symbol = function(x, window.kernel, window.strides, window.dilations, window.pads, **flags)
-    return y
+    function = b.name(f"relay.nn.{kind}_pool{len(window.kernel)}d")
+    return function(x, window.kernel, window.strides, window.dilations, window.pads, **flags)
 
 
 def kernel_means(b: RelayBuilder, x: Symbol, window: Window) -> Symbol:
@@ -57,8 +56,6 @@ def lp_pool(b: RelayBuilder, op: LpPool, x: Symbol) -> Symbol:
 @DIALECT.lowers(AdaptiveMaxPool, AdaptiveAvgPool)
 def adaptive_pool(b: RelayBuilder, op: AdaptivePool, x: Symbol) -> Symbol:
     kind = "max" if isinstance(op, AdaptiveMaxPool) else "avg"
-    name, arguments = f"adaptive_{kind}_pool{len(op.sizes)}d", [x, op.sizes]
     if op.sizes == (1, 1):
-        name, arguments = f"global_{kind}_pool2d", [x]
-    y: Symbol = getattr(b.nn, name)(*arguments)
-    return y
+        return b.name(f"relay.nn.global_{kind}_pool2d")(x)
+    return b.name(f"relay.nn.adaptive_{kind}_pool{len(op.sizes)}d")(x, op.sizes)

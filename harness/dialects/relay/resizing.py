@@ -34,7 +34,7 @@ def interpolate(b: RelayBuilder, op: Interpolate, x: Symbol) -> Symbol:
 
 
 def resize(b: RelayBuilder, op: Interpolate, x: Symbol, sizes: Shape) -> Symbol:
-    y: Symbol = getattr(b.relay.image, f"resize{len(sizes)}d")(
+    return b.name(f"relay.image.resize{len(sizes)}d")(
         x,
         sizes,
         method="nearest_neighbor" if op.mode == "nearest" else op.mode,
@@ -42,7 +42,6 @@ def resize(b: RelayBuilder, op: Interpolate, x: Symbol, sizes: Shape) -> Symbol:
         rounding_method=ROUNDINGS.get(op.rounding, op.rounding),
         cubic_alpha=op.cubic_a,
     )
-    return y
 
 
 def resize_by_scale(b: RelayBuilder, op: Interpolate, x: Symbol, sizes: Shape) -> Symbol:

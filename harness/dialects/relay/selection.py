@@ -84,13 +84,11 @@ def cumulative(b: RelayBuilder, op: Cumulative, x: Symbol) -> Symbol:
     return b.relay.reverse(y, op.axis) if op.reverse else y
 
 
-@DIALECT.lowers(Trilu)
-def trilu(b: RelayBuilder, op: Trilu, x: Symbol) -> Symbol:
-    return b.relay.trilu(x, op.diagonal, op.upper)
-
-
 @DIALECT.lowers(Einsum)
 def einsum(b: RelayBuilder, op: Einsum, *operands: Symbol) -> Symbol:
     if not all(tensor.rank for tensor in b.case.inputs):
         raise Decompose
     return b.relay.einsum(list(operands), op.equation)
+
+
+DIALECT.says(Trilu, lambda b, op, x: b.relay.trilu(x, op.diagonal, op.upper))

@@ -1,7 +1,7 @@
 """Convolutions and matrix products."""
 
 from opparity.harness.dialects.calls import Symbol
-from opparity.harness.dialects.dialect import Unsupported
+from opparity.harness.dialects.dialect import only_if
 from opparity.harness.dialects.torch.builder import CHANNELS_LAST, DIALECT, TorchBuilder
 from opparity.ops.conv import Conv
 from opparity.ops.linear.matmul import InnerProduct, Matmul
@@ -15,10 +15,8 @@ def conv(b: TorchBuilder, op: Conv, x: Symbol, *parameters: Symbol) -> Symbol:
     window = op.window(b.case.inputs[1].shape)
     padding: object = window.symmetric_pads
     if b.spelling == SAME:
-        if {*op.strides} != {1} or window.pad_pairs != [
-            ((n - 1) // 2, n // 2) for n in window.spans
-        ]:
-            raise Unsupported("the padding does not keep the extents")
+        is_same = window.pad_pairs == [((n - 1) // 2, n // 2) for n in window.spans]
+        only_if({*op.strides} == {1} and is_same, "the padding does not keep the extents")
         padding = SAME
     elif padding is None:
         b.compose()

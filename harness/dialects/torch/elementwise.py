@@ -1,7 +1,7 @@
 """Activations, arithmetic and casts."""
 
 from opparity.harness.dialects.calls import Symbol
-from opparity.harness.dialects.dialect import Decompose, Unsupported
+from opparity.harness.dialects.dialect import Decompose, Unsupported, only_if
 from opparity.harness.dialects.torch.builder import DIALECT, INPLACE, TorchBuilder
 from opparity.ops import binary, unary
 from opparity.ops.binary.scale import Aligned, BiasAdd, Scale
@@ -84,21 +84,6 @@ def power(b: TorchBuilder, op: Power, x: Symbol) -> Symbol:
     return x.pow(op.power)
 
 
-@DIALECT.lowers(PReLU)
-def prelu(b: TorchBuilder, op: PReLU, x: Symbol, slope: Symbol) -> Symbol:
-    return b.F.prelu(x, slope)
-
-
-@DIALECT.lowers(GLU)
-def glu(b: TorchBuilder, op: GLU, x: Symbol) -> Symbol:
-    return b.F.glu(x, b.axis(op.axis))
-
-
-@DIALECT.lowers(Cast)
-def cast(b: TorchBuilder, op: Cast, x: Symbol) -> Symbol:
-    return x.to(b.name(f"torch.{op.to}"))
-
-
 @DIALECT.lowers(*ARITHMETIC, *EXTREMES)
 def arithmetic(b: TorchBuilder, op: binary.Binary, *inputs: Symbol) -> Symbol:
     operands: list[object] = [*inputs]
@@ -117,8 +102,7 @@ def arithmetic(b: TorchBuilder, op: binary.Binary, *inputs: Symbol) -> Symbol:
 
 @DIALECT.lowers(Scale, BiasAdd)
 def aligned(b: TorchBuilder, op: Aligned, x: Symbol, *operands: Symbol) -> Symbol:
-    if b.case.invalid:
-        raise Unsupported("PyTorch broadcasts, and has no operand that is aligned to an axis")
+    only_if(not b.case.invalid, "PyTorch broadcasts, and has no operand that is aligned to an axis")
     shape = b.case.inputs[1].shape
     first, *bias = (
         v.reshape(shape + (1,) * (len(b.shape) - op.axis - len(shape))) for v in operands
@@ -126,3 +110,8 @@ def aligned(b: TorchBuilder, op: Aligned, x: Symbol, *operands: Symbol) -> Symbo
     if isinstance(op, BiasAdd):
         return x + first
     return b.torch.addcmul(bias[0], x, first) if bias else x * first
+
+
+DIALECT.says(PReLU, lambda b, op, x, slope: b.F.prelu(x, slope))
+DIALECT.says(GLU, lambda b, op, x: b.F.glu(x, b.axis(op.axis)))
+DIALECT.says(Cast, lambda b, op, x: x.to(b.name(f"torch.{op.to}")))

@@ -132,11 +132,6 @@ def made_contiguous(b: TorchBuilder, op: Operator, x: Symbol, *_: Symbol) -> lis
     return [view.contiguous() for view in (views if isinstance(views, list) else [views])]
 
 
-@DIALECT.lowers(Repeat)
-def repeat(b: TorchBuilder, op: Repeat, x: Symbol) -> Symbol:
-    return x.repeat(op.repeats)
-
-
 @DIALECT.lowers(Pad, spellings=[CHANNELS_LAST])
 def pad(b: TorchBuilder, op: Pad, x: Symbol) -> Symbol:
     if op.mode == "constant":
@@ -163,3 +158,6 @@ def pixel_unshuffle(b: TorchBuilder, op: PixelUnshuffle, x: Symbol) -> Symbol:
         return y
     b.compose()
     return b.F.channel_shuffle(y, b.shape[1])
+
+
+DIALECT.says(Repeat, lambda b, op, x: x.repeat(op.repeats))

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from opparity.harness.dialects.calls import Symbol
-from opparity.harness.dialects.dialect import Unsupported
+from opparity.harness.dialects.dialect import Unsupported, only_if
 from opparity.harness.dialects.torch.builder import DIALECT, TorchBuilder
 from opparity.ops.integers import ends
 from opparity.ops.quantised.integer_products import (
@@ -52,8 +52,7 @@ def integers(b: TorchBuilder, y: Symbol, narrow: bool) -> Symbol:
 @DIALECT.lowers(Quantize)
 def quantize(b: TorchBuilder, op: Quantize, x: Symbol, *others: Symbol) -> Symbol:
     require_held(op, op.to)
-    if op.ties == "away":
-        raise Unsupported("PyTorch rounds a half to the even integer")
+    only_if(op.ties != "away", "PyTorch rounds a half to the even integer")
     scheme, arguments = parameters(b, b.case.inputs[1], op.axis, *others)
     y = b.name(f"torch.quantize_{scheme}")(x, *arguments, b.name(DTYPES[op.to]))
     return integers(b, y, op.narrow)

@@ -3,37 +3,29 @@
 from opparity.harness.dialects.calls import Symbol
 from opparity.harness.dialects.dialect import Decompose
 from opparity.harness.dialects.torch.builder import CHANNELS_LAST, DIALECT, TorchBuilder
+from opparity.ops.reductions import reduce
 from opparity.ops.reductions.min_prod_l2 import ReduceL2, ReduceMin, ReduceProd
-from opparity.ops.reductions.reduce import (
-    ReduceAsum,
-    ReduceLogsumexp,
-    ReduceMax,
-    ReduceMean,
-    ReduceSum,
-    ReduceSumsq,
-    Reduction,
-)
 from opparity.ops.reductions.softmax import LogSoftmax, Softmax, SoftmaxFamily, Softmin
 
-REDUCTIONS: dict[type[Reduction], str] = {
-    ReduceSum: "torch.sum",
-    ReduceMean: "torch.mean",
-    ReduceAsum: "torch.linalg.vector_norm",
-    ReduceSumsq: "torch.sum",
-    ReduceMax: "torch.amax",
+REDUCTIONS: dict[type[reduce.Reduction], str] = {
+    reduce.ReduceSum: "torch.sum",
+    reduce.ReduceMean: "torch.mean",
+    reduce.ReduceAsum: "torch.linalg.vector_norm",
+    reduce.ReduceSumsq: "torch.sum",
+    reduce.ReduceMax: "torch.amax",
     ReduceMin: "torch.amin",
     ReduceL2: "torch.linalg.vector_norm",
-    ReduceLogsumexp: "torch.logsumexp",
+    reduce.ReduceLogsumexp: "torch.logsumexp",
 }
 
 
 @DIALECT.lowers(*REDUCTIONS, spellings=[CHANNELS_LAST])
-def reduction(b: TorchBuilder, op: Reduction, x: Symbol) -> Symbol:
-    if isinstance(op, ReduceSumsq):
+def reduction(b: TorchBuilder, op: reduce.Reduction, x: Symbol) -> Symbol:
+    if isinstance(op, reduce.ReduceSumsq):
         b.compose()
         x = x.square()
-    options: dict[str, object] = {"ord": 1} if isinstance(op, ReduceAsum) else {}
-    if isinstance(op, ReduceSum | ReduceSumsq) and not b.case.inputs[0].is_float:
+    options: dict[str, object] = {"ord": 1} if isinstance(op, reduce.ReduceAsum) else {}
+    if isinstance(op, reduce.ReduceSum | reduce.ReduceSumsq) and not b.case.inputs[0].is_float:
         options["dtype"] = b.name(f"torch.{b.case.inputs[0].dtype}")  # or it would be int64
     axes = tuple(map(b.axis, op.axes))
     y = b.name(REDUCTIONS[type(op)])(x, **options, dim=axes, keepdim=op.keepdims)

@@ -100,12 +100,10 @@ def cumulative(b: TorchBuilder, op: Cumulative, x: Symbol) -> Symbol:
     return y.flip(op.axis) if op.reverse else y
 
 
-@DIALECT.lowers(Trilu)
-def trilu(b: TorchBuilder, op: Trilu, x: Symbol) -> Symbol:
-    return b.call("triu" if op.upper else "tril", x, op.diagonal)
-
-
 @DIALECT.lowers(Range)
 def arange(b: TorchBuilder, op: Range, start: Symbol) -> Symbol:
     first, span = start.item(), op.span(b.case.inputs[0].is_float)
     return b.torch.arange(first, first + span, b.number_of(op.step), dtype=start.dtype)
+
+
+DIALECT.says(Trilu, lambda b, op, x: b.call("triu" if op.upper else "tril", x, op.diagonal))

@@ -10,11 +10,6 @@ from opparity.ops.norms.rms_norm import RmsNorm
 from opparity.ops.sequence.attention import Attention
 
 
-@DIALECT.lowers(Einsum)
-def einsum(b: TorchBuilder, op: Einsum, *operands: Symbol) -> Symbol:
-    return b.torch.einsum(op.equation, *operands)
-
-
 @DIALECT.lowers(RmsNorm)
 def rms_norm(b: TorchBuilder, op: RmsNorm, x: Symbol, *scale: Symbol) -> Symbol:
     return b.F.rms_norm(x, b.shape[op.axis :], *scale, eps=op.epsilon)
@@ -50,3 +45,6 @@ def written_out(b: TorchBuilder, op: Attention, q: Symbol, *others: Symbol) -> S
     seen = seen if op.after is None else seen.tril(op.offset + op.after)
     seen = seen if op.before is None else seen.triu(op.offset - op.before)
     return scores.where(seen, -math.inf).softmax(3).matmul(v)
+
+
+DIALECT.says(Einsum, lambda b, op, *operands: b.torch.einsum(op.equation, *operands))

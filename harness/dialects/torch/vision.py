@@ -2,14 +2,13 @@
 
 import numpy as np
 
-from opparity.harness.dialects.calls import Symbol
-from opparity.harness.dialects.dialect import Decompose, Unsupported
+from opparity.harness.dialects.calls import Symbol, block_geometry
+from opparity.harness.dialects.dialect import Unsupported, only_if
 from opparity.harness.dialects.torch.builder import CHANNELS_LAST, DIALECT, TorchBuilder
 from opparity.ops.spatial.detection import NonMaxSuppression, RoiAlign
 from opparity.ops.spatial.fractional_pool import FractionalMaxPool
 from opparity.ops.spatial.sampling import AffineGrid, GridSample
-from opparity.ops.spatial.unfolding import Blocks, Fold, MaxUnpool, Unfold
-from opparity.ops.tensor import Shape
+from opparity.ops.spatial.unfolding import Fold, MaxUnpool, Unfold
 
 MOST_ROUNDS = 32
 
@@ -25,21 +24,9 @@ def affine_grid(b: TorchBuilder, op: AffineGrid, theta: Symbol) -> Symbol:
     return b.F.affine_grid(theta, [b.shape[0], 1, *op.sizes], op.align_corners)
 
 
-def geometry(op: Blocks) -> list[Shape]:
-    pads = op.window.symmetric_pads
-    if pads is None or len(pads) != 2:
-        raise Decompose
-    return [op.kernel, op.dilations, pads, op.strides]
-
-
 @DIALECT.lowers(Unfold, spellings=[CHANNELS_LAST])
 def unfold(b: TorchBuilder, op: Unfold, x: Symbol) -> Symbol:
-    return b.F.unfold(x, *geometry(op))
-
-
-@DIALECT.lowers(Fold)
-def fold(b: TorchBuilder, op: Fold, x: Symbol) -> Symbol:
-    return b.F.fold(x, op.sizes, *geometry(op))
+    return b.F.unfold(x, *block_geometry(op))
 
 
 @DIALECT.lowers(MaxUnpool, spellings=[CHANNELS_LAST])
@@ -56,8 +43,7 @@ def max_unpool(b: TorchBuilder, op: MaxUnpool, x: Symbol, indices: Symbol) -> Sy
 @DIALECT.lowers(RoiAlign)
 def roi_align(b: TorchBuilder, op: RoiAlign, x: Symbol, regions: Symbol, *images: Symbol) -> Symbol:
     """Samples by grid_sample, and averages by a pool."""
-    if not op.samples:
-        raise Unsupported("PyTorch has no RoI align, and no one grid serves bins of all sizes")
+    only_if(op.samples, "PyTorch has no RoI align, and no one grid serves bins of all sizes")
     b.compose()
     corners, coordinates, inside = regions * op.scale - 0.5 * op.aligned, [], []
     for at, (bins, n) in enumerate(zip(op.sizes[::-1], b.shape[:1:-1], strict=True)):
@@ -107,3 +93,6 @@ def fractional_max_pool(
     b: TorchBuilder, op: FractionalMaxPool, x: Symbol, numbers: Symbol
 ) -> Symbol:
     return b.F.fractional_max_pool2d(x, op.kernel, op.sizes, _random_samples=numbers)
+
+
+DIALECT.says(Fold, lambda b, op, x: b.F.fold(x, op.sizes, *block_geometry(op)))
