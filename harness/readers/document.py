@@ -1,6 +1,7 @@
 """What every reader is given, and the ledger in which it accounts for each node."""
 
 import contextlib
+import re
 import shlex
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -181,6 +182,11 @@ def lacks_shape(name: str, axes: Axes | None = None) -> str:
     return f"the input {name} has open axes, [{declared}]; supply them as in --input {option}"
 
 
+def marked_by(mark: re.Pattern[str]) -> Callable[[Document], bool]:
+    """Recognises the text documents in which the pattern occurs."""
+    return lambda document: bool(mark.search(document.text))
+
+
 @dataclass(frozen=True)
 class Format:
     """A module or package of `readers` offers its formats as a list named `FORMATS`."""
@@ -188,7 +194,7 @@ class Format:
     name: str
     recognises: Callable[[Document], bool]
     """Judges by the content alone, and says yes to a truncated file of its format too."""
-    read: Callable[[Document], None]
+    read: Callable[[Document], object]
     order: int
     """Lower is asked first: binary formats 0, exact marks 10, looser ones 20 and up."""
     dialect: str = ""

@@ -1,8 +1,11 @@
 """Caffe nets, and notebooks that test Caffe layers one at a time."""
 
-from opparity.harness.readers.caffe import net, notebook
-from opparity.harness.readers.document import Format
+from opparity.harness.readers.caffe import net, notebook, scanning
+from opparity.harness.readers.document import Format, marked_by
 
-PROTOTXT = Format("Caffe prototxt", net.recognises, net.read, 15, "prototxt", "caffemodel")
+PROTOTXT = Format(
+    "Caffe prototxt", marked_by(scanning.MARK), net.blob_shapes, 15, "prototxt", "caffemodel"
+)
 # A notebook's logs hold nets too, so it is asked first.
-FORMATS = [Format("Caffe notebook", notebook.recognises, notebook.read, 10, "prototxt"), PROTOTXT]
+NOTEBOOK = Format("Caffe notebook", marked_by(notebook.MARK), notebook.read, 10, "prototxt")
+FORMATS = [NOTEBOOK, PROTOTXT]

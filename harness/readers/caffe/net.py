@@ -206,14 +206,6 @@ class NetWalk:
             return []
 
 
-def recognises(document: Document) -> bool:
-    return scanning.MARK.search(document.text) is not None
-
-
-def read(document: Document) -> None:
-    blob_shapes(document)
-
-
 def blob_shapes(document: Document) -> dict[str, BlobShape]:
     """Account for every layer, and return the blobs of the TEST phase."""
     with malformed_is_bad_input(document):

@@ -176,10 +176,6 @@ def attach(logs: list[Log], unlogged: list[Use]) -> None:
     unlogged.clear()
 
 
-def recognises(document: Document) -> bool:
-    return MARK.search(document.text) is not None
-
-
 def read(document: Document) -> None:
     reading = NotebookState()
     uses: list[Use] = []

@@ -26,18 +26,12 @@ MARK = re.compile(
     re.MULTILINE,
 )
 
+IRREGULAR = ("AbsVal", "ArgMax", "BNLL", "Im2col", "LRN", "MVN", "ReLU", "TanH")
 LEGACY_TYPES = {
-    "ABSVAL": "AbsVal",
-    "ARGMAX": "ArgMax",
-    "BNLL": "BNLL",
+    **{name.upper(): name for name in IRREGULAR},
     "HDF5_DATA": "HDF5Data",
     "HDF5_OUTPUT": "HDF5Output",
-    "IM2COL": "Im2col",
-    "LRN": "LRN",
-    "MVN": "MVN",
-    "RELU": "ReLU",
     "SOFTMAX_LOSS": "SoftmaxWithLoss",
-    "TANH": "TanH",
 }
 
 

@@ -127,6 +127,7 @@ IDLE = re.compile(
 """Attributes that serve the compiler, or repeat what the shapes and other attributes say."""
 
 Read = Callable[[Arguments], Translation]
+Make = Callable[[Arguments], Operator]
 LAYERS: dict[str, tuple[Sequence[str], Read]] = {}
 
 
@@ -140,9 +141,9 @@ def reads(names: str, signature: str) -> Callable[[Read], Read]:
     return register
 
 
-def reads_one(names: str, signature: str, op: Callable[[Arguments], Operator]) -> None:
-    """Register primitives that are one operator on x."""
-    reads(names, signature)(lambda a: Translation(op(a), (a.x,)))
+def reads_one(names: str, signature: str, op: Make, on: str = "x") -> None:
+    """Register primitives that are one operator on the tensors with the names in `on`."""
+    reads(names, signature)(lambda a: Translation(op(a), a.tensors(*on.split())))
 
 
 def read_layer(primitive: Primitive, operands: Sequence[object], declared: object) -> Translation:

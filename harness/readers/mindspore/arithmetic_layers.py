@@ -60,10 +60,6 @@ REDUCTIONS: dict[str, type[reduce.Reduction]] = {
 SOFTMAXES: dict[str, type[SoftmaxFamily]] = {"Softmax": Softmax, "LogSoftmax": LogSoftmax}
 
 
-def one_input(op: Operator, a: Arguments) -> Translation:
-    return Translation(op, (a.x,))
-
-
 def two_operands(kind: type[binary.Binary], a: Arguments) -> Translation:
     tensors = [value for value in a.values.values() if isinstance(value, Tensor)]
     if kind is binary.Div and not all(tensor.is_float for tensor in tensors):
@@ -90,10 +86,11 @@ def read_family(table: Mapping[str, Any], signature: str, read: Callable[..., Tr
         reads(names, signature)(functools.partial(read, entry))
 
 
-read_family(UNARY, "x", one_input)
+read_family(UNARY, "x", lambda op, a: Translation(op, (a.x,)))
 read_family(BINARY, "x y", two_operands)
 read_family(REDUCTIONS, "x axis keep_dims", reduction)
 read_family(SOFTMAXES, "x axis", softmax)
+reads_one("PReLU", "x slope", lambda a: PReLU(), on="x slope")
 reads_one("Elu", "x alpha", lambda a: smooth.ELU(a.number("alpha", 1.0)))
 reads_one("LeakyReLUExt", "x slope", lambda a: piecewise.ReLU(a.number("slope")))
 
@@ -102,11 +99,6 @@ reads_one("LeakyReLUExt", "x slope", lambda a: piecewise.ReLU(a.number("slope"))
 def summed(a: Arguments) -> Translation:
     need(not a.given("dtype"), "the oracle sums in the input's own dtype")
     return reduction(reduce.ReduceSum, a)
-
-
-@reads("PReLU", "x slope")
-def prelu(a: Arguments) -> Translation:
-    return Translation(PReLU(), a.tensors("x", "slope"))
 
 
 @reads("Cast cast astype", "x dst_type")
@@ -194,9 +186,8 @@ def one_hot(a: Arguments) -> Translation:
 
 @reads("SoftmaxCrossEntropyWithLogits", "x labels")
 def dense_cross_entropy(a: Arguments) -> Translation:
-    return Translation(
-        SoftmaxCrossEntropy("dense", "none"), a.tensors("x", "labels"), gives_tuple=True
-    )
+    op = SoftmaxCrossEntropy("dense", "none")
+    return Translation(op, a.tensors("x", "labels"), gives_tuple=True)
 
 
 @reads("SparseSoftmaxCrossEntropyWithLogits", "x labels")

@@ -3,14 +3,10 @@
 from opparity.harness.readers.document import Document, lacks_shape
 from opparity.harness.readers.mindspore.edges import Edges, Trace
 from opparity.harness.readers.mindspore.ledger import NodeLedger, Untyped
-from opparity.harness.readers.mindspore.syntax import MARK, Dump, Parser
+from opparity.harness.readers.mindspore.syntax import Dump, Parser
 from opparity.harness.readers.mindspore.values import Reference, Vague
 from opparity.harness.readers.mindspore.walk import DumpWalk
 from opparity.ops.tensor import Tensor
-
-
-def recognises(document: Document) -> bool:
-    return bool(MARK.search(document.text))
 
 
 def read(document: Document) -> None:

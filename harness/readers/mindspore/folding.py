@@ -79,17 +79,9 @@ def _scalar_tensor(_: object, dtype: object = None) -> object:
     return Tensor((), known) if known else Vague.FOREIGN
 
 
-def _first(value: object, *_: object) -> object:
-    return value
-
-
-def _pack(*items: object) -> object:
-    return flat_tuple(items)
-
-
 _PLUMBING: dict[str, Callable[..., object]] = {
-    "MakeTuple make_tuple MakeList make_list": _pack,
-    "Depend depend Load identity Identity StopGradient stop_gradient value": _first,
+    "MakeTuple make_tuple MakeList make_list": lambda *items: flat_tuple(items),
+    "Depend depend Load identity Identity StopGradient stop_gradient value": lambda x, *_: x,
     "getitem TupleGetItem tuple_getitem list_getitem": _item,
     "make_dict": lambda keys, values: Keywords(tuple(zip(keys, values, strict=True))),
     "getattr": _attribute,

@@ -21,6 +21,7 @@ from opparity.ops.case import Case
 from opparity.ops.tensor import Array, OutOfScope, Tensor
 
 UNCERTAIN = "the dump leaves open a condition on the way to the node; it is taken to hold"
+Owner = tuple[Statement | None, tuple[Tensor, ...]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,10 +68,7 @@ class NodeLedger:
         """Whether the graph being read lies on a branch that the model does not take."""
         self.uncertain = 0
         self._entries: dict[Statement, Untested | Tested] = {}
-        self._owners: dict[
-            tuple[Statement, Translation], tuple[Statement | None, tuple[Tensor, ...]]
-        ]
-        self._owners = {}
+        self._owners: dict[tuple[Statement, Translation], Owner] = {}
         self._free_calls: list[Statement] = []
         self._read = functools.cache(_read)
 
@@ -111,10 +109,8 @@ class NodeLedger:
             if untyped and (name in LAYERS or (name[:1].isupper() and name not in RULES)):
                 reason = "an input has no type, declared or inferred"
                 return self._untested(statement, name, reason)
-            if untyped:
-                self.plumbing(statement, name, "works on values of no known type")
-            else:
-                self.plumbing(statement, name, "works on Python values")
+            what = "values of no known type" if untyped else "Python values"
+            self.plumbing(statement, name, f"works on {what}")
         else:
             return self._layer(statement, primitive, tuple(operands))
         return None
@@ -205,10 +201,9 @@ class NodeLedger:
         assert isinstance(entry, Tested)
         layer, declared = entry.layer, entry.source.result_type
         results = declared if isinstance(declared, tuple) else (declared,)
+        name = statement.scope or statement.target
         return self._document.add(
-            SourceNode(
-                statement.line, entry.type, statement.scope or statement.target, (), use.writes
-            ),
+            SourceNode(statement.line, entry.type, name, (), use.writes),
             layer.op,
             layer.inputs,
             declared=[t.shape if isinstance(t, Tensor) else None for t in results],

@@ -36,22 +36,13 @@ class Construction:
     """The defaults and constants on its line, by name."""
 
 
-class Feeds:
-    """The tensors that the code's `GetNext`s state, by line."""
+Feeds = list[tuple[int, list[Tensor]]]
+"""The tensors that the code's `GetNext`s state, each with its line, in order."""
 
-    def __init__(self) -> None:
-        self.lines: list[int] = []
-        self.tensors: list[list[Tensor]] = []
 
-    def add(self, line: int, tensors: list[Tensor]) -> None:
-        self.lines.append(line)
-        self.tensors.append(tensors)
-
-    def nearest(self, line: int) -> tuple[int, list[Tensor]] | None:
-        at = bisect.bisect_left(self.lines, line)
-        around = range(max(at - 1, 0), min(at + 1, len(self.lines)))
-        best = min(around, key=lambda index: abs(self.lines[index] - line), default=None)
-        return None if best is None else (self.lines[best], self.tensors[best])
+def nearest_feed(feeds: Feeds, line: int) -> tuple[int, list[Tensor]] | None:
+    at = bisect.bisect_left(feeds, line, key=lambda feed: feed[0])
+    return min(feeds[max(at - 1, 0) : at + 1], key=lambda feed: abs(feed[0] - line), default=None)
 
 
 def recognises(document: Document) -> bool:
@@ -64,13 +55,13 @@ def read(document: Document) -> None:
     for construction in found:
         tensors = _fed(construction)
         if tensors and tensors[0].is_float:
-            batches.add(construction.node.line, tensors)
+            batches.append((construction.node.line, tensors))
             if len(tensors) > 1 and tensors[0].rank == 2 and not tensors[1].is_float:
-                labelled.add(construction.node.line, tensors)
-    if not batches.lines:
+                labelled.append((construction.node.line, tensors))
+    if not batches:
         shape = document.input_shape(INPUT, None, found[0].node.line if found else 1)
         if shape is not None:
-            batches.add(0, [Tensor(shape)])
+            batches.append((0, [Tensor(shape)]))
     for construction in found:
         node = construction.node
         if node.type in (FEEDER, "Primitive"):
@@ -123,7 +114,7 @@ def _add(document: Document, construction: Construction, batches: Feeds, labelle
     need(not construction.is_cell, "a cell shows its primitives only in an IR dump")
     need(node.type in LAYERS, f"no operator stands for {node.type}")
     wants_labels = node.type == "OneHot" or "CrossEntropy" in node.type
-    nearest = (labelled if wants_labels else batches).nearest(node.line)
+    nearest = nearest_feed(labelled if wants_labels else batches, node.line)
     if nearest is None:
         raise Skip("no GetNext feeds logits and labels" if wants_labels else lacks_shape(INPUT))
     line, (x, *rest) = nearest

@@ -85,7 +85,8 @@ class NcnnGraph(ParamGraph):
             is_key = KEY.fullmatch(key) and 0 <= key_number(key) <= FEATURE_MASK
             require(is_key, f"ncnn refuses it: {key[:40]} is not the number of a field")
             need(FIELD.fullmatch(f"{key}={value}"), f"its field {key} is not a number")
-        step = RULES[kind](layer)
+        made = RULES[kind](layer)
+        step = made if isinstance(made, Step) else Step(made, [layer.x])
         if step.untested:
             return step
         known = {SHAPE_HINTS, FEATURE_MASK}.union(*map(np.ravel, KEYS.get(kind, {}).values()))

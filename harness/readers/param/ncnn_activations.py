@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 
-from opparity.harness.readers.param.ncnn_fields import NcnnLayer
+from opparity.harness.readers.param.ncnn_fields import NcnnLayer, Rule
 from opparity.harness.readers.param.operations import clip, mish
 from opparity.harness.readers.param.step import Step, need, require, sketched
 from opparity.ops import unary
@@ -85,7 +85,12 @@ def dropout(layer: NcnnLayer) -> Operator:
     return Dropout() if factor == 1 else Power(scale=factor)
 
 
-OPERATORS: Mapping[str, Callable[[NcnnLayer], Operator]] = {
+def formula(write: Callable[[NcnnLayer, Value], Value]) -> Rule:
+    """For a layer that may take several operators."""
+    return lambda layer: sketched([layer.x], lambda x: write(layer, x))
+
+
+RULES: Mapping[str, Rule] = {
     "ReLU": lambda layer: piecewise.ReLU(layer.real("slope", 0)),
     "Clip": lambda layer: clip(layer.real("min", -math.inf), layer.real("max", math.inf)),
     "HardSigmoid": lambda layer: piecewise.HardSigmoid(
@@ -103,22 +108,11 @@ OPERATORS: Mapping[str, Callable[[NcnnLayer], Operator]] = {
         layer.real("power", 1), layer.real("scale", 1), layer.real("shift", 0)
     ),
     "Dropout": dropout,
+    "HardSwish": formula(
+        lambda layer, x: hard_swish(x, layer.real("alpha", 0.2), layer.real("beta", 0.5))
+    ),
+    "Mish": formula(lambda layer, x: mish(x)),
+    "SELU": formula(selu),
+    "Exp": formula(exp),
+    "Log": formula(log),
 }
-FORMULAS: Mapping[str, Callable[[NcnnLayer, Value], Value]] = {
-    "HardSwish": lambda layer, x: hard_swish(x, layer.real("alpha", 0.2), layer.real("beta", 0.5)),
-    "Mish": lambda layer, x: mish(x),
-    "SELU": selu,
-    "Exp": exp,
-    "Log": log,
-}
-"""The layers that may take several operators."""
-
-
-def activation(layer: NcnnLayer) -> Step:
-    kind = layer.line.node.type
-    if kind in OPERATORS:
-        return Step(OPERATORS[kind](layer), [layer.x])
-    return sketched([layer.x], lambda x: FORMULAS[kind](layer, x))
-
-
-RULES = dict.fromkeys((*OPERATORS, *FORMULAS), activation)

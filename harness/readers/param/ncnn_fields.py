@@ -1,14 +1,15 @@
 """One ncnn layer: its inputs, and its numbered fields by name, with ncnn's defaults."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from opparity.harness.formats.ncnn import ARRAY, KEYS, NUMBER
 from opparity.harness.readers.param.graph import ParamGraph
 from opparity.harness.readers.param.lines import Line
 from opparity.harness.readers.param.ncnn_expression import evaluate
-from opparity.harness.readers.param.step import Operand, axis_of, need
+from opparity.harness.readers.param.step import Operand, Step, axis_of, need
+from opparity.ops.operator import Operator
 from opparity.ops.tensor import Shape
 
 T = TypeVar("T")
@@ -93,6 +94,10 @@ class NcnnLayer:
 
     def axis(self) -> int:
         return self.tensor_axis(self.integer("axis"))
+
+
+Rule = Callable[[NcnnLayer], Step | Operator]
+"""It gives the layer's step, or else the operator that it applies to its first input."""
 
 
 def whole(text: str) -> int:

@@ -5,13 +5,13 @@ Their scales are in the weights' file, so each gets ones that fill the range of 
 
 import dataclasses
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
 from opparity.harness.formats.ncnn import REQUANTISES
 from opparity.harness.readers.param.ncnn_activations import fused_activation
-from opparity.harness.readers.param.ncnn_fields import NcnnLayer
+from opparity.harness.readers.param.ncnn_fields import NcnnLayer, Rule
 from opparity.harness.readers.param.step import Step, need, sketched, tensor_of
 from opparity.ops.binary.scale import BiasAdd
 from opparity.ops.conv import Conv
@@ -84,7 +84,7 @@ def from_sums(layer: NcnnLayer) -> Step:
     return sketched([sums, *per_channel(layer, "bias_data_size", 0)], write)
 
 
-RULES: Mapping[str, Callable[[NcnnLayer], Step]] = {
+RULES: Mapping[str, Rule] = {
     "Quantize": quantize,
     **dict.fromkeys(("Dequantize", "Requantize"), from_sums),
 }

@@ -3,21 +3,15 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from opparity.harness.formats.ncnn import RANK_SUFFIX, SAME_LOWER, SAME_UPPER, UNSET
+from opparity.harness.readers.param import ncnn_products
 from opparity.harness.readers.param.ncnn_activations import fused
-from opparity.harness.readers.param.ncnn_fields import NcnnLayer
+from opparity.harness.readers.param.ncnn_fields import NcnnLayer, Rule
 from opparity.harness.readers.param.ncnn_int8 import in_int8
-from opparity.harness.readers.param.ncnn_products import (
-    embed,
-    gemm,
-    inner_product,
-    matmul,
-    quantised,
-    row_length,
-)
+from opparity.harness.readers.param.ncnn_products import quantised, row_length
 from opparity.harness.readers.param.operations import padded_conv
 from opparity.harness.readers.param.step import Input, Step, need, sketched, tensor_of
 from opparity.ops.batch_norm import BatchNorm
@@ -152,10 +146,8 @@ def affine(layer: NcnnLayer, shape: Shape) -> tuple[dict[str, Any], list[Input]]
 
 
 def instance_norm(layer: NcnnLayer) -> Step:
-    attributes, inputs = affine(layer, ())
-    return per_channel(
-        layer, InstanceNorm(**attributes), layer.integer("channels"), len(inputs) - 1
-    )
+    attributes, (_, *weights) = affine(layer, ())
+    return per_channel(layer, InstanceNorm(**attributes), layer.integer("channels"), len(weights))
 
 
 def group_norm(layer: NcnnLayer) -> Step:
@@ -189,10 +181,8 @@ def scale(layer: NcnnLayer) -> Step:
         need(not layer.integer("bias_term"), "has a bias, which ncnn does not load for two inputs")
         x, factors = layer.inputs
         if factors.shape[0] > 1:
-            ones = [1] * (x.rank - 2)
-            return Step(
-                Mul(), [x, factors.view(factors.shape[0], factors.size // factors.shape[0], *ones)]
-            )
+            batch, ones = factors.shape[0], [1] * (x.rank - 2)
+            return Step(Mul(), [x, factors.view(batch, factors.size // batch, *ones)])
         return Step(Scale(stored=False), [x, factors.view(factors.size)])
     return Step(Scale(), [layer.x, *[(size,)] * (2 if layer.integer("bias_term") else 1)])
 
@@ -244,7 +234,7 @@ def interp(layer: NcnnLayer) -> Step:
     return Step(op, [x])
 
 
-RULES: Mapping[str, Callable[[NcnnLayer], Step]] = {
+RULES: Mapping[str, Rule] = {
     **{
         f"{kind}{suffix}": functools.partial(rule, rank)
         for rank, suffix in RANK_SUFFIX.items()
@@ -256,10 +246,10 @@ RULES: Mapping[str, Callable[[NcnnLayer], Step]] = {
             ("Pooling", pooling),
         )
     },
-    "InnerProduct": inner_product,
-    "MatMul": matmul,
-    "Gemm": gemm,
-    "Embed": embed,
+    "InnerProduct": ncnn_products.inner_product,
+    "MatMul": ncnn_products.matmul,
+    "Gemm": ncnn_products.gemm,
+    "Embed": ncnn_products.embed,
     "Normalize": normalize,
     "BatchNorm": batch_norm,
     "InstanceNorm": instance_norm,

@@ -1,10 +1,10 @@
 """ncnn's layers for speech and vision."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from opparity.harness.formats.ncnn import DIRECTIONS, SAMPLE_PADDINGS, SAMPLE_TYPES
-from opparity.harness.readers.param.ncnn_fields import NcnnLayer
+from opparity.harness.readers.param.ncnn_fields import NcnnLayer, Rule
 from opparity.harness.readers.param.ncnn_layers import window_of
 from opparity.harness.readers.param.ncnn_products import quantised
 from opparity.harness.readers.param.recurrence import stack
@@ -54,12 +54,6 @@ def unfold(layer: NcnnLayer) -> Step:
     return Step(Unfold(**vars(window_of(layer, 2))), [layer.image(2)])
 
 
-def fold(layer: NcnnLayer) -> Step:
-    return Step(
-        Fold(**vars(window_of(layer, 2)), sizes=layer.per_axis("out_size", 2, 0)), [layer.x]
-    )
-
-
 def roi_align(layer: NcnnLayer) -> Step:
     need(layer.integer("version") == 1, "no operator clips a region's bins, as its version 0 does")
     need(len(layer.inputs) == 2 and layer.x.shape[0] == 1, "has not one image and one region")
@@ -86,11 +80,11 @@ def spectrogram(layer: NcnnLayer) -> Step:
     return sketched([layer.x], write)
 
 
-RULES: Mapping[str, Callable[[NcnnLayer], Step]] = {
+RULES: Mapping[str, Rule] = {
     **dict.fromkeys(CELLS, recurrent),
     "GridSample": grid_sample,
     "Unfold": unfold,
-    "Fold": fold,
+    "Fold": lambda layer: Fold(**vars(window_of(layer, 2)), sizes=layer.per_axis("out_size", 2, 0)),
     "ROIAlign": roi_align,
     "Spectrogram": spectrogram,
 }

@@ -2,16 +2,10 @@
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
-from opparity.harness.formats.ncnn import (
-    AXIS_NAMES,
-    BINARY_OPS,
-    REDUCTIONS,
-    UNARY_OPS,
-    UNSET,
-)
-from opparity.harness.readers.param.ncnn_fields import NcnnLayer
+from opparity.harness.formats.ncnn import AXIS_NAMES, BINARY_OPS, REDUCTIONS, UNARY_OPS, UNSET
+from opparity.harness.readers.param.ncnn_fields import NcnnLayer, Rule
 from opparity.harness.readers.param.operations import arithmetic, flip, function, reshape, split_at
 from opparity.harness.readers.param.step import Operand, Step, need, require
 from opparity.ops.binary.eltwise import Eltwise
@@ -119,12 +113,11 @@ def slice_(layer: NcnnLayer) -> Step:
     for position, size in enumerate(stated):
         sizes.append(left // (len(stated) - position) if size == UNSET else size)
         left -= sizes[-1]
+    op = Split(axis, tuple(sizes))
     if left > 0:
         covered = with_extent(x.shape, axis, sum(sizes))
-        return Step(
-            Split(axis, tuple(sizes)), [covered], untested="its slices do not cover its input"
-        )
-    return Step(Split(axis, tuple(sizes)), [x])
+        return Step(op, [covered], untested="its slices do not cover its input")
+    return Step(op, [x])
 
 
 def crop(layer: NcnnLayer) -> Operator:
@@ -162,39 +155,26 @@ def padding(layer: NcnnLayer) -> Step:
     return Step(op, [layer.x], untested=untested)
 
 
-def tile(layer: NcnnLayer) -> Step:
+def tile(layer: NcnnLayer) -> Step | Operator:
     x, repeats = layer.x, layer.integers("repeats")
     if not repeats:
-        return Step(
-            Repeat(with_extent((1,) * x.rank, layer.axis(), layer.integer("tiles", 1))), [x]
-        )
+        return Repeat(with_extent((1,) * x.rank, layer.axis(), layer.integer("tiles", 1)))
     need(len(repeats) < 5 and (x.rank, len(repeats)) != (4, 4), "adds axes as it repeats")
     x = x.view(x.shape[0], *[1] * (len(repeats) + 1 - x.rank), *x.shape[1:])
     return Step(Repeat((1,) * (x.rank - len(repeats)) + repeats), [x])
 
 
-ON_ONE_TENSOR: Mapping[str, Callable[[NcnnLayer], Operator]] = {
-    "GLU": lambda layer: GLU(layer.axis()),
-    "Flatten": lambda layer: Flatten(1),
-    "Squeeze": squeeze,
-    "ExpandDims": expand_dims,
-    "Permute": permute,
-    "Crop": crop,
-    "Flip": lambda layer: flip(layer.x, tuple(map(layer.tensor_axis, layer.integers("axes")))),
-}
-
-
-def shuffle_channel(layer: NcnnLayer) -> Step:
+def shuffle_channel(layer: NcnnLayer) -> Operator:
     x, groups = layer.x, layer.integer("group", 1)
     need(x.rank >= 4 and groups > 0, "has no channels or no groups")
     if layer.integer("reverse") and x.shape[1] % groups == 0:
         groups = x.shape[1] // groups
-    return Step(ChannelShuffle(groups), [x])
+    return ChannelShuffle(groups)
 
 
-def softmax(layer: NcnnLayer) -> Step:
+def softmax(layer: NcnnLayer) -> Operator:
     require(layer.integer("fixbug0") or not layer.integer("axis"), TOO_OLD)
-    return Step(Softmax(layer.axis()), [layer.x])
+    return Softmax(layer.axis())
 
 
 def reduction(layer: NcnnLayer) -> Step:
@@ -215,10 +195,14 @@ def eltwise(layer: NcnnLayer) -> Step:
     return Step(Eltwise(("prod", "sum", "max")[operation], coefficients), layer.inputs)
 
 
-RULES: Mapping[str, Callable[[NcnnLayer], Step]] = {
-    **dict.fromkeys(
-        ON_ONE_TENSOR, lambda layer: Step(ON_ONE_TENSOR[layer.line.node.type](layer), [layer.x])
-    ),
+RULES: Mapping[str, Rule] = {
+    "GLU": lambda layer: GLU(layer.axis()),
+    "Flatten": lambda layer: Flatten(1),
+    "Squeeze": squeeze,
+    "ExpandDims": expand_dims,
+    "Permute": permute,
+    "Crop": crop,
+    "Flip": lambda layer: flip(layer.x, tuple(map(layer.tensor_axis, layer.integers("axes")))),
     "PixelShuffle": lambda layer: pixel_blocks(PixelShuffle, layer),
     "Reorg": lambda layer: pixel_blocks(PixelUnshuffle, layer),
     "Reshape": reshape_,

@@ -2,9 +2,9 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
-from opparity.harness.readers.param.ncnn_fields import NcnnLayer
+from opparity.harness.readers.param.ncnn_fields import NcnnLayer, Rule
 from opparity.harness.readers.param.ncnn_layers import normalised_axis
 from opparity.harness.readers.param.ncnn_products import quantised
 from opparity.harness.readers.param.step import Input, Operand, Step, need, sketched
@@ -99,10 +99,10 @@ def einsum(layer: NcnnLayer) -> Step:
     return Step(op, layer.inputs, result=None if output else (layer.x.shape[0], 1))
 
 
-RULES: Mapping[str, Callable[[NcnnLayer], Step]] = {
-    "Erf": lambda layer: Step(Erf(), [layer.x]),
-    "GELU": lambda layer: Step(GELU("tanh" if layer.integer("fast_gelu") else "none"), [layer.x]),
-    "CumulativeSum": lambda layer: Step(CumSum(layer.axis()), [layer.x]),
+RULES: Mapping[str, Rule] = {
+    "Erf": lambda layer: Erf(),
+    "GELU": lambda layer: GELU("tanh" if layer.integer("fast_gelu") else "none"),
+    "CumulativeSum": lambda layer: CumSum(layer.axis()),
     "RMSNorm": rms_norm,
     "RotaryEmbed": rotary_embedding,
     "SDPA": attention,

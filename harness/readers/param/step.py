@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from opparity.harness.readers.document import Skip
+from opparity.harness.readers.document import need as need
 from opparity.ops.case import Case
 from opparity.ops.graphs.graph import GraphInput
 from opparity.ops.graphs.sketch import Sketch, Value, as_graph, cut
@@ -92,11 +93,6 @@ def sketched(inputs: Sequence[Input], write: Callable[..., Value | list[Value]])
     case, sources = cut(sketch.graph(*results), range(len(sketch)), [y.name for y in results])
     named = {value.name: x for value, x in zip(values, inputs, strict=True)}
     return Step(case.op, [named.get(n, own) for n, own in zip(sources, case.inputs, strict=True)])
-
-
-def need(condition: object, reason: str) -> None:
-    if not condition:
-        raise Skip(reason)
 
 
 def require(condition: object, flaw: str) -> None:

@@ -29,10 +29,6 @@ def is_pnnx(document: Document) -> bool:
     return bool(PYTORCH_NODE.search(document.text, magic.end()))
 
 
-def read_pt2(document: Document) -> None:
-    read_program(document)
-
-
-PT2 = Format("PyTorch programs (.pt2)", is_pt2, read_pt2, 0, "torch")
+PT2 = Format("PyTorch programs (.pt2)", is_pt2, read_program, 0, "torch")
 PNNX_PARAM = Format("PNNX param", is_pnnx, lambda doc: PnnxGraph(doc).read(), 10, "torch")
 FORMATS = [PT2, PNNX_PARAM]

@@ -47,7 +47,7 @@ def common_type(blobs: Sequence[Operand], dtype: DType = "bool") -> DType:
 
 
 class AtenNode(Call):
-    """A `Blob` among its arguments has the name of one of `aliases`."""
+    """An `Operand` among its arguments has the name of one of `aliases`."""
 
     def __init__(
         self,
@@ -78,10 +78,8 @@ class AtenNode(Call):
         made = [as_type(y, own.dtype) for y, own in zip(made, self._declared, strict=True)]
         changed = [(self._target, made.pop())] if self._target else []
         for key, y in self.updates.items():
-            if (
-                isinstance(old := self._arguments[key], Operand)
-                and "functional" not in self._operator
-            ):
+            old = self._arguments[key]
+            if isinstance(old, Operand) and "functional" not in self._operator:
                 changed.append((self._aliases[old.name], as_type(y, old.dtype)))
         return made, [(x, written(self._whole(x.storage), x.path, y)) for x, y in changed]
 

@@ -55,7 +55,7 @@ class Call(ABC):
 
     @abstractmethod
     def argument(self, name: str) -> object:
-        """None if it is not given, and a `Blob` for a tensor."""
+        """None if it is not given, and an `Operand` for a tensor."""
 
     @property
     @abstractmethod

@@ -185,11 +185,7 @@ def batch_norm(node: Call, of_instances: bool = False) -> Iterator[Value]:
     if not node.flag("training|use_input_stats") and running:
         yield normalised(node, BatchNorm, *running)
         return
-    y = (
-        normalised(node, InstanceNorm)
-        if of_instances
-        else normalised(node, BatchNorm, training=True)
-    )
+    y = normalised(node, InstanceNorm if of_instances else partial(BatchNorm, training=True))
     axes = (*[0] * (not of_instances), *range(2, x.rank))
     for key, old in zip(("running_mean", "running_var"), running, strict=False):
         new = x.then(ReduceMean(axes)) if key == "running_mean" else variance(x, axes, False, 1)

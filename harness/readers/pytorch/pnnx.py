@@ -116,11 +116,9 @@ class PnnxGraph(ParamGraph):
         if not isinstance(value, Operand):
             need(not expression.steps, "computes a list of tensors")
             return self._numbers(node.line, value)
-        return (
-            expression.step()
-            if expression.steps
-            else Idle("passes its input on", source=value.name)
-        )
+        if expression.steps:
+            return expression.step()
+        return Idle("passes its input on", source=value.name)
 
 
 def recurrent(kind: type[Recurrent], node: PnnxNode) -> Step:
@@ -129,15 +127,7 @@ def recurrent(kind: type[Recurrent], node: PnnxNode) -> Step:
     node.asked.update(key[1:] for key in node.line.fields if key.startswith(("@weight_", "@bias_")))
     node.asked.update(("input_size", "dropout"))
     own = {"activation": node.word("nonlinearity", "tanh")} if kind is Rnn else {}
-    return stack(
-        kind(
-            "bidirectional" if node.flag("bidirectional") else "forward",
-            node.flag("bias", True),
-            **own,
-        ),
-        node.blobs,
-        node.outputs,
-        node.integer("hidden_size"),
-        node.integer("num_layers", 1),
-        "x" * node.flag("batch_first"),
-    )
+    both, bias = node.flag("bidirectional"), node.flag("bias", True)
+    cell, blobs = kind("bidirectional" if both else "forward", bias, **own), node.blobs
+    units, layers = node.integer("hidden_size"), node.integer("num_layers", 1)
+    return stack(cell, blobs, node.outputs, units, layers, "x" * node.flag("batch_first"))

@@ -38,15 +38,8 @@ REDUNDANT = {
     *("in_channels", "out_channels", "kernel_size", "in_features", "out_features", "bias"),
     *("num_features", "num_channels", "num_parameters", "num_embeddings", "embedding_dim"),
     *("affine", "elementwise_affine", "track_running_stats", "return_indices"),
-    *(
-        "momentum",
-        "sparse",
-        "scale_grad_by_freq",
-        "padding_idx",
-        "inplace",
-        "copy",
-        "memory_format",
-    ),
+    *("momentum", "sparse", "scale_grad_by_freq", "padding_idx"),
+    *("inplace", "copy", "memory_format"),
 }
 """These repeat what the weights and outputs show, or do not bear on inference."""
 

@@ -54,10 +54,8 @@ def argmax(smallest: bool, node: Call) -> Value:
 
 
 def variance(x: Value, axes: tuple[int, ...], keepdims: bool, correction: float = 0) -> Value:
-    count, centred = (
-        math.prod(x.shape[at] for at in axes),
-        x - x.then(reduce.ReduceMean(axes, True)),
-    )
+    count = math.prod(x.shape[at] for at in axes)
+    centred = x - x.then(reduce.ReduceMean(axes, True))
     need(count > correction, "has no degrees of freedom")
     mean = centred.then(Power(2.0)).then(reduce.ReduceMean(axes, keepdims))
     return scaled(mean, count / (count - correction))

@@ -46,7 +46,7 @@ class Scope:
         return Skip(NO_SHAPE, cause)
 
     def decoded(self, argument: object) -> Any:
-        """A plain value, a `Blob` with the file's own name for a tensor, or a tuple of those."""
+        """A plain value, an `Operand` with the file's name for a tensor, or a tuple of those."""
         match argument:
             case {"as_tensor": {"name": str(name)}} | {"name": str(name)}:
                 if isinstance(blob := self.declared(name), Skip):
