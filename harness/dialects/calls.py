@@ -6,6 +6,7 @@ so nothing that a document says can become code.
 
 import math
 from collections.abc import Sequence
+from functools import partialmethod
 from typing import Any, NamedTuple
 
 from opparity.harness.dialects.dialect import Builder, Decompose, Node, Program, Trial
@@ -45,17 +46,13 @@ class Symbol:
 
     __iter__ = None  # or unpacking would index without end
 
-    def __add__(self, other: object) -> "Symbol":
-        return self._assign(f"{self._text} + {literal(other)}")
+    def _infix(self, sign: str, other: object) -> "Symbol":
+        return self._assign(f"{self._text} {sign} {literal(other)}")
 
-    def __sub__(self, other: object) -> "Symbol":
-        return self._assign(f"{self._text} - {literal(other)}")
-
-    def __mul__(self, other: object) -> "Symbol":
-        return self._assign(f"{self._text} * {literal(other)}")
-
-    def __truediv__(self, other: object) -> "Symbol":
-        return self._assign(f"{self._text} / {literal(other)}")
+    __add__ = partialmethod(_infix, "+")
+    __sub__ = partialmethod(_infix, "-")
+    __mul__ = partialmethod(_infix, "*")
+    __truediv__ = partialmethod(_infix, "/")
 
     def evaluated(self) -> "Symbol":
         """A subscript is written out at each use, so each use would make a copy of its own."""

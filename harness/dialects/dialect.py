@@ -146,6 +146,9 @@ class Dialect:
     def has_lowering(self, op: Operator) -> bool:
         return type(op) in self._lowerings
 
+    def lowering(self, op: Operator) -> Callable[..., Any]:
+        return self._lowerings[type(op)]
+
     def spellings(self, case: Case) -> list[str]:
         named = [PLAIN, *self.for_every_case, *self._spellings.get(type(case.op), ())]
         return [*dict.fromkeys(named), *self.written(case)]

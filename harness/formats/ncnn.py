@@ -8,6 +8,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Final, Self
 
+from opparity.ops.reductions import reduce
+from opparity.ops.reductions.min_prod_l2 import ReduceL2, ReduceMin, ReduceProd
+
 MAGIC = 7767517
 ARRAY = -23300
 """An array's key may be written as this minus its number, and then starts with its length."""
@@ -211,6 +214,13 @@ SAMPLE_PADDINGS: Final = (None, "zeros", "border", "reflection")
 REDUCTIONS = (
     *("sum", "asum", "sumsq", "mean", "max", "min", "prod", "l1", "l2", "logsum", "logsumexp"),
 )
+REDUCERS: Mapping[str, type[reduce.Reduction]] = {
+    op.name.removeprefix("reduce_"): op
+    for op in (
+        *(reduce.ReduceSum, reduce.ReduceMean, reduce.ReduceAsum, reduce.ReduceSumsq),
+        *(reduce.ReduceMax, reduce.ReduceLogsumexp, ReduceMin, ReduceProd, ReduceL2),
+    )
+} | {"l1": reduce.ReduceAsum}
 
 
 @dataclass(frozen=True)

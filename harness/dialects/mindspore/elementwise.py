@@ -6,7 +6,8 @@ import operator
 from opparity.harness.dialects.calls import Symbol
 from opparity.harness.dialects.dialect import Decompose, only_if
 from opparity.harness.dialects.mindspore.builder import DIALECT, FUNCTION, MindSporeBuilder
-from opparity.ops import binary, unary
+from opparity.ops import unary
+from opparity.ops.binary import Add, Binary, Div, Maximum, Minimum, Mul, Pow, Sub
 from opparity.ops.binary.eltwise import Eltwise
 from opparity.ops.binary.scale import BiasAdd
 from opparity.ops.operator import Operator
@@ -18,20 +19,12 @@ from opparity.ops.unary.power import Power
 from opparity.ops.unary.prelu import PReLU
 
 PRIMITIVES: dict[type[Operator], str] = {
-    unary.Abs: "Abs",
-    unary.Neg: "Neg",
-    unary.Exp: "Exp",
-    unary.Log: "Log",
-    unary.Sqrt: "Sqrt",
-    piecewise.ReLU6: "ReLU6",
+    **{op: op.__name__ for op in (unary.Abs, unary.Neg, unary.Exp, unary.Log, unary.Sqrt, PReLU)},
+    **{op: op.__name__ for op in (piecewise.ReLU6, smooth.Sigmoid, smooth.Tanh, smooth.Softsign)},
     piecewise.HardShrink: "HShrink",
     piecewise.HardSwish: "HSwish",
     smooth.SELU: "SeLU",
     smooth.CELU: "CeLU",
-    smooth.Sigmoid: "Sigmoid",
-    smooth.Tanh: "Tanh",
-    smooth.Softsign: "Softsign",
-    PReLU: "PReLU",
 }
 """Each is made with the operator's attributes, in their order."""
 
@@ -39,15 +32,6 @@ FUNCTIONS = (piecewise.HardTanh, piecewise.Threshold, smooth.TanhShrink, smooth.
 """Each has a function of its own name, which takes its attributes after x."""
 
 INFIX = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "div": operator.truediv}
-BINARY = (
-    binary.Add,
-    binary.Sub,
-    binary.Mul,
-    binary.Div,
-    binary.Pow,
-    binary.Maximum,
-    binary.Minimum,
-)
 
 
 @DIALECT.lowers(*PRIMITIVES)
@@ -99,12 +83,12 @@ def glu(b: MindSporeBuilder, op: GLU, x: Symbol) -> Symbol:
     return b.ops.glu(x, op.axis) if b.spelling == FUNCTION else b.ops.GLU(b.axis(op.axis))(x)
 
 
-@DIALECT.lowers(*BINARY, spellings=["infix"])
-def two_operands(b: MindSporeBuilder, op: binary.Binary, *inputs: Symbol) -> Symbol:
+@DIALECT.lowers(Add, Sub, Mul, Div, Pow, Maximum, Minimum, spellings=["infix"])
+def two_operands(b: MindSporeBuilder, op: Binary, *inputs: Symbol) -> Symbol:
     operands = inputs if op.scalar is None else (*inputs, b.number_of(op.scalar))
     one_dtype = len({tensor.dtype for tensor in b.case.inputs}) == 1
     only_if(one_dtype, "MindSpore promotes a base and an exponent to one dtype")
-    if isinstance(op, binary.Div) and not b.case.inputs[0].is_float:
+    if isinstance(op, Div) and not b.case.inputs[0].is_float:
         return b.ops.TruncateDiv()(*operands[:: -1 if op.scalar_first else 1])
     if b.spelling != "infix":
         return b.name(f"ops.{op.name.capitalize()}")()(*operands[:: -1 if op.scalar_first else 1])

@@ -3,14 +3,9 @@
 from opparity.harness.dialects.calls import Symbol
 from opparity.harness.dialects.dialect import Decompose
 from opparity.harness.dialects.mindspore.builder import DIALECT, FUNCTION, MindSporeBuilder
-from opparity.ops.losses.distance_losses import (
-    DistanceLoss,
-    HuberLoss,
-    L1Loss,
-    MseLoss,
-    SmoothL1Loss,
-)
+from opparity.ops.losses.distance_losses import HuberLoss, L1Loss, MseLoss, SmoothL1Loss
 from opparity.ops.losses.nll_loss import NllLoss
+from opparity.ops.losses.pointwise import PointwiseLoss
 from opparity.ops.losses.probability_losses import (
     BinaryCrossEntropy,
     BinaryCrossEntropyWithLogits,
@@ -55,7 +50,7 @@ def nll_loss(
 
 
 @DIALECT.lowers(L1Loss, MseLoss, SmoothL1Loss, HuberLoss)
-def distance_loss(b: MindSporeBuilder, op: DistanceLoss, x: Symbol, target: Symbol) -> Symbol:
+def distance_loss(b: MindSporeBuilder, op: PointwiseLoss, x: Symbol, target: Symbol) -> Symbol:
     return b.name(f"ops.{op.name}")(x, target, **op.attributes())
 
 

@@ -15,16 +15,9 @@ from opparity.ops.reductions.softmax import LogSoftmax, Softmax, SoftmaxFamily, 
 from opparity.ops.rounding import PRECISIONS
 from opparity.ops.tensor import Shape
 
-REDUCTIONS: dict[type[reduce.Reduction], tuple[str | None, str]] = {
-    reduce.ReduceSum: (None, "ReduceSum"),
-    reduce.ReduceMean: (None, "ReduceMean"),
-    reduce.ReduceMax: (None, "ReduceMax"),
-    ReduceMin: (None, "ReduceMin"),
-    ReduceProd: (None, "ReduceProd"),
-    reduce.ReduceAsum: ("Abs", "ReduceSum"),
-    reduce.ReduceSumsq: ("Square", "ReduceSum"),
-}
-"""The primitive for each element, if any, and the one that reduces."""
+TERMS: dict[type[reduce.Reduction], str] = {reduce.ReduceAsum: "Abs", reduce.ReduceSumsq: "Square"}
+"""The primitive for each element, in the reductions that MindSpore can only write as sums."""
+REDUCTIONS = (reduce.ReduceSum, reduce.ReduceMean, reduce.ReduceMax, ReduceMin, ReduceProd)
 
 
 def parameters(
@@ -97,15 +90,16 @@ def softmax(b: MindSporeBuilder, op: SoftmaxFamily, x: Symbol) -> Symbol:
     return b.name(f"ops.{op.name}")(x, b.axis(op.axis))
 
 
-@DIALECT.lowers(*REDUCTIONS, reduce.ReduceLogsumexp)
+@DIALECT.lowers(*REDUCTIONS, *TERMS, reduce.ReduceLogsumexp)
 def reduction(b: MindSporeBuilder, op: reduce.Reduction, x: Symbol) -> Symbol:
     axes = tuple(map(b.axis, op.axes))
     if isinstance(op, reduce.ReduceLogsumexp):
         y = b.ops.logsumexp(x, axes, op.keepdims)
+    elif each := TERMS.get(type(op)):
+        b.composed = True
+        y = b.ops.ReduceSum(op.keepdims)(b.name(f"ops.{each}")()(x), axes)
     else:
-        each, over = REDUCTIONS[type(op)]
-        b.composed = each is not None
-        y = getattr(b.ops, over)(op.keepdims)(getattr(b.ops, each)()(x) if each else x, axes)
+        y = b.name(f"ops.{type(op).__name__}")(op.keepdims)(x, axes)
     if op.coeff == 1:
         return y
     b.composed = True

@@ -5,6 +5,7 @@ import dataclasses
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partialmethod
 from typing import Any
 
 import numpy as np
@@ -71,12 +72,15 @@ class Mat:
     def lifted(self, rank: int) -> "Mat":
         return self.view(*[1] * (rank - self.rank), *self.shape)
 
-    def stored(self) -> Array:
-        """The data, for a layer that keeps it among its weights."""
+    def known(self) -> Array:
         if self.value is None:
             raise Unsupported("this ncnn layer stores its weights, so none can be computed")
-        only_if(self.value.dtype == np.float32, f"ncnn has no {self.value.dtype} weights")
         return self.value
+
+    def stored(self) -> Array:
+        """The data, for a layer that keeps it among its weights."""
+        only_if(self.known().dtype == np.float32, f"ncnn has no {self.known().dtype} weights")
+        return self.known()
 
     def then(self, kind: str, **fields: Any) -> "Mat":
         """Add a layer that keeps the shape."""
@@ -97,17 +101,10 @@ class Mat:
         """1 where the element exceeds the threshold, else 0."""
         return self.then("Threshold", threshold=float(threshold))
 
-    def __add__(self, other: "Mat | float") -> "Mat":
-        return self.binary("add", other)
-
-    def __sub__(self, other: "Mat | float") -> "Mat":
-        return self.binary("sub", other)
-
-    def __rsub__(self, other: float) -> "Mat":
-        return self.binary("rsub", other)
-
-    def __mul__(self, other: "Mat | float") -> "Mat":
-        return self.binary("mul", other)
+    __add__ = partialmethod(binary, "add")
+    __sub__ = partialmethod(binary, "sub")
+    __rsub__ = partialmethod(binary, "rsub")
+    __mul__ = partialmethod(binary, "mul")
 
     def __abs__(self) -> "Mat":
         return self.unary("abs")

@@ -10,7 +10,8 @@ from opparity.harness.dialects.ncnn.axes import along, chosen
 from opparity.harness.dialects.ncnn.builder import Mat, Net, any_computed
 from opparity.harness.dialects.ncnn.language import DIALECT
 from opparity.harness.formats.ncnn import BINARY_OPS, UNSET
-from opparity.ops import binary, unary
+from opparity.ops import unary
+from opparity.ops.binary import Add, Binary, Div, Maximum, Minimum, Mul, Pow, Sub
 from opparity.ops.binary.eltwise import Eltwise
 from opparity.ops.binary.scale import BiasAdd, Scale
 from opparity.ops.tensor import with_extent
@@ -43,15 +44,7 @@ ACTIVATIONS: Mapping[type[unary.Unary], Callable[[Any, Mat], Mat]] = {
     Power: lambda op, x: x.then("Power", power=op.power, scale=op.scale, shift=op.shift),
     Dropout: lambda op, x: x.then("Dropout"),
 }
-FUNCTIONS: Mapping[type[binary.Binary], str] = {
-    binary.Add: "add",
-    binary.Sub: "sub",
-    binary.Mul: "mul",
-    binary.Div: "div",
-    binary.Pow: "pow",
-    binary.Maximum: "max",
-    binary.Minimum: "min",
-}
+SHORT_NAMES = {"maximum": "max", "minimum": "min"}
 CAST_TYPES = {"float32": 1, "float16": 2, "int8": 3}
 UNNOTICEABLE_THRESHOLD = 20
 """Past it, softplus and the identity are the same float32."""
@@ -76,9 +69,9 @@ def softplus(net: Net, op: smooth.Softplus, x: Mat) -> Mat:
     return x.then("BNLL" if net.spelling == "bnll" else "Softplus")
 
 
-@DIALECT.lowers(*FUNCTIONS, spellings=["reversed", "short_operand"])
-def arithmetic(net: Net, op: binary.Binary, a: Mat, b: Mat | None = None) -> Mat:
-    name = FUNCTIONS[type(op)]
+@DIALECT.lowers(Add, Sub, Mul, Div, Pow, Maximum, Minimum, spellings=["reversed", "short_operand"])
+def arithmetic(net: Net, op: Binary, a: Mat, b: Mat | None = None) -> Mat:
+    name = SHORT_NAMES.get(op.name, op.name)
     swapped = f"r{name}" if f"r{name}" in BINARY_OPS else name
     if b is None:
         assert op.scalar is not None

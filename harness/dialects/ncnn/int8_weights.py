@@ -4,18 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opparity.harness.dialects.dialect import Unsupported
 from opparity.harness.dialects.ncnn.builder import RAW_FLOAT32, Mat
 from opparity.harness.formats.ncnn import REQUANTISES, Written
 from opparity.ops.graphs.graph import Graph
 from opparity.ops.quantised.quantize import Affine
 from opparity.ops.tensor import Array
-
-
-def values_of(x: Mat) -> Array:
-    if x.value is None:
-        raise Unsupported("this ncnn layer stores its weights, so none can be computed")
-    return x.value
 
 
 def product_weights(
@@ -34,7 +27,7 @@ def replayed_weights(
     names = [step.inputs[1] for step in graph.leaves if isinstance(step.case.op, Affine)]
     places = [graph.inputs.index(name) for name in dict.fromkeys(names)]
     scales = [inputs[at].stored() for at in places]
-    others = [values_of(inputs[at]) for at in stored if at not in places]
+    others = [inputs[at].known() for at in stored if at not in places]
     if layer.kind == "Quantize":
         return [1 / scales[0]]
     if layer.kind in ("Dequantize", "Requantize"):

@@ -9,10 +9,6 @@ from opparity.harness.dialects.ncnn.replay import replay
 
 
 class NcnnDialect(Dialect):
-    def __init__(self) -> None:
-        super().__init__("ncnn", Net, graph_spellings=[HINTED])
-        self.lowers_written(replay)
-
     def lower(self, trial: Trial) -> Program:
         require_harmless(trial.case)
         # Only stored weights are checked on loading, and a user's layer stores its own.
@@ -20,4 +16,5 @@ class NcnnDialect(Dialect):
         return super().lower(dataclasses.replace(trial, constant_weights=stored))
 
 
-DIALECT = NcnnDialect()
+DIALECT = NcnnDialect("ncnn", Net, graph_spellings=[HINTED])
+DIALECT.lowers_written(replay)

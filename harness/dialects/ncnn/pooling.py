@@ -12,9 +12,8 @@ from opparity.harness.dialects.ncnn import axes
 from opparity.harness.dialects.ncnn.builder import Mat, Net
 from opparity.harness.dialects.ncnn.language import DIALECT
 from opparity.harness.dialects.ncnn.linear import same_side
-from opparity.harness.formats.ncnn import RANK_SUFFIX
+from opparity.harness.formats.ncnn import RANK_SUFFIX, REDUCERS
 from opparity.ops.reductions import reduce
-from opparity.ops.reductions.min_prod_l2 import ReduceL2, ReduceMin, ReduceProd
 from opparity.ops.spatial.adaptive_pool import AdaptiveAvgPool, AdaptiveMaxPool, AdaptivePool
 from opparity.ops.spatial.pool import AvgPool, LpPool, MaxPool, Pool
 from opparity.ops.windows import Window
@@ -93,17 +92,6 @@ def adaptive_pool(net: Net, op: AdaptivePool, x: Mat) -> Mat:
     return net.layer(kind, [x], shape, pooling_type=method, adaptive_pooling=1, out_size=op.sizes)
 
 
-@DIALECT.lowers(
-    reduce.ReduceSum,
-    reduce.ReduceMean,
-    reduce.ReduceAsum,
-    reduce.ReduceSumsq,
-    reduce.ReduceMax,
-    reduce.ReduceLogsumexp,
-    ReduceMin,
-    ReduceProd,
-    ReduceL2,
-    spellings=["reduce_all"],
-)
+@DIALECT.lowers(*REDUCERS.values(), spellings=["reduce_all"])
 def reduction(net: Net, op: reduce.Reduction, x: Mat) -> Mat:
     return axes.reduced(x, op.name.removeprefix("reduce_"), op.axes, op.keepdims, op.coeff)

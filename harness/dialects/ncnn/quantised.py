@@ -4,7 +4,7 @@ import numpy as np
 
 from opparity.harness.dialects.dialect import Unsupported, only_if
 from opparity.harness.dialects.ncnn.builder import Mat, Net
-from opparity.harness.dialects.ncnn.int8_weights import product_weights, values_of
+from opparity.harness.dialects.ncnn.int8_weights import product_weights
 from opparity.harness.dialects.ncnn.language import DIALECT
 from opparity.harness.dialects.ncnn.linear import filter_fields
 from opparity.harness.formats.ncnn import REQUANTISES
@@ -51,12 +51,12 @@ def convolved(
 ) -> Mat:
     """`scales` are those of x, of w, and of an output that is quantised again."""
     only_if(x.rank == 4, "ncnn convolves int8 only over two axes")
-    if op.groups not in (1, len(values_of(w))) and scales[1].size > 1:
+    if op.groups not in (1, len(w.known())) and scales[1].size > 1:
         raise Unsupported("ncnn has one scale for all filters of a group")
     shape = net.case.outputs[0].shape
     kind, fields = filter_fields("Convolution", op.real, w, len(bias), shape)
     count = op.groups if op.groups > 1 else shape[1]
-    weights = product_weights(values_of(w), bias, count, *scales)
+    weights = product_weights(w.known(), bias, count, *scales)
     term = 1 + REQUANTISES * (len(scales) == 3)
     return net.layer(kind, [x], shape, weights=weights, int8_scale_term=term, **fields)
 
@@ -75,7 +75,7 @@ def sums(net: Net, op: ConvInteger | MatmulInteger, x: Mat, w: Mat, *zeros: Mat)
         "InnerProduct",
         [x.view(1, rows, features) if rows > 1 else x.view(1, features)],
         (1, rows, units) if rows > 1 else (1, units),
-        weights=product_weights(values_of(w).T, [], units, ONE, ONE),
+        weights=product_weights(w.known().T, [], units, ONE, ONE),
         num_output=units,
         weight_data_size=w.size,
         int8_scale_term=1,
@@ -85,9 +85,9 @@ def sums(net: Net, op: ConvInteger | MatmulInteger, x: Mat, w: Mat, *zeros: Mat)
 @DIALECT.lowers(QLinearConv)
 def qlinear_conv(net: Net, op: QLinearConv, *inputs: Mat) -> Mat:
     v, zeros = op.named(inputs), [x for role, x in op.named(inputs).items() if "zero" in role]
-    if not op.narrow or any(z.dtype != np.int8 or z.any() for z in map(values_of, zeros)):
+    if not op.narrow or any(z.dtype != np.int8 or z.any() for z in map(Mat.known, zeros)):
         raise Unsupported(SYMMETRIC)
     net.dtypes.add("int8")
     scales = [v[f"{side}_scale"].stored().reshape(-1) for side in "xwy"]
-    bias = [values_of(v["bias"]) * scales[0] * scales[1]] if "bias" in v else []
+    bias = [v["bias"].known() * scales[0] * scales[1]] if "bias" in v else []
     return convolved(net, op, v["x"], v["w"], bias, *scales)

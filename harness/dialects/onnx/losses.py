@@ -3,14 +3,9 @@
 from opparity.harness.dialects.dialect import Decompose
 from opparity.harness.dialects.onnx.builder import DEFAULTS, EXPANDED, OnnxBuilder
 from opparity.harness.dialects.onnx.language import DIALECT
-from opparity.ops.losses.distance_losses import (
-    DistanceLoss,
-    HuberLoss,
-    L1Loss,
-    MseLoss,
-    SmoothL1Loss,
-)
+from opparity.ops.losses.distance_losses import HuberLoss, L1Loss, MseLoss, SmoothL1Loss
 from opparity.ops.losses.nll_loss import NllLoss
+from opparity.ops.losses.pointwise import PointwiseLoss
 from opparity.ops.softmax_cross_entropy import SoftmaxCrossEntropy
 
 
@@ -31,7 +26,7 @@ def nll_loss(b: OnnxBuilder, op: NllLoss, *inputs: str) -> str:
 
 
 @DIALECT.lowers(L1Loss, MseLoss, SmoothL1Loss, HuberLoss)
-def distance_loss(b: OnnxBuilder, op: DistanceLoss, x: str, target: str) -> str:
+def distance_loss(b: OnnxBuilder, op: PointwiseLoss, x: str, target: str) -> str:
     """Only the loss's first step, which must refuse a target that does not fit."""
     if not b.case.invalid:
         raise Decompose

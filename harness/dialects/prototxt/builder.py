@@ -24,7 +24,6 @@ from opparity.harness.formats.prototxt.layer import FUSED_BY_NAME
 from opparity.harness.formats.prototxt.schema import BLOCKS, blocks_of
 from opparity.harness.formats.prototxt.syntax import Quoted, dumps
 from opparity.ops.graphs.sketch import as_graph
-from opparity.ops.operator import Operator
 from opparity.ops.tensor import Array, Shape
 
 STATED = "defaults_stated"
@@ -254,9 +253,6 @@ class Prototxt(Dialect):
         twin = copy.copy(self)
         twin._builder = builder
         return twin
-
-    def lowering(self, op: Operator) -> Callable[..., Any]:
-        return self._lowerings[type(op)]
 
 
 DIALECT = Prototxt("prototxt", NetBuilder, graph_spellings=[IN_PLACE, OWN_TOP_NAMES])

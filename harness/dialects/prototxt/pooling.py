@@ -8,6 +8,7 @@ import numpy as np
 from opparity.harness.dialects.dialect import Unsupported
 from opparity.harness.dialects.prototxt import maths, moves
 from opparity.harness.dialects.prototxt.builder import DIALECT, H_AND_W, STATED, Blob, NetBuilder
+from opparity.harness.formats.prototxt.meanings import REDUCTIONS
 from opparity.ops.reductions import reduce
 from opparity.ops.spatial.adaptive_pool import AdaptiveAvgPool, AdaptiveMaxPool, AdaptivePool, bins
 from opparity.ops.spatial.pool import AvgPool, LpPool, MaxPool, Pool
@@ -16,12 +17,7 @@ from opparity.ops.tensor import Shape
 ROUND_MODE = "round_mode"
 LOWEST = float(np.finfo(np.float32).min)
 
-OPERATIONS: dict[type[reduce.Reduction], str] = {
-    reduce.ReduceSum: "SUM",
-    reduce.ReduceMean: "MEAN",
-    reduce.ReduceAsum: "ASUM",
-    reduce.ReduceSumsq: "SUMSQ",
-}
+OPERATIONS = {op: name for name, op in REDUCTIONS.items()}
 
 
 def window_fields(b: NetBuilder, kernel: Shape, strides: Shape, pads: Shape) -> dict[str, Any]:

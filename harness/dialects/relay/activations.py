@@ -10,20 +10,10 @@ from opparity.ops.unary.piecewise import HardTanh, ReLU, ReLU6, Threshold
 from opparity.ops.unary.prelu import PReLU
 from opparity.ops.unary.smooth import Sigmoid, Tanh
 
-FUNCTIONS: dict[type[Unary], str] = {
-    Abs: "abs",
-    Neg: "negative",
-    Exp: "exp",
-    Log: "log",
-    Sqrt: "sqrt",
-    Sigmoid: "sigmoid",
-    Tanh: "tanh",
-}
 
-
-@DIALECT.lowers(*FUNCTIONS)
+@DIALECT.lowers(Abs, Neg, Exp, Log, Sqrt, Sigmoid, Tanh)
 def function(b: RelayBuilder, op: Unary, x: Symbol) -> Symbol:
-    return b.name(f"relay.{FUNCTIONS[type(op)]}")(x)
+    return b.name("relay.negative" if isinstance(op, Neg) else f"relay.{op.name}")(x)
 
 
 @DIALECT.lowers(ReLU)

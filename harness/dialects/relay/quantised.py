@@ -8,12 +8,9 @@ from opparity.harness.dialects.dialect import Unsupported, only_if
 from opparity.harness.dialects.relay.builder import DIALECT, RelayBuilder
 from opparity.ops.integers import ends
 from opparity.ops.quantised.integer_products import (
-    ConvInteger,
+    PRODUCTS,
     Convolving,
     IntegerProduct,
-    MatmulInteger,
-    QLinearConv,
-    QLinearMatmul,
     Requantising,
 )
 from opparity.ops.quantised.quantize import Affine, Dequantize, Quantize
@@ -77,7 +74,7 @@ def sums(b: RelayBuilder, op: IntegerProduct, v: Mapping[str, Symbol]) -> Symbol
     return b.relay.reshape(product, y)
 
 
-@DIALECT.lowers(ConvInteger, MatmulInteger, QLinearConv, QLinearMatmul)
+@DIALECT.lowers(*PRODUCTS)
 def product(b: RelayBuilder, op: IntegerProduct, *inputs: Symbol) -> Symbol:
     t, v = op.named(b.case.inputs), op.named(inputs)
     held = {id(b.inputs()[at]): b.whole.values[at] for at in b.whole.constant_inputs}

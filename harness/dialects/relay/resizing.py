@@ -18,11 +18,16 @@ WITHOUT_CSE = "without_cse"
 """Leaves out the pass after which LLVM rejects these kernels, so that their values are judged."""
 
 
+def leave_out_cse(b: RelayBuilder) -> None:
+    if b.spelling == WITHOUT_CSE:
+        b.left_out = ["tir.CommonSubexprElimTIR"]
+
+
 @DIALECT.lowers(Interpolate, spellings=["upsampling", WITHOUT_CSE])
 def interpolate(b: RelayBuilder, op: Interpolate, x: Symbol) -> Symbol:
     sizes = op.extents(b.shape[2:])
-    if b.spelling == WITHOUT_CSE and op.mode in ("linear", "cubic"):
-        b.left_out = ["tir.CommonSubexprElimTIR"]
+    if op.mode in ("linear", "cubic"):
+        leave_out_cse(b)
     if op.mode == "area":
         return adaptive_pool(b, AdaptiveAvgPool(sizes), x)
     if op.facts(b.case.inputs)["truncated"] and op.coordinates != "align_corners":

@@ -3,13 +3,8 @@
 from opparity.harness.dialects.calls import Symbol
 from opparity.harness.dialects.dialect import Decompose
 from opparity.harness.dialects.relay.builder import DIALECT, RelayBuilder
-from opparity.harness.dialects.relay.resizing import WITHOUT_CSE
+from opparity.harness.dialects.relay.resizing import WITHOUT_CSE, leave_out_cse
 from opparity.ops.sequence.fourier import Dft, Stft
-
-
-def leave_out_cse(b: RelayBuilder) -> None:
-    if b.spelling == WITHOUT_CSE:
-        b.left_out = ["tir.CommonSubexprElimTIR"]
 
 
 @DIALECT.lowers(Dft, spellings=[WITHOUT_CSE])

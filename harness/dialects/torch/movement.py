@@ -1,8 +1,5 @@
 """The operators that move data."""
 
-from collections.abc import Callable
-from typing import Any
-
 from opparity.harness.dialects.calls import Symbol
 from opparity.harness.dialects.dialect import NEGATIVE_AXIS, Decompose, Unsupported
 from opparity.harness.dialects.torch.builder import CHANNELS_LAST, DIALECT, TorchBuilder
@@ -68,16 +65,6 @@ def flatten(b: TorchBuilder, op: Flatten, x: Symbol) -> Symbol:
     return x.flatten(b.axis(op.axis), b.axis(op.end_axis))
 
 
-@DIALECT.lowers(Unsqueeze)
-def unsqueeze(b: TorchBuilder, op: Unsqueeze, x: Symbol) -> Symbol:
-    return x.unsqueeze(b.axis(op.axis, len(b.shape) + 1))
-
-
-@DIALECT.lowers(Permute)
-def permute(b: TorchBuilder, op: Permute, x: Symbol) -> Symbol:
-    return x.permute(tuple(map(b.axis, op.order)))
-
-
 @DIALECT.lowers(Split, spellings=[TENSOR_SPLIT, CHUNK])
 def split(b: TorchBuilder, op: Split, x: Symbol) -> list[Symbol]:
     spelling = None if b.case.invalid else b.spelling
@@ -112,23 +99,15 @@ def assign(b: TorchBuilder, op: Assign, x: Symbol, values: Symbol) -> Symbol:
     return b.assign(x, op.region.cuts(max(op.axes, default=-1) + 1), values)
 
 
-OF_VIEWS: dict[type[Operator], Callable[..., Any]] = {
-    Flatten: flatten,
-    Permute: permute,
-    Reshape: reshape,
-    Select: select,
-    Slice: slice_,
-    Split: split,
-    Unsqueeze: unsqueeze,
-}
+VIEWS = (Flatten, Permute, Reshape, Select, Slice, Split, Unsqueeze)
 
 
 @DIALECT.lowers_written
 def made_contiguous(b: TorchBuilder, op: Operator, x: Symbol, *_: Symbol) -> list[Symbol]:
     """A view stays one, unless the model itself calls `contiguous` on it."""
-    if type(op) not in OF_VIEWS or b.trial.written != "contiguous":
+    if type(op) not in VIEWS or b.trial.written != "contiguous":
         raise Unsupported("the layer cannot run as written")
-    views = OF_VIEWS[type(op)](b, op, x)
+    views = DIALECT.lowering(op)(b, op, x)
     return [view.contiguous() for view in (views if isinstance(views, list) else [views])]
 
 
@@ -161,3 +140,7 @@ def pixel_unshuffle(b: TorchBuilder, op: PixelUnshuffle, x: Symbol) -> Symbol:
 
 
 DIALECT.says(Repeat, lambda b, op, x: x.repeat(op.repeats))
+
+
+DIALECT.says(Unsqueeze, lambda b, op, x: x.unsqueeze(b.axis(op.axis, len(b.shape) + 1)))
+DIALECT.says(Permute, lambda b, op, x: x.permute(tuple(map(b.axis, op.order))))

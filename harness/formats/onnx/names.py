@@ -12,14 +12,8 @@ from opparity.ops.reductions import cumulative, min_prod_l2, reduce
 from opparity.ops.unary import elementary, gaussian, piecewise, smooth
 
 FUNCTIONS: dict[type[unary.Unary], str] = {
-    unary.Abs: "Abs",
-    unary.Neg: "Neg",
-    unary.Exp: "Exp",
-    unary.Log: "Log",
-    unary.Sqrt: "Sqrt",
-    smooth.Sigmoid: "Sigmoid",
-    smooth.Tanh: "Tanh",
-    smooth.Softsign: "Softsign",
+    **{op: op.__name__ for op in (unary.Abs, unary.Neg, unary.Exp, unary.Log, unary.Sqrt)},
+    **{op: op.__name__ for op in (smooth.Sigmoid, smooth.Tanh, smooth.Softsign)},
     smooth.ELU: "Elu",
     smooth.SELU: "Selu",
     piecewise.HardSigmoid: "HardSigmoid",
@@ -31,11 +25,7 @@ FUNCTIONS: dict[type[unary.Unary], str] = {
 """The operators that are one node, with attributes of the same names."""
 
 BINARY: dict[type[binary.Binary], str] = {
-    binary.Add: "Add",
-    binary.Sub: "Sub",
-    binary.Mul: "Mul",
-    binary.Div: "Div",
-    binary.Pow: "Pow",
+    **{op: op.__name__ for op in (binary.Add, binary.Sub, binary.Mul, binary.Div, binary.Pow)},
     binary.Maximum: "Max",
     binary.Minimum: "Min",
 }

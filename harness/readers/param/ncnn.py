@@ -27,20 +27,14 @@ from opparity.harness.readers.param import (
 )
 from opparity.harness.readers.param.graph import ParamGraph
 from opparity.harness.readers.param.lines import Line
-from opparity.harness.readers.param.ncnn_fields import NcnnLayer, whole, words
+from opparity.harness.readers.param.ncnn_fields import NcnnLayer, Rule, whole, words
 from opparity.harness.readers.param.ncnn_shapes import SHAPES
 from opparity.harness.readers.param.step import Idle, Operand, Step, need, require
 from opparity.ops.case import Case
 from opparity.ops.tensor import Shape, Tensor
 
-RULES = {
-    **ncnn_activations.RULES,
-    **ncnn_int8.RULES,
-    **ncnn_layers.RULES,
-    **ncnn_signals.RULES,
-    **ncnn_tensors.RULES,
-    **ncnn_transformers.RULES,
-}
+PARTS = ncnn_activations, ncnn_int8, ncnn_layers, ncnn_signals, ncnn_tensors, ncnn_transformers
+RULES: dict[str, Rule] = {kind: rule for part in PARTS for kind, rule in part.RULES.items()}
 PASSING_ON = ("Split", "Noop", "DeepCopy")
 KEY = re.compile(r"-?[0-9]{1,5}")
 C_FLOAT = re.compile(r"(\.[0-9]*)f(?=,|$)")

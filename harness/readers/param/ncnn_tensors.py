@@ -4,7 +4,14 @@ import dataclasses
 import itertools
 from collections.abc import Mapping, Sequence
 
-from opparity.harness.formats.ncnn import AXIS_NAMES, BINARY_OPS, REDUCTIONS, UNARY_OPS, UNSET
+from opparity.harness.formats.ncnn import (
+    AXIS_NAMES,
+    BINARY_OPS,
+    REDUCERS,
+    REDUCTIONS,
+    UNARY_OPS,
+    UNSET,
+)
 from opparity.harness.readers.param.ncnn_fields import NcnnLayer, Rule
 from opparity.harness.readers.param.operations import arithmetic, flip, function, reshape, split_at
 from opparity.harness.readers.param.step import Operand, Step, need, require
@@ -13,7 +20,6 @@ from opparity.ops.channel_shuffle import ChannelShuffle
 from opparity.ops.concat import Concat
 from opparity.ops.operator import Operator
 from opparity.ops.reductions import reduce
-from opparity.ops.reductions.min_prod_l2 import ReduceL2, ReduceMin, ReduceProd
 from opparity.ops.reductions.softmax import Softmax
 from opparity.ops.reshaping import Flatten, Permute, Reshape
 from opparity.ops.reshaping.pad_repeat import Pad, Repeat
@@ -22,18 +28,6 @@ from opparity.ops.spatial.pixel_shuffle import PixelBlocks, PixelShuffle, PixelU
 from opparity.ops.tensor import Tensor, with_extent
 from opparity.ops.unary.glu import GLU
 
-REDUCERS: Mapping[str, type[reduce.Reduction]] = {
-    "sum": reduce.ReduceSum,
-    "asum": reduce.ReduceAsum,
-    "l1": reduce.ReduceAsum,
-    "sumsq": reduce.ReduceSumsq,
-    "mean": reduce.ReduceMean,
-    "max": reduce.ReduceMax,
-    "min": ReduceMin,
-    "prod": ReduceProd,
-    "l2": ReduceL2,
-    "logsumexp": reduce.ReduceLogsumexp,
-}
 TOO_OLD = "ncnn refuses it as too old: its axes count the batch"
 
 

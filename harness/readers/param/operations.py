@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from opparity.harness.readers.param.step import Input, Step, need, sketched
-from opparity.ops import binary, unary
+from opparity.ops.binary import Add, Binary, Div, Maximum, Minimum, Mul, Pow, Sub
 from opparity.ops.conv import Conv
 from opparity.ops.graphs.sketch import Value
 from opparity.ops.logic import Mod
@@ -17,35 +17,23 @@ from opparity.ops.reshaping import Reshape
 from opparity.ops.reshaping.pad_repeat import Pad, PadMode
 from opparity.ops.slicing import Slice, Split
 from opparity.ops.tensor import Shape, Tensor
-from opparity.ops.unary import piecewise, smooth
+from opparity.ops.unary import Abs, Exp, Log, Neg, Sqrt, piecewise, smooth
 from opparity.ops.unary.elementary import ELEMENTARY
 from opparity.ops.unary.gaussian import Erf
 from opparity.ops.unary.power import Power
 
 LARGEST = float(np.finfo(np.float32).max)
 FUNCTIONS: Mapping[str, Operator] = {
-    "abs": unary.Abs(),
-    "neg": unary.Neg(),
-    "exp": unary.Exp(),
-    "log": unary.Log(),
-    "sqrt": unary.Sqrt(),
-    "tanh": smooth.Tanh(),
-    **{op.name: op() for op in (*ELEMENTARY, Erf)},
+    **{op.name: op() for op in (Abs, Neg, Exp, Log, Sqrt, smooth.Tanh, *ELEMENTARY, Erf)},
     "square": Power(2.0),
     "rsqrt": Power(-0.5),
     "reciprocal": Power(-1.0),
 }
 REMAINDERS = ("fmod", "remainder")
-ARITHMETIC: Mapping[str, type[binary.Binary]] = {
-    "add": binary.Add,
-    "sub": binary.Sub,
-    "mul": binary.Mul,
-    "div": binary.Div,
-    "pow": binary.Pow,
-    "max": binary.Maximum,
-    "min": binary.Minimum,
-    "maximum": binary.Maximum,
-    "minimum": binary.Minimum,
+ARITHMETIC: Mapping[str, type[Binary]] = {
+    **{op.name: op for op in (Add, Sub, Mul, Div, Pow, Maximum, Minimum)},
+    "max": Maximum,
+    "min": Minimum,
 }
 
 

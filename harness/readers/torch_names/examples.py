@@ -64,15 +64,11 @@ ON_A_BLOCK: dict[str, Operator] = {
     "local_response_norm": Lrn(2, 1e-4, favours="before"),
     "pad": Pad((0, 0, 1, 0, 0, 1)),
 }
-LOSSES: dict[str, Operator] = {
-    "l1_loss": distance_losses.L1Loss("mean"),
-    "mse_loss": distance_losses.MseLoss("mean"),
-    "smooth_l1_loss": distance_losses.SmoothL1Loss("mean"),
-    "huber_loss": distance_losses.HuberLoss("mean"),
-    "kl_div": probability_losses.KlDiv("mean"),
-    "binary_cross_entropy": probability_losses.BinaryCrossEntropy("mean"),
-    "binary_cross_entropy_with_logits": probability_losses.BinaryCrossEntropyWithLogits("mean"),
-}
+LOSSES = (
+    *(distance_losses.L1Loss, distance_losses.MseLoss),
+    *(distance_losses.SmoothL1Loss, distance_losses.HuberLoss, probability_losses.KlDiv),
+    *(probability_losses.BinaryCrossEntropy, probability_losses.BinaryCrossEntropyWithLogits),
+)
 NAMESAKES: tuple[type[Operator], ...] = (
     *(AffineGrid, GridSample, Fold, Unfold, CtcLoss),
     *(distances.CosineSimilarity, distances.PairwiseDistance, distances.Pdist),
@@ -148,7 +144,7 @@ def resizings() -> Named:
 
 EXAMPLES: dict[str, Example] = {
     **{name: (op, [BLOCK]) for name, op in ON_A_BLOCK.items()},
-    **{name: (op, [ROWS, ROWS]) for name, op in LOSSES.items()},
+    **{kind.name: (kind("mean"), [ROWS, ROWS]) for kind in LOSSES},
     **dict(itertools.chain(windows(), normalisations(), resizings())),
     "binary_cross_entropy size_average": (
         probability_losses.BinaryCrossEntropy("mean", weighted=True),
