@@ -17,13 +17,13 @@ TOP_SHAPE = re.compile(r"Top shape: ((?:\d{1,18} )*)\(")
 
 
 @dataclass(frozen=True)
-class Statement:
+class Code:
     line: int
     code: ast.stmt
 
 
 @dataclass
-class Log:
+class BuildLog:
     """The shapes that Caffe printed while it built one net: the inputs', then the layer's."""
 
     shapes: list[Shape] = field(default_factory=list)
@@ -40,16 +40,16 @@ def parse(source: str) -> ast.stmt | None:
         return None
 
 
-def cells(document: Document) -> Iterator[Statement | Log]:
+def cells(document: Document) -> Iterator[Code | BuildLog]:
     """Indentation is ignored, since a copy from a web page has lost it."""
     pending: list[str] = []
     depth = start = 0
-    log: Log | None = None
+    log: BuildLog | None = None
     for number, line in enumerate(map(str.strip, document.text.split("\n")), 1):
         if not pending and (said := LOG.match(line)):
             # The solver builds each net first; the second time, it is loaded to run.
             if said[1].startswith("Initializing solver"):
-                log = Log()
+                log = BuildLog()
             elif log and (shape := TOP_SHAPE.match(said[1])):
                 log.shapes.append(tuple(map(int, shape[1].split())))
             elif log and said[1].startswith("Network initialization done"):
@@ -65,7 +65,7 @@ def cells(document: Document) -> Iterator[Statement | Log]:
             if depth <= 0:
                 source = "\n".join(pending)
                 if code := parse(source):
-                    yield Statement(start, code)
+                    yield Code(start, code)
                 elif source.startswith("_test_"):
                     raise document.error(start, "this call is not valid Python")
                 pending, depth = [], 0

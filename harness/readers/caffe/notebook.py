@@ -15,7 +15,7 @@ from opparity.harness.formats.prototxt import vocabulary
 from opparity.harness.formats.prototxt.layer import Layer
 from opparity.harness.formats.prototxt.schema import Refused, blocks_of
 from opparity.harness.formats.prototxt.syntax import Field, Malformed, Message
-from opparity.harness.readers.caffe.cells import Log, Statement, cells
+from opparity.harness.readers.caffe.cells import BuildLog, Code, cells
 from opparity.harness.readers.caffe.recording import record
 from opparity.harness.readers.caffe.values import (
     Data,
@@ -52,7 +52,7 @@ class Wrapper:
 
 
 @dataclass
-class Use:
+class BuiltLayer:
     """One layer that the notebook builds, or why that cannot be told."""
 
     node: SourceNode
@@ -118,7 +118,7 @@ class NotebookState:
     function: ast.FunctionDef | None = None
     wrappers: dict[str, Wrapper] = field(default_factory=dict)
 
-    def follow(self, statement: Statement) -> Use | None:
+    def follow(self, statement: Code) -> BuiltLayer | None:
         local, earlier = self.names.maps
         match statement.code:
             case ast.FunctionDef() | ast.Return() as code:
@@ -141,7 +141,7 @@ class NotebookState:
             result = None
         self.names.update(dict.fromkeys(assigned, result))
 
-    def use(self, line: int, call: ast.Call) -> Use | None:
+    def use(self, line: int, call: ast.Call) -> BuiltLayer | None:
         wrapper = self.wrappers.get(called_name(call))
         inner = wrapper.call if wrapper else call
         if not (kind := layer_type(inner)):
@@ -152,9 +152,9 @@ class NotebookState:
         node = SourceNode(line, kind, called_name(call))
         try:
             names = ChainMap(wrapper.bind(call, self.names), self.names) if wrapper else self.names
-            return Use(node, layer_of(node, inner, names))
+            return BuiltLayer(node, layer_of(node, inner, names))
         except (Skip, Malformed, ValueError, RecursionError) as reason:
-            return Use(node, reason)
+            return BuiltLayer(node, reason)
 
     def passes_parameter(self, call: ast.Call) -> bool:
         assert self.function
@@ -162,7 +162,7 @@ class NotebookState:
         return isinstance(data, ast.Name) and data.id in (a.arg for a in self.function.args.args)
 
 
-def attach(logs: list[Log], unlogged: list[Use]) -> None:
+def attach(logs: list[BuildLog], unlogged: list[BuiltLayer]) -> None:
     """A run of logs belongs to the calls just before it, in order. Both lists are used up."""
     if not logs:
         return
@@ -178,11 +178,11 @@ def attach(logs: list[Log], unlogged: list[Use]) -> None:
 
 def read(document: Document) -> None:
     reading = NotebookState()
-    uses: list[Use] = []
-    unlogged: list[Use] = []
-    logs: list[Log] = []
+    uses: list[BuiltLayer] = []
+    unlogged: list[BuiltLayer] = []
+    logs: list[BuildLog] = []
     for cell in cells(document):
-        if isinstance(cell, Log):
+        if isinstance(cell, BuildLog):
             logs.append(cell)
             continue
         attach(logs, unlogged)

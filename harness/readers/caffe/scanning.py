@@ -43,14 +43,14 @@ def upgraded_type(legacy: str) -> str:
 
 
 @dataclass
-class Net(Message):
+class ScannedNet(Message):
     text_of_fields: str = ""
     """The file without what stands above and below the net. Each line keeps its number."""
 
 
-def scan(text: str, nesting: int) -> Net:
+def scan(text: str, nesting: int) -> ScannedNet:
     """The net's fields. Other lines between them are passed over, as a web page's would be."""
-    parser, net = Parser(text, nesting), Net()
+    parser, net = Parser(text, nesting), ScannedNet()
     strays: list[Field] = []
     first = end = 0
     while True:

@@ -3,14 +3,14 @@
 from opparity.harness.readers.document import Document, lacks_shape
 from opparity.harness.readers.mindspore.edges import Edges, Trace
 from opparity.harness.readers.mindspore.ledger import NodeLedger, Untyped
-from opparity.harness.readers.mindspore.syntax import Dump, Parser
+from opparity.harness.readers.mindspore.syntax import Dump, DumpParser
 from opparity.harness.readers.mindspore.values import Reference, Vague
 from opparity.harness.readers.mindspore.walk import DumpWalk
 from opparity.ops.tensor import Tensor
 
 
 def read(document: Document) -> None:
-    for dump in Parser(document).dumps():
+    for dump in DumpParser(document).dumps():
         if dump.graphs:
             ledger, inputs = NodeLedger(document), _inputs(dump, document)
             DumpWalk(dump, ledger).run(inputs)

@@ -8,8 +8,8 @@ import numpy as np
 
 from opparity.harness.readers.document import Document
 from opparity.harness.readers.mindspore.folding import SCALAR_TO_TENSOR, fold
-from opparity.harness.readers.mindspore.ledger import NodeLedger, Use
-from opparity.harness.readers.mindspore.syntax import Dump, FuncGraph, Parameter, Statement
+from opparity.harness.readers.mindspore.ledger import NodeLedger, NodeRun
+from opparity.harness.readers.mindspore.syntax import Dump, FuncGraph, IrNode, Parameter
 from opparity.harness.readers.mindspore.values import (
     Constant,
     Primitive,
@@ -30,7 +30,7 @@ class Edges(NodeLedger):
         super().__init__(document)
         self._found = found
         self._names = (f"{label}:{count}" for count in itertools.count())
-        self.uses: list[Use] = []
+        self.uses: list[NodeRun] = []
         self.read_elsewhere: list[str] = []
 
     def wire(self, tensor: Tensor) -> Wire:
@@ -41,7 +41,7 @@ class Edges(NodeLedger):
         self.read_elsewhere += _names(values)
 
     def primitive(
-        self, statement: Statement, primitive: Primitive, operands: Sequence[object]
+        self, statement: IrNode, primitive: Primitive, operands: Sequence[object]
     ) -> object | None:
         match primitive.name, operands:
             case name, [float(value), *dtype] if name in SCALAR_TO_TENSOR.split():
@@ -49,7 +49,7 @@ class Edges(NodeLedger):
                     return Constant((), tensor.dtype, value)
         return super().primitive(statement, primitive, operands)
 
-    def _layer(self, node: Statement, primitive: Primitive, operands: tuple[object, ...]) -> object:
+    def _layer(self, node: IrNode, primitive: Primitive, operands: tuple[object, ...]) -> object:
         found = self._found.use_of(node, primitive, operands)
         if found is None:
             self.leave(*operands)
@@ -60,7 +60,7 @@ class Edges(NodeLedger):
         reads = [tensor.name if isinstance(tensor, Wire) else None for tensor in layer.inputs]
         known = {at: _values(tensor) for at, tensor in enumerate(layer.inputs)}
         constants = {at: values for at, values in known.items() if values is not None}
-        self.uses.append(Use(owner, reads, [wire.name for wire in wires], constants))
+        self.uses.append(NodeRun(owner, reads, [wire.name for wire in wires], constants))
         return layer.result(wires)
 
 
@@ -87,7 +87,7 @@ class Trace(DumpWalk):
             return inferred if plain(inferred) == declared else self._edges.wire(declared)
         return super()._merge(inferred, declared)
 
-    def _callees(self, statement: Statement, callee: object) -> Sequence[FuncGraph | None]:
+    def _callees(self, statement: IrNode, callee: object) -> Sequence[FuncGraph | None]:
         if statement.address in self._by_address:
             return [self._by_address[statement.address]]
         return self._graphs_of(callee)
@@ -104,7 +104,7 @@ class Trace(DumpWalk):
     ) -> Steps:
         """A graph that only hands its parameter on is dumped once, whatever types it is given."""
         match graph.statements if graph else ():
-            case [Statement(target="", operands=[Reference(name)])] if graph:
+            case [IrNode(target="", operands=[Reference(name)])] if graph:
                 return self._bind(graph, given, named).get(name, Vague.UNKNOWN)
         return (yield from super()._call(graph, given, named))
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from opparity.harness.readers.document import Document, Skip, SourceNode
 from opparity.harness.readers.mindspore.arguments import LAYERS, Translation, read_layer
 from opparity.harness.readers.mindspore.folding import KEEP_TYPE, PLUMBING, RULES, fold
-from opparity.harness.readers.mindspore.syntax import Dump, Statement
+from opparity.harness.readers.mindspore.syntax import Dump, IrNode
 from opparity.harness.readers.mindspore.values import (
     Choice,
     Function,
@@ -21,7 +21,7 @@ from opparity.ops.case import Case
 from opparity.ops.tensor import Array, OutOfScope, Tensor
 
 UNCERTAIN = "the dump leaves open a condition on the way to the node; it is taken to hold"
-Owner = tuple[Statement | None, tuple[Tensor, ...]]
+Owner = tuple[IrNode | None, tuple[Tensor, ...]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,16 +44,16 @@ class Untyped:
 class Tested:
     type: str
     layer: Translation
-    source: Statement
+    source: IrNode
     """The primitive's own node, which is another one if a call stands in for it."""
     assumed: tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)
-class Use:
+class NodeRun:
     """One run of a tested node, with the names of its values."""
 
-    node: Statement
+    node: IrNode
     reads: Sequence[str | None]
     writes: Sequence[str]
     constants: Mapping[int, Array]
@@ -67,13 +67,13 @@ class NodeLedger:
         self.dead = False
         """Whether the graph being read lies on a branch that the model does not take."""
         self.uncertain = 0
-        self._entries: dict[Statement, Untested | Tested] = {}
-        self._owners: dict[tuple[Statement, Translation], Owner] = {}
-        self._free_calls: list[Statement] = []
+        self._entries: dict[IrNode, Untested | Tested] = {}
+        self._owners: dict[tuple[IrNode, Translation], Owner] = {}
+        self._free_calls: list[IrNode] = []
         self._read = functools.cache(_read)
 
     @contextlib.contextmanager
-    def inside(self, call: Statement, uncertain: bool) -> Iterator[None]:
+    def inside(self, call: IrNode, uncertain: bool) -> Iterator[None]:
         depth = len(self._free_calls)
         self._free_calls.append(call)
         self.uncertain += uncertain
@@ -81,10 +81,10 @@ class NodeLedger:
         self.uncertain -= uncertain
         del self._free_calls[depth:]
 
-    def plumbing(self, statement: Statement, type: str, reason: str) -> None:
+    def plumbing(self, statement: IrNode, type: str, reason: str) -> None:
         self._entries.setdefault(statement, Untested(type, reason, computes=False))
 
-    def call(self, statement: Statement, callee: object, operands: Sequence[object]) -> None:
+    def call(self, statement: IrNode, callee: object, operands: Sequence[object]) -> None:
         may_compute = _any_tensor(operands) or (
             self.cause is not None and is_lost(tuple(operands)) and callee is Vague.UNKNOWN
         )
@@ -94,7 +94,7 @@ class NodeLedger:
             self._untested(statement, "call", "the dump does not say what it calls")
 
     def primitive(
-        self, statement: Statement, primitive: Primitive, operands: Sequence[object]
+        self, statement: IrNode, primitive: Primitive, operands: Sequence[object]
     ) -> object | None:
         """The result of a layer; None for anything else."""
         name = primitive.name
@@ -115,7 +115,7 @@ class NodeLedger:
             return self._layer(statement, primitive, tuple(operands))
         return None
 
-    def folded(self, statement: Statement, name: str, operands: Sequence[object]) -> object:
+    def folded(self, statement: IrNode, name: str, operands: Sequence[object]) -> object:
         """The result of a primitive that is no layer."""
         try:
             return fold(name, operands)
@@ -124,7 +124,7 @@ class NodeLedger:
             self.cause = self.cause or Untyped(line, f"follows {name} on line {line}, {why}")
             return Vague.UNKNOWN
 
-    def _layer(self, node: Statement, primitive: Primitive, operands: tuple[object, ...]) -> object:
+    def _layer(self, node: IrNode, primitive: Primitive, operands: tuple[object, ...]) -> object:
         read = self._read(primitive, operands, node.result_type)
         if isinstance(read, str):
             result = self._untested(node, primitive.name, read)
@@ -138,7 +138,7 @@ class NodeLedger:
             return self._supplied(node, primitive.name, "which is invalid")
         return layer.result(outputs)
 
-    def _claim(self, tested: Tested) -> Statement | None:
+    def _claim(self, tested: Tested) -> IrNode | None:
         """Cells can share a graph. A node's later shapes go to the nearest call that led to it."""
         node = tested.source
         while isinstance(self._entries.get(node), Tested):
@@ -148,7 +148,7 @@ class NodeLedger:
         self._entries[node] = tested
         return node
 
-    def _untested(self, statement: Statement, type: str, reason: str) -> object:
+    def _untested(self, statement: IrNode, type: str, reason: str) -> object:
         """Gives the node's result, if `--input` has it."""
         cause = self.cause if type in LAYERS else None
         if self.dead:
@@ -158,7 +158,7 @@ class NodeLedger:
             self._entries[statement] = Untested(type, reason, True, follows)
         return self._supplied(statement, type, "of unknown type")
 
-    def _supplied(self, node: Statement, type: str, what: str) -> object:
+    def _supplied(self, node: IrNode, type: str, what: str) -> object:
         """A dump's names recur in every graph, so a node's result goes by its line."""
         name = f"line{node.line}"
         reason = f"follows {type} on line {node.line}, {what}; supply it as --input {name}=SHAPE"
@@ -167,8 +167,8 @@ class NodeLedger:
         return Vague.UNKNOWN if shape is None else Tensor(shape)
 
     def use_of(
-        self, node: Statement, primitive: Primitive, operands: tuple[object, ...]
-    ) -> tuple[Statement, Translation, tuple[Tensor, ...]] | None:
+        self, node: IrNode, primitive: Primitive, operands: tuple[object, ...]
+    ) -> tuple[IrNode, Translation, tuple[Tensor, ...]] | None:
         """The node that stands for this use, its layer on these very operands, and its outputs."""
         try:
             layer = read_layer(primitive, operands, node.result_type)
@@ -177,9 +177,9 @@ class NodeLedger:
         owner, outputs = self._owners.get((node, layer.by_types()), (None, ()))
         return None if owner is None else (owner, layer, outputs)
 
-    def write(self, dump: Dump, uses: Sequence[Use]) -> None:
+    def write(self, dump: Dump, uses: Sequence[NodeRun]) -> None:
         """The layers go in as they run, which the wiring needs, and are then sorted by line."""
-        document, cases = self._document, dict[Statement, Case]()
+        document, cases = self._document, dict[IrNode, Case]()
         for use in uses:
             if use.node in cases:
                 document.wiring.add(cases[use.node], use.reads, use.writes, use.constants)
@@ -193,10 +193,10 @@ class NodeLedger:
                 node = SourceNode(statement.line, entry.type, name)
                 document.skip(node, entry.reason, computes=entry.computes, follows=entry.follows)
             elif statement not in cases:
-                self._add(Use(statement, (), (), {}))
+                self._add(NodeRun(statement, (), (), {}))
         document.cases.sort(key=lambda case: case.origins[0].line)
 
-    def _add(self, use: Use) -> Case:
+    def _add(self, use: NodeRun) -> Case:
         statement, entry = use.node, self._entries[use.node]
         assert isinstance(entry, Tested)
         layer, declared = entry.layer, entry.source.result_type

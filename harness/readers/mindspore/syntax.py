@@ -28,7 +28,7 @@ SOURCE = re.compile(r"\d\)?/(.*)")
 
 
 @dataclass(slots=True, eq=False)
-class Statement:
+class IrNode:
     line: int
     target: str
     """Empty for the graph's return, which is no node."""
@@ -60,7 +60,7 @@ class FuncGraph:
     line: int
     address: str = ""
     parameters: list[Parameter] = field(default_factory=list)
-    statements: list[Statement] = field(default_factory=list)
+    statements: list[IrNode] = field(default_factory=list)
 
 
 @dataclass
@@ -72,7 +72,7 @@ class Dump:
     """The entry's inputs and weights, where they are listed ahead of the graphs."""
 
 
-class Parser:
+class DumpParser:
     def __init__(self, document: Document) -> None:
         self._document = document
         self._dump = Dump()
@@ -158,14 +158,14 @@ class Parser:
         elif HEADER.match(text):
             raise self._document.error(self._line, f"the graph of line {graph.line} is not closed")
 
-    def _statement(self, target: str, text: str) -> Statement:
+    def _statement(self, target: str, text: str) -> IrNode:
         text, _, scope = text.partition(" #scope: ")
         parsed = _call(text)
         if parsed is None:
             raise self._document.error(self._line, "the node is cut short: a bracket is missing")
         depth, callee, operands, types = parsed
         self._within("nesting", depth)
-        statement = Statement(self._line, target, callee, operands, types)
+        statement = IrNode(self._line, target, callee, operands, types)
         statement.scope = scope.partition(" ")[0]
         statement.address = _address(scope)
         statement.enters_graph = "@ctx.addr" in scope or text.startswith("%para")
@@ -207,7 +207,7 @@ def _call(text: str) -> tuple[int, object, tuple[object, ...], tuple[object, ...
     )
 
 
-def _annotate(statement: Statement, text: str) -> None:
+def _annotate(statement: IrNode, text: str) -> None:
     """Later lines of the same kind hold device formats and outer stack frames."""
     if text.startswith(": (") and not statement.operand_types:
         operands, _, result = text[len(": (") : -1].partition(") -> (")

@@ -6,7 +6,7 @@ from collections.abc import Generator, Mapping, Sequence
 from dataclasses import replace
 
 from opparity.harness.readers.mindspore.ledger import NodeLedger, Untyped
-from opparity.harness.readers.mindspore.syntax import Dump, FuncGraph, Parameter, Statement
+from opparity.harness.readers.mindspore.syntax import Dump, FuncGraph, IrNode, Parameter
 from opparity.harness.readers.mindspore.values import (
     Choice,
     Constant,
@@ -92,7 +92,7 @@ class DumpWalk:
         causes = ChainMap[str, Untyped | None]({}, self._causes)
         classes: Counter[str] = Counter()
 
-        def value(operand: object, statement: Statement) -> object:
+        def value(operand: object, statement: IrNode) -> object:
             if isinstance(operand, Reference):
                 name = operand.name
                 return local[name] if name in local else self._bound.get(name, Vague.UNKNOWN)
@@ -119,7 +119,7 @@ class DumpWalk:
             causes[statement.target] = self._ledger.cause
         return Vague.UNKNOWN
 
-    def _apply(self, statement: Statement, callee: object, operands: list[object]) -> Steps:
+    def _apply(self, statement: IrNode, callee: object, operands: list[object]) -> Steps:
         keywords: dict[object, object] = {}
         if isinstance(callee, Primitive) and UNPACKS.match(callee.name) and operands:
             callee, *packed = operands
@@ -147,7 +147,7 @@ class DumpWalk:
                 results.append((yield self._call(arm, operands, keywords)))
         return _join(results)
 
-    def _callees(self, statement: Statement, callee: object) -> Sequence[FuncGraph | None]:
+    def _callees(self, statement: IrNode, callee: object) -> Sequence[FuncGraph | None]:
         typed = statement.result_type not in (Vague.UNKNOWN, Vague.PLAIN)
         return [] if typed else self._graphs_of(callee)
 
@@ -156,7 +156,7 @@ class DumpWalk:
         return [self._graphs.get(arm.name) if isinstance(arm, Function) else None for arm in arms]
 
     def _with_scalars(
-        self, statement: Statement, primitive: Primitive, operands: list[object]
+        self, statement: IrNode, primitive: Primitive, operands: list[object]
     ) -> list[object]:
         """`x * 0.2` is dumped as `mul`, then as its body, which gives only the scalar's type."""
         name = primitive.name.removeprefix("tensor_")

@@ -33,7 +33,7 @@ FRAME = re.compile(r'File "(?![^"\n]*[/\\]torch[/\\])(?:[^"\n]*[/\\])?([^"\n/\\]
 
 
 @dataclass(frozen=True)
-class Input:
+class ProgramInput:
     kind: str
     """input, parameter, buffer or constant."""
     name: str
@@ -57,7 +57,7 @@ def title(fx: FxNode, name: str) -> str:
 class Program:
     def __init__(self, document: Document, archive: Archive) -> None:
         self.document, self.archive, self.symbols = document, archive, Symbols()
-        self.inputs: list[Input] = []
+        self.inputs: list[ProgramInput] = []
         """Those of the file, and then the constants that its nodes make."""
         self.results: dict[int, str] = {}
         """By their position among the leaves of the result."""
@@ -67,7 +67,7 @@ class Program:
         """The values through which no gradient flows back."""
         self.operands: list[list[str]] = []
         """For each layer of the wiring, the value behind each input of its case."""
-        self._stored: dict[str, Input] = {}
+        self._stored: dict[str, ProgramInput] = {}
         self._line = 0
 
     def stored(self, index: int) -> dict[int, Array]:
@@ -116,10 +116,12 @@ class Program:
                 if isinstance(blob, Operand):
                     tensor, kind = tensor_of(blob), STORED.get(key, "input")
                     load = partial(self.archive.weight, name, tensor)
-                    blob = self._add(Input(kind, name, value, tensor, load, positions.get(value)))
+                    blob = self._add(
+                        ProgramInput(kind, name, value, tensor, load, positions.get(value))
+                    )
                 scope.aliases[value] = Alias.owning(value, blob)
 
-    def _add(self, x: Input) -> Operand:
+    def _add(self, x: ProgramInput) -> Operand:
         self.inputs.append(x)
         if x.kind != "input":
             self._stored[x.value] = x
@@ -242,7 +244,7 @@ class Program:
             assert isinstance(x, Operand)
             return x
         name = f"constant {len(self.inputs)}"
-        return self._add(Input("constant", name, name, tensor_of(x), values.view))
+        return self._add(ProgramInput("constant", name, name, tensor_of(x), values.view))
 
     def _record(
         self, node: SourceNode, call: AtenNode, values: Mapping[str, Value]

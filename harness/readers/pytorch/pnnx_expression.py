@@ -35,7 +35,7 @@ ON_NUMBERS: Mapping[str, Callable[..., float]] = {
     **dict.fromkeys(("min", "minimum"), min),
 }
 
-Value = Operand | float | tuple[object, ...]
+Term = Operand | float | tuple[object, ...]
 
 
 @dataclass
@@ -46,10 +46,10 @@ class Expression:
     steps: dict[Operand, Step] = field(default_factory=dict)
     """By the tensor that each gives."""
 
-    def value(self) -> Value:
+    def value(self) -> Term:
         document, line = self.node.graph.document, self.node.line
         self.node.asked.add("expr")
-        calls: list[tuple[str, list[Value]]] = [("", [])]
+        calls: list[tuple[str, list[Term]]] = [("", [])]
         for token in TOKEN.findall(line.fields.get("expr", "")):
             if token[-1] in "([":
                 calls.append((token[:-1], []))
@@ -64,7 +64,7 @@ class Expression:
         need(len(calls) == len(calls[0][1]) == 1, "its expression is not complete")
         return calls[0][1][0]
 
-    def _leaf(self, token: str) -> Value:
+    def _leaf(self, token: str) -> Term:
         if (number := number_of(token)) is not None:
             return number
         match, names = OPERAND.fullmatch(token), self.node.line.inputs
@@ -73,7 +73,7 @@ class Expression:
         constant = self.node.graph.constants.get(name := names[int(match[1])])
         return constant if isinstance(constant, int | float) else self.node.graph.tensor(name)
 
-    def _call(self, name: str, arguments: list[Value]) -> Value:
+    def _call(self, name: str, arguments: list[Term]) -> Term:
         match name, arguments:
             case "", _:
                 return tuple(arguments)
@@ -113,7 +113,7 @@ class Expression:
         return sketched(operands, write)
 
 
-def _folded(name: str, numbers: list[Value]) -> float:
+def _folded(name: str, numbers: list[Term]) -> float:
     try:
         result = ON_NUMBERS[name](*numbers)
     except (KeyError, TypeError, ValueError, ArithmeticError):

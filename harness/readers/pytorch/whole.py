@@ -9,7 +9,7 @@ import numpy as np
 from opparity.harness.basics.errors import BadInput
 from opparity.harness.readers.document import Document
 from opparity.harness.readers.limits import Limits
-from opparity.harness.readers.pytorch.exported import Input, read_program
+from opparity.harness.readers.pytorch.exported import ProgramInput, read_program
 from opparity.ops.case import Case
 from opparity.ops.graphs.graph import Graph, GraphInput
 from opparity.ops.graphs.sketch import Sketch, Value, as_case, as_graph, constant, upstream
@@ -23,7 +23,7 @@ class Lacking(BadInput):
 @dataclass(frozen=True)
 class Whole:
     case: Case
-    inputs: list[Input]
+    inputs: list[ProgramInput]
     """One for each input of the case."""
     results: dict[int, int]
     """The case's output for each tensor of the result, by its position among the leaves."""
