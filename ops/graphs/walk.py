@@ -84,7 +84,7 @@ def walk(
             if not step.case.is_safe_on([x.value for x in operands], [x.error for x in operands]):
                 # The runtime may read anything, or die.
                 return carried | {name: x for each in steps for name, x in _undefined(each).items()}
-            if all(x.defined for x in operands) or isinstance(step.case.op, Local):
+            if all(x.defined for x in operands) or isinstance(step.case.op, Local | Where):
                 is_read = goes_on or any(name in last_reader for name in step.outputs)
                 top = LARGEST_MASK if isinstance(step.case.op, MASKING) else LARGEST
                 with rounding_in(PRECISIONS[step.case.precision]):
@@ -145,6 +145,12 @@ def _take(
     outputs = case.reference(values)
     if case.has_empty and not isinstance(op, Movement):
         return [_checked(y, None, None, False) for y in outputs]
+    if isinstance(op, Where) and not all(x.defined for x in operands):
+        # It drops an undefined element that it is certain not to choose.
+        holds, a, b = lost = [np.isinf(x.tolerance) for x in operands]
+        [y] = _take(case, list(map(_zeroed, operands, lost)), bounds, is_read, widen, top)
+        chosen = np.where(operands[0].tolerance > 0, a | b, np.where(values[0], a, b))
+        return [undefined_where(y, holds | chosen)]
     if any(map(_has_special_values, operands)):
         return _of_special_values(case, operands, outputs, bounds, widen)
     if isinstance(op, Cast) and (past := _cast_to_infinity(op, operands[0])).any():
@@ -191,6 +197,11 @@ def _take(
     return [
         _checked(*each, strays, top, masked) for each in zip(outputs, errors, sized, strict=True)
     ]
+
+
+def _zeroed(x: Carried, lost: Array) -> Carried:
+    error = None if x.error is None else np.where(lost, 0, x.error)
+    return Carried(np.where(lost, np.zeros_like(x.value), x.value), error)
 
 
 def _may_wrap(case: Case, y: Array, error: Array | None) -> Array | bool:

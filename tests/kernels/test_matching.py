@@ -252,6 +252,24 @@ def test_only_the_input_that_has_a_domain_is_kept_inside_it():
     assert failure(lambda x, y: reference(x.abs(), y), reference, *inputs)
 
 
+@pytest.mark.parametrize("guarded", [torch.log, torch.rsqrt, lambda x: x.log().long() * 1.0])
+def test_what_a_where_does_not_choose_may_be_undefined(guarded):
+    def reference(x, other=2.0):
+        return torch.where(x > 0, guarded(x), other).cumsum(0)
+
+    x = torch.randn(40)
+    assert any((given <= 0).any() for [given] in data_seen(reference, x)[1:-1])
+    assert "on the examples" in failure(lambda x: reference(x, 2.01), reference, x)
+
+
+def test_what_a_where_chooses_stays_undefined():
+    def reference(x):
+        return torch.where(x == x, (-1 - x * x).log(), x)
+
+    with pytest.raises(ValueError, match="cannot be judged"):
+        opparity.assert_matches(torch.zeros_like, reference, torch.randn(40))
+
+
 # What cannot be judged
 
 

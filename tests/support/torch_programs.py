@@ -36,7 +36,7 @@ FAMILIES = {
         F.gelu(x, approximate="tanh"); x.sigmoid(); F.logsigmoid(x); F.silu(x); F.mish(x)
         F.softplus(x, 2, 1); F.glu(x, 1); F.dropout(x, training=False); F.dropout(x, 0.0)
         F.softshrink(x); x.logaddexp(y); x.masked_fill(m, INF).isfinite(); x.erfc(); i << 2
-        i >> 1; x.negative(); x.greater(0)
+        i >> 1; x.negative(); x.greater(0); x.atan2(y); x.atan2(y * m); x.relu().xlogy(x.relu() * p)
     """,
     "reductions": """
         x.sum(); x.sum((0, -1), True); m.sum(1); i.int().sum(); x.mean(2); x.prod(1); x.amax((1, 2))
@@ -54,7 +54,8 @@ FAMILIES = {
         F.cross_entropy(a, i, v.abs(), ignore_index=1); F.cross_entropy(a, a.softmax(1))
         F.cross_entropy(a, i, label_smoothing=0.25, ignore_index=1); x.aminmax(dim=1)
         F.cross_entropy(a, a.softmax(1), label_smoothing=0.25); torch._weight_norm(a, a[:, :1])
-        F.triplet_margin_loss(a, a * a, -a, 0.5)
+        F.triplet_margin_loss(a, a * a, -a, 0.5); x.cummax(2); x.round().cummin(-1); x[:1].cummax(0)
+        torch.cdist(x, y[0]); torch.cdist(a, -a, 1.5); torch.cdist(x.view(-1, 6), a)
     """,
     "movement": """
         x.view(8, -1); x.mT.reshape(-1); x.view_as(y); x.flatten(1, 2); x.unflatten(1, (2, -1))
@@ -105,6 +106,7 @@ FAMILIES = {
         F.interpolate(x, scale_factor=2, mode="bicubic", align_corners=True)
         F.grid_sample(x, y[..., :2], "bilinear", "border", True); F.unfold(x, 2, 1, 1, 2)
         F.affine_grid(x[:, 0, :2, :3], (2, 1, 3, 4), False); F.fold(x[0, :, :4], (4, 3), 2)
+        torch.tensordot(x, a, ([-1, 1], [1, 0])); torch.tensordot(v, a, 0)
     """,
 }
 

@@ -125,6 +125,24 @@ def fused(kind: type[Binary], node: Call) -> Value:
     return x + scaled(a.binary(kind, b), node.real("value", 1))
 
 
+def beside_zero(node: Call, x: Value, relation: Relation) -> Value:
+    return x.then(Compare(relation), node.constant(0, x.tensor.dtype))
+
+
+def atan2(node: Call) -> Value:
+    """Undefined where the sign of a zero decides."""
+    y, x = pair(node)
+    angle, half_turn = (y / x).then(FUNCTIONS["atan"]), y / abs(y) * math.pi
+    angle = beside_zero(node, x, "less").then(Where(), angle + half_turn, angle)
+    return beside_zero(node, x, "equal").then(Where(), half_turn / 2, angle)
+
+
+def xlogy(node: Call) -> Value:
+    x, y = pair(node)
+    is_void = beside_zero(node, x, "equal").then(Bitwise("and"), beside_zero(node, y, "less_equal"))
+    return x * is_void.then(Where(), node.constant(1, y.tensor.dtype), y).then(unary.Log())
+
+
 def lerp(node: Call) -> Value:
     return node.x + (node.inputs[1] - node.x) * node.operand("weight", 2)
 
@@ -164,6 +182,8 @@ RULES: Mapping[str, Rule] = {
     "addcmul": partial(fused, Mul),
     "addcdiv": partial(fused, Div),
     "lerp": lerp,
+    "atan2 arctan2": atan2,
+    "xlogy specialxlogy": xlogy,
     "trunc": lambda node: truncated(node.x),
     "frac": lambda node: node.x - truncated(node.x),
     "round": lambda node: Round() if node.x.tensor.is_float else node.x,

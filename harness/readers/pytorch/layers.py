@@ -13,7 +13,7 @@ from opparity.harness.readers.param.step import need
 from opparity.harness.readers.pytorch.call import Call, Rule
 from opparity.harness.readers.pytorch.elementwise import scaled
 from opparity.harness.readers.pytorch.indexing import windows
-from opparity.harness.readers.pytorch.movement import PAD_MODES, stacked
+from opparity.harness.readers.pytorch.movement import PAD_MODES, moved, stacked
 from opparity.harness.readers.pytorch.reductions import variance
 from opparity.ops.batch_norm import BatchNorm
 from opparity.ops.case import Case
@@ -99,6 +99,15 @@ def added_product(node: Call) -> Value:
     (c, a, b), beta = node.inputs, node.real("beta", 1)
     product = scaled(a.then(Matmul(), b), node.real("alpha", 1))
     return product + scaled(c, beta) if beta else product
+
+
+def tensordot(node: Call) -> Value:
+    (a, b), mine, theirs = node.inputs, node.integers("dims_self"), node.integers("dims_other")
+    a = moved(a, [at % a.rank for at in mine], range(kept := a.rank - len(mine), a.rank))
+    b = moved(b, [at % b.rank for at in theirs], range(len(theirs)))
+    rows, terms, columns = a.shape[:kept], math.prod(a.shape[kept:]), b.shape[len(theirs) :]
+    y = a.reshaped(math.prod(rows), terms).then(Matmul(), b.reshaped(terms, math.prod(columns)))
+    return y.reshaped(*rows, *columns)
 
 
 def attention(node: Call) -> Value:
@@ -267,6 +276,7 @@ RULES: Mapping[str, Rule] = {
     "prelu": lambda node: node.x.then(PReLU(), *weighted(node)),
     "matmul mm bmm mv dot": lambda node: node.on_inputs(Matmul()),
     "addmm addmv baddbmm": added_product,
+    "tensordot": tensordot,
     "outer": lambda node: node.x.reshaped(*node.x.shape, 1) * node.inputs[-1],
     "einsum": lambda node: node.on_inputs(Einsum(node.word("equation").replace(" ", ""))),
     "scaleddotproductattention": attention,

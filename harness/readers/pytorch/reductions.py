@@ -5,14 +5,18 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from opparity.harness.readers.param.step import need
 from opparity.harness.readers.pytorch.call import Call, Rule
 from opparity.harness.readers.pytorch.elementwise import as_type, binary, scaled
 from opparity.harness.readers.pytorch.movement import broadcast, stacked
 from opparity.ops.binary import Maximum, Minimum
+from opparity.ops.concat import Concat
 from opparity.ops.graphs.sketch import Value
 from opparity.ops.indexing.ranking import ArgMax, TopK
-from opparity.ops.linear.distances import CosineSimilarity, PairwiseDistance
+from opparity.ops.linear.distances import CosineSimilarity, PairwiseDistance, composed_norm
+from opparity.ops.logic import Compare, Where
 from opparity.ops.losses import distance_losses, probability_losses
 from opparity.ops.losses.margin_losses import TripletMarginLoss
 from opparity.ops.losses.nll_loss import NllLoss
@@ -21,6 +25,8 @@ from opparity.ops.reductions import reduce
 from opparity.ops.reductions.cumulative import CumProd, CumSum, Cumulative, LogCumSumExp
 from opparity.ops.reductions.min_prod_l2 import ReduceL2, ReduceMin, ReduceProd
 from opparity.ops.reductions.softmax import LogSoftmax, Softmax, Softmin
+from opparity.ops.reshaping import Unsqueeze
+from opparity.ops.slicing import Slice
 from opparity.ops.softmax_cross_entropy import SoftmaxCrossEntropy
 from opparity.ops.unary import Sqrt
 from opparity.ops.unary.power import Power
@@ -88,6 +94,19 @@ def cumulative(kind: type[Cumulative], node: Call) -> Operator:
     return kind(node.axis())
 
 
+def running_extreme(kind: type[Maximum | Minimum], node: Call) -> list[Value]:
+    """Each round doubles how far back it has looked. Of equal values, the last one counts."""
+    y, axis, count = node.x, node.axis(), node.x.shape[node.axis()]
+    places = node.constant(np.indices(y.shape, sparse=True)[axis], "int64", y.shape)
+    for back in (2**n for n in range(max(count - 1, 0).bit_length())):
+        cuts = [Slice((axis,), (a,), (b,)) for a, b in ((0, back), (back, count), (0, -back))]
+        (done, late, early), (known, *either) = (map(x.then, cuts) for x in (y, places))
+        y = done.then(Concat(axis), late.binary(kind, early))
+        wins = late.then(Compare("greater_equal" if kind is Maximum else "less_equal"), early)
+        places = known.then(Concat(axis), wins.then(Where(), *either))
+    return [y, places]
+
+
 def top_k(node: Call) -> Operator:
     need(node.flag("sorted", True), "may give its values in any order")
     return TopK(node.axis(default=-1), node.integer("k"), node.flag("largest", True))
@@ -107,6 +126,17 @@ def softmax(kind: type[Softmax | Softmin | LogSoftmax], node: Call) -> Operator:
 def pairwise_distance(node: Call) -> Value:
     [y] = node.on_inputs(PairwiseDistance(node.real("p", 2.0), node.real("eps", 1e-6)))
     return y.reshaped(*y.shape, 1) if node.flag("keepdim") else y
+
+
+def cdist(node: Call) -> Value:
+    """Past 25 rows, PyTorch expands the square, which rounds more."""
+    (a, b), p, mode = node.inputs, node.real("p", 2), node.integer("compute_mode", 0)
+    a, b = a.then(Unsqueeze(-2)), b.then(Unsqueeze(-3))
+    if p == 2 and (mode == 1 or (mode == 0 and max(a.shape[-3], b.shape[-2]) > 25)):
+        aa, bb, ab = ((x * y).then(reduce.ReduceSum((-1,))) for x, y in ((a, a), (b, b), (a, b)))
+        return (aa + bb - ab * 2).binary(Maximum, 0).then(Sqrt())
+    need(0 < p < math.inf, "no operator computes it with this p")
+    return composed_norm(a - b, p)
 
 
 def reduction_of(node: Call) -> Any:
@@ -166,12 +196,15 @@ RULES: Mapping[str, Rule] = {
     "cumsum": partial(cumulative, CumSum),
     "cumprod": partial(cumulative, CumProd),
     "logcumsumexp": partial(cumulative, LogCumSumExp),
+    "cummax": partial(running_extreme, Maximum),
+    "cummin": partial(running_extreme, Minimum),
     "topk": top_k,
     "sort": sort,
     "argsort": lambda node: sort(node)[1],
     "softmax": partial(softmax, Softmax),
     "softmin": partial(softmax, Softmin),
     "logsoftmax": partial(softmax, LogSoftmax),
+    "cdist cdistforward": cdist,
     "pairwisedistance": pairwise_distance,
     "cosinesimilarity": lambda node: node.on_inputs(
         CosineSimilarity(node.axis(default=1), node.real("eps", 1e-8))
