@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from opparity.ops.binary import Sub
 from opparity.ops.case import Case
 from opparity.ops.graphs.graph import Graph
 from opparity.ops.graphs.sketch import as_case
@@ -18,9 +19,10 @@ from opparity.ops.operator import Operator
 from opparity.ops.oracle.backward import Gradients, parts_of, through_step, walk_back
 from opparity.ops.oracle.gradients import Cotangents
 from opparity.ops.oracle.typical import DEVIATIONS, RUNS, Batch, deviation_of, largest_likeness
-from opparity.ops.rounding import PRECISIONS, Precision, rounding_in
+from opparity.ops.reductions.reduce import ReduceMean
+from opparity.ops.rounding import PRECISIONS, TINY, Precision, rounding_in
 from opparity.ops.sequence.attention import Attention
-from opparity.ops.tensor import Array, Tensor
+from opparity.ops.tensor import Array, DType, Tensor
 
 EXACT = Precision(0, 0, 0, np.inf, summing=0)
 BEFORE_A_KINK = 2
@@ -61,6 +63,8 @@ class BackwardReruns:
         ]
 
     def _pass(self, forward: dict[str, Carried], batch: Batch | None, way: int) -> list[Carried]:
+        centres = {s.inputs[-1] for s in self._graph.leaves if isinstance(s.case.op, Sub)}
+
         def known(name: str, is_in_doubt: bool) -> Inexact:
             x = forward[name]
             if not (batch and x.runs):
@@ -75,6 +79,15 @@ class BackwardReruns:
 
         def back(step: Step, arriving: Gradients) -> Gradients:
             case = step.case
+            if (
+                batch
+                and arriving[0]
+                and isinstance(case.op, ReduceMean)
+                and step.outputs[0] in centres
+            ):
+                arriving = [
+                    _off_centre(arriving[0], forward[step.inputs[0]].value, case.op, case.precision)
+                ]
             arriving = [dy and rounded(dy, t) for dy, t in zip(arriving, case.outputs, strict=True)]
 
             def formula(model: Precision, is_in_doubt: bool = False) -> Gradients:
@@ -103,6 +116,17 @@ def _with_kinks(rounded: Inexact, exact: Inexact, in_doubt: Inexact) -> Inexact:
     is_near = (in_doubt.value != exact.value) | (exact.error > rounded.error / 2)
     jump = np.where(is_near, 2 * DEVIATIONS * in_doubt.error, 0)
     return Inexact(np.where(is_near, in_doubt.value, rounded.value), rounded.error + jump)
+
+
+def _off_centre(dy: Inexact, x: Array, mean: ReduceMean, precision: DType) -> Inexact:
+    """The usual backward formula of a norm takes the centred values to sum to zero.
+
+    They do so only up to the rounding of their mean, which moves a whole group one way.
+    """
+    offset = np.abs(x.mean(mean.axes) / (x.std(mean.axes) + TINY)).reshape(dy.shape)
+    share = np.minimum(PRECISIONS[precision].roundoff * offset, 1)
+    size = np.abs(dy.value) + np.median(np.nan_to_num(np.abs(dy.value)))
+    return Inexact(dy.value, dy.error + DEVIATIONS * share * size)
 
 
 def _in_parts(graph: Graph) -> Graph:

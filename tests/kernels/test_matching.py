@@ -482,6 +482,11 @@ def test_fused_attention_may_rebuild_its_weights_in_the_backward_pass():
     opparity.assert_matches(kernel, reference, *inputs, grad=True, data=["negative", "wide"])
 
 
+def test_a_norm_may_take_its_centred_values_to_sum_to_zero():
+    module = nn.Sequential(nn.Linear(16, 16), nn.BatchNorm1d(16))
+    opparity.assert_matches(module, module, torch.randn(4, 16) / 1e3 + 1, grad=True, data="small")
+
+
 def test_a_parameter_that_a_function_closes_over_has_a_gradient():
     w = nn.Parameter(torch.randn(20))
     message = failure(lambda x: x * w.detach(), lambda x: x * w, torch.randn(20), grad=True)
