@@ -202,6 +202,16 @@ def test_running_statistics_are_judged():
     assert "the updated buffer running_" in message
 
 
+def test_a_function_may_close_over_several_modules():
+    first, second = nn.BatchNorm1d(6), nn.BatchNorm1d(6)
+
+    def reference(x):
+        return second(first(x).exp())
+
+    opparity.assert_matches(reference, reference, torch.randn(9, 6), grad=True, data="normal")
+    assert not first.running_mean.any() and not second.running_mean.any()
+
+
 def test_an_update_in_place_is_judged():
     def step(weight, gradient):
         weight.sub_(gradient, alpha=0.1)

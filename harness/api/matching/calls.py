@@ -38,8 +38,8 @@ class Caller:
         self._kernel, self._reference, self._mark = kernel, reference, mark
         self._inputs = {at: Guarded(example) for at, example in reference.examples.items()}
         self._own = {
-            name: tensor
-            for module in modules_of(kernel).values()
+            f"{owner}.{name}".removeprefix("module."): tensor
+            for owner, module in modules_of(kernel).items()
             for name, tensor in (*module.named_parameters(), *module.named_buffers())
         }
         self._earlier: list[torch.Tensor] = []

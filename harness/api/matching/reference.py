@@ -71,7 +71,7 @@ class Reference:
 
     def path(self, at: int) -> str:
         """A stored tensor's name in its module."""
-        return str(self.whole.inputs[at].name.split(".", 1)[-1])
+        return str(self.whole.inputs[at].name.removeprefix("module."))
 
     def trained(self) -> list[int]:
         """The stored tensors that get a gradient. Of a closure's, only a real run tells."""
@@ -108,14 +108,15 @@ class Reference:
 
 
 def modules_of(function: Function) -> dict[str, torch.nn.Module]:
-    """The module that it is, that it is a method of, or that it closes over."""
+    """The module that it is, is a method of, or closes over. Several keep their own names."""
     owner = inspect.unwrap(getattr(function, "__self__", function))
     named: Mapping[str, Any] = {"module": owner}
     if inspect.isfunction(owner):
         closure = inspect.getclosurevars(owner)
         named = {**closure.globals, **closure.nonlocals}
     modules = {name: each for name, each in named.items() if isinstance(each, torch.nn.Module)}
-    return {name: getattr(each, "_orig_mod", each) for name, each in modules.items()}
+    names = modules if len(modules) != 1 else ["module"]
+    return {n: getattr(m, "_orig_mod", m) for n, m in zip(names, modules.values(), strict=True)}
 
 
 def named_leaves(result: Any, name: str = "output") -> Iterator[tuple[str, Any]]:
