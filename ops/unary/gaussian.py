@@ -19,9 +19,21 @@ CUBIC = 0.044715
 SLOPE = math.sqrt(2 / math.pi)
 
 
+ERF_STEPS, ERF_END = 1024, 6
+KNOTS = np.arange(ERF_END * ERF_STEPS + 1) / ERF_STEPS
+AT_KNOTS = np.fromiter(map(math.erf, KNOTS), float), np.exp(-(KNOTS**2)) * 2 / math.sqrt(math.pi)
+
+
 def erf(x: Array) -> Array:
-    """NumPy has none."""
-    return np.fromiter(map(math.erf, x.flat), x.dtype, x.size).reshape(x.shape)
+    """NumPy has none, and Python's is slow. Four Taylor terms from a knot miss by 3e-18."""
+    y = np.minimum(np.abs(x, dtype=float), ERF_END).ravel()
+    for part in np.array_split(y, 1 + y.size // 8192):  # each stays in the processor's cache
+        at = (np.fmin(part, ERF_END) * ERF_STEPS + 0.5).astype(np.intp)
+        a, value, slope = (table[at] for table in (KNOTS, *AT_KNOTS))
+        h, square = part - a, a * a
+        rest = h * (h * ((2 * square - 1) / 3 - h * a * (2 * square - 3) / 6) - a)
+        part[:] = value + slope * h * (1 + rest)
+    return np.asarray(np.copysign(y.reshape(x.shape), x), x.dtype)
 
 
 class Erf(Unary):
@@ -39,7 +51,7 @@ class Erf(Unary):
         return squashing()
 
     def workload(self, inputs: Tensors, outputs: Tensors) -> Workload:
-        """Python's erf takes one element at a time."""
+        """Erf takes many passes."""
         return Workload(10 * ELEMENT_STEPS * inputs[0].size)
 
     def slope(self, x: Inexact, y: Inexact) -> Inexact:

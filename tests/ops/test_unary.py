@@ -14,7 +14,7 @@ from opparity.ops.unary import Abs, Exp, Log, Neg, Sqrt
 from opparity.ops.unary import elementary as e
 from opparity.ops.unary.cast import Cast
 from opparity.ops.unary.dropout import Dropout
-from opparity.ops.unary.gaussian import GELU, Erf
+from opparity.ops.unary.gaussian import GELU, Erf, erf
 from opparity.ops.unary.glu import GLU
 from opparity.ops.unary.piecewise import (
     HardShrink,
@@ -172,3 +172,10 @@ WORKED = [
 @pytest.mark.parametrize(("op", "inputs", "wanted"), WORKED, ids=[row[0].name for row in WORKED])
 def test_the_reference_gives_what_was_worked_out(op, inputs, wanted):
     np.testing.assert_allclose(right(op, *inputs), wanted, rtol=1e-6)
+
+
+def test_erf_is_as_exact_as_pythons():
+    sizes = np.concatenate([np.linspace(0, 7, 50_001), np.logspace(-300, 3, 999), [np.inf, np.nan]])
+    x = np.stack([sizes, -sizes]).T
+    np.testing.assert_allclose(erf(x), np.vectorize(math.erf)(x), rtol=7e-16, atol=4e-18)
+    assert np.signbit(erf(np.array(-0.0)))
