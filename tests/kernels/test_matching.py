@@ -202,6 +202,16 @@ def test_running_statistics_are_judged():
     assert "the updated buffer running_" in message
 
 
+def test_a_function_may_close_over_several_modules():
+    first, second = nn.BatchNorm1d(6), nn.BatchNorm1d(6)
+
+    def reference(x):
+        return second(first(x).exp())
+
+    opparity.assert_matches(reference, reference, torch.randn(9, 6), grad=True, data="normal")
+    assert not first.running_mean.any() and not second.running_mean.any()
+
+
 def test_an_update_in_place_is_judged():
     def step(weight, gradient):
         weight.sub_(gradient, alpha=0.1)
@@ -498,6 +508,11 @@ def test_fused_attention_may_rebuild_its_weights_in_the_backward_pass():
 
     kernel, inputs = F.scaled_dot_product_attention, torch.randn(3, 2, 2, 12, 16)
     opparity.assert_matches(kernel, reference, *inputs, grad=True, data=["negative", "wide"])
+
+
+def test_a_norm_may_take_its_centred_values_to_sum_to_zero():
+    module = nn.Sequential(nn.Linear(16, 16), nn.BatchNorm1d(16))
+    opparity.assert_matches(module, module, torch.randn(4, 16) / 1e3 + 1, grad=True, data="small")
 
 
 def test_a_parameter_that_a_function_closes_over_has_a_gradient():
