@@ -136,8 +136,9 @@ def test_a_file_saved_on_windows_reads_alike(tmp_path):
 
 @pytest.mark.parametrize("name", backends())
 def test_built_in_entries_have_distinct_ids(name):
-    ids = [divergence.entry.id for divergence in known.builtin(backends()[name])]
-    assert len(set(ids)) == len(ids)
+    """An entry is loaded once for each of its witnesses."""
+    by_place = {each.place: each.entry.id for each in known.builtin(backends()[name])}
+    assert len(set(by_place.values())) == len(by_place)
 
 
 def test_an_entry_counts_once_for_each_of_its_witnesses(tmp_path):
