@@ -147,8 +147,8 @@ def _take(
         return [_checked(y, None, None, False) for y in outputs]
     if isinstance(op, Where) and not all(x.defined for x in operands):
         # It drops an undefined element that it is certain not to choose.
-        holds, a, b = lost = [np.isinf(x.tolerance) for x in operands]
-        [y] = _take(case, list(map(_zeroed, operands, lost)), bounds, is_read, widen, top)
+        holds, a, b = marks = [np.isinf(x.tolerance) for x in operands]
+        [y] = _take(case, list(map(_zeroed, operands, marks)), bounds, is_read, widen, top)
         chosen = np.where(operands[0].tolerance > 0, a | b, np.where(values[0], a, b))
         return [undefined_where(y, holds | chosen)]
     if any(map(_has_special_values, operands)):

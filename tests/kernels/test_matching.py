@@ -280,6 +280,28 @@ def test_what_a_where_chooses_stays_undefined():
         opparity.assert_matches(torch.zeros_like, reference, torch.randn(40))
 
 
+@DTYPES
+def test_what_the_best_indices_pick_is_judged_though_narrow_values_tie(dtype):
+    def routed(x):
+        weights, experts = x.softmax(-1).topk(2)
+        return torch.zeros_like(x).scatter(1, experts, weights)
+
+    x = torch.randn(200, 64).to(dtype)
+    opparity.assert_matches(routed, routed, x)
+    assert failure(lambda x: routed(x) * 1.2, routed, x)
+    assert failure(torch.zeros_like, routed, x)
+
+
+def test_a_mask_with_one_value_for_each_row_varies():
+    x, kept = torch.randn(9, 8), torch.ones(9, 1, dtype=torch.bool)
+    assert failure(lambda x, kept: x.clone(), lambda x, kept: x * kept, x, kept)
+
+
+def test_indices_stay_inside_a_table_that_shrinks():
+    x, labels = torch.randn(3, 50), torch.tensor([49, -100, 7])
+    opparity.assert_matches(F.cross_entropy, F.cross_entropy, x, labels, vary=["_ classes"])
+
+
 # What cannot be judged
 
 
@@ -298,6 +320,14 @@ def test_what_a_where_chooses_stays_undefined():
 def test_what_cannot_be_judged_never_passes(reference, words):
     with pytest.raises(ValueError, match=words):
         opparity.assert_matches(reference, reference, torch.randn(30))
+
+
+def test_an_answer_that_no_yardstick_limits_never_passes():
+    def reference(x):
+        return (x.abs() + 1)[(x * 0).topk(3)[1]]
+
+    with pytest.raises(ValueError, match="cannot be judged"):
+        opparity.assert_matches(lambda x: reference(x) * 1.1, reference, torch.randn(30))
 
 
 def test_an_answer_that_rounding_swamps_never_passes():

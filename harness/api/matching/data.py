@@ -11,6 +11,7 @@ from opparity.ops.binary import Add, Mul, Sub
 from opparity.ops.data import EXTREME, DataSet, Random, activation
 from opparity.ops.graphs.graph import Graph
 from opparity.ops.graphs.step import Step
+from opparity.ops.indexing.ranking import TopK
 from opparity.ops.movement import Movement
 from opparity.ops.narrow import FLOAT16_DATA
 from opparity.ops.oracle.graph_data import first_read, masks
@@ -114,10 +115,25 @@ class Inputs:
         if name == "negative" and at == first:
             yield -own - np.resize(np.array([4, 1000], own.dtype), own.shape[:-1])[..., None]
             own = -own - 4
+        ranked = any(isinstance(step.case.op, TopK) for step in self._graph.leaves)
+        if name == "normal" and at == first and ranked:
+            # Narrow values tie, and a tie leaves all undefined that the indices then pick.
+            ranks = own.argsort().argsort() + 0.5
+            yield np.log(ranks / (own.shape[-1] - ranks))
         yield own
         yield np.abs(own) + (own == 0)
         low, high = float(example.min()), float(example.max())
         yield low + (high - low) * (np.abs(own) / np.e % 1)
+
+
+def in_range(graph: Graph, at: int, x: Array) -> Array:
+    """A resized example, whose indices may point past a table that has shrunk."""
+    step, place = _reader(graph, f"x{at}", through_arithmetic=False)
+    if not step or x.dtype.kind == "f" or place not in step.case.op.index_ranges(step.case.inputs):
+        return x
+    last = step.case.op.index_ranges(step.case.inputs)[place][1] - 1
+    is_past = (x > last) & (x != getattr(step.case.op, "ignore_index", None))
+    return np.where(is_past, np.int64(last), x).astype(x.dtype)
 
 
 def _reader(graph: Graph, name: str, through_arithmetic: bool) -> tuple[Step | None, int]:
@@ -149,6 +165,6 @@ def _mask(example: Array, own: Array, rng: Random) -> Array:
     is_bias = not np.isin(example, (low, high)).all()
     low, high = (0, 1) if low == high else (low, own if is_bias else high)
     mask = np.where(rng.random(example.shape) < 0.5, low, high)
-    if mask.ndim:
+    if mask.ndim and mask.shape[-1] > 1:
         mask[..., 0] = example[..., 0]
     return mask

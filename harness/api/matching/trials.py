@@ -10,7 +10,7 @@ import torch
 
 from opparity.harness.api.kernels import explained
 from opparity.harness.api.matching.calls import Caller, Fault, Result
-from opparity.harness.api.matching.data import DATA_SETS, Inputs
+from opparity.harness.api.matching.data import DATA_SETS, Inputs, in_range
 from opparity.harness.api.matching.memory import NAN, as_array
 from opparity.harness.api.matching.reference import Function, NotExported, Reference
 from opparity.harness.api.matching.resizing import resized
@@ -78,7 +78,10 @@ class Trials:
         if not self._case.outputs:
             raise ValueError("the reference returns no tensor and updates none")
         examples = {at: as_array(x) for at, x in reference.examples.items()}
-        self._inputs = Inputs(as_fused(as_graph(self._case)), examples, reference.values)
+        graph = as_fused(as_graph(self._case))
+        if options.sizes:
+            examples = {at: in_range(graph, at, x) for at, x in examples.items()}
+        self._inputs = Inputs(graph, examples, reference.values)
         self._wanted = self._differentiable() if options.grad else {}
         self._passed: dict[str, dict[str, Array]] = {}
         """Each output's values on each data set so far."""
@@ -177,4 +180,4 @@ class Trials:
             raise Fault(*lines, *(f"it looks like: {each}" for each in seen))
         passed[dataset] = actual
         if (least := self._unjudged.get(name, (True, 1.0))) >= (False, BLUNT):
-            self._unjudged[name] = min(least, answers.unjudged(at, actual))
+            self._unjudged[name] = min(least, answers.unjudged(at, declared, actual))

@@ -97,16 +97,20 @@ class Answers:
         envelopes = itertools.chain([[right]], ([batch[at]] for batch in self._typical))
         return by_both([declared], [self._bounded()[at]], [actual], envelopes)
 
-    def unjudged(self, at: int, actual: Array) -> tuple[bool, float]:
+    def unjudged(self, at: int, declared: Tensor, actual: Array) -> tuple[bool, float]:
         """Of an answer that passed: whether the right one is constant, and the share of elements
         that are undefined, or passed though they are off by a quarter of their size."""
         right = self.rights[at]
         is_open = np.isinf(right.tolerance)
+        if not is_within_least_error([declared], [right], [actual], [0]):
+            # An index that rounding may change leaves both yardsticks without a limit.
+            both = self._bounded()[at], next(iter(self._typical))[at]
+            is_open = is_open | np.isinf(np.minimum(*(y.tolerance for y in both)))
         value = np.where(is_open, 0.0, np.nan_to_num(1.0 * right.value, posinf=0, neginf=0))
         error = np.where(np.isfinite(right.value) & ~is_open, np.abs(actual - value), 0)
         # Terms that cancel by their construction leave only rounding, in float64 too.
         if np.abs(value).max(initial=0) <= 1e-6 * min(error.max(initial=0), 1):
-            return True, too_wide([Expected(right.value, right.tolerance)])
+            return True, too_wide([Expected(right.value, np.where(is_open, np.inf, 0))])
         shown = Expected(right.value, np.where(is_open, np.inf, 4 * error))
         return bool(value.size > 1 and value.min() == value.max()), too_wide([shown])
 

@@ -15,7 +15,7 @@ from opparity.ops.binary import Maximum, Minimum
 from opparity.ops.concat import Concat
 from opparity.ops.graphs.sketch import Value
 from opparity.ops.indexing.ranking import ArgMax, TopK
-from opparity.ops.linear.distances import CosineSimilarity, PairwiseDistance, composed_norm
+from opparity.ops.linear.distances import CosineSimilarity, PairwiseDistance
 from opparity.ops.logic import Compare, Where
 from opparity.ops.losses import distance_losses, probability_losses
 from opparity.ops.losses.margin_losses import TripletMarginLoss
@@ -136,7 +136,7 @@ def cdist(node: Call) -> Value:
         aa, bb, ab = ((x * y).then(reduce.ReduceSum((-1,))) for x, y in ((a, a), (b, b), (a, b)))
         return (aa + bb - ab * 2).binary(Maximum, 0).then(Sqrt())
     need(0 < p < math.inf, "no operator computes it with this p")
-    return composed_norm(a - b, p)
+    return abs(a - b).then(Power(p)).then(reduce.ReduceSum((-1,))).then(Power(1 / p))
 
 
 def reduction_of(node: Call) -> Any:
