@@ -123,16 +123,16 @@ def figures(_):
     for dtype in DTYPES:
         shown = [kernel for kernel in KERNELS if kernel.is_faulty and can_show(kernel, dtype)]
         of_all = f"{len(shown)} of {len(KERNELS) - len(honest)}"
-        yield f"Faults that {dtype} can show", "", of_all
+        yield f"Faults that {dtype} can show", of_all
         for name, method in METHODS.items():
             missed = [kernel.name for kernel in shown if not rejects(method, kernel, dtype)]
             alarms = [kernel.name for kernel in honest if rejects(method, kernel, dtype)]
             measured = f"{len(shown) - len(missed)} of {len(shown)}; {len(alarms)} of {len(honest)}"
             is_ours = method is by_opparity
             measured += f" ({', '.join(missed + alarms)})" if is_ours and missed + alarms else ""
-            yield f"{name} in {dtype}: caught; false alarms", "97%; none" * is_ours, measured
+            yield f"{name} in {dtype}: caught; false alarms", measured
     export = seconds("torch.export.export(Module(), inputs)", torch.float32)
     for dtype in DTYPES:
         call = seconds("opparity.assert_matches(reference, reference, *inputs)", dtype)
         measured = f"{call:.1f} s, {call / export:.1f} times the export's {export:.1f} s"
-        yield f"A first call on a million elements of {dtype}", "under 5 s", measured
+        yield f"A first call on a million elements of {dtype}", measured
