@@ -297,6 +297,36 @@ def test_a_mask_with_one_value_for_each_row_varies():
     assert failure(lambda x, kept: x.clone(), lambda x, kept: x * kept, x, kept)
 
 
+@pytest.mark.parametrize("dtype", [torch.bool, torch.float32])
+def test_a_mask_also_hides_the_first_block_of_each_row(dtype):
+    def hidden(x, mask):
+        return x.masked_fill(~mask, -math.inf) if dtype == torch.bool else x + mask
+
+    def online(x, mask, lowest=-math.inf):
+        top, total = torch.full((len(x), 1), lowest), 0
+        for block in hidden(x, mask).split(32, -1):
+            new = torch.maximum(top, block.amax(-1, keepdim=True))
+            top, total = new, total * (top - new).exp() + (block - new).exp().sum(-1, keepdim=True)
+        return (hidden(x, mask) - top).exp() / total
+
+    def reference(x, mask):
+        return hidden(x, mask).softmax(-1)
+
+    x, mask = torch.randn(4, 96), (torch.arange(96) < 80).repeat(4, 1)
+    mask = mask if dtype == torch.bool else mask.float().log()
+    assert failure(online, reference, x, mask)
+    opparity.assert_matches(lambda x, mask: online(x, mask, -1e30), reference, x, mask)
+
+
+def test_lengths_vary_though_the_example_has_only_one():
+    def reference(x, lengths):
+        return x * (torch.arange(9) < lengths[:, None])
+
+    x, lengths = torch.randn(4, 9), torch.full((4,), 9)
+    assert failure(lambda x, lengths: x.clone(), reference, x, lengths)
+    opparity.assert_matches(reference, reference, x, lengths)
+
+
 def test_indices_stay_inside_a_table_that_shrinks():
     x, labels = torch.randn(3, 50), torch.tensor([49, -100, 7])
     opparity.assert_matches(F.cross_entropy, F.cross_entropy, x, labels, vary=["_ classes"])

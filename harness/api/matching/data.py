@@ -91,12 +91,16 @@ class Inputs:
         if step and place in step.case.op.index_ranges(step.case.inputs) and not tensor.is_float:
             yield own.astype(example.dtype)
         elif at in self.masks:
+            if name == "one_sign" and example.ndim:
+                yield held(_padded_at_the_start(example), tensor.dtype)
             yield held(_mask(example, own, rng), tensor.dtype)
         elif tensor.is_float:
             # In float16 squares must stay finite, unless the reference goes to float32 for them.
             most = FLOAT16_DATA[1] if step and step.case.is_narrow else 2**15
             for x in self._floats(at, name, own):
                 yield held(x.clip(-most, most) if tensor.dtype == "float16" else x, tensor.dtype)
+        elif example.min() == example.max() > 1:  # lengths that all fill their rows
+            yield rng.integers(1, example.max(), example.shape, example.dtype, endpoint=True)
         # Rows keep their members, and lengths, positions or codes stay distinct and in range.
         for axis in range(example.ndim):
             example = rng.permutation(example, axis)
@@ -168,3 +172,10 @@ def _mask(example: Array, own: Array, rng: Random) -> Array:
     if mask.ndim and mask.shape[-1] > 1:
         mask[..., 0] = example[..., 0]
     return mask
+
+
+def _padded_at_the_start(example: Array) -> Array:
+    """A mask that shows only the end of each row, and so hides a kernel's first blocks."""
+    low, high = (0, 1) if example.min() == example.max() else (example.min(), example.max())
+    shown, width = example[..., :1], example.shape[-1]
+    return np.where(np.arange(width) < width * 7 // 8, np.where(shown == low, high, low), shown)
