@@ -17,6 +17,7 @@ class Marks:
         self._report = report
         self.answer = Answer(report) if report.layers else None
         self._overruled = dict(_overruled(self.answer)) if self.answer else {}
+        self._invalid = {case.id for case in report.cases if case.invalid}
 
     def overruling(self, result: Result) -> Standing | None:
         """For a pass, the standing of a layer of its case that is not right all the same."""
@@ -25,7 +26,8 @@ class Marks:
 
     def of(self, result: Result) -> Outcome:
         if standing := self.overruling(result):
-            return OUTCOMES["untested" if standing.status == "untested" else "right only alone"]
+            name = "invalid layer" if result.case in self._invalid else "right only alone"
+            return OUTCOMES["untested" if standing.status == "untested" else name]
         kind = outcomes.outcome(result)
         # What keeps a model's layer from being judged is as often our limit as the runtime's.
         return OUTCOMES["untested"] if self.answer and kind.name == "unsupported" else kind

@@ -39,6 +39,7 @@ OUTCOMES = {
         Outcome("known wrong", "w", "▲", "a silently wrong answer, whose cause is recorded"),
         Outcome("unsupported", "u", "∅", "the runtime cannot express the case"),
         Outcome("right only alone", "L", "⊗", "passes, but its layer is not right", fails=True),
+        Outcome("invalid layer", "V", "⊘", "the runtime rightly refuses the layer", fails=True),
         Outcome("mismatch", "M", "≠", "a wrong dtype, shape or value", fails=True),
         Outcome("refused", "R", "⊣", "the runtime rejected a valid case", fails=True),
         Outcome("crash", "X", "✕", "the runtime died", fails=True),

@@ -69,6 +69,6 @@ def test_a_failed_compile_leaves_nothing_behind(tmp_path):
     arguments = "check", "case.json", "--backend", "mindspore", "-n", "1", "--verbose"
     done = opparity(*arguments, env={"TEST_MARK": tmp_path}, cwd=tmp_path)
     assert done.returncode == 1  # the layer is invalid
-    assert "1 pass" in done.stdout  # and rightly refused
+    assert "1 invalid layer" in done.stdout  # and rightly refused
     assert [path.name for path in tmp_path.iterdir()] == ["case.json"]
     assert_no_orphans(str(tmp_path))

@@ -38,7 +38,7 @@ const NARROWED = {
     other === backend ? `that ${other} got wrong` : `where ${backend} and ${other} are not both right`,
 };
 
-const GRAVITY = { "known wrong": 4, "known failure": 3, unsupported: 2, untested: 2, "right only alone": 3.5, composed: 1, pass: 0 };
+const GRAVITY = { "known wrong": 4, "known failure": 3, unsupported: 2, untested: 2, "right only alone": 3.5, "invalid layer": 3.5, composed: 1, pass: 0 };
 const ORDERS = {
   "": (result) => GRAVITY[result.outcome] ?? (result.verdict === "mismatch" ? 6 : 5),
   share: ({ findings, share }) =>
