@@ -151,6 +151,9 @@ class Backend:
     def means_no_kernel(self, refusal: str) -> bool:
         return bool(self.lacks_dtype and re.search(self.lacks_dtype, refusal))
 
+    def means_declined(self, refusal: str) -> bool:
+        return bool(self.declines and re.search(self.declines, refusal))
+
     def language(self) -> Dialect:
         if isinstance(self.dialect, Dialect):
             return self.dialect

@@ -62,9 +62,10 @@ def report_of(args: argparse.Namespace) -> Report:
     derived = derive_from(args, with_chains=GRAPH in options.ops_from(args))
     if derived.lacking_inputs:
         raise BadInput("\n".join(derived.lacking_inputs))
+    named = args.backend or load_project().backends
     # Whoever checks a PyTorch program has no use for the suite's default back ends.
-    are_programs = all(PT2.recognises(Document(path)) for path in args.files)
-    named = args.backend or load_project().backends or [NATIVE] * are_programs
+    if not named and all(PT2.recognises(Document(path)) for path in args.files):
+        named = [NATIVE]
     args.backend = with_native(named, derived.dialects)
     chosen = options.selection_from(args)
     for name in chosen.backends:

@@ -1,7 +1,6 @@
 """One trial, run and judged."""
 
 import dataclasses
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -183,8 +182,7 @@ def attempt(
         raise RuntimeError(reply.message)
     if reply.kind == "refused" and case.invalid:
         return dataclasses.replace(passed, note=f"refused, rightly: {reply.message}")
-    declines = runtime.backend.declines
-    if reply.kind == "refused" and declines and re.search(declines, reply.message):
+    if reply.kind == "refused" and runtime.backend.means_declined(reply.message):
         raise Declined(f"it would not run this itself: {reply.message}")
     if (deaths := runtime.new_deaths()) and runtime.settings.as_written and _is_of_a_model(case):
         return Attempt(sample, variant, program, "crash", Judgement(now_and_then(deaths[0])))

@@ -51,9 +51,9 @@ class ModelFile(ABC):
         """The precision into which the runtimes are told to put a float32 model."""
 
     @property
-    @abstractmethod
     def fed(self) -> Values:
         """The arrays of `feeds`, by the numbers of their values."""
+        return {self.document.wiring.value(name): array for name, array in self.feeds.items()}
 
     def copied(self, value: int) -> Array | None:
         """The elements of a value that no layer computes, where the file or the input has them."""

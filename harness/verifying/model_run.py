@@ -5,7 +5,6 @@ Whatever is seen past a yardstick is blamed on some layers. Later steps only say
 
 import contextlib
 import dataclasses
-import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -118,7 +117,7 @@ class ModelRun:
         lacks_kernel = self.runtime.backend.means_no_kernel(reply.message)
         if is_chosen and reply.kind == "refused" and lacks_kernel:
             raise Unsupported(f"it has no kernel for the dtype: {reply.message}")
-        if (declines := self.runtime.backend.declines) and re.search(declines, reply.message):
+        if self.runtime.backend.means_declined(reply.message):
             raise Unsupported(f"it would not compile the model whole: {reply.message}")
         ledger, what = self.ledger, f"the model does not run ({reply.kind})"
         if reply.kind != "timeout":

@@ -15,7 +15,7 @@ from opparity.harness.readers.param.ncnn_fields import NcnnLayer
 from opparity.harness.readers.param.ncnn_shapes import SHAPES
 from opparity.harness.verifying import weights
 from opparity.harness.verifying.inputs import Given, Inputs
-from opparity.harness.verifying.model import ModelFile, Unknown, Values
+from opparity.harness.verifying.model import ModelFile, Unknown
 from opparity.harness.verifying.ncnn_bin import GATES, Bin, Part, encoded, layout
 from opparity.ops.batch_norm import BatchNorm
 from opparity.ops.case import Case
@@ -148,10 +148,6 @@ class NcnnFile(ModelFile):
             self._arrays[origin.line] = [8 * array for array in self._arrays[origin.line]]
         elif [x.size for x in own] == [x.size for x in self._arrays[origin.line]]:
             self._arrays[origin.line] = own
-
-    @property
-    def fed(self) -> Values:
-        return {self.document.wiring.value(name): array for name, array in self.feeds.items()}
 
     def _blobs(self, index: int) -> dict[int, Array]:
         """The operands that a MemoryData gives the layer."""

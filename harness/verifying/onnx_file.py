@@ -19,7 +19,7 @@ from opparity.harness.readers.onnx_model.values import Value, text, typed
 from opparity.harness.readers.wiring import WiredLayer
 from opparity.harness.verifying import onnx_bytes
 from opparity.harness.verifying.inputs import Given, Inputs
-from opparity.harness.verifying.model import Ask, ModelFile, Single, Unknown, Values
+from opparity.harness.verifying.model import Ask, ModelFile, Single, Unknown
 from opparity.harness.verifying.onnx_walk import ObservingWalk
 from opparity.ops.spatial.detection import NonMaxSuppression
 from opparity.ops.tensor import Array
@@ -129,10 +129,6 @@ class OnnxFile(ModelFile):
             if reads[at] is None and not is_known:
                 reads[at] = self.document.wiring.value(name)
         return dataclasses.replace(layer, reads=tuple(reads))
-
-    @property
-    def fed(self) -> Values:
-        return {self.document.wiring.value(name): array for name, array in self.feeds.items()}
 
     def stored(self, index: int) -> Mapping[int, Array]:
         layer = self.layers[index]

@@ -13,7 +13,7 @@ from opparity.harness.readers.pytorch.archive import DTYPES, Archive, TensorMeta
 from opparity.harness.readers.pytorch.scope import tensor_names
 from opparity.harness.readers.pytorch.symbols import symbol_of
 from opparity.harness.verifying.inputs import Given, Inputs
-from opparity.harness.verifying.model import ModelFile, Single, Values
+from opparity.harness.verifying.model import ModelFile, Single
 from opparity.harness.verifying.pt2_calls import Statements, function
 from opparity.harness.verifying.windows import as_input
 from opparity.ops.tensor import Array
@@ -71,10 +71,6 @@ class Pt2File(ModelFile):
                 # Core ATen computes the new value as a tensor of its own.
                 is_functional = len(own) < len(module.graph.outputs)
                 self._results.append(value if is_functional else program.inputs[at].value)
-
-    @property
-    def fed(self) -> Values:
-        return {self.document.wiring.value(name): array for name, array in self.feeds.items()}
 
     def copied(self, value: int) -> Array | None:
         return self.fed.get(value, self._stored.get(self.title(value)))

@@ -70,11 +70,6 @@ class Program:
         self._stored: dict[str, ProgramInput] = {}
         self._line = 0
 
-    def stored(self, index: int) -> dict[int, Array]:
-        """A layer's weights and constants, by their position in its case. Raises `Skip`."""
-        named = enumerate(self.operands[index])
-        return {at: self._stored[name].load() for at, name in named if name in self._stored}
-
     def read(self) -> None:
         module = self.archive.model.graph_module
         scope = Scope(module.graph, self.symbols)
