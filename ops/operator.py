@@ -167,6 +167,10 @@ class Operator(ABC):
         """
         return None
 
+    def has_rare_options(self, inputs: Tensors) -> bool:
+        """True if few runtimes have what it asks for. Only a lowering marked `rare` gets it."""
+        return False
+
     def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Arrays:
         """How far the outputs can move in a graph, where the operands are off by `errors`.
 

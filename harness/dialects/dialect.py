@@ -107,20 +107,23 @@ class Dialect:
         self._builder = builder
         self._lowerings: dict[type[Operator], Callable[..., Any]] = {}
         self._spellings: dict[type[Operator], Sequence[str]] = {Graph: graph_spellings}
+        self._takes_rare: dict[type[Operator], bool] = {}
         self._as_written: Callable[..., Any] | None = None
 
     def lowers(
-        self, *ops: type[Operator], spellings: Sequence[str] = ()
+        self, *ops: type[Operator], spellings: Sequence[str] = (), rare: bool = False
     ) -> Callable[[Lowering], Lowering]:
         """Register `lowering(builder, op, *inputs)`, which returns a handle or a list of them.
 
         It is called for the plain spelling, the negative-axis one, and each of `spellings`.
-        A spelling that changes nothing, or raises `Unsupported`, is not run.
+        A spelling that changes nothing, or raises `Unsupported`, is not run. Without `rare`, a case
+        that `has_rare_options` is decomposed instead, so that no option is dropped unseen.
         """
 
         def register(lowering: Lowering) -> Lowering:
             self._lowerings.update(dict.fromkeys(ops, lowering))
             self._spellings.update(dict.fromkeys(ops, spellings))
+            self._takes_rare.update(dict.fromkeys(ops, rare))
             return lowering
 
         return register
@@ -204,7 +207,7 @@ class Dialect:
         while True:
             graph, spellings = steps_of(trial)
             lowerings = [
-                self._lowering(s.case.op, spelling)
+                self._lowering(s.case, spelling)
                 for s, spelling in zip(graph.steps, spellings, strict=True)
             ]
             lacking = {index for index, lowering in enumerate(lowerings) if lowering is None}
@@ -218,9 +221,12 @@ class Dialect:
             composed |= any(not isinstance(graph.steps[at].case.op, Graph) for at in lacking)
             trial = expanded(trial, lacking)
 
-    def _lowering(self, op: Operator, spelling: Spelling) -> Callable[..., Any] | None:
+    def _lowering(self, case: Case, spelling: Spelling) -> Callable[..., Any] | None:
         """The operator's lowering, or None if it is to be decomposed."""
-        lowering = (spelling.written and self._as_written) or self._lowerings.get(type(op))
+        op, replay = case.op, spelling.written and self._as_written
+        if not replay and op.has_rare_options(case.inputs) and not self._takes_rare.get(type(op)):
+            return None
+        lowering = replay or self._lowerings.get(type(op))
         if lowering or isinstance(op, Graph) or type(op).decomposed is not Operator.decomposed:
             return lowering
         raise Unimplemented(f"the {self.name} dialect has no lowering for {op.name}")
