@@ -106,9 +106,9 @@ class Dialect:
         self.name = name
         self._builder = builder
         self._lowerings: dict[type[Operator], Callable[..., Any]] = {}
+        """Under `Operator` itself stands the one that replays any layer as it was written."""
         self._spellings: dict[type[Operator], Sequence[str]] = {Graph: graph_spellings}
         self._takes_rare: dict[type[Operator], bool] = {}
-        self._as_written: Callable[..., Any] | None = None
 
     def lowers(
         self, *ops: type[Operator], spellings: Sequence[str] = (), rare: bool = False
@@ -138,7 +138,7 @@ class Dialect:
 
     def lowers_written(self, lowering: Lowering) -> Lowering:
         """Register the lowering that replays `builder.trial.written`, for any operator."""
-        self._as_written = lowering
+        self._lowerings[Operator] = lowering
         return lowering
 
     def cannot_express(self, *ops: type[Operator], reason: str) -> None:
@@ -164,7 +164,7 @@ class Dialect:
 
     def replays(self, case: Case, written: str) -> bool:
         """Whether this text can stand for the case."""
-        return self._as_written is not None
+        return Operator in self._lowerings
 
     def is_worth_constants(self, spelling: str) -> bool:
         """Whether a spelling that runs with fed weights is to run with constant ones too."""
@@ -223,7 +223,7 @@ class Dialect:
 
     def _lowering(self, case: Case, spelling: Spelling) -> Callable[..., Any] | None:
         """The operator's lowering, or None if it is to be decomposed."""
-        op, replay = case.op, spelling.written and self._as_written
+        op, replay = case.op, spelling.written and self._lowerings.get(Operator)
         if not replay and op.has_rare_options(case.inputs) and not self._takes_rare.get(type(op)):
             return None
         lowering = replay or self._lowerings.get(type(op))

@@ -1,19 +1,22 @@
-"""Elementwise operators in MindSpore."""
+"""Activations, arithmetic, logic and casts in MindSpore."""
 
 import dataclasses
 import operator
 
-from opparity.harness.dialects.calls import Symbol
+from opparity.harness.dialects.calls import Symbol, function_name
 from opparity.harness.dialects.dialect import Decompose, only_if
 from opparity.harness.dialects.mindspore.builder import DIALECT, FUNCTION, MindSporeBuilder
 from opparity.ops import unary
 from opparity.ops.binary import Add, Binary, Div, Maximum, Minimum, Mul, Pow, Sub
 from opparity.ops.binary.eltwise import Eltwise
 from opparity.ops.binary.scale import BiasAdd
+from opparity.ops.logic import BitShift, Bitwise, Classify, Compare, Invert, Mod, Where
 from opparity.ops.operator import Operator
 from opparity.ops.unary import piecewise, smooth
 from opparity.ops.unary.cast import Cast
 from opparity.ops.unary.dropout import Dropout
+from opparity.ops.unary.elementary import ELEMENTARY
+from opparity.ops.unary.gaussian import GELU, Erf
 from opparity.ops.unary.glu import GLU
 from opparity.ops.unary.power import Power
 from opparity.ops.unary.prelu import PReLU
@@ -113,5 +116,17 @@ def bias_add(b: MindSporeBuilder, op: BiasAdd, x: Symbol, bias: Symbol) -> Symbo
     raise Decompose
 
 
+@DIALECT.lowers(*ELEMENTARY, Erf, Compare, Bitwise, Invert, BitShift, Classify, Where)
+def by_name(b: MindSporeBuilder, op: Operator, *operands: Symbol) -> Symbol:
+    name = function_name(op, logical=b.case.inputs[0].dtype == "bool")
+    return b.name("ops.invert" if name == "bitwise_not" else f"ops.{name}")(*operands)
+
+
+@DIALECT.lowers(Mod)
+def mod(b: MindSporeBuilder, op: Mod, x: Symbol, divisor: Symbol) -> Symbol:
+    return (b.ops.Mod if op.truncated else b.ops.FloorMod)()(x, divisor)
+
+
 DIALECT.says(Dropout, lambda b, op, x: b.ops.dropout(x, op.ratio, training=False))
 DIALECT.says(Cast, lambda b, op, x: b.ops.Cast()(x, b.dtype(op.to)))
+DIALECT.says(GELU, lambda b, op, x: b.ops.gelu(x, op.approximate))

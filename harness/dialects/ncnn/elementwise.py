@@ -1,4 +1,4 @@
-"""Activations, arithmetic and casts."""
+"""Activations, arithmetic and casts, and what ncnn lacks for want of integer and bool blobs."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -10,14 +10,19 @@ from opparity.harness.dialects.ncnn.axes import along, chosen
 from opparity.harness.dialects.ncnn.builder import Mat, Net, any_computed
 from opparity.harness.dialects.ncnn.language import DIALECT
 from opparity.harness.formats.ncnn import BINARY_OPS, UNSET
-from opparity.ops import unary
+from opparity.ops import logic, unary
 from opparity.ops.binary import Add, Binary, Div, Maximum, Minimum, Mul, Pow, Sub
 from opparity.ops.binary.eltwise import Eltwise
 from opparity.ops.binary.scale import BiasAdd, Scale
+from opparity.ops.indexing import gather, ranking, scatter
+from opparity.ops.indexing.trilu import Trilu
+from opparity.ops.reductions.cumulative import CumProd, LogCumSumExp
 from opparity.ops.tensor import with_extent
 from opparity.ops.unary import piecewise, smooth
 from opparity.ops.unary.cast import Cast
 from opparity.ops.unary.dropout import Dropout
+from opparity.ops.unary.elementary import ELEMENTARY
+from opparity.ops.unary.gaussian import GELU, Erf
 from opparity.ops.unary.glu import GLU
 from opparity.ops.unary.power import Power
 from opparity.ops.unary.prelu import PReLU
@@ -48,8 +53,20 @@ SHORT_NAMES = {"maximum": "max", "minimum": "min"}
 CAST_TYPES = {"float32": 1, "float16": 2, "int8": 3}
 UNNOTICEABLE_THRESHOLD = 20
 """Past it, softplus and the identity are the same float32."""
+DIALECT.cannot_express(
+    *(logic.Compare, logic.Bitwise, logic.Invert, logic.BitShift, logic.Classify, logic.Where),
+    *(ranking.TopK, ranking.ArgMax),
+    reason="ncnn has no blobs of bools or integers",
+)
+DIALECT.cannot_express(
+    *(gather.Gather, gather.GatherElements, gather.GatherND),
+    *(scatter.ScatterElements, scatter.ScatterND),
+    reason="no ncnn layer but Embed takes indices",
+)
+DIALECT.cannot_express(CumProd, LogCumSumExp, Trilu, reason="ncnn has no such layer")
 
 
+@DIALECT.lowers(*ELEMENTARY)
 @DIALECT.lowers(unary.Neg, unary.Sqrt, *OWN_LAYERS, spellings=["own_layer"])
 def function(net: Net, op: unary.Unary, x: Mat) -> Mat:
     if net.spelling == "own_layer" and type(op) in OWN_LAYERS:
@@ -140,3 +157,12 @@ def cast(net: Net, op: Cast, x: Mat) -> Mat:
     if (source, op.to) == ("float32", "float16") or (source in CAST_TYPES and op.to == "float32"):
         return x.then("Cast", type_from=CAST_TYPES[source], type_to=CAST_TYPES[op.to])
     raise Unsupported(f"no ncnn layer converts {source} to {op.to}")
+
+
+@DIALECT.lowers(logic.Mod)
+def mod(net: Net, op: logic.Mod, x: Mat, divisor: Mat) -> Mat:
+    return x.binary("fmod" if op.truncated else "remainder", divisor)
+
+
+DIALECT.says(Erf, lambda net, op, x: x.then("Erf"))
+DIALECT.says(GELU, lambda net, op, x: x.then("GELU", fast_gelu=op.approximate == "tanh"))

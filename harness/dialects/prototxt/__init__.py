@@ -1,16 +1,8 @@
 """Cases as Caffe nets. Importing a module registers its lowerings."""
 
-from opparity.harness.dialects.prototxt import (  # noqa: F401
-    activations,
-    arithmetic,
-    convolution,
-    lacking,
-    losses,
-    movement,
-    normalisation,
-    pooling,
-    written,
-)
+from opparity.harness.basics.modules import import_members
 from opparity.harness.dialects.prototxt.builder import DIALECT
+
+import_members(__name__)
 
 __all__ = ["DIALECT"]

@@ -1,4 +1,4 @@
-"""Normalisations in Relay."""
+"""Normalisations, softmaxes and reductions in Relay."""
 
 import math
 from collections.abc import Sequence
@@ -9,7 +9,21 @@ from opparity.harness.dialects.relay.builder import DIALECT, RelayBuilder
 from opparity.ops.batch_norm import BatchNorm, batch_axes
 from opparity.ops.norms.lrn import Lrn
 from opparity.ops.norms.per_sample import GroupNorm, InstanceNorm, LayerNorm, Normalize, SampleNorm
+from opparity.ops.reductions import reduce
+from opparity.ops.reductions.min_prod_l2 import ReduceMin, ReduceProd
+from opparity.ops.reductions.softmax import LogSoftmax, Softmax, SoftmaxFamily
 from opparity.ops.rounding import TINY
+
+FUNCTIONS: dict[type[reduce.Reduction], str] = {
+    reduce.ReduceSum: "sum",
+    reduce.ReduceAsum: "sum",
+    reduce.ReduceSumsq: "sum",
+    reduce.ReduceMean: "mean",
+    reduce.ReduceMax: "max",
+    ReduceMin: "min",
+    ReduceProd: "prod",
+    reduce.ReduceLogsumexp: "logsumexp",
+}
 
 
 def affine(
@@ -74,3 +88,27 @@ def lrn(b: RelayBuilder, op: Lrn, x: Symbol) -> Symbol:
     image = b.relay.reshape(x, (0, 0, 1, -1)) if b.composed else x
     y = b.nn.lrn(image, op.size, bias=op.k, alpha=op.alpha, beta=op.beta)
     return b.relay.reshape(y, b.shape) if b.composed else y
+
+
+@DIALECT.lowers(*FUNCTIONS)
+def reduction(b: RelayBuilder, op: reduce.Reduction, x: Symbol) -> Symbol:
+    b.composed = op.coeff != 1 or isinstance(op, reduce.ReduceAsum | reduce.ReduceSumsq)
+    if isinstance(op, reduce.ReduceAsum):
+        x = b.relay.abs(x)
+    elif isinstance(op, reduce.ReduceSumsq):
+        x *= x
+    # The others resolve a negative axis with the same code as the sum.
+    axes = (
+        [*map(b.axis, op.axes)]
+        if isinstance(op, reduce.ReduceSum | reduce.ReduceLogsumexp)
+        else [*op.axes]
+    )
+    y: Symbol = getattr(b.relay, FUNCTIONS[type(op)])(x, axes, op.keepdims)
+    return y if op.coeff == 1 else y * b.scalar(op.coeff)
+
+
+@DIALECT.lowers(Softmax, LogSoftmax)
+def softmax(b: RelayBuilder, op: SoftmaxFamily, x: Symbol) -> Symbol:
+    if op.flatten and not b.case.invalid:
+        raise Decompose
+    return b.name(f"relay.nn.{op.name}")(x, b.axis(op.axis))

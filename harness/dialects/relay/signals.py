@@ -3,7 +3,7 @@
 from opparity.harness.dialects.calls import Symbol
 from opparity.harness.dialects.dialect import Decompose
 from opparity.harness.dialects.relay.builder import DIALECT, RelayBuilder
-from opparity.harness.dialects.relay.resizing import WITHOUT_CSE, leave_out_cse
+from opparity.harness.dialects.relay.spatial import WITHOUT_CSE, leave_out_cse
 from opparity.ops.sequence.fourier import Dft, Stft
 
 

@@ -1,13 +1,17 @@
-"""Activations, arithmetic and casts."""
+"""Activations, arithmetic, logic and casts."""
 
-from opparity.harness.dialects.calls import Symbol
+from opparity.harness.dialects.calls import Symbol, function_name
 from opparity.harness.dialects.dialect import Decompose, Unsupported, only_if
 from opparity.harness.dialects.torch.builder import DIALECT, INPLACE, TorchBuilder
 from opparity.ops import binary, unary
 from opparity.ops.binary.scale import Aligned, BiasAdd, Scale
+from opparity.ops.logic import BitShift, Bitwise, Classify, Compare, Invert, Mod, Where
+from opparity.ops.operator import Operator
 from opparity.ops.unary import piecewise, smooth
 from opparity.ops.unary.cast import Cast
 from opparity.ops.unary.dropout import Dropout
+from opparity.ops.unary.elementary import ELEMENTARY
+from opparity.ops.unary.gaussian import GELU, Erf
 from opparity.ops.unary.glu import GLU
 from opparity.ops.unary.power import Power
 from opparity.ops.unary.prelu import PReLU
@@ -112,6 +116,13 @@ def aligned(b: TorchBuilder, op: Aligned, x: Symbol, *operands: Symbol) -> Symbo
     return b.torch.addcmul(bias[0], x, first) if bias else x * first
 
 
+@DIALECT.lowers(*ELEMENTARY, Erf, Compare, Bitwise, Invert, BitShift, Mod, Classify, Where)
+def by_name(b: TorchBuilder, op: Operator, *operands: Symbol) -> Symbol:
+    name = function_name(op)
+    return b.name("torch.eq" if name == "equal" else f"torch.{name}")(*operands)
+
+
 DIALECT.says(PReLU, lambda b, op, x, slope: b.F.prelu(x, slope))
 DIALECT.says(GLU, lambda b, op, x: b.F.glu(x, b.axis(op.axis)))
 DIALECT.says(Cast, lambda b, op, x: x.to(b.name(f"torch.{op.to}")))
+DIALECT.says(GELU, lambda b, op, x: b.F.gelu(x, approximate=op.approximate))

@@ -1,4 +1,4 @@
-"""Pools and reductions."""
+"""Pools, reductions, resizing, sampling, folding and regions."""
 
 import dataclasses
 import functools
@@ -7,20 +7,32 @@ from typing import Any
 
 import numpy as np
 
-from opparity.harness.dialects.dialect import Unsupported, only_if
+from opparity.harness.dialects.dialect import Decompose, Unsupported, only_if
 from opparity.harness.dialects.ncnn import axes
 from opparity.harness.dialects.ncnn.builder import Mat, Net
 from opparity.harness.dialects.ncnn.language import DIALECT
 from opparity.harness.dialects.ncnn.linear import same_side
-from opparity.harness.formats.ncnn import RANK_SUFFIX, REDUCERS
+from opparity.harness.formats.ncnn import RANK_SUFFIX, REDUCERS, SAMPLE_PADDINGS, SAMPLE_TYPES
+from opparity.ops.losses.ctc_loss import CtcLoss
 from opparity.ops.reductions import reduce
 from opparity.ops.spatial.adaptive_pool import AdaptiveAvgPool, AdaptiveMaxPool, AdaptivePool
+from opparity.ops.spatial.detection import NonMaxSuppression, RoiAlign
+from opparity.ops.spatial.fractional_pool import FractionalMaxPool
+from opparity.ops.spatial.interpolate import CUBIC_A, Interpolate
 from opparity.ops.spatial.pool import AvgPool, LpPool, MaxPool, Pool
+from opparity.ops.spatial.sampling import GridSample
+from opparity.ops.spatial.unfolding import Blocks, Fold, MaxUnpool, Unfold
+from opparity.ops.tensor import Shape
 from opparity.ops.windows import Window
 
 MAXIMUM, AVERAGE = 0, 1
 CEIL, FLOOR, SAME_UPPER_MODE, SAME_LOWER_MODE = range(4)
 SPELLINGS = ["same", "explicit_pads"]
+TAPS = {"nearest": 1, "linear": 2, "cubic": 4}
+DIALECT.cannot_express(FractionalMaxPool, reason="ncnn has no pool with uneven steps")
+DIALECT.cannot_express(CtcLoss, reason="ncnn has no CTC loss")
+DIALECT.cannot_express(MaxUnpool, reason="no ncnn layer scatters to indices")
+DIALECT.cannot_express(NonMaxSuppression, reason="ncnn suppresses only inside its detection layers")
 
 
 def pooled(x: Mat, op: Pool, **fields: Any) -> Mat:
@@ -95,3 +107,83 @@ def adaptive_pool(net: Net, op: AdaptivePool, x: Mat) -> Mat:
 @DIALECT.lowers(*REDUCERS.values(), spellings=["reduce_all"])
 def reduction(net: Net, op: reduce.Reduction, x: Mat) -> Mat:
     return axes.reduced(x, op.name.removeprefix("reduce_"), op.axes, op.keepdims, op.coeff)
+
+
+def interp_means_it(op: Interpolate, sizes: Shape) -> bool:
+    if op.mode == "nearest":
+        return (op.coordinates, op.rounding) == ("asymmetric", "floor")
+    if op.coordinates == "pytorch_half_pixel" and 1 in sizes:
+        return False
+    return op.coordinates != "asymmetric" and op.cubic_a == CUBIC_A
+
+
+def interp(x: Mat, op: Interpolate, sizes: Shape) -> Mat:
+    if min(x.shape[2:]) < TAPS[op.mode]:
+        raise Unsupported(
+            f"ncnn's {op.mode} Interp reads out of bounds on an extent below {TAPS[op.mode]}"
+        )
+    return x.net.layer(
+        "Interp",
+        [x],
+        (*x.shape[:2], *sizes),
+        resize_type=list(TAPS).index(op.mode) + 1,
+        align_corner=op.coordinates == "align_corners",
+        # A Mat of two axes keeps its height, but without one the layer would go by its scales.
+        **({"scale": op.scales} if op.scales else {"out_size": (1, *sizes)[-2:]}),
+    )
+
+
+@DIALECT.lowers(Interpolate)
+def interpolate(net: Net, op: Interpolate, x: Mat) -> Mat:
+    sizes = op.extents(x.shape[2:])
+    if op.mode == "area":
+        return adaptive_pool(net, AdaptiveAvgPool(sizes), x)
+    if len(sizes) < 3 and interp_means_it(op, sizes):
+        return interp(x, op, sizes)
+    raise Decompose
+
+
+@DIALECT.lowers(GridSample)
+def grid_sample(net: Net, op: GridSample, x: Mat, grid: Mat) -> Mat:
+    return net.layer(
+        "GridSample",
+        [x, grid],
+        net.case.outputs[0].shape,
+        sample_type=SAMPLE_TYPES.index(op.mode),
+        padding_mode=SAMPLE_PADDINGS.index(op.padding),
+        align_corner=op.align_corners,
+    )
+
+
+@DIALECT.lowers(Unfold, Fold)
+def blocks(net: Net, op: Blocks, x: Mat) -> Mat:
+    if len(op.kernel) != 2:
+        raise Decompose
+    return net.layer(
+        op.name.title(),
+        [x],
+        net.case.outputs[0].shape,
+        kernel=op.kernel,
+        dilation=op.dilations,
+        stride=op.strides,
+        pad_before=op.pads[:2],
+        pad_after=op.pads[2:],
+        **({"out_size": op.sizes} if isinstance(op, Fold) else {}),
+    )
+
+
+@DIALECT.lowers(RoiAlign)
+def roi_align(net: Net, op: RoiAlign, x: Mat, regions: Mat, *images: Mat) -> Mat:
+    if x.shape[0] > 1 or regions.shape[0] > 1:
+        raise Unsupported("ncnn's ROIAlign takes one region of one image")
+    return net.layer(
+        "ROIAlign",
+        [x, regions],
+        net.case.outputs[0].shape,
+        pooled_height=op.sizes[0],
+        pooled_width=op.sizes[1],
+        spatial_scale=op.scale,
+        sampling_ratio=op.samples,
+        aligned=op.aligned,
+        version=1,
+    )
