@@ -119,6 +119,8 @@ class Backend:
     """For a driver that serves several back ends."""
     declines: str | None = None
     """A pattern in a refusal that means: left to itself, it would run something else instead."""
+    runs_contrib: bool = False
+    """Whether the suite gives it the spellings with ONNX Runtime's own operators."""
     in_all: bool = True
     """Whether `--backend all` selects it."""
     build_cache: Path | None = None

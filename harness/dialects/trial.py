@@ -12,6 +12,8 @@ from opparity.ops.tensor import Array, Shape
 
 PLAIN = "plain"
 NEGATIVE_AXIS = "negative_axis"
+CONTRIB = "contrib"
+"""How the name of a spelling begins if it writes ONNX Runtime's own operators."""
 LAYOUTS = ("channels_last", "strided", "transposed")
 """The spellings that change only how the inputs lie in memory."""
 WRITTEN = "written: "

@@ -17,6 +17,7 @@ from opparity.harness.basics.errors import BadInput, OpparityError, Unavailable
 from opparity.harness.dialects.dialect import Dialect, Program, Trial, Unsupported
 from opparity.harness.dialects.dynamic_shapes import lower_open
 from opparity.harness.dialects.narrowing import lower_in_precision
+from opparity.harness.dialects.trial import CONTRIB
 from opparity.harness.runtimes.cache import builds_folder
 from opparity.harness.runtimes.client import Reply, Worker
 from opparity.harness.runtimes.info import BackendInfo
@@ -169,6 +170,8 @@ class Runtime:
 
     def program_of(self, trial: Trial) -> Program:
         """The trial's program, at its own opset."""
+        if trial.spelling.startswith(CONTRIB) and not self.backend.runs_contrib:
+            raise Unsupported("the spelling is ONNX Runtime's own")
         if self.settings.dynamic:
             return lower_open(self.dialect, self.fixed_program_of, trial)
         return self.fixed_program_of(trial)

@@ -99,7 +99,7 @@ class OnnxFile(ModelFile):
         shaped: list[str] = []
         for node in self._model.graph.node:
             if not text(node.op_type).startswith((*MAY_BE_NO_TENSOR, "Constant")):
-                known = onnx.defs.has(text(node.op_type), domain(node.domain))
+                known = not domain(node.domain) and onnx.defs.has(text(node.op_type))
                 (shaped if known else whole).extend(text(name) for name in node.output if name)
             elif node.op_type == "ConstantOfShape":
                 shaped.append(text(node.output[0]))

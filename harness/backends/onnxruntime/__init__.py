@@ -24,5 +24,6 @@ BACKEND = Backend(
     target="CPUExecutionProvider",
     lacks_dtype="Could not find an implementation for|Failed to find kernel for"
     "|Float16 data type is not supported",
+    runs_contrib=True,
     unoptimised={"optimise": False},
 )

@@ -18,7 +18,7 @@ from opparity.harness.dialects.dialect import (
     Unsupported,
 )
 from opparity.harness.dialects.onnx.schemas import is_default, signature, type_name
-from opparity.harness.formats.onnx import OPSET
+from opparity.harness.formats.onnx import OPSET, UNOFFICIAL
 from opparity.harness.formats.onnx.names import element_type
 from opparity.harness.worker.wire import dtype_name
 from opparity.ops.graphs.sketch import as_graph, decomposition
@@ -143,14 +143,16 @@ class OnnxBuilder(Builder):
         outputs = [first] if count == 1 else [f"{first}_{index}" for index in range(count)]
         domain, _, op_type = op_type.rpartition(".")
         node = helper.make_node(op_type, inputs, outputs, domain=domain or None)
+        if op_type in UNOFFICIAL:
+            node.ClearField("domain")
         for name, value in attributes.items():
             if value is None:
                 continue
             kind = onnx.AttributeProto.INTS if value in ([], ()) else None
             attribute = helper.make_attribute(name, value, attr_type=kind)
-            if self._states(op_type, attribute):
+            if domain or self._states(op_type, attribute):
                 node.attribute.append(attribute)
-        if not self.trial.written:
+        if not (self.trial.written or domain):
             self._check(node)
         self._nodes.append(node)
         stated = {a.name: attributes[a.name] for a in node.attribute}

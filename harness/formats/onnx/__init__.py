@@ -7,3 +7,6 @@ OPSET = 22
 
 CONTRIBUTED: Final = "com.microsoft"
 """The domain of ONNX Runtime's own operators."""
+
+UNOFFICIAL: Final = ("LayerNormalization", "SimplifiedLayerNormalization")
+"""Those that it keeps in ONNX's domain instead, in the opsets that lack them."""

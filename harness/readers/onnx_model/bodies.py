@@ -27,8 +27,8 @@ NOT_NUMERIC = {
 
 
 def converter(n: View) -> Converter:
-    if n.type in CONVERTERS:
-        return CONVERTERS[n.type]
+    if found := CONVERTERS.get(f"{n.proto.domain}.{n.type}") or CONVERTERS.get(n.type):
+        return found
     for reason, beginnings in NOT_NUMERIC.items():
         need(not n.type.startswith(beginnings), reason)
     need(_versions(n), f"opparity has no operator for {n.type}")

@@ -4,6 +4,7 @@ import dataclasses
 
 import onnx
 
+from opparity.harness.formats.onnx import CONTRIBUTED, UNOFFICIAL
 from opparity.harness.readers.document import Skip, need
 from opparity.harness.readers.onnx_model.alone import Alone, Failed
 from opparity.harness.readers.onnx_model.order import Placed, subgraphs
@@ -23,6 +24,16 @@ def schema_of(placed: Placed) -> onnx.defs.OpSchema | None:
     return onnx.defs.get_schema(kind, placed.opset, domain) if known else None
 
 
+def adopted(alone: Alone) -> Alone:
+    """A node of ONNX Runtime's that stands in ONNX's domain, moved to that of the others."""
+    placed, node = alone.placed, onnx.NodeProto()
+    if placed.proto.op_type not in UNOFFICIAL or placed.proto.domain or schema_of(placed):
+        return alone
+    node.CopyFrom(placed.proto)
+    node.domain, opsets = CONTRIBUTED, {**placed.opsets, CONTRIBUTED: 1}
+    return Alone(dataclasses.replace(placed, proto=node, opsets=opsets), alone.values)
+
+
 def check(alone: Alone) -> None:
     """Skips a node that ONNX does not define."""
     placed, proto = alone.placed, alone.placed.proto
@@ -40,6 +51,8 @@ def check(alone: Alone) -> None:
     try:
         alone.check()
     except Failed as problem:
+        # A newer ONNX Runtime may have given one of its own operators more attributes.
+        need(proto.domain != CONTRIBUTED, f"opparity does not know this form of it: {problem}")
         raise Skip(f"not valid ONNX: {problem}", invalid=not subgraphs(proto)) from None
 
 

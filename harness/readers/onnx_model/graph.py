@@ -18,7 +18,7 @@ from opparity.harness.readers.onnx_model.constants import (
     is_bookkeeping,
     is_constant,
 )
-from opparity.harness.readers.onnx_model.form import check, despite_its_form, foreign
+from opparity.harness.readers.onnx_model.form import adopted, check, despite_its_form, foreign
 from opparity.harness.readers.onnx_model.node import Converter, View
 from opparity.harness.readers.onnx_model.order import (
     Functions,
@@ -104,7 +104,7 @@ class GraphWalk:
         """Account for the node. Gives what is known of its outputs, and if they are constant."""
         infer: Callable[[Alone], Outputs] = despite_its_form
         with self.document.reading(node):
-            check(alone)
+            check(adopted(alone))
             infer = Alone.inferred
             view = self.view(alone)
             alone = view.alone  # the oldest opsets have no rules for shapes
@@ -119,6 +119,8 @@ class GraphWalk:
 
     def view(self, alone: Alone) -> View:
         placed = alone.placed
+        if (moved := adopted(alone)) is not alone:
+            return View(moved, self.used, original=alone)
         if placed.proto.domain or placed.opset >= OLDEST_OPSET:
             return View(alone, self.used)
         try:

@@ -221,7 +221,7 @@ class View:
         judged = list(reading.outputs)
         judged = [] if judged == list(range(len(judged))) else judged
         count, opset = self.output_count, own.alone.placed.opsets.get("", OPSET)
-        contributed = bool(self.proto.domain)
+        contributed = bool(own.proto.domain)
         return Written(
             self.type, opset, attributes, replayed, count, shapes, judged, contributed
         ).dumps()
