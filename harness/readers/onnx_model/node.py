@@ -1,7 +1,7 @@
 """One node with its operands, and the table that turns nodes into operators."""
 
 from collections.abc import Callable, Container, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -58,6 +58,8 @@ class View:
     heeded: set[str] = field(default_factory=set)
     original: Alone | None = None
     """The node as the file has it, if `alone` is its conversion to a newer opset."""
+    observe: Callable[[str], Array | None] = lambda name: None
+    """The elements that the user's input gives a value, where the model can be run."""
 
     @property
     def proto(self) -> onnx.NodeProto:
@@ -72,7 +74,7 @@ class View:
         return onnx.defs.get_schema(self.type, self.opset, self.proto.domain)
 
     @cached_property
-    def values(self) -> Sequence[Value | None]:
+    def values(self) -> list[Value | None]:
         """The operands' values, with None for an optional one that is left out."""
         return [self.alone.values.get(name) for name in self.proto.input]
 
@@ -124,10 +126,17 @@ class View:
     def shape(self, index: int = 0) -> Shape:
         return self.value(index).shape
 
-    def array(self, index: int) -> Array:
+    def known(self, index: int) -> Array | None:
+        """A setting's elements: those that the file stores, or in `verify` those that it gets."""
         value = self.value(index)
-        if value.array is not None:
-            return value.array
+        if value.array is None:
+            value = self.values[index] = replace(value, array=self.observe(self.proto.input[index]))
+        return value.array
+
+    def array(self, index: int) -> Array:
+        if (array := self.known(index)) is not None:
+            return array
+        value = self.value(index)
         if value.constant and value.cause:
             raise value.cause.skip()
         what = self.schema.inputs[min(index, len(self.schema.inputs) - 1)].name

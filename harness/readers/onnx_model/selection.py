@@ -80,7 +80,7 @@ def reverse_sequence(n: View) -> Reading:
 
 @converts("Range")
 def arange(n: View) -> Reading:
-    if any(n.value(index).array is None for index in n.present):
+    if any(n.known(index) is None for index in n.present):
         shaped_by_values(n)
     n.ignore("stash_type")  # it concerns only the narrow floats, which the operator does not take
     c, (start, limit, step) = Composition(n), map(n.number, ("start", "limit", "delta"))
