@@ -42,6 +42,7 @@ class ModelOptions(TypedDict, total=False):
     min_coverage: float | None
     baseline: File | None
     max_file_mb: int | None
+    max_external_mb: int | None
     max_text_mb: int | None
     max_nesting: int | None
     max_nodes: int | None

@@ -61,8 +61,8 @@ class Sources:
     models: tuple[SourceFile, ...] = ()
     weights: SourceFile | None = None
     inputs: tuple[SourceInput, ...] = ()
-    with_external_data: str = ""
-    """After `verify`, the digest of an ONNX model with the other files that it names."""
+    external_data: tuple[SourceFile, ...] = ()
+    """After `verify`, the files that an ONNX model names."""
 
     @classmethod
     def of(cls, models: Sequence[Path], shapes: Mapping[str, Shape]) -> Self:

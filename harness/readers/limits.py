@@ -11,6 +11,7 @@ from opparity.ops.oracle.cost import cost
 @dataclass(frozen=True)
 class Limits:
     file_mb: int = field(default=2048, metadata={"help": "the size of a binary model, in MiB"})
+    external_mb: int = field(default=16384, metadata={"help": "a model's external data, in MiB"})
     text_mb: int = field(default=256, metadata={"help": "the size of a text document, in MiB"})
     nesting: int = field(default=64, metadata={"help": "how deep a document's brackets nest"})
     nodes: int = field(default=1_000_000, metadata={"help": "the nodes of one document"})

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import ClassVar
 
 from opparity.harness.backend import Backend
@@ -37,6 +38,9 @@ class ModelFile(ABC):
     """Whether a value has its case's very shape. Other formats add or drop axes of extent 1."""
     runs_apart: ClassVar[bool] = True
     """False where no runtime rewrites layers, so that each is judged in place."""
+
+    external_files: Sequence[Path] = ()
+    """Those that the model's own file names for its weights."""
 
     def __init__(self, document: Document) -> None:
         self.document = document

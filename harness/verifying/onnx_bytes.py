@@ -1,6 +1,7 @@
-"""An ONNX file as one message that gives the same values in every run."""
+"""An ONNX file's weights, and its message in a form that gives the same values in every run."""
 
 import math
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path, PurePath
@@ -13,7 +14,8 @@ from opparity.harness.basics.errors import BadInput
 from opparity.harness.readers.document import Document
 from opparity.harness.readers.onnx_model.constants import RANDOM
 from opparity.harness.readers.onnx_model.order import nested, opsets_of, subgraphs
-from opparity.harness.readers.onnx_model.values import text
+from opparity.harness.readers.onnx_model.values import MOST_CHANNELS, SMALL, text
+from opparity.ops.tensor import Array
 
 LARGEST_MESSAGE = 2**31 - 2**24
 """Protobuf's limit, less room for the outputs that are added."""
@@ -33,32 +35,80 @@ def tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
         yield from (part for t in sparse for part in (t.values, t.indices))
 
 
-def take_in_external_data(document: Document, model: onnx.ModelProto) -> bool:
-    """Moves external data into the model, so that no runtime opens a file. True if it had any."""
-    path, total = document.path, document.path.stat().st_size
-    external = [tensor for tensor in tensors(model) if tensor.data_location]
-    for tensor in external:
-        stated = {entry.key: text(entry.value) for entry in tensor.external_data}
-        place = f"{path}: the external data of {text(tensor.name)}"
-        try:
-            file = _beside(path, stated.get("location", ""), place)
-            size, offset = file.stat().st_size, int(stated.get("offset", 0))
-            length = int(stated["length"]) if "length" in stated else length_of(tensor)
-            if not 0 <= offset <= offset + length <= size:
+class Weights:
+    """A model's stored tensors. Large external ones stay in their files, and are mapped from there.
+
+    The other external ones move into the model, since shapes and settings may rest on them.
+    """
+
+    def __init__(self, document: Document, model: onnx.ModelProto) -> None:
+        path, total, size = document.path, 0, document.path.stat().st_size
+        large = [t for t in model.graph.initializer if t.data_location and _is_large(t)]
+        self.files: dict[Path, None] = {}
+        """Those of the external data, in the order of first use."""
+        self._places: dict[str, tuple[Path, int, int]] = {}
+        stay = set(map(id, large))
+        for tensor in [tensor for tensor in tensors(model) if tensor.data_location]:
+            file, _, length = place = _place_of(tensor, path)
+            self.files[file] = None
+            document.limits.check("external_mb", (total := total + length) / 2**20, str(path))
+            if id(tensor) in stay:
+                self._places[tensor.name] = place
+            elif (size := size + length) > LARGEST_MESSAGE:
+                raise BadInput(f"{path}: without its graph's large weights it is past ONNX's 2 GB")
+            else:
+                tensor.CopyFrom(_holding(tensor, place))
+        self.folder = os.path.commonpath([f.parent for f in self.files]) if large else None
+        """Where a runtime finds the files. It is told only of places that were checked."""
+        for tensor in large:
+            file, offset, length = self._places[tensor.name]
+            stated = {"location": os.path.relpath(file, self.folder)}
+            del tensor.external_data[:]
+            for key, value in {**stated, "offset": offset, "length": length}.items():
+                tensor.external_data.add(key=key, value=str(value))
+
+    def whole(self, tensor: onnx.TensorProto) -> onnx.TensorProto:
+        """The tensor with its data in it."""
+        return _holding(tensor, self._places[tensor.name]) if tensor.data_location else tensor
+
+    def array(self, tensor: onnx.TensorProto) -> Array:
+        """The tensor's elements. A mapped array takes memory only while it is held."""
+        if tensor.data_location:
+            dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
+            file, offset, length = self._places[tensor.name]
+            if length == math.prod(tensor.dims) * dtype.itemsize:
+                return np.asarray(np.memmap(file, dtype, "r", offset, tuple(tensor.dims)))
+        return numpy_helper.to_array(self.whole(tensor))
+
+
+def _is_large(tensor: onnx.TensorProto) -> bool:
+    most = MOST_CHANNELS if len(tensor.dims) == 1 else SMALL
+    return math.prod(tensor.dims) > most and tensor.data_type != tensor.STRING
+
+
+def _place_of(tensor: onnx.TensorProto, model: Path) -> tuple[Path, int, int]:
+    """The file, offset and length of a tensor's external data. Raises `BadInput`."""
+    stated = {entry.key: text(entry.value) for entry in tensor.external_data}
+    place = f"{model}: the external data of {text(tensor.name)}"
+    try:
+        file = _beside(model, stated.get("location", ""), place)
+        offset, length = int(stated.get("offset", 0)), int(stated.get("length", length_of(tensor)))
+        with file.open("rb") as data:
+            if not 0 <= offset <= offset + length <= data.seek(0, os.SEEK_END):
                 raise BadInput(f"{place} lies past the end of {file}; is that file truncated?")
-            document.limits.check("file_mb", (total := total + length) / 2**20, str(path))
-            if total > LARGEST_MESSAGE:
-                raise BadInput(f"{path}: verify takes a model of up to 2 GB with its external data")
-            with file.open("rb") as data:
-                data.seek(offset)
-                tensor.raw_data = data.read(length)
-        except OSError as failure:
-            raise BadInput(f"{place}: {failure.filename}: {failure.strerror}") from None
-        except (ValueError, RuntimeError, KeyError) as problem:
-            raise BadInput(f"{place} is described wrongly: {problem}") from None
-        tensor.ClearField("external_data")
-        tensor.ClearField("data_location")
-    return bool(external)
+        if length != length_of(tensor):
+            raise ValueError(f"its shape takes {length_of(tensor)} bytes, not {length}")
+    except OSError as failure:
+        raise BadInput(f"{place}: {failure.filename}: {failure.strerror}") from None
+    except (ValueError, RuntimeError, KeyError) as problem:
+        raise BadInput(f"{place} is described wrongly: {problem}") from None
+    return file, offset, length
+
+
+def _holding(tensor: onnx.TensorProto, place: tuple[Path, int, int]) -> onnx.TensorProto:
+    (file, offset, length), name, kind = place, text(tensor.name), tensor.data_type
+    data = np.fromfile(file, np.uint8, length, offset=offset).tobytes()
+    return onnx.TensorProto(name=name, dims=tensor.dims, data_type=kind, raw_data=data)
 
 
 def length_of(tensor: onnx.TensorProto) -> int:

@@ -16,6 +16,7 @@ from opparity.harness.readers.onnx_model.alone import Alone, Failed
 from opparity.harness.readers.onnx_model.graph import parsed
 from opparity.harness.readers.onnx_model.order import domain
 from opparity.harness.readers.onnx_model.values import Value, text, typed
+from opparity.harness.readers.onnx_model.values import stored as stored_value
 from opparity.harness.readers.wiring import WiredLayer
 from opparity.harness.verifying import onnx_bytes
 from opparity.harness.verifying.inputs import Given, Inputs
@@ -34,6 +35,8 @@ class OnnxFile(ModelFile):
         super().__init__(document)
         model = self._model = parsed(document)
         graph, wiring = model.graph, document.wiring
+        self._weights = onnx_bytes.Weights(document, model)
+        self.external_files = list(self._weights.files)
         self._bytes = self._message(given, seed)
         self._initializers = {text(tensor.name): tensor for tensor in graph.initializer}
         stored = {*self._initializers, *(text(t.values.name) for t in graph.sparse_initializer)}
@@ -54,6 +57,9 @@ class OnnxFile(ModelFile):
         self._walk = ObservingWalk(
             document, model, self._inputs.arrays, lambda: self._observed(ask)
         )
+        for name, tensor in self._initializers.items():
+            if tensor.data_location and tensor.data_type == tensor.INT8:  # for its range
+                self._walk.scope.values[name] = stored_value(self._weights.whole(tensor))
         self._walk.run()
         # Of a suppression's two values, the one that its layer writes.
         written = {wiring.names[value]: value for x in wiring.layers for value in x.writes}
@@ -64,10 +70,9 @@ class OnnxFile(ModelFile):
         self.feeds = self.feeds or self._feeds()
         self.notes += self._inputs.notes(self._tensors)
 
-    def _message(self, given: Given, seed: int) -> bytes:
-        """The serialised model: the file's own bytes, unless something in it must change."""
-        model, graph = self._model, self._model.graph
-        is_changed = onnx_bytes.take_in_external_data(self.document, model)
+    def _message(self, given: Given, seed: int) -> bytes | None:
+        """The serialised model, if something in it must change. Otherwise the file will do."""
+        model, graph, is_changed = self._model, self._model.graph, bool(self.external_files)
         fed = given.keys() & {text(x.name) for x in graph.input}
         for default in [tensor for tensor in graph.initializer if text(tensor.name) in fed]:
             # Only ONNX Runtime lets a feed override a default, so the default goes.
@@ -85,7 +90,7 @@ class OnnxFile(ModelFile):
             names = ", ".join(text(node.name or node.output[0]) for node in random)
             self.notes.append(f"Random by definition, and so given fixed values: {names}.")
             return onnx_bytes.frozen(model, seed).SerializeToString()
-        return model.SerializeToString() if is_changed else self.document.path.read_bytes()
+        return model.SerializeToString() if is_changed else None
 
     def _feeds(self) -> dict[str, Array]:
         wiring = self.document.wiring
@@ -158,7 +163,7 @@ class OnnxFile(ModelFile):
             tensor = next((a.t for a in maker.placed.proto.attribute if a.name == "value"), None)
         try:
             if tensor is not None:
-                return numpy_helper.to_array(tensor)
+                return self._weights.array(tensor)
             assert maker
             operands = {k: Value.holding(self._constant(k, x)) for k, x in maker.values.items()}
             return np.asarray(Alone(maker.placed, operands).evaluated()[name].array)
@@ -191,13 +196,26 @@ class OnnxFile(ModelFile):
         }
         if not extents:
             return super().opened(program)
-        return dataclasses.replace(program, settings={"open": extents}, earlier=earlier)
+        settings = {key: value for key, value in program.settings.items() if key != "shapes"}
+        return dataclasses.replace(program, settings={**settings, "open": extents}, earlier=earlier)
 
     def _program(self, names: Iterable[str], nodes: Sequence[onnx.NodeProto] = ()) -> Program:
         """Protobuf merges a message that follows another, so the file's own bytes stay."""
         outputs = [onnx.ValueInfoProto(name=name) for name in names]
         more = onnx.ModelProto(graph=onnx.GraphProto(node=nodes, output=outputs))
-        return _program(self._bytes + more.SerializeToString() * bool(outputs), self.feeds)
+        tail = more.SerializeToString() * bool(outputs)
+        if self._bytes:
+            return self._of_message(np.frombuffer(self._bytes + tail, np.uint8), self.feeds)
+        message = np.empty(self.document.path.stat().st_size + len(tail), np.uint8)
+        with self.document.path.open("rb") as file:
+            message.data[file.readinto(message.data) :] = tail
+        return self._of_message(message, self.feeds)
+
+    def _of_message(self, message: Array, feeds: Mapping[str, Array]) -> Program:
+        """A compiler is told the shapes, as its users tell it."""
+        shapes = {name: array.shape for name, array in feeds.items()}
+        folder = {"folder": self._weights.folder} if self._weights.folder else {}
+        return Program("", {"model": message}, feeds, {"shapes": shapes, **folder})
 
     def apart(self, singles: Sequence[Single]) -> Program:
         model = onnx.ModelProto(ir_version=max(4, self._model.ir_version))
@@ -229,18 +247,15 @@ class OnnxFile(ModelFile):
                 filled[len(graph.output)] = layer.case.outputs[0].shape
             graph.output.extend(onnx.ValueInfoProto(name=self.title(y)) for y in layer.writes)
         graph.name = "apart"
-        graph.initializer.extend(numpy_helper.from_array(v, name) for name, v in stored.items())
+        for name, array in stored.items():
+            own = None if self.narrowed else self._initializers.get(name)
+            graph.initializer.add().CopyFrom(own or numpy_helper.from_array(array, name))
         for name, array in feeds.items():
             kind = helper.np_dtype_to_tensor_dtype(array.dtype)
             graph.input.append(helper.make_tensor_value_info(name, kind, array.shape))
         model.opset_import.append(helper.make_opsetid("", placed.opset))
-        return dataclasses.replace(_program(model.SerializeToString(), feeds), filled=filled)
-
-
-def _program(model: bytes, feeds: Mapping[str, Array]) -> Program:
-    """A compiler is told the shapes, as its users tell it."""
-    shapes = {name: array.shape for name, array in feeds.items()}
-    return Program("", {"model": np.frombuffer(model, np.uint8)}, feeds, {"shapes": shapes})
+        message = np.frombuffer(model.SerializeToString(), np.uint8)
+        return dataclasses.replace(self._of_message(message, feeds), filled=filled)
 
 
 def _operands(layer: WiredLayer, alone: Alone) -> dict[int, str]:

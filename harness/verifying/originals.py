@@ -7,7 +7,7 @@ from pathlib import Path
 
 from opparity.harness.basics.errors import BadInput
 from opparity.harness.judging.results import Run
-from opparity.harness.judging.sources import SourceInput, Sources, digest_of, is_regular
+from opparity.harness.judging.sources import SourceFile, SourceInput, Sources, digest_of, is_regular
 from opparity.harness.readers.derive import derive
 from opparity.harness.readers.limits import Limits
 from opparity.harness.report import store
@@ -66,7 +66,8 @@ class Originals:
         document, kind = verification.recognised(path, self.limits, settings)
         with Runner(settings) as runner:
             model, _ = verification.prepared(document, kind, weights, given, runner, [backend])
-            if verification.loaded_digest(model) != sources.with_external_data:
+            pairs = zip(sources.external_data, model.external_files, strict=False)
+            if any(then.sha256 != SourceFile.of(now).sha256 for then, now in pairs):
                 raise BadInput(f"{path}: its external data has changed since the run")
             records = verification.records_of(model)
             found = verification.model_runs_of(model, runner, [backend])

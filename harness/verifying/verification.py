@@ -21,11 +21,10 @@ from opparity.harness.basics.status_line import StatusLine
 from opparity.harness.basics.text import as_utf8, printable
 from opparity.harness.dialects.dialect import Program, Unsupported
 from opparity.harness.judging.results import Report, Result, Run
-from opparity.harness.judging.sources import SourceFile, SourceInput, Sources, digest_of
+from opparity.harness.judging.sources import SourceFile, SourceInput, Sources
 from opparity.harness.readers.derive import format_of
 from opparity.harness.readers.document import Document, Format
 from opparity.harness.readers.limits import Limits
-from opparity.harness.readers.onnx_model import ONNX
 from opparity.harness.report import files, privacy, store
 from opparity.harness.report.history import check_folder
 from opparity.harness.running.runner import Runner
@@ -90,7 +89,7 @@ def verify(
                 models=(SourceFile.of(path),),
                 weights=SourceFile.of(file) if file else None,
                 inputs=tuple(_input_sources(given, inputs, inputs_file)),
-                with_external_data=loaded_digest(opened),
+                external_data=tuple(map(SourceFile.of, opened.external_files)),
             ),
         )
         run = gated(run)
@@ -145,13 +144,6 @@ def prepared(
     opened = preparation.opened(document, kind, weights, given, ask, runner.settings.seed)
     preparation.narrow(opened, runner.settings.precisions)
     return opened, preparation.set_aside(opened, bool(given))
-
-
-def loaded_digest(model: ModelFile) -> str:
-    """The digest of an ONNX model with its external data; empty for another format."""
-    if format_of(model.document) is not ONNX:
-        return ""
-    return digest_of(model.exposing([]).constants["model"])
 
 
 def _input_sources(given: Given, inputs: object, otherwise: Path | None) -> Iterator[SourceInput]:

@@ -24,6 +24,9 @@ def build(
     options.intra_op_num_threads, options.inter_op_num_threads = settings.get("threads", 1), 1
     if not settings.get("optimise", True):
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if "folder" in settings:
+        key = "session.model_external_initializers_file_folder_path"
+        options.add_session_config_entry(key, settings["folder"])
     model = constants["model"].tobytes()
     session = onnxruntime.InferenceSession(model, options, [provider], enable_fallback=0)
     return lambda feeds: session.run(None, feeds)

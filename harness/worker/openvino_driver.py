@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import os
 import sys
 from typing import Any, Callable
 
@@ -44,13 +45,18 @@ def runner(executable: Any) -> Callable[..., Any]:
     return lambda feeds: request.infer(list(feeds.values())).to_tuple()
 
 
+def read(constants: dict[str, Any], settings: dict[str, Any]) -> Any:
+    os.chdir(settings.get("folder", "."))  # where it looks for the external data of a message
+    return CORE.read_model(constants["model"].tobytes())
+
+
 def build(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> Callable[..., Any]:
-    return runner(compiled(CORE.read_model(constants["model"].tobytes()), settings))
+    return runner(compiled(read(constants, settings), settings))
 
 
 def observe(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> Any:
     """What each layer that stands for several nodes took in, as in `Convolution takes Relu`."""
-    model = CORE.read_model(constants["model"].tobytes())
+    model = read(constants, settings)
     types = {op.get_friendly_name(): op.get_type_name() for op in model.get_ops()}
     executable, fired = compiled(model, settings), []
     for layer in executable.get_runtime_model().get_ops():

@@ -32,6 +32,8 @@ def compiled(module: Any, target: Any, device: Any) -> Any:
 
 def build(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> Callable[..., Any]:
     model = onnx.load_model_from_string(constants["model"].tobytes())
+    if "folder" in settings:
+        onnx.load_external_data_for_model(model, settings["folder"])
     stored = {tensor.name for tensor in model.graph.initializer}
     names = [value.name for value in model.graph.input if value.name not in stored]
     target = tvm.target.Target(settings["target"])
