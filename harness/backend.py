@@ -5,7 +5,7 @@ import importlib
 import pkgutil
 import re
 from collections.abc import Callable, Container, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any, Literal
@@ -17,8 +17,10 @@ from opparity.harness.dialects.dialect import Dialect, Weights
 from opparity.harness.environments.environment import Environment
 from opparity.ops.case import Case
 from opparity.ops.graphs.graph import Graph
+from opparity.ops.graphs.sketch import as_graph
 from opparity.ops.graphs.step import Step
-from opparity.ops.graphs.walk import Widen
+from opparity.ops.graphs.walk import Substituting, Widen
+from opparity.ops.operator import Operator
 from opparity.ops.oracle.expected import Expected, expect_of_graph
 from opparity.ops.tensor import Array, DTypes
 
@@ -59,7 +61,9 @@ class Allowance:
     name: str
     reason: str
     applies: Callable[[Case], bool]
-    extra: Extra
+    extra: Extra | None = None
+    instead: Callable[[Operator], Operator] | None = None
+    """What the runtime computes in the operator's place, which is sharper than a wider bound."""
 
 
 @dataclass(frozen=True)
@@ -181,19 +185,25 @@ def widened(
 ) -> Sequence[Expected]:
     """A step's bound with the allowances added, which later steps then inherit."""
     applying = _applying(allowances, case)
-    if applying and isinstance(case.op, Graph):
-        return expect_of_graph(case.op, values, widening(applying))
-    for allowance in applying:
+    if applying and (isinstance(case.op, Graph) or any(each.instead for each in applying)):
+        return expect_of_graph(as_graph(case), values, widening(applying))
+    for extra in filter(None, (allowance.extra for allowance in applying)):
         with np.errstate(all="ignore"):
-            expected = [e.widened(allowance.extra(case, values, e)) for e in expected]
+            expected = [e.widened(extra(case, values, e)) for e in expected]
     return expected
 
 
 def widening(allowances: Sequence[Allowance]) -> Widen:
-    def of_step(step: Case, inputs: Sequence[Array], y: Array, bound: Array | None) -> Array | None:
-        return widened(allowances, step, inputs, [Expected(y, bound)])[0].bound
+    wider = [allowance for allowance in allowances if allowance.extra]
 
-    return of_step
+    def of_step(step: Case, inputs: Sequence[Array], y: Array, bound: Array | None) -> Array | None:
+        return widened(wider, step, inputs, [Expected(y, bound)])[0].bound
+
+    def as_run(step: Case) -> Case:
+        instead = next((a.instead for a in allowances if a.instead and a.applies(step)), None)
+        return replace(step, op=instead(step.op)) if instead else step
+
+    return Substituting(of_step, as_run)
 
 
 def _applying(allowances: Sequence[Allowance], case: Case) -> list[Allowance]:

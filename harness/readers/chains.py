@@ -15,6 +15,7 @@ from opparity.ops.graphs.graph import GraphInput
 from opparity.ops.graphs.sketch import Sketch, Value, as_graph, constant, operands_of
 from opparity.ops.graphs.walk import LARGEST
 from opparity.ops.quantised.integer_products import IntegerProduct
+from opparity.ops.quantised.packed import MatmulNBits
 from opparity.ops.quantised.quantize import Dequantize, Quantize
 from opparity.ops.tensor import Array, Tensor
 from opparity.ops.traits import SumOfProducts
@@ -61,7 +62,7 @@ def _joined(pieces: Iterable[set[int]], longest: int) -> list[set[int]]:
 def has_weights(layer: WiredLayer, stored: Collection[int | None] = (None,)) -> bool:
     """A weight matrix, at which most rewrites begin or end."""
     ops = (step.case.op for step in as_graph(layer.case).steps)
-    is_product = any(isinstance(op, (SumOfProducts, IntegerProduct)) for op in ops)
+    is_product = any(isinstance(op, (SumOfProducts, IntegerProduct, MatmulNBits)) for op in ops)
     return is_product and any(value in stored for value in layer.reads)
 
 

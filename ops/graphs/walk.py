@@ -43,6 +43,17 @@ SECOND_ORDER = 1.01
 
 
 @dataclass(frozen=True)
+class Substituting:
+    """A `Widen` for a runtime that is also allowed to compute some steps in another way."""
+
+    widen: Widen
+    as_run: Callable[[Case], Case]
+
+    def __call__(self, case: Case, x: Sequence[Array], y: Array, own: Array | None) -> Array | None:
+        return self.widen(case, x, y, own)
+
+
+@dataclass(frozen=True)
 class Carried:
     value: Array
     error: Array | None = None
@@ -76,6 +87,8 @@ def walk(
     Arithmetic on integers of up to `exact_up_to` has no error. With `goes_on`, a later walk takes
     up these values.
     """
+    if isinstance(widen, Substituting):
+        steps = [replace(step, case=widen.as_run(step.case)) for step in steps]
     carried = {k: x if isinstance(x, Carried) else Carried(precise(x)) for k, x in inputs.items()}
     last_reader = {name: step for step in steps for name in step.inputs}
     with np.errstate(all="ignore"):

@@ -19,6 +19,7 @@ from opparity.ops.quantised.integer_products import (
     QLinearMatmul,
     Requantising,
 )
+from opparity.ops.quantised.packed import MatmulNBits, unpacked
 from opparity.ops.quantised.quantize import Affine, Dequantize, DynamicQuantize, Quantize
 from opparity.ops.tensor import Array
 
@@ -217,6 +218,37 @@ variants(
     wraps_around={"store": wrapped},
     first_scale_for_all={"w_scale": first},
     gain_in_bfloat16={"scaled": lambda sums, gain: sums * bfloat16(gain)},
+)
+
+
+def nbits(
+    op: MatmulNBits,
+    *values: Array,
+    combine: Callable[..., Array] = lambda w, scale, zero: (w - zero) * scale,
+    **changes: Change,
+) -> Array:
+    v = {role: changes.get(role, same)(x) for role, x in op.named(values).items()}
+    x, zero = v["x"], op.zero_points(list(v.values())).astype(F)
+    w = combine(unpacked(v["w"], op.bits).astype(F), v["scale"][..., None], zero[..., None])
+    return np.asarray(x @ w.reshape(len(w), -1)[:, : x.shape[-1]].T + v.get("bias", F(0)))
+
+
+variants(
+    honest(MatmulNBits),
+    nbits,
+    subtracted_first={},
+    multiplied_first={"combine": lambda w, scale, zero: w * scale - zero * scale},
+)
+variants(
+    mutant(MatmulNBits),
+    nbits,
+    high_bits_first={"w": lambda w: w << 4 | w >> 4},
+    first_zero_points_for_all_rows={"zero": lambda zero: np.broadcast_to(zero[:1], zero.shape)},
+    float_zero_point_rounded={"zero": lambda z: np.rint(z) if z.dtype.kind == "f" else z},
+    scales_transposed={"scale": lambda scale: scale.T.reshape(scale.shape)},
+    scale_in_float16={"scale": lambda scale: scale.astype(np.float16)},
+    inputs_in_bfloat16={"x": bfloat16},
+    bias_dropped={"bias": np.zeros_like},
 )
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from opparity.harness.backend import WORKER, Backend, Modes
 from opparity.harness.backends._caps import ASKS_THE_PROCESSOR
+from opparity.harness.backends.onnxruntime.accuracy_level import ACCURACY_LEVEL_4
 from opparity.harness.backends.onnxruntime.ceilings import CEILINGS
 from opparity.harness.backends.onnxruntime.models import MODELS
 from opparity.harness.environments.environment import Environment
@@ -18,6 +19,7 @@ BACKEND = Backend(
     known=Path(__file__).parent,
     precisions=NARROW,
     modes=Modes(isa=ASKS_THE_PROCESSOR, dynamic=True, threads=True),
+    allowances=(ACCURACY_LEVEL_4,),
     ceilings=CEILINGS,
     models=MODELS,
     environ={"ORT_DISABLE_TELEMETRY": "1"},

@@ -12,7 +12,7 @@ from opparity.harness.basics.errors import BadInput
 from opparity.harness.dialects.dialect import PLAIN, Dialect, Program, Spelling, Trial, Unsupported
 from opparity.harness.dialects.onnx.builder import OnnxBuilder
 from opparity.harness.dialects.onnx.schemas import signature, type_name
-from opparity.harness.dialects.trial import Extents
+from opparity.harness.dialects.trial import CONTRIB, Extents
 from opparity.harness.formats.onnx import CONTRIBUTED
 from opparity.harness.formats.onnx.names import element_type
 from opparity.harness.formats.onnx.written import Input, Literal, Written, loads
@@ -40,8 +40,8 @@ class OnnxDialect(Dialect):
         return node.shapes == [x.shape for x in case.inputs]
 
     def is_worth_constants(self, spelling: str) -> bool:
-        """Constant weights cost a build for each data set, and no spelling concerns them."""
-        return spelling == PLAIN or Spelling.of(spelling).is_written
+        """Constant weights cost a build for each data set, so only other operators get them."""
+        return spelling == PLAIN or spelling.startswith(CONTRIB) or Spelling.of(spelling).is_written
 
     def spelling_of_chain(self, case: Case, chain: Sequence[Origin | None]) -> Spelling:
         """All its layers or none, since a plain lowering may not exist at the model's opset."""

@@ -2,13 +2,16 @@
 
 import numpy as np
 
+from opparity.harness.dialects.dialect import Decompose
 from opparity.harness.dialects.onnx.builder import DEFAULTS, OnnxBuilder
 from opparity.harness.dialects.onnx.convolution import geometry
 from opparity.harness.dialects.onnx.language import DIALECT
-from opparity.harness.dialects.trial import only_if
+from opparity.harness.dialects.trial import CONTRIB, only_if
+from opparity.harness.formats.onnx import CONTRIBUTED
 from opparity.harness.formats.onnx.names import INTEGER_PRODUCTS
 from opparity.ops.integers import ends
 from opparity.ops.quantised.integer_products import Convolving, IntegerProduct, Requantising
+from opparity.ops.quantised.packed import MatmulNBits
 from opparity.ops.quantised.quantize import Affine, Dequantize, DynamicQuantize, Quantize
 
 
@@ -47,6 +50,19 @@ def product(b: OnnxBuilder, op: IntegerProduct, *inputs: str) -> str:
         attributes = {**geometry(b, op.real, op.named(inputs)["w"]), "pads": op.pads}
     y = b.node(INTEGER_PRODUCTS[type(op)], *inputs, **attributes)
     return narrowed(b, y) if isinstance(op, Requantising) and op.narrow else y
+
+
+@DIALECT.lowers(MatmulNBits, spellings=[CONTRIB])
+def matmul_nbits(b: OnnxBuilder, op: MatmulNBits, *inputs: str) -> str:
+    if b.spelling != CONTRIB:
+        raise Decompose
+    x, w, *_ = (tensor.shape for tensor in b.case.inputs)
+    operands = list(inputs[: 3 + op.has_zero])
+    if bias := op.named(inputs).get("bias"):
+        operands += [*[""] * (5 - len(operands)), bias]
+    sizes = {"K": x[-1], "N": w[0], "block_size": op.block(w), "bits": op.bits}
+    level = op.accuracy_level or None
+    return b.node(f"{CONTRIBUTED}.MatMulNBits", *operands, **sizes, accuracy_level=level)
 
 
 DIALECT.says(DynamicQuantize, lambda b, op, x: b.node_of(3, "DynamicQuantizeLinear", x))

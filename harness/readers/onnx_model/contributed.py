@@ -3,7 +3,8 @@
 Each is a float operator between steps that dequantise and quantise.
 """
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import onnx
@@ -13,19 +14,19 @@ from opparity.harness.formats.onnx import CONTRIBUTED
 from opparity.harness.readers.document import need
 from opparity.harness.readers.onnx_model import windows
 from opparity.harness.readers.onnx_model.composition import Composition
-from opparity.harness.readers.onnx_model.node import Reading, View, converts
+from opparity.harness.readers.onnx_model.node import CaseInput, Reading, View, converts
 from opparity.ops.binary import Add, Mul
 from opparity.ops.concat import Concat
 from opparity.ops.graphs.sketch import Value
 from opparity.ops.linear.matmul import Matmul
 from opparity.ops.operator import Operator
+from opparity.ops.quantised.packed import MatmulNBits
 from opparity.ops.quantised.quantize import Dequantize, Quantize
 from opparity.ops.reductions.softmax import Softmax
 from opparity.ops.spatial.adaptive_pool import AdaptiveAvgPool
 from opparity.ops.unary.piecewise import ReLU
 from opparity.ops.unary.smooth import Sigmoid
 
-WINDOW = dict.fromkeys(("kernel_shape", "strides", "pads"))
 ATTRIBUTES: dict[str, dict[str, Any]] = {
     "QLinearAdd": {},
     "QLinearMul": {},
@@ -33,35 +34,40 @@ ATTRIBUTES: dict[str, dict[str, Any]] = {
     "QLinearLeakyRelu": {"alpha": 0.01},
     "QLinearSoftmax": {"axis": -1, "opset": 13},
     "QLinearGlobalAveragePool": {"channels_last": 0},
-    "QLinearAveragePool": {"auto_pad": "NOTSET", **WINDOW}
+    "QLinearAveragePool": {"auto_pad": "NOTSET"}
+    | dict.fromkeys(("kernel_shape", "strides", "pads"), list)
     | dict.fromkeys(("ceil_mode", "count_include_pad", "channels_last"), 0),
     "QLinearConcat": {"axis": 0},
     "QGemm": {"alpha": 1.0, "transA": 0, "transB": 0},
+    "MatMulNBits": {"bits": 4}
+    | dict.fromkeys(("K", "N", "block_size", "accuracy_level", "weight_prepacked"), 0),
 }
-"""Each with its default, or None for a list of integers."""
+KINDS = {int: OpSchema.AttrType.INT, float: OpSchema.AttrType.FLOAT, list: OpSchema.AttrType.INTS}
 
 
-def declare(kind: str) -> None:
-    """Tell ONNX's checker of the node's attributes. The converters look at its operands."""
+def declare(kind: str, defaults: Mapping[str, Any]) -> None:
+    """Tell ONNX's checker of the node's attributes. The converters look at its operands.
+
+    An attribute without a default has its type in that place.
+    """
     several = OpSchema.FormalParameterOption.Variadic
     operands = [OpSchema.FormalParameter("operand", "T", param_option=several)]
     attributes = [
-        OpSchema.Attribute(name, OpSchema.AttrType.INTS, required=name == "kernel_shape")
-        if default is None
+        OpSchema.Attribute(name, KINDS[default], required=name == "kernel_shape")
+        if isinstance(default, type)
         else OpSchema.Attribute(name, onnx.helper.make_attribute(name, default))
-        for name, default in ATTRIBUTES[kind].items()
+        for name, default in defaults.items()
     ]
-    outputs, types = [OpSchema.FormalParameter("y", "T")], [("T", ["tensor(uint8)"], "")]
     schema = OpSchema(
-        kind, CONTRIBUTED, 1, inputs=operands, outputs=outputs, type_constraints=types,
-        attributes=attributes,
+        kind, CONTRIBUTED, 1, inputs=operands, outputs=operands, attributes=attributes,
+        type_constraints=[("T", ["tensor(uint8)"], "")],
     )  # fmt: skip
-    onnx.defs.register_schema(schema)
+    if not onnx.defs.has(kind, CONTRIBUTED):
+        onnx.defs.register_schema(schema)
 
 
-for _kind in ATTRIBUTES:
-    if not onnx.defs.has(_kind, CONTRIBUTED):
-        declare(_kind)
+for _kind, _defaults in ATTRIBUTES.items():
+    declare(_kind, _defaults)
 
 
 def grid(c: Composition, at: int) -> list[Value]:
@@ -115,3 +121,18 @@ def gemm(n: View) -> Reading:
         y = y + c.operand(6).then(Dequantize(-1), c.literal(1) * c.literal(4))
     y = y if n.get("alpha") == 1 else y * n.get("alpha")
     return quantised(c, y, 7) if 7 in n.present else c.reading(y)
+
+
+@converts("MatMulNBits")
+def matmul_nbits(n: View) -> Reading:
+    need(4 not in n.present, "opparity does not read its input g_idx")
+    need(not n.get("weight_prepacked"), "opparity does not read its attribute weight_prepacked")
+    op = MatmulNBits(n.get("bits"), 3 in n.present, n.get("accuracy_level"))
+    is_sound = min(n.get("N"), n.get("block_size")) > 0 and n.shape()[-1:] == (n.get("K"),)
+    need(is_sound, "its K, N or block_size does not fit its input")
+    zero = n.value(3).tensor.dtype if op.has_zero else "uint8"
+    _, tensors = op.on(n.shape(), n.get("N"), n.get("block_size"), zero, 5 in n.present)
+    # Older quantisers wrote the scales and the zero points flat.
+    fits = [math.prod(n.shape(at)) for at in n.present] == [tensor.size for tensor in tensors]
+    need(fits, "its operands do not fit its K, N, bits and block_size")
+    return Reading(op, [CaseInput(at, t.shape) for at, t in zip(n.present, tensors, strict=True)])

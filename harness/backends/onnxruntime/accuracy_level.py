@@ -1,0 +1,67 @@
+"""What MatMulNBits computes at `accuracy_level` 4.
+
+A bound for the worst case of that loss would hide a fault of a tenth, so the oracle rounds too.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from opparity.harness.backend import Allowance
+from opparity.ops.case import Case
+from opparity.ops.operator import Errors, filled
+from opparity.ops.quantised.grid import Grid
+from opparity.ops.quantised.packed import MatmulNBits
+from opparity.ops.rounding import U
+from opparity.ops.tensor import Array
+
+INT8 = Grid(np.dtype("int8"))
+
+
+class OfInt8Inputs(MatmulNBits):
+    """Each block of x is first rounded to 127 steps up to its largest magnitude."""
+
+    jumps = True
+
+    def step(self, x: Array, w: Array) -> Array:
+        block, places = self.block(w.shape), np.arange(x.shape[-1])
+        return np.maximum.reduceat(np.abs(x), places[::block], -1)[..., places // block] / 127
+
+    def rounded(self, x: Array, w: Array, e: Array | None = None) -> tuple[Array, Array]:
+        """The rounded x, and how far that may be off if x is off by e."""
+        step, of_step = self.step(x, w), 0.0 if e is None else self.step(e, w)
+        divisor = np.where(step > 0, step, 1)
+        steps, off = x / divisor, 0.0 if e is None else e + np.abs(x / divisor) * of_step
+        choice, whole = INT8.choice(steps, off / divisor), np.rint(steps)
+        return whole * step, np.where(step > 0, choice * step + np.abs(whole) * of_step, off)
+
+    def reference(self, *values: Array) -> Array:
+        return super().reference(self.rounded(*values[:2])[0], *values[1:])
+
+    def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array:
+        """A half may go either way, and the zero points come off the finished sums."""
+        x, ties = self.rounded(*values[:2])
+        own = super().bound([x, *values[1:]], expected) + 4 * U * self.uncentred(values)
+        return np.asarray(own + self.product(ties.astype(np.float32), values, sizes=True))
+
+    def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Array:
+        _, off = self.rounded(values[0], values[1], filled(values[:1], errors[:1])[0])
+        return super().inherited(values, [off, *errors[1:]], outputs)
+
+
+def rounds_inputs(case: Case) -> bool:
+    """It has no int8 kernel for zero points that are floats, and few for 2 bits."""
+    op = case.op
+    if not isinstance(op, MatmulNBits) or (op.has_zero and case.inputs[3].is_float):
+        return False
+    return op.accuracy_level == 4 and (op.bits > 2 or 32 <= op.block(case.inputs[1].shape) <= 128)
+
+
+ACCURACY_LEVEL_4 = Allowance(
+    name="accuracy-level-4",
+    reason="With `accuracy_level` 4, MatMulNBits rounds each block of its input to int8, so small "
+    "values beside a large one are lost. It is judged as the product of those rounded values. "
+    "With level 0 or 1 it keeps float32.",
+    applies=rounds_inputs,
+    instead=lambda op: OfInt8Inputs(**op.attributes()),
+)
