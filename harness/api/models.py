@@ -15,6 +15,7 @@ from opparity.harness.judging.results import Report, Size
 from opparity.harness.report import outcomes
 
 File = str | os.PathLike[str]
+Inputs = File | Mapping[str, ArrayLike]
 Names = str | Sequence[str]
 
 
@@ -65,7 +66,7 @@ class CheckOptions(ModelOptions, total=False):
 
 class VerifyOptions(ModelOptions, total=False):
     weights: File | None
-    inputs: File | Mapping[str, ArrayLike] | None
+    inputs: Inputs | Sequence[Inputs] | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,12 +90,19 @@ def verify(model: File, **options: Unpack[VerifyOptions]) -> ModelReport:
     """Run `opparity verify` on the model, and return its report.
 
     Each keyword is one of the command's options, as in `weights="net.caffemodel"` or
-    `inputs="sample.npz"`; `inputs` may also be arrays by name. Bad input raises `ValueError`.
+    `inputs="sample.npz"`; `inputs` may also be arrays by name, or a list of either for several
+    samples. Bad input raises `ValueError`.
     """
-    if isinstance(arrays := options.get("inputs"), Mapping):
-        given = {name: np.asarray(array) for name, array in arrays.items()}
-        return _report("verify", (model,), {**options, "inputs": None}, inputs=given)
-    return _report("verify", (model,), options)
+    inputs = sample_sources(options.get("inputs"))
+    return _report("verify", (model,), {**options, "inputs": None}, inputs=inputs)
+
+
+def sample_sources(inputs: Inputs | Sequence[Inputs] | None) -> list[Inputs]:
+    """The keyword `inputs` as the list that `--inputs` makes."""
+    some = list(inputs) if isinstance(inputs, list | tuple) else [inputs] * (inputs is not None)
+    if not all(isinstance(each, str | os.PathLike | Mapping) for each in some):
+        raise ValueError("inputs takes a path, arrays by name, or a list of those")
+    return [{k: np.asarray(x[k]) for k in x} if isinstance(x, Mapping) else x for x in some]
 
 
 class _Parser(argparse.ArgumentParser):

@@ -16,8 +16,7 @@ from opparity.harness.basics.errors import BadInput, Exit, Unavailable
 from opparity.harness.basics.paths import write_text
 from opparity.harness.basics.text import printable
 from opparity.harness.commands import options
-from opparity.harness.commands.options.documents import add_limit_options, limits_from
-from opparity.harness.commands.verify import given_input
+from opparity.harness.commands.options.documents import add_limit_options, given_input, limits_from
 from opparity.harness.dialects.dialect import PLAIN, Unimplemented, Unsupported
 from opparity.harness.judging.minimal_repro import (
     MinimalRepro,
@@ -35,7 +34,7 @@ from opparity.harness.report.store import load_report
 from opparity.harness.runtimes.info import BackendInfo
 from opparity.harness.runtimes.runtime import Runtime
 from opparity.harness.runtimes.settings import Settings
-from opparity.harness.verifying.inputs import load
+from opparity.harness.verifying.input_files import load
 from opparity.harness.verifying.originals import Originals
 from opparity.ops.case import Case
 from opparity.ops.data import ALL_DATA_SETS
@@ -55,7 +54,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the run's files, if they have moved").add_argument
     add("--model", action="append", default=[], type=Path, metavar="FILE", help="repeatable")
     add("--weights", type=Path, metavar="FILE", help="a caffemodel or a bin")
-    add("--inputs", type=Path, metavar="FILE.npz", help="the inputs by name")
+    add("--inputs", type=Path, metavar="PATH", help="the file or folder with the sample")
     add("--input", action="append", default=[], metavar="NAME=FILE.npy", help="repeatable")
     add_limit_options(parser)
 
@@ -157,7 +156,7 @@ class Subject:
             # An earlier release names no files, and a hang is not waited for again.
             can_run = self.report.run.sources and self.result.verdict != "timeout"
             return self._original[1] if can_run else ()
-        arrays = list(load(path).values())
+        arrays = [array for each in load(path) for array in each.values()]
         stated = [(tensor.shape, tensor.storage) for tensor in record.inputs]
         if [(x.shape, x.dtype.name) for x in arrays] != stated:
             raise BadInput(f"{path}: these are not the values of {record.id}")
@@ -179,8 +178,7 @@ class Subject:
                 "the model must run again for the values that the report withholds; "
                 f"to let it, add {shlex.join(self.unnamed)}"
             )
-        name, settings = self.result.backend, self.runtime.settings
-        return originals.verified(self.record.id, name, settings, self.is_on_own_data)
+        return originals.verified(self.result, self.runtime.settings, self.is_on_own_data)
 
     def is_private(self, minimal: MinimalRepro) -> bool:
         """Whether it holds the user's values: a fault's own, or those stored in its steps."""
@@ -301,7 +299,7 @@ def shown_again(subject: Subject, finding: Finding) -> MinimalRepro | None:
 def find_case(report: Report, wanted: str, path: Path, names: list[str] | None) -> CaseRecord:
     """The case with this id, or its beginning. A pytest id begins with the case's."""
     found = [c for c in report.cases if c.id.startswith(wanted) or wanted.startswith(f"{c.id}-")]
-    found = found or cases_of_layer(report, wanted, names)
+    found = [c for c in found if c.id == wanted] or found or cases_of_layer(report, wanted, names)
     if len(found) != 1:
         some = ", ".join(case.id for case in found[:5])
         problem = f"{len(found)} cases match {wanted!r}: {some}" if found else f"no case {wanted!r}"
@@ -323,8 +321,9 @@ def cases_of_layer(report: Report, layer: str, names: list[str] | None) -> list[
 
     own = [case for case in report.cases if any(o.name == layer for o in case.origins)]
     chains = [case for case in report.cases if layer in culprits(case)]
-    if not chains or any(failed.get(case.id) for case in own):
-        return own
+    faulty = [case for case in own if failed.get(case.id)]
+    if faulty or not chains:
+        return faulty or own
     return [min(chains, key=lambda case: len(case.chains[0]))]
 
 

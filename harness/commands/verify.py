@@ -9,12 +9,15 @@ from opparity.harness.backend import NATIVE
 from opparity.harness.basics.errors import BadInput
 from opparity.harness.commands import options
 from opparity.harness.commands.options import gate
-from opparity.harness.commands.options.documents import add_limit_options, input_shape, limits_from
+from opparity.harness.commands.options.documents import (
+    add_limit_options,
+    add_sample_options,
+    given_input,
+    limits_from,
+)
 from opparity.harness.judging.results import Report
 from opparity.harness.runtimes import cache
-from opparity.harness.verifying import inputs
 from opparity.harness.verifying.verification import verify
-from opparity.ops.tensor import Array, Shape
 
 FOR_GENERATED_CASES = ("--op", "--no-graphs", "--opset", "--data", "--grad")
 
@@ -25,16 +28,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "file's own format."
     )
     add = parser.add_argument
-    add("model", type=Path, metavar="MODEL", help="ONNX, .pt2, a prototxt or an ncnn param")
+    model = add("model", type=Path, metavar="MODEL", help="ONNX, .pt2, a prototxt or an ncnn param")
+    model.required = False  # after --inputs, it is taken for one more of those
     add("--weights", type=Path, metavar="FILE", help="a caffemodel or a bin (default: generated)")
-    add("--inputs", type=Path, metavar="FILE.npz", help="the inputs by name (default: generated)")
-    add(
-        "--input",
-        action="append",
-        default=[],
-        metavar="NAME=SHAPE|NAME=FILE.npy",
-        help="one input's shape, as in data=1x3x224x224, or its values; repeatable",
-    )
+    add_sample_options(parser)
     unused = argparse.ArgumentParser()
 
     def add_if_it_applies(option: str, **details: Any) -> None:
@@ -58,37 +55,22 @@ def run(args: argparse.Namespace) -> int:
 
 
 def report_of(args: argparse.Namespace, keep: bool = False) -> Report:
-    """`args.inputs` may also be arrays by name, which then reach no file."""
-    is_file = isinstance(args.inputs, Path)
-    given: dict[str, Array | Shape | Path] = dict(
-        inputs.load(args.inputs) if is_file else args.inputs or {}
-    )
-    given.update(map(given_input, args.input))
+    """`args.inputs` may also hold arrays by name, which then reach no file."""
+    if not (args.model or args.inputs[1:]):
+        raise BadInput("verify needs a MODEL")
+    args.model = args.model or args.inputs.pop()
     names = args.backend or [NATIVE]
     args.backend = ["all" if name == NATIVE else name for name in names]
     return verify(
         args.model,
         args.weights,
-        given,
+        args.inputs,
         names,
         options.settings_from(args),
         args.report,
-        inputs_file=args.inputs if is_file else None,
+        named=dict(map(given_input, args.input)),
         gated=partial(gate.gated, args),
         limits=limits_from(args),
         history=args.history,
         keep=keep,
     )
-
-
-def given_input(text: str) -> tuple[str, Shape | Path]:
-    try:
-        return input_shape(text)
-    except BadInput:
-        name, _, file = text.partition("=")
-        if name and (file.endswith((".npy", ".npz")) or Path(file).is_file()):
-            return name, Path(file)
-        raise BadInput(
-            "--input takes a name and a shape or a file, as in data=1x3x224x224 or "
-            f"data=image.npy, not {text!r}"
-        ) from None

@@ -146,6 +146,8 @@ class Result:
     """In a night: a known divergence that still passes with the seed of the case's last night."""
     drawn: bool = False
     """Whether a property drew its case, which is then not among the built-in ones."""
+    sample: str = ""
+    """Where `verify` had several samples, the name of the one that gave it."""
 
     @property
     def key(self) -> tuple[str, str, str]:

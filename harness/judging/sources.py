@@ -46,6 +46,8 @@ class SourceInput:
     """Of its values, in whichever file they are. Empty if only the shape was given."""
     path: str = ""
     """Empty if the values were passed in memory."""
+    sample: str = ""
+    """Where a run had several, the name of the one that it belongs to."""
 
     @classmethod
     def of(cls, name: str, given: Array | Shape, path: Path | None = None) -> Self:

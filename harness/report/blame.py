@@ -57,6 +57,7 @@ class Problem:
     findings: tuple[Finding, ...]
     """The gravest first."""
     in_chain: bool
+    sample: str = ""
     places: list[Place] = field(default_factory=list)
 
     @property
@@ -92,8 +93,9 @@ class Problem:
     @property
     def happening(self) -> str:
         first = self.findings[0]
+        sample = f" for the sample {self.sample}" * bool(self.sample)
         if self.is_overflow:
-            return "overflows the model's own precision"
+            return f"overflows the model's own precision{sample}"
         what = WHAT_HAPPENS[first.verdict]
         if first.gradient and first.verdict == "mismatch":
             what = f"gives a wrong gradient for {inputs_named(first.gradient)}"
@@ -104,7 +106,7 @@ class Problem:
         if self.status == "fragile":
             sets = dict.fromkeys(finding.dataset for finding in self.findings)
             return f"{what} only on extreme data ({', '.join(sets)})"
-        return what
+        return what + sample
 
     @property
     def circumstance(self) -> str:
@@ -170,12 +172,15 @@ def _shown(case: CaseRecord, result: Result) -> Iterator[tuple[Problem, Place]]:
     of_origins, of_chains = _own_findings(case, origins, result)
     for origin, own in zip(origins, of_origins, strict=True):
         if own and not is_invalid_layer(case, origin):
-            yield Problem(result.backend, case, own, False), (LayerId.of(origin, case.op),)
+            yield (
+                Problem(result.backend, case, own, False, result.sample),
+                (LayerId.of(origin, case.op),),
+            )
     for chain, own in zip(case.chains, of_chains, strict=True):
         for failing, located in dict.fromkeys((f.steps, f.located) for f in own):
             if place := failing_layers(chain, failing):
                 alike = tuple(f for f in own if (f.steps, f.located) == (failing, located))
-                yield Problem(result.backend, case, alike, True), place
+                yield Problem(result.backend, case, alike, True, result.sample), place
 
 
 def failing_layers(chain: Chain, failing: Sequence[int]) -> Place:

@@ -1,11 +1,9 @@
-"""A model's inputs: read from NumPy's files and held against the model, or else generated."""
+"""A model's inputs: held against the model, or else generated."""
 
 import shlex
-import zipfile
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
@@ -14,6 +12,7 @@ from opparity.harness.readers.document import Axes, Document, lacks_shape
 from opparity.harness.readers.named_axes import filled, named_extents
 from opparity.harness.readers.roles import index_range, is_mask, uses_of
 from opparity.harness.readers.wiring import WiredLayer
+from opparity.harness.verifying.input_files import NUMBERED
 from opparity.ops.data import Random
 from opparity.ops.graphs.sketch import as_graph
 from opparity.ops.indexing.scatter import Scattering
@@ -28,27 +27,12 @@ FEW = 4
 """So few floats are settings, such as a scale or a threshold, rather than data."""
 
 
-def load(path: Path) -> dict[str, Array]:
-    """The arrays of an npz file by name, or that of an npy file."""
-    try:
-        with path.open("rb") as file:
-            head = file.read(6)
-            if not head.startswith((b"\x93NUMPY", b"PK")):
-                is_pickle = head.startswith(b"\x80")
-                what = "a pickle, which is never loaded" if is_pickle else "no npy or npz file"
-                raise BadInput(f"{path}: this is {what}; write the inputs with numpy.savez")
-            file.seek(0)
-            found = np.load(file, allow_pickle=False)
-            arrays = {"": found} if isinstance(found, np.ndarray) else dict(found)
-    except OSError as failure:
-        raise BadInput(f"{path}: {failure.strerror or failure}") from None
-    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as problem:
-        if "allow_pickle" in str(problem):
-            raise BadInput(f"{path}: it holds a pickle, which is never loaded") from None
-        raise BadInput(f"{path}: the file is truncated or damaged: {problem}") from None
-    if not arrays or not all(isinstance(array, np.ndarray) for array in arrays.values()):
-        raise BadInput(f"{path}: this archive does not hold NumPy arrays only")
-    return arrays
+class Stacked(Exception):
+    """Each array has one axis more than its input, along which several samples lie."""
+
+    def __init__(self, given: Given, arrays: Mapping[str, Array]) -> None:
+        rows = zip(*arrays.values(), strict=True)
+        self.rows = [{**given, **dict(zip(arrays, map(np.asarray, x), strict=True))} for x in rows]
 
 
 @dataclass(frozen=True)
@@ -70,8 +54,8 @@ class Inputs:
         path = document.path
         listed = f"the inputs are: {', '.join(declared) or 'none'}"
         if "" in given and len(declared) != 1:
-            raise BadInput(f"{path}: an npy file holds one input, and {listed}; give an npz file")
-        named = {name or next(iter(declared)): value for name, value in given.items()}
+            raise BadInput(f"{path}: the file holds one input, and {listed}; give an npz file")
+        named = {_name(key, list(declared)): value for key, value in given.items()}
         if strange := [name for name in named if name not in declared]:
             raise BadInput(f"{path}: no input is named {', '.join(strange)}; {listed}")
         arrays = {name: value for name, value in named.items() if isinstance(value, np.ndarray)}
@@ -82,11 +66,11 @@ class Inputs:
                 f"or have some generated with --input {option}"
             )
         shapes = {name: v.shape if isinstance(v, np.ndarray) else v for name, v in named.items()}
+        values = {key: x for key, x in given.items() if isinstance(x, np.ndarray)}
+        if _is_stack(arrays, declared):
+            raise Stacked(given, values)
         for name, shape in shapes.items():
-            axes = declared[name]
-            pairs = list(zip(axes or (), shape, strict=False))
-            fits = all(n == own for n, own in pairs if isinstance(n, int))
-            if axes is not None and not (fits and len(axes) == len(shape)):
+            if (axes := declared[name]) is not None and not _fits(shape, axes):
                 wanted = ", ".join("?" if n is None else str(n) for n in axes)
                 problem = f"the input {name} has the shape {list(shape)}"
                 raise BadInput(f"{path}: {problem}, and the model takes [{wanted}]")
@@ -129,7 +113,7 @@ class Inputs:
 
     def _converted(self, name: str, tensor: Tensor) -> Array:
         array = self.arrays[name]
-        if array.dtype.kind in "biuf":
+        if np.can_cast(array.dtype, np.longdouble):
             with np.errstate(all="ignore"):
                 converted = np.asarray(array, tensor.storage, order="C")
             if tensor.is_float or np.array_equal(converted, array):
@@ -153,6 +137,25 @@ class Inputs:
                         f"{case.origins[0].name} takes indices from {np.min(ends[0])} "
                         f"to {np.max(ends[1]) - 1}"
                     )
+
+
+def _name(key: str, names: Sequence[str]) -> str:
+    """The input that a key of `Given` stands for. One without a name is known by its place."""
+    numbered = NUMBERED.fullmatch(key)
+    at = int(numbered[1]) if numbered else len(names) * bool(key)
+    return names[at] if at < len(names) else key
+
+
+def _fits(shape: Shape, axes: Axes) -> bool:
+    pairs = zip(axes, shape, strict=False)
+    return len(axes) == len(shape) and all(n == own for n, own in pairs if isinstance(n, int))
+
+
+def _is_stack(arrays: Mapping[str, Array], declared: Mapping[str, Axes | None]) -> bool:
+    counts = {len(x) if x.ndim else 0 for x in arrays.values()}
+    pairs = ((x.shape[1:], declared[name]) for name, x in arrays.items())
+    fit = all(axes is not None and _fits(shape, axes) for shape, axes in pairs)
+    return len(counts) == 1 and counts.pop() > 1 and fit and any(x.size for x in arrays.values())
 
 
 def _ops(layer: WiredLayer) -> list[Operator]:

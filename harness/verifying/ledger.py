@@ -15,6 +15,7 @@ from opparity.ops.tensor import Array
 MOST_UNJUDGED = 0.5
 """Where both yardsticks are too wide for this share of the elements, nothing counts as judged."""
 
+NO_ELEMENT = "it gives no element on this input"
 ONLY_ALONE = "judged only by itself, so a fault of a rewrite with its neighbours would not show"
 
 
@@ -109,7 +110,7 @@ class LayerLedger:
 
 def _why_unjudged(right: Expected) -> str:
     if not right.value.size:
-        return "it gives no element on this input"
+        return NO_ELEMENT
     is_open = np.isinf(right.tolerance)
     if is_open.mean() >= MOST_UNJUDGED:
         return "no specification defines its result on these values"

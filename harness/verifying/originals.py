@@ -5,8 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
+
 from opparity.harness.basics.errors import BadInput
-from opparity.harness.judging.results import Run
+from opparity.harness.judging.results import Result, Run
 from opparity.harness.judging.sources import SourceFile, SourceInput, Sources, digest_of, is_regular
 from opparity.harness.readers.derive import derive
 from opparity.harness.readers.limits import Limits
@@ -14,7 +16,8 @@ from opparity.harness.report import store
 from opparity.harness.running.runner import Runner
 from opparity.harness.running.selection import at_size
 from opparity.harness.runtimes.settings import Settings
-from opparity.harness.verifying import inputs, verification
+from opparity.harness.verifying import verification
+from opparity.harness.verifying.input_files import files_in, load
 from opparity.ops.operator import GRAPH
 from opparity.ops.oracle.precisions import in_each
 from opparity.ops.suite.casefile import CaseRecord
@@ -56,13 +59,16 @@ class Originals:
         raise BadInput(f"this release of opparity reads no {case} in the model; check it again")
 
     def verified(
-        self, case: str, backend: str, settings: Settings, is_faulty: bool
+        self, result: Result, settings: Settings, is_faulty: bool
     ) -> tuple[CaseRecord, Sequence[Array]]:
         """A case of `verify`, and the values on which it fails. The model runs again for those."""
-        sources, path = self.sources, self.models()[0]
+        sources, path, backend = self.sources, self.models()[0], result.backend
+        case = result.case.rpartition(".")[0] if result.sample else result.case
         stated, advice = sources.weights, ADVICE.format("--weights")
         weights = stated.found(advice, self.moved_weights) if stated else None
-        given = {each.name: self._input(each) for each in sources.inputs}
+        given = {
+            each.name: self._input(each) for each in sources.inputs if each.sample == result.sample
+        }
         document, kind = verification.recognised(path, self.limits, settings)
         with Runner(settings) as runner:
             model, _ = verification.prepared(document, kind, weights, given, runner, [backend])
@@ -90,20 +96,22 @@ class Originals:
             return source.shape
         moved = [self.moved_inputs[key] for key in (source.name, None) if key in self.moved_inputs]
         places = [*moved, *([Path(source.path)] if source.path else [])]
-        for array in (array for path in filter(is_regular, places) for array in _arrays(path)):
-            if array.shape == source.shape and digest_of(array) == source.sha256:
-                return array
+        files = [*(file for path in moved for file in files_in(path)), *places[len(moved) :]]
+        for array in (array for path in filter(is_regular, files) for array in _arrays(path)):
+            for row in array if array.ndim > len(source.shape) else [array]:
+                if row.shape == source.shape and digest_of(row) == source.sha256:
+                    return np.asarray(row)
         what = f"the input {source.name}" if source.name else "the input"
         problem = f"{what} was passed in memory"
         if places:
-            state = "has changed since the run" if is_regular(places[0]) else "is missing"
+            state = "has changed since the run" if places[0].exists() else "is missing"
             problem = f"{places[0]}, with {what}, {state}"
         raise BadInput(f"{problem}; {ADVICE.format('--inputs')}")
 
 
 def _arrays(path: Path) -> Iterator[Array]:
     with contextlib.suppress(BadInput):
-        yield from inputs.load(path).values()
+        yield from (array for arrays in load(path) for array in arrays.values())
 
 
 def in_place_of_reports(paths: Sequence[Path]) -> tuple[list[Path], dict[str, Shape]]:

@@ -1,12 +1,7 @@
 """From what the user gave to a model that is ready to be judged."""
 
 import dataclasses
-import os
-from collections.abc import Mapping
 from pathlib import Path
-
-import numpy as np
-from numpy.typing import ArrayLike
 
 from opparity.harness.basics.errors import BadInput
 from opparity.harness.basics.text import as_utf8
@@ -19,32 +14,16 @@ from opparity.harness.readers.param import NCNN_PARAM
 from opparity.harness.readers.pytorch import PT2
 from opparity.harness.running.plan import as_skipped
 from opparity.harness.verifying.caffe_file import CaffeFile
-from opparity.harness.verifying.inputs import Given, load
+from opparity.harness.verifying.inputs import Given
 from opparity.harness.verifying.model import Ask, ModelFile
 from opparity.harness.verifying.ncnn_file import NcnnFile
 from opparity.harness.verifying.pt2_file import Pt2File
 from opparity.ops.oracle.precisions import in_each
 from opparity.ops.suite.casefile import Skipped
-from opparity.ops.tensor import Array, DTypes
+from opparity.ops.tensor import DTypes
 
 NETS: dict[Format, type[CaffeFile | NcnnFile]] = {PROTOTXT: CaffeFile, NCNN_PARAM: NcnnFile}
 VERIFIED = (ONNX, *NETS, PT2)
-
-PathLike = str | os.PathLike[str]
-
-
-def given_as(inputs: PathLike | Mapping[str, ArrayLike | PathLike] | None) -> Given:
-    if not isinstance(inputs, Mapping):
-        return load(Path(inputs)) if inputs else {}
-    given: dict[str, Array | tuple[int, ...]] = {}
-    for name, value in inputs.items():
-        if isinstance(value, str | os.PathLike):
-            arrays = load(Path(value))
-            if name not in arrays and len(arrays) > 1:
-                raise BadInput(f"{value}: it holds several arrays, and none is named {name}")
-            value = arrays.get(name, next(iter(arrays.values())))
-        given[name] = value if isinstance(value, tuple) else np.asarray(value)
-    return given
 
 
 def opened(

@@ -1,18 +1,18 @@
 """From a model's files to its report."""
 
 import contextlib
-import dataclasses
 import hashlib
 import itertools
 import os
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from opparity.harness.backend import NATIVE, reading, with_native
 from opparity.harness.backend import backends as all_backends
@@ -36,9 +36,17 @@ from opparity.harness.verifying import preparation
 from opparity.harness.verifying.inputs import Given
 from opparity.harness.verifying.model import ModelFile
 from opparity.harness.verifying.model_run import ModelRun
-from opparity.harness.verifying.preparation import VERIFIED, PathLike
+from opparity.harness.verifying.preparation import VERIFIED
+from opparity.harness.verifying.samples import (
+    PathLike,
+    Sample,
+    Source,
+    each_opened,
+    samples_of,
+    worst_of,
+)
 from opparity.ops.suite.casefile import CaseRecord, Skipped
-from opparity.ops.tensor import Array
+from opparity.ops.tensor import Array, Shape
 
 MOST_KEPT = 20
 """For each back end, the faults whose values `--keep-values` keeps."""
@@ -47,12 +55,12 @@ MOST_KEPT = 20
 def verify(
     model: PathLike,
     weights: PathLike | None = None,
-    inputs: PathLike | Mapping[str, ArrayLike | PathLike] | None = None,
+    inputs: Source | Sequence[Source] | None = None,
     backends: Sequence[str] = (NATIVE,),
     settings: Settings | None = None,
     report: PathLike | None = None,
     *,
-    inputs_file: Path | None = None,
+    named: Mapping[str, Shape | Path] | None = None,
     gated: Callable[[Run], Run] = lambda run: run,
     limits: Limits | None = None,
     history: PathLike | None = None,
@@ -60,67 +68,109 @@ def verify(
 ) -> Report:
     """Judges a model's file on each back end, and writes the report. Raises `BadInput`.
 
-    `inputs` is an npz or npy file, or has for each input an array, an npy file, or a shape as a
-    tuple; `inputs_file` is where such arrays came from.
+    `inputs` and `named` are what `--inputs` and `--input` give.
     With `keep`, a run that has no `report` and finds a fault leaves one in the cache.
     """
     started, path = time.monotonic(), Path(model)
     past = Path(history) if history else None
     check_folder(past)
-    document, kind = recognised(path, limits or Limits(), settings or Settings())
+    limits, settings = limits or Limits(), settings or Settings()
+    kind = recognised(path, limits, settings)[1]
     names = _backends(backends, kind.dialect, path)
-    with Runner(dataclasses.replace(settings or Settings(), as_written=True)) as runner:
+    with Runner(replace(settings, as_written=True)) as runner:
         for name in names:
             runner.divergences(name)  # a bad file of them is refused before the run
         run = describe_run(runner.settings, Selection((), names, "full"), "", 0)
-        file, given = Path(weights) if weights else None, preparation.given_as(inputs)
-        opened, skipped = prepared(document, kind, file, given, runner, names)
-        for warning in opened.document.warnings:
-            print(f"opparity: {printable(warning)}", file=sys.stderr)
-        records = records_of(opened)
-        digest = hashlib.sha256(str([names, *(case.id for case in records)]).encode()).hexdigest()
-        run = dataclasses.replace(
-            run,
-            command="verify",
-            selection=digest[:16],
-            planned=len(records) * len(names),
-            documents=(as_utf8(path.name),),
-            sources=Sources(
-                models=(SourceFile.of(path),),
-                weights=SourceFile.of(file) if file else None,
-                inputs=tuple(_input_sources(given, inputs, inputs_file)),
-                external_data=tuple(map(SourceFile.of, opened.external_files)),
-            ),
-        )
-        run = gated(run)
-        folder, found = Path(report) if report else None, list[ModelRun]()
-        if folder:
-            files.make_folder(folder)
+        run = gated(replace(run, command="verify", documents=(as_utf8(path.name),)))
+        file, folder = Path(weights) if weights else None, Path(report) if report else None
+        listed = [inputs] if isinstance(inputs, str | os.PathLike | Mapping) else inputs or []
+        samples = samples_of(listed, named, limits)
+
+        def prepare(given: Given) -> tuple[ModelFile, list[Skipped]]:
+            return prepared(*recognised(path, limits, settings), file, given, runner, names)
+
+        judged = _Judged(run, runner, names)
         try:
-            found.extend(model_runs_of(opened, runner, names))
-        finally:  # the back ends that are done are reported, whatever ends the run
-            seconds, is_complete = round(time.monotonic() - started, 3), len(found) == len(names)
-            chained, results, values = results_of(records, found)
-            answer = store.assemble(
-                dataclasses.replace(run, seconds=seconds, complete=is_complete),
-                {name: runner.runtime(name).info for name in names},
-                [*records, *chained],
-                skipped,
-                results,
-            )
-            answer = dataclasses.replace(
-                answer,
-                outputs=tuple(row for each in found for row in each.ledger.outputs),
-                notes=(*opened.notes, *(note for each in found for note in each.ledger.notes)),
-            )
-            answer = privacy.without_values(answer)
-            kept = _first_faults(values) if run.options.keep_values else {}
-            if folder:
-                files.write_report(folder, answer, past, kept)
-            elif keep and values:
-                files.keep_for_repro(cache.kept_report(run.selection, run.seed), answer, kept)
+            for sample, (opened, skipped) in each_opened(samples, prepare):
+                if folder:
+                    files.make_folder(folder)
+                judged.add(sample, opened, skipped)
+                del opened  # before the next sample's is read
+            judged.is_complete = True
+        finally:  # what is done is reported, whatever ends the run
+            if judged.reports:
+                answer = judged.report(path, file, time.monotonic() - started)
+                judged.write(answer, folder, past, keep)
     cache.prune(runner.settings.cache_mb)
     return answer
+
+
+@dataclass
+class _Judged:
+    """What the samples so far have shown."""
+
+    run: Run
+    runner: Runner
+    names: Sequence[str]
+    reports: dict[str, Report] = field(default_factory=dict)
+    values: dict[tuple[str, str], Sequence[Array]] = field(default_factory=dict)
+    inputs: tuple[SourceInput, ...] = ()
+    external_files: Sequence[Path] = ()
+    is_complete: bool = False
+
+    def add(self, sample: Sample, model: ModelFile, skipped: Sequence[Skipped]) -> None:
+        for warning in () if self.reports else model.document.warnings:
+            print(f"opparity: {printable(warning)}", file=sys.stderr)
+        self.inputs += sample.sources
+        self.external_files = model.external_files
+        records, found = records_of(model), list[ModelRun]()
+        try:
+            found.extend(model_runs_of(model, self.runner, self.names))
+        finally:
+            chained, results, values = results_of(records, found)
+            # Samples of one shape would share their cases' ids.
+            end = f".{len(self.reports) + 1}" * bool(sample.name)
+            self.values |= {(case + end, name): x for (case, name), x in values.items()}
+            self.reports[sample.name] = Report(
+                run=self.run,
+                backends={},
+                cases=tuple(replace(case, id=case.id + end) for case in (*records, *chained)),
+                skipped=tuple(skipped),
+                results=tuple(replace(r, case=r.case + end, sample=sample.name) for r in results),
+                outputs=tuple(row for each in found for row in each.ledger.outputs),
+                notes=(*model.notes, *(note for each in found for note in each.ledger.notes)),
+            )
+
+    def report(self, path: Path, weights: Path | None, seconds: float) -> Report:
+        found = worst_of(self.reports)
+        ids = sorted(case.id for case in found.cases if not case.chains)
+        sources = Sources(
+            models=(SourceFile.of(path),),
+            weights=SourceFile.of(weights) if weights else None,
+            inputs=self.inputs,
+            external_data=tuple(map(SourceFile.of, self.external_files)),
+        )
+        run = replace(
+            self.run,
+            selection=hashlib.sha256(str([self.names, *ids]).encode()).hexdigest()[:16],
+            planned=len(ids) * len(self.names),
+            sources=sources,
+            seconds=round(seconds, 3),
+            complete=self.is_complete,
+        )
+        infos = {name: self.runner.runtime(name).info for name in self.names}
+        answer = store.assemble(run, infos, found.cases, found.skipped, found.results)
+        return privacy.without_values(replace(answer, outputs=found.outputs, notes=found.notes))
+
+    def write(self, answer: Report, folder: Path | None, past: Path | None, keep: bool) -> None:
+        ids, run = {case.id for case in answer.cases}, answer.run
+        shown = (key for key in self.values if key[0] in ids and run.options.keep_values)
+        by_backend = itertools.groupby(sorted(shown, key=itemgetter(1)), itemgetter(1))
+        kept = {key: self.values[key] for _, keys in by_backend for key in list(keys)[:MOST_KEPT]}
+        if folder:
+            files.write_report(folder, answer, past, kept)
+        elif keep and self.values:
+            files.keep_for_repro(cache.kept_report(run.selection, run.seed), answer, kept)
 
 
 def recognised(path: Path, limits: Limits, settings: Settings) -> tuple[Document, Format]:
@@ -144,18 +194,6 @@ def prepared(
     opened = preparation.opened(document, kind, weights, given, ask, runner.settings.seed)
     preparation.narrow(opened, runner.settings.precisions)
     return opened, preparation.set_aside(opened, bool(given))
-
-
-def _input_sources(given: Given, inputs: object, otherwise: Path | None) -> Iterator[SourceInput]:
-    for name, value in given.items():
-        place = inputs[name] if isinstance(inputs, Mapping) else inputs
-        path = Path(place) if isinstance(place, str | os.PathLike) else otherwise
-        yield SourceInput.of(name, value, path)
-
-
-def _first_faults(values: files.Values) -> files.Values:
-    by_backend = itertools.groupby(values, key=lambda key: key[1])
-    return {key: values[key] for _, keys in by_backend for key in list(keys)[:MOST_KEPT]}
 
 
 def _backends(given: Sequence[str], dialect: str, path: Path) -> tuple[str, ...]:
@@ -186,7 +224,7 @@ def records_of(model: ModelFile) -> list[CaseRecord]:
     records, width = [], len(str(len(model.layers)))
     for number, layer in enumerate(model.layers, 1):
         record = CaseRecord.of(layer.case)
-        records.append(dataclasses.replace(record, id=f"{record.id}.{number:0{width}}"))
+        records.append(replace(record, id=f"{record.id}.{number:0{width}}"))
     return records
 
 
@@ -218,7 +256,7 @@ def results_of(
             if fault.case.chains:
                 ends = (ids[at].rpartition(".")[2] for at in (fault.indices[0], fault.indices[-1]))
                 case = f"{fault.case.id}.{'-'.join(ends)}"
-                chains[case] = dataclasses.replace(CaseRecord.of(fault.case), id=case)
+                chains[case] = replace(CaseRecord.of(fault.case), id=case)
                 results.append(ledger.result_of(fault, case))
             values[case, ledger.backend] = fault.values
     return list(chains.values()), results, values

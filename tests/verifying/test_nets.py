@@ -13,7 +13,7 @@ from opparity.harness.running.runner import Runner
 from opparity.harness.runtimes.settings import Settings
 from opparity.harness.verifying import verify
 from opparity.harness.verifying.caffe_file import CaffeFile
-from opparity.harness.verifying.inputs import load
+from opparity.harness.verifying.input_files import load
 
 WEIGHTS = SHARED / "models" / "weights"
 FAULTS = Path(__file__).parent / "net_faults"
@@ -161,7 +161,7 @@ def test_layers_that_the_caffemodel_lacks_have_the_blobs_that_caffe_fills_in(tmp
     report = verify(*files, ["caffe"])
     assert [row.status for row in report.layers] == ["right"] * 6
     assert "no weights for b, scale, own, up" in " ".join(report.notes)
-    supplied = CaffeFile(Document(net), files[1], load(files[2]), 0).exposing([])
+    supplied = CaffeFile(Document(net), files[1], load(files[2])[0], 0).exposing([])
     alone = dataclasses.replace(supplied, settings={**supplied.settings, "blobs": {}})
     with Runner() as runner:
         ours, caffes = (runner.runtime("caffe").run(x).runs[0][0] for x in (supplied, alone))

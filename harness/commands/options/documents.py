@@ -25,6 +25,26 @@ def add_document_options(parser: argparse.ArgumentParser) -> None:
     add_limit_options(parser)
 
 
+def add_sample_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--inputs",
+        action="extend",
+        nargs="+",
+        default=[],
+        type=Path,
+        metavar="PATH",
+        help="one sample or several: npz, npy, safetensors, .pb, Polygraphy's JSON, or a folder "
+        "such as test_data_set_0 (default: generated)",
+    )
+    parser.add_argument(
+        "--input",
+        action="append",
+        default=[],
+        metavar="NAME=SHAPE|NAME=FILE",
+        help="one input's shape, as in data=1x3x224x224, or its values; repeatable",
+    )
+
+
 def add_limit_options(parser: argparse.ArgumentParser, *names: str) -> None:
     group = parser.add_argument_group("limits")
     for limit in dataclasses.fields(Limits):
@@ -59,3 +79,16 @@ def input_shape(text: str) -> tuple[str, Shape]:
     if not name or not re.fullmatch(r"([0-9]{1,18}([x,][0-9]{1,18})*)?", shape):
         raise BadInput(f"--input takes a name and a shape, as in data=1x3x224x224, not {text!r}")
     return name, tuple(map(int, re.findall("[0-9]+", shape)))
+
+
+def given_input(text: str) -> tuple[str, Shape | Path]:
+    try:
+        return input_shape(text)
+    except BadInput:
+        name, _, file = text.partition("=")
+        if name and (Path(file).suffix[1:].isalpha() or Path(file).is_file()):
+            return name, Path(file)
+        raise BadInput(
+            "--input takes a name and a shape or a file, as in data=1x3x224x224 or "
+            f"data=image.npy, not {text!r}"
+        ) from None

@@ -131,6 +131,7 @@ function resultPart(result) {
   return [
     element("p.verdict", verdict, element("span.quiet", data.outcomes[result.outcome].meaning)),
     result.layer && element(`p.notice${result.fails ? ".bad" : ""}`, result.layer),
+    result.sample && element("p", "For the sample ", element("b", result.sample)),
     result.stale?.map((entry) => element("p.notice", staleness(entry))),
     isPartlyJudged(result) &&
       element("p.notice", `${percent(result.unjudged)} of the output could not be judged.`),
