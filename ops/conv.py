@@ -102,17 +102,12 @@ class Conv(Convolution):
         self.require_dtype(inputs)
         filters = weight.shape[0]
         require_groups(self.groups, filters, "filters")
-        require(
-            x.shape[1] == weight.shape[1] * self.groups,
-            f"x has {x.shape[1]} channels, the weight needs {weight.shape[1] * self.groups}",
-        )
+        channels = weight.shape[1] * self.groups
+        require(x.shape[1] == channels, f"x has {x.shape[1]} channels, the weight needs {channels}")
         require(all(b.shape == (filters,) for b in bias), "the bias is not one value per filter")
         window = self.window(weight.shape)
-        require(
-            min(window.slack(x.shape[2:])) >= 0,
-            "the kernel is larger than the padded input",
-            "window",
-        )
+        fits = min(window.slack(x.shape[2:])) >= 0
+        require(fits, "the kernel is larger than the padded input", "window")
         return [Tensor((x.shape[0], filters, *window.positions(x.shape[2:])))]
 
     def reference(self, x: Array, weight: Array, *bias: Array) -> Array:

@@ -67,11 +67,8 @@ class SoftmaxCrossEntropy(Operator):
     @property
     def guards_count(self) -> bool:
         """Whether it is a mean that must be zero, and not NaN, if every label is ignored."""
-        return (
-            self.reduction == "mean"
-            and self.ignore_index is not None
-            and self.all_ignored == "zero"
-        )
+        may_count_none = self.reduction == "mean" and self.ignore_index is not None
+        return may_count_none and self.all_ignored == "zero"
 
     def targets(self, logits: Array, labels: Array) -> Array:
         if self.labels == "dense":
@@ -104,11 +101,8 @@ class SoftmaxCrossEntropy(Operator):
         logits, labels = values
         classes, targets = logits.shape[1], self.targets(logits, labels)
         loss = neg_log_softmax(logits)
-        error = (
-            2 * sum_error(classes + 2)
-            + 2 * function_error()
-            + added_back(logits.max(1, keepdims=True))
-        )
+        of_exps = 2 * sum_error(classes + 2) + 2 * function_error()
+        error = of_exps + added_back(logits.max(1, keepdims=True))
         error = error + (function_error() + sum_error(classes + 4)) * loss
         if self.reduction != "none":
             error += sum_error(logits.size // classes + 2) * loss
@@ -130,10 +124,9 @@ class SoftmaxCrossEntropy(Operator):
         return [1]
 
     def decomposed(self, logits: Value, labels: Value) -> Value:
-        is_dense = self.labels == "dense"
-        targets = (
-            labels if is_dense else one_hot_targets(labels, logits.shape[1], self.ignore_index)
-        )
+        targets = labels
+        if self.labels == "sparse":
+            targets = one_hot_targets(labels, logits.shape[1], self.ignore_index)
         losses = -(logits.then(LogSoftmax(1)) * targets).then(ReduceSum((1,)))
         if self.reduction != "mean":
             return losses if self.reduction == "none" else total(losses)
@@ -207,6 +200,5 @@ class SoftmaxCrossEntropy(Operator):
         ignored = draws.choice(None, -1, 255, 0 if shape[1] > 1 else -100)
         if ignored is None or reduction != "mean":
             return cls("sparse", reduction, ignored).example(*shape)
-        return cls("sparse", "mean", ignored, draws.choice("undefined", "zero", "nan")).example(
-            *shape
-        )
+        op = cls("sparse", "mean", ignored, draws.choice("undefined", "zero", "nan"))
+        return op.example(*shape)

@@ -46,16 +46,9 @@ class Eltwise(Arithmetic):
     def infer(self, inputs: Tensors) -> list[Tensor]:
         require_scope(len(inputs) >= 2, "takes two or more inputs")
         self.require_dtype(inputs)
-        require(
-            len(self.coefficients) in (0, len(inputs)),
-            "needs one coefficient for each input",
-            "attribute",
-        )
-        require(
-            self.operation != "prod" or not self.coefficients,
-            "a product has no coefficients",
-            "attribute",
-        )
+        count = len(self.coefficients)
+        require(count in (0, len(inputs)), "needs one coefficient for each input", "attribute")
+        require(self.operation != "prod" or not count, "a product has no coefficients", "attribute")
         require(len({tensor.shape for tensor in inputs}) == 1, "the inputs differ in shape")
         return [inputs[0]]
 

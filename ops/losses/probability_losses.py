@@ -202,11 +202,8 @@ class BinaryCrossEntropyWithLogits(BinaryLoss):
         2 f is for the exp and the log in log(1 + exp(-|x|)), which is below 1.
         """
         w, p = self.factors(values)
-        return np.asarray(
-            w
-            * np.maximum(p, 1)
-            * (12 * roundoff() * (np.abs(values[0]) + 1) + 2 * function_error())
-        )
+        unweighted = 12 * roundoff() * (np.abs(values[0]) + 1) + 2 * function_error()
+        return np.asarray(w * np.maximum(p, 1) * unweighted)
 
     def differentiable(self, x: Value, t: Value, *weights: Value) -> Value:
         """The parts of the decomposition have kinks at zero, where the whole has none."""

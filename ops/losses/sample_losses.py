@@ -35,9 +35,10 @@ class SampleLoss(Formula):
 
     reduction: Reduction
 
-    @abstractmethod
     def samples(self, inputs: Tensors) -> Shape:
-        """Checks the inputs, and gives the shape of their losses."""
+        """Checks the inputs, and gives the shape of their losses. By default, each element's."""
+        require_alike(inputs, 2)
+        return inputs[0].shape
 
     @abstractmethod
     def losses(self, *inputs: Any, **_: Any) -> Inexact: ...
@@ -81,10 +82,6 @@ class SoftMarginLoss(SampleLoss):
 
     name = "soft_margin_loss"
     special_in_first_only = True
-
-    def samples(self, inputs: Tensors) -> Shape:
-        require_alike(inputs, 2)
-        return inputs[0].shape
 
     def losses(self, *inputs: Inexact) -> Inexact:
         return (-inputs[0] * inputs[1]).softplus()
@@ -132,10 +129,6 @@ class PoissonNllLoss(SampleLoss):
     special_in_first_only = True
 
     full: bool = False
-
-    def samples(self, inputs: Tensors) -> Shape:
-        require_alike(inputs, 2)
-        return inputs[0].shape
 
     def losses(self, x: Inexact, t: Inexact) -> Inexact:
         losses = x.exp() - t * x

@@ -64,6 +64,12 @@ def variants(
         register(variant)
 
 
+def wrong_formulas(*ops: type[Operator], **formulas: Callable[..., Any]) -> None:
+    """Mutants, by name, that are one expression each."""
+    for name, formula in formulas.items():
+        _REGISTERED.extend(Implementation(op, name, formula, is_honest=False) for op in ops)
+
+
 def wrong_attributes(*ops: type[Op], **mistakes: Callable[[Op], Operator]) -> None:
     """Mutants, by name, that are right for the operator which each mistake gives."""
 

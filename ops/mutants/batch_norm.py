@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from opparity.ops.batch_norm import BatchNorm
-from opparity.ops.mutants import honest, mutant, wrong_inputs
+from opparity.ops.mutants import honest, mutant, variants, wrong_formulas, wrong_inputs
 from opparity.ops.mutants.arithmetic import bfloat16, lane_sum, pairwise_sum, running_sum
 from opparity.ops.norms.standardise import moments, standardise
 from opparity.ops.tensor import Array
@@ -22,7 +22,7 @@ def parameters(op: BatchNorm, values: Sequence[Array], measure: Statistics) -> d
     return named
 
 
-def normalise(op: BatchNorm, values: Sequence[Array], measure: Statistics) -> Array:
+def normalise(op: BatchNorm, *values: Array, measure: Statistics) -> Array:
     named = parameters(op, values, measure)
     inverse = 1 / np.sqrt(named["variance"] + op.epsilon)
     return np.asarray((values[0] - named["mean"]) * inverse * named["scale"] + named["bias"])
@@ -36,20 +36,18 @@ def two_passes(total: Callable[[Array], Array]) -> Statistics:
     return measure
 
 
-def altered(op: BatchNorm, values: Sequence[Array], **changes: Callable[[Array], Array]) -> Array:
+def altered(op: BatchNorm, *values: Array, **changes: Callable[[Array], Array]) -> Array:
     named = op.per_channel(values)
     named |= {name: change(named[name]) for name, change in changes.items()}
     return standardise(values[0], epsilon=op.epsilon, **named)
 
 
-@honest(BatchNorm)
-def pairwise_sums(op: BatchNorm, *values: Array) -> Array:
-    return normalise(op, values, two_passes(pairwise_sum))
-
-
-@honest(BatchNorm)
-def running_sums(op: BatchNorm, *values: Array) -> Array:
-    return normalise(op, values, two_passes(running_sum))
+variants(
+    honest(BatchNorm),
+    normalise,
+    pairwise_sums={"measure": two_passes(pairwise_sum)},
+    running_sums={"measure": two_passes(running_sum)},
+)
 
 
 @honest(BatchNorm)
@@ -69,26 +67,7 @@ def welford(op: BatchNorm, *values: Array) -> Array:
             squares += step * (row - mean)
         return mean, squares / len(rows)
 
-    return normalise(op, values, measure)
-
-
-@mutant(BatchNorm)
-def mean_of_squares_minus_square_of_mean(op: BatchNorm, *values: Array) -> Array:
-    def measure(rows: Array) -> tuple[Array, Array]:
-        mean = rows.mean(0)
-        return mean, np.maximum((rows * rows).mean(0) - mean * mean, 0)
-
-    return normalise(op, values, measure)
-
-
-@mutant(BatchNorm)
-def unbiased_variance(op: BatchNorm, *values: Array) -> Array:
-    return normalise(op, values, lambda r: (r.mean(0), r.var(0, ddof=min(1, len(r) - 1))))
-
-
-@mutant(BatchNorm)
-def float16_sums(op: BatchNorm, *values: Array) -> Array:
-    return normalise(op, values, two_passes(lambda rows: running_sum(rows.astype(np.float16))))
+    return normalise(op, *values, measure=measure)
 
 
 @mutant(BatchNorm)
@@ -100,34 +79,34 @@ def statistics_of_each_image(op: BatchNorm, x: Array, *others: Array) -> Array:
 
 
 @mutant(BatchNorm)
-def fresh_statistics_in_training(op: BatchNorm, *values: Array) -> Array:
-    return normalise(op, values, lambda rows: (np.zeros_like(rows[0]), np.ones_like(rows[0])))
-
-
-@mutant(BatchNorm)
-def epsilon_outside_the_root(op: BatchNorm, *values: Array) -> Array:
-    return altered(op, values, variance=lambda v: (np.sqrt(v) + op.epsilon) ** 2 - op.epsilon)
-
-
-@mutant(BatchNorm)
-def epsilon_as_a_floor(op: BatchNorm, *values: Array) -> Array:
-    return altered(op, values, variance=lambda v: np.maximum(v - op.epsilon, 0))
-
-
-@mutant(BatchNorm)
 def default_epsilon(op: BatchNorm, *values: Array) -> Array:
     return standardise(values[0], epsilon=1e-5, **op.per_channel(values))
 
 
 @mutant(BatchNorm)
-def scale_moved_under_the_root(op: BatchNorm, *values: Array) -> Array:
-    """Which loses its sign."""
-    return altered(op, values, scale=np.abs)
-
-
-@mutant(BatchNorm)
 def bias_added_before_the_scale(op: BatchNorm, *values: Array) -> Array:
-    return altered(op, values, bias=lambda bias: bias * op.per_channel(values)["scale"])
+    return altered(op, *values, bias=lambda bias: bias * op.per_channel(values)["scale"])
 
 
 wrong_inputs(BatchNorm, bfloat16_inputs=lambda *values: map(bfloat16, values))
+variants(
+    mutant(BatchNorm),
+    normalise,
+    mean_of_squares_minus_square_of_mean={
+        "measure": lambda r: (r.mean(0), np.maximum((r * r).mean(0) - r.mean(0) ** 2, 0))
+    },
+    unbiased_variance={"measure": lambda r: (r.mean(0), r.var(0, ddof=min(1, len(r) - 1)))},
+    float16_sums={"measure": two_passes(lambda rows: running_sum(rows.astype(np.float16)))},
+    fresh_statistics_in_training={"measure": lambda r: (np.zeros_like(r[0]), np.ones_like(r[0]))},
+)
+wrong_formulas(
+    BatchNorm,
+    epsilon_outside_the_root=lambda op, *values: altered(
+        op, *values, variance=lambda v: (np.sqrt(v) + op.epsilon) ** 2 - op.epsilon
+    ),
+    epsilon_as_a_floor=lambda op, *values: altered(
+        op, *values, variance=lambda v: np.maximum(v - op.epsilon, 0)
+    ),
+    # Which loses its sign.
+    scale_moved_under_the_root=lambda op, *values: altered(op, *values, scale=np.abs),
+)

@@ -9,7 +9,7 @@ import numpy as np
 from opparity.ops.binary import Add, Binary, Div, Maximum, Minimum, Mul, Pow, Sub
 from opparity.ops.binary.eltwise import Eltwise
 from opparity.ops.binary.scale import BiasAdd, Scale
-from opparity.ops.mutants import honest, mutant, wrong_attributes, wrong_inputs
+from opparity.ops.mutants import honest, mutant, wrong_attributes, wrong_formulas, wrong_inputs
 from opparity.ops.mutants.arithmetic import running_sum, tf32
 from opparity.ops.operator import operators
 from opparity.ops.tensor import Array
@@ -91,11 +91,6 @@ def epsilon_in_the_divisor(op: Div, *values: Array) -> Array:
     return np.asarray(a / (b + 1e-8))
 
 
-@mutant(Pow)
-def sign_of_the_base_lost(op: Pow, *values: Array) -> Array:
-    return np.asarray(np.abs(op.reference(*values)))
-
-
 @mutant(Maximum, Minimum)
 def bits_compared_as_integers(op: Binary, *values: Array) -> Array:
     a, b = (operand.view(np.int32) for operand in op.operands(values))
@@ -156,3 +151,4 @@ wrong_inputs(
     Scale,
     bias_added_before_the_scale=lambda x, scale, *bias: [x, scale, *(b * scale for b in bias)],
 )
+wrong_formulas(Pow, sign_of_the_base_lost=lambda op, *values: np.abs(op.reference(*values)))

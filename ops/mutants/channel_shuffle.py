@@ -3,7 +3,7 @@
 import numpy as np
 
 from opparity.ops.channel_shuffle import ChannelShuffle
-from opparity.ops.mutants import honest, mutant, wrong_inputs
+from opparity.ops.mutants import honest, mutant, wrong_formulas, wrong_inputs
 from opparity.ops.tensor import Array
 
 
@@ -18,33 +18,13 @@ def gathered(op: ChannelShuffle, x: Array) -> Array:
 
 
 @mutant(ChannelShuffle)
-def inverse_shuffle(op: ChannelShuffle, x: Array) -> Array:
-    return ChannelShuffle(x.shape[1] // op.groups).reference(x)
-
-
-@mutant(ChannelShuffle)
-def reshaped_but_not_transposed(op: ChannelShuffle, x: Array) -> Array:
-    return x
-
-
-@mutant(ChannelShuffle)
 def two_groups_wherever_they_fit(op: ChannelShuffle, x: Array) -> Array:
     return (op if x.shape[1] % 2 else ChannelShuffle(2)).reference(x)
 
 
 @mutant(ChannelShuffle)
-def groups_reversed(op: ChannelShuffle, x: Array) -> Array:
-    return x[:, sources(op, x)[:, ::-1].ravel()]
-
-
-@mutant(ChannelShuffle)
 def batch_folded_into_channels(op: ChannelShuffle, x: Array) -> Array:
     return op.reference(x.reshape(1, -1, *x.shape[2:])).reshape(x.shape)
-
-
-@mutant(ChannelShuffle)
-def read_as_channels_last(op: ChannelShuffle, x: Array) -> Array:
-    return op.reference(x.reshape(-1, x.shape[1])).reshape(x.shape)
 
 
 @mutant(ChannelShuffle)
@@ -61,3 +41,10 @@ def shuffled_in_place(op: ChannelShuffle, x: Array) -> Array:
 
 
 wrong_inputs(ChannelShuffle, float16_storage=lambda x: [x.astype(np.float16)])
+wrong_formulas(
+    ChannelShuffle,
+    inverse_shuffle=lambda op, x: ChannelShuffle(x.shape[1] // op.groups).reference(x),
+    reshaped_but_not_transposed=lambda op, x: x,
+    groups_reversed=lambda op, x: x[:, sources(op, x)[:, ::-1].ravel()],
+    read_as_channels_last=lambda op, x: op.reference(x.reshape(-1, x.shape[1])).reshape(x.shape),
+)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from opparity.ops.concat import Concat
-from opparity.ops.mutants import honest, mutant, wrong_inputs
+from opparity.ops.mutants import honest, mutant, wrong_formulas, wrong_inputs
 from opparity.ops.mutants.arithmetic import bfloat16
 from opparity.ops.tensor import Array
 
@@ -27,19 +27,9 @@ def copied_slice_by_slice(op: Concat, *values: Array) -> Array:
 
 
 @mutant(Concat)
-def offset_not_accumulated(op: Concat, *values: Array) -> Array:
-    return copied(op, values, [0, *extents(op, values)[:-1]])
-
-
-@mutant(Concat)
 def inputs_sorted_by_name(op: Concat, *values: Array) -> Array:
     """Input 10 comes before input 2."""
     return op.reference(*(values[n] for n in sorted(range(len(values)), key=str)))
-
-
-@mutant(Concat)
-def always_the_channel_axis(op: Concat, *values: Array) -> Array:
-    return np.concatenate(values, min(1, values[0].ndim - 1))
 
 
 @mutant(Concat)
@@ -53,14 +43,15 @@ def only_the_first_image(op: Concat, *values: Array) -> Array:
     return np.broadcast_to(y[:1], y.shape) if op.axis else y
 
 
-@mutant(Concat)
-def bfloat16_storage(op: Concat, *values: Array) -> Array:
-    return bfloat16(op.reference(*values))
-
-
 wrong_inputs(
     Concat,
     inputs_reversed=lambda *values: values[::-1],
     only_two_inputs=lambda *values: [*values[:2], *map(np.zeros_like, values[2:])],
     equal_inputs_merged=lambda *values: {(x.shape, x.tobytes()): x for x in values}.values(),
+)
+wrong_formulas(
+    Concat,
+    offset_not_accumulated=lambda op, *values: copied(op, values, [0, *extents(op, values)[:-1]]),
+    always_the_channel_axis=lambda op, *values: np.concatenate(values, min(1, values[0].ndim - 1)),
+    bfloat16_storage=lambda op, *values: bfloat16(op.reference(*values)),
 )

@@ -6,16 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from opparity.ops.conv import Conv
-from opparity.ops.mutants import honest, mutant, wrong_inputs
+from opparity.ops.mutants import honest, mutant, wrong_formulas, wrong_inputs
 from opparity.ops.mutants.arithmetic import bfloat16, tf32
 from opparity.ops.tensor import Array
 
 
-def accumulate(
-    op: Conv,
-    values: tuple[Array, ...],
-    total: Callable[[Array, Array, Array], Array],
-) -> Array:
+def accumulate(op: Conv, values: tuple[Array, ...], total: Callable[..., Array]) -> Array:
     """`total` maps filters (G, M, K), columns (G, K, P) and biases (G, M, 1) to (G, M, P)."""
     x, weight, *bias = values
     window = op.window(weight.shape)
@@ -102,11 +98,6 @@ def channels_past_the_last_vector_dropped(op: Conv, x: Array, weight: Array, *bi
 
 
 @mutant(Conv)
-def stray_fused_relu(op: Conv, *values: Array) -> Array:
-    return np.asarray(np.maximum(op.reference(*values), 0))
-
-
-@mutant(Conv)
 def tf32_products_in_long_sums(op: Conv, x: Array, weight: Array, *bias: Array) -> Array:
     if weight[0].size >= 4096:
         x, weight = tf32(x), tf32(weight)
@@ -123,3 +114,4 @@ wrong_inputs(
     flipped_kernel=lambda x, weight, *bias: [x, np.flip(weight, tuple(range(2, x.ndim))), *bias],
     bfloat16_inputs=lambda *values: map(bfloat16, values),
 )
+wrong_formulas(Conv, stray_fused_relu=lambda op, *values: np.maximum(op.reference(*values), 0))

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from opparity.ops.logic import BitShift, Bitwise, Classify, Compare, Invert, Mod, Where
-from opparity.ops.mutants import honest, mutant, wrong_attributes, wrong_inputs
+from opparity.ops.mutants import honest, mutant, wrong_attributes, wrong_formulas, wrong_inputs
 from opparity.ops.tensor import Array
 
 
@@ -37,16 +37,6 @@ def by_a_rounded_quotient(op: Mod, a: Array, b: Array) -> Array:
     return np.asarray(a - (np.trunc if op.truncated else np.floor)(a / b) * b)
 
 
-@mutant(Classify)
-def whatever_is_not_finite(op: Classify, x: Array) -> Array:
-    return np.asarray(~np.isfinite(x))
-
-
-@mutant(Where)
-def sides_blended(op: Where, holds: Array, a: Array, b: Array) -> Array:
-    return np.asarray(b + holds * (a - b))
-
-
 wrong_attributes(Mod, sign_of_the_other_operand=lambda op: replace(op, truncated=not op.truncated))
 wrong_inputs(Compare, BitShift, Mod, operands_swapped=lambda a, b: [b, a])
 wrong_inputs(
@@ -57,3 +47,5 @@ wrong_inputs(
 )
 wrong_inputs(Classify, largest_number_is_infinite=lambda x: [x * 2])
 wrong_inputs(Where, sides_swapped=lambda holds, a, b: [holds, b, a])
+wrong_formulas(Classify, whatever_is_not_finite=lambda op, x: ~np.isfinite(x))
+wrong_formulas(Where, sides_blended=lambda op, holds, a, b: b + holds * (a - b))

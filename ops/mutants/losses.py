@@ -137,22 +137,19 @@ def pos_weight_on_both_terms(op: BinaryCrossEntropyWithLogits, *values: Array) -
     return op.reduce(w * p * BinaryCrossEntropyWithLogits("none").losses(*values[:2]))
 
 
-def nll_sum(op: NllLoss, *values: Array) -> Array:
-    return NllLoss("sum", op.ignore_index).reference(*values)
-
-
 @mutant(NllLoss)
 def mean_counts_ignored_samples(op: NllLoss, x: Array, labels: Array, *weight: Array) -> Array:
     if op.reduction != "mean" or weight:
         return op.reference(x, labels, *weight)
-    return nll_sum(op, x, labels) / labels.size
+    return replace(op, reduction="sum").reference(x, labels) / labels.size
 
 
 @mutant(NllLoss)
 def mean_ignores_the_weights(op: NllLoss, x: Array, labels: Array, *weight: Array) -> Array:
     if op.reduction != "mean":
         return op.reference(x, labels, *weight)
-    return nll_sum(op, x, labels, *weight) / np.count_nonzero(labels != op.ignore_index)
+    count = np.count_nonzero(labels != op.ignore_index)
+    return replace(op, reduction="sum").reference(x, labels, *weight) / count
 
 
 @mutant(NllLoss)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from opparity.ops.inexact import sigmoid
-from opparity.ops.mutants import honest, mutant, wrong_inputs
+from opparity.ops.mutants import honest, mutant, wrong_formulas, wrong_inputs
 from opparity.ops.mutants.arithmetic import tf32
 from opparity.ops.operator import operators
 from opparity.ops.tensor import Array
@@ -120,24 +120,9 @@ def through_relu6(op: HardSwish, x: Array) -> Array:
     return np.asarray(x * np.clip(x + 3, 0, 6) * np.float32(1 / 6))
 
 
-@mutant(*FAMILY)
-def ten_bit_input(op: Unary, x: Array) -> Array:
-    return op.apply(tf32(x))
-
-
-@mutant(ReLU, Abs, HardTanh)
-def identity(op: Unary, x: Array) -> Array:
-    return x
-
-
 @mutant(Abs, HardTanh)
 def int64_cut_to_32_bits(op: Unary, x: Array) -> Array:
     return op.apply(x.astype(np.int32) if x.dtype == np.int64 else x)
-
-
-@mutant(ReLU)
-def larger_of_the_two_sides(op: ReLU, x: Array) -> Array:
-    return np.asarray(np.maximum(x, op.negative_slope * x))
 
 
 @mutant(ReLU, HardTanh, HardShrink, HardSigmoid, ELU, CELU, Softplus, Power)
@@ -145,24 +130,9 @@ def attributes_ignored(op: Unary, x: Array) -> Array:
     return type(op)().apply(x)
 
 
-@mutant(ReLU6)
-def no_ceiling(op: ReLU6, x: Array) -> Array:
-    return ReLU().apply(x)
-
-
 @mutant(Threshold)
 def threshold_itself_kept(op: Threshold, x: Array) -> Array:
     return np.where(x >= op.threshold, x, op.value)
-
-
-@mutant(HardShrink)
-def lambd_itself_kept(op: HardShrink, x: Array) -> Array:
-    return np.where(np.abs(x) >= op.lambd, x, 0)
-
-
-@mutant(HardSwish)
-def gate_not_clipped_above(op: HardSwish, x: Array) -> Array:
-    return np.asarray(x * np.maximum(x + 3, 0) / 6)
 
 
 @mutant(ELU)
@@ -176,36 +146,6 @@ def alpha_of_four_digits(op: SELU, x: Array) -> Array:
     return SELU_SCALE * ELU(round(SELU_ALPHA, 3)).apply(x)
 
 
-@mutant(CELU)
-def argument_not_divided(op: CELU, x: Array) -> Array:
-    return ELU(op.alpha).apply(x)
-
-
-@mutant(Sigmoid)
-def exp_over_one_plus_exp(op: Sigmoid, x: Array) -> Array:
-    return np.asarray(np.exp(x) / (1 + np.exp(x)))
-
-
-@mutant(Tanh)
-def sinh_over_cosh(op: Tanh, x: Array) -> Array:
-    return np.asarray(np.sinh(x) / np.cosh(x))
-
-
-@mutant(TanhShrink)
-def tanh_saturates_early(op: TanhShrink, x: Array) -> Array:
-    return np.asarray(x - np.tanh(np.clip(x, -5, 5)))
-
-
-@mutant(SiLU)
-def gate_from_a_short_table(op: SiLU, x: Array) -> Array:
-    return np.asarray(x * sigmoid(np.clip(x, -10, 10)))
-
-
-@mutant(Softsign)
-def magnitude_not_taken(op: Softsign, x: Array) -> Array:
-    return np.asarray(x / (1 + x))
-
-
 @mutant(Softplus)
 def exp_overflows(op: Softplus, x: Array) -> Array:
     return np.where(np.isinf(np.exp(op.beta * x)) & (op.threshold is None), np.inf, op.apply(x))
@@ -214,41 +154,6 @@ def exp_overflows(op: Softplus, x: Array) -> Array:
 @mutant(Softplus)
 def threshold_compared_with_x(op: Softplus, x: Array) -> Array:
     return replace(op, threshold=op.threshold and op.threshold * op.beta).apply(x)
-
-
-@mutant(Exp)
-def argument_clamped(op: Exp, x: Array) -> Array:
-    return op.apply(np.clip(x, -80, 80))
-
-
-@mutant(Log, Sqrt)
-def epsilon_added(op: Unary, x: Array) -> Array:
-    return op.apply(x + 1e-12)
-
-
-@mutant(Sqrt)
-def times_the_reciprocal_root(op: Sqrt, x: Array) -> Array:
-    return np.asarray(x * x**-0.5)
-
-
-@mutant(Neg)
-def sign_set_instead_of_flipped(op: Neg, x: Array) -> Array:
-    return np.asarray(-np.abs(x))
-
-
-@mutant(Power)
-def shifted_before_scaling(op: Power, x: Array) -> Array:
-    return replace(op, shift=op.shift * op.scale).apply(x)
-
-
-@mutant(Power)
-def always_through_a_logarithm(op: Power, x: Array) -> Array:
-    return np.asarray(np.exp(op.power * np.log(op.shift + op.scale * x)))
-
-
-@mutant(Dropout)
-def scaled_at_inference(op: Dropout, x: Array) -> Array:
-    return x * (1 - op.ratio)
 
 
 Formulas = dict[type[Unary], Callable[[Array], Array]]
@@ -309,16 +214,6 @@ def usual_elementary_formula(op: Unary, x: Array) -> Array:
     return USUAL[type(op)](x)
 
 
-@mutant(*MISTAKEN)
-def tempting_formula(op: Unary, x: Array) -> Array:
-    return MISTAKEN[type(op)](x)
-
-
-@mutant(e.Sign)
-def quotient_by_the_magnitude(op: Unary, x: Array) -> Array:
-    return np.asarray(x / np.abs(x))
-
-
 @honest(GELU)
 def through_sigmoid_or_a_polynomial(op: GELU, x: Array) -> Array:
     if op.approximate == "tanh":
@@ -326,29 +221,9 @@ def through_sigmoid_or_a_polynomial(op: GELU, x: Array) -> Array:
     return np.asarray(0.5 * x * (1 + polynomial_erf(x * math.sqrt(0.5))))
 
 
-@mutant(GELU)
-def always_by_tanh(op: GELU, x: Array) -> Array:
-    return GELU("tanh").apply(x)
-
-
 @honest(Cast)
 def direct(op: Cast, x: Array) -> Array:
     return x.astype(op.to)
-
-
-@mutant(Cast)
-def integers_rounded_down(op: Cast, x: Array) -> Array:
-    return np.floor(x) if "int" in op.to else x
-
-
-@mutant(Cast)
-def bool_through_an_integer(op: Cast, x: Array) -> Array:
-    return np.trunc(x) if op.to == "bool" else x
-
-
-@mutant(Cast)
-def everything_through_float32(op: Cast, x: Array) -> Array:
-    return x.astype(np.float32)
 
 
 @mutant(Cast)
@@ -388,9 +263,36 @@ def sum_of_the_two_sides(op: PReLU, x: Array, slope: Array) -> Array:
     return np.asarray(np.maximum(x, 0) + sloped(np.minimum(x, 0), slope))
 
 
-@mutant(PReLU)
-def larger_of_the_two_slopes(op: PReLU, x: Array, slope: Array) -> Array:
-    return np.asarray(np.maximum(x, sloped(x, slope)))
-
-
 wrong_inputs(PReLU, first_slope_for_all=lambda x, slope: [x, slope[:1]])
+wrong_formulas(*FAMILY, ten_bit_input=lambda op, x: op.apply(tf32(x)))
+wrong_formulas(ReLU, Abs, HardTanh, identity=lambda op, x: x)
+wrong_formulas(ReLU, larger_of_the_two_sides=lambda op, x: np.maximum(x, op.negative_slope * x))
+wrong_formulas(ReLU6, no_ceiling=lambda op, x: ReLU().apply(x))
+wrong_formulas(HardShrink, lambd_itself_kept=lambda op, x: np.where(np.abs(x) >= op.lambd, x, 0))
+wrong_formulas(HardSwish, gate_not_clipped_above=lambda op, x: x * np.maximum(x + 3, 0) / 6)
+wrong_formulas(CELU, argument_not_divided=lambda op, x: ELU(op.alpha).apply(x))
+wrong_formulas(Sigmoid, exp_over_one_plus_exp=lambda op, x: np.exp(x) / (1 + np.exp(x)))
+wrong_formulas(Tanh, sinh_over_cosh=lambda op, x: np.sinh(x) / np.cosh(x))
+wrong_formulas(TanhShrink, tanh_saturates_early=lambda op, x: x - np.tanh(np.clip(x, -5, 5)))
+wrong_formulas(SiLU, gate_from_a_short_table=lambda op, x: x * sigmoid(np.clip(x, -10, 10)))
+wrong_formulas(Softsign, magnitude_not_taken=lambda op, x: x / (1 + x))
+wrong_formulas(Exp, argument_clamped=lambda op, x: op.apply(np.clip(x, -80, 80)))
+wrong_formulas(Log, Sqrt, epsilon_added=lambda op, x: op.apply(x + 1e-12))
+wrong_formulas(Sqrt, times_the_reciprocal_root=lambda op, x: x * x**-0.5)
+wrong_formulas(Neg, sign_set_instead_of_flipped=lambda op, x: -np.abs(x))
+wrong_formulas(
+    Power,
+    shifted_before_scaling=lambda op, x: replace(op, shift=op.shift * op.scale).apply(x),
+    always_through_a_logarithm=lambda op, x: np.exp(op.power * np.log(op.shift + op.scale * x)),
+)
+wrong_formulas(Dropout, scaled_at_inference=lambda op, x: x * (1 - op.ratio))
+wrong_formulas(*MISTAKEN, tempting_formula=lambda op, x: MISTAKEN[type(op)](x))
+wrong_formulas(e.Sign, quotient_by_the_magnitude=lambda op, x: x / np.abs(x))
+wrong_formulas(GELU, always_by_tanh=lambda op, x: GELU("tanh").apply(x))
+wrong_formulas(
+    Cast,
+    integers_rounded_down=lambda op, x: np.floor(x) if "int" in op.to else x,
+    bool_through_an_integer=lambda op, x: np.trunc(x) if op.to == "bool" else x,
+    everything_through_float32=lambda op, x: x.astype(np.float32),
+)
+wrong_formulas(PReLU, larger_of_the_two_slopes=lambda op, x, slope: np.maximum(x, sloped(x, slope)))

@@ -123,6 +123,13 @@ class Unary(Arithmetic):
         return cls(*row), [draws.shape()]
 
 
+class Exact(Unary):
+    """Each output is its input or a constant."""
+
+    def error(self, x: Array, y: Array) -> None:
+        """Exact."""
+
+
 def around(value: float) -> tuple[float, ...]:
     """A value and its float32 neighbours; those of zero are subnormal, and may be flushed."""
     middle = np.float32(value)
@@ -130,23 +137,22 @@ def around(value: float) -> tuple[float, ...]:
     return (float(middle), *map(float, sides))
 
 
-def negation_error(x: Array) -> Array | None:
-    return exact_except((x < 0) & (x == ends(x.dtype)[0])) if is_whole(x) else None
+class SignChange(Unary):
+    special_values = ALL_SPECIAL
+    keeps_sign_of_zero = True
+
+    def error(self, x: Array, y: Array) -> Array | None:
+        """Exact. The least integer has no opposite."""
+        return exact_except((x < 0) & (x == ends(x.dtype)[0])) if is_whole(x) else None
 
 
-class Abs(Unary):
+class Abs(SignChange):
     """y = |x|."""
 
     name = "abs"
     function = np.abs
     dtypes = NUMBERS
     also_in = ("int64",)
-    special_values = ALL_SPECIAL
-    keeps_sign_of_zero = True
-
-    def error(self, x: Array, y: Array) -> Array | None:
-        """Exact. The least integer has no opposite."""
-        return negation_error(x)
 
     def slope(self, x: Inexact, y: Inexact) -> Inexact:
         return x.switch(-1.0, 1.0)
@@ -155,20 +161,14 @@ class Abs(Unary):
         return magnitude(inputs[0])
 
 
-class Neg(Unary):
+class Neg(SignChange):
     """y = -x."""
 
     name = "neg"
     function = np.negative
     dtypes = (*FLOATS, *SIGNED)
     also_in = ("int32",)
-    special_values = ALL_SPECIAL
-    keeps_sign_of_zero = True
     is_linear = True
-
-    def error(self, x: Array, y: Array) -> Array | None:
-        """Exact. The least integer has no opposite."""
-        return negation_error(x)
 
     def decomposed(self, *inputs: Value) -> Value:
         return inputs[0] * -1

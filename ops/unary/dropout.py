@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from opparity.ops.data import ALL_SPECIAL
 from opparity.ops.operator import Value
 from opparity.ops.tensor import Array, require_scope
-from opparity.ops.unary import Unary
+from opparity.ops.unary import Exact
 
 
 @dataclass(frozen=True)
-class Dropout(Unary):
+class Dropout(Exact):
     """y = x at inference, whatever `ratio` training dropped."""
 
     name = "dropout"
@@ -25,9 +25,6 @@ class Dropout(Unary):
 
     def apply(self, x: Array) -> Array:
         return x
-
-    def error(self, x: Array, y: Array) -> None:
-        """Exact."""
 
     def decomposed(self, *inputs: Value) -> Value:
         return inputs[0] * 1

@@ -10,7 +10,7 @@ from opparity.ops.inexact import Inexact
 from opparity.ops.operator import Value
 from opparity.ops.rounding import roundoff
 from opparity.ops.tensor import NUMBERS, Array, Tensor, Tensors, require_scope
-from opparity.ops.unary import Unary
+from opparity.ops.unary import Exact, Unary
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class ReLU(Unary):
         return above + x.then(Minimum(0.0)) * self.negative_slope if self.negative_slope else above
 
 
-class ReLU6(Unary):
+class ReLU6(Exact):
     """y = x, clipped to [0, 6]."""
 
     name = "relu6"
@@ -57,15 +57,12 @@ class ReLU6(Unary):
     def apply(self, x: Array) -> Array:
         return np.asarray(np.clip(x, 0, 6))
 
-    def error(self, x: Array, y: Array) -> None:
-        """Exact."""
-
     def decomposed(self, *inputs: Value) -> Value:
         return inputs[0].then(HardTanh(0.0, 6.0))
 
 
 @dataclass(frozen=True)
-class HardTanh(Unary):
+class HardTanh(Exact):
     """y = x, clipped to [min_value, max_value]."""
 
     name = "hardtanh"
@@ -87,15 +84,12 @@ class HardTanh(Unary):
     def apply(self, x: Array) -> Array:
         return np.asarray(np.clip(x, *np.array(self.kinks, x.dtype)))
 
-    def error(self, x: Array, y: Array) -> None:
-        """Exact."""
-
     def decomposed(self, *inputs: Value) -> Value:
         return inputs[0].then(Maximum(self.min_value)).then(Minimum(self.max_value))
 
 
 @dataclass(frozen=True)
-class Threshold(Unary):
+class Threshold(Exact):
     """y = x where x > threshold, else value."""
 
     name = "threshold"
@@ -113,15 +107,12 @@ class Threshold(Unary):
     def apply(self, x: Array) -> Array:
         return np.where(x > np.float32(self.threshold), x, self.value)
 
-    def error(self, x: Array, y: Array) -> None:
-        """Exact."""
-
     def slope(self, x: Inexact, y: Inexact) -> Inexact:
         return x.switch(0.0, 1.0, float(np.float32(self.threshold)))
 
 
 @dataclass(frozen=True)
-class HardShrink(Unary):
+class HardShrink(Exact):
     """y = x where |x| > lambd, else 0."""
 
     name = "hardshrink"
@@ -140,9 +131,6 @@ class HardShrink(Unary):
 
     def apply(self, x: Array) -> Array:
         return np.where(np.abs(x) > np.float32(self.lambd), x, 0)
-
-    def error(self, x: Array, y: Array) -> None:
-        """Exact."""
 
     def decomposed(self, x: Value) -> Value:
         beyond = Threshold(self.lambd, 0.0)
