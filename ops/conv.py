@@ -1,9 +1,8 @@
 """Convolution."""
 
-import dataclasses
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -61,7 +60,7 @@ class Convolution(SumOfProducts):
 
     def canonical(self, inputs: Tensors) -> Self:
         rank = inputs[0].rank - 2
-        return dataclasses.replace(
+        return replace(
             self,
             strides=self.strides or (1,) * rank,
             pads=self.pads or (0, 0) * rank,

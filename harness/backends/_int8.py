@@ -1,8 +1,7 @@
 """How far the shortcuts of integer kernels can move each element."""
 
-import dataclasses
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -45,7 +44,7 @@ def summed(
     if isinstance(op, Conv):
         pairs = [(0, 0), (0, 0), *op.window(of_w.shape).pad_pairs]
         terms = np.pad(terms, pairs, constant_values=padding)
-        op = dataclasses.replace(op, pads=(0,) * len(op.pads))
+        op = replace(op, pads=(0,) * len(op.pads))
     return np.asarray(np.abs(op.reference(terms, of_w * w.scale)))
 
 

@@ -1,7 +1,7 @@
 """How a float16 or bfloat16 case reaches a runtime, whose Python may have no such arrays."""
 
-import dataclasses
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -26,14 +26,14 @@ def lower_in_precision(
     precision = "bfloat16" if has_bfloat16 else case.precision
     only_if(precision in has, f"the runtime does not compute in {precision}")
     if precision in by_option and (wide := _widened(trial)):
-        program = dataclasses.replace(lower(wide), in_float32=True)
+        program = replace(lower(wide), in_float32=True)
         if program.composed:
             raise Unsupported("the runtime lacks the operator, and opparity composes it in float32")
     elif has_bfloat16:
-        program = dataclasses.replace(lower(_between_casts(trial)), in_float32=True)
+        program = replace(lower(_between_casts(trial)), in_float32=True)
     else:
         program = lower(trial)
-    return dataclasses.replace(program, settings={**program.settings, "precision": precision})
+    return replace(program, settings={**program.settings, "precision": precision})
 
 
 def _widened(trial: Trial) -> Trial | None:
@@ -43,7 +43,7 @@ def _widened(trial: Trial) -> Trial | None:
     if wide is trial.case or any(isinstance(op, Cast) and op.to in NARROW for op in ops):
         return None
     values = [np.asarray(x, t.storage) for x, t in zip(trial.values, wide.inputs, strict=True)]
-    return dataclasses.replace(trial, case=wide, values=values)
+    return replace(trial, case=wide, values=values)
 
 
 def _between_casts(trial: Trial) -> Trial:
@@ -58,11 +58,10 @@ def _between_casts(trial: Trial) -> Trial:
         return Tensor(tensor.shape, tensor.storage)
 
     inputs = [
-        cast(sketch.operand(dataclasses.replace(x, tensor=wide(x.tensor))), x.tensor)
-        for x in graph.operands
+        cast(sketch.operand(replace(x, tensor=wide(x.tensor))), x.tensor) for x in graph.operands
     ]
     texts = [None] * len(sketch) + [spelling.written for spelling in spellings]
     outputs = [cast(y, wide(y.tensor)) for y in sketch.inline(graph, inputs)]
     texts += [None] * (len(sketch) - len(texts))
     spelling = Spelling(spellings[0].name, steps=tuple(texts))
-    return dataclasses.replace(trial, case=as_case(sketch.graph(*outputs)), spelling=str(spelling))
+    return replace(trial, case=as_case(sketch.graph(*outputs)), spelling=str(spelling))

@@ -1,23 +1,15 @@
 """One trial, run and judged."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from opparity.harness.backend import Backend, widening
-from opparity.harness.dialects.dialect import (
-    Dialect,
-    Program,
-    Spelling,
-    Trial,
-    Unsupported,
-    Weights,
-)
-from opparity.harness.dialects.trial import Lower
+from opparity.harness.dialects.dialect import Dialect
+from opparity.harness.dialects.trial import Lower, Program, Spelling, Trial, Unsupported, Weights
 from opparity.harness.judging import yardsticks
 from opparity.harness.judging.judge import Judgement, judge
 from opparity.harness.judging.results import Finding, Verdict
@@ -78,11 +70,11 @@ class Sample:
 
     def like(self, other: "Sample") -> "Sample":
         """The other sample, for the same pass and the same yardsticks as this one."""
-        return dataclasses.replace(other, is_part=self.typical is not None)
+        return replace(other, is_part=self.typical is not None)
 
     def widened(self, backend: Backend) -> "Sample":
         expected = backend.widen(self.case, self.values, self.expected)
-        return dataclasses.replace(self, expected=expected, widen=widening(backend.allowances))
+        return replace(self, expected=expected, widen=widening(backend.allowances))
 
     def lowered(self, trial: Trial, dialect: Dialect, lower: Lower) -> Program:
         return lower(trial)
@@ -181,7 +173,7 @@ def attempt(
     if reply.kind == "error":
         raise RuntimeError(reply.message)
     if reply.kind == "refused" and case.invalid:
-        return dataclasses.replace(passed, note=f"refused, rightly: {reply.message}")
+        return replace(passed, note=f"refused, rightly: {reply.message}")
     if reply.kind == "refused" and runtime.backend.means_declined(reply.message):
         raise Declined(f"it would not run this itself: {reply.message}")
     if (deaths := runtime.new_deaths()) and runtime.settings.as_written and _is_of_a_model(case):
@@ -194,7 +186,7 @@ def attempt(
         return Attempt(sample, variant, program, "mismatch", Judgement(problem, kind="accepted"))
     first, *later = (_judged(passed, outputs, runtime) for outputs in reply.runs)
     if first.verdict == "pass" and later and later[0].verdict != "pass":
-        repeat = dataclasses.replace(later[0], is_repeat=True)
+        repeat = replace(later[0], is_repeat=True)
         return remarked(repeat, f" (on the second {'pass' if sample.wanted else 'run'} only)")
     return first
 
@@ -225,7 +217,7 @@ def blame_optimiser(failed: Attempt, runtime: Runtime) -> Attempt:
         return attempt(failed.sample, failed.variant, failed.program, runtime, **settings).verdict
 
     blamed = with_optimiser_blamed(failed.judgement, failed.verdict, runtime.backend, again)
-    return dataclasses.replace(failed, judgement=blamed[0], optimiser=blamed[1])
+    return replace(failed, judgement=blamed[0], optimiser=blamed[1])
 
 
 def _judged(passed: Attempt, outputs: Sequence[Array], runtime: Runtime) -> Attempt:
@@ -251,4 +243,4 @@ def _as_stored(output: Array, tensor: Tensor) -> Array:
 
 
 def remarked(failed: Attempt, remark: str) -> Attempt:
-    return dataclasses.replace(failed, judgement=failed.judgement.remarked(remark))
+    return replace(failed, judgement=failed.judgement.remarked(remark))

@@ -1,9 +1,8 @@
 """The backward pass of a trial: what the runtime is asked, and how its gradients are judged."""
 
-import dataclasses
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -70,7 +69,7 @@ class Backward(Sample):
 
     def lowered(self, trial: Trial, dialect: Dialect, lower: Lower) -> Program:
         """The program with its cotangents. Weights are fed, since a constant is not trained."""
-        program = lower(dataclasses.replace(trial, constant_weights=False))
+        program = lower(replace(trial, constant_weights=False))
         if dialect.copies_weights(self.case, trial.spelling):
             raise NoGradient("the layer trains copies of its weights")
         if program.composed and self.dataset != "normal":
@@ -86,7 +85,7 @@ class Backward(Sample):
             "cotangent_types": {name: (dy.shape, dy.dtype.name) for name, dy in fed.items()},
             **({"holders": program.holders} if program.holders else {}),
         }
-        return dataclasses.replace(
+        return replace(
             program,
             feeds={**program.feeds, **fed},
             settings={**program.settings, **settings},
@@ -124,10 +123,10 @@ def _first_of(wrong: Mapping[int, Judgement]) -> Judgement:
     at, first = next(iter(wrong.items()))
     what = str(first.problem).removeprefix("wrong values: ")
     also = f"; that of {inputs_named(list(wrong)[1:])} is wrong too" if len(wrong) > 1 else ""
-    return dataclasses.replace(
+    return replace(
         first,
         problem=f"wrong gradient of input {at}: {what}{also}",
-        evidence=first.evidence and dataclasses.replace(first.evidence, output=at),
+        evidence=first.evidence and replace(first.evidence, output=at),
         gradient=tuple(wrong),
     )
 
@@ -149,7 +148,7 @@ def attempt_backward(sample: Backward, spelling: str, runtime: Runtime) -> Attem
         note = f"the runtime gives no gradient for {inputs_named(left_out)}"
         if len(left_out) == len(sample.wanted):
             raise NoGradient(note)
-        return dataclasses.replace(tried, note=note)
+        return replace(tried, note=note)
     return tried
 
 

@@ -1,9 +1,8 @@
 """The simplest trial that shows a finding again, for a reproducer."""
 
-import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -70,10 +69,10 @@ def _without_weights(case: Case) -> Case:
         return case
     fixed = {name for s in graph.steps if isinstance(s.case.op, Graph) for name in s.inputs}
     operands = (
-        dataclasses.replace(x, values=None) if x.tensor.is_float and name not in fixed else x
+        replace(x, values=None) if x.tensor.is_float and name not in fixed else x
         for name, x in zip(graph.inputs, graph.operands, strict=True)
     )
-    return dataclasses.replace(case, op=dataclasses.replace(graph, operands=tuple(operands)))
+    return replace(case, op=replace(graph, operands=tuple(operands)))
 
 
 def on_own_values(
@@ -81,7 +80,7 @@ def on_own_values(
 ) -> MinimalRepro | None:
     reported, variant = _reported(case, finding, runtime.settings.seed, own)
     shown = _first([(reported, variant)], reported, finding, runtime)
-    return shown and dataclasses.replace(shown, on_own_values=True)
+    return shown and replace(shown, on_own_values=True)
 
 
 def _first(
@@ -95,7 +94,7 @@ def _first(
         except Unsupported:
             continue
         if _is_alike(tried, finding, runtime):
-            again = dataclasses.replace(tried.finding(), known=finding.known, steps=finding.steps)
+            again = replace(tried.finding(), known=finding.known, steps=finding.steps)
             rewrites = runtime.run(tried.program, rewrites=True).rewrites if tried.outputs else ()
             return MinimalRepro(tried.sample, tried.program, again, tried.outputs, rewrites)
     return None
@@ -106,7 +105,7 @@ def _reported(
 ) -> tuple[Sample, Variant]:
     dataset = next(name for name in ALL_DATA_SETS if name == finding.dataset)
     sample = Sample.of(case, dataset, own) if own else Sample.generated(case, dataset, seed)
-    sample = dataclasses.replace(sample, is_part=finding.yardstick == "typical")
+    sample = replace(sample, is_part=finding.yardstick == "typical")
     sample = Backward.after(sample, seed) if finding.gradient else sample
     whole = sample, Variant(finding.spelling, finding.weights)
     return Parts(*whole).of(finding.steps) if finding.steps else whole

@@ -1,9 +1,8 @@
 """What a case's trials on one back end add up to."""
 
-import dataclasses
 import traceback
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from opparity.harness.basics.errors import BadInput, Unavailable
 from opparity.harness.dialects.dialect import Unimplemented, Unsupported
@@ -41,7 +40,7 @@ class Tally:
             key = finding.spelling, finding.verdict, finding.gradient, finding.steps, cause
             earlier = self.findings.get(key)
             if earlier is None or (earlier.is_extreme and not finding.is_extreme):
-                self.findings[key] = dataclasses.replace(finding, known=cause)
+                self.findings[key] = replace(finding, known=cause)
 
     def result(self, case: str, backend: str, stale: tuple[str, ...]) -> Result:
         result = Result(
@@ -68,13 +67,13 @@ class Tally:
             self.findings.values(),
             key=lambda f: (bool(f.known), bool(f.gradient), DIVERGENT.index(f.verdict)),
         )
-        result = dataclasses.replace(result, findings=tuple(findings))
+        result = replace(result, findings=tuple(findings))
         if stopped:
-            return dataclasses.replace(result, verdict=stopped[0], detail=stopped[1], share=None)
+            return replace(result, verdict=stopped[0], detail=stopped[1], share=None)
         if not findings:
             return result
         first = findings[0]
-        return dataclasses.replace(
+        return replace(
             result,
             verdict=first.verdict,
             known=bool(first.known),

@@ -2,14 +2,8 @@
 
 from collections.abc import Sequence
 
-from opparity.harness.dialects.dialect import (
-    PLAIN,
-    Dialect,
-    Program,
-    Spelling,
-    Unsupported,
-    Weights,
-)
+from opparity.harness.dialects.dialect import Dialect
+from opparity.harness.dialects.trial import PLAIN, Program, Spelling, Unsupported, Weights
 from opparity.harness.judging.attempt import Sample, Variant
 from opparity.harness.runtimes.runtime import Runtime
 from opparity.ops import special

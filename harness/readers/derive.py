@@ -1,11 +1,10 @@
 """From files to cases: recognise each file's format, read it, and merge equal cases."""
 
-import dataclasses
 import functools
 import importlib
 import pkgutil
 from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -110,12 +109,12 @@ def derive(
 
 def _in_utf8(node: Placed) -> Placed:
     name = as_utf8(node.document)
-    return node if name == node.document else dataclasses.replace(node, document=name)
+    return node if name == node.document else replace(node, document=name)
 
 
 def _placed(case: Case, small: Container[Origin]) -> Case:
     def place(at: Origin) -> Origin:
-        return _in_utf8(dataclasses.replace(at, small_integers=True) if at in small else at)
+        return _in_utf8(replace(at, small_integers=True) if at in small else at)
 
     places = tuple(tuple(layer and place(layer) for layer in chain) for chain in case.chains)
-    return dataclasses.replace(case, origins=tuple(map(place, case.origins)), chains=places)
+    return replace(case, origins=tuple(map(place, case.origins)), chains=places)

@@ -1,11 +1,10 @@
 """The results of a run as they arrive, one JSON line each, which outlive a killed process."""
 
-import dataclasses
 import fcntl
 import os
 import time
 import uuid
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO
 
@@ -66,9 +65,7 @@ class JournalState:
             self.results[result.key] = result
 
     def report(self, complete: bool) -> Report:
-        run = dataclasses.replace(
-            self.header.run, complete=complete, seconds=self.seconds, night=self.night
-        )
+        run = replace(self.header.run, complete=complete, seconds=self.seconds, night=self.night)
         backends = dict.fromkeys(self.header.backends, BackendInfo(version="")) | self.backends
         return assemble(
             run, backends, self.cases.values(), self.header.skipped, self.results.values()

@@ -1,11 +1,10 @@
 """A script that shows one result with nothing but NumPy and the runtime."""
 
 import ast
-import dataclasses
 import inspect
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -200,7 +199,7 @@ class Reproducer:
             0.0 if e.bound is None else _rounded_up(e.bound.max(initial=0)) for e in expected
         ]
         loose = [
-            dataclasses.replace(right, bound=np.full(right.value.shape, bound))
+            replace(right, bound=np.full(right.value.shape, bound))
             for right, bound in zip(expected, largest, strict=True)
         ]
         finding, outputs = self.minimal.finding, self.minimal.outputs
@@ -209,9 +208,7 @@ class Reproducer:
         if finding.yardstick == "typical" or finding.kind == "overflow":
             still_shows = True  # by a further check
         elif outputs:
-            still_shows = bool(
-                dataclasses.replace(self.minimal.sample, expected=loose).judge(outputs).problem
-            )
+            still_shows = bool(replace(self.minimal.sample, expected=loose).judge(outputs).problem)
         if still_shows and np.isfinite(largest).all():
             return list(map(repr, largest))
         return ["0" if e.bound is None else arrays(np.asarray(e.bound + TINY)) for e in expected]

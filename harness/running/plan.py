@@ -1,8 +1,7 @@
 """Which of a model's cases `check` runs, and why it leaves out the others."""
 
-import dataclasses
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from opparity.harness.judging.trials import is_bare
 from opparity.harness.readers.limits import Limits
@@ -25,7 +24,7 @@ class Plan:
 def plan(cases: Sequence[Case], chosen: Selection, limits: Limits) -> Plan:
     wanted = [Job(case, chosen.backends) for case in cases if _has_op(case, chosen.ops)]
     ops = (*chosen.ops, GRAPH)
-    narrowed = narrow(wanted, dataclasses.replace(chosen, ops=ops))
+    narrowed = narrow(wanted, replace(chosen, ops=ops))
     reasons = dict.fromkeys((case.id for case in cases), "left out by --op or --no-graphs")
     for job in wanted:
         option = "--sample" if is_named(job.case, chosen.cases) else "--case"
@@ -53,5 +52,5 @@ def as_skipped(case: Case, reason: str) -> list[Skipped]:
         flaw = case.invalid if is_invalid_layer(case, origin) else None
         kind = origin.type or case.op.name
         node = Skipped(origin.document, origin.line, kind, flaw or reason, origin.name)
-        nodes.append(dataclasses.replace(node, invalid=bool(flaw)))
+        nodes.append(replace(node, invalid=bool(flaw)))
     return nodes

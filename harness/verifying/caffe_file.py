@@ -1,7 +1,7 @@
 """A Caffe net in its TEST phase, with its weights."""
 
-import dataclasses
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -109,19 +109,17 @@ class CaffeFile(ModelFile):
         """The layer in full. `check` tests only a loss's sum, and Dropout at inference."""
         case, origin = layer.case, layer.case.origins[0]
         if origin.type == "Dropout" and Written.of(origin.type, entry.layer, ()).training:
-            origin = dataclasses.replace(
-                origin, unspecified="in the TRAIN phase it drops at random"
-            )
-            case = dataclasses.replace(case, origins=(origin,))
+            origin = replace(origin, unspecified="in the TRAIN phase it drops at random")
+            case = replace(case, origins=(origin,))
         elif origin.type.endswith("Loss") and not (origin.written or case.invalid):
             count = divisor(Written.of(origin.type, entry.layer, ()), *case.inputs)
             sketch = Sketch()
             x, target = (sketch.input(*t.shape, dtype=t.dtype) for t in case.inputs)
             whole = sketch.case(x.then(case.op, target) / count)
-            case = dataclasses.replace(whole, origins=case.origins)
+            case = replace(whole, origins=case.origins)
         if case is not layer.case:
             self.document.cases[:] = [case if c is layer.case else c for c in self.document.cases]
-        return dataclasses.replace(layer, case=case)
+        return replace(layer, case=case)
 
     def written_on(self, lines: Collection[int]) -> list[int]:
         tops = (top for top in self._values if top[0] >= 0)
@@ -235,7 +233,7 @@ class CaffeFile(ModelFile):
             return self._program(lines, self.feeds, outputs, self._blobs)
         program = self._program(lines, self.feeds, outputs, self._absent)
         constants = {**program.constants, "caffemodel": np.frombuffer(self._file, np.uint8)}
-        return dataclasses.replace(program, constants=constants)
+        return replace(program, constants=constants)
 
     def apart(self, singles: Sequence[Single]) -> Program:
         """A net of these layers, with inputs between them so that no importer merges two."""

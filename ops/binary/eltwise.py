@@ -1,9 +1,8 @@
 """Caffe's Eltwise layer."""
 
-import dataclasses
 import functools
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 import numpy as np
@@ -40,7 +39,7 @@ class Eltwise(Arithmetic):
     def canonical(self, inputs: Tensors) -> Self:
         idle = self.operation == "max" or (self.operation == "sum" and {*self.coefficients} == {1})
         if idle and len(self.coefficients) == len(inputs):
-            return dataclasses.replace(self, coefficients=())
+            return replace(self, coefficients=())
         return self
 
     def infer(self, inputs: Tensors) -> list[Tensor]:

@@ -1,8 +1,7 @@
 """Scaling and shifting by a tensor that covers a run of the input's axes."""
 
-import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -40,7 +39,7 @@ class Aligned(Operator):
 
     def canonical(self, inputs: Tensors) -> Self:
         if len(inputs) > 1 and inputs[1].rank == 0:
-            return dataclasses.replace(self, axis=0)
+            return replace(self, axis=0)
         return super().canonical(inputs)
 
     def covered(self, shape: Shape, rank: int) -> Shape:

@@ -1,8 +1,7 @@
 """The loss of connectionist temporal classification."""
 
-import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -69,7 +68,7 @@ class CtcLoss(SampleLoss):
 
     def backward(self, dy: Inexact, y: Inexact, *inputs: Inexact) -> list[Inexact | None]:
         """Minus the share of the paths that emit each class at each frame."""
-        (x, labels), losses = inputs, dataclasses.replace(self, reduction="none").losses(*inputs)
+        (x, labels), losses = inputs, replace(self, reduction="none").losses(*inputs)
         dy = dy / (np.array(self.lengths) * len(self.lengths)) if self.reduction == "mean" else dy
         shares = np.zeros(x.shape)
         for n, (frames, length) in enumerate(zip(self.frames, self.lengths, strict=True)):

@@ -1,10 +1,9 @@
 """Collects ncnn layers, and writes them as a param text with one array of weights."""
 
 import collections
-import dataclasses
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partialmethod
 from typing import Any
 
@@ -19,15 +18,7 @@ from opparity.harness.dialects.dialect import (
     Unsupported,
     only_if,
 )
-from opparity.harness.formats.ncnn import (
-    ARRAY,
-    AXIS_NAMES,
-    BINARY_OPS,
-    KEYS,
-    MAGIC,
-    SHAPE_HINTS,
-    UNARY_OPS,
-)
+from opparity.harness.formats import ncnn
 from opparity.ops.graphs.sketch import as_graph, is_quantised
 from opparity.ops.tensor import Array, Shape
 from opparity.ops.unary.cast import Cast
@@ -67,7 +58,7 @@ class Mat:
 
     def view(self, *shape: int) -> "Mat":
         """The same elements in another shape. A Reshape is added once a layer needs it."""
-        return dataclasses.replace(self, shape=shape)
+        return replace(self, shape=shape)
 
     def lifted(self, rank: int) -> "Mat":
         return self.view(*[1] * (rank - self.rank), *self.shape)
@@ -87,10 +78,10 @@ class Mat:
         return self.net.layer(kind, [self], self.shape, **fields)
 
     def unary(self, function: str) -> "Mat":
-        return self.then("UnaryOp", op_type=UNARY_OPS.index(function))
+        return self.then("UnaryOp", op_type=ncnn.UNARY_OPS.index(function))
 
     def binary(self, function: str, other: "Mat | float") -> "Mat":
-        op_type = BINARY_OPS.index(function)
+        op_type = ncnn.BINARY_OPS.index(function)
         if not isinstance(other, Mat):
             return self.then("BinaryOp", op_type=op_type, with_scalar=1, b=float(other))
         operands = [x.lifted(max(self.rank, other.rank)) for x in (self, other)]
@@ -178,9 +169,11 @@ class Net(Builder):
             Mat(self, shape, f"b{len(self.layers)}_{position}", layout(shape))
             for position, shape in enumerate(shapes)
         ]
-        words = [word for name, value in fields.items() for word in _field(KEYS[kind][name], value)]
+        words = [
+            word for name, value in fields.items() for word in _field(ncnn.KEYS[kind][name], value)
+        ]
         if self.spelling == HINTED and all(len(y.made_as) == 4 for y in outputs):
-            words += _field(SHAPE_HINTS, [n for y in outputs for n in (3, *y.made_as[:0:-1])])
+            words += _field(ncnn.SHAPE_HINTS, [n for y in outputs for n in (3, *y.made_as[:0:-1])])
         self.layers.append(ParamLayer(kind, names, [y.name for y in outputs], words))
         self._weights += [array.reshape(-1) for array in weights]
         return outputs
@@ -227,7 +220,7 @@ class Net(Builder):
         right = [tensor.shape for tensor in self.case.outputs] or [y.shape for y in made]
         assert [y.shape for y in made] == right, "the lowering foresees other shapes"
         layers, names = _with_splits(self.layers, [y.name for y in made])
-        lines = [str(MAGIC), f"{len(layers)} {sum(len(layer.outputs) for layer in layers)}"]
+        lines = [str(ncnn.MAGIC), f"{len(layers)} {sum(len(layer.outputs) for layer in layers)}"]
         for number, layer in enumerate(layers):
             counts = f"{layer.kind} l{number} {len(layer.inputs)} {len(layer.outputs)}"
             lines.append(" ".join([counts, *layer.inputs, *layer.outputs, *layer.fields]))
@@ -253,7 +246,7 @@ def any_computed(*blobs: Mat) -> bool:
 
 
 def extents(mat: Shape) -> dict[str, int]:
-    return dict(zip(AXIS_NAMES[len(mat)], mat, strict=True))
+    return dict(zip(ncnn.AXIS_NAMES[len(mat)], mat, strict=True))
 
 
 def _named(layer: ParamLayer) -> dict[str, object]:
@@ -261,7 +254,7 @@ def _named(layer: ParamLayer) -> dict[str, object]:
     given = dict(word.split("=", 1) for word in layer.fields)
     numbers = {int(k): float(v) for k, v in given.items() if "," not in v and '"' not in v}
     named: dict[str, object] = {}
-    for name, key in KEYS.get(layer.kind, {}).items():
+    for name, key in ncnn.KEYS.get(layer.kind, {}).items():
         if values := tuple(numbers[k] for k in np.ravel(key) if k in numbers):
             named[name] = values if isinstance(key, tuple) else values[0]
     return named
@@ -271,7 +264,7 @@ def _field(key: int | tuple[int, ...], value: Any) -> list[str]:
     if isinstance(key, tuple):
         return [f"{k}={_text(v)}" for k, v in zip(key[-len(value) :], value, strict=True)]
     if isinstance(value, list):
-        return [f"{ARRAY - key}={len(value)},{','.join(map(_text, value))}"]
+        return [f"{ncnn.ARRAY - key}={len(value)},{','.join(map(_text, value))}"]
     return [f"{key}={_text(value)}"]
 
 
@@ -294,7 +287,7 @@ def _with_splits(
     result = []
     for layer in layers:
         inputs = [copies[name].pop() if name in copies else name for name in layer.inputs]
-        result.append(dataclasses.replace(layer, inputs=inputs))
+        result.append(replace(layer, inputs=inputs))
         for name in layer.outputs:
             if readers[name] > 1:
                 copies[name] = [f"{name}_{copy}" for copy in range(readers[name])]

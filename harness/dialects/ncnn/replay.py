@@ -8,15 +8,7 @@ import numpy as np
 from opparity.harness.dialects.dialect import Unsupported, only_if
 from opparity.harness.dialects.ncnn.builder import RAW_FLOAT32, Mat, Net
 from opparity.harness.dialects.ncnn.int8_weights import replayed_weights
-from opparity.harness.formats.ncnn import (
-    ARRAY,
-    AXIS_NAMES,
-    KEYS,
-    SHAPE_HINTS,
-    BlobRef,
-    Written,
-    key_number,
-)
+from opparity.harness.formats import ncnn
 from opparity.ops.batch_norm import BatchNorm
 from opparity.ops.graphs.sketch import as_graph, is_quantised
 from opparity.ops.linear.matmul import InnerProduct
@@ -30,11 +22,11 @@ CANNOT = "the layer cannot run as written"
 
 
 def replay(net: Net, op: Operator, *inputs: Mat) -> list[Mat]:
-    layer = Written.of(net.trial.written or "")
+    layer = ncnn.Written.of(net.trial.written or "")
     if layer is None or any((x.position or 0) >= len(inputs) for x in layer.reads):
         raise Unsupported(f"{CANNOT}: its text is not that of an ncnn layer on these inputs")
     stored = op.weights(net.case.inputs)
-    reads = layer.reads or [BlobRef(at) for at in range(len(inputs)) if at not in stored]
+    reads = layer.reads or [ncnn.BlobRef(at) for at in range(len(inputs)) if at not in stored]
     positions = {operand.position for operand in reads}
     others = [at for at in range(len(inputs)) if at not in positions]
     if is_quantised(net.case):
@@ -58,7 +50,9 @@ def replay(net: Net, op: Operator, *inputs: Mat) -> list[Mat]:
     return [y.view(*shape) for y, shape in zip(outputs, shapes, strict=True)]
 
 
-def _blob(net: Net, layer: Written, operand: BlobRef, inputs: Sequence[Mat], out: Shape) -> Mat:
+def _blob(
+    net: Net, layer: ncnn.Written, operand: ncnn.BlobRef, inputs: Sequence[Mat], out: Shape
+) -> Mat:
     if operand.position is not None:
         x = inputs[operand.position]
         return x.view(*_resized(operand.shape, x.shape))
@@ -84,7 +78,7 @@ def _require_rows_stay_rows(blobs: Sequence[Mat], aligned: Sequence[Mat]) -> Non
             raise Unsupported(f"{CANNOT} at this size, where a row would be taken for a column")
 
 
-def _require_same_meaning(layer: Written, op: Operator, model: Shape, now: Shape) -> None:
+def _require_same_meaning(layer: ncnn.Written, op: Operator, model: Shape, now: Shape) -> None:
     """A case may have been cut to the quick size, while its attributes are those of the model."""
     changes = [a - b for a, b in zip(model, now, strict=True)]
     if layer.pads_same:
@@ -99,7 +93,7 @@ def _require_same_meaning(layer: Written, op: Operator, model: Shape, now: Shape
     only_if(not differs, f"{CANNOT} at this size, where its fields would mean something else")
 
 
-def _in_file_order(layer: Written, op: Operator, weights: Sequence[Array]) -> Sequence[Array]:
+def _in_file_order(layer: ncnn.Written, op: Operator, weights: Sequence[Array]) -> Sequence[Array]:
     if not weights:
         return []
     first, *others = weights
@@ -123,10 +117,10 @@ def _in_file_order(layer: Written, op: Operator, weights: Sequence[Array]) -> Se
 
 
 def _at_this_size(
-    layer: Written, op: Operator, inputs: Sequence[Mat], outputs: Sequence[Shape]
+    layer: ncnn.Written, op: Operator, inputs: Sequence[Mat], outputs: Sequence[Shape]
 ) -> list[str]:
     """The fields, of which those that repeat an extent follow a case cut to the quick size."""
-    keys, most = KEYS.get(layer.kind, {}), {}
+    keys, most = ncnn.KEYS.get(layer.kind, {}), {}
     if layer.kind == "InnerProduct" and isinstance(op, InnerProduct):
         most = {keys["weight_data_size"]: inputs[1].size}
     elif isinstance(op, LayerNorm | RmsNorm):
@@ -136,7 +130,7 @@ def _at_this_size(
     fields = []
     for word in layer.fields:
         key, value = word.split("=", 1)
-        if key_number(key) == SHAPE_HINTS:
+        if ncnn.key_number(key) == ncnn.SHAPE_HINTS:
             fields.append(_hints(outputs))
         else:
             is_cut = int(key) in most and value.isdigit() and int(value) > most[int(key)]
@@ -148,6 +142,6 @@ def _hints(outputs: Sequence[Shape]) -> str:
     names = "whdc" if any(len(shape) == 5 for shape in outputs) else "whc"
     numbers = []
     for _, *mat in outputs:
-        extents = dict(zip(AXIS_NAMES[len(mat)], mat, strict=True))
+        extents = dict(zip(ncnn.AXIS_NAMES[len(mat)], mat, strict=True))
         numbers += [len(mat), *(extents.get(name, 1) for name in names)]
-    return f"{ARRAY - SHAPE_HINTS}={len(numbers)},{','.join(map(str, numbers))}"
+    return f"{ncnn.ARRAY - ncnn.SHAPE_HINTS}={len(numbers)},{','.join(map(str, numbers))}"

@@ -2,24 +2,15 @@
 
 import collections
 import copy
-import dataclasses
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from opparity.harness.dialects.dialect import (
-    Builder,
-    Dialect,
-    Node,
-    Program,
-    Trial,
-    Unsupported,
-    only_if,
-)
-from opparity.harness.dialects.trial import Extents
+from opparity.harness.dialects.dialect import Builder, Dialect
+from opparity.harness.dialects.trial import Extents, Node, Program, Trial, Unsupported, only_if
 from opparity.harness.formats.prototxt.layer import FUSED_BY_NAME
 from opparity.harness.formats.prototxt.schema import BLOCKS, blocks_of
 from opparity.harness.formats.prototxt.syntax import Quoted, dumps
@@ -246,7 +237,7 @@ class Prototxt(Dialect):
         for name in extents:
             own = input_text(name, program.feeds[name].shape)
             source = source.replace(own, input_text(name, first[name]))
-        return super().opened(dataclasses.replace(program, source=source), extents, first)
+        return super().opened(replace(program, source=source), extents, first)
 
     def built_by(self, builder: Callable[[Trial], Builder]) -> Self:
         """The same lowerings for another runtime."""

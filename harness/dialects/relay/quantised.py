@@ -7,12 +7,7 @@ from opparity.harness.dialects.calls import Symbol
 from opparity.harness.dialects.dialect import Unsupported, only_if
 from opparity.harness.dialects.relay.builder import DIALECT, RelayBuilder
 from opparity.ops.integers import ends
-from opparity.ops.quantised.integer_products import (
-    PRODUCTS,
-    Convolving,
-    IntegerProduct,
-    Requantising,
-)
+from opparity.ops.quantised import integer_products
 from opparity.ops.quantised.quantize import Affine, Dequantize, Quantize
 from opparity.ops.tensor import Array, Tensor
 
@@ -53,12 +48,12 @@ def dequantize(b: RelayBuilder, op: Dequantize, x: Symbol, *others: Symbol) -> S
     return b.relay.qnn.dequantize(x, *affine(b, op, others))
 
 
-def sums(b: RelayBuilder, op: IntegerProduct, v: Mapping[str, Symbol]) -> Symbol:
+def sums(b: RelayBuilder, op: integer_products.IntegerProduct, v: Mapping[str, Symbol]) -> Symbol:
     t = op.named(b.case.inputs)
     x, w, y = t["x"].shape, t["w"].shape, b.case.outputs[0].shape
     # The scales are not read: only `requantize` applies them.
     others = (v["x_zero"], v["w_zero"], b.number(1.0), b.number(1.0))
-    if isinstance(op, Convolving):
+    if isinstance(op, integer_products.Convolving):
         only_if(len(x) == 4, "QNN convolves only over two axes")
         geometry = (w[2:], w[0], op.strides, op.pads, op.dilations, op.groups)
         return b.relay.qnn.conv2d(v["x"], v["w"], *others, *geometry)
@@ -74,22 +69,24 @@ def sums(b: RelayBuilder, op: IntegerProduct, v: Mapping[str, Symbol]) -> Symbol
     return b.relay.reshape(product, y)
 
 
-@DIALECT.lowers(*PRODUCTS)
-def product(b: RelayBuilder, op: IntegerProduct, *inputs: Symbol) -> Symbol:
+@DIALECT.lowers(*integer_products.PRODUCTS)
+def product(b: RelayBuilder, op: integer_products.IntegerProduct, *inputs: Symbol) -> Symbol:
     t, v = op.named(b.case.inputs), op.named(inputs)
     held = {id(b.inputs()[at]): b.whole.values[at] for at in b.whole.constant_inputs}
     known = {role: held[id(x)] for role, x in v.items() if "_" in role and id(x) in held}
-    if isinstance(op, Requantising) and any("_" in role and role not in known for role in v):
+    if isinstance(op, integer_products.Requantising) and any(
+        "_" in role and role not in known for role in v
+    ):
         raise Unsupported("QNN requantises only with constant scales and zero points")
     for role in (role for role in v if "_" in role):
         v[role] = literal(b, known[role]) if role in known else parameter(b, v[role], t[role])
     zero = b.number(0, "int32")
     y = sums(b, op, {"x_zero": zero, "w_zero": zero} | v)
-    if not isinstance(op, Requantising):
+    if not isinstance(op, integer_products.Requantising):
         return y
     y = b.nn.bias_add(y, v["bias"]) if "bias" in v else y
     scale = literal(b, known["x_scale"] * known["w_scale"])
-    axis = 1 if isinstance(op, Convolving) else len(b.case.outputs[0].shape) - 1
+    axis = 1 if isinstance(op, integer_products.Convolving) else len(b.case.outputs[0].shape) - 1
     y = b.relay.qnn.requantize(
         y, scale, zero, v["y_scale"], v["y_zero"], axis, out_dtype=t["y_zero"].dtype
     )

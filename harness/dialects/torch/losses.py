@@ -5,17 +5,11 @@ from opparity.harness.dialects.dialect import Decompose
 from opparity.harness.dialects.torch.builder import DIALECT, TorchBuilder
 from opparity.ops.linear.distances import CosineSimilarity, PairwiseDistance, Pdist
 from opparity.ops.linear.weighted_sums import Bilinear, ConvTbc, EmbeddingBag
-from opparity.ops.losses import margin_losses, sample_losses
+from opparity.ops.losses import margin_losses, probability_losses, sample_losses
 from opparity.ops.losses.ctc_loss import CtcLoss
 from opparity.ops.losses.distance_losses import HuberLoss, L1Loss, MseLoss, SmoothL1Loss
 from opparity.ops.losses.nll_loss import NllLoss
 from opparity.ops.losses.pointwise import PointwiseLoss
-from opparity.ops.losses.probability_losses import (
-    BinaryCrossEntropy,
-    BinaryCrossEntropyWithLogits,
-    BinaryLoss,
-    KlDiv,
-)
 from opparity.ops.operator import Operator
 from opparity.ops.softmax_cross_entropy import SoftmaxCrossEntropy
 
@@ -40,15 +34,17 @@ def nll_loss(b: TorchBuilder, op: NllLoss, x: Symbol, labels: Symbol, *weight: S
     return b.F.nll_loss(x, labels.long(), *weight, reduction=op.reduction, **ignored)
 
 
-@DIALECT.lowers(L1Loss, MseLoss, SmoothL1Loss, HuberLoss, KlDiv)
+@DIALECT.lowers(L1Loss, MseLoss, SmoothL1Loss, HuberLoss, probability_losses.KlDiv)
 def pointwise_loss(b: TorchBuilder, op: PointwiseLoss, x: Symbol, target: Symbol) -> Symbol:
     """These losses bear PyTorch's names, and so do their attributes."""
     return b.name(f"F.{op.name}")(x, target, **op.attributes())
 
 
-@DIALECT.lowers(BinaryCrossEntropy, BinaryCrossEntropyWithLogits)
+@DIALECT.lowers(
+    probability_losses.BinaryCrossEntropy, probability_losses.BinaryCrossEntropyWithLogits
+)
 def binary_loss(
-    b: TorchBuilder, op: BinaryLoss, x: Symbol, target: Symbol, *weights: Symbol
+    b: TorchBuilder, op: probability_losses.BinaryLoss, x: Symbol, target: Symbol, *weights: Symbol
 ) -> Symbol:
     names = [keyword for flag, keyword in WEIGHTS.items() if op.attributes().get(flag)]
     named = dict(zip(names, weights, strict=True))

@@ -1,8 +1,7 @@
 """A layer apart from its net, and the case that it means."""
 
-import dataclasses
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from opparity.harness.formats.prototxt.schema import PHASE, Fields, dims, require_valid
@@ -102,7 +101,7 @@ class Meaning:
 
     def restated(self, note: str) -> "Meaning":
         """The case will run in the dialect's own words, for the reason that the note gives."""
-        return dataclasses.replace(self, assumed=(*self.assumed, note), as_written=False)
+        return replace(self, assumed=(*self.assumed, note), as_written=False)
 
     def positions(self, layer: Layer) -> list[int]:
         """The input that each bottom carries."""

@@ -4,10 +4,9 @@ Such code constructs primitives and gives no shapes, but for those that `GetNext
 """
 
 import bisect
-import dataclasses
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from opparity.harness.readers.document import Document, Skip, SourceNode, lacks_shape, need
 from opparity.harness.readers.mindspore import literals
@@ -144,7 +143,7 @@ def _add(document: Document, construction: Construction, batches: Feeds, labelle
     elif node.type == "SoftmaxCrossEntropyWithLogits":
         reads[1] = spread
     writes = [spread if node.type == "OneHot" else f"result of line {node.line}"]
-    node = dataclasses.replace(node, reads=reads, writes=writes)
+    node = replace(node, reads=reads, writes=writes)
     document.add(node, layer.op, layer.inputs, assumed=[*assumed, *layer.assumed])
     if node.type != "OneHot":
         document.wiring.output(writes[0])

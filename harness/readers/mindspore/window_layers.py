@@ -1,6 +1,6 @@
 """Convolution, pooling and resizing primitives."""
 
-import functools
+from functools import partial
 
 from opparity.harness.readers.document import need
 from opparity.harness.readers.mindspore.arguments import Arguments, Translation, reads
@@ -106,7 +106,7 @@ for _name, _kind, _rank in (
     ("AdaptiveAvgPool3D", AdaptiveAvgPool, 3),
     ("AdaptiveMaxPool2D", AdaptiveMaxPool, 2),
 ):
-    reads(_name, "x output_size")(functools.partial(adaptive_pool, _kind, _rank))
+    reads(_name, "x output_size")(partial(adaptive_pool, _kind, _rank))
 
 
 def resize(mode: Mode, a: Arguments) -> Translation:
@@ -120,7 +120,5 @@ def resize(mode: Mode, a: Arguments) -> Translation:
 
 
 _RESIZE = "x size align_corners half_pixel_centers"
-reads("ResizeNearestNeighbor ResizeNearestNeighborV2", _RESIZE)(
-    functools.partial(resize, "nearest")
-)
-reads("ResizeBilinear ResizeBilinearV2", _RESIZE)(functools.partial(resize, "linear"))
+reads("ResizeNearestNeighbor ResizeNearestNeighborV2", _RESIZE)(partial(resize, "nearest"))
+reads("ResizeBilinear ResizeBilinearV2", _RESIZE)(partial(resize, "linear"))

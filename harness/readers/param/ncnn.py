@@ -6,16 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opparity.harness.formats.ncnn import (
-    AXIS_NAMES,
-    FEATURE_MASK,
-    FIELD,
-    KEYS,
-    SHAPE_HINTS,
-    BlobRef,
-    Written,
-    key_number,
-)
+from opparity.harness.formats import ncnn
 from opparity.harness.readers.document import Skip
 from opparity.harness.readers.param import (
     ncnn_activations,
@@ -47,7 +38,7 @@ class NcnnGraph(ParamGraph):
     def declared(self, line: Line) -> dict[str, Tensor]:
         """Shape hints: for each output, its rank and then w, h, c or w, h, d, c."""
         try:
-            hints = [whole(word) for word in words(line, SHAPE_HINTS)]
+            hints = [whole(word) for word in words(line, ncnn.SHAPE_HINTS)]
             step = len(hints) // max(len(line.outputs), 1)
             need(step in (4, 5) or not hints, "they are not four or five numbers for each output")
         except Skip as flaw:
@@ -57,7 +48,7 @@ class NcnnGraph(ParamGraph):
         for position, name in enumerate(line.outputs if hints else ()):
             rank, *extents = hints[position * step : (position + 1) * step]
             named = dict(zip("whdc" if step == 5 else "whc", extents, strict=True))
-            mat = [named.get(axis, 0) for axis in AXIS_NAMES.get(rank, "")]
+            mat = [named.get(axis, 0) for axis in ncnn.AXIS_NAMES.get(rank, "")]
             if min(mat, default=0) > 0:
                 found[name] = Tensor((1, *mat))
         return found
@@ -76,15 +67,17 @@ class NcnnGraph(ParamGraph):
                 return Idle("passes its input on", source=next(iter(line.inputs), None))
         need(kind in RULES, f"no operator computes {kind}")
         for key, value in line.fields.items():
-            is_key = KEY.fullmatch(key) and 0 <= key_number(key) <= FEATURE_MASK
+            is_key = KEY.fullmatch(key) and 0 <= ncnn.key_number(key) <= ncnn.FEATURE_MASK
             require(is_key, f"ncnn refuses it: {key[:40]} is not the number of a field")
-            need(FIELD.fullmatch(f"{key}={value}"), f"its field {key} is not a number")
+            need(ncnn.FIELD.fullmatch(f"{key}={value}"), f"its field {key} is not a number")
         made = RULES[kind](layer)
         step = made if isinstance(made, Step) else Step(made, [layer.x])
         if step.untested:
             return step
-        known = {SHAPE_HINTS, FEATURE_MASK}.union(*map(np.ravel, KEYS.get(kind, {}).values()))
-        unknown = [key for key in line.fields if key_number(key) not in known]
+        known = {ncnn.SHAPE_HINTS, ncnn.FEATURE_MASK}.union(
+            *map(np.ravel, ncnn.KEYS.get(kind, {}).values())
+        )
+        unknown = [key for key in line.fields if ncnn.key_number(key) not in known]
         if kind not in ncnn_signals.CELLS:
             step = dataclasses.replace(step, written=str(as_written(layer, step)))
         return self.with_unknown_fields(line, step, unknown)
@@ -117,27 +110,29 @@ class NcnnGraph(ParamGraph):
 def stated_axes(layer: NcnnLayer) -> list[int | None]:
     extents = {name: layer.integer(name) for name in "whcd"}
     rank = max((rank for rank, name in enumerate(extents, 1) if extents[name]), default=1)
-    return [1, *(extents[name] if extents[name] > 0 else None for name in AXIS_NAMES[rank])]
+    return [1, *(extents[name] if extents[name] > 0 else None for name in ncnn.AXIS_NAMES[rank])]
 
 
 def complete(axes: Sequence[int | None]) -> Tensor | None:
     return None if None in axes else Tensor(tuple(n for n in axes if n))
 
 
-def as_written(layer: NcnnLayer, step: Step) -> Written:
+def as_written(layer: NcnnLayer, step: Step) -> ncnn.Written:
     case = Case.of(step.op, step.tensors)
     is_whole = case.invalid or len(case.outputs) == len(layer.line.outputs)
     need(is_whole, f"has {len(layer.line.outputs)} outputs, not {len(case.outputs)}")
     fields = tuple(f"{key}={value}" for key, value in layer.line.fields.items())
-    written = Written(layer.line.node.type, fields)
+    written = ncnn.Written(layer.line.node.type, fields)
     unplaced = {at: x for at, x in enumerate(step.inputs) if isinstance(x, Operand)}
     reads = []
     for blob in layer.inputs:
         at = next((at for at, x in unplaced.items() if x.name == blob.name), None)
         is_as_it_is = at is not None and unplaced.pop(at).shape == blob.shape
-        reads.append(BlobRef(at, () if is_as_it_is and not written.follows_size else blob.shape))
+        reads.append(
+            ncnn.BlobRef(at, () if is_as_it_is and not written.follows_size else blob.shape)
+        )
     weights = case.op.weights(case.inputs)
-    usual = [BlobRef(at) for at in range(len(case.inputs)) if at not in weights]
+    usual = [ncnn.BlobRef(at) for at in range(len(case.inputs)) if at not in weights]
     differs = case.outputs and step.result != case.outputs[0].shape
     return dataclasses.replace(
         written,

@@ -1,8 +1,7 @@
 """What a rule makes of a layer."""
 
-import dataclasses
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from opparity.harness.readers.document import Skip
 from opparity.harness.readers.document import need as need
@@ -23,7 +22,7 @@ class Operand(Tensor):
 
     def view(self, *shape: int) -> "Operand":
         """The same blob with other axes of extent 1."""
-        return dataclasses.replace(self, shape=shape)
+        return replace(self, shape=shape)
 
 
 Input = Tensor | Shape
@@ -62,7 +61,7 @@ class Step:
             return write(*inputs[0].sketch.inline(as_graph(case), inputs))
 
         graph = sketched(self.inputs, whole)
-        return dataclasses.replace(self, op=graph.op, inputs=graph.inputs)
+        return replace(self, op=graph.op, inputs=graph.inputs)
 
 
 @dataclass(frozen=True)

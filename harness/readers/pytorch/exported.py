@@ -1,10 +1,9 @@
 """Walks an exported program's nodes in order. A node's `line` is its position, counted from 1."""
 
 import contextlib
-import dataclasses
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, BinaryIO
 
@@ -258,9 +257,7 @@ class Program:
                 if self._is_constant(x) and x.size <= SMALL_CONSTANT:
                     with contextlib.suppress(Skip):
                         small[at] = self._stored[x.name].load()
-            node = dataclasses.replace(
-                node, writes=[names.get(y, f"{node.line} {y}") for y in made]
-            )
+            node = replace(node, writes=[names.get(y, f"{node.line} {y}") for y in made])
             self.document.add(
                 node, step.op, step.tensors, reads=step.reads, assumed=call.assumed, constants=small
             )

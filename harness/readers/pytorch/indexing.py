@@ -8,17 +8,9 @@ from typing import Any
 import numpy as np
 
 from opparity.harness.readers.param.step import Operand, need
+from opparity.harness.readers.pytorch import movement
 from opparity.harness.readers.pytorch.call import Call, Rule
 from opparity.harness.readers.pytorch.elementwise import as_type, scaled
-from opparity.harness.readers.pytorch.movement import (
-    LONGEST_RANGE,
-    broadcast,
-    expanded,
-    moved,
-    select,
-    slice_,
-    stacked,
-)
 from opparity.harness.readers.pytorch.storage import path_between, written
 from opparity.ops.graphs.sketch import Value
 from opparity.ops.indexing.gather import Gather, GatherElements, GatherND
@@ -42,7 +34,9 @@ def rows(indices: Mapping[int, Value]) -> tuple[Value, list[int]]:
     """The indices side by side, and their axes in the result: in front, if they stand apart."""
     is_whole = all(x.tensor.dtype in ("int32", "int64") for x in indices.values())
     need(indices and is_whole, "selects by a mask, so its shape is only known at run time")
-    table = stacked(broadcast([as_type(x, "int64") for x in indices.values()]), -1)
+    table = movement.stacked(
+        movement.broadcast([as_type(x, "int64") for x in indices.values()]), -1
+    )
     first = min(indices) if max(indices) - min(indices) < len(indices) else 0
     return table, [*range(first, first + table.rank - 1)]
 
@@ -52,8 +46,8 @@ def index(node: Call) -> Value:
     table, places = rows(indices)
     if len(indices) == 1:
         return node.x.then(Gather(min(indices), from_end=True), *indices.values())
-    y = moved(node.x, [*indices], range(len(indices))).then(GatherND(from_end=True), table)
-    return moved(y, range(len(places)), places)
+    y = movement.moved(node.x, [*indices], range(len(indices))).then(GatherND(from_end=True), table)
+    return movement.moved(y, range(len(places)), places)
 
 
 def put(x: Value, indices: Mapping[int, Value], values: Value, adds: bool = False) -> Value:
@@ -62,12 +56,12 @@ def put(x: Value, indices: Mapping[int, Value], values: Value, adds: bool = Fals
         mask = mask.reshaped(*mask.shape, *[1] * (x.rank - axis - mask.rank))
         return mask.then(Where(), x + values.reshaped() if adds else values.reshaped(), x)
     table, places = rows(indices)
-    front = moved(x, [*indices], range(len(indices)))
+    front = movement.moved(x, [*indices], range(len(indices)))
     rest, first = front.shape[len(indices) :], min(places, default=0)
-    values = expanded(values, (*rest[:first], *table.shape[:-1], *rest[first:]))
+    values = movement.expanded(values, (*rest[:first], *table.shape[:-1], *rest[first:]))
     op = ScatterND(reduction="add" if adds else "none", from_end=True)
-    y = front.then(op, table, moved(values, places, range(len(places))))
-    return moved(y, range(len(indices)), [*indices])
+    y = front.then(op, table, movement.moved(values, places, range(len(places))))
+    return movement.moved(y, range(len(indices)), [*indices])
 
 
 def put_along(adds: bool, node: Call) -> Value:
@@ -84,12 +78,12 @@ def scatter(node: Call, reduction: str = "none") -> Value:
         source = source.then(Slice(tuple(range(source.rank)), (0,) * source.rank, indices.shape))
     combination: Any = COMBINATIONS.get(reduction, reduction)
     op = ScatterElements(node.axis(), reduction=combination)
-    return x.then(op, indices, expanded(source, indices.shape))
+    return x.then(op, indices, movement.expanded(source, indices.shape))
 
 
 def diagonal(node: Call) -> Value:
     x = node.x
-    y = moved(x, [node.axis("dim1", 0), node.axis("dim2", 1)], [x.rank - 2, x.rank - 1])
+    y = movement.moved(x, [node.axis("dim1", 0), node.axis("dim2", 1)], [x.rank - 2, x.rank - 1])
     (*others, height, width), offset = y.shape, node.integer("offset|diagonal", 0)
     start = offset if offset >= 0 else -offset * width
     count = min(height, width - offset) if offset >= 0 else min(height + offset, width)
@@ -106,7 +100,7 @@ def diag(node: Call) -> Value:
     if node.x.rank != 1:
         return diagonal(node)
     need(not node.integer("diagonal", 0), "no operator fills another diagonal")
-    return expanded(node.x, node.x.shape * 2).then(Trilu(True)).then(Trilu(False))
+    return movement.expanded(node.x, node.x.shape * 2).then(Trilu(True)).then(Trilu(False))
 
 
 def windows(node: Call) -> Value:
@@ -114,12 +108,14 @@ def windows(node: Call) -> Value:
     x, axis, size, step = node.x, node.axis("dimension"), node.integer("size"), node.integer("step")
     need(0 < size <= x.shape[axis] < 2**26 // size and step > 0, "its windows are out of range")
     places = np.arange(0, x.shape[axis] - size + 1, step)[:, None] + np.arange(size)
-    return moved(x.then(Gather(axis), node.constant(places, "int64")), [axis + 1], [x.rank])
+    return movement.moved(
+        x.then(Gather(axis), node.constant(places, "int64")), [axis + 1], [x.rank]
+    )
 
 
 def as_strided(node: Call) -> Value:
     def places(shape: Shape, offset: int, *strides: int) -> Array:
-        need(math.prod(shape) <= LONGEST_RANGE, "has too many elements")
+        need(math.prod(shape) <= movement.LONGEST_RANGE, "has too many elements")
         return np.asarray(offset + np.tensordot(strides, np.indices(shape), 1))
 
     x, shape, own = node.x, node.integers("size"), node.integers("own_strides")
@@ -141,8 +137,8 @@ RULES: Mapping[str, Rule] = {
     "indexcopy indexfill": partial(put_along, False),
     "scatter scatterreduce": scatter,
     "scatteradd": partial(scatter, reduction="add"),
-    "slicescatter": partial(put_into, slice_),
-    "selectscatter": partial(put_into, select),
+    "slicescatter": partial(put_into, movement.slice_),
+    "selectscatter": partial(put_into, movement.select),
     "diagonalscatter": partial(put_into, diagonal),
     "onehot": lambda node: as_type(node.x.then(OneHot(node.integer("num_classes"))), "int64"),
     "triu": lambda node: Trilu(True, node.integer("diagonal", 0)),

@@ -1,8 +1,8 @@
 """A case for each name, in PyTorch's conventions. A variant's key is "FUNCTION VARIANT"."""
 
-import dataclasses
 import itertools
 from collections.abc import Iterator
+from dataclasses import replace
 
 from opparity.ops.batch_norm import BatchNorm
 from opparity.ops.conv import Conv
@@ -136,9 +136,7 @@ def resizings() -> Named:
             sizes = {"": (2,) * axes, "_with_size": (7, 3, 4)[:axes]}.get(given, ())
             # Only a scale that leaves a fraction of an element shows whether it is recomputed.
             for suffix, scale in (("", 2.0), ("_not_recompute_scale_factor", 1.5)):
-                sized = dataclasses.replace(
-                    op, sizes=sizes, scales=() if sizes else (scale,) * axes
-                )
+                sized = replace(op, sizes=sizes, scales=() if sizes else (scale,) * axes)
                 yield variant + suffix, (sized, [image(axes)])
 
 

@@ -1,10 +1,9 @@
 """What a hunt finds, and when two finds count as one cause."""
 
-import dataclasses
 import random
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from opparity.harness.backend import backends
 from opparity.harness.dialects.dialect import PLAIN
@@ -42,7 +41,7 @@ class Find:
         if self.case.op.name == GRAPH or case.op.name == GRAPH:
             # A rewrite does not depend on how its steps are spelt, or on which others are near.
             own, steps = self.symptom, iter(symptom.op.split())
-            alike = dataclasses.replace(symptom, op=own.op, spelling=own.spelling) == own
+            alike = replace(symptom, op=own.op, spelling=own.spelling) == own
             return alike and all(step in steps for step in own.op.split())
         needed = {
             name: value
@@ -85,7 +84,7 @@ def unexplained(case: Case, result: Result) -> dict[Symptom, Finding]:
     for finding in result.findings:
         if not finding.known:
             symptom = symptom_of(case, result.backend, finding)
-            first.setdefault(dataclasses.replace(symptom, spelling=""), (symptom, finding))
+            first.setdefault(replace(symptom, spelling=""), (symptom, finding))
     return dict(first.values())
 
 
@@ -93,7 +92,7 @@ def in_spelling(case: Case, symptom: Symptom, document: str = "") -> Case:
     """The case, tied to the spelling that failed; it runs in no other on that back end."""
     dialect = backends()[symptom.backend].language().name
     origin = Origin(document, 2, case.id, dialect, spelling=symptom.spelling)
-    return dataclasses.replace(case, origins=(origin,))
+    return replace(case, origins=(origin,))
 
 
 def in_one_spelling(case: Case, names: Iterable[str], seed: str) -> Case:
@@ -102,4 +101,4 @@ def in_one_spelling(case: Case, names: Iterable[str], seed: str) -> Case:
     dialects = {(dialect := backends()[name].language()).name: dialect for name in names}
     chosen = {name: rng.choice([PLAIN, *d.spellings(case)]) for name, d in dialects.items()}
     origins = (Origin("", 2, "", name, spelling=spelling) for name, spelling in chosen.items())
-    return dataclasses.replace(case, origins=tuple(origins))
+    return replace(case, origins=tuple(origins))

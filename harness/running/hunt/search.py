@@ -10,16 +10,8 @@ from dataclasses import dataclass, field, replace
 
 from opparity.harness.basics.errors import Unavailable
 from opparity.harness.judging.results import OUR_FAILURES, Finding, Result
+from opparity.harness.running.hunt import finds
 from opparity.harness.running.hunt.batch import HuntBatch, shrink_graph
-from opparity.harness.running.hunt.finds import (
-    Find,
-    Symptom,
-    failing_part,
-    in_one_spelling,
-    in_spelling,
-    symptom_of,
-    unexplained,
-)
 from opparity.harness.running.pool import Pool
 from opparity.harness.running.runner import Runner
 from opparity.ops.case import Case
@@ -61,7 +53,7 @@ class Lead:
 
     run: BatchRun
     case: Case
-    symptom: Symptom
+    symptom: finds.Symptom
     finding: Finding
 
 
@@ -73,7 +65,7 @@ def run_batch(runner: Runner, task: Task) -> BatchRun:
         if time.time() >= task.deadline:
             return 0.0
         if case.op.name == GRAPH:
-            case = in_one_spelling(case, task.backends, task.batch.seed)
+            case = finds.in_one_spelling(case, task.backends, task.batch.seed)
         results = runner.run(case, task.backends)
         run.results.append((case, results))
         run.rewrites += [(name, runner.runtime(name).new_rewrites()) for name in task.backends]
@@ -84,7 +76,7 @@ def run_batch(runner: Runner, task: Task) -> BatchRun:
     return run
 
 
-def shrink_lead(runner: Runner, lead: Lead) -> Find:
+def shrink_lead(runner: Runner, lead: Lead) -> finds.Find:
     task, backend = lead.run.task, lead.symptom.backend
     shown: dict[str, Finding | None] = {lead.case.id: lead.finding}
     # Each trial of a hang would cost a whole timeout.
@@ -93,19 +85,19 @@ def shrink_lead(runner: Runner, lead: Lead) -> Find:
     def still_fails(case: Case) -> bool:
         is_late = time.time() > task.deadline + SHRINK_GRACE_SECONDS
         if case.id not in shown and len(shown) <= allowed and not is_late:
-            (result,) = runner.run(in_spelling(case, lead.symptom), [backend])
+            (result,) = runner.run(finds.in_spelling(case, lead.symptom), [backend])
             new = (finding for finding in result.findings if not finding.known)
-            same = (f for f in new if symptom_of(case, backend, f) == lead.symptom)
+            same = (f for f in new if finds.symptom_of(case, backend, f) == lead.symptom)
             shown[case.id] = next(same, None)
         return bool(shown.get(case.id))
 
     if lead.case.op.name != GRAPH:
         smallest = task.batch.shrink(lead.case, lead.run.shares, still_fails)
-    elif still_fails(part := failing_part(lead.case, lead.finding)):
+    elif still_fails(part := finds.failing_part(lead.case, lead.finding)):
         smallest = shrink_graph(part, still_fails) if part.op.name == GRAPH else part
     else:
         smallest = lead.case  # the part fails only on the data that the whole gives it
-    return Find(lead.symptom, smallest, shown[smallest.id] or lead.finding)
+    return finds.Find(lead.symptom, smallest, shown[smallest.id] or lead.finding)
 
 
 class Hunt:
@@ -123,7 +115,7 @@ class Hunt:
         self.examples = 0
         self.unsupported = 0
         """The examples that no back end could run."""
-        self.finds: list[Find] = []
+        self.finds: list[finds.Find] = []
         self.known = Counter[str]()
         """How often each known divergence was stepped over."""
         self.unjudged: list[float] = []
@@ -133,7 +125,7 @@ class Hunt:
         """The rewrites that changed some model, where a runtime tells."""
         self.our_failures: dict[tuple[str, str], tuple[Case, Result]] = {}
 
-    def run(self, seconds: float | None, examples: int | None) -> Iterator[Find | None]:
+    def run(self, seconds: float | None, examples: int | None) -> Iterator[finds.Find | None]:
         """Yields each new find, and None after each batch. It ends early if no case is new."""
         deadline = time.time() + (math.inf if seconds is None else seconds)
         batches, barren = self._batches(), 0
@@ -174,7 +166,9 @@ class Hunt:
             self.unsupported += all(result.verdict == "unsupported" for result in results)
             for result in results:
                 self._note(case, result)
-                yield from (Lead(run, case, *shown) for shown in unexplained(case, result).items())
+                yield from (
+                    Lead(run, case, *shown) for shown in finds.unexplained(case, result).items()
+                )
 
     def _note(self, case: Case, result: Result) -> None:
         if result.verdict == "unavailable":
@@ -185,10 +179,10 @@ class Hunt:
             self.unjudged.append(result.unjudged)
         self.known.update({f"{result.backend}/{f.known.id}" for f in result.findings if f.known})
 
-    def _follow(self, leads: list[Lead]) -> Iterator[Find]:
+    def _follow(self, leads: list[Lead]) -> Iterator[finds.Find]:
         """Shrink one lead of each symptom at a time: its find may account for the others."""
         while leads := [lead for lead in leads if not self._count(lead.symptom, lead.case)]:
-            first: dict[Symptom, Lead] = {}
+            first: dict[finds.Symptom, Lead] = {}
             for lead in leads:
                 first.setdefault(lead.symptom, lead)
             leads = [lead for lead in leads if lead is not first[lead.symptom]]
@@ -198,7 +192,7 @@ class Hunt:
                     self.finds.append(find)
                     yield find
 
-    def _count(self, symptom: Symptom, case: Case) -> bool:
+    def _count(self, symptom: finds.Symptom, case: Case) -> bool:
         """Count it toward the earlier find that accounts for it, if there is one."""
         for find in self.finds:
             if find.accounts_for(symptom, case):
