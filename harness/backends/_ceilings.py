@@ -1,34 +1,26 @@
 """How far faults that several runtimes share can move each element."""
 
-import dataclasses
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from opparity.harness.backend import Extra
 from opparity.ops.case import Case
 from opparity.ops.norms.lrn import Lrn
 from opparity.ops.norms.per_sample import GROUP, SampleNorm
 from opparity.ops.norms.standardise import moments
 from opparity.ops.oracle.expected import Expected, expect
 from opparity.ops.rounding import FLOAT32, PRECISIONS, U, sum_error
+from opparity.ops.spatial.pool import AvgPool
 from opparity.ops.tensor import Array
 
 
-def as_if(changes: Callable[[Case], dict[str, Any]]) -> Extra:
-    """The ceiling of a runtime that uses other attributes: as far as they move the result."""
-
-    def extra(case: Case, values: Sequence[Array], y: Expected) -> Array:
-        misread = dataclasses.replace(case, op=dataclasses.replace(case.op, **changes(case)))
-        [other] = expect(misread, values)
-        off = np.abs(other.value - y.value) + other.tolerance
-        return np.where(np.isnan(off), np.inf, off)
-
-    return extra
-
-
-whole_kernel = as_if(lambda case: {"divisor": "kernel"})
+def whole_kernel(case: Case, values: Sequence[Array], y: Expected) -> Array:
+    """As far as a mean moves if it counts the whole kernel."""
+    assert isinstance(case.op, AvgPool)
+    [other] = expect(replace(case, op=replace(case.op, divisor="kernel")), values)
+    off = np.abs(other.value - y.value) + other.tolerance
+    return np.where(np.isnan(off), np.inf, off)
 
 
 def running_sum(case: Case, values: Sequence[Array], y: Expected) -> Array:

@@ -18,7 +18,7 @@ from opparity.harness.basics.status_line import StatusLine
 from opparity.harness.commands import options
 from opparity.harness.report import explain, repeat
 from opparity.harness.running.hunt.finds import Find, in_spelling
-from opparity.harness.running.pool import Pool
+from opparity.harness.running.pool import RunnerPool
 from opparity.harness.running.runner import Runner
 from opparity.harness.runtimes import cache
 from opparity.harness.runtimes.settings import Settings
@@ -67,7 +67,7 @@ def search(
     runner = Runner(settings)
     for name in names:
         _ = runner.divergences(name), runner.runtime(name).python
-    with Pool(runner, processes) as pool, StatusLine() as status:
+    with RunnerPool(runner, processes) as pool, StatusLine() as status:
         hunt = Hunt(pool, ops, names, settings.seed, settings.precisions)
         for find in hunt.run(seconds, examples):
             if find:

@@ -105,7 +105,7 @@ class Dialect:
         """`graph_spellings` are those that make sense for all steps of a graph at once."""
         self.name = name
         self._builder = builder
-        self._lowerings: dict[type[Operator], Callable[..., Any]] = {}
+        self._lowerings: dict[type, Callable[..., Any]] = {}
         """Under `Operator` itself stands the one that replays any layer as it was written."""
         self._spellings: dict[type[Operator], Sequence[str]] = {Graph: graph_spellings}
         self._takes_rare: dict[type[Operator], bool] = {}

@@ -243,7 +243,7 @@ class BlobRef:
 
 
 @dataclass(frozen=True)
-class Written:
+class WrittenLayer:
     """A user's layer without its names, as in `Bias 0=1 reads=x0:1x3x4 writes=1x3x4`."""
 
     kind: str

@@ -18,7 +18,7 @@ MOST_LAYERS = 2 / 3
 
 
 @dataclass(frozen=True)
-class Point:
+class PastRun:
     run: Run
     counts: OutcomeCounts
     versions: dict[str, str]
@@ -26,7 +26,7 @@ class Point:
     """Its outcome for each result of the present run; None for those that it did not run."""
 
     @classmethod
-    def of(cls, report: Report, present: Report) -> "Point":
+    def of(cls, report: Report, present: Report) -> "PastRun":
         versions = {name: info.version for name, info in report.backends.items()}
         marks = Marks(report)
         names = {result.key: marks.of(result).name for result in report.results}
@@ -37,7 +37,7 @@ class Point:
 
 @dataclass
 class Trend:
-    points: list[Point] = field(default_factory=list)
+    points: list[PastRun] = field(default_factory=list)
     """The oldest first, and the present run last."""
     comparison: Comparison | None = None
     scope: str = ""
@@ -65,12 +65,12 @@ def trend(folder: Path, report: Report) -> Trend:
     found = Trend()
     earlier = _comparable(folder, report.run, report, found.problems)
     for _, old in itertools.islice(earlier, RUNS_SHOWN):
-        found.points.append(Point.of(old, report))
+        found.points.append(PastRun.of(old, report))
         if found.comparison is None and old.run.complete and not report.run.night:
             found.comparison, found.scope = _compare_shared(old, report)
     if report.run.night and (joined := nights.baseline(folder, report)):
         found.comparison = compare(joined, report)
-    found.points = [*reversed(found.points), Point.of(report, report)]
+    found.points = [*reversed(found.points), PastRun.of(report, report)]
     return found
 
 

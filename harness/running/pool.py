@@ -26,7 +26,7 @@ class ProcessLost(OpparityError):
     pass
 
 
-class Pool:
+class RunnerPool:
     """Unlike the standard pools, it keeps state in a process and can stop one mid-task."""
 
     def __init__(self, runner: Runner, processes: int) -> None:

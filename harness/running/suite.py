@@ -14,7 +14,7 @@ from opparity.harness.basics.status_line import StatusLine
 from opparity.harness.judging.results import Report, Result, Run
 from opparity.harness.report.layer_text import conclusion
 from opparity.harness.report.recorder import Recorder
-from opparity.harness.running.pool import Pool
+from opparity.harness.running.pool import RunnerPool
 from opparity.harness.running.runner import Runner
 from opparity.harness.running.selection import Job, Selection, largest_first
 from opparity.harness.runtimes import cache
@@ -76,7 +76,7 @@ def run_jobs(jobs: Sequence[Job], runner: Runner, recorder: Recorder, processes:
     """Whatever ends the run early, the finished results are reported first."""
     try:
         install(runner, (name for job in jobs for name in job.backends))
-        with Pool(runner, processes) as pool, StatusLine() as status:
+        with RunnerPool(runner, processes) as pool, StatusLine() as status:
             answers = pool.map(run_job, largest_first(jobs), last=True)
             work_done, work = 0, sum(job.work for job in jobs)
             for done, (job, results) in enumerate(answers, 1):

@@ -7,7 +7,7 @@ import numpy as np
 
 from opparity.harness.basics.errors import BadInput
 from opparity.harness.dialects.dialect import Program
-from opparity.harness.formats.ncnn import KEYS, Written
+from opparity.harness.formats.ncnn import KEYS, WrittenLayer
 from opparity.harness.readers.document import Axes, Document, Skip
 from opparity.harness.readers.param.lines import Line, layer_lines
 from opparity.harness.readers.param.ncnn import PASSING_ON, RULES, NcnnGraph, stated_axes
@@ -153,7 +153,7 @@ class NcnnFile(ModelFile):
         """The operands that a MemoryData gives the layer."""
         layer = self.layers[index]
         origin = layer.case.origins[0]
-        written = Written.of(origin.written or "")
+        written = WrittenLayer.of(origin.written or "")
         stored = layer.case.op.weights(layer.case.inputs)
         usual = [at for at in range(len(layer.reads)) if at not in stored]
         positions = [x.position for x in written.reads] if written and written.reads else usual

@@ -7,8 +7,7 @@ from shared_files import SHARED, needs_shared
 
 from opparity.harness.basics.errors import BadInput
 from opparity.harness.readers.derive import derive
-from opparity.harness.readers.torch_names.examples import EXAMPLES
-from opparity.harness.readers.torch_names.uncovered import UNCOVERED
+from opparity.harness.readers.torch_names.examples import EXAMPLES, UNCOVERED
 from opparity.ops.case import Case
 
 SAMPLE = """\

@@ -14,10 +14,10 @@ import jsonschema
 import numpy as np
 import pytest
 from commands import finish, opparity, results, start
+from write_schema import SCHEMA
 
 from opparity.harness.dialects.dialect import NEGATIVE_AXIS, Trial
 from opparity.harness.report.files import write_report
-from opparity.harness.report.schema import SCHEMA
 from opparity.harness.report.store import load_report
 from opparity.harness.running.selection import builtin_cases
 from opparity.ops.case import Case

@@ -8,12 +8,12 @@ import jsonschema
 import pytest
 from markdown_it import MarkdownIt
 from reports import AWKWARD, large, report, result, varied
+from write_schema import SCHEMA, derive_schema
 
 from opparity.harness.basics.errors import BadInput
 from opparity.harness.basics.text import printable
 from opparity.harness.report import outcomes, repeat, tables, terminal
 from opparity.harness.report.files import write_report
-from opparity.harness.report.schema import SCHEMA, derive_schema
 from opparity.harness.report.store import dumps, load_report
 from opparity.harness.runtimes.info import BackendInfo
 

@@ -4,7 +4,7 @@ import resource
 import time
 
 from opparity.harness.running.hunt.search import Hunt
-from opparity.harness.running.pool import Pool
+from opparity.harness.running.pool import RunnerPool
 from opparity.harness.running.runner import Runner
 from opparity.harness.runtimes.settings import Settings
 from opparity.ops.operator import GRAPH, operators
@@ -23,7 +23,7 @@ def figures(_):
         runner = Runner(Settings(rewrites=GRAPH in ops))
         _ = runner.runtime("onnxruntime").python
         own, theirs = time.process_time(), workers_seconds()
-        with Pool(runner, 1) as pool:
+        with RunnerPool(runner, 1) as pool:
             list(Hunt(pool, ops, ["onnxruntime"], 0).run(None, EXAMPLES))
         own, theirs = time.process_time() - own, workers_seconds() - theirs
         yield (

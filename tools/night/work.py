@@ -19,7 +19,7 @@ from opparity.harness.commands import hunt
 from opparity.harness.judging.results import Part, Result
 from opparity.harness.running import selection
 from opparity.harness.running.hunt.finds import Find
-from opparity.harness.running.pool import Pool
+from opparity.harness.running.pool import RunnerPool
 from opparity.harness.running.runner import Runner
 from opparity.harness.running.selection import Job
 from opparity.harness.running.suite import install, run_job
@@ -80,7 +80,10 @@ def run_suite(
         ]
 
     install(runner, (name for job in jobs for name in job.backends))
-    with Pool(runner, max(1, runners // runner.settings.threads)) as pool, StatusLine() as status:
+    with (
+        RunnerPool(runner, max(1, runners // runner.settings.threads)) as pool,
+        StatusLine() as status,
+    ):
         for done, (job, results) in enumerate(pool.map(run_job, jobs, last=True, lost=lost), 1):
             named = [(dataclasses.replace(r, mode=part.mode), backend) for r, backend in results]
             with interrupts.deferred():

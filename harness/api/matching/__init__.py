@@ -22,10 +22,10 @@ def assert_matches(
     then tried at other sizes, or at its `sizes`. What cannot be judged raises `ValueError`.
     """
     __tracebackhide__ = True
-    from opparity.harness.api.matching.trials import Options, judge_kernel  # imports PyTorch
+    from opparity.harness.api.matching.trials import MatchOptions, judge_kernel  # imports PyTorch
 
     if not (callable(kernel) and callable(reference)) or not isinstance(seed, int) or seed < 0:
         raise ValueError("it takes a kernel and a reference first, and a seed from 0 up")
     names = [data] if isinstance(data, str) else data
     axes = (vary,) if isinstance(vary, str) else vary
-    judge_kernel(kernel, reference, inputs, Options(grad, seed, names, axes, sizes))
+    judge_kernel(kernel, reference, inputs, MatchOptions(grad, seed, names, axes, sizes))

@@ -24,7 +24,7 @@ class Fault(Exception):
 
 
 @dataclass(frozen=True)
-class Result:
+class Returned:
     name: str
     at: int
     """Its place among the graph's outputs, or for a gradient, among its inputs."""
@@ -52,7 +52,7 @@ class Caller:
 
     def call(
         self, wanted: Collection[int], cotangents: Cotangents
-    ) -> tuple[list[Result], list[Result]]:
+    ) -> tuple[list[Returned], list[Returned]]:
         """The outputs and updated inputs, and the gradients of the inputs that are `wanted`."""
         reference, updated = self._reference, self._reference.whole.mutated
         own = {at: x.tensor.requires_grad_(at in wanted) for at, x in self._inputs.items()}
@@ -85,7 +85,7 @@ class Caller:
         for name in (name for name in kept if not same_bits(kept[name], before[name])):
             raise Fault(f"it changed {name}, which the reference does not")
 
-    def _outputs(self, answer: Any) -> list[Result]:
+    def _outputs(self, answer: Any) -> list[Returned]:
         got, returned = dict(named_leaves(answer)), self._reference.returned
         if got.keys() != returned.keys():
             lists = (", ".join(names) or "nothing" for names in (got, returned))
@@ -100,24 +100,24 @@ class Caller:
                 )
         names = [name for name, right in returned.items() if torch.is_tensor(right)]
         places = self._reference.whole.results.items()
-        return [Result(names[leaf], at, got[names[leaf]]) for leaf, at in places]
+        return [Returned(names[leaf], at, got[names[leaf]]) for leaf, at in places]
 
-    def _updates(self, given: dict[int, torch.Tensor]) -> Iterator[Result]:
+    def _updates(self, given: dict[int, torch.Tensor]) -> Iterator[Returned]:
         """A buffer counts if the kernel has one of its name, or has changed the reference's."""
         reference = self._reference
         for source, at in reference.whole.mutated.items():
             name = f"the updated {reference.name(source)}"
             if source in given:
-                yield Result(name, at, given[source])
+                yield Returned(name, at, given[source])
             elif (shared := reference.stored[source]).is_floating_point():
                 if reference.path(source) in self._own:
-                    yield Result(name, at, self._own[reference.path(source)])
+                    yield Returned(name, at, self._own[reference.path(source)])
                 elif (as_array(shared) != reference.values[source]).any():
-                    yield Result(name, at, shared)
+                    yield Returned(name, at, shared)
 
     def _gradients(
-        self, outputs: Sequence[Result], cotangents: Cotangents, wanted: dict[int, torch.Tensor]
-    ) -> list[Result]:
+        self, outputs: Sequence[Returned], cotangents: Cotangents, wanted: dict[int, torch.Tensor]
+    ) -> list[Returned]:
         """`autograd.grad` leaves each `.grad` of the user's as it is."""
         tracked = {
             y.at: y.tensor for y in outputs if y.tensor is not None and y.tensor.requires_grad
@@ -135,7 +135,7 @@ class Caller:
             if not all(map(same_bits, arriving, given)):
                 raise Fault("its backward pass changed the gradient that it was given")
         return [
-            Result(f"the gradient of {self._reference.name(at)}", at, found.get(at))
+            Returned(f"the gradient of {self._reference.name(at)}", at, found.get(at))
             for at in wanted
         ]
 
@@ -160,7 +160,7 @@ class Caller:
         )
 
 
-def _copied(result: Result) -> Result:
-    return Result(
+def _copied(result: Returned) -> Returned:
+    return Returned(
         result.name, result.at, None if result.tensor is None else result.tensor.detach().clone()
     )

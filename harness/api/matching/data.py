@@ -39,7 +39,7 @@ OVERFLOWING = 0.25
 """The share of an output that extreme data may leave undefined."""
 
 
-class Inputs:
+class FedInputs:
     """A graph's fed inputs, with an example of each. `stored` has the values of the others."""
 
     def __init__(self, graph: Graph, examples: Values, stored: Values) -> None:

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from opparity.harness.api.kernels import explained
-from opparity.harness.api.matching.calls import Caller, Fault, Result
-from opparity.harness.api.matching.data import DATA_SETS, Inputs, in_range
+from opparity.harness.api.matching.calls import Caller, Fault, Returned
+from opparity.harness.api.matching.data import DATA_SETS, FedInputs, in_range
 from opparity.harness.api.matching.memory import NAN, as_array
 from opparity.harness.api.matching.reference import Function, NotExported, Reference
 from opparity.harness.api.matching.resizing import resized
@@ -24,7 +24,7 @@ from opparity.ops.tensor import Array, Tensor
 
 
 @dataclass(frozen=True)
-class Options:
+class MatchOptions:
     grad: bool
     seed: int
     data: Sequence[str]
@@ -37,7 +37,7 @@ class Options:
 
 
 def judge_kernel(
-    kernel: Function, reference: Function, inputs: Sequence[Any], options: Options
+    kernel: Function, reference: Function, inputs: Sequence[Any], options: MatchOptions
 ) -> None:
     __tracebackhide__ = True
     for name in set(options.data) - {"examples", *DATA_SETS}:
@@ -72,7 +72,7 @@ def _undisturbed() -> Iterator[None]:
 class Trials:
     """Those of one size."""
 
-    def __init__(self, kernel: Function, reference: Reference, options: Options) -> None:
+    def __init__(self, kernel: Function, reference: Reference, options: MatchOptions) -> None:
         self._kernel, self._reference, self._options = kernel, reference, options
         self._case = reference.whole.case
         if not self._case.outputs:
@@ -81,7 +81,7 @@ class Trials:
         graph = as_fused(as_graph(self._case))
         if options.sizes:
             examples = {at: in_range(graph, at, x) for at, x in examples.items()}
-        self._inputs = Inputs(graph, examples, reference.values)
+        self._inputs = FedInputs(graph, examples, reference.values)
         self._wanted = self._differentiable() if options.grad else {}
         self._passed: dict[str, dict[str, Array]] = {}
         """Each output's values on each data set so far."""
@@ -121,7 +121,7 @@ class Trials:
             raise ValueError("no input or parameter of the reference has a gradient")
         return wanted
 
-    def _try(self, dataset: str, caller: Caller, answers: Outputs, again: Options) -> None:
+    def _try(self, dataset: str, caller: Caller, answers: Outputs, again: MatchOptions) -> None:
         __tracebackhide__ = True
         reference, held = self._reference, caller.fill(answers.values)
         if any(x.tobytes() != answers.values[at].tobytes() for at, x in held.items()):
@@ -157,7 +157,7 @@ class Trials:
         kept = [dy if at in returned else None for at, dy in drawn]
         return [np.abs(dy) if dataset == "one_sign" and dy is not None else dy for dy in kept]
 
-    def _judge(self, dataset: str, result: Result, declared: Tensor, answers: Answers) -> None:
+    def _judge(self, dataset: str, result: Returned, declared: Tensor, answers: Answers) -> None:
         name, at, tensor = result.name, result.at, result.tensor
         if tensor is None:
             if np.nan_to_num(answers.rights[at].value).any():

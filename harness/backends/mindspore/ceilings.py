@@ -6,8 +6,7 @@ import numpy as np
 
 from opparity.harness.backend import Extra
 from opparity.harness.backends._ceilings import rounded_near_one
-from opparity.harness.backends._narrow_sums import NARROW_SUMS
-from opparity.harness.backends._narrowing import through_float32, through_float64
+from opparity.harness.backends._narrowing import NARROW_SUMS, through_float32, through_float64
 from opparity.harness.backends._special import SPECIAL
 from opparity.ops.case import Case
 from opparity.ops.oracle.expected import Expected

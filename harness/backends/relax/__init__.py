@@ -5,12 +5,8 @@ from pathlib import Path
 
 from opparity.harness.backend import WORKER, Backend, Cap, Modes
 from opparity.harness.backends._caps import LLVM_PROCESSORS
-from opparity.harness.backends._ceilings import (
-    next_to_zero,
-    overflowing_exp,
-    variance_of_squares,
-)
-from opparity.harness.backends._narrow_sums import NARROW_SUMS
+from opparity.harness.backends._ceilings import next_to_zero, overflowing_exp, variance_of_squares
+from opparity.harness.backends._narrowing import NARROW_SUMS
 from opparity.harness.backends._special import SPECIAL
 from opparity.harness.backends.relax.models import MODELS
 from opparity.harness.environments.environment import Environment

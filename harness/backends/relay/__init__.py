@@ -6,7 +6,7 @@ from pathlib import Path
 from opparity.harness.backend import WORKER, Backend
 from opparity.harness.backends._caps import RELAY_MODES
 from opparity.harness.backends._int8 import INT8
-from opparity.harness.backends._narrow_sums import NARROW_SUMS
+from opparity.harness.backends._narrowing import NARROW_SUMS
 from opparity.harness.backends._special import SPECIAL
 from opparity.harness.backends.relay.models import MODELS
 from opparity.harness.environments.environment import Environment

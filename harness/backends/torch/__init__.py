@@ -7,7 +7,7 @@ from opparity.harness.backends._caps import BLAS, ONEDNN, by_variables
 from opparity.harness.backends._ceilings import variance_of_squares
 from opparity.harness.backends._int8 import INT8
 from opparity.harness.backends._models import MODELS
-from opparity.harness.backends._narrow_sums import NARROW_SUMS
+from opparity.harness.backends._narrowing import NARROW_SUMS
 from opparity.harness.environments.environment import Environment
 from opparity.ops.tensor import NARROW
 

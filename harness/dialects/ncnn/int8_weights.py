@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from opparity.harness.dialects.ncnn.builder import RAW_FLOAT32, Mat
-from opparity.harness.formats.ncnn import REQUANTISES, Written
+from opparity.harness.formats.ncnn import REQUANTISES, WrittenLayer
 from opparity.ops.graphs.graph import Graph
 from opparity.ops.quantised.quantize import Affine
 from opparity.ops.tensor import Array
@@ -21,7 +21,7 @@ def product_weights(
 
 
 def replayed_weights(
-    layer: Written, graph: Graph, inputs: Sequence[Mat], stored: Sequence[int]
+    layer: WrittenLayer, graph: Graph, inputs: Sequence[Mat], stored: Sequence[int]
 ) -> list[Array]:
     """The weights of a layer that was read as this graph. `stored` is what no blob gives it."""
     names = [step.inputs[1] for step in graph.leaves if isinstance(step.case.op, Affine)]

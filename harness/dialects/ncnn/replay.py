@@ -22,7 +22,7 @@ CANNOT = "the layer cannot run as written"
 
 
 def replay(net: Net, op: Operator, *inputs: Mat) -> list[Mat]:
-    layer = ncnn.Written.of(net.trial.written or "")
+    layer = ncnn.WrittenLayer.of(net.trial.written or "")
     if layer is None or any((x.position or 0) >= len(inputs) for x in layer.reads):
         raise Unsupported(f"{CANNOT}: its text is not that of an ncnn layer on these inputs")
     stored = op.weights(net.case.inputs)
@@ -51,7 +51,7 @@ def replay(net: Net, op: Operator, *inputs: Mat) -> list[Mat]:
 
 
 def _blob(
-    net: Net, layer: ncnn.Written, operand: ncnn.BlobRef, inputs: Sequence[Mat], out: Shape
+    net: Net, layer: ncnn.WrittenLayer, operand: ncnn.BlobRef, inputs: Sequence[Mat], out: Shape
 ) -> Mat:
     if operand.position is not None:
         x = inputs[operand.position]
@@ -78,7 +78,7 @@ def _require_rows_stay_rows(blobs: Sequence[Mat], aligned: Sequence[Mat]) -> Non
             raise Unsupported(f"{CANNOT} at this size, where a row would be taken for a column")
 
 
-def _require_same_meaning(layer: ncnn.Written, op: Operator, model: Shape, now: Shape) -> None:
+def _require_same_meaning(layer: ncnn.WrittenLayer, op: Operator, model: Shape, now: Shape) -> None:
     """A case may have been cut to the quick size, while its attributes are those of the model."""
     changes = [a - b for a, b in zip(model, now, strict=True)]
     if layer.pads_same:
@@ -93,7 +93,9 @@ def _require_same_meaning(layer: ncnn.Written, op: Operator, model: Shape, now: 
     only_if(not differs, f"{CANNOT} at this size, where its fields would mean something else")
 
 
-def _in_file_order(layer: ncnn.Written, op: Operator, weights: Sequence[Array]) -> Sequence[Array]:
+def _in_file_order(
+    layer: ncnn.WrittenLayer, op: Operator, weights: Sequence[Array]
+) -> Sequence[Array]:
     if not weights:
         return []
     first, *others = weights
@@ -117,7 +119,7 @@ def _in_file_order(layer: ncnn.Written, op: Operator, weights: Sequence[Array]) 
 
 
 def _at_this_size(
-    layer: ncnn.Written, op: Operator, inputs: Sequence[Mat], outputs: Sequence[Shape]
+    layer: ncnn.WrittenLayer, op: Operator, inputs: Sequence[Mat], outputs: Sequence[Shape]
 ) -> list[str]:
     """The fields, of which those that repeat an extent follow a case cut to the quick size."""
     keys, most = ncnn.KEYS.get(layer.kind, {}), {}

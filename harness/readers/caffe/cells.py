@@ -17,7 +17,7 @@ TOP_SHAPE = re.compile(r"Top shape: ((?:\d{1,18} )*)\(")
 
 
 @dataclass(frozen=True)
-class Code:
+class Statement:
     line: int
     code: ast.stmt
 
@@ -40,7 +40,7 @@ def parse(source: str) -> ast.stmt | None:
         return None
 
 
-def cells(document: Document) -> Iterator[Code | BuildLog]:
+def cells(document: Document) -> Iterator[Statement | BuildLog]:
     """Indentation is ignored, since a copy from a web page has lost it."""
     pending: list[str] = []
     depth = start = 0
@@ -65,7 +65,7 @@ def cells(document: Document) -> Iterator[Code | BuildLog]:
             if depth <= 0:
                 source = "\n".join(pending)
                 if code := parse(source):
-                    yield Code(start, code)
+                    yield Statement(start, code)
                 elif source.startswith("_test_"):
                     raise document.error(start, "this call is not valid Python")
                 pending, depth = [], 0

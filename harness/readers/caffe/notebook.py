@@ -15,7 +15,7 @@ from opparity.harness.formats.prototxt import vocabulary
 from opparity.harness.formats.prototxt.layer import Layer
 from opparity.harness.formats.prototxt.schema import Refused, blocks_of
 from opparity.harness.formats.prototxt.syntax import Field, Malformed, Message
-from opparity.harness.readers.caffe.cells import BuildLog, Code, cells
+from opparity.harness.readers.caffe.cells import BuildLog, Statement, cells
 from opparity.harness.readers.caffe.recording import record
 from opparity.harness.readers.caffe.values import (
     Data,
@@ -118,7 +118,7 @@ class NotebookState:
     function: ast.FunctionDef | None = None
     wrappers: dict[str, Wrapper] = field(default_factory=dict)
 
-    def follow(self, statement: Code) -> BuiltLayer | None:
+    def follow(self, statement: Statement) -> BuiltLayer | None:
         local, earlier = self.names.maps
         match statement.code:
             case ast.FunctionDef() | ast.Return() as code:

@@ -4,7 +4,7 @@ from opparity.harness.readers.document import Document, lacks_shape
 from opparity.harness.readers.mindspore.edges import Edges, Trace
 from opparity.harness.readers.mindspore.ledger import NodeLedger, Untyped
 from opparity.harness.readers.mindspore.syntax import Dump, DumpParser
-from opparity.harness.readers.mindspore.values import Reference, Vague
+from opparity.harness.readers.mindspore.values import NodeRef, Vague
 from opparity.harness.readers.mindspore.walk import DumpWalk
 from opparity.ops.tensor import Tensor
 
@@ -28,7 +28,7 @@ def _inputs(dump: Dump, document: Document) -> dict[str, Tensor | Untyped]:
     found: dict[str, Tensor | Untyped] = {}
     for statement in (s for graph in dump.graphs for s in graph.statements if untyped):
         for operand, declared in zip(statement.operands, statement.operand_types, strict=False):
-            if isinstance(operand, Reference) and operand.name in untyped:
+            if isinstance(operand, NodeRef) and operand.name in untyped:
                 if declared is not Vague.UNKNOWN:
                     del untyped[operand.name]
                 if isinstance(declared, Tensor):

@@ -12,8 +12,8 @@ from opparity.harness.readers.mindspore.ledger import NodeLedger, NodeRun
 from opparity.harness.readers.mindspore.syntax import Dump, FuncGraph, IrNode, Parameter
 from opparity.harness.readers.mindspore.values import (
     Constant,
+    NodeRef,
     Primitive,
-    Reference,
     Vague,
     Wire,
     plain,
@@ -104,7 +104,7 @@ class Trace(DumpWalk):
     ) -> Steps:
         """A graph that only hands its parameter on is dumped once, whatever types it is given."""
         match graph.statements if graph else ():
-            case [IrNode(target="", operands=[Reference(name)])] if graph:
+            case [IrNode(target="", operands=[NodeRef(name)])] if graph:
                 return self._bind(graph, given, named).get(name, Vague.UNKNOWN)
         return (yield from super()._call(graph, given, named))
 

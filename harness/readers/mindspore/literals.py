@@ -7,9 +7,9 @@ from opparity.harness.readers.mindspore.values import (
     DTYPES,
     Constant,
     Function,
+    NodeRef,
     Primitive,
     PrimitiveClass,
-    Reference,
     TypeName,
     Vague,
 )
@@ -82,9 +82,9 @@ def operand(text: str, depth: int = 0) -> object:
     if text.startswith("$(@") and ":para" in text:  # a parameter of an enclosing graph
         text = "%" + text.rpartition(":")[2]
     if text.startswith("%"):
-        return Reference(parameter_key(text) if PARAMETER.match(text) else text.partition("(")[0])
+        return NodeRef(parameter_key(text) if PARAMETER.match(text) else text.partition("(")[0])
     if re.fullmatch(r"Parameter_\d+", text):  # one that is called
-        return Reference(f"%para0_{text}")
+        return NodeRef(f"%para0_{text}")
     if text.startswith(("@", "FuncGraph::", "call @")):
         return Function(text.removeprefix("call ").removeprefix("@").removeprefix("FuncGraph::"))
     if text.startswith('"'):
@@ -119,7 +119,7 @@ def attributes(text: str) -> tuple[tuple[str, object], ...]:
 @remembered
 def callee(text: str, attribute_text: str) -> object:
     value = operand(text)
-    if isinstance(value, Reference | Function | PrimitiveClass):
+    if isinstance(value, NodeRef | Function | PrimitiveClass):
         return value
     name = PRIMITIVE.match(text)
     return Primitive(name[1], attributes(attribute_text)) if name else Vague.UNKNOWN

@@ -48,7 +48,7 @@ def plain(value: object) -> object:
 
 
 @dataclass(frozen=True)
-class Reference:
+class NodeRef:
     """A node of the same graph, or a parameter of any graph."""
 
     name: str

@@ -12,9 +12,9 @@ from opparity.harness.readers.mindspore.values import (
     Constant,
     Function,
     Keywords,
+    NodeRef,
     Primitive,
     PrimitiveClass,
-    Reference,
     Vague,
     flat_tuple,
     is_lost,
@@ -93,7 +93,7 @@ class DumpWalk:
         classes: Counter[str] = Counter()
 
         def value(operand: object, statement: IrNode) -> object:
-            if isinstance(operand, Reference):
+            if isinstance(operand, NodeRef):
                 name = operand.name
                 return local[name] if name in local else self._bound.get(name, Vague.UNKNOWN)
             if isinstance(operand, PrimitiveClass):
@@ -108,7 +108,7 @@ class DumpWalk:
             if len(statement.operand_types) == len(operands):
                 operands = list(map(self._merge, operands, statement.operand_types))
             given = zip((statement.callee, *statement.operands), (callee, *operands), strict=True)
-            lost = (causes.get(o.name) for o, v in given if isinstance(o, Reference) and is_lost(v))
+            lost = (causes.get(o.name) for o, v in given if isinstance(o, NodeRef) and is_lost(v))
             self._ledger.cause = next(filter(None, lost), None)
             if not statement.target:
                 return operands[0] if operands else Vague.UNKNOWN

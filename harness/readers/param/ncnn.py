@@ -117,12 +117,12 @@ def complete(axes: Sequence[int | None]) -> Tensor | None:
     return None if None in axes else Tensor(tuple(n for n in axes if n))
 
 
-def as_written(layer: NcnnLayer, step: Step) -> ncnn.Written:
+def as_written(layer: NcnnLayer, step: Step) -> ncnn.WrittenLayer:
     case = Case.of(step.op, step.tensors)
     is_whole = case.invalid or len(case.outputs) == len(layer.line.outputs)
     need(is_whole, f"has {len(layer.line.outputs)} outputs, not {len(case.outputs)}")
     fields = tuple(f"{key}={value}" for key, value in layer.line.fields.items())
-    written = ncnn.Written(layer.line.node.type, fields)
+    written = ncnn.WrittenLayer(layer.line.node.type, fields)
     unplaced = {at: x for at, x in enumerate(step.inputs) if isinstance(x, Operand)}
     reads = []
     for blob in layer.inputs:

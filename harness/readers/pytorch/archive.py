@@ -63,14 +63,14 @@ class FxGraph(msgspec.Struct):
     sym_float_values: dict[str, Union] = {}
 
 
-class Signature(msgspec.Struct):
+class GraphSignature(msgspec.Struct):
     input_specs: list[dict[str, Union]]
     output_specs: list[dict[str, Union]]
 
 
 class GraphModule(msgspec.Struct):
     graph: FxGraph
-    signature: Signature
+    signature: GraphSignature
 
 
 class Model(msgspec.Struct):

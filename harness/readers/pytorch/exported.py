@@ -12,7 +12,7 @@ from opparity.harness.readers.document import Document, Skip, SourceNode
 from opparity.harness.readers.param.step import Operand, need, tensor_of
 from opparity.harness.readers.pytorch.archive import Archive, FxGraph, FxNode
 from opparity.harness.readers.pytorch.aten import AtenNode
-from opparity.harness.readers.pytorch.scope import Scope, operator_of, tensor_names
+from opparity.harness.readers.pytorch.scope import FxScope, operator_of, tensor_names
 from opparity.harness.readers.pytorch.storage import Alias, path_between
 from opparity.harness.readers.pytorch.symbols import Symbols, symbol_of
 from opparity.harness.readers.pytorch.table import RULES, rule_name
@@ -71,7 +71,7 @@ class Program:
 
     def read(self) -> None:
         module = self.archive.model.graph_module
-        scope = Scope(module.graph, self.symbols)
+        scope = FxScope(module.graph, self.symbols)
         self._take_inputs(scope)
         given = list(self.inputs)
         self._walk(scope)
@@ -89,7 +89,7 @@ class Program:
             if scope.aliases[x.value].is_stale and x.kind != "constant":
                 self.mutated[at] = self._final(scope, x.value)
 
-    def _take_inputs(self, scope: Scope) -> None:
+    def _take_inputs(self, scope: FxScope) -> None:
         specs = self.archive.model.graph_module.signature.input_specs
         rows = [
             (x, *own)
@@ -121,7 +121,7 @@ class Program:
             self._stored[x.value] = x
         return Operand(x.tensor.shape, x.tensor.dtype, x.value, x.kind != "input")
 
-    def _resize(self, scope: Scope, names: Sequence[str]) -> None:
+    def _resize(self, scope: FxScope, names: Sequence[str]) -> None:
         """`--input` sets the symbols of its input, and the others keep the example's sizes."""
         self.document.used_inputs.update(names)
         metas = {n: meta for n in names if (meta := scope.graph.tensor_values.get(n))}
@@ -144,12 +144,12 @@ class Program:
                     f"within the ranges of its export's dynamic_shapes, and not {list(shape)}"
                 )
 
-    def _alias(self, scope: Scope, name: str) -> Alias:
+    def _alias(self, scope: FxScope, name: str) -> Alias:
         if name not in scope.aliases:
             raise self.archive.damaged(f"nothing before node {self._line} gives {name}")
         return scope.aliases[name]
 
-    def _walk(self, scope: Scope) -> None:
+    def _walk(self, scope: FxScope) -> None:
         graph = scope.graph
         read = {*tensor_names([*graph.outputs, *(x.arg for fx in graph.nodes for x in fx.inputs)])}
         for fx in graph.nodes:
@@ -173,18 +173,18 @@ class Program:
                     continue
                 self._pass_over(scope, fx, node, outputs)
 
-    def _enter(self, scope: Scope, fx: FxNode, aliases: list[Alias]) -> list[Alias]:
+    def _enter(self, scope: FxScope, fx: FxNode, aliases: list[Alias]) -> list[Alias]:
         self.document.limits.check("nesting", scope.prefix.count("."), str(self.document.path))
         region = next((x.arg["as_graph"] for x in fx.inputs if "as_graph" in x.arg), None)
         region = self.archive.typed(region, dict[str, Any])
         graph = self.archive.typed(region.get("graph"), FxGraph)
         switch = fx.inputs[0].arg.get("as_bool", scope.has_gradients)
         given = dict(zip(tensor_names(graph.inputs), aliases, strict=False))
-        inner = Scope(graph, self.symbols, f"{scope.prefix}{region.get('name')}.", switch, given)
+        inner = FxScope(graph, self.symbols, f"{scope.prefix}{region.get('name')}.", switch, given)
         self._walk(inner)
         return [self._alias(inner, name) for name in tensor_names(graph.outputs)]
 
-    def _compute(self, scope: Scope, fx: FxNode, node: SourceNode, outputs: list[str]) -> None:
+    def _compute(self, scope: FxScope, fx: FxNode, node: SourceNode, outputs: list[str]) -> None:
         name, (base, target) = rule_name(operator_of(fx)), scope.sharing(fx)
         need(name in RULES and outputs, f"no operator computes {node.type}")
         arguments = {x.name: scope.decoded(x.arg) for x in fx.inputs}
@@ -207,7 +207,7 @@ class Program:
             scope.aliases[y] = own or Alias.owning(scope.prefix + y, blob)
         scope.aliases.update(dict.fromkeys(outputs, target) if target else {})
 
-    def _pass_over(self, scope: Scope, fx: FxNode, node: SourceNode, outputs: list[str]) -> None:
+    def _pass_over(self, scope: FxScope, fx: FxNode, node: SourceNode, outputs: list[str]) -> None:
         """An untested node hands on the shapes that the file declares, and may change a tensor."""
         base, target = scope.sharing(fx)
         for y in outputs:
@@ -272,7 +272,7 @@ class Program:
             self.document.wiring.alias(name, found[-1].name)
         return found
 
-    def _final(self, scope: Scope, name: str) -> str:
+    def _final(self, scope: FxScope, name: str) -> str:
         """A tensor's value at the end. A view of a changed tensor takes one more layer."""
         alias = self._alias(scope, name)
         blob = alias.storage.whole if alias.path == () else alias.blob

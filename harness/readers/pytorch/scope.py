@@ -31,7 +31,7 @@ def operator_of(fx: FxNode) -> str:
 
 
 @dataclass
-class Scope:
+class FxScope:
     graph: FxGraph
     symbols: Symbols
     prefix: str = ""

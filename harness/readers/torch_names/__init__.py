@@ -8,8 +8,7 @@ import re
 from collections.abc import Iterator
 
 from opparity.harness.readers.document import Document, Format, Skip, SourceNode
-from opparity.harness.readers.torch_names.examples import EXAMPLES
-from opparity.harness.readers.torch_names.uncovered import UNCOVERED
+from opparity.harness.readers.torch_names.examples import EXAMPLES, UNCOVERED
 
 MARK = "jit_metaprogramming_utils"
 FIRST_NAME = "conv1d"

@@ -12,7 +12,7 @@ from opparity.harness.basics.errors import Unavailable
 from opparity.harness.judging.results import OUR_FAILURES, Finding, Result
 from opparity.harness.running.hunt import finds
 from opparity.harness.running.hunt.batch import HuntBatch, shrink_graph
-from opparity.harness.running.pool import Pool
+from opparity.harness.running.pool import RunnerPool
 from opparity.harness.running.runner import Runner
 from opparity.ops.case import Case
 from opparity.ops.operator import GRAPH
@@ -103,7 +103,7 @@ def shrink_lead(runner: Runner, lead: Lead) -> finds.Find:
 class Hunt:
     def __init__(
         self,
-        pool: Pool,
+        pool: RunnerPool,
         ops: Sequence[str],
         backends: Sequence[str],
         seed: int,
