@@ -8,7 +8,7 @@ from opparity.ops.binary.eltwise import Eltwise
 from opparity.ops.binary.scale import BiasAdd, Scale
 from opparity.ops.logic import BitShift, Bitwise, Classify, Compare, Invert, Mod, Where
 from opparity.ops.operator import Operator
-from opparity.ops.unary import Abs, Exp, Log, Neg, Sqrt, Unary
+from opparity.ops.unary import Abs, Exp, Log, Neg, Sqrt
 from opparity.ops.unary.cast import Cast
 from opparity.ops.unary.dropout import Dropout
 from opparity.ops.unary.elementary import NEAR_ZERO, ROUNDINGS, TRIGONOMETRY
@@ -18,35 +18,31 @@ from opparity.ops.unary.piecewise import HardTanh, ReLU, ReLU6, Threshold
 from opparity.ops.unary.prelu import PReLU
 from opparity.ops.unary.smooth import Sigmoid, Tanh
 
-FUNCTIONS: dict[type[Binary], str] = {
-    Add: "add",
-    Sub: "subtract",
-    Mul: "multiply",
-    Div: "divide",
-    Pow: "power",
-    Maximum: "maximum",
-    Minimum: "minimum",
-}
 ELTWISE = {"prod": "multiply", "sum": "add", "max": "maximum"}
 DIALECT.cannot_express(*NEAR_ZERO, reason="Relay has only exp and log, which lose these digits")
 
 
 NAMES = {
     **{f"bitwise_{side}_shift": f"{side}_shift" for side in ("left", "right")},
+    "sub": "subtract",
+    "mul": "multiply",
+    "div": "divide",
+    "pow": "power",
+    "neg": "negative",
     "fmod": "mod",
     "remainder": "floor_mod",
 }
 """Where Relay's are not the usual ones."""
 
 
-@DIALECT.lowers(*FUNCTIONS)
+@DIALECT.lowers(Add, Sub, Mul, Div, Pow, Maximum, Minimum)
 def binary(b: RelayBuilder, op: Binary, *operands: Symbol) -> Symbol:
     if len({tensor.dtype for tensor in b.case.inputs}) > 1:
         raise Unsupported("Relay's power takes a base and an exponent of one dtype")
     if op.scalar is not None:
         scalar = b.scalar(op.scalar)
         operands = (scalar, *operands) if op.scalar_first else (*operands, scalar)
-    return b.name(f"relay.{FUNCTIONS[type(op)]}")(*operands)
+    return function(b, op, *operands)
 
 
 @DIALECT.lowers(Eltwise)
@@ -77,11 +73,6 @@ def bias_add(b: RelayBuilder, op: BiasAdd, x: Symbol, bias: Symbol) -> Symbol:
     return b.nn.bias_add(x, bias, axis=b.axis(op.axis))
 
 
-@DIALECT.lowers(Abs, Neg, Exp, Log, Sqrt, Sigmoid, Tanh)
-def unary(b: RelayBuilder, op: Unary, x: Symbol) -> Symbol:
-    return b.name("relay.negative" if isinstance(op, Neg) else f"relay.{op.name}")(x)
-
-
 @DIALECT.lowers(ReLU)
 def relu(b: RelayBuilder, op: ReLU, x: Symbol) -> Symbol:
     return b.nn.leaky_relu(x, op.negative_slope) if op.negative_slope else b.nn.relu(x)
@@ -108,6 +99,7 @@ def glu(b: RelayBuilder, op: GLU, x: Symbol) -> Symbol:
     return halves[0] * b.relay.sigmoid(halves[1])
 
 
+@DIALECT.lowers(Abs, Neg, Exp, Log, Sqrt, Sigmoid, Tanh)
 @DIALECT.lowers(*TRIGONOMETRY, *ROUNDINGS, Erf, Compare, Bitwise, Invert, BitShift, Mod, Where)
 def function(b: RelayBuilder, op: Operator, *operands: Symbol) -> Symbol:
     name = function_name(op, logical=b.case.inputs[0].dtype == "bool")

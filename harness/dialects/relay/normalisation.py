@@ -14,16 +14,8 @@ from opparity.ops.reductions.min_prod_l2 import ReduceMin, ReduceProd
 from opparity.ops.reductions.softmax import LogSoftmax, Softmax, SoftmaxFamily
 from opparity.ops.rounding import TINY
 
-FUNCTIONS: dict[type[reduce.Reduction], str] = {
-    reduce.ReduceSum: "sum",
-    reduce.ReduceAsum: "sum",
-    reduce.ReduceSumsq: "sum",
-    reduce.ReduceMean: "mean",
-    reduce.ReduceMax: "max",
-    ReduceMin: "min",
-    ReduceProd: "prod",
-    reduce.ReduceLogsumexp: "logsumexp",
-}
+AS_SUMS = (reduce.ReduceAsum, reduce.ReduceSumsq)
+OWN = (reduce.ReduceSum, reduce.ReduceMean, reduce.ReduceMax, ReduceMin, ReduceProd)
 
 
 def affine(
@@ -90,20 +82,14 @@ def lrn(b: RelayBuilder, op: Lrn, x: Symbol) -> Symbol:
     return b.relay.reshape(y, b.shape) if b.composed else y
 
 
-@DIALECT.lowers(*FUNCTIONS)
+@DIALECT.lowers(*OWN, *AS_SUMS, reduce.ReduceLogsumexp)
 def reduction(b: RelayBuilder, op: reduce.Reduction, x: Symbol) -> Symbol:
-    b.composed = op.coeff != 1 or isinstance(op, reduce.ReduceAsum | reduce.ReduceSumsq)
-    if isinstance(op, reduce.ReduceAsum):
-        x = b.relay.abs(x)
-    elif isinstance(op, reduce.ReduceSumsq):
-        x *= x
+    b.composed, name = op.coeff != 1, op.name.removeprefix("reduce_")
+    if isinstance(op, AS_SUMS):
+        b.composed, name, x = True, "sum", b.relay.abs(x) if name == "asum" else x * x
     # The others resolve a negative axis with the same code as the sum.
-    axes = (
-        [*map(b.axis, op.axes)]
-        if isinstance(op, reduce.ReduceSum | reduce.ReduceLogsumexp)
-        else [*op.axes]
-    )
-    y: Symbol = getattr(b.relay, FUNCTIONS[type(op)])(x, axes, op.keepdims)
+    is_spelt = isinstance(op, reduce.ReduceSum | reduce.ReduceLogsumexp)
+    y = b.name(f"relay.{name}")(x, [*map(b.axis, op.axes)] if is_spelt else [*op.axes], op.keepdims)
     return y if op.coeff == 1 else y * b.scalar(op.coeff)
 
 

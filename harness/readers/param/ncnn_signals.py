@@ -5,8 +5,7 @@ from collections.abc import Mapping
 
 from opparity.harness.formats.ncnn import DIRECTIONS, SAMPLE_PADDINGS, SAMPLE_TYPES
 from opparity.harness.readers.param.ncnn_fields import NcnnLayer, Rule
-from opparity.harness.readers.param.ncnn_layers import window_of
-from opparity.harness.readers.param.ncnn_products import quantised
+from opparity.harness.readers.param.ncnn_layers import quantised, window_of
 from opparity.harness.readers.param.recurrence import stack
 from opparity.harness.readers.param.step import Step, need, sketched
 from opparity.ops.graphs.sketch import Value

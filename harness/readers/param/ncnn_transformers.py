@@ -5,8 +5,7 @@ import math
 from collections.abc import Mapping
 
 from opparity.harness.readers.param.ncnn_fields import NcnnLayer, Rule
-from opparity.harness.readers.param.ncnn_layers import normalised_axis
-from opparity.harness.readers.param.ncnn_products import quantised
+from opparity.harness.readers.param.ncnn_layers import normalised_axis, quantised
 from opparity.harness.readers.param.step import Input, Operand, Step, need, sketched
 from opparity.ops.graphs.sketch import Value
 from opparity.ops.linear.einsum import Einsum

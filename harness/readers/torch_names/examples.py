@@ -37,32 +37,20 @@ BLOCK = (2, 4, 5)
 ROWS = (3, 5)
 LABELS = Tensor(ROWS[:1], "int64")
 
+NAMED_ALIKE = (
+    *(piecewise.ReLU(), piecewise.ReLU6(), piecewise.Threshold(0.1, 2.0)),
+    *(piecewise.HardTanh(-0.5, 0.5), piecewise.HardShrink(0.4)),
+    *(smooth.ELU(0.9), smooth.SELU(), smooth.CELU(0.9), smooth.Softplus(threshold=20.0)),
+    *(smooth.Tanh(), smooth.TanhShrink(), smooth.Softsign(), smooth.Sigmoid(), smooth.SiLU()),
+    *(GLU(1), Softmax(0), Softmin(0), LogSoftmax(0), Normalize((1,)), Pad((0, 0, 1, 0, 0, 1))),
+)
 ON_A_BLOCK: dict[str, Operator] = {
+    **{op.name: op for op in NAMED_ALIKE},
     **dict.fromkeys(("dropout", "alpha_dropout", "feature_alpha_dropout", "dropout2d"), Dropout()),
     "rrelu": piecewise.ReLU(0.2),
-    "threshold": piecewise.Threshold(0.1, 2.0),
     "threshold inplace": piecewise.Threshold(0.1, 2.0),
-    "relu": piecewise.ReLU(),
     "leaky_relu": piecewise.ReLU(0.02),
-    "relu6": piecewise.ReLU6(),
-    "hardtanh": piecewise.HardTanh(-0.5, 0.5),
-    "hardshrink": piecewise.HardShrink(0.4),
-    "elu": smooth.ELU(0.9),
-    "selu": smooth.SELU(),
-    "celu": smooth.CELU(0.9),
-    "tanhshrink": smooth.TanhShrink(),
-    "softsign": smooth.Softsign(),
-    "softplus": smooth.Softplus(threshold=20.0),
-    "tanh": smooth.Tanh(),
-    "sigmoid": smooth.Sigmoid(),
-    "silu": smooth.SiLU(),
-    "glu": GLU(1),
-    "softmax": Softmax(0),
-    "softmin": Softmin(0),
-    "log_softmax": LogSoftmax(0),
-    "normalize": Normalize((1,)),
     "local_response_norm": Lrn(2, 1e-4, favours="before"),
-    "pad": Pad((0, 0, 1, 0, 0, 1)),
 }
 LOSSES = (
     *(distance_losses.L1Loss, distance_losses.MseLoss),
