@@ -1,6 +1,8 @@
 """What a dialect is given, and the program that it returns."""
 
+import contextlib
 import json
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
@@ -83,6 +85,19 @@ class Node:
 
 
 @dataclass(frozen=True)
+class Part:
+    """A stretch of a flat output."""
+
+    output: int
+    start: int
+    shape: Shape
+
+    def of(self, outputs: Sequence[Array]) -> Array:
+        flat = outputs[self.output].ravel()
+        return np.resize(flat[self.start : self.start + math.prod(self.shape)], self.shape)
+
+
+@dataclass(frozen=True)
 class Program:
     """What a driver gets. Programs that differ only in `feeds` share one build."""
 
@@ -107,11 +122,16 @@ class Program:
     """Feeds of another shape, which the build runs first."""
     filled: Mapping[int, Shape] = field(default_factory=dict)
     """The outputs whose number of rows depends on the data, each with its largest shape."""
+    parts: Sequence[int | Part] = ()
+    """If some outputs hold several values: for each value, its output or its place in one."""
 
     def arranged(self, outputs: Sequence[Array]) -> list[Array]:
         """A run's outputs, with those rows filled up by -1 as the oracle's are."""
         arranged = list(outputs)
-        for at, y in enumerate(outputs):
+        with contextlib.suppress(IndexError):  # too few outputs are a finding of their own
+            cut = (outputs[x] if isinstance(x, int) else x.of(outputs) for x in self.parts)
+            arranged = list(cut) or arranged
+        for at, y in enumerate(arranged):
             shape = self.filled.get(at)
             if shape and y.dtype.kind == "i" and y.shape[1:] == shape[1:] and len(y) < shape[0]:
                 arranged[at] = np.concatenate([y, np.full(shape, -1, y.dtype)[len(y) :]])

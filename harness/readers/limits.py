@@ -15,6 +15,9 @@ class Limits:
     text_mb: int = field(default=256, metadata={"help": "the size of a text document, in MiB"})
     nesting: int = field(default=64, metadata={"help": "how deep a document's brackets nest"})
     nodes: int = field(default=1_000_000, metadata={"help": "the nodes of one document"})
+    iterations: int = field(
+        default=1000, metadata={"help": "the iterations of one loop that verify judges"}
+    )
     elements: int = field(default=1 << 27, metadata={"help": "the elements of one tensor"})
     memory_mb: int = field(
         default=6144, metadata={"help": "the oracle's memory for one case, in MiB"}

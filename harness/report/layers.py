@@ -55,7 +55,7 @@ def standings(report: Report, problems: list[Problem]) -> list[Standing]:
         own = blamed.get((alone.backend, alone.layer), ())
         gravest = next(((p, at) for p, at in own if p.in_chain or p.case.id == alone.case), None)
         found.append(_blamed(alone, *gravest) if gravest else alone)
-    if len(report.run.options.precisions) > 1 or any(r.sample for r in report.results):
+    if len(report.run.options.precisions) > 1 or report.run.command == "verify":
         found = _gravest(found)
     return sorted(_unloaded(report, found), key=lambda each: each.layer)
 
@@ -83,7 +83,7 @@ def _unloaded(report: Report, found: list[Standing]) -> Iterator[Standing]:
 
 
 def _gravest(found: list[Standing]) -> list[Standing]:
-    """A layer has a case for each precision or sample, and is no better than the worst."""
+    """A layer has a case for each precision, sample or iteration, and the worst counts."""
     kept: dict[tuple[LayerId, str], Standing] = {}
     for each in sorted(found, key=lambda each: blame.GRAVEST_FIRST.index(each.status)):
         kept.setdefault((each.layer, each.backend), each)

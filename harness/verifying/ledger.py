@@ -32,6 +32,7 @@ class Fault:
 @dataclass
 class LayerLedger:
     backend: str
+    iterations: Mapping[int, Sequence[int]] = field(default_factory=dict)
     closest: dict[int, Judgement] = field(default_factory=dict)
     """For each layer, the pass of a value that it gives with the largest share of its yardstick."""
     unjudged: dict[int, float] = field(default_factory=dict)
@@ -61,7 +62,9 @@ class LayerLedger:
 
     def blame(self, fault: Fault) -> None:
         self.faults.append(fault)
-        self.blamed.update(fault.indices)
+        for index in fault.indices:
+            if index not in self.blamed:
+                self.blamed.update(self.iterations.get(index, [index]))
 
     def is_untested(self, index: int) -> bool:
         return index not in self.blamed and self.unjudged.get(index, 1.0) >= MOST_UNJUDGED
@@ -92,6 +95,28 @@ class LayerLedger:
                     allowances=tuple(sorted(self.allowances.get(index, ()))),
                     unjudged=round(self.unjudged.get(index, 0.0) * (index not in self.blamed), 4),
                 )
+
+    def summed_up(self, results: Sequence[Result]) -> list[Result]:
+        """`results`, but that each iteration without a finding has its whole loop's."""
+        found = list(results)
+        for row in (row for index, row in self.iterations.items() if index == row[0]):
+            own = [results[index] for index in row if not results[index].findings]
+            passes = [each for each in own if each.verdict == "pass"]
+            stopped = [results[index] for index in row if index in self.stopped]
+            failing = [x for x in (*stopped, *own) if x.verdict != "pass" and not x.findings]
+            if failing and (stopped or len(passes) <= MOST_UNJUDGED * len(own)):
+                summary = failing[0]
+            elif passes:
+                summary = max(passes, key=lambda each: each.share or 0.0)
+                partly = f"judged in {len(passes)} of its {len(own)} iterations" * bool(failing)
+                summary = dataclasses.replace(
+                    summary,
+                    detail=partly or max(each.detail for each in passes),
+                    allowances=tuple(sorted({name for x in passes for name in x.allowances})),
+                )
+            for index in (index for index in row if not results[index].findings):
+                found[index] = dataclasses.replace(summary, case=results[index].case)
+        return found
 
     def result_of(self, fault: Fault, case: str) -> Result:
         first = fault.findings[0]

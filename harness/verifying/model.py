@@ -31,6 +31,18 @@ class Single:
     values: Sequence[Array]
 
 
+@dataclass(frozen=True)
+class Premise:
+    """A value with which later layers were read, such as a length or the condition of a branch."""
+
+    value: int
+    array: Array
+    last: int
+    """The last value that does not rest on it."""
+    problem: str = ""
+    """What it means if the runtime gives another, where that alone is a fault."""
+
+
 class ModelFile(ABC):
     """A user's model with its weights and input. A layer is known by its index in `layers`."""
 
@@ -51,6 +63,7 @@ class ModelFile(ABC):
         """Each one's name and value."""
         self.notes: list[str] = []
         """What the user did not supply."""
+        self.premises: list[Premise] = []
         self.narrowed: DType | None = None
         """The precision into which the runtimes are told to put a float32 model."""
 
@@ -82,6 +95,10 @@ class ModelFile(ABC):
     def apart(self, singles: Sequence[Single]) -> Program:
         """The layers side by side, under their own names. It gives the outputs of each in turn."""
         raise NotImplementedError
+
+    def iterations(self) -> Mapping[int, Sequence[int]]:
+        """For a layer that a loop repeats, all its iterations. They make one row."""
+        return {}
 
     def runs_alone(self, index: int) -> bool:
         """Whether `apart` takes the layer. Any other is judged in its place only."""

@@ -39,6 +39,8 @@ from opparity.ops.unary import Unary
 BATCH_BYTES = 192 << 20
 """Of the single layers that go to the runtime at once: their operands, values and bounds."""
 
+TURNED = "it comes after a wrong branch, or a wrong count of iterations"
+
 Batch = Sequence[tuple[Single, list[Expected]]]
 Again = Callable[[Mapping[str, Any]], Sequence[Judgement]]
 """The judgements of the same runs with other settings; none if they did not run."""
@@ -53,7 +55,7 @@ class ModelRun:
         progress: Callable[[str], None],
     ) -> None:
         self.model, self.runtime, self._progress = model, runtime, progress
-        self.ledger = LayerLedger(runtime.backend.name)
+        self.ledger = LayerLedger(runtime.backend.name, model.iterations())
         self.windows = Windows(model)
         self.runs = ModelExecutor(model, runtime)
         self._locator = Locator(model, runtime, divergences)
@@ -88,16 +90,43 @@ class ModelRun:
             self._note("two runs on the same input give other values.")
         each_run = self.runs.seen(shown, exposed)
         self._judge_singles(each_run[0])
+        keeps_course = all(map(self._keeps_course, each_run))
         for seen in each_run:
             self._judge_windows(shown, seen)
         for overflow in overflows(self.windows, each_run[0]) if self.windows.overflowed else ():
             wrong = Judgement(overflow.problem, kind="overflow")
             self.ledger.blame(self._locator.as_seen(self._locator.single(overflow.single), wrong))
-        self._judge_untouched(plain, shown, each_run)
+        if keeps_course:
+            self._judge_untouched(plain, shown, each_run)
         if plain.earlier_refusal:
             why = f"--dynamic: the build takes no other shape: {plain.earlier_refusal}"
             raise Unsupported(why)
         return None
+
+    def _keeps_course(self, seen: Values) -> bool:
+        """Whether a run has the branches, iterations and settings with which the model was read.
+
+        The layers that rest on another value are not judged. Those that give it still are.
+        """
+        for premise in self.model.premises:
+            if np.array_equal(seen.get(premise.value, premise.array), premise.array, True):
+                continue
+            later = [at for at, x in enumerate(self.model.layers) if max(x.writes) > premise.last]
+            why = f"it was read for another {self.model.title(premise.value)} than the runtime's"
+            if premise.problem:
+                own, why = self.windows.cone_of(premise.value), TURNED
+                # A loop's result stands for the value of its last iteration.
+                later += (self.windows.writer.get(value, own[0]) for _, value in self.model.outputs)
+                cut = self._locator.cut(own, seen)
+                self.ledger.blame(self._locator.as_seen(cut, Judgement(premise.problem)))
+            # Rounding moves a float, which concerns only the layer that takes it.
+            is_float = premise.array.dtype.kind == "f"
+            for index in later[:1] if is_float else later:
+                self.windows.void.add(index)
+                self.ledger.stopped[index] = "unsupported", why
+            if not is_float:
+                return False
+        return True
 
     def _note(self, text: str) -> None:
         self.ledger.notes.append(f"{self.ledger.backend}: {text}")

@@ -1,5 +1,6 @@
 """An ONNX file's weights, and its message in a form that gives the same values in every run."""
 
+import copy
 import math
 import os
 import re
@@ -131,30 +132,29 @@ def _beside(model: Path, location: str, place: str) -> Path:
 
 def random_nodes(model: onnx.ModelProto) -> list[onnx.NodeProto]:
     kinds = tuple(kind for kind in RANDOM if kind != "Dropout")
-    return [node for node in model.graph.node if text(node.op_type).startswith(kinds)]
+    nodes = (inner for node in model.graph.node for inner in nested(node))
+    return [node for node in nodes if text(node.op_type).startswith(kinds)]
 
 
-def frozen(model: onnx.ModelProto, seed: int) -> onnx.ModelProto:
-    """A copy whose random nodes give fixed values, so that runs can be compared."""
-    copy, rng = onnx.ModelProto(), np.random.default_rng(seed)
-    copy.CopyFrom(model)
-    opset, random = opsets_of(model).get("", 1), random_nodes(model)
-    del copy.graph.node[:]
-    for node in model.graph.node:
-        is_random = any(node == each for each in random)
-        if is_random and node.op_type.startswith("Random") and opset >= 11:
-            copy.graph.node.extend(_drawn(node, opset, rng))
-            continue
-        copy.graph.node.append(node)
-        if is_random and all(attribute.name != "seed" for attribute in node.attribute):
-            copy.graph.node[-1].attribute.append(helper.make_attribute("seed", float(seed + 1)))
-    return copy
+def frozen(model: onnx.ModelProto) -> onnx.ModelProto:
+    """A copy whose random nodes give fixed values by their seeds, so that runs can be compared."""
+    if not random_nodes(model) or (opset := opsets_of(model).get("", 1)) < 11:
+        return model
+    graphs = [(model := copy.copy(model)).graph]
+    for graph in graphs:
+        for at, node in reversed(list(enumerate(graph.node))):
+            graphs += subgraphs(node)
+            if text(node.op_type).startswith("Random"):
+                for step in reversed(_drawn(node, opset)):
+                    graph.node.insert(at + 1, step)
+                del graph.node[at]
+    return model
 
 
-def _drawn(node: onnx.NodeProto, opset: int, rng: np.random.Generator) -> list[onnx.NodeProto]:
+def _drawn(node: onnx.NodeProto, opset: int) -> list[onnx.NodeProto]:
     """Nodes that fill a random node's shape, known only at run time, from one fixed vector."""
     stated = {a.name: helper.get_attribute_value(a) for a in node.attribute}
-    nodes: list[onnx.NodeProto] = []
+    nodes, rng = list[onnx.NodeProto](), np.random.default_rng(abs(hash(stated.get("seed", 0))))
 
     def add(kind: str, *inputs: str, **attributes: object) -> str:
         name = f"{node.output[0]}/frozen{len(nodes)}"

@@ -2,7 +2,9 @@
 
 import contextlib
 import dataclasses
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 import onnx
@@ -14,18 +16,17 @@ from opparity.harness.formats.onnx.written import Input, Literal, loads
 from opparity.harness.readers.document import Document, Skip
 from opparity.harness.readers.onnx_model.alone import Alone, Failed
 from opparity.harness.readers.onnx_model.graph import parsed
-from opparity.harness.readers.onnx_model.order import domain
 from opparity.harness.readers.onnx_model.values import Value, text, typed
 from opparity.harness.readers.onnx_model.values import stored as stored_value
 from opparity.harness.readers.wiring import WiredLayer
 from opparity.harness.verifying import onnx_bytes
 from opparity.harness.verifying.inputs import Given, Inputs
 from opparity.harness.verifying.model import Ask, ModelFile, Single, Unknown
-from opparity.harness.verifying.onnx_walk import ObservingWalk
+from opparity.harness.verifying.onnx_probe import Feeds
+from opparity.harness.verifying.onnx_traces import add_traces
+from opparity.harness.verifying.onnx_unrolling import UnrollingWalk
 from opparity.ops.spatial.detection import NonMaxSuppression
 from opparity.ops.tensor import Array
-
-MAY_BE_NO_TENSOR = ("Sequence", "SplitToSequence", "Optional", "ZipMap", "String", "Loop")
 
 
 class OnnxFile(ModelFile):
@@ -38,8 +39,8 @@ class OnnxFile(ModelFile):
         self._weights = onnx_bytes.Weights(document, model)
         self.external_files = list(self._weights.files)
         self._bytes = self._message(given, seed)
-        self._initializers = {text(tensor.name): tensor for tensor in graph.initializer}
-        stored = {*self._initializers, *(text(t.values.name) for t in graph.sparse_initializer)}
+        sparse = (tensor.values for tensor in graph.sparse_initializer)
+        stored = {text(tensor.name) for tensor in (*graph.initializer, *sparse)}
         declared = {text(x.name): typed(x.type) for x in graph.input if text(x.name) not in stored}
         self._axes = {name: x.axes or () for name, x in declared.items()}
         self._inputs = Inputs.of(
@@ -53,10 +54,9 @@ class OnnxFile(ModelFile):
                 self._tensors[name] = dataclasses.replace(x, axes=shape).tensor
             except Skip as reason:
                 raise BadInput(f"{document.path}: the input {name}: {reason}") from None
-        self._own = {text(name) for node in graph.node for name in node.output}
-        self._walk = ObservingWalk(
-            document, model, self._inputs.arrays, lambda: self._observed(ask)
-        )
+        run = partial(self._run_piece, ask)
+        self._walk = UnrollingWalk(document, model, self._inputs.arrays, self._fed, run)
+        self._initializers, self.premises = self._walk.stored, self._walk.premises
         for name, tensor in self._initializers.items():
             if tensor.data_location and tensor.data_type == tensor.INT8:  # for its range
                 self._walk.scope.values[name] = stored_value(self._weights.whole(tensor))
@@ -67,7 +67,8 @@ class OnnxFile(ModelFile):
         pairs = list(zip(wiring.layers, self._walk.alones, strict=True))
         self._nodes = {layer.writes: alone for layer, alone in pairs}
         self.layers = [self._with_sources(*pair) for pair in pairs]
-        self.feeds = self.feeds or self._feeds()
+        self.feeds = self._feeds() | self.feeds
+        self.notes[:0] = self._walk.list_untaken()
         self.notes += self._inputs.notes(self._tensors)
 
     def _message(self, given: Given, seed: int) -> bytes | None:
@@ -89,7 +90,10 @@ class OnnxFile(ModelFile):
         if random := onnx_bytes.random_nodes(model):
             names = ", ".join(text(node.name or node.output[0]) for node in random)
             self.notes.append(f"Random by definition, and so given fixed values: {names}.")
-            return onnx_bytes.frozen(model, seed).SerializeToString()
+            for number, node in enumerate(random, seed + 1):
+                if all(attribute.name != "seed" for attribute in node.attribute):
+                    node.attribute.append(helper.make_attribute("seed", float(number)))
+            return onnx_bytes.frozen(model).SerializeToString()
         return model.SerializeToString() if is_changed else None
 
     def _feeds(self) -> dict[str, Array]:
@@ -97,33 +101,16 @@ class OnnxFile(ModelFile):
         values = {name: wiring.value(name) for name in self._tensors}
         return self._inputs.feeds(self._tensors, values, wiring.layers)
 
-    def _observed(self, ask: Ask) -> dict[str, Value]:
-        """The shape of each value in one run, and the dtype too where ONNX cannot infer it."""
-        self.feeds = self._feeds()
-        whole: list[str] = []
-        shaped: list[str] = []
-        for node in self._model.graph.node:
-            if not text(node.op_type).startswith((*MAY_BE_NO_TENSOR, "Constant")):
-                known = not domain(node.domain) and onnx.defs.has(text(node.op_type))
-                (shaped if known else whole).extend(text(name) for name in node.output if name)
-            elif node.op_type == "ConstantOfShape":
-                shaped.append(text(node.output[0]))
-        shaped = [name for name in shaped if name not in self._walk.scope.values]
-        # Relax cannot hand back what a Shape node gives.
-        return self._shown(ask, whole, shaped) or self._shown(ask, [*whole, *shaped], [])
+    def _fed(self, name: str) -> Array | None:
+        """An input's elements. Generated ones suit the layers so far, and then stay."""
+        if name in self._tensors and name not in self.feeds:
+            self.feeds[name] = self._feeds()[name]
+        return self.feeds.get(name)
 
-    def _shown(self, ask: Ask, whole: Sequence[str], shaped: Sequence[str]) -> dict[str, Value]:
-        """What one run shows of these values and shapes. Empty if no runtime runs it."""
-        nodes = [helper.make_node("Shape", [name], [f"{name}/its shape"]) for name in shaped]
-        added = [name for name in whole if name not in self._walk.results]
-        added += [node.output[0] for node in nodes]
-        arrays = ask(self._program(added, nodes))
-        if not (seen := dict(zip([*self._walk.results, *added], arrays, strict=False))):
-            return {}
-        found = {name: Value(axes=tuple(seen[f"{name}/its shape"].tolist())) for name in shaped}
-        for name in whole:
-            found[name] = Value(helper.np_dtype_to_tensor_dtype(seen[name].dtype), seen[name].shape)
-        return found
+    def _run_piece(self, ask: Ask, piece: onnx.ModelProto, feeds: Feeds) -> Sequence[Array]:
+        piece.ir_version = max(4, self._model.ir_version)
+        piece.functions.extend(self._model.functions)
+        return ask(self._of_model(onnx_bytes.frozen(piece), feeds))
 
     def _with_sources(self, layer: WiredLayer, alone: Alone) -> WiredLayer:
         """The layer, reading as values those constants whose elements only the runtime knows."""
@@ -172,16 +159,37 @@ class OnnxFile(ModelFile):
         except Failed as problem:
             raise Unknown(f"ONNX cannot work out the constant {name}: {problem}") from None
 
+    def iterations(self) -> Mapping[int, Sequence[int]]:
+        rows = defaultdict[tuple[int, str], list[int]](list)
+        for index, layer in enumerate(self.layers):
+            if (placed := self._nodes[layer.writes].placed).is_nested or placed.stands_for:
+                rows[placed.line, placed.name].append(index)
+        return {index: row for row in rows.values() if row[1:] for index in row}
+
+    def runs_alone(self, index: int) -> bool:
+        return not self._nodes[self.layers[index].writes].placed.stands_for
+
     def can_expose(self, value: int) -> bool:
         """False for a value inside a function, and for a sequence."""
-        name = self.title(value)
-        return name in self._own and not self._walk.scope.values[name].container
+        site = self._walk.sites.get(name := self.title(value))
+        own = self._walk.scope.values.get(name, Value())
+        is_traceable = own.is_plain and own.known_shape is not None and 0 not in own.shape
+        return site is not None and not own.container and (is_traceable or not site.route)
 
     def exposing(self, values: Sequence[int]) -> Program:
         rows = (x for x in self.layers if isinstance(x.case.op, NonMaxSuppression))
         largest = {layer.writes[0]: layer.case.outputs[0].shape for layer in rows}
         filled = {at: largest[v] for at, v in enumerate(self.given(values)) if v in largest}
-        return dataclasses.replace(self._program(map(self.title, values)), filled=filled)
+        names, sites = list(map(self.title, values)), self._walk.sites
+        inner = {name: sites[name] for name in names if sites[name].route}
+        program = self._program(name for name in names if name not in inner)
+        if inner:
+            model = onnx.ModelProto.FromString(program.constants["model"].tobytes())
+            plain = iter(range(len(model.graph.output)))
+            traced = add_traces(model, inner, self._walk.scope.values)
+            parts = [traced.get(name) or next(plain) for name in [""] * len(self.outputs) + names]
+            program = dataclasses.replace(self._of_model(model, self.feeds), parts=parts)
+        return dataclasses.replace(program, filled=filled)
 
     def opened(self, program: Program) -> Program:
         """The model with open extents, first fed each input doubled along its first open axis."""
@@ -199,10 +207,10 @@ class OnnxFile(ModelFile):
         settings = {key: value for key, value in program.settings.items() if key != "shapes"}
         return dataclasses.replace(program, settings={**settings, "open": extents}, earlier=earlier)
 
-    def _program(self, names: Iterable[str], nodes: Sequence[onnx.NodeProto] = ()) -> Program:
+    def _program(self, names: Iterable[str]) -> Program:
         """Protobuf merges a message that follows another, so the file's own bytes stay."""
         outputs = [onnx.ValueInfoProto(name=name) for name in names]
-        more = onnx.ModelProto(graph=onnx.GraphProto(node=nodes, output=outputs))
+        more = onnx.ModelProto(graph=onnx.GraphProto(output=outputs))
         tail = more.SerializeToString() * bool(outputs)
         if self._bytes:
             return self._of_message(np.frombuffer(self._bytes + tail, np.uint8), self.feeds)
@@ -211,7 +219,10 @@ class OnnxFile(ModelFile):
             message.data[file.readinto(message.data) :] = tail
         return self._of_message(message, self.feeds)
 
-    def _of_message(self, message: Array, feeds: Mapping[str, Array]) -> Program:
+    def _of_model(self, model: onnx.ModelProto, feeds: Feeds) -> Program:
+        return self._of_message(np.frombuffer(model.SerializeToString(), np.uint8), feeds)
+
+    def _of_message(self, message: Array, feeds: Feeds) -> Program:
         """A compiler is told the shapes, as its users tell it."""
         shapes = {name: array.shape for name, array in feeds.items()}
         folder = {"folder": self._weights.folder} if self._weights.folder else {}
@@ -221,11 +232,14 @@ class OnnxFile(ModelFile):
         model = onnx.ModelProto(ir_version=max(4, self._model.ir_version))
         feeds: dict[str, Array] = {}
         stored: dict[str, Array] = {}
-        graph, filled = model.graph, {}
+        graph, filled, names = model.graph, {}, set[str]()
         for single in singles:
             layer = self.layers[single.index]
             placed, node = self._nodes[layer.writes].placed, graph.node.add()
             node.CopyFrom(placed.proto)
+            # Iterations share a name, and ONNX Runtime refuses two nodes of one.
+            node.name = "" if node.name in names else node.name
+            names.add(node.name)
             for index, operand in enumerate(loads(layer.case.origins[0].written or "").operands):
                 if isinstance(operand, Input):
                     array = single.values[operand.position].reshape(operand.shape)
@@ -250,12 +264,12 @@ class OnnxFile(ModelFile):
         for name, array in stored.items():
             own = None if self.narrowed else self._initializers.get(name)
             graph.initializer.add().CopyFrom(own or numpy_helper.from_array(array, name))
+            graph.initializer[-1].name = name
         for name, array in feeds.items():
             kind = helper.np_dtype_to_tensor_dtype(array.dtype)
             graph.input.append(helper.make_tensor_value_info(name, kind, array.shape))
         model.opset_import.append(helper.make_opsetid("", placed.opset))
-        message = np.frombuffer(model.SerializeToString(), np.uint8)
-        return dataclasses.replace(self._of_message(message, feeds), filled=filled)
+        return dataclasses.replace(self._of_model(model, feeds), filled=filled)
 
 
 def _operands(layer: WiredLayer, alone: Alone) -> dict[int, str]:

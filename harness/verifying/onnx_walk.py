@@ -1,20 +1,24 @@
 """The ONNX reader's walk, for a model that can be run."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import onnx
+from onnx import helper
 
 from opparity.harness.readers.document import Document, SourceNode, need
 from opparity.harness.readers.onnx_model.alone import Alone
 from opparity.harness.readers.onnx_model.composition import Composition
-from opparity.harness.readers.onnx_model.constants import SHAPE_TYPES
-from opparity.harness.readers.onnx_model.graph import GraphWalk, Outputs
+from opparity.harness.readers.onnx_model.flow import FlowWalk
+from opparity.harness.readers.onnx_model.graph import Outputs
 from opparity.harness.readers.onnx_model.movement import gather
 from opparity.harness.readers.onnx_model.node import Converter, Reading, View
 from opparity.harness.readers.onnx_model.order import Placed
 from opparity.harness.readers.onnx_model.values import Value, text
+from opparity.harness.verifying.model import Premise
+from opparity.harness.verifying.onnx_probe import Feeds, Probe, RunPiece
+from opparity.harness.verifying.onnx_traces import Site
 from opparity.ops.indexing.gather import Gather
 from opparity.ops.indexing.ranking import TopK
 from opparity.ops.logic import Mod
@@ -24,28 +28,45 @@ from opparity.ops.unary.cast import Cast
 KEEP_SIGNS = ("Cast", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Unsqueeze")
 
 
-class ObservingWalk(GraphWalk):
-    """Keeps the node behind each layer and constant. Shapes that depend on data are observed."""
+class ObservingWalk(FlowWalk):
+    """Keeps the node behind each layer and constant. What depends on data is observed."""
 
     def __init__(
         self,
         document: Document,
         model: onnx.ModelProto,
         given: Mapping[str, Array],
-        observe: Callable[[], Outputs],
+        fed: Callable[[str], Array | None],
+        run: RunPiece,
     ) -> None:
         super().__init__(document, model, runs_whole=True)
         self.alones: list[Alone] = []
-        self.exact: dict[str, Alone | None] = {text(t.name): None for t in model.graph.initializer}
+        self.stored = {text(tensor.name): tensor for tensor in model.graph.initializer}
+        self.exact: dict[str, Alone | None] = dict.fromkeys(self.stored)
         """The constants that need no runtime, each with the node that makes it."""
-        self._observe = observe
+        self.sites = {y: Site(name=y) for node in model.graph.node for y in node.output}
+        """The values that the file's nodes give, but for those inside functions."""
+        self.premises: list[Premise] = []
+        self.probe = Probe(fed, self._run_with_room, self.scope.values, self.used, self.stored)
         self._given = given
         self._truncated: set[str] = set()
         """The constants that rest on a float cast to an integer, which rounding can change."""
         self._natural = {text(x.name) for x in model.graph.input}
         """The values that hold no negative index. Generated inputs have none."""
         self._natural -= {n for n, x in given.items() if x.dtype.kind in "if" and (x < 0).any()}
-        self._seen: Outputs | None = None
+        self._run, self._is_forecast = run, False
+
+    def observed(self, name: str) -> Array | None:
+        stored = self.scope.values[name].array
+        if stored is None and (array := self.probe.arrays([name]).get(name)) is not None:
+            self.rely_on(name, array)
+            return array
+        return stored
+
+    def rely_on(self, name: str, array: Array, problem: str = "") -> None:
+        wiring = self.document.wiring
+        wiring.output(name)
+        self.premises.append(Premise(wiring.value(name), array, len(wiring.names), problem))
 
     def converter(self, view: View) -> Converter:
         own = {"NonZero": self._non_zero, "Gather": self._gather}
@@ -59,7 +80,7 @@ class ObservingWalk(GraphWalk):
 
     def _non_zero(self, n: View) -> Reading:
         """Reads a NonZero of known count as the places of the largest truth values."""
-        seen = self._completed(n.alone.placed, {}).get(n.proto.output[0])
+        seen = self.completed(n.alone.placed, {}).get(n.proto.output[0])
         count = seen.shape[-1] if seen else 0
         need(count and n.rank, "it finds no element, or their count was not seen")
         c, shape = Composition(n), n.shape()
@@ -78,11 +99,14 @@ class ObservingWalk(GraphWalk):
         return outputs
 
     def read_node(self, node: SourceNode, alone: Alone) -> tuple[Outputs, bool]:
+        self.probe.passed(alone.placed, node.writes)
         outputs, is_constant = super().read_node(node, alone)
         is_invalid = self.alones[-1:] == [alone] and self.document.cases[-1].invalid
         if not is_invalid:
-            outputs = {**outputs, **self._completed(alone.placed, outputs)}
-        if node.type in KEEP_SIGNS and self._natural.intersection(alone.placed.reads[:1]):
+            outputs = {**outputs, **self.completed(alone.placed, outputs)}
+        if alone.placed.proto.op_type in KEEP_SIGNS and self._natural.intersection(
+            alone.placed.reads[:1]
+        ):
             self._natural.update(node.writes)
         truncated, wiring = self._truncated.intersection(node.reads), self.document.wiring
         if not is_constant:
@@ -90,36 +114,34 @@ class ObservingWalk(GraphWalk):
             wiring.read_elsewhere.update(map(wiring.value, truncated))
         elif truncated or (node.type == "Cast" and _truncates(alone, outputs)):
             self._truncated.update(node.writes)
-        is_filled = node.type in ("Constant", "ConstantOfShape", "Identity")
+        is_filled = alone.placed.proto.op_type in ("Constant", "ConstantOfShape", "Identity")
         for name, value in outputs.items() if is_constant else ():
             is_exact = is_filled and all(read in self.exact for read in alone.values)
             if is_exact or (value.array is not None and not value.computed):
                 self.exact[name] = alone
         return outputs, is_constant
 
-    def _forecast(self) -> None:
-        """Refuses huge tensors before the run that shows the shapes, with the inputs' values."""
-        given = {}
-        for name, array in self._given.items():
-            if (value := self.scope.values[name]).is_small and array.dtype.kind in "biuf":
-                with np.errstate(all="ignore"):
-                    given[name] = Value.holding(array.astype(value.tensor.storage))
-        self.sizes.forecast(self.nodes, given)
+    def _run_with_room(self, piece: onnx.ModelProto, feeds: Feeds) -> Sequence[Array]:
+        """Refuses huge tensors before the first run of any nodes, with the inputs' values."""
+        if not self._is_forecast:
+            self._is_forecast, given = True, {}
+            for name, array in self._given.items():
+                if (value := self.scope.values[name]).is_small and array.dtype.kind in "biuf":
+                    with np.errstate(all="ignore"):
+                        given[name] = Value.holding(array.astype(value.tensor.storage))
+            self.sizes.forecast(self.nodes, given)
+        return self._run(piece, feeds)
 
-    def _completed(self, placed: Placed, outputs: Outputs) -> Outputs:
+    def completed(self, placed: Placed, outputs: Outputs) -> Outputs:
+        """Those of a node's outputs whose shapes only a run shows."""
         inferred = {name: outputs.get(name, Value()) for name in placed.writes}
-        unknown = {n: y for n, y in inferred.items() if y.known_shape is None and not y.container}
-        if unknown and self._seen is None:
-            self._forecast()
-            self._seen = self._observe()
-        seen = self._seen or {}
-        return {
-            name: Value(seen[name].element_type or y.element_type, seen[name].axes)
-            for name, y in unknown.items()
-            if name in seen
+        arrays = {
+            n: y for n, y in inferred.items() if y.is_plain or not (y.element_type or y.container)
         }
+        seen = self.probe.arrays([n for n, y in arrays.items() if y.known_shape is None]).items()
+        return {name: Value(helper.np_dtype_to_tensor_dtype(y.dtype), y.shape) for name, y in seen}
 
 
 def _truncates(cast: Alone, outputs: Outputs) -> bool:
-    is_rounded = any(x.computed and x.element_type not in SHAPE_TYPES for x in cast.values.values())
-    return is_rounded and any(y.element_type in SHAPE_TYPES for y in outputs.values())
+    is_rounded = any(x.computed and not x.is_whole for x in cast.values.values())
+    return is_rounded and any(y.is_whole for y in outputs.values())

@@ -102,6 +102,7 @@ def set_aside(model: ModelFile, has_inputs: bool) -> list[Skipped]:
     model.layers = [layer for layer in model.layers if not reasons[id(layer.case)]]
     aside = (case for case in document.cases if reasons[id(case)])
     nodes = [*document.skipped, *(n for c in aside for n in as_skipped(c, reasons[id(c)]))]
+    nodes = list(dict.fromkeys(nodes))  # a loop repeats them
     lines = [f"  {document.path}:{n.line}: {n.type}: {n.reason}" for n in nodes if n.computes]
     if not model.layers and (not lines or any("--max-" in line for line in lines)):
         raise BadInput("\n".join([f"{document.path}: no layer can be tested", *lines[:20]]))

@@ -127,14 +127,14 @@ class _Judged:
         try:
             found.extend(model_runs_of(model, self.runner, self.names))
         finally:
-            chained, results, values = results_of(records, found)
+            shown, results, values = results_of(records, found)
             # Samples of one shape would share their cases' ids.
             end = f".{len(self.reports) + 1}" * bool(sample.name)
             self.values |= {(case + end, name): x for (case, name), x in values.items()}
             self.reports[sample.name] = Report(
                 run=self.run,
                 backends={},
-                cases=tuple(replace(case, id=case.id + end) for case in (*records, *chained)),
+                cases=tuple(replace(case, id=case.id + end) for case in shown),
                 skipped=tuple(skipped),
                 results=tuple(replace(r, case=r.case + end, sample=sample.name) for r in results),
                 outputs=tuple(row for each in found for row in each.ledger.outputs),
@@ -245,12 +245,15 @@ def model_runs_of(model: ModelFile, runner: Runner, names: Sequence[str]) -> Ite
 def results_of(
     records: Sequence[CaseRecord], model_runs: Sequence[ModelRun]
 ) -> tuple[list[CaseRecord], list[Result], dict[tuple[str, str], Sequence[Array]]]:
-    """The chains that are wrong, all results, and the values on which each fault showed."""
+    """The layers and the wrong chains, their results, and the values on which each fault showed.
+
+    Of a layer's iterations, only the first and those with a finding are kept.
+    """
     ids, chains, values = [record.id for record in records], {}, {}
     results: list[Result] = []
     for each in model_runs:
         ledger = each.ledger
-        results += ledger.results(ids, each.windows.unknown)
+        results += ledger.summed_up(list(ledger.results(ids, each.windows.unknown)))
         for fault in sorted(ledger.faults, key=lambda f: f.indices[0]):
             case = ids[fault.indices[0]]
             if fault.case.chains:
@@ -259,4 +262,8 @@ def results_of(
                 chains[case] = replace(CaseRecord.of(fault.case), id=case)
                 results.append(ledger.result_of(fault, case))
             values[case, ledger.backend] = fault.values
-    return list(chains.values()), results, values
+    rows = model_runs[0].ledger.iterations if model_runs else {}
+    repeats = {ids[index] for index, row in rows.items() if index != row[0]}
+    repeats -= {result.case for result in results if result.findings}
+    shown = [record for record in (*records, *chains.values()) if record.id not in repeats]
+    return shown, [result for result in results if result.case not in repeats], values

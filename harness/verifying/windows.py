@@ -41,6 +41,8 @@ class Windows:
         self.writer = {v: at for at, layer in enumerate(model.layers) for v in layer.writes}
         self.unknown: dict[int, str] = {}
         """Why the oracle could not compute a layer."""
+        self.void: set[int] = set()
+        """The layers that were read with other settings than the runtime has."""
         self.overflowed = False
         """Whether `singles` has met a result that is not finite."""
 
@@ -208,6 +210,8 @@ class Windows:
 
     def operands(self, index: int, given: Mapping[int, T | None]) -> list[T | Array]:
         layer = self.model.layers[index]
+        if index in self.void:
+            raise Unknown("the runtime has other settings for it")
         for value, tensor in zip(layer.reads, layer.case.inputs, strict=True):
             x = given[value] if value else None
             if value and (x is None or _array(x).size != tensor.size):

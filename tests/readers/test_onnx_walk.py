@@ -190,16 +190,17 @@ def with_control_flow():
 
 def test_shapes_pass_through_a_known_branch_and_a_sequence(tmp_path):
     document = document_of(with_control_flow(), tmp_path)
-    assert layers(document)[1:] == [(3, "abs(float32[2,12])"), (6, "tanh(float32[1,12])")]
-    assert document.wiring.layers[0].writes[0] in document.wiring.read_elsewhere
+    assert layers(document)[2:] == [(3, "abs(float32[2,12])"), (6, "tanh(float32[1,12])")]
+    assert document.wiring.layers[1].writes[0] in document.wiring.read_elsewhere
 
 
-def test_each_computing_node_of_a_subgraph_is_untested(tmp_path):
+def test_each_computing_node_of_a_subgraph_that_is_not_followed_is_untested(tmp_path):
     sample = with_control_flow()
     outer = sample.graph.node[1]
     inner = helper.make_node("If", ["yes"], ["deep"])
     inner.attribute.extend(outer.attribute)
     outer.attribute[0].g.node.append(inner)
+    outer.output.append("one too many")
     document = document_of(sample, tmp_path)
     assert [(x.type, x.name) for x in document.skipped if x.computes and x.line == 2] == [
         ("If", "i"),

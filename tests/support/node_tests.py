@@ -59,7 +59,9 @@ def named(infos, arrays):
 
 
 def is_tested(document):
-    return bool(document.cases) and not any(node.computes for node in document.skipped)
+    """Whether its node is one case. Those of a subgraph are several."""
+    has_subgraph = any(node.type in ("If", "Loop", "Scan") for node in document.skipped)
+    return bool(document.cases) and not (has_subgraph or any(x.computes for x in document.skipped))
 
 
 def disagreement(test, case):

@@ -15,9 +15,10 @@ def recognises(document: Document) -> bool:
 
 def read(document: Document) -> None:
     # Importing onnx takes longer than reading most text documents.
-    from opparity.harness.readers.onnx_model.graph import read_model
+    from opparity.harness.readers.onnx_model.flow import FlowWalk
+    from opparity.harness.readers.onnx_model.graph import parsed
 
-    read_model(document)
+    FlowWalk(document, parsed(document)).run()
 
 
 ONNX = Format("ONNX models", recognises, read, order=0, dialect="onnx")

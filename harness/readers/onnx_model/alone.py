@@ -14,6 +14,7 @@ from onnx import helper, numpy_helper, version_converter
 
 from opparity.harness.readers.onnx_model.order import Placed, nested, subgraphs
 from opparity.harness.readers.onnx_model.values import Value, typed
+from opparity.ops.tensor import Array
 
 DIVISORS = ("strides", "num_outputs", "blocksize", "group")
 """Some of ONNX's rules divide by these unchecked, which would end the process."""
@@ -31,6 +32,14 @@ def failing() -> Iterator[None]:
     except Exception as problem:  # the bindings raise whatever the C++ threw
         said = str(problem).strip().partition("\n")[0]
         raise Failed(said.rpartition("failed: ")[2] or type(problem).__name__) from problem
+
+
+def evaluated(model: onnx.ModelProto, feeds: Mapping[str, Array]) -> list[Array]:
+    # Slow to import, and most models never need it.
+    from onnx.reference import ReferenceEvaluator
+
+    with failing(), np.errstate(all="ignore"):
+        return list(map(np.asarray, ReferenceEvaluator(model).run(None, dict(feeds))))
 
 
 @dataclass(frozen=True)
@@ -74,18 +83,9 @@ class Alone:
     def inferred(self) -> dict[str, Value]:
         with failing():
             model = self.model()
-            self.take_known_branch(model.graph.node[0])
             self.state_defaults(model.graph.node[0])
             graph = onnx.shape_inference.infer_shapes(model, strict_mode=True, data_prop=True).graph
         return {y.name: typed(y.type, inferred=True) for y in graph.output}
-
-    def take_known_branch(self, node: onnx.NodeProto) -> None:
-        """Inference knows of an If only what its two branches have in common."""
-        if node.op_type == "If" and (condition := self.values[node.input[0]].array) is not None:
-            branches = {attribute.name: attribute.g for attribute in node.attribute}
-            taken, other = branches["then_branch"], branches["else_branch"]
-            taken, other = (taken, other) if condition.all() else (other, taken)
-            other.CopyFrom(taken)
 
     def state_defaults(self, node: onnx.NodeProto) -> None:
         """Inference through an operator's function body does not fill them in."""
@@ -96,13 +96,9 @@ class Alone:
             node.attribute.extend(a for a in defaults if a.type and a.name not in stated)
 
     def evaluated(self) -> dict[str, Value]:
-        # Slow to import, and most models never need it.
-        from onnx.reference import ReferenceEvaluator
-
-        with failing(), np.errstate(all="ignore"):
-            arrays = ReferenceEvaluator(self.model()).run(None, {})
-            pairs = zip(self.placed.writes, arrays, strict=True)
-            return {name: Value.holding(np.asarray(array)) for name, array in pairs}
+        with failing():
+            arrays = map(Value.holding, evaluated(self.model(), {}))
+            return dict(zip(self.placed.writes, arrays, strict=True))
 
     def converted(self, opset: int) -> "Alone":
         """The node at a newer opset."""

@@ -83,6 +83,8 @@ class Body:
         self.known: dict[str, Value] = {}
         self.computed: dict[str, sketch.Value] = {}
         for index in call.present:
+            if call.value(index).is_whole and len(call.shape(index)) < 2:
+                call.known(index)  # it may be a setting
             name, value = call.proto.input[index], call.value(index)
             self.known[name] = value if value.array is not None else Value.of(value.tensor)
             if value.array is None:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Mapping
 
 import numpy as np
-from onnx import TensorProto
 
 from opparity.harness.readers.onnx_model.alone import Alone
 from opparity.harness.readers.onnx_model.node import View
@@ -19,8 +18,6 @@ ARITHMETIC = frozenset(
     Sub Sum Tile Transpose Unsqueeze Where Xor""".split()  # noqa: SIM905
 )
 """What exporters compute shapes with. Each costs no more than its small operands and result."""
-
-SHAPE_TYPES = (TensorProto.INT64, TensorProto.INT32, TensorProto.BOOL)
 
 RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
 QDQ = ("QuantizeLinear", "DequantizeLinear")
@@ -72,7 +69,7 @@ def is_bookkeeping(view: View, outputs: Mapping[str, Value]) -> bool:
     if view.type == "ConstantOfShape" or is_empty:
         return True
     is_folded = bool(made) and all(value.array is not None for value in made)
-    is_whole = all(value.element_type in SHAPE_TYPES for value in (*operands, *made))
+    is_whole = all(value.is_whole for value in (*operands, *made))
     is_open = any(value.cause for value in operands)
     return (is_whole or view.type == "NonZero") and (is_folded or is_open)
 

@@ -1,6 +1,7 @@
 """The walk through a model's graph, node by node."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Callable, Mapping
 
 import onnx
@@ -23,6 +24,7 @@ from opparity.harness.readers.onnx_model.node import Converter, View
 from opparity.harness.readers.onnx_model.order import (
     Functions,
     Placed,
+    graphs_of,
     in_order,
     inlined,
     opsets_of,
@@ -34,17 +36,12 @@ from opparity.harness.readers.onnx_model.sizes import Sizes
 from opparity.harness.readers.onnx_model.values import Value, text
 from opparity.ops.case import Case
 from opparity.ops.spatial.detection import NonMaxSuppression
-
-import_members(__package__)  # each registers its converters
+from opparity.ops.tensor import Array
 
 OLDEST_OPSET = 7
 """The meaning of an older node is that of its conversion to this. A runtime gets it as it is."""
 
 Outputs = Mapping[str, Value]
-
-
-def read_model(document: Document) -> None:
-    GraphWalk(document, parsed(document)).run()
 
 
 def parsed(document: Document) -> onnx.ModelProto:
@@ -76,29 +73,53 @@ class GraphWalk:
         self.sizes = Sizes(self.scope, self.functions, runs_whole)
         self.nodes = in_order(list(inlined(self.functions, model)), self.scope.values)
         self.results = [text(output.name) for output in model.graph.output]
-        self.used = {*self.results, *(name for placed in self.nodes for name in placed.reads)}
+        self.used = Counter(name for placed in self.nodes for name in placed.reads)
+        """How often each value is read or returned."""
+        self.used.update(self.results)
+        self.taken = Counter({*self.scope.values, *(y for x in self.nodes for y in x.writes)})
+        """How often each name has been given to a value."""
+        self.fixed: dict[tuple[int, str, str], dict[str, str]] = {}
+        """For each subgraph that has been entered, the names that its constants have got."""
+        self.unread: dict[str, Skip] = {}
+        """By a control node's name, why its subgraphs were not followed."""
+        self.unsure = ""
+        """In a branch that may be meant for other shapes, what must hold for it to run."""
 
     def run(self) -> None:
         for placed in self.nodes:
-            known = self.scope.values
-            values = {name: known[name] for name in placed.reads if name in known}
-            fed = [name for name, value in values.items() if not value.is_stored]
-            node = SourceNode(
-                placed.line, text(placed.proto.op_type), placed.name, fed, placed.writes
-            )
-            self.scope.define(placed, *self.read_node(node, Alone(placed, values)))
-            self.sizes.require_room(placed)
-            self.count_subgraphs(placed, f"{node.type} (node {node.line})")
+            self.visit(placed)
         for name in self.results:
             self.document.wiring.output(name)
 
-    def count_subgraphs(self, owner: Placed, title: str) -> None:
-        reason = f"it is in a subgraph of {title}, and opparity does not read subgraphs"
-        for _, nodes in self.functions.inside(owner):
-            for inner in nodes:
-                node = SourceNode(inner.line, text(inner.proto.op_type), inner.name)
-                self.document.skip(node, reason, computes=node.type not in (*SOURCES, "Identity"))
-                self.count_subgraphs(inner, title)
+    def visit(self, placed: Placed) -> None:
+        known, node = self.scope.values, self.source_of(placed)
+        values = {name: known[name] for name in placed.reads if name in known}
+        self.scope.define(placed, *self.read_node(node, Alone(placed, values)))
+        self.sizes.require_room(placed)
+        for attribute in graphs_of(placed.proto):
+            reason = f"it is in a subgraph of {node.type} (node {node.line}), which is untested"
+            self.list_subgraph(placed, attribute, reason, computes=True)
+
+    def source_of(self, placed: Placed) -> SourceNode:
+        known, kind = self.scope.values, placed.stands_for or text(placed.proto.op_type)
+        fed = [name for name in placed.reads if name in known and not known[name].is_stored]
+        return SourceNode(placed.line, kind, placed.name, fed, placed.writes)
+
+    def list_subgraph(self, owner: Placed, attribute: str, reason: str, computes: bool) -> int:
+        """Skips a subgraph's nodes, and counts them."""
+        count = len(nodes := self.functions.inside(owner, attribute, {}))
+        for inner in nodes:
+            node = SourceNode(inner.line, text(inner.proto.op_type), inner.name)
+            is_layer = computes and node.type not in (*SOURCES, "Identity")
+            self.document.skip(node, reason, computes=is_layer)
+            count += sum(
+                self.list_subgraph(inner, x, reason, computes) for x in graphs_of(inner.proto)
+            )
+        return count
+
+    def observed(self, name: str) -> Array | None:
+        """The elements of a setting that the file does not store."""
+        return None
 
     def read_node(self, node: SourceNode, alone: Alone) -> tuple[Outputs, bool]:
         """Account for the node. Gives what is known of its outputs, and if they are constant."""
@@ -122,7 +143,7 @@ class GraphWalk:
         if (moved := adopted(alone)) is not alone:
             return View(moved, self.used, original=alone)
         if placed.proto.domain or placed.opset >= OLDEST_OPSET:
-            return View(alone, self.used)
+            return View(alone, self.used, observe=self.observed)
         try:
             newer = alone.converted(OLDEST_OPSET)
         except Failed as problem:
@@ -163,14 +184,16 @@ class GraphWalk:
         return converter(view)
 
     def read_case(self, node: SourceNode, view: View) -> Outputs:
-        need(not subgraphs(view.proto), "opparity does not read the subgraphs of control flow")
+        if subgraphs(view.proto):
+            raise self.unread.get(node.name) or Skip("opparity does not read its subgraph")
         need(view.proto.domain in ("", CONTRIBUTED), foreign(view.proto))
         reading = view.read(self.converter(view))
         inputs = view.tensors(reading)
         writes = [view.proto.output[position] for position in reading.outputs]
         doubts = [note for value in view.values if value for note in value.assumed]
-        if doubts and (flaw := Case.of(reading.op, inputs).invalid):
-            raise Skip(f"{flaw}, if {doubts[0]}")
+        doubt = next(iter(doubts), self.unsure)
+        if doubt and (flaw := Case.of(reading.op, inputs).invalid):
+            raise Skip(f"{flaw}, if {doubt}")
         declared = [self.scope.declared(name).known_shape for name in writes]
         case = self.document.add(
             dataclasses.replace(node, writes=writes),
@@ -201,10 +224,14 @@ class GraphWalk:
         """The case gives its rows filled up. Later nodes read another value: only the kept ones."""
         (name,), wiring = node.writes, self.document.wiring
         wiring.output(name)
-        if not any(name in placed.reads for placed in self.nodes):
+        if self.used[name] <= self.results.count(name):
             return {name: filled}
         wiring.fresh(name)
         if self.sizes.runs_whole or self.document.value_shape(name):
             return {name: Value(filled.element_type, (None, 3))}
         note = f"{node.type} (node {node.line}) keeps as many boxes as it can"
         return {name: dataclasses.replace(filled, assumed=(note,))}
+
+
+# Each registers its converters. Last, since one of them extends the walk.
+import_members(__package__)

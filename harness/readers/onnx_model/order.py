@@ -1,5 +1,6 @@
 """The nodes that a model runs, in an order in which they can run."""
 
+import copy
 import heapq
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -23,6 +24,12 @@ class Placed:
     name: str
     proto: onnx.NodeProto
     opsets: Opsets
+    is_inlined: bool = False
+    """Whether it comes from the body of a function."""
+    is_nested: bool = False
+    """Whether it comes from a subgraph."""
+    stands_for: str = ""
+    """The type of the control node of whose work it is a part, if the file does not have it."""
 
     @cached_property
     def reads(self) -> list[str]:
@@ -49,6 +56,17 @@ def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
     return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
 
 
+def graphs_of(node: onnx.NodeProto) -> dict[str, onnx.GraphProto]:
+    return {text(a.name): a.g for a in node.attribute if a.HasField("g")}
+
+
+def defined(graph: onnx.GraphProto) -> set[str]:
+    """The names that a subgraph does not take from around it."""
+    stored = (*graph.initializer, *(tensor.values for tensor in graph.sparse_initializer))
+    written = (name for node in graph.node for name in node.output if name)
+    return set(map(text, [*written, *(x.name for x in (*graph.input, *stored))]))
+
+
 def nested(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
     """The node, and all those in its subgraphs."""
     yield node
@@ -61,8 +79,7 @@ def reads(node: onnx.NodeProto) -> list[str]:
     """Its operands, then what its subgraphs take from around it."""
     names = list(node.input)
     for graph in subgraphs(node):
-        own = {x.name for x in graph.input} | {tensor.name for tensor in graph.initializer}
-        own.update(name for inner in graph.node for name in inner.output)
+        own = defined(graph)
         taken = [name for inner in graph.node for name in reads(inner)]
         names += [name for name in taken + [y.name for y in graph.output] if name not in own]
     return list(filter(None, names))
@@ -77,6 +94,18 @@ def rename(node: onnx.NodeProto, new: Callable[[str], str]) -> None:
                 value.name = new(text(value.name))
             for tensor in graph.initializer:
                 tensor.name = new(text(tensor.name))
+
+
+def substitute(node: onnx.NodeProto, new: Mapping[str, str]) -> None:
+    """Renames a node's values. Those that its subgraphs define keep their names."""
+    for names in (node.input, node.output):
+        names[:] = [new.get(name, name) for name in names]
+    for graph in subgraphs(node):
+        outer = {name: new[name] for name in new.keys() - defined(graph)}
+        for inner in graph.node:
+            substitute(inner, outer)
+        for y in graph.output:
+            y.name = outer.get(y.name, y.name)
 
 
 def name_of(node: onnx.NodeProto) -> str:
@@ -105,7 +134,8 @@ def body(call: Placed, function: onnx.FunctionProto) -> Iterator[Placed]:
                     attribute.CopyFrom(source)
                     attribute.name = name
         rename(node, lambda name: actual.get(name, f"{scope}/{name}"))
-        yield Placed(call.line, f"{call.name}/{name_of(original)}", node, opsets)
+        name = f"{call.name}/{name_of(original)}"
+        yield replace(call, name=name, proto=node, opsets=opsets, is_inlined=True)
 
 
 class Functions:
@@ -150,12 +180,22 @@ class Functions:
         else:
             yield placed
 
-    def inside(self, owner: Placed) -> Iterator[tuple[onnx.GraphProto, list[Placed]]]:
-        """Each subgraph with its nodes, which have their owner's line."""
-        for attribute in (each for each in owner.proto.attribute if each.HasField("g")):
-            prefix = f"{owner.name}/{text(attribute.name)}"
-            own = (replace(owner, name=f"{prefix}/{name_of(n)}", proto=n) for n in attribute.g.node)
-            yield attribute.g, [inner for placed in own for inner in self.inlined(placed)]
+    def inside(
+        self, owner: Placed, attribute: str, names: Mapping[str, str], without: Collection[str] = ()
+    ) -> list[Placed]:
+        """A subgraph's nodes, with their owner's line and with new `names` for some values.
+
+        Those that give the values `without` are left out.
+        """
+        found: list[Placed] = []
+        for node in graphs_of(owner.proto)[attribute].node:
+            if any(y in without for y in node.output):
+                continue
+            name = f"{owner.name}/{attribute}/{name_of(node)}"
+            if names:
+                substitute(node := copy.copy(node), names)
+            found += self.inlined(replace(owner, name=name, proto=node, is_nested=True))
+        return found
 
 
 def require_few_nodes(document: Document, model: onnx.ModelProto) -> None:

@@ -15,7 +15,7 @@ from opparity.harness.readers.onnx_model.alone import Alone, Failed
 from opparity.harness.readers.onnx_model.constants import SOURCES, folded, is_constant
 from opparity.harness.readers.onnx_model.form import check
 from opparity.harness.readers.onnx_model.node import View
-from opparity.harness.readers.onnx_model.order import Functions, Placed, in_order
+from opparity.harness.readers.onnx_model.order import Functions, Placed, graphs_of, in_order
 from opparity.harness.readers.onnx_model.scope import Scope
 from opparity.harness.readers.onnx_model.values import Value, text, typed
 
@@ -58,8 +58,11 @@ class Sizes:
             is_stored = not placed.reads and any(a.name == "value" for a in placed.proto.attribute)
             if _size(values[name]) > largest and not is_stored:
                 self._require(placed, "elements", _size(values[name]))
-        for graph, nodes in self.functions.inside(placed):
-            self._follow(placed, graph, nodes)
+        self.require_room_inside(placed)
+
+    def require_room_inside(self, owner: Placed) -> None:
+        for attribute, graph in graphs_of(owner.proto).items():
+            self._follow(owner, graph, self.functions.inside(owner, attribute, {}))
 
     def _require(self, placed: Placed, limit: str, amount: int) -> None:
         document, kind = self.scope.document, text(placed.proto.op_type)
@@ -85,7 +88,7 @@ class Sizes:
         for done in range(1, FOLLOWED_ROUNDS + 1):
             known = self.forecast(ordered, given)
             results = [known.get(text(y.name), Value()) for y in graph.output]
-            if not (is_loop and results and (rounds := _rounds(owner, operands, results[0]))):
+            if not (is_loop and results and (rounds := self.rounds(owner, results[0]))):
                 return
             self._require(owner, "work", rounds * max(len(nodes), 1) * NODE_STEPS // 10**6)
             for each in results[len(names) - 1 :]:
@@ -96,13 +99,13 @@ class Sizes:
                 return
             given |= carried
 
-
-def _rounds(loop: Placed, operands: Sequence[Value], goes_on: Value) -> int:
-    """0 where a condition may end the loop early."""
-    count, starts = operands[0].array, operands[1].array
-    holds = all(each is not None and each.all() for each in (starts, goes_on.array))
-    is_counted = count is not None and count.dtype == "int64" and (holds or not loop.proto.input[1])
-    return int(np.max(count, initial=0)) if is_counted and count is not None else 0
+    def rounds(self, loop: Placed, goes_on: Value) -> int:
+        """A Loop's iterations; 0 where a condition may end it early."""
+        count, starts = (self.scope.values.get(x, Value()).array for x in loop.proto.input[:2])
+        holds = all(each is not None and each.all() for each in (starts, goes_on.array))
+        if count is None or count.dtype != "int64" or (loop.proto.input[1] and not holds):
+            return 0
+        return int(np.max(count, initial=0))
 
 
 def _size(value: Value) -> int:

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import cast, get_args
 
+import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
@@ -19,6 +20,8 @@ MOST_CHANNELS = 1 << 18
 """A vector is decoded up to this length, since it may hold a scale for each channel."""
 
 DTYPES: dict[int, DType] = {element_type(name): name for name in get_args(DType)}
+SHAPE_TYPES = (onnx.TensorProto.INT64, onnx.TensorProto.INT32, onnx.TensorProto.BOOL)
+PLAIN_TYPES = {helper.np_dtype_to_tensor_dtype(np.dtype(code)) for code in "?bBhHiIlLefd"}
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,16 @@ class Value:
     @property
     def is_stored(self) -> bool:
         return self.constant and not self.computed
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it has one of the types in which exporters compute shapes."""
+        return self.element_type in SHAPE_TYPES
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether NumPy has its type, so that a runtime can hand it back."""
+        return self.element_type in PLAIN_TYPES
 
     @property
     def known_shape(self) -> Shape | None:
