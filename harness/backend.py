@@ -123,6 +123,8 @@ class Backend:
     """For a driver that serves several back ends."""
     declines: str | None = None
     """A pattern in a refusal that means: left to itself, it would run something else instead."""
+    casts_tiny_types: bool = False
+    """Whether its casts can be trusted to get tensors such as int4 in and out of a program."""
     runs_contrib: bool = False
     """Whether the suite gives it the spellings with ONNX Runtime's own operators."""
     in_all: bool = True

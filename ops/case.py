@@ -18,6 +18,7 @@ from opparity.ops.narrow import fit_to_dtype, retyped, stored_bounds
 from opparity.ops.operator import GRAPH, Errors, Operator, as_list, operators
 from opparity.ops.rounding import FLOAT64, PRECISIONS, rounding_in
 from opparity.ops.tensor import (
+    TINY_TYPES,
     Array,
     DType,
     Flaw,
@@ -133,7 +134,7 @@ class Case:
     def reference(self, values: Sequence[Array]) -> list[Array]:
         if any(tensor.size for tensor in self.outputs):
             return as_list(self.op.reference(*values))
-        return [np.zeros(t.shape, np.float64 if t.is_float else t.dtype) for t in self.outputs]
+        return [np.zeros(t.shape, np.float64 if t.is_float else t.storage) for t in self.outputs]
 
     def bounds(self, values: Sequence[Array], outputs: Sequence[Array]) -> list[Array] | None:
         """The operator's bounds, in this case's precision."""
@@ -160,7 +161,7 @@ class Case:
     @property
     def jumps(self) -> bool:
         """Whether a slight change of an operand can move a result by a whole step."""
-        return self.op.jumps or not all(tensor.is_float for tensor in self.outputs)
+        return self.op.jumps or any(not t.is_float or t.dtype in TINY_TYPES for t in self.outputs)
 
     def is_safe_on(self, values: Sequence[Array], errors: Errors) -> bool:
         """Whether the indices are in range, and no integer divisor can end the process."""

@@ -58,9 +58,9 @@ def integers(dataset: DataSet, tensor: Tensor, limit: int, rng: Random) -> Array
     low, high = max(low, -limit), min(high, limit)
     if dataset not in EXTREME or high <= SMALL:
         return small_integers(tensor, rng, min(high, SMALL if dataset == "integers" else ORDINARY))
-    values = rng.integers(low, high, tensor.size, tensor.dtype, endpoint=True)
+    values = rng.integers(low, high, tensor.size, tensor.storage, endpoint=True)
     if dataset == "wide":
-        values[1:] >>= rng.integers(0, high.bit_length(), values[1:].size, tensor.dtype)
+        values[1:] >>= rng.integers(0, high.bit_length(), values[1:].size, tensor.storage)
     else:
         values %= SMALL + 1
         sizes = (high, *(n for n in reversed(EDGE_INTEGERS) if n < high))

@@ -1,5 +1,8 @@
 """Integer arithmetic: it is exact, and of a result outside its dtype nothing is demanded."""
 
+import functools
+
+import ml_dtypes
 import numpy as np
 
 from opparity.ops.tensor import Array, DType
@@ -15,9 +18,13 @@ def is_whole(x: Array) -> bool:
     return x.dtype.kind != "f"
 
 
+@functools.cache
 def ends(dtype: DType | np.dtype) -> tuple[int, int]:
-    """The least and the greatest value of an integer dtype or bool."""
-    return (0, 1) if dtype == "bool" else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
+    """The least and the greatest finite value of a dtype."""
+    if "float" in str(dtype):
+        return -int(largest := float(ml_dtypes.finfo(dtype).max)), int(largest)
+    info = ml_dtypes.iinfo(np.dtype("uint8" if dtype == "bool" else dtype))
+    return int(info.min), 1 if dtype == "bool" else int(info.max)
 
 
 def holds(dtype: DType, *numbers: float) -> bool:

@@ -344,7 +344,7 @@ class Operator(ABC):
         fed = dict.fromkeys(t for position, t in enumerate(inputs) if position not in initial)
         equal = {tensor: values(tensor) for tensor in fed}
         return [
-            np.full(tensor.shape, initial[position], tensor.dtype)
+            np.full(tensor.shape, initial[position], tensor.storage)
             if position in initial
             else equal[tensor].copy()
             for position, tensor in enumerate(inputs)

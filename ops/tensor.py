@@ -5,7 +5,7 @@ import operator
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import ml_dtypes
 import msgspec
@@ -14,16 +14,27 @@ from numpy.typing import ArrayLike, NDArray
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
+TinyType = Literal[
+    "int4", "uint4", "int2", "uint2",
+    "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float4_e2m1fn",
+]  # fmt: skip
 DType = Literal[
     "float16", "bfloat16", "float32", "float64",
     "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64",
-    "bool",
+    "bool", TinyType,
 ]  # fmt: skip
 DTypes = tuple[DType, ...]
 FLOATS: DTypes = ("float32", "float64")
 """Those with error bounds."""
 NARROW: DTypes = ("float16", "bfloat16")
 """An operator that takes float32 takes these too, and has the same bound in their precision."""
+TINY_TYPES: DTypes = get_args(TinyType)
+"""Only ONNX has these, and computes nothing in them: they are moved, cast and dequantised."""
+STORAGE: dict[str, DType] = {
+    dtype: "float32" if "float" in dtype else "uint8" if dtype[0] == "u" else "int8"
+    for dtype in ("bfloat16", *TINY_TYPES)
+}
+"""For each dtype that NumPy lacks, the one in whose arrays its values are held."""
 SIGNED: DTypes = ("int8", "int16", "int32", "int64")
 UNSIGNED: DTypes = ("uint8", "uint16", "uint32", "uint64")
 NUMBERS: DTypes = (*FLOATS, *SIGNED, *UNSIGNED)
@@ -75,8 +86,8 @@ class Tensor:
 
     @property
     def storage(self) -> DType:
-        """The dtype of its arrays. NumPy has no bfloat16, so float32 holds those."""
-        return "float32" if self.dtype == "bfloat16" else self.dtype
+        """The dtype of its arrays."""
+        return STORAGE.get(self.dtype, self.dtype)
 
     def __str__(self) -> str:
         return f"{self.dtype}[{','.join(map(str, self.shape))}]"
@@ -93,9 +104,14 @@ def precision_of(tensors: Tensors) -> DType:
 def held(values: ArrayLike, dtype: DType) -> Array:
     """The values rounded to the dtype, as a tensor's `storage` holds them."""
     with np.errstate(over="ignore"):
-        if dtype == "bfloat16":
-            return np.asarray(values).astype(ml_dtypes.bfloat16).astype(np.float32)
+        if dtype in STORAGE:
+            return in_storage(np.asarray(values).astype(getattr(ml_dtypes, dtype)))
         return np.asarray(values, dtype)
+
+
+def in_storage(array: Array) -> Array:
+    """An array of any dtype, ml_dtypes' too, in one of NumPy's own."""
+    return array.astype(STORAGE.get(array.dtype.name, array.dtype), copy=False)
 
 
 def require(condition: object, problem: str, flaw: Flaw = "shape") -> None:

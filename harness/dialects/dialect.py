@@ -24,7 +24,7 @@ from opparity.ops.case import Case, Origin
 from opparity.ops.graphs.graph import Graph
 from opparity.ops.graphs.sketch import as_graph
 from opparity.ops.operator import Operator
-from opparity.ops.tensor import Shape
+from opparity.ops.tensor import TINY_TYPES, Shape
 
 __all__ = [
     "NEGATIVE_AXIS",
@@ -98,6 +98,7 @@ class Dialect:
 
     for_every_case: Sequence[str] = (NEGATIVE_AXIS,)
     """The spellings that no lowering need list."""
+    has_tiny_types = False
 
     def __init__(
         self, name: str, builder: Callable[[Trial], Builder], graph_spellings: Sequence[str] = ()
@@ -206,6 +207,8 @@ class Dialect:
         composed = False
         while True:
             graph, spellings = steps_of(trial)
+            for dtype in () if self.has_tiny_types else {t.dtype for t in graph.tensors.values()}:
+                only_if(dtype not in TINY_TYPES, f"opparity gives the runtime no {dtype}")
             lowerings = [
                 self._lowering(s.case, spelling)
                 for s, spelling in zip(graph.steps, spellings, strict=True)

@@ -8,7 +8,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from opparity.harness.dialects.calls import literal
-from opparity.ops.tensor import Array
+from opparity.ops.tensor import STORAGE, Array
 
 PRINTED_ELEMENTS = 256
 """A larger initializer is shown as an input."""
@@ -50,8 +50,9 @@ def _argument(name: str, items: Iterable[str]) -> list[str]:
 
 def _initializer(tensor: onnx.TensorProto, listed: Callable[[Array], str]) -> str:
     array = numpy_helper.to_array(tensor)
-    if tensor.data_type == onnx.TensorProto.BFLOAT16:
-        return f"from_array({listed(array.view(np.uint16))}, {tensor.name!r}, 'bfloat16')"
+    if array.dtype.name in STORAGE:
+        packed = listed(np.frombuffer(tensor.raw_data, np.uint8))
+        return f"from_array({packed}, {tensor.name!r}, {array.dtype.name!r}, {array.shape})"
     return f"from_array({listed(array)}, {tensor.name!r})"
 
 

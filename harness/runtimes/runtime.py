@@ -17,14 +17,14 @@ from opparity.harness.basics.errors import BadInput, OpparityError, Unavailable
 from opparity.harness.dialects.dialect import Dialect, Program, Trial, Unsupported
 from opparity.harness.dialects.dynamic_shapes import lower_open
 from opparity.harness.dialects.narrowing import lower_in_precision
-from opparity.harness.dialects.trial import CONTRIB
+from opparity.harness.dialects.trial import CONTRIB, only_if
 from opparity.harness.runtimes.cache import builds_folder
 from opparity.harness.runtimes.client import Reply, Worker
 from opparity.harness.runtimes.info import BackendInfo
 from opparity.harness.runtimes.modes import Mode
 from opparity.harness.runtimes.probe import Probe, opsets, probe
 from opparity.harness.runtimes.settings import Settings
-from opparity.ops.tensor import Array
+from opparity.ops.tensor import TINY_TYPES, Array
 
 MESSAGE_CHARACTERS = 1500
 STACK_FRAME = re.compile(r"\s+(@|\d+:|at |File \"|\[bt\])|\*\*\* Check failure stack|Stack trace")
@@ -170,6 +170,10 @@ class Runtime:
 
     def program_of(self, trial: Trial) -> Program:
         """The trial's program, at its own opset."""
+        case, stored = trial.case, trial.constant_inputs
+        edges = (*(x for at, x in enumerate(case.inputs) if at not in stored), *case.outputs)
+        for dtype in () if self.backend.casts_tiny_types else {x.dtype for x in edges}:
+            only_if(dtype not in TINY_TYPES, f"its Python cannot take or give {dtype}")
         if trial.spelling.startswith(CONTRIB) and not self.backend.runs_contrib:
             raise Unsupported("the spelling is ONNX Runtime's own")
         if self.settings.dynamic:

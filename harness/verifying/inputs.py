@@ -13,12 +13,13 @@ from opparity.harness.readers.named_axes import filled, named_extents
 from opparity.harness.readers.roles import index_range, is_mask, uses_of
 from opparity.harness.readers.wiring import WiredLayer
 from opparity.harness.verifying.input_files import NUMBERED
+from opparity.ops import integers
 from opparity.ops.data import Random
 from opparity.ops.graphs.sketch import as_graph
 from opparity.ops.indexing.scatter import Scattering
 from opparity.ops.logic import BitShift
 from opparity.ops.operator import Operator
-from opparity.ops.tensor import Array, Shape, Tensor
+from opparity.ops.tensor import Array, Shape, Tensor, held, in_storage
 
 Given = Mapping[str, Array | Shape]
 """For some inputs, their values or only their shape. The name "" stands for a model's only one."""
@@ -108,14 +109,14 @@ class Inputs:
                 rng = np.random.default_rng([self.seed, zlib.crc32(name.encode(errors="replace"))])
                 length = next((t.shape[1] for t in tensors.values() if t.rank > 1), 1)
                 made = _generated(name.lower(), tensor, uses, length, rng)
-                feeds[name] = np.array(np.broadcast_to(made, tensor.shape), tensor.storage)
+                feeds[name] = held(np.broadcast_to(made, tensor.shape).copy(), tensor.dtype)
         return feeds
 
     def _converted(self, name: str, tensor: Tensor) -> Array:
         array = self.arrays[name]
         if np.can_cast(array.dtype, np.longdouble):
             with np.errstate(all="ignore"):
-                converted = np.asarray(array, tensor.storage, order="C")
+                converted = np.asarray(held(in_storage(array), tensor.dtype), order="C")
             if tensor.is_float or np.array_equal(converted, array):
                 return converted
         problem = f"the input {name} holds {array.dtype}, and the model takes {tensor.dtype}"
@@ -181,7 +182,7 @@ def _generated(
         return rng.standard_normal(tensor.shape, np.float32)
     if "len" in name:
         return length
-    if tensor.dtype in ("bool", "uint8", "int8"):
-        return rng.integers(0, 2 if tensor.dtype == "bool" else 128, tensor.shape)
+    if tensor.storage in ("bool", "uint8", "int8"):
+        return rng.integers(0, min(integers.ends(tensor.dtype)[1] + 1, 128), tensor.shape)
     # Where an unknown node reads it, it may be an index.
     return 1 if uses else 0

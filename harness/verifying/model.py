@@ -50,6 +50,8 @@ class ModelFile(ABC):
     """Whether a value has its case's very shape. Other formats add or drop axes of extent 1."""
     runs_apart: ClassVar[bool] = True
     """False where no runtime rewrites layers, so that each is judged in place."""
+    converts_bfloat16: ClassVar[bool] = False
+    """Whether its programs take and give float32 for a tensor of bfloat16."""
 
     external_files: Sequence[Path] = ()
     """Those that the model's own file names for its weights."""
@@ -112,7 +114,8 @@ class ModelFile(ABC):
         if self.narrowed and self.narrowed not in backend.narrows_by_option:
             return f"it has no option to run a model in {self.narrowed}; verify a file of that type"
         tensors = (t for layer in self.layers for t in (*layer.case.inputs, *layer.case.outputs))
-        if not self.narrowed and any(tensor.dtype == "bfloat16" for tensor in tensors):
+        is_plain = self.narrowed or self.converts_bfloat16
+        if not is_plain and any(tensor.dtype == "bfloat16" for tensor in tensors):
             return "its Python cannot take or give the model's tensors of bfloat16"
         return ""
 

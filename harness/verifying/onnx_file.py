@@ -12,6 +12,7 @@ from onnx import helper, numpy_helper
 
 from opparity.harness.basics.errors import BadInput
 from opparity.harness.dialects.dialect import Program
+from opparity.harness.formats.onnx.edges import STORED_AS, cast_at_the_edges
 from opparity.harness.formats.onnx.written import Input, Literal, loads
 from opparity.harness.readers.document import Document, Skip
 from opparity.harness.readers.onnx_model.alone import Alone, Failed
@@ -26,11 +27,12 @@ from opparity.harness.verifying.onnx_probe import Feeds
 from opparity.harness.verifying.onnx_traces import add_traces
 from opparity.harness.verifying.onnx_unrolling import UnrollingWalk
 from opparity.ops.spatial.detection import NonMaxSuppression
-from opparity.ops.tensor import Array
+from opparity.ops.tensor import NARROW, Array, in_storage
 
 
 class OnnxFile(ModelFile):
     keeps_shapes = True
+    converts_bfloat16 = True
 
     def __init__(self, document: Document, given: Given, seed: int, ask: Ask) -> None:
         super().__init__(document)
@@ -127,9 +129,8 @@ class OnnxFile(ModelFile):
         alone, found = self._nodes[layer.writes], dict(layer.case.op.literals())
         for at, name in _operands(layer, alone).items():
             if layer.reads[at] is None:
-                found[at] = self._constant(name, alone.values[name]).reshape(
-                    layer.case.inputs[at].shape
-                )
+                array = in_storage(self._constant(name, alone.values[name]))
+                found[at] = array.reshape(layer.case.inputs[at].shape)
         return found
 
     def copied(self, value: int) -> Array | None:
@@ -137,7 +138,7 @@ class OnnxFile(ModelFile):
         if value in self.fed or name not in self._walk.exact:
             return self.fed.get(value)
         with contextlib.suppress(Unknown):
-            return self._constant(name, self._walk.scope.values[name])
+            return in_storage(self._constant(name, self._walk.scope.values[name]))
         return None
 
     def _constant(self, name: str, known: Value) -> Array:
@@ -224,6 +225,15 @@ class OnnxFile(ModelFile):
 
     def _of_message(self, message: Array, feeds: Feeds) -> Program:
         """A compiler is told the shapes, as its users tell it."""
+        values = self._walk.scope.values
+        if any(x.element_type in STORED_AS and not x.is_stored for x in values.values()):
+            model = onnx.ModelProto.FromString(message.tobytes())
+            for y in (y for y in model.graph.output if y.name in values):
+                if values[y.name].element_type in STORED_AS:
+                    y.type.tensor_type.elem_type = values[y.name].element_type
+            cast_at_the_edges(model.graph)
+            message = np.frombuffer(model.SerializeToString(), np.uint8)
+        feeds = {name: in_storage(array) for name, array in feeds.items()}
         shapes = {name: array.shape for name, array in feeds.items()}
         folder = {"folder": self._weights.folder} if self._weights.folder else {}
         return Program("", {"model": message}, feeds, {"shapes": shapes, **folder})
@@ -243,8 +253,9 @@ class OnnxFile(ModelFile):
             for index, operand in enumerate(loads(layer.case.origins[0].written or "").operands):
                 if isinstance(operand, Input):
                     array = single.values[operand.position].reshape(operand.shape)
-                    is_narrowed = self.narrowed and array.dtype.kind == "f"
-                    array = array.astype(np.float32) if is_narrowed else array
+                    dtype = layer.case.inputs[operand.position].dtype
+                    is_narrowed = self.narrowed and dtype in ("float64", *NARROW)
+                    array = array.astype(np.float32 if is_narrowed else dtype, copy=False)
                     is_stored = layer.reads[operand.position] is None
                 elif isinstance(operand, Literal):
                     array, is_stored = operand.array(), True

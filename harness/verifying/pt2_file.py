@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from opparity.harness.backend import Backend
 from opparity.harness.basics.errors import BadInput
 from opparity.harness.dialects.dialect import Program
 from opparity.harness.readers.document import Axes, Document, Skip
@@ -20,6 +19,7 @@ from opparity.ops.tensor import Array
 
 
 class Pt2File(ModelFile):
+    converts_bfloat16 = True
     keeps_shapes = True
 
     def __init__(self, document: Document, given: Given, seed: int) -> None:
@@ -79,10 +79,6 @@ class Pt2File(ModelFile):
         layer = self.layers[index]
         named = enumerate(zip(self._operands[layer.writes], layer.case.inputs, strict=True))
         return {at: self._stored[x].reshape(t.shape) for at, (x, t) in named if x in self._stored}
-
-    def lack(self, backend: Backend) -> str:
-        """The driver converts bfloat16 itself."""
-        return super().lack(backend) if self.narrowed else ""
 
     def _place(self, value: int) -> tuple[str, int | None]:
         """The tensor that holds a value, and the line after which it does; see the reader."""

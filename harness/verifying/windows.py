@@ -312,7 +312,7 @@ def _carried(x: Array | Carried, tensor: Tensor) -> Carried:
     """A value in the shape and type that the case takes. Caffe holds indices as floats."""
     if isinstance(x, Carried):
         value, *runs = (
-            (a if tensor.is_float else a.astype(tensor.dtype, copy=False)).reshape(tensor.shape)
+            (a if tensor.is_float else a.astype(tensor.storage, copy=False)).reshape(tensor.shape)
             for a in (x.value, *x.runs)
         )
         error, size = (None if a is None else a.reshape(tensor.shape) for a in (x.error, x.size))

@@ -10,6 +10,8 @@ from typing import Any, Sequence
 
 ELEMENT_TYPES = {"float32": 1, "uint8": 2, "int8": 3, "uint16": 4, "int16": 5, "int32": 6}
 ELEMENT_TYPES.update(int64=7, bool=9, float16=10, float64=11, uint32=12, uint64=13, bfloat16=16)
+ELEMENT_TYPES.update(float8_e4m3fn=17, float8_e4m3fnuz=18, float8_e5m2=19, float8_e5m2fnuz=20)
+ELEMENT_TYPES.update(uint4=21, int4=22, float4_e2m1fn=23, uint2=25, int2=26)
 
 
 def varint(number: int) -> bytes:
@@ -54,9 +56,11 @@ def make_value_info(name: str, dtype: str, shape: Sequence[int | str | None] | N
     return field(1, name) + field(2, field(1, tensor))
 
 
-def from_array(array: Any, name: str, bits_of: str = "") -> bytes:
+def from_array(array: Any, name: str, bits_of: str = "", shape: Sequence[int] = ()) -> bytes:
+    """For a dtype that NumPy lacks, the array has the bytes of a tensor of that shape."""
     element_type = ELEMENT_TYPES[bits_of or array.dtype.name]
-    described = field(1, *array.shape) + field(2, element_type) + field(8, name)
+    shape = shape if bits_of else array.shape
+    described = field(1, *shape) + field(2, element_type) + field(8, name)
     return described + field(9, array.tobytes())
 
 

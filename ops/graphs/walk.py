@@ -141,7 +141,7 @@ def _is_exact(
 def _undefined(step: Step) -> dict[str, Carried]:
     tensors = zip(step.outputs, step.case.outputs, strict=True)
     return {
-        name: _checked(np.zeros(t.shape, "f8" if t.is_float else t.dtype), None, None, True)
+        name: _checked(np.zeros(t.shape, "f8" if t.is_float else t.storage), None, None, True)
         for name, t in tensors
     }
 

@@ -1,13 +1,14 @@
 """Implementations of the quantised operators. Most are one kernel with one thing changed."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from opparity.ops.conv import Conv
 from opparity.ops.integers import ends
-from opparity.ops.mutants import honest, mutant, variants
+from opparity.ops.mutants import honest, mutant, variants, wrong_attributes, wrong_inputs
 from opparity.ops.mutants.arithmetic import bfloat16
 from opparity.ops.mutants.conv import accumulate
 from opparity.ops.mutants.graphs.rewriting import Term, honest_rewrite, wrong_rewrite
@@ -19,9 +20,9 @@ from opparity.ops.quantised.integer_products import (
     QLinearMatmul,
     Requantising,
 )
-from opparity.ops.quantised.packed import MatmulNBits, unpacked
+from opparity.ops.quantised.packed import GatherQuantised, MatmulNBits, unpacked
 from opparity.ops.quantised.quantize import Affine, Dequantize, DynamicQuantize, Quantize
-from opparity.ops.tensor import Array
+from opparity.ops.tensor import Array, held
 
 Change = Callable[[Array], Array]
 QLINEAR = (QLinearConv, QLinearMatmul)
@@ -49,11 +50,11 @@ def twice(v: Array) -> Array:
 
 
 def saturated(y: Array, dtype: Any, narrow: bool) -> Array:
-    return np.asarray(np.clip(y, ends(dtype)[0] + narrow, ends(dtype)[1])).astype(dtype)
+    return held(np.clip(y, ends(dtype)[0] + narrow, ends(dtype)[1]), dtype)
 
 
 def wrapped(y: Array, dtype: Any, narrow: bool) -> Array:
-    return np.asarray(y).astype(np.int64).astype(dtype)
+    return held(np.asarray(y).astype(np.int64), dtype)
 
 
 def through_int32(y: Array, dtype: Any, narrow: bool) -> Array:
@@ -76,7 +77,7 @@ def quantize(
 ) -> Array:
     scale, zero = laid_out(op, x, *parameters)
     steps, zero = divide(x, scale), of_zero(zero)
-    rounded = rounded or (away if op.ties == "away" else np.rint)
+    rounded = rounded or (same if "float" in op.to else away if op.ties == "away" else np.rint)
     return store(rounded(steps + zero) if zero_first else rounded(steps) + zero, op.to, op.narrow)
 
 
@@ -249,6 +250,24 @@ variants(
     scale_in_float16={"scale": lambda scale: scale.astype(np.float16)},
     inputs_in_bfloat16={"x": bfloat16},
     bias_dropped={"bias": np.zeros_like},
+)
+
+
+def gathered(op: GatherQuantised, x: Array, at: Array, scale: Array, *zero: Array) -> Array:
+    """Dequantises the whole table first."""
+    x, *zero_ = (unpacked(each, op.bits or 8) for each in (x, *zero))
+    scale, *zero_ = (each.take(op.blocks(x.shape), op.block_axis) for each in (scale, *zero_))
+    table = (x.astype(F) - (zero_[0] if zero else F(2**op.bits // 2))) * scale
+    return np.asarray(table.take(at, op.axis))
+
+
+honest(GatherQuantised)(gathered)
+wrong_attributes(GatherQuantised, blocks_twice_as_long=lambda op: replace(op, block=2 * op.block))
+wrong_inputs(
+    GatherQuantised,
+    zero_point_dropped=lambda *values: values[:3],
+    negative_index_clamped=lambda x, at, *others: (x, np.maximum(at, 0), *others),
+    scale_in_float16=lambda x, at, scale, *zero: (x, at, F(scale.astype(np.float16)), *zero),
 )
 
 

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from opparity.ops.inexact import sigmoid
-from opparity.ops.mutants import honest, mutant, wrong_formulas, wrong_inputs
+from opparity.ops.integers import ends
+from opparity.ops.mutants import honest, mutant, wrong_attributes, wrong_formulas, wrong_inputs
 from opparity.ops.mutants.arithmetic import tf32
 from opparity.ops.operator import operators
 from opparity.ops.tensor import Array
@@ -223,7 +224,11 @@ def through_sigmoid_or_a_polynomial(op: GELU, x: Array) -> Array:
 
 @honest(Cast)
 def direct(op: Cast, x: Array) -> Array:
-    return x.astype(op.to)
+    stops = op.saturate and op.to.startswith(("float8", "float4"))
+    return (np.clip(1.0 * x, *ends(op.to)) if stops else x).astype(op.to)
+
+
+wrong_attributes(Cast, saturate_inverted=lambda op: Cast(op.to, not op.saturate))
 
 
 @mutant(Cast)

@@ -41,7 +41,7 @@ def make_data(case: Case, dataset: DataSet, seed: int) -> list[Array]:
         # Zeros are indices in range, and so safe for a runtime that fails to refuse.
         rng = np.random.default_rng(seed)
         return [
-            small_integers(t, rng) if t.is_float else np.zeros(t.shape, t.dtype)
+            small_integers(t, rng) if t.is_float else np.zeros(t.shape, t.storage)
             for t in case.inputs
         ]
 

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opparity.ops.data import DataSet, Random, sprinkle
+from opparity.ops.data import DataSet, Random, activation, sprinkle
 from opparity.ops.integers import ends
 from opparity.ops.operator import Operator
 from opparity.ops.rounding import U
-from opparity.ops.tensor import Array, DType, DTypes, Shape, Tensor, Tensors
+from opparity.ops.tensor import Array, DType, DTypes, Shape, Tensor, Tensors, held
+from opparity.ops.unary.cast import Cast
 
 BYTES: DTypes = ("uint8", "int8")
 Known = Mapping[int, Array]
@@ -42,14 +43,17 @@ class Quantised(Operator):
 
 @dataclass(frozen=True)
 class Grid:
-    """The integers to which a number of steps is rounded."""
+    """The integers, or the few floats, to which a number of steps is rounded."""
 
-    dtype: np.dtype
+    dtype: DType
     zero: Array | float = 0.0
     narrow: bool = False
     away: bool = False
+    saturate: bool = True
 
     def nearest(self, steps: Array) -> Array:
+        if "float" in self.dtype:
+            return Cast(self.dtype, self.saturate).reference(steps + self.zero)
         low, high = ends(self.dtype)
         whole = np.trunc(steps + np.copysign(0.5, steps)) if self.away else np.rint(steps)
         return np.asarray(np.clip(whole + self.zero, low + self.narrow, high))
@@ -59,7 +63,8 @@ class Grid:
 
         A runtime may add the zero point before it rounds, and may count from the dtype's low end.
         """
-        slack = doubt + 5 * U * (np.abs(steps) + np.abs(self.zero) - ends(self.dtype)[0])
+        origin = 0 if "float" in self.dtype else ends(self.dtype)[0]
+        slack = doubt + 5 * U * (np.abs(steps) + np.abs(self.zero) - origin)
         y = self.nearest(steps)
         far = np.maximum(self.nearest(steps + slack) - y, y - self.nearest(steps - slack))
         return np.where(np.isnan(far), np.inf, far)
@@ -80,12 +85,14 @@ def scales(dataset: DataSet, shape: Shape, rng: Random, usual: float = USUAL_SCA
 
 def zero_points(dataset: DataSet, tensor: Tensor, rng: Random) -> Array:
     """Odd zero points, which show one that is added before a tie is rounded."""
-    if dataset == "fresh" or tensor.dtype == "int32":
-        return np.full(tensor.shape, middle(tensor.dtype), tensor.dtype)
+    low, high = ends(tensor.dtype)
+    if dataset == "fresh" or tensor.dtype == "int32" or tensor.is_float:
+        return np.full(tensor.shape, middle(tensor.dtype), tensor.storage)
     if dataset == "wide":
-        return np.asarray(rng.choice(ends(tensor.dtype), tensor.shape), tensor.dtype)
-    odd = 2 * rng.integers(-12, 12, tensor.shape) + 1
-    return np.asarray(middle(tensor.dtype) + odd, tensor.dtype)
+        return np.asarray(rng.choice((low, high), tensor.shape), tensor.storage)
+    pairs = min(12, (high - low + 1) // 4)
+    odd = 2 * rng.integers(-pairs, pairs, tensor.shape) + 1
+    return np.asarray(middle(tensor.dtype) + odd, tensor.storage)
 
 
 def codes(
@@ -93,12 +100,15 @@ def codes(
 ) -> Array:
     """Integers around the zero point. Without one, int8 is symmetric, and so lacks -128."""
     low, high = (-REDUCED, REDUCED) if reduced else ends(tensor.dtype)
-    low = max(low, -high) if zero is None and low else low
+    if tensor.is_float:
+        values = activation(dataset, Tensor(tensor.shape), rng)
+        return held(np.clip(values, low, high), tensor.dtype)
+    low = max(low, -high) if zero is None and low < -8 else low
     centre = 0.0 if zero is None else zero.astype(np.float32)
     if dataset == "integers":
         values = centre + rng.integers(-3, 4, tensor.shape, np.int8)
-        return np.asarray(np.clip(values, low, high), tensor.dtype)
-    anywhere = np.asarray(rng.integers(low, high, tensor.shape, tensor.dtype, endpoint=True))
+        return np.asarray(np.clip(values, low, high), tensor.storage)
+    anywhere = np.asarray(rng.integers(low, high, tensor.shape, tensor.storage, endpoint=True))
     if dataset == "wide":
         return anywhere
     if dataset == "edges":
@@ -107,4 +117,4 @@ def codes(
     values = np.clip(centre + spread * rng.standard_normal(tensor.shape, np.float32), low, high)
     # A calibrated range is one that some values fill. An int32 is a sum, and has room to spare.
     outliers = (rng.integers(8, size=tensor.shape, dtype=np.int8) == 0) & (tensor.dtype != "int32")
-    return np.where(outliers, anywhere, np.rint(values).astype(tensor.dtype))
+    return np.where(outliers, anywhere, np.rint(values).astype(tensor.storage))

@@ -179,7 +179,7 @@ class Requantising(IntegerProduct):
 
     def grid(self, values: Sequence[Array]) -> Grid:
         zero = self.named(values)["y_zero"]
-        return Grid(zero.dtype, float(zero.item()), self.narrow)
+        return Grid(S8 if zero.dtype == S8 else U8, float(zero.item()), self.narrow)
 
     def gain(self, v: Mapping[str, Array]) -> Array:
         return np.asarray(v["x_scale"] * self.per_output(v["w_scale"], v["x"].ndim) / v["y_scale"])

@@ -6,14 +6,25 @@ from typing import Literal, TypeVar
 
 import numpy as np
 
-from opparity.ops.data import DataSet, Random, activation
+from opparity.ops.data import DataSet, Random, activation, class_indices
 from opparity.ops.draws import Draws
-from opparity.ops.indexing.gather import Gather
+from opparity.ops.indexing.gather import Gather, longs
 from opparity.ops.linear.matmul import InnerProduct, shrink_features
 from opparity.ops.operator import Errors, Example, Operator, Value, filled
-from opparity.ops.quantised.grid import scales
-from opparity.ops.rounding import U
-from opparity.ops.tensor import Array, DType, Shape, Tensor, Tensors, require_scope
+from opparity.ops.quantised.grid import codes, scales
+from opparity.ops.quantised.quantize import Dequantize
+from opparity.ops.rounding import U, roundoff
+from opparity.ops.tensor import (
+    NARROW,
+    TINY_TYPES,
+    Array,
+    DType,
+    Shape,
+    Tensor,
+    Tensors,
+    require_scope,
+    with_extent,
+)
 from opparity.ops.unary.cast import Cast
 from opparity.ops.unary.elementary import Floor
 from opparity.ops.workload import ELEMENT_STEPS, PRODUCTS_PER_STEP, Workload
@@ -31,15 +42,24 @@ def unpacked(packed: Array, bits: int) -> Array:
     return np.stack(parts, -1).reshape(*packed.shape[:-1], -1) if bits < 8 else packed
 
 
-def taken(x: Value, places: Array, axis: int = -1) -> Value:
-    return x.then(Gather(axis), x.sketch.constant(places, "int64"))
+def dequantised_in_steps(
+    packed: Value, scale: Value, zero: Sequence[Value], bits: int, block: int, count: int
+) -> Value:
+    """The first `count` weights along the last axis, by steps that most runtimes have."""
 
+    def taken(x: Value, places: Array) -> Value:
+        return x.then(Gather(-1), x.sketch.constant(places, "int64"))
 
-def unpacked_in_steps(packed: Value, bits: int, count: int) -> Value:
-    """The first `count` of `unpacked`, as floats."""
-    places, shifts = np.divmod(np.arange(count) * bits, 8)
-    shifted = taken(packed.then(Cast("float32")), places) * packed.sketch.constant(0.5**shifts)
-    return shifted.then(Floor()) - (shifted * 0.5**bits).then(Floor()) * 2**bits
+    def integers(x: Value, places: Array) -> Value:
+        if x.tensor.is_float:
+            return taken(x, places)
+        places, shifts = np.divmod(places * bits, 8)
+        shifted = taken(x.then(Cast("float32")), places) * x.sketch.constant(0.5**shifts)
+        return shifted.then(Floor()) - (shifted * 0.5**bits).then(Floor()) * 2**bits
+
+    places = np.arange(count)
+    origin = integers(zero[0], places // block) if zero else 2 ** (bits - 1)
+    return (integers(packed, places) - origin) * taken(scale, places // block)
 
 
 def signed_scales(dataset: DataSet, shape: Shape, rng: Random, usual: float) -> Array:
@@ -157,14 +177,9 @@ class MatmulNBits(Operator):
         return np.asarray(moved + e.get("bias", 0))
 
     def decomposed(self, x: Value, w: Value, scale: Value, *others: Value) -> Value:
-        blocks = np.arange(x.shape[-1]) // self.block(w.shape)
-        zero: Value | float = 2 ** (self.bits - 1)
-        if self.has_zero:
-            own = others[0]
-            own = own if own.tensor.is_float else unpacked_in_steps(own, self.bits, w.shape[1])
-            zero = taken(own, blocks)
-        rows = w.reshaped(w.shape[0], w.shape[1] * w.shape[2])
-        weights = (unpacked_in_steps(rows, self.bits, len(blocks)) - zero) * taken(scale, blocks)
+        rows, zero = w.reshaped(w.shape[0], w.shape[1] * w.shape[2]), others[: self.has_zero]
+        block = self.block(w.shape)
+        weights = dequantised_in_steps(rows, scale, zero, self.bits, block, x.shape[-1])
         return x.then(InnerProduct(x.rank - 1), weights, *others[self.has_zero :])
 
     def data(self, dataset: DataSet, inputs: Tensors, rng: Random) -> list[Array]:
@@ -208,3 +223,123 @@ class MatmulNBits(Operator):
         terms = block * draws.integer(1, 5) - draws.choice(0, 0, 1, 8, block - 1)
         x = (*draws.choice((), (), (2,)), draws.choice(1, draws.channels()), terms)
         return op.on(x, draws.channels(), block, draws.choice("uint8", "float32"), draws.flag())
+
+
+@dataclass(frozen=True)
+class GatherQuantised(Operator):
+    """`gather` along `axis` from the table (x - zero) * scale, with `from_end`.
+
+    Inputs: x, indices, scale, and optionally zero. Each scale and zero point serves `block`
+    neighbours along `block_axis`, or all of them if that is 0. With `bits`, x and zero are uint8
+    that are packed along the last axis as for `matmul_nbits`, and the zero point is 2^(bits - 1)
+    by default. For a table of floats, which has no zero point, the scale also broadcasts.
+    """
+
+    name = "gather_quantised"
+    special_values = ()  # its table and its scales are finite
+    has_gradient = False
+    fresh_weights = (1.0, None, 1.0, 0.0)
+
+    axis: int = 0
+    block_axis: int = 1
+    block: int = 32
+    bits: Literal[0, Bits] = 0
+
+    def precision(self, inputs: Tensors) -> DType:
+        return super().precision(inputs[2:])
+
+    def table(self, x: Shape) -> Shape:
+        return (*x[:-1], x[-1] * 8 // (self.bits or 8))
+
+    def blocks(self, table: Shape) -> Array:
+        """The block of each index along `block_axis`."""
+        return np.arange(table[self.block_axis]) // (self.block or table[self.block_axis])
+
+    def on(self, x: Tensor, indices: Tensor, has_zero: bool) -> tuple[Operator, Tensors]:
+        count = -(-self.table(x.shape)[self.block_axis] // self.block) if self.block else 1
+        packed = -(-count * (self.bits or 8) // 8)
+        scale, zero = (with_extent(x.shape, self.block_axis, n) for n in (count, packed))
+        return self, [x, indices, Tensor(scale), *[Tensor(zero, x.dtype)] * has_zero]
+
+    def infer(self, inputs: Tensors) -> list[Tensor]:
+        require_scope(len(inputs) in (3, 4), "has other inputs")
+        x, indices, scale, *zero = inputs
+        axes, last = (self.axis, self.block_axis), x.rank - 1
+        require_scope(0 <= min(axes) <= max(axes) <= last and self.block >= 0, "has no such axis")
+        is_packed = x.dtype == "uint8" and axes == (0, last) and last > 0
+        is_known = is_packed if self.bits else x.dtype in TINY_TYPES
+        require_scope(is_known, f"takes no {x.dtype} along these axes")
+        _, (_, _, full, *own) = self.on(x, indices, bool(zero) and not x.is_float)
+        pairs = zip(scale.shape, full.shape, strict=False)
+        fits = scale.rank == x.rank and all(n in (m, 1 if x.is_float else m) for n, m in pairs)
+        require_scope(fits and zero == own, "its scale or its zero point does not fit its table")
+        require_scope(scale.dtype in ("float32", *NARROW), f"takes no scale of {scale.dtype}")
+        return Gather(self.axis).infer([Tensor(self.table(x.shape), scale.dtype), indices])
+
+    def reference(self, *values: Array) -> Array:
+        """Only the rows that are read get unpacked."""
+        x, indices, scale, *zero = values
+        table = self.table(x.shape)
+        blocks, rows = self.blocks(table), indices.ravel()
+
+        def read(each: Array, by_block: bool) -> Array:
+            if self.axis == self.block_axis:
+                return each.take(blocks[rows] if by_block else rows, self.axis)
+            each = each.take(rows, self.axis)
+            each = unpacked(each, self.bits) if self.bits and each.dtype == "uint8" else each
+            return each.take(blocks, self.block_axis) if by_block else each
+
+        full = with_extent(table, self.block_axis, scale.shape[self.block_axis])
+        origin = read(zero[0], True) if zero else 2**self.bits // 2
+        y = (read(x, False).astype(scale.dtype) - origin) * read(np.broadcast_to(scale, full), True)
+        return np.asarray(y).reshape(Gather(self.axis).shape(table, indices.shape))
+
+    def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array:
+        """2 u |y|: the difference is exact."""
+        return np.asarray(2 * roundoff() * np.abs(expected[0]))
+
+    def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Array:
+        if any(e is not None and e.any() for at, e in enumerate(errors) if at != 2):
+            return np.full(outputs[0].shape, np.inf)
+        return np.abs(self.reference(*values[:2], *filled(values[2:3], errors[2:3]), *values[3:]))
+
+    def index_ranges(self, inputs: Tensors) -> Mapping[int, tuple[int, int]]:
+        return {1: (-inputs[0].shape[self.axis], inputs[0].shape[self.axis])}
+
+    def decomposed(self, x: Value, indices: Value, scale: Value, *zero: Value) -> Value:
+        gather, extent = Gather(self.axis, from_end=True), self.table(x.shape)[self.block_axis]
+        if not self.bits:
+            table = x.then(Dequantize(self.block_axis, self.block or extent), scale, *zero)
+            return table.then(gather, indices)
+        x, scale, *zeros = (each.then(gather, indices) for each in (x, scale, *zero))
+        return dequantised_in_steps(x, scale, zeros, self.bits, self.block or extent, extent)
+
+    def data(self, dataset: DataSet, inputs: Tensors, rng: Random) -> list[Array]:
+        x, indices, scale, *zero = inputs
+        extent = x.shape[self.axis]
+        places = class_indices(indices, extent, rng)
+        places = Gather(from_end=True).some_from_end(dataset, places, extent, rng)
+        table, *zeros = (codes("wide", tensor, None, rng) for tensor in (x, *zero))
+        return [table, places, signed_scales(dataset, scale.shape, rng, 0.25), *zeros]
+
+    def shrink(self, inputs: Tensors) -> Example:
+        return self, inputs
+
+    @classmethod
+    def edge_cases(cls) -> Iterable[Example]:
+        yield cls(block=16, bits=4).on(Tensor((5, 20), "uint8"), longs(2, 3), True)
+        yield cls(0, 2, bits=2).on(Tensor((4, 2, 16), "uint8"), Tensor((3,), "int32"), False)
+        yield cls(block=16).on(Tensor((5, 33), "int4"), longs(4), True)
+        yield cls(0, 0, 16).on(Tensor((35, 3), "uint4"), longs(7), False)
+        yield cls(1, 0, 0).on(Tensor((3, 5), "float8_e4m3fn"), longs(2), False)
+
+    @classmethod
+    def draw(cls, draws: Draws) -> Example:
+        shape, block = draws.several(draws.integer(2, 3), draws.channels), draws.choice(16, 32)
+        x = Tensor(shape, draws.choice("uint8", "uint8", "int4", "uint4", "float4_e2m1fn"))
+        op = cls(0, x.rank - 1, block, draws.choice(4, 2, 8))
+        op = op if x.dtype == "uint8" else cls(draws.axis(x.rank), draws.axis(x.rank), block)
+        return op.on(x, longs(*draws.shape(1, 2)), draws.flag() and not x.is_float)
+
+
+PACKED = (MatmulNBits, GatherQuantised)

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Literal, Self, get_args
 
 import numpy as np
 
@@ -15,10 +15,24 @@ from opparity.ops.movement import only, shrink_except
 from opparity.ops.operator import Errors, Example, Value, filled
 from opparity.ops.quantised.grid import BYTES, Grid, Known, Quantised, codes, scales, zero_points
 from opparity.ops.reductions.reduce import ReduceMax
-from opparity.ops.rounding import U
-from opparity.ops.tensor import Array, DType, Shape, Tensor, Tensors, require_scope, with_extent
+from opparity.ops.rounding import PRECISIONS, U
+from opparity.ops.tensor import (
+    NARROW,
+    STORAGE,
+    TINY_TYPES,
+    Array,
+    DType,
+    Shape,
+    Tensor,
+    Tensors,
+    TinyType,
+    require_scope,
+    typed,
+    with_extent,
+)
 
-Code = Literal["uint8", "int8", "uint16", "int16"]
+Code = Literal["uint8", "int8", "uint16", "int16", TinyType]
+Real = Literal["float32", "float16", "bfloat16"]
 HALVES = (0.5, -0.5, 1.5, -1.5, 2.5, -2.5)
 FAR = (0.0, 300.0, -300.0, 7e4, -7e4, 1e10, -1e10)
 """In steps: past each width of integer through which a runtime may convert."""
@@ -46,10 +60,17 @@ class Affine(Quantised):
             return dataclasses.replace(self, axis=1)
         return super().canonical(inputs)
 
-    def check(self, inputs: Tensors, dtype: DType) -> None:
+    def precision(self, inputs: Tensors) -> DType:
+        """Its attributes say what it rounds to, and its bound has that in it."""
+        return "float32"
+
+    def has_rare_options(self, inputs: Tensors) -> bool:
+        return any(dtype in NARROW for dtype in (*(t.dtype for t in inputs), *vars(self).values()))
+
+    def check(self, inputs: Tensors, dtype: DType, real: Real) -> None:
         require_scope(len(inputs) in (2, 3), "takes x, a scale and optionally a zero point")
         x, scale, *zero = inputs
-        self.require_dtype([scale])
+        require_scope(scale.dtype in ("float32", real), f"takes no scale of {scale.dtype}")
         fits = all(z.dtype == dtype and z.size == scale.size for z in zero)
         require_scope(fits, "its zero point does not fit its scale or its integers")
         for shape in (tensor.shape for tensor in inputs[1:]):
@@ -97,6 +118,7 @@ class Quantize(Affine):
     Inputs: x, scale, and optionally zero. There is one scale for the tensor, or one for each index
     along `axis`; with `block`, one for each block of so many along `axis`. A half goes to the even
     integer, away from 0, or either way, as `ties` says. `narrow` leaves out the lowest integer.
+    x / scale may be rounded to `division`. To a float, x / scale + zero is rounded as by `cast`.
     """
 
     name = "quantize"
@@ -106,18 +128,21 @@ class Quantize(Affine):
     to: Code = "uint8"
     ties: Literal["even", "away", "either"] = "even"
     narrow: bool = False
+    saturate: bool = True
+    division: Real = "float32"
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
-        self.check(inputs, self.to)
-        self.require_dtype(inputs[:1])
+        self.check(inputs, self.to, self.division)
+        require_scope(inputs[0].dtype in ("float32", self.division), f"takes no {inputs[0].dtype}")
         return [Tensor(inputs[0].shape, self.to)]
 
     def grid(self, zero: Array) -> Grid:
-        return Grid(np.dtype(self.to), zero, self.narrow, self.ties == "away")
+        return Grid(self.to, zero, self.narrow, self.ties == "away", self.saturate)
 
     def reference(self, *values: Array) -> Array:
         scale, zero = self.spread(values[0].shape, values[1:])
-        return self.grid(zero).nearest(values[0] / scale).astype(self.to)
+        y = self.grid(zero).nearest(values[0] / scale)
+        return y if "float" in self.to else y.astype(STORAGE.get(self.to, self.to))
 
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array:
         """Exact, but either integer will do where v = x / scale is within b of a half.
@@ -133,9 +158,11 @@ class Quantize(Affine):
         of_scale, of_zero = self.spread(x.shape, others)
         steps = x / scale
         doubt = (e + np.abs(steps) * of_scale) / (scale - of_scale)
-        choice = self.grid(zero).choice(steps, doubt)
+        rounding = 2 * PRECISIONS[self.division].stored_sum * np.nan_to_num(np.abs(steps))
+        choice = self.grid(zero).choice(steps, doubt + rounding)
         if self.ties != "either" and is_power_of_two(scale).any():
-            choice = np.where((steps % 1 == 0.5) & is_power_of_two(scale) & (doubt == 0), 0, choice)
+            is_tie = steps % 1 == 0.5 if "int" in self.to else np.isfinite(choice) & (zero == 0)
+            choice = np.where(is_tie & is_power_of_two(scale) & (doubt + rounding == 0), 0, choice)
         return np.where(scale > of_scale, choice + of_zero, np.inf)
 
     def data_around(
@@ -143,7 +170,7 @@ class Quantize(Affine):
     ) -> list[Array]:
         parameters = self.parameters(dataset, inputs, rng, known)
         scale, zero = self.spread(inputs[0].shape, parameters)
-        steps, (low, high) = activation(dataset, inputs[0], rng), ends(self.to)
+        steps, (low, high) = activation(dataset, Tensor(inputs[0].shape), rng), ends(self.to)
         if dataset == "edges":
             limits = [end - zero.flat[0] + step for end in (low, high) for step in (-1, -0.5, 0.5)]
             # Every layer of a model would show the same overflow, which none of them will meet.
@@ -151,7 +178,8 @@ class Quantize(Affine):
             steps = sprinkle(np.array(steps), (*HALVES, *limits, *far), rng)
         elif dataset in ("normal", "fresh"):
             steps = steps * ((high - low) / 5)
-        return [np.asarray(steps * scale), *parameters]
+        largest = float(ends(inputs[0].dtype)[1])
+        return [np.asarray(np.clip(steps * scale, -largest, largest)), *parameters]
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
@@ -165,6 +193,9 @@ class Quantize(Affine):
         yield cls(block=4).on(square, "uint8")
         yield cls(to="int8", ties="away", narrow=True).on(Tensor((1, 8, 3, 5)), None, per_axis=True)
         yield cls(to="int8", ties="either", narrow=True).on(x, None)
+        yield cls(block=4, to="int4").on(Tensor((3, 7)), "int4")
+        yield cls(to="float8_e4m3fn").on(Tensor((3, 17)), "float8_e4m3fn", per_axis=True)
+        yield cls(division="float16"), [*typed("float16", (3, 17), ()), Tensor((), "uint8")]
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:
@@ -173,6 +204,8 @@ class Quantize(Affine):
         if op.to == "int8" and draws.integer(0, 2) == 2:
             narrow = dataclasses.replace(op, ties=draws.choice("either", "away"), narrow=True)
             return narrow.on(x, None, draws.flag())
+        if draws.integer(0, 3) == 3:
+            op = cls(op.axis, draws.choice(0, 2, 16), draws.choice(*get_args(TinyType)))
         return op.on(x, op.to, draws.flag())
 
 
@@ -180,20 +213,22 @@ class Quantize(Affine):
 class Dequantize(Affine):
     """y = (x - zero) * scale, with the scale and the zero point laid out as for `quantize`.
 
-    `reduced` says that x is a weight of int8 within -64 to 64, and changes only the data.
+    `reduced` says that x is a weight of int8 within -64 to 64, and changes only the data. The
+    result has the dtype `to`.
     """
 
     name = "dequantize"
     special_values = ()  # its only floats are scales, which are finite
 
     reduced: bool = False
+    to: Real = "float32"
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
         x = inputs[0]
-        self.check(inputs, x.dtype)
-        require_scope(x.dtype in (*BYTES, "uint16", "int16", "int32"), f"takes no {x.dtype}")
+        self.check(inputs, x.dtype, self.to)
+        require_scope(x.dtype in (*get_args(Code), "int32"), f"takes no {x.dtype}")
         require_scope(x.dtype == "int8" or not self.reduced, "only int8 has a reduced range")
-        return [Tensor(x.shape)]
+        return [Tensor(x.shape, self.to)]
 
     def reference(self, *values: Array) -> Array:
         scale, zero = self.spread(values[0].shape, values[1:])
@@ -202,12 +237,18 @@ class Dequantize(Affine):
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array:
         """5 u (|x| + |zero|) |scale|, or that with both counted from the lowest integer if larger.
 
-        A runtime may scale both before it subtracts, or map the grid's ends and interpolate.
+        A runtime may scale both before it subtracts, or map the grid's ends and interpolate. In a
+        narrow dtype, the integer, the scale and the result may each be rounded too.
         """
         x, (scale, zero) = values[0], self.spread(values[0].shape, values[1:])
-        low = 0.0 if x.dtype == np.int32 else float(ends(x.dtype)[0])
+        low = 0.0 if x.dtype == np.int32 or x.dtype.kind == "f" else float(ends(x.dtype)[0])
         terms = (np.abs(x - origin) + np.abs(zero - origin) for origin in (0.0, low))
-        return np.asarray(5 * U * np.maximum(*terms) * np.abs(scale))
+        own = np.asarray(5 * U * np.maximum(*terms) * np.abs(scale))
+        if self.to not in NARROW:
+            return own
+        model, size = PRECISIONS[self.to], np.abs(self.reference(*values))
+        own = own + 3 * model.roundoff * size + model.tiny
+        return np.where(size < model.largest / 2, own, np.inf)
 
     def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Array:
         x, (e, *others) = values[0], filled(values, errors)
@@ -233,12 +274,17 @@ class Dequantize(Affine):
         yield cls().on(Tensor((1, 8, 3, 5), "int32"), None, per_axis=True)
         yield cls().on(Tensor((37,), "uint16"), "uint16")
         yield cls(block=4).on(Tensor((6, 6), "int8"), "int8")
+        yield cls(axis=0, block=16).on(Tensor((33, 3), "uint4"), "uint4")
+        yield cls().on(Tensor((3, 17), "float8_e5m2"), None, per_axis=True)
+        yield cls(to="float16"), [Tensor((3, 17), "int4"), Tensor((17,), "float16")]
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:
-        x = Tensor(draws.shape(1, 4), draws.choice(*BYTES, *BYTES, "int32"))
+        dtype = draws.choice(*BYTES, *BYTES, "int32", draws.choice(*TINY_TYPES))
+        x = Tensor(draws.shape(1, 4), dtype)
         has_zero = x.dtype != "int32" and draws.choice(True, True, False)
-        return cls(draws.axis(x.rank)).on(x, x.dtype if has_zero else None, draws.flag())
+        op = cls(draws.axis(x.rank), draws.choice(0, 2, 16) * (x.dtype in TINY_TYPES))
+        return op.on(x, x.dtype if has_zero else None, draws.flag())
 
 
 class DynamicQuantize(Quantised):

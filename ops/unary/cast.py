@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import get_args
 
-import ml_dtypes
 import numpy as np
 
 from opparity.ops.data import (
@@ -21,7 +20,17 @@ from opparity.ops.draws import Draws
 from opparity.ops.inexact import Inexact
 from opparity.ops.integers import ends, exact_except, is_whole
 from opparity.ops.operator import Errors, Example
-from opparity.ops.tensor import NARROW, Array, DType, Tensor, Tensors, held, require_count
+from opparity.ops.tensor import (
+    NARROW,
+    STORAGE,
+    TINY_TYPES,
+    Array,
+    DType,
+    Tensor,
+    Tensors,
+    held,
+    require_count,
+)
 from opparity.ops.traits import Arithmetic, corners
 
 # Ties of rounding to an integer, to float16 and to float32, and the ends of the narrow ranges.
@@ -38,6 +47,8 @@ class Cast(Arithmetic):
 
     To a float: the nearest value, ties to even, and past its range an infinity. To bool: x != 0.
     To an integer: an integer keeps its low bits; a float goes toward zero, and must fit.
+    A float of 8 bits or fewer stops at its largest value. Without `saturate` one of 8 bits does
+    not, and becomes NaN if it has no infinity.
     """
 
     name = "cast"
@@ -47,6 +58,7 @@ class Cast(Arithmetic):
     may_be_empty = True
 
     to: DType
+    saturate: bool = True
 
     def precision(self, inputs: Tensors) -> DType:
         """It computes nothing, and makes its own data for any dtype."""
@@ -57,7 +69,8 @@ class Cast(Arithmetic):
         return [Tensor(inputs[0].shape, self.to)]
 
     def reference(self, *values: Array) -> Array:
-        y = held(values[0], self.to)
+        stops = self.saturate and self.to in TINY_TYPES and "float" in self.to
+        y = held(np.clip(1.0 * values[0], *ends(self.to)) if stops else values[0], self.to)
         return y.astype(np.float64) if y.dtype.kind == "f" else y
 
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array | None:
@@ -87,6 +100,10 @@ class Cast(Arithmetic):
 
     def fits(self, x: Array) -> Array:
         """Where x has a result: everywhere, but for a float outside an integer dtype."""
+        if "fnuz" in self.to and self.saturate:
+            return np.asarray(~np.isinf(x))  # ONNX has changed its mind on these
+        if self.to == "float4_e2m1fn":
+            return np.asarray(~np.isnan(x))
         if is_whole(x) or "int" not in self.to:
             return np.broadcast_to(True, x.shape)
         low, high = ends(self.to)
@@ -130,8 +147,8 @@ class Cast(Arithmetic):
 
     def whole_data(self, dataset: DataSet, x: Tensor, rng: Random) -> Array:
         low, high = ends(x.dtype)
-        if self.to == "float16":
-            high = min(high, int(np.finfo(self.to).max))
+        if self.to == "float16" or (self.to in TINY_TYPES and "float" in self.to):
+            high = min(high, ends(self.to)[1])
         elif "int" in self.to:
             low, high = ends(self.to)
         values = integers(dataset, x, high, rng)
@@ -156,14 +173,22 @@ class Cast(Arithmetic):
         ]
         yield from ((cls(to), [Tensor((2, 3, 5), source)]) for source, to in pairs)
         yield cls("float16"), [(2, 3, 16)]
+        # An odd count leaves half a byte over.
+        yield cls("float8_e4m3fn"), [(3, 15)]
+        yield cls("float8_e5m2", saturate=False), [(3, 15)]
+        yield cls("int4"), [Tensor((3, 15), "int32")]
+        yield cls("float16"), [Tensor((3, 15), "uint4")]
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:
-        in_numpy = [dtype for dtype in get_args(DType) if dtype != "bfloat16"]
-        source, to = draws.several(2, lambda: draws.choice("float32", *in_numpy))
-        return cls(to), [Tensor(draws.shape(), source)]
+        in_numpy = [dtype for dtype in get_args(DType) if dtype not in STORAGE]
+        source, to = draws.several(2, lambda: draws.choice(*["float32"] * 3, *in_numpy))
+        shape = draws.shape()
+        if draws.integer(0, 4) == 4:
+            tiny = draws.choice(*TINY_TYPES)
+            source, to = draws.choice(("float32", tiny), (source, tiny), (tiny, to))
+        return cls(to, "float8" not in to or not draws.flag()), [Tensor(shape, source)]
 
 
 def _limits(dtype: DType) -> tuple[float, float]:
-    info = ml_dtypes.finfo if "float" in dtype else np.iinfo
-    return float(info(dtype).min), float(info(dtype).max)
+    return float(ends(dtype)[0]), float(ends(dtype)[1])

@@ -16,6 +16,7 @@ from opparity.ops.unary.smooth import Sigmoid
 
 NO_FLOATS = {"one_hot", "bitwise", "invert", "bit_shift", "conv_integer", "matmul_integer"}
 FLOATS_ARE_STORED = {"embed", "embedding_bag", "dequantize", "qlinear_conv", "qlinear_matmul"}
+FLOATS_ARE_STORED |= {"gather_quantised"}
 
 
 def floats(*values):

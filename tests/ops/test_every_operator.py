@@ -36,7 +36,7 @@ for names, lacking in (
     ),
     ("quantize dequantize conv_integer matmul_integer qlinear_conv", ("mindspore",)),
     ("dynamic_quantize qlinear_matmul", ("mindspore", "ncnn")),
-    ("matmul_nbits", ("ncnn",)),
+    ("matmul_nbits gather_quantised", ("ncnn",)),
     ("log1p expm1", ("relay",)),
     ("logcumsumexp", ("ncnn", "relay")),
 ):

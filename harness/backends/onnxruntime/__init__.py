@@ -26,6 +26,7 @@ BACKEND = Backend(
     target="CPUExecutionProvider",
     lacks_dtype="Could not find an implementation for|Failed to find kernel for"
     "|Float16 data type is not supported",
+    casts_tiny_types=True,
     runs_contrib=True,
     unoptimised={"optimise": False},
 )

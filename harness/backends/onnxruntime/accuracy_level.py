@@ -15,7 +15,7 @@ from opparity.ops.quantised.packed import MatmulNBits
 from opparity.ops.rounding import U
 from opparity.ops.tensor import Array
 
-INT8 = Grid(np.dtype("int8"))
+INT8 = Grid("int8")
 
 
 class OfInt8Inputs(MatmulNBits):

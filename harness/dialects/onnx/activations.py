@@ -76,4 +76,4 @@ def dropout(b: OnnxBuilder, op: Dropout, x: str) -> str:
     return b.node("Dropout", x, ratio=op.ratio) if b.opset < 12 else b.apply("Dropout", x, op.ratio)
 
 
-DIALECT.says(Cast, lambda b, op, x: b.cast(x, op.to))
+DIALECT.says(Cast, lambda b, op, x: b.cast(x, op.to, op.saturate))

@@ -16,13 +16,15 @@ from opparity.harness.dialects.dialect import (
     Spelling,
     Trial,
     Unsupported,
+    only_if,
 )
 from opparity.harness.dialects.onnx.schemas import is_default, signature, type_name
 from opparity.harness.formats.onnx import OPSET, UNOFFICIAL
+from opparity.harness.formats.onnx.edges import cast_at_the_edges
 from opparity.harness.formats.onnx.names import element_type
 from opparity.harness.worker.wire import dtype_name
 from opparity.ops.graphs.sketch import as_graph, decomposition
-from opparity.ops.tensor import Array, Shape
+from opparity.ops.tensor import TINY_TYPES, Array, Shape
 
 DEFAULTS = "defaults"
 """The spelling that leaves out every attribute at its default."""
@@ -204,8 +206,8 @@ class OnnxBuilder(Builder):
             np.broadcast_shapes(*map(self.shape, operands))
             raise Unsupported("ONNX broadcasts, so the case is not invalid there")
 
-    def cast(self, x: str, dtype: str) -> str:
-        y = self.node("Cast", x, to=element_type(dtype))
+    def cast(self, x: str, dtype: str, saturate: bool = True) -> str:
+        y = self.node("Cast", x, to=element_type(dtype), saturate=None if saturate else 0)
         self._types[y] = type_name(dtype)
         return y
 
@@ -223,17 +225,22 @@ class OnnxBuilder(Builder):
         ]
         self._prune(outputs)
         feeds = {name: value for name, value in self.arrays.items() if name not in self.stored}
+        for at, tensor in enumerate(self.whole.case.inputs):
+            if tensor.dtype in TINY_TYPES and f"x{at}" in self.arrays:
+                self.arrays[f"x{at}"] = self.arrays[f"x{at}"].astype(tensor.dtype)
         weights = {name: value for name, value in self.arrays.items() if name in self.stored}
         graph = helper.make_graph(
             self._nodes,
             "case",
-            [
-                value_info(name, dtype_name(value.dtype), value.shape)
-                for name, value in feeds.items()
-            ],
+            [value_info(x, dtype_name(self.arrays[x].dtype), feeds[x].shape) for x in feeds],
             [self._output(position, name) for position, name in enumerate(outputs)],
             [numpy_helper.from_array(v, name) for name, v in (weights | self._constants).items()],
         )
+        edges = {self.arrays[x].dtype.name for x in feeds} | {y.dtype for y in self.case.outputs}
+        for dtype in edges.intersection(TINY_TYPES):
+            known = signature("Cast", self.opset)
+            only_if(known and not known.misfit([type_name(dtype)], 1), f"its opset has no {dtype}")
+        cast_at_the_edges(graph)
         opsets = [helper.make_opsetid("", self.opset)]
         # Before IR version 4, every initializer had to be an input too.
         ir_version = max(4, helper.find_min_ir_version_for(opsets, ignore_unknown=True))

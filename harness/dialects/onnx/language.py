@@ -31,6 +31,8 @@ QUANTISED_OPSET = 25
 
 
 class OnnxDialect(Dialect):
+    has_tiny_types = True
+
     def replays(self, case: Case, written: str) -> bool:
         """True only at the model's own sizes, on which operands such as Reshape's shape depend."""
         try:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import onnx
 
+from opparity.harness.formats.onnx.names import element_type
+
 FILLED_WITH = {"strides": 1, "dilations": 1, "pads": 0, "output_padding": 0}
 """The defaults that depend on the rank, which the schemas give only in prose."""
-
-TYPE_NAMES = {"float32": "float", "float64": "double"}
 
 
 @dataclass(frozen=True)
@@ -59,8 +59,9 @@ def signature(op_type: str, opset: int) -> Signature | None:
     )
 
 
+@functools.cache
 def type_name(dtype: str) -> str:
-    return f"tensor({TYPE_NAMES.get(dtype, dtype)})"
+    return f"tensor({onnx.TensorProto.DataType.Name(element_type(dtype)).lower()})"
 
 
 def is_default(op_type: str, opset: int, attribute: onnx.AttributeProto) -> bool:

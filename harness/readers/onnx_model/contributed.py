@@ -20,7 +20,7 @@ from opparity.ops.concat import Concat
 from opparity.ops.graphs.sketch import Value
 from opparity.ops.linear.matmul import Matmul
 from opparity.ops.operator import Operator
-from opparity.ops.quantised.packed import MatmulNBits
+from opparity.ops.quantised.packed import GatherQuantised, MatmulNBits
 from opparity.ops.quantised.quantize import Dequantize, Quantize
 from opparity.ops.reductions.softmax import Softmax
 from opparity.ops.spatial.adaptive_pool import AdaptiveAvgPool
@@ -39,6 +39,7 @@ ATTRIBUTES: dict[str, dict[str, Any]] = {
     | dict.fromkeys(("ceil_mode", "count_include_pad", "channels_last"), 0),
     "QLinearConcat": {"axis": 0},
     "QGemm": {"alpha": 1.0, "transA": 0, "transB": 0},
+    "GatherBlockQuantized": {"bits": 4, "block_size": 128, "gather_axis": 0, "quantize_axis": 1},
     "MatMulNBits": {"bits": 4}
     | dict.fromkeys(("K", "N", "block_size", "accuracy_level", "weight_prepacked"), 0),
 }
@@ -136,3 +137,10 @@ def matmul_nbits(n: View) -> Reading:
     fits = [math.prod(n.shape(at)) for at in n.present] == [tensor.size for tensor in tensors]
     need(fits, "its operands do not fit its K, N, bits and block_size")
     return Reading(op, [CaseInput(at, t.shape) for at, t in zip(n.present, tensors, strict=True)])
+
+
+@converts("GatherBlockQuantized")
+def gather(n: View) -> Reading:
+    axes, bits = (n.axis(n.get(name)) for name in ("gather_axis", "quantize_axis")), n.get("bits")
+    is_packed = n.value(0).tensor.dtype == "uint8"
+    return Reading(GatherQuantised(*axes, n.get("block_size"), bits * is_packed), n.present)

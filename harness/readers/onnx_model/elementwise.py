@@ -107,9 +107,10 @@ def dropout(n: View) -> Reading:
 
 @converts("Cast", "CastLike")
 def cast(n: View) -> Reading:
-    n.ignore("saturate", "round_mode")  # they concern only the floats of eight bits
+    n.ignore("round_mode")  # it concerns only float8e8m0, which opparity does not have
     like = n.value(1) if n.type == "CastLike" else Value(n.get("to"), ())
-    return Reading(Cast(like.tensor.dtype))
+    to = like.tensor.dtype
+    return Reading(Cast(to, bool(n.get("saturate", 1)) or "float8" not in to))
 
 
 @converts(*ARITHMETIC)

@@ -14,9 +14,10 @@ from opparity.harness.formats.onnx.written import Input, Literal, Written
 from opparity.harness.readers.document import Skip, need
 from opparity.harness.readers.onnx_model.alone import Alone
 from opparity.harness.readers.onnx_model.values import Value, text
+from opparity.ops.graphs.graph import Graph
 from opparity.ops.operator import Operator
 from opparity.ops.reshaping import Reshape
-from opparity.ops.tensor import Array, Shape, Tensor
+from opparity.ops.tensor import Array, Shape, Tensor, in_storage
 
 Kind = onnx.AttributeProto
 PLAIN_KINDS = (Kind.INT, Kind.INTS, Kind.FLOAT, Kind.FLOATS, Kind.STRING, Kind.STRINGS)
@@ -189,7 +190,8 @@ class View:
         return reading
 
     def tensors(self, reading: Reading) -> list[Tensor]:
-        found = {at: Value.holding(array).tensor for at, array in reading.op.literals().items()}
+        own = reading.op.operands if isinstance(reading.op, Graph) else ()
+        found = {at: x.tensor for at, x in enumerate(own)}
         for at, operand in reading.operands.items():
             tensor = self.value(operand.index).tensor
             found[at] = tensor if operand.shape is None else Tensor(operand.shape, tensor.dtype)
@@ -207,7 +209,7 @@ class View:
         found, tensors = dict(reading.op.literals()), self.tensors(reading)
         for at, operand in reading.operands.items():
             array = self.value(operand.index).array
-            if array is not None and np.isfinite(array).all():
+            if array is not None and np.isfinite(array := in_storage(array)).all():
                 found[at] = array.reshape(tensors[at].shape)
         return found
 

@@ -4,8 +4,9 @@ import dataclasses
 import functools
 from typing import Any
 
+from onnx import TensorProto
+
 from opparity.harness.formats.onnx.names import INTEGER_PRODUCTS
-from opparity.harness.readers.document import need
 from opparity.harness.readers.onnx_model import windows
 from opparity.harness.readers.onnx_model.composition import Composition
 from opparity.harness.readers.onnx_model.node import Converter, Reading, View, converts
@@ -14,31 +15,34 @@ from opparity.ops.quantised.grid import BYTES, middle
 from opparity.ops.quantised.integer_products import Convolving
 from opparity.ops.quantised.quantize import Dequantize, DynamicQuantize, Quantize, is_power_of_two
 from opparity.ops.spatial.pool import MaxPool
+from opparity.ops.tensor import NARROW
 from opparity.ops.unary.cast import Cast
 
 PRODUCTS = {op_type: op for op, op_type in INTEGER_PRODUCTS.items()}
-FLOAT32 = (0, 1)
-"""The values of an attribute that names a dtype, if it is unset or says float32."""
 
 
 def layout(n: View) -> tuple[int, int]:
     return n.get("axis", 1), n.get("block_size", 0)
 
 
+def dtype_of(n: View, attribute: str, otherwise: Value) -> Any:
+    return (Value(n.get(attribute), ()) if n.get(attribute) else otherwise).tensor.dtype
+
+
 @converts("QuantizeLinear")
 def quantize(n: View) -> Reading:
-    n.ignore("saturate")  # it concerns only the floats of eight bits
-    need(n.get("precision", 0) in FLOAT32, "it does not divide in float32")
-    stated, scale = n.get("output_dtype") or 2, n.value(1).array
-    to: Any = (n.value(2) if 2 in n.present else Value(stated, ())).tensor.dtype
-    has_ties = scale is None or is_power_of_two(scale).any()
-    return Reading(Quantize(*layout(n), to, "even" if has_ties else "either"), n.present)
+    scale = n.value(1)
+    to = dtype_of(n, "output_dtype", n.value(2) if 2 in n.present else Value(TensorProto.UINT8, ()))
+    has_ties = scale.array is None or is_power_of_two(scale.array).any()
+    saturate = bool(n.get("saturate", 1)) or "float8" not in to
+    op = Quantize(*layout(n), to, "even" if has_ties else "either", False, saturate)
+    return Reading(dataclasses.replace(op, division=dtype_of(n, "precision", scale)), n.present)
 
 
 @converts("DequantizeLinear")
 def dequantize(n: View) -> Reading:
-    need(n.get("output_dtype", 0) in FLOAT32, "it does not give float32")
-    return Reading(Dequantize(*layout(n), n.value(0).reduced), n.present)
+    to = dtype_of(n, "output_dtype", n.value(1))
+    return Reading(Dequantize(*layout(n), n.value(0).reduced, to), n.present)
 
 
 @converts("DynamicQuantizeLinear")
@@ -68,11 +72,15 @@ def product(n: View) -> Reading:
             dilations=window.dilations,
             groups=n.get("group"),
         )
-    if n.present != [0, 1, 3]:
+    narrow = [at for at in n.present if n.value(at).tensor.dtype in NARROW]
+    if n.present != [0, 1, 3] and not narrow:
         return Reading(op, n.present)
     c = Composition(n)
-    x = c.operand(0)
-    return c.reading(x.then(op, c.operand(1), c.sketch.constant(0, x.tensor.dtype), c.operand(3)))
+    inputs = {at: c.literal(at).then(Cast("float32")) for at in narrow}
+    if 2 not in n.present:
+        inputs[2] = c.sketch.constant(0, n.value(0).tensor.dtype)
+    x, *others = (inputs.get(at) or c.operand(at) for at in range(n.present[-1] + 1))
+    return c.reading(x.then(op, *others))
 
 
 def picking_bytes(converter: Converter, n: View) -> Reading:
