@@ -13,7 +13,7 @@ from opparity.harness.dialects.calls import literal
 from opparity.harness.readers.document import Skip
 from opparity.harness.readers.param.step import need
 from opparity.harness.readers.pytorch.archive import DTYPES, FxGraph, FxNode, TensorMeta
-from opparity.harness.readers.pytorch.exported import CHECKS, WRAPPERS, Program
+from opparity.harness.readers.pytorch.exported import CHECKS, WRAPPERS, ProgramWalk
 from opparity.harness.readers.pytorch.scope import tensor_names
 from opparity.harness.readers.pytorch.table import RULES, rule_name
 
@@ -39,7 +39,7 @@ class Statement:
 class Statements:
     """Raises `BadInput` for a node that may not be run."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: ProgramWalk) -> None:
         self._program, self._line = program, 0
         self.by_line: dict[int, Statement] = {}
         self.metas: dict[str, TensorMeta] = {}

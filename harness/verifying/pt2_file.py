@@ -7,8 +7,8 @@ import numpy as np
 from opparity.harness.basics.errors import BadInput
 from opparity.harness.dialects.dialect import Program
 from opparity.harness.readers.document import Axes, Document, Skip
-from opparity.harness.readers.pytorch import exported
 from opparity.harness.readers.pytorch.archive import DTYPES, Archive, TensorMeta
+from opparity.harness.readers.pytorch.exported import ProgramWalk
 from opparity.harness.readers.pytorch.scope import tensor_names
 from opparity.harness.readers.pytorch.symbols import symbol_of
 from opparity.harness.verifying.inputs import Given, Inputs
@@ -24,17 +24,15 @@ class Pt2File(ModelFile):
 
     def __init__(self, document: Document, given: Given, seed: int) -> None:
         super().__init__(document)
-        archive, wiring = (
-            Archive(document.path, str(document.path), document.limits),
-            document.wiring,
-        )
+        archive = Archive(document.path, str(document.path), document.limits)
+        wiring = document.wiring
         graph, signature = archive.model.graph_module.graph, archive.model.graph_module.signature
         specs = zip(graph.inputs, signature.input_specs, strict=False)
         names = tensor_names([x for x, spec in specs if "user_input" in spec])
         declared = {name: _axes(graph.tensor_values.get(name)) for name in names}
         inputs = Inputs.of(document, given, declared, seed)
         document.input_shapes = inputs.shapes
-        program = self._read = exported.Program(document, archive)
+        program = self._read = ProgramWalk(document, archive)
         program.read()
         self._statements, self.layers = Statements(program), list(wiring.layers)
         self._operands = dict(zip((x.writes for x in self.layers), program.operands, strict=True))

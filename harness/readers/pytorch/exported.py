@@ -53,7 +53,7 @@ def title(fx: FxNode, name: str) -> str:
     return "/".join(filter(None, (*module, name))) + source
 
 
-class Program:
+class ProgramWalk:
     def __init__(self, document: Document, archive: Archive) -> None:
         self.document, self.archive, self.symbols = document, archive, Symbols()
         self.inputs: list[ProgramInput] = []
@@ -286,8 +286,9 @@ class Program:
         return blob.name
 
 
-def read_program(document: Document, file: BinaryIO | None = None) -> Program:
+def read_program(document: Document, file: BinaryIO | None = None) -> ProgramWalk:
     """From the document's path, unless `file` has its bytes."""
-    program = Program(document, Archive(file or document.path, str(document.path), document.limits))
+    archive = Archive(file or document.path, str(document.path), document.limits)
+    program = ProgramWalk(document, archive)
     program.read()
     return program
