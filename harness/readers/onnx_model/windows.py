@@ -89,7 +89,7 @@ def conv_transpose(n: View) -> Reading:
 
 @converts("MaxPool", "AveragePool", "LpPool")
 def pool(n: View) -> Reading:
-    window, auto_pad = padded_window(n, n.get("kernel_shape")), n.get("auto_pad")
+    window, auto_pad = padded_window(n, n.get("kernel_shape", ())), n.get("auto_pad")
     ceil = bool(n.get("ceil_mode")) and not auto_pad.startswith("SAME")
     op = MaxPool(window.kernel, window.strides, window.pads, ceil, window.dilations)
     facts = op.facts([n.value(0).tensor])
@@ -100,7 +100,7 @@ def pool(n: View) -> Reading:
     else:
         how = "before opset 22, ONNX does not say what a window that starts past the input gives"
         n.leaves_open(n.opset < 22 and facts["drops"], how)
-    if n.type == "MaxPool":
+    if n.type.endswith("MaxPool"):
         n.ignore("storage_order")
         return with_indices(n, op) if n.uses(1) else Reading(op)
     need(window.spans == window.kernel, "opparity dilates only maximum pools")
