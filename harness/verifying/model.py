@@ -109,6 +109,10 @@ class ModelFile(ABC):
     def can_expose(self, value: int) -> bool:
         return True
 
+    def is_traced(self, value: int) -> bool:
+        """Whether exposing the value takes nodes that the file does not have."""
+        return False
+
     def lack(self, backend: Backend) -> str:
         """Why a back end of this format cannot be given this file; empty if it can."""
         if self.narrowed and self.narrowed not in backend.narrows_by_option:

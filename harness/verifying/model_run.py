@@ -82,6 +82,13 @@ class ModelRun:
             return self._does_not_run(plain)
         shown = self.windows.boundaries()
         exposed = self.runs.exposing(shown)
+        if any(map(self.model.is_traced, shown)) and self._is_upset(plain, shown, exposed):
+            self._note("the nodes that bring values out of subgraphs upset it, and were left out.")
+            courses = {premise.value for premise in self.model.premises if premise.problem}
+            shown = [
+                value for value in shown if value in courses or not self.model.is_traced(value)
+            ]
+            exposed = self.runs.exposing(shown)
         if exposed.kind != "outputs":
             self._does_not_run_exposed(exposed)
             shown, exposed = [], plain
@@ -102,6 +109,15 @@ class ModelRun:
             why = f"--dynamic: the build takes no other shape: {plain.earlier_refusal}"
             raise Unsupported(why)
         return None
+
+    def _is_upset(self, plain: Reply, shown: Sequence[int], exposed: Reply) -> bool:
+        """Whether the file is refused or wrong only with the nodes that we have added."""
+        given, runs = self.runs.seen([], plain), self.runs.seen(shown, exposed)
+        if all(np.array_equal(given[0][y], run[y]) for run in runs for _, y in self.model.outputs):
+            return exposed.kind == "refused"
+        untouched = Untouched(self.runs, self.windows, self.ledger)
+        is_wrong = [bool(untouched.wrong_outputs(run, run)) for run in (*given, *runs)]
+        return any(is_wrong) and not any(is_wrong[: len(given)])
 
     def _keeps_course(self, seen: Values) -> bool:
         """Whether a run has the branches, iterations and settings with which the model was read.

@@ -177,18 +177,20 @@ class OnnxFile(ModelFile):
         is_traceable = own.is_plain and own.known_shape is not None and 0 not in own.shape
         return site is not None and not own.container and (is_traceable or not site.route)
 
+    def is_traced(self, value: int) -> bool:
+        return bool(self._walk.sites[self.title(value)].route)
+
     def exposing(self, values: Sequence[int]) -> Program:
         rows = (x for x in self.layers if isinstance(x.case.op, NonMaxSuppression))
         largest = {layer.writes[0]: layer.case.outputs[0].shape for layer in rows}
         filled = {at: largest[v] for at, v in enumerate(self.given(values)) if v in largest}
-        names, sites = list(map(self.title, values)), self._walk.sites
-        inner = {name: sites[name] for name in names if sites[name].route}
-        program = self._program(name for name in names if name not in inner)
-        if inner:
+        names = list(map(self.title, values))
+        program = self._program([] if (has_traces := any(map(self.is_traced, values))) else names)
+        if has_traces:
             model = onnx.ModelProto.FromString(program.constants["model"].tobytes())
-            plain = iter(range(len(model.graph.output)))
-            traced = add_traces(model, inner, self._walk.scope.values)
-            parts = [traced.get(name) or next(plain) for name in [""] * len(self.outputs) + names]
+            sites = {name: self._walk.sites[name] for name in names}
+            traced = add_traces(model, sites, self._walk.scope.values)
+            parts = [*range(len(self.outputs)), *(traced[name] for name in names)]
             program = dataclasses.replace(self._of_model(model, self.feeds), parts=parts)
         return dataclasses.replace(program, filled=filled)
 

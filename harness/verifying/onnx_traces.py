@@ -39,11 +39,19 @@ class Site:
 
 def add_traces(
     model: onnx.ModelProto, sites: Mapping[str, Site], values: Mapping[str, Value]
-) -> dict[str, Part]:
+) -> dict[str, int | Part]:
     """Adds outputs to the model, and returns where in them each value is."""
-    groups, parts, writer = defaultdict(list), {}, NodeWriter(opsets_of(model)[""])
+    groups, parts, writer = (
+        defaultdict(list),
+        dict[str, int | Part](),
+        NodeWriter(opsets_of(model)[""]),
+    )
     for name, site in sites.items():
-        groups[site.route, site.name].append(name)
+        if site.route:
+            groups[site.route, site.name].append(name)
+        else:  # OpenVINO refuses an output that a branch reads, so this is a copy
+            parts[name] = len(model.graph.output)
+            model.graph.output.add(name=writer.add(model.graph, "Identity", name))
     for (route, own), names in groups.items():
         kind, graphs, owners = values[names[0]].element_type, [model.graph], []
         for result, attribute in route:

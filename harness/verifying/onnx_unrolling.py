@@ -105,7 +105,8 @@ class UnrollingWalk(ObservingWalk):
             key = owner.name, each
             self._is_taken[key] = self._is_taken.get(key) or (runs and each == attribute)
         around, self._site = self.sites.get(owner.writes[0]), None
-        if around and not owner.is_inlined:
+        # What a loop gives of no iteration is not defined, and OpenVINO's is garbage.
+        if around and not owner.is_inlined and (runs or at):
             route = (*around.route, (around.name, attribute))
             name = self.fresh(f"{owner.name}/ran")
             self._site = self.sites[name] = Site(route, (*around.iterations, at))

@@ -64,9 +64,21 @@ def test_branches_not_taken_are_listed_apart(rate, sign, taken, others, tmp_path
 
 
 def test_a_loop_that_never_runs_hands_its_operands_on(tmp_path):
-    report = verified(flow.counted_loop(0), tmp_path)
-    assert "last/body/p" in untaken(report) and names(report, "right") == ["last"]
+    model, inputs = flow.counted_loop(0)
+    model.graph.node.append(node("Tanh", "last", "y"))
+    model.graph.output[0].name = "y"
+    report = verified((model, inputs), tmp_path)
+    assert "last/body/p" in untaken(report) and names(report, "right") == ["y"]
     assert outcomes.status(report) == 0
+
+
+def test_a_fault_that_only_the_added_nodes_cause_is_no_finding(tmp_path):
+    def when_traced(whole):
+        for inner in (inner for inner in flow.graphs_in(whole) if len(inner.output) > 4):
+            planted.Fault("p", None, planted.ALWAYS, 1e-2)(inner)
+
+    report = verified(flow.counted_loop(), tmp_path, when_traced)
+    assert outcomes.status(report) == 0 and "upset it" in report.notes[-1]
 
 
 @pytest.mark.parametrize("way", [planted.ALWAYS, planted.FUSED])
