@@ -57,7 +57,7 @@ def with_external_data(folder, location="weights.data", **more):
 def test_the_rest_is_judged_around_unknown_and_random_nodes(tmp_path):
     nodes = [
         node("Tanh", "x", "a"),
-        node("QuickGelu", "a", "b", domain="com.microsoft"),
+        node("Trilu", "a", "b", domain="com.microsoft"),
         node("RandomNormalLike", "b", "noise"),
         node("Greater", "b noise", "chosen"),
         node("NonZero", "chosen", "places"),
@@ -69,7 +69,7 @@ def test_the_rest_is_judged_around_unknown_and_random_nodes(tmp_path):
     gated = partial(dataclasses.replace, min_coverage=99)
     report = verify(saved(tmp_path, sample), backends=["onnxruntime"], gated=gated)
     untested = {row.type for row in report.layers if row.status != "right"}
-    assert untested == {"QuickGelu", "RandomNormalLike"}
+    assert untested == {"Trilu", "RandomNormalLike"}
     assert any("Random by definition" in note and "noise" in note for note in report.notes)
     assert outcomes.status(report) == 4
 

@@ -146,7 +146,7 @@ def test_a_fault_that_cannot_be_located_is_wrong_in_a_stretch(error, tmp_path):
 def test_a_nan_of_the_untouched_file_is_seen_past_an_unknown_node(tmp_path):
     sample = deep.residual_net(1)
     last = sample.graph.output[0]
-    unknown = helper.make_node("QuickGelu", [last.name], ["y"], domain="com.microsoft")
+    unknown = helper.make_node("Trilu", [last.name], ["y"], domain="com.microsoft")
     sample.graph.node.extend([unknown, helper.make_node("Neg", ["y"], ["z"])])
     sample.opset_import.append(helper.make_opsetid("com.microsoft", 1))
     last.name = "z"

@@ -1,8 +1,10 @@
 """A node that is several of opparity's operators."""
 
+from opparity.harness.readers.document import need
 from opparity.harness.readers.onnx_model.node import Reading, View
+from opparity.ops.case import Case
 from opparity.ops.graphs.graph import GraphInput
-from opparity.ops.graphs.sketch import Sketch, Value, cut, upstream
+from opparity.ops.graphs.sketch import Sketch, Value, as_graph, cut, upstream
 
 
 class Composition:
@@ -23,6 +25,16 @@ class Composition:
         if index not in self._operands and value.array is not None:
             self._operands[index] = self.sketch.constant(value.array, value.tensor.dtype)
         return self.operand(index)
+
+    def inline(self, reading: Reading) -> Value:
+        """Adds the steps of another reading of this node, and gives their first output."""
+        tensors, literals = self.view.tensors(reading), reading.op.literals()
+        inputs = {at: self.sketch.constant(x, tensors[at].dtype) for at, x in literals.items()}
+        for at, operand in reading.operands.items():
+            inputs[at] = self.operand(operand.index).reshaped(*tensors[at].shape)
+        case = Case.of(reading.op, tensors)
+        need(not case.invalid, case.invalid or "")
+        return self.sketch.inline(as_graph(case), [inputs[at] for at in sorted(inputs)])[0]
 
     def reading(self, *outputs: Value) -> Reading:
         """Takes the node's outputs in order. Steps for those that the model leaves unused go."""

@@ -17,7 +17,7 @@ from opparity.harness.readers.document import need
 from opparity.harness.readers.onnx_model import windows
 from opparity.harness.readers.onnx_model.alone import Alone
 from opparity.harness.readers.onnx_model.composition import Composition
-from opparity.harness.readers.onnx_model.node import CaseInput, Reading, View, converts
+from opparity.harness.readers.onnx_model.node import CaseInput, Reading, View, converts, schema_name
 from opparity.harness.readers.onnx_model.quantised import is_symmetric, product
 from opparity.ops.binary import Add, Mul
 from opparity.ops.concat import Concat
@@ -61,7 +61,7 @@ def declare(kind: str, defaults: Mapping[str, Any]) -> None:
 
     An attribute without a default has its type in that place.
     """
-    several = OpSchema.FormalParameterOption.Variadic
+    kind, several = schema_name(kind), OpSchema.FormalParameterOption.Variadic
     operands = [OpSchema.FormalParameter("operand", "T", param_option=several)]
     attributes = [
         OpSchema.Attribute(name, getattr(OpSchema.AttrType, KINDS[default]), required=False)

@@ -7,6 +7,7 @@ import onnx
 from opparity.harness.formats.onnx import CONTRIBUTED, UNOFFICIAL
 from opparity.harness.readers.document import Skip, need
 from opparity.harness.readers.onnx_model.alone import Alone, Failed
+from opparity.harness.readers.onnx_model.node import schema_name
 from opparity.harness.readers.onnx_model.order import Placed, subgraphs
 from opparity.harness.readers.onnx_model.values import Value, text
 
@@ -25,12 +26,14 @@ def schema_of(placed: Placed) -> onnx.defs.OpSchema | None:
 
 
 def adopted(alone: Alone) -> Alone:
-    """A node of ONNX Runtime's that stands in ONNX's domain, moved to that of the others."""
-    placed, node = alone.placed, onnx.NodeProto()
-    if placed.proto.op_type not in UNOFFICIAL or placed.proto.domain or schema_of(placed):
+    """A node of ONNX Runtime's, with the domain and the name under which it is declared."""
+    placed, kind, node = alone.placed, text(alone.placed.proto.op_type), onnx.NodeProto()
+    is_own = placed.proto.domain == CONTRIBUTED or (kind in UNOFFICIAL and not placed.proto.domain)
+    if not is_own or schema_of(placed):
         return alone
     node.CopyFrom(placed.proto)
-    node.domain, opsets = CONTRIBUTED, {**placed.opsets, CONTRIBUTED: 1}
+    node.op_type, node.domain = schema_name(kind), CONTRIBUTED
+    opsets = {**placed.opsets, CONTRIBUTED: 1}
     return Alone(dataclasses.replace(placed, proto=node, opsets=opsets), alone.values)
 
 

@@ -141,7 +141,7 @@ class GraphWalk:
     def view(self, alone: Alone) -> View:
         placed = alone.placed
         if (moved := adopted(alone)) is not alone:
-            return View(moved, self.used, original=alone)
+            return View(moved, self.used, original=alone, observe=self.observed)
         if placed.proto.domain or placed.opset >= OLDEST_OPSET:
             return View(alone, self.used, observe=self.observed)
         try:

@@ -19,6 +19,12 @@ from opparity.ops.operator import Operator
 from opparity.ops.reshaping import Reshape
 from opparity.ops.tensor import Array, Shape, Tensor, in_storage
 
+NAMESAKE = "Contributed"
+"""Goes before the name of an operator of ONNX Runtime's where ONNX has one of that name.
+
+Two schemas of one name would break `onnx.reference` for the whole process.
+"""
+
 Kind = onnx.AttributeProto
 PLAIN_KINDS = (Kind.INT, Kind.INTS, Kind.FLOAT, Kind.FLOATS, Kind.STRING, Kind.STRINGS)
 
@@ -72,7 +78,7 @@ class View:
 
     @cached_property
     def schema(self) -> onnx.defs.OpSchema:
-        return onnx.defs.get_schema(self.type, self.opset, self.proto.domain)
+        return onnx.defs.get_schema(self.proto.op_type, self.opset, self.proto.domain)
 
     @cached_property
     def values(self) -> list[Value | None]:
@@ -85,7 +91,7 @@ class View:
 
     @property
     def type(self) -> str:
-        return str(self.proto.op_type)
+        return str(self.proto.op_type).removeprefix(NAMESAKE)
 
     @property
     def present(self) -> list[int]:
@@ -236,6 +242,11 @@ class View:
         return Written(
             self.type, opset, attributes, replayed, count, shapes, judged, contributed
         ).dumps()
+
+
+def schema_name(kind: str) -> str:
+    """The name under which an operator of ONNX Runtime's is declared."""
+    return NAMESAKE + kind if onnx.defs.has(kind) else kind
 
 
 def plain(attribute: onnx.AttributeProto) -> Any:
