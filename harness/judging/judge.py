@@ -95,12 +95,13 @@ def error_shares(expected: Expected, actual: Array) -> Array:
 
 
 def _shares(right: Array, got: Array, bound: Array | None) -> Array:
-    equal = got == right.astype(got.dtype)
     if bound is None:
+        equal = got == right.astype(got.dtype)
         return np.where(equal | ((got != got) & (right != right)), 0.0, np.inf)
     error = distance(got, right) if is_whole(got) and is_whole(right) else np.abs(got - right)
     shares: Array = error / (bound + TINY)
     if not shares.max() <= 1:
+        equal = got == right.astype(got.dtype)
         shares[np.isnan(shares)] = np.inf
         shares[np.isinf(bound) | (np.isnan(got) & np.isnan(right))] = 0
         if got.dtype.kind == "f":

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from opparity.harness.judging.judge import Judgement, error_shares, judge, wrong_values
-from opparity.ops.oracle.expected import Expected, too_wide
+from opparity.ops.oracle.expected import Expected, finite_sizes, too_wide
 from opparity.ops.oracle.typical import Typical, least_error
 from opparity.ops.rounding import FLUSHED
 from opparity.ops.tensor import Array, Tensor, Tensors
@@ -58,10 +58,14 @@ def is_within_least_error(
 ) -> bool:
     """Whether the outputs at these places pass without any rerun, as most honest ones do."""
     for at in places:
-        right = rights[at]
-        is_open = np.isinf(right.tolerance)
-        least = limit(declared[at], Expected(right.value, np.where(is_open, np.inf, 0)))
-        if _worst(error_shares(least, actual[at]).reshape(right.value.shape))[0] > 1:
+        right, got = rights[at], actual[at]
+        with np.errstate(all="ignore"):
+            if np.array_equal(got, right.value.astype(got.dtype)):
+                continue
+        has_open = right.bound is not None and not right.bound.max(initial=0) < np.inf
+        unlimited = np.where(np.isinf(right.tolerance), np.inf, 0) if has_open else None
+        shares = error_shares(limit(declared[at], Expected(right.value, unlimited)), got)
+        if shares.max(initial=0) > 1 and _worst(shares.reshape(right.value.shape))[0] > 1:
             return False
     return True
 
@@ -96,12 +100,14 @@ def limit(tensor: Tensor, envelope: Expected) -> Expected:
 
     Each gets the tensor's usual one too, since all reruns of an element can agree by chance.
     """
-    size = np.nan_to_num(np.abs(envelope.value, dtype=np.float64), posinf=0)
-    own = np.maximum(envelope.tolerance, least_error(tensor.dtype) * size + FLUSHED * (size > 0))
+    size = finite_sizes(envelope.value)
+    own = np.asarray(least_error(tensor.dtype) * size + FLUSHED * (size > 0))
+    own = own if envelope.bound is None else np.maximum(envelope.bound, own)
     sample = own.reshape(-1)[:: 1 + own.size // 4099]
     sample = sample[np.isfinite(sample)]
     usual = min(np.median(sample[sample > 0]), sample.mean()) if sample.any() else 0.0
-    return Expected(envelope.value, np.hypot(own, usual))
+    is_tame = own.max(initial=0) < 1e150 and usual > 1e-150  # np.hypot takes ten times as long
+    return Expected(envelope.value, np.sqrt(own**2 + usual**2) if is_tame else np.hypot(own, usual))
 
 
 def _worst(shares: Array) -> tuple[float, str]:

@@ -14,6 +14,10 @@ FACTS = {"isa": ("isa", "vnni", "target"), "dynamic": ("dynamic",), "threads": (
 
 VNNI_TARGET = re.compile("vnni|(cascade|cooper|ice|tiger|alder)lake|rapids|znver[4-9]")
 
+HEAP_OPTIONS = "hugetlb=1", f"mmap_threshold={32 << 20}", f"trim_threshold={1 << 30}"
+ROOMY_HEAP = {"GLIBC_TUNABLES": ":".join(f"glibc.malloc.{option}" for option in HEAP_OPTIONS)}
+"""Large pages, kept from one build to the next: page faults are most of a model's loading time."""
+
 
 @dataclass(frozen=True)
 class Mode:
@@ -47,7 +51,13 @@ class Mode:
     @property
     def environ(self) -> dict[str, str]:
         capping = self.cap.environ if self.cap else {}
-        return {**thread_variables(self.settings.threads), **self.backend.environ, **capping}
+        heap = ROOMY_HEAP if self.settings.as_written and self.backend.dialect == "onnx" else {}
+        return {
+            **thread_variables(self.settings.threads),
+            **heap,
+            **self.backend.environ,
+            **capping,
+        }
 
     @property
     def driver_settings(self) -> dict[str, Any]:

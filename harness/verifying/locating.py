@@ -1,7 +1,7 @@
 """From a wrong value to its cause: the layers are cut out, and put to the test as `check` does."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from opparity.harness.dialects.dialect import Unsupported
 from opparity.harness.judging.attempt import Sample, Variant
@@ -27,7 +27,7 @@ LONGEST_REDUCED = 4 * chains.LONGEST
 
 class Locator:
     def __init__(
-        self, model: ModelFile, runtime: Runtime, divergences: Sequence[Divergence]
+        self, model: ModelFile, runtime: Runtime, divergences: Callable[[], Sequence[Divergence]]
     ) -> None:
         self.model, self.runtime, self._divergences = model, runtime, divergences
 
@@ -72,7 +72,7 @@ class Locator:
         """
         if len(cut.indices) > LONGEST_REDUCED:
             return None
-        case_run = CaseRun(cut.case, self.runtime, self._divergences)
+        case_run = CaseRun(cut.case, self.runtime, self._divergences())
         sample = Sample.of(cut.case, "normal", cut.values)
         case_run.take(dataclasses.replace(sample, is_part=True))
         findings = [

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from opparity.harness.basics.status_line import StatusLine
 from opparity.harness.dialects.dialect import Unsupported
 from opparity.harness.judging.attempt import now_and_then
 from opparity.harness.judging.judge import Judgement
@@ -28,6 +29,7 @@ from opparity.harness.verifying.ledger import MOST_UNJUDGED, Fault, LayerLedger
 from opparity.harness.verifying.locating import Locator
 from opparity.harness.verifying.model import ModelFile, Single, Unknown, Values
 from opparity.harness.verifying.overflow import overflows
+from opparity.harness.verifying.progress import Progress
 from opparity.harness.verifying.untouched import Untouched, contradiction
 from opparity.harness.verifying.windows import Given, Windows, expected_of, step
 from opparity.ops.graphs.walk import Widen
@@ -51,10 +53,11 @@ class ModelRun:
         self,
         model: ModelFile,
         runtime: Runtime,
-        divergences: Sequence[Divergence],
-        progress: Callable[[str], None],
+        divergences: Callable[[], Sequence[Divergence]],
+        status: StatusLine,
     ) -> None:
-        self.model, self.runtime, self._progress = model, runtime, progress
+        self.model, self.runtime = model, runtime
+        self._progress = Progress(status, runtime.backend.name, model)
         self.ledger = LayerLedger(runtime.backend.name, model.iterations())
         self.windows = Windows(model)
         self.runs = ModelExecutor(model, runtime)
@@ -202,7 +205,7 @@ class ModelRun:
     def _judge_singles(self, seen: Values) -> None:
         batch, size, runs_apart = [], 0, self.model.runs_apart
         for single, expected in self.windows.singles(seen, bounds=runs_apart):
-            self._progress(f"layer {single.index + 1} of {len(self._everything)} by itself")
+            self._progress.at(single.index, "by itself")
             # On undefined values a runtime may do anything, even die.
             is_undefined = all(e.value.size and np.isinf(e.tolerance).all() for e in expected)
             if runs_apart and is_undefined:
@@ -280,7 +283,7 @@ class ModelRun:
         judged = set[int]()
         for value, carried in self.windows.in_place(self._everything, seen):
             index, right = self.windows.writer[value], expected_of(carried)
-            self._progress(f"layer {index + 1} of {len(self._everything)} in place")
+            self._progress.at(index, "in place")
             cone = self.windows.cone([index], seen)
             if not self.ledger.blamed.isdisjoint(cone):
                 judged.update(cone if is_explained else ())

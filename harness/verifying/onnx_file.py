@@ -217,6 +217,8 @@ class OnnxFile(ModelFile):
         tail = more.SerializeToString() * bool(outputs)
         if self._bytes:
             return self._of_message(np.frombuffer(self._bytes + tail, np.uint8), self.feeds)
+        if not tail:
+            return self._of_message(np.memmap(self.document.path, mode="r"), self.feeds)
         message = np.empty(self.document.path.stat().st_size + len(tail), np.uint8)
         with self.document.path.open("rb") as file:
             message.data[file.readinto(message.data) :] = tail

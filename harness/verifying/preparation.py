@@ -15,6 +15,7 @@ from opparity.harness.readers.pytorch import PT2
 from opparity.harness.running.plan import as_skipped
 from opparity.harness.verifying.caffe_file import CaffeFile
 from opparity.harness.verifying.inputs import Given
+from opparity.harness.verifying.large_weights import largest_part
 from opparity.harness.verifying.model import Ask, ModelFile
 from opparity.harness.verifying.ncnn_file import NcnnFile
 from opparity.harness.verifying.pt2_file import Pt2File
@@ -94,7 +95,7 @@ def set_aside(model: ModelFile, has_inputs: bool) -> list[Skipped]:
             problem = f"{origin.name} does not fit the shape of the input: {case.invalid}"
             raise document.error(origin.line, problem)
         how = origin.unspecified and f"the standard leaves the result open: {origin.unspecified}"
-        reasons[id(case)] = case.invalid or how or document.limits.refusal(case)
+        reasons[id(case)] = case.invalid or how or document.limits.refusal(largest_part(case))
         if model.narrowed and not case.is_narrow and any(t.is_float for t in case.outputs):
             reasons[id(case)] = f"the operator has no bound in {model.narrowed}"
         if reasons[id(case)]:

@@ -14,7 +14,7 @@ from opparity.harness.verifying.executor import ModelExecutor
 from opparity.harness.verifying.ledger import LayerLedger
 from opparity.harness.verifying.model import Values
 from opparity.harness.verifying.windows import Windows
-from opparity.ops.graphs.walk import Widen
+from opparity.ops.graphs.walk import Widen, precise
 from opparity.ops.oracle.expected import Expected
 from opparity.ops.oracle.typical import Typical, least_error
 from opparity.ops.tensor import Array, Tensor
@@ -48,12 +48,33 @@ class Untouched:
             cone = self._windows.cone_of(value)
             if not cone or not self._ledger.blamed.isdisjoint(cone):
                 continue
+            if value in self._rights and self._follows_from_windows(value, cone, plain, exposed):
+                continue
             if value in self._rights:
                 cases = [self.model.layers[index].case for index in cone]
                 found[value] = with_allowances(partial(self._judged, value, plain), backend, cases)
             else:
                 found[value] = contradiction(plain[value], exposed[value])
         return {value: judgement for value, judgement in found.items() if judgement.problem}
+
+    def _follows_from_windows(
+        self, value: int, cone: Sequence[int], plain: Values, exposed: Values
+    ) -> bool:
+        """Whether an output is right without the reruns of the whole model, which cost the most.
+
+        So it is if it is that of the run whose windows have all passed, but for the least error,
+        and no farther from the oracle's than the least errors of so many windows add up to.
+        """
+        tensor, right = self._windows.tensor(value), self._rights[value]
+        got, other = (self._windows.as_output(run[value], tensor) for run in (plain, exposed))
+        is_alike = tensor.is_float and not misfit([tensor] * 2, [got, other])
+        if not (is_alike and self._ledger.in_place.issuperset(cone)):
+            return False
+        windows = len(exposed.keys() & {v for at in cone for v in self.model.layers[at].writes})
+        with np.errstate(all="ignore"):
+            nearer = right.value + (got - right.value) / math.sqrt(windows)
+        rights = [Expected(precise(other), None), right]
+        return is_within_least_error([tensor] * 2, rights, [got, nearer], [0, 1])
 
     def _judged(self, value: int, seen: Values, widen: Widen | None) -> Judgement:
         """Judges an output by its typical error alone, since no bound is of use across a model."""

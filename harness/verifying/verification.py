@@ -78,7 +78,7 @@ def verify(
     kind = recognised(path, limits, settings)[1]
     names = _backends(backends, kind.dialect, path)
     with Runner(replace(settings, as_written=True)) as runner:
-        for name in names:
+        for name in names if settings.known_files else ():
             runner.divergences(name)  # a bad file of them is refused before the run
         run = describe_run(runner.settings, Selection((), names, "full"), "", 0)
         run = gated(replace(run, command="verify", documents=(as_utf8(path.name),)))
@@ -101,7 +101,9 @@ def verify(
             if judged.reports:
                 answer = judged.report(path, file, time.monotonic() - started)
                 judged.write(answer, folder, past, keep)
-    cache.prune(runner.settings.cache_mb)
+    has_fault = any(result.findings for result in answer.results)
+    if has_fault or any(runner.runtime(name).backend.build_cache for name in names):
+        cache.prune(runner.settings.cache_mb)
     return answer
 
 
@@ -235,8 +237,7 @@ def model_runs_of(model: ModelFile, runner: Runner, names: Sequence[str]) -> Ite
     with StatusLine() as status:
         for name in names:
             runtime = runner.runtime(name)
-            progress = partial(lambda name, text: status.show(f"{name}: {text}"), name)
-            model_run = ModelRun(model, runtime, runner.divergences(name), progress)
+            model_run = ModelRun(model, runtime, partial(runner.divergences, name), status)
             model_run.run()
             runtime.close()
             yield model_run

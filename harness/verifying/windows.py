@@ -1,5 +1,6 @@
 """Where a model is cut into windows, and what the oracle expects of each."""
 
+import copy
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -9,6 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from opparity.harness.readers.chains import LONGEST, has_weights, stored_values
+from opparity.harness.verifying.large_weights import blocks, joined, rows_that_are_read
 from opparity.harness.verifying.model import ModelFile, Single, Unknown, Values
 from opparity.ops.case import Case
 from opparity.ops.graphs.sketch import as_graph
@@ -44,7 +46,7 @@ class Windows:
         self.void: set[int] = set()
         """The layers that were read with other settings than the runtime has."""
         self.overflowed = False
-        """Whether `singles` has met a result that is not finite."""
+        """Whether `singles` has met a result that is too large for its type."""
 
     def boundaries(self) -> list[int]:
         """The values to expose: inputs of weight matrices, and what unknown layers read or give.
@@ -253,7 +255,8 @@ class Windows:
                     outputs = case.reference(list(map(precise, values))) if is_safe else []
             made = zip(layer.writes, outputs, case.outputs, strict=False)
             stored = {value: as_input(y, tensor) for value, y, tensor in made}
-            self.overflowed |= any(np.isinf(y).any() for y in stored.values())
+            for y, kept in zip(outputs, stored.values(), strict=False):
+                self.overflowed |= bool(np.isfinite(y[np.isinf(kept)]).any())
             ideal |= stored
             yield Single(index, values), list(map(expected_of, results))
 
@@ -276,8 +279,19 @@ def step(
     rerun: Rerun | None = None,
 ) -> list[Carried]:
     """Computes one layer, on a runtime's values or on those that the walk carries."""
+    if all(isinstance(w, np.ndarray) for w in given[1:]) and (parts := list(blocks(case))):
+        x = _carried(given[0], case.inputs[0])
+        weights = [_array(w).reshape(t.shape) for w, t in zip(given, case.inputs, strict=True)][1:]
+        results = []
+        for part, (_, *places) in parts:
+            # With the same random state, all blocks share the sign of a rerun's offset and gain.
+            own = rerun if part is parts[-1][0] else copy.deepcopy(rerun)
+            taken = [x, *(w[place] for w, place in zip(weights, places, strict=True))]
+            results += step(part, taken, widen, goes_on, bounds, own)
+        return [joined(results)]
     graph, tensors = as_graph(case), list(case.inputs)
-    if isinstance(case.op, Embed) and (few := _rows_that_are_read(*given)):
+    is_exact = not any(isinstance(x, Carried) and (x.error is not None or x.runs) for x in given)
+    if isinstance(case.op, Embed) and is_exact and (few := rows_that_are_read(*map(_array, given))):
         given, tensors[1] = few, Tensor(few[1].shape, tensors[1].dtype)
     operands = list(map(_carried, given, tensors))
     inputs = dict(zip(graph.inputs, operands, strict=True))
@@ -292,16 +306,6 @@ def step(
         rerun=rerun,
     )
     return [carried[name] for name in graph.outputs]
-
-
-def _rows_that_are_read(*given: Array | Carried) -> list[Array] | None:
-    """An embedding's operands with only the rows in use: a whole table is too large to copy."""
-    if any(isinstance(x, Carried) and (x.error is not None or x.runs) for x in given):
-        return None
-    indices, table, *bias = map(_array, given)
-    rows, places = np.unique(indices.astype(np.int64), return_inverse=True)
-    fits = rows.size and 0 <= rows[0] <= rows[-1] < len(table)
-    return [places, table[rows], *bias] if fits else None
 
 
 def _array(x: Array | Carried) -> Array:

@@ -97,6 +97,12 @@ def expect_of_graph(
     return [Expected(carried[name].value, carried[name].error) for name in graph.outputs]
 
 
+def finite_sizes(value: Array) -> Array:
+    """The magnitudes in float64, with 0 for NaN and the infinities."""
+    size = np.asarray(np.abs(value, dtype=np.float64))
+    return size if np.isfinite(size.max(initial=0)) else np.nan_to_num(size, posinf=0)
+
+
 def too_wide(expected: Sequence[Expected]) -> float:
     """The share of elements whose bound is as large as they are, and as their tensor's mean.
 
@@ -106,8 +112,8 @@ def too_wide(expected: Sequence[Expected]) -> float:
     for right in (right for right in expected if right.value.size):
         is_blunt = right.value != right.value
         if right.bound is not None:
-            size = np.abs(right.value, dtype=np.float64)
-            size = np.nan_to_num(size, posinf=0)
-            is_blunt = is_blunt | (right.bound >= np.maximum(size, size.mean() or 1))
+            size = finite_sizes(right.value)
+            if not right.bound.max() < (mean := size.mean() or 1):
+                is_blunt = is_blunt | (right.bound >= np.maximum(size, mean))
         count += int(np.count_nonzero(is_blunt))
     return count / max(1, sum(right.value.size for right in expected))

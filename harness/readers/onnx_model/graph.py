@@ -4,6 +4,7 @@ import dataclasses
 from collections import Counter
 from collections.abc import Callable, Mapping
 
+import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
@@ -47,7 +48,7 @@ Outputs = Mapping[str, Value]
 def parsed(document: Document) -> onnx.ModelProto:
     try:
         # From bytes, so that nothing opens the files that a model names as its external data.
-        model = onnx.ModelProto.FromString(document.path.read_bytes())
+        model = onnx.ModelProto.FromString(np.memmap(document.path, mode="r").data)
     except (DecodeError, UnicodeDecodeError):
         raise BadInput(f"{document.path}: the ONNX model is truncated or damaged") from None
     if not model.HasField("graph") or not model.opset_import:
