@@ -12,6 +12,8 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from opparity.harness.backend import Backend
 from opparity.harness.basics.errors import BadInput, OpparityError, Unavailable
 from opparity.harness.dialects.dialect import Dialect, Program, Trial, Unsupported
@@ -208,6 +210,8 @@ class Runtime:
         if reply.kind == "crash" and self.mode.cap and self.mode.cap.environ:
             self._suspect_cap(program, reply, settings)
         runs = list(map(program.arranged, reply.runs))
+        if program.parts and runs[1:] and all(map(np.array_equal, runs[0], runs[1])):
+            del runs[1]  # they differ only where no value lies
         return dataclasses.replace(reply, runs=runs, message=last_words(reply.message))
 
     def insist(self, program: Program, **settings: Any) -> Reply:

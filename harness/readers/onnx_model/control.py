@@ -1,9 +1,10 @@
 """The operands and results of an If, a Loop or a Scan, by their parts."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import onnx
+from onnx import helper
 
 from opparity.harness.readers.document import need
 from opparity.harness.readers.onnx_model.order import Placed, graphs_of
@@ -40,6 +41,8 @@ class Control:
     @classmethod
     def of(cls, placed: Placed, values: Mapping[str, Value]) -> "Control":
         """Raises `Skip`. ONNX's checker would refuse a whole subgraph for one strange node."""
+        if placed.proto.op_type == "Scan" and placed.opset < 9 and placed.proto.input[:1] == [""]:
+            placed = replace(placed, proto=_over_the_batch(placed.proto), is_inlined=True)
         node, graphs = placed.proto, graphs_of(placed.proto)
         need(sorted(graphs) == sorted(SUBGRAPHS[node.op_type]) and placed.writes, MISFIT)
         need(all(name in values for name in placed.reads), MISFIT)
@@ -71,3 +74,16 @@ class Control:
         lengths = {own[axis] if -len(own) <= axis < len(own) else None for own, axis in shapes}
         need(len(lengths) == 1 and None not in lengths, MISFIT)
         return cls(placed, carried, scanned, stacked, lengths.pop())
+
+
+def _over_the_batch(old: onnx.NodeProto) -> onnx.NodeProto:
+    """Opset 8's Scan, all of whose values have a batch axis, as a Scan over that axis."""
+    sides = old.input[1:], old.output
+    ends = [[f"{name}/sample {at}" for at, name in enumerate(side)] for side in sides]
+    inner = helper.make_node("Scan", ends[0], ends[1], old.name)
+    inner.attribute.extend(old.attribute)
+    for attribute in (each for each in inner.attribute if each.name == "directions"):
+        attribute.name = "scan_input_directions"
+    inputs, outputs = ([onnx.ValueInfoProto(name=name) for name in side] for side in ends)
+    body = helper.make_graph([inner], "batch", inputs, outputs)
+    return helper.make_node("Scan", *sides, body=body, num_scan_inputs=len(inputs))
