@@ -47,6 +47,7 @@ class ModelOptions(TypedDict, total=False):
     max_text_mb: int | None
     max_nesting: int | None
     max_nodes: int | None
+    max_iterations: int | None
     max_elements: int | None
     max_memory_mb: int | None
     max_work: int | None

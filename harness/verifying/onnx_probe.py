@@ -83,11 +83,17 @@ class Probe:
         opsets = {domain: version for x in nodes for domain, version in x.opsets.items()}
         model = onnx.ModelProto(graph=graph)
         model.opset_import.extend(helper.make_opsetid(*pair) for pair in opsets.items())
-        is_whole = all(y.is_whole and y.known_shape is not None for y in made.values())
-        is_simple = is_whole and ARITHMETIC.issuperset(
-            {x.proto.op_type for x in nodes} - {"Identity"}
-        )
-        if is_simple and not any(tensor.data_location for tensor in graph.initializer):
-            with contextlib.suppress(Failed):  # it is exact, and costs no build
-                return dict(zip(names, evaluated(model, feeds), strict=True))
-        return dict(zip(names, self.run(model, feeds), strict=False))
+        kinds = {placed.proto.op_type for placed in nodes} - {"Identity"}
+        is_cheap = kinds <= ARITHMETIC and all(y.known_shape is not None for y in made.values())
+        is_cheap &= not any(tensor.data_location for tensor in graph.initializer)
+        ways = [self.run, _by_onnx] if is_cheap else [self.run]
+        if all(y.is_whole for y in made.values()):  # then ONNX is exact, and saves a build
+            ways.reverse()
+        arrays = next(filter(None, (way(model, feeds) for way in ways)), ())
+        return dict(zip(names, arrays, strict=False))
+
+
+def _by_onnx(model: onnx.ModelProto, feeds: Feeds) -> Sequence[Array]:
+    with contextlib.suppress(Failed):
+        return evaluated(model, feeds)
+    return ()

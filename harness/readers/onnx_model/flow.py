@@ -83,9 +83,10 @@ class FlowWalk(GraphWalk):
                     replace(x, reason=why + x.reason, computes=False) if x.computes else x
                     for x in document.skipped[skipped:]
                 ]
-                del document.warnings[warnings:]
             else:
                 found.append([self.scope.values[name] for name in results])
+            if not is_taken:
+                del document.warnings[warnings:]
         alike = [
             a if len(found) == 1 else _common(a, b)
             for a, b in zip(found[0], found[-1], strict=True)
