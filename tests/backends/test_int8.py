@@ -1,12 +1,13 @@
 """Quantised models through `check`, on real runtimes. The files are model-labelled."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import pytest
 from commands import opparity
 from onnx_models import document_of
-from quantised_models import dynamic, operator_form, qdq
+from quantised_models import dynamic, four_bits, narrow_types, operator_form, optimised, qdq
 
 from opparity.harness.basics.machine import has_vnni, instruction_sets
 from opparity.harness.readers.chains import chains
@@ -37,7 +38,9 @@ def test_check_catches_the_fused_average_pool(tmp_path):
 
 
 @pytest.mark.runtime("onnxruntime")
-@pytest.mark.parametrize("form", [qdq, operator_form, dynamic])
+@pytest.mark.parametrize(
+    "form", [qdq, operator_form, dynamic, optimised, narrow_types, partial(four_bits, 4)]
+)
 def test_a_model_with_reduced_weights_raises_no_alarm(tmp_path, form):
     assert causes(form(), tmp_path, "onnxruntime") == set()
 

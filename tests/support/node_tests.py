@@ -11,6 +11,7 @@ from onnx_models import document_of
 
 from opparity.harness.formats.onnx.written import Input, loads
 from opparity.ops.oracle.expected import expect
+from opparity.ops.tensor import in_storage
 
 SETTINGS = frozenset(
     """axes axis shape pads constant_value starts ends steps split repeats roi scales sizes depth
@@ -22,8 +23,11 @@ SETTINGS = frozenset(
 """Operands that a model stores. A node test feeds them, so that a runtime cannot fold the node."""
 
 
-def node_tests():
-    """Those of one node on arrays. Collecting their sources and expansions would take long."""
+def node_tests(kinds=np.ndarray | np.generic):
+    """Those of one node on arrays. Collecting their sources and expansions would take long.
+
+    The tests of casts, and of the dtypes that NumPy lacks, are of the kind `onnx.TensorProto`.
+    """
     with (
         mock.patch.object(base, "process_snippet"),
         mock.patch.object(node, "function_testcase_helper", return_value=([], None)),
@@ -33,7 +37,7 @@ def node_tests():
     return [
         test
         for test in tests
-        if all(isinstance(x, np.ndarray | np.generic) for side in test.data_sets[0] for x in side)
+        if all(isinstance(x, kinds) for side in test.data_sets[0] for x in side)
     ]
 
 
@@ -55,7 +59,11 @@ def read(test, folder):
 
 
 def named(infos, arrays):
-    return {info.name: np.asarray(x) for info, x in zip(infos, arrays, strict=True)}
+    return {info.name: as_array(x) for info, x in zip(infos, arrays, strict=True)}
+
+
+def as_array(x):
+    return numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else np.asarray(x)
 
 
 def is_tested(document):
@@ -89,6 +97,7 @@ def disagreement(test, case):
             )
         if (theirs.dtype, theirs.shape) != (tensor.dtype, tensor.shape):
             return f"output {at} is {tensor}, not {theirs.dtype}{list(theirs.shape)}"
+        theirs = in_storage(theirs)
         with np.errstate(all="ignore"):
             ours = right.value.astype(theirs.dtype)
             fits = (

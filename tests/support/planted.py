@@ -21,7 +21,7 @@ ALWAYS, FUSED, UNEXPOSED, INTERMITTENT = WAYS = (
     "wrong only when nothing is exposed",
     "wrong in one run of three",
 )
-PRODUCTS = ("MatMul", "Conv", "Gemm", "LSTM", "GRU")
+PRODUCTS = ("MatMul", "Conv", "Gemm", "LSTM", "GRU", "MatMulNBits")
 OTHERS = ("Softmax", "Erf", "Relu", "Tanh", "MaxPool")
 ERRORS = {"float32": (1e-3, 1e-4), "float16": (3e-2,)}
 
