@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from opparity.harness.backend import widening
 from opparity.harness.basics.status_line import StatusLine
 from opparity.harness.dialects.dialect import Unsupported
 from opparity.harness.judging.attempt import now_and_then
@@ -332,7 +333,8 @@ class ModelRun:
 
         judgement = allowed(seen)
         if judgement.kind == "values" and self.model.runs_apart:
-            other = allowed(windows.with_copies(cone, seen, self.ledger.blamed))
+            widen = widening(self.runtime.backend.allowances)
+            other = allowed(windows.with_copies(cone, seen, self.ledger.blamed, widen))
             return judgement if other.problem or other.unjudged >= MOST_UNJUDGED else other
         return judgement
 

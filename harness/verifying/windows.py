@@ -157,18 +157,21 @@ class Windows:
         found = self._walk(range(len(self.model.layers)), self.model.fed, outputs, take, {})
         return {value: expected_of(y) for value, y in found}
 
-    def with_copies(self, cone: Sequence[int], seen: Values, blamed: Container[int]) -> Given:
+    def with_copies(
+        self, cone: Sequence[int], seen: Values, blamed: Container[int], widen: Widen
+    ) -> Given:
         """A window's inputs, for a runtime that keeps a rewrite and exposes a value beside it.
 
         The window then reads a copy, which may lack the exposed value's own error, or its last
-        rounding.
+        rounding. It has the same loss by design, and the same fault.
         """
         reads = {value for index in cone for value in self.model.layers[index].reads if value}
         given: dict[int, Array | Carried] = dict(seen)
         for value in filter(seen.__contains__, reads & self.writer.keys()):
-            right = self.computed([value], seen, rerun=Batch(0)).get(value)
-            if right and not any(index in blamed for index in self.cone_of(value, seen)):
-                own = _carried(seen[value], tensor := self.tensor(value))
+            own = _carried(seen[value], tensor := self.tensor(value))
+            is_wrong = any(index in blamed for index in self.cone_of(value, seen))
+            right = own if is_wrong else self.computed([value], seen, widen, Batch(0)).get(value)
+            if right and (tensor.dtype in NARROW or not is_wrong):
                 stored = PRECISIONS[tensor.dtype].roundoff if tensor.dtype in NARROW else 0.0
                 with np.errstate(all="ignore"):
                     gap = np.fmax(np.abs(own.value - 1.0 * right.value), stored * np.abs(own.value))
