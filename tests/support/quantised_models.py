@@ -117,6 +117,24 @@ def optimised():
     return contributed(nodes, {"x": (1, 6, 7, 4)}, constants)
 
 
+def quantised_encoder():
+    tables = {"words": (11, 8), "positions": (9, 8), "segments": (2, 8), "gamma": [8], "beta": [8]}
+    grids = " ".join(f"{table}{part}" for part in "sz" for table in tables)
+    embedding = own("QEmbedLayerNormalization", f"ids kinds {' '.join(tables)} mask {grids}", "x")
+    embedding.output.append("lengths")
+    nodes = [
+        embedding,
+        node("DynamicQuantizeLinear", "x", "q s z"),
+        own("QAttention", "q w bias s ws lengths z wz", "y", num_heads=2),
+    ]
+    constants = {"w": weights(64, 8, 24), "bias": np.linspace(-1, 1, 24, dtype=np.float32)}
+    constants |= grid("w", 0.004, 0, np.int8)
+    for at, (table, shape) in enumerate(tables.items()):
+        constants |= {table: weights(127, *shape).view(np.uint8)} | grid(table, 0.01, 120 + at)
+    inputs = dict.fromkeys(("ids", "kinds", "mask"), (2, 5))
+    return retyped(contributed(nodes, inputs, constants), **dict.fromkeys(inputs, "int32"))
+
+
 def four_bits(level=0, dtype="float32", width=96):
     """An embedding and three layers, one of them with flat scales as older quantisers wrote."""
     rng, blocks = np.random.default_rng(0), width // 32

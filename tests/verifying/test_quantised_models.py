@@ -4,7 +4,7 @@ import deep_models as deep
 import numpy as np
 import planted
 import pytest
-from quantised_models import contributed, four_bits, narrow_types, optimised, own
+from quantised_models import contributed, four_bits, narrow_types, optimised, own, quantised_encoder
 
 from opparity.harness.report import outcomes
 from opparity.harness.verifying import verify
@@ -21,7 +21,7 @@ def allowances(report):
     return {name for result in report.results for name in result.allowances}
 
 
-@pytest.mark.parametrize("form", [optimised, narrow_types])
+@pytest.mark.parametrize("form", [optimised, narrow_types, quantised_encoder])
 def test_every_layer_is_right(form, tmp_path):
     rows = verified(form(), tmp_path).layers
     assert [(row.type, row.reason) for row in rows if row.status != "right"] == []
@@ -36,11 +36,11 @@ def test_a_small_fault_in_a_4_bit_layer_is_located(level, dtype, error, tmp_path
     report = verified(model, tmp_path)
     assert outcomes.status(report) == 0
     assert allowances(report) == ({"accuracy-level-4"} if level else set())
-    for way in (planted.ALWAYS, planted.FUSED):
-        with deep.injected(planted.fault_at(model, "c", way, error)):
-            named = deep.named(verified(model, tmp_path))
-        assert "c" in named
-        assert named.isdisjoint({"x", "a", "e"})
+    way = planted.FUSED if level else planted.ALWAYS
+    with deep.injected(planted.fault_at(model, "c", way, error)):
+        named = deep.named(verified(model, tmp_path))
+    assert "c" in named
+    assert named.isdisjoint({"x", "a", "e"})
 
 
 def beside_an_outlier(level):

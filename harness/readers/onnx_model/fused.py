@@ -168,9 +168,14 @@ def embed_layer_norm(f: Fused) -> list[Value]:
     total = ids.then(Embed(), f["words"]) + total
     if "segment_ids" in f:
         total = total + f["segment_ids"].then(Embed(), f["segments"])
-    mask = f["mask"] if "mask" in f else ids * 0
+    return [normalised(f, total, 2)[0], unmasked(f), total]
+
+
+def unmasked(f: Fused) -> Value:
+    """The count of ones in each sample's mask; 0 without a mask."""
+    mask = f["mask"] if "mask" in f else f["ids"] * 0
     real = mask.then(Compare("equal"), f.sketch.constant(1, mask.tensor.dtype))
-    return [normalised(f, total, 2)[0], cast(real, "int32").then(ReduceSum((1,))), total]
+    return cast(real, "int32").then(ReduceSum((1,)))
 
 
 PRODUCT = {"alpha": 1.0, "transA": 0, "transB": 0}

@@ -108,8 +108,12 @@ def attended(f: Fused, q: Value, k: Value, v: Value, past: Sequence[Value]) -> l
     qkv_hidden_sizes=list,
 )
 def attention(f: Fused) -> list[Value]:
+    return self_attention(f, f["x"].then(InnerProduct(2, True), f["weights"], *f.given("bias")))
+
+
+def self_attention(f: Fused, joined: Value) -> list[Value]:
+    """The outputs for queries, keys and values that come from one product."""
     need(f["x"].rank == 3, "its input is not of rank 3")
-    joined = f["x"].then(InnerProduct(axis=2, transpose=True), f["weights"], *f.given("bias"))
     sizes = f.get("qkv_hidden_sizes", (joined.shape[2] // 3,) * 3)
     need(len(sizes) == 3, "its qkv_hidden_sizes are not three")
     q, k, v = (unpacked(x, f.get("num_heads")) for x in f.sketch.step(Split(2, sizes), joined))
