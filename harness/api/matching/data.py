@@ -65,11 +65,8 @@ class FedInputs:
             at: self._choices(at, name, drawn, rng) for at, x in self._examples.items() if x.size
         }
         limit = min(self.examples.undefined + OVERFLOWING * (name in EXTREME), 0.999)
-        values, first, best = (
-            dict(self._examples),
-            {at: next(some) for at, some in choices.items()},
-            None,
-        )
+        values, best = dict(self._examples), None
+        first = {at: next(some) for at, some in choices.items()}
         if (answers := self.answers(values | first)).undefined <= limit:
             return answers
         for at, some in choices.items():

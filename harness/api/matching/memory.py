@@ -33,12 +33,8 @@ class Guarded:
     """A tensor with the layout of another, between margins. Every byte starts as `mark`."""
 
     def __init__(self, like: torch.Tensor, mark: int = NAN, before: int = MARGIN) -> None:
-        shape, strides, offset, item = (
-            like.shape,
-            like.stride(),
-            like.storage_offset(),
-            like.itemsize,
-        )
+        shape, strides = like.shape, like.stride()
+        offset, item = like.storage_offset(), like.itemsize
         last = sum(max(n - 1, 0) * stride for n, stride in zip(shape, strides, strict=True))
         size = (offset + last + 1) * item
         total = before + size + min(max(MARGIN, 4 * size), LARGEST_MARGIN)

@@ -81,11 +81,8 @@ class Answers:
         bounded: Callable[[], list[Expected]],
         is_quick: bool,
     ) -> None:
-        self._bounded, self._typical, self._is_quick = (
-            functools.cache(bounded),
-            Typical(walked),
-            is_quick,
-        )
+        self._bounded, self._typical = functools.cache(bounded), Typical(walked)
+        self._is_quick = is_quick
         self.rights = [Expected(y.value, y.tolerance) for y in walked(None)]
         """Without any error, but an infinite one where they are undefined."""
 
