@@ -12,6 +12,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from msgspec import UNSET, UnsetType
 
 from opparity.ops.data import DataSet, Random
 from opparity.ops.narrow import fit_to_dtype, retyped, stored_bounds
@@ -47,6 +48,8 @@ class Origin:
     """How the format's standard leaves this node's result open, so that runtimes differ."""
     small_integers: bool = False
     """Whether it works on a model's masks or indices, which never hold large values."""
+    module: str | UnsetType = UNSET
+    """The path of the module that it was exported from. Files omit it where it is not known."""
 
 
 Chain = tuple[Origin | None, ...]

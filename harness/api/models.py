@@ -26,7 +26,7 @@ class ModelOptions(TypedDict, total=False):
     backends: Names | None
     python: Mapping[str, File] | Names | None
     target: Mapping[str, str] | Names | None
-    input: Mapping[str, Sequence[int] | File] | Names | None
+    input: Mapping[str, Sequence[int] | int | File] | Names | None
     seed: int | None
     precision: Names | None
     isa: str | None
@@ -100,7 +100,9 @@ def verify(model: File, **options: Unpack[VerifyOptions]) -> ModelReport:
 
 def sample_sources(inputs: Inputs | Sequence[Inputs] | None) -> list[Inputs]:
     """The keyword `inputs` as the list that `--inputs` makes."""
-    some = list(inputs) if isinstance(inputs, list | tuple) else [inputs] * (inputs is not None)
+    some: list[Any] = (
+        list(inputs) if isinstance(inputs, list | tuple) else [inputs] * (inputs is not None)
+    )
     if not all(isinstance(each, str | os.PathLike | Mapping) for each in some):
         raise ValueError("inputs takes a path, arrays by name, or a list of those")
     return [{k: np.asarray(x[k]) for k in x} if isinstance(x, Mapping) else x for x in some]

@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import shlex
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -26,6 +26,7 @@ from opparity.harness.judging.minimal_repro import (
 )
 from opparity.harness.judging.results import DIVERGENT, OWN_DATA, Finding, Report, Result
 from opparity.harness.report import repeat
+from opparity.harness.report.blame import LayerId
 from opparity.harness.report.bug_report import bug_report
 from opparity.harness.report.files import values_file
 from opparity.harness.report.privacy import Redaction
@@ -36,7 +37,7 @@ from opparity.harness.runtimes.runtime import Runtime
 from opparity.harness.runtimes.settings import Settings
 from opparity.harness.verifying.input_files import load
 from opparity.harness.verifying.originals import Originals
-from opparity.ops.case import Case
+from opparity.ops.case import Case, Origin
 from opparity.ops.data import ALL_DATA_SETS
 from opparity.ops.graphs.graph import Graph
 from opparity.ops.suite.casefile import CaseRecord
@@ -314,13 +315,16 @@ def cases_of_layer(report: Report, layer: str, names: list[str] | None) -> list[
         if not names or {result.backend, "all"} & set(names):
             failed.setdefault(result.case, []).extend(result.findings)
 
-    def culprits(case: CaseRecord) -> Iterator[str]:
+    def culprits(case: CaseRecord) -> Iterator[Origin]:
         steps = {step for finding in failed.get(case.id, ()) for step in finding.steps}
         for chain in case.chains:
-            yield from (origin.name for at, origin in enumerate(chain) if origin and at in steps)
+            yield from (origin for at, origin in enumerate(chain) if origin and at in steps)
 
-    own = [case for case in report.cases if any(o.name == layer for o in case.origins)]
-    chains = [case for case in report.cases if layer in culprits(case)]
+    def is_among(origins: Iterable[Origin]) -> bool:
+        return any(layer in (origin.name, LayerId.of(origin).title) for origin in origins)
+
+    own = [case for case in report.cases if is_among(case.origins)]
+    chains = [case for case in report.cases if is_among(culprits(case))]
     faulty = [case for case in own if failed.get(case.id)]
     if faulty or not chains:
         return faulty or own

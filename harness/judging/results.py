@@ -4,6 +4,8 @@ import zlib
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from msgspec import UNSET, UnsetType
+
 from opparity.harness.basics.errors import Exit
 from opparity.harness.dialects.dialect import Spelling, Weights
 from opparity.harness.judging.sources import Sources
@@ -316,6 +318,8 @@ class LayerRow:
     status: Status
     reason: str
     """Why it is not right, and what the verdict rests on."""
+    module: str | UnsetType = UNSET
+    """The path of the module that it was exported from. Omitted where no metadata says so."""
 
 
 @dataclass(frozen=True, kw_only=True)

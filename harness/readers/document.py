@@ -9,6 +9,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
+from msgspec import UNSET
+
 from opparity.harness.basics.errors import BadInput
 from opparity.harness.basics.text import read_text
 from opparity.harness.readers.limits import Limits
@@ -47,6 +49,7 @@ class SourceNode:
     reads: Sequence[str] = ()
     """The names of the values that it takes, without those that the model stores."""
     writes: Sequence[str] = ()
+    module: str = ""
 
 
 @dataclass
@@ -119,9 +122,8 @@ class Document:
         `reads` names the value behind each input, where that is not the node's own order; None
         stands for a stored one. `constants` has the known values of stored inputs, by position.
         """
-        origin = Origin(
-            self.path.name, node.line, node.name, dialect, written, None, node.type, unspecified
-        )
+        own = self.path.name, node.line, node.name, dialect, written
+        origin = Origin(*own, type=node.type, unspecified=unspecified, module=node.module or UNSET)
         case = Case.of(op, inputs, [origin], assumed)
         place = f"{self.path}:{node.line}"
         self._count(node)
@@ -149,11 +151,8 @@ class Document:
         self._count(node)
         if computes:
             self.wiring.add_untested(node.reads, node.writes)
-        self.skipped.append(
-            Skipped(
-                self.path.name, node.line, node.type, reason, node.name, computes, follows, invalid
-            )
-        )
+        own = self.path.name, node.line, node.type, reason, node.name
+        self.skipped.append(Skipped(*own, computes, follows, invalid, node.module or UNSET))
 
     @contextlib.contextmanager
     def reading(self, node: SourceNode) -> Iterator[None]:

@@ -4,10 +4,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import groupby
+from operator import attrgetter
 
 from opparity.harness.judging.results import Report, Result, Status
 from opparity.harness.report import blame, layers, outcomes
 from opparity.harness.report.blame import GRAVEST_FIRST, LayerId
+from opparity.harness.report.folding import Fold, folds
 from opparity.harness.report.layers import Standing
 from opparity.harness.report.wording import counted, listed, percent
 from opparity.ops.operator import GRAPH
@@ -87,6 +90,12 @@ class Answer:
         for names, some in by_backends.items():
             if some:
                 yield "untested", Group("", names, some)
+
+    def rows(self) -> list[tuple[Fold, list[Standing]]]:
+        """Each fold with its first layer's standings. Only layers of equal statuses are folded."""
+        own = {x: list(some) for x, some in groupby(self.standings, attrgetter("layer"))}
+        found = folds(list(own), lambda layer: tuple(each.status for each in own[layer]))
+        return [(fold, own[fold.layers[0]]) for fold in found]
 
     @cached_property
     def invalid(self) -> list[Group]:

@@ -1,5 +1,7 @@
 """Which of a model's layers answer for each finding."""
 
+import itertools
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -17,6 +19,8 @@ from opparity.ops.tensor import OutOfScope, precision_of
 
 GRAVEST_FIRST: tuple[Status, ...] = ("wrong", "fails", "fragile", "untested", "right")
 
+EXPORTED_PATH = re.compile(r"(/[^/]+){2,}")
+
 WHAT_HAPPENS = {
     "mismatch": "comes out wrong",
     "refused": "is refused",
@@ -31,17 +35,34 @@ class LayerId:
     line: int
     name: str
     type: str = field(compare=False)
+    module: str = field(compare=False)
 
     @classmethod
     def of(cls, node: Origin | Skipped | LayerRow, op: str = "") -> Self:
-        return cls(node.document, node.line, node.name, node.type or op)
+        return cls(node.document, node.line, node.name, node.type or op, node.module or "")
 
     @property
     def title(self) -> str:
-        return " ".join(self.name.split()) or f"{self.type} at {self.line}"
+        """Its module's path and its own name, as in `layers.0.mlp.down_proj/MatMul`."""
+        name = " ".join(self.name.split()) or f"{self.type} at {self.line}"
+        if self.module:
+            return f"{self.module}/{name}"
+        if not EXPORTED_PATH.fullmatch(name):
+            return name
+        _, *scopes, own = name.split("/")
+        # The exporter names a list of modules again in each of them: /layer1/layer1.0/conv1/Conv.
+        pairs = itertools.pairwise([*scopes, ""])
+        return ".".join(x for x, inner in pairs if not inner.startswith(f"{x}.")) + f"/{own}"
+
+    @property
+    def whereabouts(self) -> str:
+        """Its line, with the name to search the file for if its title does not show that."""
+        is_shown = self.module or not EXPORTED_PATH.fullmatch(self.name)
+        return str(self.line) if is_shown else f"{self.line}, named {self.name}"
 
     def __str__(self) -> str:
-        return " ".join(f"{self.document}:{self.line} {self.name}".split())
+        name = self.title if self.module else self.name
+        return " ".join(f"{self.document}:{self.line} {name}".split())
 
 
 Place = tuple[LayerId, ...]

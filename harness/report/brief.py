@@ -10,6 +10,7 @@ from opparity.harness.judging.results import OUR_FAILURES, Report
 from opparity.harness.report import baseline, outcomes, repeat, verified
 from opparity.harness.report.answer import Answer, Group
 from opparity.harness.report.blame import GRAVEST_FIRST, LayerId, Problem
+from opparity.harness.report.folding import folded_titles
 from opparity.harness.report.gist import gist
 from opparity.harness.report.wording import counted, listed, one_line
 
@@ -69,10 +70,6 @@ def next_step(problem: Problem, report: Report, folder: Path | None) -> str:
     return f"reproducer: {repeat.commands(report, folder, problem.backend)[-1].of(problem.case.id)}"
 
 
-def _names(layers: list[LayerId], most: int = 8) -> str:
-    return listed([one_line(layer.title, 60) for layer in layers], most)
-
-
 def _faulty(answer: Answer) -> Lines:
     """A line for each status, however many back ends differ."""
     named = list(answer.named())
@@ -81,9 +78,12 @@ def _faulty(answer: Answer) -> Lines:
         if len(groups) > 3:
             names = dict.fromkeys(name for g in groups for name in g.backends or answer.counts)
             layers = sorted({layer for group in groups for layer in group.layers})
-            yield Need.VERDICT, f"{status}: {_names(layers)}; each on some of {', '.join(names)}"
+            yield (
+                Need.VERDICT,
+                f"{status}: {folded_titles(layers)}; each on some of {', '.join(names)}",
+            )
         elif groups:
-            parts = (f"{g.where}: {g.text or _names(g.layers)}" for g in groups)
+            parts = (f"{g.where}: {g.text or folded_titles(g.layers)}" for g in groups)
             yield Need.VERDICT, f"{status} {'; '.join(parts)}".replace(" :", ":", 1)
 
 
@@ -91,7 +91,7 @@ def _explanations(problems: list[Problem]) -> Lines:
     for at, problem in enumerate(problems[:3]):
         first, place = problem.findings[0], problem.places[0]
         types = listed([layer.type for layer in place], 3)
-        what = f"{problem.titles(place)} ({types} at {place[0].line}) {problem.happening}"
+        what = f"{problem.titles(place)} ({types} at {place[0].whereabouts}) {problem.happening}"
         why = first.detail.partition(";")[0] if first.verdict == "mismatch" else gist(first.detail)
         why += "; the optimiser is the cause" * bool(first.optimiser)
         if not problem.is_located:
@@ -105,7 +105,7 @@ def _explanations(problems: list[Problem]) -> Lines:
 def _refusals(answer: Answer) -> Lines:
     """Failures that no test of single layers shows."""
     report = answer.report
-    reasons = [f"{_names(group.layers, 4)}: {group.text}" for group in answer.invalid]
+    reasons = [f"{folded_titles(group.layers, 4)}: {group.text}" for group in answer.invalid]
     for some in report.run.unloaded.values():
         reasons += [f"{document}: {gist(why, 200)}" for document, why in some.items()]
     for result in {r.backend: r for r in report.results if r.diverges and not r.findings}.values():
@@ -135,7 +135,9 @@ def _untested(answer: Answer) -> Lines:
         more = f"; and {counted(len(gaps) - 3, 'more reason')}" if gaps[3:] else ""
         later = f"; that {gap.consequence}" if gap.followers else ""
         where = f"untested {gap.where}".rstrip()
-        text = f"{where}: {_names(gap.layers, 4)} ({gap.types}): {gist(gap.text, 200)}{later}"
+        text = (
+            f"{where}: {folded_titles(gap.layers, 4)} ({gap.types}): {gist(gap.text, 200)}{later}"
+        )
         yield Need.DETAIL if at else Need.REASON, text + more * (at == 2)
 
 
@@ -158,4 +160,4 @@ def _background(answer: Answer) -> Lines:
 
 
 def _caveat(group: Group) -> str:
-    return f"{_names(group.layers, 2)} {group.where}".rstrip() + f": {gist(group.text)}"
+    return f"{folded_titles(group.layers, 2)} {group.where}".rstrip() + f": {gist(group.text)}"

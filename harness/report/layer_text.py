@@ -9,6 +9,7 @@ from opparity.harness.report import explain, outcomes, verified
 from opparity.harness.report.answer import Answer, Group
 from opparity.harness.report.blame import LayerId, Problem
 from opparity.harness.report.brief import brief, next_step
+from opparity.harness.report.folding import folded_titles, folds
 from opparity.harness.report.terminal import matrix
 from opparity.harness.report.wording import counted, listed
 
@@ -48,7 +49,7 @@ def _overview(answer: Answer) -> Iterator[str]:
     for name, counts in answer.counts.items():
         yield f"{name:{width}}  {', '.join(f'{counts[s]:,} {s}' for s in statuses)}"
     for status, group in answer.named():
-        names = group.text or listed([layer.title for layer in group.layers], SHOWN_LAYERS)
+        names = group.text or folded_titles(group.layers)
         yield f"{status} {group.where}".rstrip() + f": {names}"
     yield from verified.statements(answer)
 
@@ -68,16 +69,17 @@ def _section(heading: str, groups: Sequence[Group]) -> str:
     for group in groups[:SHOWN_REASONS]:
         lines.append(f"{_places(group.layers)} ({group.types}): {group.statement}")
         if group.followers:
-            names = listed([layer.title for layer in group.followers], SHOWN_LAYERS)
-            lines.append(f"  that {group.consequence}: {names}")
+            lines.append(f"  that {group.consequence}: {folded_titles(group.followers)}")
     if rest := groups[SHOWN_REASONS:]:
         lines.append(f"and {counted(len(rest), 'more reason')}; --report DIR lists them")
     return explain.block(heading, lines) if lines else ""
 
 
 def _places(layers: Sequence[LayerId]) -> str:
-    first, *others = layers
-    names = (x.title if x.document == first.document else str(x) for x in others)
+    """The first with its file and line, as is any of another file."""
+    first, *others = folds(layers)
+    own = first.layers[0]
+    names = (x.title if x.layers[0].document == own.document else str(x) for x in others)
     return listed([str(first), *names], SHOWN_LAYERS // 2)
 
 

@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from msgspec import UNSET
+
 from opparity.harness.judging.results import DIVERGENT, LayerRow, Report, Result, Status
 from opparity.harness.judging.trials import is_bare
 from opparity.harness.report import blame, outcomes
@@ -39,7 +41,8 @@ class Standing:
 
     def row(self) -> LayerRow:
         reason = "; ".join(filter(None, (self.reason, *self.caveats)))
-        return LayerRow(**vars(self.layer), backend=self.backend, status=self.status, reason=reason)
+        layer = {**vars(self.layer), "module": self.layer.module or UNSET}
+        return LayerRow(**layer, backend=self.backend, status=self.status, reason=reason)
 
 
 def standings(report: Report, problems: list[Problem]) -> list[Standing]:

@@ -9,7 +9,8 @@ from opparity.harness.basics.errors import Exit
 from opparity.harness.judging.results import DIVERGENT, OUR_FAILURES, Part, Report, Result, Status
 from opparity.harness.report import baseline
 from opparity.harness.report.blame import LayerId
-from opparity.harness.report.wording import counted, listed, one_line, percent
+from opparity.harness.report.folding import folded_titles
+from opparity.harness.report.wording import counted, one_line, percent
 
 
 @dataclass(frozen=True)
@@ -220,11 +221,11 @@ def against_baseline(report: Report) -> str:
         return ""
     is_whole = run.complete and not run.shard
     rows = [row for row in baseline.worse(report) if is_whole or row.status != "untested"]
-    names = [layer.title for layer in sorted(set(map(LayerId.of, rows)))]
+    names = sorted(set(map(LayerId.of, rows)))
     if not names:
         return f"No layer is worse than in {run.baseline}" + " so far" * (not is_whole)
     some = f"{counted(len(names), 'layer')} {'are' if names[1:] else 'is'}"
-    return f"{some} worse than in {run.baseline}: {listed(names)}"
+    return f"{some} worse than in {run.baseline}: {folded_titles(names)}"
 
 
 def notices(report: Report, quote: Callable[[str, int], str] = one_line) -> list[str]:

@@ -9,7 +9,7 @@ import jinja2
 from markupsafe import Markup
 
 from opparity.harness.basics.text import printable
-from opparity.harness.report import outcomes, verified, wording
+from opparity.harness.report import folding, outcomes, verified, wording
 
 TEMPLATES = Path(__file__).parent / "templates"
 
@@ -49,7 +49,9 @@ def _environment(finalize: Callable[[object], object]) -> jinja2.Environment:
         keep_trailing_newline=True,
         auto_reload=False,
     )
-    environment.globals.update(outcomes=outcomes, verified=verified, wording=wording)
+    environment.globals.update(
+        folding=folding, outcomes=outcomes, verified=verified, wording=wording
+    )
     environment.filters.update(
         code_block=_code_block,
         counted=wording.counted,

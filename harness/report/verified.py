@@ -21,7 +21,7 @@ def statements(answer: Answer) -> Iterator[str]:
         if first := min(wrong, key=lambda problem: problem.places[0], default=None):
             layer, *others = first.places[0]
             together = f", together with {', '.join(x.title for x in others)}" * bool(others)
-            place = f"{layer.title} ({layer.type} at {layer.line}){together}"
+            place = f"{layer.title} ({layer.type} at {layer.whereabouts}){together}"
             place = place if first.is_located else first.titles(first.places[0])
             yield f"{name}: the first wrong layer is {place}. {_cause(first)}."
         rows = sorted((x for x in report.outputs if x.backend == name), key=gravity, reverse=True)

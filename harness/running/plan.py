@@ -52,5 +52,5 @@ def as_skipped(case: Case, reason: str) -> list[Skipped]:
         flaw = case.invalid if is_invalid_layer(case, origin) else None
         kind = origin.type or case.op.name
         node = Skipped(origin.document, origin.line, kind, flaw or reason, origin.name)
-        nodes.append(replace(node, invalid=bool(flaw)))
+        nodes.append(replace(node, invalid=bool(flaw), module=origin.module))
     return nodes

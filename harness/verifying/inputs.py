@@ -1,5 +1,6 @@
 """A model's inputs: held against the model, or else generated."""
 
+import re
 import shlex
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,9 +10,10 @@ import numpy as np
 
 from opparity.harness.basics.errors import BadInput
 from opparity.harness.readers.document import Axes, Document, lacks_shape
-from opparity.harness.readers.named_axes import filled, named_extents
+from opparity.harness.readers.named_axes import implied_shapes, past_axes, stated_extents
 from opparity.harness.readers.roles import index_range, is_mask, uses_of
 from opparity.harness.readers.wiring import WiredLayer
+from opparity.harness.report.folding import folded_names
 from opparity.harness.verifying.input_files import NUMBERED
 from opparity.ops import integers
 from opparity.ops.data import Random
@@ -24,6 +26,7 @@ from opparity.ops.tensor import Array, Shape, Tensor, held, in_storage
 Given = Mapping[str, Array | Shape]
 """For some inputs, their values or only their shape. The name "" stands for a model's only one."""
 
+POSITIONS = re.compile(r"position_ids|(positions?|_pos)$")
 FEW = 4
 """So few floats are settings, such as a scale or a threshold, rather than data."""
 
@@ -45,41 +48,48 @@ class Inputs:
     shapes: Mapping[str, Shape]
     """Those that were given, or that follow from the axes' names."""
     seed: int
+    pasts: Mapping[str, int]
+    """A decoder's past keys and values, with the axis of their tokens."""
 
     @classmethod
     def of(
-        cls, document: Document, given: Given, declared: Mapping[str, Axes | None], seed: int
+        cls,
+        document: Document,
+        given: Given,
+        declared: Mapping[str, Axes | None],
+        seed: int,
+        fixed: Mapping[str, int] | None = None,
     ) -> "Inputs":
-        """An extent that `declared` states must be met. Once one input has values, all need some
-        or a shape: a generated one beside them would more likely be an oversight."""
+        """An extent that `declared` states must be met. Once one input has values, all but empty
+        ones need some or a shape: a generated one would more likely be an oversight."""
         path = document.path
-        listed = f"the inputs are: {', '.join(declared) or 'none'}"
+        listed = f"the inputs are: {folded_names(list(declared), 20) or 'none'}"
         if "" in given and len(declared) != 1:
             raise BadInput(f"{path}: the file holds one input, and {listed}; give an npz file")
         named = {_name(key, list(declared)): value for key, value in given.items()}
-        if strange := [name for name in named if name not in declared]:
-            raise BadInput(f"{path}: no input is named {', '.join(strange)}; {listed}")
-        arrays = {name: value for name, value in named.items() if isinstance(value, np.ndarray)}
-        if arrays and (missing := [name for name in declared if name not in named]):
-            option = shlex.quote(f"{missing[0]}=SHAPE")
-            raise BadInput(
-                f"{path}: the input {', '.join(missing)} is missing; give its values, "
-                f"or have some generated with --input {option}"
-            )
         shapes = {name: v.shape if isinstance(v, np.ndarray) else v for name, v in named.items()}
+        arrays = {name: value for name, value in named.items() if isinstance(value, np.ndarray)}
+        stated = stated_extents({k: x for k, x in shapes.items() if k not in arrays}, declared)
+        if strange := [name for name in named if name not in declared and name not in stated]:
+            raise BadInput(f"{path}: no input is named {', '.join(strange)}; {listed}")
         values = {key: x for key, x in given.items() if isinstance(x, np.ndarray)}
         if _is_stack(arrays, declared):
             raise Stacked(given, values)
         for name, shape in shapes.items():
-            if (axes := declared[name]) is not None and not _fits(shape, axes):
+            if (axes := declared.get(name)) is not None and not _fits(shape, axes):
                 wanted = ", ".join("?" if n is None else str(n) for n in axes)
                 problem = f"the input {name} has the shape {list(shape)}"
                 raise BadInput(f"{path}: {problem}, and the model takes [{wanted}]")
-        extents = named_extents(shapes, declared)
-        for name, axes in declared.items():
-            if name not in shapes and (shape_by_names := filled(axes, extents)):
-                shapes[name] = shape_by_names
-        return cls(document, arrays, shapes, seed)
+        shapes, pasts = implied_shapes(shapes, declared, fixed or {}), past_axes(declared)
+        is_asked = stated or any(isinstance(named.get(name), tuple) for name in pasts)
+        absent = (name for name in declared if name not in named and all(shapes.get(name, ())))
+        if arrays and not is_asked and (missing := list(absent)):
+            option = shlex.quote(f"{missing[0]}=SHAPE")
+            raise BadInput(
+                f"{path}: the input {folded_names(missing)} is missing; give its values, "
+                f"or have some generated with --input {option}"
+            )
+        return cls(document, arrays, shapes, seed, pasts)
 
     def require_shape(self, name: str, shape: Shape | None, axes: Axes | None = None) -> Shape:
         shape = self.document.one_sample(axes) if shape is None else shape
@@ -88,8 +98,11 @@ class Inputs:
         return shape
 
     def notes(self, tensors: Mapping[str, Tensor]) -> Iterator[str]:
-        if made := [name for name in tensors if name not in self.arrays]:
-            yield f"The values of {', '.join(made)} were generated, with the seed {self.seed}."
+        absent = [name for name in tensors if name not in self.arrays]
+        if made := [name for name in absent if tensors[name].size]:
+            yield f"The values of {folded_names(made)} were generated, with the seed {self.seed}."
+        if empty := [name for name in absent if not tensors[name].size]:
+            yield f"Nothing was fed to {folded_names(empty)}, whose shape is empty."
         for name, array in self.arrays.items():
             if array.dtype.name != tensors[name].dtype:
                 yield f"The input {name} was converted from {array.dtype} to {tensors[name].dtype}."
@@ -98,7 +111,9 @@ class Inputs:
         self, tensors: Mapping[str, Tensor], values: Mapping[str, int], layers: Sequence[WiredLayer]
     ) -> dict[str, Array]:
         """An array for each input. `values` has their numbers in the wiring of `layers`."""
-        feeds = {}
+        feeds, own = {}, (t for name, t in tensors.items() if name not in self.pasts)
+        length = next((t.shape[1] for t in own if t.rank > 1), 1)
+        past = next((tensors[name].shape[at] for name, at in self.pasts.items()), 0)
         for name, tensor in tensors.items():
             self.document.limits.check("elements", tensor.size, f"{self.document.path}: {name}")
             uses = list(uses_of(values[name], layers))
@@ -107,8 +122,7 @@ class Inputs:
                 self._require_indices(name, feeds[name], uses)
             else:
                 rng = np.random.default_rng([self.seed, zlib.crc32(name.encode(errors="replace"))])
-                length = next((t.shape[1] for t in tensors.values() if t.rank > 1), 1)
-                made = _generated(name.lower(), tensor, uses, length, rng)
+                made = _generated(name.lower(), tensor, uses, past, length, rng)
                 feeds[name] = held(np.broadcast_to(made, tensor.shape).copy(), tensor.dtype)
         return feeds
 
@@ -164,14 +178,24 @@ def _ops(layer: WiredLayer) -> list[Operator]:
 
 
 def _generated(
-    name: str, tensor: Tensor, uses: Sequence[tuple[WiredLayer, int]], length: int, rng: Random
+    name: str,
+    tensor: Tensor,
+    uses: Sequence[tuple[WiredLayer, int]],
+    past: int,
+    length: int,
+    rng: Random,
 ) -> Array | int:
-    """Values for one input. Only its name tells that it is a sequence's length."""
+    """Values for one input. Only its name tells that it is a length, or positions after `past`."""
     if is_mask(name):
         return 1
-    if ranges := [ends for use in uses if (ends := index_range(*use))]:
+    if name == "use_cache_branch":
+        return past > 0
+    ranges = [ends for use in uses if (ends := index_range(*use))]
+    high = min((int(np.min(high)) for _, high in ranges), default=past + tensor.size + 1)
+    if POSITIONS.search(name) and not tensor.is_float:
+        return (past + np.arange(tensor.shape[-1]) if tensor.rank else past) % high
+    if ranges:
         low = max(0, *(int(np.max(low)) for low, _ in ranges))
-        high = min(int(np.min(high)) for _, high in ranges)
         if any(isinstance(op, Scattering) for layer, _ in uses for op in _ops(layer)):
             # Of two stores to one place, either may win.
             return np.resize(rng.permutation(np.arange(low, high)), tensor.shape)
@@ -181,7 +205,8 @@ def _generated(
             return rng.uniform(0.5, 1, tensor.shape)
         return rng.standard_normal(tensor.shape, np.float32)
     if "len" in name:
-        return length
+        # ONNX Runtime's seqlens_k is the place of the last token.
+        return past if "past" in name else past + length - (name == "seqlens_k")
     if tensor.storage in ("bool", "uint8", "int8"):
         return rng.integers(0, min(integers.ends(tensor.dtype)[1] + 1, 128), tensor.shape)
     # Where an unknown node reads it, it may be an index.

@@ -17,6 +17,7 @@ from opparity.harness.formats.onnx.written import Input, Literal, loads
 from opparity.harness.readers.document import Document, Skip
 from opparity.harness.readers.onnx_model.alone import Alone, Failed
 from opparity.harness.readers.onnx_model.graph import parsed
+from opparity.harness.readers.onnx_model.scope import head_sizes
 from opparity.harness.readers.onnx_model.values import Value, text, typed
 from opparity.harness.readers.onnx_model.values import stored as stored_value
 from opparity.harness.readers.wiring import WiredLayer
@@ -45,9 +46,8 @@ class OnnxFile(ModelFile):
         stored = {text(tensor.name) for tensor in (*graph.initializer, *sparse)}
         declared = {text(x.name): typed(x.type) for x in graph.input if text(x.name) not in stored}
         self._axes = {name: x.axes or () for name, x in declared.items()}
-        self._inputs = Inputs.of(
-            document, given, {name: x.axes for name, x in declared.items()}, seed
-        )
+        axes = {name: x.axes for name, x in declared.items()}
+        self._inputs = Inputs.of(document, given, axes, seed, head_sizes(graph))
         document.input_shapes, self._tensors = self._inputs.shapes, {}
         for name, x in declared.items():
             shape = self._inputs.shapes.get(name, x.known_shape)

@@ -36,6 +36,7 @@ class Skipped:
     """The line of the node or input that is the cause, where it is not this node itself."""
     invalid: bool = False
     """Whether the node breaks its format's rules, so that a runtime is right to refuse it."""
+    module: str | msgspec.UnsetType = msgspec.UNSET
 
 
 @dataclass(frozen=True, kw_only=True)

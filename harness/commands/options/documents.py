@@ -20,7 +20,7 @@ def add_document_options(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="NAME=1x3x224x224",
-        help="the shape of a model's input, or NAME= for a scalar; repeatable",
+        help="an input's shape, NAME= for a scalar, or an open axis's extent; repeatable",
     )
     add_limit_options(parser)
 
@@ -41,7 +41,8 @@ def add_sample_options(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="NAME=SHAPE|NAME=FILE",
-        help="one input's shape, as in data=1x3x224x224, or its values; repeatable",
+        help="one input's shape, as in data=1x3x224x224, its values, or an open axis's extent, as "
+        "in past_sequence_length=0; repeatable",
     )
 
 

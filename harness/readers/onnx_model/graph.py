@@ -1,8 +1,9 @@
 """The walk through a model's graph, node by node."""
 
-import dataclasses
+import contextlib
 from collections import Counter
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -104,13 +105,15 @@ class GraphWalk:
     def source_of(self, placed: Placed) -> SourceNode:
         known, kind = self.scope.values, placed.stands_for or text(placed.proto.op_type)
         fed = [name for name in placed.reads if name in known and not known[name].is_stored]
-        return SourceNode(placed.line, kind, placed.name, fed, placed.writes)
+        return SourceNode(placed.line, kind, placed.name, fed, placed.writes, placed.module)
 
     def list_subgraph(self, owner: Placed, attribute: str, reason: str, computes: bool) -> int:
         """Skips a subgraph's nodes, and counts them."""
         count = len(nodes := self.functions.inside(owner, attribute, {}))
         for inner in nodes:
-            node = SourceNode(inner.line, text(inner.proto.op_type), inner.name)
+            node = SourceNode(
+                inner.line, text(inner.proto.op_type), inner.name, module=inner.module
+            )
             is_layer = computes and node.type not in (*SOURCES, "Identity")
             self.document.skip(node, reason, computes=is_layer)
             count += sum(
@@ -132,12 +135,25 @@ class GraphWalk:
             alone = view.alone  # the oldest opsets have no rules for shapes
             if is_constant(view) and view.type != "Identity":
                 return self.read_constant(node, view), True
+            if view.type != "Identity" and (nothing := self.of_an_empty_past(alone)):
+                self.document.skip(node, "it only moves an empty past", computes=False)
+                return nothing, True
             if view.type != "Identity":
                 return self.read_case(node, view), False
             self.document.skip(node, "it passes its input on", computes=False)
             self.document.wiring.alias(view.proto.output[0], view.proto.input[0])
             return {view.proto.output[0]: view.value(0)}, view.value(0).constant
         return self.attempt(node, infer, alone), False
+
+    def of_an_empty_past(self, alone: Alone) -> Outputs:
+        """A node's outputs, if it reads an empty past and gives no element either."""
+        placed, made = alone.placed, dict[str, Value]()
+        if self.scope.empty_pasts & {*placed.reads} and not {*placed.writes} & {*self.results}:
+            with contextlib.suppress(Failed):
+                made |= alone.inferred()
+        if not all(y.known_shape and 0 in y.shape for y in made.values()):
+            return {}
+        return {n: replace(y, array=np.zeros(y.shape, y.tensor.storage)) for n, y in made.items()}
 
     def view(self, alone: Alone) -> View:
         placed = alone.placed
@@ -179,7 +195,7 @@ class GraphWalk:
         with self.document.reading(node):
             outputs = {**outputs, **self.read_case(node, view), **known}
         made = {name: outputs.get(name, Value()) for name in node.writes}
-        return {name: dataclasses.replace(y, computed=True) for name, y in made.items()}
+        return {name: replace(y, computed=True) for name, y in made.items()}
 
     def converter(self, view: View) -> Converter:
         return converter(view)
@@ -197,7 +213,7 @@ class GraphWalk:
             raise Skip(f"{flaw}, if {doubt}")
         declared = [self.scope.declared(name).known_shape for name in writes]
         case = self.document.add(
-            dataclasses.replace(node, writes=writes),
+            replace(node, writes=writes),
             reading.op,
             inputs,
             declared=()
@@ -217,7 +233,7 @@ class GraphWalk:
             return outputs
         note = f"{node.type} (node {node.line}), which ONNX leaves open, gives the usual shape"
         return {
-            name: dataclasses.replace(value, axes=stated or value.axes, assumed=(note,))
+            name: replace(value, axes=stated or value.axes, assumed=(note,))
             for (name, value), stated in zip(outputs.items(), declared, strict=False)
         }
 
@@ -231,7 +247,7 @@ class GraphWalk:
         if self.sizes.runs_whole or self.document.value_shape(name):
             return {name: Value(filled.element_type, (None, 3))}
         note = f"{node.type} (node {node.line}) keeps as many boxes as it can"
-        return {name: dataclasses.replace(filled, assumed=(note,))}
+        return {name: replace(filled, assumed=(note,))}
 
 
 # Each registers its converters. Last, since one of them extends the walk.

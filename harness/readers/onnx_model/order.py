@@ -2,6 +2,7 @@
 
 import copy
 import heapq
+import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -38,6 +39,15 @@ class Placed:
     @property
     def writes(self) -> list[str]:
         return list(filter(None, self.proto.output))
+
+    @property
+    def module(self) -> str:
+        """The path of the module in which PyTorch's exporter met it, if the file says so."""
+        said = {entry.key: text(entry.value) for entry in self.proto.metadata_props}
+        # Each lists the modules from the outermost in, and then the node itself.
+        scopes = re.findall(r"""['"]([^'"]*)['"]""", said.get("pkg.torch.onnx.name_scopes", ""))
+        scopes = scopes or [x.partition(":")[0] for x in said.get("namespace", "").split("/")]
+        return "".join(scopes[-2:-1])
 
     @property
     def opset(self) -> int:

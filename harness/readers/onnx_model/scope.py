@@ -8,7 +8,13 @@ import onnx
 
 from opparity.harness.basics.errors import BadInput
 from opparity.harness.readers.document import Axes, Document, lacks_shape
-from opparity.harness.readers.named_axes import filled, named_extents
+from opparity.harness.readers.named_axes import (
+    extent_of,
+    implied_shapes,
+    named_extents,
+    past_axes,
+    stated_extents,
+)
 from opparity.harness.readers.onnx_model.order import Placed
 from opparity.harness.readers.onnx_model.values import Value, WhyUnknown, stored, text, typed
 from opparity.ops.tensor import Shape
@@ -17,6 +23,18 @@ from opparity.ops.tensor import Shape
 def fits(shape: Shape, axes: Axes) -> bool:
     pairs = zip(shape, axes, strict=False)
     return len(shape) == len(axes) and all(known in (None, extent) for extent, known in pairs)
+
+
+def head_sizes(graph: onnx.GraphProto) -> dict[str, int]:
+    """By its name, the last axis of a past: the file leaves it open, but attention fixes it."""
+    last = {v.name: (typed(v.type).axes or (None,))[-1] for v in (*graph.input, *graph.value_info)}
+    found = {}
+    for node in (node for node in graph.node if node.op_type == "GroupQueryAttention"):
+        heads = next((a.i for a in node.attribute if a.name == "num_heads"), 0)
+        width, axis = (last.get("".join(name)) for name in (node.output[:1], node.input[3:4]))
+        if heads > 0 and isinstance(width, int) and isinstance(axis, str):
+            found[axis] = width // heads
+    return found
 
 
 class Scope:
@@ -28,8 +46,13 @@ class Scope:
             self.values.pop(name, None)  # an input's initializer is only its default
         inputs = {n: typed(v.type) for v in graph.input if (n := text(v.name)) not in self.values}
         axes = {name: value.axes for name, value in inputs.items()}
-        supplied = named_extents(document.input_shapes, axes)
-        self.values |= {name: self._input(name, own, supplied) for name, own in inputs.items()}
+        shapes = implied_shapes(document.input_shapes, axes, head_sizes(graph))
+        said = len(document.lacking_inputs)
+        document.used_inputs.update(stated_extents(document.input_shapes, axes))
+        self.values |= {name: self._input(name, x, shapes.get(name)) for name, x in inputs.items()}
+        self.empty_pasts = {name for name in past_axes(axes) if 0 in shapes.get(name, ())}
+        if past_axes(axes):  # one shape sets those of all its dozens of inputs
+            del document.lacking_inputs[said + 1 :]
         self._extents = named_extents({name: self.values[name].known_shape for name in axes}, axes)
 
     def declared(self, name: str) -> Value:
@@ -74,7 +97,7 @@ class Scope:
         return Value(onnx.TensorProto.FLOAT, axes, assumed=(guess,))
 
     def _extent(self, declared: int | str | None) -> int | str | None:
-        return self._extents.get(declared, declared) if isinstance(declared, str) else declared
+        return declared if (extent := extent_of(declared, self._extents)) is None else extent
 
     def stored_in(self, graph: onnx.GraphProto) -> dict[str, Value]:
         found, path = {}, self.document.path
@@ -91,12 +114,12 @@ class Scope:
             found[name] = Value(sparse.values.data_type, tuple(sparse.dims), constant=True)
         return found
 
-    def _input(self, name: str, own: Value, extents: Mapping[str, int]) -> Value:
+    def _input(self, name: str, own: Value, implied: Shape | None) -> Value:
         if own.container:
             return dataclasses.replace(
                 own, cause=WhyUnknown(f"the input {name} is not a tensor", 0)
             )
-        shape = self.document.input_shape(name, filled(own.axes, extents), 1, own.axes)
+        shape = self.document.input_shape(name, implied, 1, own.axes)
         if shape is None:
             return dataclasses.replace(own, cause=WhyUnknown(lacks_shape(name, own.axes), 0))
         if own.axes is not None and len(shape) != len(own.axes):

@@ -51,21 +51,21 @@ function neighbour(grid, cell, [down, across]) {
   const rows = [...grid.rows].filter((row) => row.offsetParent);
   let [row, column] = [rows.indexOf(cell.parentElement), cell.cellIndex];
   while ((cell = rows[(row += down)]?.cells[(column += across)])) {
-    if (cell.querySelector("a")) return cell.querySelector("a");
+    if (cell.querySelector("summary, a")) return cell.querySelector("summary, a");
   }
   return null;
 }
 
 // A grid is one stop for the Tab key, not a thousand.
 function makeGridNavigable(grid) {
-  const links = [...grid.querySelectorAll("a")];
+  const links = [...grid.querySelectorAll("summary, a:not(.fold a)")];
   let stop = links[0];
   const moveStop = (node) => {
     stop.tabIndex = -1;
     stop = Object.assign(node, { tabIndex: 0 });
   };
   for (const node of links.slice(1)) node.tabIndex = -1;
-  grid.addEventListener("focusin", ({ target }) => moveStop(target));
+  grid.addEventListener("focusin", ({ target }) => target.matches(".fold a") || moveStop(target));
   // Hiding rows may hide the stop.
   grid.closest("section").addEventListener("change", () => stop && moveStop(links[0]));
   grid.addEventListener("keydown", (event) => {
