@@ -110,6 +110,7 @@ class Dialect:
         """Under `Operator` itself stands the one that replays any layer as it was written."""
         self._spellings: dict[type[Operator], Sequence[str]] = {Graph: graph_spellings}
         self._takes_rare: dict[type[Operator], bool] = {}
+        self._by_spelling: dict[type[Operator], dict[str, Callable[..., Any]]] = {}
 
     def lowers(
         self, *ops: type[Operator], spellings: Sequence[str] = (), rare: bool = False
@@ -125,6 +126,15 @@ class Dialect:
             self._lowerings.update(dict.fromkeys(ops, lowering))
             self._spellings.update(dict.fromkeys(ops, spellings))
             self._takes_rare.update(dict.fromkeys(ops, rare))
+            return lowering
+
+        return register
+
+    def spells(self, op: type[Operator], *spellings: str) -> Callable[[Lowering], Lowering]:
+        """Register a lowering for these spellings alone. It gets only valid cases."""
+
+        def register(lowering: Lowering) -> Lowering:
+            self._by_spelling.setdefault(op, {}).update(dict.fromkeys(spellings, lowering))
             return lowering
 
         return register
@@ -155,6 +165,7 @@ class Dialect:
 
     def spellings(self, case: Case) -> list[str]:
         named = [PLAIN, *self.for_every_case, *self._spellings.get(type(case.op), ())]
+        named += () if case.invalid else self._by_spelling.get(type(case.op), ())
         return [*dict.fromkeys(named), *self.written(case)]
 
     def written(self, case: Case) -> list[str]:
@@ -229,7 +240,8 @@ class Dialect:
         op, replay = case.op, spelling.written and self._lowerings.get(Operator)
         if not replay and op.has_rare_options(case.inputs) and not self._takes_rare.get(type(op)):
             return None
-        lowering = replay or self._lowerings.get(type(op))
+        own = self._by_spelling.get(type(op), {}).get(spelling.name)
+        lowering = replay or own or self._lowerings.get(type(op))
         if lowering or isinstance(op, Graph) or type(op).decomposed is not Operator.decomposed:
             return lowering
         raise Unimplemented(f"the {self.name} dialect has no lowering for {op.name}")

@@ -100,7 +100,7 @@ class Attention(Operator):
             seen &= ahead <= self.after
         if mask is not None and mask.dtype == bool:
             return np.where(seen & mask, 0, -np.inf)
-        return np.where(seen, 0 if mask is None else mask, -np.inf)
+        return np.where(seen, 0, -np.inf) + (0 if mask is None else mask)
 
     def stages(self, values: Sequence[Array]) -> dict[Stage, Array]:
         products = self.products(values[0], values[1])
@@ -289,6 +289,10 @@ class Attention(Operator):
             cls(padded=True, before=1, after=0),
             [(2, 1, 2, 4), *[(2, 1, 6, 4)] * 2, Tensor((2,), "int64")],
         )
+        # A decoder's prompt, and its next token with a cache that has rows to spare.
+        yield cls(after=0, masked=True), [*square, (1, 2, 4, 4)]
+        cache = [(2, 2, 7, 16)] * 2
+        yield cls(padded=True, before=2, after=0), [(2, 4, 1, 16), *cache, Tensor((2,), "int64")]
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:
@@ -302,10 +306,16 @@ class Attention(Operator):
         ]
         op = cls(scale=draws.choice(None, None, 0.3), softcap=draws.choice(0.0, 0.0, 0.0, 2.0))
         if draws.flag():
-            op = dataclasses.replace(op, after=0, offset=draws.choice(0, past))
+            offset, before = draws.choice(0, past), draws.choice(None, None, 0, 2)
+            op = dataclasses.replace(op, after=0, offset=offset, before=before)
         if draws.flag():
             shape = (*draws.choice((), (batch, 1), (1, groups * run)), queries, queries + past)
             inputs.append(Tensor(shape, draws.choice("float32", "bool")))
+        elif draws.choice(False, False, True):
+            return dataclasses.replace(op, padded=True, offset=0), [
+                *inputs,
+                Tensor((batch,), "int64"),
+            ]
         return dataclasses.replace(op, masked=len(inputs) > 3), inputs
 
 

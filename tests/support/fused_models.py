@@ -1,7 +1,7 @@
 """Models of ONNX Runtime's own float operators, each with inputs for it."""
 
 import numpy as np
-from onnx import helper, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 
 from opparity.harness.formats.onnx import CONTRIBUTED, UNOFFICIAL
 
@@ -177,6 +177,8 @@ def multi_head_attention(n):
     add(q, (2, 2, 5, 4), (2, 2, 5, 4), n.weight(24))
     add(q, q, q, n.weight(24), masks(5)[2], None, past, past, unidirectional=1, outputs="ykv")
     add(*[(2, 1, 8)] * 3, None, None, None, past, past, unidirectional=1, outputs="ykv")
+    buffers, held = [(2, 2, 6, 4)] * 2, n.constant(ints(3))
+    add(*[(2, 1, 8)] * 3, None, None, None, *buffers, held, outputs="ykv")
 
 
 def group_query_attention(n):
@@ -187,18 +189,21 @@ def group_query_attention(n):
         past = [None if held is None else (batch, 2, held, 16)] * 2
         lengths = ints(*last), n.constant(np.int32(total))
         attributes |= {"num_heads": 4, "kv_num_heads": 2, "do_rotary": int(any(others[:1]))}
-        n.add("GroupQueryAttention", *qkv, *past, *lengths, *others, outputs="ykv", **attributes)
+        outputs = "ykvq" if "qk_output" in attributes else "ykv"
+        n.add("GroupQueryAttention", *qkv, *past, *lengths, *others, outputs=outputs, **attributes)
 
-    angles, half = ([n.weight(9, pairs), n.weight(9, pairs)] for pairs in (8, 8))
+    angles = n.weight(9, 8), n.weight(9, 8)
     add(3, None, [2], 3)
     add(4, 0, [3, 1], 4, *angles, packed=True, local_window_size=2)
-    add(3, 8, [1, 2], 3, *half, rotary_interleaved=1)
+    add(3, 8, [1, 2], 3, *angles, rotary_interleaved=1)
     add(1, 4, [4, 2], 5, *angles, softcap=1.5, scale=0.3)
     add(1, 8, [2, 5], 6, *angles, packed=True, local_window_size=3)
     add(3, 2, [4], 5, *angles, longs([7, 0, 3]), (1, 4, 3, 5))
     add(3, 0, [2, 2], 3, *angles, longs([2, 0, 7], [5, 1, 1]), smooth_softmax=1)
     add(2, 8, [4], 5, None, None, None, None, n.weight(4), softcap=2.0)
     add(3, 0, [2, 1], 3, causal=0)
+    add(2, 3, [4], 5, qk_output=1, softcap=1.5)
+    add(3, 0, [2, 1], 3, qk_output=2)
 
 
 FAMILIES = (
@@ -216,4 +221,50 @@ FAMILIES = (
 
 def net_of(write, dtype="float32"):
     write(n := Net(dtype))
+    return n
+
+
+def encoder():
+    """BERT, as ONNX Runtime's transformer optimiser leaves it."""
+    n, ids = Net(), ints([1, 4, 0, 3, 3], [6, 2, 2, 0, 0])
+    tables, mask = [n.weight(7, 16), n.weight(5, 16), None], ints([1] * 5, [1, 1, 1, 0, 0])
+
+    def affine():
+        return n.weight(16), n.weight(16)
+
+    x, lengths = n.add("EmbedLayerNormalization", ids, None, *tables, *affine(), mask, outputs="ym")
+    for _ in range(2):
+        y = n.add("Attention", x, n.weight(16, 48), n.weight(48), lengths, num_heads=2)
+        y = n.standard("MatMul", y, n.weight(16, 16))
+        x = n.add("SkipLayerNormalization", y, x, *affine(), n.weight(16))
+        y = n.add("BiasGelu", n.standard("MatMul", x, n.weight(16, 32)), n.weight(32))
+        y = n.standard("MatMul", y, n.weight(32, 16))
+        x = n.add("SkipLayerNormalization", y, x, *affine(), n.weight(16))
+    return n
+
+
+def decoder(length, held):
+    """An LLM in int4, as onnxruntime-genai's builder writes it, for new tokens after `held`."""
+    n = Net()
+
+    def product(x, width):
+        packed = n.constant(n.rng.integers(256, size=(width, 1, 16), dtype=np.uint8))
+        scales = n.constant(n.rng.uniform(0.02, 0.06, width).astype(np.float32))
+        return n.add("MatMulNBits", x, packed, scales, K=32, N=width, bits=4, block_size=32)
+
+    mask, one = n.name(np.ones((1, held + length), np.int64)), n.constant(longs(1))
+    last = n.standard("Sub", n.standard("ReduceSum", mask, one), one)
+    total = n.standard("Gather", n.standard("Shape", mask), n.constant(np.int64(1)))
+    lengths = [n.standard("Cast", each, to=TensorProto.INT32) for each in (last, total)]
+    angles = np.outer(range(12), 0.5 ** np.arange(8)).astype(np.float32)
+    tables = n.constant(np.cos(angles)), n.constant(np.sin(angles))
+    x = n.standard("Gather", n.weight(9, 32), longs(range(length)))
+    y = n.add("SimplifiedLayerNormalization", x, n.weight(32))
+    for _ in range(2):
+        operands = product(y, 64), None, None, *[(1, 1, held, 16)] * 2, *lengths, *tables
+        heads = {"num_heads": 2, "kv_num_heads": 1, "do_rotary": 1}
+        y, *_ = n.add("GroupQueryAttention", *operands, outputs="ykv", **heads)
+        norm = product(y, 32), x, n.weight(32)
+        y, *_, x = n.add("SkipSimplifiedLayerNormalization", *norm, outputs="y--s")
+    product(y, 9)
     return n

@@ -23,6 +23,7 @@ ALWAYS, FUSED, UNEXPOSED, INTERMITTENT = WAYS = (
 )
 PRODUCTS = ("MatMul", "Conv", "Gemm", "LSTM", "GRU", "MatMulNBits")
 OTHERS = ("Softmax", "Erf", "Relu", "Tanh", "MaxPool")
+OTHERS += ("Attention", "GroupQueryAttention", "SkipLayerNormalization", "BiasGelu")
 ERRORS = {"float32": (1e-3, 1e-4), "float16": (3e-2,)}
 
 

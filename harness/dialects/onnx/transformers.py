@@ -16,8 +16,7 @@ BY_POSITION = "position_ids"
 
 
 def packed(b: OnnxBuilder, x: str) -> str:
-    batch, _, length, _ = b.shape(x)
-    return b.reshape(b.node("Transpose", x, perm=(0, 2, 1, 3)), (batch, length, -1))
+    return b.reshape(b.node("Transpose", x, perm=(0, 2, 1, 3)), (0, 0, -1))
 
 
 def unpacked(b: OnnxBuilder, y: str) -> str:

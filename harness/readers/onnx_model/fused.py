@@ -68,6 +68,13 @@ class Fused(Composition):
     def given(self, *names: str) -> list[Value]:
         return [self[name] for name in names if name in self]
 
+    def number(self, name: str) -> int:
+        """An operand on whose value shapes depend."""
+        need(self[name].tensor.size == 1, f"its {name} is not one number")
+        array = self.view.known(self.names.index(name))
+        need(array is not None, f"its {name} is not a constant stored in the model file")
+        return int(np.asarray(array).item())
+
     def plus(self, x: Value, *names: str) -> Value:
         y = sum(self.given(*names), x)
         need(y.shape == x.shape, f"its {' or '.join(names)} does not fit")

@@ -146,7 +146,14 @@ def multi_head_attention(f: Fused) -> list[Value]:
             parts[at] = x + f["bias"].then(Slice((0,), (start,), (start + x.shape[2],)))
             start += x.shape[2]
     q, k, v = (unpacked(x, f.get("num_heads")) for x in parts)
-    outputs = attended(f, q, k, v, pasts(f))
+    past = pasts(f)
+    if past and "past_sequence_length" in f:
+        # The past is a buffer with rows to spare, and so is the present.
+        held, rows = f.number("past_sequence_length"), past[0].shape[2]
+        y, k, v, _ = attended(f, q, k, v, [x.then(Slice((2,), (0,), (held,))) for x in past])
+        last, room = f.sketch.constant([k.shape[2] - 1], "int64"), rows - k.shape[2]
+        return [y, *(specified(with_rows(x, room), f.steps(rows, 1), last) for x in (k, v))]
+    outputs = attended(f, q, k, v, past)
     return [y.then(Reshape(y.shape)) if f.sketch.is_input(y) else y for y in outputs]
 
 
@@ -167,8 +174,12 @@ def cached(f: Fused, past: Value, new: Value, first: Value, rows: int) -> Value:
 
 def specified(x: Value, places: Value, last: Value) -> Value:
     """The rows after a sample's last token may hold anything, as zero over zero may."""
-    is_real = places.then(UP_TO, last.reshaped(x.shape[0], 1, 1, 1))
+    is_real = places.then(UP_TO, last.reshaped(last.tensor.size, 1, 1, 1))
     return is_real.then(Where(), x, 0 / like(x, 0))
+
+
+def with_rows(x: Value, count: int) -> Value:
+    return x.then(Pad((*[0] * 6, count, 0)))
 
 
 def with_sink(f: Fused, k: Value, v: Value, mask: Value, heads: int) -> list[Value]:
@@ -177,7 +188,7 @@ def with_sink(f: Fused, k: Value, v: Value, mask: Value, heads: int) -> list[Val
     zeros = f.sketch.constant(np.zeros((heads, 1, 1)), k.tensor.dtype)
     is_key = f.steps(mask.shape[3] + 1).then(BELOW, f.sketch.constant(mask.shape[3], "int64"))
     mask = is_key.then(Where(), mask.then(Pad((*[0] * 7, 1))), sink if sink.rank else zeros)
-    return [*(x.then(Pad((*[0] * 6, 1, 0))) for x in (k, v)), mask]
+    return [with_rows(k, 1), with_rows(v, 1), mask]
 
 
 @fuses(
@@ -203,8 +214,7 @@ def group_query_attention(f: Fused) -> list[Value]:
     else:
         q, k, v = f.sketch.step(Split(1, counts), unpacked(f["query"], sum(counts)))
     need(q.rank == k.rank == 4 and q.shape[2] == k.shape[2], "it has not one key for each query")
-    need(f["total_sequence_length"].tensor.size == 1, "its total_sequence_length is not one number")
-    (batch, heads, length, _), total, past = q.shape, f.view.array(6).item(), pasts(f)
+    (batch, heads, length, _), total, past = q.shape, f.number("total_sequence_length"), pasts(f)
     is_prompt, held = total == length, past[0].shape[2] if past else 0
     last = below(f, f["seqlens_k"], min(total, held + length)).reshaped(batch, 1)
     first = last * 0 if is_prompt else last - (length - 1)
@@ -223,15 +233,19 @@ def group_query_attention(f: Fused) -> list[Value]:
     if rows > total:
         k, v = (x.then(Slice((2,), (0,), (total,))) for x in (k, v))
     own, last = own.reshaped(batch, 1, length, 1), last.reshaped(batch, 1, 1, 1)
-    mask = f.steps(total).then(UP_TO, own if f.get("causal") else last)
+    seen = f.steps(total).then(UP_TO, own if f.get("causal") else last)
     if (window := f.get("local_window_size")) != -1:
         need(window > 0 and f.get("causal"), "its local_window_size is no causal window")
-        mask = mask.then(BOTH, (own - window).then(BELOW, f.steps(total)))
-    has_sink = f.get("smooth_softmax") == 1 or "head_sink" in f
+        seen = seen.then(BOTH, (own - window).then(BELOW, f.steps(total)))
+    mask, has_sink = seen, f.get("smooth_softmax") == 1 or "head_sink" in f
     if has_sink or "attention_bias" in f:
         bias = f["attention_bias"] if "attention_bias" in f else like(q, 0)
-        mask = mask.then(Where(), bias, like(q, -np.inf))
+        mask = seen.then(Where(), bias, like(q, -np.inf))
     others = with_sink(f, k, v, mask, heads) if has_sink else [k, v, mask]
     op = Attention(scale=f.get("scale") or None, softcap=f.get("softcap"), masked=True)
-    y = q.then(op, *others)
-    return [packed(specified(y, own, last) if is_prompt else y), *present]
+    stage = dataclasses.replace(op, gives="masked" if f.get("qk_output") == 1 else "weights")
+    scores = q.then(stage, *others).then(Slice((3,), (0,), (total,)))
+    y, scores = q.then(op, *others), seen.then(Where(), scores, like(q, 0))
+    if is_prompt:
+        y, scores = specified(y, own, last), specified(scores, own, last)
+    return [packed(y), *present, scores]
