@@ -4,6 +4,7 @@ import base64
 import io
 import json
 import re
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Sequence
@@ -24,7 +25,10 @@ NUMBERED = re.compile(r"input_(\d{1,9})\.pb")
 """ONNX's name for the file of an input. It stands in for the name that the tensor lacks."""
 SAFETENSORS = re.compile(rb".{4}\0{4}\{", re.DOTALL)
 PICKLE = "a pickle, which is never loaded; write the inputs with numpy.savez"
-DAMAGE = (ValueError, EOFError, MemoryError, RuntimeError, zipfile.BadZipFile, zlib.error)
+DAMAGE = (
+    *(ValueError, EOFError, MemoryError, RuntimeError, OverflowError, SyntaxError),
+    *(tokenize.TokenError, zipfile.BadZipFile, zlib.error),
+)
 IN_A_SET = ("input_*.pb", "*.np[yz]", "*.safetensors", "*.json")
 """Of a folder's files, those of the first pattern that any has are read."""
 

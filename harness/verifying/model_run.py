@@ -5,6 +5,7 @@ Whatever is seen past a yardstick is blamed on some layers. Later steps only say
 
 import contextlib
 import dataclasses
+import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -169,6 +170,9 @@ class ModelRun:
         if self.runtime.backend.means_declined(reply.message):
             raise Unsupported(f"it would not compile the model whole: {reply.message}")
         ledger, what = self.ledger, f"the model does not run ({reply.kind})"
+        if reply.kind == "refused" and self._lacks_an_untested_layer(reply.message):
+            self._note(f"the model does not load, so each layer ran only alone: {reply.message}")
+            return self._judge_singles(self.model.fed)
         if reply.kind != "timeout":
             self._progress("looking for the layers that do not run")
             with contextlib.suppress(Unknown):
@@ -176,7 +180,14 @@ class ModelRun:
                     ledger.blame(fault)
         verdict = "unsupported" if ledger.faults else reply.kind
         ledger.stopped = dict.fromkeys(self._everything, (verdict, what))
-        self._note(f"{what}: {reply.message}")
+        return self._note(f"{what}: {reply.message}")
+
+    def _lacks_an_untested_layer(self, refusal: str) -> bool:
+        """Whether loading stops at a layer that may be a custom one, which its owners plug in."""
+        untested = {node.type for node in self.model.document.skipped if node.computes}
+        if untested.isdisjoint(re.findall(r"\w+", refusal)):
+            return False
+        return self.runtime.run(self.model.exposing([]), runs=0).kind == "refused"
 
     def _does_not_run_exposed(self, reply: Reply) -> None:
         """Records that the runtime refuses added outputs. The whole model is then one window."""

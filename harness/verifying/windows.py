@@ -220,7 +220,8 @@ class Windows:
         for value, tensor in zip(layer.reads, layer.case.inputs, strict=True):
             x = given[value] if value else None
             if value and (x is None or _array(x).size != tensor.size):
-                raise Unknown(f"its input {self.model.title(value)} is not known in that shape")
+                how = "" if x is None else " in that shape"
+                raise Unknown(f"its input {self.model.title(value)} is not known{how}")
             is_guessed = isinstance(x, np.ndarray) and x.dtype != tensor.storage
             if is_guessed and self.model.keeps_shapes and not self.model.narrowed:
                 raise Unknown(f"its input {self.model.title(value or 0)} is no {tensor.dtype}")

@@ -185,3 +185,23 @@ def test_bad_files_are_named(tmp_path):
     path.write_bytes(onnx.load(path).SerializeToString()[:-30])
     with pytest.raises(BadInput, match="truncated"):
         verify(path)
+
+
+@pytest.mark.parametrize(
+    "backend", [pytest.param(x, marks=pytest.mark.runtime(x)) for x in ("onnxruntime", "openvino")]
+)
+def test_a_custom_operator_makes_no_other_layer_fail(backend, tmp_path):
+    sample = model([node("Relu", "x", "h"), node("Mine", "h", "y", domain="my")], {"x": (2, 3)})
+    sample.opset_import.append(helper.make_opsetid("my", 1))
+    report = verify(saved(tmp_path, sample), backends=[backend])
+    assert [row.status for row in report.layers] == ["right", "untested"]
+    assert "judged only by itself" in report.layers[0].reason
+    assert outcomes.status(report) == 4
+
+
+@on_onnxruntime
+def test_a_model_that_loads_and_stops_at_an_untested_layer_fails(tmp_path):
+    sample = model(
+        [node("Relu", "x", "h"), node("Gather", "h at", "y")], {"x": (2, 3)}, {"at": [7]}
+    )
+    assert outcomes.status(verify(saved(tmp_path, sample), backends=["onnxruntime"])) == 1

@@ -122,6 +122,7 @@ BAD_FILES = [
     ("s.pb", odd_tensor(dims=[-1]), "negative"),
     ("s.pb", odd_tensor(data_location=1), "in another file"),
     ("s.pb", b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+    ("s.npy", in_bytes(np.save, X).replace(b"}", b" "), "truncated or damaged"),
     ("s.csv", b"1,2\n", "no npy, npz, safetensors"),
     ("s.npy", in_bytes(np.save, np.zeros(1 << 18)), "--max-file-mb"),
 ]
