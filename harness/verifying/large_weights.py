@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from opparity.ops.case import Case
+from opparity.ops.graphs.graph import Graph
+from opparity.ops.graphs.sketch import as_graph
 from opparity.ops.graphs.walk import Carried
 from opparity.ops.indexing.embed import Embed
 from opparity.ops.linear.matmul import InnerProduct, Matmul
@@ -62,17 +64,27 @@ def joined(parts: Sequence[Carried]) -> Carried:
     )
 
 
-def rows_that_are_read(indices: Array, table: Array, *bias: Array) -> list[Array] | None:
+def embeddings(case: Case) -> Iterator[tuple[int, int]]:
+    """The positions of the indices and the table of each embedding that alone reads them."""
+    graph = as_graph(case)
+    reads = [name for step in graph.leaves for name in step.inputs]
+    for names in (step.inputs[:2] for step in graph.leaves if isinstance(step.case.op, Embed)):
+        if all(name in graph.inputs and reads.count(name) == 1 for name in names):
+            yield graph.inputs.index(names[0]), graph.inputs.index(names[1])
+
+
+def rows_that_are_read(indices: Array, table: Array) -> list[Array] | None:
     """An embedding's operands with only the rows in use."""
     rows, places = np.unique(indices.astype(np.int64), return_inverse=True)
     fits = rows.size and 0 <= rows[0] <= rows[-1] < len(table)
-    return [places, table[rows], *bias] if fits else None
+    return [places, table[rows]] if fits else None
 
 
 def largest_part(case: Case) -> Case:
     """As much of a layer as the oracle holds at once, which is what the limits are about."""
-    if isinstance(case.op, Embed):
-        indices, table, *bias = case.inputs
-        few = _part_of(table, (slice(indices.size),))
-        return Case(case.op, (indices, few, *bias), case.outputs)
+    for ids, table in embeddings(case):
+        inputs = list(case.inputs)
+        inputs[table] = _part_of(inputs[table], (slice(inputs[ids].size),))
+        op = case.op.resized(inputs) if isinstance(case.op, Graph) else case.op
+        case = Case(op, tuple(inputs), case.outputs)
     return next((part for part, _ in blocks(case)), case)

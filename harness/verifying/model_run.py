@@ -292,7 +292,7 @@ class ModelRun:
 
         A window with a wrong layer counts among them if what it gives `is_explained` by that.
         """
-        judged = set[int]()
+        judged, defined, undefined = set[int](), set[int](), set[int]()
         for value, carried in self.windows.in_place(self._everything, seen):
             index, right = self.windows.writer[value], expected_of(carried)
             self._progress.at(index, "in place")
@@ -309,9 +309,12 @@ class ModelRun:
                 self._locate(self._locator.cut(cone, seen), judgement, again)
             else:
                 self.ledger.passed(cone, judgement, right)
-            if judgement.unjudged >= MOST_UNJUDGED and self._is_undefined(right, cone):
-                why = "in its place it comes after a value that no specification defines"
-                self.ledger.stopped[index] = "unsupported", why
+            is_open = judgement.unjudged >= MOST_UNJUDGED and self._is_undefined(right, cone)
+            (undefined if is_open else defined).add(index)
+        # One output may be mostly open by itself, as a cache with rows to spare is.
+        for index in undefined - defined:
+            why = "in its place it comes after a value that no specification defines"
+            self.ledger.stopped[index] = "unsupported", why
         self.ledger.in_place |= judged
         return judged
 

@@ -283,7 +283,7 @@ class OnnxFile(ModelFile):
         for name, array in feeds.items():
             kind = helper.np_dtype_to_tensor_dtype(array.dtype)
             graph.input.append(helper.make_tensor_value_info(name, kind, array.shape))
-        model.opset_import.append(helper.make_opsetid("", placed.opset))
+        model.opset_import.extend(helper.make_opsetid(*each) for each in placed.opsets.items())
         return dataclasses.replace(self._of_model(model, feeds), filled=filled)
 
 

@@ -10,7 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from opparity.harness.readers.chains import LONGEST, has_weights, stored_values
-from opparity.harness.verifying.large_weights import blocks, joined, rows_that_are_read
+from opparity.harness.verifying.large_weights import blocks, embeddings, joined, rows_that_are_read
 from opparity.harness.verifying.model import ModelFile, Single, Unknown, Values
 from opparity.ops.case import Case
 from opparity.ops.graphs.sketch import as_graph
@@ -23,7 +23,6 @@ from opparity.ops.graphs.walk import (
     undefined_where,
     walk,
 )
-from opparity.ops.indexing.embed import Embed
 from opparity.ops.oracle.expected import Expected
 from opparity.ops.oracle.typical import Batch, Typical
 from opparity.ops.quantised.quantize import Dequantize, DynamicQuantize
@@ -295,8 +294,11 @@ def step(
         return [joined(results)]
     graph, tensors = as_graph(case), list(case.inputs)
     is_exact = not any(isinstance(x, Carried) and (x.error is not None or x.runs) for x in given)
-    if isinstance(case.op, Embed) and is_exact and (few := rows_that_are_read(*map(_array, given))):
-        given, tensors[1] = few, Tensor(few[1].shape, tensors[1].dtype)
+    given = list(given)
+    for ids, table in embeddings(case) if is_exact else ():
+        if few := rows_that_are_read(_array(given[ids]), _array(given[table])):
+            given[ids], given[table] = few
+            tensors[table] = Tensor(few[1].shape, tensors[table].dtype)
     operands = list(map(_carried, given, tensors))
     inputs = dict(zip(graph.inputs, operands, strict=True))
     carried = walk(

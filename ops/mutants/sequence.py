@@ -153,7 +153,11 @@ def heads_grouped_by_turns(op: Attention, q: Array, k: Array, v: Array, *others:
 
 wrong_attributes(Gru, always_resets_last=lambda op: replace(op, resets_first=False))
 wrong_attributes(RotaryEmbedding, never_interleaved=lambda op: RotaryEmbedding())
-wrong_attributes(Attention, cap_ignored=lambda op: replace(op, softcap=0.0))
+wrong_attributes(
+    Attention,
+    cap_ignored=lambda op: replace(op, softcap=0.0),
+    window_one_longer=lambda op: op if op.before is None else replace(op, before=op.before + 1),
+)
 wrong_inputs(Stft, window_reversed=lambda x, *window: [x, *(each[::-1] for each in window)])
 wrong_inputs(
     Attention,

@@ -243,7 +243,7 @@ def encoder():
     return n
 
 
-def decoder(length, held):
+def decoder(length, held, spare=0):
     """An LLM in int4, as onnxruntime-genai's builder writes it, for new tokens after `held`."""
     n = Net()
 
@@ -261,7 +261,7 @@ def decoder(length, held):
     x = n.standard("Gather", n.weight(9, 32), longs(range(length)))
     y = n.add("SimplifiedLayerNormalization", x, n.weight(32))
     for _ in range(2):
-        operands = product(y, 64), None, None, *[(1, 1, held, 16)] * 2, *lengths, *tables
+        operands = product(y, 64), None, None, *[(1, 1, held + spare, 16)] * 2, *lengths, *tables
         heads = {"num_heads": 2, "kv_num_heads": 1, "do_rotary": 1}
         y, *_ = n.add("GroupQueryAttention", *operands, outputs="ykv", **heads)
         norm = product(y, 32), x, n.weight(32)

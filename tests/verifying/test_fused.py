@@ -46,8 +46,9 @@ def test_check_gives_lengths_and_positions_valid_values(tmp_path):
         (fused.encoder(), "Attention"),
         (fused.decoder(5, 0), "GroupQueryAttention"),
         (fused.decoder(1, 5), "GroupQueryAttention"),
+        (fused.decoder(1, 5, spare=20), "GroupQueryAttention"),
     ],
-    ids=["encoder", "prompt", "step"],
+    ids=["encoder", "prompt", "step", "shared buffer"],
 )
 def test_a_model_is_right_and_a_fault_in_it_is_located(net, kind, tmp_path):
     assert not unsettled(verified(net, tmp_path))
