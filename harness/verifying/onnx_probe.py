@@ -64,16 +64,12 @@ class Probe:
             else:
                 feeds[name], kind = array, helper.np_dtype_to_tensor_dtype(array.dtype)
                 graph.input.append(helper.make_tensor_value_info(name, kind, array.shape))
-        nodes, given = (
-            [found[at] for at in sorted(found)],
-            {*feeds, *(t.name for t in graph.initializer)},
-        )
+        nodes = [found[at] for at in sorted(found)]
+        given = {*feeds, *(tensor.name for tensor in graph.initializer)}
         for placed in nodes:
-            graph.node.append(placed.proto)
-            graph.node[-1].name = ""  # iterations share theirs
-            graph.node[-1].output[:] = [
-                f"{y}/again" if y in given else y for y in placed.proto.output
-            ]
+            (node := graph.node.add()).CopyFrom(placed.proto)
+            node.name = ""  # iterations share theirs
+            node.output[:] = [f"{y}/again" if y in given else y for y in node.output]
         made = {y: self.values.get(y, Value()) for x in nodes for y in x.writes if y not in given}
         read = Counter(name for placed in nodes for name in placed.reads)
         # What later nodes read too is kept, so that no piece begins at the inputs again.

@@ -46,8 +46,9 @@ class UnrollingWalk(ObservingWalk):
         for tensor in graph.initializer:
             self.stored[names[text(tensor.name)]] = tensor
             self.exact[names[text(tensor.name)]] = None
-        for own in (text(y) for node in graph.node for y in node.output if y and self._site):
-            self.sites[names[own]] = replace(self._site, name=own)
+        if self._site:
+            written = (text(y) for node in graph.node for y in node.output if y)
+            self.sites |= {names[own]: replace(self._site, name=own) for own in written}
 
     def read_if(self, control: Control) -> None:
         holds = self._number(control.node.input[0], "condition")
@@ -70,7 +71,7 @@ class UnrollingWalk(ObservingWalk):
             past = f"it loops past the limit of {limit:,} iterations, and only those were judged"
             need(self._iterations < limit, f"{past}; raise it with {option('iterations')}")
             self._iterations += 1
-            self._mark(placed, "body", at, f"ends after {counted(at, 'iteration')}, too early")
+            self._mark(placed, "body", at, f"ends after only {counted(at, 'iteration')}")
             first = [self._constant(at), goes_on] if is_loop else []
             results = self.enter(placed, "body", [*first, *carried, *self._slices(control, at)])
             goes_on = results.pop(0) if is_loop else goes_on
@@ -120,10 +121,8 @@ class UnrollingWalk(ObservingWalk):
         formal = graphs_of(control.node)["body"].input[len(control.carried) :]
         for x, series in zip(formal, control.scanned, strict=False):
             index = self._constant((control.length or 0) - 1 - at if series.is_reversed else at)
-            name = self.fresh(text(x.name))
-            self.visit(
-                self._own(control.placed, "Gather", [series.name, index], name, axis=series.axis)
-            )
+            name, operands = self.fresh(text(x.name)), [series.name, index]
+            self.visit(self._own(control.placed, "Gather", operands, name, axis=series.axis))
             if self._site:
                 self.sites[name] = replace(self._site, name=text(x.name))
                 self.document.wiring.output(name)

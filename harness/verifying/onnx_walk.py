@@ -57,11 +57,11 @@ class ObservingWalk(FlowWalk):
         self._run, self._is_forecast = run, False
 
     def observed(self, name: str) -> Array | None:
-        stored = self.scope.values[name].array
-        if stored is None and (array := self.probe.arrays([name]).get(name)) is not None:
+        value = self.scope.values[name]
+        array = self.probe.arrays([name]).get(name) if value.array is None else value.array
+        if array is not None and not value.is_stored:
             self.rely_on(name, array)
-            return array
-        return stored
+        return array
 
     def rely_on(self, name: str, array: Array, problem: str = "") -> None:
         wiring = self.document.wiring
@@ -99,14 +99,16 @@ class ObservingWalk(FlowWalk):
         return outputs
 
     def read_node(self, node: SourceNode, alone: Alone) -> tuple[Outputs, bool]:
+        kind, operands = alone.placed.proto.op_type, alone.placed.reads
         self.probe.passed(alone.placed, node.writes)
+        for name in alone.values if kind == "ConstantOfShape" else ():
+            if (shape := self.observed(name)) is not None:
+                alone = Alone(alone.placed, {name: Value.holding(shape)})
         outputs, is_constant = super().read_node(node, alone)
         is_invalid = self.alones[-1:] == [alone] and self.document.cases[-1].invalid
         if not is_invalid:
             outputs = {**outputs, **self.completed(alone.placed, outputs)}
-        if alone.placed.proto.op_type in KEEP_SIGNS and self._natural.intersection(
-            alone.placed.reads[:1]
-        ):
+        if kind in KEEP_SIGNS and self._natural.intersection(operands[:1]):
             self._natural.update(node.writes)
         truncated, wiring = self._truncated.intersection(node.reads), self.document.wiring
         if not is_constant:
@@ -114,10 +116,10 @@ class ObservingWalk(FlowWalk):
             wiring.read_elsewhere.update(map(wiring.value, truncated))
         elif truncated or (node.type == "Cast" and _truncates(alone, outputs)):
             self._truncated.update(node.writes)
-        is_filled = alone.placed.proto.op_type in ("Constant", "ConstantOfShape", "Identity")
+        is_filled = kind in ("Constant", "ConstantOfShape", "Identity")
+        is_filled &= all(name in self.exact or _is_exact(x) for name, x in alone.values.items())
         for name, value in outputs.items() if is_constant else ():
-            is_exact = is_filled and all(read in self.exact for read in alone.values)
-            if is_exact or (value.array is not None and not value.computed):
+            if is_filled or _is_exact(value):
                 self.exact[name] = alone
         return outputs, is_constant
 
@@ -135,11 +137,18 @@ class ObservingWalk(FlowWalk):
     def completed(self, placed: Placed, outputs: Outputs) -> Outputs:
         """Those of a node's outputs whose shapes only a run shows."""
         inferred = {name: outputs.get(name, Value()) for name in placed.writes}
-        arrays = {
-            n: y for n, y in inferred.items() if y.is_plain or not (y.element_type or y.container)
+        unknown = {n: y for n, y in inferred.items() if y.known_shape is None and not y.container}
+        seen = self.probe.arrays(
+            [n for n, y in unknown.items() if y.is_plain or not y.element_type]
+        )
+        return {
+            name: Value(helper.np_dtype_to_tensor_dtype(y.dtype), y.shape)
+            for name, y in seen.items()
         }
-        seen = self.probe.arrays([n for n, y in arrays.items() if y.known_shape is None]).items()
-        return {name: Value(helper.np_dtype_to_tensor_dtype(y.dtype), y.shape) for name, y in seen}
+
+
+def _is_exact(value: Value) -> bool:
+    return value.array is not None and not value.computed
 
 
 def _truncates(cast: Alone, outputs: Outputs) -> bool:

@@ -115,7 +115,8 @@ def computed_settings():
     nodes += [node("ReduceSum", "top axes", "sums"), node("NonZero", "mask", "kept")]
     nodes += [node("Gather", "x kept", "some", axis=1), node("ReduceMax", "kept", "most")]
     nodes += [node("Reshape", "most one", "times"), node("Concat", "one one times", "ns", axis=0)]
-    nodes += [node("Tile", "some ns", "tiled"), node("Tanh", "tiled", "y")]
+    nodes += [node("Tile", "some ns", "tiled"), node("ConstantOfShape", "ns", "zeros")]
+    nodes += [node("ReduceSum", "zeros", "nothing"), node("Add", "tiled nothing", "y")]
     inputs = {"x": floats(3, 6), "mask": [1, 1, 0, 1, 1, 0], "pads": [0, 1, 1, 0]}
     return sample(nodes, inputs | {"k": [2], "axes": [0]}, "sums y", zero=[0], one=[1])
 

@@ -38,7 +38,7 @@ def untaken(report):
         (flow.nested_loops, 7),
         (flow.scan, 5),
         (lambda: flow.scan(opset=9), 5),
-        (flow.computed_settings, 12),
+        (flow.computed_settings, 13),
     ],
 )
 def test_each_layer_is_one_right_row_and_the_outputs_are_judged(make, rows, tmp_path):
@@ -141,7 +141,7 @@ def forwards(whole):
     ("make", "fault", "wrong", "said"),
     [
         (flow.branching, swapping, "b", "does not take its then_branch"),
-        (flow.counted_loop, counting(3), "last", "ends after 3 iterations"),
+        (flow.counted_loop, counting(3), "last", "ends after only 3 iterations"),
         (flow.nested_loops, counting(5), "y", "does not end after 4 iterations"),
         (flow.scan, forwards, "last", "wrong values"),
     ],

@@ -38,9 +38,7 @@ class FlowWalk(GraphWalk):
         if not fixed:
             stored = self.scope.stored_in(graph)
             self.scope.values |= {names[name]: value for name, value in stored.items()}
-            constants = (
-                y for node in graph.node if node.op_type == "Constant" for y in node.output
-            )
+            constants = (y for x in graph.node if x.op_type == "Constant" for y in x.output)
             fixed |= {name: names[name] for name in (*stored, *constants) if name}
         results = [names.get(name := text(y.name), name) for y in graph.output]
         self.used.update([*results, *(name for placed in nodes for name in placed.reads)])
@@ -87,10 +85,7 @@ class FlowWalk(GraphWalk):
                 found.append([self.scope.values[name] for name in results])
             if not is_taken:
                 del document.warnings[warnings:]
-        alike = [
-            a if len(found) == 1 else _common(a, b)
-            for a, b in zip(found[0], found[-1], strict=True)
-        ]
+        alike = list(map(_common, *found)) if found[1:] else found[0]
         at = int(any(y.known_shape is None for y in found[0])) % len(found)
         self.leave(control, alike, found[at], f"takes its {SUBGRAPHS['If'][at]}")
 
@@ -113,9 +108,8 @@ class FlowWalk(GraphWalk):
         for series, y in zip(control.stacked, results[len(first) :], strict=True):
             at = series.axis % (len(axes := y.axes or ()) + 1)
             for found, extent in (sure, count), (likely, count or 1):
-                found.append(
-                    y if y.axes is None else replace(y, axes=(*axes[:at], extent, *axes[at:]))
-                )
+                stacked = None if y.axes is None else (*axes[:at], extent, *axes[at:])
+                found.append(replace(y, axes=stacked))
         self.leave(control, sure, likely, "runs once")
 
     def leave(self, control: Control, sure: list[Value], likely: list[Value], guess: str) -> None:

@@ -74,7 +74,7 @@ def defined(graph: onnx.GraphProto) -> set[str]:
     """The names that a subgraph does not take from around it."""
     stored = (*graph.initializer, *(tensor.values for tensor in graph.sparse_initializer))
     written = (name for node in graph.node for name in node.output if name)
-    return set(map(text, [*written, *(x.name for x in (*graph.input, *stored))]))
+    return set(map(text, [*written, *(x.name for x in graph.input), *(x.name for x in stored)]))
 
 
 def nested(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:

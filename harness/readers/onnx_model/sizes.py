@@ -27,8 +27,6 @@ GROWING = (
 
 NODE_STEPS = 1000
 """What a runtime takes for the smallest node."""
-FOLLOWED_ROUNDS = 40
-"""A value that doubles in each round of a loop passes any limit within these."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,26 +76,16 @@ class Sizes:
         operands = [self.scope.values.get(name, Value()) for name in owner.proto.input]
         is_loop = owner.proto.op_type == "Loop" and len(operands) == len(names) > 1
         if is_loop:
-            given |= dict(
-                zip(names[1:], [Value.holding(np.array(True)), *operands[2:]], strict=True)
-            )
+            given |= zip(names[1:], [Value.holding(np.array(True)), *operands[2:]], strict=True)
         elif owner.proto.op_type == "Scan":
             count = next((a.i for a in owner.proto.attribute if a.name == "num_scan_inputs"), 0)
             given |= dict(zip(names[: len(names) - count], operands, strict=False))
-        ordered = in_order(nodes, {*self.scope.values, *given})
-        for done in range(1, FOLLOWED_ROUNDS + 1):
-            known = self.forecast(ordered, given)
-            results = [known.get(text(y.name), Value()) for y in graph.output]
-            if not (is_loop and results and (rounds := self.rounds(owner, results[0]))):
-                return
+        known = self.forecast(in_order(nodes, {*self.scope.values, *given}), given)
+        results = [known.get(text(y.name), Value()) for y in graph.output]
+        if is_loop and results and (rounds := self.rounds(owner, results[0])):
             self._require(owner, "work", rounds * max(len(nodes), 1) * NODE_STEPS // 10**6)
             for each in results[len(names) - 1 :]:
                 self._require(owner, "elements", rounds * _size(each))
-            carried = dict(zip(names[2:], results[1:], strict=False))
-            doubles = any(_size(y) >= 2 * _size(given[x]) > 0 for x, y in carried.items())
-            if done >= rounds or not doubles:
-                return
-            given |= carried
 
     def rounds(self, loop: Placed, goes_on: Value) -> int:
         """A Loop's iterations; 0 where a condition may end it early."""
