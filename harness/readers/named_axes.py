@@ -48,7 +48,7 @@ def extent_of(axis: int | str | None, extents: Mapping[str, int]) -> int | None:
     if axis not in extents and EXPRESSION.fullmatch(axis):
         with contextlib.suppress(InvalidExpression, SyntaxError, TypeError, ArithmeticError):
             value = simple_eval(axis, ARITHMETIC, {"floor": math.floor}, dict(extents))
-            return value if type(value) is int and 0 <= value < 2**63 else None
+            return int(value) if 0 <= value < 2**63 and value % 1 == 0 else None
     return extents.get(axis)
 
 

@@ -111,7 +111,7 @@ def _refusals(answer: Answer) -> Lines:
     for result in {r.backend: r for r in report.results if r.diverges and not r.findings}.values():
         # `verify` quotes the runtime once, in a note, and not for each layer.
         own = f"{result.backend}: {result.detail}"
-        reasons.append(gist(next((n for n in report.notes if n.startswith(own)), own), WIDTH))
+        reasons.append(gist(next((n for n in report.notes if own in n), own), WIDTH))
     reasons += [f"{r.verdict} on {r.backend}: {r.case}" for r in outcomes.unplaced(report)]
     yield from ((Need.BACKGROUND if at else Need.REASON, why) for at, why in enumerate(reasons[:3]))
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby, islice
 
+from opparity.harness.basics.text import printable
 from opparity.harness.report.blame import LayerId
-from opparity.harness.report.wording import one_line
 
 BLOCK = re.compile(r"(?<=[._/])(0|[1-9][0-9]{0,5})(?=[./])")
 SERIAL = re.compile(r"(_[0-9]+)?(?=( \([^()]*\))?$)")
@@ -66,7 +66,11 @@ def _title(numbers: Sequence[re.Match[str]]) -> str:
 
 def folded_titles(layers: Sequence[LayerId], most: int = 8) -> str:
     found = folds(layers)
-    shown = ", ".join(one_line(fold.title, 90) for fold in found[:most])
+    # A long name's end tells it from its neighbours.
+    titles = (
+        f"{x.title[:30]}...{x.title[-57:]}" if x.title[90:] else x.title for x in found[:most]
+    )
+    shown = printable(", ".join(titles))
     rest = sum(len(fold.layers) for fold in found[most:])
     return f"{shown} and {rest:,} more" if rest else shown
 

@@ -117,11 +117,8 @@ def each_opened(
             rows = [Sample(f"{stem}[{at}]", x, sample.paths) for at, x in enumerate(stack.rows)]
             yield from each_opened(rows, opened)
         except BadInput as problem:
-            raise BadInput(_for(sample.name, str(problem))) from None
-
-
-def _for(samples: str, text: str) -> str:
-    return f"{text} (for the sample {samples})" if samples else text
+            which = f" (for the sample {sample.name})" * bool(sample.name)
+            raise BadInput(f"{problem}{which}") from None
 
 
 def worst_of(reports: Mapping[str, Report]) -> Report:
@@ -167,4 +164,4 @@ def _notes(reports: Mapping[str, Report]) -> Iterator[str]:
     yield f"Each layer has its worst result of {len(reports):,} samples.{shown}"
     for note in dict.fromkeys(note for report in reports.values() for note in report.notes):
         own = [name for name, report in reports.items() if note in report.notes]
-        yield _for(listed(own, 3) * (len(own) < len(reports)), note)
+        yield f"For {listed(own, 3)}: " * (len(own) < len(reports)) + note

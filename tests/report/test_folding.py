@@ -28,3 +28,7 @@ def test_a_pytorch_layer_keeps_its_source_line():
 
 def test_what_is_cut_off_is_counted_in_layers():
     assert folded_names(["first", "h.0.fc", "h.1.fc"], 1) == "first and 2 more"
+
+
+def test_a_long_name_keeps_its_end():
+    assert folded_names(["branch/" * 30 + "MatMul"]).endswith("branch/branch/MatMul")
