@@ -63,7 +63,7 @@ class BatchNorm(Operator):
         require_count(inputs, 1 + len(self.parameters))
         x, *parameters = inputs
         require_scope(2 <= x.rank <= 5, "takes ranks 2 to 5")
-        require_scope(self.epsilon > 0, "is undefined at zero variance unless epsilon is positive")
+        require_scope(self.epsilon >= 0, "has a negative epsilon")
         self.require_dtype(inputs)
         for name, tensor in zip(self.parameters, parameters, strict=True):
             require(tensor.shape == x.shape[1:2], f"the {name} is not one value per channel")

@@ -195,6 +195,8 @@ class Conv(Convolution):
         yield cls(strides=(3, 4)), [(1, 2, 7, 7), (2, 2, 1, 2)]
         yield cls(pads=(2, 3, 2, 3)), [(1, 2, 2, 3), (2, 2, 1, 2), (2,)]
         yield cls(), [(2, 3, 4, 5), (2, 3, 4, 5), (2,)]
+        # One channel, which ncnn also takes as a matrix: of rows that it packs, and of others.
+        yield from ((cls(), [(1, 1, rows, 6), (3, 1, 2, 3)]) for rows in (4, 5))
         # One channel past a vector's width, and a sum long enough to show a narrow accumulator.
         yield cls(pads=(1, 1, 1, 1)), [(1, 17, 6, 7), (33, 17, 3, 3), (33,)]
         yield cls(), [(1, 512, 4, 5), (4, 512, 4, 4)]

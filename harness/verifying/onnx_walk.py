@@ -15,7 +15,7 @@ from opparity.harness.readers.onnx_model.graph import Outputs
 from opparity.harness.readers.onnx_model.movement import gather
 from opparity.harness.readers.onnx_model.node import Converter, Reading, View
 from opparity.harness.readers.onnx_model.order import Placed
-from opparity.harness.readers.onnx_model.values import Value, text
+from opparity.harness.readers.onnx_model.values import Value, dense, text
 from opparity.harness.verifying.model import Premise
 from opparity.harness.verifying.onnx_probe import Feeds, Probe, RunPiece
 from opparity.harness.verifying.onnx_traces import Site
@@ -41,7 +41,8 @@ class ObservingWalk(FlowWalk):
     ) -> None:
         super().__init__(document, model, runs_whole=True)
         self.alones: list[Alone] = []
-        self.stored = {text(tensor.name): tensor for tensor in model.graph.initializer}
+        tensors = (*model.graph.initializer, *map(dense, model.graph.sparse_initializer))
+        self.stored = {text(tensor.name): tensor for tensor in tensors}
         self.exact: dict[str, Alone | None] = dict.fromkeys(self.stored)
         """The constants that need no runtime, each with the node that makes it."""
         self.sites = {y: Site(name=y) for node in model.graph.node for y in node.output}

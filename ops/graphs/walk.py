@@ -14,6 +14,7 @@ from opparity.ops.logic import Where
 from opparity.ops.movement import Movement
 from opparity.ops.operator import as_list
 from opparity.ops.quantised.grid import Quantised
+from opparity.ops.reshaping.pad_repeat import Pad
 from opparity.ops.rounding import FLOAT32, FLUSHED, PRECISIONS, TINY, in_force, rounding_in
 from opparity.ops.tensor import Array, Tensor
 from opparity.ops.traits import Arithmetic, Local
@@ -228,6 +229,8 @@ def _may_wrap(case: Case, y: Array, error: Array | None) -> Array | bool:
 
 def _masked(case: Case, values: Sequence[Array], y: Array) -> Array | bool:
     """Where the lowest float hides a key. Rounding or a second mask may take it to -inf."""
+    if isinstance(case.op, Pad) and case.op.nonfinite:
+        return ~np.isfinite(case.op.reference(np.zeros(values[0].shape)))
     lowest = -0.98 * in_force().largest
     if y.dtype.kind != "f" or not np.fmin.reduce(y, None, initial=0) <= lowest:
         return False

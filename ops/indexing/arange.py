@@ -29,9 +29,12 @@ class Range(Operator):
         require_scope(not only(inputs).shape, "starts from a scalar")
         self.require_dtype(inputs)
         require_scope(0 < self.count <= 2**16, "is tested on 1 to 65,536 values")
-        require_scope(2**-6 <= abs(self.step) <= 2**10, "is tested on steps from 1/64 to 1024")
         require_scope(inputs[0].is_float or self.step % 1 == 0, "needs a whole step for integers")
         return [Tensor((self.count,), inputs[0].dtype)]
+
+    def has_rare_options(self, inputs: Tensors) -> bool:
+        """A lowering states a limit, from which rounding would give another count."""
+        return not 2**-6 <= abs(self.step) <= 2**10
 
     def offsets(self, dtype: str) -> Array:
         return (np.arange(self.count) * float(np.float32(self.step))).astype(dtype)

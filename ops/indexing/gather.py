@@ -51,6 +51,10 @@ class Gathering(Movement):
         require_indices(indices)
         return [Tensor(self.shape(x.shape, indices.shape), x.dtype)]
 
+    def takes_empty(self, inputs: Tensors) -> bool:
+        """No indices, as after a detector that has found nothing."""
+        return len(inputs) == 2 and not inputs[1].size
+
     def index_ranges(self, inputs: Tensors) -> Mapping[int, tuple[Array | int, Array | int]]:
         extents = self.extents(inputs[0].shape, inputs[1].shape)
         return {1: (-extents if self.from_end else 0, extents)}

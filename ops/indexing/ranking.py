@@ -123,6 +123,7 @@ class TopK(Ranking):
     def edge_cases(cls) -> Iterable[Example]:
         yield cls(1, 5), [(3, 37)]
         yield cls(1, 3, largest=False, ties="first"), [(2, 7, 3)]
+        yield cls(1, 30, ties="first"), [(2, 40)]  # runtimes sort so many in another way
         yield cls(0, 4, ties="first"), [Tensor((4, 5), "int32")]
 
     @classmethod

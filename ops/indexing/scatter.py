@@ -28,9 +28,10 @@ from opparity.ops.tensor import (
     with_extent,
 )
 
-Combination = Literal["none", "add", "mul", "max", "min"]
+Usual = Literal["none", "add", "mul", "max", "min"]
 COMBINE: dict[str, np.ufunc] = {
     "add": np.add,
+    "mean": np.add,
     "mul": np.multiply,
     "max": np.maximum,
     "min": np.minimum,
@@ -42,11 +43,12 @@ class Scattering(Operator):
     """y = x, with each update put where the gather of the same name would take it from.
 
     Inputs: x, indices and updates. A `reduction` combines an element of x with all its updates.
+    The mean of integers is rounded down.
     """
 
     special_values = ALL_SPECIAL
 
-    reduction: Combination = "none"
+    reduction: Literal[Usual, "mean"] = "none"
     from_end: bool = False
 
     @property
@@ -61,7 +63,7 @@ class Scattering(Operator):
     def infer(self, inputs: Tensors) -> list[Tensor]:
         require_count(inputs, 3)
         x, indices, updates = inputs
-        rounds = self.reduction in ("add", "mul")
+        rounds = self.reduction in ("add", "mul", "mean")
         require_alike([x, updates], WIDE_NUMBERS if rounds else (*NUMBERS, "float16", "bool"))
         require_scope(
             self.gathering.infer([x, indices]) == [updates], "has updates that do not fit"
@@ -74,6 +76,9 @@ class Scattering(Operator):
             y[places] = updates
         else:
             COMBINE[self.reduction].at(y, places, updates)
+        if self.reduction == "mean":
+            counts = (1 + np.bincount(places.ravel(), minlength=x.size)).astype(x.dtype)
+            y = y / counts if x.dtype.kind == "f" else y // counts
         return y.reshape(x.shape)
 
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array | None:
@@ -88,7 +93,11 @@ class Scattering(Operator):
             return np.where(counts > 1, np.inf, 0.0) if (counts > 1).any() else None
         if self.reduction in ("max", "min") or x.dtype.kind != "f":
             return None
+        counts = counts + 2 * (counts > 0) * (self.reduction == "mean")
         return np.asarray(counts * roundoff() * self.reference(np.abs(x), indices, np.abs(updates)))
+
+    def has_rare_options(self, inputs: Tensors) -> bool:
+        return self.reduction == "mean"
 
     @property
     def chooses(self) -> bool:
@@ -102,6 +111,8 @@ class Scattering(Operator):
             slopes = shares_of_largest(both if self.reduction == "max" else -both, groups)
         elif self.reduction == "mul":
             slopes = products_of_others(both, groups)
+        elif self.reduction == "mean":
+            slopes = Inexact.of(np.ones(groups.size)) / np.bincount(groups)[groups]
         else:
             is_kept = ~np.isin(own, hit) | (self.reduction == "add")
             slopes = Inexact.of(np.concatenate([is_kept.ravel(), np.ones(hit.size)]))
@@ -116,7 +127,7 @@ class Scattering(Operator):
             return np.asarray(grown - self.reference(x, indices, updates))
         if self.reduction == "min":
             return -self.reference(-of_x, indices, -of_updates)
-        return self.reference(of_x, indices, of_updates)
+        return self.reference(1.0 * of_x, indices, of_updates)
 
     def index_ranges(self, inputs: Tensors) -> Mapping[int, tuple[Array | int, Array | int]]:
         return self.gathering.index_ranges(inputs)
@@ -166,7 +177,7 @@ class ScatterElements(Scattering):
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:
-        x, reduction = draws.shape(1, 4), draws.choice(*get_args(Combination))
+        x, reduction = draws.shape(1, 4), draws.choice(*get_args(Usual))
         op = cls(draws.axis(len(x)), reduction=reduction, from_end=draws.flag())
         shape = tuple(draws.choice(n, n, draws.integer(1, n)) for n in x)
         return op, [x, Tensor(shape, draws.choice("int64", "int32")), shape]
@@ -199,5 +210,5 @@ class ScatterND(Scattering):
         x = draws.shape(1, 4)
         depth = draws.integer(1, len(x))
         rows = draws.integer(1, min(7, math.prod(x[:depth])))
-        op = cls(reduction=draws.choice(*get_args(Combination)), from_end=draws.flag())
+        op = cls(reduction=draws.choice(*get_args(Usual)), from_end=draws.flag())
         return op, [x, longs(rows, depth), (rows, *x[depth:])]

@@ -17,6 +17,7 @@ class Trilu(Movement):
 
     name = "trilu"
     keeps_sign_of_zero = False
+    may_be_empty = True
 
     upper: bool = True
     diagonal: int = 0

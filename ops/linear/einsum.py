@@ -53,11 +53,19 @@ class Einsum(Operator):
         hidden = [rank - len(t) + 3 for t, rank in zip(terms, ranks, strict=True) if "..." in t]
         spare = "".join(c for c in string.ascii_letters if c not in self.equation)
         dots = spare[: max([0, *hidden])]
-        require_scope(set(hidden) <= {len(dots)}, "has ellipses of different ranks")
         if not arrow:
             output = "..." + "".join(sorted(c for c in left if c.isalpha() and left.count(c) == 1))
         require_scope("..." in output or not dots, "sums over an ellipsis")
-        return [term.replace("...", dots) for term in terms], output.replace("...", dots)
+        lacking = (len(dots) - rank + len(t) - 3 for t, rank in zip(terms, ranks, strict=True))
+        own = [
+            term.replace("...", dots[count:]) for term, count in zip(terms, lacking, strict=True)
+        ]
+        return own, output.replace("...", dots)
+
+    def has_rare_options(self, inputs: Tensors) -> bool:
+        """Ellipses of different ranks, which meet at their ends."""
+        terms = zip(self.equation.partition("->")[0].split(","), inputs, strict=True)
+        return len({x.rank - len(term) for term, x in terms if "..." in term}) > 1
 
     def extents(self, inputs: Tensors) -> dict[str, int]:
         found: dict[str, int] = {}

@@ -14,11 +14,13 @@ from opparity.ops.operator import Arrays, Errors, Example, Operator, Value, fill
 from opparity.ops.reductions.reduce import ReduceSum
 from opparity.ops.rounding import roundoff, sum_error
 from opparity.ops.tensor import (
+    FLOATS,
     Array,
     Shape,
     Tensor,
     Tensors,
     require,
+    require_dtype,
     require_indices,
     require_scope,
 )
@@ -47,11 +49,11 @@ class NllLoss(Operator):
         x, labels, *weight = inputs
         require_scope(x.rank >= 2, "needs a batch axis and a class axis")
         require_scope((x.shape[1], self.ignore_index) != (1, 0), "ignores its only class")
-        self.require_dtype([x, *weight])
+        require_dtype([x, *weight], FLOATS)
         require_indices(labels)
         require(labels.shape == samples(x.shape), "the labels are not one for each sample")
         require(all(w.shape == x.shape[1:2] for w in weight), "the weight is not one per class")
-        return [Tensor(labels.shape if self.reduction == "none" else ())]
+        return [Tensor(labels.shape if self.reduction == "none" else (), x.dtype)]
 
     def reference(self, x: Array, labels: Array, *weight: Array) -> Array:
         counted = labels != self.ignore_index

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from opparity.ops.logic import BitShift, Bitwise, Classify, Compare, Invert, Mod, Where
+from opparity.ops.logic.bit_cast import BitCast
 from opparity.ops.mutants import honest, mutant, wrong_attributes, wrong_formulas, wrong_inputs
 from opparity.ops.tensor import Array
 
@@ -49,3 +50,11 @@ wrong_inputs(Classify, largest_number_is_infinite=lambda x: [x * 2])
 wrong_inputs(Where, sides_swapped=lambda holds, a, b: [holds, b, a])
 wrong_formulas(Classify, whatever_is_not_finite=lambda op, x: ~np.isfinite(x))
 wrong_formulas(Where, sides_blended=lambda op, holds, a, b: b + holds * (a - b))
+
+
+@honest(BitCast)
+def through_bytes(op: BitCast, x: Array) -> Array:
+    return np.frombuffer(x.tobytes(), op.to).reshape(x.shape)
+
+
+wrong_inputs(BitCast, bytes_swapped=lambda x: [x.byteswap()], sign_lost=lambda x: [np.abs(x)])

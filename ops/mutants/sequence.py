@@ -40,6 +40,8 @@ def stepped(
 
 @honest(Rnn, Gru, Lstm)
 def with_joined_weights(op: Recurrent, x: Array, *others: Array) -> list[Array]:
+    if op.has_rare_options([]):
+        return op.in_stages([x, *others], lambda state: state.value.astype(np.float32))
     directions, rows, units = others[1].shape
     y = np.zeros((len(x), directions, x.shape[1], units), np.float32)
     p = {"b": np.zeros((directions, 2 * rows), "f4"), "p": np.zeros((directions, 3 * units), "f4")}
@@ -63,6 +65,11 @@ def backward_outputs_not_turned(op: Recurrent, *values: Array) -> Arrays:
 @mutant(Rnn, Gru, Lstm)
 def first_state_ignored(op: Recurrent, *values: Array) -> Arrays:
     return op.reference(*(x * (role not in op.states) for role, x in op.named(values).items()))
+
+
+@mutant(Rnn, Gru, Lstm)
+def lengths_ignored(op: Recurrent, *values: Array) -> Arrays:
+    return replace(op, ragged=False).reference(*(x for x in values if x.dtype.kind == "f"))
 
 
 @mutant(Lstm)
@@ -151,6 +158,12 @@ def heads_grouped_by_turns(op: Attention, q: Array, k: Array, v: Array, *others:
     return op.reference(q, k[:, heads], v[:, heads], *others)
 
 
+wrong_attributes(Rnn, Gru, Lstm, clip_ignored=lambda op: replace(op, clip=None))
+wrong_attributes(
+    Lstm,
+    never_coupled=lambda op: replace(op, coupled=False),
+    usual_activations=lambda op: replace(op, activations=()),
+)
 wrong_attributes(Gru, always_resets_last=lambda op: replace(op, resets_first=False))
 wrong_attributes(RotaryEmbedding, never_interleaved=lambda op: RotaryEmbedding())
 wrong_attributes(

@@ -23,7 +23,7 @@ from opparity.ops.spatial.pixel_shuffle import PixelBlocks, PixelShuffle, PixelU
 from opparity.ops.spatial.pool import AvgPool, LpPool, MaxPool, Pool
 from opparity.ops.spatial.sampling import AffineGrid, GridSample
 from opparity.ops.spatial.unfolding import Fold, MaxUnpool, Unfold
-from opparity.ops.tensor import Array
+from opparity.ops.tensor import Array, Tensor
 
 
 @mutant(PixelShuffle, PixelUnshuffle)
@@ -192,16 +192,18 @@ def a_matrix_for_each_axis(op: Interpolate, x: Array) -> Array:
             for output, (start, stop) in enumerate(bins(extent, size)):
                 matrix[start:stop, output] = 1 / (stop - start)
         else:
-            for index, weight in op.taps(op.places(spatial, axis)[0]):
+            for index, weight in op.weighed(spatial, axis)[0]:
                 matrix[index.astype(int).clip(0, extent - 1), np.arange(size)] += weight
         x = np.moveaxis(x, 2, -1) @ matrix
-    return x
+    return np.where(op.inside(spatial), x, op.fill) if op.region else x
 
 
 @honest(Interpolate)
 def places_and_weights_in_float32(op: Interpolate, x: Array) -> Array:
     if op.mode == "area":
         return boxes(AdaptiveAvgPool(op.extents(x.shape[2:])), x)
+    if op.has_rare_options([Tensor(x.shape)]):
+        return a_matrix_for_each_axis(op, x)
     taps = []
     for axis in range(x.ndim - 2):
         places, step = op.places(x.shape[2:], axis)
@@ -369,8 +371,15 @@ def window_by_window(op: FractionalMaxPool, x: Array, numbers: Array) -> Array:
 
 wrong_attributes(PixelShuffle, PixelUnshuffle, mode_ignored=lambda op: replace(op, mode="DCR"))
 wrong_attributes(*SLIDING, ceil_ignored=lambda op: replace(op, ceil=False))
+wrong_attributes(MaxPool, always_row_major=lambda op: replace(op, column_major=False))
 wrong_attributes(AvgPool, padding_never_counted=lambda op: replace(op, divisor="input"))
-wrong_attributes(Interpolate, catmull_rom_kernel=lambda op: replace(op, cubic_a=-0.5))
+wrong_attributes(
+    Interpolate,
+    catmull_rom_kernel=lambda op: replace(op, cubic_a=-0.5),
+    antialias_ignored=lambda op: replace(op, antialias=False),
+    outside_never_excluded=lambda op: replace(op, exclude_outside=False),
+    fill_ignored=lambda op: replace(op, fill=0.0),
+)
 wrong_attributes(AffineGrid, grid_corners_never_aligned=lambda op: AffineGrid(op.sizes))
 wrong_attributes(
     GridSample,

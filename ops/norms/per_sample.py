@@ -74,7 +74,7 @@ class SampleNorm(Operator):
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
         require_count(inputs, 1 + len(self.parameters))
-        require_scope(self.epsilon > 0, "is undefined at zero variance unless epsilon is positive")
+        require_scope(self.epsilon >= 0, "has a negative epsilon")
         self.require_dtype(inputs)
         x, *given = inputs
         self.check(x)

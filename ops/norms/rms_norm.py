@@ -10,9 +10,10 @@ from opparity.ops.binary import Pow
 from opparity.ops.data import NO_INFINITY, DataSet, Random, normal
 from opparity.ops.draws import Draws
 from opparity.ops.linear.matmul import shrink_features
+from opparity.ops.norms.standardise import unless_zero
 from opparity.ops.operator import Errors, Example, Operator, Value, filled
 from opparity.ops.reductions.reduce import ReduceMean
-from opparity.ops.rounding import TINY, function_error, sum_error
+from opparity.ops.rounding import function_error, sum_error
 from opparity.ops.tensor import Array, Tensor, Tensors, require, require_axis, require_scope
 
 
@@ -32,7 +33,7 @@ class RmsNorm(Operator):
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
         require_scope(len(inputs) in (1, 2), "takes x and optionally a scale")
-        require_scope(self.epsilon >= TINY, "is undefined at zero unless epsilon is positive")
+        require_scope(self.epsilon >= 0, "has a negative epsilon")
         self.require_dtype(inputs)
         x, *scale = inputs
         require_axis(self.axis, x.rank)
@@ -49,7 +50,8 @@ class RmsNorm(Operator):
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array:
         """((K / 2 + 6) u + 2f) |y|: the root halves the error of the sum of K squares."""
         terms = math.prod(values[0].shape[self.axis :])
-        return np.asarray((sum_error(terms + 12) / 2 + 2 * function_error()) * np.abs(expected[0]))
+        share = sum_error(terms + 12) / 2 + 2 * function_error()
+        return unless_zero(self.gain(values[0]) ** -2, share * np.abs(expected[0]))
 
     def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Array:
         (x, *scale), (e, *of_scale) = map(np.abs, values), filled(values, errors)

@@ -8,7 +8,7 @@ from opparity.ops.binary import Pow
 from opparity.ops.data import Random, normal
 from opparity.ops.operator import Value
 from opparity.ops.reductions.reduce import ReduceMean
-from opparity.ops.rounding import function_error, roundoff, sum_error
+from opparity.ops.rounding import TINY, function_error, roundoff, sum_error
 from opparity.ops.tensor import Array, Shape, Tensor
 
 
@@ -31,9 +31,13 @@ def stored_bound(
     Runtimes fold the formula into x * a + b, so x and the mean are rounded before they cancel.
     """
     gain = np.abs(scale) / np.sqrt(variance + epsilon)
-    return np.asarray(
-        (function_error() + 8 * roundoff()) * ((np.abs(x) + np.abs(mean)) * gain + np.abs(bias))
-    )
+    size = (np.abs(x) + np.abs(mean)) * gain + np.abs(bias)
+    return unless_zero(variance + epsilon, (function_error() + 8 * roundoff()) * size)
+
+
+def unless_zero(square: Array, bound: Array) -> Array:
+    """With an epsilon of 0, nothing is defined where the divisor's square may round to zero."""
+    return np.where(square < TINY, np.inf, bound)
 
 
 def measured_bound(x: Array, axes: Shape, epsilon: float, scale: Array, bias: Array) -> Array:
@@ -51,7 +55,8 @@ def measured_bound(x: Array, axes: Shape, epsilon: float, scale: Array, bias: Ar
     highest = 1 / np.sqrt(np.maximum(variance - spread, 0) + epsilon)
     lowest = 1 / np.sqrt(variance + spread + drift**2 + epsilon)
     moved = np.abs(x - mean) * np.maximum(highest - gain, gain - lowest) + drift * highest
-    return np.asarray(moved * np.abs(scale) + stored_bound(x, mean, variance, epsilon, scale, bias))
+    own = stored_bound(x, mean, variance, epsilon, scale, bias)
+    return unless_zero(np.maximum(variance - spread, 0) + epsilon, moved * np.abs(scale) + own)
 
 
 def hard_statistics(tensor: Tensor, axes: Shape, rng: Random) -> Array:

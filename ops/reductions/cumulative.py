@@ -37,6 +37,7 @@ class Cumulative(Operator):
     function: ClassVar[np.ufunc]
     dtypes = WIDE_NUMBERS
     special_values = ALL_SPECIAL
+    may_be_empty = True
 
     axis: int
     exclusive: bool = False

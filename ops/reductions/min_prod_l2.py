@@ -27,7 +27,7 @@ class ReduceMin(BrieflyTested):
 
     name = "reduce_min"
     dtypes = ReduceMax.dtypes
-    mask_value = np.inf
+    mask_value = of_nothing = np.inf
     chooses = True
 
     def integer_error(self, x: Array) -> None:
@@ -52,6 +52,7 @@ class ReduceProd(BrieflyTested):
 
     name = "reduce_prod"
     dtypes = WIDE_NUMBERS
+    of_nothing = 1.0
 
     def integer_error(self, x: Array) -> Array:
         return self.error(x)
@@ -80,6 +81,7 @@ class ReduceL2(BrieflyTested):
 
     name = "reduce_l2"
     dtypes = FLOATS
+    of_nothing = 0.0
 
     def reduce(self, x: Array) -> Array:
         return np.asarray(np.sqrt(np.square(x).sum(self.axes, keepdims=True)))

@@ -1,7 +1,6 @@
 """Operators that extend a tensor with its own elements or with a constant."""
 
-import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, Self
 
@@ -9,8 +8,9 @@ import numpy as np
 
 from opparity.ops.concat import Concat
 from opparity.ops.draws import Draws
+from opparity.ops.integers import is_attribute
 from opparity.ops.movement import Movement, only
-from opparity.ops.operator import Example, Value, shrink_tensor
+from opparity.ops.operator import Errors, Example, Value, filled, shrink_tensor
 from opparity.ops.slicing import Slice
 from opparity.ops.tensor import Array, Shape, Tensor, Tensors, require_scope, with_extent
 
@@ -29,13 +29,14 @@ class Repeat(Movement):
     """Lay `repeats[i]` whole copies of x end to end along axis i: [1, 2] gives [1, 2, 1, 2]."""
 
     name = "repeat"
+    may_be_empty = True
 
     repeats: Shape
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
         x = only(inputs)
         require_scope(len(self.repeats) == x.rank > 0, "needs one count for each axis")
-        require_scope(min(self.repeats) > 0, "has a count below 1")
+        require_scope(min(self.repeats) >= 0, "has a negative count")
         return [Tensor(tuple(n * r for n, r in zip(x.shape, self.repeats, strict=True)), x.dtype)]
 
     def reference(self, *values: Array) -> Array:
@@ -43,8 +44,12 @@ class Repeat(Movement):
 
     def decomposed(self, x: Value) -> Value:
         for axis, count in enumerate(self.repeats):
-            if count > 1:
-                x = x.then(Concat(axis), *[x] * (count - 1))
+            if count != 1:
+                x = (
+                    x.then(Concat(axis), *[x] * (count - 1))
+                    if count
+                    else x.then(Slice((axis,), (0,), (0,)))
+                )
         return x
 
     @classmethod
@@ -65,7 +70,8 @@ class Pad(Movement):
     """Add elements around x. `pads` holds the leading pad of every axis, then every trailing one.
 
     Padding [1, 2, 3] by two in front gives, by `mode`: constant [value, value, 1, 2, 3], reflect
-    [3, 2, 1, 2, 3], replicate [1, 1, 1, 2, 3], circular [2, 3, 1, 2, 3].
+    [3, 2, 1, 2, 3], replicate [1, 1, 1, 2, 3], circular [2, 3, 1, 2, 3]. `nonfinite` names a value
+    that a case file cannot hold as a number.
     """
 
     name = "pad"
@@ -73,9 +79,17 @@ class Pad(Movement):
     pads: Shape
     mode: PadMode = "constant"
     value: float = 0.0
+    nonfinite: Literal["inf", "-inf", "nan"] | None = None
+
+    @property
+    def fill(self) -> float:
+        return float(self.nonfinite or self.value)
+
+    def has_rare_options(self, inputs: Tensors) -> bool:
+        return bool(self.nonfinite or (self.value and not inputs[0].is_float))
 
     def canonical(self, inputs: Tensors) -> Self:
-        return self if self.mode == "constant" else dataclasses.replace(self, value=0.0)
+        return self if self.mode == "constant" else type(self)(self.pads, self.mode)
 
     @property
     def pairs(self) -> list[tuple[int, int]]:
@@ -94,19 +108,29 @@ class Pad(Movement):
         x = only(inputs)
         require_scope(len(self.pads) == 2 * x.rank > 0, "needs two pads for each axis")
         require_scope(min(self.pads) >= 0, "has negative padding")
-        require_scope(x.dtype == "float32" or self.value == 0, f"has a pad value for {x.dtype}")
-        require_scope(self.fitted(x.shape) == x.shape, f"has {self.mode} padding wider than x")
+        fits = is_attribute(self.value, x.dtype) and (x.is_float or not self.nonfinite)
+        require_scope(fits, f"has a pad value that is no small {x.dtype}")
+        fits = self.mode == "constant" or self.fitted(x.shape) == x.shape
+        require_scope(fits, f"has {self.mode} padding wider than x")
         extents = (n + sum(pair) for n, pair in zip(x.shape, self.pairs, strict=True))
         return [Tensor(tuple(extents), x.dtype)]
 
     def reference(self, x: Array) -> Array:
         if self.mode == "constant":
-            return np.pad(x, self.pairs, constant_values=np.float32(self.value))
+            return np.pad(x, self.pairs, constant_values=np.float32(self.fill))
         modes: dict[str, Literal["reflect", "edge", "wrap"]]
         modes = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
         return np.pad(x, self.pairs, modes[self.mode])
 
-    def decomposed(self, x: Value) -> Value:
+    def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Array:
+        return Pad(self.pads, self.mode).reference(*filled(values, errors))
+
+    def takes_empty(self, inputs: Tensors) -> bool:
+        return self.mode == "constant"
+
+    def decomposed(self, x: Value) -> Value | None:
+        if self.nonfinite:
+            return None
         for axis, (before, after) in enumerate(self.pairs):
             if before or after:
                 extent = x.shape[axis]

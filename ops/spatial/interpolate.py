@@ -6,7 +6,8 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, Self, get_args
+from fractions import Fraction
+from typing import Any, Literal, Self, get_args
 
 import numpy as np
 
@@ -22,7 +23,9 @@ from opparity.ops.traits import monotone
 from opparity.ops.workload import Workload
 
 Mode = Literal["nearest", "linear", "cubic", "area"]
-Coordinates = Literal["asymmetric", "half_pixel", "pytorch_half_pixel", "align_corners"]
+Usual = Literal["asymmetric", "half_pixel", "pytorch_half_pixel", "align_corners"]
+Coordinates = Literal[Usual, "half_pixel_symmetric", "tf_crop_and_resize"]
+Aspect = Literal["stretch", "not_larger", "not_smaller"]
 Rounding = Literal["floor", "ceil", "half_down", "half_up"]
 
 Taps = list[tuple[Array, Array]]
@@ -35,6 +38,13 @@ ROUNDINGS: dict[Rounding, Callable[[Array], Array]] = {
     "half_up": lambda place: np.floor(place + 0.5),
 }
 CUBIC_A = -0.75
+ANTIALIASED: dict[str, Any] = {
+    "coordinates": "half_pixel",
+    "cubic_a": -0.5,
+    "antialias": True,
+    "exclude_outside": True,
+}
+"""How Pillow resizes, and PyTorch with `antialias`."""
 
 
 @dataclass(frozen=True)
@@ -47,10 +57,17 @@ class Interpolate(Operator):
     - "asymmetric": i * step
     - "half_pixel": (i + 0.5) * step - 0.5; "pytorch_half_pixel" is ONNX's name for 0 if m is 1
     - "align_corners": i * (n - 1) / (m - 1), and 0 if m is 1
+    - "half_pixel_symmetric": "half_pixel", moved so that the middles of x and y meet
+    - "tf_crop_and_resize": aligned corners of the `region`, which holds each start and then each
+      end as a share of n - 1; its middle if m is 1. A place outside x gives `fill`
 
     "nearest" takes the element that `rounding` picks. "linear" weighs two neighbours along each
     axis, and "cubic" four, with Keys' kernel of parameter `cubic_a`. An index outside x takes the
     edge. "area" is adaptive average pooling, and has no coordinates.
+
+    `antialias` widens the kernel by a step above 1, and `exclude_outside` drops the indices outside
+    x. The weights are then divided by their sum. An `aspect` other than "stretch" gives all axes
+    the smallest, or the largest, of the scales that `sizes` imply, and rounds their extents.
     """
 
     name = "interpolate"
@@ -64,17 +81,41 @@ class Interpolate(Operator):
     coordinates: Coordinates = "asymmetric"
     rounding: Rounding = "floor"
     cubic_a: float = CUBIC_A
+    antialias: bool = False
+    exclude_outside: bool = False
+    aspect: Aspect = "stretch"
+    region: tuple[float, ...] = ()
+    fill: float = 0.0
 
     def canonical(self, inputs: Tensors) -> Self:
+        antialias = self.antialias and self.mode in ("linear", "cubic")
         return dataclasses.replace(
             self,
+            antialias=antialias,
+            # Of two neighbours, to leave out the one that is outside is to take the edge.
+            exclude_outside=self.exclude_outside and (antialias or self.mode == "cubic"),
+            aspect=self.aspect if self.sizes else "stretch",
+            fill=self.fill if self.region else 0.0,
             coordinates="asymmetric" if self.mode == "area" else self.coordinates,
             rounding=self.rounding if self.mode == "nearest" else "floor",
             cubic_a=self.cubic_a if self.mode == "cubic" else CUBIC_A,
         )
 
+    def has_rare_options(self, inputs: Tensors) -> bool:
+        is_usual = self.coordinates in get_args(Usual) and self.aspect == "stretch"
+        return self.antialias or self.exclude_outside or not is_usual or inputs[0].rank > 5
+
+    def factors(self, spatial: Shape) -> Sequence[float | Fraction]:
+        """Each axis's scale: as stated, or as the sizes imply."""
+        own = list(map(Fraction, self.sizes, spatial))
+        if self.scales or self.aspect == "stretch":
+            return self.scales or own
+        return [min(own) if self.aspect == "not_larger" else max(own)] * len(own)
+
     def extents(self, spatial: Shape) -> Shape:
         """The output's spatial extents."""
+        if self.sizes and self.aspect != "stretch":
+            return tuple(int(n * self.factors(spatial)[0] + Fraction(1, 2)) for n in spatial)
         return self.sizes or tuple(
             math.floor(n * scale) for n, scale in zip(spatial, self.scales, strict=True)
         )
@@ -82,43 +123,90 @@ class Interpolate(Operator):
     def infer(self, inputs: Tensors) -> list[Tensor]:
         (x,) = self.unpack(inputs, 1)
         spatial = x.shape[2:]
-        require_scope(1 <= len(spatial) <= 3, "takes 1 to 3 spatial axes")
+        require_scope(spatial and (x.rank < 6 or self.mode != "area"), "has no axes to resize")
         require_scope(
             sorted((len(self.sizes), len(self.scales))) == [0, len(spatial)],
             f"needs either sizes or scales for {len(spatial)} axes",
         )
         require_scope(-1 <= self.cubic_a <= 0, "has an error bound only for cubic_a from -1 to 0")
+        corners = 2 * len(spatial) * (self.coordinates == "tf_crop_and_resize")
+        require_scope(len(self.region) == corners, f"needs a region of {corners} numbers")
         extents = self.extents(spatial)
         require_scope(min(extents) > 0, "has an empty output")
-        for n, size, scale in zip(spatial, extents, self.scales, strict=False):
-            product = n * float(np.float32(scale))
+        is_derived = self.scales or self.aspect != "stretch"
+        for n, size, scale in zip(spatial, extents, self.factors(spatial), strict=True):
+            product = n * float(np.float32(scale)) + (0 if self.scales else 0.5)
             settled = size <= product < (size + 1) * (1 - 2 * FLOAT32.roundoff)
-            require_scope(settled, "has an output size that depends on how its scale is rounded")
+            require_scope(settled or not is_derived, "has a size that rounding its scale changes")
         return [Tensor((*x.shape[:2], *extents))]
 
     def places(self, spatial: Shape, axis: int) -> tuple[Array, float]:
         """Where each output reads x along a spatial axis, and the step from one to the next."""
         n, m = spatial[axis], self.extents(spatial)[axis]
-        span, count = (1, self.scales[axis]) if self.scales else (n, m)
+        scale = self.factors(spatial)[axis]
+        count, span = scale.as_integer_ratio() if isinstance(scale, Fraction) else (scale, 1)
+        if self.region:
+            start, end = np.array(self.region[axis :: len(spatial)], np.float32).tolist()
+            shares = np.arange(m) / (m - 1) if m > 1 else np.full(1, 0.5)
+            return (start + shares * (end - start)) * (n - 1), 0.0
         if self.coordinates == "align_corners":
             span, count = n - 1, max(m - 1, 1)
-        centred = {"half_pixel": True, "pytorch_half_pixel": m > 1}.get(self.coordinates, False)
-        half = 0.5 * centred
-        return (np.arange(m) + half) * span / count - half, span / count
+        centred = {"asymmetric": False, "align_corners": False, "pytorch_half_pixel": m > 1}
+        half = 0.5 * centred.get(self.coordinates, True)
+        spare = (n - m * span / count) * (self.coordinates == "half_pixel_symmetric")
+        return (np.arange(m) + half) * span / count - half + spare / 2, span / count
 
-    def taps(self, places: Array) -> Taps:
+    def doubt(self, spatial: Shape, axis: int) -> Array:
+        """How far rounding can move each place, in units of roundoff."""
+        places, step = self.places(spatial, axis)
+        if self.region:
+            return np.asarray(8 * (abs(places[0]) + np.abs(places - places[0])))
+        if self.coordinates == "half_pixel_symmetric":
+            return np.asarray(4 * (np.abs(places) + 1 + spatial[axis]))
+        return np.asarray(4 * (np.abs(places) + 1) * (math.frexp(step)[0] not in (0, 0.5)))
+
+    def taps(self, places: Array, stretch: float = 1.0) -> Taps:
         if self.mode == "nearest":
             return [(ROUNDINGS[self.rounding](places), np.ones_like(places))]
-        below = np.floor(places)
-        if self.mode == "linear":
-            return [(below + offset, 1 - np.abs(below + offset - places)) for offset in (0, 1)]
-        return [(below + k, keys(np.abs(below + k - places), self.cubic_a)) for k in (-1, 0, 1, 2)]
+        radius = 1 if self.mode == "linear" else 2
+        reach = math.ceil(radius * stretch)
+        indices = np.add.outer(range(1 - reach, 1 + reach), np.floor(places))
+        distances = np.minimum(np.abs(indices - places) / stretch, radius)
+        weights = 1 - distances if self.mode == "linear" else keys(distances, self.cubic_a)
+        return list(zip(indices, weights, strict=True))
+
+    def weighed(self, spatial: Shape, axis: int, shift: Array | float = 0) -> tuple[Taps, Array]:
+        """An axis's final taps, and the factor by which normalising them grows their errors."""
+        stretch = max(1.0, 1 / float(self.factors(spatial)[axis])) if self.antialias else 1.0
+        taps = self.taps(self.places(spatial, axis)[0] + shift, stretch)
+        if not (self.antialias or self.exclude_outside):
+            return taps, np.ones(1)
+        indices, weights = map(np.array, zip(*taps, strict=True))
+        weights *= (indices >= 0) & (indices < spatial[axis]) | (not self.exclude_outside)
+        total = np.where(weights.any(0), weights.sum(0), 1)
+        growth = (1 + len(taps) * np.abs(weights / total).max(0)) / np.abs(total)
+        return list(zip(indices, weights / total, strict=True)), growth
+
+    def ends(self, spatial: Shape, axis: int, unit: float) -> tuple[Taps, Taps, Array]:
+        """The taps at both ends of a place's doubt, and how far a weight may be off."""
+        doubt = unit * self.doubt(spatial, axis)
+        (low, growth), (high, _) = (self.weighed(spatial, axis, s * doubt) for s in (-1, 1))
+        return low, high, growth * (1.5 * doubt + (64 if self.mode == "cubic" else 8) * roundoff())
+
+    def inside(self, spatial: Shape, unit: float = 0.0) -> Array:
+        """Which outputs of a region read x, if the places in doubt go in, or out if `unit` < 0."""
+        axes = []
+        for axis, n in enumerate(spatial):
+            places, margin = self.places(spatial, axis)[0], unit * self.doubt(spatial, axis)
+            axes.append((places + margin >= 0) & (places - margin <= n - 1))
+        return functools.reduce(np.logical_and.outer, axes)
 
     def reference(self, x: Array) -> Array:
         spatial = x.shape[2:]
         if self.mode == "area":
             return AdaptiveAvgPool(self.extents(spatial)).reference(x)
-        return resample(x, [self.taps(self.places(spatial, a)[0]) for a in range(len(spatial))])
+        y = resample(x, [self.weighed(spatial, axis)[0] for axis in range(len(spatial))])
+        return np.where(self.inside(spatial), y, np.float32(self.fill)) if self.region else y
 
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array | None:
         """A place p is off by up to d = 4 u (|p| + 1), unless the step is a power of two.
@@ -126,33 +214,33 @@ class Interpolate(Operator):
         "nearest" may then take either side of a tie, and is exact elsewhere. In the other modes, a
         weight is off by 1.5 d, for the kernel's slope, and by its own rounding: 8 u, or 64 u for
         the cubic's cancelling terms. Each axis adds that share of the sum of |x| within reach.
+        A place of a region that rounding can take out of x may also give the fill.
         """
         [x], [y] = values, expected
         if self.mode == "area":
             return AdaptiveAvgPool(y.shape[2:]).bound(values, expected)
-        ends, shares = [], []
-        for axis in range(x.ndim - 2):
-            places, step = self.places(x.shape[2:], axis)
-            doubt = (
-                4 * FLOAT32.roundoff * (np.abs(places) + 1) * (math.frexp(step)[0] not in (0, 0.5))
-            )
-            ends.append((self.taps(places - doubt), self.taps(places + doubt)))
-            shares.append(1.5 * doubt + (64 if self.mode == "cubic" else 8) * roundoff())
+        spatial, unit = x.shape[2:], FLOAT32.roundoff
+        ends = [self.ends(spatial, axis, unit) for axis in range(len(spatial))]
         if self.mode == "nearest":
-            return either_side(x, y, ends)
-        reach = [
-            [*((index, np.ones_like(index)) for index, _ in low), (high[-1][0], moved(low, high))]
-            for low, high in ends
-        ]
-        sums = resample(np.abs(x, dtype=np.float32), reach)
-        sums *= functools.reduce(np.add.outer, shares)
-        return sums
+            bound = either_side(x, y, [(low, high) for low, high, _ in ends])
+        else:
+            reach = [
+                [*((at, np.ones_like(at)) for at, _ in low), (high[-1][0], moved(low, high))]
+                for low, high, _ in ends
+            ]
+            bound = resample(np.abs(x, dtype=np.float32), reach)
+            bound *= functools.reduce(np.add.outer, (share for _, _, share in ends))
+        if not self.region:
+            return bound
+        near, surely = self.inside(spatial, unit), self.inside(spatial, -unit)
+        jump = abs(self.fill) + 2 ** len(spatial) * np.abs(x).max()
+        return np.where(surely, np.zeros_like(y) if bound is None else bound, near * jump)
 
     def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Arrays:
         if self.mode != "cubic":
             return monotone(self, values, errors, outputs)
         [e] = filled(values, errors)
-        axes = [self.taps(self.places(e.shape[2:], axis)[0]) for axis in range(e.ndim - 2)]
+        axes = [self.weighed(e.shape[2:], axis)[0] for axis in range(e.ndim - 2)]
         return resample(e, [[(index, np.abs(w)) for index, w in taps] for taps in axes])
 
     def workload(self, inputs: Tensors, outputs: Tensors) -> Workload:
@@ -166,14 +254,17 @@ class Interpolate(Operator):
         if self.mode == "area":
             return None
         spatial = inputs[0].shape[2:]
+        if self.region:
+            in_doubt = self.inside(spatial, roundoff()) != self.inside(spatial, -roundoff())
+            dy = Inexact(dy.value * self.inside(spatial), dy.error + in_doubt * dy.reach)
         for axis, extent in enumerate(spatial):
-            places, step = self.places(spatial, axis)
-            doubt = 4 * roundoff() * (np.abs(places) + 1) * (math.frexp(step)[0] not in (0, 0.5))
-            low, own, high = (self.taps(places + sign * doubt) for sign in (-1, 0, 1))
+            (low, high, share), own = (
+                self.ends(spatial, axis, roundoff()),
+                self.weighed(spatial, axis)[0],
+            )
             if self.mode == "nearest":
                 error = np.abs(as_matrix(high, extent) - as_matrix(low, extent))
             else:
-                share = 1.5 * doubt + (64 if self.mode == "cubic" else 8) * roundoff()
                 error = as_matrix([(index, share) for index, _ in (*low, high[-1])], extent)
             rows = dy.moved(lambda each: np.moveaxis(each, 2, -1))
             dy = rows @ Inexact(as_matrix(own, extent), error)
@@ -185,23 +276,27 @@ class Interpolate(Operator):
         if self.mode == "area":
             return x.then(AdaptiveAvgPool(self.extents(spatial)))
         for axis, (extent, size) in enumerate(zip(spatial, self.extents(spatial), strict=True), 2):
-            taps = self.taps(self.places(spatial, axis - 2)[0])
-            matrix = as_matrix(taps, extent)[:, :, None, None]
+            matrix = as_matrix(self.weighed(spatial, axis - 2)[0], extent)[:, :, None, None]
             rows = x.reshaped(math.prod(x.shape[:axis]), extent, 1, math.prod(x.shape[axis + 1 :]))
             x = rows.then(Conv(), x.sketch.constant(matrix)).reshaped(
                 *with_extent(x.shape, axis, size)
             )
-        return x
+        if not self.region:
+            return x
+        inside = self.inside(spatial)
+        return x * x.sketch.constant(inside) + x.sketch.constant(~inside * self.fill)
 
     def shrink(self, inputs: Tensors) -> Example:
         if self.scales:
             return super().shrink(inputs)
+        if self.aspect != "stretch":
+            return self, inputs
         x, sizes = shrink_resizing(inputs[0], self.sizes)
         return dataclasses.replace(self, sizes=sizes), [x]
 
     def facts(self, inputs: Tensors) -> Mapping[str, object]:
         """`truncated`: a scale gives a fraction of an element, so that 1 / scale is not n / m."""
-        axes = zip(inputs[0].shape[2:], self.scales, strict=False)
+        axes = zip(inputs[0].shape[2:], self.factors(inputs[0].shape[2:]), strict=False)
         return {"truncated": any(n * scale % 1 for n, scale in axes)}
 
     @classmethod
@@ -217,6 +312,11 @@ class Interpolate(Operator):
         yield cls("cubic", (7, 3), (), "half_pixel"), [(1, 2, 4, 5)]
         yield cls("cubic", (2, 4), (), "align_corners"), [(1, 2, 2, 2)]
         yield cls("area", (2, 3)), [(1, 2, 5, 6)]
+        yield cls("linear", (3, 4), (), "half_pixel", antialias=True), [(1, 2, 7, 9)]
+        yield cls("cubic", (3, 7), **ANTIALIASED), [(1, 2, 8, 5)]
+        yield cls("linear", (5, 9), (), "half_pixel_symmetric", aspect="not_larger"), [(1, 2, 3, 4)]
+        cropping = cls("linear", (3, 4), (), "tf_crop_and_resize", fill=2.5)
+        yield dataclasses.replace(cropping, region=(0.25, -0.3, 0.75, 0.9)), [(1, 2, 4, 5)]
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:
@@ -224,7 +324,9 @@ class Interpolate(Operator):
         shape = draws.shape(4, 4) if mode == "cubic" or draws.flag() else draws.shape(3, 5)
         op = cls(
             mode,
-            coordinates=draws.choice(*get_args(Coordinates)),
+            coordinates=draws.choice(*get_args(Usual)),
+            antialias=draws.choice(False, False, False, True),
+            exclude_outside=draws.choice(False, False, False, True),
             rounding=draws.choice("floor", *get_args(Rounding)),
             cubic_a=draws.choice(CUBIC_A, CUBIC_A, -0.5),
         )

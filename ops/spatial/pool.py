@@ -40,15 +40,22 @@ class Pool(Monotone):
     strides: Shape = ()
     pads: Shape = ()
     ceil: bool = False
+    dilations: Shape = dataclasses.field(default=(), kw_only=True)
 
     def canonical(self, inputs: Tensors) -> Self:
         rank = len(self.kernel)
         strides, pads = self.strides or (1,) * rank, self.pads or (0, 0) * rank
-        return dataclasses.replace(self, strides=strides, pads=pads)
+        dilations = () if set(self.dilations) == {1} else self.dilations
+        return dataclasses.replace(self, strides=strides, pads=pads, dilations=dilations)
+
+    def has_rare_options(self, inputs: Tensors) -> bool:
+        return bool(self.dilations)
 
     @property
     def window(self) -> Window:
-        return Window(self.kernel, self.strides, self.pads, (1,) * len(self.kernel))
+        return Window(
+            self.kernel, self.strides, self.pads, self.dilations or (1,) * len(self.kernel)
+        )
 
     def floor_window(self, spatial: Shape) -> Window:
         """The same windows without `ceil`: the trailing pads grow by what the last one passes."""
@@ -135,21 +142,22 @@ class MaxPool(MaxPooling, Pool):
     """The largest element of x in each window; padding never counts.
 
     With `indices`, a second output gives where it lies in its own channel's flattened spatial axes.
-    No specification breaks ties, so the data then has none.
+    No specification breaks ties, so the data then has none. With `column_major`, the first of
+    those axes runs fastest.
     """
 
     name = "max_pool"
 
     dilations: Shape = ()
     indices: bool = False
+    column_major: bool = False
+
+    def has_rare_options(self, inputs: Tensors) -> bool:
+        return self.column_major
 
     def canonical(self, inputs: Tensors) -> Self:
         dilations = self.dilations or (1,) * len(self.kernel)
         return dataclasses.replace(super().canonical(inputs), dilations=dilations)
-
-    @property
-    def window(self) -> Window:
-        return Window(self.kernel, self.strides, self.pads, self.dilations)
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
         [y] = super().infer(inputs)
@@ -160,7 +168,9 @@ class MaxPool(MaxPooling, Pool):
         y: Array = functools.reduce(np.maximum, window.taps(x, -np.inf))
         if not self.indices:
             return y
-        places = np.arange(x[0, 0].size).reshape(x.shape[2:])
+        places = np.arange(x[0, 0].size).reshape(
+            x.shape[2:], order="F" if self.column_major else "C"
+        )
         found = np.zeros(y.shape, np.int64)
         for tap, place in zip(window.taps(x, -np.inf), window.taps(places), strict=True):
             np.copyto(found, place, where=tap == y)
@@ -195,6 +205,7 @@ class MaxPool(MaxPooling, Pool):
         yield cls((2, 2), pads=(1, 0, 1, 0), dilations=(2, 3)), [(1, 2, 5, 7)]
         yield cls((2, 3, 2), (1, 2, 2), (0, 1, 0, 0, 1, 0)), [(1, 2, 3, 5, 4)]
         yield cls((2, 2), (2, 2), indices=True), [(2, 2, 4, 5)]
+        yield cls((2, 2), (2, 2), indices=True, column_major=True), [(1, 2, 4, 6)]
         # Rounding up would start a window beyond x: past its end, and in the padding.
         yield cls((1, 1), (2, 2), ceil=True), [(1, 1, 1, 2)]
         yield cls((2, 2), (2, 2), (1, 1, 1, 1), ceil=True), [(1, 2, 5, 3)]
@@ -224,14 +235,14 @@ class AvgPool(Pool, Summing):
 
     def counts(self, spatial: Shape, divisor: Divisor) -> Array:
         """What each window's sum is divided by."""
-        per_axis = []
-        positions = self.floor_window(spatial).positions(spatial)
-        axes = (spatial, positions, self.kernel, self.strides, self.window.pad_pairs)
-        for extent, count, size, stride, (before, after) in zip(*axes, strict=True):
-            counted = {"input": (0, extent), "padded": (-before, extent + after)}
-            low, high = counted.get(divisor, (-before, extent + after + size))
-            starts = np.arange(count) * stride - before
-            per_axis.append(np.minimum(starts + size, high) - np.maximum(starts, low))
+        window, per_axis = self.floor_window(spatial), []
+        axes = zip(window.positions(spatial), self.window.pad_pairs, strict=True)
+        for axis, (count, (before, after)) in enumerate(axes):
+            counted = {"input": (0, spatial[axis]), "padded": (-before, spatial[axis] + after)}
+            low, high = counted.get(divisor, (-np.inf, np.inf))
+            offsets = range(0, window.spans[axis], window.dilations[axis])
+            places = np.add.outer(np.arange(count) * self.strides[axis] - before, offsets)
+            per_axis.append(((places >= low) & (places < high)).sum(1))
         return np.asarray(functools.reduce(np.multiply.outer, per_axis))
 
     def equal_divisors(self, spatial: Shape) -> list[Divisor]:
@@ -260,13 +271,16 @@ class AvgPool(Pool, Summing):
         yield cls((3, 2), (2, 1), (0, 1, 2, 0)), [(2, 17, 6, 5)]
         yield cls((3, 2), (2, 2), ceil=True, divisor="padded"), [(1, 2, 6, 5)]
         yield cls((2, 3, 2), (1, 2, 2), (0, 1, 0, 0, 1, 0)), [(1, 2, 3, 5, 4)]
+        yield cls((3, 2), (1, 2), (2, 0, 1, 1), dilations=(2, 3)), [(1, 2, 6, 7)]
         yield cls((1, 1), (2, 2), ceil=True, divisor="padded"), [(1, 1, 1, 2)]
         yield cls((2, 2), (2, 2), (1, 1, 1, 1), ceil=True, divisor="padded"), [(1, 2, 5, 3)]
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:
         divisor = draws.choice(*get_args(Divisor))
-        return cls.draw_window(draws, draws.choice(2, 1, 2, 3), divisor=divisor)
+        rank = draws.choice(2, 1, 2, 3)
+        dilations = draws.choice((), (), (), (2,) * rank)
+        return cls.draw_window(draws, rank, divisor=divisor, dilations=dilations)
 
 
 @dataclass(frozen=True)
@@ -293,6 +307,7 @@ class LpPool(Pool):
 
     def differentiable(self, *inputs: Value) -> Value:
         mean = AvgPool(self.kernel, self.strides, self.pads, self.ceil, "kernel")
+        mean = dataclasses.replace(mean, dilations=self.dilations)
         total = abs(inputs[0]).then(Pow(self.p)).then(mean) * math.prod(self.kernel)
         return total.then(Pow(1 / self.p))
 

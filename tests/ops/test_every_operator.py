@@ -19,6 +19,7 @@ CAFFE, ONNX = {"caffe", "relay-caffe"}, {"onnxruntime", "openvino", "relax"}
 INEXPRESSIBLE = {
     **dict.fromkeys(("cast", "conv_tbc", "grid_sample", "roi_align"), CAFFE),
     **dict.fromkeys(("ctc_loss", "fractional_max_pool"), CAFFE | ONNX | {"ncnn", "relay"}),
+    "bit_cast": {*CAFFE, "ncnn", "relay", "mindspore", "torch", "torch-compile"},
     "max_unpool": {*CAFFE, "ncnn"},
     "non_max_suppression": {*CAFFE, "ncnn", "mindspore"},
 }

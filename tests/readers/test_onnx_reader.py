@@ -163,7 +163,7 @@ def test_a_wrong_declared_shape_is_a_warning(read):
 
 def test_unknown_nodes_do_not_stop_the_rest(read):
     nodes = [
-        node("EyeLike", "x", "a"),
+        node("Bernoulli", "x", "a"),
         node("Relu", "a", "b"),
         node("Mine", "b", "c", domain="example"),
         node("Tanh", "c", "d"),
@@ -174,7 +174,7 @@ def test_unknown_nodes_do_not_stop_the_rest(read):
     derived = read(model(nodes, {"x": [2, 3]}, outputs={"c": [6]}))
     assert list(map(str, derived.cases)) == ["relu(float32[2,3])", "tanh(float32[6])"]
     reasons = untested(derived)
-    assert list(reasons) == ["EyeLike", "Mine", "NonZero", "Abs", "Sigmoid"]
+    assert list(reasons) == ["Bernoulli", "Mine", "NonZero", "Abs", "Sigmoid"]
     assert "NonZero (node 5)" in reasons["Abs"]
     assert "colour" in reasons["Sigmoid"]
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx import TensorProto
 from onnx_models import document_of, model, node
 
 from opparity.ops.indexing.gather import Gather
@@ -29,9 +30,11 @@ def test_a_body_gets_the_defaults_and_the_opset_of_its_node(tmp_path):
 
 
 def test_a_body_that_opparity_cannot_read_says_where(tmp_path):
-    window = node("HannWindow", "size", "y")
-    (skipped,) = document_of(model([window], {"size": ()}), tmp_path).skipped
-    assert skipped.reason.startswith("in ONNX's definition of HannWindow: ")
+    cropping = node("CenterCropPad", "x shape", "y")
+    sample = model([cropping], {"x": (4,), "shape": (1,)}, opset=18)
+    sample.graph.input[1].type.tensor_type.elem_type = TensorProto.INT64
+    (skipped,) = document_of(sample, tmp_path).skipped
+    assert skipped.reason.startswith("in ONNX's definition of CenterCropPad: ")
 
 
 @pytest.mark.parametrize(("indices", "from_end"), [([2, 0], False), ([2, -3], True)])

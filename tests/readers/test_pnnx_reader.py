@@ -116,7 +116,10 @@ def test_an_expression_of_several_operations_is_one_graph(tmp_path):
         ("pnnx.Expression n 1 1 0 1 expr=neg(@0", "not complete"),
         ("F.softmax n 2 1 0 0 1 $dim=0", "only known at run time"),
         ("torch.flatten n 1 1 0 1 start_dim=one", "not of the type int"),
-        ("F.interpolate n 1 1 0 1 antialias=True mode=bilinear size=(3,5)", "antialiases"),
+        (
+            "F.interpolate n 1 1 0 1 antialias=True align_corners=True mode=bilinear size=(3,5)",
+            "antialiases",
+        ),
     ],
 )
 def test_a_skipped_node_hands_on_the_shape_that_the_file_declares(tmp_path, node, reason):

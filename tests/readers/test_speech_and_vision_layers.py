@@ -31,9 +31,9 @@ def test_an_onnx_nodes_activations_are_read_and_replayed(tmp_path):
 @pytest.mark.parametrize(
     ("changes", "reason"),
     [
-        ({"activations": ["Elu"]}, "these activations"),
-        ({"clip": 1.0}, "attribute clip"),
-        ({"lengths": (3, 2)}, "unequal lengths"),
+        ({"activations": ["Gelu"]}, "ONNX's activations"),
+        ({"activations": ["Affine"]}, "no default"),
+        ({"clip": -1.0}, "positive clip"),
     ],
 )
 def test_what_no_cell_has_leaves_the_node_untested(tmp_path, changes, reason):

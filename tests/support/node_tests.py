@@ -17,7 +17,7 @@ SETTINGS = frozenset(
     """axes axis shape pads constant_value starts ends steps split repeats roi scales sizes depth
     values ratio training_mode k K write_indices sequence_lens size output_shape image_shape
     block_shape dft_length frame_step frame_length max_output_boxes_per_class iou_threshold
-    score_threshold count
+    score_threshold count start limit delta
     """.split()  # noqa: SIM905
 )
 """Operands that a model stores. A node test feeds them, so that a runtime cannot fold the node."""

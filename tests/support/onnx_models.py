@@ -17,6 +17,7 @@ from opparity.ops.suite.casefile import designed_cases
 
 NEWER = {
     "attention",
+    "bit_cast",
     "cumprod",
     "expm1",
     "log1p",

@@ -77,8 +77,14 @@ def test_two_masks_may_add_up_to_minus_infinity(tmp_path):
 
 
 @on_openvino
-def test_no_distance_is_claimed_past_an_untested_node():
+def test_a_wrong_resize_is_not_taken_for_the_oracles():
     report = of_file("after-untested", "after-untested.npz", "openvino")
+    assert (report.status, deep.named(report)) == (1, {"t"})
+
+
+def test_no_distance_is_claimed_past_an_untested_node(tmp_path):
+    nodes = [node("Det", "x", "t"), node("Relu", "t", "y")]
+    report = verified(model(nodes, {"x": [4, 2, 2]}), tmp_path)
     assert (report.status, report.outputs[0].rests_on, report.outputs[0].error) == (4, "t", None)
 
 

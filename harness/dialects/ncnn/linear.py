@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from opparity.harness.dialects.dialect import Unsupported
+from opparity.harness.dialects.dialect import Unsupported, only_if
 from opparity.harness.dialects.ncnn.axes import transposed
 from opparity.harness.dialects.ncnn.builder import HINTED, RAW_FLOAT32, Mat, Net, any_computed
 from opparity.harness.dialects.ncnn.language import DIALECT
@@ -62,7 +62,7 @@ def filter_layer(
     return x.net.layer(kind, blobs, shape, dynamic_weight=1, **fields)
 
 
-@DIALECT.lowers(Conv, spellings=["same", HINTED])
+@DIALECT.lowers(Conv, spellings=["same", HINTED, "matrix"])
 def conv(net: Net, op: Conv, *inputs: Mat) -> Mat:
     x, weight, *_ = inputs
     window, fields = op.window(weight.shape), {}
@@ -70,6 +70,12 @@ def conv(net: Net, op: Conv, *inputs: Mat) -> Mat:
         pad = SAME_UPPER if same_side(window, x.shape[2:]) else SAME_LOWER
         fields = dict.fromkeys(("pad_before", "pad_after"), (pad,) * (x.rank - 2))
     shape = (x.shape[0], weight.shape[0], *window.positions(x.shape[2:]))
+    if net.spelling == "matrix":
+        only_if(x.rank == 4 and x.shape[1] == 1 and weight.constant)
+        # It misreads a Mat whose rows it has packed, and out of bounds unless it finds no window.
+        finds_none = (x.shape[2], window.spans[0], op.strides[0], max(op.pads)) == (4, 2, 1, 0)
+        only_if(x.shape[2] % 4 or finds_none)
+        inputs = (x.view(x.shape[0], *x.shape[2:]), *inputs[1:])
     return filter_layer("Convolution", op, inputs, shape, **fields)
 
 

@@ -19,6 +19,7 @@ from opparity.harness.formats.onnx.written import Input, Literal, Written, loads
 from opparity.ops.case import Case, Origin
 from opparity.ops.graphs.sketch import is_quantised
 from opparity.ops.operator import Operator
+from opparity.ops.reshaping.pad_repeat import Pad
 from opparity.ops.spatial.detection import NonMaxSuppression
 from opparity.ops.tensor import NARROW, Shape
 from opparity.ops.unary.cast import Cast
@@ -105,6 +106,8 @@ def replay(b: OnnxBuilder, op: Operator, *inputs: str) -> list[str]:
     dtypes, attributes = _dtypes(b, node), node.attributes
     if isinstance(op, Cast) and "to" in attributes:
         attributes = {**attributes, "to": element_type(op.to)}
+    if isinstance(op, Pad) and "value" in attributes:
+        attributes = {**attributes, "value": op.fill}  # the text holds no infinity
 
     def handle(operand: Input | Literal | None, dtype: str | None) -> str:
         if operand is None:
@@ -118,7 +121,8 @@ def replay(b: OnnxBuilder, op: Operator, *inputs: str) -> list[str]:
             raise Unsupported("the node takes this input in a layout for the model's own shape")
         return name
 
-    kind = f"{CONTRIBUTED}.{node.type}" if node.contributed else node.type
+    domain = CONTRIBUTED if node.contributed else node.domain
+    kind = f"{domain}.{node.type}" if domain else node.type
     outputs = b.node_of(node.outputs, kind, *map(handle, node.operands, dtypes), **attributes)
     if isinstance(op, NonMaxSuppression):
         b.largest[outputs[0]] = b.case.outputs[0].shape

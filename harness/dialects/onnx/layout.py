@@ -57,15 +57,15 @@ def repeat(b: OnnxBuilder, op: Repeat, x: str) -> str:
     return b.node(op_type, x, b.integers(op.repeats))
 
 
-@DIALECT.lowers(Pad, spellings=[DEFAULTS, "opset10", "axes"])
+@DIALECT.lowers(Pad, spellings=[DEFAULTS, "opset10", "axes"], rare=True)
 def pad(b: OnnxBuilder, op: Pad, x: str) -> str:
     mode, dtype = PAD_MODES[op.mode], b.case.inputs[0].dtype
     if mode == "wrap":
         b.require_opset(19, "the pad mode wrap")
     if b.opset < 11:
-        return b.node("Pad", x, pads=op.pads, mode=mode, value=op.value)
-    stated = mode == "constant" and (op.value or b.spelling != DEFAULTS)
-    value = [b.constant(op.value, dtype)] if stated else []
+        return b.node("Pad", x, pads=op.pads, mode=mode, value=op.fill)
+    stated = mode == "constant" and (op.fill or b.spelling != DEFAULTS)
+    value = [b.constant(op.fill, dtype)] if stated else []
     axes = [axis for axis, pair in enumerate(op.pairs) if any(pair)]
     if b.spelling != "axes" or not axes:
         return b.node("Pad", x, b.integers(op.pads), *value, mode=mode)

@@ -2,8 +2,9 @@
 
 from opparity.harness.dialects.onnx.builder import DEFAULTS, OnnxBuilder
 from opparity.harness.dialects.onnx.language import DIALECT
-from opparity.harness.formats.onnx.names import RELATIONS
+from opparity.harness.formats.onnx.names import RELATIONS, element_type
 from opparity.ops.logic import BitShift, Bitwise, Classify, Compare, Invert, Mod, Relation, Where
+from opparity.ops.logic.bit_cast import BitCast
 
 
 @DIALECT.lowers(Compare)
@@ -44,3 +45,8 @@ def classify(b: OnnxBuilder, op: Classify, x: str) -> str:
 
 
 DIALECT.says(Where, lambda b, op, *operands: b.node("Where", *operands))
+
+
+@DIALECT.lowers(BitCast, rare=True)
+def bit_cast(b: OnnxBuilder, op: BitCast, x: str) -> str:
+    return b.node("BitCast", x, to=element_type(op.to))

@@ -4,15 +4,21 @@ from opparity.harness.dialects.dialect import Decompose
 from opparity.harness.dialects.onnx.builder import DEFAULTS, EXPANDED, OnnxBuilder
 from opparity.harness.dialects.onnx.language import DIALECT
 from opparity.ops.sequence.fourier import Dft, Stft
-from opparity.ops.sequence.recurrent import Gru, Lstm, Recurrent, Rnn
+from opparity.ops.sequence.recurrent import PARAMETERS, Gru, Lstm, Recurrent, Rnn
 
-OPERANDS = "xwrb_hcp"
-"""The roles of a recurrent node's operands. The gap is for the lengths of the sequences."""
+OPERANDS = "xwrblhcp"
+"""The roles of a recurrent node's operands."""
 
 
-@DIALECT.lowers(Rnn, Gru, Lstm, spellings=[DEFAULTS])
+@DIALECT.lowers(Rnn, Gru, Lstm, spellings=[DEFAULTS], rare=True)
 def recurrent(b: OnnxBuilder, op: Recurrent, *inputs: str) -> list[str]:
-    named, is_rectified = op.named(inputs), isinstance(op, Rnn) and op.activation == "relu"
+    if isinstance(op, Lstm) and not op.clips_cell:
+        raise Decompose
+    named, stated = op.named(inputs), op.activations
+    rectified = ["Relu"] * len(op.backwards) * (op.usual == ("Relu",))
+    alphas, betas = (
+        [own[at] for name, *own in stated if at < len(PARAMETERS.get(name, ()))] for at in (0, 1)
+    )
     outputs = b.node_of(
         max(op.gives) + 1,
         op.name.upper(),
@@ -20,7 +26,11 @@ def recurrent(b: OnnxBuilder, op: Recurrent, *inputs: str) -> list[str]:
         direction=op.direction,
         hidden_size=b.shape(named["r"])[2],
         linear_before_reset=int(not op.resets_first) if isinstance(op, Gru) else None,
-        activations=["Relu"] * len(op.backwards) if is_rectified else None,
+        activations=[name for name, *_ in stated] or rectified or None,
+        activation_alpha=alphas or None,
+        activation_beta=betas or None,
+        clip=op.clip,
+        input_forget=1 if isinstance(op, Lstm) and op.coupled else None,
     )
     return [outputs[at] for at in op.gives]
 

@@ -56,14 +56,14 @@ def max_pool(b: RelayBuilder, op: MaxPool, x: Symbol) -> list[Symbol]:
     return [y, found]
 
 
-@DIALECT.lowers(AvgPool)
+@DIALECT.lowers(AvgPool, rare=True)
 def avg_pool(b: RelayBuilder, op: AvgPool, x: Symbol) -> Symbol:
     if op.divisor == "kernel":
         return kernel_means(b, x, op.floor_window(b.shape[2:]))
     return pool(b, "avg", x, op.window, ceil_mode=op.ceil, count_include_pad=op.divisor == "padded")
 
 
-@DIALECT.lowers(LpPool)
+@DIALECT.lowers(LpPool, rare=True)
 def lp_pool(b: RelayBuilder, op: LpPool, x: Symbol) -> Symbol:
     b.composed = True
     powers = b.relay.power(b.relay.abs(x), b.number(op.p))

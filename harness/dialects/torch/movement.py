@@ -111,10 +111,10 @@ def made_contiguous(b: TorchBuilder, op: Operator, x: Symbol, *_: Symbol) -> lis
     return [view.contiguous() for view in (views if isinstance(views, list) else [views])]
 
 
-@DIALECT.lowers(Pad, spellings=[CHANNELS_LAST])
+@DIALECT.lowers(Pad, spellings=[CHANNELS_LAST], rare=True)
 def pad(b: TorchBuilder, op: Pad, x: Symbol) -> Symbol:
     if op.mode == "constant":
-        return b.padded(x, op.pairs, value=op.value)
+        return b.padded(x, op.pairs, value=op.fill)
     # The other modes pad one to three axes, behind channels and perhaps a batch.
     for kept in (2, 1):
         if 1 <= len(b.shape) - kept <= 3 and not any(map(any, op.pairs[:kept])):

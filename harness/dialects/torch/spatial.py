@@ -5,12 +5,12 @@ import math
 import numpy as np
 
 from opparity.harness.dialects.calls import Symbol, block_geometry
-from opparity.harness.dialects.dialect import Unsupported, only_if
+from opparity.harness.dialects.dialect import Decompose, Unsupported, only_if
 from opparity.harness.dialects.torch.builder import CHANNELS_LAST, DIALECT, TorchBuilder
 from opparity.ops.spatial.adaptive_pool import AdaptiveAvgPool, AdaptiveMaxPool, AdaptivePool
 from opparity.ops.spatial.detection import NonMaxSuppression, RoiAlign
 from opparity.ops.spatial.fractional_pool import FractionalMaxPool
-from opparity.ops.spatial.interpolate import CUBIC_A, Interpolate
+from opparity.ops.spatial.interpolate import ANTIALIASED, CUBIC_A, Interpolate
 from opparity.ops.spatial.pool import AvgPool, LpPool, MaxPool, Pool
 from opparity.ops.spatial.sampling import AffineGrid, GridSample
 from opparity.ops.spatial.unfolding import Fold, MaxUnpool, Unfold
@@ -86,11 +86,16 @@ def adaptive_pool(b: TorchBuilder, op: AdaptivePool, x: Symbol) -> Symbol:
     return b.spatial(op.name)(x, op.sizes)
 
 
-@DIALECT.lowers(Interpolate, spellings=[CHANNELS_LAST])
+@DIALECT.lowers(Interpolate, spellings=[CHANNELS_LAST], rare=True)
 def interpolate(b: TorchBuilder, op: Interpolate, x: Symbol) -> Symbol:
     target = {"size": op.sizes} if op.sizes else {"scale_factor": op.scales}
     if op.mode == "area":
         return b.F.interpolate(x, **target, mode="area")
+    if op.has_rare_options(b.case.inputs):
+        smooth = Interpolate(op.mode, op.sizes, op.scales, **ANTIALIASED).canonical(b.case.inputs)
+        if op != smooth or len(b.shape) != 4:
+            raise Decompose
+        return b.F.interpolate(x, **target, mode=f"bi{op.mode}", antialias=True)
     coordinates = op.coordinates
     if coordinates == "pytorch_half_pixel" and min(op.extents(b.shape[2:])) > 1:
         coordinates = "half_pixel"

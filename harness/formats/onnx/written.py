@@ -56,6 +56,8 @@ class Written(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defa
     """Which of the node's outputs each of the case's is, unless they are the first in order."""
     contributed: bool = False
     """Whether it is one of ONNX Runtime's own. `opset` is still that of the standard."""
+    domain: Annotated[str, msgspec.Meta(pattern=r"^[\w.]*$")] = ""
+    """Any other domain than the standard's."""
 
     def dumps(self) -> str:
         attributes = {name: finite(value) for name, value in self.attributes.items()}

@@ -65,7 +65,9 @@ def by_body(n: View) -> Reading:
     n.ignore(*n.attributes)  # the body heeds them
     inside = Body(n)
     try:
-        inside.run(body(dataclasses.replace(n.alone.placed, opsets={}), _function(n)))
+        # The body of an operator of another domain names no opset of the standard's.
+        opsets = n.alone.placed.opsets if n.proto.domain else {}
+        inside.run(body(dataclasses.replace(n.alone.placed, opsets=opsets), _function(n)))
         outputs = [
             inside.output(name) if name else inside.output(n.proto.output[0])
             for name in n.proto.output

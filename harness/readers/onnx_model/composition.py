@@ -5,6 +5,12 @@ from opparity.harness.readers.onnx_model.node import Reading, View
 from opparity.ops.case import Case
 from opparity.ops.graphs.graph import GraphInput
 from opparity.ops.graphs.sketch import Sketch, Value, as_graph, cut, upstream
+from opparity.ops.tensor import DType
+from opparity.ops.unary.cast import Cast
+
+
+def as_dtype(x: Value, dtype: DType) -> Value:
+    return x if x.tensor.dtype == dtype else x.then(Cast(dtype))
 
 
 class Composition:

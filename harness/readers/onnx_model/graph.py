@@ -22,7 +22,7 @@ from opparity.harness.readers.onnx_model.constants import (
     is_constant,
 )
 from opparity.harness.readers.onnx_model.form import adopted, check, despite_its_form, foreign
-from opparity.harness.readers.onnx_model.node import Converter, View
+from opparity.harness.readers.onnx_model.node import CONVERTERS, Converter, View
 from opparity.harness.readers.onnx_model.order import (
     Functions,
     Placed,
@@ -42,6 +42,8 @@ from opparity.ops.tensor import Array
 
 OLDEST_OPSET = 7
 """The meaning of an older node is that of its conversion to this. A runtime gets it as it is."""
+
+DOMAINS = ("", CONTRIBUTED, "ai.onnx.preview")
 
 Outputs = Mapping[str, Value]
 
@@ -203,7 +205,8 @@ class GraphWalk:
     def read_case(self, node: SourceNode, view: View) -> Outputs:
         if subgraphs(view.proto):
             raise self.unread.get(node.name) or Skip("opparity does not read its subgraph")
-        need(view.proto.domain in ("", CONTRIBUTED), foreign(view.proto))
+        is_known = view.proto.domain in DOMAINS or f"{view.proto.domain}.{view.type}" in CONVERTERS
+        need(is_known, foreign(view.proto))
         reading = view.read(self.converter(view))
         inputs = view.tensors(reading)
         writes = [view.proto.output[position] for position in reading.outputs]

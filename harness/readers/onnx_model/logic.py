@@ -5,10 +5,12 @@ from typing import Any
 
 from opparity.harness.formats.onnx.names import RELATIONS
 from opparity.harness.readers.document import need
-from opparity.harness.readers.onnx_model.composition import Composition
+from opparity.harness.readers.onnx_model.composition import Composition, as_dtype
 from opparity.harness.readers.onnx_model.node import CONVERTERS, Reading, View, converts
+from opparity.harness.readers.onnx_model.values import Value
 from opparity.ops.binary import Add
 from opparity.ops.logic import BitShift, Bitwise, Classify, Compare, Invert, Mod, Where
+from opparity.ops.logic.bit_cast import BitCast
 
 COMPARISONS = {op_type: relation for relation, op_type in RELATIONS.items()}
 
@@ -44,6 +46,14 @@ def is_inf(n: View) -> Reading:
     return Reading(Classify("inf" if positive and negative else "posinf" if positive else "neginf"))
 
 
+@converts("ai.onnx.ml.Binarizer")
+def binarizer(n: View) -> Reading:
+    c, x = Composition(n), n.value(0).tensor
+    need(x.is_float, "its threshold is a float, and its input is not")
+    above = c.operand(0).then(Compare("greater"), c.sketch.constant(n.get("threshold"), x.dtype))
+    return c.reading(as_dtype(above, x.dtype))
+
+
 @converts("Mean")
 def mean(n: View) -> Reading:
     c = Composition(n)
@@ -52,6 +62,7 @@ def mean(n: View) -> Reading:
 
 
 CONVERTERS.update(
+    BitCast=lambda n: Reading(BitCast(Value(n.get("to"), ()).tensor.dtype)),
     Not=lambda n: Reading(Invert()),
     BitwiseNot=lambda n: Reading(Invert()),
     IsNaN=lambda n: Reading(Classify("nan")),

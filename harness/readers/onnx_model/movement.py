@@ -3,14 +3,18 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from opparity.harness.formats.onnx.names import PAD_MODES
 from opparity.harness.readers.document import need
-from opparity.harness.readers.onnx_model.composition import Composition
+from opparity.harness.readers.onnx_model.composition import Composition, as_dtype
 from opparity.harness.readers.onnx_model.node import CaseInput, Reading, View, converts
 from opparity.harness.readers.onnx_model.selection import from_end
+from opparity.harness.readers.onnx_model.values import Value
 from opparity.ops.concat import Concat
 from opparity.ops.indexing.embed import Embed
 from opparity.ops.indexing.gather import Gather
+from opparity.ops.indexing.trilu import Trilu
 from opparity.ops.one_hot import OneHot
 from opparity.ops.reshaping import Flatten, Permute, Reshape, Unsqueeze
 from opparity.ops.reshaping.pad_repeat import Pad, Repeat
@@ -130,10 +134,11 @@ def one_hot(n: View) -> Reading:
     need(math.isfinite(depth), "its depth is not finite")
     off, on = map(float, values.ravel())
     op = OneHot(int(depth), n.get("axis"), on, off, "wrap" if n.opset >= 11 else "off")
-    if values.dtype == "float32":
+    c, is_index = Composition(n), n.value(0).tensor.dtype in ("int32", "int64")
+    if is_index and values.dtype == "float32":
         return Reading(op)
-    c = Composition(n)
-    return c.reading(c.operand(0).then(op).then(Cast(n.value(2).tensor.dtype)))
+    x = c.operand(0) if is_index else c.operand(0).then(Cast("int64"))
+    return c.reading(as_dtype(x.then(op), n.value(2).tensor.dtype))
 
 
 @converts("Tile")
@@ -163,8 +168,13 @@ def pad(n: View) -> Reading:
     stated = dict(zip(places, given, strict=True))
     value = n.number("constant_value" if n.opset >= 11 else "value", 0)
     pads = [stated.get(place, 0) for place in range(2 * n.rank)]
-    op = Pad(tuple(max(count, 0) for count in pads), mode, float(value))
-    if min(pads, default=0) >= 0:
+    for place in range(2 * n.rank) if mode == "constant" else ():
+        # What one side removes past the last element comes off the other side's padding.
+        if (beyond := pads[place] + n.shape()[place % n.rank]) < 0:
+            pads[place - n.rank] += beyond
+    number: Any = {"value": float(value)} if math.isfinite(value) else {"nonfinite": str(value)}
+    op, c = Pad(tuple(max(count, 0) for count in pads), mode, **number), Composition(n)
+    if min(pads, default=0) >= 0 and (mode == "constant" or op.fitted(n.shape()) == n.shape()):
         return Reading(op)
     starts = tuple(max(-count, 0) for count in pads[: n.rank])
     ends = tuple(
@@ -176,8 +186,29 @@ def pad(n: View) -> Reading:
     both = any(a * b < 0 for a, b in zip(pads[: n.rank], pads[n.rank :], strict=True))
     copies = mode in ("reflect", "circular")
     n.leaves_open(both and copies, "ONNX does not say whether Pad removes or adds first")
+    x = c.operand(0).then(cut) if min(pads) < 0 else c.operand(0)
+    if not copies or op.fitted(x.shape) == x.shape:
+        return c.reading(x.then(op))
+    # Other formats reflect and wrap only once, and ONNX as often as it takes.
+    need(x.tensor.size and max(op.pads) <= 2**16, "it has too few elements for its pads")
+    for axis, pair in enumerate(op.pairs):
+        sources = Pad(pair, mode).reference(np.arange(x.shape[axis]))
+        x = x.then(Gather(axis), c.sketch.constant(sources, "int64")) if any(pair) else x
+    return c.reading(x)
+
+
+@converts("EyeLike")
+def eye_like(n: View) -> Reading:
+    c, dtype = Composition(n), Value(n.get("dtype", n.value(0).element_type), ()).tensor.dtype
+    ones = c.sketch.constant([[1]], dtype).then(Repeat(n.shape()))
+    return c.reading(ones.then(Trilu(True, n.get("k"))).then(Trilu(False, n.get("k"))))
+
+
+@converts("ai.onnx.ml.ArrayFeatureExtractor")
+def feature_extractor(n: View) -> Reading:
     c = Composition(n)
-    return c.reading(c.operand(0).then(cut).then(op))
+    rows, places = c.operand(0).reshaped(*(1, *n.shape())[-max(n.rank, 2) :]), c.operand(1)
+    return c.reading(rows.then(Gather(rows.rank - 1), places.reshaped(places.tensor.size)))
 
 
 @converts("DepthToSpace", "SpaceToDepth")

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from opparity.harness.formats.onnx import OPSET
+from opparity.harness.formats.onnx import CONTRIBUTED, OPSET
 from opparity.harness.formats.onnx.written import Input, Literal, Written
 from opparity.harness.readers.document import Skip, need
 from opparity.harness.readers.onnx_model.alone import Alone
@@ -238,10 +238,10 @@ class View:
         judged = list(reading.outputs)
         judged = [] if judged == list(range(len(judged))) else judged
         count, opset = self.output_count, own.alone.placed.opsets.get("", OPSET)
-        contributed = bool(own.proto.domain)
-        return Written(
-            self.type, opset, attributes, replayed, count, shapes, judged, contributed
-        ).dumps()
+        is_contributed = own.proto.domain == CONTRIBUTED
+        owner = is_contributed, "" if is_contributed else own.proto.domain
+        node = Written(self.type, opset, attributes, replayed, count, shapes, judged, *owner)
+        return node.dumps()
 
 
 def schema_name(kind: str) -> str:

@@ -16,8 +16,10 @@ from opparity.harness.readers.named_axes import (
     stated_extents,
 )
 from opparity.harness.readers.onnx_model.order import Placed
-from opparity.harness.readers.onnx_model.values import Value, WhyUnknown, stored, text, typed
+from opparity.harness.readers.onnx_model.values import Value, WhyUnknown, dense, stored, text, typed
 from opparity.ops.tensor import Shape
+
+Stored = onnx.TensorProto | onnx.SparseTensorProto
 
 
 def fits(shape: Shape, axes: Axes) -> bool:
@@ -101,18 +103,24 @@ class Scope:
 
     def stored_in(self, graph: onnx.GraphProto) -> dict[str, Value]:
         found, path = {}, self.document.path
-        for tensor in graph.initializer:
+        tensors: list[Stored] = [*graph.initializer, *graph.sparse_initializer]
+        for tensor in tensors:
+            name = text((tensor if isinstance(tensor, onnx.TensorProto) else tensor.values).name)
             try:
-                found[text(tensor.name)] = stored(tensor)
+                found[name] = self._stored(name, tensor)
             except (ValueError, TypeError) as problem:
-                place = f"{path}: the initializer {text(tensor.name)}"
-                raise BadInput(f"{place} is damaged: {problem}") from None
-        for sparse in graph.sparse_initializer:
-            name, size = text(sparse.values.name), math.prod(sparse.dims)
-            # A runtime makes it dense while it loads the file.
-            self.document.limits.check("elements", size, f"{path}: the sparse initializer {name}")
-            found[name] = Value(sparse.values.data_type, tuple(sparse.dims), constant=True)
+                raise BadInput(f"{path}: the initializer {name} is damaged: {problem}") from None
         return found
+
+    def _stored(self, name: str, tensor: Stored) -> Value:
+        """A runtime makes a sparse one dense while it loads the file, so that size counts."""
+        if isinstance(tensor, onnx.TensorProto):
+            return stored(tensor)
+        place = f"{self.document.path}: the sparse initializer {name}"
+        self.document.limits.check("elements", math.prod(tensor.dims), place)
+        if tensor.values.data_location or tensor.indices.data_location:
+            return Value(tensor.values.data_type, tuple(tensor.dims), constant=True)
+        return stored(dense(tensor))
 
     def _input(self, name: str, own: Value, implied: Shape | None) -> Value:
         if own.container:

@@ -7,7 +7,7 @@ import numpy as np
 
 from opparity.harness.formats.onnx.names import CUMULATIVE
 from opparity.harness.readers.document import Skip, need
-from opparity.harness.readers.onnx_model.composition import Composition
+from opparity.harness.readers.onnx_model.composition import Composition, as_dtype
 from opparity.harness.readers.onnx_model.node import CONVERTERS, Reading, View, converts
 from opparity.ops.indexing.arange import Range
 from opparity.ops.indexing.gather import Gather, GatherElements, GatherND
@@ -15,7 +15,7 @@ from opparity.ops.indexing.ranking import ArgMax, Hardmax, TopK
 from opparity.ops.indexing.scatter import ScatterElements, ScatterND
 from opparity.ops.indexing.trilu import Trilu
 from opparity.ops.reductions.cumulative import LogCumSumExp
-from opparity.ops.tensor import with_extent
+from opparity.ops.tensor import NARROW, with_extent
 
 RUNNING = {op_type: op for op, op_type in CUMULATIVE.items()}
 
@@ -82,13 +82,15 @@ def reverse_sequence(n: View) -> Reading:
 def arange(n: View) -> Reading:
     if any(n.known(index) is None for index in n.present):
         shaped_by_values(n)
-    n.ignore("stash_type")  # it concerns only the narrow floats, which the operator does not take
+    dtype = n.value(0).tensor.dtype
+    need(n.get("stash_type", 1) == 1 or dtype not in NARROW, "its stash_type is not float32")
     c, (start, limit, step) = Composition(n), map(n.number, ("start", "limit", "delta"))
     steps = (limit - start) / step if step else math.inf
     need(math.isfinite(steps), "it never reaches its limit")
     is_close = steps % 1 and math.isclose(steps, round(steps), rel_tol=1e-6)
     n.leaves_open(is_close, "rounding decides how many values it gives")
-    return c.reading(c.literal(0).then(Range(math.ceil(steps), float(step))))
+    first = as_dtype(c.literal(0), "float32" if dtype in NARROW else dtype)
+    return c.reading(as_dtype(first.then(Range(math.ceil(steps), float(step))), dtype))
 
 
 @converts("NonZero", "Unique", "ConstantOfShape")

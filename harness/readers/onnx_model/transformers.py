@@ -6,9 +6,9 @@ import math
 from onnx import TensorProto
 
 from opparity.harness.readers.document import need
-from opparity.harness.readers.onnx_model.composition import Composition
+from opparity.harness.readers.onnx_model.composition import Composition, as_dtype
 from opparity.harness.readers.onnx_model.layers import require_float32_statistics
-from opparity.harness.readers.onnx_model.node import Reading, View, converts
+from opparity.harness.readers.onnx_model.node import CaseInput, Reading, View, converts
 from opparity.ops.concat import Concat
 from opparity.ops.graphs.sketch import Value
 from opparity.ops.indexing.gather import Gather
@@ -43,7 +43,18 @@ def packed(y: Value) -> Value:
 
 @converts("Einsum")
 def einsum(n: View) -> Reading:
-    return Reading(Einsum(n.get("equation")), n.present)
+    """An axis of extent 1 that broadcasts is as good as none, so the case leaves it out."""
+    op, shapes = Einsum(n.get("equation").replace(" ", "")), list(map(n.shape, n.present))
+    terms, output = op.labels(list(map(len, shapes)))
+    need(list(map(len, terms)) == list(map(len, shapes)), "it has an operand of another rank")
+    axes = [list(zip(*pair, strict=True)) for pair in zip(terms, shapes, strict=True)]
+    wide = {label for own in axes for label, extent in own if extent != 1}
+    kept = [[(label, e) for label, e in own if e != 1 or label not in wide] for own in axes]
+    if kept == axes:
+        return Reading(op, n.present)
+    left = ",".join("".join(label for label, _ in own) for own in kept)
+    inputs = [CaseInput(at, tuple(e for _, e in own)) for at, own in enumerate(kept)]
+    return Reading(Einsum(f"{left}->{output}"), inputs)
 
 
 @converts("RMSNormalization")
@@ -118,16 +129,27 @@ def linear_attention(n: View) -> Reading:
     n.ignore("chunk_size")  # a hint for speed
     need(all(len(n.shape(index)) == 3 for index in range(3)), "its operands are not of rank 3")
     (batch, tokens, _), rule = n.shape(), n.get("update_rule")
-    need(0 < tokens <= MOST_TOKENS, f"it is tested on 1 to {MOST_TOKENS} tokens")
+    need(tokens <= MOST_TOKENS, f"it is tested on up to {MOST_TOKENS} tokens")
     need(rule in ("linear", "gated", "delta", "gated_delta"), f"it has no rule {rule!r}")
     c, groups = Composition(n), n.get("v_num_heads") or n.get("kv_num_heads")
     heads = max(groups, n.get("q_num_heads"))
-    q = shared(unpacked(c.operand(0), n.get("q_num_heads")), heads)
-    k = shared(unpacked(c.operand(1), n.get("kv_num_heads")), groups)
-    v = unpacked(c.operand(2), groups)
-    decay = unpacked(c.operand(4), groups).then(Exp()) if "gated" in rule else None
-    rate = unpacked(c.operand(5), n.shape(5)[-1]) if "delta" in rule else None
     state, states, outputs = c.operand(3) if 3 in n.present else None, [], []
+    dtype = (state or c.operand(0)).tensor.dtype
+
+    def operand(index: int, count: int) -> Value:
+        """A state that is wider than the tokens lends them its dtype."""
+        return unpacked(as_dtype(c.operand(index), dtype), count)
+
+    if not tokens:
+        n.ignore("kv_num_heads", "scale")
+        need(state, "it has neither tokens nor a state")
+        y, past = c.operand(0).then(Reshape((batch, 0, heads * n.shape(3)[3]))), c.operand(3)
+        none = as_dtype(y, dtype).then(Reshape((batch, 0, *past.shape[1:])))
+        return c.reading(y, past.then(Reshape(past.shape)), none)
+    q = shared(operand(0, n.get("q_num_heads")), heads)
+    k, v = shared(operand(1, n.get("kv_num_heads")), groups), operand(2, groups)
+    decay = operand(4, groups).then(Exp()) if "gated" in rule else None
+    rate = operand(5, n.shape(5)[-1]) if "delta" in rule else None
     for token in (Select(2, at) for at in range(tokens)):
         update = v.then(token)
         if state and decay:
@@ -143,6 +165,7 @@ def linear_attention(n: View) -> Reading:
         outputs.append(read.reshaped(batch, 1, heads * v.shape[3]))
     assert state
     y = outputs[0].then(Concat(1), *outputs[1:]) * (n.get("scale") or q.shape[3] ** -0.5)
+    y = as_dtype(y, n.value(0).tensor.dtype)
     return c.reading(y, state, states[0].then(Concat(1), *states[1:]))
 
 

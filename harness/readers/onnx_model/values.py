@@ -125,6 +125,15 @@ def stored(tensor: onnx.TensorProto) -> Value:
     )
 
 
+def dense(sparse: onnx.SparseTensorProto) -> onnx.TensorProto:
+    """Raises ValueError if the indices do not fit. They are flat, or else a row for each value."""
+    values, indices = map(numpy_helper.to_array, (sparse.values, sparse.indices))
+    array = np.zeros(sparse.dims, values.dtype)
+    rows = indices.T if indices.ndim == 2 else np.unravel_index(indices, array.shape)
+    array.reshape(-1)[np.ravel_multi_index(tuple(rows), array.shape)] = values
+    return numpy_helper.from_array(array, text(sparse.values.name))
+
+
 def typed(given: onnx.TypeProto, *, inferred: bool = False) -> Value:
     """Exporters also declare an open axis as -1 or 0. Inferred names mean nothing elsewhere.
 

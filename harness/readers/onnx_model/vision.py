@@ -1,7 +1,16 @@
 """Sampling, folding, unpooling and boxes."""
 
+import math
+
+import numpy as np
+
 from opparity.harness.readers.document import need
+from opparity.harness.readers.onnx_model.composition import Composition, as_dtype
 from opparity.harness.readers.onnx_model.node import Reading, View, converts
+from opparity.harness.readers.onnx_model.windows import stated_window
+from opparity.ops.conv import Conv
+from opparity.ops.reshaping import Permute
+from opparity.ops.slicing import Slice
 from opparity.ops.spatial.detection import NonMaxSuppression, RoiAlign
 from opparity.ops.spatial.sampling import AffineGrid, GridSample
 from opparity.ops.spatial.unfolding import Fold, MaxUnpool
@@ -11,6 +20,33 @@ from opparity.ops.spatial.unfolding import Fold, MaxUnpool
 def grid_sample(n: View) -> Reading:
     mode = n.get("mode").removeprefix("bi")
     return Reading(GridSample(mode, n.get("padding_mode"), bool(n.get("align_corners"))), [0, 1])
+
+
+@converts("DeformConv")
+def deform_conv(n: View) -> Reading:
+    """Samples x at each tap's own place, and then weighs the samples as a 1x1 convolution does."""
+    (batch, channels, *spatial), (units, _, *kernel) = n.shape(), n.shape(1)
+    c, window, groups = Composition(n), stated_window(n, tuple(kernel)), n.get("offset_group")
+    rank, taps, counts = len(spatial), math.prod(kernel), window.positions(tuple(spatial))
+    fits = groups > 0 and n.shape(2) == (batch, groups * taps * rank, *counts)
+    need(fits, "its offsets do not fit its windows")
+    starts = np.indices(counts).reshape(rank, -1).T * window.strides - window.pads[:rank]
+    within = np.indices(kernel).reshape(rank, -1, 1).transpose(1, 2, 0) * window.dilations
+    places = c.operand(2).reshaped(batch * groups, taps, rank, len(starts))
+    places = as_dtype(places, "float32").then(Permute((0, 1, 3, 2)))
+    places = places + c.sketch.constant(starts) + c.sketch.constant(within + 0.5)
+    grid = (places * 2 / c.sketch.constant(spatial) - 1).then(
+        Slice((3,), (-1,), (-1 - rank,), (-1,))
+    )
+    x = as_dtype(c.operand(0), "float32").reshaped(batch * groups, channels // groups, *spatial)
+    y = x.then(GridSample(), grid.reshaped(*grid.shape[:3], *[1] * (rank - 2), rank))
+    y = as_dtype(y, n.value(0).tensor.dtype)
+    if 4 in n.present:
+        y = y * c.operand(4).reshaped(batch * groups, 1, *y.shape[2:])
+    weight = c.operand(1).reshaped(units, n.shape(1)[1] * taps, *[1] * rank)
+    bias = [c.operand(3)] if 3 in n.present else []
+    y = y.reshaped(batch, channels * taps, *counts)
+    return c.reading(y.then(Conv(groups=n.get("group")), weight, *bias))
 
 
 @converts("AffineGrid")

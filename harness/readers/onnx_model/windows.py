@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 
@@ -15,8 +15,8 @@ from opparity.ops.conv import Conv
 from opparity.ops.reshaping import Permute
 from opparity.ops.spatial.adaptive_pool import AdaptiveAvgPool, AdaptiveMaxPool
 from opparity.ops.spatial.conv_transpose import ConvTranspose
-from opparity.ops.spatial.interpolate import CUBIC_A, Coordinates, Interpolate
-from opparity.ops.spatial.pool import AvgPool, LpPool, MaxPool
+from opparity.ops.spatial.interpolate import CUBIC_A, Interpolate
+from opparity.ops.spatial.pool import AvgPool, Divisor, LpPool, MaxPool
 from opparity.ops.tensor import Shape, Tensor
 from opparity.ops.unary.cast import Cast
 from opparity.ops.windows import Window
@@ -34,7 +34,7 @@ def stated_window(n: View, kernel: Shape) -> Window:
     window = Window(kernel, n.get("strides", ones), pads, n.get("dilations", ones))
     window.check(rank)
     need(n.get("kernel_shape", kernel) == kernel, "its kernel_shape is not the weight's")
-    auto_pad = n.get("auto_pad")
+    auto_pad = n.get("auto_pad", "NOTSET")
     known = auto_pad in ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
     need(known, f"ONNX has no auto_pad named {auto_pad!r}")
     need(auto_pad == "NOTSET" or not any(pads), "it has both pads and auto_pad")
@@ -103,24 +103,23 @@ def pool(n: View) -> Reading:
     if n.type.endswith("MaxPool"):
         n.ignore("storage_order")
         return with_indices(n, op) if n.uses(1) else Reading(op)
-    need(window.spans == window.kernel, "opparity dilates only maximum pools")
     shared = op.kernel, op.strides, op.pads, op.ceil
     if n.type == "LpPool":
-        return Reading(LpPool(*shared, float(n.get("p"))))
-    return Reading(AvgPool(*shared, "padded" if n.get("count_include_pad") else "input"))
+        return Reading(LpPool(*shared, float(n.get("p")), dilations=op.dilations))
+    divisor: Divisor = "padded" if n.get("count_include_pad") else "input"
+    if divisor == "padded" and op.ceil and facts["overhangs"] and window.spans != window.kernel:
+        how = "ONNX's text does not say whether what ceil_mode adds counts, and one test counts it"
+        n.open_points.append(how)
+        divisor = "kernel"
+    return Reading(AvgPool(*shared, divisor, dilations=op.dilations))
 
 
 def with_indices(n: View, op: MaxPool) -> Reading:
     """ONNX counts through the whole tensor, and with `storage_order` the first axis fastest."""
     c, (batch, channels, *spatial) = Composition(n), n.shape()
-    op = dataclasses.replace(op, indices=True)
-    if n.get("storage_order") and len(spatial) > 1:
-        turn = Permute((0, 1, *range(n.rank - 1, 1, -1)))
-        pads = op.pads[: len(spatial)][::-1] + op.pads[len(spatial) :][::-1]
-        op = MaxPool(op.kernel[::-1], op.strides[::-1], pads, op.ceil, op.dilations[::-1], True)
-        y, indices = (each.then(turn) for each in c.sketch.step(op, c.operand(0).then(turn)))
-    else:
-        y, indices = c.sketch.step(op, c.operand(0))
+    column_major = bool(n.get("storage_order")) and len(spatial) > 1
+    op = dataclasses.replace(op, indices=True, column_major=column_major)
+    y, indices = c.sketch.step(op, c.operand(0))
     if math.prod(n.shape()) > EXACT_INDICES:
         n.assumed.append(f"indices past {EXACT_INDICES} are judged only to float32's precision")
     need(batch * channels <= MOST_PLANES, "it has too many channels for its indices to be judged")
@@ -153,49 +152,61 @@ def per_axis(n: View, given: tuple[Any, ...], unchanged: tuple[Any, ...]) -> tup
     return tuple(stated.get(axis, own) for axis, own in enumerate(unchanged))
 
 
-def interpolation(n: View, sizes: Shape, scales: tuple[float, ...], spatial: Shape) -> Interpolate:
-    mode, x = n.get("mode"), Tensor((1, 1, *spatial))
-    n.ignore("extrapolation_value")  # only tf_crop_and_resize reads it
-    need(not n.get("antialias"), "opparity does not resize with antialias")
-    # For the other modes, to leave out what is outside is to take the edge.
-    excludes = n.get("exclude_outside") and mode == "cubic"
-    need(not excludes, "opparity does not resize with exclude_outside")
-    stretches = n.get("keep_aspect_ratio_policy", "stretch") == "stretch" or scales
-    need(stretches, "opparity does not resize with keep_aspect_ratio_policy")
+def interpolation(n: View, op: Interpolate, spatial: Shape) -> Interpolate:
+    """`op` has the sizes, scales and region, and gets the node's attributes."""
     rounding: Any = ROUNDINGS.get(n.get("nearest_mode", "floor"))
-    need(rounding and mode in ("nearest", "linear", "cubic"), "ONNX has no such mode")
-    need(all(map(math.isfinite, scales)), "its scales are not finite")
-    op = Interpolate(mode, sizes, scales, "asymmetric", rounding, n.get("cubic_coeff_a", CUBIC_A))
-    fraction = op.facts([x])["truncated"]
-    coordinates = n.get("coordinate_transformation_mode", "asymmetric")
-    if coordinates == "half_pixel_symmetric" and not fraction:
-        coordinates = "half_pixel"
-    need(coordinates in get_args(Coordinates), f"opparity has no {coordinates} coordinates")
-    how = "ONNX's text and its tests disagree on align_corners where a scale leaves a fraction"
-    n.leaves_open(coordinates == "align_corners" and fraction, how)
+    need(rounding and op.mode in ("nearest", "linear", "cubic"), "ONNX has no such mode")
+    need(all(0 < scale < math.inf for scale in op.scales), "its scales are not positive and finite")
+    need(all(spatial), "it has an empty input")
+    op = dataclasses.replace(
+        op,
+        rounding=rounding,
+        cubic_a=n.get("cubic_coeff_a", CUBIC_A),
+        antialias=bool(n.get("antialias")),
+        exclude_outside=bool(n.get("exclude_outside")),
+        fill=n.get("extrapolation_value", 0.0) if op.region else 0.0,
+    )
+    n.ignore("extrapolation_value")
+    fraction = op.facts([Tensor((1, 1, *spatial))])["truncated"]
+    if op.coordinates == "half_pixel_symmetric" and not fraction:
+        op = dataclasses.replace(op, coordinates="half_pixel")
+    how = "ONNX's text and its tests disagree on aligned corners where a scale leaves a fraction"
+    n.leaves_open((op.coordinates == "align_corners" or op.region) and fraction, how)
+    how = "ONNX's text and its shape inference disagree on the size of a region with scales"
+    n.leaves_open(op.region and op.scales, how)
     if n.opset < 11:
-        n.leaves_open(min(scales, default=1) < 1, "before opset 11, ONNX does not define shrinking")
+        shrinks = min(op.scales, default=1) < 1
+        n.leaves_open(shrinks, "before opset 11, ONNX does not define shrinking")
         n.assumed.append("resizing counts from the corner, as runtimes do before opset 11")
-    return dataclasses.replace(op, coordinates=coordinates)
+    return op
 
 
 @converts("Resize", "Upsample")
 def resize(n: View) -> Reading:
-    shape, ones = n.shape(), (1.0,) * n.rank
+    shape, zeros, ones = n.shape(), (0.0,) * n.rank, (1.0,) * n.rank
     scales = per_axis(n, n.setting("scales", ()), ones)
     sizes = per_axis(n, n.integers("sizes"), shape)
     need(bool(scales) != bool(sizes), "it needs either sizes or scales")
-    stated, unchanged = (scales, ones) if scales else (sizes, shape)
-    if stated[:2] == unchanged[:2] and n.rank > 2:
-        return Reading(interpolation(n, sizes[2:], scales[2:], shape[2:]))
-    # Other axes than the spatial ones change, as when channels come last.
-    moved = [axis for axis in range(n.rank) if stated[axis] != unchanged[axis]] or [n.rank - 1]
-    kept = [axis for axis in range(n.rank) if axis not in moved]
-    sizes, scales, spatial = (
-        tuple(of[axis] for axis in moved if of) for of in (sizes, scales, shape)
+    coordinates = n.get("coordinate_transformation_mode", "asymmetric")
+    roi = n.setting("roi", ()) if coordinates == "tf_crop_and_resize" else ()
+    starts, ends = per_axis(n, roi[: len(roi) // 2], zeros), per_axis(n, roi[len(roi) // 2 :], ones)
+    changes = [(scales, ones), (sizes, shape), (starts, zeros), (ends, ones)]
+    moved = [axis for axis in range(n.rank) if any(a and a[axis] != b[axis] for a, b in changes)]
+    aspect = n.get("keep_aspect_ratio_policy", "stretch")
+    if sizes and aspect != "stretch":
+        moved = sorted(n.axis(axis) for axis in n.get("axes", range(n.rank)))
+    elif n.rank > 2 and min(moved, default=2) > 1:
+        moved = list(range(2, n.rank))
+    moved = moved or [n.rank - 1]
+    sizes, scales, spatial, starts, ends = (
+        tuple(of[axis] for axis in moved if of) for of in (sizes, scales, shape, starts, ends)
     )
+    op = Interpolate(n.get("mode"), sizes, scales, coordinates, aspect=aspect, region=starts + ends)
+    op, kept = interpolation(n, op, spatial), [axis for axis in range(n.rank) if axis not in moved]
+    if kept == [0, 1]:
+        return Reading(op)
+    # Other axes than the spatial ones change, as when channels come last.
     c, order, others = Composition(n), (*kept, *moved), [shape[axis] for axis in kept]
-    x = c.operand(0).then(Permute(order)).reshaped(1, math.prod(others), *spatial)
-    y = x.then(interpolation(n, sizes, scales, spatial))
+    y = c.operand(0).then(Permute(order)).reshaped(1, math.prod(others), *spatial).then(op)
     back = Permute(tuple(map(order.index, range(n.rank))))
     return c.reading(y.reshaped(*others, *y.shape[2:]).then(back))

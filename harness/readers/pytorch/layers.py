@@ -33,7 +33,7 @@ from opparity.ops.sequence.attention import Attention
 from opparity.ops.sequence.recurrent import Gru, Lstm, Rnn, joined, parts
 from opparity.ops.spatial.adaptive_pool import AdaptiveAvgPool, AdaptiveMaxPool, AdaptivePool
 from opparity.ops.spatial.conv_transpose import ConvTranspose
-from opparity.ops.spatial.interpolate import Interpolate
+from opparity.ops.spatial.interpolate import ANTIALIASED, Interpolate
 from opparity.ops.spatial.pool import AvgPool, LpPool, MaxPool
 from opparity.ops.spatial.sampling import AffineGrid, GridSample
 from opparity.ops.spatial.unfolding import Fold, Unfold
@@ -240,7 +240,9 @@ def interpolate(node: Call, mode: str = "nearest") -> Operator:
     op = Interpolate(**RESIZING[mode])
     if node.flag("align_corners", aligns):
         op = dataclasses.replace(op, coordinates="align_corners")
-    node.untested = "antialiases, which no operator does" * node.flag("antialias")
+    if node.flag("antialias"):
+        node.untested = "antialiases with aligned corners" * (op.coordinates == "align_corners")
+        op = dataclasses.replace(op, **ANTIALIASED)
     recomputes = node.flag("recompute_scale_factor")
     if node.has("size|output_size"):
         return dataclasses.replace(op, sizes=node.per_axis("size|output_size"))
