@@ -1,5 +1,6 @@
 """Implementations of attention, the recurrent layers and the Fourier transforms."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -16,41 +17,50 @@ from opparity.ops.sequence.rotary import RotaryEmbedding
 from opparity.ops.tensor import Array
 
 
-def squashed(x: Array) -> Array:
-    return np.asarray(0.5 + 0.5 * np.tanh(0.5 * x))
+ACTIVATIONS: dict[str, Callable[[Array, float, float], Array]] = {
+    "Sigmoid": lambda x, a, b: 0.5 + 0.5 * np.tanh(0.5 * x),
+    "Tanh": lambda x, a, b: np.tanh(x),
+    "Relu": lambda x, a, b: np.maximum(x, 0),
+    "HardSigmoid": lambda x, a, b: np.clip(a * x + b, 0, 1),
+    "Softsign": lambda x, a, b: x / (1 + np.abs(x)),
+    "ScaledTanh": lambda x, a, b: a * np.tanh(b * x),
+}
 
 
 def stepped(
-    op: Recurrent, x: Array, h: Array, c: Array, p: dict[str, Array]
-) -> tuple[Array, Array]:
+    op: Recurrent, d: int, x: Array, h: Array, c: Array, p: dict[str, Array]
+) -> list[Array]:
+    def f(at: int, x: Array) -> Array:
+        name, alpha, beta = (*op.activations[d * len(op.usual) + at :], (op.usual[at], 0, 0))[0]
+        return ACTIVATIONS[name](np.clip(x, -op.clip, op.clip) if op.clip else x, alpha, beta)
+
     own, other = np.split(p["b"], 2)
     if isinstance(op, Gru):
         wx, rh = (np.split(each, 3, 1) for each in (x @ p["w"].T + own, h @ p["r"].T + other))
-        z, r = squashed(wx[0] + rh[0]), squashed(wx[1] + rh[1])
+        z, r = f(0, wx[0] + rh[0]), f(0, wx[1] + rh[1])
         first = (r * h) @ np.split(p["r"], 3)[2].T + np.split(other, 3)[2]
-        n = np.tanh(wx[2] + (first if op.resets_first else r * rh[2]))
-        return n + z * (h - n), c
+        n = f(1, wx[2] + (first if op.resets_first else r * rh[2]))
+        return [n + z * (h - n), c]
     total = np.hstack([x, h]) @ np.hstack([p["w"], p["r"]]).T + (own + other)
-    if isinstance(op, Rnn):
-        return np.tanh(total) if op.activation == "tanh" else np.maximum(total, 0), c
-    (i, o, f, g), (pi, po, pf) = np.split(total, 4, 1), np.split(p["p"], 3)
-    c = squashed(f + pf * c) * c + squashed(i + pi * c) * np.tanh(g)
-    return squashed(o + po * c) * np.tanh(c), c
+    if not isinstance(op, Lstm):
+        return [f(0, total), c]
+    (i, o, forget, g), (pi, po, pf) = np.split(total, 4, 1), np.split(p["p"], 3)
+    i = f(0, i + pi * c)
+    c = (1 - i if op.coupled else f(0, forget + pf * c)) * c + i * f(1, g)
+    return [f(0, o + po * c) * f(2, c), c]
 
 
 @honest(Rnn, Gru, Lstm)
 def with_joined_weights(op: Recurrent, x: Array, *others: Array) -> list[Array]:
-    if op.has_rare_options([]):
-        return op.in_stages([x, *others], lambda state: state.value.astype(np.float32))
     directions, rows, units = others[1].shape
     y = np.zeros((len(x), directions, x.shape[1], units), np.float32)
     p = {"b": np.zeros((directions, 2 * rows), "f4"), "p": np.zeros((directions, 3 * units), "f4")}
     p |= {"h": y[0], "c": y[0]} | dict(zip(op.roles[1:], others, strict=True))
-    h, c = p["h"].copy(), p["c"].copy()
+    h, c, lengths = p["h"].copy(), p["c"].copy(), p.pop("l", np.full(x.shape[1], len(x)))
     for d, backwards in enumerate(op.backwards):
         for t in reversed(range(len(x))) if backwards else range(len(x)):
-            h[d], c[d] = stepped(op, x[t], h[d], c[d], {role: p[role][d] for role in p})
-            y[t, d] = h[d]
+            new, on = stepped(op, d, x[t], h[d], c[d], {k: p[k][d] for k in p}), t < lengths
+            y[t, d, on], h[d, on], c[d, on] = new[0][on], new[0][on], new[1][on]
     return [(y, h, c)[at] for at in op.gives]
 
 

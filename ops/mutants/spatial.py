@@ -88,6 +88,8 @@ def taken_from_the_best_place(op: MaxPool, x: Array) -> Arrays:
     found = np.take_along_axis(places, best[None], 0)[0]
     planes, at = (each.reshape(*x.shape[:2], -1) for each in (x, found))
     y = np.take_along_axis(planes, at, 2).reshape(found.shape)
+    if op.column_major:
+        found = np.ravel_multi_index(np.unravel_index(found, x.shape[2:]), x.shape[2:], order="F")
     return [y, found] if op.indices else y
 
 

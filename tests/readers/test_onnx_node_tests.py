@@ -19,7 +19,8 @@ def cases(tmp_path_factory):
 
 # One test, so that only one of xdist's processes pays for collecting them.
 def test_most_become_cases_and_the_oracle_agrees(cases, monkeypatch):
-    assert len(cases) >= 1300
+    on_arrays = {test.name for test in node_tests()}
+    assert len(on_arrays & cases.keys()) >= 1300
     assert sum(any(word in name.lower() for word in ("float8", "int4")) for name in cases) >= 60
     found = {name: disagreement(*pair) for name, pair in cases.items()}
     assert {name: problem for name, problem in found.items() if problem} == {}

@@ -119,7 +119,7 @@ SAMPLES = {
         "BatchNormalization", IMAGE, dict.fromkeys("sbmv", floats(1, 2, 3, 4)), epsilon=0.0
     ),
     "einsum": single("Einsum", {"a": [2, 1, 3, 4], "b": [1, 5, 4, 2]}, equation="...ij,...jk"),
-    "pad-nan": single("Pad", {"x": [3]}, {"p": [1, 2], "v": np.float32("nan")}),
+    "pad-nan": single("Pad", {"x": [40]}, {"p": [1, 2], "v": np.float32("nan")}),
     "pad-attribute": single("Pad", {"x": [3]}, opset=10, pads=[1, 2], value=-np.inf),
     "pad-wraps-twice": single("Pad", {"x": [3]}, {"p": [7, 4]}, mode="wrap"),
     "deformed": single(
@@ -146,7 +146,7 @@ SAMPLES["pad-then-pool"] = model(
 def test_onnx_runtime_and_the_oracle_agree(name, tmp_path):
     onnx.save(SAMPLES[name], path := tmp_path / "model.onnx")
     report = opparity.verify(path, backend="onnxruntime")
-    assert report.status == 0, str(report)
+    assert report.status == 0
 
 
 @on_onnxruntime
@@ -154,4 +154,4 @@ def test_onnx_runtime_and_the_oracle_agree(name, tmp_path):
 def test_they_agree_on_the_suites_data_too(name, tmp_path):
     onnx.save(SAMPLES[name], path := tmp_path / "model.onnx")
     report = opparity.check(path, backend="onnxruntime")
-    assert report.status == 0, str(report)
+    assert report.status == 0
