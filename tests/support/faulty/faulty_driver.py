@@ -92,8 +92,12 @@ def leak(_):
 
 
 def leak_orphans(joined):
-    """Each leaves the worker's session and loses its parent, as a daemon does."""
-    subprocess.run(["sh", "-c", "sleep 60 & sleep 60 &"], start_new_session=True, check=True)
+    """Each leaves the worker's session and loses its parent, as a daemon does.
+
+    They hold the pipe open, so this returns when they have been ended.
+    """
+    command = ["sh", "-c", "sleep 60 & " * 12]
+    subprocess.run(command, start_new_session=True, stdout=subprocess.PIPE, timeout=50)
     return joined
 
 
