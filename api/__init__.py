@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from opparity import strategies as strategies
     from opparity.harness.api.kernels import assert_conforms, cases
     from opparity.harness.api.matching import assert_matches
-    from opparity.harness.api.models import check, verify
+    from opparity.harness.api.models import check, compare, verify
 
     __version__: str
 else:
@@ -20,7 +20,10 @@ else:
             return importlib.import_module(f"{__name__}.strategies")
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        homes = {"assert_matches": "matching", "check": "models", "verify": "models"}
+        homes = {
+            "assert_matches": "matching",
+            **dict.fromkeys(("check", "compare", "verify"), "models"),
+        }
         module = homes.get(name, "kernels")
         return getattr(importlib.import_module(f"{__name__}.harness.api.{module}"), name)
 
@@ -28,4 +31,12 @@ else:
         return sorted({*globals(), *__all__})
 
 
-__all__ = ["__version__", "assert_conforms", "assert_matches", "cases", "check", "verify"]
+__all__ = [
+    "__version__",
+    "assert_conforms",
+    "assert_matches",
+    "cases",
+    "check",
+    "compare",
+    "verify",
+]

@@ -1,4 +1,4 @@
-"""`check` and `verify` as functions. They take the commands' options, so the two cannot drift."""
+"""`check`, `verify` and `compare` as functions. They parse the commands' own options."""
 
 import argparse
 import importlib
@@ -19,24 +19,12 @@ Inputs = File | Mapping[str, ArrayLike]
 Names = str | Sequence[str]
 
 
-class ModelOptions(TypedDict, total=False):
-    """The options of both commands. None stands for the default."""
+class ReportOptions(TypedDict, total=False):
+    """The options of all three commands. None stands for the default."""
 
-    backend: Names | None
-    backends: Names | None
-    python: Mapping[str, File] | Names | None
-    target: Mapping[str, str] | Names | None
     input: Mapping[str, Sequence[int] | int | File] | Names | None
     seed: int | None
-    precision: Names | None
-    isa: str | None
-    dynamic: bool
-    threads: int | None
     processes: int | str | None
-    timeout: float | None
-    no_cache: bool
-    known: File | Sequence[File] | None
-    no_known: bool
     report: File | None
     history: File | None
     keep_values: bool
@@ -51,6 +39,21 @@ class ModelOptions(TypedDict, total=False):
     max_elements: int | None
     max_memory_mb: int | None
     max_work: int | None
+
+
+class ModelOptions(ReportOptions, total=False):
+    backend: Names | None
+    backends: Names | None
+    python: Mapping[str, File] | Names | None
+    target: Mapping[str, str] | Names | None
+    precision: Names | None
+    isa: str | None
+    dynamic: bool
+    threads: int | None
+    timeout: float | None
+    no_cache: bool
+    known: File | Sequence[File] | None
+    no_known: bool
 
 
 class CheckOptions(ModelOptions, total=False):
@@ -68,6 +71,14 @@ class CheckOptions(ModelOptions, total=False):
 class VerifyOptions(ModelOptions, total=False):
     weights: File | None
     inputs: Inputs | Sequence[Inputs] | None
+
+
+class CompareOptions(ReportOptions, total=False):
+    weights: File | None
+    source_weights: File | None
+    inputs: Any
+    pair: Mapping[str, str] | Names | None
+    min_snr: float | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,6 +107,21 @@ def verify(model: File, **options: Unpack[VerifyOptions]) -> ModelReport:
     """
     inputs = sample_sources(options.get("inputs"))
     return _report("verify", (model,), {**options, "inputs": None}, inputs=inputs)
+
+
+def compare(source: Any, converted: File, **options: Unpack[CompareOptions]) -> ModelReport:
+    """Run `opparity compare` on the two models, and return its report.
+
+    Keywords are as for `verify`, with `source_weights`, `min_snr` and `pair`. The source may be a
+    `torch.nn.Module`, and `inputs` then its arguments. Bad input raises `ValueError`.
+    """
+    given, rest = options.get("inputs"), {**options, "inputs": None}
+    if isinstance(source, str | os.PathLike):
+        return _report("compare", (source, converted), rest, inputs=sample_sources(given))
+    from opparity.harness.api.modules import exported
+
+    with exported(source, converted, options) as (path, inputs):
+        return _report("compare", (path, converted), {**rest, "input": None}, inputs=inputs)
 
 
 def sample_sources(inputs: Inputs | Sequence[Inputs] | None) -> list[Inputs]:

@@ -62,6 +62,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     report = load_report(args.report)
+    if report.conversion:
+        raise BadInput(f"{args.report}: compare runs no runtime, so there is nothing to reproduce")
     record = find_case(report, args.case, args.report, args.backend)
     report = in_one_mode(report, record, args)
     case = bounded(record, args)

@@ -27,7 +27,7 @@ Verdict = Literal[
 ]
 Size = Literal["quick", "full"]
 
-Status = Literal["right", "wrong", "fragile", "fails", "untested"]
+Status = Literal["right", "wrong", "fragile", "fails", "untested", "lossy"]
 
 Kind = Literal["count", "dtype", "shape", "values", "accepted", "overflow"]
 """What is wrong in a mismatch: the outputs' count, dtype, shape or values, that it ran, or that
@@ -41,6 +41,9 @@ DIVERGENT: tuple[Verdict, ...] = ("mismatch", "crash", "timeout", "refused")
 
 OWN_DATA = "the model's"
 """The data set of `verify`: a model's own weights, and the activations that its input causes."""
+
+ORACLE = "oracle"
+"""What stands for the back end in `compare`, which runs none."""
 
 OUR_FAILURES: tuple[Verdict, ...] = ("error", "unavailable", "unimplemented")
 
@@ -116,6 +119,32 @@ class Finding:
         return self.dataset in EXTREME
 
 
+@dataclass(frozen=True)
+class Histograms:
+    """Two tensors' values in the same bins. A digit is a bin's height, from 0 to 9."""
+
+    source: str
+    converted: str
+    range: tuple[float, float] | None = None
+    """Only with `--keep-values`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pair:
+    """In `compare`, a converted layer beside its partner in the source. Ratios are in decibels."""
+
+    source: str
+    source_layer: str
+    """The partner's type and operator."""
+    snr: float
+    """The layer's own signal-to-noise ratio, on the source's inputs to it."""
+    lossy: bool = False
+    cause: str = ""
+    effect: float | None = None
+    """The ratio that the worst output would have if no other layer lost anything."""
+    histograms: Histograms | None = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Result:
     """One case on one back end, over all spellings, data sets and ways to pass weights."""
@@ -150,6 +179,7 @@ class Result:
     """Whether a property drew its case, which is then not among the built-in ones."""
     sample: str = ""
     """Where `verify` had several samples, the name of the one that gave it."""
+    pair: Pair | None = None
 
     @property
     def key(self) -> tuple[str, str, str]:
@@ -189,6 +219,8 @@ class Baseline:
 
     report: str = field(compare=False)
     layers: tuple[LayerRecord, ...]
+    snr: float | None = None
+    """After `compare`, that of its worst output."""
 
     def __str__(self) -> str:
         return self.report
@@ -280,8 +312,8 @@ class Run:
     platform: str
     selection: str
     """A digest of the cases and back ends of the whole run, before sharding."""
-    command: Literal["run", "check", "verify"] = "run"
-    """`check` and `verify` are about a model, and excuse no known divergence."""
+    command: Literal["run", "check", "verify", "compare"] = "run"
+    """All but `run` are about a model, and excuse no known divergence."""
     options: Options = field(default_factory=Options)
     shard: tuple[int, int] | None = None
     planned: int = 0
@@ -320,6 +352,39 @@ class LayerRow:
     """Why it is not right, and what the verdict rests on."""
     module: str | UnsetType = UNSET
     """The path of the module that it was exported from. Omitted where no metadata says so."""
+    source: str | UnsetType = UNSET
+    """Only `compare` has this and the next two, which are those of the layer's `Pair`."""
+    snr: float | UnsetType | None = UNSET
+    effect: float | UnsetType | None = UNSET
+
+
+@dataclass(frozen=True)
+class OutputPair:
+    name: str
+    source: str
+    """Empty if it has no partner."""
+    snr: float | None
+    """From end to end, with all of both models' rounding. None if it is not known."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conversion:
+    """What `compare` found of the model as a whole."""
+
+    source: str
+    min_snr: float
+    outputs: tuple[OutputPair, ...]
+    keep_in_float: tuple[str, ...] = ()
+    """The source's layers without whose losses the outputs would reach `min_snr`."""
+    predicted_snr: float | None = None
+
+    @property
+    def snr(self) -> float | None:
+        return min((y.snr for y in self.outputs if y.snr is not None), default=None)
+
+    @property
+    def noisy(self) -> list[OutputPair]:
+        return [y for y in self.outputs if y.snr is not None and y.snr < self.min_snr]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -347,10 +412,11 @@ class Report:
     skipped: tuple[Skipped, ...]
     results: tuple[Result, ...]
     layers: tuple[LayerRow, ...] = ()
-    """Only `check` and `verify` have any."""
+    """Only the commands about a model have any."""
     outputs: tuple[OutputRow, ...] = ()
     notes: tuple[str, ...] = ()
     """What `verify` supplied itself, and what it saw of the model as a whole."""
+    conversion: Conversion | None = None
 
     @property
     def modes(self) -> dict[str, RunMode]:

@@ -18,6 +18,7 @@ from opparity.ops.suite.casefile import CaseRecord
 
 MEANINGS: dict[Status, str] = {
     "right": "tested, and within its bound",
+    "lossy": "it differs from its source only by quantising, or by a narrower type",
     "wrong": "a silently wrong answer on ordinary data",
     "fragile": "right on ordinary data, and wrong on extreme data",
     "fails": "the runtime refused it, crashed or hung, or the layer is invalid",
@@ -127,7 +128,7 @@ class Answer:
     def chain_notes(self) -> list[str]:
         """What became of the chains, which have no rows of their own."""
         report, run = self.report, self.report.run
-        if run.command == "verify":
+        if run.command != "check":
             return []
         chains = {case.id: case for case in report.cases if case.chains}
         notes = list(self.chains_not_run)

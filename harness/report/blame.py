@@ -10,14 +10,22 @@ from typing import Self
 
 from opparity.harness.backend import backends
 from opparity.harness.judging.backward import inputs_named
-from opparity.harness.judging.results import Cause, Finding, LayerRow, Report, Result, Status
+from opparity.harness.judging.results import (
+    ORACLE,
+    Cause,
+    Finding,
+    LayerRow,
+    Report,
+    Result,
+    Status,
+)
 from opparity.harness.judging.trials import is_bare
 from opparity.harness.report.wording import listed, steps
 from opparity.ops.case import Case, Chain, Origin
 from opparity.ops.suite.casefile import CaseRecord, Skipped
 from opparity.ops.tensor import OutOfScope, precision_of
 
-GRAVEST_FIRST: tuple[Status, ...] = ("wrong", "fails", "fragile", "untested", "right")
+GRAVEST_FIRST: tuple[Status, ...] = ("wrong", "fails", "fragile", "untested", "lossy", "right")
 
 EXPORTED_PATH = re.compile(r"(/[^/]+){2,}")
 
@@ -115,6 +123,8 @@ class Problem:
     def happening(self) -> str:
         first = self.findings[0]
         sample = f" for the sample {self.sample}" * bool(self.sample)
+        if self.backend == ORACLE:
+            return "is another function"
         if self.is_overflow:
             return f"overflows the model's own precision{sample}"
         what = WHAT_HAPPENS[first.verdict]

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from opparity.harness.basics.errors import Exit
 from opparity.harness.judging.results import OUR_FAILURES, Report, Result
-from opparity.harness.report import baseline, outcomes, repeat, wording
+from opparity.harness.report import baseline, compared, outcomes, repeat, wording
 from opparity.harness.report.answer import Answer
 from opparity.harness.report.rendering import render
 from opparity.ops.suite.casefile import CaseRecord
 
-LAYER_TAGS = {"right": "", "untested": "skipped"}
+LAYER_TAGS = {"right": "", "lossy": "", "untested": "skipped"}
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,10 @@ def junit(report: Report, folder: Path) -> str:
         shortfall = "; ".join(outcomes.shortfalls(report))
         short = Test("opparity", "--min-coverage", 0.0, "failure", "coverage", shortfall)
         suites.setdefault("opparity", []).append(short)
+    if answer and baseline.is_too_noisy(report):
+        said = list(compared.statements(answer))
+        noisy = Test("opparity", "--min-snr", 0.0, "failure", "snr", said[0], "\n".join(said))
+        suites.setdefault("opparity", []).append(noisy)
     if warning := outcomes.incompleteness(report):
         stopped = Test("opparity", "the run finished", 0.0, "error", "incomplete", warning)
         suites.setdefault("opparity", []).append(stopped)
@@ -70,6 +74,8 @@ def _of_layers(answer: Answer, folder: Path) -> Iterator[tuple[str, Test]]:
         # Equal layers share one result, and so its time.
         result, tag = results.pop((each.case, name), None), LAYER_TAGS.get(each.status, "failure")
         lines, status = [reason], str(each.status)
+        if status == "lossy" and each.row() in worse:
+            tag = "failure"
         if tag == "failure" and report.run.baseline and each.row() not in worse:
             tag, status = "skipped", f"{status}, and no worse than in the baseline"
         if each.case and tag == "failure":

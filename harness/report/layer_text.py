@@ -5,7 +5,7 @@ from pathlib import Path
 
 from opparity.harness.basics.text import printable
 from opparity.harness.judging.results import OUR_FAILURES, Report
-from opparity.harness.report import explain, outcomes, verified
+from opparity.harness.report import compared, explain, outcomes, verified
 from opparity.harness.report.answer import Answer, Group
 from opparity.harness.report.blame import LayerId, Problem
 from opparity.harness.report.brief import brief, next_step
@@ -23,6 +23,8 @@ def conclusion(report: Report, folder: Path | None, verbose: bool = False) -> st
         return "\n".join([matrix(report), *outcomes.shortfalls(report)])
     answer = Answer(report)
     headline = f"{answer.model}: {outcomes.headline(report)}"
+    if report.conversion:
+        return explain.block(headline, compared.lines(answer, verbose))
     if not verbose:
         return explain.block(headline, brief(answer, folder))
     # `check` tells of equal layers at once, and `verify` of each.

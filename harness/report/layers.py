@@ -7,7 +7,15 @@ from dataclasses import dataclass, replace
 
 from msgspec import UNSET
 
-from opparity.harness.judging.results import DIVERGENT, LayerRow, Report, Result, Status
+from opparity.harness.judging.results import (
+    DIVERGENT,
+    ORACLE,
+    LayerRow,
+    Pair,
+    Report,
+    Result,
+    Status,
+)
 from opparity.harness.judging.trials import is_bare
 from opparity.harness.report import blame, outcomes
 from opparity.harness.report.blame import LayerId, Place, Problem
@@ -34,6 +42,7 @@ class Standing:
     """What the verdict rests on."""
     stretch: str = ""
     """Where a fault that was not located is, if this layer is wrong only for standing there."""
+    pair: Pair | None = None
 
     @property
     def is_invalid(self) -> bool:
@@ -42,7 +51,10 @@ class Standing:
     def row(self) -> LayerRow:
         reason = "; ".join(filter(None, (self.reason, *self.caveats)))
         layer = {**vars(self.layer), "module": self.layer.module or UNSET}
-        return LayerRow(**layer, backend=self.backend, status=self.status, reason=reason)
+        row = LayerRow(**layer, backend=self.backend, status=self.status, reason=reason)
+        if pair := self.pair:
+            return replace(row, source=pair.source, snr=pair.snr, effect=pair.effect)
+        return replace(row, source="", snr=None, effect=None) if self.backend == ORACLE else row
 
 
 def standings(report: Report, problems: list[Problem]) -> list[Standing]:
@@ -122,7 +134,8 @@ def _alone(report: Report) -> Iterator[Standing]:
                     reason += f" (for the sample {result.sample})"
                 caveats = _caveats(case, result) if result and status == "right" else ()
                 layer, decides = LayerId.of(origin, case.op), case.id if result else ""
-                yield Standing(layer, backend, status, reason, decides, caveats=caveats)
+                pair = result.pair if result else None
+                yield Standing(layer, backend, status, reason, decides, caveats=caveats, pair=pair)
         yield from (_skipped(node, backend) for node in skipped)
         for layer in chained - named:
             yield Standing(layer, backend, "untested", "the file holds it only within a chain")
@@ -155,6 +168,8 @@ def _verdict(
         return "untested", "no element could be judged"
     if any(finding.verdict == "timeout" for finding in result.findings):
         return "untested", "its trials ended when an equal layer or a chain hung"
+    if (pair := result.pair) and pair.lossy:
+        return "lossy", "; ".join(filter(None, (f"its own ratio is {pair.snr:g} dB", pair.cause)))
     return "right", "an invalid case, rightly refused" if case.invalid else ""
 
 
@@ -182,6 +197,10 @@ def _caveats(case: CaseRecord, result: Result) -> tuple[str, ...]:
 
 
 def _blamed(alone: Standing, problem: Problem, place: Place) -> Standing:
+    if alone.pair:
+        return replace(
+            alone, status=problem.status, reason=one_line(problem.findings[0].detail, 600)
+        )
     what = ", ".join(filter(None, (problem.happening, problem.circumstance)))
     stretch = "" if problem.is_located else problem.titles(place)
     if stretch:

@@ -56,7 +56,7 @@ def _overruled(answer: Answer) -> Iterator[tuple[tuple[str, str], Standing]]:
     cases = {case.id: case for case in report.cases}
     standings = defaultdict[LayerId, list[Standing]](list)
     for each in answer.standings:
-        standings[each.layer] += [each] * (each.status != "right")
+        standings[each.layer] += [each] * (each.status not in ("right", "lossy"))
     for case in report.cases:
         own = [each for origin in case.origins for each in standings[LayerId.of(origin)]]
         for each in sorted(own, key=lambda each: each.status != "untested"):

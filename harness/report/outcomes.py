@@ -62,6 +62,7 @@ VERBS: dict[Status, tuple[str, str]] = {
     "fails": ("fails", "fail"),
     "fragile": ("is fragile", "are fragile"),
     "untested": ("is untested", "are untested"),
+    "lossy": ("is lossy", "are lossy"),
 }
 """What a headline says of layers that are not right, the gravest first."""
 
@@ -144,6 +145,8 @@ def status(report: Report) -> Exit:
         return max(found, default=Exit.OK, key=lambda s: (s and s != Exit.TOO_LITTLE_JUDGED, s))
     if any(row.status != "untested" for row in baseline.worse(report)) or unplaced(report):
         return Exit.DIVERGENCE
+    if baseline.is_too_noisy(report):
+        return Exit.DIVERGENCE
     if any(result.verdict in OUR_FAILURES for result in report.results) or not report.run.complete:
         return Exit.HARNESS_FAILED
     return Exit.TOO_LITTLE_JUDGED if shortfalls(report) else Exit.OK
@@ -209,6 +212,9 @@ def shortfalls(report: Report) -> list[str]:
         enough = f"{10 * shares[lowest] // 1 / 10:g}"
         tested = f"{lowest} tested {enough}% of the layers, and {least:g}% are required"
         found.append(f"{tested}: --min-coverage {enough} accepts that")
+    outputs = report.conversion.outputs if report.conversion and least == 100 else ()
+    if not found and any(y.snr is None for y in outputs):
+        found.append("An output's error is not known: a --min-coverage below 100 accepts that")
     if run.baseline and any(row.status == "untested" for row in baseline.worse(report)):
         found.append("A layer is newly untested: a report of this run as --baseline accepts that")
     return found
@@ -262,7 +268,9 @@ def failures(report: Report) -> list[Result]:
 
 def headline(report: Report) -> str:
     if report.layers:
-        return _layer_headline(report)
+        now = report.conversion
+        noisy = f"; an output has only {now.snr:g} dB" if now and now.noisy else ""
+        return _layer_headline(report) + noisy
     failed, known = len(failures(report)), sum(result.known for result in report.results)
     attention = f"{counted(failed, 'result')} {'needs' if failed == 1 else 'need'} attention"
     if reasons := ", ".join([attention] * bool(failed) + [text for _, text in setbacks(report)]):

@@ -27,7 +27,8 @@ from opparity.ops.suite.casefile import WITHHELD, CaseRecord
 
 STYLES = ("theme.css", "views.css", "case.css", "layers.css", "narrow.css")
 SCRIPTS = ("data.js", "results.js", "case.js", "navigation.js")
-TONES = {"right": "pass", "wrong": "bad", "fails": "bad", "fragile": "warn", "untested": "warn"}
+TONES = {"right": "pass", "wrong": "bad", "fails": "bad", "lossy": "composed"}
+TONES |= {"fragile": "warn", "untested": "warn"}
 
 
 def page(report: Report, folder: Path, trend: Trend | None) -> str:

@@ -9,7 +9,7 @@ import jinja2
 from markupsafe import Markup
 
 from opparity.harness.basics.text import printable
-from opparity.harness.report import folding, outcomes, verified, wording
+from opparity.harness.report import compared, folding, outcomes, verified, wording
 
 TEMPLATES = Path(__file__).parent / "templates"
 
@@ -50,7 +50,7 @@ def _environment(finalize: Callable[[object], object]) -> jinja2.Environment:
         auto_reload=False,
     )
     environment.globals.update(
-        folding=folding, outcomes=outcomes, verified=verified, wording=wording
+        compared=compared, folding=folding, outcomes=outcomes, verified=verified, wording=wording
     )
     environment.filters.update(
         code_block=_code_block,

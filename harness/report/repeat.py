@@ -27,6 +27,8 @@ def commands(
 ) -> list[Command]:
     """For one back end. `run` knows only the built-in cases; `repro` reads any from the report."""
     run, info, told = report.run, report.build(name, mode), report.modes[mode]
+    if run.command == "compare":
+        return []  # no runtime is at fault
     repro = shlex.join(["opparity", "repro", _as_typed(folder)])
     build = ["--backend", name, *build_options(name, info), *["--mode", mode] * bool(mode)]
     script = Command("Write a script that shows it", repro, shlex.join(build))

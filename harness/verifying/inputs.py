@@ -31,6 +31,13 @@ FEW = 4
 """So few floats are settings, such as a scale or a threshold, rather than data."""
 
 
+class Fitting(dict[str, Array | Shape]):
+    """Inputs whose names and shapes depend on those that the model declares."""
+
+    def fitted(self, declared: Mapping[str, Axes | None]) -> Given:
+        raise NotImplementedError
+
+
 class Stacked(Exception):
     """Each array has one axis more than its input, along which several samples lie."""
 
@@ -63,6 +70,7 @@ class Inputs:
         """An extent that `declared` states must be met. Once one input has values, all but empty
         ones need some or a shape: a generated one would more likely be an oversight."""
         path = document.path
+        given = given.fitted(declared) if isinstance(given, Fitting) else given
         listed = f"the inputs are: {folded_names(list(declared), 20) or 'none'}"
         if "" in given and len(declared) != 1:
             raise BadInput(f"{path}: the file holds one input, and {listed}; give an npz file")

@@ -1,4 +1,4 @@
-"""What `check` and `verify` share: the options that decide the exit status, and the answer."""
+"""For the commands about a model: the options that decide the exit status, and the answer."""
 
 import argparse
 import dataclasses
@@ -47,7 +47,8 @@ def _baseline(path: str) -> Baseline:
         raise BadInput(f"{path}: --baseline takes a report of check or verify, with its layers")
     if report.run.shard or not report.run.complete:
         raise BadInput(f"{path}: --baseline takes a whole run, not a shard or an incomplete one")
-    return Baseline(as_utf8(path), matching.records(report))
+    snr = report.conversion.snr if report.conversion else None
+    return Baseline(as_utf8(path), matching.records(report), snr)
 
 
 def answer(args: argparse.Namespace, report: Report, folder: Path | None) -> int:

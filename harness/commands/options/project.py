@@ -17,6 +17,7 @@ class Project(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename="k
     timeout: float | None = None
     cache_mb: int | None = None
     min_coverage: float | None = None
+    min_snr: float = 20.0
     baseline: str | None = None
     keep_values: bool = False
     all_cases: bool = False

@@ -124,14 +124,45 @@ function commandLine({ purpose, before, after }, item) {
   return element("div.command", element("small", purpose), element("pre", text), copyButton("Copy", () => text));
 }
 
+function histogram(digits, range) {
+  const bars = [...digits].map((digit) => {
+    const bar = element("span");
+    bar.style.height = `${(100 * digit) / 9}%`;
+    return bar;
+  });
+  const ends = range ? `From ${range.map((end) => end.toPrecision(3)).join(" to ")}.` : "The range is withheld; --keep-values keeps it.";
+  return [Object.assign(element("div.histogram", bars), { role: "img", ariaLabel: "A histogram of its values" }), element("small", ends)];
+}
+
+// In `compare`: the source's layer and the converted one, side by side.
+function pairPart({ pair, item }) {
+  const { histograms } = pair;
+  const side = (role, name, layer, digits) =>
+    element("figure", element("small", role), element("b", name), element("code", layer), digits && histogram(digits, histograms.range));
+  return [
+    element(
+      "div.pair",
+      side("Source", pair.source, pair.source_layer, histograms?.source),
+      side("Converted", item.title, `${item.origins[0].type}: ${item.op}`, histograms?.converted),
+    ),
+    facts([
+      ["Its own ratio", `${pair.snr} dB`],
+      ["The outputs, with this loss alone", pair.effect !== null && `${pair.effect} dB`],
+      ["Cause", pair.cause],
+    ]),
+  ];
+}
+
 function resultPart(result) {
   const backend = data.backends[result.backend];
   const allowance = (name) => element("p", element("b", `${name}: `), backend.allowances[name]);
+  if (result.pair?.lossy) return [element("p.verdict", element("span.badge.composed", "lossy")), pairPart(result)];
   const verdict = [badge(result), tags(result), element("b", result.on), backend.version];
   return [
     element("p.verdict", verdict, element("span.quiet", data.outcomes[result.outcome].meaning)),
     result.layer && element(`p.notice${result.fails ? ".bad" : ""}`, result.layer),
     result.sample && element("p", "For the sample ", element("b", result.sample)),
+    result.pair && pairPart(result),
     result.stale?.map((entry) => element("p.notice", staleness(entry))),
     isPartlyJudged(result) &&
       element("p.notice", `${percent(result.unjudged)} of the output could not be judged.`),
@@ -145,7 +176,7 @@ function resultPart(result) {
       result.detail && element("pre.message", result.detail),
     ],
     result.allowances && [element("h3", "Allowances it needed"), result.allowances.map(allowance)],
-    element("h3", "Repeat it"),
+    data.commands[result.mode ?? ""][result.backend].length && element("h3", "Repeat it"),
     data.commands[result.mode ?? ""][result.backend].slice(result.drawn ? -1 : 0).map((command) => commandLine(command, result.item)),
   ];
 }

@@ -1,0 +1,1 @@
+"""`compare`: where a converted or quantised model leaves its source. Both run in the oracle."""
