@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from opparity.harness.backend import widening
 from opparity.harness.judging.judge import Judgement, judge, misfit
 from opparity.harness.judging.results import OutputRow
 from opparity.harness.judging.second_looks import with_allowances
@@ -48,13 +49,15 @@ class Untouched:
             cone = self._windows.cone_of(value)
             if not cone or not self._ledger.blamed.isdisjoint(cone):
                 continue
-            if value in self._rights and self._follows_from_windows(value, cone, plain, exposed):
-                continue
-            if value in self._rights:
-                cases = [self.model.layers[index].case for index in cone]
-                found[value] = with_allowances(partial(self._judged, value, plain), backend, cases)
-            else:
+            if value not in self._rights:
                 found[value] = contradiction(plain[value], exposed[value])
+            elif not self._follows_from_windows(value, cone, plain, exposed):
+                judged = partial(self._judged, value, plain)
+                # Where a layer needed an allowance, the reruns without it would be in vain.
+                has_needed = any(map(self._ledger.allowances.get, cone))
+                if not has_needed or judged(widening(backend.allowances)).problem:
+                    cases = [self.model.layers[index].case for index in cone]
+                    found[value] = with_allowances(judged, backend, cases)
         return {value: judgement for value, judgement in found.items() if judgement.problem}
 
     def _follows_from_windows(

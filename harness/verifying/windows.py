@@ -62,6 +62,9 @@ class Windows:
                 shown.update(layer.writes)
             elif has_weights(layer, stored) or isinstance(layer.case.op, Recurrent):
                 shown.update(self._unconverted(v) for v in layer.reads if v and v not in stored)
+        for layer in (layer for layer in model.layers if not shown.isdisjoint(layer.writes)):
+            # A node with one exposed value stays as it is anyway, as does a skip layer norm's sum.
+            shown.update(value for value in layer.writes if value in readers)
         shown = {value for value in shown if model.can_expose(value)} | given
         cones: dict[int | None, frozenset[int]] = {}
         for index, layer in enumerate(model.layers):

@@ -297,9 +297,12 @@ def _checked(
     masked: Array | bool = False,
 ) -> Carried:
     """Marks the elements of which nothing can be demanded."""
-    reach = np.abs(value, dtype=np.float64) if size is None else size
     if is_whole(value):
-        reach = np.zeros(value.shape)  # its own bound marks an overflow
+        reach = np.broadcast_to(0.0, value.shape)  # its own bound marks an overflow
+        if error is None and not np.any(strays):
+            return Carried(value, None, size)
+    else:
+        reach = np.abs(value, dtype=np.float64) if size is None else size
     if error is not None:
         error = np.broadcast_to(error, value.shape) if error.shape != value.shape else error
         reach = reach + error
