@@ -23,6 +23,8 @@ from opparity.ops.oracle.expected import make_data
 
 LONGEST_REDUCED = 4 * chains.LONGEST
 """Reducing more layers than these to the fewest that fail would take too many builds."""
+MOST_CUT_OUT = 512 << 20
+"""The bytes of the layers that are put to the test by themselves, which copies them many times."""
 
 
 class Locator:
@@ -70,7 +72,7 @@ class Locator:
 
         Another fault of the same layers does not stand for one that was seen, and is `like` this.
         """
-        if len(cut.indices) > LONGEST_REDUCED:
+        if not can_run_again(cut):
             return None
         case_run = CaseRun(cut.case, self.runtime, self._divergences())
         sample = Sample.of(cut.case, "normal", cut.values)
@@ -118,7 +120,10 @@ class Locator:
         parts = [indices[:middle], indices[middle:]] if middle else []
         parts += [indices[max(0, middle - reach) : middle + reach] for reach in (1, 2, 4, 8)]
         for part in dict.fromkeys(tuple(part) for part in parts if len(part) < len(indices)):
-            if part and self._ends_in(self.cut(part, {}), verdict):
+            if part and _bytes(cut := self.cut(part, {})) > MOST_CUT_OUT:
+                if part in map(tuple, parts[:2]) and (fault := self.refused(part, verdict)):
+                    return fault
+            elif part and self._ends_in(cut, verdict):
                 return self.refused(part, verdict)
         is_short = 0 < len(indices) <= chains.WHOLE_MODEL
         return self.shown_again(self.cut(indices, {}), verdict) if is_short else None
@@ -136,6 +141,14 @@ class Locator:
         if case.chains:
             return str(dialect.spelling_of_chain(case, case.chains[0]))
         return str(dialect.spelling_of(case, case.origins[0]))
+
+
+def can_run_again(cut: Fault) -> bool:
+    return len(cut.indices) <= LONGEST_REDUCED and _bytes(cut) <= MOST_CUT_OUT
+
+
+def _bytes(cut: Fault) -> int:
+    return sum(value.nbytes for value in cut.values)
 
 
 def _may_cause(finding: Finding, seen: Judgement) -> bool:

@@ -28,7 +28,7 @@ from opparity.harness.runtimes.runtime import Runtime
 from opparity.harness.verifying import loading
 from opparity.harness.verifying.executor import ModelExecutor
 from opparity.harness.verifying.ledger import MOST_UNJUDGED, Fault, LayerLedger
-from opparity.harness.verifying.locating import Locator
+from opparity.harness.verifying.locating import Locator, can_run_again
 from opparity.harness.verifying.model import ModelFile, Single, Unknown, Values
 from opparity.harness.verifying.overflow import overflows
 from opparity.harness.verifying.progress import Progress
@@ -211,7 +211,7 @@ class ModelRun:
             return "mismatch" if any(each.problem for each in judgements) else "pass"
 
         wrong, optimiser = with_optimiser_blamed(wrong, "mismatch", self.runtime.backend, verdict)
-        wrong = wrong.remarked("; it shows only in the model's own file")
+        wrong = wrong.remarked("; it shows only in the model's own file" * can_run_again(cut))
         self.ledger.blame(self._locator.as_seen(cut, wrong, optimiser))
 
     def _judge_singles(self, seen: Values) -> None:

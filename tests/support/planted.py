@@ -77,7 +77,7 @@ LUCK = random.Random(0)
 
 
 def _mark(tensor):
-    return numpy_helper.to_array(tensor).ravel()[:16].tobytes()
+    return b"" if tensor.data_location else numpy_helper.to_array(tensor).ravel()[:16].tobytes()
 
 
 def fault_at(model, name, way, error):

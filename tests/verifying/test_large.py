@@ -13,9 +13,12 @@ from large_models import write_decoder
 from opparity.harness.basics import status_line
 from opparity.harness.basics.errors import BadInput
 from opparity.harness.readers.limits import Limits
+from opparity.harness.running.runner import Runner
 from opparity.harness.runtimes.runtime import Runtime
-from opparity.harness.verifying import large_weights, verify
-from opparity.harness.verifying.windows import step
+from opparity.harness.runtimes.settings import Settings
+from opparity.harness.verifying import large_weights, locating, verify
+from opparity.harness.verifying.verification import prepared, recognised
+from opparity.harness.verifying.windows import Windows, step
 from opparity.ops.case import Case
 from opparity.ops.linear.matmul import InnerProduct, Matmul
 from opparity.ops.oracle.expected import make_data
@@ -53,20 +56,21 @@ def test_a_runtime_reads_the_weights_from_their_own_file(path, backend, monkeypa
     assert max(sent) < 4 * WIDTH * WIDTH
 
 
-@on_onnxruntime
-def test_the_weights_are_not_held_in_memory(path):
-    statuses(path)  # imports take memory too
+def test_the_oracle_holds_no_whole_weight(path):
+    with Runner() as runner:
+        model, _ = prepared(*recognised(path, LOWERED, Settings()), None, {}, runner, [])
     tracemalloc.start()
-    statuses(path)
+    [scores] = Windows(model).end_to_end().values()
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert peak < path.with_suffix(".data").stat().st_size / 2
+    assert scores.value.std() > 0.5
+    assert peak < 4 * WIDTH * 4 * WIDTH
 
 
 @on_onnxruntime
 @pytest.mark.parametrize("way", [planted.ALWAYS, planted.UNEXPOSED])
 def test_a_planted_fault_is_located(path, way):
-    model = onnx.load(path, load_external_data=False)
+    model = onnx.load(path)
     fault = planted.fault_at(model, deep.middle(model, "MatMul"), way, 1e-4)
     with deep.injected(fault):
         report = verify(path, backends=["onnxruntime"])
@@ -123,3 +127,14 @@ def test_a_product_in_blocks_has_the_value_and_bound_of_the_whole(example, monke
     assert len(list(large_weights.blocks(case))) > 2
     np.testing.assert_allclose(joined.value, whole.value, 0, 1e-12)
     np.testing.assert_allclose(joined.error, whole.error, 1e-4)
+
+
+@on_onnxruntime
+def test_a_refused_layer_is_found_in_a_model_too_large_to_cut_out(path, monkeypatch):
+    def spoil(graph):
+        for node in (node for node in graph.node if node.op_type == "Gather"):
+            node.op_type = "Unheard"
+
+    monkeypatch.setattr(locating, "MOST_CUT_OUT", 2 << 20)
+    with deep.injected(spoil):
+        assert deep.named(verify(path, backends=["onnxruntime"])) == {"/Gather0"}

@@ -35,6 +35,8 @@ def main() -> None:
         "hunt": hunting.figures,
         "precisions": precisions.figures,
         "verify": lambda scratch: verifying.figures(args.minilm, scratch),
+        "large": verifying.large_figures,
+        "models": lambda _: verifying.sample_figures(args.sample),
         "allclose": lambda scratch: planted_faults.figures(args.minilm, args.resnet, scratch),
         "kernels": lambda scratch: importlib.import_module("kernels").figures(scratch),
         "memory": peak_memory.figures,
@@ -44,10 +46,13 @@ def main() -> None:
     parser.add_argument("--model", type=Path, help="ResNet-50's prototxt, for the cost of chains")
     parser.add_argument("--minilm", type=Path, help="MiniLM in ONNX, for verify and planted faults")
     parser.add_argument("--resnet", type=Path, help="ResNet-18's safetensors, for planted faults")
+    parser.add_argument(
+        "--sample", type=Path, nargs=2, action="append", help="an ONNX model and its inputs' npz"
+    )
     parser.add_argument("--only", action="append", choices=parts, help="repeatable")
     args = parser.parse_args()
     needs = ("dump", "derive"), ("model", "chains"), ("minilm", "verify"), ("minilm", "allclose")
-    for option, part in (*needs, ("resnet", "allclose")):
+    for option, part in (*needs, ("resnet", "allclose"), ("sample", "models")):
         if getattr(args, option) is None and part in parts and part in (args.only or parts):
             print(f"Without --{option}, the part {part} is left out.", file=sys.stderr)
             del parts[part]
