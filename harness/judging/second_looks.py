@@ -1,12 +1,14 @@
 """What follows a mismatch in every command: the allowances, and a run without the optimiser."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from opparity.harness.backend import Backend, widening
 from opparity.harness.judging.judge import Judgement
 from opparity.harness.judging.results import Verdict
+from opparity.harness.judging.yardsticks import BLUNT
 from opparity.ops.case import Case
 from opparity.ops.graphs.walk import Widen
 
@@ -15,12 +17,19 @@ def with_allowances(
     judged: Callable[[Widen | None], Judgement], backend: Backend, cases: Iterable[Case]
 ) -> Judgement:
     """The plain judgement, or else that with the allowances, which it then names."""
+    allowances = {each.name: each for case in cases for each in backend.allowed(case)}
+
+    @functools.cache
+    def allowed() -> Judgement:
+        found = judged(widening(backend.allowances))
+        return found if found.problem else dataclasses.replace(found, allowances=tuple(allowances))
+
+    # Where the runtime is known to compute something else, the plain reruns would be wasted.
+    is_likely = any(each.instead for each in allowances.values())
+    if is_likely and not allowed().problem and allowed().unjudged < BLUNT:
+        return allowed()
     judgement = judged(None)
-    if judgement.kind != "values":
-        return judgement
-    names = tuple(dict.fromkeys(each.name for case in cases for each in backend.allowed(case)))
-    judgement = judged(widening(backend.allowances)) if names else judgement
-    return judgement if judgement.problem else dataclasses.replace(judgement, allowances=names)
+    return allowed() if allowances and judgement.kind == "values" else judgement
 
 
 def with_optimiser_blamed(

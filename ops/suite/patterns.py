@@ -310,6 +310,7 @@ PATTERNS = (
             "add": (4, USUAL.joined(Add())),
             "mul": (4, SIGNED.joined(Mul())),
             "concat": (4, USUAL.joined(Concat(1), 0.021)),
+            "where": (2, USUAL.around(USUAL.chosen)),
             "avg_pool": (4, USUAL.around(b.avg_pool)),
             "global_pool": (4, SIGNED.around(b.global_pool, scale=0.007)),
             "sigmoid": (2, USUAL.around(b.apply(Sigmoid()), scale=1 / 255, offset=-128)),
@@ -335,6 +336,12 @@ PATTERNS = (
         USUAL.dynamic,
         b.by_column(Add),
         rank=3,
+    ),
+    pattern(
+        "shared_dynamic_quantisation",
+        "MatMulIntegerToFloatFusion",
+        lambda x, d: USUAL.dynamic(x, d, shown=True),
+        rank=2,
     ),
     # Updates in place. A copy that overlaps is right as long as one vector holds it all.
     *(pattern(name, u.REWRITES, program, rank=3) for name, program in u.PROGRAMS.items()),

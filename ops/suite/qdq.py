@@ -10,6 +10,7 @@ from opparity.ops.draws import Draws
 from opparity.ops.graphs.graph import GraphInput
 from opparity.ops.graphs.sketch import Value
 from opparity.ops.linear.matmul import InnerProduct, Matmul
+from opparity.ops.logic import Where
 from opparity.ops.operator import Operator
 from opparity.ops.quantised.grid import middle
 from opparity.ops.quantised.integer_products import MatmulInteger
@@ -58,6 +59,11 @@ class Scheme:
         second = series(other, self.pair(0.026, -7))
         return self.around(lambda x, d: x.then(op, second(x, d)), scale=scale)
 
+    def chosen(self, x: Value, d: Draws) -> Value:
+        """A choice between x and another input, which has another grid."""
+        second = series(other, self.pair(0.026, -7))(x, d)
+        return x.sketch.input(*x.shape, dtype="bool").then(Where(), x, second)
+
     def weights(self, x: Value, shape: Shape, axis: int, bias: bool) -> list[Value]:
         """The bias has the product of the two scales, as integer kernels need."""
         count, constant = shape[axis], x.sketch.constant
@@ -86,12 +92,14 @@ class Scheme:
         inner = x.shape[axis_of(x, Draws(min))]
         return x.then(Matmul(), *self.weights(x, (inner, d.choice(inner, 3)), 1, False))
 
-    def dynamic(self, x: Value, d: Draws) -> Value:
-        """What dynamic quantisation makes of a product by a weight."""
+    def dynamic(self, x: Value, d: Draws, shown: bool = False) -> Value:
+        """What dynamic quantisation makes of a product. With `shown`, more reads its integers."""
         require_scope(x.rank > 1, "needs a matrix")
         units = d.choice(x.shape[-1], 3)
         scales = distinct(0.01, units) if self.per_channel else np.float32(0.01)
         q, scale, zero = x.sketch.step(DynamicQuantize(), x)
+        if shown:
+            q.then(Dequantize(), scale, zero)
         w, w_zero = stored(x, (x.shape[-1], units), "int8"), np.zeros(scales.shape)
         op = MatmulInteger(symmetric=True, reduced=self.reduced)
         sums = q.then(op, w, zero, x.sketch.constant(w_zero, "int8")).then(Cast("float32"))

@@ -10,9 +10,14 @@ from onnx_models import document_of
 from quantised_models import dynamic, four_bits, narrow_types, operator_form, optimised, qdq
 
 from opparity.harness.basics.machine import has_vnni, instruction_sets
+from opparity.harness.dialects.trial import Trial
 from opparity.harness.readers.chains import chains
 from opparity.harness.running.runner import Runner
 from opparity.harness.runtimes.settings import Settings
+from opparity.ops.graphs.sketch import is_quantised
+from opparity.ops.oracle.expected import make_data
+from opparity.ops.suite.drawing import usual
+from opparity.ops.suite.patterns import PATTERNS
 
 FAULTS = Path(__file__).parent / "value_faults"
 
@@ -65,3 +70,17 @@ def test_verify_judges_the_operator_form(tmp_path):
     opparity("verify", path, "--backend", "onnxruntime", "--report", tmp_path)
     rows = json.loads((tmp_path / "report.json").read_text())["layers"]
     assert [(row["type"], row["reason"]) for row in rows if row["status"] != "right"] == []
+
+
+@pytest.mark.runtime("onnxruntime")
+def test_the_patterns_reach_each_of_its_own_quantised_kernels():
+    kinds = "Add Mul Sigmoid LeakyRelu AveragePool GlobalAveragePool Concat Softmax Where"
+    wanted = {f"QLinear{kind}" for kind in kinds.split()}
+    wanted |= {"QGemm", "DynamicQuantizeMatMul", "MatMulIntegerToFloat", "MatMulNBits"}
+    fired = set()
+    with Runner() as runner:
+        runtime = runner.runtime("onnxruntime")
+        for case in filter(is_quantised, map(usual, PATTERNS)):
+            program = runtime.lower(Trial(case, "plain", make_data(case, "normal", 0), True))
+            fired.update(runtime.run(program, rewrites=True).rewrites)
+    assert {kind for kind in wanted if f"makes com.microsoft.{kind}" not in fired} == set()

@@ -42,7 +42,8 @@ class OfInt8Inputs(MatmulNBits):
         """A half may go either way, and the zero points come off the finished sums."""
         x, ties = self.rounded(*values[:2])
         own = super().bound([x, *values[1:]], expected) + 4 * U * self.uncentred(values)
-        return np.asarray(own + self.product(ties.astype(np.float32), values, sizes=True))
+        moved = self.product(ties.astype(np.float32), values, sizes=True) if ties.any() else 0
+        return np.asarray(own + moved)
 
     def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Array:
         _, off = self.rounded(values[0], values[1], filled(values[:1], errors[:1])[0])
