@@ -16,7 +16,6 @@ from opparity.ops.sequence.recurrent import Gru, Lstm, Recurrent, Rnn
 from opparity.ops.sequence.rotary import RotaryEmbedding
 from opparity.ops.tensor import Array
 
-
 ACTIVATIONS: dict[str, Callable[[Array, float, float], Array]] = {
     "Sigmoid": lambda x, a, b: 0.5 + 0.5 * np.tanh(0.5 * x),
     "Tanh": lambda x, a, b: np.tanh(x),

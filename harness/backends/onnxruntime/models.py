@@ -9,13 +9,13 @@ from opparity.harness.backend import Computation, Models
 from opparity.harness.backends._fusions import misread, usual_norm
 from opparity.ops.case import Case
 from opparity.ops.oracle.expected import Expected, expect
-from opparity.ops.spatial.pool import MaxPool
+from opparity.ops.spatial.pool import Pool
 
 
 def padded_without_dilation(c: Computation) -> Sequence[Expected]:
     """A pad below zero crops. Halves are rounded toward zero."""
     op, x = c.case.op, c.values[0]
-    assert isinstance(op, MaxPool)
+    assert isinstance(op, Pool)
     extents = np.array(x.shape[2:])
     total = (extents - 1) // op.strides * op.strides + op.kernel - extents
     before = ((total + (c.facts["fields"]["auto_pad"] == "SAME_LOWER")) / 2).astype(int)
