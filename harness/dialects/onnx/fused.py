@@ -7,11 +7,13 @@ import numpy as np
 
 from opparity.harness.dialects.dialect import only_if
 from opparity.harness.dialects.onnx.builder import OnnxBuilder
+from opparity.harness.dialects.onnx.convolution import geometry
 from opparity.harness.dialects.onnx.language import DIALECT
 from opparity.harness.dialects.onnx.normalisation import affine
 from opparity.harness.dialects.onnx.transformers import packed, unpacked
 from opparity.harness.dialects.trial import CONTRIB
 from opparity.harness.formats.onnx import CONTRIBUTED
+from opparity.ops.conv import Conv
 from opparity.ops.linear.matmul import Matmul
 from opparity.ops.norms.per_sample import LayerNorm
 from opparity.ops.norms.rms_norm import RmsNorm
@@ -37,6 +39,12 @@ def gelu(b: OnnxBuilder, op: GELU, x: str) -> str:
 def matmul(b: OnnxBuilder, op: Matmul, *operands: str) -> str:
     only_if(b.case.inputs[0].is_float)
     return own(b, "FusedMatMul", *operands, transA=int(op.transpose_a), transB=int(op.transpose_b))
+
+
+@DIALECT.spells(Conv, CONTRIB)
+def conv(b: OnnxBuilder, op: Conv, x: str, weight: str, *bias: str) -> str:
+    only_if(b.case.inputs[0].dtype == "float32")  # it has a kernel for float32 alone
+    return own(b, "FusedConv", x, weight, *bias, pads=op.pads, **geometry(b, op, weight))
 
 
 def terms(b: OnnxBuilder, x: str, *shape: int) -> list[str]:
