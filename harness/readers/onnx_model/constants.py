@@ -12,10 +12,10 @@ from opparity.harness.readers.onnx_model.values import Value, stored
 
 ARITHMETIC = frozenset(
     """Abs Add And ArgMax ArgMin Cast CastLike Ceil Clip Concat ConstantOfShape CumSum Div Equal Exp
-    Expand Flatten Floor Gather GatherElements GatherND Greater GreaterOrEqual Less LessOrEqual Log
-    Max Mean Min Mod Mul Neg NonZero Not Or Pad Pow Range Reciprocal ReduceMax ReduceMean ReduceMin
-    ReduceProd ReduceSum Relu Reshape Round ScatterElements ScatterND Sign Slice Split Sqrt Squeeze
-    Sub Sum Tile Transpose Unsqueeze Where Xor""".split()  # noqa: SIM905
+    Expand Flatten Floor Gather GatherElements GatherND Greater GreaterOrEqual IsInf IsNaN Less
+    LessOrEqual Log Max Mean Min Mod Mul Neg NonZero Not Or Pad Pow Range Reciprocal ReduceMax
+    ReduceMean ReduceMin ReduceProd ReduceSum Relu Reshape Round ScatterElements ScatterND Sign
+    Slice Split Sqrt Squeeze Sub Sum Tile Transpose Unsqueeze Where Xor""".split()  # noqa: SIM905
 )
 """What exporters compute shapes with. Each costs no more than its small operands and result."""
 
