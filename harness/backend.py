@@ -127,6 +127,8 @@ class Backend:
     """Whether its casts can be trusted to get tensors such as int4 in and out of a program."""
     runs_contrib: bool = False
     """Whether the suite gives it the spellings with ONNX Runtime's own operators."""
+    most_external_mb: int | None = None
+    """The external data that `verify` gives it, if it cannot take what the limits allow."""
     in_all: bool = True
     """Whether `--backend all` selects it."""
     build_cache: Path | None = None

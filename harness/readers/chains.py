@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 from collections import defaultdict, deque
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 
 import numpy as np
 
@@ -30,6 +30,10 @@ WHOLE_MODEL = 16
 LONGEST = 32
 """Over many more layers than this, the bound outgrows the values."""
 
+MOST_STORED = 1 << 25
+"""The weights of a chain besides those of its two largest layers, between which a stretch may lie.
+A decoder's residual stream would otherwise hold gigabytes."""
+
 LARGEST_CHAIN = 1 << 25
 """A chain whose layers give more elements than this runs at the quick size."""
 
@@ -47,11 +51,11 @@ def _computed(case: Case) -> int:
     return sum(tensor.size for step in as_graph(case).steps for tensor in step.case.outputs)
 
 
-def _joined(pieces: Iterable[set[int]], longest: int) -> list[set[int]]:
+def _joined(pieces: Iterable[set[int]], fits: Callable[[set[int]], bool]) -> list[set[int]]:
     """Pieces that are mostly the same layers run as one, or their weights would run many times."""
     joined: list[set[int]] = []
     for piece in pieces:
-        near = (g for g in joined if len(g | piece) <= longest and 2 * len(g & piece) >= len(piece))
+        near = (g for g in joined if fits(g | piece) and 2 * len(g & piece) >= len(piece))
         if group := next(near, None):
             group |= piece
         else:
@@ -88,6 +92,10 @@ class WiredModel:
                 self._layers.append(layer)
         stored = stored_values(self._layers)
         self._weighted = [has_weights(layer, stored) for layer in self._layers]
+        self._stored = [
+            sum(t.size for t, value in zip(x.case.inputs, x.reads, strict=True) if value in stored)
+            for x in self._layers
+        ]
         self._writer: dict[int, int] = {}
         self._readers = defaultdict[int, list[int]](list)
         for index, layer in enumerate(self._layers):
@@ -96,13 +104,17 @@ class WiredModel:
                 self._readers[value].append(index)
 
     def groups(self, longest: int, join: bool) -> Iterator[set[int]]:
+        def fits(group: set[int]) -> bool:
+            sizes = sorted(self._stored[at] for at in group)
+            return len(group) <= longest and sum(sizes[:-2]) <= MOST_STORED
+
         if len(self._layers) <= WHOLE_MODEL:
             yield from (self._touching(values) for values in self._regions(through_weights=True))
         apart = {at for at in range(1, len(self._layers)) if self._may_merge(at - 1, at)}
         for values in self._regions(through_weights=False):
             whole = self._touching(values)
-            pieces = [whole] if len(whole) <= longest else self._pieces(values, longest)
-            for group in _joined(pieces, longest) if join else pieces:
+            pieces = [whole] if fits(whole) else self._pieces(values, fits)
+            for group in _joined(pieces, fits) if join else pieces:
                 apart -= {at for at in group if at - 1 in group}
                 yield group
         yield from ({at - 1, at} for at in sorted(apart))
@@ -159,7 +171,7 @@ class WiredModel:
                 touching.add(self._writer[value])
         return touching
 
-    def _pieces(self, values: set[int], longest: int) -> Iterator[set[int]]:
+    def _pieces(self, values: set[int], fits: Callable[[set[int]], bool]) -> Iterator[set[int]]:
         """A long region, such as a residual stream: a piece from each layer with weights on, and
         from each value that no piece holds with all its readers."""
         covered: set[int] = set()
@@ -172,7 +184,7 @@ class WiredModel:
             while waiting:
                 current = waiting.popleft()
                 readers = self._readers.get(current, [])
-                if len(piece.union(readers)) > longest and current != value:
+                if not fits(piece.union(readers)) and current != value:
                     continue
                 piece.update(readers)
                 covered.add(current)

@@ -117,6 +117,9 @@ class ModelFile(ABC):
         """Why a back end of this format cannot be given this file; empty if it can."""
         if self.narrowed and self.narrowed not in backend.narrows_by_option:
             return f"it has no option to run a model in {self.narrowed}; verify a file of that type"
+        size = sum(file.stat().st_size for file in self.external_files) / 2**20
+        if size > (most := backend.most_external_mb or size):
+            return f"it takes up to {most:,} MiB of external data; choose the others with --backend"
         tensors = (t for layer in self.layers for t in (*layer.case.inputs, *layer.case.outputs))
         is_plain = self.narrowed or self.converts_bfloat16
         if not is_plain and any(tensor.dtype == "bfloat16" for tensor in tensors):

@@ -107,6 +107,13 @@ def test_a_long_residual_stream_is_cut_into_pieces_that_hold_every_edge():
     assert max(map(len, places)) <= LONGEST
 
 
+def test_a_stream_with_many_weights_is_cut_sooner(monkeypatch):
+    monkeypatch.setattr("opparity.harness.readers.chains.MOST_STORED", 4)
+    lines = [(f"c{n} conv s{n}", f"s{n + 1} add s{n} c{n}") for n in range(12)]
+    places = assert_covers(model(*itertools.chain(*lines)))
+    assert max(sum(line % 2 for line in place) for place in places) == 3
+
+
 def test_pieces_that_are_mostly_the_same_layers_run_as_one():
     lines = [(f"c{n} conv s{n}", f"s{n + 1} add s{n} c{n}") for n in range(17)]
     assert len(assert_covers(model(*itertools.chain(*lines)))) <= 3

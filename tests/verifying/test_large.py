@@ -1,5 +1,6 @@
 """A model with its weights in external data, and limits that only parts of them fit."""
 
+import dataclasses
 import tracemalloc
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import planted
 import pytest
 from large_models import write_decoder
 
+from opparity.harness.backend import backends
 from opparity.harness.basics import status_line
 from opparity.harness.basics.errors import BadInput
 from opparity.harness.readers.limits import Limits
@@ -138,3 +140,11 @@ def test_a_refused_layer_is_found_in_a_model_too_large_to_cut_out(path, monkeypa
     monkeypatch.setattr(locating, "MOST_CUT_OUT", 2 << 20)
     with deep.injected(spoil):
         assert deep.named(verify(path, backends=["onnxruntime"])) == {"/Gather0"}
+
+
+def test_a_back_end_is_not_given_more_than_it_can_take(path):
+    with Runner() as runner:
+        model, _ = prepared(*recognised(path, LOWERED, Settings()), None, {}, runner, [])
+    relax = backends()["relax"]
+    assert not model.lack(relax)
+    assert "up to 4 MiB" in model.lack(dataclasses.replace(relax, most_external_mb=4))

@@ -36,6 +36,8 @@ BACKEND = Backend(
         "variance-of-squares": variance_of_squares,
     },
     models=MODELS,
+    # It compiles the weights in, which takes a minute and 3.4 GB for each GB of them.
+    most_external_mb=2048,
     # Stored weights reach the same kernels. What is computed from them is folded only in graphs.
     weights=("fed",),
     lacks_gradient="FPrimalGradient|without registering corresponding gradient"
