@@ -1,14 +1,17 @@
 """The wrong answers that several runtimes share."""
 
+import dataclasses
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from opparity.harness.backend import Computation, Models
+from opparity.ops.case import Case
 from opparity.ops.losses.ctc_loss import CtcLoss
-from opparity.ops.oracle.expected import Expected
+from opparity.ops.oracle.expected import Expected, expect
 from opparity.ops.rounding import FUNCTION, TINY
-from opparity.ops.spatial.pool import AvgPool, LpPool
+from opparity.ops.spatial.pool import AvgPool, LpPool, Pool
 
 
 def mean_times_kernel(c: Computation) -> list[Expected]:
@@ -31,6 +34,19 @@ def ctc_after_log_softmax(c: Computation) -> list[Expected]:
     is_read = np.arange(len(x))[:, None] < op.frames
     added = np.where(is_read[..., None], np.exp(x) * np.reshape(share, (-1, 1)), 0)
     return [Expected(dx.value + added, dx.bound).widened(2 * FUNCTION * np.abs(added) + TINY)]
+
+
+def padded_without_dilation(c: Computation) -> Sequence[Expected]:
+    """A pad below zero crops. Halves are rounded toward zero."""
+    op, x = c.case.op, c.values[0]
+    assert isinstance(op, Pool)
+    extents = np.array(x.shape[2:])
+    total = (extents - 1) // op.strides * op.strides + op.kernel - extents
+    before = ((total + (c.facts["fields"]["auto_pad"] == "SAME_LOWER")) / 2).astype(int)
+    kept = map(slice, np.maximum(-before, 0), extents + np.minimum(total - before, 0))
+    x, pads = x[(slice(None), slice(None), *kept)], np.maximum([*before, *(total - before)], 0)
+    tensor = dataclasses.replace(c.case.inputs[0], shape=x.shape)
+    return expect(Case.of(dataclasses.replace(op, pads=tuple(pads.tolist())), [tensor]), [x])
 
 
 MODELS: Models = {

@@ -27,4 +27,8 @@ def same_lower_floored(c: Computation) -> list[Expected]:
     return expect(Case.of(dataclasses.replace(op, pads=tuple(pads.tolist())), [tensor]), [x])
 
 
-MODELS: Models = {**_models.MODELS, "same-lower-floored": same_lower_floored}
+MODELS: Models = {
+    **_models.MODELS,
+    "same-lower-floored": same_lower_floored,
+    "padded-without-dilation": _models.padded_without_dilation,
+}
