@@ -292,8 +292,8 @@ def step(
         for part, (_, *places) in parts:
             # With the same random state, all blocks share the sign of a rerun's offset and gain.
             own = rerun if part is parts[-1][0] else copy.deepcopy(rerun)
-            taken = [x, *(w[place] for w, place in zip(weights, places, strict=True))]
-            results += step(part, taken, widen, goes_on, bounds, own)
+            taken = (w[place] for w, place in zip(weights, places, strict=True))
+            results += step(part, [x, *taken], widen, goes_on, bounds, own)
         return [joined(results)]
     graph, tensors = as_graph(case), list(case.inputs)
     is_exact = not any(isinstance(x, Carried) and (x.error is not None or x.runs) for x in given)

@@ -4,6 +4,7 @@ import contextlib
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 import onnx
@@ -51,7 +52,8 @@ Outputs = Mapping[str, Value]
 def parsed(document: Document) -> onnx.ModelProto:
     try:
         # From bytes, so that nothing opens the files that a model names as its external data.
-        model = onnx.ModelProto.FromString(np.memmap(document.path, mode="r").data)
+        mapped = np.memmap(document.path, mode="r").data
+        model = onnx.ModelProto.FromString(cast(bytes, mapped))
     except (DecodeError, UnicodeDecodeError):
         raise BadInput(f"{document.path}: the ONNX model is truncated or damaged") from None
     if not model.HasField("graph") or not model.opset_import:
