@@ -1,6 +1,7 @@
 """Integer arithmetic: it is exact, and of a result outside its dtype nothing is demanded."""
 
 import functools
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -21,10 +22,12 @@ def is_whole(x: Array) -> bool:
 @functools.cache
 def ends(dtype: DType | np.dtype) -> tuple[int, int]:
     """The least and the greatest finite value of a dtype."""
-    if "float" in str(dtype):
-        return -int(largest := float(ml_dtypes.finfo(dtype).max)), int(largest)
-    info = ml_dtypes.iinfo(np.dtype("uint8" if dtype == "bool" else dtype))
-    return int(info.min), 1 if dtype == "bool" else int(info.max)
+    if dtype == "bool":
+        return 0, 1
+    kind: Any = ml_dtypes.finfo if "float" in str(dtype) else ml_dtypes.iinfo
+    # A bfloat16 would become an integer by way of int64.
+    low, high = (n if isinstance(n, int) else float(n) for n in (kind(dtype).min, kind(dtype).max))
+    return int(low), int(high)
 
 
 def holds(dtype: DType, *numbers: float) -> bool:

@@ -55,7 +55,7 @@ def dequantised_in_steps(
             return taken(x, places)
         places, shifts = np.divmod(places * bits, 8)
         shifted = taken(x.then(Cast("float32")), places) * x.sketch.constant(0.5**shifts)
-        return shifted.then(Floor()) - (shifted * 0.5**bits).then(Floor()) * 2**bits
+        return shifted.then(Floor()) - (shifted * 0.5**bits).then(Floor()) * (1 << bits)
 
     places = np.arange(count)
     origin = integers(zero[0], places // block) if zero else 2 ** (bits - 1)

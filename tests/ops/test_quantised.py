@@ -11,6 +11,7 @@ from opparity.ops.case import Case
 from opparity.ops.graphs.sketch import Sketch
 from opparity.ops.oracle.expected import expect, make_data
 from opparity.ops.quantised.integer_products import ConvInteger, MatmulInteger, QLinearConv
+from opparity.ops.quantised.packed import GatherQuantised, MatmulNBits
 from opparity.ops.quantised.quantize import Dequantize, DynamicQuantize, Quantize
 from opparity.ops.suite.drawing import usual
 from opparity.ops.suite.patterns import PATTERNS
@@ -86,3 +87,19 @@ def test_the_mutation_table_has_rows_for_int8(capsys):
     printed = capsys.readouterr().out
     assert re.search(r"int8 +\| opparity .*100\.0%", printed)
     assert "customary misses quantize/overflows_int32" in printed
+
+
+def test_packed_weights_begin_in_the_low_bits_and_end_at_k():
+    w = np.array([[[0x21, 0xF3, *[0xFF] * 6]]], np.uint8)
+    x, scale = np.array([1.0, 10, 100]), np.array([[0.5]])
+    assert MatmulNBits().reference(x, w, scale) == [(-7 - 60 - 500) / 2]
+    zero, bias = np.array([[0xF1]], np.uint8), np.array([3.0])
+    assert MatmulNBits(has_zero=True).reference(x, w, scale, zero, bias) == [210 / 2 + 3]
+    assert MatmulNBits(2).reference(x, w[..., :4], scale) == [(-1 - 20 + 0) / 2]
+
+
+def test_only_a_packed_table_has_its_zero_point_in_the_middle():
+    scale, last = np.array([[1.0], [2.0]]), np.array([-1])
+    packed, whole = np.array([[0], [0x9A]], np.uint8), np.array([[0, 0], [10, 9]], np.uint8)
+    assert GatherQuantised(bits=4).reference(packed, last, scale).tolist() == [[4, 2]]
+    assert GatherQuantised().reference(whole, last, scale).tolist() == [[20, 18]]

@@ -1,10 +1,11 @@
 """What the readers make of quantised models."""
 
 import numpy as np
+import onnx
 import pytest
 from onnx_models import document_of, lowered, model, model_of, node
 from param_files import by_name, param_text, read_text, reasons
-from quantised_models import dynamic, grid, operator_form, qdq
+from quantised_models import dynamic, four_bits, grid, narrow_types, operator_form, qdq
 
 from opparity.harness.dialects.onnx import DIALECT
 from opparity.harness.readers.chains import chains
@@ -59,12 +60,18 @@ def test_a_zero_point_for_the_weights_alone(tmp_path):
     assert expect(case, [x, x, case.op.literals()[2], z])[0].value.tolist() == [[4, 7], [8, 15]]
 
 
-def test_a_contributed_node_is_replayed_and_reproduced_in_its_domain(tmp_path):
-    case = document_of(operator_form(), tmp_path).cases[2]
+@pytest.mark.parametrize(
+    ("form", "at", "nodes"),
+    [
+        (operator_form, 2, ["com.microsoft.QLinearAdd"]),
+        (four_bits, 0, ["com.microsoft.GatherBlockQuantized"]),
+        (narrow_types, 8, [".Cast", ".DequantizeLinear"]),
+    ],
+)
+def test_a_node_is_replayed_and_reproduced_in_its_domain_and_dtypes(tmp_path, form, at, nodes):
+    case = document_of(form(), tmp_path).cases[at]
     program = lowered(case, *DIALECT.written(case))
-    assert [(n.domain, n.op_type) for n in model_of(program).graph.node] == [
-        ("com.microsoft", "QLinearAdd")
-    ]
+    assert [f"{n.domain}.{n.op_type}" for n in model_of(program).graph.node] == nodes
     scope = {**vars(onnx_helper), "np": np}
     exec(
         as_code(program.constants["model"], lambda x: f"np.array({x.tolist()}, '{x.dtype}')"), scope
@@ -84,3 +91,11 @@ def test_ncnn_hands_int8_from_one_layer_to_the_next(tmp_path):
     assert " ".join(first.op.keywords()) == "quantize dequantize dequantize conv relu quantize"
     assert (second.inputs[0].dtype, second.outputs[0].dtype) == ("int8", "float32")
     assert reasons(derived) == {"wrong": "its scale_data_size does not fit its input"}
+
+
+def test_an_option_of_matmul_nbits_that_is_not_modelled_is_refused_by_name(tmp_path):
+    grouped, prepacked = four_bits(), four_bits()
+    grouped.graph.node[3].input[4] = "z"
+    prepacked.graph.node[3].attribute.append(onnx.helper.make_attribute("weight_prepacked", 1))
+    assert document_of(grouped, tmp_path).skipped[0].reason.endswith("g_idx")
+    assert document_of(prepacked, tmp_path).skipped[0].reason.endswith("weight_prepacked")

@@ -207,6 +207,6 @@ def matmul_nbits(n: View) -> Reading:
 
 @converts("GatherBlockQuantized")
 def gather(n: View) -> Reading:
-    axes, bits = (n.axis(n.get(name)) for name in ("gather_axis", "quantize_axis")), n.get("bits")
-    is_packed = n.value(0).tensor.dtype == "uint8"
-    return Reading(GatherQuantised(*axes, n.get("block_size"), bits * is_packed), n.present)
+    axis, block_axis = (n.axis(n.get(name)) for name in ("gather_axis", "quantize_axis"))
+    bits = n.get("bits") * (n.value(0).tensor.dtype == "uint8")
+    return Reading(GatherQuantised(axis, block_axis, n.get("block_size"), bits), n.present)
