@@ -46,7 +46,8 @@ class Fault:
             weight = stored.get(node.input[1]) if len(node.input) > 1 else None
             is_fused = node.output[0] in read - given
             shows = {FUSED: is_fused, UNEXPOSED: is_fused and read.isdisjoint(given)}
-            is_own = node.name == self.node or (weight and _mark(weight) == self.weight)
+            is_marked = self.weight and weight and _mark(weight) == self.weight
+            is_own = node.name == self.node or is_marked
             if is_own and node.op_type in PRODUCTS + OTHERS and shows.get(self.way, True):
                 for step in reversed(self._spoiling(node)):
                     graph.node.insert(at + 1, step)
