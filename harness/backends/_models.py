@@ -1,13 +1,15 @@
 """The wrong answers that several runtimes share."""
 
-import dataclasses
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from opparity.harness.backend import Computation, Models
+from opparity.harness.backends._special import lost_nan
 from opparity.ops.case import Case
+from opparity.ops.indexing.scatter import ScatterElements
 from opparity.ops.losses.ctc_loss import CtcLoss
 from opparity.ops.oracle.expected import Expected, expect
 from opparity.ops.rounding import FUNCTION, TINY
@@ -45,11 +47,24 @@ def padded_without_dilation(c: Computation) -> Sequence[Expected]:
     before = ((total + (c.facts["fields"]["auto_pad"] == "SAME_LOWER")) / 2).astype(int)
     kept = map(slice, np.maximum(-before, 0), extents + np.minimum(total - before, 0))
     x, pads = x[(slice(None), slice(None), *kept)], np.maximum([*before, *(total - before)], 0)
-    tensor = dataclasses.replace(c.case.inputs[0], shape=x.shape)
-    return expect(Case.of(dataclasses.replace(op, pads=tuple(pads.tolist())), [tensor]), [x])
+    tensor = replace(c.case.inputs[0], shape=x.shape)
+    return expect(Case.of(replace(op, pads=tuple(pads.tolist())), [tensor]), [x])
+
+
+def scattered_by_own_extents(c: Computation) -> list[Expected]:
+    """The indices' other axes are flattened by their own extents, and so are taken to be x's."""
+    op, shape = c.case.op, c.values[0].shape
+    assert isinstance(op, ScatterElements)
+    values = [x.reshape(math.prod(x.shape[: op.axis]), x.shape[op.axis], -1) for x in c.values]
+    tensors = [replace(t, shape=x.shape) for t, x in zip(c.case.inputs, values, strict=True)]
+    [y] = expect(Case.of(replace(op, axis=1), tensors), values)
+    if op.reduction in ("max", "min") and np.isnan(y.value).any():  # as in comparison-drops-nan
+        y = y.widened(lost_nan(c.case, values, y))
+    return [Expected(y.value.reshape(shape), None if y.bound is None else y.bound.reshape(shape))]
 
 
 MODELS: Models = {
     "ctc-after-log-softmax": ctc_after_log_softmax,
     "mean-times-kernel": mean_times_kernel,
+    "scattered-by-own-extents": scattered_by_own_extents,
 }

@@ -167,3 +167,41 @@ def test_masks_and_indices_get_no_large_integers(name, last, status, tmp_path):
     onnx.save(onnx.parser.parse_model(text), tmp_path / "model.onnx")
     done = opparity("check", tmp_path / "model.onnx", "--backend", "openvino", "-n", 1)
     assert done.returncode == status, done.stdout
+
+
+NAN, INF = np.nan, np.inf
+ONES = np.ones((1, 1, 2, 2), "float32")
+SCATTERED = [
+    np.float32([[[1, 2], [3, 4]]]),
+    np.zeros((1, 2, 1), int),
+    np.float32([[[NAN], [9]]]),
+]
+
+
+@pytest.mark.parametrize(
+    ("backend", "name", "attrs", "values"),
+    [
+        pytest.param(*row, id=f"{row[0]}-{row[1]}", marks=pytest.mark.runtime(row[0]))
+        for row in (
+            ("ncnn", "normalize", {"axes": (1, 2)}, [np.float32([[[NAN, -2, 1]]])]),
+            ("ncnn", "reduce_l2", {"axes": (0,)}, [np.float32([[INF, NAN, 1, 2] * 2])]),
+            ("torch", "attention", {}, [ONES * np.float32([[1], [NAN]]), ONES, ONES]),
+            ("relax", "scatter_elements", {"reduction": "max"}, SCATTERED),
+            ("relay", "scatter_elements", {"reduction": "max"}, SCATTERED),
+        )
+    ],
+)
+def test_what_a_special_value_spoils_has_a_known_cause(backend, name, attrs, values):
+    found = causes(backend, name, attrs, *values)
+    assert found
+    assert None not in found
+
+
+@pytest.mark.runtime("mindspore")
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int64"])
+def test_mindspore_has_no_relu6_of_integers(dtype):
+    case = Case.of(operators()["relu6"](), [Tensor((1,), dtype)])
+    with Runner() as runner:
+        case_run = CaseRun(case, runner.runtime("mindspore"), ())
+        case_run.take(Sample.generated(case, "normal", 0))
+        assert case_run.result().verdict == "unsupported"

@@ -34,7 +34,7 @@ BACKEND = Backend(
     ),
     lacks_dtype="Unsupported data type|does not support this kernel data type"
     r"|but got (Tensor\[|dtype:)?B?Float(16|64)|Init Failed: (GroupNorm|Round)"
-    r"|but got (Ref\[)?Tensor\[UInt(16|32|64)"
+    r"|but got (Ref\[)?Tensor\[UInt(16|32|64)|\[ReLU6\].* but got Tensor\[U?Int"
     r"|op \[(Dense|SiLU|MatMulExt)\]",
     lacks_gradient="bprop not defined|Kernel select failed",
     ceilings=CEILINGS,

@@ -1,12 +1,9 @@
 """The wrong answers of Relay's own operators."""
 
-import math
-from dataclasses import replace
-
 import numpy as np
 
 from opparity.harness.backend import Computation, Models
-from opparity.ops.indexing.scatter import ScatterElements
+from opparity.harness.backends._models import scattered_by_own_extents
 from opparity.ops.inexact import Inexact
 from opparity.ops.oracle.expected import Expected
 from opparity.ops.spatial.detection import NonMaxSuppression
@@ -32,18 +29,6 @@ def negative_scores_kept(c: Computation) -> list[Expected]:
         found += [(image, kind, box) for box in [*positive[kept], *rest][: op.limit]]
     rows[: len(found)] = np.reshape(found, (-1, 3))
     return [Expected(rows, y.bound)]
-
-
-def scattered_by_own_extents(c: Computation) -> list[Expected]:
-    """The indices' other axes are flattened by their own extents, and so are taken to be x's."""
-    op, (x, indices, updates) = c.case.op, c.values
-    assert isinstance(op, ScatterElements)
-    before, after = math.prod(indices.shape[: op.axis]), math.prod(indices.shape[op.axis + 1 :])
-    y, flat = x.reshape(math.prod(x.shape[: op.axis]), x.shape[op.axis], -1), replace(op, axis=1)
-    values = [y, indices.reshape(before, -1, after), updates.reshape(before, -1, after)]
-    y = flat.reference(*values)
-    bound = flat.bound(values, [y])
-    return [Expected(y.reshape(x.shape), None if bound is None else bound.reshape(x.shape))]
 
 
 MODELS: Models = {
