@@ -18,6 +18,7 @@ from opparity.ops.norms.lrn import Lrn
 from opparity.ops.operator import Operator
 from opparity.ops.oracle.expected import Expected, expect, expect_of_graph
 from opparity.ops.quantised.integer_products import QLinearConv
+from opparity.ops.quantised.packed import GatherQuantised
 from opparity.ops.quantised.quantize import Dequantize
 from opparity.ops.reshaping import Reshape
 from opparity.ops.rounding import U
@@ -72,6 +73,16 @@ def scales_along_channels(c: Computation) -> Sequence[Expected]:
     return expect_of_graph(sketch.graph(y), c.values)
 
 
+def scales_in_memory_order(c: Computation) -> Sequence[Expected]:
+    """Each scale and zero point serves an equal run of the table's memory."""
+    op, (x, indices, *grid) = c.case.op, c.values
+    assert isinstance(op, GatherQuantised)
+    runs = [np.repeat(each.ravel(), -(-x.size // each.size))[: x.size] for each in grid]
+    scale, *zero = (run.reshape(x.shape).astype(np.float64) for run in runs)
+    y = ((x - sum(zero)) * scale).take(indices, op.axis)
+    return [Expected(y, op.bound(c.values, [y]))]
+
+
 def even_weights(c: Computation) -> Sequence[Expected]:
     values = [*c.values[:3], 2 * np.rint(c.values[3] / 2).astype(np.int16), *c.values[4:]]
     return expect(c.case, values)
@@ -119,4 +130,5 @@ MODELS: Models = {
     "rotary-of-equal-halves": rotary_of_equal_halves,
     "shift-in-float32": shift_in_float32,
     "scales-along-channels": scales_along_channels,
+    "scales-in-memory-order": scales_in_memory_order,
 }
