@@ -57,10 +57,8 @@ class Losses:
         for index in self._rounding:
             value = net.layers[index].writes[0]
             grid, pair = _grid(pairing.values[value]), pairing.passing.get(index)
-            is_as_narrow = pair and not {
-                *pair.source_layers,
-                source.writer.get(pair.partner),
-            }.isdisjoint(theirs)
+            partners = {*pair.source_layers, source.writer.get(pair.partner)} if pair else set()
+            is_as_narrow = not partners.isdisjoint(theirs)
             if not (grid in grids if grid else is_as_narrow):
                 of(self._owners(index)).rounding.add(index)
         for value, pair in pairs.items():
@@ -98,10 +96,8 @@ class Losses:
         net, before = self._net, self._before(index)
         after = list(self._beyond(index))
         if not net.converts(index):
-            return [
-                index,
-                *(after if self._pairing.values[net.layers[index].writes[0]].grid else ()),
-            ]
+            has_grid = self._pairing.values[net.layers[index].writes[0]].grid
+            return [index, *after] if has_grid else [index]
         if not net.has(index, Quantize):
             return after or [index if before is None else before]
         beside = [*after, *([] if before is None else [before])]
@@ -124,20 +120,14 @@ class Losses:
         coarse = set[int]().union(*(loss.coarse for loss in losses))
         starts = rounding | {net.writer[value] for value in coarse}
         values = ChainMap(changed := dict[int, Real](), self._pairing.values)
-        for index in range(
-            min(starts, default=len(net.layers)),
-            max(map(net.writer.__getitem__, wanted), default=0) + 1,
-        ):
+        last = max(map(net.writer.__getitem__, wanted), default=0)
+        for index in range(min(starts, default=len(net.layers)), last + 1):
             if index in starts or not changed.keys().isdisjoint(net.layers[index].reads):
                 is_on = index in rounding or (index in self._shared and len(losses) > 1)
                 for value, y in net.step(index, values, is_on, rounds_inputs=not is_own).items():
                     pair = pairs.get(value)
-                    if (
-                        pair
-                        and pair.is_rough
-                        and value not in coarse
-                        and not pair.judgement.problem
-                    ):
+                    is_rough = pair and pair.is_rough and not pair.judgement.problem
+                    if pair and is_rough and value not in coarse:
                         y = y.holding(y.array - np.nan_to_num(pair.own - pair.right, posinf=0))
                     changed[value] = (
                         y.holding(np.clip(y.array, *pair.limits)) if pair and pair.limits else y
@@ -193,6 +183,9 @@ class Losses:
         def left(kept: Iterable[int]) -> list[Loss]:
             return [loss for loss in self.losses if not loss.owners.issubset(kept)]
 
+        def suffice(kept: list[int]) -> bool:
+            return self._at_outputs(left(kept)) <= allowed
+
         def gain(owners: frozenset[int]) -> float:
             gone = (loss for loss in rest if loss.owners <= owners.union(order))
             return sum(map(self._weight, gone)) / len(owners.difference(order))
@@ -202,14 +195,9 @@ class Losses:
             worst = sorted(rest, key=self._weight)[-MOST_PRUNED:]
             order += sorted(max((loss.owners for loss in worst), key=gain).difference(order))
         self._progress("choosing the layers to keep in float")
-        counts = range(len(order))
-        kept = order[
-            : bisect.bisect(
-                counts, False, key=lambda n: self._at_outputs(left(order[:n])) <= allowed
-            )
-        ]
+        kept = order[: bisect.bisect(range(len(order)), False, key=lambda n: suffice(order[:n]))]
         for index in kept[::-1][:MOST_PRUNED]:
-            if self._at_outputs(left(fewer := [at for at in kept if at != index])) <= allowed:
+            if suffice(fewer := [at for at in kept if at != index]):
                 kept = fewer
         return kept, self._at_outputs(left(kept))
 
@@ -223,9 +211,8 @@ class Losses:
                 is_index = any(net.only(x, Embed, Gather) for x in self._beyond(at))
                 found[_of_quantising(values[value], where, is_index)] = None
             else:
-                found[
-                    _of_narrowing(values[value].array, net.windows.tensor(value).dtype, where)
-                ] = None
+                dtype = net.windows.tensor(value).dtype
+                found[_of_narrowing(values[value].array, dtype, where)] = None
         pair, source = self._pairing.passing.get(index), self._pairing.source
         for at in pair.source_layers if pair and pair.is_rough and not net.converts(index) else ():
             for x in source.stored(at).values() if at not in source.failed else ():

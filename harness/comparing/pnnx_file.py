@@ -95,12 +95,10 @@ class PnnxFile(ModelFile):
             return array
         if writer := self._writers.get(name):
             made = self._graph.known.get(writer.node.line) or self._arrays[writer.node.line]
-            if made or writer.inputs:
-                return (
-                    next(iter(made.values()))
-                    if made
-                    else self._operand(writer, Operand((), name=writer.inputs[0]))
-                )
+            if made:
+                return next(iter(made.values()))
+            if writer.inputs:
+                return self._operand(writer, Operand((), name=writer.inputs[0]))
         raise Unknown("one of its constants is not in the file")
 
     def _of_cells(self, line: Line) -> list[Array]:

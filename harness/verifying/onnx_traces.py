@@ -41,11 +41,8 @@ def add_traces(
     model: onnx.ModelProto, sites: Mapping[str, Site], values: Mapping[str, Value]
 ) -> dict[str, int | Part]:
     """Adds outputs to the model, and returns where in them each value is."""
-    groups, parts, writer = (
-        defaultdict(list),
-        dict[str, int | Part](),
-        NodeWriter(opsets_of(model)[""]),
-    )
+    groups, parts = defaultdict(list), dict[str, int | Part]()
+    writer = NodeWriter(opsets_of(model)[""])
     for name, site in sites.items():
         if site.route:
             groups[site.route, site.name].append(name)

@@ -138,10 +138,8 @@ class Recurrent(Formula):
         fitting = self.example(steps, batch, features, units)[1]
         given = [x.shape if x.is_float else x for x in inputs]
         require_scope(given == fitting, f"needs the shapes {fitting}")
-        names, count = (
-            [name for name, *_ in self.activations],
-            len(self.usual * len(self.backwards)),
-        )
+        names = [name for name, *_ in self.activations]
+        count = len(self.usual * len(self.backwards))
         fits = len(names) in (0, count) and set(names) <= set(ACTIVATIONS)
         require_scope(fits, f"needs {count} of ONNX's activations")
         require_scope(self.clip is None or self.clip > 0, "needs a positive clip")
@@ -205,10 +203,8 @@ class Recurrent(Formula):
             ]
             order, every = -1 if backwards else 1, []
             for t in range(steps)[::order]:
-                before, state = (
-                    state,
-                    self.cell(wx.then(Select(0, t)), state, p, *self.functions(d)),
-                )
+                before = state
+                state = self.cell(wx.then(Select(0, t)), state, p, *self.functions(d))
                 h = state[0]
                 if self.ragged:
                     lengths, now = self.named(inputs)["l"], x.sketch.constant(t, "int32")
@@ -339,11 +335,8 @@ class Gru(Recurrent):
     resets_first: bool = False
 
     def cell(self, wx: V, state: list[V], p: Mapping[str, V], *f: Callable[[V], V]) -> list[V]:
-        (h,), (xz, xr, xn), (hz, hr, hn) = (
-            state,
-            gates_of(wx, 3),
-            gates_of(recurrence(state[0], p), 3),
-        )
+        (h,), (xz, xr, xn) = state, gates_of(wx, 3)
+        hz, hr, hn = gates_of(recurrence(h, p), 3)
         z, r = f[0](xz + hz), f[0](xr + hr)
         n = f[1](xn + (gates_of(recurrence(r * h, p), 3)[2] if self.resets_first else r * hn))
         y = z * h + (1 - z) * n

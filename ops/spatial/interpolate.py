@@ -258,10 +258,8 @@ class Interpolate(Operator):
             in_doubt = self.inside(spatial, roundoff()) != self.inside(spatial, -roundoff())
             dy = Inexact(dy.value * self.inside(spatial), dy.error + in_doubt * dy.reach)
         for axis, extent in enumerate(spatial):
-            (low, high, share), own = (
-                self.ends(spatial, axis, roundoff()),
-                self.weighed(spatial, axis)[0],
-            )
+            low, high, share = self.ends(spatial, axis, roundoff())
+            own = self.weighed(spatial, axis)[0]
             if self.mode == "nearest":
                 error = np.abs(as_matrix(high, extent) - as_matrix(low, extent))
             else:

@@ -125,11 +125,8 @@ def quick_gelu(f: Fused) -> list[Value]:
 
 def normalised(f: Fused, x: Value, axis: int) -> list[Value]:
     """The norm, its mean, and the reciprocal of what it divides by. An RMS norm's mean is 0."""
-    epsilon, is_rms, given = (
-        f.get("epsilon"),
-        "Simplified" in f.view.type,
-        f.given("scale", "shift"),
-    )
+    epsilon, is_rms = f.get("epsilon"), "Simplified" in f.view.type
+    given = f.given("scale", "shift")
     op = RmsNorm(axis, epsilon) if is_rms else LayerNorm(axis, epsilon=epsilon, bias="shift" in f)
     outputs = [cast(x, f["scale"].tensor.dtype).then(op, *given)]
     x, axes = cast(x, "float32"), tuple(range(axis, x.rank))
