@@ -1,14 +1,30 @@
-"""Convolutions."""
+"""Convolutions, and padding written as ONNX's `auto_pad`."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from opparity.harness.dialects.dialect import Unsupported
 from opparity.harness.dialects.onnx.builder import DEFAULTS, OnnxBuilder
 from opparity.harness.dialects.onnx.language import DIALECT
-from opparity.harness.dialects.onnx.padding import AUTO_PADS, padding
 from opparity.harness.formats.onnx.padding import same_totals, split_padding, transposed_totals
 from opparity.ops.conv import Conv
 from opparity.ops.spatial.conv_transpose import ConvTranspose
+from opparity.ops.tensor import Shape
+
+AUTO_PADS = ("same_upper", "same_lower", "valid")
+
+
+def padding(b: OnnxBuilder, pads: Shape, totals: Sequence[int]) -> dict[str, Any]:
+    """The attribute that states `pads` in this spelling, where SAME would pad by `totals`."""
+    if b.spelling not in AUTO_PADS:
+        return {"pads": pads}
+    auto_pad = b.spelling.upper()
+    if auto_pad != "VALID":
+        b.require_opset(11, "today's rule for SAME")
+    # ONNX does not say what a negative total means, so no case is spelled with one.
+    if pads != ((0,) * len(pads) if auto_pad == "VALID" else split_padding(totals, auto_pad)):
+        raise Unsupported(f"{auto_pad} means other padding")
+    return {"auto_pad": auto_pad}
 
 
 def geometry(b: OnnxBuilder, op: Conv | ConvTranspose, weight: str) -> dict[str, Any]:

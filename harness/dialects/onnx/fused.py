@@ -10,7 +10,7 @@ from opparity.harness.dialects.onnx.builder import OnnxBuilder
 from opparity.harness.dialects.onnx.convolution import geometry
 from opparity.harness.dialects.onnx.language import DIALECT
 from opparity.harness.dialects.onnx.normalisation import affine
-from opparity.harness.dialects.onnx.transformers import packed, unpacked
+from opparity.harness.dialects.onnx.sequence import packed, unpacked
 from opparity.harness.dialects.trial import CONTRIB
 from opparity.harness.formats.onnx import CONTRIBUTED
 from opparity.ops.conv import Conv

@@ -7,8 +7,8 @@ import numpy as np
 
 from opparity.harness.dialects.dialect import Decompose, Unsupported
 from opparity.harness.dialects.onnx.builder import DEFAULTS, OnnxBuilder
+from opparity.harness.dialects.onnx.convolution import AUTO_PADS, padding
 from opparity.harness.dialects.onnx.language import DIALECT
-from opparity.harness.dialects.onnx.padding import AUTO_PADS, padding
 from opparity.harness.formats.onnx.names import NEAREST_MODES
 from opparity.harness.formats.onnx.padding import same_totals
 from opparity.ops.spatial.adaptive_pool import AdaptiveAvgPool, AdaptiveMaxPool, bins
