@@ -9,13 +9,7 @@ from opparity.harness.backend import NATIVE, with_native
 from opparity.harness.basics.errors import BadInput
 from opparity.harness.basics.text import as_utf8
 from opparity.harness.commands import options
-from opparity.harness.commands.options import gate
-from opparity.harness.commands.options.documents import (
-    add_document_options,
-    derive_from,
-    input_shape,
-    limits_from,
-)
+from opparity.harness.commands.options import documents, gate
 from opparity.harness.commands.options.project import load_project
 from opparity.harness.judging.results import DIVERGENT, Report
 from opparity.harness.judging.sources import Sources
@@ -37,7 +31,7 @@ SHOWN_REASONS = 20
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = f"--backend {NATIVE} stands for the back ends that read the file's own format."
-    add_document_options(parser)
+    documents.add_document_options(parser)
     options.add_suite_options(parser.add_argument, size="full")
     options.add_process_option(parser.add_argument)
     options.add_values_option(parser.add_argument)
@@ -58,8 +52,8 @@ def report_of(args: argparse.Namespace) -> Report:
     runner = Runner(dataclasses.replace(options.settings_from(args), as_written=True))
     args.files, shapes = originals.in_place_of_reports(args.files)
     args.input = [*(f"{name}={'x'.join(map(str, s))}" for name, s in shapes.items()), *args.input]
-    shapes, limits = dict(map(input_shape, args.input)), limits_from(args)
-    derived = derive_from(args, with_chains=GRAPH in options.ops_from(args))
+    shapes, limits = dict(map(documents.input_shape, args.input)), documents.limits_from(args)
+    derived = documents.derive_from(args, with_chains=GRAPH in options.ops_from(args))
     if derived.lacking_inputs:
         raise BadInput("\n".join(derived.lacking_inputs))
     named = args.backend or load_project().backends

@@ -11,16 +11,13 @@ from opparity.harness.report.files import VIEWS, write_report
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "shards", nargs="+", type=Path, metavar="SHARD", help="each shard's folder or report.json"
-    )
-    parser.add_argument(
+    add = parser.add_argument
+    add("shards", nargs="+", type=Path, metavar="SHARD", help="each shard's folder or report.json")
+    add(
         "--report", type=Path, required=True, metavar="DIR", help="where to write the joined report"
     )
-    parser.add_argument(
-        "--history", type=Path, metavar="FOLDER", help="earlier reports, for the trend"
-    )
-    gate.add_verbose_option(parser.add_argument)
+    add("--history", type=Path, metavar="FOLDER", help="earlier reports, for the trend")
+    gate.add_verbose_option(add)
 
 
 def run(args: argparse.Namespace) -> int:

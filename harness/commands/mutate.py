@@ -14,24 +14,8 @@ from rich.table import Table
 
 from opparity.harness.basics.errors import BadInput, Exit
 from opparity.harness.basics.status_line import StatusLine
-from opparity.harness.commands.options import (
-    add_choice_option,
-    add_operator_options,
-    all_cases_from,
-    chosen,
-    ops_from,
-)
-from opparity.harness.running.mutation import (
-    CUSTOMARY_RTOL,
-    INT8,
-    METHODS,
-    OURS,
-    MutantRecord,
-    chosen_cases,
-    examine,
-    mutation_cases,
-    narrowed,
-)
+from opparity.harness.commands import options
+from opparity.harness.running import mutation
 from opparity.ops.mutants import implementations, narrow
 from opparity.ops.operator import GRAPH
 from opparity.ops.rounding import PRECISIONS
@@ -39,8 +23,8 @@ from opparity.ops.rounding import PRECISIONS
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add_operator_options(add)
-    add_choice_option(add)
+    options.add_operator_options(add)
+    options.add_choice_option(add)
     add(
         "--precision",
         action="append",
@@ -55,15 +39,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.seed < 0 or args.seeds < 1:
         raise BadInput("--seed takes a number from 0 up, and --seeds one from 1 up")
-    names, seeds = ops_from(args), range(args.seed, args.seed + args.seeds)
-    precisions = chosen(args.precision or ["all"], PRECISIONS, "precision")
-    every = mutation_cases(names)
-    cases = every if all_cases_from(args) else chosen_cases(every)
-    records: list[MutantRecord] = []
+    names, seeds = options.ops_from(args), range(args.seed, args.seed + args.seeds)
+    precisions = options.chosen(args.precision or ["all"], PRECISIONS, "precision")
+    every = mutation.mutation_cases(names)
+    cases = every if options.all_cases_from(args) else mutation.chosen_cases(every)
+    records: list[mutation.MutantRecord] = []
     with StatusLine() as status:
         for precision in precisions:
             is_narrow = precision != "float32"
-            suites = [narrowed(some, precision) if is_narrow else some for some in (cases, every)]
+            suites = [
+                mutation.narrowed(some, precision) if is_narrow else some for some in (cases, every)
+            ]
             more = narrow.in_dtype(precision) if is_narrow else implementations(backward=True)
             written = [*implementations(), *more]
             for done, name in enumerate(names):
@@ -71,7 +57,7 @@ def run(args: argparse.Namespace) -> int:
                 for is_honest, suite in zip((False, True), suites, strict=True):
                     own = [e for e in written if (e.op.name, e.is_honest) == (name, is_honest)]
                     if (some := [case for case in suite if case.op.name == name]) or not is_narrow:
-                        records += examine(own, some, seeds)
+                        records += mutation.examine(own, some, seeds)
     graphs = sum(case.op.name == GRAPH for case in cases)
     print(
         f"Operators: {len(set(names) - {GRAPH})}.",
@@ -84,12 +70,12 @@ def run(args: argparse.Namespace) -> int:
     honest = [record for record in records if record.implementation.is_honest]
     if closest := max(honest, key=lambda record: record.share, default=None):
         print(f"Largest honest error: {closest.share:.2f} of its bound, by {title(closest)}")
-    for method in METHODS[1:] if args.verbose else ():
+    for method in mutation.METHODS[1:] if args.verbose else ():
         for record in records:
             if record.misjudged(method):
                 verb = "rejects" if record.implementation.is_honest else "misses"
                 print(f"{method.name} {verb} {title(record)}")
-    excused = [record for record in records if record.misjudged(OURS) and not record.fault]
+    excused = [record for record in records if record.misjudged(mutation.OURS) and not record.fault]
     if excused:
         print(f"{len(excused)} faults are within a narrow type's rounding; --verbose lists them")
     for record in excused if args.verbose else ():
@@ -100,27 +86,27 @@ def run(args: argparse.Namespace) -> int:
     return Exit.DIVERGENCE if faulty else Exit.OK
 
 
-def title(record: MutantRecord) -> str:
+def title(record: mutation.MutantRecord) -> str:
     where = "" if record.precision == "float32" else f" in {record.precision}"
     return f"{record.implementation.op.name}/{record.implementation.name}{where}"
 
 
-def scores(records: Sequence[MutantRecord]) -> Table:
+def scores(records: Sequence[mutation.MutantRecord]) -> Table:
     """A kill must hold on every seed; a false alarm counts if any seed raises it."""
     heads = ("precision", "method", "", "mutants killed", "false alarms")
     table = Table(*heads, box=box.MARKDOWN, show_edge=False)
     for precision in dict.fromkeys(
-        record.row for record in sorted(records, key=lambda r: r.row == INT8)
+        record.row for record in sorted(records, key=lambda r: r.row == mutation.INT8)
     ):
         own = [record for record in records if record.row == precision]
         honest = [record for record in own if record.implementation.is_honest]
         mutants = [record for record in own if not record.implementation.is_honest]
-        for method in METHODS:
+        for method in mutation.METHODS:
             killed = sum(not record.misjudged(method) for record in mutants)
             alarms = sum(bool(record.misjudged(method)) for record in honest)
             score = f"{killed} of {len(mutants)} ({killed / max(len(mutants), 1):.1%})"
-            summary = method.summary.format(rtol=CUSTOMARY_RTOL[precision])
-            if precision == INT8 and method != OURS:
+            summary = method.summary.format(rtol=mutation.CUSTOMARY_RTOL[precision])
+            if precision == mutation.INT8 and method != mutation.OURS:
                 summary += ", or one step"
             table.add_row(precision, method.name, summary, score, f"{alarms} of {len(honest)}")
     return table

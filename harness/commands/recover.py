@@ -14,16 +14,11 @@ from opparity.harness.report.wording import counted, moment
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "path", type=Path, metavar="DIR", help="the run's --report folder, or a journal in it"
-    )
-    parser.add_argument(
-        "--report", type=Path, metavar="OTHER", help="write the report here, and keep the journal"
-    )
-    parser.add_argument(
-        "--history", type=Path, metavar="FOLDER", help="earlier reports, for the trend"
-    )
-    gate.add_verbose_option(parser.add_argument)
+    add = parser.add_argument
+    add("path", type=Path, metavar="DIR", help="the run's --report folder, or a journal in it")
+    add("--report", type=Path, metavar="OTHER", help="write the report here, and keep the journal")
+    add("--history", type=Path, metavar="FOLDER", help="earlier reports, for the trend")
+    gate.add_verbose_option(add)
 
 
 def run(args: argparse.Namespace) -> int:

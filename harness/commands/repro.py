@@ -2,11 +2,10 @@
 
 import argparse
 import contextlib
-import dataclasses
 import shlex
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -94,9 +93,9 @@ def in_one_mode(report: Report, record: CaseRecord, args: argparse.Namespace) ->
     if (name := args.mode or next(iter(modes), "")) not in modes:
         raise BadInput(f"--mode: {record.id} has no result in the mode {name!r}")
     mode = report.modes[name]
-    return dataclasses.replace(
+    return replace(
         report,
-        run=dataclasses.replace(report.run, size=mode.size, options=mode.options),
+        run=replace(report.run, size=mode.size, options=mode.options),
         backends={backend: report.build(backend, name) for backend in report.backends},
         results=tuple(result for result in report.results if result.mode == name),
     )
@@ -141,7 +140,7 @@ class Subject:
             return finding
         redaction, dialect = self.redaction, self.runtime.dialect
         texts = {redaction.spelling(text): text for text in dialect.written(self.case)}
-        return dataclasses.replace(finding, spelling=texts.get(finding.spelling, finding.spelling))
+        return replace(finding, spelling=texts.get(finding.spelling, finding.spelling))
 
     @property
     def is_on_own_data(self) -> bool:
@@ -216,7 +215,7 @@ def unnamed_build(info: BackendInfo, runtime: Runtime, args: argparse.Namespace)
     name, given = runtime.backend.name, options.builds_from(args)
     python = None if runtime.own_build else info.python
     target = None if given.targets.get(name) == runtime.target else runtime.target
-    return repeat.build_options(name, dataclasses.replace(info, python=python, target=target))
+    return repeat.build_options(name, replace(info, python=python, target=target))
 
 
 def findings(case: Case, result: Result, runtime: Runtime) -> list[Finding]:
@@ -232,7 +231,7 @@ def findings(case: Case, result: Result, runtime: Runtime) -> list[Finding]:
     steps = range(len(case.op.steps) if isinstance(case.op, Graph) else 0)
     for finding in result.findings or [passed]:
         if finding.dataset == OWN_DATA:
-            finding = dataclasses.replace(finding, dataset="normal")
+            finding = replace(finding, dataset="normal")
         if finding.dataset not in ALL_DATA_SETS:
             raise BadInput(f"the report names an unknown data set: {finding.dataset}")
         if finding.steps != tuple(step for step in steps if step in finding.steps):
@@ -258,7 +257,7 @@ def write(subject: Subject, finding: Finding, path: Path) -> None:
     Reproducer(minimal, info, runtime, is_private).write(path)
     if is_of_the_runtime(finding):
         system = machine.system() if seen else report.run.platform
-        run = dataclasses.replace(report.run, processor=processor, platform=system)
+        run = replace(report.run, processor=processor, platform=system)
         text = bug_report(minimal, runtime, info, run, path.name)
         text = text.replace("\n", f"\n\n**{PRIVATE}**\n", is_private)
         write_text(path.with_suffix(".md"), text, is_private)

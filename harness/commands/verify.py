@@ -8,13 +8,7 @@ from typing import Any
 from opparity.harness.backend import NATIVE
 from opparity.harness.basics.errors import BadInput
 from opparity.harness.commands import options
-from opparity.harness.commands.options import gate
-from opparity.harness.commands.options.documents import (
-    add_limit_options,
-    add_sample_options,
-    given_input,
-    limits_from,
-)
+from opparity.harness.commands.options import documents, gate
 from opparity.harness.judging.results import Report
 from opparity.harness.runtimes import cache
 from opparity.harness.verifying.verification import verify
@@ -31,7 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     model = add("model", type=Path, metavar="MODEL", help="ONNX, .pt2, a prototxt or an ncnn param")
     model.required = False  # after --inputs, it is taken for one more of those
     add("--weights", type=Path, metavar="FILE", help="a caffemodel or a bin (default: generated)")
-    add_sample_options(parser)
+    documents.add_sample_options(parser)
     unused = argparse.ArgumentParser()
 
     def add_if_it_applies(option: str, **details: Any) -> None:
@@ -44,7 +38,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     gate.add_gate_options(add)
     # A model runs in one process, but scripts pass this to every command.
     add("-n", "--processes", default="1", help=argparse.SUPPRESS)
-    add_limit_options(parser)
+    documents.add_limit_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -68,9 +62,9 @@ def report_of(args: argparse.Namespace, keep: bool = False) -> Report:
         names,
         options.settings_from(args),
         args.report,
-        named=dict(map(given_input, args.input)),
+        named=dict(map(documents.given_input, args.input)),
         gated=partial(gate.gated, args),
-        limits=limits_from(args),
+        limits=documents.limits_from(args),
         history=args.history,
         keep=keep,
     )

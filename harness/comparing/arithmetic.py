@@ -1,8 +1,7 @@
 """One operator in float64, with or without the rounding to its integers or its narrow type."""
 
-import dataclasses
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -30,7 +29,7 @@ class Real:
     grid: Grid | None = None
 
     def holding(self, array: Array) -> "Real":
-        return dataclasses.replace(self, array=array)
+        return replace(self, array=array)
 
     def steps(self, zero: Array | float = 0.0) -> Array:
         """Its integers less a zero point. Adding its own first would swamp small fractions."""

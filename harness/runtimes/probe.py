@@ -5,14 +5,8 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from opparity.harness.dialects.dialect import (
-    PLAIN,
-    Dialect,
-    Program,
-    Trial,
-    Unimplemented,
-    Unsupported,
-)
+from opparity.harness.dialects.dialect import Dialect
+from opparity.harness.dialects.trial import PLAIN, Program, Trial, Unimplemented, Unsupported
 from opparity.harness.runtimes.client import START_SECONDS, Worker
 from opparity.ops.binary import Add
 from opparity.ops.case import Case

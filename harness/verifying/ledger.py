@@ -1,8 +1,7 @@
 """What is known of each layer on one back end, and the results that this comes to."""
 
-import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -76,17 +75,17 @@ class LayerLedger:
             alone = [f for f in self.faults if not f.case.chains and f.indices[0] == index]
             if alone:
                 findings = [finding for fault in alone for finding in fault.findings]
-                yield self.result_of(dataclasses.replace(alone[0], findings=findings), case)
+                yield self.result_of(replace(alone[0], findings=findings), case)
             elif index in self.stopped:
                 verdict, detail = self.stopped[index]
-                yield dataclasses.replace(result, verdict=verdict, detail=detail)
+                yield replace(result, verdict=verdict, detail=detail)
             elif self.is_untested(index):
                 why = self.why_unjudged.get(index) or reasons.get(index)
                 why = why or "no value that it gives could be judged"
-                yield dataclasses.replace(result, verdict="unsupported", detail=why)
+                yield replace(result, verdict="unsupported", detail=why)
             else:
                 closest = self.closest.get(index, Judgement())
-                yield dataclasses.replace(
+                yield replace(
                     result,
                     detail=ONLY_ALONE * (index not in self.in_place),
                     share=closest.share,
@@ -109,13 +108,13 @@ class LayerLedger:
             elif passes:
                 summary = max(passes, key=lambda each: each.share or 0.0)
                 partly = f"judged in {len(passes)} of its {len(own)} iterations" * bool(failing)
-                summary = dataclasses.replace(
+                summary = replace(
                     summary,
                     detail=partly or max(each.detail for each in passes),
                     allowances=tuple(sorted({name for x in passes for name in x.allowances})),
                 )
             for index in (index for index in row if not results[index].findings):
-                found[index] = dataclasses.replace(summary, case=results[index].case)
+                found[index] = replace(summary, case=results[index].case)
         return found
 
     def result_of(self, fault: Fault, case: str) -> Result:

@@ -1,9 +1,8 @@
 """The samples on which a model is judged, and one report of them all."""
 
-import dataclasses
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -37,7 +36,7 @@ class Sample:
     name: str
     """Empty if there is no other."""
     given: Given
-    paths: Mapping[str, Path] = dataclasses.field(default_factory=dict)
+    paths: Mapping[str, Path] = field(default_factory=dict)
     """The file of each input that has one."""
 
     @property

@@ -1,11 +1,10 @@
 """Sums of products in Einstein's notation."""
 
-import dataclasses
 import math
 import re
 import string
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -42,7 +41,7 @@ class Einsum(Operator):
     equation: str
 
     def canonical(self, inputs: Tensors) -> Self:
-        return dataclasses.replace(self, equation=self.equation.replace(" ", ""))
+        return replace(self, equation=self.equation.replace(" ", ""))
 
     def labels(self, ranks: Sequence[int]) -> tuple[list[str], str]:
         """The labels of each operand and of the output, with letters for the ellipsis."""

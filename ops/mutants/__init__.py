@@ -9,7 +9,7 @@ import functools
 import importlib
 import pkgutil
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from opparity.ops.operator import Arrays, Operator
@@ -70,6 +70,12 @@ def wrong_formulas(*ops: type[Operator], **formulas: Callable[..., Any]) -> None
         _REGISTERED.extend(Implementation(op, name, formula, is_honest=False) for op in ops)
 
 
+def wrong_gradients(*ops: type[Operator], **formulas: Callable[..., Any]) -> None:
+    """The same for backward passes."""
+    for name, formula in formulas.items():
+        _REGISTERED.extend(Implementation(op, name, formula, False, is_backward=True) for op in ops)
+
+
 def wrong_attributes(*ops: type[Op], **mistakes: Callable[[Op], Operator]) -> None:
     """Mutants, by name, that are right for the operator which each mistake gives."""
 
@@ -77,6 +83,11 @@ def wrong_attributes(*ops: type[Op], **mistakes: Callable[[Op], Operator]) -> No
         return mistake(op).reference(*values)
 
     variants(mutant(*ops), kernel, **{name: {"mistake": m} for name, m in mistakes.items()})
+
+
+def misread(name: str, value: object, other: object) -> Callable[[Any], Operator]:
+    """The mistake of taking one value of an attribute for another."""
+    return lambda op: replace(op, **{name: other}) if getattr(op, name) == value else op
 
 
 def wrong_inputs(*ops: type[Operator], **mistakes: Callable[..., Iterable[Any]]) -> None:

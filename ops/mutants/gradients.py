@@ -3,7 +3,7 @@
 One that does not apply to a case gives None.
 """
 
-import dataclasses
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from opparity.ops.case import Case
 from opparity.ops.conv import Conv
 from opparity.ops.indexing.embed import Embed
 from opparity.ops.linear.matmul import InnerProduct
-from opparity.ops.mutants import honest, mutant
+from opparity.ops.mutants import honest, mutant, wrong_gradients
 from opparity.ops.norms.per_sample import LayerNorm
 from opparity.ops.operator import Operator
 from opparity.ops.oracle.expected import expect
@@ -36,7 +36,7 @@ from opparity.ops.unary.smooth import Sigmoid
 def right(op: Operator, dy: Array, *inputs: Array, **changes: Any) -> list[Array]:
     """The oracle's gradients, for a mutant to spoil."""
     tensors = [Tensor(x.shape, x.dtype.name) for x in inputs]  # type: ignore[arg-type]
-    case = Case.of(dataclasses.replace(op, **changes), tensors)
+    case = Case.of(replace(op, **changes), tensors)
     cotangents = [dy, *[None] * (len(case.outputs) - 1)]
     return [g.value for g in expect_gradients(case, inputs, expect(case, inputs), cotangents)]
 
@@ -49,16 +49,6 @@ def slope_of_one_at_zero(op: ReLU, dy: Array, x: Array) -> list[Array]:
 @honest(ReLU, backward=True)
 def lower_slope_at_zero(op: ReLU, dy: Array, x: Array) -> list[Array]:
     return [np.where(x > 0, dy, dy * op.negative_slope)]
-
-
-@mutant(ReLU, backward=True)
-def both_slopes_at_zero(op: ReLU, dy: Array, x: Array) -> list[Array]:
-    return [dy * ((x >= 0) + (x <= 0) * op.negative_slope)]
-
-
-@mutant(ReLU, backward=True)
-def side_told_by_the_output(op: ReLU, dy: Array, x: Array) -> list[Array]:
-    return right(op, dy, op.reference(x))
 
 
 @honest(Sigmoid, backward=True)
@@ -105,11 +95,6 @@ def tie_shared(op: ReduceMax, dy: Array, x: Array) -> list[Array]:
     return [each * wins / wins.sum(op.axes, keepdims=True)]
 
 
-@mutant(ReduceMax, backward=True)
-def tie_goes_to_all(op: ReduceMax, dy: Array, x: Array) -> list[Array]:
-    return [np.multiply(*largest(op, dy, x))]
-
-
 def first_winners(op: MaxPool, x: Array) -> Array:
     window = op.floor_window(x.shape[2:])
     first = np.stack(list(window.taps(x, -np.inf))).argmax(0)[None]
@@ -139,11 +124,6 @@ def spread_over_the_whole_kernel(op: AvgPool, dy: Array, x: Array) -> list[Array
 @mutant(Interpolate, backward=True)
 def spread_with_aligned_corners(op: Interpolate, dy: Array, x: Array) -> list[Array] | None:
     return right(op, dy, x, coordinates="align_corners") if op.mode == "linear" else None
-
-
-@mutant(Pad, backward=True)
-def margins_cut_off(op: Pad, dy: Array, x: Array) -> list[Array]:
-    return right(op, dy, x, mode="constant")
 
 
 @mutant(Embed, backward=True)
@@ -219,3 +199,12 @@ def statistics_taken_for_constants(op: BatchNorm, dy: Array, *inputs: Array) -> 
         return None
     moments = (op.per_channel(inputs)[name].ravel() for name in ("mean", "variance"))
     return right(op, dy, *inputs, *moments, training=False)[:-2]
+
+
+wrong_gradients(
+    ReLU,
+    both_slopes_at_zero=lambda op, dy, x: [dy * ((x >= 0) + (x <= 0) * op.negative_slope)],
+    side_told_by_the_output=lambda op, dy, x: right(op, dy, op.reference(x)),
+)
+wrong_gradients(ReduceMax, tie_goes_to_all=lambda op, dy, x: [np.multiply(*largest(op, dy, x))])
+wrong_gradients(Pad, margins_cut_off=lambda op, dy, x: right(op, dy, x, mode="constant"))

@@ -11,7 +11,7 @@ from opparity.ops.indexing.gather import Gather, GatherElements, GatherND, flat_
 from opparity.ops.indexing.ranking import ArgMax, Hardmax, TopK
 from opparity.ops.indexing.scatter import ScatterElements, Scattering, ScatterND
 from opparity.ops.indexing.trilu import Trilu
-from opparity.ops.mutants import honest, mutant, wrong_attributes, wrong_inputs
+from opparity.ops.mutants import honest, mutant, wrong_attributes, wrong_formulas, wrong_inputs
 from opparity.ops.mutants.arithmetic import tf32
 from opparity.ops.operator import Arrays
 from opparity.ops.tensor import Array
@@ -82,19 +82,9 @@ def one_after_another(op: TopK, x: Array) -> Arrays:
     return [np.take_along_axis(x, at, op.axis), at]
 
 
-@mutant(Hardmax)
-def every_maximum_marked(op: Hardmax, x: Array) -> Array:
-    return np.asarray(x == x.max(op.axis, keepdims=True))
-
-
 @honest(Range)
 def step_added_again_and_again(op: Range, start: Array) -> Array:
     return np.cumsum(np.append(start, [op.step] * (op.count - 1)), dtype=start.dtype)
-
-
-@mutant(Range)
-def begins_a_step_late(op: Range, start: Array) -> Array:
-    return op.reference(start + op.step)
 
 
 @mutant(Assign)
@@ -128,3 +118,5 @@ wrong_inputs(
 )
 wrong_inputs(ArgMax, Hardmax, by_magnitude=lambda x: [np.abs(x)])
 wrong_inputs(Range, start_made_whole=lambda start: [np.trunc(start)])
+wrong_formulas(Hardmax, every_maximum_marked=lambda op, x: x == x.max(op.axis, keepdims=True))
+wrong_formulas(Range, begins_a_step_late=lambda op, start: op.reference(start + op.step))

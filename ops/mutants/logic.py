@@ -6,18 +6,20 @@ import numpy as np
 
 from opparity.ops.logic import BitShift, Bitwise, Classify, Compare, Invert, Mod, Where
 from opparity.ops.logic.bit_cast import BitCast
-from opparity.ops.mutants import honest, mutant, wrong_attributes, wrong_formulas, wrong_inputs
+from opparity.ops.mutants import (
+    honest,
+    misread,
+    mutant,
+    wrong_attributes,
+    wrong_formulas,
+    wrong_inputs,
+)
 from opparity.ops.tensor import Array
 
 
 @mutant(Compare)
 def equal_within_a_tolerance(op: Compare, a: Array, b: Array) -> Array:
     return np.isclose(a, b, 1e-6) if op.relation == "equal" else op.reference(a, b)
-
-
-@mutant(Bitwise)
-def exclusive_or_is_or(op: Bitwise, a: Array, b: Array) -> Array:
-    return np.asarray(a | b) if op.operation == "xor" else op.reference(a, b)
 
 
 @mutant(Invert)
@@ -58,3 +60,4 @@ def through_bytes(op: BitCast, x: Array) -> Array:
 
 
 wrong_inputs(BitCast, bytes_swapped=lambda x: [x.byteswap()], sign_lost=lambda x: [np.abs(x)])
+wrong_attributes(Bitwise, exclusive_or_is_or=misread("operation", "xor", "or"))

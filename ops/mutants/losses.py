@@ -29,7 +29,7 @@ from opparity.ops.losses.sample_losses import (
     SampleLoss,
     SoftMarginLoss,
 )
-from opparity.ops.mutants import honest, mutant, wrong_attributes, wrong_inputs
+from opparity.ops.mutants import honest, misread, mutant, wrong_attributes, wrong_inputs
 from opparity.ops.mutants.arithmetic import running_sum, tf32
 from opparity.ops.tensor import Array, Tensor
 
@@ -73,13 +73,6 @@ def product_with_one_hot_rows(op: NllLoss, x: Array, labels: Array, *weight: Arr
         return np.asarray(losses)
     divisor = running_sum(weights.ravel()) if op.reduction == "mean" else 1
     return running_sum(losses.ravel()) / divisor
-
-
-@mutant(*POINTWISE)
-def mean_over_the_batch_only(op: PointwiseLoss, *values: Array) -> Array:
-    if op.reduction == "mean":
-        op = replace(op, reduction="batchmean")
-    return op.reference(*values)
 
 
 @mutant(MseLoss)
@@ -268,11 +261,7 @@ def repeats_need_no_blank(op: CtcLoss, x: Array, labels: Array) -> Array:
 wrong_attributes(HuberLoss, taken_for_smooth_l1=lambda op: SmoothL1Loss(op.reduction, op.delta))
 wrong_attributes(SmoothL1Loss, beta_ignored=lambda op: SmoothL1Loss(op.reduction))
 wrong_attributes(KlDiv, log_target_ignored=lambda op: KlDiv(op.reduction))
-wrong_attributes(
-    *MARGINS,
-    *OTHERS,
-    summed_for_a_mean=lambda op: replace(op, reduction="sum") if op.reduction == "mean" else op,
-)
+wrong_attributes(*MARGINS, *OTHERS, summed_for_a_mean=misread("reduction", "mean", "sum"))
 wrong_attributes(*MARGINS, margin_ignored=lambda op: replace(op, margin=1.0))
 wrong_attributes(TripletMarginLoss, never_swapped=lambda op: replace(op, swap=False))
 wrong_inputs(*POINTWISE, NllLoss, input_in_ten_bits=lambda x, *rest: [tf32(x), *rest])
@@ -288,3 +277,4 @@ wrong_inputs(
 wrong_inputs(
     MultilabelMarginLoss, reads_past_the_end=lambda x, labels: [x, np.sort(labels)[:, ::-1]]
 )
+wrong_attributes(*POINTWISE, mean_over_the_batch_only=misread("reduction", "mean", "batchmean"))

@@ -5,7 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from opparity.ops.mutants import honest, mutant, wrong_attributes, wrong_inputs
+from opparity.ops.mutants import (
+    honest,
+    mutant,
+    variants,
+    wrong_attributes,
+    wrong_formulas,
+    wrong_inputs,
+)
 from opparity.ops.mutants.arithmetic import bfloat16, pairwise_sum, terms_first, total
 from opparity.ops.reductions.cumulative import CumProd, CumSum, Cumulative, LogCumSumExp
 from opparity.ops.reductions.min_prod_l2 import ReduceL2, ReduceMin, ReduceProd
@@ -106,16 +113,6 @@ def log_of_unshifted_exps(op: ReduceLogsumexp, x: Array) -> Array:
     return finished(op, x, np.log(total(np.exp(x), op.axes)))
 
 
-@mutant(*SOFTMAXES)
-def not_shifted(op: SoftmaxFamily, x: Array) -> Array:
-    return softmax_with(op, x, lambda logits, _: np.zeros_like(logits))
-
-
-@mutant(*SOFTMAXES)
-def shifted_by_the_maximum_of_all_groups(op: SoftmaxFamily, x: Array) -> Array:
-    return softmax_with(op, x, lambda logits, _: logits.max(keepdims=True))
-
-
 @mutant(LogSoftmax)
 def maximum_added_back_first(op: LogSoftmax, x: Array) -> Array:
     return np.asarray(x - ReduceLogsumexp(op.group_axes(x.ndim), keepdims=True).reference(x))
@@ -170,11 +167,6 @@ def root_of_a_running_sum(op: ReduceL2, x: Array) -> Array:
     return finished(op, x, np.sqrt(total(x * x, op.axes)))
 
 
-@mutant(ReduceL2)
-def root_not_taken(op: ReduceL2, x: Array) -> Array:
-    return np.asarray(op.reference(x) ** 2)
-
-
 wrong_attributes(*REDUCTIONS, coefficient_ignored=lambda op: replace(op, coeff=1.0))
 wrong_attributes(
     *SOFTMAXES, later_axes_flattened_or_not=lambda op: replace(op, flatten=not op.flatten)
@@ -190,3 +182,10 @@ wrong_inputs(
     inputs_in_bfloat16=lambda x: [bfloat16(x) if x.dtype.kind == "f" else x],
 )
 wrong_inputs(ReduceMin, ReduceProd, signs_lost=lambda x: [np.abs(x)])
+variants(
+    mutant(*SOFTMAXES),
+    softmax_with,
+    not_shifted={"shift": lambda logits, _: np.zeros_like(logits)},
+    shifted_by_the_maximum_of_all_groups={"shift": lambda logits, _: logits.max(keepdims=True)},
+)
+wrong_formulas(ReduceL2, root_not_taken=lambda op, x: op.reference(x) ** 2)

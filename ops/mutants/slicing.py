@@ -2,15 +2,10 @@
 
 import numpy as np
 
-from opparity.ops.mutants import mutant, wrong_attributes
+from opparity.ops.mutants import mutant, wrong_attributes, wrong_formulas
 from opparity.ops.slicing import Select, Slice, Split
 from opparity.ops.slicing.crop import Crop
 from opparity.ops.tensor import Array
-
-
-@mutant(Split)
-def always_equal_parts(op: Split, x: Array) -> list[Array]:
-    return np.array_split(x, len(op.sizes), op.axis)
 
 
 @mutant(Split)
@@ -33,18 +28,11 @@ def backward_slice_read_forward(op: Slice, x: Array) -> Array:
     return np.flip(op.reference(x), tuple(backward))
 
 
-@mutant(Select)
-def every_unit_axis_dropped(op: Select, x: Array) -> Array:
-    return op.reference(x).squeeze()
-
-
-@mutant(Select)
-def index_counted_from_the_end(op: Select, x: Array) -> Array:
-    return op.reference(np.flip(x, op.axis))
-
-
 wrong_attributes(
     Crop,
     first_offset_for_every_axis=lambda op: Crop(op.axis, op.offsets[:1] * len(op.offsets)),
     earlier_axes_cropped_too=lambda op: Crop(0, (0,) * op.axis + op.offsets),
 )
+wrong_formulas(Split, always_equal_parts=lambda op, x: np.array_split(x, len(op.sizes), op.axis))
+wrong_formulas(Select, every_unit_axis_dropped=lambda op, x: op.reference(x).squeeze())
+wrong_formulas(Select, index_counted_from_the_end=lambda op, x: op.reference(np.flip(x, op.axis)))

@@ -1,10 +1,9 @@
 """Local response normalisation."""
 
-import dataclasses
 import functools
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 import numpy as np
@@ -41,7 +40,7 @@ class Lrn(Operator):
     favours: Literal["after", "before"] = "after"
 
     def canonical(self, inputs: Tensors) -> Self:
-        return dataclasses.replace(self, favours="after") if self.size % 2 else self
+        return replace(self, favours="after") if self.size % 2 else self
 
     @property
     def reach(self) -> tuple[int, int]:

@@ -1,8 +1,8 @@
 """The same case in another precision, and the cases and data that only a narrow one needs."""
 
 import contextlib
-import dataclasses
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -25,9 +25,7 @@ def in_precision(case: Case, dtype: DType) -> Case:
     require_scope(not case.invalid, "is invalid in any precision")
     other = _retyped(case, old, dtype)
     require_scope(other.id != case.id, f"has no {old} tensor")
-    return dataclasses.replace(
-        other, origins=case.origins, assumed=case.assumed, chains=case.chains
-    )
+    return replace(other, origins=case.origins, assumed=case.assumed, chains=case.chains)
 
 
 def in_each(cases: Iterable[Case], dtypes: DTypes) -> list[Case]:
@@ -71,10 +69,10 @@ def _retyped(case: Case, old: DType, new: DType) -> Case:
 def retyped_graph(graph: Graph, old: DType, new: DType) -> Graph:
     def operand(x: GraphInput) -> GraphInput:
         if x.tensor.dtype != old or x.values is None:
-            return dataclasses.replace(x, tensor=retyped([x.tensor], old, new)[0])
+            return replace(x, tensor=retyped([x.tensor], old, new)[0])
         return constant(x.array(), new)
 
-    steps = (dataclasses.replace(s, case=_retyped(s.case, old, new)) for s in graph.steps)
+    steps = (replace(s, case=_retyped(s.case, old, new)) for s in graph.steps)
     return Graph(tuple(map(operand, graph.operands)), tuple(steps), graph.outputs)
 
 

@@ -1,10 +1,9 @@
 """Convolutions and matrix products of quantised tensors."""
 
-import dataclasses
 import math
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, Self, TypeVar
 
 import numpy as np
@@ -241,7 +240,7 @@ class Convolving(IntegerProduct):
         return Conv(self.strides, self.pads, self.dilations, self.groups)
 
     def canonical(self, inputs: Tensors) -> Self:
-        return dataclasses.replace(self, **self.real.canonical(inputs).attributes())
+        return replace(self, **self.real.canonical(inputs).attributes())
 
     def layouts(self, x: Shape, w: Shape) -> Mapping[str, Mapping[Shape, Shape]]:
         return {"x": {}, "w": {w[:1]: (-1, *[1] * (len(w) - 1))}}
@@ -257,7 +256,7 @@ class Convolving(IntegerProduct):
         yield uneven.on((2, 3, 6, 7), (4, 3, 3, 2), (U8, U8))
         yield cls().on((1, 4, 3, 3), (5, 4, 1, 1), (U8, S8))
         yield padded.on((1, 16, 6, 7), (16, 16, 3, 3), (S8, S8), count=fewest)
-        yield dataclasses.replace(padded, groups=16).on((1, 16, 5, 6), (16, 1, 3, 3), (U8, S8), "w")
+        yield replace(padded, groups=16).on((1, 16, 5, 6), (16, 1, 3, 3), (U8, S8), "w")
         yield cls(reduced=True, groups=2).on((2, 4, 4, 5), (6, 2, 2, 3), (S8, S8))
         yield cls().on((1, 3, 4, 4), (4, 3, 2, 2), (U8, U8), "w")
         yield cls(True, True, strides=(2,), pads=(1, 1)).on((2, 3, 8), (4, 3, 3), (U8, S8))
@@ -335,7 +334,7 @@ class QLinearConv(Convolving, Requantising):
         narrow = cls(reduced=True, narrow=True, pads=(1, 1, 1, 1))
         yield from super().edge_cases()
         yield narrow.on((1, 8, 5, 6), (9, 8, 3, 3), (S8, S8), "w")
-        yield dataclasses.replace(narrow, groups=8).on((1, 8, 5, 6), (8, 1, 3, 3), (S8, S8), "w")
+        yield replace(narrow, groups=8).on((1, 8, 5, 6), (8, 1, 3, 3), (S8, S8), "w")
 
 
 @dataclass(frozen=True)

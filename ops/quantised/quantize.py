@@ -1,8 +1,7 @@
 """From floats to a grid of integers, and back."""
 
-import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Self, get_args
 
 import numpy as np
@@ -57,7 +56,7 @@ class Affine(Quantised):
 
     def canonical(self, inputs: Tensors) -> Self:
         if len(inputs) > 1 and inputs[1].shape in ((), (1,)) and not self.block:
-            return dataclasses.replace(self, axis=1)
+            return replace(self, axis=1)
         return super().canonical(inputs)
 
     def precision(self, inputs: Tensors) -> DType:
@@ -202,7 +201,7 @@ class Quantize(Affine):
         x = Tensor(draws.shape(1, 4))
         op = cls(draws.axis(x.rank), to=draws.choice("uint8", "int8"))
         if op.to == "int8" and draws.integer(0, 2) == 2:
-            narrow = dataclasses.replace(op, ties=draws.choice("either", "away"), narrow=True)
+            narrow = replace(op, ties=draws.choice("either", "away"), narrow=True)
             return narrow.on(x, None, draws.flag())
         if draws.integer(0, 3) == 3:
             op = cls(op.axis, draws.choice(0, 2, 16), draws.choice(*get_args(TinyType)))

@@ -1,8 +1,7 @@
 """Running sums and products."""
 
-import dataclasses
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
@@ -60,7 +59,7 @@ class Cumulative(Operator):
 
     def passed_back(self, function: np.ufunc, dy: Array) -> Array:
         """For each element, the function over all outputs that it is a part of."""
-        return dataclasses.replace(self, reverse=not self.reverse).running(function, dy)
+        return replace(self, reverse=not self.reverse).running(function, dy)
 
     def counts(self, x: Array) -> Array:
         return self.running(np.add, np.ones(x.shape))

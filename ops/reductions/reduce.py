@@ -1,30 +1,20 @@
 """Reductions over any set of axes."""
 
-import dataclasses
 import math
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 import numpy as np
 
+from opparity.ops import rounding
 from opparity.ops.adjoints import groups_along, shares_of_largest
 from opparity.ops.data import ALL_SPECIAL, MASK_VALUES, OFFSET, DataSet, Random, normal
 from opparity.ops.draws import Draws
 from opparity.ops.inexact import Inexact
 from opparity.ops.integers import ends, exact_except, is_whole, overflows, quotient
 from opparity.ops.operator import LONG, Errors, Example, Operator
-from opparity.ops.rounding import (
-    TINY,
-    function_error,
-    likeness,
-    long_sum_error,
-    overflow,
-    roundoff,
-    sum_error,
-    tiny,
-)
 from opparity.ops.tensor import (
     FLOATS,
     NUMBERS,
@@ -48,9 +38,11 @@ def norm_error(norm: Array, p: float, terms: int) -> Array:
     The log covers a rounded exponent 1/p, and powers taken as exp(p log x). Terms that underflow
     add at most (K tiny)^(1/p).
     """
-    logs = np.abs(np.log(np.maximum(norm, TINY)))
-    share = sum_error(terms + 4) + (2 + 2 * logs) * function_error()
-    return np.asarray(norm * share + (terms * tiny()) ** (1 / p) + overflow(norm**p))
+    logs = np.abs(np.log(np.maximum(norm, rounding.TINY)))
+    share = rounding.sum_error(terms + 4) + (2 + 2 * logs) * rounding.function_error()
+    return np.asarray(
+        norm * share + (terms * rounding.tiny()) ** (1 / p) + rounding.overflow(norm**p)
+    )
 
 
 def past_exp(tensor: Tensor, axes: Shape, rng: Random) -> Array:
@@ -80,7 +72,7 @@ class OverAxes(Operator):
 
     def canonical(self, inputs: Tensors) -> Self:
         resolved = super().canonical(inputs)
-        return dataclasses.replace(resolved, axes=tuple(sorted(resolved.axes)))
+        return replace(resolved, axes=tuple(sorted(resolved.axes)))
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
         (x,) = self.unpack(inputs, 1)
@@ -123,8 +115,8 @@ class Reduction(OverAxes, Monotone):
     def signed_error(self, x: Array, more: int = 0) -> Array:
         """The bound of a `reduce` that is a sum of x, and then rounds `more` times."""
         terms = self.terms(x.shape)
-        alike = likeness(x, self.axes, terms)
-        return long_sum_error(terms, self.reduce(x), self.reduce(np.abs(x)), alike, more)
+        alike = rounding.likeness(x, self.axes, terms)
+        return rounding.long_sum_error(terms, self.reduce(x), self.reduce(np.abs(x)), alike, more)
 
     def takes_empty(self, inputs: Tensors) -> bool:
         return self.of_nothing is not None
@@ -167,8 +159,8 @@ class Reduction(OverAxes, Monotone):
         error = abs(self.coeff) * self.error(values[0]).reshape(expected[0].shape)
         if self.coeff == 1:
             return error
-        unscaled = overflow(expected[0] / (self.coeff or 1))
-        return np.asarray(error + 2 * roundoff() * np.abs(expected[0]) + unscaled)
+        unscaled = rounding.overflow(expected[0] / (self.coeff or 1))
+        return np.asarray(error + 2 * rounding.roundoff() * np.abs(expected[0]) + unscaled)
 
     def slope(self, x: Inexact) -> Inexact | None:
         """The slope of a group's value in each element; None leaves it to the decomposition."""
@@ -280,7 +272,7 @@ class ReduceAsum(Sum):
 
     def error(self, x: Array) -> Array:
         """K u of the sum: terms of one sign can all be rounded away alike."""
-        return sum_error(self.terms(x.shape)) * self.reduce(x)
+        return rounding.sum_error(self.terms(x.shape)) * self.reduce(x)
 
     def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Array:
         return through_magnitudes(self, values[0], errors, outputs[0])
@@ -302,7 +294,9 @@ class ReduceSumsq(Sum):
 
     def error(self, x: Array) -> Array:
         """K u of the sum, and f for squares taken as powers."""
-        return (sum_error(self.terms(x.shape)) + function_error()) * self.reduce(x)
+        return (rounding.sum_error(self.terms(x.shape)) + rounding.function_error()) * self.reduce(
+            x
+        )
 
     def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Array:
         return through_magnitudes(self, values[0], errors, outputs[0])
@@ -363,8 +357,8 @@ class ReduceLogsumexp(Reduction):
         The log itself and the sum with the maximum add (f + 2u) (|y| + |max|).
         """
         size = np.abs(self.reduce(x)) + np.abs(x.max(self.axes, keepdims=True))
-        floor = 2 * sum_error(self.terms(x.shape) + 2) + 2 * function_error()
-        return np.asarray(floor + (function_error() + 2 * roundoff()) * size)
+        floor = 2 * rounding.sum_error(self.terms(x.shape) + 2) + 2 * rounding.function_error()
+        return np.asarray(floor + (rounding.function_error() + 2 * rounding.roundoff()) * size)
 
     def slope(self, x: Inexact) -> Inexact:
         error = self.error(x.value) + x.error.max(self.axes, keepdims=True)

@@ -1,9 +1,8 @@
 """Softmax, its logarithm, and softmin."""
 
-import dataclasses
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -30,7 +29,7 @@ class SoftmaxFamily(Operator):
 
     def canonical(self, inputs: Tensors) -> Self:
         op = super().canonical(inputs)
-        return dataclasses.replace(op, flatten=op.flatten and op.axis < inputs[0].rank - 1)
+        return replace(op, flatten=op.flatten and op.axis < inputs[0].rank - 1)
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
         (x,) = self.unpack(inputs, 1)

@@ -1,9 +1,8 @@
 """Scaled dot-product attention."""
 
-import dataclasses
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, TypeVar
 
 import numpy as np
@@ -172,7 +171,7 @@ class Attention(Operator):
         values, errors = [x.value for x in inputs], [x.error for x in inputs]
         factor, dv, of_mask = Inexact.of(1.0) * self.factor(q.shape[3]), None, None
         if self.gives == "output":
-            stage = dataclasses.replace(self, gives="weights")
+            stage = replace(self, gives="weights")
             y = Inexact.of(stage.reference(*values), stage.bound(values, []))
             if any(error.any() for error in errors):
                 y = Inexact(y.value, y.error + stage.inherited(values, errors, [y.value]))
@@ -307,16 +306,16 @@ class Attention(Operator):
         op = cls(scale=draws.choice(None, None, 0.3), softcap=draws.choice(0.0, 0.0, 0.0, 2.0))
         if draws.flag():
             offset, before = draws.choice(0, past), draws.choice(None, None, 0, 2)
-            op = dataclasses.replace(op, after=0, offset=offset, before=before)
+            op = replace(op, after=0, offset=offset, before=before)
         if draws.flag():
             shape = (*draws.choice((), (batch, 1), (1, groups * run)), queries, queries + past)
             inputs.append(Tensor(shape, draws.choice("float32", "bool")))
         elif draws.choice(False, False, True):
-            return dataclasses.replace(op, padded=True, offset=0), [
+            return replace(op, padded=True, offset=0), [
                 *inputs,
                 Tensor((batch,), "int64"),
             ]
-        return dataclasses.replace(op, masked=len(inputs) > 3), inputs
+        return replace(op, masked=len(inputs) > 3), inputs
 
 
 def for_each_head(x: Array, q: Array) -> Array:

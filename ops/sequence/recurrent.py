@@ -1,10 +1,9 @@
 """Recurrent layers, in ONNX's layout."""
 
-import dataclasses
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar, Literal, TypeVar
 
 import numpy as np
@@ -254,7 +253,7 @@ class Recurrent(Formula):
         gives = draws.choice((0,), tuple(range(1 + len(cls.states))), (1,))
         op = cls(direction, not draws.flag(), draws.flag(), gives).varied(draws)
         rare: dict[str, Any] = draws.choice({}, {}, {}, {"ragged": True}, {"clip": 0.75})
-        op = dataclasses.replace(op, **rare)
+        op = replace(op, **rare)
         return op.example(
             draws.integer(1, 4), draws.integer(1, 3), *draws.several(2, draws.channels)
         )
@@ -313,7 +312,7 @@ class Rnn(Recurrent):
         return [f[0](recurrence(state[0], p, wx))]
 
     def varied(self, draws: Draws) -> "Rnn":
-        return dataclasses.replace(self, activation=draws.choice("tanh", "relu"))
+        return replace(self, activation=draws.choice("tanh", "relu"))
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
@@ -346,7 +345,7 @@ class Gru(Recurrent):
         return [Inexact(y.value, y.error + 4 * roundoff() * (h.reach + n.reach))]
 
     def varied(self, draws: Draws) -> "Gru":
-        return dataclasses.replace(self, resets_first=draws.flag())
+        return replace(self, resets_first=draws.flag())
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:
@@ -371,7 +370,7 @@ class Lstm(Recurrent):
     clips_cell: bool = True
 
     def functions(self, direction: int) -> list[Callable[[V], V]]:
-        last = self if self.clips_cell else dataclasses.replace(self, clip=None)
+        last = self if self.clips_cell else replace(self, clip=None)
         return [*Recurrent.functions(self, direction)[:2], Recurrent.functions(last, direction)[2]]
 
     @property
@@ -394,7 +393,7 @@ class Lstm(Recurrent):
 
     def varied(self, draws: Draws) -> "Lstm":
         rare = draws.choice("", "", "", "peepholes", "peepholes", "coupled")
-        return dataclasses.replace(self, peepholes=rare == "peepholes", coupled=rare == "coupled")
+        return replace(self, peepholes=rare == "peepholes", coupled=rare == "coupled")
 
     @classmethod
     def edge_cases(cls) -> Iterable[Example]:

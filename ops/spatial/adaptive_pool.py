@@ -1,9 +1,8 @@
 """Pooling to a given output size, and so global pooling."""
 
-import dataclasses
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -65,7 +64,7 @@ class AdaptivePool(Monotone):
 
     def shrink(self, inputs: Tensors) -> Example:
         x, sizes = shrink_resizing(inputs[0], self.sizes)
-        return dataclasses.replace(self, sizes=sizes), [x]
+        return replace(self, sizes=sizes), [x]
 
     def facts(self, inputs: Tensors) -> Mapping[str, object]:
         """`divides`: the windows are of one length and do not overlap."""

@@ -1,9 +1,8 @@
 """Transposed convolution."""
 
-import dataclasses
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -42,7 +41,7 @@ class ConvTranspose(Convolution):
 
     def canonical(self, inputs: Tensors) -> Self:
         extra = self.output_padding or (0,) * (inputs[0].rank - 2)
-        return dataclasses.replace(super().canonical(inputs), output_padding=extra)
+        return replace(super().canonical(inputs), output_padding=extra)
 
     def extents(self, x_shape: Shape, weight_shape: Shape) -> Shape:
         """The output's spatial extents."""
@@ -142,7 +141,7 @@ class ConvTranspose(Convolution):
         if draws.choice(False, False, False, True):
             # SAME padding, which multiplies each extent by its stride.
             pads = op.window((0, 0, *kernel)).same_pads(strides, draws.flag())
-            op = dataclasses.replace(op, pads=pads)
+            op = replace(op, pads=pads)
         channels, filters = draws.several(
             2, lambda: draws.integer(1, 3) if op.groups > 1 else draws.channels()
         )

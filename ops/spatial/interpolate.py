@@ -1,11 +1,10 @@
 """Resizing by nearest, linear, cubic or area interpolation."""
 
-import dataclasses
 import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any, Literal, Self, get_args
 
@@ -89,7 +88,7 @@ class Interpolate(Operator):
 
     def canonical(self, inputs: Tensors) -> Self:
         antialias = self.antialias and self.mode in ("linear", "cubic")
-        return dataclasses.replace(
+        return replace(
             self,
             antialias=antialias,
             # Of two neighbours, to leave out the one that is outside is to take the edge.
@@ -290,7 +289,7 @@ class Interpolate(Operator):
         if self.aspect != "stretch":
             return self, inputs
         x, sizes = shrink_resizing(inputs[0], self.sizes)
-        return dataclasses.replace(self, sizes=sizes), [x]
+        return replace(self, sizes=sizes), [x]
 
     def facts(self, inputs: Tensors) -> Mapping[str, object]:
         """`truncated`: a scale gives a fraction of an element, so that 1 / scale is not n / m."""
@@ -314,7 +313,7 @@ class Interpolate(Operator):
         yield cls("cubic", (3, 7), **ANTIALIASED), [(1, 2, 8, 5)]
         yield cls("linear", (5, 9), (), "half_pixel_symmetric", aspect="not_larger"), [(1, 2, 3, 4)]
         cropping = cls("linear", (3, 4), (), "tf_crop_and_resize", fill=2.5)
-        yield dataclasses.replace(cropping, region=(0.25, -0.3, 0.75, 0.9)), [(1, 2, 4, 5)]
+        yield replace(cropping, region=(0.25, -0.3, 0.75, 0.9)), [(1, 2, 4, 5)]
 
     @classmethod
     def draw(cls, draws: Draws) -> Example:
@@ -333,9 +332,9 @@ class Interpolate(Operator):
                 draws.choice(2.0, 1.0, 3.0, 1.5, 1.25, 2.25, 0.5 if n > 1 else 2.5)
                 for n in shape[2:]
             )
-            return dataclasses.replace(op, scales=scales), [shape]
+            return replace(op, scales=scales), [shape]
         sizes = draws.several(len(shape) - 2, lambda: draws.integer(1, 9))
-        return dataclasses.replace(op, sizes=sizes), [shape]
+        return replace(op, sizes=sizes), [shape]
 
 
 def keys(distance: Array, a: float) -> Array:

@@ -1,10 +1,9 @@
 """MaxPooling, average and Lp pooling over a sliding window."""
 
-import dataclasses
 import functools
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self, get_args
 
 import numpy as np
@@ -40,13 +39,13 @@ class Pool(Monotone):
     strides: Shape = ()
     pads: Shape = ()
     ceil: bool = False
-    dilations: Shape = dataclasses.field(default=(), kw_only=True)
+    dilations: Shape = field(default=(), kw_only=True)
 
     def canonical(self, inputs: Tensors) -> Self:
         rank = len(self.kernel)
         strides, pads = self.strides or (1,) * rank, self.pads or (0, 0) * rank
         dilations = () if set(self.dilations) == {1} else self.dilations
-        return dataclasses.replace(self, strides=strides, pads=pads, dilations=dilations)
+        return replace(self, strides=strides, pads=pads, dilations=dilations)
 
     def has_rare_options(self, inputs: Tensors) -> bool:
         return bool(self.dilations)
@@ -66,7 +65,7 @@ class Pool(Monotone):
             overhang = -slack % stride
             starts_inside = slack + overhang < before + extent
             trailing.append(after + overhang if self.ceil and starts_inside else after)
-        return dataclasses.replace(window, pads=(*leading, *trailing))
+        return replace(window, pads=(*leading, *trailing))
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
         (x,) = self.unpack(inputs, 1)
@@ -111,7 +110,7 @@ class Pool(Monotone):
         spatial = [max(step, -slack) + draws.integer(0, 5) for slack, step in needs]
         if draws.choice(False, False, False, True):
             pads = op.window.same_pads(tuple(spatial), draws.flag())
-            op = dataclasses.replace(op, pads=pads, ceil=False)
+            op = replace(op, pads=pads, ceil=False)
         return op, [(draws.integer(1, 2), draws.channels(), *spatial)]
 
     def windows(self, shape: Shape) -> Array:
@@ -157,7 +156,7 @@ class MaxPool(MaxPooling, Pool):
 
     def canonical(self, inputs: Tensors) -> Self:
         dilations = self.dilations or (1,) * len(self.kernel)
-        return dataclasses.replace(super().canonical(inputs), dilations=dilations)
+        return replace(super().canonical(inputs), dilations=dilations)
 
     def infer(self, inputs: Tensors) -> list[Tensor]:
         [y] = super().infer(inputs)
@@ -307,7 +306,7 @@ class LpPool(Pool):
 
     def differentiable(self, *inputs: Value) -> Value:
         mean = AvgPool(self.kernel, self.strides, self.pads, self.ceil, "kernel")
-        mean = dataclasses.replace(mean, dilations=self.dilations)
+        mean = replace(mean, dilations=self.dilations)
         total = abs(inputs[0]).then(Pow(self.p)).then(mean) * math.prod(self.kernel)
         return total.then(Pow(1 / self.p))
 

@@ -1,9 +1,8 @@
 """Between an image and its sliding blocks: unfolding, folding and unpooling."""
 
-import dataclasses
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -51,7 +50,7 @@ class Blocks(Operator):
         return Window(self.kernel, self.strides or ones, pads, self.dilations or ones)
 
     def canonical(self, inputs: Tensors) -> Self:
-        return dataclasses.replace(self, **vars(self.window))
+        return replace(self, **vars(self.window))
 
     def positions(self, spatial: Shape) -> Shape:
         self.window.check(len(spatial))
@@ -173,7 +172,7 @@ class Fold(Blocks):
 
     def shrink(self, inputs: Tensors) -> Example:
         batch, rows, _ = inputs[0].shape
-        small = dataclasses.replace(self, sizes=self.window.shrunk(self.sizes))
+        small = replace(self, sizes=self.window.shrunk(self.sizes))
         return small.example(min(batch, 2), rows // math.prod(self.kernel))
 
     @classmethod

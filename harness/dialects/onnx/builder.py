@@ -8,17 +8,9 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from opparity.harness.dialects.dialect import (
-    Builder,
-    Decompose,
-    Node,
-    Program,
-    Spelling,
-    Trial,
-    Unsupported,
-    only_if,
-)
+from opparity.harness.dialects.dialect import Builder, Decompose
 from opparity.harness.dialects.onnx.schemas import is_default, signature, type_name
+from opparity.harness.dialects.trial import Node, Program, Spelling, Trial, Unsupported, only_if
 from opparity.harness.formats.onnx import OPSET, UNOFFICIAL
 from opparity.harness.formats.onnx.edges import cast_at_the_edges
 from opparity.harness.formats.onnx.names import element_type

@@ -4,9 +4,8 @@ So a node that they cannot handle costs no other node.
 """
 
 import contextlib
-import dataclasses
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx
@@ -102,7 +101,7 @@ class Alone:
 
     def converted(self, opset: int) -> "Alone":
         """The node at a newer opset."""
-        placed = dataclasses.replace(self.placed, opsets={**self.placed.opsets, "": opset})
+        placed = replace(self.placed, opsets={**self.placed.opsets, "": opset})
         kind = placed.proto.op_type
         with failing():
             if onnx.defs.get_schema(kind, opset).since_version <= self.placed.opset:
@@ -114,8 +113,8 @@ class Alone:
         *constants, last = graph.node
         values = {t.name: Value.holding(numpy_helper.to_array(t)) for t in graph.initializer}
         for node in constants:
-            values |= Alone(dataclasses.replace(placed, proto=node), {}).evaluated()
-        placed, values = dataclasses.replace(placed, proto=last), {**values, **self.values}
+            values |= Alone(replace(placed, proto=node), {}).evaluated()
+        placed, values = replace(placed, proto=last), {**values, **self.values}
         return Alone(placed, {name: values[name] for name in placed.reads})
 
     def broadcasting_from_the_back(self) -> "Alone":
@@ -132,7 +131,7 @@ class Alone:
             axis = 1 if is_per_channel else older["axis"].i % len(first.shape)
             axes = second.shape + (1,) * (len(first.shape) - axis - len(second.shape))
             array = None if second.array is None else second.array.reshape(axes)
-            values[node.input[1]] = dataclasses.replace(second, axes=axes, array=array)
+            values[node.input[1]] = replace(second, axes=axes, array=array)
         for attribute in older.values():
             node.attribute.remove(attribute)
-        return Alone(dataclasses.replace(self.placed, proto=node), values)
+        return Alone(replace(self.placed, proto=node), values)

@@ -14,6 +14,7 @@ from opparity.harness.basics.errors import BadInput
 from opparity.harness.basics.modules import import_members
 from opparity.harness.formats.onnx import CONTRIBUTED
 from opparity.harness.readers.document import Document, Skip, SourceNode, need
+from opparity.harness.readers.onnx_model import order
 from opparity.harness.readers.onnx_model.alone import Alone, Failed
 from opparity.harness.readers.onnx_model.bodies import converter
 from opparity.harness.readers.onnx_model.constants import (
@@ -24,16 +25,6 @@ from opparity.harness.readers.onnx_model.constants import (
 )
 from opparity.harness.readers.onnx_model.form import adopted, check, despite_its_form, foreign
 from opparity.harness.readers.onnx_model.node import CONVERTERS, Converter, View
-from opparity.harness.readers.onnx_model.order import (
-    Functions,
-    Placed,
-    graphs_of,
-    in_order,
-    inlined,
-    opsets_of,
-    require_few_nodes,
-    subgraphs,
-)
 from opparity.harness.readers.onnx_model.scope import Scope
 from opparity.harness.readers.onnx_model.sizes import Sizes
 from opparity.harness.readers.onnx_model.values import Value, text
@@ -59,13 +50,13 @@ def parsed(document: Document) -> onnx.ModelProto:
     if not model.HasField("graph") or not model.opset_import:
         missing = "opset" if model.HasField("graph") else "graph"
         raise BadInput(f"{document.path}: the ONNX model is truncated: it has no {missing}")
-    opset, newest = opsets_of(model).get("", 1), onnx.defs.onnx_opset_version()
+    opset, newest = order.opsets_of(model).get("", 1), onnx.defs.onnx_opset_version()
     if not 1 <= opset <= newest:
         raise BadInput(
             f"{document.path}: the model has ONNX opset {opset}, and the installed onnx package "
             f"knows 1 to {newest}"
         )
-    require_few_nodes(document, model)
+    order.require_few_nodes(document, model)
     return model
 
 
@@ -75,9 +66,9 @@ class GraphWalk:
     ) -> None:
         self.document = document
         self.scope = Scope(document, model.graph)
-        self.functions = Functions(document, model)
+        self.functions = order.Functions(document, model)
         self.sizes = Sizes(self.scope, self.functions, runs_whole)
-        self.nodes = in_order(list(inlined(self.functions, model)), self.scope.values)
+        self.nodes = order.in_order(list(order.inlined(self.functions, model)), self.scope.values)
         self.results = [text(output.name) for output in model.graph.output]
         self.used = Counter(name for placed in self.nodes for name in placed.reads)
         """How often each value is read or returned."""
@@ -97,21 +88,23 @@ class GraphWalk:
         for name in self.results:
             self.document.wiring.output(name)
 
-    def visit(self, placed: Placed) -> None:
+    def visit(self, placed: order.Placed) -> None:
         known, node = self.scope.values, self.source_of(placed)
         values = {name: known[name] for name in placed.reads if name in known}
         self.scope.define(placed, *self.read_node(node, Alone(placed, values)))
         self.sizes.require_room(placed)
-        for attribute in graphs_of(placed.proto):
+        for attribute in order.graphs_of(placed.proto):
             reason = f"it is in a subgraph of {node.type} (node {node.line}), which is untested"
             self.list_subgraph(placed, attribute, reason, computes=True)
 
-    def source_of(self, placed: Placed) -> SourceNode:
+    def source_of(self, placed: order.Placed) -> SourceNode:
         known, kind = self.scope.values, placed.stands_for or text(placed.proto.op_type)
         fed = [name for name in placed.reads if name in known and not known[name].is_stored]
         return SourceNode(placed.line, kind, placed.name, fed, placed.writes, placed.module)
 
-    def list_subgraph(self, owner: Placed, attribute: str, reason: str, computes: bool) -> int:
+    def list_subgraph(
+        self, owner: order.Placed, attribute: str, reason: str, computes: bool
+    ) -> int:
         """Skips a subgraph's nodes, and counts them."""
         count = len(nodes := self.functions.inside(owner, attribute, {}))
         for inner in nodes:
@@ -121,7 +114,7 @@ class GraphWalk:
             is_layer = computes and node.type not in (*SOURCES, "Identity")
             self.document.skip(node, reason, computes=is_layer)
             count += sum(
-                self.list_subgraph(inner, x, reason, computes) for x in graphs_of(inner.proto)
+                self.list_subgraph(inner, x, reason, computes) for x in order.graphs_of(inner.proto)
             )
         return count
 
@@ -205,7 +198,7 @@ class GraphWalk:
         return converter(view)
 
     def read_case(self, node: SourceNode, view: View) -> Outputs:
-        if subgraphs(view.proto):
+        if order.subgraphs(view.proto):
             raise self.unread.get(node.name) or Skip("opparity does not read its subgraph")
         is_known = view.proto.domain in DOMAINS or f"{view.proto.domain}.{view.type}" in CONVERTERS
         need(is_known, foreign(view.proto))

@@ -1,8 +1,8 @@
 """The values that are defined so far, from the file, from `--input` and from inference."""
 
-import dataclasses
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 import onnx
 
@@ -76,7 +76,7 @@ class Scope:
             elif value.array is None and (constant or value.container):
                 cause = value.cause or inherited
             notes = tuple(dict.fromkeys([*assumed, *value.assumed]))
-            value = dataclasses.replace(value, constant=constant, cause=cause, assumed=notes)
+            value = replace(value, constant=constant, cause=cause, assumed=notes)
             self.values[name] = value
 
     def _completed(self, placed: Placed, name: str, value: Value) -> Value:
@@ -94,7 +94,7 @@ class Scope:
             pairs = zip(axes or [None] * len(declared.axes), declared.axes, strict=True)
             axes = tuple(self._extent(theirs) if own is None else own for own, theirs in pairs)
         if element_type := value.element_type or declared.element_type:
-            return dataclasses.replace(value, element_type=element_type, axes=axes)
+            return replace(value, element_type=element_type, axes=axes)
         guess = f"what {text(placed.proto.op_type)} gives is taken to be float32"
         return Value(onnx.TensorProto.FLOAT, axes, assumed=(guess,))
 
@@ -124,12 +124,10 @@ class Scope:
 
     def _input(self, name: str, own: Value, implied: Shape | None) -> Value:
         if own.container:
-            return dataclasses.replace(
-                own, cause=WhyUnknown(f"the input {name} is not a tensor", 0)
-            )
+            return replace(own, cause=WhyUnknown(f"the input {name} is not a tensor", 0))
         shape = self.document.input_shape(name, implied, 1, own.axes)
         if shape is None:
-            return dataclasses.replace(own, cause=WhyUnknown(lacks_shape(name, own.axes), 0))
+            return replace(own, cause=WhyUnknown(lacks_shape(name, own.axes), 0))
         if own.axes is not None and len(shape) != len(own.axes):
             raise BadInput(
                 f"{self.document.path}: --input gives {name} {len(shape)} axes, "
