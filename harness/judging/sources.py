@@ -65,6 +65,8 @@ class Sources:
     inputs: tuple[SourceInput, ...] = ()
     external_data: tuple[SourceFile, ...] = ()
     """After `verify`, the files that an ONNX model names."""
+    with_external_data: str = ""
+    """In older reports, one digest of the model with those files."""
 
     @classmethod
     def of(cls, models: Sequence[Path], shapes: Mapping[str, Shape]) -> Self:
