@@ -44,6 +44,8 @@ from opparity.ops.tensor import Array, DType, Tensor
 
 SCALES = (8, 1 / 16, 1, 64)
 """Of the generated data: a ReLU6 is a ReLU on small values, and an epsilon is lost in large."""
+MARGIN = 0.5
+"""In decibels: the advice aims so far above `--min-snr`, since its prediction is not exact."""
 SMALL_MODEL = 100_000
 """With fewer activations, a mistake may hide by chance, so all of the scales are tried."""
 
@@ -142,7 +144,11 @@ class SampleRun:
                     feeds[name] = np.asarray(scale * x, x.dtype)
                 elif x.size <= FEW or not x.any() or (x == 1).all():
                     feeds[name] = model.feeds[name]
-            self.pairings.append(self._pairing(feeds))
+            for name, number in numbers.items():
+                if any(x.value == number for x in model.premises):
+                    feeds[name] = model.feeds[name]
+            if (pairing := self._pairing(feeds)).keeps_premises:
+                self.pairings.append(pairing)
 
     @property
     def gravity(self) -> tuple[int, float]:
@@ -175,7 +181,7 @@ class SampleRun:
                     pair = dataclasses.replace(result.pair, effect=decibels(sum(effects)))
                     results[index] = dataclasses.replace(result, pair=pair)
             if conversion.noisy:
-                kept, left = losses.advice(10 ** (-request.min_snr / 10))
+                kept, left = losses.advice(10 ** (-(request.min_snr + MARGIN) / 10))
                 pairs = ((self.net.name(index), results[index].pair) for index in kept)
                 names = tuple(dict.fromkeys(_as_excluded(own, x.source) for own, x in pairs if x))
                 conversion = dataclasses.replace(
@@ -193,6 +199,10 @@ class SampleRun:
         return notes + [
             f"The source's {x.name or x.type} is not read: {x.reason}" for x in unread[:3]
         ]
+
+
+def _gravity(result: Result) -> tuple[bool, bool, float]:
+    return result.diverges, result.verdict != "pass", -result.pair.snr if result.pair else 0.0
 
 
 def _as_excluded(own: str, source: str) -> str:
@@ -213,11 +223,13 @@ def compare(
 ) -> Report:
     """Judges each sample, and reports on the worst. Raises `BadInput`."""
     started, sides = time.monotonic(), (request.source, request.converted)
+    repeated = set[int]()
     check_folder(history)
     run = gated(describe_run(request.settings, Selection((), (), "full"), "", 0))
     if report:
         files.make_folder(report)
     found, shapes, inputs = list[tuple[Sample, SampleRun]](), set[object](), list[SourceInput]()
+    np.empty(31 << 20, np.uint8)  # glibc then keeps freed arrays; see `model_runs_of`
     with StatusLine() as status, np.errstate(all="ignore"):
         for sample, each in each_opened(samples, lambda x: SampleRun(request, x, status.show)):
             if (own := tuple(x.shape for x in each.source.model.feeds.values())) not in shapes:
@@ -228,6 +240,12 @@ def compare(
         [(sample, worst)] = found
         records = records_of(worst.net.model)
         results, conversion, values = worst.judged([record.id for record in records])
+    for indices in worst.net.model.iterations().values():
+        # A loop's layer is one row, and no better than its worst iteration.
+        kept = max(indices, key=lambda at: _gravity(results[at]))
+        repeated.update(at for at in indices if at != kept)
+    records = [record for at, record in enumerate(records) if at not in repeated]
+    results = [result for at, result in enumerate(results) if at not in repeated]
     for warning in (*worst.source.model.document.warnings, *worst.net.model.document.warnings):
         print(f"opparity: {printable(warning)}", file=sys.stderr)
     run = dataclasses.replace(

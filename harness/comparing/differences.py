@@ -14,6 +14,7 @@ from opparity.harness.report.wording import attribute, listed
 from opparity.ops.binary import Add
 from opparity.ops.case import Case
 from opparity.ops.graphs.step import Step
+from opparity.ops.movement import Movement
 from opparity.ops.quantised.quantize import CONVERSIONS
 from opparity.ops.tensor import Array
 from opparity.ops.unary.cast import Cast
@@ -30,6 +31,11 @@ def difference(pairing: Pairing, fault: Stretch) -> Difference:
     net = pairing.net
     moving = [index for index in fault.layers if index not in net.constant] or fault.layers
     suspects = [index for index in moving if net.computes(index)]
+    if lacking := _names(pairing.source, fault.lacks):
+        last = moving[-1]
+        while not net.computes(last) and net.layers[last].reads[0] in net.writer:
+            last = net.writer[net.layers[last].reads[0] or 0]
+        return [last], f"the source's {listed(list(lacking))} is missing after it"
     ways = (_of_attributes, _of_changed_source, _of_weights, _of_operators)
     layers, words = next((found for way in ways for found in way(pairing, fault)), ([], ""))
     return [index for index in layers if index in moving] or suspects or moving[-1:], words
@@ -64,13 +70,14 @@ def _are_alike(a: Case, b: Case) -> bool:
 
 
 def _of_attributes(pairing: Pairing, fault: Stretch) -> Iterator[Difference]:
+    lacking = [words for words in _lacking(pairing, fault) if "batch_norm" not in words]
     is_moved = all(isinstance(x.case.op, LAYOUTS) for _, x in _leaves(pairing.net, fault.layers))
     for index, ours, _, theirs in _twins(pairing, fault):
         own, other = ours.case.op.attributes(), theirs.case.op.attributes()
         keys = [key for key in own if not _is_same(own[key], other[key])]
         if keys and (is_moved or not isinstance(ours.case.op, LAYOUTS)):
             said = (f"{k} is {attribute(own[k])}, not {attribute(other[k])}" for k in keys)
-            yield [index], "; ".join([f"its {' and '.join(said)}", *_lacking(pairing, fault)])
+            yield [index], "; ".join([f"its {' and '.join(said)}", *lacking])
 
 
 def _is_same(a: Any, b: Any) -> bool:
@@ -120,7 +127,7 @@ def _of_changed_source(pairing: Pairing, fault: Stretch) -> Iterator[Difference]
             if explains(index, weights={at: other}):
                 layers = [layer for layer, _, mine in own if mine.size == x.size]
                 what = "weights are" if x.ndim > 1 else "bias or mean is"
-                yield layers, f"the {what} {words}, against those of {source.name(index)}"
+                yield layers, f"the {what} {words}"
     for index, leaf in _leaves(source, fault.source_layers):
         stated = getattr(leaf.case.op, "epsilon", None)
         for epsilon in EPSILONS if stated is not None else ():
@@ -159,8 +166,10 @@ def _of_weights(pairing: Pairing, fault: Stretch) -> Iterator[Difference]:
 
 
 def _names(net: Net, layers: list[int]) -> Counter[str]:
-    leaves = (leaf.case.op for _, leaf in _leaves(net, layers))
-    return Counter(op.name for op in leaves if not isinstance(op, LAYOUTS))
+    """The operators that matter. Within a layer, movements only arrange its operands."""
+    leaves = ((leaf.case.op, len(net.leaves[at]) > 1) for at, leaf in _leaves(net, layers))
+    ops = (op for op, is_part in leaves if not isinstance(op, Movement if is_part else LAYOUTS))
+    return Counter(op.name for op in ops if op.name != "dropout")
 
 
 def _lacking(pairing: Pairing, fault: Stretch) -> list[str]:

@@ -24,6 +24,7 @@ from opparity.ops.quantised.quantize import CONVERSIONS
 from opparity.ops.reshaping import Flatten, Permute, Reshape, Unsqueeze
 from opparity.ops.rounding import PRECISIONS, U
 from opparity.ops.tensor import NARROW, TINY_TYPES, Array, DType, Tensor, held
+from opparity.ops.traits import SumOfProducts
 from opparity.ops.unary.cast import Cast
 
 Values = MutableMapping[int, Real]
@@ -32,6 +33,8 @@ Random = np.random.Generator
 LAYOUTS = (Flatten, Permute, Reshape, Unsqueeze)
 KEPT_BYTES = 1 << 30
 """So much of the weights stays in float64. The rest is converted for each use."""
+MOST_DRAWS = 20_011
+"""Larger tensors repeat their random errors. It is prime, so that no two rows are alike."""
 FOLDING = 3 * U
 """How far a converter's own arithmetic in float32 moves a constant, as a standard deviation."""
 
@@ -55,6 +58,9 @@ class Net:
                         self.unknown[value] = tensor
         stored = stored_values(self.layers)
         self.constant = {at for at, x in enumerate(self.layers) if stored.issuperset(x.writes)}
+        has_unknown = any(node.computes for node in model.document.skipped) or self.unknown
+        self.read_by_unknown = model.document.wiring.read_elsewhere if has_unknown else set()
+        self._kinds = [{type(leaf.case.op) for leaf in leaves} for leaves in self.leaves]
         self.failed: dict[int, str] = {}
         """Why the oracle could not compute a layer."""
         self._kept: dict[int, Mapping[int, Array]] = {}
@@ -65,10 +71,10 @@ class Net:
         return origin.name or self.model.title(self.layers[index].writes[0])
 
     def only(self, index: int, *kinds: type) -> bool:
-        return all(isinstance(step.case.op, kinds) for step in self.leaves[index])
+        return all(issubclass(kind, kinds) for kind in self._kinds[index])
 
     def has(self, index: int, *kinds: type) -> bool:
-        return any(isinstance(step.case.op, kinds) for step in self.leaves[index])
+        return any(issubclass(kind, kinds) for kind in self._kinds[index])
 
     def converts(self, index: int) -> bool:
         """Whether the layer only changes the type in which numbers are held."""
@@ -192,7 +198,9 @@ class Net:
                 elif rng and not value and self.only(index, Embed, Gather):
                     last = self.coarse(index, at, array) or last
                 elif rng and not value:
-                    array = _moved(array, self.coarse(index, at, array) or "float32", rng)
+                    dtype = self.coarse(index, at, array) or "float32"
+                    is_matrix = array.size > MOST_DRAWS and self.has(index, SumOfProducts)
+                    array = _moved(array, dtype, rng, is_matrix)
                 named[graph.inputs[at]] = x.holding(array)
             first, kept = named[graph.inputs[0]], layer.case.outputs[0].dtype
             # Moving or pooling quantised integers does the same to what they stand for.
@@ -229,16 +237,20 @@ def _leaf(case: Case, given: list[Real], rounds: bool, rng: Random | None) -> li
     return computed(case, given, rounds, rng)
 
 
-def _moved(x: Array, dtype: DType, rng: Random) -> Array:
+def _moved(x: Array, dtype: DType, rng: Random, is_matrix: bool = False) -> Array:
     """Small integers stay: any error in 1 - mask, times -3e38, would swamp the rest."""
     if x.dtype.kind != "f":
         return x
-    deviation = FOLDING * np.abs(x)
-    if dtype in NARROW:
-        # Converters raise a constant that is too small to 1e-7.
-        deviation = PRECISIONS[dtype].roundoff * np.abs(x) + 1e-7 * (dtype == "float16")
+    share = PRECISIONS[dtype].roundoff if dtype in NARROW else FOLDING
+    draws = np.resize(rng.standard_normal(min(x.size, MOST_DRAWS)), x.shape)
+    if is_matrix:
+        draws *= share
+        draws *= x
+        return np.add(draws, x, out=draws)
+    # Converters raise a constant that is too small for float16 to 1e-7.
+    deviation = share * np.abs(x) + 1e-7 * (dtype == "float16")
     is_exact = (np.abs(x) <= SMALL_INTEGER) & (x == np.rint(x)) | np.isinf(x)
-    return np.where(is_exact, x, x + deviation * rng.standard_normal(x.shape, np.float32))
+    return np.where(is_exact, x, x + deviation * draws)
 
 
 def _narrow_type(x: Array) -> DType | None:

@@ -17,7 +17,7 @@ from opparity.harness.comparing.arithmetic import MASKED, Real, noise
 from opparity.harness.comparing.layouts import SAME, Catalogue, Layout, between, squeezed
 from opparity.harness.comparing.net import LAYOUTS, Net, Values
 from opparity.harness.judging.judge import Judgement
-from opparity.harness.judging.yardsticks import by_typical
+from opparity.harness.judging.yardsticks import HOPELESS, by_typical
 from opparity.harness.verifying.ledger import MOST_UNJUDGED
 from opparity.ops.batch_norm import BatchNorm
 from opparity.ops.binary import Add, Div, Mul, Sub
@@ -33,7 +33,7 @@ NEAR, ROUGHLY = 1e-3, 0.7
 """How far a partner is sought: for exact constants, and for those that have lost precision."""
 PATIENCE = 12
 """After so many layers without a partner, a fault is sought among them."""
-CANDIDATES = 8
+CANDIDATES, MOST_SKIPPED = 8, 4
 EQUAL = Judgement(share=0.0)
 
 
@@ -51,6 +51,8 @@ class Stretch:
     """The partner, in the same layout."""
     judgement: Judgement = EQUAL
     source_layers: list[int] = dataclasses.field(default_factory=list)
+    lacks: list[int] = dataclasses.field(default_factory=list)
+    """The source's layers after it, if leaving those out is all that is wrong."""
     is_rough: bool = False
     """Whether it passes only because its constants have lost precision."""
     limits: tuple[float, float] | None = None
@@ -91,6 +93,14 @@ class Pairing:
         self.passing = {index: pair for pair in list(good)[::-1] for index in pair.layers}
         """For each layer, the first stretch with which it has passed."""
 
+    @property
+    def keeps_premises(self) -> bool:
+        """Whether this input takes the branches and has the settings with which both were read."""
+        sides = (self.source, self.truth), (self.net, self.values)
+        premises = ((x, values) for net, values in sides for x in net.model.premises)
+        found = ((x.array, values[x.value].array) for x, values in premises if x.value in values)
+        return all(np.array_equal(a.ravel(), b.ravel().astype(a.dtype)) for a, b in found)
+
     def why_unjudged(self, pair: Stretch) -> str:
         net, source = self.net, self.source
         for value in net.reads(pair.layers):
@@ -123,6 +133,7 @@ class Pairing:
     def _accept(self, pair: Stretch) -> None:
         known = self.partners - {pair.partner} if pair.judgement.problem else self.partners
         layers = self.source.stretch(pair.partner, known)
+        layers = [*self.pairs[pair.value].source_layers, *layers] if pair.lacks else layers
         self.pairs[pair.value] = dataclasses.replace(pair, source_layers=layers)
         self.values[pair.value] = self.values[pair.value].holding(pair.right)
         self.partners.add(pair.partner)
@@ -144,6 +155,8 @@ class Pairing:
         if index in net.failed or (index in net.constant and value not in self.outputs):
             return None
         layers = net.stretch(value, pairs)
+        if net.unknown and not (net.unknown.keys() & net.reads(layers)) <= pairs.keys():
+            return None
         is_coarse = any(map(net.is_coarse, layers))
         if value in self.outputs:
             candidates = self._as_output(value, x)
@@ -219,6 +232,7 @@ class Pairing:
         if np.array_equal(own, right, equal_nan=True):
             return dataclasses.replace(pair, judgement=EQUAL)
         is_hidden = (right <= MASKED) & np.isclose(own, right, 1e-2) if right.min() < 0 else False
+        is_coarse = any(map(self.net.is_coarse, pair.layers))
         rng, batches = np.random.default_rng(self._seed), [0]
 
         def envelopes() -> Iterator[list[Expected]]:
@@ -230,6 +244,8 @@ class Pairing:
                     moved = self.net.run(pair.layers, values, rng=rng)[pair.value].array
                     most = np.fmax(most, np.abs(moved - own) * np.isfinite(moved))
                 yield [Expected(right, most)]
+                if is_coarse and noise(own, right) > HOPELESS**2 * noise(right + most, right):
+                    return
             theirs = self.source.stretch(pair.partner, self.partners)
             for _ in range(3 * is_source_moved):
                 moved = self.source.run(theirs, self.truth, rng=rng)[pair.partner].array
@@ -238,7 +254,7 @@ class Pairing:
             yield [Expected(right, most)]
 
         judgement, _ = by_typical([Tensor(own.shape, "float64")], [own], envelopes(), [0])
-        is_rough = bool(batches[0]) and any(map(self.net.is_coarse, pair.layers))
+        is_rough = is_coarse and bool(batches[0])
         return dataclasses.replace(pair, judgement=judgement, is_rough=is_rough)
 
     def _activated(self, pair: Stretch, y: Real) -> Stretch:
@@ -351,16 +367,11 @@ class Pairing:
             pair = self.pairs[value]
             is_turned = any(net.has(index, Permute) for index in pair.layers)
             ways = [(pair.partner, SAME)] * (is_turned and pair.layout != SAME)
-            partner = pair.partner
-            for _ in range(4):
-                if len(source.readers[partner]) == 1:
-                    partner = source.layers[source.readers[partner][0]].writes[0]
-                    ways.append(
-                        (
-                            partner,
-                            SAME if source.only(source.writer[partner], *LAYOUTS) else pair.layout,
-                        )
-                    )
+            partner, skipped = pair.partner, list[int]()
+            while len(readers := source.readers[partner]) == 1 and len(skipped) < MOST_SKIPPED:
+                skipped.append(readers[0])
+                partner = source.layers[readers[0]].writes[0]
+                ways.append((partner, SAME if source.only(readers[0], *LAYOUTS) else pair.layout))
             for way in ways if value not in self.outputs and not pair.judgement.problem else ():
                 if self.truth[way[0]].array.size != pair.right.size or way[0] == fault.partner:
                     break
@@ -368,7 +379,8 @@ class Pairing:
                 values = ChainMap({value: self.values[value].holding(guess.right)}, self.values)
                 own = net.run(fault.layers, values)[fault.value].array
                 if not self.judged(dataclasses.replace(fault, own=own), values).judgement.problem:
-                    self.partners.discard(pair.partner)
-                    found = self.judged(dataclasses.replace(guess, own=pair.own), self.values)
+                    lacks = [at for at in skipped if source.layers[at].writes[0] <= way[0]]
+                    found = dataclasses.replace(guess, own=pair.own, lacks=lacks)
+                    found = self.judged(found, self.values)
                     return found if found.judgement.problem else None
         return None

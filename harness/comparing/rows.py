@@ -26,6 +26,10 @@ class Rows:
         self._net, self._source = pairings[0].net, pairings[0].source
         self.values: dict[int, list[Array]] = {}
         """For each wrong layer, the source's value and its own."""
+        net, outputs = self._net, (value for _, value in self._net.model.outputs)
+        read = (net.writer.get(v) for v in (*outputs, *net.read_by_unknown))
+        self._needed = set(net.windows.cone((at for at in read if at is not None), ()))
+        """Any other layer is dead, or only decides a branch or a setting of those that follow."""
         self._wrong: dict[int, Result] = {}
         self._doubts: dict[int, str] = {}
         for pairing in pairings:
@@ -86,6 +90,8 @@ class Rows:
         result = Result(case="", backend=ORACLE, verdict="pass", dataset=OWN_DATA)
         passes = [pairing.passing[index] for pairing in self._pairings if index in pairing.passing]
         is_doubted = "wrong" in self._doubts.get(index, "") and len(passes) < len(self._pairings)
+        if not passes and index not in self._needed:
+            return dataclasses.replace(result, detail="no output is computed from its values")
         if not passes or is_doubted:
             why = self._net.failed.get(index) or self._doubts.get(index)
             why = why or "nothing that is computed from it has a partner in the source"

@@ -12,6 +12,7 @@ from opparity.harness.threads import usable_cores, use_one_thread
 use_one_thread()
 
 import chain_cost  # noqa: E402  (NumPy must see the thread count)
+import conversions  # noqa: E402
 import first_run  # noqa: E402
 import gradient_cost  # noqa: E402
 import hunting  # noqa: E402
@@ -38,6 +39,9 @@ def main() -> None:
         "large": verifying.large_figures,
         "models": lambda _: verifying.sample_figures(args.sample),
         "allclose": lambda scratch: planted_faults.figures(args.minilm, args.resnet, scratch),
+        "mistakes": lambda scratch: conversions.planted(args.minilm, args.resnet, scratch),
+        "advice": lambda scratch: conversions.quantised(args.minilm, scratch),
+        "export": conversions.exported,
         "kernels": lambda scratch: importlib.import_module("kernels").figures(scratch),
         "memory": peak_memory.figures,
     }
@@ -52,13 +56,15 @@ def main() -> None:
     parser.add_argument("--only", action="append", choices=parts, help="repeatable")
     args = parser.parse_args()
     needs = ("dump", "derive"), ("model", "chains"), ("minilm", "verify"), ("minilm", "allclose")
-    for option, part in (*needs, ("resnet", "allclose"), ("sample", "models")):
+    of_compare = ("minilm", "mistakes"), ("resnet", "mistakes"), ("minilm", "advice")
+    for option, part in (*needs, ("resnet", "allclose"), ("sample", "models"), *of_compare):
         if getattr(args, option) is None and part in parts and part in (args.only or parts):
             print(f"Without --{option}, the part {part} is left out.", file=sys.stderr)
             del parts[part]
-    if "kernels" in (args.only or parts) and not importlib.util.find_spec("torch"):
-        print("Without PyTorch, the part kernels is left out.", file=sys.stderr)
-        del parts["kernels"]
+    for package, part in ("torch", "kernels"), ("onnxruntime", "advice"), ("onnxscript", "export"):
+        if part in parts and part in (args.only or parts) and not importlib.util.find_spec(package):
+            print(f"Without {package}, the part {part} is left out.", file=sys.stderr)
+            del parts[part]
     print(f"{machine.processor()}, {usable_cores()} cores; {machine.system()}\n")
     print("| Figure | Measured |\n|---|---|", flush=True)
     for name, figures in parts.items():
