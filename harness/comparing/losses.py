@@ -64,7 +64,7 @@ class Losses:
         for value, pair in pairs.items():
             if pair.is_rough and not pair.judgement.problem:
                 coarse = [at for at in pair.layers if net.is_coarse(at)]
-                readers = (at if net.computes(at) else next(self._beyond(at), at) for at in coarse)
+                readers = (next(self._beyond(at), at) if net.converts(at) else at for at in coarse)
                 of(readers).coarse.add(value)
         self.losses = list(by_owners.values())
         self._rights = {y: pairs[y].right for y in pairing.outputs if y in pairs}

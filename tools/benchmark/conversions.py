@@ -1,6 +1,5 @@
 """What `compare` finds of a converter's planted mistakes, and how it fares beside other tools."""
 
-import itertools
 import logging
 import sys
 import time
@@ -18,8 +17,8 @@ sys.path.append(str(Path(__file__).parents[2] / "tests" / "support"))
 import deep_models as deep
 import mistakes
 
-COUNTS = {"ResNet-18": 40, "MiniLM": 30, "recurrent": 30}
-"""The mistakes in each model."""
+COUNTS = {"ResNet-18": 48, "MiniLM": 30, "recurrent": 22}
+"""The mistakes in each model. The recurrent net has room for no more."""
 
 
 def _text(seed):
@@ -44,7 +43,7 @@ def planted(minilm, resnet, scratch):
         strict=True,
     ):
         onnx.save(model, source)
-        tries = ((kind, seed) for seed in itertools.count() for kind in mistakes.KINDS)
+        tries = ((kind, seed) for seed in range(100) for kind in mistakes.KINDS)
         made = ((kind, mistakes.planted(model, kind, seed)) for kind, seed in tries)
         # A mistake that is drawn twice counts once.
         seen = set()

@@ -232,7 +232,7 @@ function showCase({ case: id, on }) {
   const body = result
     ? [
         element("code.signature", `${item.op}(${item.signature})`, isModel && `, the case ${id}`),
-        backendLinks(item, result),
+        !result.pair && backendLinks(item, result),
         on && ![result.on, result.backend].includes(on) && element("p.notice", `This case has no result on ${on}.`),
         resultPart(result),
         casePart(item),
