@@ -168,6 +168,8 @@ class SampleRun:
             )
             for own, y in self.net.model.outputs
         ]
+        lost = (name for name, _ in self.source.model.outputs if name not in self._names.values())
+        outputs += [OutputPair("", name, None) for name in lost]
         conversion = Conversion(
             source=as_utf8(request.source.path.name),
             min_snr=request.min_snr,
@@ -193,8 +195,6 @@ class SampleRun:
     @property
     def notes(self) -> list[str]:
         notes = list(self.source.model.notes)
-        if lacking := [k for k, _ in self.source.model.outputs if k not in self._names.values()]:
-            notes.append(f"The converted model lacks the source's output {', '.join(lacking)}.")
         unread = [node for node in self._unread if node.computes and not node.follows]
         return notes + [
             f"The source's {x.name or x.type} is not read: {x.reason}" for x in unread[:3]

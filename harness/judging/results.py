@@ -361,6 +361,7 @@ class LayerRow:
 @dataclass(frozen=True)
 class OutputPair:
     name: str
+    """Empty if the converted model lacks the source's output."""
     source: str
     """Empty if it has no partner."""
     snr: float | None

@@ -25,7 +25,9 @@ def statements(answer: Answer, most: int = SHOWN) -> Iterator[str]:
     if not (conversion := answer.report.conversion):
         return
     outputs = sorted(conversion.outputs, key=lambda y: (y.snr is None, y.snr))
-    for y in outputs[:most]:
+    if lost := [y.source for y in outputs if not y.name]:
+        yield f"The converted model lacks the source's output {listed(lost)}."
+    for y in [y for y in outputs if y.name][:most]:
         if y.snr is None:
             why = "rests on an untested node" if y.source else "has no partner in the source"
             yield f"The output {y.name} {why}, so its error is not known."

@@ -264,3 +264,15 @@ def test_pnnx_with_its_weights(tmp_path, weight, status):
     weights.write_bytes(data.getvalue()[:99])
     with pytest.raises(ValueError, match="not the weights of"):
         opparity.compare(tmp_path / "a.onnx", param, weights=weights)
+
+
+def test_an_output_that_was_lost_is_not_judged(tmp_path, capsys):
+    for name, outputs in (("a", ["y", "z"]), ("b", ["y"])):
+        net = chain(("Tanh", "x", "z"), ("Relu", "z", "y"))
+        del net.graph.output[:]
+        net.graph.output.extend(onnx.helper.make_tensor_value_info(y, 1, [4, 8]) for y in outputs)
+        onnx.save(net, tmp_path / f"{name}.onnx")
+    words = ["compare", str(tmp_path / "a.onnx"), str(tmp_path / "b.onnx")]
+    assert main([*words, "--report", str(tmp_path / "report")]) == 4
+    assert "lacks the source's output z" in capsys.readouterr().out
+    assert main([*words, "--min-coverage", "99"]) == 0
