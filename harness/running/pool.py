@@ -76,9 +76,10 @@ class RunnerPool:
         context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
         ours, theirs = context.Pipe()
         process = context.Process(target=_serve, args=(self._runner, theirs), daemon=True)
-        process.start()
+        with interrupts.deferred():  # until the process can end in order
+            process.start()
+            self._processes[ours] = process
         theirs.close()
-        self._processes[ours] = process
 
     def _receive(self, pipe: Connection) -> Any:
         try:
@@ -116,6 +117,7 @@ def _serve(runner: Runner, pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     interrupts.interrupt_on_sigterm()  # Hypothesis would take a SystemExit for a failing example
     with contextlib.suppress(interrupts.Terminated), runner:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, interrupts.SIGNALS)
         while True:
             function, task = pipe.recv()
             try:
