@@ -74,8 +74,8 @@ def test_no_honest_implementation_asks_the_oracle(name, monkeypatch):
                 answer = each.run(case.op, *values)
             if answer is not None or name != "graph":
                 # Nor may it compute in float64.
-                dtypes = [y.dtype for y in as_list(answer)]
-                assert dtypes == [t.dtype for t in case.outputs], each.name
+                for y, tensor in zip(as_list(answer), case.outputs, strict=True):
+                    assert y.dtype.name in (tensor.dtype, tensor.storage), each.name
 
 
 def record_of(function, is_honest=False):
@@ -123,7 +123,7 @@ def test_uniform_data_keeps_the_constants_of_a_graph():
 def test_graphs_are_examined_unless_left_out(monkeypatch, capsys, options, examined):
     planted = [Implementation(Graph, "planted", lambda *_: None, False)]
     monkeypatch.setattr(mutate, "implementations", lambda backward=False: planted * (not backward))
-    monkeypatch.setattr(mutate, "mutation_cases", lambda names: [])
+    monkeypatch.setattr(mutation, "mutation_cases", lambda names: [])
     assert main(["mutate", *options]) == examined
     assert ("FAILED graph/planted survives" in capsys.readouterr().out) == examined
 

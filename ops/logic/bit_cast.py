@@ -1,6 +1,6 @@
 """The bits of one dtype, read as another."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,8 +8,9 @@ import numpy as np
 from opparity.ops.draws import Draws
 from opparity.ops.logic import Logical
 from opparity.ops.movement import only
-from opparity.ops.operator import Example
+from opparity.ops.operator import Errors, Example, filled
 from opparity.ops.tensor import Array, DType, Tensor, Tensors, require_scope
+from opparity.ops.traits import corners
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,13 @@ class BitCast(Logical):
         x, to = values[0], np.dtype(self.to)
         y = (x.astype(f"f{to.itemsize}") if x.dtype.kind == "f" else x).view(to)
         return y.astype(np.float64) if to.kind == "f" else y
+
+    def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Array:
+        """A float's bits grow with its size, as long as its sign stays."""
+        x, error = values[0], filled(values, errors)[0]
+        moved = corners(lambda x: self.reference(x).astype(float), values, errors, outputs[0], (0,))
+        is_steady = (x.dtype.kind == "f") & (error < np.abs(x))
+        return np.where(error == 0, 0, np.where(is_steady, moved, np.inf))
 
     def shrink(self, inputs: Tensors) -> Example:
         return self, inputs

@@ -110,7 +110,7 @@ def dequantize(
     *parameters: Array,
     combine: Callable[..., Array] = lambda x, scale, zero: (x.astype(F) - zero) * scale,
 ) -> Array:
-    return np.asarray(combine(x, *laid_out(op, x, *parameters)))
+    return held(np.asarray(combine(x, *laid_out(op, x, *parameters))), op.to)
 
 
 variants(
@@ -255,7 +255,7 @@ variants(
 
 def gathered(op: GatherQuantised, x: Array, at: Array, scale: Array, *zero: Array) -> Array:
     """Dequantises the whole table first."""
-    x, *zero_ = (unpacked(each, op.bits or 8) for each in (x, *zero))
+    x, *zero_ = (unpacked(each, op.bits) if op.bits else each for each in (x, *zero))
     scale, *zero_ = (each.take(op.blocks(x.shape), op.block_axis) for each in (scale, *zero_))
     table = (x.astype(F) - (zero_[0] if zero else F(2**op.bits // 2))) * scale
     return np.asarray(table.take(at, op.axis))

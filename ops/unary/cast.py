@@ -138,6 +138,8 @@ class Cast(Arithmetic):
             values *= 1 + rng.random(x.shape) / 1024
         if x.dtype == "bool":
             return [values > 0]
+        if self.saturate and "float8" in self.to and x.is_float:
+            return [np.clip(values, *_limits(x.dtype))]  # past the range of `to`, where it stops
         for dtype in {x.dtype, self.to} - {"bool"}:
             values = np.clip(values, *_limits(dtype))
         # The end of a long integer's range rounds up, and so out of it.

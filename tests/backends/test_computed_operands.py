@@ -12,6 +12,7 @@ BACKENDS = ("caffe", "relay", "onnxruntime", "torch")
 SAMPLED = {"relay": [*list(operators())[::8], "binary_cross_entropy_with_logits"]}
 ONLY_INTEGERS = ("embed", "embedding_bag", "one_hot", "bitwise", "invert", "bit_shift")
 ONLY_INTEGERS += ("dequantize", "conv_integer", "matmul_integer", "qlinear_conv", "qlinear_matmul")
+ONLY_INTEGERS += ("gather_quantised",)
 COMPUTABLE = [name for name in operators() if name not in ONLY_INTEGERS]
 
 

@@ -87,7 +87,8 @@ def test_a_model_fits_a_far_relative_of_its_witness(case, cause):
 )
 def test_the_small_product_is_known_only_where_it_goes_wrong(left, right, selected):
     backend, settings = backends()["openvino"], Settings(isa="sse4")
-    [entry] = (d for d in known.divergences_of(backend, settings) if "small-product" in d.entry.id)
+    entries = {d.entry.id: d for d in known.divergences_of(backend, settings)}
+    entry = entries["small-product-overwrites-its-factor"]
     sample = Sample.generated(Case.of(Matmul(), [left, right]), "normal", 0)
     trials = planned_attempts(sample, Runtime(backend, settings), 21)
     assert {trial.variant.weights for trial in trials if entry.concerns(trial)} == selected

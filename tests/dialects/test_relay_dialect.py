@@ -15,7 +15,7 @@ from opparity.ops.reshaping import Reshape
 from opparity.ops.slicing import Select, Split
 from opparity.ops.spatial.interpolate import Interpolate
 from opparity.ops.suite.casefile import designed_cases
-from opparity.ops.tensor import Tensor
+from opparity.ops.tensor import TINY_TYPES, Tensor
 
 BEYOND_QNN = {
     *("quantize-4256aabe9f", "dequantize-c5161e9c8f"),  # scales for blocks
@@ -30,7 +30,11 @@ def lower(case, spelling=PLAIN):
 
 
 def is_beyond_relay(case):
-    if case.id in BEYOND_QNN:
+    if case.id in BEYOND_QNN or any(t.dtype in TINY_TYPES for t in (*case.inputs, *case.outputs)):
+        return True
+    if case.op.name in ("bit_cast", "max_pool", "quantize") and case.op.has_rare_options(
+        case.inputs
+    ):
         return True
     is_aligned = getattr(case.op, "aligned", None) is True
     return is_aligned or case.op.name in ("ctc_loss", "fractional_max_pool")

@@ -27,7 +27,8 @@ def floats(*values):
 @pytest.mark.parametrize("share", [1e-5, 0.2])
 def test_no_operands_within_their_errors_move_an_output_further(name, share):
     rng, judged = np.random.default_rng(0), False
-    for case in drawn_cases(name, 6):
+    with_floats = [c for c in drawn_cases(name, 12) if any(x.is_float for x in c.inputs)]
+    for case in with_floats[:6]:
         values = [
             v.astype(float) if v.dtype.kind == "f" else v for v in make_data(case, "normal", 0)
         ]

@@ -31,7 +31,8 @@ NEWER = {
 
 def opset_for(case):
     names = {step.case.op.name for step in as_graph(case).steps}
-    return onnx.defs.onnx_opset_version() if names & NEWER else None
+    is_tiny = any(x.dtype in ("int2", "uint2", "float4_e2m1fn") for x in case.inputs)
+    return onnx.defs.onnx_opset_version() if names & NEWER or is_tiny else None
 
 
 def node(op_type, inputs, outputs, **attributes):

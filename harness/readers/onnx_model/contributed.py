@@ -62,16 +62,19 @@ def declare(kind: str, defaults: Mapping[str, Any]) -> None:
     An attribute without a default has its type in that place.
     """
     kind, several = schema_name(kind), OpSchema.FormalParameterOption.Variadic
-    operands = [OpSchema.FormalParameter("operand", "T", param_option=several)]
+    operands = [
+        OpSchema.FormalParameter("operand", "T", param_option=several, is_homogeneous=False)
+    ]
     attributes = [
         OpSchema.Attribute(name, getattr(OpSchema.AttrType, KINDS[default]), required=False)
         if isinstance(default, type)
         else OpSchema.Attribute(name, onnx.helper.make_attribute(name, default))
         for name, default in defaults.items()
     ]
+    [any_tensor] = onnx.defs.get_schema("Reshape").type_constraints
     schema = OpSchema(
         kind, CONTRIBUTED, 1, inputs=operands, outputs=operands, attributes=attributes,
-        type_constraints=[("T", ["tensor(uint8)"], "")],
+        type_constraints=[("T", any_tensor.allowed_type_strs, "")],
     )  # fmt: skip
     if not onnx.defs.has(kind, CONTRIBUTED):
         onnx.defs.register_schema(schema)
