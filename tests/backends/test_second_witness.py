@@ -67,6 +67,8 @@ def disagreement(torch, case, dataset):
         # The bound of nearest resizing is no rounding error, but the other side of a tie.
         is_tie = getattr(case.op, "mode", None) == "nearest"
         is_whole = is_tie or is_quantised(case) or case.outputs[0].dtype != "float32"
+        # PyTorch lacks these options, and the decomposition's taps are float32 constants.
+        is_whole |= case.op.name == "interpolate" and case.op.has_rare_options(case.inputs)
         share = 1 if is_whole else SHARE_OF_BOUND
         expected = [
             Expected(e.value, None if e.bound is None else e.bound * share)
@@ -88,7 +90,8 @@ def disagreement(torch, case, dataset):
     return None if known else f"{case} on {dataset} data: {problem}"
 
 
-@pytest.mark.parametrize("name", operators())
+# A float's bits do not survive the widening to float64.
+@pytest.mark.parametrize("name", [name for name in operators() if name != "bit_cast"])
 def test_pytorch_agrees_with_the_reference(torch, name):
     drawn = drawn_cases(name, DRAWS)
     answers = []

@@ -170,7 +170,7 @@ def test_masks_and_indices_get_no_large_integers(name, last, status, tmp_path):
 
 
 NAN, INF = np.nan, np.inf
-ONES = np.ones((1, 1, 2, 2), "float32")
+ATTENDED = np.float32([[NAN, 0, -1.5, NAN], [NAN, 0, NAN, -0.7], [0, NAN, 1, NAN]])
 SCATTERED = [
     np.float32([[[1, 2], [3, 4]]]),
     np.zeros((1, 2, 1), int),
@@ -185,7 +185,7 @@ SCATTERED = [
         for row in (
             ("ncnn", "normalize", {"axes": (1, 2)}, [np.float32([[[NAN, -2, 1]]])]),
             ("ncnn", "reduce_l2", {"axes": (0,)}, [np.float32([[INF, NAN, 1, 2] * 2])]),
-            ("torch", "attention", {}, [ONES * np.float32([[1], [NAN]]), ONES, ONES]),
+            ("torch", "attention", {}, list(ATTENDED.reshape(3, 1, 1, 2, 2))),
             ("relax", "scatter_elements", {"reduction": "max"}, SCATTERED),
             ("relay", "scatter_elements", {"reduction": "max"}, SCATTERED),
         )

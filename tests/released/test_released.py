@@ -109,9 +109,11 @@ def test_a_journal_opens_whole(tmp_path):
 def test_its_known_divergences_still_match(backend, case, entry, tmp_path):
     known = ["--no-known", "--known", RELEASE / "known.toml"]
     done = opparity("run", "--case", case, "--backend", backend, *known, "--report", tmp_path)
-    assert done.returncode == 0, done.stdout
     (result,) = results(tmp_path)
-    assert {finding["known"]["id"] for finding in result["findings"]} == {entry}
+    # That release did not run FusedMatMul itself, so its file has no entry for it.
+    then = [finding for finding in result["findings"] if finding["spelling"] != "contrib"]
+    assert done.returncode == (then != result["findings"]), done.stdout
+    assert {finding["known"]["id"] for finding in then} == {entry}
 
 
 def test_the_dialect_of_its_manual_still_runs():
