@@ -56,7 +56,7 @@ def planted(minilm, resnet, scratch):
                 if wrong != [name]:
                     print(f"{title}, {kind} in {name}: named {wrong}", file=sys.stderr)
                 for row in (kind, title, "all"):
-                    rows[row].update(planted=1, caught=bool(wrong), alone=wrong == [name])
+                    rows[row].update(planted=1, caught=int(bool(wrong)), alone=int(wrong == [name]))
             if len(seen) == count:
                 break
     for row, counts in sorted(rows.items()):
