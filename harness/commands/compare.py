@@ -35,8 +35,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_report_options(add)
     options.add_values_option(add)
     gate.add_gate_options(add)
-    # It runs in one process, but scripts pass this to every command.
-    add("-n", "--processes", default="1", help=argparse.SUPPRESS)
+    options.add_ignored_processes_option(add)
     documents.add_limit_options(parser)
 
 

@@ -118,6 +118,11 @@ def add_report_options(add: Add) -> None:
     add("--history", metavar="DIR", help="a folder of earlier reports, for the page's trend")
 
 
+def add_ignored_processes_option(add: Add) -> None:
+    """For a command that runs in one process: scripts pass `-n` to every command."""
+    add("-n", "--processes", default="1", help=argparse.SUPPRESS)
+
+
 def add_values_option(add: Add) -> None:
     add(
         "--keep-values",
