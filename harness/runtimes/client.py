@@ -13,10 +13,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+import msgspec
 import numpy as np
 
 from opparity.harness.basics.errors import Unavailable
 from opparity.harness.dialects.dialect import Program
+from opparity.harness.runtimes.info import Machine
 from opparity.harness.worker import wire
 from opparity.ops.tensor import Array
 
@@ -55,6 +57,7 @@ class Worker:
         self._deadline = 0.0
         self._was_killed = False
         self.versions: dict[str, str] = {}
+        self.machine: Machine | None = None
 
     def start(self) -> None:
         if self._process and self._process.poll() is None:
@@ -95,9 +98,11 @@ class Worker:
             os.set_blocking(descriptor, False)
         self._deadline = time.monotonic() + START_SECONDS
         try:
-            self.versions = wire.decode(self._fill)[0]["versions"]
+            greeting = wire.decode(self._fill)[0]
         except (EOFError, TimeoutError, ValueError, MemoryError):
             raise Unavailable(f"the runtime did not start: {self._reap()}") from None
+        self.versions = greeting["versions"]
+        self.machine = msgspec.convert(greeting["machine"], Machine)
 
     def _run(self, program: Program, timeout: float) -> Reply:
         self.start()

@@ -89,6 +89,7 @@ class Runtime:
             opset=self._probed.opset if self._probed else None,
             allowances={allowance.name: allowance.reason for allowance in self.backend.allowances},
             unlike_default=self.backend.unlike_default * self._is_as_users_run_it,
+            machine=self._worker.machine if self._worker else None,
         )
 
     def start(self) -> Worker:

@@ -10,6 +10,7 @@ from opparity.ops.tensor import DTypes
 TIMEOUT = 300.0
 ISAS = ("avx2", "sse4")
 MOST_THREADS = 256
+DEVICES = ("vulkan", "webgpu", "cuda")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,12 +29,15 @@ class Options:
     threads: int = 1
     grad: bool = False
     keep_values: bool = False
+    machine: str | None = None
+    device: str | None = None
 
     @property
     def modes(self) -> list[str]:
         """The words of the options that say how the runtimes ran."""
         words = [word for precision in self.precisions for word in ("--precision", precision)]
-        words += ["--isa", self.isa] if self.isa else []
+        for name in ("machine", "device", "isa"):
+            words += [f"--{name}", value] if (value := getattr(self, name)) else []
         words += ["--dynamic"] * self.dynamic + ["--grad"] * self.grad
         return words + ["--threads", str(self.threads)] * (self.threads != 1)
 
@@ -54,6 +58,10 @@ class Settings:
     """The data sets to run besides the usual ones."""
     precisions: DTypes = ()
     """Those into which the cases are put. With none, each keeps its own dtypes."""
+    machine: str | None = None
+    """Where the workers run, if not here: an emulated processor's name, or an ssh address."""
+    device: str | None = None
+    """What they compute on, if not the processor."""
     isa: str | None = None
     """The widest instruction set that a runtime may use."""
     dynamic: bool = False
@@ -77,6 +85,8 @@ class Settings:
             cache=self.cache,
             data=self.data,
             precisions=self.precisions,
+            machine=self.machine,
+            device=self.device,
             isa=self.isa,
             grad=self.grad,
             keep_values=self.keep_values,

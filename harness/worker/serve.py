@@ -47,6 +47,7 @@ def load(path: Path) -> ModuleType:
 
 wire = load(Path(__file__).with_name("wire.py"))
 lifetime = load(Path(__file__).with_name("lifetime.py"))
+machine = load(Path(__file__).with_name("machine.py"))
 
 
 class Channel:
@@ -188,7 +189,8 @@ def main(driver_path: str, *wrappers: str) -> None:
     driver = load(Path(driver_path))
     for path in wrappers:
         load(Path(path)).wrap(driver)
-    channel.send({"versions": {**driver.versions(), "numpy": np.__version__}})
+    versions = {**driver.versions(), "numpy": np.__version__}
+    channel.send({"versions": versions, "machine": machine.describe()})
     with contextlib.suppress(BrokenPipeError):
         if getattr(driver, "FORK_AFTER", ()):
             serve_in_forks(Session(driver), channel)

@@ -20,7 +20,7 @@ from opparity.harness.judging.results import Size
 from opparity.harness.running.selection import Selection
 from opparity.harness.runtimes.probe import opsets
 from opparity.harness.runtimes.runtime import Runtime
-from opparity.harness.runtimes.settings import ISAS, MOST_THREADS, Settings
+from opparity.harness.runtimes.settings import DEVICES, ISAS, MOST_THREADS, Settings
 from opparity.harness.threads import usable_cores
 from opparity.ops.operator import GRAPH, operators
 from opparity.ops.rounding import PRECISIONS
@@ -44,6 +44,12 @@ def add_backend_options(add: Add) -> None:
 def add_build_options(add: Add) -> None:
     add("--python", action="append", metavar="NAME=PATH", help="test your own build of a back end")
     add("--target", action="append", metavar="NAME=TEXT", help="a target, provider or device")
+    add(
+        "--machine",
+        metavar="NAME",
+        help="where the runtimes run: cortex-a53, neoverse-n1 or ssh://[USER@]HOST[:PORT]",
+    )
+    add("--device", metavar="|".join(DEVICES), help="what they compute on (default: the processor)")
 
 
 def add_operator_options(add: Add) -> None:
@@ -188,9 +194,14 @@ def builds_from(args: argparse.Namespace) -> Settings:
     for name in targets:
         if backends()[name].target is None:
             raise BadInput(f"--target: {name} has no target to choose")
+    device = args.device or project.device
+    if device not in (None, *DEVICES):
+        raise BadInput(no_such("device", device, DEVICES))
     return Settings(
         pythons={name: _interpreter(name, text) for name, text in pythons.items()},
         targets=targets,
+        machine=args.machine or project.machine,
+        device=device,
         cache_mb=Settings.cache_mb if project.cache_mb is None else project.cache_mb,
     )
 
