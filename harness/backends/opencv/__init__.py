@@ -1,0 +1,18 @@
+"""OpenCV's dnn module, through its ONNX importer."""
+
+from pathlib import Path
+
+from opparity.harness.backend import WORKER, Backend, Modes
+from opparity.harness.backends._caps import BLAS, OPENCV, by_variables
+from opparity.harness.environments.environment import Environment
+
+BACKEND = Backend(
+    name="opencv",
+    summary="OpenCV's dnn module, through its ONNX importer",
+    dialect="onnx",
+    driver=WORKER / "opencv_driver.py",
+    environment=Environment.builtin("opencv"),
+    known=Path(__file__).parent,
+    modes=Modes(isa=by_variables(OPENCV, BLAS), dynamic=True, threads=True),
+    in_all=False,
+)
