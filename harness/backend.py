@@ -242,11 +242,11 @@ def reading(dialects: Container[str]) -> list[str]:
     return [name for name, each in backends().items() if each.language().name in dialects]
 
 
-def with_native(names: Sequence[str], dialects: Container[str]) -> list[str]:
-    """The names, with `native` replaced by the back ends that it stands for."""
+def with_native(names: Sequence[str], dialects: Container[str], there: Container[str]) -> list[str]:
+    """The names, with `native` replaced by those that it stands for among the back ends `there`."""
     if NATIVE not in names:
         return list(names)
-    native = [name for name in reading(dialects) if backends()[name].in_all]
+    native = [name for name in reading(dialects) if name in there]
     if not native:
-        raise BadInput(f"--backend {NATIVE}: no back end reads this format; name one")
+        raise BadInput(f"--backend {NATIVE}: no back end here reads this format; name one")
     return [*native, *(name for name in names if name not in (NATIVE, *native))]

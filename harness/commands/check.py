@@ -21,6 +21,7 @@ from opparity.harness.running.plan import plan
 from opparity.harness.running.runner import Runner
 from opparity.harness.running.suite import describe_run, install, run_jobs, start_recorder
 from opparity.harness.runtimes import cache
+from opparity.harness.runtimes.modes import present
 from opparity.harness.verifying import loading, originals
 from opparity.ops.operator import GRAPH
 from opparity.ops.oracle.precisions import in_each
@@ -60,7 +61,7 @@ def report_of(args: argparse.Namespace) -> Report:
     # Whoever checks a PyTorch program has no use for the suite's default back ends.
     if not named and all(PT2.recognises(Document(path)) for path in args.files):
         named = [NATIVE]
-    args.backend = with_native(named, derived.dialects)
+    args.backend = with_native(named, derived.dialects, present(runner.settings))
     chosen = options.selection_from(args)
     for name in chosen.backends:
         runner.divergences(name)  # a bad file of them is refused before the run

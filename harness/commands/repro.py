@@ -10,7 +10,6 @@ from functools import cached_property
 from pathlib import Path
 
 from opparity.harness.backend import backends
-from opparity.harness.basics import machine
 from opparity.harness.basics.errors import BadInput, Exit, Unavailable
 from opparity.harness.basics.paths import write_text
 from opparity.harness.basics.text import printable
@@ -243,22 +242,20 @@ def findings(case: Case, result: Result, runtime: Runtime) -> list[Finding]:
 def write(subject: Subject, finding: Finding, path: Path) -> None:
     report, runtime, finding = subject.report, subject.runtime, subject.restored(finding)
     name = runtime.backend.name
-    info, processor = report.backends[name], report.run.processor
+    info = report.backends[name]
     python = runtime.own_build or info.python or runtime.python
     try:
         as_reported(subject.case, finding, runtime)
     except (Unsupported, Unimplemented) as reason:
         raise BadInput(f"{subject.case.id} has no program on {name}: {reason}") from None
     if seen := shown_again(subject, finding):
-        info, processor = runtime.info, machine.processor()
+        info = runtime.info
     minimal = seen or as_reported(subject.case, finding, runtime, subject.values)
     is_private = subject.is_private(minimal)
     path.parent.mkdir(parents=True, exist_ok=True)
     Reproducer(minimal, info, runtime, is_private).write(path)
     if is_of_the_runtime(finding):
-        system = machine.system() if seen else report.run.platform
-        run = replace(report.run, processor=processor, platform=system)
-        text = bug_report(minimal, runtime, info, run, path.name)
+        text = bug_report(minimal, runtime, info, report.run, path.name)
         text = text.replace("\n", f"\n\n**{PRIVATE}**\n", is_private)
         write_text(path.with_suffix(".md"), text, is_private)
         print(f"Wrote {path.with_suffix('.md')}, the text of a bug report. Nothing was sent.")

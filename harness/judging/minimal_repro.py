@@ -154,6 +154,6 @@ def _is_alike(tried: Attempt, finding: Finding, runtime: Runtime) -> bool:
     """Whether a trial shows the same fault. A finding in an old report may have no `kind`."""
     if tried.verdict != finding.verdict or finding.kind not in (None, tried.judgement.kind):
         return False
-    entries = known.divergences_of(runtime.backend, runtime.settings)
+    entries = known.divergences_of(runtime.mode)
     is_explained = all(entry.explains(tried) for entry in entries if entry.cause == finding.known)
     return is_explained and finding.optimiser in (None, tried.optimiser)

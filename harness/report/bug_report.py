@@ -44,7 +44,14 @@ def bug_report(
     target += [f"threads: {run.options.threads}"] * (run.options.threads != 1)
     feeds = (_shown(name, value) for name, value in _inputs(minimal).items())
     sections = {
-        "Environment": _block([*versions, *target, f"processor: {run.processor}", run.platform]),
+        "Environment": _block(
+            [
+                *versions,
+                *target,
+                f"processor: {info.machine or run.processor}",
+                info.machine.system if info.machine else run.platform,
+            ]
+        ),
         "Model": _model(minimal, runtime),
         "Inputs": _block(feeds),
         "Expected": _expected(minimal),

@@ -41,6 +41,9 @@ def assemble(
     results: Iterable[Result],
 ) -> Report:
     """A report in an order that does not depend on which worker or shard finished first."""
+    if machines := [info.machine for _, info in sorted(backends.items()) if info.machine]:
+        processors, systems = map(str, machines), (machine.system for machine in machines)
+        run = replace(run, processor=_listed(processors), platform=_listed(systems))
     report = Report(
         run=run,
         backends=dict(sorted(backends.items())),
@@ -49,6 +52,10 @@ def assemble(
         results=tuple(sorted(results, key=lambda result: result.key)),
     )
     return replace(report, layers=layers.rows(report)) if run.command != "run" else report
+
+
+def _listed(texts: Iterable[str]) -> str:
+    return "; ".join(dict.fromkeys(texts))
 
 
 def encode(value: object) -> bytes:

@@ -34,7 +34,7 @@ class Runner:
 
     def divergences(self, name: str) -> list[Divergence]:
         if name not in self._divergences:
-            self._divergences[name] = divergences_of(backends()[name], self.settings)
+            self._divergences[name] = divergences_of(self.runtime(name).mode)
         return self._divergences[name]
 
     def run(self, case: Case, names: Sequence[str]) -> list[Result]:

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 
-from opparity.harness.basics import interrupts, machine
+from opparity.harness.basics import interrupts
 from opparity.harness.basics.errors import Unavailable
 from opparity.harness.basics.status_line import StatusLine
 from opparity.harness.judging.results import Report, Result, Run
@@ -18,7 +18,7 @@ from opparity.harness.running.pool import RunnerPool
 from opparity.harness.running.runner import Runner
 from opparity.harness.running.selection import Job, Selection, largest_first
 from opparity.harness.runtimes import cache
-from opparity.harness.runtimes.info import BackendInfo
+from opparity.harness.runtimes.info import BackendInfo, this_machine
 from opparity.harness.runtimes.settings import Settings
 from opparity.ops.suite.casefile import CaseRecord, Skipped
 
@@ -38,8 +38,9 @@ def describe_run(
         options=settings.options,
         size=selection.size,
         operators=selection.ops,
-        processor=machine.processor(),
-        platform=machine.system(),
+        # `assemble` puts the workers' own words in their place.
+        processor=settings.machine or str(this_machine()),
+        platform="" if settings.machine else this_machine().system,
         selection=digest,
         shard=selection.shard,
         planned=planned,

@@ -1,6 +1,12 @@
 """What a report records of a runtime."""
 
+import functools
 from dataclasses import dataclass, field
+
+from opparity.harness.worker.machine import describe
+
+INSTRUCTION_SETS = {"avx512": "avx512f", "avx2": "avx2", "sse4": "sse4_2"}
+"""Each with the processor's flag for it, the widest first."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,6 +22,30 @@ class Machine:
     device: str = ""
     """With `--device`, the name of the GPU, or of the software that stands in for one."""
     driver: str = ""
+
+    @property
+    def instruction_sets(self) -> list[str]:
+        return [name for name, flag in INSTRUCTION_SETS.items() if flag in self.features]
+
+    @property
+    def has_vnni(self) -> bool:
+        return any(name.endswith("_vnni") for name in self.features)
+
+    def __str__(self) -> str:
+        # The widest vector unit decides which kernels a runtime picks.
+        units = [unit for unit in ("avx512f", "avx2", "asimd") if unit in self.features]
+        text = f"{self.processor} ({units[0]})" if units else self.processor
+        text += f", emulated by {self.emulator}" * bool(self.emulator)
+        return (
+            text
+            + f", with {self.device}" * bool(self.device)
+            + f" ({self.driver})" * bool(self.driver)
+        )
+
+
+@functools.cache
+def this_machine() -> Machine:
+    return Machine(**describe())
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,16 +1,19 @@
-"""`--isa`, `--dynamic` and `--threads`: what each comes to on one back end."""
+"""`--machine`, `--device`, `--isa`, `--dynamic` and `--threads`: what each comes to on one back end."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
-from opparity.harness.backend import Backend, Cap
-from opparity.harness.basics import machine
+from opparity.harness.backend import Backend, Cap, backends
+from opparity.harness.basics.errors import Unavailable
+from opparity.harness.runtimes.info import Machine, this_machine
 from opparity.harness.runtimes.settings import Settings
 from opparity.harness.threads import thread_variables
 
 FACTS = {"isa": ("isa", "vnni", "target"), "dynamic": ("dynamic",), "threads": ("threads",)}
 """For each mode, the names by which a known divergence speaks of it."""
+OF_PROCESSOR, OF_DEVICE = ("arch", "features"), ("device", "driver")
 
 VNNI_TARGET = re.compile("vnni|(cascade|cooper|ice|tiger|alder)lake|rapids|znver[4-9]")
 
@@ -23,6 +26,13 @@ ROOMY_HEAP = {"GLIBC_TUNABLES": ":".join(f"glibc.malloc.{option}" for option in 
 class Mode:
     backend: Backend
     settings: Settings
+    machine: Callable[[], Machine] = field(default=this_machine, compare=False)
+    """What the worker runs on. To learn that may start it."""
+
+    @property
+    def absence(self) -> str | None:
+        """Why the back end does not exist on this machine or device. Nothing is started."""
+        return None
 
     @property
     def active(self) -> set[str]:
@@ -35,7 +45,7 @@ class Mode:
         for mode in sorted(self.active):
             if isinstance(reason := getattr(self.backend.modes, mode), str):
                 return f"{name} has no --{mode}: {reason}"
-        if isa and isa not in machine.instruction_sets():
+        if isa and isa not in self.machine().instruction_sets:
             return f"this processor lacks {isa}"
         if isa and self._target != self.backend.target:
             return f"--isa caps only the default target of {name}, and --target names another"
@@ -69,10 +79,15 @@ class Mode:
     def facts(self) -> dict[str, object]:
         """The modes as `when` reads them. Without a cap, `isa` is the processor's own."""
         told, caps = self.settings, self.backend.modes.isa
+        machine = self.machine()
         compiles = not isinstance(caps, str) and any(cap.target for cap in caps.values())
-        has_vnni = VNNI_TARGET.search(self._target or "") if compiles else machine.has_vnni()
+        has_vnni = VNNI_TARGET.search(self._target or "") if compiles else machine.has_vnni
         return {
-            "isa": told.isa or next(iter(machine.instruction_sets()), "other"),
+            "isa": told.isa or next(iter(machine.instruction_sets), "other"),
+            "arch": machine.architecture,
+            "features": machine.features,
+            "device": told.device or "",
+            "driver": machine.driver,
             "vnni": bool(has_vnni) and not told.isa,
             "target": self.driver_settings.get("target", ""),
             "dynamic": told.dynamic,
@@ -82,3 +97,11 @@ class Mode:
     @property
     def _target(self) -> str | None:
         return self.settings.targets.get(self.backend.name, self.backend.target)
+
+
+def present(settings: Settings) -> list[str]:
+    """The back ends that `all` stands for on the run's machine and device."""
+    modes = [Mode(backend, settings) for backend in backends().values() if backend.in_all]
+    if names := [mode.backend.name for mode in modes if not mode.absence]:
+        return names
+    raise Unavailable(f"no back end runs with {' '.join(settings.options.modes)}")

@@ -22,7 +22,7 @@ from opparity.harness.dialects.narrowing import lower_in_precision
 from opparity.harness.dialects.trial import CONTRIB, only_if
 from opparity.harness.runtimes.cache import builds_folder
 from opparity.harness.runtimes.client import Reply, Worker
-from opparity.harness.runtimes.info import BackendInfo
+from opparity.harness.runtimes.info import BackendInfo, Machine, this_machine
 from opparity.harness.runtimes.modes import Mode
 from opparity.harness.runtimes.probe import Probe, opsets, probe
 from opparity.harness.runtimes.settings import Settings
@@ -42,7 +42,7 @@ class Runtime:
         self.settings = settings
         self.own_build = settings.pythons.get(backend.name)
         self.target = settings.targets.get(backend.name, backend.target)
-        self.mode = Mode(backend, settings)
+        self.mode = Mode(backend, settings, self._machine)
         self.last_used = 0.0
         self.deaths: list[str] = []
         """What workers died of, where a new one then ran the same program."""
@@ -51,7 +51,9 @@ class Runtime:
         self._worker: Worker | None = None
         self._uncapped: Runtime | None = None
         self._is_used = False
-        self._failure: OpparityError | None = None
+        absence = self.mode.absence
+        self._failure: OpparityError | None = Unavailable(absence) if absence else None
+        self._assumed: Machine | None = None
         self._probed: Probe | None = None
 
     @cached_property
@@ -91,6 +93,13 @@ class Runtime:
             unlike_default=self.backend.unlike_default * self._is_as_users_run_it,
             machine=self._worker.machine if self._worker else None,
         )
+
+    def _machine(self) -> Machine:
+        if not (self.own_build or self.settings.machine or self.settings.device):
+            return this_machine()
+        told = self.info.machine or self._assumed or self.start().machine
+        assert told
+        return told
 
     def start(self) -> Worker:
         """Starts the worker. A failure is final, so that later cases do not wait for it again."""
@@ -161,9 +170,11 @@ class Runtime:
 
     def assume(self, info: BackendInfo) -> None:
         """Write programs as an earlier run did, without asking the runtime."""
-        self._probed = Probe(info.opset)
+        self._probed, self._assumed = Probe(info.opset), info.machine or this_machine()
 
     def require_mode(self) -> None:
+        if absence := self.mode.absence:
+            raise Unavailable(absence)
         if lack := self.mode.lack:
             raise Unsupported(lack)
 

@@ -31,6 +31,7 @@ from opparity.harness.running.runner import Runner
 from opparity.harness.running.selection import Selection
 from opparity.harness.running.suite import describe_run, install
 from opparity.harness.runtimes import cache
+from opparity.harness.runtimes.modes import present
 from opparity.harness.runtimes.settings import Settings
 from opparity.harness.verifying import preparation
 from opparity.harness.verifying.inputs import Given
@@ -76,7 +77,7 @@ def verify(
     check_folder(past)
     limits, settings = limits or Limits(), settings or Settings()
     kind = recognised(path, limits, settings)[1]
-    names = _backends(backends, kind.dialect, path)
+    names = _backends(backends, kind.dialect, path, settings)
     with Runner(replace(settings, as_written=True)) as runner:
         for name in names if settings.known_files else ():
             runner.divergences(name)  # a bad file of them is refused before the run
@@ -198,14 +199,14 @@ def prepared(
     return opened, preparation.set_aside(opened, bool(given))
 
 
-def _backends(given: Sequence[str], dialect: str, path: Path) -> tuple[str, ...]:
+def _backends(given: Sequence[str], dialect: str, path: Path, told: Settings) -> tuple[str, ...]:
     native = reading([dialect])
     for name in given:
         if name not in (*native, NATIVE, "all"):
             lack = "does not read this format" if name in all_backends() else "is no back end"
             raise BadInput(f"{path}: {name} {lack}; verify can run it on {', '.join(native)}")
     chosen = with_native(
-        [NATIVE if name == "all" else name for name in given or [NATIVE]], [dialect]
+        [NATIVE if name == "all" else name for name in given or [NATIVE]], [dialect], present(told)
     )
     if not given or {NATIVE, "all"} & {*given}:
         # The suite leaves a compiler out for its cost, but one model takes only a few builds.

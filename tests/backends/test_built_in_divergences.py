@@ -6,6 +6,7 @@ import re
 
 import numpy as np
 import pytest
+from entry_modes import in_its_mode
 
 from opparity.harness.backend import backends
 from opparity.harness.dialects.dialect import Trial, Unsupported
@@ -16,7 +17,6 @@ from opparity.harness.judging.judge import judge
 from opparity.harness.judging.known.entry import listed
 from opparity.harness.judging.trials import datasets
 from opparity.harness.judging.witness import planned_attempts
-from opparity.harness.runtimes.modes import Mode
 from opparity.harness.runtimes.probe import opsets
 from opparity.harness.runtimes.runtime import Runtime
 from opparity.harness.runtimes.settings import Settings
@@ -48,17 +48,6 @@ JUDGES_WORDS = r"wrong (\(|values|shape|dtype|output)|invalid case|the optimiser
 
 def title(divergence):
     return f"{divergence.backend}-{divergence.entry.id}"
-
-
-def in_its_mode(divergence):
-    """The first of these in which its `when` can hold."""
-    every = [{}, {"isa": "avx2"}, {"isa": "sse4"}, {"dynamic": True}, {"threads": 2}]
-    modes = (Mode(divergence.record, Settings(**options)) for options in every)
-    entries = (dataclasses.replace(divergence, mode=mode) for mode in modes)
-    if found := next((entry for entry in entries if entry.is_about_mode), None):
-        return found
-    # It needs a processor that this is not.
-    return dataclasses.replace(divergence, mode=Mode(divergence.record, Settings()))
 
 
 def test_none_searches_a_program_or_a_message_of_ours():

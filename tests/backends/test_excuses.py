@@ -8,6 +8,7 @@ import dataclasses
 
 import numpy as np
 import pytest
+from entry_modes import in_its_mode
 
 from opparity.harness.backend import backends
 from opparity.harness.judging import known
@@ -16,14 +17,11 @@ from opparity.harness.judging.backward import Backward
 from opparity.harness.judging.known.entry import listed
 from opparity.harness.judging.trials import datasets
 from opparity.harness.judging.witness import planned_attempts
-from opparity.harness.runtimes.modes import Mode
 from opparity.harness.runtimes.probe import opsets
 from opparity.harness.runtimes.runtime import Runtime
-from opparity.harness.runtimes.settings import Settings
 
 BUILT_IN = [d for b in backends().values() for d in known.builtin(b)]
 WITH_OUTPUTS = [d for d in BUILT_IN if d.entry.is_silent and not d.witness.invalid]
-MODES = [{}, {"isa": "avx2"}, {"isa": "sse4"}, {"dynamic": True}, {"threads": 2}]
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -38,9 +36,7 @@ def named(divergence):
 
 def trials_of(divergence):
     """The entry in its mode, and for each data set a trial of its witness that it is about."""
-    modes = [Mode(divergence.record, Settings(**options)) for options in MODES]
-    entries = [dataclasses.replace(divergence, mode=mode) for mode in modes]
-    entry = next((each for each in entries if each.is_about_mode), entries[0])
+    entry = in_its_mode(divergence)
     runtime = Runtime(entry.record, entry.mode.settings)
     for dataset in datasets(entry.witness, True):
         sample = Sample.generated(entry.witness, dataset, 0)

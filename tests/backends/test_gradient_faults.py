@@ -8,6 +8,7 @@ from commands import PYTEST, ROOT, SUITE, finish, opparity, results, start
 
 from opparity.harness.judging.known import divergences_of
 from opparity.harness.running.runner import Runner
+from opparity.harness.runtimes.modes import Mode
 from opparity.harness.runtimes.settings import Settings
 from opparity.ops.case import Case
 from opparity.ops.conv import Conv
@@ -112,7 +113,7 @@ def test_each_runtime_may_have_its_own_slope_at_a_kink_and_a_tie(runner, name):
 
 def test_an_entry_about_a_gradient_is_loaded_only_with_the_option(runner):
     caffe = runner.runtime("caffe").backend
-    assert not any(each.entry.gradient for each in divergences_of(caffe, Settings()))
+    assert not any(each.entry.gradient for each in divergences_of(Mode(caffe, Settings())))
     assert any(each.entry.gradient for each in runner.divergences("caffe"))
 
 

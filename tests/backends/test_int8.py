@@ -9,10 +9,10 @@ from commands import opparity
 from onnx_models import document_of
 from quantised_models import dynamic, four_bits, narrow_types, operator_form, optimised, qdq
 
-from opparity.harness.basics.machine import has_vnni, instruction_sets
 from opparity.harness.dialects.trial import Trial
 from opparity.harness.readers.chains import chains
 from opparity.harness.running.runner import Runner
+from opparity.harness.runtimes.info import this_machine
 from opparity.harness.runtimes.settings import Settings
 from opparity.ops.graphs.sketch import is_quantised
 from opparity.ops.oracle.expected import make_data
@@ -58,7 +58,7 @@ def test_a_model_with_reduced_weights_raises_no_alarm(tmp_path, form):
     ],
 )
 def test_saturation_is_shown_for_a_model_that_suffers_it(tmp_path, backend, isa):
-    if "avx2" not in instruction_sets() or (has_vnni() and not isa):
+    if "avx2" not in this_machine().instruction_sets or (this_machine().has_vnni and not isa):
         pytest.skip("it needs a processor with AVX2, and no VNNI that the runtime would use")
     found = causes(qdq(limit=127), tmp_path, backend, isa=isa)
     assert found == {("fused-int8-pairs-saturate", "convention")}

@@ -85,7 +85,7 @@ def disagreement(torch, case, dataset):
     tried = Attempt(sample, Variant(PLAIN, "fed"), program, verdict, judgement, outputs)
     if lacks_dtype(tried, torch):
         raise Unsupported(problem)
-    divergences = divergences_of(torch.backend, torch.settings)
+    divergences = divergences_of(torch.mode)
     known = any(entry.explains(tried) for entry in divergences)
     return None if known else f"{case} on {dataset} data: {problem}"
 

@@ -7,11 +7,12 @@ import pytest
 from commands import opparity, results
 
 from opparity.harness.backend import backends
-from opparity.harness.basics import machine
 from opparity.harness.judging import known
 from opparity.harness.judging.attempt import Sample
 from opparity.harness.judging.witness import planned_attempts
 from opparity.harness.running.runner import Runner
+from opparity.harness.runtimes.info import this_machine
+from opparity.harness.runtimes.modes import Mode
 from opparity.harness.runtimes.runtime import Runtime
 from opparity.harness.runtimes.settings import Settings
 from opparity.ops.case import Case
@@ -38,7 +39,7 @@ def test_verify_gives_the_cause_that_check_gives(tmp_path):
 
 
 @pytest.mark.runtime("openvino")
-@pytest.mark.skipif("sse4" not in machine.instruction_sets(), reason="needs x86")
+@pytest.mark.skipif("sse4" not in this_machine().instruction_sets, reason="needs x86")
 def test_a_model_that_feeds_the_right_factor_has_the_small_product(tmp_path):
     text = "g (float[2,2] a, float[2,2] b) => (float[2,2] y) { y = MatMul(a, b) }"
     model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> {text}')
@@ -87,7 +88,7 @@ def test_a_model_fits_a_far_relative_of_its_witness(case, cause):
 )
 def test_the_small_product_is_known_only_where_it_goes_wrong(left, right, selected):
     backend, settings = backends()["openvino"], Settings(isa="sse4")
-    entries = {d.entry.id: d for d in known.divergences_of(backend, settings)}
+    entries = {d.entry.id: d for d in known.divergences_of(Mode(backend, settings))}
     entry = entries["small-product-overwrites-its-factor"]
     sample = Sample.generated(Case.of(Matmul(), [left, right]), "normal", 0)
     trials = planned_attempts(sample, Runtime(backend, settings), 21)

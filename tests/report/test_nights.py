@@ -8,12 +8,12 @@ import pytest
 from reports import night, report, result, save
 
 from night import plan
-from opparity.harness.basics import machine
 from opparity.harness.basics.errors import Exit
 from opparity.harness.judging.results import Night, Part
 from opparity.harness.report import nights, outcomes, repeat
 from opparity.harness.report.changes import compare
 from opparity.harness.report.junit import junit
+from opparity.harness.runtimes.info import Machine
 
 DAY = date(2026, 3, 5)
 EVERYTHING = {part.name for part in plan.rotation(DAY)}
@@ -71,7 +71,7 @@ def test_the_default_night_hunts_for_ten_minutes_and_ends_in_time(tmp_path, monk
 
 
 def test_a_target_reaches_all_modes_but_those_that_cap_it(tmp_path, monkeypatch):
-    monkeypatch.setattr(machine, "instruction_sets", lambda: ["avx512", "avx2"])
+    monkeypatch.setattr(Machine, "instruction_sets", ["avx512", "avx2"])
     _, made = planned(tmp_path, "--mode", "all")
     assert made.modes["torch-compile"].backends == ("torch-compile",)
     assert [made.modes[m].targets["mindspore"] for m in ("quick", "full")] == ["native", "avx2"]

@@ -10,7 +10,6 @@ import pytest
 from reports import save, varied
 
 from opparity.harness.backend import Cap, Modes, backends
-from opparity.harness.basics import machine
 from opparity.harness.cli import main
 from opparity.harness.dialects.dialect import PLAIN, WRITTEN, Trial
 from opparity.harness.formats.onnx.written import Input, Written
@@ -18,7 +17,7 @@ from opparity.harness.judging import known
 from opparity.harness.judging.attempt import Sample
 from opparity.harness.judging.case_run import CaseRun
 from opparity.harness.report import history, repeat
-from opparity.harness.runtimes.info import BackendInfo
+from opparity.harness.runtimes.info import BackendInfo, Machine, this_machine
 from opparity.harness.runtimes.modes import Mode
 from opparity.harness.runtimes.runtime import Runtime
 from opparity.harness.runtimes.settings import Options, Settings
@@ -27,7 +26,7 @@ from opparity.ops.oracle.expected import make_data
 
 FAULTS = Path(__file__).parent / "faults"
 needs_avx2 = pytest.mark.skipif(
-    "avx2" not in machine.instruction_sets(), reason="needs a processor with AVX2"
+    "avx2" not in this_machine().instruction_sets, reason="needs a processor with AVX2"
 )
 
 STAND_IN = """
@@ -60,7 +59,7 @@ def case_of(op, *shapes, **attrs):
 def examine(tmp_path, monkeypatch):
     """`abs` on a stand-in that has every mode, and commits the fault that it is given."""
     (tmp_path / "driver.py").write_text(STAND_IN)
-    monkeypatch.setattr(machine, "instruction_sets", lambda: ["avx512", "avx2", "sse4"])
+    monkeypatch.setattr(Machine, "instruction_sets", ["avx512", "avx2", "sse4"])
 
     def run(fault="", when=None, **options):
         backend = dataclasses.replace(
@@ -78,7 +77,7 @@ def examine(tmp_path, monkeypatch):
             )
         case, settings = case_of("abs", (3,)), Settings(**options)
         with contextlib.closing(Runtime(backend, settings)) as runtime:
-            case_run = CaseRun(case, runtime, known.divergences_of(backend, settings))
+            case_run = CaseRun(case, runtime, known.divergences_of(runtime.mode))
             case_run.take(Sample.generated(case, "normal", 0))
         return case_run.result()
 
@@ -103,7 +102,7 @@ def test_a_bad_value_is_exit_2(words, capsys):
     ],
 )
 def test_a_lacking_mode_has_its_reason(name, options, reason, monkeypatch):
-    monkeypatch.setattr(machine, "instruction_sets", lambda: ["sse4"])
+    monkeypatch.setattr(Machine, "instruction_sets", ["sse4"])
     assert reason in Mode(backends()[name], Settings(**options)).lack
 
 
@@ -132,7 +131,7 @@ def test_an_entry_sees_the_target_that_a_cap_gives():
 
 
 def test_vnni_is_in_use_only_uncapped(monkeypatch):
-    monkeypatch.setattr(machine, "has_vnni", lambda: True)
+    monkeypatch.setattr(Machine, "has_vnni", True)
     asked = [("openvino", None), ("openvino", "avx2"), ("relay", None)]
     facts = [Mode(backends()[name], Settings(isa=isa)).facts["vnni"] for name, isa in asked]
     assert facts == [True, False, False]

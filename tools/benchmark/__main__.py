@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from opparity.harness.basics import machine
+from opparity.harness.runtimes.info import this_machine
 from opparity.harness.threads import usable_cores, use_one_thread
 
 use_one_thread()
@@ -65,7 +65,7 @@ def main() -> None:
         if part in parts and part in (args.only or parts) and not importlib.util.find_spec(package):
             print(f"Without {package}, the part {part} is left out.", file=sys.stderr)
             del parts[part]
-    print(f"{machine.processor()}, {usable_cores()} cores; {machine.system()}\n")
+    print(f"{this_machine()}, {usable_cores()} cores; {this_machine().system}\n")
     print("| Figure | Measured |\n|---|---|", flush=True)
     for name, figures in parts.items():
         if name in (args.only or parts):

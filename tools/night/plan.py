@@ -10,7 +10,6 @@ from datetime import date, datetime
 from typing import Any
 
 from opparity.harness.backend import backends
-from opparity.harness.basics import machine
 from opparity.harness.basics.errors import BadInput
 from opparity.harness.commands import options
 from opparity.harness.judging.results import Night, Part, Report, RunMode
@@ -18,6 +17,7 @@ from opparity.harness.report import nights, store
 from opparity.harness.running.runner import Runner
 from opparity.harness.running.selection import Job, Selection, builtin_skipped, split_suite
 from opparity.harness.running.suite import describe_run
+from opparity.harness.runtimes.info import this_machine
 from opparity.harness.runtimes.settings import Settings
 from opparity.ops.operator import GRAPH
 
@@ -92,7 +92,9 @@ class Plan:
         changes = dict(MODES.get(mode, {}))
         if mode == FULL or (mode == QUICK and kind != "suite"):
             changes["data"] = ("special",)
-        is_slow = "avx512" in machine.instruction_sets() and "mindspore" in self._selection.backends
+        is_slow = (
+            "avx512" in this_machine().instruction_sets and "mindspore" in self._selection.backends
+        )
         if mode == FULL and is_slow:
             # There MindSpore convolves with a reference kernel, for over an hour.
             changes["targets"] = {"mindspore": "avx2", **self._settings.targets}

@@ -18,6 +18,7 @@ from opparity.harness.basics.errors import BadInput, Unavailable, no_such
 from opparity.harness.commands.options.project import load_project
 from opparity.harness.judging.results import Size
 from opparity.harness.running.selection import Selection
+from opparity.harness.runtimes.modes import present
 from opparity.harness.runtimes.probe import opsets
 from opparity.harness.runtimes.runtime import Runtime
 from opparity.harness.runtimes.settings import DEVICES, ISAS, MOST_THREADS, Settings
@@ -158,9 +159,13 @@ def chosen(given: Iterable[str], known: Collection[Name], what: str) -> tuple[Na
 
 
 def backends_from(args: argparse.Namespace) -> tuple[str, ...]:
-    given = args.backend or load_project().backends or DEFAULT_BACKENDS
+    """Those that are named, and of `all` or the defaults those that exist where the run is."""
+    given = args.backend or load_project().backends
+    there = present(builds_from(args))
+    if not given:
+        return tuple(name for name in there if name in DEFAULT_BACKENDS) or tuple(there)
     names = chosen(given, backends(), "back end")
-    return tuple(name for name in names if backends()[name].in_all or name in given)
+    return tuple(name for name in names if name in there or name in given)
 
 
 def ops_from(args: argparse.Namespace) -> tuple[str, ...]:
@@ -233,7 +238,7 @@ def settings_from(args: argparse.Namespace) -> Settings:
         builtin_known=not args.no_known,
         known_files=tuple({path.resolve(): path for path in known_files}.values()),
     )
-    _try_targets(settings, args.backend or project.backends or DEFAULT_BACKENDS)
+    _try_targets(settings, args.backend or project.backends or backends_from(args))
     return settings
 
 

@@ -23,7 +23,7 @@ from opparity.harness.judging.known import comparison, facts, formula, predicate
 from opparity.harness.judging.known.entry import FaultModel, KnownEntry, listed
 from opparity.harness.judging.known.prediction import Predictor
 from opparity.harness.judging.results import Cause
-from opparity.harness.runtimes.modes import FACTS, Mode
+from opparity.harness.runtimes.modes import FACTS, OF_DEVICE, OF_PROCESSOR, Mode
 from opparity.harness.runtimes.settings import Settings
 from opparity.ops.case import Case
 from opparity.ops.graphs.graph import Graph
@@ -64,6 +64,8 @@ class Divergence:
     """That of the run; None stands for a run without options."""
     is_inherited: bool = False
     """Whether the entry is another back end's, where alone it can go stale."""
+    architecture: str = "x86_64"
+    """The one that it is about, unless `when` speaks of the processor."""
 
     def inherited_by(self, backend: Backend) -> "Divergence":
         """The entry as `backend`'s own, for the failures that stay when the optimiser is off."""
@@ -126,12 +128,13 @@ class Divergence:
 
     @cached_property
     def is_about_mode(self) -> bool:
-        """False in a mode that the entry does not name, which may avoid the fault."""
-        when, active = self.predicate, self.mode.active if self.mode else ()
-        return all(_names(when).intersection(FACTS[mode]) for mode in active) and all(
-            predicate.holds(term, self._mode_facts)
-            for term in _terms(when)
-            if _names(term) <= self._mode_facts.keys()
+        """False in a mode or on a machine that the entry does not name, which may avoid it."""
+        when, told = self.predicate, self._mode_facts
+        unusual = [FACTS[mode] for mode in (self.mode.active if self.mode else ())]
+        unusual += [OF_PROCESSOR] * (told.get("arch", self.architecture) != self.architecture)
+        unusual += [OF_DEVICE] * bool(told.get("device"))
+        return all(map(_names(when).intersection, unusual)) and all(
+            predicate.holds(term, told) for term in _terms(when) if _names(term) <= told.keys()
         )
 
     def _suspects(self, attempt: Attempt) -> tuple[Sample, list[Case]]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from opparity.harness.dialects.dialect import Spelling
 from opparity.harness.judging.attempt import Attempt, Sample
-from opparity.harness.runtimes.modes import FACTS
+from opparity.harness.runtimes.modes import FACTS, OF_DEVICE, OF_PROCESSOR
 from opparity.ops.case import Case
 from opparity.ops.graphs.graph import Graph
 from opparity.ops.graphs.step import Step
@@ -26,7 +26,7 @@ OF_TRIAL = frozenset(
     {"spelling", "spelling_name", "written", "dataset", "weights", "nodes", "got", "source"}
 ) | {"gradient", "second_only"}
 OF_VALUES = frozenset({"magnitudes", "output_magnitudes", "minima", "special", "whole_numbers"})
-OF_MODE = frozenset(name for names in FACTS.values() for name in names)
+OF_MODE = frozenset(name for names in (*FACTS.values(), OF_PROCESSOR, OF_DEVICE) for name in names)
 OF_NODE = frozenset({"node", "fields"})
 OF_STEP = frozenset({"reads", "constants", "stored", "stretches", "readers", "is_output"})
 

@@ -15,8 +15,8 @@ from opparity.harness.judging.known import facts
 from opparity.harness.judging.known.divergence import Divergence
 from opparity.harness.judging.known.entry import FaultModel, KnownEntry, KnownFile, Witness, listed
 from opparity.harness.judging.known.predicate import misspelt, mistakes
+from opparity.harness.runtimes.info import this_machine
 from opparity.harness.runtimes.modes import Mode
-from opparity.harness.runtimes.settings import Settings
 from opparity.ops.graphs.sketch import as_graph
 from opparity.ops.operator import GRAPH, operators
 from opparity.ops.tensor import OutOfScope
@@ -61,19 +61,20 @@ def builtin(backend: Backend) -> list[Divergence]:
     return [entry for path in paths for entry in load(path, backend)]
 
 
-def divergences_of(backend: Backend, settings: Settings) -> list[Divergence]:
+def divergences_of(mode: Mode) -> list[Divergence]:
     """The built-in entries of a back end, and the user's."""
+    backend, settings, here = mode.backend, mode.settings, this_machine().architecture
     found = builtin(backend) if settings.builtin_known else []
     if settings.builtin_known and backend.unoptimised_is:
         found += [
             entry.inherited_by(backend) for entry in builtin(backends()[backend.unoptimised_is])
         ]
-    found += [entry for path in settings.known_files for entry in load(path)]
+    own = (entry for path in settings.known_files for entry in load(path))
+    found += [replace(entry, architecture=here) for entry in own]
     for entry in found:
         if entry.backend not in backends():
             raise BadInput(f"{entry.place}: no back end is named {entry.backend}")
     found = [each for each in found if settings.grad or not each.entry.gradient]
-    mode = Mode(backend, settings)
     return [replace(entry, mode=mode) for entry in found if entry.backend == backend.name]
 
 
