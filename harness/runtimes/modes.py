@@ -1,4 +1,4 @@
-"""`--machine`, `--device`, `--isa`, `--dynamic` and `--threads`: what each comes to on one back end."""
+"""What `--machine`, `--device`, `--isa`, `--dynamic` and `--threads` come to on one back end."""
 
 import re
 from collections.abc import Callable
