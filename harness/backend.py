@@ -147,6 +147,17 @@ class Backend:
     """The record for a user's own model, where the suite changes the runtime's defaults."""
     unlike_default: str = ""
     """What the driver sets otherwise than the runtime would. The answer about a model says it."""
+    devices: "Mapping[str, Callable[[Backend], Backend]]" = field(default_factory=dict)
+    """For each `--device` that it has, what makes the record there out of this one."""
+    device: str | None = None
+    """The one that the record is for. The driver gets it as `settings["device"]`."""
+
+    def on(self, device: str | None) -> "Backend":
+        """The record on the device; this one, if it has no such device."""
+        if device is None or device == self.device or device not in self.devices:
+            return self
+        modes = replace(self.modes, isa=f"it computes on {device}")
+        return self.devices[device](replace(self, device=device, modes=modes))
 
     def is_quick(self, case: Case) -> bool:
         """Whether the case is worth its time in the quick suite."""

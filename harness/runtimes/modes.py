@@ -1,5 +1,6 @@
 """What `--machine`, `--device`, `--isa`, `--dynamic` and `--threads` come to on one back end."""
 
+import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -32,6 +33,10 @@ class Mode:
     @property
     def absence(self) -> str | None:
         """Why the back end does not exist on this machine or device. Nothing is started."""
+        device = self.settings.device
+        if device and device not in self.backend.devices:
+            has = f"; it has {' and '.join(self.backend.devices)}" * bool(self.backend.devices)
+            return f"{self.backend.name} has no --device {device}{has}"
         return None
 
     @property
@@ -67,13 +72,17 @@ class Mode:
             **heap,
             **self.backend.environ,
             **capping,
+            "OPPARITY_DEVICE": json.dumps(self.driver_settings) if self.backend.device else "",
         }
 
     @property
     def driver_settings(self) -> dict[str, Any]:
-        target = (self.cap and self.cap.target) or self._target
-        threads = {"threads": self.settings.threads} if "threads" in self.active else {}
-        return {**self.backend.settings, **({"target": target} if target else {}), **threads}
+        chosen = {
+            "target": (self.cap and self.cap.target) or self._target,
+            "threads": "threads" in self.active and self.settings.threads,
+            "device": self.backend.device,
+        }
+        return {**self.backend.settings, **{name: value for name, value in chosen.items() if value}}
 
     @property
     def facts(self) -> dict[str, object]:

@@ -38,7 +38,7 @@ class Runtime:
         self._is_as_users_run_it = settings.as_written and not settings.precisions
         if self._is_as_users_run_it:
             backend = backend.by_default or backend
-        self.backend = backend
+        self.backend = backend = backend.on(settings.device)
         self.settings = settings
         self.own_build = settings.pythons.get(backend.name)
         self.target = settings.targets.get(backend.name, backend.target)
@@ -123,7 +123,7 @@ class Runtime:
     def _probe(self, worker: Worker) -> Probe:
         """Which opset it loads. Raises `BadInput` if it cannot use the target."""
         is_chosen = self.target != self.backend.target
-        if not (is_chosen or self.reads_onnx):
+        if not (is_chosen or self.reads_onnx or self.backend.device):
             return Probe()
 
         tried = opsets(self.settings.opset) if self.reads_onnx else [None]
@@ -142,6 +142,10 @@ class Runtime:
                 f"though it runs on {self.backend.target!r}. It says: {said}"
             )
             raise self._failure
+        if self.backend.device and found.failure is not None:
+            said = last_words(found.failure)
+            self._failure = Unavailable(f"nothing runs on {self.backend.device}: {said}")
+            raise self._failure
         return found
 
     @property
@@ -154,7 +158,8 @@ class Runtime:
         environment = self.backend.environment
         if self.own_build or environment is None or not self.settings.cache:
             return None
-        return builds_folder() / environment.prefix.name
+        where = (self.settings.machine, self.settings.device)
+        return builds_folder() / "-".join([environment.prefix.name, *filter(None, where)])
 
     @cached_property
     def _scratch(self) -> Path:

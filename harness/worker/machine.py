@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import os
 import platform
 import re
 from pathlib import Path
@@ -24,3 +26,14 @@ def describe() -> dict[str, Any]:
         "features": tuple(name for name in FEATURES if name in words),
         "system": f"{platform.system()} {platform.machine()}, Python {platform.python_version()}",
     }
+
+
+def device_of(driver: Any) -> dict[str, str]:
+    """The names of the device that was asked for. Without it the worker does not start."""
+    if not os.environ.get("OPPARITY_DEVICE"):
+        return {}
+    settings = json.loads(os.environ["OPPARITY_DEVICE"])
+    try:
+        return dict(zip(("device", "driver"), map(str, driver.find_device(settings))))
+    except Exception as lack:
+        raise SystemExit(f"--device {settings['device']} cannot be used: {lack}") from None

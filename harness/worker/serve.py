@@ -10,6 +10,9 @@ With the setting `runs`, a build runs so many times in place of twice, as far as
 
 With the setting `gradients`, `differentiate` takes its place. Its function yields the gradients of
 two backward passes.
+
+For `--device` it defines `find_device(settings)`, which returns the names of the device and of its
+driver. An exception from that says why there is none.
 """
 
 from __future__ import annotations
@@ -190,7 +193,9 @@ def main(driver_path: str, *wrappers: str) -> None:
     for path in wrappers:
         load(Path(path)).wrap(driver)
     versions = {**driver.versions(), "numpy": np.__version__}
-    channel.send({"versions": versions, "machine": machine.describe()})
+    channel.send(
+        {"versions": versions, "machine": {**machine.describe(), **machine.device_of(driver)}}
+    )
     with contextlib.suppress(BrokenPipeError):
         if getattr(driver, "FORK_AFTER", ()):
             serve_in_forks(Session(driver), channel)

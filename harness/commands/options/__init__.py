@@ -200,8 +200,9 @@ def builds_from(args: argparse.Namespace) -> Settings:
         if backends()[name].target is None:
             raise BadInput(f"--target: {name} has no target to choose")
     device = args.device or project.device
-    if device not in (None, *DEVICES):
-        raise BadInput(no_such("device", device, DEVICES))
+    devices = {*DEVICES, *(name for backend in backends().values() for name in backend.devices)}
+    if device not in (None, *devices):
+        raise BadInput(no_such("device", device, sorted(devices)))
     return Settings(
         pythons={name: _interpreter(name, text) for name, text in pythons.items()},
         targets=targets,
