@@ -13,6 +13,7 @@ from typing import Any, Literal
 import numpy as np
 
 from opparity.harness.basics.errors import BadInput, OpparityError
+from opparity.harness.basics.places import bare
 from opparity.harness.dialects.dialect import Dialect, Weights
 from opparity.harness.environments.environment import Environment
 from opparity.ops.case import Case
@@ -246,6 +247,11 @@ def backends() -> Mapping[str, Backend]:
         found.append(backend)
     found.sort(key=lambda backend: (backend.name not in DEFAULT_BACKENDS, backend.name))
     return {backend.name: backend for backend in found}
+
+
+def record_of(name: str) -> Backend:
+    """For a name that may have a place."""
+    return backends()[bare(name)]
 
 
 def reading(dialects: Container[str]) -> list[str]:

@@ -47,8 +47,8 @@ class ModelOptions(ReportOptions, total=False):
     python: Mapping[str, File] | Names | None
     target: Mapping[str, str] | Names | None
     precision: Names | None
-    machine: str | None
-    device: str | None
+    machine: Names | None
+    device: Names | None
     isa: str | None
     dynamic: bool
     threads: int | None

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import re
 import shlex
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,6 +13,7 @@ from pathlib import Path
 from opparity.harness.backend import backends
 from opparity.harness.basics.errors import BadInput, Exit, Unavailable
 from opparity.harness.basics.paths import write_text
+from opparity.harness.basics.places import Place, bare
 from opparity.harness.basics.text import printable
 from opparity.harness.commands import options
 from opparity.harness.commands.options.documents import add_limit_options, given_input, limits_from
@@ -73,7 +75,7 @@ def run(args: argparse.Namespace) -> int:
     for result in results:
         with contextlib.closing(runtime_of(report, result.backend, args)) as runtime:
             subject = Subject(report, record, result, runtime, args)
-            stem = f"repro-{subject.case.id}-{result.backend}".replace("-", "_")
+            stem = re.sub(r"\W", "_", f"repro-{subject.case.id}-{result.backend}")
             found = findings(case, result, runtime)
             for number, finding in enumerate(found[:1] if is_file else found, 1):
                 name = f"{stem}_{number}.py" if number > 1 else f"{stem}.py"
@@ -123,7 +125,11 @@ class Subject:
 
     @cached_property
     def unnamed(self) -> list[str]:
-        return unnamed_build(self.report.backends[self.result.backend], self.runtime, self.args)
+        name, told = self.result.backend, self.runtime.settings
+        place = self.report.run.options.of(name).place
+        is_named = told.machine or self.args.machine
+        host = Place(place.machine).words if place.is_remote and not is_named else []
+        return [*host, *unnamed_build(self.report.backends[name], self.runtime, self.args)]
 
     @cached_property
     def case(self) -> Case:
@@ -189,11 +195,18 @@ class Subject:
 
 def runtime_of(report: Report, name: str, args: argparse.Namespace) -> Runtime:
     info, given = report.backends[name], options.builds_from(args)
-    (name,) = options.chosen([name], backends(), "back end")
+    if given.places:
+        raise BadInput("repro takes one --machine and one --device")
+    # A report may be someone else's, so a host is contacted only on the user's own word.
+    place = report.run.options.of(name).place
+    machine = given.machine if args.machine or place.is_remote else place.machine
+    (name,) = options.chosen([bare(name)], backends(), "back end")
     settings = Settings(
         seed=report.run.seed,
         precisions=report.run.options.precisions,
         grad=report.run.options.grad,
+        machine=machine,
+        device=given.device if args.device else place.device,
         isa=report.run.options.isa,
         dynamic=report.run.options.dynamic,
         as_written=report.run.command != "run",
@@ -241,7 +254,7 @@ def findings(case: Case, result: Result, runtime: Runtime) -> list[Finding]:
 
 def write(subject: Subject, finding: Finding, path: Path) -> None:
     report, runtime, finding = subject.report, subject.runtime, subject.restored(finding)
-    name = runtime.backend.name
+    name = subject.result.backend
     info = report.backends[name]
     python = runtime.own_build or info.python or runtime.python
     try:

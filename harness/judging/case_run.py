@@ -72,7 +72,7 @@ class CaseRun:
             self._tally.stopped = verdict_of(failure)
 
     def result(self) -> Result:
-        return self._tally.result(self.case.id, self.runtime.backend.name, self._stale())
+        return self._tally.result(self.case.id, self.runtime.name, self._stale())
 
     @property
     def may_have_damaged_memory(self) -> bool:

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import strategies as st
 from hypothesis.errors import Unsatisfiable
 
-from opparity.harness.backend import backends
+from opparity.harness.backend import record_of
 from opparity.harness.basics.errors import Exit
 from opparity.harness.dialects.dialect import PLAIN
 from opparity.harness.judging.results import Result
@@ -87,9 +87,9 @@ class Properties:
 
 def _spelt(case: Case, name: str) -> st.SearchStrategy[Case]:
     """The case, in one drawn spelling where each would cost a slow build."""
-    if not backends()[name].build_cache:
+    if not record_of(name).build_cache:
         return st.just(case)
-    dialect = backends()[name].language()
+    dialect = record_of(name).language()
     origins = [
         Origin("", 2, "", dialect.name, spelling=s) for s in (PLAIN, *dialect.spellings(case))
     ]

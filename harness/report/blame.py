@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Self
 
-from opparity.harness.backend import backends
+from opparity.harness.backend import record_of
 from opparity.harness.judging.backward import inputs_named
 from opparity.harness.judging.results import (
     ORACLE,
@@ -251,7 +251,7 @@ def _own_findings(
 def _spellings(record: CaseRecord, origins: Sequence[Origin], backend: str) -> list[str | None]:
     """An origin's spellings; None for all, as where the back end or operator is not installed."""
     try:
-        dialect, case = backends()[backend].language(), record.outline()
+        dialect, case = record_of(backend).language(), record.outline()
     except (KeyError, OutOfScope):
         return [None] * (len(origins) + len(record.chains))
     return [

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from opparity.harness.backend import backends
+from opparity.harness.basics.places import bare
 from opparity.harness.judging.results import Report, Result, Size
 from opparity.harness.runtimes.info import BackendInfo
 from opparity.harness.runtimes.settings import Options, Settings
@@ -30,7 +31,9 @@ def commands(
     if run.command == "compare":
         return []  # no runtime is at fault
     repro = shlex.join(["opparity", "repro", _as_typed(folder)])
+    place = told.options.of(name).place
     build = ["--backend", name, *build_options(name, info), *["--mode", mode] * bool(mode)]
+    build += ["--machine", str(place.machine)] * place.is_remote
     script = Command("Write a script that shows it", repro, shlex.join(build))
     if run.command != "run" or is_drawn:
         return [script]
@@ -42,18 +45,21 @@ def of_result(report: Report, folder: Path, result: Result) -> list[Command]:
 
 
 def rerun(name: str, info: BackendInfo, size: Size, seed: int, options: Options) -> Command:
-    words = ["--backend", name, "--seed", str(seed), "--size", size, *_rest(name, info, options)]
+    words = ["--backend", bare(name), "--seed", str(seed), "--size", size]
+    words += _rest(name, info, options)
     return Command("Run it again", "opparity run --case", shlex.join(words))
 
 
 def check(path: Path, name: str, info: BackendInfo, settings: Settings) -> str:
     """For a case file."""
-    words = ["opparity", "check", _as_typed(path), "--backend", name, "--seed", str(settings.seed)]
+    words = ["opparity", "check", _as_typed(path), "--backend", bare(name)]
+    words += ["--seed", str(settings.seed)]
     options = replace(settings.options, precisions=())  # the file has the case's own dtypes
     return shlex.join([*words, *_rest(name, info, options)])
 
 
 def build_options(name: str, info: BackendInfo) -> list[str]:
+    name = bare(name)
     words = ["--python", f"{name}={info.python}"] if info.python else []
     if info.target and (name not in backends() or info.target != backends()[name].target):
         words += ["--target", f"{name}={info.target}"]
@@ -62,7 +68,7 @@ def build_options(name: str, info: BackendInfo) -> list[str]:
 
 def _rest(name: str, info: BackendInfo, options: Options) -> list[str]:
     """The options that are not at their defaults."""
-    words = [*build_options(name, info), *options.modes]
+    words = [*build_options(name, info), *options.of(name).modes]
     if options.opset is not None:
         words += ["--opset", str(options.opset)]
     if options.timeout != Options.timeout:

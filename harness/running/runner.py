@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Self
 
-from opparity.harness.backend import backends
+from opparity.harness.backend import record_of
 from opparity.harness.judging.attempt import Sample
 from opparity.harness.judging.backward import Backward
 from opparity.harness.judging.case_run import CaseRun
@@ -29,7 +29,7 @@ class Runner:
 
     def runtime(self, name: str) -> Runtime:
         if name not in self._runtimes:
-            self._runtimes[name] = Runtime(backends()[name], self.settings)
+            self._runtimes[name] = Runtime(record_of(name), self.settings.of(name), name)
         return self._runtimes[name]
 
     def divergences(self, name: str) -> list[Divergence]:

@@ -7,8 +7,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from opparity.harness.backend import backends
+from opparity.harness.backend import record_of
 from opparity.harness.basics.errors import BadInput
+from opparity.harness.basics.places import bare
 from opparity.harness.judging.results import Size
 from opparity.harness.running.runner import Runner
 from opparity.ops.case import Case, merge
@@ -99,7 +100,8 @@ def split_suite(selection: Selection, runner: Runner) -> tuple[list[Job], list[J
     for job in _all_jobs(selection, runner):
         wide = in_float32(job.case) if runner.settings.precisions else job.case
         listed = choice().get(job.case.id) or choice().get(wide.id, ())
-        out = [b for b in listed if selection.is_chosen and (job.case.id, b) not in witnesses]
+        out = [b for b in job.backends if selection.is_chosen and bare(b) in listed]
+        out = [b for b in out if (job.case.id, b) not in witnesses]
         kept.append(Job(job.case, tuple(b for b in job.backends if b not in out)))
         left_out.append(Job(job.case, tuple(b for b in job.backends if b in out)))
     return [job for job in kept if job.backends], [job for job in left_out if job.backends]
@@ -127,7 +129,7 @@ def _all_jobs(selection: Selection, runner: Runner) -> list[Job]:
 def backends_for(case: Case, selection: Selection) -> tuple[str, ...]:
     if selection.size != "quick" or selection.cases:
         return selection.backends
-    return tuple(name for name in selection.backends if backends()[name].is_quick(case))
+    return tuple(name for name in selection.backends if record_of(name).is_quick(case))
 
 
 def narrow(jobs: Sequence[Job], selection: Selection) -> list[Job]:

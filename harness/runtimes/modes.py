@@ -1,13 +1,15 @@
 """What `--machine`, `--device`, `--isa`, `--dynamic` and `--threads` come to on one back end."""
 
+import itertools
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from opparity.harness.backend import Backend, Cap, backends
 from opparity.harness.basics.errors import Unavailable
+from opparity.harness.basics.places import Place
 from opparity.harness.runtimes.info import Machine, this_machine
 from opparity.harness.runtimes.settings import Settings
 from opparity.harness.threads import thread_variables
@@ -109,8 +111,27 @@ class Mode:
 
 
 def present(settings: Settings) -> list[str]:
-    """The back ends that `all` stands for on the run's machine and device."""
-    modes = [Mode(backend, settings) for backend in backends().values() if backend.in_all]
-    if names := [mode.backend.name for mode in modes if not mode.absence]:
+    """The back ends that `all` stands for in the run's places."""
+    usual = (name for name, backend in backends().items() if backend.in_all)
+    if names := [name for name in usual if _places_of(name, settings)]:
         return names
-    raise Unavailable(f"no back end runs with {' '.join(settings.options.modes)}")
+    places = settings.places or [settings.options.place]
+    raise Unavailable(f"no back end runs on {' or '.join(map(str, places))}")
+
+
+def placed(names: Sequence[str], settings: Settings) -> tuple[str, ...]:
+    """The back ends' names in each place where they exist.
+
+    A back end that is in no place, or a place with none of them, stays in to be reported so.
+    """
+    if not settings.places:
+        return tuple(names)
+    found = {name: _places_of(name, settings) or settings.places for name in names}
+    used = {place for places in found.values() for place in places}
+    pairs = itertools.product(names, settings.places)
+    return tuple(p.name(name) for name, p in pairs if p in found[name] or p not in used)
+
+
+def _places_of(name: str, settings: Settings) -> Sequence[Place]:
+    places = settings.places or [settings.options.place]
+    return [p for p in places if not Mode(backends()[name], settings.of(p.name(name))).absence]

@@ -34,7 +34,9 @@ MEMORY_FAULT = re.compile("killed by SIG(SEGV|BUS|ABRT)")
 
 
 class Runtime:
-    def __init__(self, backend: Backend, settings: Settings) -> None:
+    def __init__(self, backend: Backend, settings: Settings, name: str = "") -> None:
+        self.name = name or backend.name
+        """That of its results, which has its place if the run has several."""
         self._is_as_users_run_it = settings.as_written and not settings.precisions
         if self._is_as_users_run_it:
             backend = backend.by_default or backend
@@ -221,7 +223,7 @@ class Runtime:
             # An earlier program may have written past a buffer, and this one is not to blame.
             crash, reply = reply, self._ask(program, settings)
             if reply.kind != "crash":
-                death = f"{self.backend.name} was {crash.message.splitlines()[0]}"
+                death = f"{self.name} was {crash.message.splitlines()[0]}"
                 print(f"{death}, but not on a second try in a new process", file=sys.stderr)
                 self.deaths.append(last_words(crash.message))
         if reply.kind == "crash" and self.mode.cap and self.mode.cap.environ:

@@ -1,16 +1,17 @@
 """What a run is told, whichever command or option told it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Self
 
+from opparity.harness.basics.places import Place, bare
 from opparity.harness.basics.text import as_utf8
 from opparity.ops.tensor import DTypes
 
 TIMEOUT = 300.0
 ISAS = ("avx2", "sse4")
 MOST_THREADS = 256
-DEVICES = ("vulkan", "webgpu", "cuda")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,11 +34,18 @@ class Options:
     device: str | None = None
 
     @property
+    def place(self) -> Place:
+        return Place(self.machine, self.device)
+
+    def of(self, name: str) -> Self:
+        """Those with which the back end of this name in a report would run by itself."""
+        return replace(self, **vars(Place.of(name) or self.place))
+
+    @property
     def modes(self) -> list[str]:
         """The words of the options that say how the runtimes ran."""
         words = [word for precision in self.precisions for word in ("--precision", precision)]
-        for name in ("machine", "device", "isa"):
-            words += [f"--{name}", value] if (value := getattr(self, name)) else []
+        words += self.place.words + (["--isa", self.isa] if self.isa else [])
         words += ["--dynamic"] * self.dynamic + ["--grad"] * self.grad
         return words + ["--threads", str(self.threads)] * (self.threads != 1)
 
@@ -62,6 +70,8 @@ class Settings:
     """Where the workers run, if not here: an emulated processor's name, or an ssh address."""
     device: str | None = None
     """What they compute on, if not the processor."""
+    places: tuple[Place, ...] = ()
+    """In place of the last two, if the run has several."""
     isa: str | None = None
     """The widest instruction set that a runtime may use."""
     dynamic: bool = False
@@ -75,6 +85,15 @@ class Settings:
     """Run a case only as its documents wrote it, or else plainly, as `check` does."""
     keep_values: bool = False
     """Leave a model's weights and activations in its report."""
+
+    def of(self, name: str) -> Self:
+        """Those of a back end in one of the `places`. No name can lead to any other place."""
+        if not self.places:
+            return self
+        place = next((each for each in self.places if each.name(bare(name)) == name), Place())
+        # An interpreter's path is true of one host.
+        is_meant = place.is_remote or not any(each.is_remote for each in self.places)
+        return replace(self, **vars(place), places=(), pythons=self.pythons if is_meant else {})
 
     @property
     def options(self) -> Options:

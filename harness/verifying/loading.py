@@ -65,7 +65,7 @@ def refusal(
         return None
     if runtime.deaths and shapes is not None and not found:
         found = Refusal(0, now_and_then(runtime.deaths[0]))
-    whole = f"{runtime.backend.name} cannot load the file"
+    whole = f"{runtime.name} cannot load the file"
     return found and Refusal(found.line, f"{whole}: {found.reason}")
 
 

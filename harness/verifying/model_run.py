@@ -59,8 +59,8 @@ class ModelRun:
         status: StatusLine,
     ) -> None:
         self.model, self.runtime = model, runtime
-        self._progress = Progress(status, runtime.backend.name, model)
-        self.ledger = LayerLedger(runtime.backend.name, model.iterations())
+        self._progress = Progress(status, runtime.name, model)
+        self.ledger = LayerLedger(runtime.name, model.iterations())
         self.windows = Windows(model)
         self.runs = ModelExecutor(model, runtime)
         self._locator = Locator(model, runtime, divergences)

@@ -31,7 +31,7 @@ from opparity.harness.running.runner import Runner
 from opparity.harness.running.selection import Selection
 from opparity.harness.running.suite import describe_run, install
 from opparity.harness.runtimes import cache
-from opparity.harness.runtimes.modes import present
+from opparity.harness.runtimes.modes import placed, present
 from opparity.harness.runtimes.settings import Settings
 from opparity.harness.verifying import preparation
 from opparity.harness.verifying.inputs import Given
@@ -211,7 +211,7 @@ def _backends(given: Sequence[str], dialect: str, path: Path, told: Settings) ->
     if not given or {NATIVE, "all"} & {*given}:
         # The suite leaves a compiler out for its cost, but one model takes only a few builds.
         chosen += [name for name in native if all_backends()[name].unoptimised_is in chosen]
-    return tuple(name for name in native if name in chosen)
+    return placed([name for name in native if name in chosen], told)
 
 
 def _first_answer(runner: Runner, names: Sequence[str], program: Program) -> Sequence[Array]:

@@ -6,6 +6,7 @@ Parsed values stay plain text and numbers, because xdist sends them to its worke
 import argparse
 import contextlib
 import dataclasses
+import itertools
 import math
 import re
 import shutil
@@ -15,13 +16,14 @@ from typing import TypeVar
 
 from opparity.harness.backend import DEFAULT_BACKENDS, backends
 from opparity.harness.basics.errors import BadInput, Unavailable, no_such
+from opparity.harness.basics.places import CPU, DEVICES, LOCAL, Place, bare
 from opparity.harness.commands.options.project import load_project
 from opparity.harness.judging.results import Size
+from opparity.harness.running.runner import Runner
 from opparity.harness.running.selection import Selection
-from opparity.harness.runtimes.modes import present
+from opparity.harness.runtimes.modes import placed, present
 from opparity.harness.runtimes.probe import opsets
-from opparity.harness.runtimes.runtime import Runtime
-from opparity.harness.runtimes.settings import DEVICES, ISAS, MOST_THREADS, Settings
+from opparity.harness.runtimes.settings import ISAS, MOST_THREADS, Settings
 from opparity.harness.threads import usable_cores
 from opparity.ops.operator import GRAPH, operators
 from opparity.ops.rounding import PRECISIONS
@@ -47,10 +49,17 @@ def add_build_options(add: Add) -> None:
     add("--target", action="append", metavar="NAME=TEXT", help="a target, provider or device")
     add(
         "--machine",
+        action="append",
         metavar="NAME",
-        help="where the runtimes run: cortex-a53, neoverse-n1 or ssh://[USER@]HOST[:PORT]",
+        help="where the runtimes run: cortex-a53, neoverse-n1, ssh://[USER@]HOST[:PORT] or local; "
+        "repeatable (default: local)",
     )
-    add("--device", metavar="|".join(DEVICES), help="what they compute on (default: the processor)")
+    add(
+        "--device",
+        action="append",
+        metavar="NAME",
+        help=f"what they compute on: {', '.join(DEVICES)} or cpu; repeatable (default: cpu)",
+    )
 
 
 def add_operator_options(add: Add) -> None:
@@ -160,12 +169,26 @@ def chosen(given: Iterable[str], known: Collection[Name], what: str) -> tuple[Na
 
 def backends_from(args: argparse.Namespace) -> tuple[str, ...]:
     """Those that are named, and of `all` or the defaults those that exist where the run is."""
-    given = args.backend or load_project().backends
-    there = present(builds_from(args))
-    if not given:
-        return tuple(name for name in there if name in DEFAULT_BACKENDS) or tuple(there)
-    names = chosen(given, backends(), "back end")
-    return tuple(name for name in names if name in there or name in given)
+    given, told = args.backend or load_project().backends, builds_from(args)
+    if given:
+        there = present(told) if "all" in given else ()
+        names = [n for n in chosen(given, backends(), "back end") if n in there or n in given]
+    else:
+        # Beside other places, this one is only there to be compared with.
+        there = present(dataclasses.replace(told, places=tuple(filter(None, told.places))))
+        names = [name for name in there if name in DEFAULT_BACKENDS] or there
+    return placed(names, told)
+
+
+def places_from(args: argparse.Namespace) -> tuple[Place, ...]:
+    project = load_project()
+    machines = args.machine or _listed(project.machine or LOCAL)
+    devices = args.device or _listed(project.device or CPU)
+    known = {CPU, *DEVICES, *(name for backend in backends().values() for name in backend.devices)}
+    for name in sorted({*devices} - known):
+        raise BadInput(no_such("device", name, sorted(known)))
+    pairs = itertools.product(map(_machine, machines), devices)
+    return tuple(dict.fromkeys(Place(m, None if d == CPU else d) for m, d in pairs))
 
 
 def ops_from(args: argparse.Namespace) -> tuple[str, ...]:
@@ -199,15 +222,14 @@ def builds_from(args: argparse.Namespace) -> Settings:
     for name in targets:
         if backends()[name].target is None:
             raise BadInput(f"--target: {name} has no target to choose")
-    device = args.device or project.device
-    devices = {*DEVICES, *(name for backend in backends().values() for name in backend.devices)}
-    if device not in (None, *devices):
-        raise BadInput(no_such("device", device, sorted(devices)))
+    places = places_from(args)
+    one, several = (Place(), places) if places[1:] else (places[0], ())
     return Settings(
         pythons={name: _interpreter(name, text) for name, text in pythons.items()},
         targets=targets,
-        machine=args.machine or project.machine,
-        device=device,
+        machine=one.machine,
+        device=one.device,
+        places=several,
         cache_mb=Settings.cache_mb if project.cache_mb is None else project.cache_mb,
     )
 
@@ -239,7 +261,7 @@ def settings_from(args: argparse.Namespace) -> Settings:
         builtin_known=not args.no_known,
         known_files=tuple({path.resolve(): path for path in known_files}.values()),
     )
-    _try_targets(settings, args.backend or project.backends or backends_from(args))
+    _try_targets(settings, args.backend or project.backends or [*map(bare, backends_from(args))])
     return settings
 
 
@@ -248,9 +270,10 @@ def _try_targets(settings: Settings, selected: Collection[str]) -> None:
     for name, target in settings.targets.items():
         if target != backends()[name].target and (name in selected or "all" in selected):
             # A stored build would spare the compiler from reading the target.
-            runtime = Runtime(backends()[name], dataclasses.replace(settings, cache=False))
-            with contextlib.closing(runtime), contextlib.suppress(Unavailable):
-                runtime.start()
+            with Runner(dataclasses.replace(settings, cache=False)) as runner:
+                for each in placed([name], settings):
+                    with contextlib.suppress(Unavailable):
+                        runner.runtime(each).start()
 
 
 def _opset(given: str | int | None) -> int | None:
@@ -298,3 +321,11 @@ def _interpreter(name: str, text: str) -> Path:
         raise BadInput(f"--python {name}: {text} is not an executable file")
     # Not resolved: a virtual environment is known by the place of its link.
     return Path(found).absolute()
+
+
+def _machine(text: str) -> str | None:
+    return None if text == LOCAL else text
+
+
+def _listed(given: str | Sequence[str]) -> Sequence[str]:
+    return [given] if isinstance(given, str) else given

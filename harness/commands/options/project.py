@@ -12,8 +12,8 @@ class Project(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename="k
     backends: tuple[str, ...] = ()
     python: dict[str, str] = {}
     target: dict[str, str] = {}
-    machine: str | None = None
-    device: str | None = None
+    machine: str | tuple[str, ...] = ()
+    device: str | tuple[str, ...] = ()
     opset: int | None = None
     known: tuple[str, ...] = ()
     timeout: float | None = None

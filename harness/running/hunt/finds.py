@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from opparity.harness.backend import backends
+from opparity.harness.backend import record_of
 from opparity.harness.dialects.dialect import PLAIN
 from opparity.harness.judging.results import Finding, Result
 from opparity.ops.binary import Div, Pow, Sub
@@ -90,7 +90,7 @@ def unexplained(case: Case, result: Result) -> dict[Symptom, Finding]:
 
 def in_spelling(case: Case, symptom: Symptom, document: str = "") -> Case:
     """The case, tied to the spelling that failed; it runs in no other on that back end."""
-    dialect = backends()[symptom.backend].language().name
+    dialect = record_of(symptom.backend).language().name
     origin = Origin(document, 2, case.id, dialect, spelling=symptom.spelling)
     return replace(case, origins=(origin,))
 
@@ -98,7 +98,7 @@ def in_spelling(case: Case, symptom: Symptom, document: str = "") -> Case:
 def in_one_spelling(case: Case, names: Iterable[str], seed: str) -> Case:
     """The case, tied to a spelling for each back end: more graphs find more than more spellings."""
     rng = random.Random(f"{seed}/{case.id}")
-    dialects = {(dialect := backends()[name].language()).name: dialect for name in names}
+    dialects = {(dialect := record_of(name).language()).name: dialect for name in names}
     chosen = {name: rng.choice([PLAIN, *d.spellings(case)]) for name, d in dialects.items()}
     origins = (Origin("", 2, "", name, spelling=spelling) for name, spelling in chosen.items())
     return replace(case, origins=tuple(origins))
