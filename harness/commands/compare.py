@@ -17,9 +17,7 @@ from opparity.harness.verifying.samples import samples_of
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add, formats = parser.add_argument, "ONNX, .pt2, a prototxt, or an ncnn or PNNX param"
-    # After --inputs, they are taken for more of those.
-    add("source", type=Path, metavar="SOURCE", help=formats).required = False
-    add("converted", type=Path, metavar="CONVERTED", help="the same").required = False
+    documents.add_model_arguments(parser, source=formats, converted="the same")
     add("--source-weights", type=Path, metavar="FILE", help="the source's caffemodel or bin")
     add("--weights", type=Path, metavar="FILE", help="the converted model's")
     documents.add_sample_options(parser)
@@ -44,11 +42,9 @@ def run(args: argparse.Namespace) -> int:
 
 
 def report_of(args: argparse.Namespace) -> Report:
-    paths, project = [path for path in (args.source, args.converted) if path], load_project()
-    while len(paths) < 2 and args.inputs[1:]:
-        paths.insert(bool(args.source), args.inputs.pop())
-    if len(paths) < 2:
-        raise BadInput("compare needs a SOURCE and a CONVERTED model")
+    lack = "compare needs a SOURCE and a CONVERTED model"
+    source, converted = documents.models_from(args, "source", "converted", if_missing=lack)
+    project = load_project()
     least = project.min_snr if args.min_snr is None else args.min_snr
     if not (math.isfinite(least) and abs(least) <= 300):
         raise BadInput("--min-snr takes a number of decibels, from -300 to 300")
@@ -56,8 +52,8 @@ def report_of(args: argparse.Namespace) -> Report:
         raise BadInput("--seed takes a number from 0 up to 2^53")
     limits = documents.limits_from(args)
     request = Request(
-        Side(paths[0], args.source_weights),
-        Side(paths[1], args.weights),
+        Side(source, args.source_weights),
+        Side(converted, args.weights),
         dict(text.partition("=")[::2] for text in args.pair),
         least,
         Settings(seed=args.seed, keep_values=args.keep_values or project.keep_values),

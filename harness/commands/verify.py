@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from opparity.harness.backend import NATIVE
-from opparity.harness.basics.errors import BadInput
 from opparity.harness.commands import options
 from opparity.harness.commands.options import documents, gate
 from opparity.harness.judging.results import Report
@@ -22,8 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "file's own format."
     )
     add = parser.add_argument
-    model = add("model", type=Path, metavar="MODEL", help="ONNX, .pt2, a prototxt or an ncnn param")
-    model.required = False  # after --inputs, it is taken for one more of those
+    documents.add_model_arguments(parser, model="ONNX, .pt2, a prototxt or an ncnn param")
     add("--weights", type=Path, metavar="FILE", help="a caffemodel or a bin (default: generated)")
     documents.add_sample_options(parser)
     unused = argparse.ArgumentParser()
@@ -49,13 +47,11 @@ def run(args: argparse.Namespace) -> int:
 
 def report_of(args: argparse.Namespace, keep: bool = False) -> Report:
     """`args.inputs` may also hold arrays by name, which then reach no file."""
-    if not (args.model or args.inputs[1:]):
-        raise BadInput("verify needs a MODEL")
-    args.model = args.model or args.inputs.pop()
+    [model] = documents.models_from(args, "model", if_missing="verify needs a MODEL")
     names = args.backend or [NATIVE]
     args.backend = ["all" if name == NATIVE else name for name in names]
     return verify(
-        args.model,
+        model,
         args.weights,
         args.inputs,
         names,

@@ -25,6 +25,22 @@ def add_document_options(parser: argparse.ArgumentParser) -> None:
     add_limit_options(parser)
 
 
+def add_model_arguments(parser: argparse.ArgumentParser, **helps: str) -> None:
+    """They are not required, since argparse takes those after `--inputs` for more of its paths."""
+    for name, text in helps.items():
+        parser.add_argument(name, type=Path, metavar=name.upper(), help=text).required = False
+
+
+def models_from(args: argparse.Namespace, *names: str, if_missing: str) -> list[Path]:
+    """The models' paths. Those that `--inputs` has taken go back, but it keeps its first."""
+    paths = [path for name in names if (path := getattr(args, name))]
+    kept = len(args.inputs) - (len(names) - len(paths))
+    if len(paths) < len(names) and kept < 1:
+        raise BadInput(if_missing)
+    args.inputs, taken = args.inputs[:kept], args.inputs[kept:]
+    return paths + taken
+
+
 def add_sample_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--inputs",
