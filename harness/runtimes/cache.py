@@ -46,7 +46,7 @@ def entries() -> list[tuple[float, int, Path]]:
 
 
 def _size_below(folder: Path) -> int:
-    """Tens of thousands of files, after every run: pathlib would take over twice as long."""
+    """For tens of thousands of files, pathlib would take over twice as long."""
     return sum(
         os.lstat(f"{parent}/{name}").st_size
         for parent, _, names in os.walk(folder)
@@ -55,9 +55,15 @@ def _size_below(folder: Path) -> int:
 
 
 def prune(limit_mb: int) -> None:
-    for name in FOLDERS:
-        if (cache_root() / name).exists():
-            _private(name)
+    """Measuring the cache takes long, so a mark tells whether a folder has changed since."""
+    folders = [_private(name) for name in FOLDERS if (cache_root() / name).exists()]
+    if not folders:
+        return
+    mark, parents = folders[0] / f"pruned-to-{limit_mb}", (x for f in folders for x in f.glob("*/"))
+    with contextlib.suppress(OSError):
+        if mark.exists() and all(x.stat().st_mtime < mark.stat().st_mtime for x in parents):
+            return
+        mark.touch(0o600)
     total = 0
     for _, size, path in entries():
         total += size

@@ -102,9 +102,7 @@ def verify(
             if judged.reports:
                 answer = judged.report(path, file, time.monotonic() - started)
                 judged.write(answer, folder, past, keep)
-    has_fault = any(result.findings for result in answer.results)
-    if has_fault or any(runner.runtime(name).backend.build_cache for name in names):
-        cache.prune(runner.settings.cache_mb)
+    cache.prune(runner.settings.cache_mb)
     return answer
 
 

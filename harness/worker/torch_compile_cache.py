@@ -21,6 +21,8 @@ def wrap(driver: ModuleType) -> None:
     folder = Path(kept, "inductor") if kept else Path(os.environ["OPPARITY_SCRATCH"])
     folder.mkdir(0o700, parents=True, exist_ok=True)
     folder.touch()
+    if kept:
+        os.utime(kept)  # by which the host sees that the cache may have grown
     # Precompiled headers go to the temporary folder, whatever the other variable says.
     tempfile.tempdir = os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(folder)
     # A compiler that cannot build the simplest kernel would otherwise fail every case.

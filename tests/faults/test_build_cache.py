@@ -86,3 +86,17 @@ def test_the_least_recently_used_builds_go_first(tmp_path, monkeypatch):
     assert {path.name for path in folder.iterdir()} == {"new", "middle"}
     assert "Removed 2 files" in opparity("cache", "clear").stdout
     assert [path.name for path in tmp_path.iterdir()] == ["envs"]
+
+
+def test_the_cache_is_measured_again_only_once_it_has_grown(tmp_path, monkeypatch):
+    monkeypatch.setenv("OPPARITY_CACHE_DIR", str(tmp_path))
+    walks = []
+    monkeypatch.setattr(cache, "entries", lambda: walks.append(None) or [])
+    (folder := cache.builds_folder() / "relay").mkdir()
+    os.utime(folder, (100, 100))
+    for limit, count in (2, 1), (2, 1), (1, 2):
+        cache.prune(limit)
+        assert len(walks) == count
+    (folder / "new").touch()
+    cache.prune(1)
+    assert len(walks) == 3
