@@ -1,5 +1,6 @@
 """Reading a user's text, and showing it again."""
 
+import sys
 from pathlib import Path
 
 from opparity.harness.basics.errors import BadInput
@@ -24,3 +25,8 @@ def as_utf8(name: str) -> str:
 def printable(text: str) -> str:
     """The text with control characters escaped, so that a name cannot steer the terminal."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def warn(*messages: str) -> None:
+    for message in messages:
+        print(f"opparity: {printable(message)}", file=sys.stderr)

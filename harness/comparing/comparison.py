@@ -1,11 +1,9 @@
 """From two models' files to their report."""
 
-import dataclasses
 import hashlib
-import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast
 
@@ -13,7 +11,7 @@ import numpy as np
 
 from opparity.harness.basics.errors import BadInput
 from opparity.harness.basics.status_line import StatusLine
-from opparity.harness.basics.text import as_utf8, printable
+from opparity.harness.basics.text import as_utf8, warn
 from opparity.harness.comparing.arithmetic import decibels
 from opparity.harness.comparing.ends import Lent, Renamed, paired
 from opparity.harness.comparing.losses import Losses
@@ -28,6 +26,7 @@ from opparity.harness.readers.document import Document
 from opparity.harness.readers.limits import Limits
 from opparity.harness.readers.pytorch import PNNX_PARAM
 from opparity.harness.readers.roles import is_mask
+from opparity.harness.readers.wiring import WiredLayer
 from opparity.harness.report import files, privacy, store
 from opparity.harness.report.history import check_folder
 from opparity.harness.running.selection import Selection
@@ -36,9 +35,11 @@ from opparity.harness.runtimes.info import BackendInfo
 from opparity.harness.runtimes.settings import Settings
 from opparity.harness.verifying import preparation, weights
 from opparity.harness.verifying.inputs import FEW, Given, Inputs
-from opparity.harness.verifying.model import ModelFile
-from opparity.harness.verifying.samples import Sample, each_opened
-from opparity.harness.verifying.verification import MOST_KEPT, records_of
+from opparity.harness.verifying.model import NOT_TAKEN, ModelFile
+from opparity.harness.verifying.samples import Sample, each_opened, notes_of, worst_of
+from opparity.harness.verifying.verification import MOST_KEPT, keep_freed_arrays, records_of
+from opparity.ops.case import Case, Origin
+from opparity.ops.reshaping import Reshape
 from opparity.ops.suite.casefile import Skipped
 from opparity.ops.tensor import Array, DType, Tensor
 
@@ -71,10 +72,23 @@ class Side:
                 f"{self.path}: give its {kind.weights} with --weights or --source-weights"
             )
         model.notes = [note for note in model.notes if note != weights.NOTE]
+        _give_each_output_a_layer(model)
         skipped = preparation.set_aside(model, has_inputs=False)
         held = sum(y.size for layer in model.layers for y in layer.case.outputs)
         limits.check("memory_mb", 16 * held / 2**20, f"{self.path}, with all of its values")
         return model, skipped
+
+
+def _give_each_output_a_layer(model: ModelFile) -> None:
+    """Only what layers give is paired, and an output may be an input or a constant as it is."""
+    written, wiring = {y for layer in model.layers for y in layer.writes}, model.document.wiring
+    for at, (name, value) in enumerate(model.outputs):
+        if value not in written and (array := model.copied(value)) is not None:
+            x = Tensor(array.shape, cast(DType, array.dtype.name))
+            origin = Origin(model.document.path.name, 0, name, type="output")
+            case, own = Case.of(Reshape(x.shape), [x], [origin]), wiring.fresh(f"{name} as output")
+            model.layers.append(WiredLayer(case, (value,), (own,), {}))
+            model.outputs[at] = name, own
 
 
 @dataclass(frozen=True)
@@ -155,50 +169,77 @@ class SampleRun:
         faults = (x for each in self.pairings for x in each.pairs.values() if x.judgement.problem)
         return len({x.value for x in faults}), max(self.noises.values(), default=0.0)
 
-    def judged(self, ids: Sequence[str]) -> tuple[list[Result], Conversion, files.Values]:
-        request, losses = self._request, self.losses
-        rows = Rows(self.pairings, losses, request.settings.keep_values)
-        results = list(rows.results(ids))
-        is_known = not (self.source.unknown or self.net.unknown or self.net.failed)
+    @property
+    def course(self) -> frozenset[str]:
+        """The layers that run. Samples differ in those only where a model branches."""
+        nets = self.source, self.net
+        return frozenset(net.name(at) for net in nets for at in range(len(net.layers)))
+
+    def report(self, run: Run, suffix: str) -> tuple[Report, files.Values]:
+        """The rows, and the values of the wrong ones. `suffix` ends each case's id."""
+        keeps_values = self._request.settings.keep_values
+        records = [replace(case, id=case.id + suffix) for case in records_of(self.net.model)]
+        rows = Rows(self.pairings, self.losses, keeps_values)
+        results = list(rows.results([record.id for record in records]))
+        conversion = self._conversion()
+        if self.losses.losses and self._is_known and not any(x.diverges for x in results):
+            self.losses.rank()
+            results = list(map(self._with_effect, range(len(results)), results))
+            conversion = self._advised(conversion, results) if conversion.noisy else conversion
+        # A loop's layer is one row, and no better than its worst iteration.
+        loops = self.net.model.iterations()
+        shown = {
+            max(loops.get(at, [at]), key=lambda at: _gravity(results[at]))
+            for at in range(len(results))
+        }
+        report = Report(
+            run=run,
+            backends={},
+            cases=tuple(records[at] for at in sorted(shown)),
+            skipped=tuple(self.skipped),
+            results=tuple(results[at] for at in sorted(shown)),
+            notes=tuple(self._notes()),
+            conversion=conversion,
+        )
+        kept = list(rows.values.items())[: MOST_KEPT * keeps_values]
+        return report, {(records[at].id, ORACLE): arrays for at, arrays in kept}
+
+    @property
+    def _is_known(self) -> bool:
+        return not (self.source.unknown or self.net.unknown or self.net.failed)
+
+    def _conversion(self) -> Conversion:
+        ratios = {y: decibels(noise) for y, noise in self.noises.items() if self._is_known}
         outputs = [
-            OutputPair(
-                own,
-                self._names.get(own, ""),
-                decibels(self.noises[y]) if y in self.noises and is_known else None,
-            )
+            OutputPair(own, self._names.get(own, ""), ratios.get(y))
             for own, y in self.net.model.outputs
         ]
         lost = (name for name, _ in self.source.model.outputs if name not in self._names.values())
-        outputs += [OutputPair("", name, None) for name in lost]
-        conversion = Conversion(
-            source=as_utf8(request.source.path.name),
-            min_snr=request.min_snr,
-            outputs=tuple(outputs),
+        return Conversion(
+            source=as_utf8(self._request.source.path.name),
+            min_snr=self._request.min_snr,
+            outputs=(*outputs, *(OutputPair("", name, None) for name in lost)),
         )
-        if losses.losses and is_known and not any(result.diverges for result in results):
-            losses.rank()
-            for index, result in enumerate(results):
-                effects = [x.effect for x in losses.owned(index) if x.effect is not None]
-                if result.pair and effects and not self.net.converts(index):
-                    pair = dataclasses.replace(result.pair, effect=decibels(sum(effects)))
-                    results[index] = dataclasses.replace(result, pair=pair)
-            if conversion.noisy:
-                kept, left = losses.advice(10 ** (-(request.min_snr + MARGIN) / 10))
-                pairs = ((self.net.name(index), results[index].pair) for index in kept)
-                names = tuple(dict.fromkeys(_as_excluded(own, x.source) for own, x in pairs if x))
-                conversion = dataclasses.replace(
-                    conversion, keep_in_float=names, predicted_snr=decibels(left)
-                )
-        kept_values = list(rows.values.items())[: MOST_KEPT * request.settings.keep_values]
-        return results, conversion, {(ids[index], ORACLE): arrays for index, arrays in kept_values}
 
-    @property
-    def notes(self) -> list[str]:
-        notes = list(self.source.model.notes)
-        unread = [node for node in self._unread if node.computes and not node.follows]
-        return notes + [
-            f"The source's {x.name or x.type} is not read: {x.reason}" for x in unread[:3]
-        ]
+    def _with_effect(self, index: int, result: Result) -> Result:
+        effects = [x.effect for x in self.losses.owned(index) if x.effect is not None]
+        if not (result.pair and effects) or self.net.converts(index):
+            return result
+        return replace(result, pair=replace(result.pair, effect=decibels(sum(effects))))
+
+    def _advised(self, conversion: Conversion, results: Sequence[Result]) -> Conversion:
+        kept, left = self.losses.advice(10 ** (-(conversion.min_snr + MARGIN) / 10))
+        pairs = ((self.net.name(index), results[index].pair) for index in kept)
+        names = tuple(dict.fromkeys(_as_excluded(own, x.source) for own, x in pairs if x))
+        return replace(conversion, keep_in_float=names, predicted_snr=decibels(left))
+
+    def _notes(self) -> Iterator[str]:
+        yield from self.source.model.notes
+        for note in self.net.model.notes:
+            if note.startswith(NOT_TAKEN) and note not in self.source.model.notes:
+                yield f"In the converted model: {note}"
+        for x in [node for node in self._unread if node.computes and not node.follows][:3]:
+            yield f"The source's {x.name or x.type} is not read: {x.reason}"
 
 
 def _gravity(result: Result) -> tuple[bool, bool, float]:
@@ -221,48 +262,56 @@ def compare(
     history: Path | None = None,
     gated: Callable[[Run], Run] = lambda run: run,
 ) -> Report:
-    """Judges each sample, and reports on the worst. Raises `BadInput`."""
+    """Judges each sample, and reports on the worst of each course. Raises `BadInput`."""
     started, sides = time.monotonic(), (request.source, request.converted)
-    repeated = set[int]()
     check_folder(history)
     run = gated(describe_run(request.settings, Selection((), (), "full"), "", 0))
     if report:
         files.make_folder(report)
-    found, shapes, inputs = list[tuple[Sample, SampleRun]](), set[object](), list[SourceInput]()
-    np.empty(31 << 20, np.uint8)  # glibc then keeps freed arrays; see `model_runs_of`
+    keep_freed_arrays()
+    reports, values = dict[str, Report](), dict[tuple[str, str], Sequence[Array]]()
     with StatusLine() as status, np.errstate(all="ignore"):
-        for sample, each in each_opened(samples, lambda x: SampleRun(request, x, status.show)):
-            if (own := tuple(x.shape for x in each.source.model.feeds.values())) not in shapes:
-                shapes.add(own)
-                each.on_generated_data()
-            found = [max([*found, (sample, each)], key=lambda pair: pair[1].gravity)]
-            inputs += sample.sources
-        [(sample, worst)] = found
-        records = records_of(worst.net.model)
-        results, conversion, values = worst.judged([record.id for record in records])
-    for indices in worst.net.model.iterations().values():
-        # A loop's layer is one row, and no better than its worst iteration.
-        kept = max(indices, key=lambda at: _gravity(results[at]))
-        repeated.update(at for at in indices if at != kept)
-    records = [record for at, record in enumerate(records) if at not in repeated]
-    results = [result for at, result in enumerate(results) if at not in repeated]
-    for warning in (*worst.source.model.document.warnings, *worst.net.model.document.warnings):
-        print(f"opparity: {printable(warning)}", file=sys.stderr)
-    run = dataclasses.replace(
+        found, inputs = _worst_of_each_course(request, samples, status.show)
+        for at, (name, each) in enumerate(found):
+            reports[name], own = each.report(run, f".{at + 1}" * bool(at))
+            values |= own
+    name, worst = found[0]
+    warn(*worst.source.model.document.warnings, *worst.net.model.document.warnings)
+    joined = worst_of(reports)
+    ids = [result.case for result in joined.results]
+    run = replace(
         run,
         command="compare",
-        selection=hashlib.sha256(str([case.id for case in records]).encode()).hexdigest()[:16],
-        planned=len(records),
+        selection=hashlib.sha256(str(ids).encode()).hexdigest()[:16],
+        planned=len(ids),
         documents=(as_utf8(request.converted.path.name),),
         sources=Sources(models=tuple(SourceFile.of(x.path) for x in sides), inputs=tuple(inputs)),
         seconds=round(time.monotonic() - started, 3),
         complete=True,
     )
     backends = {ORACLE: BackendInfo(version="float64")}
-    notes = [f"The figures are those of the worst sample, {sample.name}."] * bool(sample.name)
-    answer = store.assemble(run, backends, records, worst.skipped, results)
-    answer = dataclasses.replace(answer, notes=(*notes, *worst.notes))
-    answer = dataclasses.replace(privacy.without_values(answer), conversion=conversion)
+    notes = [f"The figures are those of the worst sample, {name}."] * bool(name)
+    answer = store.assemble(run, backends, joined.cases, joined.skipped, joined.results)
+    answer = replace(answer, notes=(*notes, *notes_of(reports)))
+    answer = replace(privacy.without_values(answer), conversion=joined.conversion)
     if report:
-        files.write_report(report, answer, history, values)
+        kept = {key: arrays for key, arrays in values.items() if key[0] in ids}
+        files.write_report(report, answer, history, kept)
     return answer
+
+
+def _worst_of_each_course(
+    request: Request, samples: Sequence[Sample], progress: Callable[[str], None]
+) -> tuple[list[tuple[str, SampleRun]], list[SourceInput]]:
+    """Those samples by name, with the worst first, and where the inputs of all came from."""
+    worst: dict[frozenset[str], tuple[str, SampleRun]] = {}
+    tried, inputs = set[object](), list[SourceInput]()
+    for sample, each in each_opened(samples, lambda given: SampleRun(request, given, progress)):
+        course, shapes = each.course, tuple(x.shape for x in each.source.model.feeds.values())
+        if (course, shapes) not in tried:
+            tried.add((course, shapes))
+            each.on_generated_data()
+        if course not in worst or each.gravity > worst[course][1].gravity:
+            worst[course] = sample.name, each
+        inputs += sample.sources
+    return sorted(worst.values(), key=lambda pair: pair[1].gravity, reverse=True), inputs

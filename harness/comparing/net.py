@@ -99,6 +99,8 @@ class Net:
         """A layer's weights. A table stays as it is, since only a few of its rows are read."""
         if index in self._kept:
             return self._kept[index]
+        if self.layers[index].reads[0] and self.only(index, Reshape):
+            return {}  # it may be no layer of the file, but stand for an output
         found = self.model.stored(index)
         if not self.only(index, Embed, Gather):
             found = {at: precise(x) for at, x in found.items()}

@@ -12,6 +12,8 @@ from opparity.harness.readers.document import Document
 from opparity.harness.readers.wiring import WiredLayer
 from opparity.ops.tensor import Array, DType
 
+NOT_TAKEN = "Not taken on this input, so not judged"
+
 Values = Mapping[int, Array]
 """By the numbers that the wiring gives them."""
 

@@ -163,8 +163,9 @@ class OnnxFile(ModelFile):
     def iterations(self) -> Mapping[int, Sequence[int]]:
         rows = defaultdict[tuple[int, str], list[int]](list)
         for index, layer in enumerate(self.layers):
-            if (placed := self._nodes[layer.writes].placed).is_nested or placed.stands_for:
-                rows[placed.line, placed.name].append(index)
+            node = self._nodes.get(layer.writes)  # `compare` adds layers that are no node's
+            if node and (node.placed.is_nested or node.placed.stands_for):
+                rows[node.placed.line, node.placed.name].append(index)
         return {index: row for row in rows.values() if row[1:] for index in row}
 
     def runs_alone(self, index: int) -> bool:

@@ -16,6 +16,7 @@ from opparity.harness.readers.onnx_model.control import SUBGRAPHS, Control, Seri
 from opparity.harness.readers.onnx_model.order import Placed, graphs_of
 from opparity.harness.readers.onnx_model.values import Value, text
 from opparity.harness.report.wording import counted, listed
+from opparity.harness.verifying.model import NOT_TAKEN
 from opparity.harness.verifying.onnx_traces import Site
 from opparity.harness.verifying.onnx_walk import ObservingWalk
 
@@ -39,7 +40,7 @@ class UnrollingWalk(ObservingWalk):
             reason = f"this input does not take {(branch := f'the {attribute} of {name}')}"
             counts[branch] = self.list_subgraph(self._owners[name], attribute, reason, False)
         branches = [f"{branch} ({counted(n, 'node')})" for branch, n in counts.most_common()]
-        return [f"Not taken on this input, so not judged: {listed(branches, 8)}."] * bool(counts)
+        return [f"{NOT_TAKEN}: {listed(branches, 8)}."] * bool(counts)
 
     def entered(self, owner: Placed, attribute: str, names: dict[str, str]) -> None:
         graph = graphs_of(owner.proto)[attribute]

@@ -147,7 +147,7 @@ def worst_of(reports: Mapping[str, Report]) -> Report:
         skipped=tuple(skipped[layer] for layer in sorted(skipped)),
         results=tuple(result for result in results if result.case in kept),
         outputs=tuple({(row.backend, row.name): row for row in rows}.values()),
-        notes=tuple(_notes(reports)),
+        notes=(_summary(reports), *notes_of(reports)),
     )
 
 
@@ -157,10 +157,13 @@ def _gravity(result: Result) -> tuple[bool, bool, bool, float]:
     return result.diverges, not is_empty, result.verdict != "pass", result.share or 0.0
 
 
-def _notes(reports: Mapping[str, Report]) -> Iterator[str]:
+def _summary(reports: Mapping[str, Report]) -> str:
     faulty = [name for name, each in reports.items() if any(r.diverges for r in each.results)]
     shown = f" A fault shows for {listed(faulty)}." * bool(faulty)
-    yield f"Each layer has its worst result of {len(reports):,} samples.{shown}"
+    return f"Each layer has its worst result of {len(reports):,} samples.{shown}"
+
+
+def notes_of(reports: Mapping[str, Report]) -> Iterator[str]:
     for note in dict.fromkeys(note for report in reports.values() for note in report.notes):
         own = [name for name, report in reports.items() if note in report.notes]
         yield f"For {listed(own, 3)}: " * (len(own) < len(reports)) + note

@@ -4,7 +4,6 @@ import contextlib
 import hashlib
 import itertools
 import os
-import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -18,7 +17,7 @@ from opparity.harness.backend import NATIVE, reading, with_native
 from opparity.harness.backend import backends as all_backends
 from opparity.harness.basics.errors import BadInput, Unavailable
 from opparity.harness.basics.status_line import StatusLine
-from opparity.harness.basics.text import as_utf8, printable
+from opparity.harness.basics.text import as_utf8, warn
 from opparity.harness.dialects.dialect import Program, Unsupported
 from opparity.harness.judging.results import Report, Result, Run
 from opparity.harness.judging.sources import SourceFile, SourceInput, Sources
@@ -120,8 +119,8 @@ class _Judged:
     is_complete: bool = False
 
     def add(self, sample: Sample, model: ModelFile, skipped: Sequence[Skipped]) -> None:
-        for warning in () if self.reports else model.document.warnings:
-            print(f"opparity: {printable(warning)}", file=sys.stderr)
+        if not self.reports:
+            warn(*model.document.warnings)
         self.inputs += sample.sources
         self.external_files = model.external_files
         records, found = records_of(model), list[ModelRun]()
@@ -229,10 +228,14 @@ def records_of(model: ModelFile) -> list[CaseRecord]:
     return records
 
 
+def keep_freed_arrays() -> None:
+    """Once it has freed a block this large, glibc stops asking the kernel for each array."""
+    np.empty(31 << 20, np.uint8)
+
+
 def model_runs_of(model: ModelFile, runner: Runner, names: Sequence[str]) -> Iterator[ModelRun]:
     install(runner, names)
-    # Once it has freed a block this large, glibc stops asking the kernel for each temporary array.
-    np.empty(31 << 20, np.uint8)
+    keep_freed_arrays()
     with StatusLine() as status:
         for name in names:
             runtime = runner.runtime(name)

@@ -7,6 +7,7 @@ import zipfile
 from pathlib import Path
 
 import deep_models as deep
+import flow_models as flow
 import mistakes
 import numpy as np
 import onnx
@@ -202,6 +203,41 @@ def test_the_worst_sample_decides(compared):
     report = compared(chain(("Mul", "x one", "y"), one=np.float32(1)), clipped, inputs=samples)
     assert report.status == 1
     assert "inputs[1]" in report.notes[0]
+
+
+def test_each_branch_that_a_sample_takes_has_its_rows(compared):
+    (net, usual), (_, slow) = flow.branching(), flow.branching(rate=8000)
+    one, both = (compared(net, net, inputs=samples) for samples in (usual, [usual, slow]))
+    assert (one.status, len(one.layers), both.status, len(both.layers)) == (0, 10, 0, 13)
+    assert "the else_branch of b (3 nodes)" in one.notes[0]
+
+
+@pytest.mark.parametrize(("kind", "status"), [("Abs", 1), ("Unheard", 4)])
+def test_a_branch_counts_whichever_sample_takes_it(compared, kind, status):
+    (net, usual), (_, slow) = flow.branching(), flow.branching(rate=8000)
+    other = onnx.ModelProto.FromString(net.SerializeToString())
+    branch = next(a.g for a in other.graph.node[2].attribute if a.name == "else_branch")
+    next(x for x in branch.node if x.op_type == "Relu").op_type = kind
+    assert compared(net, other, inputs=[usual, slow]).status == status
+
+
+def test_a_branch_that_only_the_converted_model_has_is_named(compared):
+    branches = {
+        f"{way}_branch": flow.graph([flow.node(kind, "x", way)], "", way)
+        for way, kind in (("then", "Relu"), ("else", "Neg"))
+    }
+    net, inputs = flow.sample([flow.node("If", "yes", "y", **branches)], {"x": W}, "y", yes=True)
+    report = compared(chain(("Relu", "x", "y"), inputs={"x": [8, 8]}), net, inputs=inputs)
+    assert report.status == 0 and "In the converted model: Not taken" in report.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("source", "converted", "status"),
+    [("Identity", "Identity", 0), ("Relu", "Identity", 1), ("Identity", "Relu", 1)],
+)
+def test_an_input_that_is_only_handed_on_is_compared(compared, source, converted, status):
+    report = compared(chain((source, "x", "y")), chain((converted, "x", "y")))
+    assert (report.status, [row.name for row in report.layers]) == (status, ["y"])
 
 
 def test_a_report_holds_no_weight(compared, tmp_path):

@@ -3,11 +3,10 @@
 import argparse
 import dataclasses
 import re
-import sys
 from pathlib import Path
 
 from opparity.harness.basics.errors import BadInput
-from opparity.harness.basics.text import printable
+from opparity.harness.basics.text import warn
 from opparity.harness.readers.derive import Derived, derive
 from opparity.harness.readers.limits import Limits, option
 from opparity.ops.tensor import Shape
@@ -86,8 +85,7 @@ def derive_from(args: argparse.Namespace, with_chains: bool = False) -> Derived:
     shapes = dict(map(input_shape, args.input))
     is_dynamic, will_run = getattr(args, "dynamic", False), "backend" in args
     derived = derive(args.files, shapes, limits_from(args), with_chains, is_dynamic, will_run)
-    for warning in derived.warnings:
-        print(f"opparity: {printable(warning)}", file=sys.stderr)
+    warn(*derived.warnings)
     return derived
 
 
