@@ -114,6 +114,8 @@ class Backend:
     """A pattern in the last words of a runtime that refuses by aborting."""
     lacks_dtype: str | None = None
     """A pattern in a refusal that means: there is no kernel for this dtype."""
+    lacks_operator: str | None = None
+    """A pattern in a refusal that means: the runtime has no such operator."""
     lacks_gradient: str | None = None
     """A pattern that means: there is no gradient. None if the driver cannot `differentiate`."""
     unoptimised: Mapping[str, Any] | None = None
@@ -132,6 +134,8 @@ class Backend:
     """The external data that `verify` gives it, if it cannot take what the limits allow."""
     in_all: bool = True
     """Whether `--backend all` selects it."""
+    in_native: bool = True
+    """Whether `--backend native` does, and so `verify` by default."""
     build_cache: Path | None = None
     """A worker file whose `wrap(driver)` makes the driver keep its builds on disk."""
     wrappers: tuple[Path, ...] = ()
@@ -263,7 +267,7 @@ def with_native(names: Sequence[str], dialects: Container[str], there: Container
     """The names, with `native` replaced by those that it stands for among the back ends `there`."""
     if NATIVE not in names:
         return list(names)
-    native = [name for name in reading(dialects) if name in there]
+    native = [name for name in reading(dialects) if name in there and backends()[name].in_native]
     if not native:
         raise BadInput(f"--backend {NATIVE}: no back end here reads this format; name one")
     return [*native, *(name for name in names if name not in (NATIVE, *native))]

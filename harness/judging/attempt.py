@@ -1,5 +1,6 @@
 """One trial, run and judged."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -200,14 +201,17 @@ def _is_of_a_model(case: Case) -> bool:
     return bool(case.chains) or any(origin.type for origin in case.origins)
 
 
-def lacks_dtype(tried: Attempt, runtime: Runtime) -> bool:
-    """Whether the runtime says that it has no such kernel. For a model's node that is a failure."""
+def lack_in(tried: Attempt, runtime: Runtime) -> str | None:
+    """The kernel or operator that the runtime says it lacks. A model's node fails for that."""
     case, problem = tried.sample.case, tried.judgement.problem or ""
     is_own = Spelling.of(tried.variant.spelling).is_written and not runtime.settings.precisions
     if tried.verdict != "refused" or is_own:
-        return False
+        return None
+    if (pattern := runtime.backend.lacks_operator) and re.search(pattern, problem):
+        return f"it has no such operator: {problem}"
     is_usual = all(tensor.dtype == "float32" for tensor in (case.inputs[0], *case.outputs))
-    return (case.is_narrow or not is_usual) and runtime.backend.means_no_kernel(problem)
+    lacks_dtype = (case.is_narrow or not is_usual) and runtime.backend.means_no_kernel(problem)
+    return f"it has no kernel for the dtype: {problem}" if lacks_dtype else None
 
 
 def blame_optimiser(failed: Attempt, runtime: Runtime) -> Attempt:

@@ -12,7 +12,7 @@ from opparity.harness.judging.attempt import (
     Sample,
     Variant,
     blame_optimiser,
-    lacks_dtype,
+    lack_in,
 )
 from opparity.harness.judging.backward import Backlog, Backward
 from opparity.harness.judging.known import Divergence
@@ -115,8 +115,8 @@ class CaseRun:
             self._may_have_overrun |= any(d.may_occur_in(tried) for d in self._overruns)
             parts = self._parts(tried)
             steps, part = next(parts)
-            if lacks_dtype(part, self.runtime):
-                self._drop(variant, f"it has no kernel for the dtype: {part.judgement.problem}")
+            if lack := lack_in(part, self.runtime):
+                self._drop(variant, lack)
                 continue
             self._tally.count(tried)
             self._coverage.note(tried)
@@ -163,7 +163,7 @@ class CaseRun:
 
     def _parts(self, tried: Attempt) -> Iterator[tuple[tuple[int, ...], Attempt]]:
         """The attempt, or a graph's fewest failing steps, to which a cause is then matched."""
-        is_final = tried.verdict == "pass" or lacks_dtype(tried, self.runtime)
+        is_final = tried.verdict == "pass" or lack_in(tried, self.runtime)
         if is_final or self.case.op.name != GRAPH:
             return iter([((), tried)])
         return failing_parts(tried, self.runtime)

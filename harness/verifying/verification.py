@@ -205,6 +205,7 @@ def _backends(given: Sequence[str], dialect: str, path: Path, told: Settings) ->
     chosen = with_native(
         [NATIVE if name == "all" else name for name in given or [NATIVE]], [dialect], present(told)
     )
+    chosen += present(told) if "all" in given else []
     if not given or {NATIVE, "all"} & {*given}:
         # The suite leaves a compiler out for its cost, but one model takes only a few builds.
         chosen += [name for name in native if all_backends()[name].unoptimised_is in chosen]

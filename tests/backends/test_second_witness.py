@@ -8,7 +8,7 @@ import pytest
 from drawn import drawn_cases
 
 from opparity.harness.dialects.dialect import PLAIN, Trial, Unsupported
-from opparity.harness.judging.attempt import Attempt, Sample, Variant, lacks_dtype
+from opparity.harness.judging.attempt import Attempt, Sample, Variant, lack_in
 from opparity.harness.judging.judge import Judgement, judge
 from opparity.harness.judging.known import divergences_of
 from opparity.harness.running.runner import Runner
@@ -83,7 +83,7 @@ def disagreement(torch, case, dataset):
         return None
     sample = Sample.of(case, dataset, values)
     tried = Attempt(sample, Variant(PLAIN, "fed"), program, verdict, judgement, outputs)
-    if lacks_dtype(tried, torch):
+    if lack_in(tried, torch):
         raise Unsupported(problem)
     divergences = divergences_of(torch.mode)
     known = any(entry.explains(tried) for entry in divergences)

@@ -14,5 +14,8 @@ BACKEND = Backend(
     environment=Environment.builtin("opencv"),
     known=Path(__file__).parent,
     modes=Modes(isa=by_variables(OPENCV, BLAS), dynamic=True, threads=True),
+    lacks_operator="Unsupported operations",
     in_all=False,
+    # It lacks so much that many a sound model would fail for those who never deploy with it.
+    in_native=False,
 )
