@@ -93,6 +93,8 @@ class Backend:
     driver: Path
     environment: Environment | None = None
     """Without one, the driver runs in a process of opparity's own Python."""
+    emulates: bool = False
+    """Whether the environment's wheels run on the processors that `--machine` emulates."""
     known: Path | None = None
     weights: tuple[Weights, ...] = ("constant", "fed")
     """The ways to pass weights that reach different code in the runtime."""

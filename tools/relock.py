@@ -1,23 +1,32 @@
-"""Rewrite the lock files of the named environments from `specs.toml`."""
+"""Rewrite lock files from `specs.toml`: `python tools/relock.py torch python.aarch64`."""
 
 import asyncio
 import subprocess
 import sys
 import tomllib
-from pathlib import Path
 
 import rattler
+from rattler.package.build_string import BuildString
 from uv import find_uv_bin
 
-LOCKS = Path(__file__).parent.parent / "harness" / "environments" / "locks"
+from opparity.harness.environments.environment import LOCKS, SUBDIRS
+
+# What a host must have, whichever machine locks.
+SYSTEM = {"__unix": "0", "__linux": "6.1", "__glibc": "2.28"}
 
 
-def conda_lock(specs: list[str]) -> str:
+def conda_lock(specs: list[str], architecture: str, system: dict[str, str]) -> str:
+    provided = [
+        rattler.GenericVirtualPackage(
+            rattler.PackageName(name), rattler.Version(v), BuildString("0")
+        )
+        for name, v in system.items()
+    ]
     solving = rattler.solve(
         ["conda-forge"],
         specs,
-        platforms=["linux-64", "noarch"],
-        virtual_packages=rattler.VirtualPackage.detect(),
+        platforms=[SUBDIRS[architecture], "noarch"],
+        virtual_packages=provided,
     )
     pins = (
         f"{record.name.normalized} {record.version} {record.build} {record.sha256.hex()}\n"
@@ -38,7 +47,9 @@ def main(names: list[str]) -> None:
     for name in names:
         spec = specs[name]
         if "conda" in spec:
-            (LOCKS / f"{name}.conda.txt").write_text(conda_lock(spec["conda"]))
+            architecture = name.partition(".")[2] or "x86_64"
+            pins = conda_lock(spec["conda"], architecture, SYSTEM | spec.get("system", {}))
+            (LOCKS / f"{name}.conda.txt").write_text(pins)
         else:
             (LOCKS / f"{name}.pip.txt").write_text(pip_lock(spec["pip"], spec.get("omit", [])))
 

@@ -2,10 +2,10 @@
 
 import argparse
 
-from opparity.harness.backend import DEFAULT_BACKENDS, Backend, backends
+from opparity.harness.backend import DEFAULT_BACKENDS, backends
 from opparity.harness.basics.errors import Exit
 from opparity.harness.commands import options
-from opparity.harness.runtimes.settings import Settings
+from opparity.harness.runtimes.modes import Mode
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -22,18 +22,18 @@ def run(args: argparse.Namespace) -> int:
             target
         )
         print(f"{backend.name:{width}}  {'; '.join([backend.summary, *notes])}")
-        print(f"{'':{width}}  {state(backend, settings)}")
+        print(f"{'':{width}}  {state(Mode(backend, settings))}")
     return Exit.OK
 
 
-def state(backend: Backend, settings: Settings) -> str:
-    if own := settings.pythons.get(backend.name):
+def state(mode: Mode) -> str:
+    if mode.absence:
+        return f"not available: {mode.absence}"
+    if own := mode.settings.pythons.get(mode.backend.name):
         return f"your own build: {own}"
-    if backend.environment is None:
+    if mode.environment is None:
         return "runs in opparity's own Python"
-    environments = [backend.environment, *backend.needs]
-    if not all(environment.exists_for_platform for environment in environments):
-        return f"not available on this platform; name your own with --python {backend.name}=PATH"
-    if all(environment.is_whole() for environment in environments):
-        return f"installed: {backend.environment.python}"
-    return f"not installed; installs on first use, or with: opparity setup --backend {backend.name}"
+    if all(environment.is_whole() for environment in (mode.environment, *mode.needs)):
+        return f"installed: {mode.environment.python}"
+    words = " ".join(["--backend", mode.backend.name, *mode.settings.options.modes])
+    return f"not installed; installs on first use, or with: opparity setup {words}"

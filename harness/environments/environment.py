@@ -6,7 +6,7 @@ import os
 import platform
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -14,10 +14,14 @@ from opparity.harness.basics.errors import Unavailable
 from opparity.harness.basics.paths import cache_root
 
 LOCKS = Path(__file__).parent / "locks"
+SUBDIRS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
+"""conda's name for each architecture that has locks."""
 
 
-def has_conda_packages() -> bool:
-    return (sys.platform, platform.machine()) == ("linux", "x86_64")
+def locked(name: str, architecture: str) -> Path:
+    """Where a built-in conda lock is, if there is one."""
+    infix = "" if architecture == "x86_64" else f".{architecture}"
+    return LOCKS / f"{name}{infix}.conda.txt"
 
 
 @dataclass(frozen=True)
@@ -30,13 +34,19 @@ class Environment:
     name: str
     conda_lock: Path | None = None
     pip_lock: Path | None = None
+    architecture: str = field(default_factory=lambda: platform.machine())
 
     @classmethod
     def builtin(cls, name: str) -> "Environment":
-        wheels = LOCKS / f"{name}.pip.txt"
+        wheels, python = LOCKS / f"{name}.pip.txt", locked("python", platform.machine())
         if not wheels.exists():
-            return cls(name, conda_lock=LOCKS / f"{name}.conda.txt")
-        return cls(name, LOCKS / "python.conda.txt" if has_conda_packages() else None, wheels)
+            return cls(name, conda_lock=locked(name, platform.machine()))
+        return cls(name, python if sys.platform == "linux" and python.exists() else None, wheels)
+
+    def version_of(self, package: str) -> str:
+        """The version that the conda lock pins."""
+        pins = map(str.split, self.conda_lock.read_text().splitlines() if self.conda_lock else ())
+        return next(version for name, version, *_ in pins if name == package)
 
     @cached_property
     def digest(self) -> str:
@@ -58,8 +68,13 @@ class Environment:
         return self.prefix / "opparity-manifest.json"
 
     @property
-    def exists_for_platform(self) -> bool:
-        return self.conda_lock is None or has_conda_packages()
+    def absence(self) -> str | None:
+        """Why it cannot be installed here."""
+        has_conda = sys.platform == "linux" and self.architecture in SUBDIRS
+        if self.conda_lock is None or (has_conda and self.conda_lock.exists()):
+            return None
+        here = f"{sys.platform} on {self.architecture}"
+        return f"the {self.name} packages exist for Linux on x86-64, but not for {here}"
 
     def is_whole(self) -> bool:
         try:
@@ -72,17 +87,18 @@ class Environment:
 
     def ensure(self) -> Path:
         """Install or repair the environment if it needs it, and return its interpreter."""
+        if self.absence:
+            raise Unavailable(self.absence)
         if self.is_whole():
             return self.python
-        if not self.exists_for_platform:
-            raise Unavailable(
-                f"the {self.name} packages exist for Linux on x86-64 only, and this is "
-                f"{sys.platform} on {platform.machine()}; name your own build with "
-                f"--python {self.name}=PATH"
-            )
         # The package manager starts threads, which must not outlive it into a forking run.
         command = [sys.executable, "-P", "-m", "opparity.harness.environments.installer"]
-        command += [self.name, str(self.conda_lock or ""), str(self.pip_lock or "")]
+        command += [
+            self.name,
+            self.architecture,
+            str(self.conda_lock or ""),
+            str(self.pip_lock or ""),
+        ]
         installer = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
         if installer.returncode:
             cause = installer.stdout.strip() or f"the installer ended with {installer.returncode}"

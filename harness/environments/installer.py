@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -15,17 +16,17 @@ from rich.progress import Progress
 from uv import find_uv_bin
 
 from opparity.harness.basics.errors import Unavailable
-from opparity.harness.environments.environment import Environment
+from opparity.harness.environments.environment import SUBDIRS, Environment
 from opparity.harness.worker.lifetime import die_with_parent
 
 
-async def locked_records(lock: Path, downloads: Path) -> list[rattler.RepoDataRecord]:
+async def locked_records(lock: Path, subdir: str, downloads: Path) -> list[rattler.RepoDataRecord]:
     """Look each pin up without solving: Caffe's own metadata has no solution."""
     pins = [line.split() for line in lock.read_text().splitlines()]
     channel = os.environ.get("OPPARITY_CONDA_CHANNEL", "conda-forge")
     found = await rattler.Gateway(cache_dir=downloads / "index").query(
         [channel],
-        ["linux-64", "noarch"],
+        [subdir, "noarch"],
         [f"{name} =={version} {build}" for name, version, build, _ in pins],
         recursive=False,
     )
@@ -47,8 +48,10 @@ class PackageCounter(rattler.InstallerReporter):
         self.progress.advance(self.task)
 
 
-async def install_conda(lock: Path, prefix: Path, downloads: Path, progress: Progress) -> None:
-    records = await locked_records(lock, downloads)
+async def install_conda(environment: Environment, downloads: Path, progress: Progress) -> None:
+    assert environment.conda_lock
+    prefix, subdir = environment.prefix, SUBDIRS[environment.architecture]
+    records = await locked_records(environment.conda_lock, subdir, downloads)
     counter = PackageCounter(progress, len(records))  # type: ignore[abstract]  # hooks are optional
     await rattler.install(records, prefix, cache_dir=downloads / "conda", reporter=counter)
 
@@ -75,8 +78,20 @@ def write_manifest(environment: Environment) -> None:
     environment.manifest.write_text(json.dumps(sizes))
 
 
+def destination(environment: Environment) -> list[str]:
+    """How uv is told where wheels go. It cannot ask an interpreter of another architecture."""
+    if environment.architecture == platform.machine():
+        return [f"--python={environment.python}"]
+    version = environment.version_of("python").rpartition(".")[0]
+    return [
+        *(f"--python={sys.executable}", f"--python-version={version}"),
+        f"--python-platform={environment.architecture}-manylinux_2_39",
+        f"--target={environment.prefix}/lib/python{version}/site-packages",
+    ]
+
+
 def install(environment: Environment, progress: Progress) -> None:
-    prefix, python = environment.prefix, environment.python
+    prefix = environment.prefix
     # Installed files are hard links to the downloads, so a repair cannot trust earlier ones.
     downloads = prefix.with_name(f"{prefix.name}.downloads")
     uv = (find_uv_bin(), "--no-config", "--system-certs", f"--cache-dir={downloads / 'uv'}")
@@ -84,22 +99,29 @@ def install(environment: Environment, progress: Progress) -> None:
         shutil.rmtree(leftover, ignore_errors=True)
     try:
         if environment.conda_lock:
-            asyncio.run(install_conda(environment.conda_lock, prefix, downloads, progress))
+            asyncio.run(install_conda(environment, downloads, progress))
         else:
             run_step(*uv, "venv", "--python", sys.executable, prefix)
         if environment.pip_lock:
             wheels = progress.add_task("  wheels", total=None)
-            locked = ("--require-hashes", "--no-deps", "--only-binary=:all:")
-            run_step(*uv, "pip", "install", "-p", python, *locked, "-r", environment.pip_lock)
+            pins = (
+                "--require-hashes",
+                "--no-deps",
+                "--only-binary=:all:",
+                "-r",
+                environment.pip_lock,
+            )
+            run_step(*uv, "pip", "install", *destination(environment), *pins)
             progress.update(wheels, total=1, completed=1)
         write_manifest(environment)
     finally:
         shutil.rmtree(downloads, ignore_errors=True)
 
 
-def main(name: str, conda_lock: str, pip_lock: str) -> int:
+def main(name: str, architecture: str, conda_lock: str, pip_lock: str) -> int:
     die_with_parent()
-    environment = Environment(name, *(Path(p) if p else None for p in (conda_lock, pip_lock)))
+    conda, pip = (Path(lock) if lock else None for lock in (conda_lock, pip_lock))
+    environment = Environment(name, conda, pip, architecture)
     console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
     try:
         environment.prefix.parent.mkdir(parents=True, exist_ok=True)

@@ -48,8 +48,14 @@ class Reply:
 class Worker:
     """A runtime's process. It starts on first use, and again after it dies."""
 
-    def __init__(self, python: Path, files: Sequence[Path], environ: Mapping[str, str]) -> None:
-        self._command = [str(python), "-I", str(SERVE), *map(str, files)]
+    def __init__(
+        self,
+        python: Path,
+        files: Sequence[Path],
+        environ: Mapping[str, str],
+        launcher: Sequence[str] = (),
+    ) -> None:
+        self._command = [*launcher, str(python), "-I", str(SERVE), *map(str, files)]
         self._environ = environ
         self._process: subprocess.Popen[bytes] | None = None
         self._requests = self._replies = self._log = -1

@@ -10,6 +10,8 @@ from typing import Any
 from opparity.harness.backend import Backend, Cap, backends
 from opparity.harness.basics.errors import Unavailable
 from opparity.harness.basics.places import Place
+from opparity.harness.environments import emulator
+from opparity.harness.environments.environment import Environment
 from opparity.harness.runtimes.info import Machine, this_machine
 from opparity.harness.runtimes.settings import Settings
 from opparity.harness.threads import thread_variables
@@ -39,7 +41,41 @@ class Mode:
         if device and device not in self.backend.devices:
             has = f"; it has {' and '.join(self.backend.devices)}" * bool(self.backend.devices)
             return f"{self.backend.name} has no --device {device}{has}"
+        name = self.backend.name
+        if missing := next((each.absence for each in self.needs if each.absence), None):
+            return missing
+        if name in self.settings.pythons:
+            return None
+        own = f"name your own build with --python {name}=PATH"
+        if self.is_emulated and not self.backend.emulates:
+            return f"{name} has no build for an emulated processor; {own}"
+        if self.environment and self.environment.absence:
+            return f"{self.environment.absence}; {own}"
         return None
+
+    @property
+    def is_emulated(self) -> bool:
+        return self.settings.machine in emulator.PROCESSORS
+
+    @property
+    def environment(self) -> Environment | None:
+        """The back end's, for this machine."""
+        usual = self.backend.environment
+        return emulator.emulated(usual) if usual and self.is_emulated else usual
+
+    @property
+    def needs(self) -> list[Environment]:
+        """The others that its first use installs, even for a user's own build."""
+        return [*self.backend.needs, *[emulator.QEMU] * self.is_emulated]
+
+    @property
+    def launcher(self) -> tuple[str, ...]:
+        """The words before the interpreter's."""
+        return emulator.launcher(str(self.settings.machine)) if self.is_emulated else ()
+
+    @property
+    def timeout(self) -> float:
+        return self.settings.timeout * (emulator.SLOWDOWN if self.is_emulated else 1)
 
     @property
     def active(self) -> set[str]:
@@ -75,6 +111,7 @@ class Mode:
             **self.backend.environ,
             **capping,
             "OPPARITY_DEVICE": json.dumps(self.driver_settings) if self.backend.device else "",
+            **({"OPPARITY_EMULATOR": emulator.name_and_version()} if self.is_emulated else {}),
         }
 
     @property

@@ -63,9 +63,9 @@ class Runtime:
         """The runtime's interpreter, once whatever is missing has been installed."""
         if self._failure:
             raise self._failure
-        environment = self.backend.environment
+        environment = self.mode.environment
         try:
-            for needed in self.backend.needs:
+            for needed in self.mode.needs:
                 needed.ensure()
             return self.own_build or (environment.ensure() if environment else Path(sys.executable))
         except Unavailable as failure:
@@ -83,7 +83,7 @@ class Runtime:
     @property
     def info(self) -> BackendInfo:
         versions = self._worker.versions if self._worker else {}
-        environment = self.backend.environment
+        environment = self.mode.environment
         return BackendInfo(
             version=next(iter(versions.values()), ""),
             packages=versions,
@@ -113,7 +113,8 @@ class Runtime:
                 files.append(self.backend.build_cache)
                 environ["OPPARITY_BUILD_CACHE"] = str(self.cache_folder or "")
                 environ["OPPARITY_SCRATCH"] = str(self._scratch)
-            self._worker = Worker(self.python, [*files, *self.backend.wrappers], environ)
+            files += self.backend.wrappers
+            self._worker = Worker(self.python, files, environ, self.mode.launcher)
         try:
             self._worker.start()
         except Unavailable as failure:
@@ -157,7 +158,7 @@ class Runtime:
     @property
     def cache_folder(self) -> Path | None:
         """Where builds are kept; only a locked environment's, as a working copy can change."""
-        environment = self.backend.environment
+        environment = self.mode.environment
         if self.own_build or environment is None or not self.settings.cache:
             return None
         where = (self.settings.machine, self.settings.device)
@@ -252,7 +253,7 @@ class Runtime:
                 return first
             reply = self._ask(dataclasses.replace(program, earlier=None), settings)
             return dataclasses.replace(reply, earlier_refusal=first.message)
-        reply = self.start().run(self.complete(program, **settings), self.settings.timeout)
+        reply = self.start().run(self.complete(program, **settings), self.mode.timeout)
         self.last_used, self._is_used = time.monotonic(), reply.kind not in ("crash", "timeout")
         self._rewrites = dict.fromkeys(reply.rewrites_tried, False) | self._rewrites
         self._rewrites |= dict.fromkeys(reply.rewrites, True)

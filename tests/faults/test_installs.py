@@ -187,8 +187,8 @@ def test_a_cache_folder_that_takes_nothing(mirror, disk, words):
 
 def test_on_another_platform_only_wheels_install(monkeypatch, tmp_path):
     monkeypatch.setenv("OPPARITY_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(platform, "machine", lambda: "aarch64")
-    with pytest.raises(Unavailable, match=r"Linux on x86-64 only.*aarch64.*--python caffe=PATH"):
+    monkeypatch.setattr(platform, "machine", lambda: "riscv64")
+    with pytest.raises(Unavailable, match="Linux on x86-64, but not for linux on riscv64"):
         Environment.builtin("caffe").ensure()
     assert Environment.builtin("onnxruntime").conda_lock is None
 
@@ -203,5 +203,5 @@ def test_on_another_platform_the_rest_still_works(tmp_path):
     assert opparity("derive", cases, env=env).returncode == 0
     done = opparity("check", cases, "--backend", "caffe", "--backend", "faulty", env=env)
     assert done.returncode == 3
-    assert "Linux on x86-64 only" in done.stdout
+    assert "but not for linux on arm64; name your own build with --python caffe=" in done.stdout
     assert "faulty: 1 of 1 layers tested, 1 right" in done.stdout

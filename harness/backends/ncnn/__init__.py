@@ -33,6 +33,7 @@ IN_FLOAT32 = Backend(
     dialect="ncnn",
     driver=WORKER / "ncnn_driver.py",
     environment=Environment.builtin("ncnn"),
+    emulates=True,
     known=Path(__file__).parent,
     precisions=NARROW,
     narrows_by_option=NARROW,

@@ -16,6 +16,7 @@ BACKEND = Backend(
     dialect="onnx",
     driver=WORKER / "onnxruntime_driver.py",
     environment=Environment.builtin("onnxruntime"),
+    emulates=True,
     known=Path(__file__).parent,
     precisions=NARROW,
     modes=Modes(isa=ASKS_THE_PROCESSOR, dynamic=True, threads=True),

@@ -18,6 +18,7 @@ BACKEND = Backend(
     dialect="onnx",
     driver=WORKER / "openvino_driver.py",
     environment=Environment.builtin("openvino"),
+    emulates=True,
     known=Path(__file__).parent,
     precisions=NARROW,
     narrows_by_option=("bfloat16",),

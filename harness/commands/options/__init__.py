@@ -18,6 +18,7 @@ from opparity.harness.backend import DEFAULT_BACKENDS, backends
 from opparity.harness.basics.errors import BadInput, Unavailable, no_such
 from opparity.harness.basics.places import CPU, DEVICES, LOCAL, Place, bare
 from opparity.harness.commands.options.project import load_project
+from opparity.harness.environments.emulator import PROCESSORS
 from opparity.harness.judging.results import Size
 from opparity.harness.running.runner import Runner
 from opparity.harness.running.selection import Selection
@@ -324,6 +325,8 @@ def _interpreter(name: str, text: str) -> Path:
 
 
 def _machine(text: str) -> str | None:
+    if text not in (LOCAL, *PROCESSORS) and not text.startswith("ssh://"):
+        raise BadInput(no_such("machine", text, [LOCAL, *PROCESSORS, "ssh://HOST"]))
     return None if text == LOCAL else text
 
 
