@@ -156,6 +156,8 @@ class Backend:
     """What the driver sets otherwise than the runtime would. The answer about a model says it."""
     devices: "Mapping[str, Callable[[Backend], Backend]]" = field(default_factory=dict)
     """For each `--device` that it has, what makes the record there out of this one."""
+    needs_vulkan: bool = False
+    """Whether its worker gets a Vulkan driver, and names that driver's device as its own."""
     device: str | None = None
     """The one that the record is for. The driver gets it as `settings["device"]`."""
 

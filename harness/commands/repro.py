@@ -277,7 +277,8 @@ def write(subject: Subject, finding: Finding, path: Path) -> None:
     if is_private:
         print(PRIVATE)
     print(f"Wrote {path} ({finding.verdict} on {name}). Run it with:")
-    print(printable(f"  {shlex.join([str(python), str(path.absolute())])}"))
+    variables = "".join(f"{key}={shlex.quote(text)} " for key, text in runtime.mode.vulkan.items())
+    print(printable(f"  {variables}{shlex.join([str(python), str(path.absolute())])}"))
 
 
 def is_of_the_runtime(finding: Finding) -> bool:

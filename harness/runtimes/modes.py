@@ -14,6 +14,7 @@ from opparity.harness.environments import emulator
 from opparity.harness.environments.environment import Environment
 from opparity.harness.runtimes.info import Machine, this_machine
 from opparity.harness.runtimes.settings import Settings
+from opparity.harness.runtimes.vulkan import vulkan_environ
 from opparity.harness.threads import thread_variables
 
 FACTS = {"isa": ("isa", "vnni", "target"), "dynamic": ("dynamic",), "threads": ("threads",)}
@@ -113,6 +114,12 @@ class Mode:
             "OPPARITY_DEVICE": json.dumps(self.driver_settings) if self.backend.device else "",
             **({"OPPARITY_EMULATOR": emulator.name_and_version()} if self.is_emulated else {}),
         }
+
+    @property
+    def vulkan(self) -> dict[str, str]:
+        """The variables that must be set before the process starts. It may install a driver."""
+        is_needed = self.backend.needs_vulkan and not Place(self.settings.machine).is_remote
+        return vulkan_environ(self.settings.cache, self.settings.threads) if is_needed else {}
 
     @property
     def driver_settings(self) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from opparity.harness.backend import Backend
+from opparity.harness.backend import WORKER, Backend
 from opparity.harness.basics.errors import BadInput, OpparityError, Unavailable
 from opparity.harness.dialects.dialect import Dialect, Program, Trial, Unsupported
 from opparity.harness.dialects.dynamic_shapes import lower_open
@@ -67,6 +67,7 @@ class Runtime:
         try:
             for needed in self.mode.needs:
                 needed.ensure()
+            _ = self.mode.vulkan
             return self.own_build or (environment.ensure() if environment else Path(sys.executable))
         except Unavailable as failure:
             self._failure = failure
@@ -109,6 +110,9 @@ class Runtime:
             raise self._failure
         if self._worker is None:
             files, environ = [self.backend.driver], self.mode.environ
+            if self.backend.needs_vulkan:
+                files.append(WORKER / "vulkan_devices.py")
+                environ |= self.mode.vulkan
             if self.backend.build_cache:
                 files.append(self.backend.build_cache)
                 environ["OPPARITY_BUILD_CACHE"] = str(self.cache_folder or "")

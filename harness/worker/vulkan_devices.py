@@ -41,5 +41,15 @@ def structure(layout: str, *fields: int) -> Any:
     return ctypes.create_string_buffer(struct.pack(layout, *fields), 1024)
 
 
+def wrap(driver: Any) -> None:
+    def find_device(settings: dict[str, Any]) -> tuple[str, str]:
+        for first in listed():
+            return first["device"], first["driver"]
+        raise RuntimeError("Vulkan lists no device")
+
+    driver.find_device = find_device
+    driver.FORK_AFTER = ()  # a GPU's driver does not survive a fork
+
+
 if __name__ == "__main__":
     print(json.dumps(listed()))
