@@ -31,10 +31,10 @@ def _driver() -> dict[str, str]:
     asked = subprocess.run(command, env=os.environ | NO_SHADER_CACHE, capture_output=True)
     devices = [] if asked.returncode else json.loads(asked.stdout.splitlines()[-1])
     is_chosen = any(map(os.environ.get, CHOOSE_A_DRIVER))
-    if devices and (devices[0]["is_gpu"] or is_chosen or not LAVAPIPE.exists_for_platform):
+    if devices and (devices[0]["is_gpu"] or is_chosen or LAVAPIPE.absence):
         return {}
-    if not LAVAPIPE.exists_for_platform:
-        raise Unavailable("Vulkan lists no device, and the software driver is for x86-64 Linux")
+    if LAVAPIPE.absence:
+        raise Unavailable(f"Vulkan lists no device, and {LAVAPIPE.absence}")
     LAVAPIPE.ensure()
     libraries = filter(None, (f"{LAVAPIPE.prefix}/lib", os.environ.get("LD_LIBRARY_PATH")))
     software = {} if is_chosen else {"VK_DRIVER_FILES": f"{LAVAPIPE.prefix}/share/vulkan/icd.d"}
