@@ -198,7 +198,7 @@ class CaffeFile(ModelFile):
         return {**layer.case.op.literals(), **own}
 
     def lack(self, backend: Backend) -> str:
-        if self._is_old and backend.dialect != "prototxt":
+        if self._is_old and backend.dialect == "prototxt.extended":
             return "it needs the old `layers` syntax upgraded first, by upgrade_net_proto_text"
         if self._absent and backend.dialect != "prototxt":
             return f"it has neither fillers nor shared blobs, and {self._absent[0]} has no others"

@@ -84,7 +84,7 @@ def _of_prototxt(document: Document, runtime: Runtime) -> Refusal | None:
         problem = f"it has no field {field[1]}" if field else f"it says: {error[2].rstrip('.')}"
         return Refusal(max(starts, default=line), f"{problem} (line {line})")
     old = next((entry.node.line for entry in entries if entry.is_old), None)
-    if old and (net.all("layer") or runtime.backend.dialect != "prototxt"):
+    if old and (net.all("layer") or runtime.backend.dialect == "prototxt.extended"):
         return Refusal(old, f"upgrade_net_proto_text must first convert `layers` (line {old})")
     for node, is_known in zip(nodes, reply.runs[0][0] if reply.runs else (), strict=False):
         if not is_known:

@@ -69,7 +69,9 @@ def any_computed(*weights: Blob) -> bool:
 
 class NetBuilder(Builder):
     extended: ClassVar[bool] = False
-    """Whether the runtime knows the SSD fork's Permute and a later Caffe's `round_mode`."""
+    """Whether the runtime knows the SSD fork's Permute."""
+    roundings: ClassVar[tuple[str, ...]] = ()
+    """The fields that it takes for a Pooling layer's rounding. Caffe 1.0 has none."""
 
     def __init__(self, trial: Trial) -> None:
         super().__init__(trial)

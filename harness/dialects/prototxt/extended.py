@@ -6,6 +6,7 @@ from opparity.harness.dialects.prototxt.builder import NetBuilder
 
 class ExtendedBuilder(NetBuilder):
     extended = True
+    roundings = ("round_mode",)
 
 
 DIALECT = prototxt.DIALECT.built_by(ExtendedBuilder)

@@ -14,7 +14,7 @@ from opparity.ops.spatial.adaptive_pool import AdaptiveAvgPool, AdaptiveMaxPool,
 from opparity.ops.spatial.pool import AvgPool, LpPool, MaxPool, Pool
 from opparity.ops.tensor import Shape
 
-ROUND_MODE = "round_mode"
+ROUNDINGS = {"round_mode": ("FLOOR", "CEIL"), "ceil_mode": (False, True)}
 LOWEST = float(np.finfo(np.float32).min)
 
 OPERATIONS = {op: name for name, op in REDUCTIONS.items()}
@@ -50,18 +50,18 @@ def windows(b: NetBuilder, op: Pool, x: Blob, method: str) -> Blob:
     return x
 
 
-@DIALECT.lowers(MaxPool, AvgPool, spellings=(H_AND_W, ROUND_MODE))
+@DIALECT.lowers(MaxPool, AvgPool, spellings=(H_AND_W, *ROUNDINGS))
 def pool(b: NetBuilder, op: MaxPool | AvgPool, x: Blob) -> Blob:
     if isinstance(op, MaxPool) and op.indices:
         raise Unsupported("Pooling gives its indices as float32, not as integers")
     method, spatial = "MAX" if isinstance(op, MaxPool) else "AVE", x.shape[2:]
     slack = zip(op.window.slack(spatial), op.strides, strict=True)
     rounds_up = op.ceil or not any(room % stride for room, stride in slack)
-    states_rounding = b.extended and b.spelling == ROUND_MODE
+    states_rounding = b.spelling in b.roundings
     if fits_the_layer(op, spatial) and (rounds_up or states_rounding):
         fields = window_fields(b, op.kernel, op.strides, op.pads[:2])
-        rounding = ("CEIL" if op.ceil else "FLOOR") if states_rounding else None
-        return b.layer("Pooling", x, top=b.top, pool=method, round_mode=rounding, **fields)
+        fields |= {b.spelling: ROUNDINGS[b.spelling][op.ceil]} if states_rounding else {}
+        return b.layer("Pooling", x, top=b.top, pool=method, **fields)
     b.compose()
     y = windows(b, op, x, method)
     if isinstance(op, MaxPool) or "kernel" in op.equal_divisors(spatial):

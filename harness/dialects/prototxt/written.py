@@ -41,7 +41,7 @@ def replayable(b: NetBuilder) -> tuple[Layer, Meaning] | None:
 def require_runnable(b: NetBuilder, layer: Layer, meaning: Meaning) -> None:
     """Where the model's own layer cannot run, no other may be called right in its place."""
     for name, fork in FORK_FIELDS.items():
-        if name in layer.fields and not (b.extended and name == "round_mode"):
+        if name in layer.fields and name not in b.roundings:
             raise Unsupported(f"Caffe 1.0 has no field {name}, which belongs to {fork}")
     reshapes = meaning.top_shapes(layer, b.case)[:1] not in ([], [layer.bottoms[0]])
     if layer.in_place and reshapes and not b.extended:
