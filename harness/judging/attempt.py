@@ -173,9 +173,10 @@ def attempt(
     passed = Attempt(sample, variant, program, "pass", Judgement())
     if reply.kind == "error":
         raise RuntimeError(reply.message)
-    if reply.kind == "refused" and case.invalid:
+    is_declined = reply.kind == "refused" and runtime.backend.means_declined(reply.message)
+    if reply.kind == "refused" and case.invalid and not (is_declined and runtime.backend.device):
         return replace(passed, note=f"refused, rightly: {reply.message}")
-    if reply.kind == "refused" and runtime.backend.means_declined(reply.message):
+    if is_declined:
         raise Declined(f"it would not run this itself: {reply.message}")
     if (deaths := runtime.new_deaths()) and runtime.settings.as_written and _is_of_a_model(case):
         return Attempt(sample, variant, program, "crash", Judgement(now_and_then(deaths[0])))

@@ -41,6 +41,8 @@ class Reply:
     """With the setting `rewrites`: those that changed the model, where the runtime tells."""
     rewrites_tried: Sequence[str] = ()
     """Likewise all that it tried, whether they changed the model or not."""
+    on_host: Sequence[str] = ()
+    """With the setting `fallback`: the layers that ran on the processor, not on the device."""
     earlier_refusal: str = ""
     """Why the build did not take the program's `earlier` feeds."""
 
@@ -158,7 +160,8 @@ class Worker:
         if "outputs" in header:
             first, second = arrays[: header["outputs"]], arrays[header["outputs"] :]
             runs = [first, second] if second else [first]
-            return Reply("outputs", runs, "", header.get("fired", ()), header.get("tried", ()))
+            told = (header.get(key, ()) for key in ("fired", "tried", "on_host"))
+            return Reply("outputs", runs, "", *told)
         self._read_log()
         if "died" in header:
             return Reply(

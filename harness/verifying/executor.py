@@ -27,7 +27,7 @@ class ModelExecutor:
         """Runs the user's file, with these values among its outputs."""
         program = self.model.exposing(shown)
         program = self.model.opened(program) if self.runtime.settings.dynamic else program
-        reply = self.of_program(program, REPEATS, **settings)
+        reply = self.of_program(program, REPEATS, fallback=True, **settings)
         if reply.kind == "error":
             raise RuntimeError(reply.message)
         for count in {len(run) for run in reply.runs} - {len(self.model.outputs) + len(shown)}:

@@ -134,7 +134,7 @@ class Locator:
             program = Variant(self._spelling(cut.case), "constant").lower(sample, self.runtime)
         except Unsupported:
             return False
-        return self.runtime.run(program).kind == verdict
+        return self.runtime.run(program, fallback=True).kind == verdict
 
     def _spelling(self, case: Case) -> str:
         dialect = self.runtime.dialect

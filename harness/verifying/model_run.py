@@ -27,6 +27,7 @@ from opparity.harness.runtimes.client import Reply
 from opparity.harness.runtimes.runtime import Runtime
 from opparity.harness.verifying import loading
 from opparity.harness.verifying.executor import ModelExecutor
+from opparity.harness.verifying.fallback import off_device
 from opparity.harness.verifying.ledger import MOST_UNJUDGED, Fault, LayerLedger
 from opparity.harness.verifying.locating import Locator, can_run_again
 from opparity.harness.verifying.model import ModelFile, Single, Unknown, Values
@@ -65,6 +66,7 @@ class ModelRun:
         self.runs = ModelExecutor(model, runtime)
         self._locator = Locator(model, runtime, divergences)
         self._varies = False
+        self._alone: dict[int, Reply] = {}
         self._everything = range(len(model.layers))
 
     def run(self) -> None:
@@ -102,6 +104,8 @@ class ModelRun:
             self._note("two runs on the same input give other values.")
         each_run = self.runs.seen(shown, exposed)
         self._judge_singles(each_run[0])
+        for index, why in off_device(self.model, self.runtime, plain.on_host, self._alone):
+            self.ledger.stopped[index] = "unsupported", why
         keeps_course = all(map(self._keeps_course, each_run))
         for seen in each_run:
             self._judge_windows(shown, seen)
@@ -187,7 +191,7 @@ class ModelRun:
         untested = {node.type for node in self.model.document.skipped if node.computes}
         if untested.isdisjoint(re.findall(r"\w+", refusal)):
             return False
-        return self.runtime.run(self.model.exposing([]), runs=0).kind == "refused"
+        return self.runtime.run(self.model.exposing([]), runs=0, fallback=True).kind == "refused"
 
     def _does_not_run_exposed(self, reply: Reply) -> None:
         """Records that the runtime refuses added outputs. The whole model is then one window."""
@@ -235,6 +239,7 @@ class ModelRun:
     def _judge_batch(self, batch: Batch) -> bool:
         """Judges each layer alone; True if all ran. One that never runs alone is not blamed."""
         reply = self.runs.of_program(self.model.apart([single for single, _ in batch]), 2)
+        self._alone |= {single.index: dataclasses.replace(reply, runs=()) for single, _ in batch}
         counts = [len(self.model.layers[single.index].writes) for single, _ in batch]
         if reply.kind == "outputs" and all(len(run) == sum(counts) for run in reply.runs):
             for outputs in map(iter, reply.runs):

@@ -27,7 +27,8 @@ def whole_program(document: Document) -> Program | None:
         return None
     is_open = (text(x.name) for x in graph.input if typed(x.type).known_shape is None)
     shapes = {name: walk.scope.values[name].known_shape for name in is_open}
-    settings = {"shapes": {name: shape for name, shape in shapes.items() if shape is not None}}
+    known = {name: shape for name, shape in shapes.items() if shape is not None}
+    settings = {"shapes": known, "fallback": True}
     return Program("", {"model": np.frombuffer(message, np.uint8)}, settings=settings)
 
 

@@ -215,7 +215,8 @@ def _backends(given: Sequence[str], dialect: str, path: Path, told: Settings) ->
 def _first_answer(runner: Runner, names: Sequence[str], program: Program) -> Sequence[Array]:
     for runtime in map(runner.runtime, names):
         with contextlib.suppress(Unavailable, Unsupported):
-            if runs := runtime.insist(program, runs=1, **runtime.backend.unoptimised or {}).runs:
+            plainly = runtime.backend.unoptimised or {}
+            if runs := runtime.insist(program, runs=1, fallback=True, **plainly).runs:
                 return runs[0]
     return ()
 

@@ -6,30 +6,68 @@ from typing import Any, Callable
 
 import onnxruntime
 
+CPU, BUILT_IN = "CPUExecutionProvider", onnxruntime.get_available_providers()
+
 
 def versions() -> dict[str, str]:
     return {"onnxruntime": onnxruntime.__version__}
 
 
+class NotOnDevice(Exception):
+    pass
+
+
 def build(
     source: str, constants: dict[str, Any], settings: dict[str, Any], options: Any = None
 ) -> Callable[..., Any]:
-    provider, available = settings["target"], onnxruntime.get_available_providers()
-    # ONNX Runtime would run on the CPU instead, and the results would not be the provider's.
-    if provider not in available:
-        raise LookupError(f"this build has no {provider}; it has {', '.join(available)}")
     options = options or onnxruntime.SessionOptions()
-    if provider != "CPUExecutionProvider":
-        options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
     options.intra_op_num_threads, options.inter_op_num_threads = settings.get("threads", 1), 1
     if not settings.get("optimise", True):
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     if "folder" in settings:
         key = "session.model_external_initializers_file_folder_path"
         options.add_session_config_entry(key, settings["folder"])
-    model = constants["model"].tobytes()
-    session = onnxruntime.InferenceSession(model, options, [provider], enable_fallback=0)
-    return lambda feeds: session.run(None, feeds)
+    may_fall_back = "device" in settings and settings.get("fallback")
+    if settings["target"] != CPU and not may_fall_back:
+        options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    if "device" in settings:
+        options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+    model, providers = constants["model"].tobytes(), choose(settings["target"], options)
+    try:
+        session = onnxruntime.InferenceSession(model, options, providers, enable_fallback=0)
+    except Exception as refusal:
+        if "device" in settings and "assigned to the default CPU EP" in str(refusal):
+            raise NotOnDevice("a node falls back to the CPU") from None
+        raise
+
+    def run(feeds: dict[str, Any]) -> Any:
+        return session.run(None, feeds)
+
+    if "device" in settings:
+        parts = session.get_provider_graph_assignment_info()
+        nodes = (node for part in parts if part.ep_name == CPU for node in part.get_nodes())
+        vars(run)["on_host"] = [node.name or node.op_type for node in nodes]
+        if not may_fall_back and all(part.ep_name == CPU for part in parts):
+            raise NotOnDevice("the optimiser folds it away on the CPU")
+    return run
+
+
+def choose(provider: str, options: Any) -> list[str] | None:
+    """The session's providers. One that is a plugin goes into the options instead."""
+    if provider == "WebGpuExecutionProvider" and provider not in BUILT_IN:
+        import onnxruntime_ep_webgpu
+
+        if provider not in onnxruntime.get_available_providers():
+            library = onnxruntime_ep_webgpu.get_library_path()
+            onnxruntime.register_execution_provider_library("webgpu", library)
+        for device in (x for x in onnxruntime.get_ep_devices() if x.ep_name == provider):
+            options.add_provider_for_devices([device], {})
+            return None
+        raise LookupError(f"{provider} finds no device")
+    # ONNX Runtime would run on the CPU instead, and the results would not be the provider's.
+    if provider not in BUILT_IN:
+        raise LookupError(f"this build has no {provider}; it has {', '.join(BUILT_IN)}")
+    return [provider]
 
 
 def observe(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> Any:

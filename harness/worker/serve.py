@@ -12,7 +12,8 @@ With the setting `gradients`, `differentiate` takes its place. Its function yiel
 two backward passes.
 
 For `--device` it defines `find_device(settings)`, which returns the names of the device and of its
-driver. An exception from that says why there is none.
+driver. An exception from that says why there is none. A layer that the device lacks is refused,
+but for the setting `fallback`: then the function's attribute `on_host` names such layers.
 """
 
 from __future__ import annotations
@@ -99,7 +100,8 @@ class Session:
         if settings.get("rewrites") and hasattr(self.driver, "observe"):
             run, fired, tried = self.driver.observe(source, constants, settings)
             return run, {"fired": sorted(set(fired)), "tried": sorted(set(tried))}
-        return self.driver.build(source, constants, settings), {}
+        run = self.driver.build(source, constants, settings)
+        return run, {"on_host": getattr(run, "on_host", ())}
 
     def answer(self, request: dict[str, Any], arrays: list[Any]) -> tuple[dict[str, Any], Any]:
         constants = dict(zip(request["constants"], arrays))

@@ -1,5 +1,6 @@
 """ONNX Runtime."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from opparity.harness.backend import WORKER, Backend, Modes
@@ -9,6 +10,21 @@ from opparity.harness.backends.onnxruntime.ceilings import CEILINGS
 from opparity.harness.backends.onnxruntime.models import MODELS
 from opparity.harness.environments.environment import Environment
 from opparity.ops.tensor import NARROW
+
+NOT_ON_DEVICE = "^NotOnDevice: "
+
+
+def on_webgpu(record: Backend) -> Backend:
+    return replace(
+        record,
+        environment=Environment.builtin("onnxruntime-webgpu"),
+        needs_vulkan=True,
+        # Without a GPU it would list no device.
+        environ={**record.environ, "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER": "1"},
+        target="WebGpuExecutionProvider",
+        declines=NOT_ON_DEVICE,
+    )
+
 
 BACKEND = Backend(
     name="onnxruntime",
@@ -30,4 +46,5 @@ BACKEND = Backend(
     casts_tiny_types=True,
     runs_contrib=True,
     unoptimised={"optimise": False},
+    devices={"webgpu": on_webgpu},
 )
