@@ -23,7 +23,7 @@ from opparity.ops.graphs.step import Step
 from opparity.ops.graphs.walk import Substituting, Widen
 from opparity.ops.operator import Operator
 from opparity.ops.oracle.expected import Expected, expect_of_graph
-from opparity.ops.tensor import Array, DTypes
+from opparity.ops.tensor import Array, DType, DTypes
 
 DEFAULT_BACKENDS = ("caffe", "relay", "relay-caffe")
 NATIVE = "native"
@@ -154,6 +154,10 @@ class Backend:
     """The record for a user's own model, where the suite changes the runtime's defaults."""
     unlike_default: str = ""
     """What the driver sets otherwise than the runtime would. The answer about a model says it."""
+    default_precision: DType | None = None
+    """The narrow type in which it runs a float32 model unless it is told otherwise."""
+    on_processor: "Callable[[Backend, Container[str]], Backend] | None" = None
+    """Fits the record to a processor's features, where they decide allowances or defaults."""
     devices: "Mapping[str, Callable[[Backend], Backend]]" = field(default_factory=dict)
     """For each `--device` that it has, what makes the record there out of this one."""
     needs_vulkan: bool = False
@@ -167,6 +171,12 @@ class Backend:
             return self
         modes = replace(self.modes, isa=f"it computes on {device}")
         return self.devices[device](replace(self, device=device, modes=modes))
+
+    def fitted(self, features: Container[str]) -> "Backend":
+        """The record on a processor with these features. That of a device is the same on all."""
+        if self.device or not self.on_processor:
+            return self
+        return replace(self.on_processor(self, features), on_processor=None)
 
     def is_quick(self, case: Case) -> bool:
         """Whether the case is worth its time in the quick suite."""

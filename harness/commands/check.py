@@ -18,7 +18,7 @@ from opparity.harness.readers.pytorch import PT2
 from opparity.harness.report.files import keep_for_repro
 from opparity.harness.running import selection
 from opparity.harness.running.plan import plan
-from opparity.harness.running.runner import Runner
+from opparity.harness.running.runner import Runner, as_deployed
 from opparity.harness.running.suite import describe_run, install, run_jobs, start_recorder
 from opparity.harness.runtimes import cache
 from opparity.harness.runtimes.modes import present
@@ -50,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
 
 def report_of(args: argparse.Namespace) -> Report:
     processes = options.processes_from(args)
-    runner = Runner(dataclasses.replace(options.settings_from(args), as_written=True))
+    settings = options.settings_from(args)
     args.files, shapes = originals.in_place_of_reports(args.files)
     args.input = [*(f"{name}={'x'.join(map(str, s))}" for name, s in shapes.items()), *args.input]
     shapes, limits = dict(map(documents.input_shape, args.input)), documents.limits_from(args)
@@ -61,8 +61,9 @@ def report_of(args: argparse.Namespace) -> Report:
     # Whoever checks a PyTorch program has no use for the suite's default back ends.
     if not named and all(PT2.recognises(Document(path)) for path in args.files):
         named = [NATIVE]
-    args.backend = with_native(named, derived.dialects, present(runner.settings))
+    args.backend = with_native(named, derived.dialects, present(settings))
     chosen = options.selection_from(args)
+    runner = Runner(as_deployed(settings, chosen.backends))
     for name in chosen.backends:
         runner.divergences(name)  # a bad file of them is refused before the run
     sized, precisions = selection.at_size(derived.cases, chosen.size), runner.settings.precisions

@@ -1,10 +1,14 @@
 """Runs cases on back ends within one process, computing the oracle once for all of them."""
 
+import sys
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Self
 
 from opparity.harness.backend import record_of
+from opparity.harness.basics.errors import Unavailable
 from opparity.harness.judging.attempt import Sample
 from opparity.harness.judging.backward import Backward
 from opparity.harness.judging.case_run import CaseRun
@@ -67,6 +71,18 @@ class Runner:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def as_deployed(settings: Settings, names: Sequence[str]) -> Settings:
+    """The settings for a user's model: on one back end, in the precision that it defaults to."""
+    settings = replace(settings, as_written=True)
+    if len(names) == 1 and not settings.precisions:
+        with Runner(settings) as runner, suppress(Unavailable):
+            if precision := runner.runtime(names[0]).mode.record.default_precision:
+                said = f"{names[0]} computes in {precision} here by default, so that is judged"
+                print(f"opparity: {said}; see --precision float32", file=sys.stderr)
+                return replace(settings, precisions=(precision,))
+    return settings
 
 
 def _hand_out(make: Callable[[], Sample], case_runs: list[CaseRun]) -> Sample | None:

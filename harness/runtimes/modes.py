@@ -79,6 +79,12 @@ class Mode:
         return self.settings.timeout * (emulator.SLOWDOWN if self.is_emulated else 1)
 
     @property
+    def record(self) -> Backend:
+        """The back end's record, as it holds on the worker's processor."""
+        backend = self.backend
+        return backend.fitted(self.machine().features) if backend.on_processor else backend
+
+    @property
     def active(self) -> set[str]:
         return {name for name in FACTS if getattr(self.settings, name) != getattr(Settings, name)}
 
@@ -128,7 +134,7 @@ class Mode:
             "threads": "threads" in self.active and self.settings.threads,
             "device": self.backend.device,
         }
-        return {**self.backend.settings, **{name: value for name, value in chosen.items() if value}}
+        return {**self.record.settings, **{name: value for name, value in chosen.items() if value}}
 
     @property
     def facts(self) -> dict[str, object]:

@@ -124,6 +124,8 @@ class Runtime:
         except Unavailable as failure:
             self._failure = Unavailable(last_words(str(failure)))
             raise self._failure from None
+        if machine := self._worker.machine:
+            self.backend = self.backend.fitted(machine.features)
         self._probed = self._probed or self._probe(self._worker)
         return self._worker
 
@@ -183,6 +185,7 @@ class Runtime:
     def assume(self, info: BackendInfo) -> None:
         """Write programs as an earlier run did, without asking the runtime."""
         self._probed, self._assumed = Probe(info.opset), info.machine or this_machine()
+        self.backend = self.backend.fitted(self._assumed.features)
 
     def require_mode(self) -> None:
         if absence := self.mode.absence:

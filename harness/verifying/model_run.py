@@ -71,7 +71,7 @@ class ModelRun:
 
     def run(self) -> None:
         try:
-            if lack := self.runtime.mode.lack or self.model.lack(self.runtime.backend):
+            if lack := self.runtime.mode.lack or self.model.lack(self.runtime.mode.record):
                 raise Unsupported(lack)
             self._inspect()
         except Exception as failure:

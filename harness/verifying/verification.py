@@ -26,7 +26,7 @@ from opparity.harness.readers.document import Document, Format
 from opparity.harness.readers.limits import Limits
 from opparity.harness.report import files, privacy, store
 from opparity.harness.report.history import check_folder
-from opparity.harness.running.runner import Runner
+from opparity.harness.running.runner import Runner, as_deployed
 from opparity.harness.running.selection import Selection
 from opparity.harness.running.suite import describe_run, install
 from opparity.harness.runtimes import cache
@@ -77,7 +77,7 @@ def verify(
     limits, settings = limits or Limits(), settings or Settings()
     kind = recognised(path, limits, settings)[1]
     names = _backends(backends, kind.dialect, path, settings)
-    with Runner(replace(settings, as_written=True)) as runner:
+    with Runner(as_deployed(settings, names)) as runner:
         for name in names if settings.known_files else ():
             runner.divergences(name)  # a bad file of them is refused before the run
         run = describe_run(runner.settings, Selection((), names, "full"), "", 0)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from opparity.harness.backend import WORKER, Allowance, Backend, Modes
 from opparity.harness.backends._caps import ASKS_THE_PROCESSOR
-from opparity.harness.backends.ncnn import float16_weights, winograd
+from opparity.harness.backends.ncnn import arm, float16_weights, winograd
 from opparity.harness.backends.ncnn.ceilings import CEILINGS
 from opparity.harness.environments.environment import Environment
 from opparity.ops.tensor import NARROW
@@ -44,6 +44,7 @@ IN_FLOAT32 = Backend(
     ),
     ceilings=CEILINGS,
     allowances=(WINOGRAD,),
+    on_processor=arm.fitted,
 )
 BY_DEFAULT = replace(
     IN_FLOAT32, settings={"defaults": True}, allowances=(WINOGRAD, FLOAT16_WEIGHTS)

@@ -1,4 +1,4 @@
-"""What ncnn's default options do on x86: InnerProduct, and no other layer, has float16 weights."""
+"""What ncnn's default options do on x86 and ARMv8.0: InnerProduct has float16 weights."""
 
 from collections.abc import Sequence
 

@@ -6,7 +6,7 @@ outputs whose windows never touch them.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -24,7 +24,7 @@ TRANSFORM_ROUNDINGS = 36
 """Along each of two axes: 4 in G, 7 in B and 7 in A, their rounded constants included."""
 
 WIDEST_TILE_CHANNELS = 64
-"""From so many input channels on, ncnn no longer picks F(6, 3)."""
+"""From so many input channels on, ncnn on x86 no longer picks F(6, 3)."""
 
 
 @dataclass(frozen=True)
@@ -76,22 +76,41 @@ F43 = Transforms.at(0, 0.5**0.5, -(0.5**0.5), 2**0.5, -(2**0.5))
 F63 = Transforms.at(0, 1, -1, 2, -2, 0.5, -0.5)
 
 
-def applies(case: Case) -> bool:
-    """The test in ncnn's x86 Convolution, which also runs each group of a grouped one."""
+def applies(case: Case, least: int = 9) -> bool:
+    """The test in ncnn's Convolution, which also runs each group of a grouped one.
+
+    The `least` number of channels is 9 on x86, 8 on ARM, and 16 in ARM's float16 arithmetic.
+    """
     op = case.op
     if not isinstance(op, Conv) or case.invalid:
         return False
     filters, channels, *kernel = case.inputs[1].shape
     dense = kernel == [3, 3] and op.strides == op.dilations == (1, 1)
-    return dense and max(channels, filters // op.groups) > 8
+    return dense and max(channels, filters // op.groups) >= least
 
 
-def extra_bound(case: Case, values: Sequence[Array], expected: Expected) -> Array:
+def tiles_of_x86(channels: int, filters: int) -> Sequence[Transforms]:
+    """Shape hints choose the tile, so the worst one counts."""
+    return (F23, F43, F63)[: 3 if channels < WIDEST_TILE_CHANNELS else 2]
+
+
+def tiles_of_arm(channels: int, filters: int, least: int = 8) -> Sequence[Transforms]:
+    fewer, more = sorted((channels, filters))
+    return [F63 if more <= 128 else F43 if fewer >= least else F23]
+
+
+def extra_bound(
+    case: Case,
+    values: Sequence[Array],
+    expected: Expected,
+    tiles: Callable[[int, int], Sequence[Transforms]] = tiles_of_x86,
+    roundoff: float = U,
+) -> Array:
     """4 sqrt(36 + C) u R, where R is the root of the sum of the squares of all the terms.
 
     The algorithm itself, run on squares, gives R^2. With signed data every intermediate value
     reaches the output at about the size R, and the roundings of the transforms and of the sum over
-    C channels add like a random walk. Shape hints choose the tile, so the worst one counts.
+    C channels add like a random walk.
     """
     op = case.op
     assert isinstance(op, Conv)
@@ -99,8 +118,8 @@ def extra_bound(case: Case, values: Sequence[Array], expected: Expected) -> Arra
     x = np.pad(x, [(0, 0), (0, 0), *op.window(weight.shape).pad_pairs])
     channels = weight.shape[1]
     squares = np.zeros(expected.value.shape)
-    for transforms in (F23, F43, F63)[: 3 if channels < WIDEST_TILE_CHANNELS else 2]:
+    for transforms in tiles(channels, len(weight) // op.groups):
         np.maximum(squares, transforms.squared().convolve(x, weight, op.groups), out=squares)
     # The transforms spread a NaN over its whole tile.
     squares[np.isnan(squares)] = np.inf
-    return np.asarray(4 * U * np.sqrt((TRANSFORM_ROUNDINGS + channels) * squares))
+    return np.asarray(4 * roundoff * np.sqrt((TRANSFORM_ROUNDINGS + channels) * squares))

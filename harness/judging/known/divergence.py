@@ -127,6 +127,11 @@ class Divergence:
         return mode.facts if mode else {}
 
     @cached_property
+    def _fitted(self) -> Backend | None:
+        """The record, with the allowances of the run's processor."""
+        return self.mode.record if self.mode and not self.is_inherited else self.record
+
+    @cached_property
     def is_about_mode(self) -> bool:
         """False in a mode or on a machine that the entry does not name, which may avoid it."""
         when, told = self.predicate, self._mode_facts
@@ -210,7 +215,7 @@ class Divergence:
         entry, judgement, outputs = self.entry, attempt.judgement, attempt.outputs
         if attempt.verdict != "mismatch" or judgement.kind == "accepted":
             return True
-        right = (attempt.sample.widened(self.record) if self.record else attempt.sample).expected
+        right = (attempt.sample.widened(self._fitted) if self._fitted else attempt.sample).expected
         if entry.models:
             try:
                 return any(
@@ -256,7 +261,7 @@ class Divergence:
 
     def _allowances(self, is_culprit: Callable[[Case], bool]) -> list[Allowance]:
         """The back end's, and a named ceiling as one more."""
-        found, name = list(self.record.allowances if self.record else ()), self.entry.ceiling
+        found, name = list(self._fitted.allowances if self._fitted else ()), self.entry.ceiling
         if isinstance(name, str) and self.record:
             found.append(Allowance(name, self.entry.cause, is_culprit, self.record.ceilings[name]))
         return found
