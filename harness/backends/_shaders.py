@@ -40,7 +40,6 @@ ERRORS: dict[str, Callable[[Accuracy, Array, Array], Array | float]] = {
     "silu": lambda a, x, y: a.exp(x) * y / (1 + np.exp(x)),
     "tanh": lambda a, x, y: a.exp(x) * (1 + np.abs(y)),
     "tan": lambda a, x, y: a.sine * (1 + np.abs(y)) / np.cos(x),
-    "pow": lambda a, x, y: y * (a.exp(np.log2(abs(y))) + a.log(np.log(x)) * np.log(y) / np.log(x)),
     **dict.fromkeys(("sinh", "cosh"), lambda a, x, y: a.exp(x) * np.cosh(x)),
     **dict.fromkeys(("log", "log1p", "softplus", "asinh", "acosh"), lambda a, x, y: a.log(y)),
     "atanh": lambda a, x, y: a.log(2 * y) / 2,

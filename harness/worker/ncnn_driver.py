@@ -5,8 +5,12 @@ Feeds and results have the Mat's batch count as their first axis.
 
 from __future__ import annotations
 
+import functools
+import itertools
+import os
 import signal
 import tempfile
+import weakref
 from typing import Any, Callable
 
 import ncnn
@@ -19,6 +23,8 @@ NARROW = {
     "float16": ("fp16_packed", "fp16_storage", "fp16_arithmetic"),
     "bfloat16": ("bf16_packed", "bf16_storage"),
 }
+# Compiling shaders is most of a build on Vulkan, and keeping them all would fill the memory.
+BUILDS, BUILDS_THAT_SHARE = itertools.count(), 200
 
 
 def versions() -> dict[str, str]:
@@ -41,10 +47,23 @@ def from_mat(mat: Any) -> Any:
     return mat.numpy(batch_index=0) if getattr(mat, "n", 1) > 1 else np.array(mat)[None]
 
 
-def build(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> Callable[..., Any]:
+@functools.lru_cache(1)
+def shader_owner(generation: int) -> Any:
+    """A net whose options point to its compiled shaders, so that a copy of them shares those."""
     net = ncnn.Net()
+    net.opt.use_vulkan_compute = True
+    net.load_param_mem("7767517\n1 1\nInput x 0 1 x\n")
+    net.load_model(os.devnull)
+    return net
+
+
+def build(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> Callable[..., Any]:
+    net, on_vulkan = ncnn.Net(), "device" in settings
+    if on_vulkan:
+        owner = shader_owner(next(BUILDS) // BUILDS_THAT_SHARE)
+        net.opt = owner.opt
+        weakref.finalize(net, id, owner)  # it must outlive the net
     net.opt.num_threads = settings.get("threads", 1)
-    net.opt.use_vulkan_compute = False
     keeps_defaults = settings.get("defaults") and "precision" not in settings
     for precision, options in () if keeps_defaults else NARROW.items():
         for option in options:
@@ -55,6 +74,12 @@ def build(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> C
         weights.write(constants["weights"].tobytes())
         weights.flush()
         check(net.load_model(weights.name), "load_model")
+    on_cpu = [on_vulkan and not layer.support_vulkan for layer in net.layers()]
+    if settings.get("fallback") == "list":
+        return lambda feeds: [np.array(on_cpu)]
+    if any(on_cpu) and settings.get("fallback") != "allow":
+        kinds = {layer.type for layer, fell in zip(net.layers(), on_cpu) if fell}
+        raise RuntimeError(f"{' and '.join(sorted(kinds))} would fall back to the CPU")
 
     def run(feeds: dict[str, Any]) -> list[Any]:
         results = []

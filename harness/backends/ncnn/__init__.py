@@ -5,7 +5,7 @@ from pathlib import Path
 
 from opparity.harness.backend import WORKER, Allowance, Backend, Modes
 from opparity.harness.backends._caps import ASKS_THE_PROCESSOR
-from opparity.harness.backends.ncnn import arm, float16_weights, winograd
+from opparity.harness.backends.ncnn import arm, float16_weights, vulkan, winograd
 from opparity.harness.backends.ncnn.ceilings import CEILINGS
 from opparity.harness.environments.environment import Environment
 from opparity.ops.tensor import NARROW
@@ -42,6 +42,7 @@ IN_FLOAT32 = Backend(
         dynamic="a net has no extents to fix or open: each layer reads them from its input",
         threads=True,
     ),
+    devices={"vulkan": vulkan.record},
     ceilings=CEILINGS,
     allowances=(WINOGRAD,),
     on_processor=arm.fitted,
