@@ -170,11 +170,11 @@ class Backend:
         if device is None or device == self.device or device not in self.devices:
             return self
         modes = replace(self.modes, isa=f"it computes on {device}")
-        return self.devices[device](replace(self, device=device, modes=modes))
+        return self.devices[device](replace(self, device=device, modes=modes, on_processor=None))
 
     def fitted(self, features: Container[str]) -> "Backend":
         """The record on a processor with these features. That of a device is the same on all."""
-        if self.device or not self.on_processor:
+        if not self.on_processor:
             return self
         return replace(self.on_processor(self, features), on_processor=None)
 
