@@ -107,6 +107,8 @@ class Backend:
     """Set before the runtime is imported; above all, whatever stops it from calling out."""
     target: str | None = None
     """The default of `--target`, which reaches the driver as `settings["target"]`."""
+    opsets: tuple[int, ...] = ()
+    """Where its kernels lag behind its loader: a case has the first of these with its operators."""
     modes: Modes = Modes()
     precisions: DTypes = ("float16",)
     """The narrow ones in which it computes. The driver gets one as `settings["precision"]`."""

@@ -1,5 +1,6 @@
 """A back end made ready for one run: its interpreter, its worker and its known divergences."""
 
+import contextlib
 import dataclasses
 import re
 import shutil
@@ -19,7 +20,7 @@ from opparity.harness.basics.errors import BadInput, OpparityError, Unavailable
 from opparity.harness.dialects.dialect import Dialect, Program, Trial, Unsupported
 from opparity.harness.dialects.dynamic_shapes import lower_open
 from opparity.harness.dialects.narrowing import lower_in_precision
-from opparity.harness.dialects.trial import CONTRIB, only_if
+from opparity.harness.dialects.trial import CONTRIB, Spelling, only_if
 from opparity.harness.runtimes.cache import builds_folder
 from opparity.harness.runtimes.client import Reply, Worker
 from opparity.harness.runtimes.info import BackendInfo, Machine, this_machine
@@ -195,7 +196,15 @@ class Runtime:
 
     def lower(self, trial: Trial) -> Program:
         self.require_mode()
-        return self.program_of(dataclasses.replace(trial, opset=self.opset))
+        is_free = not (self.settings.opset or Spelling.of(trial.spelling).is_written)
+        composed, newest = [], dataclasses.replace(trial, opset=self.opset)
+        for opset in (x for x in self.backend.opsets if is_free and x <= (self.opset or 0)):
+            with contextlib.suppress(Unsupported):
+                program = self.program_of(dataclasses.replace(trial, opset=opset))
+                if not program.composed:
+                    return program
+                composed.append(program)
+        return composed[0] if composed else self.program_of(newest)
 
     def program_of(self, trial: Trial) -> Program:
         """The trial's program, at its own opset."""

@@ -12,6 +12,8 @@ from opparity.harness.environments.environment import Environment
 from opparity.ops.tensor import NARROW
 
 NOT_ON_DEVICE = "^NotOnDevice: "
+DEVICE_OPSETS = 21, 23
+"""At the newest opset, half of the operators with a WebGPU kernel fall back to the CPU."""
 
 
 def on_webgpu(record: Backend) -> Backend:
@@ -22,6 +24,7 @@ def on_webgpu(record: Backend) -> Backend:
         # Without a GPU it would list no device.
         environ={**record.environ, "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER": "1"},
         target="WebGpuExecutionProvider",
+        opsets=DEVICE_OPSETS,
         declines=NOT_ON_DEVICE,
     )
 
