@@ -11,6 +11,8 @@ With the setting `runs`, a build runs so many times in place of twice, as far as
 With the setting `gradients`, `differentiate` takes its place. Its function yields the gradients of
 two backward passes.
 
+A driver that forks may define `WARM_UP`, a request and its arrays, which the parent answers first.
+
 For `--device` it defines `find_device(settings)`, which returns the names of the device and of its
 driver. An exception from that says why there is none. A layer that the device lacks is refused,
 but for the setting `fallback`: then the function's attribute `on_host` names such layers.
@@ -20,6 +22,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib.util
+import io
 import os
 import resource
 import sys
@@ -168,6 +171,10 @@ def distance(one: Any, other: Any) -> float:
 def serve_in_forks(session: Session, channel: Channel) -> None:
     """After an abort, a new fork costs milliseconds where a new process costs seconds."""
     once = getattr(session.driver, "FORK_FOR_EACH_REQUEST", False)
+    if hasattr(session.driver, "WARM_UP"):
+        # An emulator translates code as it first runs, and a fork's translations end with it.
+        message = io.BytesIO(b"".join(wire.encode(*session.driver.WARM_UP)))
+        wire.encode(*Session(session.driver).answer(*wire.decode(message.readinto)))
     while True:
         child = os.fork()
         if not child:

@@ -34,6 +34,7 @@ IN_FLOAT32 = Backend(
     driver=WORKER / "ncnn_driver.py",
     environment=Environment.builtin("ncnn"),
     emulates=True,
+    wrappers=(WORKER / "ncnn_warm_up.py",),
     known=Path(__file__).parent,
     precisions=NARROW,
     narrows_by_option=NARROW,
