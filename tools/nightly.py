@@ -1,4 +1,4 @@
-"""The nightly run: the chosen suite, tonight's share of the full size and the modes, and hunts.
+"""The nightly run: the chosen suite, a share of the full size, modes and places, and hunts.
 
 It leaves one report. Its status is that of the suite and of the comparison with earlier nights.
 """
@@ -25,6 +25,8 @@ AS_IN_RUN = (
     "--backend",
     "--python",
     "--target",
+    "--machine",
+    "--device",
     "--op",
     "--no-graphs",
     "--sample",
@@ -56,7 +58,8 @@ def parse(words: list[str]) -> argparse.Namespace:
     add("--examples", type=positive, metavar="N", help="end each hunt after so many cases")
     add("--seed", type=int, default=secrets.randbelow(2**31), help="default: a fresh one")
     add("--reports", type=Path, default=Path("reports"), metavar="DIR", help="default: reports")
-    add("--mode", action="append", choices=[*plan.MODES, "all", "none"], help="default: by turn")
+    turns = [*plan.MODES, *map(str, plan.PLACES), "all", "none"]
+    add("--mode", action="append", choices=turns, help="default: by turn")
     add("--only-modes", action="store_true", help="leave out both suites and their hunts")
     add("--fail-on-finds", action="store_true", help="a new find makes the status 1")
     add("--max-memory", type=positive, metavar="MB", help="default: 3/4 of what is free")

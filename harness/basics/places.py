@@ -1,5 +1,6 @@
 """Where a back end runs. In a run of several places its name says which: NAME@MACHINE+DEVICE."""
 
+import functools
 import re
 from dataclasses import dataclass
 from typing import Self
@@ -46,6 +47,7 @@ def bare(name: str) -> str:
     return _parts(name)[0]
 
 
+@functools.cache
 def _parts(name: str) -> tuple[str, str | None, str | None]:
     match = re.fullmatch(r"(.*?)(?:@(.+?))?(?:\+([\w-]+))?", name, re.DOTALL)
     assert match

@@ -1,4 +1,4 @@
-"""Join the shards of one run into one report."""
+"""Join the shards of one run, or the runs of several machines, into one report."""
 
 import argparse
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from opparity.harness.report.files import VIEWS, write_report
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("shards", nargs="+", type=Path, metavar="SHARD", help="each shard's folder or report.json")
+    add("shards", nargs="+", type=Path, metavar="SHARD", help="each one's folder or report.json")
     add(
         "--report", type=Path, required=True, metavar="DIR", help="where to write the joined report"
     )

@@ -7,6 +7,7 @@ from typing import Literal
 from msgspec import UNSET, UnsetType
 
 from opparity.harness.basics.errors import Exit
+from opparity.harness.basics.places import Place
 from opparity.harness.dialects.dialect import Spelling, Weights
 from opparity.harness.judging.sources import Sources
 from opparity.harness.runtimes.info import BackendInfo
@@ -247,17 +248,19 @@ class Part:
     """Whether it ran to its end. Its results say whether it passed."""
     detail: str = ""
     seconds: float = 0.0
+    place: Place = field(default_factory=Place)
 
     @property
     def name(self) -> str:
         share = " {}/{}".format(*self.slice) if self.slice[1] > 1 else ""
-        return f"{self.mode} {self.kind}{share}"
+        return f"{self.place or self.mode} {self.kind}{share}"
 
-    def holds(self, case: str, mode: str) -> bool:
+    def holds(self, case: str, backend: str, mode: str) -> bool:
         """By the id alone, so that a case stays in its slice while others come and go."""
         index, count = self.slice
         is_in_slice = zlib.crc32(case.encode()) % max(count, 1) == index - 1
-        return (self.kind, self.mode) == ("suite", mode) and is_in_slice
+        is_its = (self.kind, self.mode) == ("suite", mode)
+        return is_its and is_in_slice and self.place == Place.of(backend)
 
 
 @dataclass(frozen=True, kw_only=True)

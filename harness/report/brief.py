@@ -12,6 +12,7 @@ from opparity.harness.report.answer import Answer, Group
 from opparity.harness.report.blame import GRAVEST_FIRST, LayerId, Problem
 from opparity.harness.report.folding import folded_titles
 from opparity.harness.report.gist import gist
+from opparity.harness.report.machines import Machines
 from opparity.harness.report.wording import counted, listed, one_line
 
 LINES = 8
@@ -150,6 +151,7 @@ def _background(answer: Answer) -> Lines:
         tested = f"{counts.total() - counts['untested']:,} of {counts.total():,} layers tested"
         alike[f"{tested}, {counts['right']:,} right"].append(name)
     yield Need.DETAIL, "; ".join(f"{', '.join(names)}: {text}" for text, names in alike.items())
+    yield Need.DETAIL, "; ".join(Machines(report).sentences())
     changed = {info.unlike_default: name for name, info in report.backends.items()}
     yield from ((Need.DETAIL, f"{name}: {text}") for text, name in changed.items() if text)
     caveats = [group for group in answer.caveats if group.text not in changed]

@@ -14,7 +14,7 @@ from opparity.harness.judging.results import (
     Run,
     Status,
 )
-from opparity.harness.report import baseline, matching, nights
+from opparity.harness.report import baseline, machines, matching, nights
 from opparity.harness.report.blame import LayerId
 from opparity.harness.report.layers import title
 from opparity.harness.report.outcomes import ran
@@ -96,7 +96,7 @@ class Comparison:
 
 
 def compare(old: Report, new: Report) -> Comparison:
-    old = nights.aligned(old, new)
+    old = nights.aligned(machines.aligned(old, new), new)
     before = {result.key: result for result in old.results}
     cases = {case.id: case for case in new.cases}
     same_data = old.run.seed == new.run.seed
@@ -213,13 +213,20 @@ def _is_steady(case: CaseRecord) -> bool:
 def _versions(old: Report, new: Report) -> Iterator[Change]:
     def facts(run: Run) -> dict[str, str | None]:
         modes = " ".join(run.options.modes) or None
-        return {"opparity": run.opparity, "processor": run.processor, "modes": modes}
+        return {"opparity": run.opparity, "modes": modes}
 
     yield from _differences("", facts(old.run), facts(new.run))
-    for name, info in new.backends.items():
-        earlier = old.backends.get(name)
-        if earlier and earlier.version and info.version:
-            yield from _differences(name, _build(earlier), _build(info))
+    pairs = {b: (old.backends[b], info) for b, info in new.backends.items() if b in old.backends}
+    started = {name: pair for name, pair in pairs.items() if all(info.version for info in pair)}
+    # An earlier release names one processor for the whole run.
+    processors = (
+        (str(then.machine or old.run.processor), str(now.machine or new.run.processor))
+        for then, now in started.values()
+    )
+    for before, after in dict.fromkeys(processors):
+        yield from _differences("", {"processor": before}, {"processor": after})
+    for name, pair in started.items():
+        yield from _differences(name, *map(_build, pair))
 
 
 def _build(info: BackendInfo) -> dict[str, str | None]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from opparity.harness.dialects.trial import LAYOUTS
 from opparity.harness.judging.results import Report, Result
+from opparity.harness.report.machines import Machines
 from opparity.harness.report.outcomes import IN_GRADIENT, only_in_gradient, ran
 from opparity.harness.report.precisions import Precisions
 from opparity.ops.operator import GRAPH
@@ -12,7 +13,7 @@ from opparity.ops.suite.casefile import CaseRecord
 from opparity.ops.tensor import NARROW
 
 
-def facets(report: Report, forms: Precisions) -> list[list[str]]:
+def facets(report: Report, forms: Precisions, machines: Machines) -> list[list[str]]:
     """For each of the report's results."""
     told = report.run.options
     modes = [f"--isa {told.isa}"] * bool(told.isa) + ["--dynamic"] * told.dynamic
@@ -36,6 +37,8 @@ def facets(report: Report, forms: Precisions) -> list[list[str]]:
             f"only in the mode {result.mode}": passed and diverged == 1,
         }
         yield from (f"fails {way}" for way, holds in ways.items() if holds)
+        if difference := machines.difference(result):
+            yield f"fails {difference.words}"
 
     return [list(of(result)) for result in report.results]
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from opparity.harness.basics.errors import BadInput
+from opparity.harness.basics.places import bare
 from opparity.harness.judging.results import Report, Run
 from opparity.harness.report import matching, nights, store
 from opparity.harness.report.changes import Comparison, compare
@@ -30,8 +31,9 @@ class PastRun:
         versions = {name: info.version for name, info in report.backends.items()}
         marks = Marks(report)
         names = {result.key: marks.of(result).name for result in report.results}
-        # A night's other modes take turns.
-        shared = [names.get(r.key) for r in present.results if r.mode in ("", "quick")]
+        # A night's other modes and places take turns.
+        steady = (r for r in present.results if (r.mode, r.backend) == ("quick", bare(r.backend)))
+        shared = [names.get(r.key) for r in (steady if present.run.night else present.results)]
         return cls(report.run, OutcomeCounts(names.values()), versions, shared)
 
 

@@ -36,7 +36,7 @@ def baseline(folder: Path, report: Report) -> Report | None:
     for old in earlier(folder, report.run):
         assert old.run.night
         for result in old.results:
-            if any(part.holds(result.case, result.mode) for part in parts):
+            if any(part.holds(*result.key) for part in parts):
                 results.setdefault(result.key, result)
         found = replace(found, backends=old.backends | found.backends) if found else old
         # What a finished part lacks was gone by then, and is not lost again.
@@ -62,8 +62,6 @@ def aligned(old: Report, new: Report) -> Report:
         # Another selection's results were not asked for.
         keys, is_alike = {r.key for r in new.results}, old.run.selection == new.run.selection
         done = [part for part in night.parts if part.state == "done" and is_alike]
-        results = [
-            r for r in results if r.key in keys or any(p.holds(r.case, r.mode) for p in done)
-        ]
+        results = [r for r in results if r.key in keys or any(p.holds(*r.key) for p in done)]
     backends = {result.backend: old.backends[result.backend] for result in results}
     return replace(old, backends=backends, results=tuple(results))

@@ -171,7 +171,7 @@ def parts(report: Report) -> Iterator[tuple[Part, str]]:
     """A night's parts, each with what came of it."""
     night = report.run.night
     for part in night.parts if night else ():
-        told = in_words(tally(r for r in report.results if part.holds(r.case, r.mode)))
+        told = in_words(tally(r for r in report.results if part.holds(*r.key)))
         yield part, "; ".join(filter(None, (told * (part.kind == "suite"), part.detail)))
 
 

@@ -18,6 +18,7 @@ from opparity.harness.report.blame import LayerId
 from opparity.harness.report.facets import facets
 from opparity.harness.report.gist import gist
 from opparity.harness.report.history import Trend
+from opparity.harness.report.machines import Machines
 from opparity.harness.report.marks import Marks
 from opparity.harness.report.precisions import Precisions
 from opparity.harness.report.rendering import TEMPLATES, render
@@ -33,7 +34,8 @@ TONES |= {"fragile": "warn", "untested": "warn"}
 
 def page(report: Report, folder: Path, trend: Trend | None) -> str:
     script, precisions, marks = _joined(SCRIPTS), Precisions(report), Marks(report)
-    modes = facets(report, precisions)
+    machines = Machines(report)
+    modes = facets(report, precisions, machines)
     return render(
         "page.html",
         report=report,
@@ -48,6 +50,7 @@ def page(report: Report, folder: Path, trend: Trend | None) -> str:
         exceptions=Counter(m for some in modes for m in some if m.startswith("fails only")),
         tables=tables,
         precisions=precisions,
+        machines=machines,
         trend=trend,
         modes=sorted({mode for some in modes for mode in some}),
         link=_link,

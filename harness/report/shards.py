@@ -1,14 +1,17 @@
-"""Joining the shards of one run."""
+"""Joining the shards of one run, and the runs of several machines."""
 
 import dataclasses
 import functools
+import hashlib
 import operator
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from opparity.harness.basics.errors import BadInput
-from opparity.harness.judging.results import Report
+from opparity.harness.basics.places import LOCAL, Place
+from opparity.harness.judging.results import Report, Run
+from opparity.harness.report.machines import moved_into_names
 from opparity.harness.report.store import assemble
 from opparity.harness.runtimes.info import BackendInfo
 
@@ -26,12 +29,76 @@ SAME_RUN = {
     "options.keep_values": "--keep-values",
     "options.modes": "mode",
 }
+SAME_ANYWHERE = {key: what for key, what in SAME_RUN.items() if key != "selection"}
 SAME_BACKEND = ("version", "lock", "target", "opset")
 
 
 def merge(shards: Sequence[Shard]) -> Report:
-    _require_one_run(shards)
+    by_place = _by_place(shards)
+    if len(by_place) == 1:
+        return _of_one_run(shards)
+    whole = []
+    for place, some in by_place.items():
+        path, report = some[0]
+        report = _of_one_run(some) if some[1:] or report.run.shard else report
+        whole.append((path, moved_into_names(report, place)))
+    _require_side_by_side(whole)
+    report, reports = _joined(whole), [report for _, report in whole]
+    selections = " ".join(sorted(each.run.selection for each in reports))
+    run = dataclasses.replace(
+        report.run,
+        selection=hashlib.sha256(selections.encode()).hexdigest()[:16],
+        left_out=sum(each.run.left_out for each in reports),
+        left_out_cases={b: ids for each in reports for b, ids in each.run.left_out_cases.items()},
+    )
+    outputs = tuple(row for each in reports for row in each.outputs)
+    notes = tuple(dict.fromkeys(note for each in reports for note in each.notes))
+    return dataclasses.replace(report, run=run, outputs=outputs, notes=notes)
+
+
+def _by_place(shards: Sequence[Shard]) -> dict[Place, list[Shard]]:
+    """Whole runs without `--machine` differ by their processors. Shards may run on any."""
+
+    def host(run: Run) -> str | None:
+        return None if run.shard or run.options.place else run.processor
+
+    several = len({host(report.run) for _, report in shards} - {None}) > 1
+    found = defaultdict[Place, list[Shard]](list)
+    for path, report in shards:
+        named = several and host(report.run)
+        place = Place(f"{LOCAL} ({named})") if named else report.run.options.place
+        found[place].append((path, report))
+    return found
+
+
+def _require_side_by_side(reports: Sequence[Shard]) -> None:
+    _require_alike(reports, SAME_ANYWHERE)
+    (first, one), owners = reports[0], dict[str, Path]()
+    for path, report in reports:
+        if report.run.night or report.run.baseline or report.conversion:
+            raise BadInput(f"{path}: a night, a comparison or a run with --baseline stands alone")
+        if _contents(report.run) != _contents(one.run):
+            raise BadInput(f"{first} and {path} are from different runs: a model or input differs")
+        for name in report.backends:
+            if (owner := owners.setdefault(name, path)) != path:
+                raise BadInput(f"{owner} and {path} both hold {name}")
+
+
+def _contents(run: Run) -> list[str]:
+    """The digests of the files that it judged. Their paths differ from host to host."""
+    if not (read := run.sources):
+        return []
+    files = (*read.models, read.weights, *read.external_data)
+    return [*(file.sha256 for file in files if file), *(each.sha256 for each in read.inputs)]
+
+
+def _of_one_run(shards: Sequence[Shard]) -> Report:
+    _require_alike(shards, SAME_RUN)
     _require_each_once(shards)
+    return _joined(shards)
+
+
+def _joined(shards: Sequence[Shard]) -> Report:
     reports = sorted((report for _, report in shards), key=lambda report: report.run.shard or ())
     runs = [report.run for report in reports]
     run = dataclasses.replace(
@@ -64,10 +131,10 @@ def _foreign(first: Path, second: Path, what: str, one: object, other: object) -
     )
 
 
-def _require_one_run(shards: Sequence[Shard]) -> None:
+def _require_alike(shards: Sequence[Shard], keys: Mapping[str, str]) -> None:
     first_path, first = shards[0]
     for path, report in shards:
-        for key, what in SAME_RUN.items():
+        for key, what in keys.items():
             one, other = map(operator.attrgetter(key), (first.run, report.run))
             if one != other:
                 raise _foreign(first_path, path, what, one, other)

@@ -5,6 +5,7 @@ from pathlib import Path
 from opparity.harness.judging.results import Report
 from opparity.harness.report import repeat, tables
 from opparity.harness.report.history import Trend
+from opparity.harness.report.machines import Machines
 from opparity.harness.report.marks import Marks
 from opparity.harness.report.precisions import Precisions
 from opparity.harness.report.rendering import render
@@ -22,6 +23,7 @@ def summary(report: Report, folder: Path, trend: Trend | None) -> str:
         repeat=repeat,
         folder=folder,
         precisions=Precisions(report),
+        machines=Machines(report),
         causes=tables.causes(report),
         comparison=trend.comparison if trend else None,
     )

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 
+from opparity.harness.basics.text import printable
 from opparity.harness.judging.results import Report
 from opparity.harness.report import outcomes
+from opparity.harness.report.machines import Machines
 from opparity.harness.report.marks import Marks
 from opparity.harness.report.outcomes import OutcomeCounts
 
@@ -25,6 +27,7 @@ def matrix(report: Report) -> str:
     ]
     lines = _aligned([head], body, foot) if body else []
     lines += [
+        *map(printable, Machines(report).sentences()),
         outcomes.in_words(everything),
         outcomes.partly_judged(report),
         outcomes.left_out(report),

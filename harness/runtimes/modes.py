@@ -163,7 +163,7 @@ class Mode:
 def present(settings: Settings) -> list[str]:
     """The back ends that `all` stands for in the run's places."""
     usual = (name for name, backend in backends().items() if backend.in_all)
-    if names := [name for name in usual if _places_of(name, settings)]:
+    if names := [name for name in usual if places_of(name, settings)]:
         return names
     places = settings.places or [settings.options.place]
     raise Unavailable(f"no back end runs on {' or '.join(map(str, places))}")
@@ -176,12 +176,12 @@ def placed(names: Sequence[str], settings: Settings) -> tuple[str, ...]:
     """
     if not settings.places:
         return tuple(names)
-    found = {name: _places_of(name, settings) or settings.places for name in names}
+    found = {name: places_of(name, settings) or settings.places for name in names}
     used = {place for places in found.values() for place in places}
     pairs = itertools.product(names, settings.places)
     return tuple(p.name(name) for name, p in pairs if p in found[name] or p not in used)
 
 
-def _places_of(name: str, settings: Settings) -> Sequence[Place]:
+def places_of(name: str, settings: Settings) -> Sequence[Place]:
     places = settings.places or [settings.options.place]
     return [p for p in places if not Mode(backends()[name], settings.of(p.name(name))).absence]

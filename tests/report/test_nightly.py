@@ -75,6 +75,19 @@ def test_one_report_holds_the_modes_and_each_command_repeats_its_own(night, tmp_
     assert "mismatch on faulty" in opparity(*repro, env=FAULTY, cwd=tmp_path).stdout
 
 
+def test_a_device_takes_its_turn_beside_the_processor(night, tmp_path, monkeypatch):
+    first, report = night("none", "--device", "toy", "--mode", "all", "--only-modes")
+    assert first.returncode == 0 and states(report)["toy suite 4/4"] == "done"
+    there = {result.case for result in report.results if result.backend == "faulty+toy"}
+    assert there == {result.case for result in report.results if result.mode == "dynamic"}
+
+    monkeypatch.setenv("FAULTY_ON_DEVICE", "wrong")
+    second, report = night("none", "--device", "toy", "--mode", "all")
+    assert second.returncode == 1 and "on faulty+toy (quick): pass -> mismatch" in second.stdout
+    assert {result.backend for result in report.results if result.diverges} == {"faulty+toy"}
+    assert "only on toy" in (second.folder / "summary.md").read_text()
+
+
 def test_a_find_is_news_once_and_fails_only_on_request(night, tmp_path):
     words = ["--sample", "1", "--mode", "none", "--examples", "30"]
     first, report = night("refuse", *words, "--fail-on-finds")

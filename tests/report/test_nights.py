@@ -8,6 +8,7 @@ import pytest
 from reports import night, report, result, save
 
 from night import plan
+from opparity.harness.backend import backends
 from opparity.harness.basics.errors import Exit
 from opparity.harness.judging.results import Night, Part
 from opparity.harness.report import nights, outcomes, repeat
@@ -41,7 +42,7 @@ def test_any_four_nights_cover_everything(first, days_apart, has_history):
 
 def test_each_case_is_in_one_slice_of_the_full_size():
     parts = plan.rotation(DAY)
-    assert {sum(p.holds(f"conv-{n}", "full") for p in parts) for n in range(200)} == {1}
+    assert {sum(p.holds(f"conv-{n}", "relay", "full") for p in parts) for n in range(200)} == {1}
 
 
 def test_what_did_not_fit_comes_first_but_blocks_nothing_for_ever():
@@ -50,9 +51,9 @@ def test_what_did_not_fit_comes_first_but_blocks_nothing_for_ever():
     earlier = [ended(first, "cut short", "waits")]
     second = plan.share(parts, earlier)
     assert second[:2] == first[-2:] and len(second) == len(first) + 2
-    earlier.insert(0, ended(second, "cut short", *["waits"] * 7))
+    earlier.insert(0, ended(second, "cut short", *["waits"] * (len(second) - 1)))
     third = plan.share(parts, earlier)
-    assert third[:7] == second[1:] and third[-1] == second[0]
+    assert third[: len(second) - 1] == second[1:] and third[-1] == second[0]
 
 
 def planned(tmp_path, *words):
@@ -67,7 +68,10 @@ def test_the_default_night_hunts_for_ten_minutes_and_ends_in_time(tmp_path, monk
     tonight, made = planned(tmp_path, "--op", "all", *words)
     hunts = [tonight.hunt_seconds(part, made.parts) for part in made.parts if part.kind != "suite"]
     assert sum(hunts) == 600 and made.budget < 70 * 60 and made.parts[0].name == "quick suite"
-    assert len(made.modes["quick"].backends) == 9
+    names = set(made.modes["quick"].backends)
+    assert names >= {name for name, backend in backends().items() if backend.in_all}
+    assert names >= {"ncnn@cortex-a53", "openvino@neoverse-n1", "ncnn+vulkan", "onnxruntime+webgpu"}
+    assert "caffe@cortex-a53" not in names
 
 
 def test_a_target_reaches_all_modes_but_those_that_cap_it(tmp_path, monkeypatch):
@@ -82,7 +86,7 @@ def test_a_target_reaches_all_modes_but_those_that_cap_it(tmp_path, monkeypatch)
 def test_what_the_chosen_suite_leaves_out_is_not_lost(tmp_path):
     tonight, _ = planned(tmp_path, "--backend", "relay", "--mode", "none")
     blank = tonight.report(datetime(2026, 3, 5, tzinfo=UTC), ())
-    left_out = {job.case.id for job in tonight.jobs("quick")[1]}
+    left_out = {job.case.id for job in tonight.jobs(Part("quick"))[1]}
     assert left_out and set(blank.run.left_out_cases["relay"]) == left_out
 
 

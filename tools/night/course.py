@@ -13,7 +13,7 @@ from pathlib import Path
 from night import news, work
 from night.caps import WATCH_SECONDS, Caps, Watch
 from night.conclusion import conclusion
-from night.plan import QUICK, Plan
+from night.plan import Plan, takes_turns
 from opparity.harness.basics import interrupts
 from opparity.harness.basics.text import printable
 from opparity.harness.judging.results import FindRecord, Part, Report
@@ -80,13 +80,13 @@ class Course:
         if part.kind != "suite":
             return min(left, plan.hunt_seconds(part, night.parts) + HUNT_GRACE_SECONDS)
         hunts = sum(plan.hunt_seconds(p, night.parts) for p in night.parts if p.kind != "suite")
-        return left - (part.mode != QUICK) * min(HUNT_RESERVE * hunts, night.budget / 2)
+        return left - takes_turns(part) * min(HUNT_RESERVE * hunts, night.budget / 2)
 
     def _perform(self, position: int) -> None:
         part, runners = self._night.parts[position], self._watch.caps.runners
         room, started = self._room(part), time.monotonic()
         if part.kind == "suite":
-            last_run = self._last_run.get(part.mode, {})
+            last_run = self._last_run.get(part.name, {})
             task = partial(work.run_suite, self._plan, part, runners, self._finished, last_run)
         else:
             seconds = min(self._plan.hunt_seconds(part, self._night.parts), room / HUNT_RESERVE)
@@ -184,15 +184,15 @@ class Course:
 
     @cached_property
     def _last_run(self) -> dict[str, dict[str, str]]:
-        """By mode and case, the start of the last night that ran it in a part it did not finish."""
+        """By unfinished part and case, the start of the last night that ran it."""
         found: dict[str, dict[str, str]] = {}
         waiting = {part.name for part in self._night.parts if part.kind == "suite"}
         for old in nights.earlier(self._folder.parent, self._run):
             assert old.run.night
             cut = [p for p in old.run.night.parts if p.name in waiting and p.state != "done"]
             for result in old.results:
-                if any(part.holds(result.case, result.mode) for part in cut):
-                    found.setdefault(result.mode, {}).setdefault(result.case, old.run.started)
+                for part in (part for part in cut if part.holds(*result.key)):
+                    found.setdefault(part.name, {}).setdefault(result.case, old.run.started)
             if not (waiting := {part.name for part in cut}):
                 break
         return found

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from night.plan import QUICK
+from opparity.harness.basics.places import bare
 from opparity.harness.judging.results import FindRecord, Run
 from opparity.harness.report import nights
 from opparity.harness.running.hunt.finds import Find, Symptom
@@ -43,8 +44,8 @@ def added(
 
 
 def explains(old: FindRecord, new: FindRecord) -> bool:
-    """By the hunt's own rule. What only a mode has shown is news when it shows without it."""
-    if old.backend != new.backend or old.mode not in (QUICK, new.mode):
+    """By the hunt's own rule. What only a mode or place has shown is news when it shows without."""
+    if old.backend not in (new.backend, bare(new.backend)) or old.mode not in (QUICK, new.mode):
         return False
     try:
         earlier = Find(_symptom(old), old.case.case(), old.finding)
@@ -56,4 +57,4 @@ def explains(old: FindRecord, new: FindRecord) -> bool:
 def _symptom(find: FindRecord) -> Symptom:
     """Without the spelling, which is only the first that showed it."""
     op, words = find.symptom
-    return Symptom(find.backend, op, find.finding.verdict, "", words)
+    return Symptom(bare(find.backend), op, find.finding.verdict, "", words)

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import re
 import signal
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -66,10 +67,11 @@ def run_suite(
     pipe: Connection,
 ) -> str:
     """`last_run` has the night of each case's last result: those that were cut off go first."""
-    runner, (whole, _) = plan.runner(part.mode), plan.jobs(part.mode)
+    runner, (whole, _) = plan.runner(part), plan.jobs(part)
     jobs = []
-    for job in selection.largest_first(job for job in whole if part.holds(job.case.id, part.mode)):
-        if names := tuple(b for b in job.backends if (job.case.id, b, part.mode) not in finished):
+    for job in selection.largest_first(whole):
+        keys = ((job.case.id, name, part.mode) for name in job.backends)
+        if names := tuple(key[1] for key in keys if part.holds(*key) and key not in finished):
             jobs.append(Job(job.case, names))
     jobs.sort(key=lambda job: last_run.get(job.case.id, ""))
 
@@ -113,10 +115,10 @@ def run_hunt(
     """What the hunt prints goes to a file, since it knows nothing of earlier nights."""
     settings = plan.settings(part.mode, part.kind)
     settings = dataclasses.replace(settings, timeout=min(settings.timeout, HUNT_TIMEOUT))
-    ops, names = plan.hunted(part.kind), plan.selection(part.mode).backends
+    ops, names = plan.hunted(part.kind), plan.selection(part).backends
     runners, log = (
         max(1, runners // settings.threads),
-        folder / f"{part.name}.log".replace(" ", "-"),
+        folder / re.sub(r"[^\w.]", "-", f"{part.name}.log"),
     )
 
     def tell(find: Find, command: str) -> None:

@@ -34,4 +34,5 @@ BACKEND = Backend(
     driver=Path(__file__).with_name("faulty_driver.py"),
     needs=tuple(filter(None, [locked_environment()])),
     target="none",
+    devices={"toy": lambda record: record},
 )

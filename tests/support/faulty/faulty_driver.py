@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import platform
 import signal
 import socket
 import subprocess
@@ -20,7 +21,13 @@ DAMAGED = []
 def versions():
     if "FAULTY_START" in os.environ:
         raise ImportError("libfaulty.so: cannot open shared object file")
+    if "FAULTY_ARCHITECTURE" in os.environ:
+        platform.machine = lambda: os.environ["FAULTY_ARCHITECTURE"]
     return {"faulty": "1.5"}
+
+
+def find_device(settings):
+    return "Toy 3000", "toys 1.0"
 
 
 def abort(_):
@@ -153,7 +160,8 @@ def build(source, constants, settings):
         if DAMAGED and len(parts) != 3:
             os.kill(os.getpid(), signal.SIGSEGV)
         joined = np.concatenate(parts, axis)
-        return FAULTS[settings["target"]](joined) if len(parts) == 3 else joined
+        fault = os.environ.get("FAULTY_ON_DEVICE") if "device" in settings else None
+        return FAULTS[fault or settings["target"]](joined) if len(parts) == 3 else joined
 
     scope = {"join": join}
     exec(source, scope)
