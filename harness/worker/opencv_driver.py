@@ -76,7 +76,7 @@ def read(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> An
 
 def build(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> Callable[..., Any]:
     if "has" in settings:  # only whether a prototxt is imported, and which layer types exist
-        from_caffe(source.replace("use_global_stats", "unread"))  # it would write to absent blobs
+        from_caffe(source.replace("BatchNorm", "Identity"))  # which may write to its absent blobs
         return lambda _: [np.array([*map(has_layer, settings["has"])])]
     cv2.setNumThreads(settings.get("threads", 1))
     net = read(source, constants, settings)

@@ -4,7 +4,10 @@ from pathlib import Path
 
 from opparity.harness.backend import WORKER, Backend, Modes
 from opparity.harness.backends._caps import BLAS, OPENCV, by_variables
+from opparity.harness.backends._special import SPECIAL
+from opparity.harness.backends.caffe import RUNNING_SUM
 from opparity.harness.backends.caffe.classic import CLASSIC
+from opparity.harness.backends.opencv_caffe.models import affine_under_the_power, variance_of_planes
 from opparity.harness.environments.environment import Environment
 
 BACKEND = Backend(
@@ -19,5 +22,9 @@ BACKEND = Backend(
     weights=("constant",),
     quick_compositions=CLASSIC,
     unoptimised={"optimise": False},
-    in_all=False,
+    ceilings={**SPECIAL, "variance-of-squares": variance_of_planes},
+    models={"affine-under-the-power": affine_under_the_power},
+    allowances=(RUNNING_SUM,),
+    lacks_operator="Can't create layer",
+    in_native=False,
 )

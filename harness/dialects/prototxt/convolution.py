@@ -33,11 +33,12 @@ def geometry(b: NetBuilder, op: Conv | ConvTranspose, kernel: Shape, pads: Shape
         ("pad", pads, 0),
         ("dilation", op.dilations, 1),
     ]
+    per_axis = b.spelling == PER_AXIS or (len(kernel) > b.repeats_for and len(set(kernel)) > 1)
     for name, values, default in rows:
         if b.spelling == H_AND_W and len(kernel) == 2 and name != "dilation":
             stem = name.removesuffix("_size")
             fields |= {f"{stem}_h": values[0], f"{stem}_w": values[1]}
-        elif b.spelling == PER_AXIS or len(set(values)) > 1:
+        elif per_axis or len(set(values)) > 1:
             fields[name] = values
         elif values[0] != default:
             fields[name] = values[0]

@@ -12,6 +12,7 @@ from opparity.harness.dialects.trial import Program
 class OpenCvBuilder(NetBuilder):
     extended = True
     roundings = ("round_mode", "ceil_mode")
+    repeats_for = 2  # it reads a third from beyond its list, and then any answer may come
 
     def finish(self, outputs: Sequence[Any]) -> Program:
         """The driver needs the ranks, since a vector comes back as a column."""

@@ -1,0 +1,33 @@
+"""The wrong answers of OpenCV's Caffe importer that no formula gives, and its ceiling."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from opparity.harness.backend import Computation
+from opparity.harness.backends._ceilings import variance_of_squares
+from opparity.ops.batch_norm import BatchNorm
+from opparity.ops.case import Case
+from opparity.ops.norms.per_sample import InstanceNorm
+from opparity.ops.oracle.expected import Expected
+from opparity.ops.tensor import Array
+from opparity.ops.unary.power import Power
+
+
+def affine_under_the_power(c: Computation) -> list[Expected]:
+    """(a s^p x + b)^p, for a Power (s x)^p and the step a v + b that follows it."""
+    fields, x = c.facts["fields"], c.facts["s"][0].x[0]
+    b, one = (c.case.op.reference(np.full(x.shape, v), *c.values[1:]).flat[0] for v in (0.0, 1.0))
+    scale = np.float64(fields.get("scale", 1)) ** fields["power"] * (one - b)
+    fused = Power(fields["power"], scale, b)
+    y = fused.apply(x)
+    return [Expected(y, 2 * fused.error(x, y))]
+
+
+def variance_of_planes(case: Case, values: Sequence[Array], y: Expected) -> Array | float:
+    """With one sample, the batch's statistics are those of an instance norm."""
+    if not isinstance(op := case.op, BatchNorm):
+        return 0.0
+    same = InstanceNorm(epsilon=op.epsilon, scale=op.scale, bias=op.bias)
+    return variance_of_squares(replace(case, op=same), values, y)
