@@ -278,7 +278,8 @@ def write(subject: Subject, finding: Finding, path: Path) -> None:
         print(PRIVATE)
     print(f"Wrote {path} ({finding.verdict} on {name}). Run it with:")
     variables = "".join(f"{key}={shlex.quote(text)} " for key, text in runtime.mode.vulkan.items())
-    print(printable(f"  {variables}{shlex.join([str(python), str(path.absolute())])}"))
+    command = shlex.join([*runtime.mode.launcher, str(python), str(path.absolute())])
+    print(printable(f"  {variables}{command}"))
 
 
 def is_of_the_runtime(finding: Finding) -> bool:

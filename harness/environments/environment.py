@@ -74,7 +74,7 @@ class Environment:
         if self.conda_lock is None or (has_conda and self.conda_lock.exists()):
             return None
         here = f"{sys.platform} on {self.architecture}"
-        return f"the {self.name} packages exist for Linux on x86-64, but not for {here}"
+        return f"the {self.name} packages are locked for Linux on x86-64, but not for {here}"
 
     def is_whole(self) -> bool:
         try:

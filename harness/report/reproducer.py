@@ -229,7 +229,7 @@ class Reproducer:
             *[PRIVATE] * self.is_private,
             "",
             f"{self.minimal.sample.case} on {self.runtime.backend.name}",
-            f"Seen with {versions}",
+            f"Seen with {versions}" + f" on {self.info.machine}" * bool(self.info.machine),
             f"{finding.verdict}: {finding.detail}",
             *([f"Known {finding.known.kind}: {finding.known.cause}"] if finding.known else []),
         ]

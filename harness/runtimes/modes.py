@@ -118,7 +118,6 @@ class Mode:
             **self.backend.environ,
             **capping,
             "OPPARITY_DEVICE": json.dumps(self.driver_settings) if self.backend.device else "",
-            **({"OPPARITY_EMULATOR": emulator.name_and_version()} if self.is_emulated else {}),
         }
 
     @property

@@ -21,6 +21,7 @@ from opparity.harness.dialects.dialect import Dialect, Program, Trial, Unsupport
 from opparity.harness.dialects.dynamic_shapes import lower_open
 from opparity.harness.dialects.narrowing import lower_in_precision
 from opparity.harness.dialects.trial import CONTRIB, Spelling, only_if
+from opparity.harness.environments import emulator
 from opparity.harness.runtimes.cache import builds_folder
 from opparity.harness.runtimes.client import Reply, Worker
 from opparity.harness.runtimes.info import BackendInfo, Machine, this_machine
@@ -111,6 +112,8 @@ class Runtime:
             raise self._failure
         if self._worker is None:
             files, environ = [self.backend.driver], self.mode.environ
+            if self.mode.is_emulated:
+                environ["OPPARITY_EMULATOR"] = emulator.name_and_version()
             if self.backend.needs_vulkan:
                 files.append(WORKER / "vulkan_devices.py")
                 environ |= self.mode.vulkan

@@ -31,7 +31,7 @@ from tvm.relay.backend import te_compiler
 KEPT_IN_MEMORY = 64
 STORED_PARAMETER_BYTES = 4 << 20
 TARGET_ADDRESS = re.compile(r"(?<=Target\()id=\w+")
-LINKER = Path(sys.prefix, "bin", "x86_64-conda-linux-gnu-ld")
+LINKER = Path(sys.prefix, "bin", f"{os.uname().machine}-conda-linux-gnu-ld")
 
 
 @dataclass(frozen=True)
