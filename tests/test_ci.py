@@ -18,6 +18,8 @@ from opparity.harness.commands import options
 
 SKIPS = {
     "needs strace": "strace",
+    "needs OpenSSH's client and server": "openssh-server",
+    "needs the login shell": "tcsh",
     "needs Chromium": "chromium",
     "needs Firefox and geckodriver": "geckodriver",
     "needs the ../shared folder": "../shared",

@@ -43,6 +43,7 @@ jobs:
       - uses: ./.github/actions/install
         with:
           runtimes: default
+      - run: sudo apt-get update -qq && sudo apt-get install -y -qq openssh-server tcsh fish
       - run: tox run -e tests -- -n auto -q --shard ${{ matrix.shard }}/${{ strategy.job-total }} --report shard
       - if: always()
         uses: actions/upload-artifact@v4
@@ -60,6 +61,7 @@ jobs:
       - uses: ./.github/actions/install
         with:
           runtimes: all
+      - run: sudo apt-get update -qq && sudo apt-get install -y -qq openssh-server
       - run: tox run -e tests -- -n auto -q -m runtime --backend all --backend torch-compile
 
   report:

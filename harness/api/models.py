@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from opparity.harness.basics.errors import BadInput, Exit
 from opparity.harness.judging.results import Report, Size
 from opparity.harness.report import outcomes
+from opparity.harness.runtimes.ssh import log_out
 
 File = str | os.PathLike[str]
 Inputs = File | Mapping[str, ArrayLike]
@@ -156,6 +157,8 @@ def _report(
         report = command.report_of(args)
     except BadInput as problem:
         raise ValueError(str(problem)) from None
+    finally:
+        log_out()
     return ModelReport(**vars(report))
 
 

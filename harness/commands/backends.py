@@ -29,8 +29,8 @@ def run(args: argparse.Namespace) -> int:
 def state(mode: Mode) -> str:
     if mode.absence:
         return f"not available: {mode.absence}"
-    if own := mode.settings.pythons.get(mode.backend.name):
-        return f"your own build: {own}"
+    if own := mode.settings.own_build(mode.backend.name):
+        return " on ".join([f"your own build: {own}", *mode.settings.hosts])
     if mode.environment is None:
         return "runs in opparity's own Python"
     if all(environment.is_whole() for environment in (mode.environment, *mode.needs)):

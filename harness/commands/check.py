@@ -49,7 +49,6 @@ def run(args: argparse.Namespace) -> int:
 
 
 def report_of(args: argparse.Namespace) -> Report:
-    processes = options.processes_from(args)
     settings = options.settings_from(args)
     args.files, shapes = originals.in_place_of_reports(args.files)
     args.input = [*(f"{name}={'x'.join(map(str, s))}" for name, s in shapes.items()), *args.input]
@@ -62,7 +61,7 @@ def report_of(args: argparse.Namespace) -> Report:
     if not named and all(PT2.recognises(Document(path)) for path in args.files):
         named = [NATIVE]
     args.backend = with_native(named, derived.dialects, present(settings))
-    chosen = options.selection_from(args)
+    chosen, processes = options.selection_from(args), options.processes_from(args)
     runner = Runner(as_deployed(settings, chosen.backends))
     for name in chosen.backends:
         runner.divergences(name)  # a bad file of them is refused before the run

@@ -32,6 +32,7 @@ from opparity.harness.report.files import values_file
 from opparity.harness.report.privacy import Redaction
 from opparity.harness.report.reproducer import PRIVATE, Reproducer
 from opparity.harness.report.store import load_report
+from opparity.harness.runtimes import ssh
 from opparity.harness.runtimes.info import BackendInfo
 from opparity.harness.runtimes.runtime import Runtime
 from opparity.harness.runtimes.settings import Settings
@@ -211,7 +212,7 @@ def runtime_of(report: Report, name: str, args: argparse.Namespace) -> Runtime:
         dynamic=report.run.options.dynamic,
         as_written=report.run.command != "run",
         threads=report.run.options.threads,
-        pythons=given.pythons if info.python or args.python else {},
+        pythons=given.pythons if info.python or args.python or given.hosts else {},
         targets={name: info.target} if info.target and not args.target else given.targets,
     )
     runtime = Runtime(backends()[name], settings)
@@ -225,7 +226,7 @@ def unnamed_build(info: BackendInfo, runtime: Runtime, args: argparse.Namespace)
     A report may be someone else's, and an interpreter or a target can be any program.
     """
     name, given = runtime.backend.name, options.builds_from(args)
-    python = None if runtime.own_build else info.python
+    python = None if name in given.pythons or info.python == str(runtime.own_build) else info.python
     target = None if given.targets.get(name) == runtime.target else runtime.target
     return repeat.build_options(name, replace(info, python=python, target=target))
 
@@ -256,7 +257,6 @@ def write(subject: Subject, finding: Finding, path: Path) -> None:
     report, runtime, finding = subject.report, subject.runtime, subject.restored(finding)
     name = subject.result.backend
     info = report.backends[name]
-    python = runtime.own_build or info.python or runtime.python
     try:
         as_reported(subject.case, finding, runtime)
     except (Unsupported, Unimplemented) as reason:
@@ -277,9 +277,19 @@ def write(subject: Subject, finding: Finding, path: Path) -> None:
     if is_private:
         print(PRIVATE)
     print(f"Wrote {path} ({finding.verdict} on {name}). Run it with:")
+    print(printable(f"  {command_of(subject, path.absolute())}"))
+
+
+def command_of(subject: Subject, script: Path) -> str:
+    """What runs the script where the fault was seen, unless the user has named another place."""
+    runtime, name, report = subject.runtime, subject.result.backend, subject.report
+    python = runtime.settings.pythons.get(bare(name)) or report.backends[name].python
+    recorded = None if subject.args.machine else report.run.options.of(name).machine
+    if (place := Place(runtime.settings.machine or recorded)).is_remote:
+        return ssh.script_command(str(place.machine), python or "python3", script)
     variables = "".join(f"{key}={shlex.quote(text)} " for key, text in runtime.mode.vulkan.items())
-    command = shlex.join([*runtime.mode.launcher, str(python), str(path.absolute())])
-    print(printable(f"  {variables}{command}"))
+    words = [*runtime.mode.launcher, str(python or runtime.python), str(script)]
+    return variables + shlex.join(words)
 
 
 def is_of_the_runtime(finding: Finding) -> bool:

@@ -12,6 +12,7 @@ from opparity.harness.plugin.properties import Properties
 from opparity.harness.plugin.reporting import Reporting
 from opparity.harness.plugin.running import Running
 from opparity.harness.running.runner import Runner
+from opparity.harness.runtimes.ssh import log_in
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -30,6 +31,8 @@ def pytest_configure(config: pytest.Config) -> None:
         config.pluginmanager.register(Properties(running), "opparity-properties")
         config.add_cleanup(runner.close)
         if not hasattr(config, "workerinput"):
+            for host in () if config.option.collectonly else runner.settings.hosts:
+                log_in(host)  # before xdist starts its workers, which then share it
             config.pluginmanager.register(Reporting(config, running), "opparity-reporting")
             interrupts.interrupt_on_sigterm()
 

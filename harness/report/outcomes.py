@@ -47,7 +47,9 @@ OUTCOMES = {
         Outcome("timeout", "T", "∞", "the runtime hung", fails=True),
         Outcome("stale", "S", "↺", "a known divergence no longer shows", fails=True),
         Outcome("unimplemented", "I", "…", "nobody has written this lowering", fails=True),
-        Outcome("unavailable", "A", "↓", "the runtime could not be installed or reached", fails=True),
+        Outcome(
+            "unavailable", "A", "↓", "the runtime could not be installed or reached", fails=True
+        ),
         Outcome("error", "E", "!", "a fault of opparity", fails=True),
     )
 }

@@ -8,7 +8,7 @@ import select
 import signal
 import subprocess
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -24,11 +24,14 @@ from opparity.ops.tensor import Array
 
 SERVE = Path(wire.__file__).with_name("serve.py")
 LAST_WORDS_BYTES = 8192
+MOST_NOISE_BYTES = 1 << 20
 START_SECONDS = 300.0
 
 SENT_BY_OTHERS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 KILLED = {status for number in SENT_BY_OTHERS for status in (-number, 128 + number)}
 """The exit statuses after the worker, or its fork, got a signal that no faulty kernel raises."""
+
+Message = tuple[dict[str, Any], list[Array]]
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,7 @@ class Worker:
         self._process: subprocess.Popen[bytes] | None = None
         self._requests = self._replies = self._log = -1
         self._words = b""
-        self._deadline = 0.0
+        self._timeout = 0.0
         self._was_killed = False
         self.versions: dict[str, str] = {}
         self.machine: Machine | None = None
@@ -104,13 +107,26 @@ class Worker:
         )
         for descriptor in (self._requests, self._replies, self._log):
             os.set_blocking(descriptor, False)
-        self._deadline = time.monotonic() + START_SECONDS
+        self._timeout = START_SECONDS
         try:
-            greeting = wire.decode(self._fill)[0]
-        except (EOFError, TimeoutError, ValueError, MemoryError):
+            greeting = self._greeting()
+        except (EOFError, BrokenPipeError, TimeoutError, ValueError, MemoryError):
             raise Unavailable(f"the runtime did not start: {self._reap()}") from None
         self.versions = greeting["versions"]
         self.machine = msgspec.convert(greeting["machine"], Machine)
+
+    def _greeting(self) -> dict[str, Any]:
+        """What a wrapper or a login script printed before its marker joins the log."""
+        before, byte = bytearray(), bytearray(1)
+        try:
+            while not before.endswith(wire.MARKER):
+                if len(before) > MOST_NOISE_BYTES:
+                    raise ValueError
+                self._fill(memoryview(byte))
+                before += byte
+        finally:
+            self._words = bytes(before[-LAST_WORDS_BYTES:].removesuffix(wire.MARKER)) + self._words
+        return wire.decode(self._fill)[0]
 
     def _run(self, program: Program, timeout: float) -> Reply:
         self.start()
@@ -121,27 +137,31 @@ class Worker:
             "constants": list(program.constants),
             "feeds": list(program.feeds),
         }
-        self._words, self._deadline = b"", time.monotonic() + timeout
+        self._words, self._timeout = b"", timeout
         try:
-            for part in wire.encode(
-                request, [*program.constants.values(), *program.feeds.values()]
-            ):
-                while part:
-                    try:
-                        part = part[os.write(self._requests, part) :]
-                    except BlockingIOError:
-                        self._wait(self._requests, select.POLLOUT)
-            header, arrays = wire.decode(self._fill)
+            arrays = [*program.constants.values(), *program.feeds.values()]
+            return self._reply(*self._exchange(request, arrays))
         except TimeoutError:
-            said = self.printed()
-            self.close()
-            return Reply("timeout", message=f"no answer in {timeout:g} s\n{said}".strip())
+            return Reply(
+                "timeout", message=f"no answer in {timeout:g} s\n{self._end(0)[1]}".strip()
+            )
         except (EOFError, BrokenPipeError):
             return Reply("crash", message=self._reap())
         except BaseException:
             self.close()  # half a message is in the pipe
             raise
-        return self._reply(header, arrays)
+
+    def _exchange(self, request: dict[str, Any], arrays: Sequence[Array] = ()) -> Message:
+        self._write(wire.encode(request, arrays))
+        return wire.decode(self._fill)
+
+    def _write(self, parts: Iterable[memoryview]) -> None:
+        for part in parts:
+            while part:
+                try:
+                    part = part[os.write(self._requests, part) :]
+                except BlockingIOError:
+                    self._wait(self._requests, select.POLLOUT)
 
     def printed(self) -> str:
         """The end of what the runtime printed during the last request."""
@@ -176,7 +196,8 @@ class Worker:
         poller = select.poll()
         poller.register(descriptor, event)
         poller.register(self._log, select.POLLIN)
-        while (remaining := self._deadline - time.monotonic()) > 0:
+        deadline = time.monotonic() + self._timeout
+        while (remaining := deadline - time.monotonic()) > 0:
             ready = dict(poller.poll(min(remaining, 1.0) * 1000))
             if descriptor in ready:
                 return
@@ -208,13 +229,18 @@ class Worker:
         return bool(more)
 
     def _reap(self) -> str:
+        status, said = self._end(2)
+        self._was_killed = status in KILLED
+        return f"{describe_exit(status)}\n{said}".strip()
+
+    def _end(self, seconds: float) -> tuple[int | None, str]:
+        """Closes the worker. Gives its exit status, if it ends in time, and its last words."""
         assert self._process
         with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(2)
+            self._process.wait(seconds)
         status, said = self._process.returncode, self.printed()
-        self._was_killed = status in KILLED
         self.close()
-        return f"{describe_exit(status)}\n{said}".strip()
+        return status, said
 
 
 def describe_exit(status: int | None) -> str:

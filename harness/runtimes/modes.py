@@ -45,7 +45,7 @@ class Mode:
         name = self.backend.name
         if missing := next((each.absence for each in self.needs if each.absence), None):
             return missing
-        if name in self.settings.pythons:
+        if self.settings.own_build(name):
             return None
         own = f"name your own build with --python {name}=PATH"
         if self.is_emulated and not self.backend.emulates:
@@ -161,7 +161,9 @@ class Mode:
 
 def present(settings: Settings) -> list[str]:
     """The back ends that `all` stands for in the run's places."""
-    usual = (name for name, backend in backends().items() if backend.in_all)
+    usual = [name for name, backend in backends().items() if backend.in_all]
+    if settings.hosts and settings.pythons:  # all that is known to be installed there
+        usual = [name for name in backends() if name in settings.pythons]
     if names := [name for name in usual if places_of(name, settings)]:
         return names
     places = settings.places or [settings.options.place]

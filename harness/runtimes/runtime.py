@@ -27,7 +27,9 @@ from opparity.harness.runtimes.client import Reply, Worker
 from opparity.harness.runtimes.info import BackendInfo, Machine, this_machine
 from opparity.harness.runtimes.modes import Mode
 from opparity.harness.runtimes.probe import Probe, opsets, probe
+from opparity.harness.runtimes.remote import RemoteWorker
 from opparity.harness.runtimes.settings import Settings
+from opparity.harness.runtimes.ssh import log_in
 from opparity.ops.tensor import TINY_TYPES, Array
 
 MESSAGE_CHARACTERS = 1500
@@ -44,7 +46,7 @@ class Runtime:
             backend = backend.by_default or backend
         self.backend = backend = backend.on(settings.device)
         self.settings = settings
-        self.own_build = settings.pythons.get(backend.name)
+        self.own_build = settings.own_build(backend.name)
         self.target = settings.targets.get(backend.name, backend.target)
         self.mode = Mode(backend, settings, self._machine)
         self.last_used = 0.0
@@ -62,14 +64,14 @@ class Runtime:
 
     @cached_property
     def python(self) -> Path:
-        """The runtime's interpreter, once whatever is missing has been installed."""
+        """The runtime's interpreter, once all is installed and its host is logged in to."""
         if self._failure:
             raise self._failure
         environment = self.mode.environment
         try:
             for needed in self.mode.needs:
                 needed.ensure()
-            _ = self.mode.vulkan
+            _ = self.mode.vulkan, *map(log_in, self.settings.hosts)
             return self.own_build or (environment.ensure() if environment else Path(sys.executable))
         except Unavailable as failure:
             self._failure = failure
@@ -120,9 +122,12 @@ class Runtime:
             if self.backend.build_cache:
                 files.append(self.backend.build_cache)
                 environ["OPPARITY_BUILD_CACHE"] = str(self.cache_folder or "")
-                environ["OPPARITY_SCRATCH"] = str(self._scratch)
             files += self.backend.wrappers
-            self._worker = Worker(self.python, files, environ, self.mode.launcher)
+            if self.settings.hosts:
+                self._worker = RemoteWorker(self.settings.hosts[0], self.python, files, environ)
+            else:
+                environ["OPPARITY_SCRATCH"] = str(self._scratch)
+                self._worker = Worker(self.python, files, environ, self.mode.launcher)
         try:
             self._worker.start()
         except Unavailable as failure:

@@ -86,6 +86,15 @@ class Settings:
     keep_values: bool = False
     """Leave a model's weights and activations in its report."""
 
+    @property
+    def hosts(self) -> list[str]:
+        """The ssh addresses among the run's machines."""
+        return [str(p.machine) for p in self.places or [Place(self.machine)] if p.is_remote]
+
+    def own_build(self, name: str) -> Path | None:
+        """The user's interpreter for a back end. Nothing is installed on another host."""
+        return self.pythons.get(name) or (Path("python3") if self.hosts else None)
+
     def of(self, name: str) -> Self:
         """Those of a back end in one of the `places`. No name can lead to any other place."""
         if not self.places:

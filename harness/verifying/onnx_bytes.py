@@ -59,13 +59,14 @@ class Weights:
                 raise BadInput(f"{path}: without its graph's large weights it is past ONNX's 2 GB")
             else:
                 tensor.CopyFrom(_holding(tensor, place))
-        self.folder = os.path.commonpath([f.parent for f in self.files]) if large else None
+        folder = os.path.commonpath([f.parent for f in self.files]) if large else ""
+        names = {file: os.path.relpath(file, folder) for file, _, _ in self._places.values()}
+        self.settings = {"folder": folder, "files": [*names.values()]} if large else {}
         """Where a runtime finds the files. It is told only of places that were checked."""
         for tensor in large:
             file, offset, length = self._places[tensor.name]
-            stated = {"location": os.path.relpath(file, self.folder)}
             del tensor.external_data[:]
-            for key, value in {**stated, "offset": offset, "length": length}.items():
+            for key, value in {"location": names[file], "offset": offset, "length": length}.items():
                 tensor.external_data.add(key=key, value=str(value))
 
     def whole(self, tensor: onnx.TensorProto) -> onnx.TensorProto:

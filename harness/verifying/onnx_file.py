@@ -240,8 +240,7 @@ class OnnxFile(ModelFile):
             message = np.frombuffer(model.SerializeToString(), np.uint8)
         feeds = {name: in_storage(array) for name, array in feeds.items()}
         shapes = {name: array.shape for name, array in feeds.items()}
-        folder = {"folder": self._weights.folder} if self._weights.folder else {}
-        return Program("", {"model": message}, feeds, {"shapes": shapes, **folder})
+        return Program("", {"model": message}, feeds, {"shapes": shapes, **self._weights.settings})
 
     def apart(self, singles: Sequence[Single]) -> Program:
         model = onnx.ModelProto(ir_version=max(4, self._model.ir_version))

@@ -107,6 +107,8 @@ class Session:
         return run, {"on_host": getattr(run, "on_host", ())}
 
     def answer(self, request: dict[str, Any], arrays: list[Any]) -> tuple[dict[str, Any], Any]:
+        if "source" not in request:
+            return do_errand(request, arrays), []
         constants = dict(zip(request["constants"], arrays))
         feeds = dict(zip(request["feeds"], arrays[len(constants) :]))
         try:
@@ -137,6 +139,21 @@ class Session:
         answer = self.answer(*request)
         channel.send(*answer)
         os._exit(ANSWERED)
+
+
+def do_errand(request: dict[str, Any], arrays: list[Any]) -> dict[str, Any]:
+    """What only a host on another machine asks: to mark the log's end, or store part of a file."""
+    if "mark" in request:
+        os.write(2, request["mark"].encode())
+        return {}
+    folder = Path(os.environ["OPPARITY_SCRATCH"], request["folder"])
+    try:
+        (folder / request["file"]).parent.mkdir(parents=True, exist_ok=True)
+        with (folder / request["file"]).open("ab") as file:
+            file.write(arrays[0].data)
+    except OSError as failure:
+        return {"error": str(failure)}
+    return {"folder": str(folder)}
 
 
 def first_and_farthest(runs: Iterator[Any]) -> tuple[list[Any], list[Any]]:
@@ -202,6 +219,7 @@ def main(driver_path: str, *wrappers: str) -> None:
     for path in wrappers:
         load(Path(path)).wrap(driver)
     versions = {**driver.versions(), "numpy": np.__version__}
+    os.write(channel.replies, wire.MARKER)
     channel.send(
         {"versions": versions, "machine": {**machine.describe(), **machine.device_of(driver)}}
     )

@@ -14,6 +14,8 @@ import numpy as np
 
 LENGTH = struct.Struct("<Q")
 SMALL_MESSAGE = 1 << 16
+MARKER = b"\x02opparity\x03"
+"""Precedes the greeting, since a login script may have printed before it."""
 
 
 @functools.lru_cache(maxsize=None)

@@ -22,6 +22,7 @@ from opparity.harness.environments.emulator import PROCESSORS
 from opparity.harness.judging.results import Size
 from opparity.harness.running.runner import Runner
 from opparity.harness.running.selection import Selection
+from opparity.harness.runtimes import ssh
 from opparity.harness.runtimes.modes import placed, present
 from opparity.harness.runtimes.probe import opsets
 from opparity.harness.runtimes.settings import ISAS, MOST_THREADS, Settings
@@ -154,7 +155,10 @@ def add_process_option(add: Add) -> None:
 
 def processes_from(args: argparse.Namespace) -> int:
     if args.processes == "auto":
-        return max(1, usable_cores() // _threads(getattr(args, "threads", 1)))
+        count = usable_cores() // _threads(getattr(args, "threads", 1))
+        if hasattr(args, "machine") and builds_from(args).hosts:
+            count = min(count, ssh.MOST_SESSIONS // len(backends_from(args)))
+        return max(1, count)
     if not re.fullmatch(r"[0-9]{1,4}", args.processes):
         raise BadInput(f"-n takes a number or auto, not {args.processes!r}")
     return max(1, int(args.processes))
@@ -217,16 +221,17 @@ def all_cases_from(args: argparse.Namespace) -> bool:
 
 def builds_from(args: argparse.Namespace) -> Settings:
     """The settings that say which build of each runtime is meant."""
-    project = load_project()
+    places = places_from(args)
+    is_remote = any(place.is_remote for place in places)
+    project = load_project(is_remote)
     pythons = _by_backend("--python", args.python, project.python)
     targets = _by_backend("--target", args.target, project.target)
     for name in targets:
         if backends()[name].target is None:
             raise BadInput(f"--target: {name} has no target to choose")
-    places = places_from(args)
     one, several = (Place(), places) if places[1:] else (places[0], ())
     return Settings(
-        pythons={name: _interpreter(name, text) for name, text in pythons.items()},
+        pythons={name: _interpreter(name, text, is_remote) for name, text in pythons.items()},
         targets=targets,
         machine=one.machine,
         device=one.device,
@@ -316,7 +321,9 @@ def _by_backend(
     return values
 
 
-def _interpreter(name: str, text: str) -> Path:
+def _interpreter(name: str, text: str, is_remote: bool) -> Path:
+    if is_remote:
+        return ssh.interpreter(text)
     found = shutil.which(str(Path(text).expanduser()) if text.startswith("~") else text)
     if found is None:
         raise BadInput(f"--python {name}: {text} is not an executable file")
@@ -325,7 +332,9 @@ def _interpreter(name: str, text: str) -> Path:
 
 
 def _machine(text: str) -> str | None:
-    if text not in (LOCAL, *PROCESSORS) and not text.startswith("ssh://"):
+    if Place(text).is_remote:
+        ssh.destination(text)
+    elif text not in (LOCAL, *PROCESSORS):
         raise BadInput(no_such("machine", text, [LOCAL, *PROCESSORS, "ssh://HOST"]))
     return None if text == LOCAL else text
 

@@ -33,8 +33,8 @@ class _File(msgspec.Struct):
     tool: _Tools = msgspec.field(default_factory=_Tools)
 
 
-def load_project() -> Project:
-    """Its paths are made absolute: they count from the file, wherever the command runs."""
+def load_project(is_remote: bool = False) -> Project:
+    """Its paths count from the file, wherever the command runs, but for another host's Python."""
     files = (folder / "pyproject.toml" for folder in (Path.cwd(), *Path.cwd().parents))
     path = next((path for path in files if path.is_file()), None)
     if path is None:
@@ -49,7 +49,9 @@ def load_project() -> Project:
 
     return msgspec.structs.replace(
         project,
-        python={name: located(text) for name, text in project.python.items()},
+        python={
+            name: text if is_remote else located(text) for name, text in project.python.items()
+        },
         known=tuple(map(located, project.known)),
         baseline=project.baseline and located(project.baseline),
     )
