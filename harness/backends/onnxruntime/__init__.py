@@ -5,6 +5,7 @@ from pathlib import Path
 
 from opparity.harness.backend import WORKER, Backend, Modes
 from opparity.harness.backends._caps import ASKS_THE_PROCESSOR
+from opparity.harness.backends._shaders import SHADER_FUNCTIONS
 from opparity.harness.backends.onnxruntime.accuracy_level import ACCURACY_LEVEL_4
 from opparity.harness.backends.onnxruntime.ceilings import CEILINGS
 from opparity.harness.backends.onnxruntime.models import MODELS
@@ -24,6 +25,7 @@ def on_webgpu(record: Backend) -> Backend:
         # Without a GPU it would list no device.
         environ={**record.environ, "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER": "1"},
         target="WebGpuExecutionProvider",
+        allowances=(*record.allowances, SHADER_FUNCTIONS),
         opsets=DEVICE_OPSETS,
         declines=NOT_ON_DEVICE,
     )
