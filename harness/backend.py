@@ -93,6 +93,8 @@ class Backend:
     driver: Path
     environment: Environment | None = None
     """Without one, the driver runs in a process of opparity's own Python."""
+    unlocked: str = ""
+    """If only a user's own build will do, the reason."""
     emulates: bool = False
     """Whether the environment's wheels run on the processors that `--machine` emulates."""
     known: Path | None = None
@@ -172,7 +174,8 @@ class Backend:
         if device is None or device == self.device or device not in self.devices:
             return self
         modes = replace(self.modes, isa=f"it computes on {device}")
-        return self.devices[device](replace(self, device=device, modes=modes, on_processor=None))
+        there = replace(self, device=device, modes=modes, on_processor=None, emulates=False)
+        return self.devices[device](there)
 
     def fitted(self, features: Container[str]) -> "Backend":
         """The record on a processor with these features. That of a device is the same on all."""

@@ -48,7 +48,9 @@ class Mode:
         if self.settings.own_build(name):
             return None
         own = f"name your own build with --python {name}=PATH"
-        if self.is_emulated and not self.backend.emulates:
+        if reason := self.backend.on(device).unlocked:
+            return f"{reason}; {own}"
+        if self.is_emulated and not self.backend.on(device).emulates:
             return f"{name} has no build for an emulated processor; {own}"
         if self.environment and self.environment.absence:
             return f"{self.environment.absence}; {own}"
@@ -61,7 +63,7 @@ class Mode:
     @property
     def environment(self) -> Environment | None:
         """The back end's, for this machine."""
-        usual = self.backend.environment
+        usual = self.backend.on(self.settings.device).environment
         return emulator.emulated(usual) if usual and self.is_emulated else usual
 
     @property
@@ -167,7 +169,9 @@ def present(settings: Settings) -> list[str]:
     if names := [name for name in usual if places_of(name, settings)]:
         return names
     places = settings.places or [settings.options.place]
-    raise Unavailable(f"no back end runs on {' or '.join(map(str, places))}")
+    nearest = (x for x in backends().values() if settings.device in x.devices)
+    causes = "".join(f"\n  {Mode(x, settings).absence}" for x in nearest if x.in_all)
+    raise Unavailable(f"no back end runs on {' or '.join(map(str, places))}{causes}")
 
 
 def placed(names: Sequence[str], settings: Settings) -> tuple[str, ...]:

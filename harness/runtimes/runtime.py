@@ -161,7 +161,7 @@ class Runtime:
             )
             raise self._failure
         if self.backend.device and found.failure is not None:
-            said = last_words(found.failure)
+            said = last_words(f"{found.failure}\n{worker.printed()}")
             self._failure = Unavailable(f"nothing runs on {self.backend.device}: {said}")
             raise self._failure
         return found

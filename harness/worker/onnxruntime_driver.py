@@ -32,6 +32,8 @@ def build(
         options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
     if "device" in settings:
         options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+    if settings.get("device") == "cuda":
+        onnxruntime.preload_dlls()  # CUDA's libraries may be wheels beside it
     model, providers = constants["model"].tobytes(), choose(settings["target"], options)
     try:
         session = onnxruntime.InferenceSession(model, options, providers, enable_fallback=0)

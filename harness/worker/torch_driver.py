@@ -18,6 +18,10 @@ class NotCompiled(Exception):
     pass
 
 
+class NotOnDevice(Exception):
+    pass
+
+
 def compiled(scope: dict[str, Any], extents: dict[str, list[Any]]) -> Any:
     """Whole or not at all: PyTorch would run what it cannot trace eagerly, and not say so."""
     # conda-forge's build has SLEEF as a library of its own, which the generated code does not link.
@@ -44,8 +48,8 @@ def compiled(scope: dict[str, Any], extents: dict[str, list[Any]]) -> Any:
 def load_model(source: str, settings: dict[str, Any]) -> Any:
     scope = {"torch": torch, "F": torch.nn.functional, "DEVICE": torch.device(settings["target"])}
     exec(source, scope)
-    # A GPU would otherwise convolve in TensorFloat-32.
-    torch.backends.cudnn.allow_tf32 = False
+    if "device" not in settings:  # only that has an allowance for TensorFloat-32
+        torch.backends.cudnn.allow_tf32 = False
     return compiled(scope, settings.get("open", {})) if settings.get("compile") else scope["model"]
 
 
@@ -66,8 +70,10 @@ def build(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> C
         if "tensors" in settings:
             torch.manual_seed(0)  # a user's program may draw random numbers
         with torch.no_grad():
-            outputs = [output.cpu() for output in model(**tensors)]
-        return [(y.float() if y.dtype == torch.bfloat16 else y).numpy() for y in outputs]
+            outputs = list(model(**tensors))
+        if "device" in settings and all(y.is_cpu for y in outputs):
+            raise NotOnDevice("its results were made on the CPU")
+        return [(y.float() if y.dtype == torch.bfloat16 else y).cpu().numpy() for y in outputs]
 
     return run
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from opparity.harness.backend import WORKER, Backend, Modes
 from opparity.harness.backends._caps import ASKS_THE_PROCESSOR
+from opparity.harness.backends._cuda import CUDNN, NOT_ON_DEVICE, on_cuda
 from opparity.harness.backends._shaders import SHADER_FUNCTIONS
 from opparity.harness.backends.onnxruntime.accuracy_level import ACCURACY_LEVEL_4
 from opparity.harness.backends.onnxruntime.ceilings import CEILINGS
@@ -12,7 +13,6 @@ from opparity.harness.backends.onnxruntime.models import MODELS
 from opparity.harness.environments.environment import Environment
 from opparity.ops.tensor import NARROW
 
-NOT_ON_DEVICE = "^NotOnDevice: "
 DEVICE_OPSETS = 21, 23
 """At the newest opset, half of the operators with a WebGPU kernel fall back to the CPU."""
 
@@ -29,6 +29,14 @@ def on_webgpu(record: Backend) -> Backend:
         opsets=DEVICE_OPSETS,
         declines=NOT_ON_DEVICE,
     )
+
+
+def on_nvidia(record: Backend) -> Backend:
+    """`use_tf32` is on by default, and reaches every call of cuBLAS and cuDNN."""
+    products = "matmul", "inner_product", "matmul_nbits", "einsum", "bilinear", "attention"
+    in_tf32 = *CUDNN, "conv_tbc", *products
+    record = on_cuda(record, "CUDAExecutionProvider", in_tf32, "use_tf32 = 0")
+    return replace(record, opsets=DEVICE_OPSETS)
 
 
 BACKEND = Backend(
@@ -51,5 +59,5 @@ BACKEND = Backend(
     casts_tiny_types=True,
     runs_contrib=True,
     unoptimised={"optimise": False},
-    devices={"webgpu": on_webgpu},
+    devices={"webgpu": on_webgpu, "cuda": on_nvidia},
 )

@@ -1,10 +1,12 @@
 """PyTorch's CPU build, run eagerly."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from opparity.harness.backend import WORKER, Backend, Modes
 from opparity.harness.backends._caps import BLAS, ONEDNN, by_variables
 from opparity.harness.backends._ceilings import variance_of_squares
+from opparity.harness.backends._cuda import CUDNN, on_cuda
 from opparity.harness.backends._int8 import INT8
 from opparity.harness.backends._models import MODELS
 from opparity.harness.backends._narrowing import NARROW_SUMS
@@ -17,6 +19,13 @@ ATEN = {
     for isa, kernels in (("avx2", "avx2"), ("sse4", "default"))
 }
 CAPS = by_variables(ATEN, BLAS, ONEDNN)
+
+
+def on_nvidia(record: Backend) -> Backend:
+    """By default only cuDNN may use TF32: matrix products keep float32."""
+    record = on_cuda(record, "cuda", CUDNN, "torch.backends.cudnn.allow_tf32 = False")
+    return replace(record, lacks_operator=r"Could not run '.*' with arguments from the '\w*CUDA'")
+
 
 BACKEND = Backend(
     name="torch",
@@ -39,4 +48,5 @@ BACKEND = Backend(
     r"|modified (by an )?inplace|In-place (leakyReLu|elu) backward",
     weights=("fed",),
     target="cpu",
+    devices={"cuda": on_nvidia},
 )

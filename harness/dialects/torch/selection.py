@@ -62,7 +62,8 @@ def scatter_nd(
     if op.reduction in ("none", "add"):
         return b.call("index_put", x, columns(b, indices), updates, op.reduction == "add")
     b.compose()
-    places = b.torch.arange(math.prod(b.shape)).reshape(b.shape)[columns(b, indices)].flatten()
+    every = b.torch.arange(math.prod(b.shape), device=indices.device)
+    places = every.reshape(b.shape)[columns(b, indices)].flatten()
     y = x.flatten().scatter_reduce(0, places, updates.flatten(), REDUCTIONS[op.reduction])
     return y.reshape(b.shape)
 
@@ -103,7 +104,9 @@ def cumulative(b: TorchBuilder, op: Cumulative, x: Symbol) -> Symbol:
 @DIALECT.lowers(Range)
 def arange(b: TorchBuilder, op: Range, start: Symbol) -> Symbol:
     first, span = start.item(), op.span(b.case.inputs[0].is_float)
-    return b.torch.arange(first, first + span, b.number_of(op.step), dtype=start.dtype)
+    return b.torch.arange(
+        first, first + span, b.number_of(op.step), dtype=start.dtype, device=start.device
+    )
 
 
 DIALECT.says(Trilu, lambda b, op, x: b.call("triu" if op.upper else "tril", x, op.diagonal))
