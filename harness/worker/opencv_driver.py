@@ -71,7 +71,14 @@ def read(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> An
     if "model" not in constants:
         return read_caffe(source, constants, settings)
     os.chdir(settings.get("folder", "."))  # where it looks for the external data of a message
-    return cv2.dnn.readNetFromONNX(constants["model"])
+    # The importer swallows a node's error and gives an empty net, which then tells no cause.
+    errors: list[str] = []
+    cv2.redirectError(lambda status, function, text, *place: errors.append(f"{function}: {text}"))
+    net = cv2.dnn.readNetFromONNX(constants["model"])
+    cv2.redirectError(None)
+    if errors and net.empty():
+        raise ValueError(errors[0])
+    return net
 
 
 def build(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> Callable[..., Any]:
