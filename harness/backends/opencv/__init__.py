@@ -4,6 +4,7 @@ from pathlib import Path
 
 from opparity.harness.backend import WORKER, Backend, Modes
 from opparity.harness.backends._caps import BLAS, OPENCV, by_variables
+from opparity.harness.backends.opencv.ceilings import CEILINGS
 from opparity.harness.environments.environment import Environment
 
 BACKEND = Backend(
@@ -14,6 +15,8 @@ BACKEND = Backend(
     environment=Environment.builtin("opencv"),
     known=Path(__file__).parent,
     modes=Modes(isa=by_variables(OPENCV, BLAS), dynamic=True, threads=True),
+    ceilings=CEILINGS,
+    lacks_dtype=r"getTypes|unsupported input/output type|type\(\) == CV_32F",
     lacks_operator="Unsupported operations",
     in_all=False,
     # It lacks so much that many a sound model would fail for those who never deploy with it.

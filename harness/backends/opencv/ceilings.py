@@ -1,0 +1,32 @@
+"""How far OpenCV's known faults can move each element."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from opparity.harness.backend import Extra
+from opparity.harness.backends._ceilings import running_sum, variance_of_squares
+from opparity.harness.backends._int8 import INT8
+from opparity.harness.backends._narrowing import through_float32, through_float64
+from opparity.harness.backends._special import SPECIAL
+from opparity.ops.case import Case
+from opparity.ops.oracle.expected import Expected
+from opparity.ops.tensor import Array
+
+
+def short_of_the_last_pixel(case: Case, values: Sequence[Array], y: Expected) -> Array:
+    """Along each axis, up to 2e-6 of the difference of two pixels: 1e-6, rounded to float32."""
+    spatial = tuple(range(2, values[0].ndim))
+    largest = np.abs(values[0]).max(spatial, keepdims=True)
+    return np.nan_to_num(4e-6 * len(spatial) * largest, nan=np.inf, posinf=np.inf)
+
+
+CEILINGS: dict[str, Extra] = {
+    **INT8,
+    **SPECIAL,
+    "running-sum": running_sum,
+    "short-of-the-last-pixel": short_of_the_last_pixel,
+    "through-float32": through_float32,
+    "through-float64": through_float64,
+    "variance-of-squares": variance_of_squares,
+}
