@@ -16,6 +16,9 @@ BACKEND = Backend(
     known=Path(__file__).parent,
     modes=Modes(isa=by_variables(OPENCV, BLAS), dynamic=True, threads=True),
     ceilings=CEILINGS,
+    # Some layers leave their output unwritten, and memory that is used again may hold the right
+    # answer. This fills fresh memory with the byte 64, so that such a fault shows on every run.
+    environ={"GLIBC_TUNABLES": "glibc.malloc.perturb=191:glibc.malloc.tcache_count=0"},
     lacks_dtype=r"getTypes|unsupported input/output type|type\(\) == CV_32F",
     lacks_operator="Unsupported operations",
     in_all=False,

@@ -11,6 +11,7 @@ from opparity.harness.backends._narrowing import through_float32, through_float6
 from opparity.harness.backends._special import SPECIAL
 from opparity.ops.case import Case
 from opparity.ops.oracle.expected import Expected
+from opparity.ops.rounding import U
 from opparity.ops.tensor import Array
 
 
@@ -21,9 +22,18 @@ def short_of_the_last_pixel(case: Case, values: Sequence[Array], y: Expected) ->
     return np.nan_to_num(4e-6 * len(spatial) * largest, nan=np.inf, posinf=np.inf)
 
 
+def rounded_at_the_largest_score(case: Case, values: Sequence[Array], y: Expected) -> Array:
+    """One rounding of a number that is as large as a sample's scores, in each sample's loss."""
+    each = U * np.abs(np.nan_to_num(values[0], posinf=0, neginf=0), dtype=np.float64).max(1)
+    if case.op.attributes()["reduction"] == "none":
+        return np.asarray(each)
+    return np.asarray(each.sum() if case.op.attributes()["reduction"] == "sum" else each.max())
+
+
 CEILINGS: dict[str, Extra] = {
     **INT8,
     **SPECIAL,
+    "rounded-at-the-largest-score": rounded_at_the_largest_score,
     "running-sum": running_sum,
     "short-of-the-last-pixel": short_of_the_last_pixel,
     "through-float32": through_float32,
