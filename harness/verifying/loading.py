@@ -89,7 +89,12 @@ def _of_prototxt(document: Document, runtime: Runtime) -> Refusal | None:
     for node, is_known in zip(nodes, reply.runs[0][0] if reply.runs else (), strict=False):
         if not is_known:
             return Refusal(node.line, f"it has no layer type {node.type} (line {node.line})")
-    return None
+    if runtime.backend.dialect != "prototxt.opencv":
+        return None
+    for node in (e.node for e in entries if not e.is_in(state) and e.node.type != "Dropout"):
+        extra = f"{node.name} of another phase (line {node.line})"
+        return Refusal(node.line, f"it ignores include and exclude, and would run {extra}")
+    return Refusal(0, reply.message) if reply.kind == "refused" else None
 
 
 def _of_param(document: Document, runtime: Runtime) -> Refusal | None:

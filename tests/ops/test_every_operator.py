@@ -15,7 +15,7 @@ from opparity.ops.suite.casefile import CaseRecord, designed_cases
 
 pytestmark = pytest.mark.parametrize("name", operators())
 
-CAFFE, ONNX = {"caffe", "relay-caffe"}, {"onnxruntime", "openvino", "relax"}
+CAFFE, ONNX = {"caffe", "opencv-caffe", "relay-caffe"}, {"onnxruntime", "openvino", "relax"}
 INEXPRESSIBLE = {
     **dict.fromkeys(("cast", "conv_tbc", "grid_sample", "roi_align"), CAFFE),
     **dict.fromkeys(("ctc_loss", "fractional_max_pool"), CAFFE | ONNX | {"ncnn", "relay"}),
@@ -41,7 +41,7 @@ for names, lacking in (
     ("log1p expm1", ("relay",)),
     ("logcumsumexp", ("ncnn", "relay")),
 ):
-    INEXPRESSIBLE |= dict.fromkeys(names.split(), frozenset({"caffe", "relay-caffe", *lacking}))
+    INEXPRESSIBLE |= dict.fromkeys(names.split(), frozenset({*CAFFE, *lacking}))
 
 
 def test_draws_are_valid_and_survive_a_case_file(name):

@@ -1,4 +1,4 @@
-"""Files that Caffe, Relay's importer or ncnn cannot load."""
+"""Files that Caffe, Relay's importer, OpenCV or ncnn cannot load."""
 
 import pytest
 
@@ -9,6 +9,7 @@ from opparity.harness.verifying.loading import refusal, refusals
 INPUT = 'layer { name: "x" type: "Input" top: "x" input_param { shape { dim: [1, 2, 4, 4] } } }\n'
 POOL = 'layer {{ name: "p" type: "Pooling" bottom: "x" top: "p"\n pooling_param {{ {} }} }}'
 RELU6 = 'layer {{ name: "r" type: "ReLU6" bottom: "x" top: "r" {} }}'
+NORM = RELU6.replace("ReLU6", "BatchNorm")
 OLD = 'input: "x" input_dim: [1, 2, 4, 4]\nlayers { name: "r" type: RELU bottom: "x" top: "r" }'
 PARAM = "7767517\n3 3\nInput x 0 1 x 0=4 1=3\n{}\nReLU r 1 1 y z\n"
 
@@ -41,6 +42,13 @@ def runner():
         on("relay-caffe", INPUT + POOL.format("ceil_mode: true"), 2, "no field ceil_mode (line 3)"),
         on("relay-caffe", INPUT + RELU6.format(""), 2, "no layer type ReLU6 (line 2)"),
         on("relay-caffe", OLD, 2, "upgrade_net_proto_text"),
+        on("opencv-caffe", INPUT + POOL.format("kernel_size: 2 ceil_mode: false")),
+        on("opencv-caffe", INPUT + RELU6.format("")),
+        on("opencv-caffe", OLD),
+        on("opencv-caffe", INPUT + NORM.format("batch_norm_param { use_global_stats: false }")),
+        on("opencv-caffe", INPUT + NORM.format("include { phase: TRAIN }"), 2, "another phase"),
+        on("opencv-caffe", INPUT + RELU6.replace("ReLU6", "Bias").format(""), 2, "no layer type"),
+        on("opencv-caffe", INPUT + POOL.format("pool: SUM"), 0, "Failed to parse"),
         on("ncnn", PARAM.format("Softmax s 1 1 x y 0=1 1=1")),
         on("ncnn", PARAM.format("Softmax s 1 1 x y 0=1"), 4, "Softmax's field 0=1 (line 4)"),
         on("ncnn", PARAM.format("F.mish m 1 1 x y"), 4, "no layer F.mish"),

@@ -7,7 +7,7 @@ from opparity.harness.backends._caps import BLAS, OPENCV, by_variables
 from opparity.harness.backends._special import SPECIAL
 from opparity.harness.backends.caffe import RUNNING_SUM
 from opparity.harness.backends.caffe.classic import CLASSIC
-from opparity.harness.backends.opencv_caffe.models import affine_under_the_power, variance_of_planes
+from opparity.harness.backends.opencv_caffe.models import MODELS, variance_of_planes
 from opparity.harness.environments.environment import Environment
 
 BACKEND = Backend(
@@ -23,7 +23,7 @@ BACKEND = Backend(
     quick_compositions=CLASSIC,
     unoptimised={"optimise": False},
     ceilings={**SPECIAL, "variance-of-squares": variance_of_planes},
-    models={"affine-under-the-power": affine_under_the_power},
+    models=MODELS,
     allowances=(RUNNING_SUM,),
     lacks_operator="Can't create layer",
     in_native=False,

@@ -11,6 +11,7 @@ from opparity.ops.batch_norm import BatchNorm
 from opparity.ops.case import Case
 from opparity.ops.norms.per_sample import InstanceNorm
 from opparity.ops.oracle.expected import Expected
+from opparity.ops.rounding import U
 from opparity.ops.tensor import Array
 from opparity.ops.unary.power import Power
 
@@ -25,9 +26,28 @@ def affine_under_the_power(c: Computation) -> list[Expected]:
     return [Expected(y, 2 * fused.error(x, y))]
 
 
+def channels_on_the_last_axis(c: Computation) -> list[Expected]:
+    """PReLU's slopes or BatchNorm's statistics go by the last axis. Past them lies anything."""
+    op, (x, *weights) = c.case.op, c.values
+    places = np.arange(x.shape[-1])
+    if isinstance(op, BatchNorm):
+        mean, variance = (np.resize(each, places.shape) for each in weights[-2:])
+        x = (x - mean) / np.sqrt(variance + op.epsilon)
+        y = op.reference(x, *weights[:-2], 0 * weights[-1], 0 * weights[-1] + 1 - op.epsilon)
+    else:
+        y = np.where(x > 0, x, x * np.resize(weights[0], places.shape))
+    return [Expected(y, np.where(places < x.shape[1], 16 * U * np.abs(y).max(), np.inf))]
+
+
 def variance_of_planes(case: Case, values: Sequence[Array], y: Expected) -> Array | float:
     """With one sample, the batch's statistics are those of an instance norm."""
     if not isinstance(op := case.op, BatchNorm):
         return 0.0
     same = InstanceNorm(epsilon=op.epsilon, scale=op.scale, bias=op.bias)
     return variance_of_squares(replace(case, op=same), values, y)
+
+
+MODELS = {
+    "affine-under-the-power": affine_under_the_power,
+    "channels-on-the-last-axis": channels_on_the_last_axis,
+}

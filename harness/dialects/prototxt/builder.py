@@ -199,9 +199,11 @@ class NetBuilder(Builder):
             self._feeds[blob.name], self._shapes[blob.name] = blob.stored(), blob.shape
             self._inputs.append(input_text(blob.name, blob.shape))
         held = Blob(blob.name, self._shapes[blob.name])
-        if held.shape == blob.shape:
-            return blob
-        return self.layer("Reshape", held, top=blob.shape, shape={"dim": blob.shape})
+        return blob if held.shape == blob.shape else self.reshaped(held, blob.shape)
+
+    def reshaped(self, blob: Blob, shape: Shape) -> Blob:
+        """A Reshape that only joins other layers, and is not the one under test."""
+        return self.layer("Reshape", blob, top=shape, shape={"dim": shape})
 
     def finish(self, outputs: Sequence[Any]) -> Program:
         steps = as_graph(self.case).steps
@@ -212,7 +214,7 @@ class NetBuilder(Builder):
             # Only a top that nothing consumes is an output of the net.
             if blob.name not in self._unused or blob.name in names:
                 self.composed |= len(steps) == 1
-                blob = self.layer("Reshape", blob, shape={"dim": blob.shape})
+                blob = self.reshaped(blob, blob.shape)
             names.append(blob.name)
         source = "".join(self._inputs + self._layers)
         settings = {"outputs": names, "blobs": self._stored}

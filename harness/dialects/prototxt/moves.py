@@ -27,7 +27,7 @@ def runs(numbers: Sequence[int]) -> list[tuple[int, int]]:
 
 def reshape(b: NetBuilder, x: Blob, shape: Sequence[int]) -> Blob:
     shape = tuple(shape)
-    return x if x.shape == shape else b.layer("Reshape", x, top=shape, shape={"dim": shape})
+    return x if x.shape == shape else b.reshaped(x, shape)
 
 
 def cut(b: NetBuilder, x: Blob, axis: int, sizes: Sequence[int]) -> list[Blob]:

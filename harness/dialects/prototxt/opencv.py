@@ -5,8 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from opparity.harness.dialects import prototxt
-from opparity.harness.dialects.prototxt.builder import NetBuilder
-from opparity.harness.dialects.trial import Program
+from opparity.harness.dialects.prototxt.builder import Blob, NetBuilder
+from opparity.harness.dialects.trial import Program, Unsupported
+from opparity.ops.tensor import Shape
 
 
 class OpenCvBuilder(NetBuilder):
@@ -14,8 +15,23 @@ class OpenCvBuilder(NetBuilder):
     roundings = ("round_mode", "ceil_mode")
     repeats_for = 2  # it reads a third from beyond its list, and then any answer may come
 
+    def reshaped(self, blob: Blob, shape: Shape) -> Blob:
+        """OpenCV 4 has no rank below 2: it holds a vector as a column, and a number as 1 x 1."""
+        return self.layer("Reshape", blob, top=shape, shape={"dim": (*shape, 1, 1)[:2] + shape[2:]})
+
+    def layer(self, layer_type: str, *bottoms: Blob, **rest: Any) -> Blob:
+        if layer_type == "Concat" and len(bottoms) == 1 and bottoms[0].value is not None:
+            raise Unsupported("OpenCV returns uninitialised memory for a Concat of one input")
+        return super().layer(layer_type, *bottoms, **rest)
+
+    def axis(self, axis: int, rank: int | None = None) -> int:
+        spelt = super().axis(axis, rank)
+        if spelt < 0 and (rank or self.case.inputs[0].rank) < 2:
+            raise Unsupported("OpenCV 4 holds a vector as a column, whose last axis is another")
+        return spelt
+
     def finish(self, outputs: Sequence[Any]) -> Program:
-        """The driver needs the ranks, since a vector comes back as a column."""
+        """The driver needs the ranks, to take off the axes that OpenCV adds."""
         program = super().finish(outputs)
         return replace(program, settings={**program.settings, "ranks": [y.rank for y in outputs]})
 
