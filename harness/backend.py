@@ -199,6 +199,11 @@ class Backend:
     def means_declined(self, refusal: str) -> bool:
         return bool(self.declines and re.search(self.declines, refusal))
 
+    def why_declined(self, refusal: str) -> str:
+        if self.device and refusal.startswith("NotOnDevice: "):
+            return refusal.replace("NotOnDevice", f"not on {self.device}", 1)
+        return f"it would not run this itself: {refusal}"
+
     def language(self) -> Dialect:
         if isinstance(self.dialect, Dialect):
             return self.dialect

@@ -62,9 +62,10 @@ def _rounded_factors(case: Case, values: Sequence[Array], y: Expected) -> Array:
     if isinstance(case.op, SumOfProducts):
         errors[:2] = map(_lost, values[:2])
         return np.nan_to_num(case.op.inherited(operands, errors, [y.value]), posinf=0)
-    # Such an operator also multiplies values of its own, whose error the other factor stands for.
+    # Later operands meet a value of the operator's own, such as a state, and bear its error too.
     for at, x in enumerate(operands):
-        errors[at] = np.nan_to_num(2 * STEP * np.abs(x), posinf=0) if x.dtype.kind == "f" else None
+        share = STEP if at < 2 else 2 * STEP
+        errors[at] = np.nan_to_num(share * np.abs(x), posinf=0) if x.dtype.kind == "f" else None
     outputs = case.reference(operands)
     moves = as_list(case.op.inherited(operands, errors, outputs))
     alike = [move for move, own in zip(moves, outputs, strict=True) if own.shape == y.value.shape]

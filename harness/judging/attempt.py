@@ -177,7 +177,7 @@ def attempt(
     if reply.kind == "refused" and case.invalid and not (is_declined and runtime.backend.device):
         return replace(passed, note=f"refused, rightly: {reply.message}")
     if is_declined:
-        raise Declined(f"it would not run this itself: {reply.message}")
+        raise Declined(runtime.backend.why_declined(reply.message))
     if (deaths := runtime.new_deaths()) and runtime.settings.as_written and _is_of_a_model(case):
         return Attempt(sample, variant, program, "crash", Judgement(now_and_then(deaths[0])))
     if reply.kind != "outputs":

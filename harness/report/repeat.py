@@ -61,7 +61,9 @@ def check(path: Path, name: str, info: BackendInfo, settings: Settings) -> str:
 def build_options(name: str, info: BackendInfo) -> list[str]:
     name = bare(name)
     words = ["--python", f"{name}={info.python}"] if info.python else []
-    if info.target and (name not in backends() or info.target != backends()[name].target):
+    record = backends().get(name)
+    devices = record.devices if record and info.machine and info.machine.device else [None]
+    if info.target and not (record and info.target in {record.on(x).target for x in devices}):
         words += ["--target", f"{name}={info.target}"]
     return words
 

@@ -22,16 +22,16 @@ def off_device(
         is_nameless = origin.type in on_host and not layer.case.outputs[0].is_float
         why = ""
         if reply and runtime.backend.means_declined(reply.message):
-            why = reply.message.partition(": ")[2] or reply.message
+            why = runtime.backend.why_declined(reply.message)
         elif origin.name in on_host or is_nameless:
-            why = "the runtime leaves it on the CPU in this model"
+            why = f"not on {device}: the runtime leaves it on the CPU in this model"
         elif reads & folded and not reads & varying:
-            why = "it reads only constants, which the runtime folds on the CPU"
+            why = f"not on {device}: it reads only constants, which the runtime folds on the CPU"
         elif on_host and model.runs_apart and not (reply and reply.kind == "outputs"):
-            why = "part of the model runs on the CPU, and this may be in it"
+            why = f"not on {device}: part of the model runs on the CPU, and this may be in it"
         if reads & varying:
             varying.update(layer.writes)
         elif why:
             folded.update(layer.writes)
         if why:
-            yield index, f"not on {device}: {why}"
+            yield index, why

@@ -60,6 +60,7 @@ def choose(provider: str, options: Any) -> list[str] | None:
         import onnxruntime_ep_webgpu
 
         if provider not in onnxruntime.get_available_providers():
+            onnxruntime.set_default_logger_severity(3)  # a warning would stand in each crash
             library = onnxruntime_ep_webgpu.get_library_path()
             onnxruntime.register_execution_provider_library("webgpu", library)
         for device in (x for x in onnxruntime.get_ep_devices() if x.ep_name == provider):

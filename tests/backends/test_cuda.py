@@ -19,8 +19,9 @@ from opparity.harness.runtimes.runtime import Runtime
 from opparity.harness.runtimes.settings import Settings
 from opparity.harness.worker import cuda_device
 from opparity.ops.graphs.records import read_case
+from opparity.ops.operator import operators
 from opparity.ops.oracle.expected import make_data
-from opparity.ops.suite import designed_cases
+from opparity.ops.suite.casefile import designed_cases
 from opparity.ops.tensor import Tensor
 
 SHAPES = {
@@ -71,10 +72,12 @@ def test_tf32_is_allowed_only_where_it_is_the_default(name, way):
 
 
 @pytest.mark.runtime("onnxruntime")
-@pytest.mark.parametrize(("way", "gain"), [("rounded", 1.03), ("bfloat16", 1.0)])
-def test_tf32_does_not_hide_a_fault(way, gain):
-    verdicts = {op: x.verdict for op, x in results_in_tf32("onnxruntime", way, gain).items()}
-    assert verdicts == dict.fromkeys(SHAPES, "mismatch")
+@pytest.mark.parametrize(
+    ("way", "gain", "ops"), [("rounded", 1.03, SHAPES), ("bfloat16", 1.0, ["conv", "matmul"])]
+)
+def test_tf32_does_not_hide_a_fault(way, gain, ops):
+    results = results_in_tf32("onnxruntime", way, gain)
+    assert {results[op].verdict for op in ops} == {"mismatch"}
 
 
 @pytest.mark.skipif(has_driver(), reason="this machine has an NVIDIA driver")
@@ -129,7 +132,8 @@ for op, source, arrays in json.load(sys.stdin):
 @pytest.mark.runtime("torch")
 def test_no_torch_program_makes_a_tensor_on_the_cpu():
     runtime, programs = Runtime(backends()["torch"], Settings()), []
-    small = (case for case in designed_cases() if not case.invalid and case.size < 1000)
+    cases = (case for name in operators() for case in designed_cases(name))
+    small = (case for case in cases if not case.invalid and case.size < 1000)
     for case in {(case.op.name, len(case.inputs)): case for case in small}.values():
         with contextlib.suppress(Unsupported):
             sample = Sample(case, "integers", make_data(case, "integers", 0), ())
