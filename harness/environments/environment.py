@@ -50,7 +50,8 @@ class Environment:
 
     @cached_property
     def digest(self) -> str:
-        python = self.conda_lock.read_text() if self.conda_lock else platform.python_version()
+        lock = None if self.absence else self.conda_lock
+        python = lock.read_text() if lock else platform.python_version()
         wheels = self.pip_lock.read_text() if self.pip_lock else ""
         return hashlib.sha256((python + wheels).encode()).hexdigest()[:12]
 
