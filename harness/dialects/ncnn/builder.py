@@ -106,7 +106,12 @@ class ParamLayer:
     kind: str
     inputs: list[str]
     outputs: list[str]
+    layouts: list[Shape]
     fields: list[str] = field(default_factory=list)
+
+    @property
+    def has_hints(self) -> bool:
+        return any(word.startswith(f"{ncnn.ARRAY - ncnn.SHAPE_HINTS}=") for word in self.fields)
 
 
 class Net(Builder):
@@ -172,9 +177,9 @@ class Net(Builder):
         words = [
             word for name, value in fields.items() for word in _field(ncnn.KEYS[kind][name], value)
         ]
-        if self.spelling == HINTED and all(len(y.made_as) == 4 for y in outputs):
-            words += _field(ncnn.SHAPE_HINTS, [n for y in outputs for n in (3, *y.made_as[:0:-1])])
-        self.layers.append(ParamLayer(kind, names, [y.name for y in outputs], words))
+        layouts = [y.made_as for y in outputs]
+        words += [hints(layouts)] if self.spelling == HINTED else []
+        self.layers.append(ParamLayer(kind, names, [y.name for y in outputs], layouts, words))
         self._weights += [array.reshape(-1) for array in weights]
         return outputs
 
@@ -221,7 +226,11 @@ class Net(Builder):
         assert [y.shape for y in made] == right, "the lowering foresees other shapes"
         layers, names = _with_splits(self.layers, [y.name for y in made])
         lines = [str(ncnn.MAGIC), f"{len(layers)} {sum(len(layer.outputs) for layer in layers)}"]
+        has_hints = any(layer.has_hints for layer in layers)
         for number, layer in enumerate(layers):
+            # ncnnoptimize hints every blob, and the Vulkan layers rely on that.
+            if has_hints and layer.kind in PLUMBING and not layer.has_hints:
+                layer = replace(layer, fields=[*layer.fields, hints(layer.layouts)])
             counts = f"{layer.kind} l{number} {len(layer.inputs)} {len(layer.outputs)}"
             lines.append(" ".join([counts, *layer.inputs, *layer.outputs, *layer.fields]))
         described: list[dict[str, object]] = [
@@ -247,6 +256,15 @@ def any_computed(*blobs: Mat) -> bool:
 
 def extents(mat: Shape) -> dict[str, int]:
     return dict(zip(ncnn.AXIS_NAMES[len(mat)], mat, strict=True))
+
+
+def hints(layouts: Sequence[Shape]) -> str:
+    """The field that states the shapes of a layer's outputs."""
+    names = "whdc" if any(len(shape) == 5 for shape in layouts) else "whc"
+    numbers = []
+    for _, *mat in layouts:
+        numbers += [len(mat), *(extents(tuple(mat)).get(name, 1) for name in names)]
+    return _field(ncnn.SHAPE_HINTS, numbers)[0]
 
 
 def _named(layer: ParamLayer) -> dict[str, object]:
@@ -288,8 +306,10 @@ def _with_splits(
     for layer in layers:
         inputs = [copies[name].pop() if name in copies else name for name in layer.inputs]
         result.append(replace(layer, inputs=inputs))
-        for name in layer.outputs:
+        for name, shape in zip(layer.outputs, layer.layouts, strict=True):
             if readers[name] > 1:
                 copies[name] = [f"{name}_{copy}" for copy in range(readers[name])]
-                result.append(ParamLayer("Split", [name], list(copies[name])))
+                result.append(
+                    ParamLayer("Split", [name], list(copies[name]), [shape] * readers[name])
+                )
     return result, [copies[name].pop() if name in copies else name for name in outputs]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from opparity.harness.dialects.dialect import Unsupported, only_if
-from opparity.harness.dialects.ncnn.builder import RAW_FLOAT32, Mat, Net
+from opparity.harness.dialects.ncnn.builder import RAW_FLOAT32, Mat, Net, hints
 from opparity.harness.dialects.ncnn.int8_weights import replayed_weights
 from opparity.harness.formats import ncnn
 from opparity.ops.batch_norm import BatchNorm
@@ -133,17 +133,8 @@ def _at_this_size(
     for word in layer.fields:
         key, value = word.split("=", 1)
         if ncnn.key_number(key) == ncnn.SHAPE_HINTS:
-            fields.append(_hints(outputs))
+            fields.append(hints(outputs))
         else:
             is_cut = int(key) in most and value.isdigit() and int(value) > most[int(key)]
             fields.append(f"{key}={most[int(key)]}" if is_cut else word)
     return fields
-
-
-def _hints(outputs: Sequence[Shape]) -> str:
-    names = "whdc" if any(len(shape) == 5 for shape in outputs) else "whc"
-    numbers = []
-    for _, *mat in outputs:
-        extents = dict(zip(ncnn.AXIS_NAMES[len(mat)], mat, strict=True))
-        numbers += [len(mat), *(extents.get(name, 1) for name in names)]
-    return f"{ncnn.ARRAY - ncnn.SHAPE_HINTS}={len(numbers)},{','.join(map(str, numbers))}"
