@@ -27,6 +27,10 @@ NARROW = {
 BUILDS, BUILDS_THAT_SHARE = itertools.count(), 200
 
 
+class NotOnDevice(Exception):
+    pass
+
+
 def versions() -> dict[str, str]:
     return {"ncnn": ncnn.__version__}
 
@@ -74,12 +78,10 @@ def build(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> C
         weights.write(constants["weights"].tobytes())
         weights.flush()
         check(net.load_model(weights.name), "load_model")
-    on_cpu = [on_vulkan and not layer.support_vulkan for layer in net.layers()]
-    if settings.get("fallback") == "list":
-        return lambda feeds: [np.array(on_cpu)]
-    if any(on_cpu) and settings.get("fallback") != "allow":
-        kinds = {layer.type for layer, fell in zip(net.layers(), on_cpu) if fell}
-        raise RuntimeError(f"{' and '.join(sorted(kinds))} would fall back to the CPU")
+    # Loading settles where each layer runs: one without a shader for its fields is replaced.
+    on_host = [layer for layer in net.layers() if on_vulkan and not layer.support_vulkan]
+    if on_host and not settings.get("fallback"):
+        raise NotOnDevice(f"{on_host[0].type} would fall back to the CPU")
 
     def run(feeds: dict[str, Any]) -> list[Any]:
         results = []
@@ -99,4 +101,5 @@ def build(source: str, constants: dict[str, Any], settings: dict[str, Any]) -> C
                 results.append(result.reshape(output["shape"]) if foreseen else result)
         return results
 
+    vars(run)["on_host"] = [layer.name for layer in on_host]
     return run

@@ -41,7 +41,7 @@ def record(on_cpu: Backend) -> Backend:
     return replace(
         on_cpu,
         needs_vulkan=True,
-        declines="would fall back to the CPU",
+        declines="^NotOnDevice: ",
         settings={},
         allowances=(WINOGRAD, FLOAT16_SUMS, SHADER_FUNCTIONS),
         default_precision="float16",
