@@ -4,10 +4,10 @@ from pathlib import Path
 
 from opparity.harness.backend import WORKER, Backend, Modes
 from opparity.harness.backends._caps import BLAS, OPENCV, by_variables
-from opparity.harness.backends._special import SPECIAL
 from opparity.harness.backends.caffe import RUNNING_SUM
 from opparity.harness.backends.caffe.classic import CLASSIC
-from opparity.harness.backends.opencv_caffe.models import MODELS, variance_of_planes
+from opparity.harness.backends.opencv_caffe.models import CEILINGS, MODELS
+from opparity.harness.backends.opencv_caffe.winograd import WINOGRAD
 from opparity.harness.environments.environment import Environment
 
 BACKEND = Backend(
@@ -22,9 +22,9 @@ BACKEND = Backend(
     weights=("constant",),
     quick_compositions=CLASSIC,
     unoptimised={"optimise": False},
-    ceilings={**SPECIAL, "variance-of-squares": variance_of_planes},
+    ceilings=CEILINGS,
     models=MODELS,
-    allowances=(RUNNING_SUM,),
+    allowances=(RUNNING_SUM, WINOGRAD),
     lacks_operator="Can't create layer",
     in_native=False,
 )

@@ -1,12 +1,13 @@
-"""The wrong answers of OpenCV's Caffe importer that no formula gives, and its ceiling."""
+"""The wrong answers of OpenCV's Caffe importer that no formula gives, and its ceilings."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from opparity.harness.backend import Computation
+from opparity.harness.backend import Computation, Extra
 from opparity.harness.backends._ceilings import variance_of_squares
+from opparity.harness.backends._special import SPECIAL
 from opparity.ops.batch_norm import BatchNorm
 from opparity.ops.case import Case
 from opparity.ops.norms.per_sample import InstanceNorm
@@ -47,6 +48,16 @@ def variance_of_planes(case: Case, values: Sequence[Array], y: Expected) -> Arra
     return variance_of_squares(replace(case, op=same), values, y)
 
 
+def planes_with_special_values(case: Case, values: Sequence[Array], y: Expected) -> Array:
+    x = values[0]
+    return np.where(np.isfinite(x).all(tuple(range(2, x.ndim)), keepdims=True), 0, np.inf)
+
+
+CEILINGS: dict[str, Extra] = {
+    **SPECIAL,
+    "planes-with-special-values": planes_with_special_values,
+    "variance-of-squares": variance_of_planes,
+}
 MODELS = {
     "affine-under-the-power": affine_under_the_power,
     "channels-on-the-last-axis": channels_on_the_last_axis,
