@@ -28,6 +28,8 @@ class OpenCvBuilder(NetBuilder):
         spelt = super().axis(axis, rank)
         if spelt < 0 and (rank or self.case.inputs[0].rank) < 2:
             raise Unsupported("OpenCV 4 holds a vector as a column, whose last axis is another")
+        if spelt == -1 and self.case.op.name == "scale":
+            raise Unsupported("with axis -1, OpenCV's Scale may write past its result")
         return spelt
 
     def finish(self, outputs: Sequence[Any]) -> Program:
