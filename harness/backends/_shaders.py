@@ -42,6 +42,7 @@ ERRORS: dict[str, Callable[[Accuracy, Array, Array], Array | float]] = {
     "tan": lambda a, x, y: a.sine * (1 + np.abs(y)) / np.cos(x),
     **dict.fromkeys(("sinh", "cosh"), lambda a, x, y: a.exp(x) * np.cosh(x)),
     **dict.fromkeys(("log", "log1p", "softplus", "asinh", "acosh"), lambda a, x, y: a.log(y)),
+    "power": lambda a, x, y: (a.exp(np.log(np.abs(y))) + a.log(np.log(np.abs(y)))) * y,
     "atanh": lambda a, x, y: a.log(2 * y) / 2,
     **dict.fromkeys(("sin", "cos"), lambda a, x, y: a.sine),
     **dict.fromkeys(("asin", "acos", "atan"), lambda a, x, y: a.atan_ulps * a.ulp * y),

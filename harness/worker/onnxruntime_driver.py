@@ -7,6 +7,8 @@ from typing import Any, Callable
 import onnxruntime
 
 CPU, BUILT_IN = "CPUExecutionProvider", onnxruntime.get_available_providers()
+# The last two are failures to copy a value between the CPU and the device.
+FALLS_BACK = "assigned to the default CPU EP", "operator (Memcpy", "transformer_memcpy"
 
 
 def versions() -> dict[str, str]:
@@ -38,7 +40,8 @@ def build(
     try:
         session = onnxruntime.InferenceSession(model, options, providers, enable_fallback=0)
     except Exception as refusal:
-        if "device" in settings and "assigned to the default CPU EP" in str(refusal):
+        is_strict = "device" in settings and not may_fall_back
+        if is_strict and any(words in str(refusal) for words in FALLS_BACK):
             raise NotOnDevice("a node falls back to the CPU") from None
         raise
 

@@ -8,7 +8,7 @@ import numpy as np
 from opparity.harness.backend import Extra
 from opparity.harness.backends import _ceilings
 from opparity.harness.backends._int8 import INT8
-from opparity.harness.backends._narrowing import through_float32, through_float64
+from opparity.harness.backends._narrowing import NARROW_SUMS, through_float32, through_float64
 from opparity.harness.backends._special import SPECIAL
 from opparity.ops.case import Case
 from opparity.ops.oracle.expected import Expected
@@ -27,6 +27,7 @@ def sum_of_exps_in_float64(case: Case, values: Sequence[Array], y: Expected) -> 
 
 CEILINGS: dict[str, Extra] = {
     **INT8,
+    **NARROW_SUMS,
     **SPECIAL,
     "running-sum": _ceilings.running_sum,
     "sum-of-exps-in-float64": sum_of_exps_in_float64,
