@@ -5,6 +5,7 @@ from pathlib import Path
 from opparity.harness.backend import WORKER, Backend, Modes
 from opparity.harness.backends._caps import BLAS, OPENCV, by_variables
 from opparity.harness.backends.opencv.ceilings import CEILINGS
+from opparity.harness.backends.opencv.models import MODELS
 from opparity.harness.environments.environment import Environment
 
 BACKEND = Backend(
@@ -16,10 +17,16 @@ BACKEND = Backend(
     known=Path(__file__).parent,
     modes=Modes(isa=by_variables(OPENCV, BLAS), dynamic=True, threads=True),
     ceilings=CEILINGS,
-    # Some layers leave their output unwritten, and memory that is used again may hold the right
-    # answer. This fills fresh memory with the byte 64, so that such a fault shows on every run.
-    environ={"GLIBC_TUNABLES": "glibc.malloc.perturb=191:glibc.malloc.tcache_count=0"},
-    lacks_dtype=r"getTypes|unsupported input/output type|type\(\) == CV_32F",
+    models=MODELS,
+    environ={
+        # Some layers leave their output unwritten, and memory that is used again may hold the
+        # right answer. This fills fresh memory with the byte 64, so that they fail on every run.
+        "GLIBC_TUNABLES": "glibc.malloc.perturb=191:glibc.malloc.tcache_count=0",
+        # Threads that spin while they wait take the cores from the other workers.
+        "OPENCV_THREAD_POOL_ACTIVE_WAIT_MAIN": "0",
+        "OPENCV_THREAD_POOL_ACTIVE_WAIT_WORKER": "0",
+    },
+    lacks_dtype=r"getTypes|unsupported input/output type|src.type\(\) == CV_32F|Cast: unsupported 'to'",
     lacks_operator="Unsupported operations",
     in_all=False,
     # It lacks so much that many a sound model would fail for those who never deploy with it.
