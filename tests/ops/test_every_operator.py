@@ -15,7 +15,8 @@ from opparity.ops.suite.casefile import CaseRecord, designed_cases
 
 pytestmark = pytest.mark.parametrize("name", operators())
 
-CAFFE, ONNX = {"caffe", "opencv-caffe", "relay-caffe"}, {"onnxruntime", "openvino", "relax"}
+CAFFE = {"caffe", "opencv-caffe", "relay-caffe"}
+ONNX = {"onnxruntime", "opencv", "openvino", "relax"}
 INEXPRESSIBLE = {
     **dict.fromkeys(("cast", "conv_tbc", "grid_sample", "roi_align"), CAFFE),
     **dict.fromkeys(("ctc_loss", "fractional_max_pool"), CAFFE | ONNX | {"ncnn", "relay"}),

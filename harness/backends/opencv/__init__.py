@@ -26,7 +26,8 @@ BACKEND = Backend(
         "OPENCV_THREAD_POOL_ACTIVE_WAIT_MAIN": "0",
         "OPENCV_THREAD_POOL_ACTIVE_WAIT_WORKER": "0",
     },
-    lacks_dtype=r"getTypes|unsupported input/output type|src.type\(\) == CV_32F|Cast: unsupported 'to'",
+    lacks_dtype=r"getTypes|unsupported input/output type|src.type\(\) == CV_32F"
+    "|Cast: unsupported 'to'",
     lacks_operator="Unsupported operations",
     in_all=False,
     # It lacks so much that many a sound model would fail for those who never deploy with it.
