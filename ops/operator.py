@@ -55,7 +55,7 @@ class Value(Protocol):
     """A tensor as a decomposition sees it. `then` and arithmetic add steps to its sketch."""
 
     @property
-    def sketch(self) -> "Sketch": ...
+    def sketch(self) -> "SketchLike": ...
     @property
     def name(self) -> str: ...
     @property
@@ -77,7 +77,7 @@ class Value(Protocol):
     def __abs__(self) -> Self: ...
 
 
-class Sketch(Protocol):
+class SketchLike(Protocol):
     """The graph that a decomposition adds to. `graphs.sketch` implements it, and `Value`."""
 
     def constant(self, values: ArrayLike, dtype: DType = "float32") -> Value: ...

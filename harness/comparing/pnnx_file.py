@@ -10,7 +10,7 @@ from opparity.harness.basics.errors import BadInput
 from opparity.harness.dialects.dialect import Program, Unsupported
 from opparity.harness.readers.document import Document
 from opparity.harness.readers.param.lines import Line, layer_lines
-from opparity.harness.readers.param.step import Idle, Operand, Step
+from opparity.harness.readers.param.step import Idle, Operand, Operation
 from opparity.harness.readers.pytorch.pnnx import PnnxGraph
 from opparity.harness.readers.pytorch.pnnx_fields import PnnxNode, axes_of, tensor_of
 from opparity.harness.verifying.inputs import Given, Inputs
@@ -26,15 +26,15 @@ class _Graph(PnnxGraph):
 
     def __init__(self, document: Document) -> None:
         super().__init__(document)
-        self.steps: dict[int, tuple[Line, Step]] = {}
+        self.steps: dict[int, tuple[Line, Operation]] = {}
         self.known: dict[int, Mapping[Operand, Array]] = {}
 
-    def meaning(self, line: Line) -> Step | Idle:
-        if isinstance(step := super().meaning(line), Step):
+    def meaning(self, line: Line) -> Operation | Idle:
+        if isinstance(step := super().meaning(line), Operation):
             self.steps[line.node.line] = line, step
         return step
 
-    def _operation(self, node: PnnxNode) -> Step | Idle:
+    def _operation(self, node: PnnxNode) -> Operation | Idle:
         self.known[node.line.node.line] = node.known
         return super()._operation(node)
 

@@ -85,7 +85,7 @@ class Node:
 
 
 @dataclass(frozen=True)
-class Part:
+class OutputSlice:
     """A stretch of a flat output."""
 
     output: int
@@ -122,7 +122,7 @@ class Program:
     """Feeds of another shape, which the build runs first."""
     filled: Mapping[int, Shape] = field(default_factory=dict)
     """The outputs whose number of rows depends on the data, each with its largest shape."""
-    parts: Sequence[int | Part] = ()
+    parts: Sequence[int | OutputSlice] = ()
     """If some outputs hold several values: for each value, its output or its place in one."""
 
     def arranged(self, outputs: Sequence[Array]) -> list[Array]:

@@ -30,7 +30,7 @@ class _Head:
     run: Run
 
 
-Part = TypeVar("Part", Report, _Head)
+Decoded = TypeVar("Decoded", Report, _Head)
 
 
 def assemble(
@@ -97,7 +97,7 @@ def load_run(path: Path) -> Run:
     return _decode(path, _Head).run
 
 
-def _decode(path: Path, kind: type[Part]) -> Part:
+def _decode(path: Path, kind: type[Decoded]) -> Decoded:
     text = read_text(path)
     try:
         version = msgspec.json.decode(text, type=_Versioned).format

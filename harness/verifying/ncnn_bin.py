@@ -18,7 +18,7 @@ IN_BLOCKS = 400
 
 
 @dataclass(frozen=True)
-class Part:
+class Chunk:
     size: int
     is_tagged: bool = False
     """Whether four bytes before it say how it is encoded. The others are float32."""
@@ -26,17 +26,17 @@ class Part:
     """Whether it is bytes, which hold integers of a few bits each."""
 
 
-def layout(layer: NcnnLayer) -> list[Part]:
+def layout(layer: NcnnLayer) -> list[Chunk]:
     """What a layer loads. Raises `Skip` for a field that is no number."""
     return [part for part in _layout(layer, layer.line.node.type) if part.size > 0]
 
 
-def _layout(layer: NcnnLayer, kind: str) -> list[Part]:
+def _layout(layer: NcnnLayer, kind: str) -> list[Chunk]:
     def key(number: int, default: int = 0) -> int:
         return whole(layer.line.fields.get(str(number), str(default)))
 
-    def raw(*sizes: int) -> list[Part]:
-        return list(map(Part, sizes))
+    def raw(*sizes: int) -> list[Chunk]:
+        return list(map(Chunk, sizes))
 
     n = layer.integer
     if kind.startswith(
@@ -49,13 +49,13 @@ def _layout(layer: NcnnLayer, kind: str) -> list[Part]:
         if "DepthWise" in kind:
             scales[0] = n("group", 1) if term % 100 == 1 else 1
         bias = units * bool(n("bias_term"))
-        return [Part(n("weight_data_size"), True), *raw(bias, *(scales if term else ()))]
+        return [Chunk(n("weight_data_size"), True), *raw(bias, *(scales if term else ()))]
     if kind in GATES:
         (gates, biases), units = GATES[kind], n("num_output")
         hidden = n("hidden_size", units) if kind == "LSTM" else units
         rows = hidden * (2 if n("direction") == 2 else 1)
         sizes = n("weight_data_size"), biases * rows, gates * rows * units
-        tagged = [Part(size, True) for size in (*sizes, rows * units * (hidden != units))]
+        tagged = [Chunk(size, True) for size in (*sizes, rows * units * (hidden != units))]
         return tagged + raw(gates * rows, gates * rows) * bool(n("int8_scale_term"))
     match kind:
         case "BatchNorm":
@@ -80,13 +80,13 @@ def _layout(layer: NcnnLayer, kind: str) -> list[Part]:
             return raw(key(0, 1), key(1, 1), key(2))
         case "MemoryData":
             size = math.prod(n(axis) or 1 for axis in "whcd") * any(map(n, "whcd"))
-            return [Part(size, not key(21, 1))]
+            return [Chunk(size, not key(21, 1))]
         case "Gemm":
             rows, columns, terms = map(n, "mnk")
             of_c = {0: 1, 1: rows, 2: rows, 3: rows * columns, 4: columns}.get(n("broadcast_c"), 0)
             a, b, c = (bool(n(f"constant_{name}")) for name in "abc")
             tagged = [
-                Part(size, True) for size in (a * rows * terms, b * columns * terms, c * of_c)
+                Chunk(size, True) for size in (a * rows * terms, b * columns * terms, c * of_c)
             ]
             if (term := n("int8_scale_term")) >= IN_BLOCKS:
                 packed, *of_blocks = _in_blocks(term, columns, terms)
@@ -97,27 +97,27 @@ def _layout(layer: NcnnLayer, kind: str) -> list[Part]:
             features, term = size // max(width, 1), n("int8_scale_term")
             shapes = [(width, k) for k in (features, n("kdim", width), n("vdim", width))]
             shapes.append((features, width))
-            matrices = [Part(rows * columns, True) for rows, columns in shapes]
+            matrices = [Chunk(rows * columns, True) for rows, columns in shapes]
             after = raw(width, width, width, 1) * bool(term)
             if term >= IN_BLOCKS:
                 blocks = [_in_blocks(term, *shape) for shape in shapes]
                 matrices, after = [x[0] for x in blocks], [x[at] for at in (1, 2) for x in blocks]
             pairs = zip(matrices, shapes, strict=True)
-            return [part for w, (rows, _) in pairs for part in (w, Part(rows))] + after
+            return [part for w, (rows, _) in pairs for part in (w, Chunk(rows))] + after
     return []
 
 
-def _in_blocks(term: int, rows: int, columns: int) -> list[Part]:
+def _in_blocks(term: int, rows: int, columns: int) -> list[Chunk]:
     """A matrix's packed rows, the scales of their blocks, and those of the input."""
     row_bytes, blocks = -(-columns * (term // 100) // 8), -(-columns // (32 << term % 10))
     return [
-        Part(rows * row_bytes, is_packed=True),
-        Part(rows * blocks),
-        Part(term // 10 % 2 * columns),
+        Chunk(rows * row_bytes, is_packed=True),
+        Chunk(rows * blocks),
+        Chunk(term // 10 % 2 * columns),
     ]
 
 
-def encoded(part: Part, array: Array) -> bytes:
+def encoded(part: Chunk, array: Array) -> bytes:
     """A part as a file holds it. Packed bytes are made of floats near zero."""
     data = (32 * array).astype("i1").tobytes() if part.is_packed else array.astype("<f4").tobytes()
     return bytes(4 * part.is_tagged) + data + bytes(-len(data) % 4)
@@ -130,7 +130,7 @@ class Bin:
         self.data = np.fromfile(path, np.uint8)
         self.position = 0
 
-    def read(self, part: Part) -> Array:
+    def read(self, part: Chunk) -> Array:
         tag = int(self._next(1, "<u4")[0]) if part.is_tagged else 0
         if tag == INT8 or part.is_packed:
             return self._next(part.size, "i1")

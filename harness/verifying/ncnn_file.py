@@ -16,7 +16,7 @@ from opparity.harness.readers.param.ncnn_shapes import SHAPES
 from opparity.harness.verifying import weights
 from opparity.harness.verifying.inputs import Given, Inputs
 from opparity.harness.verifying.model import ModelFile, Unknown
-from opparity.harness.verifying.ncnn_bin import GATES, Bin, Part, encoded, layout
+from opparity.harness.verifying.ncnn_bin import GATES, Bin, Chunk, encoded, layout
 from opparity.ops.batch_norm import BatchNorm
 from opparity.ops.case import Case
 from opparity.ops.graphs.sketch import as_graph, is_quantised
@@ -90,7 +90,7 @@ class NcnnFile(ModelFile):
             raise self.document.error(layer.line.node.line, str(flaw)) from None
         return [None] * len(axes) if any(axes[1:]) else None
 
-    def _parts(self, line: int) -> list[Part]:
+    def _parts(self, line: int) -> list[Chunk]:
         try:
             return layout(self._lines[line])
         except Skip as flaw:

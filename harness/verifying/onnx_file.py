@@ -18,7 +18,7 @@ from opparity.harness.readers.document import Document, Skip
 from opparity.harness.readers.onnx_model.alone import Alone, Failed
 from opparity.harness.readers.onnx_model.graph import parsed
 from opparity.harness.readers.onnx_model.scope import head_sizes
-from opparity.harness.readers.onnx_model.values import Value, text, typed
+from opparity.harness.readers.onnx_model.values import ValueInfo, text, typed
 from opparity.harness.readers.onnx_model.values import stored as stored_value
 from opparity.harness.readers.wiring import WiredLayer
 from opparity.harness.verifying import onnx_bytes
@@ -141,7 +141,7 @@ class OnnxFile(ModelFile):
             return in_storage(self._constant(name, self._walk.scope.values[name]))
         return None
 
-    def _constant(self, name: str, known: Value) -> Array:
+    def _constant(self, name: str, known: ValueInfo) -> Array:
         """A constant's elements. Large ones are worked out anew each time, to save memory."""
         if (array := known.array) is not None:
             return array
@@ -153,7 +153,7 @@ class OnnxFile(ModelFile):
             if tensor is not None:
                 return self._weights.array(tensor)
             assert maker
-            operands = {k: Value.holding(self._constant(k, x)) for k, x in maker.values.items()}
+            operands = {k: ValueInfo.holding(self._constant(k, x)) for k, x in maker.values.items()}
             return np.asarray(Alone(maker.placed, operands).evaluated()[name].array)
         except (ValueError, TypeError) as problem:
             raise BadInput(f"{self.document.path}: {name} is damaged: {problem}") from None
@@ -174,7 +174,7 @@ class OnnxFile(ModelFile):
     def can_expose(self, value: int) -> bool:
         """False for a value inside a function, and for a sequence."""
         site = self._walk.sites.get(name := self.title(value))
-        own = self._walk.scope.values.get(name, Value())
+        own = self._walk.scope.values.get(name, ValueInfo())
         is_traceable = own.is_plain and own.known_shape is not None and 0 not in own.shape
         return site is not None and not own.container and (is_traceable or not site.route)
 

@@ -14,7 +14,7 @@ from onnx import helper, numpy_helper
 from opparity.harness.readers.onnx_model.alone import Failed, evaluated
 from opparity.harness.readers.onnx_model.constants import ARITHMETIC
 from opparity.harness.readers.onnx_model.order import Placed
-from opparity.harness.readers.onnx_model.values import Value
+from opparity.harness.readers.onnx_model.values import ValueInfo
 from opparity.ops.tensor import Array
 
 Feeds = Mapping[str, Array]
@@ -27,7 +27,7 @@ class Probe:
     fed: Callable[[str], Array | None]
     """An input's elements; None for any other value."""
     run: RunPiece
-    values: Mapping[str, Value]
+    values: Mapping[str, ValueInfo]
     readers: Counter[str]
     stored: dict[str, onnx.TensorProto]
     _makers: dict[str, tuple[int, Placed]] = field(default_factory=dict)
@@ -50,7 +50,7 @@ class Probe:
             if (name := waiting.pop()) in reached:
                 continue
             reached.add(name)
-            if (array := self.values.get(name, Value()).array) is not None:
+            if (array := self.values.get(name, ValueInfo()).array) is not None:
                 graph.initializer.append(numpy_helper.from_array(array, name))
             elif name in self.stored:
                 graph.initializer.append(self.stored[name])
@@ -70,7 +70,9 @@ class Probe:
             (node := graph.node.add()).CopyFrom(placed.proto)
             node.name = ""  # iterations share theirs
             node.output[:] = [f"{y}/again" if y in given else y for y in node.output]
-        made = {y: self.values.get(y, Value()) for x in nodes for y in x.writes if y not in given}
+        made = {
+            y: self.values.get(y, ValueInfo()) for x in nodes for y in x.writes if y not in given
+        }
         read = Counter(name for placed in nodes for name in placed.reads)
         # What later nodes read too is kept, so that no piece begins at the inputs again.
         later = (name for name, y in made.items() if y.is_plain and self.readers[name] > read[name])

@@ -16,9 +16,9 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from opparity.harness.dialects.trial import Part
+from opparity.harness.dialects.trial import OutputSlice
 from opparity.harness.readers.onnx_model.order import graphs_of, opsets_of
-from opparity.harness.readers.onnx_model.values import Value
+from opparity.harness.readers.onnx_model.values import ValueInfo
 
 INT64 = onnx.TensorProto.INT64
 
@@ -38,10 +38,10 @@ class Site:
 
 
 def add_traces(
-    model: onnx.ModelProto, sites: Mapping[str, Site], values: Mapping[str, Value]
-) -> dict[str, int | Part]:
+    model: onnx.ModelProto, sites: Mapping[str, Site], values: Mapping[str, ValueInfo]
+) -> dict[str, int | OutputSlice]:
     """Adds outputs to the model, and returns where in them each value is."""
-    groups, parts = defaultdict(list), dict[str, int | Part]()
+    groups, parts = defaultdict(list), dict[str, int | OutputSlice]()
     writer = NodeWriter(opsets_of(model)[""])
     for name, site in sites.items():
         if site.route:
@@ -65,7 +65,7 @@ def add_traces(
                 trace = writer.hand_out(owners[depth - 1], route[depth - 1][1], kind, length)
         for name in names:
             start = int(np.dot(sites[name].iterations, lengths[1:]))
-            parts[name] = Part(len(model.graph.output) - 1, start, values[name].shape)
+            parts[name] = OutputSlice(len(model.graph.output) - 1, start, values[name].shape)
     return parts
 
 

@@ -14,7 +14,7 @@ from opparity.harness.readers.limits import option
 from opparity.harness.readers.onnx_model.alone import Alone
 from opparity.harness.readers.onnx_model.control import SUBGRAPHS, Control, Series
 from opparity.harness.readers.onnx_model.order import Placed, graphs_of
-from opparity.harness.readers.onnx_model.values import Value, text
+from opparity.harness.readers.onnx_model.values import ValueInfo, text
 from opparity.harness.report.wording import counted, listed
 from opparity.harness.verifying.model import NOT_TAKEN
 from opparity.harness.verifying.onnx_traces import Site
@@ -91,7 +91,7 @@ class UnrollingWalk(ObservingWalk):
         return array.item()
 
     def _constant(self, value: object) -> str:
-        name = self.named("opparity/constant", Value.holding(np.array(value)))
+        name = self.named("opparity/constant", ValueInfo.holding(np.array(value)))
         self.exact[name] = None
         return name
 

@@ -15,7 +15,7 @@ from opparity.harness.readers.onnx_model.graph import Outputs
 from opparity.harness.readers.onnx_model.movement import gather
 from opparity.harness.readers.onnx_model.node import Converter, Reading, View
 from opparity.harness.readers.onnx_model.order import Placed
-from opparity.harness.readers.onnx_model.values import Value, dense, text
+from opparity.harness.readers.onnx_model.values import ValueInfo, dense, text
 from opparity.harness.verifying.model import Premise
 from opparity.harness.verifying.onnx_probe import Feeds, Probe, RunPiece
 from opparity.harness.verifying.onnx_traces import Site
@@ -104,7 +104,7 @@ class ObservingWalk(FlowWalk):
         self.probe.passed(alone.placed, node.writes)
         for name in alone.values if kind == "ConstantOfShape" else ():
             if (shape := self.observed(name)) is not None:
-                alone = Alone(alone.placed, {name: Value.holding(shape)})
+                alone = Alone(alone.placed, {name: ValueInfo.holding(shape)})
         outputs, is_constant = super().read_node(node, alone)
         is_invalid = self.alones[-1:] == [alone] and self.document.cases[-1].invalid
         if not is_invalid:
@@ -131,24 +131,24 @@ class ObservingWalk(FlowWalk):
             for name, array in self._given.items():
                 if (value := self.scope.values[name]).is_small and array.dtype.kind in "biuf":
                     with np.errstate(all="ignore"):
-                        given[name] = Value.holding(array.astype(value.tensor.storage))
+                        given[name] = ValueInfo.holding(array.astype(value.tensor.storage))
             self.sizes.forecast(self.nodes, given)
         return self._run(piece, feeds)
 
     def completed(self, placed: Placed, outputs: Outputs) -> Outputs:
         """Those of a node's outputs whose shapes only a run shows."""
-        inferred = {name: outputs.get(name, Value()) for name in placed.writes}
+        inferred = {name: outputs.get(name, ValueInfo()) for name in placed.writes}
         unknown = {n: y for n, y in inferred.items() if y.known_shape is None and not y.container}
         seen = self.probe.arrays(
             [n for n, y in unknown.items() if y.is_plain or not y.element_type]
         )
         return {
-            name: Value(helper.np_dtype_to_tensor_dtype(y.dtype), y.shape)
+            name: ValueInfo(helper.np_dtype_to_tensor_dtype(y.dtype), y.shape)
             for name, y in seen.items()
         }
 
 
-def _is_exact(value: Value) -> bool:
+def _is_exact(value: ValueInfo) -> bool:
     return value.array is not None and not value.computed
 
 

@@ -19,7 +19,7 @@ from opparity.ops.oracle.gradients import Cotangents
 from opparity.ops.tensor import Array
 
 
-class Fault(Exception):
+class KernelFault(Exception):
     """What a kernel did wrong, in lines that follow the name of the data set."""
 
 
@@ -79,23 +79,25 @@ class Caller:
         with Allocations(self._mark) as allocations:
             yield
         for at in (at for at, guarded in self._inputs.items() if guarded.has_stray_writes()):
-            raise Fault(f"it wrote outside the elements of {self._reference.name(at)}")
+            raise KernelFault(f"it wrote outside the elements of {self._reference.name(at)}")
         for guarded in filter(Guarded.has_stray_writes, allocations.made):
-            raise Fault(f"it wrote past the end of a new tensor of {list(guarded.tensor.shape)}")
+            raise KernelFault(
+                f"it wrote past the end of a new tensor of {list(guarded.tensor.shape)}"
+            )
         for name in (name for name in kept if not same_bits(kept[name], before[name])):
-            raise Fault(f"it changed {name}, which the reference does not")
+            raise KernelFault(f"it changed {name}, which the reference does not")
 
     def _outputs(self, answer: Any) -> list[Returned]:
         got, returned = dict(named_leaves(answer)), self._reference.returned
         if got.keys() != returned.keys():
             lists = (", ".join(names) or "nothing" for names in (got, returned))
-            raise Fault("it returns {}, and the reference {}".format(*lists))
+            raise KernelFault("it returns {}, and the reference {}".format(*lists))
         for name, right in returned.items():
             a, b = (
                 f"a tensor on {y.device}" if torch.is_tensor(y) else y for y in (got[name], right)
             )
             if type(a) is not type(b) or a != b:
-                raise Fault(
+                raise KernelFault(
                     f"{name} is {a if torch.is_tensor(got[name]) else repr(a)}, expected {b}"
                 )
         names = [name for name, right in returned.items() if torch.is_tensor(right)]
@@ -133,7 +135,7 @@ class Caller:
             )
             found = dict(zip(asked, each, strict=True))
             if not all(map(same_bits, arriving, given)):
-                raise Fault("its backward pass changed the gradient that it was given")
+                raise KernelFault("its backward pass changed the gradient that it was given")
         return [
             Returned(f"the gradient of {self._reference.name(at)}", at, found.get(at))
             for at in wanted

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from opparity.harness.api.kernels import explained
-from opparity.harness.api.matching.calls import Caller, Fault, Returned
+from opparity.harness.api.matching.calls import Caller, KernelFault, Returned
 from opparity.harness.api.matching.data import DATA_SETS, FedInputs, in_range
 from opparity.harness.api.matching.memory import NAN, as_array
 from opparity.harness.api.matching.reference import Function, NotExported, Reference
@@ -138,7 +138,7 @@ class Trials:
                 rights = answers.gradients(cotangents, reference.whole.detached)
                 for g in gradients:
                     self._judge(dataset, g, self._case.inputs[g.at], rights)
-        except Fault as fault:
+        except KernelFault as fault:
             lines = [f"the kernel is wrong on {where}", *fault.args, f"repeat it with: {again}"]
             failure = AssertionError("\n  ".join(lines))
             copies = ((x.detach().clone(), held[at]) for at, x in reference.examples.items())
@@ -161,13 +161,17 @@ class Trials:
         name, at, tensor = result.name, result.at, result.tensor
         if tensor is None:
             if np.nan_to_num(answers.rights[at].value).any():
-                raise Fault(f"{name} is missing; if it needs none, let only the others require one")
+                raise KernelFault(
+                    f"{name} is missing; if it needs none, let only the others require one"
+                )
             return
         dtype, shape = str(tensor.dtype).removeprefix("torch."), list(tensor.shape)
         if dtype != declared.dtype:
-            raise Fault(f"{name} has the wrong dtype: {dtype}, expected {declared.dtype}")
+            raise KernelFault(f"{name} has the wrong dtype: {dtype}, expected {declared.dtype}")
         if shape != list(declared.shape):
-            raise Fault(f"{name} has the wrong shape: {shape}, expected {list(declared.shape)}")
+            raise KernelFault(
+                f"{name} has the wrong shape: {shape}, expected {list(declared.shape)}"
+            )
         actual, passed = as_array(tensor), self._passed.setdefault(name, {})
         if dataset in passed and actual.tobytes() == passed[dataset].tobytes():
             return
@@ -177,7 +181,7 @@ class Trials:
             if judgement.share:
                 lines.append(f"that is {judgement.share:,.1f} times what honest rounding can do")
             seen = symptoms(answers.rights[at], actual, passed.values(), declared.dtype)
-            raise Fault(*lines, *(f"it looks like: {each}" for each in seen))
+            raise KernelFault(*lines, *(f"it looks like: {each}" for each in seen))
         passed[dataset] = actual
         if (least := self._unjudged.get(name, (True, 1.0))) >= (False, BLUNT):
             self._unjudged[name] = min(least, answers.unjudged(at, declared, actual))

@@ -12,7 +12,7 @@ import onnx
 from onnx import helper, numpy_helper, version_converter
 
 from opparity.harness.readers.onnx_model.order import Placed, nested, subgraphs
-from opparity.harness.readers.onnx_model.values import Value, typed
+from opparity.harness.readers.onnx_model.values import ValueInfo, typed
 from opparity.ops.tensor import Array
 
 DIVISORS = ("strides", "num_outputs", "blocksize", "group")
@@ -44,7 +44,7 @@ def evaluated(model: onnx.ModelProto, feeds: Mapping[str, Array]) -> list[Array]
 @dataclass(frozen=True)
 class Alone:
     placed: Placed
-    values: Mapping[str, Value]
+    values: Mapping[str, ValueInfo]
     """All that the node reads."""
 
     @property
@@ -79,7 +79,7 @@ class Alone:
             if a.name in DIVISORS and min([a.i] if a.type == a.INT else a.ints, default=1) < 1:
                 raise Failed(f"its {a.name} must be positive")
 
-    def inferred(self) -> dict[str, Value]:
+    def inferred(self) -> dict[str, ValueInfo]:
         with failing():
             model = self.model()
             self.state_defaults(model.graph.node[0])
@@ -94,9 +94,9 @@ class Alone:
             defaults = (each.default_value for each in schema.attributes.values())
             node.attribute.extend(a for a in defaults if a.type and a.name not in stated)
 
-    def evaluated(self) -> dict[str, Value]:
+    def evaluated(self) -> dict[str, ValueInfo]:
         with failing():
-            arrays = map(Value.holding, evaluated(self.model(), {}))
+            arrays = map(ValueInfo.holding, evaluated(self.model(), {}))
             return dict(zip(self.placed.writes, arrays, strict=True))
 
     def converted(self, opset: int) -> "Alone":
@@ -111,7 +111,7 @@ class Alone:
                 return Alone(placed, self.values).broadcasting_from_the_back()
             graph = version_converter.convert_version(self.model(), opset).graph
         *constants, last = graph.node
-        values = {t.name: Value.holding(numpy_helper.to_array(t)) for t in graph.initializer}
+        values = {t.name: ValueInfo.holding(numpy_helper.to_array(t)) for t in graph.initializer}
         for node in constants:
             values |= Alone(replace(placed, proto=node), {}).evaluated()
         placed, values = replace(placed, proto=last), {**values, **self.values}

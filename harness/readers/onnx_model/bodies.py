@@ -12,7 +12,7 @@ from opparity.harness.readers.onnx_model.composition import Composition
 from opparity.harness.readers.onnx_model.constants import SOURCES, folded, is_constant
 from opparity.harness.readers.onnx_model.node import CONVERTERS, Converter, Reading, View
 from opparity.harness.readers.onnx_model.order import Placed, body
-from opparity.harness.readers.onnx_model.values import Value
+from opparity.harness.readers.onnx_model.values import ValueInfo
 from opparity.ops.case import Case
 from opparity.ops.graphs import sketch
 from opparity.ops.indexing.gather import Gathering
@@ -82,13 +82,13 @@ class Body:
 
     def __init__(self, call: View) -> None:
         self.composition = Composition(call)
-        self.known: dict[str, Value] = {}
+        self.known: dict[str, ValueInfo] = {}
         self.computed: dict[str, sketch.Value] = {}
         for index in call.present:
             if call.value(index).is_whole and len(call.shape(index)) < 2:
                 call.known(index)  # it may be a setting
             name, value = call.proto.input[index], call.value(index)
-            self.known[name] = value if value.array is not None else Value.of(value.tensor)
+            self.known[name] = value if value.array is not None else ValueInfo.of(value.tensor)
             if value.array is None:
                 self.computed[name] = self.composition.operand(index)
 
@@ -105,7 +105,7 @@ class Body:
         elif n.type == "If":
             self.branch(n)
         elif n.type == "CastLike" and (array := n.value(0).array) is not None:
-            self.known[first] = Value.holding(array.astype(n.value(1).tensor.dtype))
+            self.known[first] = ValueInfo.holding(array.astype(n.value(1).tensor.dtype))
         elif is_constant(n):
             value = SOURCES[n.type](n) if n.type in SOURCES else None
             outputs = {first: value} if value else folded(n.alone)
@@ -139,7 +139,7 @@ class Body:
         need(not case.invalid, case.invalid or "")
         made = graph.inline(sketch.as_graph(case), [inputs[at] for at in range(len(tensors))])
         for at, y in zip(reading.outputs, made, strict=False):
-            self.known[n.proto.output[at]] = Value.of(y.tensor)
+            self.known[n.proto.output[at]] = ValueInfo.of(y.tensor)
             self.computed[n.proto.output[at]] = y
 
     def value(self, name: str) -> sketch.Value:

@@ -8,7 +8,7 @@ import numpy as np
 from opparity.harness.readers.onnx_model.alone import Alone
 from opparity.harness.readers.onnx_model.node import View
 from opparity.harness.readers.onnx_model.order import subgraphs
-from opparity.harness.readers.onnx_model.values import Value, stored
+from opparity.harness.readers.onnx_model.values import ValueInfo, stored
 
 ARITHMETIC = frozenset(
     """Abs Add And ArgMax ArgMin Cast CastLike Ceil Clip Concat ConstantOfShape CumSum Div Equal Exp
@@ -24,29 +24,29 @@ QDQ = ("QuantizeLinear", "DequantizeLinear")
 """Runtimes fuse these with their readers, and do not fold them."""
 
 
-def constant(view: View) -> Value | None:
+def constant(view: View) -> ValueInfo | None:
     for attribute in view.proto.attribute:
         if attribute.name == "value":
             return stored(attribute.t)
         if attribute.name.startswith(("value_int", "value_float")):
             dtype = "int64" if "int" in attribute.name else "float32"
-            return Value.holding(np.array(view.get(attribute.name), dtype))
+            return ValueInfo.holding(np.array(view.get(attribute.name), dtype))
     return None
 
 
-def shape(view: View) -> Value | None:
+def shape(view: View) -> ValueInfo | None:
     """The axes that it takes may be known where others are not."""
     axes = view.value(0).axes
-    taken = Value(axes=axes and axes[view.get("start") : view.get("end")]).known_shape
-    return None if taken is None else Value.holding(np.array(taken, np.int64))
+    taken = ValueInfo(axes=axes and axes[view.get("start") : view.get("end")]).known_shape
+    return None if taken is None else ValueInfo.holding(np.array(taken, np.int64))
 
 
-def size(view: View) -> Value | None:
+def size(view: View) -> ValueInfo | None:
     whole = view.value(0).known_shape
-    return None if whole is None else Value.holding(np.array(math.prod(whole), np.int64))
+    return None if whole is None else ValueInfo.holding(np.array(math.prod(whole), np.int64))
 
 
-SOURCES: dict[str, Callable[[View], Value | None]] = {
+SOURCES: dict[str, Callable[[View], ValueInfo | None]] = {
     "Constant": constant,
     "Shape": shape,
     "Size": size,
@@ -62,7 +62,7 @@ def is_constant(view: View) -> bool:
     return all(value.constant for value in view.values if value)
 
 
-def is_bookkeeping(view: View, outputs: Mapping[str, Value]) -> bool:
+def is_bookkeeping(view: View, outputs: Mapping[str, ValueInfo]) -> bool:
     """Whether a node on constants only fills a shape, or is arithmetic on shapes that we fold."""
     operands, made = view.alone.values.values(), outputs.values()
     is_empty = bool(made) and all(0 in (value.axes or ()) for value in made)
@@ -74,7 +74,7 @@ def is_bookkeeping(view: View, outputs: Mapping[str, Value]) -> bool:
     return (is_whole or view.type == "NonZero") and (is_folded or is_open)
 
 
-def folded(alone: Alone) -> dict[str, Value]:
+def folded(alone: Alone) -> dict[str, ValueInfo]:
     """The outputs of a node with constant operands, with their elements if they are small."""
     kind, outputs = alone.placed.proto.op_type, alone.inferred()
     known = all(value.array is not None for value in alone.values.values())

@@ -8,7 +8,7 @@ from onnx import helper
 
 from opparity.harness.readers.document import need
 from opparity.harness.readers.onnx_model.order import Placed, graphs_of
-from opparity.harness.readers.onnx_model.values import Value
+from opparity.harness.readers.onnx_model.values import ValueInfo
 
 SUBGRAPHS = {"If": ("then_branch", "else_branch"), "Loop": ("body",), "Scan": ("body",)}
 MISFIT = "its subgraphs do not fit its operands and results"
@@ -39,7 +39,7 @@ class Control:
         return self.placed.proto
 
     @classmethod
-    def of(cls, placed: Placed, values: Mapping[str, Value]) -> "Control":
+    def of(cls, placed: Placed, values: Mapping[str, ValueInfo]) -> "Control":
         """Raises `Skip`. ONNX's checker would refuse a whole subgraph for one strange node."""
         if placed.proto.op_type == "Scan" and placed.opset < 9 and placed.proto.input[:1] == [""]:
             placed = replace(placed, proto=_over_the_batch(placed.proto), is_inlined=True)

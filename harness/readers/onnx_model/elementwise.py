@@ -11,7 +11,7 @@ from opparity.harness.formats.onnx.written import LARGEST
 from opparity.harness.readers.document import need
 from opparity.harness.readers.onnx_model.composition import Composition
 from opparity.harness.readers.onnx_model.node import CONVERTERS, CaseInput, Reading, View, converts
-from opparity.harness.readers.onnx_model.values import Value
+from opparity.harness.readers.onnx_model.values import ValueInfo
 from opparity.ops import binary
 from opparity.ops.binary.eltwise import Eltwise
 from opparity.ops.integers import is_attribute
@@ -63,7 +63,7 @@ def function(n: View) -> Reading:
     return Reading(op(**{field.name: n.get(field.name) for field in dataclasses.fields(op)}))
 
 
-def is_scalar(value: Value) -> bool:
+def is_scalar(value: ValueInfo) -> bool:
     """Whether it is a stored number that an attribute can stand for."""
     if value.array is None or value.array.size != 1 or value.computed:
         return False
@@ -108,7 +108,7 @@ def dropout(n: View) -> Reading:
 @converts("Cast", "CastLike")
 def cast(n: View) -> Reading:
     n.ignore("round_mode")  # it concerns only float8e8m0, which opparity does not have
-    like = n.value(1) if n.type == "CastLike" else Value(n.get("to"), ())
+    like = n.value(1) if n.type == "CastLike" else ValueInfo(n.get("to"), ())
     to = like.tensor.dtype
     return Reading(Cast(to, bool(n.get("saturate", 1)) or "float8" not in to))
 

@@ -10,7 +10,7 @@ from opparity.harness.readers.onnx_model.control import SUBGRAPHS, Control
 from opparity.harness.readers.onnx_model.graph import GraphWalk
 from opparity.harness.readers.onnx_model.order import Placed, defined, graphs_of, in_order
 from opparity.harness.readers.onnx_model.scope import fits
-from opparity.harness.readers.onnx_model.values import Value, text
+from opparity.harness.readers.onnx_model.values import ValueInfo, text
 
 
 class FlowWalk(GraphWalk):
@@ -59,7 +59,7 @@ class FlowWalk(GraphWalk):
         self.taken[name] += 1
         return name if self.taken[name] == 1 else f"{name} ({self.taken[name]})"
 
-    def named(self, name: str, value: Value) -> str:
+    def named(self, name: str, value: ValueInfo) -> str:
         name = self.fresh(name)
         self.scope.values[name] = value
         return name
@@ -98,7 +98,10 @@ class FlowWalk(GraphWalk):
             shape = np.delete(values[x.name].shape, x.axis).tolist()
             operands.append(replace(_varying(values[x.name]), axes=tuple(shape)))
         if is_loop := node.op_type == "Loop":
-            operands[:0] = Value.holding(np.array(0, np.int64)), Value.holding(np.array(True))
+            operands[:0] = (
+                ValueInfo.holding(np.array(0, np.int64)),
+                ValueInfo.holding(np.array(True)),
+            )
         formal = (text(x.name) for x in graphs_of(node)["body"].input)
         names = self.enter(control.placed, "body", list(map(self.named, formal, operands)))
         results = [_varying(values[name]) for name in names[is_loop:]]
@@ -112,7 +115,9 @@ class FlowWalk(GraphWalk):
                 found.append(replace(y, axes=stacked))
         self.leave(control, sure, likely, "runs once")
 
-    def leave(self, control: Control, sure: list[Value], likely: list[Value], guess: str) -> None:
+    def leave(
+        self, control: Control, sure: list[ValueInfo], likely: list[ValueInfo], guess: str
+    ) -> None:
         """Defines the node's results. One of unknown shape gets the likely one, with a note."""
         placed, values, names = control.placed, self.scope.values, control.node.output
         node = self.source_of(placed)
@@ -126,11 +131,11 @@ class FlowWalk(GraphWalk):
                 values[name] = replace(_varying(y), assumed=(*y.assumed, note))
 
 
-def _varying(value: Value) -> Value:
+def _varying(value: ValueInfo) -> ValueInfo:
     return replace(value, constant=False, array=None, computed=False)
 
 
-def _common(one: Value, other: Value) -> Value:
+def _common(one: ValueInfo, other: ValueInfo) -> ValueInfo:
     """What is known of a value that may be either."""
     axes = None
     if one.axes is not None and other.axes is not None and len(one.axes) == len(other.axes):

@@ -9,7 +9,7 @@ from opparity.harness.readers.document import Skip, need
 from opparity.harness.readers.onnx_model.alone import Alone, Failed
 from opparity.harness.readers.onnx_model.node import schema_name
 from opparity.harness.readers.onnx_model.order import Placed, subgraphs
-from opparity.harness.readers.onnx_model.values import Value, text
+from opparity.harness.readers.onnx_model.values import ValueInfo, text
 
 REINSTATED = {"GroupNormalization": 21}
 """Where a withdrawn operator returns. The others get their shapes from the opset before."""
@@ -59,7 +59,7 @@ def check(alone: Alone) -> None:
         raise Skip(f"not valid ONNX: {problem}", invalid=not subgraphs(proto)) from None
 
 
-def despite_its_form(alone: Alone) -> dict[str, Value]:
+def despite_its_form(alone: Alone) -> dict[str, ValueInfo]:
     """The outputs of a node that `check` skipped as withdrawn, or for a strange attribute."""
     placed, schema = alone.placed, schema_of(alone.placed)
     if schema is None or alone.has_external_data or set(placed.reads) - set(alone.values):

@@ -85,14 +85,14 @@ class Fused(Composition):
         return self.sketch.constant(np.arange(np.prod(shape)).reshape(shape), "int64")
 
 
-Meaning = Callable[[Fused], Sequence[Value]]
+Fusion = Callable[[Fused], Sequence[Value]]
 
 
-def fuses(kind: str, operands: str, **attributes: Any) -> Callable[[Meaning], Meaning]:
+def fuses(kind: str, operands: str, **attributes: Any) -> Callable[[Fusion], Fusion]:
     """Registers what gives the node's outputs. An option that this does not read is refused."""
     names = operands.split()
 
-    def register(meaning: Meaning) -> Meaning:
+    def register(meaning: Fusion) -> Fusion:
         @converts(f"{CONTRIBUTED}.{kind}")
         def read(n: View) -> Reading:
             need(len(n.values) <= len(names), f"opparity knows {len(names)} of its operands")

@@ -27,7 +27,7 @@ from opparity.harness.readers.onnx_model.form import adopted, check, despite_its
 from opparity.harness.readers.onnx_model.node import CONVERTERS, Converter, View
 from opparity.harness.readers.onnx_model.scope import Scope
 from opparity.harness.readers.onnx_model.sizes import Sizes
-from opparity.harness.readers.onnx_model.values import Value, text
+from opparity.harness.readers.onnx_model.values import ValueInfo, text
 from opparity.ops.case import Case
 from opparity.ops.spatial.detection import NonMaxSuppression
 from opparity.ops.tensor import Array
@@ -37,7 +37,7 @@ OLDEST_OPSET = 7
 
 DOMAINS = ("", CONTRIBUTED, "ai.onnx.preview")
 
-Outputs = Mapping[str, Value]
+Outputs = Mapping[str, ValueInfo]
 
 
 def parsed(document: Document) -> onnx.ModelProto:
@@ -144,7 +144,7 @@ class GraphWalk:
 
     def of_an_empty_past(self, alone: Alone) -> Outputs:
         """A node's outputs, if it reads an empty past and gives no element either."""
-        placed, made = alone.placed, dict[str, Value]()
+        placed, made = alone.placed, dict[str, ValueInfo]()
         if self.scope.empty_pasts & {*placed.reads} and not {*placed.writes} & {*self.results}:
             with contextlib.suppress(Failed):
                 made |= alone.inferred()
@@ -191,7 +191,7 @@ class GraphWalk:
         known = {name: y for name, y in outputs.items() if y.array is not None}
         with self.document.reading(node):
             outputs = {**outputs, **self.read_case(node, view), **known}
-        made = {name: outputs.get(name, Value()) for name in node.writes}
+        made = {name: outputs.get(name, ValueInfo()) for name in node.writes}
         return {name: replace(y, computed=True) for name, y in made.items()}
 
     def converter(self, view: View) -> Converter:
@@ -224,7 +224,7 @@ class GraphWalk:
             reads=view.reads(reading),
             constants=view.constants(reading),
         )
-        outputs = dict(zip(writes, map(Value.of, case.outputs), strict=False))
+        outputs = dict(zip(writes, map(ValueInfo.of, case.outputs), strict=False))
         if isinstance(reading.op, NonMaxSuppression):
             return self.kept_rows(node, outputs[writes[0]])
         if not view.open_points:
@@ -235,7 +235,7 @@ class GraphWalk:
             for (name, value), stated in zip(outputs.items(), declared, strict=False)
         }
 
-    def kept_rows(self, node: SourceNode, filled: Value) -> Outputs:
+    def kept_rows(self, node: SourceNode, filled: ValueInfo) -> Outputs:
         """The case gives its rows filled up. Later nodes read another value: only the kept ones."""
         (name,), wiring = node.writes, self.document.wiring
         wiring.output(name)
@@ -243,7 +243,7 @@ class GraphWalk:
             return {name: filled}
         wiring.fresh(name)
         if self.sizes.runs_whole or self.document.value_shape(name):
-            return {name: Value(filled.element_type, (None, 3))}
+            return {name: ValueInfo(filled.element_type, (None, 3))}
         note = f"{node.type} (node {node.line}) keeps as many boxes as it can"
         return {name: replace(filled, assumed=(note,))}
 

@@ -7,7 +7,7 @@ from opparity.harness.formats.onnx.names import RELATIONS
 from opparity.harness.readers.document import need
 from opparity.harness.readers.onnx_model.composition import Composition, as_dtype
 from opparity.harness.readers.onnx_model.node import CONVERTERS, Reading, View, converts
-from opparity.harness.readers.onnx_model.values import Value
+from opparity.harness.readers.onnx_model.values import ValueInfo
 from opparity.ops.binary import Add
 from opparity.ops.logic import BitShift, Bitwise, Classify, Compare, Invert, Mod, Where
 from opparity.ops.logic.bit_cast import BitCast
@@ -62,7 +62,7 @@ def mean(n: View) -> Reading:
 
 
 CONVERTERS.update(
-    BitCast=lambda n: Reading(BitCast(Value(n.get("to"), ()).tensor.dtype)),
+    BitCast=lambda n: Reading(BitCast(ValueInfo(n.get("to"), ()).tensor.dtype)),
     Not=lambda n: Reading(Invert()),
     BitwiseNot=lambda n: Reading(Invert()),
     IsNaN=lambda n: Reading(Classify("nan")),

@@ -10,7 +10,7 @@ from opparity.harness.readers.document import need
 from opparity.harness.readers.onnx_model.composition import Composition, as_dtype
 from opparity.harness.readers.onnx_model.node import CaseInput, Reading, View, converts
 from opparity.harness.readers.onnx_model.selection import from_end
-from opparity.harness.readers.onnx_model.values import Value
+from opparity.harness.readers.onnx_model.values import ValueInfo
 from opparity.ops.concat import Concat
 from opparity.ops.indexing.embed import Embed
 from opparity.ops.indexing.gather import Gather
@@ -199,7 +199,7 @@ def pad(n: View) -> Reading:
 
 @converts("EyeLike")
 def eye_like(n: View) -> Reading:
-    c, dtype = Composition(n), Value(n.get("dtype", n.value(0).element_type), ()).tensor.dtype
+    c, dtype = Composition(n), ValueInfo(n.get("dtype", n.value(0).element_type), ()).tensor.dtype
     ones = c.sketch.constant([[1]], dtype).then(Repeat(n.shape()))
     return c.reading(ones.then(Trilu(True, n.get("k"))).then(Trilu(False, n.get("k"))))
 

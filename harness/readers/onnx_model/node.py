@@ -13,7 +13,7 @@ from opparity.harness.formats.onnx import CONTRIBUTED, OPSET
 from opparity.harness.formats.onnx.written import Input, Literal, Written
 from opparity.harness.readers.document import Skip, need
 from opparity.harness.readers.onnx_model.alone import Alone
-from opparity.harness.readers.onnx_model.values import Value, text
+from opparity.harness.readers.onnx_model.values import ValueInfo, text
 from opparity.ops.graphs.graph import Graph
 from opparity.ops.operator import Operator
 from opparity.ops.reshaping import Reshape
@@ -81,7 +81,7 @@ class View:
         return onnx.defs.get_schema(self.proto.op_type, self.opset, self.proto.domain)
 
     @cached_property
-    def values(self) -> list[Value | None]:
+    def values(self) -> list[ValueInfo | None]:
         """The operands' values, with None for an optional one that is left out."""
         return [self.alone.values.get(name) for name in self.proto.input]
 
@@ -124,7 +124,7 @@ class View:
     def uses(self, output: int) -> bool:
         return output < len(self.proto.output) and self.proto.output[output] in self.used
 
-    def value(self, index: int) -> Value:
+    def value(self, index: int) -> ValueInfo:
         need(index in self.present, f"it lacks operand {index + 1}")
         value = self.values[index]
         assert value

@@ -10,7 +10,7 @@ from opparity.harness.formats.onnx.names import INTEGER_PRODUCTS
 from opparity.harness.readers.onnx_model import windows
 from opparity.harness.readers.onnx_model.composition import Composition
 from opparity.harness.readers.onnx_model.node import Converter, Reading, View, converts
-from opparity.harness.readers.onnx_model.values import Value
+from opparity.harness.readers.onnx_model.values import ValueInfo
 from opparity.ops.quantised.grid import BYTES, middle
 from opparity.ops.quantised.integer_products import Convolving
 from opparity.ops.quantised.quantize import Dequantize, DynamicQuantize, Quantize, is_power_of_two
@@ -25,14 +25,16 @@ def layout(n: View) -> tuple[int, int]:
     return n.get("axis", 1), n.get("block_size", 0)
 
 
-def dtype_of(n: View, attribute: str, otherwise: Value) -> Any:
-    return (Value(n.get(attribute), ()) if n.get(attribute) else otherwise).tensor.dtype
+def dtype_of(n: View, attribute: str, otherwise: ValueInfo) -> Any:
+    return (ValueInfo(n.get(attribute), ()) if n.get(attribute) else otherwise).tensor.dtype
 
 
 @converts("QuantizeLinear")
 def quantize(n: View) -> Reading:
     scale = n.value(1)
-    to = dtype_of(n, "output_dtype", n.value(2) if 2 in n.present else Value(TensorProto.UINT8, ()))
+    to = dtype_of(
+        n, "output_dtype", n.value(2) if 2 in n.present else ValueInfo(TensorProto.UINT8, ())
+    )
     has_ties = scale.array is None or is_power_of_two(scale.array).any()
     saturate = bool(n.get("saturate", 1)) or "float8" not in to
     op = Quantize(*layout(n), to, "even" if has_ties else "either", False, saturate)
@@ -50,7 +52,7 @@ def dynamic_quantize(n: View) -> Reading:
     return Reading(DynamicQuantize(), outputs=range(3))
 
 
-def is_symmetric(zero: Value | None) -> bool:
+def is_symmetric(zero: ValueInfo | None) -> bool:
     """Whether the zero point is the middle, or the same for all channels, as runtimes ask."""
     if zero is None or zero.array is None or not zero.array.size:
         return False

@@ -16,7 +16,14 @@ from opparity.harness.readers.named_axes import (
     stated_extents,
 )
 from opparity.harness.readers.onnx_model.order import Placed
-from opparity.harness.readers.onnx_model.values import Value, WhyUnknown, dense, stored, text, typed
+from opparity.harness.readers.onnx_model.values import (
+    ValueInfo,
+    WhyUnknown,
+    dense,
+    stored,
+    text,
+    typed,
+)
 from opparity.ops.tensor import Shape
 
 Stored = onnx.TensorProto | onnx.SparseTensorProto
@@ -57,16 +64,18 @@ class Scope:
             del document.lacking_inputs[said + 1 :]
         self._extents = named_extents({name: self.values[name].known_shape for name in axes}, axes)
 
-    def declared(self, name: str) -> Value:
-        return self._declared.get(name, Value())
+    def declared(self, name: str) -> ValueInfo:
+        return self._declared.get(name, ValueInfo())
 
-    def define(self, placed: Placed, outputs: Mapping[str, Value], constant: bool = False) -> None:
+    def define(
+        self, placed: Placed, outputs: Mapping[str, ValueInfo], constant: bool = False
+    ) -> None:
         """`outputs` are what could be inferred. `--input` and the model's word fill the gaps."""
         operands = [self.values[name] for name in placed.reads if name in self.values]
         inherited = next((value.cause for value in operands if value.cause), None)
         assumed = [note for value in operands for note in value.assumed]
         for name in placed.writes:
-            value = self._completed(placed, name, outputs.get(name, Value()))
+            value = self._completed(placed, name, outputs.get(name, ValueInfo()))
             cause = None
             if value.known_shape is None and not value.container:
                 node = f"{text(placed.proto.op_type)} (node {placed.line})"
@@ -79,14 +88,14 @@ class Scope:
             value = replace(value, constant=constant, cause=cause, assumed=notes)
             self.values[name] = value
 
-    def _completed(self, placed: Placed, name: str, value: Value) -> Value:
+    def _completed(self, placed: Placed, name: str, value: ValueInfo) -> ValueInfo:
         declared, supplied = self.declared(name), self.document.value_shape(name)
         if supplied is not None and value.axes is not None and not fits(supplied, value.axes):
             axes_text = ", ".join("?" if extent is None else str(extent) for extent in value.axes)
             problem = f"--input gives {name} the shape {list(supplied)}, but it is [{axes_text}]"
             raise self.document.error(placed.line, problem)
         if container := value.container or declared.container:
-            return Value(container=container)
+            return ValueInfo(container=container)
         axes = value.axes
         if supplied is not None:
             axes = supplied
@@ -96,12 +105,12 @@ class Scope:
         if element_type := value.element_type or declared.element_type:
             return replace(value, element_type=element_type, axes=axes)
         guess = f"what {text(placed.proto.op_type)} gives is taken to be float32"
-        return Value(onnx.TensorProto.FLOAT, axes, assumed=(guess,))
+        return ValueInfo(onnx.TensorProto.FLOAT, axes, assumed=(guess,))
 
     def _extent(self, declared: int | str | None) -> int | str | None:
         return declared if (extent := extent_of(declared, self._extents)) is None else extent
 
-    def stored_in(self, graph: onnx.GraphProto) -> dict[str, Value]:
+    def stored_in(self, graph: onnx.GraphProto) -> dict[str, ValueInfo]:
         found, path = {}, self.document.path
         tensors: list[Stored] = [*graph.initializer, *graph.sparse_initializer]
         for tensor in tensors:
@@ -112,17 +121,17 @@ class Scope:
                 raise BadInput(f"{path}: the initializer {name} is damaged: {problem}") from None
         return found
 
-    def _stored(self, name: str, tensor: Stored) -> Value:
+    def _stored(self, name: str, tensor: Stored) -> ValueInfo:
         """A runtime makes a sparse one dense while it loads the file, so that size counts."""
         if isinstance(tensor, onnx.TensorProto):
             return stored(tensor)
         place = f"{self.document.path}: the sparse initializer {name}"
         self.document.limits.check("elements", math.prod(tensor.dims), place)
         if tensor.values.data_location or tensor.indices.data_location:
-            return Value(tensor.values.data_type, tuple(tensor.dims), constant=True)
+            return ValueInfo(tensor.values.data_type, tuple(tensor.dims), constant=True)
         return stored(dense(tensor))
 
-    def _input(self, name: str, own: Value, implied: Shape | None) -> Value:
+    def _input(self, name: str, own: ValueInfo, implied: Shape | None) -> ValueInfo:
         if own.container:
             return replace(own, cause=WhyUnknown(f"the input {name} is not a tensor", 0))
         shape = self.document.input_shape(name, implied, 1, own.axes)
@@ -136,5 +145,5 @@ class Scope:
         for declared, extent in zip(own.axes or (), shape, strict=False):
             if isinstance(declared, int) and declared != extent:
                 # They were inferred from the shape that `--input` replaces.
-                self._declared = {n: Value(v.element_type) for n, v in self._declared.items()}
-        return Value(own.element_type, shape)
+                self._declared = {n: ValueInfo(v.element_type) for n, v in self._declared.items()}
+        return ValueInfo(own.element_type, shape)

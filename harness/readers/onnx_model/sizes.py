@@ -17,7 +17,7 @@ from opparity.harness.readers.onnx_model.form import check
 from opparity.harness.readers.onnx_model.node import View
 from opparity.harness.readers.onnx_model.order import Functions, Placed, graphs_of, in_order
 from opparity.harness.readers.onnx_model.scope import Scope
-from opparity.harness.readers.onnx_model.values import Value, text, typed
+from opparity.harness.readers.onnx_model.values import ValueInfo, text, typed
 
 GROWING = (
     *("Expand", "Tile", "ConstantOfShape", "Range", "Resize", "Upsample", "Pad", "OneHot"),
@@ -38,7 +38,9 @@ class Sizes:
     runs_whole: bool
     """Otherwise layers run apart, and only one that is `GROWING` has the file refused."""
 
-    def forecast(self, nodes: Iterable[Placed], given: Mapping[str, Value]) -> dict[str, Value]:
+    def forecast(
+        self, nodes: Iterable[Placed], given: Mapping[str, ValueInfo]
+    ) -> dict[str, ValueInfo]:
         """What ONNX's inference makes of the nodes. The scope stays as it is."""
         inner = dataclasses.replace(self, scope=copy.copy(self.scope))
         known = inner.scope.values = {**self.scope.values, **given}
@@ -73,35 +75,35 @@ class Sizes:
     def _follow(self, owner: Placed, graph: onnx.GraphProto, nodes: Sequence[Placed]) -> None:
         given = {text(x.name): typed(x.type) for x in graph.input}
         names, given = list(given), given | self.scope.stored_in(graph)
-        operands = [self.scope.values.get(name, Value()) for name in owner.proto.input]
+        operands = [self.scope.values.get(name, ValueInfo()) for name in owner.proto.input]
         is_loop = owner.proto.op_type == "Loop" and len(operands) == len(names) > 1
         if is_loop:
-            given |= zip(names[1:], [Value.holding(np.array(True)), *operands[2:]], strict=True)
+            given |= zip(names[1:], [ValueInfo.holding(np.array(True)), *operands[2:]], strict=True)
         elif owner.proto.op_type == "Scan":
             count = next((a.i for a in owner.proto.attribute if a.name == "num_scan_inputs"), 0)
             given |= dict(zip(names[: len(names) - count], operands, strict=False))
         known = self.forecast(in_order(nodes, {*self.scope.values, *given}), given)
-        results = [known.get(text(y.name), Value()) for y in graph.output]
+        results = [known.get(text(y.name), ValueInfo()) for y in graph.output]
         if is_loop and results and (rounds := self.rounds(owner, results[0])):
             self._require(owner, "work", rounds * max(len(nodes), 1) * NODE_STEPS // 10**6)
             for each in results[len(names) - 1 :]:
                 self._require(owner, "elements", rounds * _size(each))
 
-    def rounds(self, loop: Placed, goes_on: Value) -> int:
+    def rounds(self, loop: Placed, goes_on: ValueInfo) -> int:
         """A Loop's iterations; 0 where a condition may end it early."""
-        count, starts = (self.scope.values.get(x, Value()).array for x in loop.proto.input[:2])
+        count, starts = (self.scope.values.get(x, ValueInfo()).array for x in loop.proto.input[:2])
         holds = all(each is not None and each.all() for each in (starts, goes_on.array))
         if count is None or count.dtype != "int64" or (loop.proto.input[1] and not holds):
             return 0
         return int(np.max(count, initial=0))
 
 
-def _size(value: Value) -> int:
+def _size(value: ValueInfo) -> int:
     """The least that it can be, if it is not empty."""
     return math.prod(extent for extent in value.axes or () if isinstance(extent, int))
 
 
-def _outputs(alone: Alone) -> tuple[Mapping[str, Value], bool]:
+def _outputs(alone: Alone) -> tuple[Mapping[str, ValueInfo], bool]:
     """The node's outputs, and whether they are constant."""
     with contextlib.suppress(Skip, Failed, ValueError, TypeError, OverflowError):
         check(alone)

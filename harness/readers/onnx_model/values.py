@@ -36,7 +36,7 @@ class WhyUnknown:
 
 
 @dataclass(frozen=True)
-class Value:
+class ValueInfo:
     element_type: int = onnx.TensorProto.UNDEFINED
     axes: Axes | None = None
     """None if even the rank is not known."""
@@ -55,11 +55,11 @@ class Value:
     """Whether it is a constant that a layer gives, whose last digits are then the runtime's."""
 
     @classmethod
-    def of(cls, tensor: Tensor) -> "Value":
+    def of(cls, tensor: Tensor) -> "ValueInfo":
         return cls(element_type(tensor.dtype), tensor.shape)
 
     @classmethod
-    def holding(cls, array: Array) -> "Value":
+    def holding(cls, array: Array) -> "ValueInfo":
         return cls(element_type(array.dtype.name), array.shape, True, array)
 
     @property
@@ -107,16 +107,16 @@ class Value:
         return self.container or helper.make_tensor_type_proto(self.element_type, self.axes)
 
 
-def stored(tensor: onnx.TensorProto) -> Value:
+def stored(tensor: onnx.TensorProto) -> ValueInfo:
     """Raises ValueError if the data does not fit the shape. Never opens external data."""
-    value = Value(tensor.data_type, tuple(tensor.dims), constant=True)
+    value = ValueInfo(tensor.data_type, tuple(tensor.dims), constant=True)
     if min(value.shape, default=0) < 0:
         raise ValueError("it has a negative extent")
     if tensor.data_location == onnx.TensorProto.EXTERNAL:
         return value
     is_vector = len(value.shape) == 1 and value.shape[0] <= MOST_CHANNELS
     if value.is_small or (is_vector and value.element_type in DTYPES):
-        value = Value.holding(numpy_helper.to_array(tensor))
+        value = ValueInfo.holding(numpy_helper.to_array(tensor))
     if tensor.data_type != onnx.TensorProto.INT8:
         return value
     array = numpy_helper.to_array(tensor)
@@ -134,7 +134,7 @@ def dense(sparse: onnx.SparseTensorProto) -> onnx.TensorProto:
     return numpy_helper.from_array(array, text(sparse.values.name))
 
 
-def typed(given: onnx.TypeProto, *, inferred: bool = False) -> Value:
+def typed(given: onnx.TypeProto, *, inferred: bool = False) -> ValueInfo:
     """Exporters also declare an open axis as -1 or 0. Inferred names mean nothing elsewhere.
 
     They would do so for the batch, or for all spatial axes. A lone later 0 is an empty axis.
@@ -148,10 +148,10 @@ def typed(given: onnx.TypeProto, *, inferred: bool = False) -> Value:
         return None if inferred else text(dim.dim_param) or None
 
     if given.WhichOneof("value") not in ("tensor_type", None):
-        return Value(container=given)
+        return ValueInfo(container=given)
     tensor = given.tensor_type
     axes = tuple(map(extent, tensor.shape.dim)) if tensor.HasField("shape") else None
-    return Value(tensor.elem_type, axes)
+    return ValueInfo(tensor.elem_type, axes)
 
 
 def text(name: str | bytes) -> str:

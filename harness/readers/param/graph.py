@@ -8,7 +8,7 @@ from typing import ClassVar
 
 from opparity.harness.readers.document import Axes, Document, Skip
 from opparity.harness.readers.param.lines import Line, layer_lines
-from opparity.harness.readers.param.step import Idle, Operand, Step, need
+from opparity.harness.readers.param.step import Idle, Operand, Operation, need
 from opparity.ops.case import Case
 from opparity.ops.tensor import OutOfScope, Shape, Tensor
 
@@ -43,7 +43,7 @@ class ParamGraph(ABC):
         """The shapes that the line states for its blobs."""
 
     @abstractmethod
-    def meaning(self, line: Line) -> Step | Idle:
+    def meaning(self, line: Line) -> Operation | Idle:
         """Raises `Skip`."""
 
     @abstractmethod
@@ -88,7 +88,7 @@ class ParamGraph(ABC):
             place = f"{self.document.path}:{line.node.line}"
             self.document.warnings.append(f"{place}: {line.node.type} {problem}")
 
-    def with_unknown_fields(self, line: Line, step: Step, keys: Sequence[str]) -> Step:
+    def with_unknown_fields(self, line: Line, step: Operation, keys: Sequence[str]) -> Operation:
         for key in keys:
             self.warn(line, f"has the field {key[:40]}, which opparity does not know")
         notes = [f"the field {key[:40]} of {line.node.type} changes nothing" for key in keys]

@@ -20,7 +20,7 @@ from opparity.harness.readers.param.graph import ParamGraph
 from opparity.harness.readers.param.lines import Line
 from opparity.harness.readers.param.ncnn_fields import NcnnLayer, Rule, whole, words
 from opparity.harness.readers.param.ncnn_shapes import SHAPES
-from opparity.harness.readers.param.step import Idle, Operand, Step, need, require
+from opparity.harness.readers.param.step import Idle, Operand, Operation, need, require
 from opparity.ops.case import Case
 from opparity.ops.tensor import Shape, Tensor
 
@@ -53,7 +53,7 @@ class NcnnGraph(ParamGraph):
                 found[name] = Tensor((1, *mat))
         return found
 
-    def meaning(self, line: Line) -> Step | Idle:
+    def meaning(self, line: Line) -> Operation | Idle:
         fields = {key: C_FLOAT.sub(r"\1", value) for key, value in line.fields.items()}
         line = dataclasses.replace(line, fields=fields)
         layer, kind = NcnnLayer(self, line), line.node.type
@@ -71,7 +71,7 @@ class NcnnGraph(ParamGraph):
             require(is_key, f"ncnn refuses it: {key[:40]} is not the number of a field")
             need(ncnn.FIELD.fullmatch(f"{key}={value}"), f"its field {key} is not a number")
         made = RULES[kind](layer)
-        step = made if isinstance(made, Step) else Step(made, [layer.x])
+        step = made if isinstance(made, Operation) else Operation(made, [layer.x])
         if step.untested:
             return step
         known = {ncnn.SHAPE_HINTS, ncnn.FEATURE_MASK}.union(
@@ -117,7 +117,7 @@ def complete(axes: Sequence[int | None]) -> Tensor | None:
     return None if None in axes else Tensor(tuple(n for n in axes if n))
 
 
-def as_written(layer: NcnnLayer, step: Step) -> ncnn.WrittenLayer:
+def as_written(layer: NcnnLayer, step: Operation) -> ncnn.WrittenLayer:
     case = Case.of(step.op, step.tensors)
     is_whole = case.invalid or len(case.outputs) == len(layer.line.outputs)
     need(is_whole, f"has {len(layer.line.outputs)} outputs, not {len(case.outputs)}")

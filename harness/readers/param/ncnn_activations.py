@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 
 from opparity.harness.readers.param.ncnn_fields import NcnnLayer, Rule
 from opparity.harness.readers.param.operations import clip, mish
-from opparity.harness.readers.param.step import Step, need, require, sketched
+from opparity.harness.readers.param.step import Operation, need, require, sketched
 from opparity.ops import unary
 from opparity.ops.graphs.sketch import Value
 from opparity.ops.operator import Operator
@@ -32,7 +32,7 @@ FUSED: Mapping[int, tuple[int, Callable[..., Value]]] = {
 """By `activation_type`: how many parameters it takes, and what it computes."""
 
 
-def fused(layer: NcnnLayer, step: Step) -> Step:
+def fused(layer: NcnnLayer, step: Operation) -> Operation:
     return step.then(fused_activation(layer)) if layer.integer("activation_type") else step
 
 

@@ -8,7 +8,7 @@ from opparity.harness.formats.ncnn import ARRAY, KEYS, NUMBER
 from opparity.harness.readers.param.graph import ParamGraph
 from opparity.harness.readers.param.lines import Line
 from opparity.harness.readers.param.ncnn_expression import evaluate
-from opparity.harness.readers.param.step import Operand, Step, axis_of, need
+from opparity.harness.readers.param.step import Operand, Operation, axis_of, need
 from opparity.ops.operator import Operator
 from opparity.ops.tensor import Shape
 
@@ -96,7 +96,7 @@ class NcnnLayer:
         return self.tensor_axis(self.integer("axis"))
 
 
-Rule = Callable[[NcnnLayer], Step | Operator]
+Rule = Callable[[NcnnLayer], Operation | Operator]
 """It gives the layer's step, or else the operator that it applies to its first input."""
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from opparity.harness.formats.ncnn import REQUANTISES
 from opparity.harness.readers.param.ncnn_activations import fused_activation
 from opparity.harness.readers.param.ncnn_fields import NcnnLayer, Rule
-from opparity.harness.readers.param.step import Step, need, sketched, tensor_of
+from opparity.harness.readers.param.step import Operation, need, sketched, tensor_of
 from opparity.ops.binary.scale import BiasAdd
 from opparity.ops.conv import Conv
 from opparity.ops.graphs.sketch import Value
@@ -31,7 +31,7 @@ def scales(x: Value, usual: float, count: int, each: int = 1) -> Value:
     return x.sketch.constant(np.repeat(own, each) if count > 1 else usual)
 
 
-def in_int8(layer: NcnnLayer, step: Step) -> Step:
+def in_int8(layer: NcnnLayer, step: Operation) -> Operation:
     """A Convolution or an InnerProduct. It quantises its input, unless the layer before has."""
     x, weight, *bias = step.inputs
     kind, term = layer.line.node.type, layer.integer("int8_scale_term")
@@ -63,12 +63,12 @@ def per_channel(layer: NcnnLayer, field: str, default: int = 1) -> list[Shape]:
     return [shape][:size]
 
 
-def quantize(layer: NcnnLayer) -> Step:
+def quantize(layer: NcnnLayer) -> Operation:
     op = dataclasses.replace(TO_INT8, ties="away")
-    return Step(op, [layer.x, *per_channel(layer, "scale_data_size")])
+    return Operation(op, [layer.x, *per_channel(layer, "scale_data_size")])
 
 
-def from_sums(layer: NcnnLayer) -> Step:
+def from_sums(layer: NcnnLayer) -> Operation:
     """Dequantize and Requantize read their input as int32."""
     fields = ["scale_data_size", *["scale_out_data_size"] * (layer.line.node.type == "Requantize")]
     of_x, *of_y = (math.prod(per_channel(layer, field)[0]) for field in fields)

@@ -11,7 +11,7 @@ from opparity.harness.readers.param.ncnn_activations import fused
 from opparity.harness.readers.param.ncnn_fields import NcnnLayer, Rule
 from opparity.harness.readers.param.ncnn_int8 import in_int8
 from opparity.harness.readers.param.operations import padded_conv
-from opparity.harness.readers.param.step import Input, Operand, Step, need, sketched, tensor_of
+from opparity.harness.readers.param.step import Input, Operand, Operation, need, sketched, tensor_of
 from opparity.ops.batch_norm import BatchNorm
 from opparity.ops.binary import Mul
 from opparity.ops.binary.scale import BiasAdd, Scale
@@ -45,25 +45,25 @@ def quantised(layer: NcnnLayer) -> str:
     return "is quantised" if layer.integer("int8_scale_term") else ""
 
 
-def inner_product(layer: NcnnLayer) -> Step:
+def inner_product(layer: NcnnLayer) -> Operation:
     x, units = layer.x, layer.integer("num_output")
     features = row_length(layer, units)
     op = InnerProduct(2 if x.rank == 3 and x.shape[2] == features else 1)
     bias = [(units,)] * bool(layer.integer("bias_term"))
-    step = Step(op, [x, (units, features), *bias])
+    step = Operation(op, [x, (units, features), *bias])
     return in_int8(layer, step) if quantised(layer) else fused(layer, step)
 
 
-def embed(layer: NcnnLayer) -> Step:
+def embed(layer: NcnnLayer) -> Operation:
     x, width = layer.x, layer.integer("num_output")
     need(x.size == x.shape[0] * x.shape[-1], "reads only the first row of its input")
     indices = dataclasses.replace(x.view(x.shape[0], x.shape[-1]), dtype="int32")
     table, bias = (row_length(layer, width), width), [(width,)] * bool(layer.integer("bias_term"))
     need(table[0] == layer.integer("input_dim"), "its weight_data_size does not fit its input_dim")
-    return Step(Embed(), [indices, table, *bias], untested=quantised(layer))
+    return Operation(Embed(), [indices, table, *bias], untested=quantised(layer))
 
 
-def matmul(layer: NcnnLayer) -> Step:
+def matmul(layer: NcnnLayer) -> Operation:
     """A vector is a row on the left and a column on the right, and the result loses that axis."""
     need(len(layer.inputs) == 2, "has not two operands")
     a, b = layer.inputs
@@ -74,7 +74,7 @@ def matmul(layer: NcnnLayer) -> Step:
     )
     *outer, rows = map(max, left.shape[:-1], (*right.shape[:-2], 1))
     kept = [rows] * (a.rank > 2) + [swapped(right.shape, transposed)[-1]] * (b.rank > 2)
-    return Step(Matmul(transpose_b=transposed), [left, right], result=(*outer, *(kept or [1])))
+    return Operation(Matmul(transpose_b=transposed), [left, right], result=(*outer, *(kept or [1])))
 
 
 def matrix(x: Operand) -> Operand:
@@ -83,7 +83,7 @@ def matrix(x: Operand) -> Operand:
     return x.view(x.shape[0], 1 if x.rank == 2 else x.shape[1], x.shape[-1])
 
 
-def gemm(layer: NcnnLayer) -> Step:
+def gemm(layer: NcnnLayer) -> Operation:
     """alpha (A B + beta C), where each operand is either stored or the next input."""
     need(layer.integer("output_elemtype") in (0, 1), "gives a narrower type than float32")
     op = Matmul(bool(layer.integer("trans_a")), bool(layer.integer("trans_b")))
@@ -115,7 +115,7 @@ def gemm(layer: NcnnLayer) -> Step:
 
     is_plain = alpha == beta == 1 and not (is_turned or op.transpose_a)
     if is_plain and len(a) == 3 and len(b) == 2 and operands[2:] in ([], [(columns,)]):
-        step = Step(InnerProduct(2, transpose=not op.transpose_b), operands)
+        step = Operation(InnerProduct(2, transpose=not op.transpose_b), operands)
     else:
         step = sketched(operands, write)
     rows, columns = swapped((rows, columns), bool(is_turned))
@@ -156,7 +156,7 @@ def computed_filters(layer: NcnnLayer, rank: int) -> list[Input]:
     return [x.view(*x.shape[1:]) for x in given]
 
 
-def convolution(rank: int, layer: NcnnLayer) -> Step:
+def convolution(rank: int, layer: NcnnLayer) -> Operation:
     is_dynamic = layer.integer("dynamic_weight")
     weights = computed_filters(layer, rank) if is_dynamic else stored_filters(layer, rank)
     window = window_of(layer, rank, tensor_of(weights[0]).shape[2:])
@@ -166,7 +166,7 @@ def convolution(rank: int, layer: NcnnLayer) -> Step:
     if set(pads) in ({SAME_UPPER}, {SAME_LOWER}):
         pads = window.same_pads(x.shape[2:], odd_first=pads[0] == SAME_LOWER)
     op = Conv(window.strides, pads, window.dilations, groups_of(layer))
-    step = Step(op, [x, *weights], result=result, untested=quantised(layer))
+    step = Operation(op, [x, *weights], result=result, untested=quantised(layer))
     value = layer.real("pad_value", 0)
     if step.untested and rank == 2 and not (value or is_dynamic):
         return in_int8(layer, step)
@@ -175,7 +175,7 @@ def convolution(rank: int, layer: NcnnLayer) -> Step:
     return fused(layer, dataclasses.replace(step, result=result))
 
 
-def deconvolution(rank: int, layer: NcnnLayer) -> Step:
+def deconvolution(rank: int, layer: NcnnLayer) -> Operation:
     need(not layer.integer("dynamic_weight"), "takes its weights from another layer")
     x, window, groups = layer.image(rank), window_of(layer, rank), groups_of(layer)
     (filters, channels, *kernel), *bias = stored_filters(layer, rank)
@@ -185,7 +185,7 @@ def deconvolution(rank: int, layer: NcnnLayer) -> Step:
         axes = zip(x.shape[2:], window.strides, window.spans, extra, strict=True)
         pads = cut_to_size(layer, [(n - 1) * s + span + e for n, s, span, e in axes])
     op = ConvTranspose(window.strides, pads, window.dilations, groups, extra)
-    return fused(layer, Step(op, [x, (channels * groups, filters // groups, *kernel), *bias]))
+    return fused(layer, Operation(op, [x, (channels * groups, filters // groups, *kernel), *bias]))
 
 
 def cut_to_size(layer: NcnnLayer, uncut: Sequence[int]) -> Shape:
@@ -200,14 +200,14 @@ def cut_to_size(layer: NcnnLayer, uncut: Sequence[int]) -> Shape:
     return (*before, *(cut - pad for cut, pad in zip(cuts, before, strict=True)))
 
 
-def pooling(rank: int, layer: NcnnLayer) -> Step:
+def pooling(rank: int, layer: NcnnLayer) -> Operation:
     x, average = layer.image(rank), layer.choice("pooling_type", (False, True))
     adaptive = AdaptiveAvgPool if average else AdaptiveMaxPool
     if layer.integer("global_pooling"):
-        return Step(adaptive((1,) * rank), [x], result=x.shape[:2])
+        return Operation(adaptive((1,) * rank), [x], result=x.shape[:2])
     if layer.integer("adaptive_pooling"):
         sizes = zip(layer.per_axis("out_size", rank, 0), x.shape[2:], strict=True)
-        return Step(adaptive(tuple(n if size == UNSET else size for size, n in sizes)), [x])
+        return Operation(adaptive(tuple(n if size == UNSET else size for size, n in sizes)), [x])
     kernel, strides = layer.per_axis("kernel", rank, 0), layer.per_axis("stride", rank, 1)
     need(min(strides) > 0, "has a stride below 1")
     mode = layer.choice("pad_mode", ("ceil", "floor", "upper", "lower"))
@@ -219,16 +219,16 @@ def pooling(rank: int, layer: NcnnLayer) -> Step:
     window = kernel, strides, pads, mode == "ceil"
     counts_pads = layer.integer("count_include_pad")
     op = AvgPool(*window, "kernel" if counts_pads else "input") if average else MaxPool(*window)
-    return Step(op, [x])
+    return Operation(op, [x])
 
 
-def per_channel(layer: NcnnLayer, op: Operator, channels: int, count: int) -> Step:
+def per_channel(layer: NcnnLayer, op: Operator, channels: int, count: int) -> Operation:
     """For the layers that take a Mat of one or two axes for a single channel.
 
     If one has as many channels as that Mat has rows, its author meant the rows.
     """
     x = layer.x if layer.x.rank > 3 or layer.x.shape[1] == channels > 1 else layer.image(2)
-    return Step(op, [x, *[(channels,)] * count], result=layer.x.shape)
+    return Operation(op, [x, *[(channels,)] * count], result=layer.x.shape)
 
 
 def affine(layer: NcnnLayer, shape: Shape) -> tuple[dict[str, Any], list[Input]]:
@@ -237,14 +237,14 @@ def affine(layer: NcnnLayer, shape: Shape) -> tuple[dict[str, Any], list[Input]]
     return attributes, [layer.x, *[shape] * 2 * given]
 
 
-def instance_norm(layer: NcnnLayer) -> Step:
+def instance_norm(layer: NcnnLayer) -> Operation:
     attributes, (_, *weights) = affine(layer, ())
     return per_channel(layer, InstanceNorm(**attributes), layer.integer("channels"), len(weights))
 
 
-def group_norm(layer: NcnnLayer) -> Step:
+def group_norm(layer: NcnnLayer) -> Operation:
     attributes, inputs = affine(layer, (layer.integer("channels"),))
-    return Step(GroupNorm(layer.integer("group", 1), **attributes), inputs)
+    return Operation(GroupNorm(layer.integer("group", 1), **attributes), inputs)
 
 
 def normalised_axis(layer: NcnnLayer) -> int:
@@ -254,19 +254,19 @@ def normalised_axis(layer: NcnnLayer) -> int:
     return next(fitting, widest)
 
 
-def layer_norm(layer: NcnnLayer) -> Step:
+def layer_norm(layer: NcnnLayer) -> Operation:
     axis = normalised_axis(layer)
     attributes, inputs = affine(layer, layer.x.shape[axis:])
-    return Step(LayerNorm(axis, **attributes), inputs)
+    return Operation(LayerNorm(axis, **attributes), inputs)
 
 
-def batch_norm(layer: NcnnLayer) -> Step:
+def batch_norm(layer: NcnnLayer) -> Operation:
     epsilon, channels = layer.real("eps", 0), (layer.integer("channels"),)
     assumed = [] if epsilon else ["epsilon 1e-05, which the converter has added to the variance"]
-    return Step(BatchNorm(epsilon or 1e-5), [layer.x, *[channels] * 4], assumed)
+    return Operation(BatchNorm(epsilon or 1e-5), [layer.x, *[channels] * 4], assumed)
 
 
-def scale(layer: NcnnLayer) -> Step:
+def scale(layer: NcnnLayer) -> Operation:
     size = layer.integer("scale_data_size")
     if size == UNSET:
         need(len(layer.inputs) == 2, "has no second input to scale by")
@@ -274,12 +274,12 @@ def scale(layer: NcnnLayer) -> Step:
         x, factors = layer.inputs
         if factors.shape[0] > 1:
             batch, ones = factors.shape[0], [1] * (x.rank - 2)
-            return Step(Mul(), [x, factors.view(batch, factors.size // batch, *ones)])
-        return Step(Scale(stored=False), [x, factors.view(factors.size)])
-    return Step(Scale(), [layer.x, *[(size,)] * (2 if layer.integer("bias_term") else 1)])
+            return Operation(Mul(), [x, factors.view(batch, factors.size // batch, *ones)])
+        return Operation(Scale(stored=False), [x, factors.view(factors.size)])
+    return Operation(Scale(), [layer.x, *[(size,)] * (2 if layer.integer("bias_term") else 1)])
 
 
-def lrn(layer: NcnnLayer) -> Step:
+def lrn(layer: NcnnLayer) -> Operation:
     op = Lrn(
         layer.integer("local_size", 5),
         layer.real("alpha", 1),
@@ -288,10 +288,10 @@ def lrn(layer: NcnnLayer) -> Step:
         "within" if layer.integer("region_type") else "across",
         favours="before",
     )
-    return Step(op, [layer.image(2)], result=layer.x.shape)
+    return Operation(op, [layer.image(2)], result=layer.x.shape)
 
 
-def normalize(layer: NcnnLayer) -> Step:
+def normalize(layer: NcnnLayer) -> Operation:
     x = layer.x if layer.x.rank > 3 else layer.image(2)
     spatial = tuple(range(2, x.rank)) if layer.integer("across_spatial") else ()
     axes = (1,) * bool(layer.integer("across_channel", 1)) + spatial
@@ -305,7 +305,7 @@ def normalize(layer: NcnnLayer) -> Step:
     return dataclasses.replace(step, result=layer.x.shape)
 
 
-def interp(layer: NcnnLayer) -> Step:
+def interp(layer: NcnnLayer) -> Operation:
     x, mode = layer.x, layer.choice("resize_type", MODES)
     need(x.rank < 5, "resizes a Mat of four axes")
     x = x.view(*x.shape, 1, 1) if x.rank == 2 else x
@@ -323,7 +323,7 @@ def interp(layer: NcnnLayer) -> Step:
     if mode != "nearest":
         corners = layer.integer("align_corner")
         op = dataclasses.replace(op, coordinates="align_corners" if corners else "half_pixel")
-    return Step(op, [x])
+    return Operation(op, [x])
 
 
 RULES: Mapping[str, Rule] = {
@@ -350,6 +350,6 @@ RULES: Mapping[str, Rule] = {
     "LRN": lrn,
     "Scale": scale,
     "Bias": lambda layer: per_channel(layer, BiasAdd(), layer.integer("bias_data_size"), 1),
-    "PReLU": lambda layer: Step(PReLU(), [layer.x, (layer.integer("num_slope"),)]),
+    "PReLU": lambda layer: Operation(PReLU(), [layer.x, (layer.integer("num_slope"),)]),
     "Interp": interp,
 }

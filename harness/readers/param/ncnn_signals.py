@@ -7,7 +7,7 @@ from opparity.harness.formats.ncnn import DIRECTIONS, SAMPLE_PADDINGS, SAMPLE_TY
 from opparity.harness.readers.param.ncnn_fields import NcnnLayer, Rule
 from opparity.harness.readers.param.ncnn_layers import quantised, window_of
 from opparity.harness.readers.param.recurrence import stack
-from opparity.harness.readers.param.step import Step, need, sketched
+from opparity.harness.readers.param.step import Operation, need, sketched
 from opparity.ops.graphs.sketch import Value
 from opparity.ops.reductions.reduce import ReduceSumsq
 from opparity.ops.reshaping import Permute
@@ -24,7 +24,7 @@ CELLS: Mapping[str, type[Recurrent]] = {"RNN": Rnn, "GRU": Gru, "LSTM": Lstm}
 PAD_TYPES: tuple[PadMode, ...] = ("constant", "replicate", "reflect")
 
 
-def recurrent(layer: NcnnLayer) -> Step:
+def recurrent(layer: NcnnLayer) -> Operation:
     kind, units = layer.line.node.type, layer.integer("num_output")
     is_projected = kind == "LSTM" and layer.integer("hidden_size", units) != units
     need(not is_projected, "no operator projects an LSTM's output")
@@ -35,34 +35,34 @@ def recurrent(layer: NcnnLayer) -> Step:
     return dataclasses.replace(step, untested=quantised(layer))
 
 
-def grid_sample(layer: NcnnLayer) -> Step:
+def grid_sample(layer: NcnnLayer) -> Operation:
     mode: Mode | None = layer.choice("sample_type", SAMPLE_TYPES, 1)
     padding: Padding | None = layer.choice("padding_mode", SAMPLE_PADDINGS, 1)
     need(mode and padding and len(layer.inputs) == 2, "has no grid, or no way to sample it")
     assert mode and padding
     op = GridSample(mode, padding, bool(layer.integer("align_corner")))
     if not layer.integer("permute_fusion"):
-        return Step(op, layer.inputs)
+        return Operation(op, layer.inputs)
     return sketched(
         layer.inputs, lambda x, grid: x.then(op, grid.then(Permute((0, *range(2, x.rank), 1))))
     )
 
 
-def unfold(layer: NcnnLayer) -> Step:
+def unfold(layer: NcnnLayer) -> Operation:
     need(not layer.real("pad_value", 0), "no operator unfolds with other padding than zeros")
-    return Step(Unfold(**vars(window_of(layer, 2))), [layer.image(2)])
+    return Operation(Unfold(**vars(window_of(layer, 2))), [layer.image(2)])
 
 
-def roi_align(layer: NcnnLayer) -> Step:
+def roi_align(layer: NcnnLayer) -> Operation:
     need(layer.integer("version") == 1, "no operator clips a region's bins, as its version 0 does")
     need(len(layer.inputs) == 2 and layer.x.shape[0] == 1, "has not one image and one region")
     sizes = layer.integer("pooled_height"), layer.integer("pooled_width")
     samples, is_aligned = max(layer.integer("sampling_ratio"), 0), bool(layer.integer("aligned"))
     op = RoiAlign(sizes, layer.real("spatial_scale", 1), samples, is_aligned)
-    return Step(op, [layer.image(2), layer.inputs[1]])
+    return Operation(op, [layer.image(2), layer.inputs[1]])
 
 
-def spectrogram(layer: NcnnLayer) -> Step:
+def spectrogram(layer: NcnnLayer) -> Operation:
     length, power = layer.integer("n_fft"), layer.choice("power", range(3))
     is_plain = layer.integer("winlen", length) == length and not layer.integer("window_type")
     need(is_plain and not layer.integer("normalized"), "no operator makes its window or its norm")

@@ -14,7 +14,7 @@ from opparity.harness.formats.ncnn import (
 )
 from opparity.harness.readers.param.ncnn_fields import NcnnLayer, Rule
 from opparity.harness.readers.param.operations import arithmetic, flip, function, reshape, split_at
-from opparity.harness.readers.param.step import Operand, Step, need, require
+from opparity.harness.readers.param.step import Operand, Operation, need, require
 from opparity.ops.binary.eltwise import Eltwise
 from opparity.ops.channel_shuffle import ChannelShuffle
 from opparity.ops.concat import Concat
@@ -31,11 +31,11 @@ from opparity.ops.unary.glu import GLU
 TOO_OLD = "ncnn refuses it as too old: its axes count the batch"
 
 
-def unary_op(layer: NcnnLayer) -> Step:
+def unary_op(layer: NcnnLayer) -> Operation:
     return function(layer.choice("op_type", UNARY_OPS), layer.x)
 
 
-def binary_op(layer: NcnnLayer, operands: Sequence[Tensor]) -> Step:
+def binary_op(layer: NcnnLayer, operands: Sequence[Tensor]) -> Operation:
     scalar = [layer.real("b", 0)] if layer.integer("with_scalar") else []
     both: list[Tensor | float] = [*operands, *scalar]
     need(len(both) == 2, "has not two operands")
@@ -56,12 +56,12 @@ def aligned(operands: Sequence[Operand]) -> list[Operand]:
     return [align(tensor) for tensor in operands]
 
 
-def pixel_blocks(kind: type[PixelBlocks], layer: NcnnLayer) -> Step:
+def pixel_blocks(kind: type[PixelBlocks], layer: NcnnLayer) -> Operation:
     op = kind(layer.integer("factor", 1), "DCR" if layer.integer("mode") else "CRD")
-    return Step(op, [layer.image(2)])
+    return Operation(op, [layer.image(2)])
 
 
-def reshape_(layer: NcnnLayer) -> Step:
+def reshape_(layer: NcnnLayer) -> Operation:
     batch, *mat = layer.x.shape
     stated = tuple(itertools.takewhile(UNSET.__ne__, (layer.integer(n, UNSET) for n in "whcd")))
     target = [stated["whcd".index(name)] for name in AXIS_NAMES.get(len(stated), "")]
@@ -99,7 +99,7 @@ def permute(layer: NcnnLayer) -> Operator:
     return Permute((0, *layer.choice("order_type", orders)))
 
 
-def slice_(layer: NcnnLayer) -> Step:
+def slice_(layer: NcnnLayer) -> Operation:
     x, axis = layer.x, layer.axis()
     if layer.has("indices"):
         return split_at(x, axis, layer.integers("indices"))
@@ -110,8 +110,8 @@ def slice_(layer: NcnnLayer) -> Step:
     op = Split(axis, tuple(sizes))
     if left > 0:
         covered = with_extent(x.shape, axis, sum(sizes))
-        return Step(op, [covered], untested="its slices do not cover its input")
-    return Step(op, [x])
+        return Operation(op, [covered], untested="its slices do not cover its input")
+    return Operation(op, [x])
 
 
 def crop(layer: NcnnLayer) -> Operator:
@@ -137,7 +137,7 @@ def crop(layer: NcnnLayer) -> Operator:
     return Slice(tuple(range(1, len(mat) + 1)), tuple(starts), tuple(ends))
 
 
-def padding(layer: NcnnLayer) -> Step:
+def padding(layer: NcnnLayer) -> Operation:
     rank = min(layer.x.rank - 1, 3)
     before, after = (
         (0,) * (layer.x.rank - rank) + layer.per_axis(side, rank, 0, linked=False)
@@ -146,16 +146,16 @@ def padding(layer: NcnnLayer) -> Step:
     mode = layer.choice("type", range(3))
     op = Pad(before + after, ("constant", "replicate", "reflect")[mode], layer.real("value", 0))
     untested = "pads each channel with a value of its own" if layer.integer("per_channel") else ""
-    return Step(op, [layer.x], untested=untested)
+    return Operation(op, [layer.x], untested=untested)
 
 
-def tile(layer: NcnnLayer) -> Step | Operator:
+def tile(layer: NcnnLayer) -> Operation | Operator:
     x, repeats = layer.x, layer.integers("repeats")
     if not repeats:
         return Repeat(with_extent((1,) * x.rank, layer.axis(), layer.integer("tiles", 1)))
     need(len(repeats) < 5 and (x.rank, len(repeats)) != (4, 4), "adds axes as it repeats")
     x = x.view(x.shape[0], *[1] * (len(repeats) + 1 - x.rank), *x.shape[1:])
-    return Step(Repeat((1,) * (x.rank - len(repeats)) + repeats), [x])
+    return Operation(Repeat((1,) * (x.rank - len(repeats)) + repeats), [x])
 
 
 def shuffle_channel(layer: NcnnLayer) -> Operator:
@@ -171,22 +171,22 @@ def softmax(layer: NcnnLayer) -> Operator:
     return Softmax(layer.axis())
 
 
-def reduction(layer: NcnnLayer) -> Step:
+def reduction(layer: NcnnLayer) -> Operation:
     x, name = layer.x, layer.choice("operation", REDUCTIONS)
     require(layer.integer("fixbug0") or not layer.has("axes"), TOO_OLD)
     stated = range(x.rank - 1) if layer.integer("reduce_all", 1) else layer.integers("axes")
     axes, keep = tuple(map(layer.tensor_axis, stated)), bool(layer.integer("keepdims"))
     op = REDUCERS.get(name, reduce.ReduceSum)(axes, keep, layer.real("coeff", 1))
-    step = Step(op, [x], untested="" if name in REDUCERS else f"no operator reduces by {name}")
+    step = Operation(op, [x], untested="" if name in REDUCERS else f"no operator reduces by {name}")
     # A Mat has at least one axis.
     emptied = len(axes) == x.rank - 1 and not keep
     return dataclasses.replace(step, result=(x.shape[0], 1)) if emptied else step
 
 
-def eltwise(layer: NcnnLayer) -> Step:
+def eltwise(layer: NcnnLayer) -> Operation:
     operation = layer.choice("op_type", range(3))
     coefficients = layer.reals("coeffs") if operation == 1 else ()
-    return Step(Eltwise(("prod", "sum", "max")[operation], coefficients), layer.inputs)
+    return Operation(Eltwise(("prod", "sum", "max")[operation], coefficients), layer.inputs)
 
 
 RULES: Mapping[str, Rule] = {
@@ -206,7 +206,7 @@ RULES: Mapping[str, Rule] = {
     "UnaryOp": unary_op,
     "BinaryOp": lambda layer: binary_op(layer, aligned(layer.inputs)),
     "Eltwise": eltwise,
-    "Concat": lambda layer: Step(Concat(layer.axis()), layer.inputs),
+    "Concat": lambda layer: Operation(Concat(layer.axis()), layer.inputs),
     "ShuffleChannel": shuffle_channel,
     "Softmax": softmax,
     "Reduction": reduction,

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from opparity.harness.readers.param.ncnn_fields import NcnnLayer, Rule
 from opparity.harness.readers.param.ncnn_layers import normalised_axis, quantised
-from opparity.harness.readers.param.step import Input, Operand, Step, need, sketched
+from opparity.harness.readers.param.step import Input, Operand, Operation, need, sketched
 from opparity.ops.graphs.sketch import Value
 from opparity.ops.linear.einsum import Einsum
 from opparity.ops.linear.matmul import InnerProduct
@@ -22,15 +22,15 @@ from opparity.ops.unary.gaussian import GELU, Erf
 HEADS_AND_STEPS = Permute((0, 2, 1, 3))
 
 
-def rms_norm(layer: NcnnLayer) -> Step:
+def rms_norm(layer: NcnnLayer) -> Operation:
     axis = normalised_axis(layer)
     scale: list[Shape] = [(layer.integer("affine_size"),)] * bool(layer.integer("affine", 1))
     if scale and math.prod(layer.x.shape[axis:]) == scale[0][0]:
         scale = [layer.x.shape[axis:]]
-    return Step(RmsNorm(axis, layer.real("eps", 1e-3)), [layer.x, *scale])
+    return Operation(RmsNorm(axis, layer.real("eps", 1e-3)), [layer.x, *scale])
 
 
-def rotary_embedding(layer: NcnnLayer) -> Step:
+def rotary_embedding(layer: NcnnLayer) -> Operation:
     need(len(layer.inputs) == 3 and layer.x.rank == 4, "has not three operands, the first of heads")
     x, *tables = layer.inputs
     need(all(t.size == t.shape[0] * math.prod(t.shape[-2:]) for t in tables), "has deep tables")
@@ -38,7 +38,7 @@ def rotary_embedding(layer: NcnnLayer) -> Step:
     op = RotaryEmbedding(bool(layer.integer("interleaved")))
     need(all(2 * t.shape[2] == x.shape[3] for t in tables), "has not one angle for each pair")
     if all(t.shape[1] == x.shape[2] for t in tables):
-        return Step(op, [x, *tables])
+        return Operation(op, [x, *tables])
     # The layer reads only the start of longer tables.
     start = Slice((1,), (0,), (x.shape[2],))
     return sketched([x, *tables], lambda x, cos, sin: x.then(op, cos.then(start), sin.then(start)))
@@ -53,16 +53,16 @@ def mask_of(layer: NcnnLayer, queries: int, keys: int) -> list[Operand]:
     return [mask if mask.rank == 4 else mask.view(mask.shape[0], 1, queries, keys)]
 
 
-def attention(layer: NcnnLayer) -> Step:
+def attention(layer: NcnnLayer) -> Operation:
     operands = layer.inputs[:3]
     need([x.rank for x in operands] == [4] * 3, "has not three operands of heads")
     mask = mask_of(layer, operands[0].shape[2], operands[1].shape[2])
     need(len(layer.inputs) == 3 + len(mask), "has another count of inputs")
     op = Attention(scale=layer.real("scale", 0) or None, masked=bool(mask))
-    return Step(op, [*operands, *mask], untested=quantised(layer))
+    return Operation(op, [*operands, *mask], untested=quantised(layer))
 
 
-def multi_head_attention(layer: NcnnLayer) -> Step:
+def multi_head_attention(layer: NcnnLayer) -> Operation:
     """The last of the queries, keys and values that it is given serves as the rest too."""
     given = layer.inputs[: -1 if layer.integer("attn_mask") else None]
     need(1 <= len(given) <= 3 and all(x.rank == 3 for x in given), "has no sequences")
@@ -88,14 +88,14 @@ def multi_head_attention(layer: NcnnLayer) -> Step:
     return dataclasses.replace(step, untested=quantised(layer))
 
 
-def einsum(layer: NcnnLayer) -> Step:
+def einsum(layer: NcnnLayer) -> Operation:
     equation = "".join(chr(code % 128) for code in layer.integers("equation"))
     left, arrow, output = ("ii->" if equation == "ii" else equation).partition("->")
     # The layer lays its output out as i, j, k, l, whatever the equation says.
     is_usual = arrow and "ijkl".startswith(output) and (output or equation == "ii")
     need(is_usual and set(left) <= set(",ijklmnopqrstuvwx"), "its equation is not in ncnn's form")
     op = Einsum(f"{','.join('b' + term for term in left.split(','))}->b{output}")
-    return Step(op, layer.inputs, result=None if output else (layer.x.shape[0], 1))
+    return Operation(op, layer.inputs, result=None if output else (layer.x.shape[0], 1))
 
 
 RULES: Mapping[str, Rule] = {

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from opparity.harness.readers.param.step import Input, Step, need, sketched
+from opparity.harness.readers.param.step import Input, Operation, need, sketched
 from opparity.ops.binary import Add, Binary, Div, Maximum, Minimum, Mul, Pow, Sub
 from opparity.ops.conv import Conv
 from opparity.ops.graphs.sketch import Value
@@ -37,17 +37,17 @@ ARITHMETIC: Mapping[str, type[Binary]] = {
 }
 
 
-def function(name: str, x: Tensor) -> Step:
+def function(name: str, x: Tensor) -> Operation:
     need(name in FUNCTIONS, f"no operator computes {name}")
-    return Step(FUNCTIONS[name], [x])
+    return Operation(FUNCTIONS[name], [x])
 
 
-def arithmetic(name: str, a: Tensor | float, b: Tensor | float) -> Step:
+def arithmetic(name: str, a: Tensor | float, b: Tensor | float) -> Operation:
     """A leading r, as in rsub, swaps the operands."""
     if name.startswith("r") and name[1:] in (*ARITHMETIC, *REMAINDERS):
         return arithmetic(name[1:], b, a)
     if name in REMAINDERS and isinstance(a, Tensor) and isinstance(b, Tensor):
-        return Step(Mod(truncated=name == "fmod"), [a, b])
+        return Operation(Mod(truncated=name == "fmod"), [a, b])
     need(name in ARITHMETIC, f"no operator computes {name}")
     dtypes = {x.dtype for x in (a, b) if isinstance(x, Tensor)}
     need(len(dtypes) == 1, "promotes a dtype, which no operator does")
@@ -55,20 +55,20 @@ def arithmetic(name: str, a: Tensor | float, b: Tensor | float) -> Step:
     need(not (is_whole and name == "div"), "divides integers into floats, which no operator does")
     scalars = [float(x) for x in (a, b) if not isinstance(x, Tensor)]
     op = ARITHMETIC[name](scalars[0] if scalars else None, not isinstance(a, Tensor))
-    return Step(op, [x for x in (a, b) if isinstance(x, Tensor)])
+    return Operation(op, [x for x in (a, b) if isinstance(x, Tensor)])
 
 
-def reshape(x: Tensor, extents: Sequence[int]) -> Step:
+def reshape(x: Tensor, extents: Sequence[int]) -> Operation:
     """An extent of -1 takes up the elements that remain."""
     known = math.prod(n for n in extents if n != -1)
     need(known > 0 and list(extents).count(-1) <= 1, "its target shape is not determined")
-    return Step(Reshape(tuple(x.size // known if n == -1 else n for n in extents)), [x])
+    return Operation(Reshape(tuple(x.size // known if n == -1 else n for n in extents)), [x])
 
 
-def split_at(x: Tensor, axis: int, points: Sequence[int]) -> Step:
+def split_at(x: Tensor, axis: int, points: Sequence[int]) -> Operation:
     extent = x.shape[axis]
     ends = [0, *(point + extent if point < 0 else point for point in points), extent]
-    return Step(Split(axis, tuple(b - a for a, b in itertools.pairwise(ends))), [x])
+    return Operation(Split(axis, tuple(b - a for a, b in itertools.pairwise(ends))), [x])
 
 
 def clip(low: float, high: float) -> Operator:
@@ -100,10 +100,10 @@ def einsum_shape(equation: str, shapes: Sequence[Shape]) -> Shape:
     return tuple(max(n for letter, n in pairs if letter == wanted) for wanted in result)
 
 
-def padded_conv(op: Conv, inputs: Sequence[Input], mode: PadMode, value: float = 0.0) -> Step:
+def padded_conv(op: Conv, inputs: Sequence[Input], mode: PadMode, value: float = 0.0) -> Operation:
     """A convolution that pads with something other than zeros."""
     if not any(op.pads):
-        return Step(op, inputs)
+        return Operation(op, inputs)
     rank = len(op.pads) // 2
     pad = Pad((0, 0, *op.pads[:rank], 0, 0, *op.pads[rank:]), mode, value)
     unpadded = dataclasses.replace(op, pads=())

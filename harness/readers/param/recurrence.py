@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 
-from opparity.harness.readers.param.step import Input, Operand, Step, need, sketched
+from opparity.harness.readers.param.step import Input, Operand, Operation, need, sketched
 from opparity.ops.graphs.sketch import Value
 from opparity.ops.reshaping import Permute, Reshape
 from opparity.ops.sequence.recurrent import Recurrent, joined, parts
@@ -26,7 +26,7 @@ def stack(
     units: int,
     layers: int = 1,
     batch_first: str = "",
-) -> Step:
+) -> Operation:
     """`batch_first` has an x if the sequences have their batch in front, and an h for the states.
 
     Each layer reads the outputs of both directions of the one before, side by side.

@@ -30,7 +30,7 @@ Input = Tensor | Shape
 
 
 @dataclass(frozen=True)
-class Step:
+class Operation:
     """What a layer computes."""
 
     op: Operator
@@ -51,7 +51,7 @@ class Step:
     def reads(self) -> list[str | None]:
         return [x.name if is_computed(x) and isinstance(x, Operand) else None for x in self.inputs]
 
-    def then(self, write: Callable[..., Value]) -> "Step":
+    def then(self, write: Callable[..., Value]) -> "Operation":
         """For a layer that goes on from this step's output, as a fused activation does."""
         case = Case.of(self.op, self.tensors)
         if case.invalid or self.untested:
@@ -83,7 +83,7 @@ def is_computed(x: Input) -> bool:
     return isinstance(x, Operand) and not x.stored
 
 
-def sketched(inputs: Sequence[Input], write: Callable[..., Value | list[Value]]) -> Step:
+def sketched(inputs: Sequence[Input], write: Callable[..., Value | list[Value]]) -> Operation:
     """A layer of several operations. `write` gets a value for each input."""
     sketch = Sketch()
     values = [sketch.operand(GraphInput(tensor_of(x), not is_computed(x))) for x in inputs]
@@ -91,7 +91,9 @@ def sketched(inputs: Sequence[Input], write: Callable[..., Value | list[Value]])
     results = result if isinstance(result, list) else [result]
     case, sources = cut(sketch.graph(*results), range(len(sketch)), [y.name for y in results])
     named = {value.name: x for value, x in zip(values, inputs, strict=True)}
-    return Step(case.op, [named.get(n, own) for n, own in zip(sources, case.inputs, strict=True)])
+    return Operation(
+        case.op, [named.get(n, own) for n, own in zip(sources, case.inputs, strict=True)]
+    )
 
 
 def require(condition: object, flaw: str) -> None:

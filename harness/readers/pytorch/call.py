@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from opparity.harness.readers.param.step import Operand, Step, axis_of, need, tensor_of
+from opparity.harness.readers.param.step import Operand, Operation, axis_of, need, tensor_of
 from opparity.ops.case import Case
 from opparity.ops.graphs.graph import GraphInput
 from opparity.ops.graphs.sketch import Sketch, Value, cut, upstream
@@ -85,7 +85,7 @@ class Call(ABC):
         """None for a value that a step computes."""
         return next((blob for blob, own in self.operands.items() if own is value), None)
 
-    def step(self, results: Sequence[Value]) -> tuple[Step, list[str]]:
+    def step(self, results: Sequence[Value]) -> tuple[Operation, list[str]]:
         """The steps that these computed values need, and the sketch's names of their outputs."""
         graph, names = self.sketch.graph(), [y.name for y in results]
         kept, blobs = upstream(graph, names), {x.name: blob for blob, x in self.operands.items()}
@@ -95,10 +95,10 @@ class Call(ABC):
             name for step in steps for name in step.outputs if name in names or name not in read
         ]
         if len(steps) == 1 and read.issubset(blobs):
-            return Step(steps[0].case.op, [blobs[name] for name in steps[0].inputs]), made
+            return Operation(steps[0].case.op, [blobs[name] for name in steps[0].inputs]), made
         case, sources = cut(graph, kept, names)
         inputs = [blobs.get(name, own) for name, own in zip(sources, case.inputs, strict=True)]
-        return Step(case.op, inputs), made
+        return Operation(case.op, inputs), made
 
     @property
     def x(self) -> Value:

@@ -11,7 +11,7 @@ from opparity.harness.readers.param.lines import Line, header, layer_lines
 from opparity.harness.readers.param.ncnn_fields import NcnnLayer
 from opparity.harness.readers.param.ncnn_tensors import binary_op, unary_op
 from opparity.harness.readers.param.recurrence import stack
-from opparity.harness.readers.param.step import Idle, Operand, Step, need
+from opparity.harness.readers.param.step import Idle, Operand, Operation, need
 from opparity.harness.readers.pytorch.call import InvalidCall
 from opparity.harness.readers.pytorch.movement import COPIES
 from opparity.harness.readers.pytorch.pnnx_expression import Expression
@@ -41,7 +41,7 @@ class PnnxGraph(ParamGraph):
         stated = ((key[1:], tensor_of(text)) for key, text in line.fields.items() if key[:1] == "#")
         return {name: tensor for name, tensor in stated if tensor}
 
-    def meaning(self, line: Line) -> Step | Idle:
+    def meaning(self, line: Line) -> Operation | Idle:
         node, kind = PnnxNode(self, line), line.node.type
         match kind:
             case "pnnx.Input" | "Input":
@@ -72,7 +72,7 @@ class PnnxGraph(ParamGraph):
         rule = SHAPES.get(rule_name(line.node.type))
         return rule(PnnxNode(self, line)) if rule else ()
 
-    def _operation(self, node: PnnxNode) -> Step | Idle:
+    def _operation(self, node: PnnxNode) -> Operation | Idle:
         kind = node.line.node.type
         if kind in ("BinaryOp", "UnaryOp"):
             # Here the operands keep their batch axis, and broadcast as in PyTorch.
@@ -84,7 +84,7 @@ class PnnxGraph(ParamGraph):
         try:
             made = results(kind, node)
         except InvalidCall as call:
-            return Step(call.case.op, [node.blob_of(x) or x.tensor for x in call.operands])
+            return Operation(call.case.op, [node.blob_of(x) or x.tensor for x in call.operands])
         need(made, "has no output")
         if blob := node.blob_of(made[0]):
             if blob in node.known:
@@ -93,7 +93,7 @@ class PnnxGraph(ParamGraph):
         need(not any(map(node.blob_of, made)), "passes some of its inputs on")
         result = made[0].shape[1:] if node.lacks_batch else None
         step = node.step(made)[0]
-        return Step(step.op, step.inputs, node.assumed, result, node.untested)
+        return Operation(step.op, step.inputs, node.assumed, result, node.untested)
 
     def _input(self, line: Line) -> Tensor | None:
         need(len(line.outputs) == 1, "has not exactly one output")
@@ -110,7 +110,7 @@ class PnnxGraph(ParamGraph):
         self.constants.update(dict.fromkeys(line.outputs, value))
         return Idle("computes numbers, not a tensor")
 
-    def _expression(self, node: PnnxNode) -> Step | Idle:
+    def _expression(self, node: PnnxNode) -> Operation | Idle:
         expression = Expression(node)
         value = expression.value()
         if not isinstance(value, Operand):
@@ -121,7 +121,7 @@ class PnnxGraph(ParamGraph):
         return Idle("passes its input on", source=value.name)
 
 
-def recurrent(kind: type[Recurrent], node: PnnxNode) -> Step:
+def recurrent(kind: type[Recurrent], node: PnnxNode) -> Operation:
     need(not node.integer("proj_size", 0), "no operator projects an LSTM's output")
     # The weights' shapes follow from the other fields.
     node.asked.update(key[1:] for key in node.line.fields if key.startswith(("@weight_", "@bias_")))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from opparity.harness.readers.document import Skip
 from opparity.harness.readers.param.operations import arithmetic, function
-from opparity.harness.readers.param.step import Operand, Step, axis_of, need, sketched
+from opparity.harness.readers.param.step import Operand, Operation, axis_of, need, sketched
 from opparity.harness.readers.pytorch.pnnx_fields import PnnxNode, number_of
 from opparity.ops.case import Case
 from opparity.ops.graphs import sketch
@@ -43,7 +43,7 @@ class Expression:
     """Works out shapes and numbers, and notes each operation on a tensor as a step."""
 
     node: PnnxNode
-    steps: dict[Operand, Step] = field(default_factory=dict)
+    steps: dict[Operand, Operation] = field(default_factory=dict)
     """By the tensor that each gives."""
 
     def value(self) -> Term:
@@ -96,7 +96,7 @@ class Expression:
         self.steps[result] = step
         return result
 
-    def step(self) -> Step:
+    def step(self) -> Operation:
         """The whole expression, once `value` has given a tensor."""
         steps = list(self.steps.values())
         if len(steps) == 1:
