@@ -15,8 +15,6 @@ import numpy as np
 from opparity.harness.comparing.arithmetic import MASKED, Real, narrowed, noise
 from opparity.harness.comparing.net import LAYOUTS, Net
 from opparity.harness.comparing.pairing import Pairing
-from opparity.ops.indexing.embed import Embed
-from opparity.ops.indexing.gather import Gather
 from opparity.ops.quantised.integer_products import Requantising
 from opparity.ops.quantised.quantize import DynamicQuantize, Quantize
 from opparity.ops.tensor import NARROW, Array, DType
@@ -208,8 +206,7 @@ class Losses:
             value = net.layers[at].writes[0]
             where = "its input" if at < index else "its result"
             if values[value].grid:
-                is_index = any(net.only(x, Embed, Gather) for x in self._beyond(at))
-                found[_of_quantising(values[value], where, is_index)] = None
+                found[_of_quantising(values[value], where)] = None
             else:
                 dtype = net.windows.tensor(value).dtype
                 found[_of_narrowing(values[value].array, dtype, where)] = None
@@ -235,7 +232,7 @@ def _grid(y: Real) -> object:
     return y.grid.dtype.removeprefix("u"), tuple(f"{scale:.5g}" for scale in y.scale.flat[:8])
 
 
-def _of_quantising(y: Real, where: str, is_index: bool) -> str:
+def _of_quantising(y: Real, where: str) -> str:
     x, (low, high), rounded = y.array, y.range, y.rounded().array
     if x.min() <= MASKED and (np.abs(x[x > MASKED]) < 1e-2 * -x.min()).all():
         return f"{where} holds a mask, which was quantised, so its range leaves nothing of the rest"

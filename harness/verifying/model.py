@@ -1,7 +1,7 @@
 """What `verify` needs of a model's file, whatever its format."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
@@ -79,6 +79,20 @@ class ModelFile(ABC):
     def copied(self, value: int) -> Array | None:
         """The elements of a value that no layer computes, where the file or the input has them."""
         return self.fed.get(value)
+
+    def in_turn(
+        self, made: dict[int, Array], others: Values
+    ) -> Iterator[tuple[int, WiredLayer, dict[int, Array | None]]]:
+        """Each layer with the values that it reads: those `made` so far, or else the `others`.
+
+        The caller adds to `made`, and a value leaves it with its last reader.
+        """
+        last_reader = {value: at for at, layer in enumerate(self.layers) for value in layer.reads}
+        for index, layer in enumerate(self.layers):
+            given = {v: made.get(v, others.get(v)) for v in set(filter(None, layer.reads))}
+            for value in (value for value in given if last_reader[value] == index):
+                made.pop(value, None)
+            yield index, layer, given
 
     @abstractmethod
     def stored(self, index: int) -> Mapping[int, Array]:

@@ -32,13 +32,9 @@ def overflows(windows: Windows, seen: Values) -> list[Overflow]:
     causes: dict[int, list[Overflow]] = {}
     computed_with = set[Overflow]()
     ends = model.document.wiring.read_elsewhere
-    last_reader = {value: at for at, layer in enumerate(model.layers) for value in layer.reads}
-    for index, layer in enumerate(model.layers):
-        case, reads = layer.case, set(filter(None, layer.reads))
-        given = {value: stored.get(value, seen.get(value)) for value in reads}
-        for value in (value for value in reads if last_reader[value] == index):
-            stored.pop(value, None)
-        inherited = list(dict.fromkeys(c for value in reads for c in causes.get(value, ())))
+    for index, layer, given in model.in_turn(stored, seen):
+        case = layer.case
+        inherited = list(dict.fromkeys(c for value in given for c in causes.get(value, ())))
         try:
             values = list(map(as_input, windows.operands(index, given), case.inputs))
             own = _unrounded(case, values)

@@ -28,15 +28,14 @@ def generate(
     model: ModelFile, store: Callable[[int, Mapping[int, Array]], None], seed: int
 ) -> None:
     """Runs the net as it goes, and scales each matrix for the activations that reach it."""
-    rng, values, document = np.random.default_rng(seed), dict(model.fed), model.document
-    last_reader = {value: at for at, layer in enumerate(model.layers) for value in layer.reads}
-    for index, layer in enumerate(model.layers):
+    rng, values, document = np.random.default_rng(seed), dict[int, Array](), model.document
+    for index, layer, given in model.in_turn(values, model.fed):
         case, place = layer.case, f"{document.path}:{layer.case.origins[0].line}"
         if case.invalid:
             continue
         document.limits.check("elements", max(t.size for t in case.inputs + case.outputs), place)
         inputs = {
-            at: _activation(values.get(value), case.inputs[at], rng)
+            at: _activation(given[value], case.inputs[at], rng)
             for at, value in enumerate(layer.reads)
             if value is not None
         }
@@ -49,9 +48,6 @@ def generate(
         if case.is_safe_on(operands, [None] * len(operands)) and not document.limits.refusal(case):
             with np.errstate(all="ignore"):
                 values.update(zip(layer.writes, case.reference(operands), strict=False))
-        for value in layer.reads:
-            if value and last_reader[value] == index:
-                values.pop(value, None)
     model.notes.append(NOTE)
 
 

@@ -21,7 +21,6 @@ from opparity.ops.graphs.walk import (
     Widen,
     precise,
     undefined_where,
-    walk,
 )
 from opparity.ops.oracle.expected import Expected
 from opparity.ops.oracle.typical import Batch, Typical
@@ -240,14 +239,9 @@ class Windows:
 
         What unknown layers give is taken from `seen`.
         """
-        model, ideal = self.model, dict[int, Array]()
-        last_reader = {value: at for at, layer in enumerate(model.layers) for value in layer.reads}
-        for index, layer in enumerate(model.layers):
-            case, reads = layer.case, set(filter(None, layer.reads))
-            given = {value: ideal.get(value, seen.get(value)) for value in reads}
-            for value in reads:
-                if last_reader[value] == index:
-                    ideal.pop(value, None)
+        ideal = dict[int, Array]()
+        for index, layer, given in self.model.in_turn(ideal, seen):
+            case = layer.case
             try:
                 values = list(map(as_input, self.operands(index, given), case.inputs))
             except Unknown as reason:
@@ -303,18 +297,8 @@ def step(
             given[ids], given[table] = few
             tensors[table] = Tensor(few[1].shape, tensors[table].dtype)
     operands = list(map(_carried, given, tensors))
-    inputs = dict(zip(graph.inputs, operands, strict=True))
-    carried = walk(
-        graph.leaves,
-        inputs,
-        graph.outputs,
-        bounds,
-        widen,
-        exact_up_to=SMALL_INTEGER,
-        goes_on=goes_on,
-        rerun=rerun,
-    )
-    return [carried[name] for name in graph.outputs]
+    options = {"bounds": bounds, "widen": widen, "goes_on": goes_on, "rerun": rerun}
+    return graph.walked(operands, exact_up_to=SMALL_INTEGER, **options)
 
 
 def _array(x: Array | Carried) -> Array:

@@ -9,7 +9,7 @@ from typing import Any
 from opparity.ops.case import Case
 from opparity.ops.draws import Draws
 from opparity.ops.graphs.step import Step, Steps
-from opparity.ops.graphs.walk import walk
+from opparity.ops.graphs.walk import Carried, walk
 from opparity.ops.operator import GRAPH, Example, Operator
 from opparity.ops.tensor import Array, DType, OutOfScope, Tensor, Tensors, held, require_scope
 
@@ -81,16 +81,18 @@ class Graph(Operator):
         require_scope(list(inputs) == [x.tensor for x in self.operands], "has other inputs")
         return [self.tensors[name] for name in self.outputs]
 
+    def walked(self, values: Sequence[Array | Carried], **options: Any) -> list[Carried]:
+        """The outputs on these inputs. The options are those of `walk`."""
+        inputs = dict(zip(self.inputs, values, strict=True))
+        carried = walk(self.leaves, inputs, self.outputs, **options)
+        return [carried[name] for name in self.outputs]
+
     def reference(self, *values: Array) -> list[Array]:
-        carried = walk(
-            self.leaves, dict(zip(self.inputs, values, strict=True)), self.outputs, bounds=False
-        )
-        return [carried[name].value for name in self.outputs]
+        return [y.value for y in self.walked(values, bounds=False)]
 
     def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> list[Array]:
         """What each step inherits from its operands' errors, plus its own bound."""
-        carried = walk(self.leaves, dict(zip(self.inputs, values, strict=True)), self.outputs)
-        return [carried[name].tolerance for name in self.outputs]
+        return [y.tolerance for y in self.walked(values)]
 
     def weights(self, inputs: Tensors) -> Mapping[int, float]:
         return {position: 1.0 for position, x in enumerate(self.operands) if x.stored}

@@ -17,6 +17,7 @@ from opparity.ops.quantised.grid import Quantised
 from opparity.ops.reshaping import Reshape
 from opparity.ops.tensor import DType, OutOfScope, Shape, Tensor, held, require_scope
 from opparity.ops.unary import Abs, Neg
+from opparity.ops.unary.cast import Cast
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +42,16 @@ class Value:
 
     def reshaped(self, *shape: int) -> "Value":
         return self if shape == self.shape else self.then(Reshape(shape))
+
+    def cast(self, dtype: DType) -> "Value":
+        return self if dtype == self.tensor.dtype else self.then(Cast(dtype))
+
+    def scaled(self, factor: float) -> "Value":
+        return self if factor == 1 else self * factor
+
+    def as_output(self) -> "Value":
+        """A graph gives only what a step has made, so an input is copied."""
+        return self.then(Reshape(self.shape)) if self.sketch.is_input(self) else self
 
     def binary(self, kind: type[Binary], other: "Value | float", swapped: bool = False) -> "Value":
         if isinstance(other, Value):

@@ -36,8 +36,7 @@ def through_graph(
     detached: Collection[str] = (),
 ) -> Gradients:
     given = dict(zip(graph.inputs, map(_carried, inputs), strict=True))
-    names = {*given, *(name for step in graph.leaves for name in step.outputs)}
-    carried = walk(graph.leaves, given, names, widen=widen)
+    carried = walk(graph.leaves, given, graph.names, widen=widen)
     known = {name: Inexact.of(x.value, x.error) for name, x in carried.items()}
 
     def back(step: Step, arriving: Gradients) -> Gradients:

@@ -10,7 +10,7 @@ from opparity.ops import special
 from opparity.ops.case import Case
 from opparity.ops.data import ALL_DATA_SETS, DataSet, Random, small_integers
 from opparity.ops.graphs.graph import Graph
-from opparity.ops.graphs.walk import Widen, walk
+from opparity.ops.graphs.walk import Widen
 from opparity.ops.oracle.graph_data import graph_data
 from opparity.ops.oracle.precisions import past_exact_integers, with_large_terms
 from opparity.ops.tensor import Array
@@ -91,10 +91,7 @@ def expect(case: Case, values: Sequence[Array], dataset: DataSet = "normal") -> 
 def expect_of_graph(
     graph: Graph, values: Sequence[Array], widen: Widen | None = None
 ) -> list[Expected]:
-    carried = walk(
-        graph.leaves, dict(zip(graph.inputs, values, strict=True)), graph.outputs, widen=widen
-    )
-    return [Expected(carried[name].value, carried[name].error) for name in graph.outputs]
+    return [Expected(y.value, y.error) for y in graph.walked(values, widen=widen)]
 
 
 def finite_sizes(value: Array) -> Array:

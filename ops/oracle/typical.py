@@ -11,7 +11,7 @@ import numpy as np
 from opparity.ops.binary import Add, Div, Mul, Sub
 from opparity.ops.case import Case
 from opparity.ops.graphs.sketch import as_graph
-from opparity.ops.graphs.walk import Carried, Rerun, Widen, undefined_where, walk
+from opparity.ops.graphs.walk import Carried, Widen, undefined_where
 from opparity.ops.inexact import Inexact
 from opparity.ops.integers import ends, is_whole
 from opparity.ops.narrow import moved_by_attributes
@@ -51,13 +51,8 @@ class Typical:
 
     @classmethod
     def of(cls, case: Case, values: Sequence[Array], widen: Widen | None = None) -> "Typical":
-        def walked(rerun: Rerun) -> list[Carried]:
-            graph = as_graph(case)
-            inputs = dict(zip(graph.inputs, values, strict=True))
-            carried = walk(graph.leaves, inputs, graph.outputs, False, widen, rerun=rerun)
-            return [carried[name] for name in graph.outputs]
-
-        return cls(walked)
+        graph = as_graph(case)
+        return cls(lambda rerun: graph.walked(values, bounds=False, widen=widen, rerun=rerun))
 
     def __iter__(self) -> Iterator[list[Expected]]:
         """After each batch: the outputs, with each element's largest error so far as its bound."""

@@ -14,7 +14,7 @@ from opparity.ops.case import Case
 from opparity.ops.graphs.graph import Graph
 from opparity.ops.graphs.sketch import as_case
 from opparity.ops.graphs.step import Step
-from opparity.ops.graphs.walk import Carried, walk
+from opparity.ops.graphs.walk import Carried
 from opparity.ops.movement import Movement
 from opparity.ops.oracle.expected import Expected, expect_of_graph, too_wide
 from opparity.ops.oracle.gradients import Cotangents, expect_gradients
@@ -117,9 +117,7 @@ class Outputs(Answers):
 
     def __init__(self, graph: Graph, values: Sequence[Array], is_quick: bool) -> None:
         def walked(rerun: Batch | None) -> list[Carried]:
-            inputs = dict(zip(graph.inputs, values, strict=True))
-            carried = walk(graph.leaves, inputs, graph.outputs, False, rerun=rerun)
-            return [carried[name] for name in graph.outputs]
+            return graph.walked(values, bounds=False, rerun=rerun)
 
         super().__init__(walked, lambda: expect_of_graph(graph, values), is_quick)
         self._graph, self.values = graph, values

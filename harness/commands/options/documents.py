@@ -37,7 +37,7 @@ def models_from(args: argparse.Namespace, *names: str, if_missing: str) -> list[
     if len(paths) < len(names) and kept < 1:
         raise BadInput(if_missing)
     args.inputs, taken = args.inputs[:kept], args.inputs[kept:]
-    return paths + taken
+    return [*paths, *taken]
 
 
 def add_sample_options(parser: argparse.ArgumentParser) -> None:

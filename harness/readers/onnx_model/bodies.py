@@ -1,7 +1,7 @@
 """A node that ONNX defines by a function body, read as the graph of that body."""
 
-import dataclasses
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import onnx
@@ -13,10 +13,8 @@ from opparity.harness.readers.onnx_model.constants import SOURCES, folded, is_co
 from opparity.harness.readers.onnx_model.node import CONVERTERS, Converter, Reading, View
 from opparity.harness.readers.onnx_model.order import Placed, body
 from opparity.harness.readers.onnx_model.values import ValueInfo
-from opparity.ops.case import Case
-from opparity.ops.graphs import sketch
+from opparity.ops.graphs.sketch import Value
 from opparity.ops.indexing.gather import Gathering
-from opparity.ops.reshaping import Reshape
 
 NOT_NUMERIC = {
     "its output is random": ("Random", "Bernoulli", "Multinomial"),
@@ -67,11 +65,8 @@ def by_body(n: View) -> Reading:
     try:
         # The body of an operator of another domain names no opset of the standard's.
         opsets = n.alone.placed.opsets if n.proto.domain else {}
-        inside.run(body(dataclasses.replace(n.alone.placed, opsets=opsets), _function(n)))
-        outputs = [
-            inside.output(name) if name else inside.output(n.proto.output[0])
-            for name in n.proto.output
-        ]
+        inside.run(body(replace(n.alone.placed, opsets=opsets), _function(n)))
+        outputs = [inside.value(name or n.proto.output[0]).as_output() for name in n.proto.output]
     except (Failed, Skip) as problem:
         raise Skip(f"in ONNX's definition of {n.type}: {problem}") from None
     return inside.composition.reading(*outputs)
@@ -83,7 +78,7 @@ class Body:
     def __init__(self, call: View) -> None:
         self.composition = Composition(call)
         self.known: dict[str, ValueInfo] = {}
-        self.computed: dict[str, sketch.Value] = {}
+        self.computed: dict[str, Value] = {}
         for index in call.present:
             if call.value(index).is_whole and len(call.shape(index)) < 2:
                 call.known(index)  # it may be a setting
@@ -109,7 +104,7 @@ class Body:
         elif is_constant(n):
             value = SOURCES[n.type](n) if n.type in SOURCES else None
             outputs = {first: value} if value else folded(n.alone)
-            self.known |= {k: dataclasses.replace(v, constant=True) for k, v in outputs.items()}
+            self.known |= {k: replace(v, constant=True) for k, v in outputs.items()}
         else:
             self.compute(n)
 
@@ -121,35 +116,25 @@ class Body:
     def branch(self, n: View) -> None:
         taken = "then_branch" if n.array(0).all() else "else_branch"
         graph = next(attribute.g for attribute in n.proto.attribute if attribute.name == taken)
-        self.run(dataclasses.replace(n.alone.placed, proto=node) for node in graph.node)
+        self.run(replace(n.alone.placed, proto=node) for node in graph.node)
         for name, output in zip(n.proto.output, graph.output, strict=True):
             self.alias(name, output.name)
 
     def compute(self, n: View) -> None:
-        reading, graph = n.read(converter(n)), self.composition.sketch
+        reading = n.read(converter(n))
         need(not n.open_points, "; ".join(n.open_points))
-        op, tensors = reading.op, n.tensors(reading)
-        if isinstance(op, Gathering) and not n.value(1).constant:
+        if isinstance(reading.op, Gathering) and not n.value(1).constant:
             # That the body takes negative indices does not mean that the operator does.
-            op = dataclasses.replace(op, from_end=False)
-        inputs = {at: graph.constant(v, tensors[at].dtype) for at, v in op.literals().items()}
-        for at, operand in reading.operands.items():
-            inputs[at] = self.value(n.proto.input[operand.index]).reshaped(*tensors[at].shape)
-        case = Case.of(op, tensors)
-        need(not case.invalid, case.invalid or "")
-        made = graph.inline(sketch.as_graph(case), [inputs[at] for at in range(len(tensors))])
+            reading = replace(reading, op=replace(reading.op, from_end=False))
+        made = self.composition.steps_of(n, reading, lambda at: self.value(n.proto.input[at]))
         for at, y in zip(reading.outputs, made, strict=False):
             self.known[n.proto.output[at]] = ValueInfo.of(y.tensor)
             self.computed[n.proto.output[at]] = y
 
-    def value(self, name: str) -> sketch.Value:
+    def value(self, name: str) -> Value:
         if name not in self.computed:
             known = self.known.get(name)
             if known is None or known.array is None:
                 raise Skip("it makes a constant that opparity cannot work out")
             return self.composition.sketch.constant(known.array, known.tensor.dtype)
         return self.computed[name]
-
-    def output(self, name: str) -> sketch.Value:
-        y = self.value(name)
-        return y.then(Reshape(y.shape)) if y.sketch.is_input(y) else y

@@ -1,16 +1,12 @@
 """A node that is several of opparity's operators."""
 
+from collections.abc import Callable
+
 from opparity.harness.readers.document import need
 from opparity.harness.readers.onnx_model.node import Reading, View
 from opparity.ops.case import Case
 from opparity.ops.graphs.graph import GraphInput
 from opparity.ops.graphs.sketch import Sketch, Value, as_graph, cut, upstream
-from opparity.ops.tensor import DType
-from opparity.ops.unary.cast import Cast
-
-
-def as_dtype(x: Value, dtype: DType) -> Value:
-    return x if x.tensor.dtype == dtype else x.then(Cast(dtype))
 
 
 class Composition:
@@ -32,15 +28,15 @@ class Composition:
             self._operands[index] = self.sketch.constant(value.array, value.tensor.dtype)
         return self.operand(index)
 
-    def inline(self, reading: Reading) -> Value:
-        """Adds the steps of another reading of this node, and gives their first output."""
-        tensors, literals = self.view.tensors(reading), reading.op.literals()
+    def steps_of(self, n: View, reading: Reading, operand: Callable[[int], Value]) -> list[Value]:
+        """Adds the steps of a node's reading. `operand` gives that node's operands by index."""
+        tensors, literals = n.tensors(reading), reading.op.literals()
         inputs = {at: self.sketch.constant(x, tensors[at].dtype) for at, x in literals.items()}
-        for at, operand in reading.operands.items():
-            inputs[at] = self.operand(operand.index).reshaped(*tensors[at].shape)
+        for at, taken in reading.operands.items():
+            inputs[at] = operand(taken.index).reshaped(*tensors[at].shape)
         case = Case.of(reading.op, tensors)
         need(not case.invalid, case.invalid or "")
-        return self.sketch.inline(as_graph(case), [inputs[at] for at in sorted(inputs)])[0]
+        return self.sketch.inline(as_graph(case), [inputs[at] for at in sorted(inputs)])
 
     def reading(self, *outputs: Value) -> Reading:
         """Takes the node's outputs in order. Steps for those that the model leaves unused go."""

@@ -189,7 +189,7 @@ def gemm(n: View) -> Reading:
     y = real(c, 0).then(op, real(c, 3, axis=1 - op.transpose_b))
     if 6 in n.present:
         y = y + c.operand(6).then(Dequantize(-1), c.literal(1) * c.literal(4))
-    y = y if n.get("alpha") == 1 else y * n.get("alpha")
+    y = y.scaled(n.get("alpha"))
     return quantised(c, y, 7) if 7 in n.present else c.reading(y)
 
 

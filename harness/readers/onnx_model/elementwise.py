@@ -11,7 +11,7 @@ from opparity.harness.formats.onnx.written import LARGEST
 from opparity.harness.readers.document import need
 from opparity.harness.readers.onnx_model.composition import Composition
 from opparity.harness.readers.onnx_model.node import CONVERTERS, CaseInput, Reading, View, converts
-from opparity.harness.readers.onnx_model.values import ValueInfo
+from opparity.harness.readers.onnx_model.values import ValueInfo, dtype_of
 from opparity.ops import binary
 from opparity.ops.binary.eltwise import Eltwise
 from opparity.ops.integers import is_attribute
@@ -108,8 +108,7 @@ def dropout(n: View) -> Reading:
 @converts("Cast", "CastLike")
 def cast(n: View) -> Reading:
     n.ignore("round_mode")  # it concerns only float8e8m0, which opparity does not have
-    like = n.value(1) if n.type == "CastLike" else ValueInfo(n.get("to"), ())
-    to = like.tensor.dtype
+    to = n.value(1).tensor.dtype if n.type == "CastLike" else dtype_of(n.get("to"))
     return Reading(Cast(to, bool(n.get("saturate", 1)) or "float8" not in to))
 
 

@@ -24,7 +24,6 @@ from opparity.ops.reductions.reduce import ReduceMean, ReduceSum
 from opparity.ops.reshaping import Permute
 from opparity.ops.slicing import Slice
 from opparity.ops.unary import Sqrt, piecewise, smooth
-from opparity.ops.unary.cast import Cast
 from opparity.ops.unary.gaussian import GELU
 
 ACTIVATIONS: dict[tuple[str, int], Callable[..., Value]] = {
@@ -128,16 +127,12 @@ def normalised(f: Fused, x: Value, axis: int) -> list[Value]:
     epsilon, is_rms = f.get("epsilon"), "Simplified" in f.view.type
     given = f.given("scale", "shift")
     op = RmsNorm(axis, epsilon) if is_rms else LayerNorm(axis, epsilon=epsilon, bias="shift" in f)
-    outputs = [cast(x, f["scale"].tensor.dtype).then(op, *given)]
-    x, axes = cast(x, "float32"), tuple(range(axis, x.rank))
+    outputs = [x.cast(f["scale"].tensor.dtype).then(op, *given)]
+    x, axes = x.cast("float32"), tuple(range(axis, x.rank))
     mean, variance = layers.moments(x, axes)
     if is_rms:
         mean, variance = mean * 0, (x * x).then(ReduceMean(axes, keepdims=True))
     return [*outputs, mean, 1 / (variance + epsilon).then(Sqrt())]
-
-
-def cast(x: Value, dtype: Any) -> Value:
-    return x if x.tensor.dtype == dtype else x.then(Cast(dtype))
 
 
 @fuses("LayerNormalization", "x scale shift", axis=-1, epsilon=1e-5, stash_type=1)
@@ -179,7 +174,7 @@ def unmasked(f: Fused) -> Value:
     """The count of ones in each sample's mask; 0 without a mask."""
     mask = f["mask"] if "mask" in f else f["ids"] * 0
     real = mask.then(Compare("equal"), f.sketch.constant(1, mask.tensor.dtype))
-    return cast(real, "int32").then(ReduceSum((1,)))
+    return real.cast("int32").then(ReduceSum((1,)))
 
 
 PRODUCT = {"alpha": 1.0, "transA": 0, "transB": 0}
@@ -194,7 +189,7 @@ def matmul(f: Fused) -> list[Value]:
         for x in "AB"
     )
     y = a.then(Matmul(*(bool(f.get(f"trans{x}")) and f[x].rank > 1 for x in "AB")), b)
-    return [y if f.get("alpha") == 1 else y * f.get("alpha")]
+    return [y.scaled(f.get("alpha"))]
 
 
 def activated(f: Fused, y: Value, parameters: Sequence[float]) -> Value:
@@ -207,7 +202,8 @@ def activated(f: Fused, y: Value, parameters: Sequence[float]) -> Value:
 def gemm(f: Fused) -> list[Value]:
     parameters = [f.get(name) for name in PARAMETERS if name in f.view.attributes]
     f.given("C")  # a beta of 0 leaves it out
-    return [activated(f, f.inline(layers.gemm(f.view)), parameters)]
+    [y] = f.steps_of(f.view, layers.gemm(f.view), f.operand)
+    return [activated(f, y, parameters)]
 
 
 @fuses(

@@ -14,7 +14,6 @@ from opparity.ops.graphs.sketch import Value
 from opparity.ops.indexing.gather import Gather, GatherND
 from opparity.ops.linear.matmul import InnerProduct
 from opparity.ops.logic import Bitwise, Compare, Where
-from opparity.ops.reshaping import Reshape
 from opparity.ops.reshaping.pad_repeat import Pad
 from opparity.ops.rounding import PRECISIONS
 from opparity.ops.sequence.attention import HIDDEN, Attention
@@ -153,8 +152,7 @@ def multi_head_attention(f: Fused) -> list[Value]:
         y, k, v, _ = attended(f, q, k, v, [x.then(Slice((2,), (0,), (held,))) for x in past])
         last, room = f.sketch.constant([k.shape[2] - 1], "int64"), rows - k.shape[2]
         return [y, *(specified(with_rows(x, room), f.steps(rows, 1), last) for x in (k, v))]
-    outputs = attended(f, q, k, v, past)
-    return [y.then(Reshape(y.shape)) if f.sketch.is_input(y) else y for y in outputs]
+    return [y.as_output() for y in attended(f, q, k, v, past)]
 
 
 def pasts(f: Fused) -> list[Value]:

@@ -127,9 +127,7 @@ def gemm(n: View) -> Reading:
         return Reading(InnerProduct(transpose=not op.transpose_b), [0, 1, CaseInput(2, (units,))])
     c = Composition(n)
     product = c.operand(0).then(op, c.operand(1))
-    y = product if alpha == 1 else product * alpha
-    if adds:
-        y = y + (c.operand(2) if beta == 1 else c.operand(2) * beta)
+    y = product.scaled(alpha) + c.operand(2).scaled(beta) if adds else product.scaled(alpha)
     need(y.shape == product.shape, "its C does not broadcast to the product")
     return c.reading(y)
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from opparity.harness.formats.onnx.names import RELATIONS
 from opparity.harness.readers.document import need
-from opparity.harness.readers.onnx_model.composition import Composition, as_dtype
+from opparity.harness.readers.onnx_model.composition import Composition
 from opparity.harness.readers.onnx_model.node import CONVERTERS, Reading, View, converts
-from opparity.harness.readers.onnx_model.values import ValueInfo
+from opparity.harness.readers.onnx_model.values import dtype_of
 from opparity.ops.binary import Add
 from opparity.ops.logic import BitShift, Bitwise, Classify, Compare, Invert, Mod, Where
 from opparity.ops.logic.bit_cast import BitCast
@@ -51,7 +51,7 @@ def binarizer(n: View) -> Reading:
     c, x = Composition(n), n.value(0).tensor
     need(x.is_float, "its threshold is a float, and its input is not")
     above = c.operand(0).then(Compare("greater"), c.sketch.constant(n.get("threshold"), x.dtype))
-    return c.reading(as_dtype(above, x.dtype))
+    return c.reading(above.cast(x.dtype))
 
 
 @converts("Mean")
@@ -62,7 +62,7 @@ def mean(n: View) -> Reading:
 
 
 CONVERTERS.update(
-    BitCast=lambda n: Reading(BitCast(ValueInfo(n.get("to"), ()).tensor.dtype)),
+    BitCast=lambda n: Reading(BitCast(dtype_of(n.get("to")))),
     Not=lambda n: Reading(Invert()),
     BitwiseNot=lambda n: Reading(Invert()),
     IsNaN=lambda n: Reading(Classify("nan")),

@@ -7,10 +7,10 @@ import numpy as np
 
 from opparity.harness.formats.onnx.names import PAD_MODES
 from opparity.harness.readers.document import need
-from opparity.harness.readers.onnx_model.composition import Composition, as_dtype
+from opparity.harness.readers.onnx_model.composition import Composition
 from opparity.harness.readers.onnx_model.node import CaseInput, Reading, View, converts
 from opparity.harness.readers.onnx_model.selection import from_end
-from opparity.harness.readers.onnx_model.values import ValueInfo
+from opparity.harness.readers.onnx_model.values import dtype_of
 from opparity.ops.concat import Concat
 from opparity.ops.indexing.embed import Embed
 from opparity.ops.indexing.gather import Gather
@@ -138,7 +138,7 @@ def one_hot(n: View) -> Reading:
     if is_index and values.dtype == "float32":
         return Reading(op)
     x = c.operand(0) if is_index else c.operand(0).then(Cast("int64"))
-    return c.reading(as_dtype(x.then(op), n.value(2).tensor.dtype))
+    return c.reading(x.then(op).cast(n.value(2).tensor.dtype))
 
 
 @converts("Tile")
@@ -199,7 +199,7 @@ def pad(n: View) -> Reading:
 
 @converts("EyeLike")
 def eye_like(n: View) -> Reading:
-    c, dtype = Composition(n), ValueInfo(n.get("dtype", n.value(0).element_type), ()).tensor.dtype
+    c, dtype = Composition(n), dtype_of(n.get("dtype", n.value(0).element_type))
     ones = c.sketch.constant([[1]], dtype).then(Repeat(n.shape()))
     return c.reading(ones.then(Trilu(True, n.get("k"))).then(Trilu(False, n.get("k"))))
 

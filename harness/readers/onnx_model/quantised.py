@@ -10,7 +10,7 @@ from opparity.harness.formats.onnx.names import INTEGER_PRODUCTS
 from opparity.harness.readers.onnx_model import windows
 from opparity.harness.readers.onnx_model.composition import Composition
 from opparity.harness.readers.onnx_model.node import Converter, Reading, View, converts
-from opparity.harness.readers.onnx_model.values import ValueInfo
+from opparity.harness.readers.onnx_model.values import ValueInfo, dtype_of
 from opparity.ops.quantised.grid import BYTES, middle
 from opparity.ops.quantised.integer_products import Convolving
 from opparity.ops.quantised.quantize import Dequantize, DynamicQuantize, Quantize, is_power_of_two
@@ -25,25 +25,25 @@ def layout(n: View) -> tuple[int, int]:
     return n.get("axis", 1), n.get("block_size", 0)
 
 
-def dtype_of(n: View, attribute: str, otherwise: ValueInfo) -> Any:
-    return (ValueInfo(n.get(attribute), ()) if n.get(attribute) else otherwise).tensor.dtype
+def stated_dtype(n: View, attribute: str, otherwise: int) -> Any:
+    return dtype_of(n.get(attribute) or otherwise)
 
 
 @converts("QuantizeLinear")
 def quantize(n: View) -> Reading:
     scale = n.value(1)
-    to = dtype_of(
-        n, "output_dtype", n.value(2) if 2 in n.present else ValueInfo(TensorProto.UINT8, ())
-    )
+    usual = n.value(2).element_type if 2 in n.present else TensorProto.UINT8
+    to = stated_dtype(n, "output_dtype", usual)
     has_ties = scale.array is None or is_power_of_two(scale.array).any()
     saturate = bool(n.get("saturate", 1)) or "float8" not in to
     op = Quantize(*layout(n), to, "even" if has_ties else "either", False, saturate)
-    return Reading(dataclasses.replace(op, division=dtype_of(n, "precision", scale)), n.present)
+    division = stated_dtype(n, "precision", scale.element_type)
+    return Reading(dataclasses.replace(op, division=division), n.present)
 
 
 @converts("DequantizeLinear")
 def dequantize(n: View) -> Reading:
-    to = dtype_of(n, "output_dtype", n.value(1))
+    to = stated_dtype(n, "output_dtype", n.value(1).element_type)
     return Reading(Dequantize(*layout(n), n.value(0).reduced, to), n.present)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from opparity.harness.formats.onnx.names import CUMULATIVE
 from opparity.harness.readers.document import Skip, need
-from opparity.harness.readers.onnx_model.composition import Composition, as_dtype
+from opparity.harness.readers.onnx_model.composition import Composition
 from opparity.harness.readers.onnx_model.node import CONVERTERS, Reading, View, converts
 from opparity.ops.indexing.arange import Range
 from opparity.ops.indexing.gather import Gather, GatherElements, GatherND
@@ -89,8 +89,8 @@ def arange(n: View) -> Reading:
     need(math.isfinite(steps), "it never reaches its limit")
     is_close = steps % 1 and math.isclose(steps, round(steps), rel_tol=1e-6)
     n.leaves_open(is_close, "rounding decides how many values it gives")
-    first = as_dtype(c.literal(0), "float32" if dtype in NARROW else dtype)
-    return c.reading(as_dtype(first.then(Range(math.ceil(steps), float(step))), dtype))
+    first = c.literal(0).cast("float32" if dtype in NARROW else dtype)
+    return c.reading(first.then(Range(math.ceil(steps), float(step))).cast(dtype))
 
 
 @converts("NonZero", "Unique", "ConstantOfShape")

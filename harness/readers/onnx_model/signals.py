@@ -8,7 +8,7 @@ import numpy as np
 from opparity.harness.readers.document import need
 from opparity.harness.readers.onnx_model.composition import Composition
 from opparity.harness.readers.onnx_model.node import CaseInput, Reading, View, converts
-from opparity.harness.readers.onnx_model.values import ValueInfo
+from opparity.harness.readers.onnx_model.values import dtype_of
 from opparity.ops.reshaping import Permute
 from opparity.ops.sequence.fourier import Dft, Stft
 from opparity.ops.sequence.recurrent import (
@@ -118,5 +118,5 @@ def window(n: View) -> Reading:
     first, *others = {"HannWindow": (0.5, -0.5), "HammingWindow": hamming}.get(n.type, BLACKMAN)
     angles = c.sketch.constant(np.arange(size)) * (2 * np.pi) / period
     terms = [(angles * turns).then(Cos()) * weight for turns, weight in enumerate(others, 1)]
-    dtype = ValueInfo(n.get("output_datatype"), ()).tensor.dtype
+    dtype = dtype_of(n.get("output_datatype"))
     return c.reading((sum(terms[1:], terms[0]) + first).then(Cast(dtype)))

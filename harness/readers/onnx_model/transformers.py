@@ -6,7 +6,7 @@ import math
 from onnx import TensorProto
 
 from opparity.harness.readers.document import need
-from opparity.harness.readers.onnx_model.composition import Composition, as_dtype
+from opparity.harness.readers.onnx_model.composition import Composition
 from opparity.harness.readers.onnx_model.layers import require_float32_statistics
 from opparity.harness.readers.onnx_model.node import CaseInput, Reading, View, converts
 from opparity.ops.concat import Concat
@@ -111,8 +111,7 @@ def attention(n: View) -> Reading:
     y, mode = q.then(op, k, v, *others), n.get("qk_matmul_output_mode")
     need(mode in SCORES, f"ONNX has no qk_matmul_output_mode {mode}")
     scores = q.then(dataclasses.replace(op, gives=SCORES[mode]), k, v, *others)
-    present = (x.then(Reshape(x.shape)) if c.sketch.is_input(x) else x for x in (k, v))
-    return c.reading(packed(y) if n.rank == 3 else y, *present, scores)
+    return c.reading(packed(y) if n.rank == 3 else y, k.as_output(), v.as_output(), scores)
 
 
 def filled_up(mask: Value, keys: int) -> Value:
@@ -138,14 +137,14 @@ def linear_attention(n: View) -> Reading:
 
     def operand(index: int, count: int) -> Value:
         """A state that is wider than the tokens lends them its dtype."""
-        return unpacked(as_dtype(c.operand(index), dtype), count)
+        return unpacked(c.operand(index).cast(dtype), count)
 
     if not tokens:
         n.ignore("kv_num_heads", "scale")
         need(state, "it has neither tokens nor a state")
         y, past = c.operand(0).then(Reshape((batch, 0, heads * n.shape(3)[3]))), c.operand(3)
-        none = as_dtype(y, dtype).then(Reshape((batch, 0, *past.shape[1:])))
-        return c.reading(y, past.then(Reshape(past.shape)), none)
+        none = y.cast(dtype).then(Reshape((batch, 0, *past.shape[1:])))
+        return c.reading(y, past.as_output(), none)
     q = shared(operand(0, n.get("q_num_heads")), heads)
     k, v = shared(operand(1, n.get("kv_num_heads")), groups), operand(2, groups)
     decay = operand(4, groups).then(Exp()) if "gated" in rule else None
@@ -165,7 +164,7 @@ def linear_attention(n: View) -> Reading:
         outputs.append(read.reshaped(batch, 1, heads * v.shape[3]))
     assert state
     y = outputs[0].then(Concat(1), *outputs[1:]) * (n.get("scale") or q.shape[3] ** -0.5)
-    y = as_dtype(y, n.value(0).tensor.dtype)
+    y = y.cast(n.value(0).tensor.dtype)
     return c.reading(y, state, states[0].then(Concat(1), *states[1:]))
 
 

@@ -90,12 +90,7 @@ class ValueInfo:
 
     @property
     def tensor(self) -> Tensor:
-        shape = self.shape
-        if self.element_type not in DTYPES:
-            names = {number: name for name, number in onnx.TensorProto.DataType.items()}
-            name = names.get(self.element_type, "an unknown type").lower()
-            raise Skip(f"opparity has no tensors of {name}")
-        return Tensor(shape, DTYPES[self.element_type])
+        return Tensor(self.shape, dtype_of(self.element_type))
 
     @property
     def is_small(self) -> bool:
@@ -105,6 +100,15 @@ class ValueInfo:
     @property
     def type(self) -> onnx.TypeProto:
         return self.container or helper.make_tensor_type_proto(self.element_type, self.axes)
+
+
+def dtype_of(element_type: int) -> DType:
+    """Raises `Skip` for a type that no tensor of ours has."""
+    if element_type not in DTYPES:
+        names = {number: name for name, number in onnx.TensorProto.DataType.items()}
+        name = names.get(element_type, "an unknown type").lower()
+        raise Skip(f"opparity has no tensors of {name}")
+    return DTYPES[element_type]
 
 
 def stored(tensor: onnx.TensorProto) -> ValueInfo:

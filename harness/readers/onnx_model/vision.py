@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from opparity.harness.readers.document import need
-from opparity.harness.readers.onnx_model.composition import Composition, as_dtype
+from opparity.harness.readers.onnx_model.composition import Composition
 from opparity.harness.readers.onnx_model.node import Reading, View, converts
 from opparity.harness.readers.onnx_model.windows import stated_window
 from opparity.ops.conv import Conv
@@ -33,14 +33,14 @@ def deform_conv(n: View) -> Reading:
     starts = np.indices(counts).reshape(rank, -1).T * window.strides - window.pads[:rank]
     within = np.indices(kernel).reshape(rank, -1, 1).transpose(1, 2, 0) * window.dilations
     places = c.operand(2).reshaped(batch * groups, taps, rank, len(starts))
-    places = as_dtype(places, "float32").then(Permute((0, 1, 3, 2)))
+    places = places.cast("float32").then(Permute((0, 1, 3, 2)))
     places = places + c.sketch.constant(starts) + c.sketch.constant(within + 0.5)
     grid = (places * 2 / c.sketch.constant(spatial) - 1).then(
         Slice((3,), (-1,), (-1 - rank,), (-1,))
     )
-    x = as_dtype(c.operand(0), "float32").reshaped(batch * groups, channels // groups, *spatial)
+    x = c.operand(0).cast("float32").reshaped(batch * groups, channels // groups, *spatial)
     y = x.then(GridSample(), grid.reshaped(*grid.shape[:3], *[1] * (rank - 2), rank))
-    y = as_dtype(y, n.value(0).tensor.dtype)
+    y = y.cast(n.value(0).tensor.dtype)
     if 4 in n.present:
         y = y * c.operand(4).reshaped(batch * groups, 1, *y.shape[2:])
     weight = c.operand(1).reshaped(units, n.shape(1)[1] * taps, *[1] * rank)

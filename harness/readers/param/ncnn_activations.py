@@ -59,7 +59,7 @@ def log_of_base(layer: NcnnLayer) -> float:
 
 def exp(layer: NcnnLayer, x: Value) -> Value:
     y, factor = affine(layer, x), log_of_base(layer)
-    return (y if factor == 1 else y * factor).then(unary.Exp())
+    return y.scaled(factor).then(unary.Exp())
 
 
 def log(layer: NcnnLayer, x: Value) -> Value:

@@ -109,8 +109,8 @@ def gemm(layer: NcnnLayer) -> Operation:
 
     def write(a: Value, b: Value, c: Value | None = None) -> Value:
         y = a.then(op, b)
-        y = y if c is None else y + (c if beta == 1 else c * beta)
-        y = y if alpha == 1 else y * alpha
+        y = y if c is None else y + c.scaled(beta)
+        y = y.scaled(alpha)
         return y.then(Permute((0, 2, 1))) if is_turned else y
 
     is_plain = alpha == beta == 1 and not (is_turned or op.transpose_a)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from opparity.harness.readers.document import Skip
 from opparity.harness.readers.param.step import Operand, need
 from opparity.harness.readers.pytorch.call import Call
-from opparity.harness.readers.pytorch.elementwise import RELATIONS, as_type
+from opparity.harness.readers.pytorch.elementwise import RELATIONS
 from opparity.harness.readers.pytorch.storage import VIEWS, Alias, Storage, along, written
 from opparity.harness.readers.pytorch.table import results, rule_name
 from opparity.ops.graphs.sketch import Value
@@ -75,12 +75,12 @@ class AtenNode(Call):
             need(not is_plain or key in self.asked | WITHOUT_EFFECT, f"no operator takes its {key}")
         ours, theirs = ([list(y.shape) for y in some] for some in (made, self._declared))
         need(ours == theirs, f"declares the shapes {theirs}, but the oracle gives {ours}")
-        made = [as_type(y, own.dtype) for y, own in zip(made, self._declared, strict=True)]
+        made = [y.cast(own.dtype) for y, own in zip(made, self._declared, strict=True)]
         changed = [(self._target, made.pop())] if self._target else []
         for key, y in self.updates.items():
             old = self._arguments[key]
             if isinstance(old, Operand) and "functional" not in self._operator:
-                changed.append((self._aliases[old.name], as_type(y, old.dtype)))
+                changed.append((self._aliases[old.name], y.cast(old.dtype)))
         return made, [(x, written(self._whole(x.storage), x.path, y)) for x, y in changed]
 
     def argument(self, name: str) -> object:
@@ -99,7 +99,7 @@ class AtenNode(Call):
         if blob not in self._taken:
             x = self.current(self._aliases[blob.name]).reshaped(*blob.shape)
             converts = any(blob.name == own.name for own in self._numbers)
-            self._taken[blob] = as_type(x, self._working) if self._working and converts else x
+            self._taken[blob] = x.cast(self._working) if self._working and converts else x
         return self._taken[blob]
 
     def _whole(self, storage: Storage) -> Value:

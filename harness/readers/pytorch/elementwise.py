@@ -13,9 +13,7 @@ from opparity.ops.binary import Add, Binary, Div, Maximum, Minimum, Mul, Pow, Su
 from opparity.ops.graphs.sketch import Value
 from opparity.ops.logic import BitShift, Bitwise, Classify, Compare, Invert, Mod, Relation, Where
 from opparity.ops.operator import Operator
-from opparity.ops.tensor import DType
 from opparity.ops.unary import piecewise, smooth
-from opparity.ops.unary.cast import Cast
 from opparity.ops.unary.dropout import Dropout
 from opparity.ops.unary.elementary import Floor, Round, Sign
 from opparity.ops.unary.gaussian import GELU, Erf
@@ -30,14 +28,6 @@ RELATIONS: Mapping[str, Relation] = {
     "ge": "greater_equal",
 }
 ON_BOOLS: Mapping[type[Binary], Any] = {Add: "or", Maximum: "or", Mul: "and", Minimum: "and"}
-
-
-def as_type(x: Value, dtype: DType) -> Value:
-    return x if x.tensor.dtype == dtype else x.then(Cast(dtype))
-
-
-def scaled(x: Value, factor: float) -> Value:
-    return x if factor == 1 else x * factor
 
 
 def arithmetic(node: Call, kind: type[Binary], a: Value | float, b: Value | float) -> Value:
@@ -57,7 +47,7 @@ def binary(kind: type[Binary], node: Call, swapped: bool = False) -> Value:
     need(node.blobs, "has no input")
     a, b = node.operand("input|self", 0), node.operand("other|exponent", 1)
     a, b, alpha = *((b, a) if swapped else (a, b)), node.real("alpha", 1)
-    return arithmetic(node, kind, a, scaled(b, alpha) if isinstance(b, Value) else b * alpha)
+    return arithmetic(node, kind, a, b.scaled(alpha) if isinstance(b, Value) else b * alpha)
 
 
 def truncated(x: Value) -> Value:
@@ -87,7 +77,7 @@ def remainder(truncates: bool, node: Call) -> Value:
 
 
 def logical(op: Operator, node: Call) -> list[Value]:
-    return node.sketch.step(op, *(as_type(x, "bool") for x in node.inputs))
+    return node.sketch.step(op, *(x.cast("bool") for x in node.inputs))
 
 
 def where(node: Call) -> Value:
@@ -122,7 +112,7 @@ def nan_to_num(node: Call) -> Value:
 
 def fused(kind: type[Binary], node: Call) -> Value:
     x, a, b = node.inputs
-    return x + scaled(a.binary(kind, b), node.real("value", 1))
+    return x + a.binary(kind, b).scaled(node.real("value", 1))
 
 
 def beside_zero(node: Call, x: Value, relation: Relation) -> Value:
@@ -151,7 +141,7 @@ def elu(node: Call) -> Value:
     """ATen also writes SELU and CELU so."""
     x, inner, op = node.x, node.real("input_scale", 1), smooth.ELU(node.real("alpha", 1))
     if inner == 1:
-        return scaled(x.then(op), node.real("scale", 1))
+        return x.then(op).scaled(node.real("scale", 1))
     return (x.then(piecewise.ReLU()) + (x.binary(Minimum, 0) * inner).then(op)) * node.real("scale")
 
 
@@ -191,7 +181,7 @@ RULES: Mapping[str, Rule] = {
     "exp2": lambda node: node.x.binary(Pow, 2, swapped=True),
     "log2": lambda node: node.x.then(unary.Log()) / math.log(2),
     "log10": lambda node: node.x.then(unary.Log()) / math.log(10),
-    "to tocopy typeas": lambda node: as_type(node.x, node.dtype),
+    "to tocopy typeas": lambda node: node.x.cast(node.dtype),
     "clamp clip clampmin clampmax": clamp,
     "nantonum": nan_to_num,
     **{name: partial(on_pair, Compare(relation)) for name, relation in RELATIONS.items()},

@@ -10,7 +10,6 @@ import numpy as np
 from opparity.harness.readers.param.step import Operand, need
 from opparity.harness.readers.pytorch import movement
 from opparity.harness.readers.pytorch.call import Call, Rule
-from opparity.harness.readers.pytorch.elementwise import as_type, scaled
 from opparity.harness.readers.pytorch.storage import path_between, written
 from opparity.ops.graphs.sketch import Value
 from opparity.ops.indexing.gather import Gather, GatherElements, GatherND
@@ -34,9 +33,7 @@ def rows(indices: Mapping[int, Value]) -> tuple[Value, list[int]]:
     """The indices side by side, and their axes in the result: in front, if they stand apart."""
     is_whole = all(x.tensor.dtype in ("int32", "int64") for x in indices.values())
     need(indices and is_whole, "selects by a mask, so its shape is only known at run time")
-    table = movement.stacked(
-        movement.broadcast([as_type(x, "int64") for x in indices.values()]), -1
-    )
+    table = movement.stacked(movement.broadcast([x.cast("int64") for x in indices.values()]), -1)
     first = min(indices) if max(indices) - min(indices) < len(indices) else 0
     return table, [*range(first, first + table.rank - 1)]
 
@@ -66,7 +63,7 @@ def put(x: Value, indices: Mapping[int, Value], values: Value, adds: bool = Fals
 
 def put_along(adds: bool, node: Call) -> Value:
     values = node.tensor("source|value", 2, node.x.tensor.dtype)
-    return put(node.x, {node.axis(): node.inputs[1]}, scaled(values, node.real("alpha", 1)), adds)
+    return put(node.x, {node.axis(): node.inputs[1]}, values.scaled(node.real("alpha", 1)), adds)
 
 
 def scatter(node: Call, reduction: str = "none") -> Value:
@@ -140,7 +137,7 @@ RULES: Mapping[str, Rule] = {
     "slicescatter": partial(put_into, movement.slice_),
     "selectscatter": partial(put_into, movement.select),
     "diagonalscatter": partial(put_into, diagonal),
-    "onehot": lambda node: as_type(node.x.then(OneHot(node.integer("num_classes"))), "int64"),
+    "onehot": lambda node: node.x.then(OneHot(node.integer("num_classes"))).cast("int64"),
     "triu": lambda node: Trilu(True, node.integer("diagonal", 0)),
     "tril": lambda node: Trilu(False, node.integer("diagonal", 0)),
     "diagonal": diagonal,

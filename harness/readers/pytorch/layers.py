@@ -11,7 +11,6 @@ import numpy as np
 from opparity.harness.readers.param.recurrence import layered
 from opparity.harness.readers.param.step import need
 from opparity.harness.readers.pytorch.call import Call, Rule
-from opparity.harness.readers.pytorch.elementwise import scaled
 from opparity.harness.readers.pytorch.indexing import windows
 from opparity.harness.readers.pytorch.movement import PAD_MODES, moved, stacked
 from opparity.harness.readers.pytorch.reductions import variance
@@ -97,8 +96,8 @@ def embedding(node: Call) -> Value:
 def added_product(node: Call) -> Value:
     need(len(node.blobs) == 3, "has not three operands")
     (c, a, b), beta = node.inputs, node.real("beta", 1)
-    product = scaled(a.then(Matmul(), b), node.real("alpha", 1))
-    return product + scaled(c, beta) if beta else product
+    product = a.then(Matmul(), b).scaled(node.real("alpha", 1))
+    return product + c.scaled(beta) if beta else product
 
 
 def tensordot(node: Call) -> Value:

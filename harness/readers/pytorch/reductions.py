@@ -9,7 +9,7 @@ import numpy as np
 
 from opparity.harness.readers.param.step import need
 from opparity.harness.readers.pytorch.call import Call, Rule
-from opparity.harness.readers.pytorch.elementwise import as_type, binary, scaled
+from opparity.harness.readers.pytorch.elementwise import binary
 from opparity.harness.readers.pytorch.movement import broadcast, stacked
 from opparity.ops.binary import Maximum, Minimum
 from opparity.ops.concat import Concat
@@ -40,7 +40,7 @@ def reduced(kind: type[reduce.Reduction], node: Call, x: Value | None = None) ->
 
 
 def of_truths(kind: type[reduce.Reduction], node: Call) -> Value:
-    return as_type(reduced(kind, node, as_type(as_type(node.x, "bool"), "int32")), "bool")
+    return reduced(kind, node, node.x.cast("bool").cast("int32")).cast("bool")
 
 
 def extreme(smallest: bool, node: Call) -> Iterator[Value]:
@@ -64,7 +64,7 @@ def variance(x: Value, axes: tuple[int, ...], keepdims: bool, correction: float 
     centred = x - x.then(reduce.ReduceMean(axes, True))
     need(count > correction, "has no degrees of freedom")
     mean = centred.then(Power(2.0)).then(reduce.ReduceMean(axes, keepdims))
-    return scaled(mean, count / (count - correction))
+    return mean.scaled(count / (count - correction))
 
 
 def spread(root: bool, node: Call) -> Iterator[Value]:

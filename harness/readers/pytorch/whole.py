@@ -8,7 +8,6 @@ import numpy as np
 
 from opparity.harness.basics.errors import BadInput
 from opparity.harness.readers.document import Document
-from opparity.harness.readers.limits import Limits
 from opparity.harness.readers.pytorch.exported import ProgramInput, read_program
 from opparity.ops.case import Case
 from opparity.ops.graphs.graph import Graph, GraphInput
@@ -33,9 +32,9 @@ class Whole:
     """The graph's values through which no gradient flows back."""
 
 
-def read_whole(data: bytes, limits: Limits | None = None) -> Whole:
+def read_whole(data: bytes) -> Whole:
     """From the bytes of a .pt2 file. Raises `Lacking`."""
-    document = Document(Path("the exported program"), limits or Limits())
+    document = Document(Path("the exported program"))
     program = read_program(document, io.BytesIO(data))
     if lacking := [node for node in document.skipped if node.computes]:
         causes = [node for node in lacking if not node.follows] or lacking
@@ -56,7 +55,7 @@ def read_whole(data: bytes, limits: Limits | None = None) -> Whole:
     for name in (*program.results.values(), *program.mutated.values()):
         # Each output of a graph is one of its own, and comes from a step.
         y = values[name]
-        outputs.append(y.then(Reshape(y.shape)) if sketch.is_input(y) or y in outputs else y)
+        outputs.append(y.then(Reshape(y.shape)) if y in outputs else y.as_output())
     graph = sketch.graph(*outputs)
     steps = tuple(graph.steps[at] for at in upstream(graph, graph.outputs))
     return Whole(
