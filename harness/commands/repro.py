@@ -13,7 +13,7 @@ from pathlib import Path
 from opparity.harness.backend import backends
 from opparity.harness.basics.errors import BadInput, Exit, Unavailable
 from opparity.harness.basics.paths import write_text
-from opparity.harness.basics.places import Place, bare
+from opparity.harness.basics.places import LOCAL, Place, bare
 from opparity.harness.basics.text import printable
 from opparity.harness.commands import options
 from opparity.harness.commands.options.documents import add_limit_options, given_input, limits_from
@@ -200,7 +200,8 @@ def runtime_of(report: Report, name: str, args: argparse.Namespace) -> Runtime:
         raise BadInput("repro takes one --machine and one --device")
     # A report may be someone else's, so a host is contacted only on the user's own word.
     place = report.run.options.of(name).place
-    machine = given.machine if args.machine or place.is_remote else place.machine
+    is_given = args.machine or place.is_remote
+    machine = given.machine if is_given else options.machine_named(place.machine or LOCAL)
     (name,) = options.chosen([bare(name)], backends(), "back end")
     settings = Settings(
         seed=report.run.seed,

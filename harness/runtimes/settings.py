@@ -100,8 +100,9 @@ class Settings:
         if not self.places:
             return self
         place = next((each for each in self.places if each.name(bare(name)) == name), Place())
-        # An interpreter's path is true of one host.
-        is_meant = place.is_remote or not any(each.is_remote for each in self.places)
+        # An interpreter is for one kind of machine: the remote ones, or else this one.
+        kinds = {each: (each.is_remote, not each.machine) for each in (*self.places, place)}
+        is_meant = kinds[place] == max(kinds.values())
         return replace(self, **vars(place), places=(), pythons=self.pythons if is_meant else {})
 
     @property

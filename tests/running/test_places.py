@@ -52,6 +52,19 @@ def test_no_name_leads_to_a_host_that_the_user_did_not_give(tmp_path):
     assert Settings().of("ncnn@ssh://theirs") == Settings()
 
 
+def test_an_own_build_of_this_machine_is_not_emulated(tmp_path):
+    told = Settings(places=(Place(), Place("cortex-a53")), pythons={"ncnn": tmp_path})
+    assert told.of("ncnn").pythons and not told.of("ncnn@cortex-a53").pythons
+
+
+def test_a_machine_that_a_report_makes_up_is_refused(run, tmp_path):
+    case = run("--sample", 1)[1].cases[0].id
+    path = tmp_path / "report" / "report.json"
+    path.write_text(path.read_text().replace('"machine":null', '"machine":"../x"'))
+    done = opparity("repro", path, case, env=FAULTY, cwd=tmp_path)
+    assert done.returncode == 2 and "../x" in done.stderr
+
+
 def test_one_report_shows_what_is_wrong_in_one_place(run, tmp_path):
     done, report = run(*BOTH, env=WRONG_THERE)
     wrong = [result for result in report.results if result.diverges]

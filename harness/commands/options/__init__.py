@@ -192,7 +192,7 @@ def places_from(args: argparse.Namespace) -> tuple[Place, ...]:
     known = {CPU, *DEVICES, *(name for backend in backends().values() for name in backend.devices)}
     for name in sorted({*devices} - known):
         raise BadInput(no_such("device", name, sorted(known)))
-    pairs = itertools.product(map(_machine, machines), devices)
+    pairs = itertools.product(map(machine_named, machines), devices)
     return tuple(dict.fromkeys(Place(m, None if d == CPU else d) for m, d in pairs))
 
 
@@ -331,7 +331,7 @@ def _interpreter(name: str, text: str, is_remote: bool) -> Path:
     return Path(found).absolute()
 
 
-def _machine(text: str) -> str | None:
+def machine_named(text: str) -> str | None:
     if Place(text).is_remote:
         ssh.destination(text)
     elif text not in (LOCAL, *PROCESSORS):
