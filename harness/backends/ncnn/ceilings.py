@@ -7,11 +7,12 @@ import numpy as np
 from opparity.harness.backend import Extra
 from opparity.harness.backends._ceilings import rounded_near_one, whole_kernel
 from opparity.harness.backends._int8 import INT8
+from opparity.harness.backends._narrowing import NARROW_SUMS
 from opparity.harness.backends._special import SPECIAL
 from opparity.ops.case import Case
 from opparity.ops.oracle.expected import Expected
 from opparity.ops.reductions.reduce import ReduceLogsumexp
-from opparity.ops.rounding import FUNCTION, TINY
+from opparity.ops.rounding import FUNCTION, PRECISIONS, TINY
 from opparity.ops.spatial.sampling import GridSample
 from opparity.ops.tensor import Array
 
@@ -60,9 +61,18 @@ def one_divisor(case: Case, values: Sequence[Array], y: Expected) -> Array:
     return np.asarray(b * (np.abs(y.value) + FUNCTION * a >= b / 2))
 
 
+def root_less_its_argument(case: Case, values: Sequence[Array], y: Expected) -> Array:
+    """x + sqrt(x^2 + 1) is off by 4u |x|, and for a negative x it is only about 1 / 2|x|."""
+    x, model = values[0].astype(np.float64), PRECISIONS[case.precision]
+    kept = 1 - 4 * model.roundoff * np.abs(x) * np.exp(-y.value)
+    is_lost = (kept <= 0) | (x * x > model.largest)
+    return np.where(is_lost, np.inf, -np.log(np.where(is_lost, 1, kept)))
+
+
 CEILINGS: dict[str, Extra] = {
     "divisor-for-zero": lambda case, values, y: np.abs(values[1]) * (y.value == 0),
     **INT8,
+    **NARROW_SUMS,
     **SPECIAL,
     "closed-gate": closed_gate,
     "nonpositive-base": lambda case, values, y: anything_where(values[0] <= 0),
@@ -70,6 +80,7 @@ CEILINGS: dict[str, Extra] = {
     "overflowing-softplus": lambda case, values, y: anything_where(values[0] > OVERFLOW),
     "past-one-reflection": past_one_reflection,
     "plain-sum-of-exps": plain_sum_of_exps,
+    "root-less-its-argument": root_less_its_argument,
     "rounded-near-one": rounded_near_one,
     "ties-and-subnormals": ties_and_subnormals,
     "whole-kernel": whole_kernel,
