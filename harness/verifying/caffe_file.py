@@ -22,6 +22,7 @@ from opparity.harness.verifying import weights
 from opparity.harness.verifying.caffemodel import blobs_by_layer, filled, shared_names
 from opparity.harness.verifying.inputs import Given, Inputs
 from opparity.harness.verifying.model import ModelFile, Single, Values
+from opparity.ops.binary.scale import Scale
 from opparity.ops.graphs.sketch import Sketch
 from opparity.ops.tensor import Array, Shape, Tensor
 
@@ -106,7 +107,7 @@ class CaffeFile(ModelFile):
         return values
 
     def _as_it_runs(self, layer: WiredLayer, entry: LayerEntry) -> WiredLayer:
-        """The layer in full. `check` tests only a loss's sum, and Dropout at inference."""
+        """The whole layer. `check` tests a loss's sum, Dropout at inference, Normalize unscaled."""
         case, origin = layer.case, layer.case.origins[0]
         if origin.type == "Dropout" and Written.of(origin.type, entry.layer, ()).training:
             origin = replace(origin, unspecified="in the TRAIN phase it drops at random")
@@ -117,6 +118,13 @@ class CaffeFile(ModelFile):
             x, target = (sketch.input(*t.shape, dtype=t.dtype) for t in case.inputs)
             whole = sketch.case(x.then(case.op, target) / count)
             case = replace(whole, origins=case.origins)
+        elif origin.type == "Normalize":
+            sketch, shape = Sketch(), case.inputs[0].shape
+            is_shared = Written.of(origin.type, entry.layer, ()).fields["channel_shared"]
+            x, scale = sketch.input(*shape), sketch.weight(*shape[1 : 2 - is_shared])
+            whole = sketch.case(x.then(case.op).then(Scale(), scale))
+            case = replace(whole, origins=case.origins)
+            layer = replace(layer, reads=(*layer.reads, None))
         if case is not layer.case:
             self.document.cases[:] = [case if c is layer.case else c for c in self.document.cases]
         return replace(layer, case=case)

@@ -35,7 +35,7 @@ MESSAGES: dict[str, dict[str, tuple[int, str]]] = {
 }
 """A little of Caffe's schema, since the host has no Caffe."""
 
-UNFILLED = {"Scale": 1.0, "PReLU": 0.25, "Bias": 0.0}
+UNFILLED = {"Scale": 1.0, "Normalize": 1.0, "PReLU": 0.25, "Bias": 0.0}
 """The first blob of a layer that states no filler. In any other it is all zeros, and of no use."""
 
 
@@ -88,7 +88,8 @@ def filled(
     blobs = []
     for at, shape in enumerate(shapes):
         is_bias = at or (kind == "Scale" and len(entry.node.reads) > 1)
-        filler = merged(block, *(["bias_filler"] if is_bias else ["weight_filler", "filler"]))
+        fillers = ["bias_filler"] if is_bias else ["weight_filler", "scale_filler", "filler"]
+        filler = merged(block, *fillers)
         own = list(map(real, written[at].block.all("data"))) if at < len(written) else []
         blob: Array | None = shared.get(names[at]) if at < len(names) else None
         if blob is None and own:

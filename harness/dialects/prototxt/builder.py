@@ -73,7 +73,7 @@ class NetBuilder(Builder):
     roundings: ClassVar[tuple[str, ...]] = ()
     """The fields that it takes for a Pooling layer's rounding. Caffe 1.0 has none."""
     repeats_for: ClassVar[float] = math.inf
-    """The most axes for which it repeats a stride, a pad or a dilation that is written once."""
+    """The most axes for which it repeats a field of a window that is written once."""
 
     def __init__(self, trial: Trial) -> None:
         super().__init__(trial)

@@ -33,7 +33,7 @@ def geometry(b: NetBuilder, op: Conv | ConvTranspose, kernel: Shape, pads: Shape
         ("pad", pads, 0),
         ("dilation", op.dilations, 1),
     ]
-    per_axis = b.spelling == PER_AXIS or (len(kernel) > b.repeats_for and len(set(kernel)) > 1)
+    per_axis = b.spelling == PER_AXIS or len(kernel) > b.repeats_for
     for name, values, default in rows:
         if b.spelling == H_AND_W and len(kernel) == 2 and name != "dilation":
             stem = name.removesuffix("_size")

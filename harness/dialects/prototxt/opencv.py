@@ -7,6 +7,7 @@ from typing import Any
 from opparity.harness.dialects import prototxt
 from opparity.harness.dialects.prototxt.builder import Blob, NetBuilder
 from opparity.harness.dialects.trial import Program, Unsupported
+from opparity.ops.graphs.sketch import as_graph
 from opparity.ops.tensor import Shape
 
 
@@ -14,6 +15,7 @@ class OpenCvBuilder(NetBuilder):
     extended = True
     roundings = ("round_mode", "ceil_mode")
     repeats_for = 2  # it reads a third from beyond its list, and then any answer may come
+    _raised = frozenset[str]()
 
     def reshaped(self, blob: Blob, shape: Shape) -> Blob:
         """OpenCV 4 has no rank below 2: it holds a vector as a column, and a number as 1 x 1."""
@@ -22,7 +24,14 @@ class OpenCvBuilder(NetBuilder):
     def layer(self, layer_type: str, *bottoms: Blob, **rest: Any) -> Blob:
         if layer_type == "Concat" and len(bottoms) == 1 and bottoms[0].value is not None:
             raise Unsupported("OpenCV returns uninitialised memory for a Concat of one input")
-        return super().layer(layer_type, *bottoms, **rest)
+        is_pair = len(self.nodes) == 1 and len(as_graph(self.whole.case).steps) == 2
+        if layer_type in ("Power", "Scale") and bottoms[0].name in self._raised and not is_pair:
+            # The two would be fused wrongly, which a graph of just that pair shows.
+            bottoms = (super().layer("Dropout", bottoms[0]), *bottoms[1:])
+        top = super().layer(layer_type, *bottoms, **rest)
+        if rest.get("power", 1) != 1:
+            self._raised |= {top.name}
+        return top
 
     def axis(self, axis: int, rank: int | None = None) -> int:
         spelt = super().axis(axis, rank)
