@@ -66,7 +66,7 @@ class ModelRun:
         self.runs = ModelExecutor(model, runtime)
         self._locator = Locator(model, runtime, divergences)
         self._varies = False
-        self._alone: dict[int, Reply] = {}
+        self._alone: dict[int, Reply] = {}  # of use on a device, where a batch is one layer
         self._everything = range(len(model.layers))
 
     def run(self) -> None:
@@ -230,7 +230,8 @@ class ModelRun:
                 batch.append((single, expected))
                 size += sum(x.nbytes for x in single.values)
                 size += 3 * sum(e.value.nbytes for e in expected)
-            if size > BATCH_BYTES:
+            # Beside others, a layer that the device does not compute could go unnoticed.
+            if size > BATCH_BYTES or (batch and self.runtime.backend.device):
                 self._judge_batch(batch)
                 batch, size = [], 0
         if batch:
@@ -239,7 +240,7 @@ class ModelRun:
     def _judge_batch(self, batch: Batch) -> bool:
         """Judges each layer alone; True if all ran. One that never runs alone is not blamed."""
         reply = self.runs.of_program(self.model.apart([single for single, _ in batch]), 2)
-        self._alone |= {single.index: dataclasses.replace(reply, runs=()) for single, _ in batch}
+        self._alone[batch[0][0].index] = dataclasses.replace(reply, runs=())
         counts = [len(self.model.layers[single.index].writes) for single, _ in batch]
         if reply.kind == "outputs" and all(len(run) == sum(counts) for run in reply.runs):
             for outputs in map(iter, reply.runs):
