@@ -17,6 +17,7 @@ import first_run  # noqa: E402
 import gradient_cost  # noqa: E402
 import hunting  # noqa: E402
 import notebook  # noqa: E402
+import over_ssh  # noqa: E402
 import peak_memory  # noqa: E402
 import planted_faults  # noqa: E402
 import precisions  # noqa: E402
@@ -44,6 +45,7 @@ def main() -> None:
         "export": conversions.exported,
         "kernels": lambda scratch: importlib.import_module("kernels").figures(scratch),
         "memory": peak_memory.figures,
+        "ssh": over_ssh.figures,
     }
     parser = argparse.ArgumentParser(prog="tools/benchmark", description=__doc__)
     parser.add_argument("--dump", type=Path, help="the ESRGAN dump, for the figures of derive")
