@@ -6,7 +6,7 @@ import re
 import select
 import shlex
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,7 @@ BOOT = "import sys; sys.path[:] = filter(None, sys.path); exec(input())"
 """Not `-I`: there, the user's site and PYTHONPATH may be how the runtime is installed."""
 
 ENDED = re.compile(re.escape(supervisor.ENDED).replace(b"%a", rb"(?:None|(-?\d+))"))
-MARK = re.compile(b"\x02opparity: mark\x03")
+MARK = b"\x02opparity: mark\x03"
 SILENT_SECONDS = 45
 """A link that carries no beat for so long is lost."""
 CLOSE_SECONDS = 5
@@ -41,6 +41,7 @@ class RemoteWorker(Worker):
         self._folders: dict[str, str] = {}
         """The place there of each folder whose files have been sent."""
         self._has_greeted = self._is_silent = False
+        self._ended: re.Match[bytes] | None = None
 
     def start(self) -> None:
         if self._login.failure:
@@ -48,7 +49,7 @@ class RemoteWorker(Worker):
         super().start()
 
     def _greeting(self) -> dict[str, Any]:
-        self._folders, self._has_greeted = {}, False
+        self._folders, self._has_greeted, self._ended = {}, False, None
         self._write([memoryview(self._opening)])
         greeting = super()._greeting()
         self._has_greeted = True
@@ -84,9 +85,9 @@ class RemoteWorker(Worker):
     def printed(self) -> str:
         """ssh carries the log apart from the replies, so a reply may have overtaken it."""
         with contextlib.suppress(EOFError, BrokenPipeError, TimeoutError):
-            self._exchange({"mark": MARK.pattern.decode()})
-            if self._read_log_until(MARK, SILENT_SECONDS):
-                self._words = MARK.sub(b"", self._words)
+            self._exchange({"mark": MARK.decode()})
+            if self._read_log_until(lambda: MARK in self._words, SILENT_SECONDS):
+                self._words = self._words.replace(MARK, b"")
                 return self._said()
         return self._end(0)[1]
 
@@ -99,27 +100,27 @@ class RemoteWorker(Worker):
             super().close()
 
     def _end(self, seconds: float) -> tuple[int | None, str]:
-        ended = None if self._is_silent else self._hang_up(SILENT_SECONDS)
+        self._hang_up(0 if self._is_silent else SILENT_SECONDS)
         super().close()
-        if ended:
-            return int(ended[1]) if ended[1] else None, self._said()
+        if self._ended:
+            return int(self._ended[1]) if self._ended[1] else None, self._said()
         said = f"nothing came in {SILENT_SECONDS} s. " * self._is_silent + self._said()
         if self._has_greeted or self._is_silent:
             raise self._login.lose(said)
         raise ssh.told(f"cannot start the runtime on {self._login.machine}", said)
 
-    def _hang_up(self, seconds: float) -> re.Match[bytes] | None:
+    def _hang_up(self, seconds: float) -> None:
         assert self._process
         assert self._process.stdin
         self._process.stdin.close()
-        return self._read_log_until(ENDED, seconds)
+        self._read_log_until(lambda: self._ended, seconds)
 
-    def _read_log_until(self, wanted: re.Pattern[bytes], seconds: float) -> re.Match[bytes] | None:
+    def _read_log_until(self, is_there: Callable[[], object], seconds: float) -> bool:
         deadline = time.monotonic() + seconds
-        while not wanted.search(self._words) and time.monotonic() < deadline:
+        while not is_there() and time.monotonic() < deadline:
             if _ready({self._log: select.POLLIN}) and not self._read_log():
                 break
-        return wanted.search(self._words)
+        return bool(is_there())
 
     def _wait(self, descriptor: int, event: int) -> None:
         """Time counts against the runtime only while the supervisor's beats arrive."""
@@ -131,7 +132,7 @@ class RemoteWorker(Worker):
             silent = 0 if ready else silent + 1
             self._is_silent = silent > SILENT_SECONDS
             # A login script's child may hold the pipes open after the supervisor is gone.
-            if self._is_silent or ENDED.search(self._words) or (ready and not self._read_log()):
+            if self._is_silent or self._ended or (ready and not self._read_log()):
                 raise EOFError
             now = time.monotonic()
             waited, last = waited + bool(ready) * min(now - last, 1.0), now
@@ -140,6 +141,7 @@ class RemoteWorker(Worker):
     def _read_log(self) -> bool:
         has_more = super()._read_log()
         self._words = self._words.replace(supervisor.BEAT, b"")
+        self._ended = self._ended or ENDED.search(self._words)
         return has_more
 
     def _said(self) -> str:

@@ -34,6 +34,12 @@ NOT_FOR_A_SHELL = (
 )
 """Undoes what a configuration may set for a person's own sessions."""
 
+PATIENCE = {
+    b"connecttimeout none": "-oConnectTimeout=30",
+    b"serveraliveinterval 0": "-oServerAliveInterval=10",
+}
+"""For a configuration by which ssh would wait for a dead host without end."""
+
 KEEPER = """
 trap '' INT HUP PIPE
 ssh "$@" 2>"$0/log" &
@@ -60,7 +66,7 @@ def interpreter(text: str) -> Path:
     """A remote `--python`, which cannot be looked up here."""
     if not text.isprintable() or text.startswith("-"):
         raise BadInput(f"--python: {text!r} cannot be a program's name on another host")
-    return Path(text)
+    return Path(re.sub(r"^\./", "~/", text))  # a Path would lose the dot, and so mean the PATH
 
 
 def shell_word(python: Path | str) -> str:
@@ -146,7 +152,8 @@ class Login:
         # Not in TMPDIR: a socket's path has about 100 bytes at most.
         folder = self._folder = Path(tempfile.mkdtemp(prefix="opparity-ssh-", dir="/tmp"))
         options = ["-N", "-oControlMaster=yes", "-oControlPersist=no", *NOT_FOR_A_SHELL]
-        options += ["-oConnectTimeout=30"] * (b"connecttimeout none" in self._ask("-G").stdout)
+        configured = self._ask("-G").stdout.splitlines()
+        options += [option for unset, option in PATIENCE.items() if unset in configured]
         keeper = self._keeper = subprocess.Popen(
             ["/bin/sh", "-c", KEEPER, folder, *options, *self._socket, *self._host],
             stdin=subprocess.PIPE,

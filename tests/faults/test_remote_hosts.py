@@ -132,6 +132,13 @@ def test_each_end_of_a_runtime_is_told_as_it_is_here(server):
     assert server.log.count("Accepted publickey") == 1
 
 
+def test_a_death_between_two_requests_is_no_lost_link(server):
+    with worker_on(server) as worker:
+        pid = worker.run(Program("raise KeyError(os.getpid())"), 60).message.split()[-1]
+        os.kill(int(pid), signal.SIGKILL)
+        assert worker.run(Program(""), 60).kind == "outputs"
+
+
 def test_the_last_words_of_a_fork_are_never_late(server):
     with worker_on(server, forks="(signal.SIGABRT,)") as worker:
         for count in range(50):
@@ -264,6 +271,15 @@ def test_a_large_reproducer_takes_its_data_along(server, tmp_path):
     command = ssh.script_command(server.machine, sys.executable, script)
     done = subprocess.run(command, shell=True, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (7, "data\n")
+
+
+def test_the_back_ends_with_an_interpreter_there_are_the_default(server):
+    there = ["--machine", server.machine, "--python=caffe=one", "--python=ncnn=other"]
+    said = opparity("setup", *there).stderr
+    assert re.findall(r"(?m)^opparity: (\w+): .*(one|other)", said) == [
+        ("caffe", "one"),
+        ("ncnn", "other"),
+    ]
 
 
 def test_a_project_names_a_host_and_its_interpreter(server, tmp_path):

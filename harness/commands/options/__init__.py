@@ -181,7 +181,8 @@ def backends_from(args: argparse.Namespace) -> tuple[str, ...]:
     else:
         # Beside other places, this one is only there to be compared with.
         there = present(dataclasses.replace(told, places=tuple(filter(None, told.places))))
-        names = [name for name in there if name in DEFAULT_BACKENDS] or there
+        usual = there if told.hosts and told.pythons else DEFAULT_BACKENDS
+        names = [name for name in there if name in usual] or there
     return placed(names, told)
 
 
