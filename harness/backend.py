@@ -166,6 +166,8 @@ class Backend:
     """For each `--device` that it has, what makes the record there out of this one."""
     needs_vulkan: bool = False
     """Whether its worker gets a Vulkan driver, and names that driver's device as its own."""
+    may_overrun: bool = False
+    """Whether it can write past a buffer and return, in a worker that serves several programs."""
     device: str | None = None
     """The one that the record is for. The driver gets it as `settings["device"]`."""
 

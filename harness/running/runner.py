@@ -43,13 +43,26 @@ class Runner:
 
     def run(self, case: Case, names: Sequence[str]) -> list[Result]:
         self._close_idle(keep=names)
+        used = {n for n in names if self.runtime(n).backend.may_overrun and self.runtime(n).is_used}
         case_runs = [CaseRun(case, self.runtime(n), self.divergences(n)) for n in names]
         for dataset in datasets(case, "special" in self.settings.data):
             self._run_dataset(case, dataset, [e for e in case_runs if e.wants(dataset)])
         for case_run in case_runs:
             if case_run.may_have_damaged_memory:
                 case_run.runtime.close()
-        return [case_run.result() for case_run in case_runs]
+        results = [case_run.result() for case_run in case_runs]
+        return [self._confirmed(case, r) if r.backend in used else r for r in results]
+
+    def _confirmed(self, case: Case, result: Result) -> Result:
+        """An earlier case may have damaged the worker, so a new one must repeat a new mismatch."""
+        if all(finding.known or finding.verdict != "mismatch" for finding in result.findings):
+            return result
+        self.runtime(result.backend).close()
+        [again] = self.run(case, [result.backend])
+        if not again.diverges:
+            said = f"{result.backend} was wrong on {case.id}, but not in a new process"
+            print(said, file=sys.stderr)
+        return again
 
     def _run_dataset(self, case: Case, dataset: DataSet, case_runs: list[CaseRun]) -> None:
         seed = self.settings.seed

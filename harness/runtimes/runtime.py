@@ -56,7 +56,7 @@ class Runtime:
         self._rewrites: dict[str, bool] = {}
         self._worker: Worker | None = None
         self._uncapped: Runtime | None = None
-        self._is_used = False
+        self.is_used = False
         absence = self.mode.absence
         self._failure: OpparityError | None = Unavailable(absence) if absence else None
         self._assumed: Machine | None = None
@@ -242,7 +242,7 @@ class Runtime:
         self.require_mode()
         if self.settings.rewrites and not settings:
             settings = {"rewrites": True}
-        was_used = self._is_used
+        was_used = self.is_used
         reply = self._ask(program, settings)
         if was_used and reply.kind == "crash" and MEMORY_FAULT.match(reply.message):
             # An earlier program may have written past a buffer, and this one is not to blame.
@@ -278,7 +278,7 @@ class Runtime:
             reply = self._ask(dataclasses.replace(program, earlier=None), settings)
             return dataclasses.replace(reply, earlier_refusal=first.message)
         reply = self.start().run(self.complete(program, **settings), self.mode.timeout)
-        self.last_used, self._is_used = time.monotonic(), reply.kind not in ("crash", "timeout")
+        self.last_used, self.is_used = time.monotonic(), reply.kind not in ("crash", "timeout")
         self._rewrites = dict.fromkeys(reply.rewrites_tried, False) | self._rewrites
         self._rewrites |= dict.fromkeys(reply.rewrites, True)
         refusal = self.backend.refusal
@@ -302,7 +302,7 @@ class Runtime:
         return named
 
     def close(self) -> None:
-        self._is_used = False
+        self.is_used = False
         if self._worker:
             self._worker.close()
             shutil.rmtree(self._scratch, ignore_errors=True)

@@ -63,6 +63,12 @@ def test_a_case_is_not_blamed_for_the_memory_that_another_damaged(tmp_path):
     assert "faulty was killed by SIGSEGV, but not on a second try" in done.stderr
 
 
+def test_a_worker_that_may_overrun_must_be_wrong_in_a_new_process_too(tmp_path):
+    done = finish(start(*check_with("spoil", tmp_path, "-n", "1", "--device", "toy")))
+    assert {result["verdict"] for result in results(tmp_path / "report")} == {"pass"}
+    assert "but not in a new process" in done.stderr
+
+
 ERRATIC = """format = 1
 [[divergence]]
 id = "writes-past-its-buffer"

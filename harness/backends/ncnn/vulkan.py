@@ -41,6 +41,7 @@ def record(on_cpu: Backend) -> Backend:
     return replace(
         on_cpu,
         needs_vulkan=True,
+        may_overrun=True,
         declines="^NotOnDevice: ",
         settings={},
         allowances=(WINOGRAD, FLOAT16_SUMS, SHADER_FUNCTIONS),

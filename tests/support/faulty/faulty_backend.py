@@ -4,6 +4,7 @@ With this folder on PYTHONPATH, `--backend faulty --target faulty=FAULT` names t
 """
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from opparity.harness.backend import Backend
@@ -34,5 +35,5 @@ BACKEND = Backend(
     driver=Path(__file__).with_name("faulty_driver.py"),
     needs=tuple(filter(None, [locked_environment()])),
     target="none",
-    devices={"toy": lambda record: record},
+    devices={"toy": lambda record: replace(record, may_overrun=True)},
 )

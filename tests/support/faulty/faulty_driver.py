@@ -16,6 +16,7 @@ import numpy as np
 
 RUNS = itertools.count()
 DAMAGED = []
+SPOILT = []
 
 
 def versions():
@@ -135,6 +136,7 @@ def kill_runner(_):
 
 FAULTS = {
     "damage": damage,
+    "spoil": lambda joined: SPOILT.append(True) or joined,
     "damage_and_wrong": lambda joined: damage(joined) + 1,
     "killed_once": killed_once,
     "none": lambda joined: joined,
@@ -160,6 +162,8 @@ def build(source, constants, settings):
         if DAMAGED and len(parts) != 3:
             os.kill(os.getpid(), signal.SIGSEGV)
         joined = np.concatenate(parts, axis)
+        if SPOILT and len(parts) != 3:
+            return joined + 1
         fault = os.environ.get("FAULTY_ON_DEVICE") if "device" in settings else None
         return FAULTS[fault or settings["target"]](joined) if len(parts) == 3 else joined
 
