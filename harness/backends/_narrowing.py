@@ -105,6 +105,8 @@ def overflowing_sums(case: Case, values: Sequence[Array], y: Expected) -> Array:
     if op.is_linear:
         count = op.terms(x.shape) if isinstance(op, Reduction) else x[:1, :1].size
         total = term_sizes(op, exact)[0] * (count if isinstance(op, Summing) else 1)
+    elif op.name in LONG_PRODUCTS:
+        total = case.reference([np.maximum(np.abs(x), 1)])[0]
     elif isinstance(op, SampleNorm):
         groups = op.operands(exact)[0]
         squares = np.square(groups).sum(GROUP, keepdims=True)
