@@ -109,7 +109,7 @@ class Batch:
             if deviation is not None and case.outputs[at].is_float:
                 # No random error makes a divisor exactly zero, as underflow and cancellation do.
                 flushed = np.abs(runs[0][at]) < PRECISIONS[case.precision].tiny
-                flushed |= np.abs(y.value) < deviation
+                flushed |= (np.abs(y.value) < deviation) & ~np.isnan(runs[0][at])
                 moved = (np.where(flushed, 0, moved[0]), *moved[1:])
             y = dataclasses.replace(y, size=sizes[at], runs=moved)
             found.append(y if deviation is None else undefined_where(y, np.isinf(deviation)))

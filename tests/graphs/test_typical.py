@@ -154,3 +154,14 @@ def test_errors_pass_through_a_join_with_an_empty_tensor():
     case = g.case((g.input(64) * 1.1 - 1100).then(Concat(0), g.input(0)))
     x = np.random.default_rng(0).uniform(999, 1001, 64).astype(np.float32)
     assert not Sample.of(case, "normal", [x, x[:0]]).judge([x * np.float32(1.1) - 1100]).problem
+
+
+def test_a_tiny_quotient_may_be_nan_where_its_whole_row_is_flushed():
+    sketch = Sketch()
+    powers = sketch.input(3, 4).then(Exp())
+    case = sketch.case(powers / powers.then(ReduceSum((1,), True)))
+    x = np.array([[0, 1, 2, 3], [-88, -87.9, -121, -464], [3, 2, 1, 0]], np.float32)
+    kept = np.where(x < -87.4, 0, np.exp(x))
+    with np.errstate(invalid="ignore"):
+        y = kept / kept.sum(1, keepdims=True)
+    assert not Sample.of(case, "normal", [x]).judge([y]).problem
