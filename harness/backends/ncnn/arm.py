@@ -13,14 +13,16 @@ from opparity.ops.linear.matmul import Product
 from opparity.ops.operator import as_list
 from opparity.ops.oracle.expected import Expected
 from opparity.ops.rounding import PRECISIONS, U
+from opparity.ops.spatial.pool import AvgPool
 from opparity.ops.tensor import Array
 from opparity.ops.traits import SumOfProducts
 
 HALF = PRECISIONS["float16"]
 
 
-def is_float16_product(case: Case) -> bool:
-    return isinstance(case.op, SumOfProducts) and not case.invalid and case.precision == "float16"
+def is_float16_sum(case: Case) -> bool:
+    is_sum = isinstance(case.op, SumOfProducts | AvgPool)
+    return is_sum and not case.invalid and case.precision == "float16"
 
 
 def float16_sums(case: Case, values: Sequence[Array], expected: Expected) -> Array:
@@ -28,7 +30,11 @@ def float16_sums(case: Case, values: Sequence[Array], expected: Expected) -> Arr
 
     P is the size of those sums: that of the result, the bias and the root of the terms' squares.
     The worst case K u S would leave a convolution of a few hundred terms unjudged.
+    An average gets sqrt(K) u of its terms' mean magnitude.
     """
+    if isinstance(case.op, AvgPool):
+        [sizes] = case.reference([np.abs(values[0], dtype=np.float64)])
+        return np.asarray(np.nan_to_num(HALF.roundoff * np.sqrt(np.prod(case.op.kernel)) * sizes))
     factors = [np.asarray(x, np.float64) for x in values[:2]]
     [terms] = case.reference([np.abs(np.sign(x)) for x in factors])
     [squares] = case.reference([np.square(x) for x in factors])
@@ -69,9 +75,9 @@ def _winograd(least: int, applies: Callable[[Case], bool], roundoff: float) -> A
 FLOAT16_SUMS = Allowance(
     name="float16-sums",
     reason="On a processor with float16 arithmetic, ncnn by default adds the terms of a "
-    "convolution or a product in float16. Errors that do not cancel, and overflow, are not allowed "
-    "for. `use_fp16_arithmetic = false` adds in float32.",
-    applies=is_float16_product,
+    "convolution, a product or an average pool in float16. Errors that do not cancel, and "
+    "overflow, are not allowed for. `use_fp16_arithmetic = false` adds in float32.",
+    applies=is_float16_sum,
     extra=float16_sums,
 )
 FLOAT16_GEMM = Allowance(
@@ -95,7 +101,7 @@ def fitted(record: Backend, features: Container[str]) -> Backend:
     return replace(
         record,
         settings={},
-        allowances=(in_float32, _winograd(16, is_float16_product, HALF.roundoff), FLOAT16_SUMS),
+        allowances=(in_float32, _winograd(16, is_float16_sum, HALF.roundoff), FLOAT16_SUMS),
         default_precision="float16",
         unlike_default="It ran in float32, as the other back ends did. On this processor it "
         "computes in float16 by default: name it alone to judge that.",
