@@ -4,6 +4,7 @@ from pathlib import Path
 
 from opparity.harness.backend import WORKER, Backend, Modes
 from opparity.harness.backends._caps import ONEDNN, by_variables
+from opparity.harness.backends.openvino import arm
 from opparity.harness.backends.openvino.ceilings import CEILINGS
 from opparity.harness.backends.openvino.models import MODELS
 from opparity.harness.environments.environment import Environment
@@ -27,6 +28,7 @@ BACKEND = Backend(
     ceilings=CEILINGS,
     models=MODELS,
     target="CPU",
+    on_processor=arm.fitted,
     unlike_default="It ran in float32, without dynamic quantisation. By default it computes in "
     "bfloat16 where the processor has that: deploy with INFERENCE_PRECISION_HINT=f32 and "
     "DYNAMIC_QUANTIZATION_GROUP_SIZE=0, or judge that default with --precision bfloat16.",

@@ -119,10 +119,27 @@ def shift_in_float32(c: Computation) -> Sequence[Expected]:
     return [Expected(np.clip(as_int32(y), *ends(dtype)), None)]
 
 
+def fft_of_first_blocks(c: Computation) -> Sequence[Expected]:
+    """Each stage computes only its first block, with the twiddle factor of its last one."""
+    [y], is_inverse = c.outputs, c.facts["inverse"]
+    axis = 1 if c.facts["fields"]["opset"] >= 20 else c.facts["axis"]
+    spectrum = np.moveaxis(y.value[..., 0] + 1j * y.value[..., 1], axis, 0)
+    n, signal = len(spectrum), (np.fft.fft if is_inverse else np.fft.ifft)(spectrum, axis=0)
+    other, half = np.zeros_like(signal), n // 2
+    while half:
+        twiddle = np.exp((1j if is_inverse else -1j) * np.pi * (1 - 2 * half / n))
+        even, odd = signal[:half], twiddle * signal[half : 2 * half]
+        other[:half], other[n // 2 : n // 2 + half] = even + odd, even - odd
+        signal, other, half = other, signal, half // 2
+    wrong = np.moveaxis(signal / (n if is_inverse else 1), 0, axis)
+    return [Expected(np.stack([wrong.real, wrong.imag], -1), y.bound)]
+
+
 MODELS: Models = {
     **_models.MODELS,
     "constants-by-row": constants_by_row,
     "even-weights": even_weights,
+    "fft-of-first-blocks": fft_of_first_blocks,
     "gelu-constants": misread(gelu_constants),
     "kept-axes": misread(kept_axes),
     "odd-window-and-whole-bias": odd_window_and_whole_bias,

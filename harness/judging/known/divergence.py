@@ -196,6 +196,8 @@ class Divergence:
         names = {**self._mode_facts, **own, **facts.of_case(case), **facts.of_trial(attempt)}
         if self._reads_values:
             names |= facts.of_values(case, attempt.sample)
+        if self.mode and any("generated" in text for m in entry.models for text in m.formulas):
+            names |= facts.of_data_sets(case, self.mode.settings.seed)
         for node in self._nodes(attempt) if entry.node else [{}]:
             if isinstance(case.op, Graph):
                 for bound in facts.bindings(case.op.leaves, entry.choices):

@@ -11,10 +11,12 @@ from opparity.harness.dialects.dialect import Spelling
 from opparity.harness.judging.attempt import Attempt, Sample
 from opparity.harness.runtimes.modes import FACTS, OF_DEVICE, OF_PROCESSOR
 from opparity.ops.case import Case
+from opparity.ops.data import DATA_SETS
 from opparity.ops.graphs.graph import Graph
 from opparity.ops.graphs.step import Step
 from opparity.ops.graphs.walk import Carried, precise, walk
 from opparity.ops.operator import GRAPH, Operator, operators
+from opparity.ops.oracle.expected import make_data
 from opparity.ops.tensor import Array
 
 Facts = Mapping[str, object]
@@ -91,6 +93,11 @@ def of_values(case: Case, sample: Sample) -> Facts:
         "special": any((~np.isfinite(x) | (x == 0) & np.signbit(x)).any() for x in floats),
         "whole_numbers": all((x == np.rint(x)).all() for x in floats),
     }
+
+
+def of_data_sets(case: Case, seed: int) -> Facts:
+    """The operands of each data set, for a runtime that keeps those of an earlier run."""
+    return {"generated": {at: list(map(precise, make_data(case, at, seed))) for at in DATA_SETS}}
 
 
 def _magnitude(x: Array) -> float:

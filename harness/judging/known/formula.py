@@ -47,7 +47,7 @@ ARRAY_FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{f.__name__: f for f in (bfloat16_bits, cast, shape, slice)},
 }
 CONSTANTS = {"inf": math.inf, "nan": math.nan}
-OF_ARRAYS = frozenset({"x", "y", "dy", "at"})
+OF_ARRAYS = frozenset({"x", "y", "dy", "at", "generated"})
 
 
 def _on_arrays(kind: type[ast.operator], plain: Callable[[Any, Any], Any]) -> Callable[..., Any]:
