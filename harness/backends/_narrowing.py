@@ -96,6 +96,12 @@ def narrow_sums(case: Case, values: Sequence[Array], y: Expected) -> Array | flo
     return np.nan_to_num(total, nan=np.inf, posinf=np.inf)
 
 
+def stalled_sums(case: Case, values: Sequence[Array], y: Expected) -> Array:
+    """The same for a long sum. It loses K u of what it has reached, and so never everything."""
+    size, lost = term_sizes(case.op, list(map(_finite, values)))[0], narrow_sums(case, values, y)
+    return np.asarray(np.nan_to_num(size * lost / (size + lost)))
+
+
 def overflowing_sums(case: Case, values: Sequence[Array], y: Expected) -> Array:
     """Anything, where the terms' magnitudes add up past the type. Norms add squares."""
     op, exact = case.op, list(map(_finite, values))
@@ -126,5 +132,6 @@ def upper_half(case: Case, values: Sequence[Array], y: Expected) -> Array:
 NARROW_SUMS = {
     "narrow-sums": narrow_sums,
     "overflowing-sums": overflowing_sums,
+    "stalled-sums": stalled_sums,
     "upper-half": upper_half,
 }
