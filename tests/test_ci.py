@@ -26,7 +26,7 @@ SKIPS = {
     "runs with --size full": "--size full",
 }
 """For each reason to skip, what the script of a job that runs the test must mention."""
-OF_THE_MACHINE = re.compile("processor|x86|AVX2|user namespaces|^unsupported")
+OF_THE_MACHINE = re.compile("processor|x86|AVX2|NVIDIA driver|user namespaces|^unsupported")
 """Reasons that no script can remove."""
 
 

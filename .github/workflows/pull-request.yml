@@ -63,6 +63,8 @@ jobs:
           runtimes: all
       - run: sudo apt-get update -qq && sudo apt-get install -y -qq openssh-server
       - run: tox run -e tests -- -n auto -q -m runtime --backend all --backend torch-compile
+      - run: opparity run --shard 1/40 --machine cortex-a53 --machine neoverse-n1
+      - run: opparity run --shard 1/10 --device vulkan --device webgpu
 
   report:
     needs: tests

@@ -18,6 +18,7 @@ import pytest
 from commands import (
     OPPARITY,
     PYTEST,
+    ROOT,
     SUITE,
     assert_no_orphans,
     finish,
@@ -325,3 +326,15 @@ def spy(frame, event, _):
             print(folder, file=open({log!r}, "a"))
 sys.setprofile(spy)
 """
+
+
+def test_a_night_gives_the_host_its_turn(server, tmp_path):
+    words = [*ON_FAULTY, "-n", 1, "--examples", 1, "--mode", "all", "--only-modes", "--sample", 4]
+    words += ["--machine", server.machine, "--python", f"faulty={sys.executable}"]
+    done = finish(
+        start([sys.executable, ROOT / "tools" / "nightly.py", *words], FAULTY, cwd=tmp_path)
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    (folder,) = (tmp_path / "reports").iterdir()
+    there = [r["verdict"] for r in results(folder) if r["backend"] == f"faulty@{server.machine}"]
+    assert there == ["pass"] * 4

@@ -89,17 +89,18 @@ class Plan:
         self._args = args
         given = args.backend or ["all"]
         told = argparse.Namespace(**vars(args) | {"backend": given, "no_cache": True})
-        here = argparse.Namespace(**vars(told) | {"machine": [LOCAL], "device": [CPU]})
-        self._selection, named = options.selection_from(here), options.places_from(told)
-        places = (Place(), *(tuple(filter(None, named)) or PLACES))
-        settings = options.settings_from(told)
+        settings, named = options.settings_from(told), [*filter(None, options.places_from(told))]
+        places = (Place(), *(named or PLACES))
         self._settings = dataclasses.replace(settings, machine=None, device=None, places=places)
+        here = {"machine": [LOCAL], "device": [CPU]} | ({"python": None} if settings.hosts else {})
+        self._selection = options.selection_from(argparse.Namespace(**vars(told) | here))
         # A build or a target of this machine's is of no use in a place that the user did not name.
-        own = () if any(named) else {*settings.pythons, *settings.targets}
+        own = () if named else {*settings.pythons, *settings.targets}
         self._names = {Place(): list(self._selection.backends)}
         for name in (name for name in self._selection.backends if name not in own):
             for place in filter(None, places_of(name, self._settings)):
-                self._names.setdefault(place, []).append(place.name(name))
+                if not place.is_remote or name in (settings.pythons or [name]):
+                    self._names.setdefault(place, []).append(place.name(name))
         for place in set(named) - set(self._names):
             raise BadInput(f"none of the night's back ends runs on {place}")
         self._has_compiler = not {"all", COMPILED}.isdisjoint(given)

@@ -27,6 +27,9 @@ runs:
     - if: inputs.runtimes != ''
       shell: bash
       run: opparity setup ${{ inputs.runtimes == 'all' && '--backend all --backend torch-compile' || '' }}
+    - if: inputs.runtimes == 'all'
+      shell: bash
+      run: opparity setup --machine neoverse-n1 && opparity setup --device vulkan --device webgpu
     # Saved at once: a job that then finds a divergence fails, and would save nothing.
     - if: inputs.runtimes != '' && steps.restore.outputs.cache-hit != 'true'
       uses: actions/cache/save@v4
