@@ -29,7 +29,6 @@ BACKEND = Backend(
     lacks_dtype=r"getTypes|unsupported input/output type|src.type\(\) == CV_32F"
     "|Cast: unsupported 'to'",
     lacks_operator="Unsupported operations",
-    in_all=False,
     # It lacks so much that many a sound model would fail for those who never deploy with it.
     in_native=False,
 )

@@ -15,16 +15,20 @@ from opparity.ops.rounding import U
 from opparity.ops.tensor import Array
 
 
+def _magnitudes(x: Array) -> Array:
+    """Of the finite values only: rounding does not change what the others give."""
+    return np.abs(np.nan_to_num(x, posinf=0, neginf=0), dtype=np.float64)
+
+
 def short_of_the_last_pixel(case: Case, values: Sequence[Array], y: Expected) -> Array:
     """Along each axis, up to 2e-6 of the difference of two pixels: 1e-6, rounded to float32."""
     spatial = tuple(range(2, values[0].ndim))
-    largest = np.abs(values[0]).max(spatial, keepdims=True)
-    return np.nan_to_num(4e-6 * len(spatial) * largest, nan=np.inf, posinf=np.inf)
+    return np.asarray(4e-6 * len(spatial) * _magnitudes(values[0]).max(spatial, keepdims=True))
 
 
 def rounded_at_the_largest_score(case: Case, values: Sequence[Array], y: Expected) -> Array:
     """One rounding of a number that is as large as a sample's scores, in each sample's loss."""
-    each = U * np.abs(np.nan_to_num(values[0], posinf=0, neginf=0), dtype=np.float64).max(1)
+    each = U * _magnitudes(values[0]).max(1)
     if case.op.attributes()["reduction"] == "none":
         return np.asarray(each)
     return np.asarray(each.sum() if case.op.attributes()["reduction"] == "sum" else each.max())
