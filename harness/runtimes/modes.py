@@ -78,7 +78,8 @@ class Mode:
 
     @property
     def timeout(self) -> float:
-        return self.settings.timeout * (emulator.SLOWDOWN if self.is_emulated else 1)
+        is_slow = self.is_emulated or "VK_DRIVER_FILES" in self.vulkan  # the software driver
+        return self.settings.timeout * (emulator.SLOWDOWN if is_slow else 1)
 
     @property
     def record(self) -> Backend:

@@ -28,8 +28,8 @@ def listed() -> list[dict[str, Any]]:
         device = structure("IP", PROPERTIES, ctypes.addressof(driver))
         vulkan.vkGetPhysicalDeviceProperties2(ctypes.c_void_p(handle), device)
         *_, kind, name = struct.unpack_from("IP5I256s", device)
-        words = struct.unpack_from("IPI256s256s", driver)[3:]
-        name, *words = (text.split(b"\0")[0].decode() for text in (name, *words))
+        texts = name, *struct.unpack_from("IPI256s256s", driver)[3:]
+        name, *words = (text.split(b"\0")[0].decode() for text in texts)
         rank = GPUS.index(kind) if kind in GPUS else len(GPUS)
         found.append((rank, {"device": name, "driver": " ".join(words), "is_gpu": kind in GPUS}))
     vulkan.vkDestroyInstance(instance, None)
