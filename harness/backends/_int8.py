@@ -54,6 +54,13 @@ def saturation(op: Operator, x: Factor, w: Factor, *_: Factor) -> Array:
     return 2 * summed(op, x, w, lambda q: np.maximum(x.unsigned(q) - 128, 0), large)
 
 
+def wrapping(op: Operator, x: Factor, w: Factor, *_: Factor) -> Array:
+    """Two products of -128 and -128 add up to 2^15, which wraps to -2^15."""
+    lowest = lambda q: 1.0 * (x.unsigned(q) == 0), 1.0 * (w.integers == -128)
+    count = summed(op, replace(x, scale=1.0), replace(w, scale=1.0), *lowest)
+    return np.where(count > 1, 2**15 * summed(op, x, w, *lowest), 0)
+
+
 def lowest_bit(op: Operator, x: Factor, w: Factor, *_: Factor) -> Array:
     """Each odd weight is off by one."""
     return summed(op, x, w, lambda q: np.abs(q) + np.abs(x.zero), w.integers % 2)
@@ -192,6 +199,7 @@ INT8: dict[str, Extra] = {
     "int8-weights": in_steps((SumOfProducts, rounded_to_int8(1)), ONE_STEP),
     "int8-weights-in-16-bits": in_products(rounding_and_saturation, floats=True),
     "pairs-in-16-bits": in_products(saturation),
+    "lowest-pairs-wrap": in_products(wrapping),
     "lowest-bit-of-weights": in_products(lowest_bit),
     "scale-of-bias": in_products(scale_of_bias),
     "below-the-least-scale": below_the_least_scale,
