@@ -11,11 +11,15 @@ from commands import finish, opparity, start
 
 from opparity.harness.backend import WORKER, backends
 from opparity.harness.backends._int8 import Factor, wrapping
+from opparity.harness.judging.attempt import Sample
 from opparity.harness.report import store
+from opparity.harness.running.runner import Runner
 from opparity.harness.runtimes.modes import Mode, present
 from opparity.harness.runtimes.settings import Settings
 from opparity.harness.worker import machine
+from opparity.ops.case import Case
 from opparity.ops.linear.matmul import Matmul
+from opparity.ops.quantised.packed import MatmulNBits
 
 on_x86 = pytest.mark.skipif(
     (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="needs Linux on x86-64"
@@ -80,6 +84,19 @@ def test_openvino_on_arm_loses_a_norm_near_a_thousand(tmp_path):
     report, _ = verify(tmp_path, NORM, x, *words)
     verdicts = {result.backend: result.verdict for result in report.results}
     assert (verdicts["openvino@neoverse-n1"], verdicts["onnxruntime"]) == ("mismatch", "pass")
+
+
+@on_x86
+@pytest.mark.runtime("onnxruntime")
+def test_the_neoverse_rounds_whole_rows_for_a_product_of_four_bits():
+    op, inputs = MatmulNBits(accuracy_level=4).on((2, 256), 8, 32)
+    case = Case.of(op, inputs)
+    with Runner(Settings(machine="neoverse-n1")) as runner:
+        [result] = runner.run(case, ["onnxruntime"])
+        record = runner.runtime("onnxruntime").mode.record
+    assert (result.verdict, result.allowances) == ("pass", ("accuracy-level-4-in-rows",))
+    sample = Sample.generated(case, "normal", 0).widened(record)
+    assert sample.judge([np.float32(1.01 * sample.expected[0].value)]).problem
 
 
 def test_one_lowest_product_cannot_wrap():

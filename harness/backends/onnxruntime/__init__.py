@@ -7,7 +7,7 @@ from opparity.harness.backend import WORKER, Backend, Modes
 from opparity.harness.backends._caps import ASKS_THE_PROCESSOR
 from opparity.harness.backends._cuda import CUDNN, NOT_ON_DEVICE, on_cuda
 from opparity.harness.backends._shaders import SHADER_FUNCTIONS
-from opparity.harness.backends.onnxruntime.accuracy_level import ACCURACY_LEVEL_4
+from opparity.harness.backends.onnxruntime.accuracy_level import ACCURACY_LEVEL_4, fitted
 from opparity.harness.backends.onnxruntime.ceilings import CEILINGS
 from opparity.harness.backends.onnxruntime.models import MODELS
 from opparity.harness.environments.environment import Environment
@@ -50,6 +50,7 @@ BACKEND = Backend(
     precisions=NARROW,
     modes=Modes(isa=ASKS_THE_PROCESSOR, dynamic=True, threads=True),
     allowances=(ACCURACY_LEVEL_4,),
+    on_processor=fitted,
     ceilings=CEILINGS,
     models=MODELS,
     environ={"ORT_DISABLE_TELEMETRY": "1"},

@@ -3,11 +3,12 @@
 A bound for the worst case of that loss would hide a fault of a tenth, so the oracle rounds too.
 """
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from opparity.harness.backend import Allowance
+from opparity.harness.backend import Allowance, Backend
 from opparity.ops.case import Case
 from opparity.ops.operator import Errors, filled
 from opparity.ops.quantised.grid import Grid
@@ -15,13 +16,14 @@ from opparity.ops.quantised.packed import MatmulNBits
 from opparity.ops.rounding import U
 from opparity.ops.tensor import Array
 
-INT8 = Grid("int8")
-
 
 class OfInt8Inputs(MatmulNBits):
     """Each block of x is first rounded to 127 steps up to its largest magnitude."""
 
     jumps = True
+    magnitudes = Grid("int8")
+    ends = 1
+    """How many of the values decide a step."""
 
     def step(self, x: Array, w: Array) -> Array:
         block, places = self.block(w.shape), np.arange(x.shape[-1])
@@ -29,10 +31,10 @@ class OfInt8Inputs(MatmulNBits):
 
     def rounded(self, x: Array, w: Array, e: Array | None = None) -> tuple[Array, Array]:
         """The rounded x, and how far that may be off if x is off by e."""
-        step, of_step = self.step(x, w), 0.0 if e is None else self.step(e, w)
+        step, of_step = self.step(x, w), 0.0 if e is None else self.ends * self.step(e, w)
         divisor = np.where(step > 0, step, 1)
         steps, off = x / divisor, 0.0 if e is None else e + np.abs(x / divisor) * of_step
-        choice, whole = INT8.choice(steps, off / divisor), np.rint(steps)
+        choice, whole = self.magnitudes.choice(np.abs(steps), off / divisor), np.rint(steps)
         return whole * step, np.where(step > 0, choice * step + np.abs(whole) * of_step, off)
 
     def reference(self, *values: Array) -> Array:
@@ -48,6 +50,27 @@ class OfInt8Inputs(MatmulNBits):
     def inherited(self, values: Sequence[Array], errors: Errors, outputs: list[Array]) -> Array:
         _, off = self.rounded(values[0], values[1], filled(values[:1], errors[:1])[0])
         return super().inherited(values, [off, *errors[1:]], outputs)
+
+
+class OfInt8Rows(OfInt8Inputs):
+    """KleidiAI's kernel: each row of x is rounded to 255 steps, and each scale cut to bfloat16."""
+
+    magnitudes = Grid("uint8")
+    ends = 2
+
+    def step(self, x: Array, w: Array) -> Array:
+        span = x.max(-1, keepdims=True, initial=0) - x.min(-1, keepdims=True, initial=0)
+        return np.broadcast_to(span / 255, x.shape)
+
+    def reference(self, *values: Array) -> Array:
+        x, w, scale, *bias = values
+        cut = (scale.astype(np.float32).view(np.uint32) & 0xFFFF0000).view(np.float32)
+        return super().reference(x, w, cut.astype(scale.dtype), *bias)
+
+    def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array:
+        """The row's zero point comes off the finished sum of the blocks."""
+        shift = self.product(255 * self.step(*values[:2]), values, sizes=True)
+        return np.asarray(super().bound(values, expected) + (values[1].shape[1] + 4) * U * shift)
 
 
 def rounds_inputs(case: Case) -> bool:
@@ -66,3 +89,32 @@ ACCURACY_LEVEL_4 = Allowance(
     applies=rounds_inputs,
     instead=lambda op: OfInt8Inputs(**op.attributes()),
 )
+
+
+def rounds_rows(case: Case) -> bool:
+    op = case.op
+    if not isinstance(op, MatmulNBits) or (op.accuracy_level, op.bits, op.has_zero) != (
+        4,
+        4,
+        False,
+    ):
+        return False
+    block = op.block(case.inputs[1].shape)
+    return block >= 32 and case.inputs[0].shape[-1] % block == 0
+
+
+IN_ROWS = Allowance(
+    name="accuracy-level-4-in-rows",
+    reason="On ARM with dot products, MatMulNBits of 4 bits without zero points goes to KleidiAI "
+    "at `accuracy_level` 4. That rounds a whole row of the input to int8 with one scale, and cuts "
+    "the weights' scales to bfloat16. It is judged as the product of those values.",
+    applies=rounds_rows,
+    instead=lambda op: OfInt8Rows(**op.attributes()),
+)
+
+
+def fitted(record: Backend, features: Container[str]) -> Backend:
+    if "asimddp" not in features:
+        return record
+    in_blocks = replace(ACCURACY_LEVEL_4, applies=lambda c: rounds_inputs(c) and not rounds_rows(c))
+    return replace(record, allowances=(in_blocks, IN_ROWS))
