@@ -1,6 +1,7 @@
 """How far each element moves in a runtime that computes or sums in an unfit dtype."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -109,7 +110,7 @@ def overflowing_sums(case: Case, values: Sequence[Array], y: Expected) -> Array:
     if isinstance(op, MaxPool):
         return np.zeros(())
     if op.is_linear:
-        count = op.terms(x.shape) if isinstance(op, Reduction) else x[:1, :1].size
+        count = op.terms(x.shape) if isinstance(op, Reduction) else math.prod(x.shape[2:])
         total = term_sizes(op, exact)[0] * (count if isinstance(op, Summing) else 1)
     elif op.name in LONG_PRODUCTS:
         total = case.reference([np.maximum(np.abs(x), 1)])[0]

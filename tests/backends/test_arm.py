@@ -11,6 +11,7 @@ from commands import finish, opparity, start
 
 from opparity.harness.backend import WORKER, backends
 from opparity.harness.backends._int8 import Factor, wrapping
+from opparity.harness.backends._narrowing import overflowing_sums
 from opparity.harness.judging.attempt import Sample
 from opparity.harness.report import store
 from opparity.harness.running.runner import Runner
@@ -20,6 +21,7 @@ from opparity.harness.worker import machine
 from opparity.ops.case import Case
 from opparity.ops.linear.matmul import Matmul
 from opparity.ops.quantised.packed import MatmulNBits
+from opparity.ops.tensor import Tensor
 
 on_x86 = pytest.mark.skipif(
     (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="needs Linux on x86-64"
@@ -97,6 +99,13 @@ def test_the_neoverse_rounds_whole_rows_for_a_product_of_four_bits():
     assert (result.verdict, result.allowances) == ("pass", ("accuracy-level-4-in-rows",))
     sample = Sample.generated(case, "normal", 0).widened(record)
     assert sample.judge([np.float32(1.01 * sample.expected[0].value)]).problem
+
+
+def test_the_sums_of_a_vector_can_overflow():
+    case = Case.of(Matmul(), [Tensor((2,), "float16"), Tensor((2, 2), "float16")])
+    values = [np.float16([4e4, -4e4]), np.float16([[1, 0], [1, 1]])]
+    [right] = Sample.of(case, "edges", values).expected
+    assert np.isinf(overflowing_sums(case, values, right)).tolist() == [True, False]
 
 
 def test_one_lowest_product_cannot_wrap():

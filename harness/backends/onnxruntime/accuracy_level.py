@@ -10,7 +10,7 @@ import numpy as np
 
 from opparity.harness.backend import Allowance, Backend
 from opparity.ops.case import Case
-from opparity.ops.operator import Errors, filled
+from opparity.ops.operator import Errors, Operator, filled
 from opparity.ops.quantised.grid import Grid
 from opparity.ops.quantised.packed import MatmulNBits
 from opparity.ops.rounding import U
@@ -52,7 +52,15 @@ class OfInt8Inputs(MatmulNBits):
         return super().inherited(values, [off, *errors[1:]], outputs)
 
 
-class OfInt8Rows(OfInt8Inputs):
+class OfShiftedInputs(OfInt8Inputs):
+    """The integers of x have a zero point too, which comes off the finished sum of the blocks."""
+
+    def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array:
+        shift = self.uncentred([128 * self.step(*values[:2]), *values[1:]])
+        return np.asarray(super().bound(values, expected) + (values[1].shape[1] + 4) * U * shift)
+
+
+class OfInt8Rows(OfShiftedInputs):
     """KleidiAI's kernel: each row of x is rounded to 255 steps, and each scale cut to bfloat16."""
 
     magnitudes = Grid("uint8")
@@ -66,11 +74,6 @@ class OfInt8Rows(OfInt8Inputs):
         x, w, scale, *bias = values
         cut = (scale.astype(np.float32).view(np.uint32) & 0xFFFF0000).view(np.float32)
         return super().reference(x, w, cut.astype(scale.dtype), *bias)
-
-    def bound(self, values: Sequence[Array], expected: Sequence[Array]) -> Array:
-        """The row's zero point comes off the finished sum of the blocks."""
-        shift = self.product(255 * self.step(*values[:2]), values, sizes=True)
-        return np.asarray(super().bound(values, expected) + (values[1].shape[1] + 4) * U * shift)
 
 
 def rounds_inputs(case: Case) -> bool:
@@ -113,8 +116,18 @@ IN_ROWS = Allowance(
 )
 
 
+def _in_blocks(op: Operator) -> Operator:
+    """ARM's dot product takes 8-bit weights as unsigned, and so needs an unsigned x."""
+    attrs = op.attributes()
+    return (OfShiftedInputs if attrs["bits"] == 8 else OfInt8Inputs)(**attrs)
+
+
 def fitted(record: Backend, features: Container[str]) -> Backend:
     if "asimddp" not in features:
         return record
-    in_blocks = replace(ACCURACY_LEVEL_4, applies=lambda c: rounds_inputs(c) and not rounds_rows(c))
+    in_blocks = replace(
+        ACCURACY_LEVEL_4,
+        applies=lambda case: rounds_inputs(case) and not rounds_rows(case),
+        instead=_in_blocks,
+    )
     return replace(record, allowances=(in_blocks, IN_ROWS))
