@@ -1,6 +1,8 @@
 """Reducing a graph that fails to the fewest of its steps that still do."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -25,6 +27,13 @@ class Parts:
         self._sample, self._variant = sample, variant
         inputs = dict(zip(self.graph.inputs, sample.values, strict=True))
         self._carried = walk(self.graph.leaves, inputs, self.graph.tensors, bounds=False)
+
+    def feeds_weights_of(self, index: int) -> bool:
+        """Whether the graph holds none of the operands that the step alone has as its weights."""
+        step, tensors = self.graph.steps[index], self._sample.case.inputs
+        stored = {self.graph.inputs[at] for at in self.graph.weights(tensors)}
+        weights = {step.inputs[at] for at in step.case.op.weights(step.case.inputs)}
+        return bool(weights) and weights.isdisjoint(stored)
 
     def of(self, steps: Sequence[int]) -> tuple[Sample, Variant]:
         if len(steps) == len(self.graph.steps):
@@ -73,10 +82,10 @@ def _reduced(
     if failed.verdict == "timeout" or len(kept) == 1:
         return kept, failed
 
-    def try_only(steps: tuple[int, ...], is_plain: bool = False) -> Attempt | None:
+    def try_only(steps: tuple[int, ...], **otherwise: Any) -> Attempt | None:
         try:
             sample, variant = parts.of(steps)
-            variant = Variant(PLAIN, variant.weights) if is_plain else variant
+            variant = replace(variant, **otherwise)
             tried = attempt_shapes(sample, variant, variant.lower(sample, runtime), runtime)
         except Unsupported:
             return None
@@ -85,7 +94,12 @@ def _reduced(
     # A layout is that of the graph's inputs, and a later step may have got contiguous ones.
     is_layout = failed.variant.spelling in LAYOUTS
     for step in kept:
-        if alone := try_only((step,)) or (is_layout and try_only((step,), is_plain=True)):
+        is_fed = "fed" in runtime.backend.weights and parts.feeds_weights_of(step)
+        if (
+            alone := try_only((step,))
+            or (is_layout and try_only((step,), spelling=PLAIN))
+            or (is_fed and try_only((step,), weights="fed"))
+        ):
             is_nested = isinstance(alone.sample.case.op, Graph)
             return (step,), next(failing_parts(alone, runtime))[1] if is_nested else alone
     smallest, needed = failed, set[int]()

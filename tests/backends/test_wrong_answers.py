@@ -48,6 +48,17 @@ def test_a_model_that_feeds_the_right_factor_has_the_small_product(tmp_path):
     assert causes(tmp_path / "r") == {"small-product-overwrites-its-factor"}
 
 
+@pytest.mark.runtime("openvino")
+@pytest.mark.skipif("sse4" not in this_machine().instruction_sets, reason="needs x86")
+def test_a_step_is_reduced_with_the_weights_that_its_graph_feeds():
+    sketch = Sketch()
+    case = sketch.case(sketch.input(2, 2).then(Exp()).then(Matmul(), sketch.input(2, 2)))
+    with Runner(Settings(isa="sse4")) as runner:
+        (result,) = runner.run(case, ["openvino"])
+    found = {(finding.steps, finding.known and finding.known.id) for finding in result.findings}
+    assert found == {((1,), "small-product-overwrites-its-factor")}
+
+
 def softmax_that_shows_its_powers():
     sketch = Sketch()
     x = sketch.input(1, 3, 3)
