@@ -26,7 +26,7 @@ async def locked_records(lock: Path, subdir: str, downloads: Path) -> list[rattl
     channel = os.environ.get("OPPARITY_CONDA_CHANNEL", "conda-forge")
     found = await rattler.Gateway(cache_dir=downloads / "index").query(
         [channel],
-        [subdir, "noarch"],
+        [rattler.Subdir(subdir), "noarch"],
         [f"{name} =={version} {build}" for name, version, build, _ in pins],
         recursive=False,
     )

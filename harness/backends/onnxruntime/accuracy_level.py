@@ -21,7 +21,7 @@ class OfInt8Inputs(MatmulNBits):
     """Each block of x is first rounded to 127 steps up to its largest magnitude."""
 
     jumps = True
-    magnitudes = Grid("int8")
+    levels = Grid("int8")
     ends = 1
     """How many of the values decide a step."""
 
@@ -34,7 +34,7 @@ class OfInt8Inputs(MatmulNBits):
         step, of_step = self.step(x, w), 0.0 if e is None else self.ends * self.step(e, w)
         divisor = np.where(step > 0, step, 1)
         steps, off = x / divisor, 0.0 if e is None else e + np.abs(x / divisor) * of_step
-        choice, whole = self.magnitudes.choice(np.abs(steps), off / divisor), np.rint(steps)
+        choice, whole = self.levels.choice(np.abs(steps), off / divisor), np.rint(steps)
         return whole * step, np.where(step > 0, choice * step + np.abs(whole) * of_step, off)
 
     def reference(self, *values: Array) -> Array:
@@ -63,7 +63,7 @@ class OfShiftedInputs(OfInt8Inputs):
 class OfInt8Rows(OfShiftedInputs):
     """KleidiAI's kernel: each row of x is rounded to 255 steps, and each scale cut to bfloat16."""
 
-    magnitudes = Grid("uint8")
+    levels = Grid("uint8")
     ends = 2
 
     def step(self, x: Array, w: Array) -> Array:

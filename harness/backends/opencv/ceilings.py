@@ -17,7 +17,7 @@ from opparity.ops.tensor import Array
 
 def _magnitudes(x: Array) -> Array:
     """Of the finite values only: rounding does not change what the others give."""
-    return np.abs(np.nan_to_num(x, posinf=0, neginf=0), dtype=np.float64)
+    return np.abs(np.nan_to_num(x, posinf=0, neginf=0).astype(np.float64))
 
 
 def short_of_the_last_pixel(case: Case, values: Sequence[Array], y: Expected) -> Array:

@@ -19,7 +19,8 @@ def inverse_of_packed_spectrum(c: Computation) -> list[Expected]:
     value[..., :n] = np.fft.irfft(parts.view(complex), n)
     bound[..., :n] = 2 * np.moveaxis(y.bound[..., 0], op.axis, -1)  # each part counts twice
     pairs = (x.reshape(*given.shape[:-1], n, 2) for x in (value, bound))
-    return [Expected(*(np.moveaxis(x, -2, op.axis) for x in pairs))]
+    value, bound = (np.moveaxis(x, -2, op.axis) for x in pairs)
+    return [Expected(value, bound)]
 
 
 MODELS: Models = {"inverse-of-packed-spectrum": inverse_of_packed_spectrum}

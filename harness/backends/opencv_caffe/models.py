@@ -20,7 +20,8 @@ from opparity.ops.unary.power import Power
 def affine_under_the_power(c: Computation) -> list[Expected]:
     """(a s^p x + b)^p, for a Power (s x)^p and the step a v + b that follows it."""
     fields, x = c.facts["fields"], c.facts["s"][0].x[0]
-    b, one = (c.case.op.reference(np.full(x.shape, v), *c.values[1:]).flat[0] for v in (0.0, 1.0))
+    at = (c.case.op.reference(np.full(x.shape, v), *c.values[1:]) for v in (0.0, 1.0))
+    b, one = (np.ravel(y)[0] for y in at)
     scale = np.float64(fields.get("scale", 1)) ** fields["power"] * (one - b)
     fused = Power(fields["power"], scale, b)
     y = fused.apply(x)
