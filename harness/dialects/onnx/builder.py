@@ -199,7 +199,8 @@ class OnnxBuilder(Builder):
             raise Unsupported("ONNX broadcasts, so the case is not invalid there")
 
     def cast(self, x: str, dtype: str, saturate: bool = True) -> str:
-        y = self.node("Cast", x, to=element_type(dtype), saturate=None if saturate else 0)
+        is_said = not saturate and "float8" in dtype  # ONNX has the attribute for no other type
+        y = self.node("Cast", x, to=element_type(dtype), saturate=0 if is_said else None)
         self._types[y] = type_name(dtype)
         return y
 
