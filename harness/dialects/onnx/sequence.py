@@ -83,6 +83,8 @@ def rms_norm(b: OnnxBuilder, op: RmsNorm, x: str, *scale: str) -> str:
 @DIALECT.lowers(RotaryEmbedding, spellings=[PACKED, BY_POSITION])
 def rotary_embedding(b: OnnxBuilder, op: RotaryEmbedding, x: str, *angles: str) -> str:
     (batch, heads, length, width), count = b.shape(x), b.shape(angles[0])[2]
+    if width % 2:  # the node takes only heads of even size
+        raise Decompose
     options = {
         "interleaved": int(op.interleaved),
         "rotary_embedding_dim": None if 2 * count == width else 2 * count,
