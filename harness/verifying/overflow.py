@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from opparity.harness.verifying.model import Single, Unknown, Values
-from opparity.harness.verifying.windows import Windows, as_input
+from opparity.harness.verifying.windows import Windows, as_input, too_large
 from opparity.ops.case import Case
 from opparity.ops.graphs.walk import precise
 from opparity.ops.movement import Movement
@@ -36,9 +36,14 @@ def overflows(windows: Windows, seen: Values) -> list[Overflow]:
         case = layer.case
         inherited = list(dict.fromkeys(c for value in given for c in causes.get(value, ())))
         try:
-            values = list(map(as_input, windows.operands(index, given), case.inputs))
-            own = _unrounded(case, values)
-            other = [true.get(v or 0, x) for v, x in zip(layer.reads, values, strict=True)]
+            operands = windows.operands(index, given)
+            values = list(map(as_input, operands, case.inputs))
+            # A runtime's option narrows the file's weights and the inputs too.
+            if count := sum(map(too_large, operands, values)):
+                problem = f"{count} of its weights and inputs are too large for {case.precision}"
+                inherited.append(Overflow(Single(index, values), problem))
+            own, exact = _unrounded(case, values), operands if count else values
+            other = [true.get(v or 0, x) for v, x in zip(layer.reads, exact, strict=True)]
             rights = _unrounded(case, other) if inherited else own
         except Unknown:
             found |= dict.fromkeys(inherited)
@@ -47,7 +52,7 @@ def overflows(windows: Windows, seen: Values) -> list[Overflow]:
         computed_with.update(inherited if computes else ())
         for value, tensor, y, right in zip(layer.writes, case.outputs, own, rights, strict=False):
             stored[value], blamed = as_input(y, tensor), inherited
-            if count := np.count_nonzero(np.isfinite(y) & np.isinf(stored[value])):
+            if count := too_large(y, stored[value]):
                 problem = f"{count} of its {y.size} right values are too large for {tensor.dtype}"
                 blamed = [*inherited, Overflow(Single(index, values), problem)]
                 computed_with.update(blamed if computes else ())

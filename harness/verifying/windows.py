@@ -243,10 +243,12 @@ class Windows:
         for index, layer, given in self.model.in_turn(ideal, seen):
             case = layer.case
             try:
-                values = list(map(as_input, self.operands(index, given), case.inputs))
+                operands = self.operands(index, given)
             except Unknown as reason:
                 self.unknown.setdefault(index, str(reason))
                 continue
+            values = list(map(as_input, operands, case.inputs))
+            self.overflowed |= bool(self.model.narrowed and sum(map(too_large, operands, values)))
             results = step(case, values, bounds=bounds)
             outputs = [y.value for y in results]
             if not all(y.defined for y in results):
@@ -255,8 +257,7 @@ class Windows:
                     outputs = case.reference(list(map(precise, values))) if is_safe else []
             made = zip(layer.writes, outputs, case.outputs, strict=False)
             stored = {value: as_input(y, tensor) for value, y, tensor in made}
-            for y, kept in zip(outputs, stored.values(), strict=False):
-                self.overflowed |= bool(np.isfinite(y[np.isinf(kept)]).any())
+            self.overflowed |= any(map(too_large, outputs, stored.values()))
             ideal |= stored
             yield Single(index, values), list(map(expected_of, results))
 
@@ -268,6 +269,11 @@ def expected_of(y: Carried) -> Expected:
 def as_input(array: Array, tensor: Tensor) -> Array:
     with np.errstate(all="ignore"):
         return held(array, tensor.dtype).reshape(tensor.shape)
+
+
+def too_large(exact: Array, stored: Array) -> int:
+    """How many finite values became infinite when they were stored."""
+    return int(np.count_nonzero(np.isfinite(np.reshape(exact, stored.shape)[np.isinf(stored)])))
 
 
 def step(

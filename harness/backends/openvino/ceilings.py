@@ -7,11 +7,10 @@ import numpy as np
 
 from opparity.harness.backend import Extra
 from opparity.harness.backends._ceilings import running_sum, variance_of_squares
-from opparity.harness.backends._int8 import INT8, Factor, in_products, in_steps, summed
+from opparity.harness.backends._int8 import INT8, in_steps
 from opparity.harness.backends._narrowing import NARROW_SUMS, through_float32, through_int32
 from opparity.harness.backends._special import SPECIAL, special_elements
 from opparity.ops.case import Case
-from opparity.ops.operator import Operator
 from opparity.ops.oracle.expected import Expected
 from opparity.ops.quantised.quantize import Quantize
 from opparity.ops.rounding import TINY, U
@@ -48,12 +47,6 @@ def truncated(case: Case, values: Sequence[Array], y: Expected) -> Array | float
     return 1 + (INT8["ties"](case, values, y) if isinstance(case.op, Quantize) else 0.0)
 
 
-def wrapped_pairs(op: Operator, x: Factor, w: Factor, *_: Factor) -> Array:
-    """Two products of the least int8 with itself add up to 2^15, and so lose 2^16."""
-    least_weights = 1.0 * (w.unsigned(w.integers) == 0)
-    return 2**15 * summed(op, x, w, lambda q: 1.0 * (x.unsigned(q) == 0), least_weights)
-
-
 CEILINGS: dict[str, Extra] = {
     **INT8,
     **NARROW_SUMS,
@@ -69,6 +62,5 @@ CEILINGS: dict[str, Extra] = {
     "truncated-in-steps": in_steps((Quantize, truncated)),
     "unrounded-float16": unrounded_float16,
     "variance-of-squares": variance_of_squares,
-    "wrapped-pairs": in_products(wrapped_pairs),
     "written-softplus": written_softplus,
 }
