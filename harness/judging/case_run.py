@@ -186,5 +186,7 @@ class CaseRun:
         return tuple(
             f"{entry.entry.id} ({entry.place})"
             for entry in self._coverage.fully_run()
-            if entry.cause not in shown and entry in self._current()
+            if entry.cause not in shown
+            and entry in self._current()
+            and not entry.entry.intermittent
         )

@@ -126,3 +126,10 @@ def test_an_entry_is_stale_only_where_it_is_about(
     done, report = run(*words, env={**FAULTY, "FAULTY_ARCHITECTURE": architecture})
     assert any(result.stale for result in report.results) == is_stale == bool(done.returncode)
     assert architecture in report.run.platform
+
+
+def test_an_intermittent_entry_explains_its_fault_and_never_goes_stale(run, tmp_path):
+    (tmp_path / "known.toml").write_text(ENTRY.format("True") + "intermittent = true\n")
+    for fault, is_shown in (("none", False), ("wrong", True)):
+        done, report = run("--known", "known.toml", "--target", f"faulty={fault}")
+        assert done.returncode == 0 and any(r.known for r in report.results) == is_shown

@@ -77,6 +77,7 @@ class KnownEntry(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_onl
     gradient: bool = False
     optimiser: bool | None = None
     overruns: bool = False
+    intermittent: bool = False
     symptom: str = ""
     ceiling: str | Annotated[float, msgspec.Meta(gt=1)] | None = None
     model: str | FaultModel | tuple[FaultModel, ...] = ()
