@@ -61,8 +61,8 @@ def calls(script):
     )
     script = re.sub(r"\$\{\{.*?\}\}", "1", script.replace("\\\n", " "))
     script = re.sub(r"(?m)^\s*#.*", "", script).replace("make test", "tox run -e tests")
-    for name, words in re.findall(r"(?m)^(\w+)=\((.*)\)$", script):
-        script = script.replace(f'"${{{name}[@]}}"', words)
+    for name, words in re.findall(r"(?m)^(\w+)=\(([^)]*)\)$", script):
+        script = script.replace(f'"${{{name}[@]}}"', " ".join(words.split()))
     for call in re.finditer(r"(?m)(?:\bpytest|tox run -e (\S+)(?: --)?)( .*)?$", script):
         words = call[2] or ""
         installed = " ".join(re.findall(r"pip install.*", script[: call.start()]))

@@ -27,8 +27,10 @@ def check(folder, *words, **env):
 
 
 def test_all_leaves_it_out_unless_it_is_named():
+    parser = argparse.ArgumentParser()
+    options.add_backend_options(parser.add_argument)
     for given in (["all"], ["all", "torch-compile"]):
-        names = options.backends_from(argparse.Namespace(backend=given))
+        names = options.backends_from(parser.parse_args([f"--backend={name}" for name in given]))
         assert "torch" in names and ("torch-compile" in names) == ("torch-compile" in given)
 
 

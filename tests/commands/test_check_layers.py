@@ -139,7 +139,7 @@ def test_every_format_of_models_has_a_native_dialect(tmp_path):
     assert lacking == ["an opparity case file"]
     assert derive([case_file(tmp_path / "m", dialect="onnx")]).dialects == {"onnx"}
     done = opparity("check", case_file(tmp_path / "m"), "--backend=native")
-    assert done.returncode == 2 and "no back end reads this format" in done.stderr
+    assert done.returncode == 2 and "no back end here reads this format" in done.stderr
 
 
 def test_a_file_whose_name_is_not_utf8(tmp_path):

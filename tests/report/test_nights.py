@@ -67,7 +67,8 @@ def test_the_default_night_hunts_for_ten_minutes_and_ends_in_time(tmp_path, monk
     monkeypatch.setattr(plan.Plan, "jobs", lambda *_: ([], []))
     tonight, made = planned(tmp_path, "--op", "all", *words)
     hunts = [tonight.hunt_seconds(part, made.parts) for part in made.parts if part.kind != "suite"]
-    assert sum(hunts) == 600 and made.budget < 70 * 60 and made.parts[0].name == "quick suite"
+    assert sum(hunts) == pytest.approx(600) and made.budget < 70 * 60
+    assert made.parts[0].name == "quick suite"
     names = set(made.modes["quick"].backends)
     assert names >= {name for name, backend in backends().items() if backend.in_all}
     assert names >= {"ncnn@cortex-a53", "openvino@neoverse-n1", "ncnn+vulkan", "onnxruntime+webgpu"}
