@@ -105,7 +105,8 @@ class RemoteWorker(Worker):
         if self._ended:
             return int(self._ended[1]) if self._ended[1] else None, self._said()
         said = f"nothing came in {SILENT_SECONDS} s. " * self._is_silent + self._said()
-        if self._has_greeted or self._is_silent:
+        # A runtime that cannot start says why. A link that breaks before the greeting may not.
+        if self._has_greeted or self._is_silent or not said:
             raise self._login.lose(said)
         raise ssh.told(f"cannot start the runtime on {self._login.machine}", said)
 

@@ -206,7 +206,10 @@ def test_nothing_outlives_a_run_that_is_ended(server, tmp_path, end):
     assert done.returncode == {"cut": 3, signal.SIGINT: 130, signal.SIGKILL: -9}[end]
     if end == "cut":
         assert {r["verdict"] for r in results(tmp_path / "report")} - {"pass"} == {"unavailable"}
-        assert "the link to ssh://board was lost" in done.stdout
+        # The other process may still have been starting its worker, and then quotes only ssh.
+        details = [r["detail"] for r in results(tmp_path / "report")]
+        assert any("the link to ssh://board was lost" in detail for detail in details)
+        assert "unavailable on faulty" in done.stdout and "ssh://board" in done.stdout
     wait_until(lambda: not socket.parent.exists())
 
 
