@@ -178,8 +178,10 @@ def attempt(
         return replace(passed, note=f"refused, rightly: {reply.message}")
     if is_declined:
         raise Declined(runtime.backend.why_declined(reply.message))
-    if (deaths := runtime.new_deaths()) and runtime.settings.as_written and _is_of_a_model(case):
-        return Attempt(sample, variant, program, "crash", Judgement(now_and_then(deaths[0])))
+    for death in map(now_and_then, runtime.new_deaths()[:1]):
+        if is_of_a_model(case, runtime):
+            return Attempt(sample, variant, program, "crash", Judgement(death))
+        passed = replace(passed, note=death)
     if reply.kind != "outputs":
         return Attempt(sample, variant, program, reply.kind, Judgement(reply.message))
     if case.invalid:
@@ -197,9 +199,10 @@ def now_and_then(death: str) -> str:
     return f"it crashes now and then, though not on a second try in a new process: {death}"
 
 
-def _is_of_a_model(case: Case) -> bool:
-    """Whether the case is part of a user's model, which any crash is then blamed on."""
-    return bool(case.chains) or any(origin.type for origin in case.origins)
+def is_of_a_model(case: Case, runtime: Runtime) -> bool:
+    """Whether all that the worker runs is of a user's model, which then answers for any fault."""
+    is_layer = bool(case.chains) or any(origin.type for origin in case.origins)
+    return is_layer and runtime.settings.as_written
 
 
 def lack_in(tried: Attempt, runtime: Runtime) -> str | None:
@@ -235,7 +238,7 @@ def _judged(passed: Attempt, outputs: Sequence[Array], runtime: Runtime) -> Atte
 
     judgement = with_allowances(judged, backend, [sample.case])
     verdict: Verdict = "mismatch" if judgement.problem else "pass"
-    return Attempt(sample, passed.variant, passed.program, verdict, judgement, outputs)
+    return replace(passed, verdict=verdict, judgement=judgement, outputs=outputs)
 
 
 def _as_stored(output: Array, tensor: Tensor) -> Array:

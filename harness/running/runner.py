@@ -9,7 +9,7 @@ from typing import Self
 
 from opparity.harness.backend import record_of
 from opparity.harness.basics.errors import Unavailable
-from opparity.harness.judging.attempt import Sample
+from opparity.harness.judging.attempt import Sample, is_of_a_model
 from opparity.harness.judging.backward import Backward
 from opparity.harness.judging.case_run import CaseRun
 from opparity.harness.judging.known import Divergence, divergences_of
@@ -54,15 +54,19 @@ class Runner:
         return [self._confirmed(case, r) if r.backend in used else r for r in results]
 
     def _confirmed(self, case: Case, result: Result) -> Result:
-        """An earlier case may have damaged the worker, so a new one must repeat a new mismatch."""
-        if all(finding.known or finding.verdict != "mismatch" for finding in result.findings):
+        """An earlier case may have damaged the worker, so a new mismatch is tried in a new one."""
+        if not _has_new_mismatch(result):
             return result
-        self.runtime(result.backend).close()
+        runtime = self.runtime(result.backend)
+        runtime.close()
         [again] = self.run(case, [result.backend])
-        if not again.diverges:
-            said = f"{result.backend} was wrong on {case.id}, but not in a new process"
-            print(said, file=sys.stderr)
-        return again
+        if _has_new_mismatch(again):
+            return again
+        print(f"{result.backend} was wrong on {case.id}, but not in a new process", file=sys.stderr)
+        said = f"it is wrong now and then, though not in a new process: {result.detail}"
+        if is_of_a_model(case, runtime):
+            return replace(result, detail=said)
+        return replace(again, detail="\n".join(filter(None, (again.detail, said))))
 
     def _run_dataset(self, case: Case, dataset: DataSet, case_runs: list[CaseRun]) -> None:
         seed = self.settings.seed
@@ -96,6 +100,10 @@ def as_deployed(settings: Settings, names: Sequence[str]) -> Settings:
                 print(f"opparity: {said}; see --precision float32", file=sys.stderr)
                 return replace(settings, precisions=(precision,))
     return settings
+
+
+def _has_new_mismatch(result: Result) -> bool:
+    return any(finding.verdict == "mismatch" and not finding.known for finding in result.findings)
 
 
 def _hand_out(make: Callable[[], Sample], case_runs: list[CaseRun]) -> Sample | None:

@@ -61,12 +61,28 @@ def test_a_case_is_not_blamed_for_the_memory_that_another_damaged(tmp_path):
     done = finish(start(*check_with("damage", tmp_path, "-n", "1")))
     assert {result["verdict"] for result in results(tmp_path / "report")} == {"pass"}
     assert "faulty was killed by SIGSEGV, but not on a second try" in done.stderr
+    assert any("crashes now and then" in x["detail"] for x in results(tmp_path / "report"))
 
 
 def test_a_worker_that_may_overrun_must_be_wrong_in_a_new_process_too(tmp_path):
     done = finish(start(*check_with("spoil", tmp_path, "-n", "1", "--device", "toy")))
     assert {result["verdict"] for result in results(tmp_path / "report")} == {"pass"}
     assert "but not in a new process" in done.stderr
+    assert any("wrong now and then" in x["detail"] for x in results(tmp_path / "report"))
+
+
+@pytest.mark.parametrize(("fault", "verdict"), [("spoil", "mismatch"), ("damage", "crash")])
+def test_a_model_answers_for_what_a_new_process_does_not_repeat(tmp_path, fault, verdict):
+    command = check_with(fault, tmp_path, "-n", "1", "--device", "toy")
+    file = json.loads((tmp_path / "cases.json").read_text())
+    for at, case in enumerate(file["cases"]):
+        case["origins"] = [{"document": "net", "line": at, "name": f"join{at}", "type": "Concat"}]
+    (tmp_path / "cases.json").write_text(json.dumps(file))
+    done = finish(start(*command))
+    [failed] = [x for x in results(tmp_path / "report") if x["verdict"] != "pass"]
+    assert failed["verdict"] == verdict
+    assert "now and then" in failed["detail"]
+    assert done.returncode == 1
 
 
 ERRATIC = """format = 1
