@@ -164,10 +164,8 @@ class Mode:
 
 def present(settings: Settings) -> list[str]:
     """The back ends that `all` stands for in the run's places."""
-    usual = [name for name, backend in backends().items() if backend.in_all]
-    if settings.hosts and settings.pythons:  # all that is known to be installed there
-        usual = [name for name in backends() if name in settings.pythons]
-    if names := [name for name in usual if places_of(name, settings)]:
+    usual = settings.on_hosts or [name for name, backend in backends().items() if backend.in_all]
+    if names := [name for name in backends() if name in usual and places_of(name, settings)]:
         return names
     places = settings.places or [settings.options.place]
     nearest = (x for x in backends().values() if settings.device in x.devices)

@@ -91,6 +91,11 @@ class Settings:
         """The ssh addresses among the run's machines."""
         return [str(p.machine) for p in self.places or [Place(self.machine)] if p.is_remote]
 
+    @property
+    def on_hosts(self) -> list[str]:
+        """The back ends that the user has named for the other hosts, and so has installed there."""
+        return list(self.pythons) if self.hosts else []
+
     def own_build(self, name: str) -> Path | None:
         """The user's interpreter for a back end. Nothing is installed on another host."""
         return self.pythons.get(name) or (Path("python3") if self.hosts else None)

@@ -99,7 +99,7 @@ class Plan:
         self._names = {Place(): list(self._selection.backends)}
         for name in (name for name in self._selection.backends if name not in own):
             for place in filter(None, places_of(name, self._settings)):
-                if not place.is_remote or name in (settings.pythons or [name]):
+                if not place.is_remote or name in (settings.on_hosts or [name]):
                     self._names.setdefault(place, []).append(place.name(name))
         for place in set(named) - set(self._names):
             raise BadInput(f"none of the night's back ends runs on {place}")

@@ -181,8 +181,7 @@ def backends_from(args: argparse.Namespace) -> tuple[str, ...]:
     else:
         # Beside other places, this one is only there to be compared with.
         there = present(dataclasses.replace(told, places=tuple(filter(None, told.places))))
-        usual = there if told.hosts and told.pythons else DEFAULT_BACKENDS
-        names = [name for name in there if name in usual] or there
+        names = [name for name in there if name in (told.on_hosts or DEFAULT_BACKENDS)] or there
     return placed(names, told)
 
 
