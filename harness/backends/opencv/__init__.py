@@ -8,6 +8,10 @@ from opparity.harness.backends.opencv.ceilings import CEILINGS
 from opparity.harness.backends.opencv.models import MODELS
 from opparity.harness.environments.environment import Environment
 
+FILLED_MEMORY = {"GLIBC_TUNABLES": "glibc.malloc.perturb=191:glibc.malloc.tcache_count=0"}
+"""Some layers leave their output unwritten, and memory that is used again may hold the right
+answer. This fills fresh memory with the byte 64, so that they fail on every run."""
+
 BACKEND = Backend(
     name="opencv",
     summary="OpenCV's dnn module, through its ONNX importer",
@@ -19,9 +23,7 @@ BACKEND = Backend(
     ceilings=CEILINGS,
     models=MODELS,
     environ={
-        # Some layers leave their output unwritten, and memory that is used again may hold the
-        # right answer. This fills fresh memory with the byte 64, so that they fail on every run.
-        "GLIBC_TUNABLES": "glibc.malloc.perturb=191:glibc.malloc.tcache_count=0",
+        **FILLED_MEMORY,
         # Threads that spin while they wait take the cores from the other workers.
         "OPENCV_THREAD_POOL_ACTIVE_WAIT_MAIN": "0",
         "OPENCV_THREAD_POOL_ACTIVE_WAIT_WORKER": "0",

@@ -6,6 +6,7 @@ from opparity.harness.backend import WORKER, Backend, Modes
 from opparity.harness.backends._caps import BLAS, OPENCV, by_variables
 from opparity.harness.backends.caffe import RUNNING_SUM
 from opparity.harness.backends.caffe.classic import CLASSIC
+from opparity.harness.backends.opencv import FILLED_MEMORY
 from opparity.harness.backends.opencv_caffe.models import CEILINGS, MODELS
 from opparity.harness.backends.opencv_caffe.winograd import WINOGRAD
 from opparity.harness.environments.environment import Environment
@@ -25,6 +26,7 @@ BACKEND = Backend(
     ceilings=CEILINGS,
     models=MODELS,
     allowances=(RUNNING_SUM, WINOGRAD),
+    environ=FILLED_MEMORY,
     lacks_operator="Can't create layer",
     in_native=False,
 )

@@ -22,8 +22,6 @@ class OpenCvBuilder(NetBuilder):
         return self.layer("Reshape", blob, top=shape, shape={"dim": (*shape, 1, 1)[:2] + shape[2:]})
 
     def layer(self, layer_type: str, *bottoms: Blob, **rest: Any) -> Blob:
-        if layer_type == "Concat" and len(bottoms) == 1 and bottoms[0].value is not None:
-            raise Unsupported("OpenCV returns uninitialised memory for a Concat of one input")
         is_pair = len(self.nodes) == 1 and len(as_graph(self.whole.case).steps) == 2
         if layer_type in ("Power", "Scale") and bottoms[0].name in self._raised and not is_pair:
             # The two would be fused wrongly, which a graph of just that pair shows.
