@@ -103,6 +103,8 @@ class CaseRun:
             except Unsupported as reason:
                 self._tally.note = f"not run on the {sample.dataset} data set: {reason}"
                 continue
+            if self._may_have_overrun:
+                self.runtime.close()
             try:
                 tried = attempt_shapes(sample, variant, program, self.runtime)
             except Declined as reason:
@@ -112,7 +114,7 @@ class CaseRun:
                 self._tally.note = f"not run in the spelling {variant.spelling}: {reason}"
                 self._drop(variant, str(reason))
                 continue
-            self._may_have_overrun |= any(d.may_occur_in(tried) for d in self._overruns)
+            self._may_have_overrun = any(d.may_occur_in(tried) for d in self._overruns)
             parts = self._parts(tried)
             steps, part = next(parts)
             if lack := lack_in(part, self.runtime):

@@ -115,6 +115,16 @@ def test_a_known_overrun_costs_the_worker_though_the_case_passes(tmp_path):
     assert "second try" not in done.stderr
 
 
+def test_a_known_overrun_does_not_reach_the_next_trial_of_its_case(tmp_path):
+    entry = ERRATIC.replace('["mismatch", "crash"]', '"crash"\noverruns = true')
+    (tmp_path / "known.toml").write_text(entry)
+    options = "--target", "faulty=damage_every_build", "--known", tmp_path / "known.toml"
+    command = [*OPPARITY, "run", "--case", "concat-5435b55acf", *ON_FAULTY]  # of three inputs
+    done = finish(start([*command, *options, "--report", tmp_path / "report"], FAULTY))
+    assert "pass" in {result["verdict"] for result in results(tmp_path / "report")}
+    assert "second try" not in done.stderr
+
+
 def test_a_flood_that_ends_does_no_harm(tmp_path):
     done = finish(start(*check_with("flood", tmp_path)))
     assert done.returncode == 0

@@ -136,6 +136,7 @@ def kill_runner(_):
 
 FAULTS = {
     "damage": damage,
+    "damage_every_build": damage,
     "spoil": lambda joined: SPOILT.append(True) or joined,
     "damage_and_wrong": lambda joined: damage(joined) + 1,
     "killed_once": killed_once,
@@ -167,6 +168,8 @@ def build(source, constants, settings):
         fault = os.environ.get("FAULTY_ON_DEVICE") if "device" in settings else None
         return FAULTS[fault or settings["target"]](joined) if len(parts) == 3 else joined
 
+    if DAMAGED and settings["target"] == "damage_every_build":
+        os.kill(os.getpid(), signal.SIGSEGV)
     scope = {"join": join}
     exec(source, scope)
     return lambda feeds: scope["model"](**feeds, **constants)
