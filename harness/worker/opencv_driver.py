@@ -29,7 +29,9 @@ def field(number: int, *parts: bytes) -> bytes:
 
 
 def blob(value: Any) -> bytes:
-    return field(7, field(7, field(1, *map(varint, value.shape))), field(5, value.tobytes()))
+    """As Caffe saves it. That states no shape for a blob without axes, and OpenCV loads none."""
+    shape = [field(7, field(1, *map(varint, value.shape)))] if value.ndim else []
+    return field(7, *shape, field(5, value.tobytes()))
 
 
 def from_caffe(text: str, weights: bytes = b"") -> Any:
