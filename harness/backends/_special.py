@@ -30,7 +30,8 @@ def below_the_lowest(case: Case, values: Sequence[Array], y: Expected) -> Array:
 
 
 def ranked_rows(own: str, *beside: str) -> Extra:
-    """All that a ranking gives for the rows of one kind: with a "nan", or wholly "masked".
+    """All that a ranking gives for the rows of one kind: with a "nan", wholly "masked", or so
+    "short" of other values that a masked one is taken.
 
     Where there are such rows, those that another entry is about may be wrong beside them.
     """
@@ -38,8 +39,10 @@ def ranked_rows(own: str, *beside: str) -> Extra:
     def extra(case: Case, values: Sequence[Array], y: Expected) -> Array:
         (x,), attrs = values, case.op.attributes()
         along = {"axis": attrs["axis"], "keepdims": y.value.ndim == x.ndim}
-        hidden = x == (np.inf if attrs.get("smallest") else -np.inf)
-        rows = {"nan": np.isnan(x).any(**along), "masked": hidden.all(**along)}
+        is_reversed = attrs.get("smallest") or not attrs.get("largest", True)
+        left = (x != (np.inf if is_reversed else -np.inf)).sum(**along)
+        is_short = left < attrs.get("k", 1)
+        rows = {"nan": np.isnan(x).any(**along), "masked": left == 0, "short": is_short}
         spoilt = np.any([rows[kind] for kind in (own, *beside)], 0)
         return np.where(spoilt & rows[own].any(), np.inf, 0)
 
@@ -65,6 +68,7 @@ SPECIAL: dict[str, Extra] = {
     "rows-with-nan": ranked_rows("nan"),
     "rows-with-nan-beside-masked": ranked_rows("nan", "masked"),
     "samples-with-special-values": samples_with_special_values,
+    "short-rows-beside-nan": ranked_rows("short", "nan"),
     "below-the-lowest": below_the_lowest,
     "lost-nan": lost_nan,
     "special-elements": special_elements,

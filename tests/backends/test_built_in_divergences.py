@@ -21,6 +21,7 @@ from opparity.harness.runtimes.probe import opsets
 from opparity.harness.runtimes.runtime import Runtime
 from opparity.harness.runtimes.settings import Settings
 from opparity.ops.case import Case
+from opparity.ops.indexing.ranking import TopK
 from opparity.ops.spatial.detection import RoiAlign
 from opparity.ops.spatial.interpolate import Interpolate
 
@@ -145,3 +146,12 @@ def test_relays_roi_align_may_crash_only_on_a_region_larger_than_the_image(corne
     trial = next(planned_attempts(sample, Runtime(backends()["relay"], Settings()), None))
     assert entry.explains(dataclasses.replace(trial, verdict="crash")) == overruns
     assert entry.may_occur_in(trial) == overruns
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_webgpus_top_k_is_excused_only_in_the_rows_where_it_takes_a_masked_value(sign):
+    case = Case.of(TopK(axis=1, k=2, largest=sign > 0), [(3, 3)])
+    x = sign * np.array([[1, -np.inf, -np.inf], [1, 2, -np.inf], [np.inf, np.inf, 1]], "float32")
+    ceiling = backends()["onnxruntime"].ceilings["short-rows-beside-nan"]
+    y = Sample.of(case, "special", [x]).expected[0]
+    assert ceiling(case, [x], y).ravel().tolist() == [np.inf, 0, 0]
