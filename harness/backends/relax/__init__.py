@@ -27,7 +27,8 @@ BACKEND = Backend(
     precisions=NARROW,
     modes=Modes(isa=CAPS, dynamic=True, threads=True),
     lacks_dtype="only applies to float|Cannot decide m.._value for type|unknown intrinsic"
-    "|only support float32 and float16|bfloat16 not supported for|to have float dtype",
+    "|only support float32 and float16|bfloat16 not supported for|to have float dtype"
+    "|Unsupported input dtype",
     ceilings={
         **NARROW_SUMS,
         **SPECIAL,
