@@ -98,7 +98,8 @@ def _carried(allowance: str) -> Extra:
         return right.widened(extra_bound(allowance, step, values, right)).bound
 
     def extra(op: Any, values: Sequence[Array], y: Array) -> Array | float:
-        if not (graph := decomposition(Case.of(op, [value.shape for value in values]))):
+        inputs = [x.shape if x.dtype.kind == "f" else f"{x.dtype}{[*x.shape]}" for x in values]
+        if not (graph := decomposition(Case.of(op, inputs))):
             return 0.0
         given = [*values, *graph.literals().values()]
         outputs = zip(
@@ -140,7 +141,8 @@ EXTRA: dict[str, dict[str, Extra]] = {
         "kl_div": _kl_div,
         "multilabel_soft_margin_loss": _soft_margins,
         **dict.fromkeys(
-            ("gru", "lstm", "poisson_nll_loss", "soft_margin_loss"), _carried("fast-exp")
+            ("attention", "gru", "lstm", "poisson_nll_loss", "soft_margin_loss"),
+            _carried("fast-exp"),
         ),
     },
     "fast-log": {
@@ -161,7 +163,8 @@ def applies(allowance: str, case: Case) -> bool:
     other_mode = isinstance(case.op, Interpolate) and case.op.mode != "cubic"
     # The LSTM primitive is oneDNN's.
     other_mode |= isinstance(case.op, Lstm) and not case.op.peepholes
-    other_mode |= isinstance(case.op, Attention) and not case.op.softcap
+    if allowance == "fast-tanh":
+        other_mode |= isinstance(case.op, Attention) and not case.op.softcap
     return case.op.name in EXTRA[allowance] and not other_mode
 
 
