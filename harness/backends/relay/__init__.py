@@ -6,7 +6,7 @@ from pathlib import Path
 from opparity.harness.backend import WORKER, Backend
 from opparity.harness.backends._caps import RELAY_MODES
 from opparity.harness.backends._int8 import INT8
-from opparity.harness.backends._narrowing import NARROW_SUMS
+from opparity.harness.backends._narrowing import NARROW_SUMS, through_float32
 from opparity.harness.backends._special import SPECIAL
 from opparity.harness.backends.relay.models import MODELS
 from opparity.harness.environments.environment import Environment
@@ -51,6 +51,7 @@ BACKEND = Backend(
         **NARROW_SUMS,
         **INT8,
         **SPECIAL,
+        "through-float32": through_float32,
         "at-halves": lambda case, values, y: 1.0 * (values[0] % 1 == 0.5),
     },
     models=MODELS,
