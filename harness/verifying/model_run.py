@@ -67,6 +67,7 @@ class ModelRun:
         self._locator = Locator(model, runtime, divergences)
         self._varies = False
         self._alone: dict[int, Reply] = {}  # of use on a device, where a batch is one layer
+        self._rests = set[tuple[int, ...]]()
         self._everything = range(len(model.layers))
 
     def run(self) -> None:
@@ -304,6 +305,7 @@ class ModelRun:
             self._progress.at(index, "in place")
             cone = self.windows.cone([index], seen)
             if not self.ledger.blamed.isdisjoint(cone):
+                self._judge_rest(cone, seen)
                 judged.update(cone if is_explained else ())
                 continue
             if self.ledger.blamed and self._is_spoilt(cone, seen):
@@ -323,6 +325,21 @@ class ModelRun:
             self.ledger.stopped[index] = "unsupported", why
         self.ledger.in_place |= judged
         return judged
+
+    def _judge_rest(self, cone: Sequence[int], seen: Values) -> None:
+        """A wrong layer must not hide a fault that the others of its window have together."""
+        layers, blamed = self.model.layers, self.ledger.blamed
+        rest = tuple(at for at in cone if at not in blamed)
+        reads = {value for at in rest for value in layers[at].reads}
+        if rest in self._rests or not any(reads.intersection(layers[at].writes) for at in rest):
+            return
+        self._rests.add(rest)
+        spoilt = [v for at in blamed.intersection(cone) for v in layers[at].writes if v in reads]
+        with contextlib.suppress(KeyError):  # the oracle has no value after an unknown layer
+            right = self.windows.computed(spoilt, seen, None)
+            given = {**seen, **{value: right[value].value for value in spoilt}}
+            if fault := self._locator.shown_again(self._locator.sealed(rest, given)):
+                self.ledger.blame(fault)
 
     def _is_undefined(self, right: Expected, cone: Sequence[int]) -> bool:
         """Whether a window's value may be anything, though its layers pass by themselves."""

@@ -6,9 +6,11 @@ from commands import opparity, results
 
 from opparity.harness.backend import backends, with_native
 from opparity.harness.judging.attempt import Sample
+from opparity.harness.running.runner import Runner
 from opparity.harness.verifying import verify
 from opparity.ops.case import Case
 from opparity.ops.conv import Conv
+from opparity.ops.unary.prelu import PReLU
 
 INPUT = 'input: "x" input_dim: [1, 4, 14, 14]\n'
 NEW = """
@@ -57,7 +59,7 @@ def test_silent_faults_are_found_with_their_causes(tmp_path):
         "depthwise-misreads-its-first-row-and-column",
     }
     rows = verify(path, backends=["opencv-caffe"]).layers
-    assert {row.name for row in rows if row.status == "wrong"} >= {"lrn", "half", "depthwise"}
+    assert [row.name for row in rows if row.status != "wrong"] == ["pool"]
 
 
 def test_it_is_not_among_the_native_back_ends():
@@ -73,3 +75,10 @@ def test_winograd_is_allowed_only_where_it_runs_and_excuses_no_float16(extent, g
     assert bool(backend.allowed(case)) == allowed
     rounded = sample.expected[0].value.astype(np.float16).astype(np.float32)
     assert sample.widened(backend).judge([rounded]).kind == "values"
+
+
+@pytest.mark.runtime("opencv-caffe")
+def test_a_shared_slope_is_saved_as_caffe_saves_it():
+    with Runner() as runner:
+        [result] = runner.run(Case.of(PReLU(), [(2, 3, 2, 5), (1,)]), ["opencv-caffe"])
+    assert result.verdict == "pass"
