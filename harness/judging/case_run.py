@@ -103,8 +103,7 @@ class CaseRun:
             except Unsupported as reason:
                 self._tally.note = f"not run on the {sample.dataset} data set: {reason}"
                 continue
-            if self._may_have_overrun:
-                self.runtime.close()
+            self._renew_worker()
             try:
                 tried = attempt_shapes(sample, variant, program, self.runtime)
             except Declined as reason:
@@ -115,6 +114,7 @@ class CaseRun:
                 self._drop(variant, str(reason))
                 continue
             self._may_have_overrun = any(d.may_occur_in(tried) for d in self._overruns)
+            self._renew_worker()
             parts = self._parts(tried)
             steps, part = next(parts)
             if lack := lack_in(part, self.runtime):
@@ -138,6 +138,11 @@ class CaseRun:
         if self.case.size > trials.LARGE_CASE:
             self._variants = [v for v in self._variants if trials.is_own(v.spelling, self.case)]
         self._backlog.follow(attempts)
+
+    def _renew_worker(self) -> None:
+        """After a trial that may have written past a buffer, and after the reruns that judge it."""
+        if self._may_have_overrun:
+            self.runtime.close()
 
     def _drop(self, variant: Variant, reason: str) -> None:
         """Gives up a variant. Raises `Unsupported` if no other can answer for the case."""
