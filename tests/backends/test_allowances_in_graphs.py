@@ -6,9 +6,11 @@ import pytest
 from opparity.harness.backend import backends
 from opparity.harness.judging.attempt import Sample
 from opparity.harness.running.runner import Runner
+from opparity.harness.runtimes.settings import Settings
 from opparity.ops.case import Case
 from opparity.ops.conv import Conv
 from opparity.ops.graphs.sketch import Sketch
+from opparity.ops.sequence.attention import Attention
 from opparity.ops.spatial.interpolate import Interpolate
 from opparity.ops.unary import Exp, Log
 from opparity.ops.unary.smooth import Tanh
@@ -61,3 +63,11 @@ def test_a_graph_that_needs_it_passes_and_names_it(name):
     with Runner() as runner:
         [result] = runner.run(amplified(step), [backend])
     assert (result.verdict, result.allowances) == ("pass", (name,))
+
+
+@pytest.mark.runtime("mindspore")
+def test_an_attention_inherits_that_of_its_softmax():
+    shapes = [(2, 4, 2, 1), (2, 2, 2, 1), (2, 2, 2, 5), (2, 1, 2, 2)]
+    with Runner(Settings(seed=504678606)) as runner:
+        [result] = runner.run(Case.of(Attention(scale=0.3, masked=True), shapes), ["mindspore"])
+    assert (result.verdict, result.allowances) == ("pass", ("fast-exp",))

@@ -13,7 +13,16 @@ from faults import FAULTY, ON_FAULTY
 
 from opparity.harness.report import store
 
-NIGHTLY = [sys.executable, ROOT / "tools" / "nightly.py"]
+ON_A_FIXED_DAY = """
+import datetime, runpy, sys
+sys.path[0] = sys.argv.pop(1)
+import nightly
+rotation = nightly.plan.rotation
+nightly.plan.rotation = lambda _, places: rotation(datetime.date(2026, 3, 3), places)
+runpy.run_module("nightly", run_name="__main__")
+"""
+"""The date chooses the slices, and some hold no case that the planted faults spoil."""
+NIGHTLY = [sys.executable, "-c", ON_A_FIXED_DAY, ROOT / "tools"]
 SMALL = [*ON_FAULTY, "-n", "1", "--examples", "1", "--seed", "3"]
 
 KNOWN = """
