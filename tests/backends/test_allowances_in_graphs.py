@@ -12,6 +12,7 @@ from opparity.ops.conv import Conv
 from opparity.ops.graphs.sketch import Sketch
 from opparity.ops.sequence.attention import Attention
 from opparity.ops.spatial.interpolate import Interpolate
+from opparity.ops.suite.casefile import designed_cases
 from opparity.ops.unary import Exp, Log
 from opparity.ops.unary.smooth import Tanh
 
@@ -71,3 +72,9 @@ def test_an_attention_inherits_that_of_its_softmax():
     with Runner(Settings(seed=504678606)) as runner:
         [result] = runner.run(Case.of(Attention(scale=0.3, masked=True), shapes), ["mindspore"])
     assert (result.verdict, result.allowances) == ("pass", ("fast-exp",))
+
+
+@pytest.mark.parametrize("case", designed_cases("attention"), ids=str)
+def test_that_of_an_attention_is_small_whatever_its_operands(case):
+    [extra] = added("mindspore", Sample.generated(case, "normal", 0))
+    assert np.nanmax(extra) < (0.1 if case.op.softcap else 1e-3)

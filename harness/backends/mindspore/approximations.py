@@ -15,7 +15,7 @@ from opparity.ops.rounding import TINY, U
 from opparity.ops.sequence.attention import Attention
 from opparity.ops.sequence.recurrent import Lstm
 from opparity.ops.spatial.interpolate import Interpolate, resample
-from opparity.ops.tensor import Array
+from opparity.ops.tensor import Array, Tensor
 
 TAYLOR = 3.5e-6
 """The remainder of exp's series of degree 5 within ln 2 / 2 of zero, as a share of the result."""
@@ -98,8 +98,8 @@ def _carried(allowance: str) -> Extra:
         return right.widened(extra_bound(allowance, step, values, right)).bound
 
     def extra(op: Any, values: Sequence[Array], y: Array) -> Array | float:
-        inputs = [x.shape if x.dtype.kind == "f" else f"{x.dtype}{[*x.shape]}" for x in values]
-        if not (graph := decomposition(Case.of(op, inputs))):
+        inputs = (x.shape if x.dtype.kind == "f" else f"{x.dtype}{[*x.shape]}" for x in values)
+        if not (graph := decomposition(Case.of(op, list(map(Tensor.of, inputs))))):
             return 0.0
         given = [*values, *graph.literals().values()]
         outputs = zip(
